@@ -1,0 +1,109 @@
+"""The routes under /api."""
+
+from importlib.metadata import version
+from typing import Annotated, Any
+
+from fastapi import APIRouter, Body, Depends, Path, Query, Request
+from fastapi.responses import PlainTextResponse
+
+from rollboard.backend.episodes import Split
+from rollboard.backend.records import Comparison, EpisodeSummary, Metrics, Run, RunSummary, StoredEpisode, TaskInfo
+from rollboard.backend.runner.service import Runner
+from rollboard.backend.spec import RunSpec
+from rollboard.backend.tasks import TASKS
+
+MAX_COMPARED_RUNS = 20
+_MAX_SQLITE_INTEGER = 2**63 - 1
+
+router = APIRouter()
+
+
+def _runner(request: Request) -> Runner:
+    runner: Runner = request.app.state.runner
+    return runner
+
+
+TheRunner = Annotated[Runner, Depends(_runner)]
+SpecValues = Annotated[dict[str, Any], Body()]
+
+
+@router.get("/health")
+def health() -> dict[str, str]:
+    return {"status": "ok", "version": version("rollboard")}
+
+
+@router.get("/tasks")
+def list_tasks() -> list[TaskInfo]:
+    return [
+        TaskInfo(
+            name=task.name,
+            description=task.description,
+            scenarios={"train": len(task.train), "validation": len(task.validation), "held_out": len(task.held_out)},
+            has_expert=task.expert is not None,
+            presets={name: dict(values) for name, values in task.presets.items()},
+        )
+        for task in TASKS.values()
+    ]
+
+
+@router.post("/specs/check")
+def check_spec(runner: TheRunner, values: SpecValues) -> RunSpec:
+    return runner.check(values)
+
+
+@router.post("/runs", status_code=201)
+def submit_run(runner: TheRunner, values: SpecValues) -> Run:
+    return runner.submit(values)
+
+
+@router.get("/runs")
+def list_runs(
+    runner: TheRunner,
+    search: Annotated[str, Query(max_length=500)] = "",
+    limit: Annotated[int, Query(ge=1, le=100_000)] = 1000,
+) -> list[RunSummary]:
+    return runner.runs(search, limit)
+
+
+@router.get("/runs/{run}")
+def show_run(runner: TheRunner, run: str) -> Run:
+    return runner.run(run)
+
+
+@router.post("/runs/{run}/stop")
+def stop_run(runner: TheRunner, run: str) -> Run:
+    return runner.stop(run)
+
+
+@router.get("/runs/{run}/metrics")
+def read_metrics(
+    runner: TheRunner, run: str, name: Annotated[list[str] | None, Query(max_length=1000)] = None
+) -> Metrics:
+    return runner.metrics(run, name)
+
+
+@router.get("/runs/{run}/log", response_class=PlainTextResponse)
+def read_log(runner: TheRunner, run: str) -> str:
+    return runner.log(run)
+
+
+@router.get("/runs/{run}/episodes")
+def list_episodes(
+    runner: TheRunner,
+    run: str,
+    split: Split = "held_out",
+    step: Annotated[int | None, Query(ge=0, le=_MAX_SQLITE_INTEGER)] = None,
+) -> list[EpisodeSummary]:
+    return runner.episodes(run, split, step)
+
+
+@router.get("/episodes/{episode}")
+def read_episode(runner: TheRunner, episode: Annotated[int, Path(ge=0, le=_MAX_SQLITE_INTEGER)]) -> StoredEpisode:
+    return runner.episode(episode)
+
+
+@router.get("/comparison")
+def compare_runs(
+    runner: TheRunner, run: Annotated[list[str], Query(min_length=1, max_length=MAX_COMPARED_RUNS)]
+) -> Comparison:
+    return runner.compare(run)

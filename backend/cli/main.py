@@ -1,0 +1,38 @@
+"""The command table and the exit status: 0 done, 1 the work failed, 2 bad input."""
+
+import sys
+
+import typer
+
+from rollboard.backend.cli import launch, results, serve
+from rollboard.backend.cli.output import note
+from rollboard.backend.errors import BadInput, RollboardError
+
+app = typer.Typer(
+    help="Train LLM agents with GRPO and find out whether it worked.",
+    no_args_is_help=True,
+    add_completion=False,
+    pretty_exceptions_enable=False,
+)
+for name, command in {
+    "serve": serve.serve,
+    "runner": serve.runner,
+    "tasks": results.tasks,
+    "train": launch.train,
+    "eval": launch.evaluate,
+    "runs": results.runs,
+    "show": results.show,
+    "stop": launch.stop,
+    "metrics": results.metrics,
+    "compare": results.compare,
+    "replay": results.replay,
+}.items():
+    app.command(name)(command)
+
+
+def main() -> None:
+    try:
+        app(prog_name="rollboard")
+    except RollboardError as error:
+        note(f"Error: {error}")
+        sys.exit(2 if isinstance(error, BadInput) else 1)

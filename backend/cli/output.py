@@ -1,0 +1,50 @@
+"""Writing to the terminal. Text from users and models never acts as markup or a control code."""
+
+import re
+from collections.abc import Iterable, Sequence
+from typing import Annotated, Any
+
+import typer
+from pydantic import TypeAdapter
+from rich import box
+from rich.console import Console
+from rich.table import Table
+
+JsonFlag = Annotated[bool, typer.Option("--json", help="Print one JSON value and nothing else.")]
+RunArgument = Annotated[str, typer.Argument(metavar="RUN", help="A run's id or name.")]
+
+_CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\ud800-\udfff]")
+_PIPE_WIDTH = 200
+
+
+def console(stderr: bool = False) -> Console:
+    made = Console(stderr=stderr, markup=False, highlight=False, emoji=False)
+    if not made.is_terminal:
+        made.width = _PIPE_WIDTH
+    return made
+
+
+def printable(text: object) -> str:
+    return _CONTROL.sub(lambda match: match.group().encode("unicode_escape").decode(), str(text))
+
+
+def say(text: str = "", style: str | None = None) -> None:
+    console().print(printable(text), style=style, soft_wrap=True)
+
+
+def note(text: str) -> None:
+    """On standard error, so that standard output stays the result."""
+    console(stderr=True).print(printable(text), soft_wrap=True)
+
+
+def print_json(value: object, kind: Any = None) -> None:
+    print(TypeAdapter(kind or type(value)).dump_json(value, indent=2, ensure_ascii=True).decode())
+
+
+def print_table(headings: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
+    table = Table(box=box.SIMPLE_HEAD, pad_edge=False)
+    for heading in headings:
+        table.add_column(printable(heading), overflow="fold", no_wrap=heading == "id")
+    for row in rows:
+        table.add_row(*map(printable, row))
+    console().print(table)

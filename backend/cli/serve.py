@@ -1,0 +1,46 @@
+"""Commands that run a server."""
+
+import os
+import sys
+from importlib.resources import files
+from typing import Annotated
+
+import typer
+
+from rollboard.backend import locks
+from rollboard.backend.home import Home
+from rollboard.backend.urls import require_loopback
+
+Host = Annotated[str, typer.Option(help="The address to listen on.")]
+
+
+def serve(
+    host: Host = "127.0.0.1",
+    port: Annotated[int | None, typer.Option(min=0, max=65535, help="Default: the first free one from 8501.")] = None,
+    browser: Annotated[bool, typer.Option(help="Open the dashboard in a browser.")] = True,
+) -> None:
+    """Open the dashboard. Unless ROLLBOARD_URL names a runner, it is its own."""
+    from rollboard.backend.api.app import already_up
+    from rollboard.backend.api.servers import listen
+    from rollboard.backend.runner.service import open_database
+
+    # Checked here too, because a refusal inside Streamlit's server comes with a traceback.
+    require_loopback(host)
+    listen(host, port or 0).close()
+    home = Home.from_environment()
+    home.token()
+    if not os.environ.get("ROLLBOARD_URL"):
+        if locks.holders_note(home.runner_lock):
+            raise already_up(home)
+        open_database(home).close()
+    # -P keeps the user's folder off the import path.
+    command = [sys.executable, "-P", "-m", "streamlit", "run", str(files("rollboard") / "launcher.py")]
+    command += [f"--server.address={host}", *([] if port is None else [f"--server.port={port}"])]
+    os.execv(sys.executable, command if browser else [*command, "--server.headless=true"])
+
+
+def runner(host: Host = "127.0.0.1", port: Annotated[int, typer.Option(min=0, max=65535)] = 8600) -> None:
+    """Serve the API and run the queue, without the dashboard."""
+    from rollboard.backend.api.servers import serve_runner
+
+    serve_runner(Home.from_environment(), host, port)

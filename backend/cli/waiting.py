@@ -1,0 +1,69 @@
+"""Following a run to its end with a progress bar."""
+
+import time
+
+from rich.progress import BarColumn, Progress, SpinnerColumn, TextColumn
+
+from rollboard.backend import wording
+from rollboard.backend.cli.connection import connect
+from rollboard.backend.cli.output import console, note, printable
+from rollboard.backend.errors import RunnerUnreachable
+from rollboard.backend.records import Run
+
+_POLL_SECONDS = 0.3
+_LINE_EVERY_SECONDS = 15
+_PATIENCE_SECONDS = 120
+
+
+def wait_for(run: Run) -> Run:
+    """Outlasts a restart of the runner. Without one, the command supervises the run itself."""
+    last_heard = time.monotonic()
+    with _Display() as display:
+        while not run.is_finished:
+            try:
+                with connect() as client:
+                    while not (run := client.run(run.id)).is_finished:
+                        last_heard = time.monotonic()
+                        display.show(run)
+                        time.sleep(_POLL_SECONDS)
+            except RunnerUnreachable:
+                if time.monotonic() - last_heard > _PATIENCE_SECONDS:
+                    raise
+                time.sleep(1)
+            except KeyboardInterrupt:
+                note(f"The run goes on. Stop it with: rollboard stop {run.id}")
+                raise
+    return run
+
+
+class _Display:
+    """A bar on a terminal; elsewhere a line now and then."""
+
+    def __init__(self) -> None:
+        terminal = console(stderr=True)
+        text = TextColumn("{task.description}", markup=False)
+        self._bar = Progress(
+            SpinnerColumn(), BarColumn(24), text, console=terminal, transient=True, disable=not terminal.is_terminal
+        )
+        self._task = self._bar.add_task("", total=None)
+        self._last_line = ("", 0.0)
+
+    def __enter__(self) -> "_Display":
+        self._bar.start()
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        if not self._bar.disable:
+            self._bar.stop()
+
+    def show(self, run: Run) -> None:
+        progress = run.progress if run.status == "running" else None
+        stage = progress.phase if progress else run.status
+        parts = [stage, progress.detail, wording.time_left(progress)] if progress else [stage]
+        line = " · ".join(filter(None, parts))
+        share = progress.done / progress.total if progress and progress.total else 0
+        self._bar.update(self._task, description=printable(line), total=100, completed=min(99.9, 100 * share))
+        last_stage, last_time = self._last_line
+        if self._bar.disable and (stage != last_stage or time.monotonic() - last_time > _LINE_EVERY_SECONDS):
+            self._last_line = (stage, time.monotonic())
+            note(line)

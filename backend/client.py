@@ -1,0 +1,114 @@
+"""A typed client for the runner's API. Pages and commands use nothing else."""
+
+import os
+from collections.abc import Mapping, Sequence
+from functools import cache
+from typing import Any, Self, TypeVar
+from urllib.parse import quote
+
+import httpx
+from pydantic import TypeAdapter, ValidationError
+
+from rollboard.backend import locks
+from rollboard.backend.episodes import Split
+from rollboard.backend.errors import BadInput, NotFound, RollboardError, RunnerUnreachable
+from rollboard.backend.home import Home
+from rollboard.backend.records import Comparison, EpisodeSummary, Metrics, Run, RunSummary, StoredEpisode, TaskInfo
+from rollboard.backend.spec import RunSpec
+from rollboard.backend.urls import is_loopback
+
+T = TypeVar("T")
+_adapter = cache(TypeAdapter)
+
+
+def runner_url(home: Home) -> str | None:
+    """ROLLBOARD_URL, else the runner that is up for this data folder, if there is one."""
+    return os.environ.get("ROLLBOARD_URL") or locks.holders_note(home.runner_lock) or None
+
+
+class Client:
+    def __init__(self, url: str, token: str) -> None:
+        try:
+            address = httpx.URL(url if "://" in url else f"http://{url}")
+        except httpx.InvalidURL as error:
+            raise BadInput(f"The runner's URL is not usable: {error}.") from None
+        self.url = str(address.copy_with(userinfo=b"")).rstrip("/")
+        self._http = httpx.Client(
+            base_url=f"{self.url}/api",
+            headers={"Authorization": f"Bearer {token}"},
+            timeout=httpx.Timeout(60, connect=5),
+            trust_env=not is_loopback(address.host),
+        )
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._http.close()
+
+    def tasks(self) -> list[TaskInfo]:
+        return self._call(list[TaskInfo], "GET", "/tasks")
+
+    def check(self, values: Mapping[str, Any]) -> RunSpec:
+        """The whole spec that `submit` would queue."""
+        return self._call(RunSpec, "POST", "/specs/check", body=values)
+
+    def submit(self, values: Mapping[str, Any]) -> Run:
+        """Queue a run. Settings that are left out come from the task's preset."""
+        return self._call(Run, "POST", "/runs", body=values)
+
+    def runs(self, search: str = "", limit: int = 1000) -> list[RunSummary]:
+        return self._call(list[RunSummary], "GET", "/runs", search=search, limit=limit)
+
+    def run(self, run: str) -> Run:
+        return self._call(Run, "GET", _run_path(run))
+
+    def stop(self, run: str) -> Run:
+        return self._call(Run, "POST", f"{_run_path(run)}/stop")
+
+    def metrics(self, run: str, names: Sequence[str] | None = None) -> Metrics:
+        return self._call(Metrics, "GET", f"{_run_path(run)}/metrics", name=names)
+
+    def log(self, run: str) -> str:
+        return self._request("GET", f"{_run_path(run)}/log").text
+
+    def episodes(self, run: str, split: Split = "held_out", step: int | None = None) -> list[EpisodeSummary]:
+        return self._call(list[EpisodeSummary], "GET", f"{_run_path(run)}/episodes", split=split, step=step)
+
+    def episode(self, episode: int) -> StoredEpisode:
+        return self._call(StoredEpisode, "GET", f"/episodes/{episode}")
+
+    def compare(self, runs: Sequence[str]) -> Comparison:
+        return self._call(Comparison, "GET", "/comparison", run=list(runs))
+
+    def _call(self, result: type[T], method: str, path: str, body: object = None, **query: Any) -> T:
+        response = self._request(method, path, body, **query)
+        try:
+            parsed: T = _adapter(result).validate_json(response.content)
+        except ValidationError:
+            raise RollboardError(f"{self.url} did not answer as this version of Rollboard does.") from None
+        return parsed
+
+    def _request(self, method: str, path: str, body: object = None, **query: Any) -> httpx.Response:
+        params = {name: value for name, value in query.items() if value is not None}
+        try:
+            response = self._http.request(method, path, params=params, json=body)
+        except httpx.TransportError as error:
+            raise RunnerUnreachable(f"The runner at {self.url} does not answer: {error}") from None
+        except (ValueError, httpx.InvalidURL) as error:
+            raise BadInput(f"The request cannot be sent: {error}.") from None
+        if response.is_success:
+            return response
+        try:
+            detail = str(response.json()["detail"])
+        except (ValueError, KeyError, TypeError):
+            raise RollboardError(f"The runner at {self.url} answered HTTP {response.status_code}.") from None
+        if response.status_code == httpx.codes.NOT_FOUND:
+            raise NotFound(detail)
+        raise BadInput(detail) if response.is_client_error else RollboardError(detail)
+
+
+def _run_path(run: str) -> str:
+    if "/" in run or not run.strip("."):
+        raise NotFound(f"{run!r} cannot name a run. Give its id; `rollboard runs` lists them.")
+    return f"/runs/{quote(run, errors='replace')}"

@@ -1,0 +1,1 @@
+"""Environments, and the OpenEnv websocket protocol that reaches them."""

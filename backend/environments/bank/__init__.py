@@ -1,0 +1,1 @@
+"""A bank's phone line."""

@@ -1,0 +1,121 @@
+"""Serves a bundled environment over the OpenEnv websocket protocol."""
+
+import json
+import logging
+import threading
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
+from http import HTTPStatus
+from typing import Any, Protocol
+
+from pydantic import BaseModel, ValidationError
+from websockets.exceptions import ConnectionClosed
+from websockets.http11 import Request, Response
+from websockets.sync.server import ServerConnection, serve
+
+from rollboard.backend.environments.base import StepResult
+from rollboard.backend.episodes import JsonObject
+
+logger = logging.getLogger(__name__)
+# The library logs every connection at INFO, which would fill a run's log.
+_socket_logger = logging.getLogger(f"{__name__}.sockets")
+_socket_logger.setLevel(logging.WARNING)
+
+MAX_SESSIONS = 256
+
+
+class Simulator(Protocol):
+    """The server's side of an environment. One instance serves one session."""
+
+    @property
+    def action_type(self) -> type[BaseModel]: ...
+
+    @property
+    def observation_type(self) -> type[BaseModel]: ...
+
+    def reset(self, arguments: JsonObject) -> StepResult: ...
+
+    def step(self, action: Any) -> StepResult: ...
+
+    def state(self) -> BaseModel: ...
+
+
+def _error(code: str, message: str, **details: object) -> dict[str, object]:
+    return {"type": "error", "data": {"code": code, "message": message, **details}}
+
+
+def _answer(simulator: Simulator, kind: object, data: Any) -> dict[str, object]:
+    if kind == "state":
+        return {"type": "state", "data": simulator.state().model_dump()}
+    if kind not in ("reset", "step"):
+        return _error("UNKNOWN_TYPE", f"Unknown message type: {kind}")
+    try:
+        action = simulator.action_type.model_validate(data) if kind == "step" else None
+    except ValidationError as error:
+        problems = error.errors(include_url=False, include_context=False, include_input=False)
+        return _error("VALIDATION_ERROR", "; ".join(each["msg"] for each in problems), errors=problems)
+    try:
+        result = simulator.reset(data) if kind == "reset" else simulator.step(action)
+    except Exception as error:
+        logger.exception("The environment raised during %s", kind)
+        return _error("EXECUTION_ERROR", str(error))
+    return {"type": "observation", "data": vars(result)}
+
+
+def _converse(connection: ServerConnection, simulator: Simulator) -> None:
+    for frame in connection:
+        try:
+            message = json.loads(frame)
+        except (ValueError, RecursionError) as error:
+            connection.send(json.dumps(_error("INVALID_JSON", str(error))))
+            continue
+        if not isinstance(message, dict):
+            connection.send(json.dumps(_error("SESSION_ERROR", "A frame must be a JSON object.")))
+            return
+        if message.get("type") == "close":
+            return
+        connection.send(json.dumps(_answer(simulator, message.get("type"), message.get("data", {}))))
+
+
+def _documents(simulator: Simulator) -> dict[str, object]:
+    return {
+        "/health": {"status": "healthy"},
+        "/metadata": {"name": type(simulator).__name__, "description": simulator.__doc__},
+        "/schema": {
+            "action": simulator.action_type.model_json_schema(),
+            "observation": simulator.observation_type.model_json_schema(),
+            "state": simulator.state().model_json_schema(),
+        },
+    }
+
+
+@contextmanager
+def serving(create: Callable[[], Simulator], max_sessions: int = MAX_SESSIONS) -> Iterator[str]:
+    """Serve on a free loopback port and yield the URL. Threads do the work, so it dies with its job."""
+    free = threading.BoundedSemaphore(max_sessions)
+    documents = _documents(create())
+
+    def route(connection: ServerConnection, request: Request) -> Response | None:
+        if request.path == "/ws":
+            return None
+        if request.path not in documents:
+            return connection.respond(HTTPStatus.NOT_FOUND, "Not found\n")
+        response = connection.respond(HTTPStatus.OK, json.dumps(documents[request.path]))
+        del response.headers["Content-Type"]
+        response.headers["Content-Type"] = "application/json"
+        return response
+
+    def session(connection: ServerConnection) -> None:
+        with suppress(ConnectionClosed):
+            if not free.acquire(blocking=False):
+                counts = {"active_sessions": max_sessions, "max_sessions": max_sessions}
+                connection.send(json.dumps(_error("CAPACITY_REACHED", "No free session.", **counts)))
+                return
+            try:
+                _converse(connection, create())
+            finally:
+                free.release()
+
+    with serve(session, "127.0.0.1", 0, process_request=route, compression=None, logger=_socket_logger) as server:
+        threading.Thread(target=server.serve_forever, daemon=True).start()
+        yield f"http://127.0.0.1:{server.socket.getsockname()[1]}"

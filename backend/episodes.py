@@ -1,0 +1,83 @@
+"""Scenarios, turns and episodes: what training, evaluation and replay all share."""
+
+import hashlib
+import json
+from typing import Literal
+
+from pydantic import BaseModel, ConfigDict, Field, JsonValue
+from typing_extensions import TypedDict  # pydantic refuses the standard one before Python 3.12.
+
+JsonObject = dict[str, JsonValue]
+
+Split = Literal["train", "validation", "held_out"]
+# Why a reply ended. A reply stopped at a complete action has no end token, yet was not cut off.
+FinishReason = Literal["end_token", "complete_action", "length"]
+StopReason = Literal["done", "turn_limit", "invalid_action", "environment_error", "grader_error"]
+# `invalid` is the policy's fault and has a reward; `unscored` is not, and has none.
+Outcome = Literal["scored", "invalid", "unscored"]
+
+
+class Message(TypedDict):
+    role: str
+    content: str
+
+
+class Scenario(BaseModel):
+    """One case to play. Cases of one kind share a name and differ by seed."""
+
+    model_config = ConfigDict(frozen=True)
+
+    name: str
+    seed: int
+    reset_arguments: JsonObject = {}
+
+    @property
+    def key(self) -> str:
+        """A hash of the content, which pairs episodes across policies and runs."""
+        # Defaults are left out so that a field added later keeps the stored keys valid.
+        content = json.dumps(self.model_dump(exclude_defaults=True), sort_keys=True)
+        return hashlib.sha256(content.encode()).hexdigest()[:16]
+
+
+class Reply(BaseModel):
+    text: str
+    finish_reason: FinishReason = "complete_action"
+    # The exact ids that the model read and sampled. Training uses them; the store does not keep them.
+    prompt_ids: list[int] = Field(default_factory=list, exclude=True)
+    token_ids: list[int] = Field(default_factory=list, exclude=True)
+
+
+class Turn(BaseModel):
+    prompt: list[Message]
+    reply: Reply
+    action: JsonObject | None = None
+    invalid_reason: str | None = None
+    observation: JsonObject | None = None
+    reward: float | None = None
+    latency_seconds: float | None = None
+
+
+class Episode(BaseModel):
+    scenario: Scenario
+    first_observation: JsonObject | None = None
+    turns: list[Turn] = []
+    stop_reason: StopReason | None = None
+    error: str | None = None
+    rewards: dict[str, float] = {}
+    success: bool | None = None
+
+    @property
+    def observation(self) -> JsonObject:
+        """The newest thing that the environment said."""
+        seen = [self.first_observation, *(turn.observation for turn in self.turns)]
+        return next((each for each in reversed(seen) if each is not None), {})
+
+    @property
+    def outcome(self) -> Outcome:
+        if self.error is not None:
+            return "unscored"
+        return "invalid" if any(turn.invalid_reason for turn in self.turns) else "scored"
+
+    @property
+    def reward(self) -> float | None:
+        return None if self.outcome == "unscored" else sum(self.rewards.values())

@@ -1,0 +1,17 @@
+"""Errors whose message is written for the user, and shown without a traceback."""
+
+
+class RollboardError(Exception):
+    """The work failed for a known cause."""
+
+
+class BadInput(RollboardError):
+    """The request is wrong. The message names the cause and the fix."""
+
+
+class NotFound(BadInput):
+    """The request names a run or an episode that does not exist."""
+
+
+class RunnerUnreachable(RollboardError):
+    """The runner did not answer."""

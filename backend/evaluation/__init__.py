@@ -1,0 +1,1 @@
+"""Turning stored episodes and metrics into findings."""

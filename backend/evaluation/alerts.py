@@ -1,0 +1,22 @@
+"""Warnings that a run's numbers should not be taken at face value."""
+
+import math
+
+from rollboard.backend.records import Alert, Metrics, StoredEpisode
+
+
+def non_finite_alerts(metrics: Metrics) -> list[Alert]:
+    broken = [(step, name) for name, series in metrics.items() for step, value in series if not math.isfinite(value)]
+    if not broken:
+        return []
+    step, name = min(broken)
+    message = f"{name} is not a finite number at step {step}. Lower the learning rate, or use a wider dtype."
+    return [Alert(code="non_finite", step=step, message=message)]
+
+
+def unscored_alert(count: int, first: StoredEpisode) -> Alert:
+    message = (
+        f"Unscored episodes: {count}. They are left out of every mean and gradient. "
+        f"The first one's cause: {first.episode.error}"
+    )
+    return Alert(code="unscored", step=first.step, message=message)

@@ -1,0 +1,87 @@
+"""The data folder and what lies where in it."""
+
+import os
+import secrets
+import tempfile
+from contextlib import suppress
+from dataclasses import dataclass
+from pathlib import Path
+
+from platformdirs import user_data_path
+
+from rollboard.backend.errors import BadInput
+
+
+@dataclass(frozen=True)
+class RunFolder:
+    path: Path
+
+    @property
+    def order(self) -> Path:
+        return self.path / "job.json"
+
+    @property
+    def lock(self) -> Path:
+        return self.path / "job.lock"
+
+    @property
+    def log(self) -> Path:
+        return self.path / "job.log"
+
+    @property
+    def checkpoints(self) -> Path:
+        return self.path / "checkpoints"
+
+    def events(self, attempt: int) -> Path:
+        return self.path / f"events-{attempt}.jsonl"
+
+
+@dataclass(frozen=True)
+class Home:
+    path: Path
+
+    @classmethod
+    def from_environment(cls) -> "Home":
+        path = Path(os.environ.get("ROLLBOARD_HOME") or user_data_path("rollboard")).expanduser().absolute()
+        try:
+            path.mkdir(mode=0o700, parents=True, exist_ok=True)
+        except OSError as error:
+            raise BadInput(f"Cannot keep data in {path}: {error.strerror}. Set ROLLBOARD_HOME to a folder.") from None
+        if not os.access(path, os.W_OK):
+            raise BadInput(f"Cannot write to {path}. Set ROLLBOARD_HOME to a folder of your own.")
+        return cls(path)
+
+    @property
+    def database(self) -> Path:
+        return self.path / "rollboard.db"
+
+    @property
+    def runner_lock(self) -> Path:
+        """Held by the server that is up for this folder, and holds its URL."""
+        return self.path / "runner.lock"
+
+    @property
+    def supervisor_lock(self) -> Path:
+        return self.path / "supervisor.lock"
+
+    def run_folder(self, run_id: str) -> RunFolder:
+        return RunFolder(self.path / "runs" / run_id)
+
+    def token(self) -> str:
+        """ROLLBOARD_TOKEN, else the one in a file that only this user can read, made on first use."""
+        if token := os.environ.get("ROLLBOARD_TOKEN", "").strip():
+            return _usable(token, "ROLLBOARD_TOKEN")
+        file = self.path / "token"
+        if not file.exists():
+            # Linked into place, so that two first uses agree on one whole token.
+            with tempfile.NamedTemporaryFile("w", dir=self.path) as draft, suppress(FileExistsError):
+                draft.write(secrets.token_urlsafe(32))
+                draft.flush()
+                file.hardlink_to(draft.name)
+        return _usable(file.read_text(encoding="utf-8-sig", errors="replace").strip(), str(file))
+
+
+def _usable(token: str, source: str) -> str:
+    if not (token and token.isascii() and token.isprintable()):
+        raise BadInput(f"{source} must hold a token of printable ASCII characters.")
+    return token

@@ -1,0 +1,1 @@
+"""The detached process that carries out one run."""

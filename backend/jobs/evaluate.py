@@ -1,0 +1,59 @@
+"""Playing policies on the held-out scenarios, and the job that does only that."""
+
+import logging
+
+from rollboard.backend.episodes import JsonObject
+from rollboard.backend.events import PlayedEpisode
+from rollboard.backend.jobs.job import Job
+from rollboard.backend.policies.base import Policy
+from rollboard.backend.policies.scripted import SCRIPTED, scripted_policy
+
+logger = logging.getLogger(__name__)
+
+_CASES_PER_REPORT = 32
+
+
+class HeldOutEvaluation:
+    """Every policy gets the same scenarios and seeds."""
+
+    def __init__(self, job: Job, policies: int, step: int = 0) -> None:
+        self._job, self._step = job, step
+        self._scenarios = job.arena.task.held_out[: job.spec.evaluation.episodes]
+        self._done, self._total = 0, policies * len(self._scenarios)
+
+    def report(self, detail: str) -> None:
+        self._job.reporter.progress("evaluating", detail, self._done, self._total)
+
+    def play(self, name: str, policy: Policy) -> None:
+        cases, results = len(self._scenarios), []
+        for start in range(0, cases, _CASES_PER_REPORT):
+            self.report(f"Evaluating {name}: {start} of {cases} held-out cases")
+            episodes = self._job.arena.play(policy, self._scenarios[start : start + _CASES_PER_REPORT])
+            self._job.reporter.episodes("held_out", name, self._step, [PlayedEpisode(episode=e) for e in episodes])
+            self._done += len(episodes)
+            results += [episode.success for episode in episodes if episode.outcome != "unscored"]
+        self.report(f"Evaluated {name}")
+        logger.info("%s succeeded in %d of %d scored held-out cases", name, results.count(True), len(results))
+
+
+def evaluate(job: Job) -> None:
+    names = job.spec.evaluation.policies
+    evaluation = HeldOutEvaluation(job, len(names))
+    facts: JsonObject = {}
+    for name in names:
+        if name in SCRIPTED:
+            evaluation.play(name, scripted_policy(name, job.arena.task, job.spec.seed))
+        else:
+            _play_model(job, evaluation, name, facts)
+
+
+def _play_model(job: Job, evaluation: HeldOutEvaluation, name: str, facts: JsonObject) -> None:
+    """The model is freed on return, so only one is in memory at a time."""
+    evaluation.report(f"Loading {name}")
+    from rollboard.backend.jobs.models import model_facts, open_model
+    from rollboard.backend.policies.model import ModelPolicy
+
+    model = open_model(job, job.spec.model if name == "base" else name, lambda detail, *_: evaluation.report(detail))
+    facts[name] = model_facts(model)
+    job.reporter.provenance({"policies": facts})
+    evaluation.play(name, ModelPolicy(model, job.spec.sampling, job.arena.task.is_complete, greedy=True))

@@ -1,0 +1,113 @@
+"""The GRPO phase of a training job: what is recorded, checked and kept around each step."""
+
+import logging
+import signal
+import threading
+from collections.abc import Sequence
+from statistics import fmean
+
+from rollboard.backend.episodes import Scenario
+from rollboard.backend.errors import RollboardError
+from rollboard.backend.events import PlayedEpisode
+from rollboard.backend.jobs.job import Job, Stopped
+from rollboard.backend.models.adapters import save_adapter
+from rollboard.backend.models.loading import LoadedModel
+from rollboard.backend.policies.model import ModelPolicy
+from rollboard.backend.training.callback import StepCallback
+from rollboard.backend.training.config import grpo_config
+from rollboard.backend.training.rollouts import Rollouts, play_groups
+from rollboard.backend.training.trainer import EpisodeTrainer
+
+logger = logging.getLogger(__name__)
+
+MAX_UNSCORED_STEPS = 3
+
+
+def run_grpo(job: Job, model: LoadedModel, steps: int) -> None:
+    """Leaves the chosen adapter in the checkpoint `trained`."""
+    phase = _GrpoPhase(job, model, steps)
+    config = grpo_config(job.spec, model.hardware, steps, job.folder.checkpoints)
+    trainer = EpisodeTrainer(model, config, job.arena.task.train, phase.collect)
+    trainer.add_callback(StepCallback(phase))
+    phase.begin()
+    # Elsewhere SIGTERM ends the job at once. Here it waits for the step, to save a checkpoint.
+    previous = signal.signal(signal.SIGTERM, lambda *_: phase.stop_requested.set())
+    trainer.train()
+    signal.signal(signal.SIGTERM, previous)
+    if phase.failure is not None:
+        raise RollboardError(phase.failure)
+    if phase.stop_requested.is_set():
+        raise Stopped
+
+
+class _GrpoPhase:
+    def __init__(self, job: Job, model: LoadedModel, steps: int) -> None:
+        self._job, self._model, self._steps = job, model, steps
+        self._validate_every = job.spec.evaluation.validate_every if job.arena.task.validation else 0
+        self._best: tuple[float, float] | None = None
+        self._unscored_steps = 0
+        self.stop_requested = threading.Event()
+        self.failure: str | None = None
+
+    def begin(self) -> None:
+        if self._validate_every:
+            self._report(0, "Checking the starting point on the validation split")
+            self._validate(0)
+        self._report(0, f"Step 0 of {self._steps}")
+
+    def collect(self, scenarios: Sequence[Scenario], step: int) -> Rollouts:
+        played, rollouts = play_groups(self._model, self._job.arena, self._job.spec, scenarios, step)
+        self._job.reporter.episodes("train", "training", step, played)
+        self._unscored_steps = 0 if rollouts.replies else self._unscored_steps + 1
+        if self._unscored_steps >= min(MAX_UNSCORED_STEPS, self._steps):
+            self.failure = f"No episode was scored in {self._unscored_steps} steps in a row. {played[0].episode.error}"
+        return rollouts
+
+    def should_stop(self) -> bool:
+        return self.failure is not None or self.stop_requested.is_set()
+
+    def on_step(self, step: int, metrics: dict[str, float]) -> None:
+        if self._unscored_steps:
+            # TRL logs a loss and a gradient of 0 for a step that had nothing to learn from.
+            metrics = {name: value for name, value in metrics.items() if name not in ("loss", "grad_norm")}
+        self._job.reporter.metrics(step, metrics)
+        self._report(step, f"Step {step} of {self._steps}")
+        shown = ", ".join(f"{name} {metrics[name]:.3f}" for name in ("reward", "kl", "loss") if name in metrics)
+        logger.info("Step %d of %d in %.1f s: %s", step, self._steps, metrics["step_time"], shown or "unscored")
+        if not self.should_stop():
+            self._keep_if_best(step)
+
+    def on_checkpoint(self, step: int) -> None:
+        self._job.reporter.checkpoint(self._job.folder.checkpoints / f"checkpoint-{step}", step)
+
+    def _report(self, step: int, detail: str) -> None:
+        self._job.reporter.progress("training", detail, step, self._steps)
+
+    def _keep_if_best(self, step: int) -> None:
+        is_last = step == self._steps
+        is_due = self._validate_every and (is_last or step % self._validate_every == 0)
+        score = self._validate(step) if is_due else None
+        if score is not None and (self._best is None or score >= self._best):
+            self._best = score
+            self._keep(step, "validation")
+        elif is_last and self._best is None:
+            self._keep(step, "last step")
+
+    def _keep(self, step: int, chosen_by: str) -> None:
+        folder = self._job.folder.checkpoints / "trained"
+        save_adapter(self._model, folder)
+        self._job.reporter.checkpoint(folder, step)
+        self._job.reporter.provenance({"trained_step": step, "trained_chosen_by": chosen_by})
+
+    def _validate(self, step: int) -> tuple[float, float] | None:
+        """Success rate and mean reward. A check with unscored cases cannot be ranked against the others."""
+        job, task = self._job, self._job.arena.task
+        episodes = job.arena.play(ModelPolicy(self._model, job.spec.sampling, task.is_complete, greedy=True), task.validation)
+        job.reporter.episodes("validation", "training", step, [PlayedEpisode(episode=each) for each in episodes])
+        scored = [(bool(each.success), each.reward) for each in episodes if each.reward is not None]
+        if not scored:
+            return None
+        success, reward = (fmean(column) for column in zip(*scored, strict=True))
+        job.reporter.metrics(step, {"eval_success_rate": success, "eval_reward": reward})
+        logger.info("Validation at step %d: success %.0f%%", step, 100 * success)
+        return (success, reward) if len(scored) == len(episodes) else None

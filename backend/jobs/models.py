@@ -1,0 +1,52 @@
+"""Loading a model for a job, with progress, provenance and a readable cause when it fails."""
+
+import logging
+from collections.abc import Callable
+
+from huggingface_hub.errors import GatedRepoError, LocalEntryNotFoundError, RepositoryNotFoundError
+
+from rollboard.backend.episodes import JsonObject
+from rollboard.backend.errors import RollboardError
+from rollboard.backend.jobs.job import Job
+from rollboard.backend.models.download import fetch_model
+from rollboard.backend.models.hardware import detect_hardware
+from rollboard.backend.models.loading import LoadedModel, load_model
+
+logger = logging.getLogger(__name__)
+
+_ADVICE = {
+    GatedRepoError: "It is gated: accept its terms on the Hub and set HF_TOKEN on the runner.",
+    RepositoryNotFoundError: "The Hub has no such model. Check the name; a private one needs HF_TOKEN.",
+    LocalEntryNotFoundError: "It is not in the cache and the Hub did not provide it. Check the name and the network.",
+}
+
+OnProgress = Callable[[str, int, int], None]
+
+
+def open_model(job: Job, reference: str, on_progress: OnProgress) -> LoadedModel:
+    hardware = detect_hardware(job.spec.compute)
+
+    def on_bytes(done: int, total: int) -> None:
+        on_progress(f"Downloading the model: {done / 1e6:.0f} of {total / 1e6:.0f} MB", done, total)
+
+    try:
+        on_progress("Looking for the model", 0, 0)
+        files = fetch_model(job.sources[reference], on_bytes)
+        on_progress("Loading the model", 0, 0)
+        model = load_model(files, hardware, job.spec.compute)
+    except Exception as error:
+        advice = next((text for kind, text in _ADVICE.items() if isinstance(error, kind)), "")
+        raise RollboardError(f"The model {reference} could not be loaded. {advice}\n{error}") from error
+    logger.info("Loaded %s on %s in %s", reference, hardware.device, hardware.precision)
+    return model
+
+
+def model_facts(model: LoadedModel) -> JsonObject:
+    return {
+        "model": model.files.name,
+        "model_revision": model.files.revision,
+        "adapter": None if model.files.adapter is None else str(model.files.adapter),
+        "device": model.device,
+        "dtype": model.hardware.precision,
+        "shared_prefixes": model.shares_prefixes,
+    }

@@ -1,0 +1,36 @@
+"""The facts needed to repeat a run."""
+
+import hashlib
+import os
+import platform
+import resource
+import sys
+from contextlib import suppress
+from importlib.metadata import PackageNotFoundError, version
+
+from rollboard.backend.episodes import JsonObject
+from rollboard.backend.spec import RunSpec
+from rollboard.backend.tasks.base import Task
+
+_PACKAGES = ("rollboard", "torch", "transformers", "trl", "peft", "accelerate", "datasets", "websockets")
+
+
+def software_and_task(spec: RunSpec, task: Task) -> JsonObject:
+    versions: JsonObject = {"python": platform.python_version()}
+    for package in _PACKAGES:
+        with suppress(PackageNotFoundError):
+            versions[package] = version(package)
+    keys = " ".join(scenario.key for scenario in (*task.train, *task.validation, *task.held_out))
+    return {
+        "seed": spec.seed,
+        "versions": versions,
+        "platform": platform.platform(),
+        "cpu_cores": os.cpu_count(),
+        "environment": spec.endpoint or "bundled",
+        "scenarios_hash": hashlib.sha256(keys.encode()).hexdigest()[:16],
+    }
+
+
+def peak_memory() -> JsonObject:
+    unit = 1 if sys.platform == "darwin" else 1024
+    return {"peak_memory_bytes": resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * unit}

@@ -1,0 +1,48 @@
+"""A job's voice: everything that the dashboard learns about a run goes through here."""
+
+import logging
+import time
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+
+from rollboard.backend import events
+from rollboard.backend.episodes import JsonObject, Split
+from rollboard.backend.home import RunFolder
+from rollboard.backend.records import Checkpoint, Phase, Progress
+
+logger = logging.getLogger(__name__)
+
+
+class Reporter:
+    def __init__(self, folder: RunFolder, attempt: int) -> None:
+        self._folder = folder
+        self.write = events.EventWriter(folder.events(attempt), attempt).write
+        self._phase: Phase | None = None
+        self._pace_from = (time.monotonic(), 0)
+
+    def progress(self, phase: Phase, detail: str, done: int = 0, total: int = 0) -> None:
+        """Time left is the rest of the phase at its pace so far."""
+        now = time.monotonic()
+        if phase != self._phase:
+            logger.info("Phase: %s", phase)
+        if phase != self._phase or done == 0:
+            self._phase, self._pace_from = phase, (now, done)
+        since, done_before = self._pace_from
+        left = (now - since) / (done - done_before) * max(0, total - done) if done > done_before else None
+        progress = Progress(phase=phase, detail=detail, done=done, total=total, seconds_left=left)
+        self.write(events.ProgressEvent(progress=progress))
+
+    def provenance(self, facts: JsonObject) -> None:
+        self.write(events.ProvenanceEvent(facts=facts))
+
+    def metrics(self, step: int, values: Mapping[str, float]) -> None:
+        self.write(events.MetricsEvent(step=step, values=dict(values)))
+
+    def episodes(self, split: Split, policy: str, step: int, played: Sequence[events.PlayedEpisode]) -> None:
+        self.write(events.EpisodesEvent(split=split, policy=policy, step=step, episodes=list(played)))
+        if causes := [each.episode.error for each in played if each.episode.error]:
+            logger.warning("%d of %d episodes are unscored. The first: %s", len(causes), len(played), causes[0])
+
+    def checkpoint(self, folder: Path, step: int) -> None:
+        path = str(folder.relative_to(self._folder.path))
+        self.write(events.CheckpointEvent(checkpoint=Checkpoint(name=folder.name, step=step, path=path)))

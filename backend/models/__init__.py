@@ -1,0 +1,1 @@
+"""Loading, sampling and scoring language models. Imported by jobs only."""

@@ -1,0 +1,41 @@
+"""Adding, saving and restoring the LoRA adapter that a run trains."""
+
+import shutil
+from pathlib import Path
+
+import torch
+from peft import LoraConfig, get_peft_model, load_peft_weights, set_peft_model_state_dict
+
+from rollboard.backend.errors import RollboardError
+from rollboard.backend.models.loading import LoadedModel
+from rollboard.backend.spec import LoraSettings
+
+
+def add_adapter(model: LoadedModel, settings: LoraSettings, seed: int) -> None:
+    torch.manual_seed(seed)
+    config = LoraConfig(
+        r=settings.rank,
+        lora_alpha=settings.alpha,
+        lora_dropout=settings.dropout,
+        target_modules=settings.target_modules or "all-linear",
+        task_type="CAUSAL_LM",
+    )
+    # PEFT passes over a misspelt name so long as another one matches.
+    layers = [f".{name}" for name, _ in model.network.named_modules()]
+    for target in settings.target_modules:
+        if not any(layer.endswith(f".{target}") for layer in layers):
+            raise RollboardError(f"lora.target_modules: the model has no layer named {target}.")
+    model.network = get_peft_model(model.network, config, revision=model.files.revision)
+
+
+def save_adapter(model: LoadedModel, folder: Path) -> None:
+    """The folder appears whole or not at all."""
+    partial = folder.with_name(f".{folder.name}.partial")
+    # With "auto", PEFT asks the Hub whether the vocabulary has changed.
+    model.network.save_pretrained(partial, selected_adapters=["default"], save_embedding_layers=False)
+    shutil.rmtree(folder, ignore_errors=True)
+    partial.rename(folder)
+
+
+def restore_adapter(model: LoadedModel, folder: Path) -> None:
+    set_peft_model_state_dict(model.network, load_peft_weights(str(folder), device=model.device))

@@ -1,0 +1,67 @@
+"""Finding a model's files: in a folder, or on the Hub."""
+
+import json
+import threading
+from collections.abc import Callable
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from huggingface_hub import snapshot_download
+from tqdm import tqdm
+
+# Safetensors only: pickled weights and a repository's Python files would run code.
+_WANTED = ["*.json", "*.safetensors", "*.txt", "*.model", "*.jinja", "*.tiktoken"]
+
+OnBytes = Callable[[int, int], None]
+
+
+@dataclass(frozen=True)
+class ModelFiles:
+    name: str  # The base model's Hub name or path.
+    revision: str | None
+    folder: Path
+    adapter: Path | None = None
+
+
+def fetch_model(reference: str, on_bytes: OnBytes) -> ModelFiles:
+    """A model, or an adapter together with the base model and revision that it was trained on."""
+    files = _fetch(reference, None, on_bytes)
+    adapter_config = files.folder / "adapter_config.json"
+    if not adapter_config.is_file():
+        return files
+    config = json.loads(adapter_config.read_text(encoding="utf-8"))
+    base = _fetch(config["base_model_name_or_path"], config.get("revision"), on_bytes)
+    return ModelFiles(base.name, base.revision, base.folder, adapter=files.folder)
+
+
+def _fetch(name: str, revision: str | None, on_bytes: OnBytes) -> ModelFiles:
+    if Path(name).is_absolute():
+        if not Path(name).is_dir():
+            raise FileNotFoundError(f"the folder {name} does not exist")
+        return ModelFiles(name, None, Path(name))
+    snapshot = snapshot_download(
+        name, revision=revision, allow_patterns=_WANTED, ignore_patterns=["*/*"], tqdm_class=_bar(on_bytes)
+    )
+    return ModelFiles(name, Path(snapshot).name, Path(snapshot))
+
+
+def _bar(on_bytes: OnBytes) -> Any:
+    """A tqdm class that reports bytes instead of drawing them."""
+    lock = threading.Lock()
+    furthest = 0
+
+    class ReportingBar(tqdm):  # type: ignore[misc]
+        def __init__(self, *args: Any, **kwargs: Any) -> None:
+            kwargs.pop("name", None)
+            super().__init__(*args, **{**kwargs, "disable": False})
+
+        def display(self, *_: Any, **__: Any) -> bool:
+            nonlocal furthest
+            with lock:
+                if self.unit == "B" and self.total and self.n > furthest:
+                    furthest = self.n
+                    on_bytes(int(self.n), int(self.total))
+            return False
+
+    return ReportingBar

@@ -1,0 +1,39 @@
+"""Choosing the device and the precision."""
+
+from dataclasses import dataclass
+
+import torch
+
+from rollboard.backend.errors import RollboardError
+from rollboard.backend.spec import ComputeSettings
+
+_DTYPES = {"bf16": torch.bfloat16, "fp16": torch.float16, "float32": torch.float32}
+
+
+@dataclass(frozen=True)
+class Hardware:
+    device: str
+    precision: str
+
+    @property
+    def dtype(self) -> torch.dtype:
+        return _DTYPES[self.precision]
+
+
+def choose_hardware(settings: ComputeSettings, has_cuda: bool, has_bf16: bool) -> Hardware:
+    if settings.device == "cuda" and not has_cuda:
+        raise RollboardError("compute.device is cuda, but torch finds no CUDA GPU. Set it to auto or cpu.")
+    device = "cuda" if has_cuda and settings.device != "cpu" else "cpu"
+    if settings.dtype == "auto":
+        return Hardware(device, "float32" if device == "cpu" else "bf16" if has_bf16 else "fp16")
+    if settings.dtype == "fp16" and device == "cpu":
+        raise RollboardError("compute.dtype is fp16, which needs a GPU. Set it to auto.")
+    if settings.dtype == "bf16" and device == "cuda" and not has_bf16:
+        raise RollboardError("compute.dtype is bf16, which this GPU lacks. Set it to auto.")
+    return Hardware(device, settings.dtype)
+
+
+def detect_hardware(settings: ComputeSettings) -> Hardware:
+    has_cuda = torch.cuda.is_available()
+    has_bf16 = has_cuda and torch.cuda.is_bf16_supported(including_emulation=False)
+    return choose_hardware(settings, has_cuda, has_bf16)

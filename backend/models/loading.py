@@ -1,0 +1,90 @@
+"""A model with its tokenizer, on its device."""
+
+import logging
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import torch
+from peft import PeftModel
+from transformers import AutoModelForCausalLM, AutoTokenizer
+
+from rollboard.backend.episodes import Message
+from rollboard.backend.errors import RollboardError
+from rollboard.backend.models.download import ModelFiles
+from rollboard.backend.models.hardware import Hardware
+from rollboard.backend.spec import ComputeSettings
+
+logger = logging.getLogger(__name__)
+
+# Full attention and a plain output layer. Tests hold each of these to stock TRL.
+_TREE_ARCHITECTURES = ("llama", "qwen2", "qwen3")
+
+
+@dataclass
+class LoadedModel:
+    network: Any
+    tokenizer: Any
+    files: ModelFiles
+    hardware: Hardware
+    shares_prefixes: bool
+    batch_tokens: int
+
+    @property
+    def device(self) -> str:
+        return self.hardware.device
+
+    @cached_property
+    def end_token_ids(self) -> frozenset[int]:
+        configured = self.network.generation_config.eos_token_id
+        ids = [*(configured if isinstance(configured, list) else [configured]), self.tokenizer.eos_token_id]
+        return frozenset(each for each in ids if each is not None)
+
+    def autocast(self) -> torch.autocast:
+        dtype = self.hardware.dtype
+        return torch.autocast(self.device, dtype, enabled=dtype != torch.float32)
+
+    def encode_prompt(self, messages: list[Message], reply_tokens: int) -> list[int]:
+        """Never cut: a prompt that leaves no room for `reply_tokens` is an error."""
+        ids: list[int] = self.tokenizer.apply_chat_template(
+            messages, add_generation_prompt=True, tokenize=True, return_dict=False
+        )
+        limit = getattr(self.network.config, "max_position_embeddings", None)
+        if limit is not None and len(ids) + reply_tokens > limit:
+            raise RollboardError(
+                f"A prompt of {len(ids)} tokens and a reply of {reply_tokens} exceed the model's {limit}. "
+                "Lower sampling.max_reply_tokens or choose a model with a longer context."
+            )
+        return ids
+
+    def decode(self, token_ids: list[int]) -> str:
+        return str(self.tokenizer.decode(token_ids, skip_special_tokens=True))
+
+
+def _can_share_prefixes(config: Any) -> bool:
+    layers = set(getattr(config, "layer_types", None) or ["full_attention"])
+    return config.model_type in _TREE_ARCHITECTURES and layers == {"full_attention"}
+
+
+def load_model(files: ModelFiles, hardware: Hardware, settings: ComputeSettings) -> LoadedModel:
+    if not (files.folder / "config.json").is_file():
+        raise FileNotFoundError(f"{files.name} has no config.json, so it is not a transformers model")
+    tokenizer = AutoTokenizer.from_pretrained(files.folder, trust_remote_code=False)
+    if not tokenizer.chat_template:
+        raise ValueError("its tokenizer has no chat template; choose an instruction-tuned model")
+    if tokenizer.pad_token is None:
+        tokenizer.pad_token = tokenizer.eos_token
+    network, report = AutoModelForCausalLM.from_pretrained(
+        files.folder, dtype=hardware.dtype, trust_remote_code=False, use_safetensors=True, output_loading_info=True
+    )
+    if missing := sorted(report["missing_keys"]):
+        # transformers fills these with random numbers, and only warns.
+        raise ValueError(f"its files lack {len(missing)} of its weights, such as {missing[0]}")
+    network.name_or_path = network.config.name_or_path = files.name
+    shares = _can_share_prefixes(network.config) and network.config._attn_implementation == "sdpa"
+    if settings.shared_prefixes and not shares:
+        logger.warning("Prefixes cannot be shared for this %s model: steps will be slower.", network.config.model_type)
+    if files.adapter is not None:
+        network = PeftModel.from_pretrained(network, files.adapter, is_trainable=True)
+    network = network.to(hardware.device)
+    return LoadedModel(network, tokenizer, files, hardware, shares and settings.shared_prefixes, settings.batch_tokens)

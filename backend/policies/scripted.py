@@ -1,0 +1,29 @@
+"""Policies that are plain functions of the observation."""
+
+import random
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+
+from rollboard.backend.episodes import JsonObject, Reply
+from rollboard.backend.errors import BadInput
+from rollboard.backend.policies.base import Request
+from rollboard.backend.tasks.base import Task
+
+SCRIPTED = ("expert", "random")
+
+
+@dataclass(frozen=True)
+class FunctionPolicy:
+    function: Callable[[JsonObject], str]
+
+    def reply(self, requests: Sequence[Request]) -> list[Reply]:
+        return [Reply(text=self.function(request.observation)) for request in requests]
+
+
+def scripted_policy(name: str, task: Task, seed: int) -> FunctionPolicy:
+    if name == "random":
+        rng = random.Random(seed)
+        return FunctionPolicy(lambda observation: task.random_reply(observation, rng))
+    if task.expert is None:
+        raise BadInput(f"The task {task.name} has no expert. Use random instead.")
+    return FunctionPolicy(task.expert)

@@ -1,0 +1,88 @@
+"""Checks that need the runner's machine or its store, made before a run is queued."""
+
+import os
+import re
+from importlib.util import find_spec
+from pathlib import Path
+from typing import Any
+
+from sqlalchemy import Connection
+
+from rollboard.backend.errors import BadInput
+from rollboard.backend.home import Home
+from rollboard.backend.policies.scripted import SCRIPTED
+from rollboard.backend.records import UNFINISHED
+from rollboard.backend.spec import RunSpec
+from rollboard.backend.spec_building import build_spec
+from rollboard.backend.tasks import TASKS, find_task
+from rollboard.storage import runs
+from rollboard.storage.database import Row
+
+_HUB_NAME = re.compile(r"(\w[\w.-]{0,95}/)?\w[\w.-]{0,95}", re.ASCII)
+_TRAINING_PACKAGES = ("torch", "transformers", "peft", "trl", "datasets")
+
+
+def admit(values: dict[str, Any], connection: Connection, home: Home) -> tuple[RunSpec, dict[str, str]]:
+    """The whole spec, and where each model that it names is found."""
+    if not isinstance(values.get("task"), str):
+        raise BadInput(f"task: name one of: {', '.join(TASKS)}.")
+    spec = build_spec(values, find_task(values["task"].strip()).presets)
+    _check_against_task(spec)
+    if spec.endpoint_token_variable and not os.environ.get(spec.endpoint_token_variable):
+        raise BadInput(
+            "endpoint_token_variable: the runner has no environment variable of that name. "
+            "Give the variable's name, not the token, and set it before the runner starts."
+        )
+    sources = {reference: _locate(field, reference, connection, home) for field, reference in _models(spec)}
+    if sources and not all(find_spec(package) for package in _TRAINING_PACKAGES):
+        raise BadInput(
+            "model: the runner lacks the packages that load models. "
+            'In Rollboard\'s folder, run: pip install ".[train]"'
+        )
+    return spec, sources
+
+
+def _check_against_task(spec: RunSpec) -> None:
+    task = find_task(spec.task)
+    if spec.kind == "train" and spec.grpo.prompts_per_step > len(task.train):
+        raise BadInput(f"grpo.prompts_per_step: must be at most the task's {len(task.train)} training scenarios.")
+    if task.expert is None and spec.warm_start.source == "expert":
+        raise BadInput(f"warm_start.source: the task {task.name} has no expert. Use random.")
+    if task.expert is None and "expert" in spec.evaluation.policies:
+        raise BadInput(f"evaluation.policies: the task {task.name} has no expert.")
+
+
+def _models(spec: RunSpec) -> list[tuple[str, str]]:
+    if spec.kind == "train":
+        return [("model", spec.model)]
+    return [
+        ("model", spec.model) if policy == "base" else ("evaluation.policies", policy)
+        for policy in spec.evaluation.policies
+        if policy not in SCRIPTED
+    ]
+
+
+def _locate(field: str, reference: str, connection: Connection, home: Home) -> str:
+    run_id, _, checkpoint = reference.partition(":")
+    if run := runs.by_id(connection, run_id):
+        return str(home.run_folder(run_id).path / _checkpoint_path(field, run, checkpoint, connection))
+    # Unlike pathlib's, these do not raise on an unknown user or an overlong name.
+    if os.path.isdir(folder := os.path.expanduser(reference)):  # noqa: PTH111, PTH112
+        return str(Path(folder).resolve())
+    if not _HUB_NAME.fullmatch(reference):
+        raise BadInput(
+            f"{field}: this is no folder on the runner, no run's id and no Hub name such as "
+            "HuggingFaceTB/SmolLM2-135M-Instruct."
+        )
+    return reference
+
+
+def _checkpoint_path(field: str, run: Row, name: str, connection: Connection) -> str:
+    if run["status"] in UNFINISHED and not name:
+        raise BadInput(f"{field}: run {run['id']} has not finished. Wait for it, or name one of its checkpoints.")
+    saved: dict[str, str] = {each["name"]: each["path"] for each in runs.list_checkpoints(connection, run["number"])}
+    if (name or "trained") not in saved:
+        choices = ", ".join(f"{run['id']}:{each}" for each in saved)
+        hint = f"Choose from: {choices}." if saved else "It saved none."
+        raise BadInput(f"{field}: run {run['id']} has no adapter named {name or 'trained'}. {hint}")
+    return saved[name or "trained"]

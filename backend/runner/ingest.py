@@ -1,0 +1,71 @@
+"""Moving a job's events into the store, each exactly once."""
+
+from typing import assert_never
+
+from sqlalchemy import Connection
+
+from rollboard.backend import events
+from rollboard.backend.home import RunFolder
+from rollboard.backend.records import WITH_JOB
+from rollboard.storage import episodes, metrics, runs
+from rollboard.storage.database import Database, Row
+
+_PREVIEW_CHARACTERS = 300
+
+
+def ingest(database: Database, run: Row, folder: RunFolder) -> None:
+    """Store everything new. A batch commits together with its high-water mark."""
+    number, attempt = run["number"], run["attempt"]
+    while True:
+        with database.reading() as connection:
+            offset = runs.attempt(connection, number, attempt)["event_offset"]
+        batch, next_offset = events.read_events(folder.events(attempt), offset)
+        if next_offset == offset:
+            return
+        with database.writing() as connection:
+            last_event = runs.attempt(connection, number, attempt)["last_event"]
+            runs.change(connection, number, when=["starting"], status="running")
+            for envelope in batch:
+                if envelope.number > last_event:
+                    _apply(connection, number, envelope)
+                    last_event = envelope.number
+            runs.mark_stored(connection, number, attempt, last_event, next_offset)
+
+
+def _apply(connection: Connection, run: int, envelope: events.Envelope) -> None:
+    match event := envelope.event:
+        case events.ProgressEvent():
+            runs.change(connection, run, progress=event.progress.model_dump())
+        case events.ProvenanceEvent():
+            runs.add_provenance(connection, run, event.facts)
+        case events.MetricsEvent():
+            metrics.add(connection, run, envelope.attempt, event.step, event.values)
+        case events.EpisodesEvent():
+            where = {"run": run, "attempt": envelope.attempt, **event.model_dump(include={"split", "policy", "step"})}
+            episodes.add(connection, [{**where, **_episode_row(played)} for played in event.episodes])
+        case events.CheckpointEvent():
+            runs.put_checkpoint(connection, run, **event.checkpoint.model_dump())
+        case events.FinishEvent():
+            runs.change(
+                connection, run, when=WITH_JOB, status=event.status, error=event.error, finished_at=envelope.time
+            )
+        case _:
+            assert_never(event)
+
+
+def _episode_row(played: events.PlayedEpisode) -> Row:
+    episode, turns = played.episode, played.episode.turns
+    return {
+        "group": played.group,
+        "advantage": played.advantage,
+        "scenario": episode.scenario.name,
+        "scenario_key": episode.scenario.key,
+        "seed": episode.scenario.seed,
+        "outcome": episode.outcome,
+        "reward": episode.reward,
+        "rewards": episode.rewards,
+        "success": episode.success,
+        "question": turns[0].prompt[-1]["content"][:_PREVIEW_CHARACTERS] if turns else "",
+        "reply": turns[-1].reply.text[:_PREVIEW_CHARACTERS] if turns else "",
+        "episode": episode.model_dump(mode="json"),
+    }

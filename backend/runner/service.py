@@ -1,0 +1,160 @@
+"""What the runner can be asked to do. The API is a thin layer over this."""
+
+import math
+import secrets
+import string
+import time
+from collections.abc import Iterator, Sequence
+from contextlib import closing, contextmanager
+from typing import Any
+
+from sqlalchemy import Connection
+
+from rollboard.backend.episodes import Split
+from rollboard.backend.errors import BadInput, NotFound
+from rollboard.backend.evaluation.alerts import non_finite_alerts, unscored_alert
+from rollboard.backend.evaluation.compare import compare
+from rollboard.backend.home import Home
+from rollboard.backend.records import WITH_JOB, Comparison, EpisodeSummary, Metrics, Run, RunSummary, StoredEpisode
+from rollboard.backend.runner.admission import admit
+from rollboard.backend.runner.executor import LocalExecutor
+from rollboard.backend.runner.supervisor import Supervisor
+from rollboard.backend.spec import RunSpec
+from rollboard.storage import episodes, metrics, runs
+from rollboard.storage.database import Database, Row, UnreadableStore
+
+LOG_TAIL_BYTES = 64 * 1024
+_SPARKLINE_POINTS = 50
+
+
+class Runner:
+    def __init__(self, home: Home, database: Database) -> None:
+        self._home, self._database = home, database
+        self._executor = LocalExecutor()
+        self.supervisor = Supervisor(home, database, self._executor)
+
+    def check(self, values: dict[str, Any]) -> RunSpec:
+        with self._database.reading() as connection:
+            return admit(values, connection, self._home)[0]
+
+    def submit(self, values: dict[str, Any]) -> Run:
+        run_id = _new_run_id()
+        with self._database.writing() as connection:
+            spec, sources = admit(values, connection, self._home)
+            runs.add(
+                connection,
+                id=run_id,
+                name=spec.name or f"{spec.task}-{'eval-' if spec.kind == 'eval' else ''}{run_id[:4]}",
+                status="queued",
+                spec=spec.model_dump(mode="json"),
+                sources=sources,
+                created_at=time.time(),
+            )
+        self.supervisor.tick()
+        return self.run(run_id)
+
+    def stop(self, reference: str) -> Run:
+        """Stopping a run that has finished changes nothing."""
+        with self._database.writing() as connection:
+            row, now = _find(connection, reference), time.time()
+            runs.change(connection, row["number"], when=["queued"], status="stopped", finished_at=now)
+            going = set(WITH_JOB) - {"stopping"}
+            runs.change(connection, row["number"], when=going, status="stopping", stop_requested_at=now)
+        self.supervisor.tick()
+        return self.run(row["id"])
+
+    def runs(self, search: str, limit: int) -> list[RunSummary]:
+        with self._database.reading() as connection:
+            return [RunSummary(**_summary(connection, row)) for row in runs.search(connection, search, limit)]
+
+    def run(self, reference: str) -> Run:
+        with self._database.reading() as connection:
+            row = _find(connection, reference)
+            alerts = non_finite_alerts(metrics.read(connection, row["number"], ["loss", "kl", "warm_start/loss"]))
+            if unscored := episodes.first_unscored(connection, row["number"]):
+                alerts.append(unscored_alert(unscored[0], StoredEpisode(**unscored[1])))
+            pid = self._executor.pid(self._home.run_folder(row["id"])) if row["status"] in WITH_JOB else None
+            return Run(**_summary(connection, row), pid=pid, alerts=alerts)
+
+    def metrics(self, reference: str, names: Sequence[str] | None) -> Metrics:
+        with self._database.reading() as connection:
+            return metrics.read(connection, _find(connection, reference)["number"], names)
+
+    def log(self, reference: str) -> str:
+        with self._database.reading() as connection:
+            path = self._home.run_folder(_find(connection, reference)["id"]).log
+        if not path.exists():
+            return ""
+        with path.open("rb") as file:
+            file.seek(max(0, path.stat().st_size - LOG_TAIL_BYTES))
+            return file.read().decode(errors="replace")
+
+    def episodes(self, reference: str, split: Split, step: int | None = None) -> list[EpisodeSummary]:
+        with self._database.reading() as connection:
+            rows = episodes.summaries(connection, _find(connection, reference)["number"], split, step)
+        return [EpisodeSummary(**row) for row in rows]
+
+    def episode(self, episode_id: int) -> StoredEpisode:
+        with self._database.reading() as connection:
+            row = episodes.whole(connection, episode_id)
+        if row is None:
+            raise NotFound(f"There is no episode {episode_id}. `rollboard replay RUN` lists a run's episodes.")
+        return StoredEpisode(**row)
+
+    def compare(self, references: Sequence[str]) -> Comparison:
+        with self._database.reading() as connection:
+            found = {row["id"]: row for row in (_find(connection, reference) for reference in references)}
+        held_out = []
+        for run_id, row in found.items():
+            if not (played := self.episodes(run_id, "held_out")):
+                raise BadInput(
+                    f"Run {run_id} has no held-out episodes to compare: it is {row['status']}, "
+                    "and policies are evaluated at a run's end."
+                )
+            held_out += played
+        return compare(held_out)
+
+
+def open_database(home: Home) -> Database:
+    try:
+        return Database(home.database)
+    except UnreadableStore as error:
+        raise BadInput(str(error)) from None
+
+
+@contextmanager
+def open_runner(home: Home) -> Iterator[Runner]:
+    with closing(open_database(home)) as database:
+        runner = Runner(home, database)
+        with runner.supervisor.running():
+            yield runner
+
+
+def _new_run_id() -> str:
+    """No vowels, so it spells no word; a letter first, so YAML never reads it as a number."""
+    letters = [letter for letter in string.ascii_lowercase if letter not in "aeiouyl"]
+    return secrets.choice(letters) + "".join(secrets.choice([*letters, *"23456789"]) for _ in range(7))
+
+
+def _find(connection: Connection, reference: str) -> Row:
+    if row := runs.by_id(connection, reference):
+        return row
+    named = runs.by_name(connection, reference)
+    if len(named) > 1:
+        raise BadInput(f"Several runs have that name. Give an id: {', '.join(row['id'] for row in named)}.")
+    if not named:
+        raise NotFound(f"There is no run {reference!r}. `rollboard runs` lists them.")
+    return named[0]
+
+
+def _summary(connection: Connection, row: Row) -> Row:
+    curves = metrics.read(connection, row["number"], ["reward", "step_time"])
+    rewards = [value for _, value in curves.get("reward", []) if math.isfinite(value)]
+    return {
+        **row,
+        **{key: row["spec"][key] for key in ("kind", "task", "model")},
+        "step": max((series[-1][0] for series in curves.values()), default=0),
+        "reward_sparkline": rewards[::-1][:: math.ceil(len(rewards) / _SPARKLINE_POINTS) or 1][::-1],
+        "held_out_episodes": episodes.count(connection, row["number"], "held_out"),
+        "checkpoints": runs.list_checkpoints(connection, row["number"]),
+    }

@@ -1,0 +1,120 @@
+"""The loop that starts queued runs, stores their events and notices when a job has gone."""
+
+import logging
+import signal
+import threading
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import TextIO
+
+from rollboard.backend import locks
+from rollboard.backend.events import Order
+from rollboard.backend.home import Home
+from rollboard.backend.records import WITH_JOB
+from rollboard.backend.runner.executor import LocalExecutor
+from rollboard.backend.runner.ingest import ingest
+from rollboard.storage import runs
+from rollboard.storage.database import Database, Row
+
+logger = logging.getLogger(__name__)
+
+TICK_SECONDS = 0.2
+STOP_GRACE_SECONDS = 60.0
+
+
+class Supervisor:
+    """One is in charge of a data folder at a time. Any other waits, and takes over when it goes."""
+
+    def __init__(self, home: Home, database: Database, executor: LocalExecutor) -> None:
+        self._home, self._database, self._executor = home, database, executor
+        self._charge: TextIO | None = None
+        self._one_tick_at_a_time = threading.Lock()
+        self._asked_to_stop: set[str] = set()
+
+    @contextmanager
+    def running(self) -> Iterator[None]:
+        """Jobs go on after this ends."""
+        done = threading.Event()
+
+        def loop() -> None:
+            while not done.wait(TICK_SECONDS):
+                self.tick()
+
+        self.tick()
+        thread = threading.Thread(target=loop, name="supervisor", daemon=True)
+        thread.start()
+        try:
+            yield
+        finally:
+            done.set()
+            thread.join()
+            if self._charge is not None:
+                self._charge.close()
+                self._charge = None
+
+    def tick(self) -> None:
+        with self._one_tick_at_a_time:
+            try:
+                self._charge = self._charge or locks.try_hold(self._home.supervisor_lock)
+                if self._charge is not None:
+                    self._supervise()
+            except Exception:
+                # Such as a full disk. The events stay in their files for a later tick.
+                logger.exception("The supervisor will try again")
+
+    def _supervise(self) -> None:
+        with self._database.reading() as connection:
+            active = runs.with_status(connection, WITH_JOB)
+        for run in active:
+            self._watch(run)
+        with self._database.reading() as connection:
+            busy, queue = runs.with_status(connection, WITH_JOB), runs.with_status(connection, ["queued"])
+        if not busy:
+            self._executor.reap()
+            if queue:
+                self._start(queue[0])
+
+    def _watch(self, run: Row) -> None:
+        folder = self._home.run_folder(run["id"])
+        # Looked at first: once a job is dead, the events read next are all that there will be.
+        alive = self._executor.is_alive(folder)
+        ingest(self._database, run, folder)
+        if not alive:
+            cause, now = _cause_of_loss(self._executor.exit_code(folder)), time.time()
+            with self._database.writing() as connection:
+                runs.change(connection, run["number"], when=["stopping"], status="stopped", finished_at=now)
+                runs.change(connection, run["number"], when=WITH_JOB, status="lost", error=cause, finished_at=now)
+        elif run["status"] == "stopping":
+            if run["id"] not in self._asked_to_stop:
+                self._asked_to_stop.add(run["id"])
+                self._executor.ask_to_stop(folder)
+            elif time.time() > run["stop_requested_at"] + STOP_GRACE_SECONDS:
+                self._executor.kill(folder)
+
+    def _start(self, run: Row) -> None:
+        number, attempt = run["number"], run["attempt"] + 1
+        with self._database.writing() as connection:
+            if not runs.change(connection, number, when=["queued"], status="starting", started_at=time.time()):
+                return
+            runs.begin_attempt(connection, number, attempt)
+        self._asked_to_stop.discard(run["id"])
+        folder = self._home.run_folder(run["id"])
+        try:
+            folder.path.mkdir(parents=True, exist_ok=True)
+            order = Order(attempt=attempt, spec=run["spec"], sources=run["sources"])
+            folder.order.write_text(order.model_dump_json(indent=2), encoding="utf-8")
+            self._executor.start(folder)
+        except OSError as error:
+            cause = f"The job could not be started: {error}"
+            with self._database.writing() as connection:
+                runs.change(connection, number, when=WITH_JOB, status="failed", error=cause, finished_at=time.time())
+
+
+def _cause_of_loss(exit_code: int | None) -> str:
+    if exit_code is None:
+        return "The job ended without a result: it was killed, or the machine restarted."
+    if exit_code == -signal.SIGKILL:
+        return "The job was killed. If nobody killed it, the machine ran out of memory: lower compute.batch_tokens."
+    how = f"signal {-exit_code}" if exit_code < 0 else f"exit status {exit_code}"
+    return f"The job ended with {how} and no result. Its log may say why."

@@ -1,0 +1,185 @@
+"""The one description of a run, behind the form, spec files, the command line and the API."""
+
+import unicodedata
+from typing import Annotated, Literal, Self, get_args
+
+from pydantic import (
+    AfterValidator,
+    BaseModel,
+    ConfigDict,
+    Field,
+    StringConstraints,
+    ValidationInfo,
+    field_validator,
+    model_validator,
+)
+
+from rollboard.backend.urls import websocket_url
+
+MAX_REPLIES_PER_STEP = 4096
+MAX_STEPS = 1_000_000
+
+
+def _one_line(text: str) -> str:
+    if any(unicodedata.category(character) in ("Cc", "Cs") for character in text):
+        raise ValueError("must be one line with no control characters")
+    return text
+
+
+Line = Annotated[
+    str, StringConstraints(strip_whitespace=True, min_length=1, max_length=500), AfterValidator(_one_line)
+]
+
+
+class Settings(BaseModel):
+    model_config = ConfigDict(extra="forbid", frozen=True, allow_inf_nan=False, coerce_numbers_to_str=True)
+
+    @field_validator("*", mode="before")
+    @classmethod
+    def _no_truth_value_as_number(cls, value: object, info: ValidationInfo) -> object:
+        """YAML reads `yes` as True, which pydantic would take for 1."""
+        annotation = cls.model_fields[str(info.field_name)].annotation
+        if isinstance(value, bool) and {annotation, *get_args(annotation)} & {int, float}:
+            raise ValueError("must be a number, not true or false")
+        return value
+
+
+class LoraSettings(Settings):
+    rank: int = Field(16, ge=1, le=1024, description="Size of the adapter. Higher can learn more and costs more.")
+    alpha: int = Field(32, ge=1, le=4096, description="Scales the adapter by alpha / rank. Twice the rank is usual.")
+    dropout: float = Field(0.0, ge=0, lt=1, description="Dropout on the adapter's input while training.")
+    target_modules: list[Line] = Field(
+        [], max_length=64, description="Layers to adapt, such as q_proj and v_proj. Empty means every linear layer."
+    )
+
+
+class GrpoSettings(Settings):
+    prompts_per_step: int = Field(8, ge=1, le=1024, description="Scenarios played in each step.")
+    group_size: int = Field(
+        4, ge=2, le=256, description="Tries at each scenario. GRPO learns from the differences within a group."
+    )
+    learning_rate: float = Field(1e-5, gt=0, le=1, description="AdamW's step size.")
+    beta: float = Field(
+        0.04, ge=0, le=100, description="Weight of the KL penalty. At 0 KL is neither computed nor shown."
+    )
+    loss_type: Literal["dapo", "grpo", "dr_grpo"] = Field(
+        "dapo", description="Average the loss over all tokens (dapo), by reply (grpo) or by a constant (dr_grpo)."
+    )
+    scale_rewards: Literal["group", "batch", "none"] = Field(
+        "group", description="Divide advantages by the spread of rewards in the group, in the batch, or not at all."
+    )
+    schedule: Literal["constant", "linear", "cosine"] = Field(
+        "constant", description="How the learning rate falls over the run."
+    )
+    warmup_fraction: float = Field(0.0, ge=0, lt=1, description="Share of the steps in which the rate rises from 0.")
+    weight_decay: float = Field(0.0, ge=0, le=10, description="AdamW's weight decay.")
+    adam_beta1: float = Field(0.9, ge=0, lt=1, description="AdamW's decay of the mean gradient.")
+    adam_beta2: float = Field(0.999, ge=0, lt=1, description="AdamW's decay of the squared gradient.")
+    max_grad_norm: float = Field(1.0, gt=0, description="Larger gradients are scaled down to this norm.")
+    checkpoint_every: int = Field(25, ge=1, le=MAX_STEPS, description="Steps between checkpoints.")
+
+    @model_validator(mode="after")
+    def _bounded_step(self) -> Self:
+        if self.prompts_per_step * self.group_size > MAX_REPLIES_PER_STEP:
+            raise ValueError(f"prompts_per_step times group_size must be at most {MAX_REPLIES_PER_STEP}")
+        return self
+
+
+class SamplingSettings(Settings):
+    max_reply_tokens: int = Field(128, ge=1, le=32768, description="A reply is cut off at this length.")
+    temperature: float = Field(
+        1.0, ge=0.01, le=10, description="Higher explores more while training. Evaluation is always greedy."
+    )
+    top_p: float = Field(1.0, gt=0, le=1, description="Sample from the likeliest tokens that add up to this.")
+    top_k: int = Field(0, ge=0, le=1_000_000, description="Sample from this many likeliest tokens. 0 means all.")
+
+
+class WarmStartSettings(Settings):
+    source: Literal["none", "random", "expert"] = Field(
+        "none",
+        description="Supervised steps before GRPO. Random legal actions teach the format and not the answer; "
+        "the expert teaches both.",
+    )
+    steps: int = Field(8, ge=1, le=MAX_STEPS, description="Supervised steps.")
+    learning_rate: float = Field(5e-4, gt=0, le=1, description="AdamW's step size during the warm start.")
+
+
+class EvaluationSettings(Settings):
+    episodes: int | None = Field(
+        None, ge=1, le=1_000_000, description="Most held-out cases for each policy to play. Empty means all."
+    )
+    validate_every: int = Field(
+        10,
+        ge=0,
+        le=MAX_STEPS,
+        description="Steps between checks on the validation split. The best check becomes the trained policy; "
+        "at 0 the last step does.",
+    )
+    policies: list[Line] = Field(
+        [], max_length=32, description="What an evaluation compares: expert, random, base, a model or a run."
+    )
+
+
+class ComputeSettings(Settings):
+    device: Literal["auto", "cpu", "cuda"] = Field("auto", description="auto takes a CUDA GPU if there is one.")
+    dtype: Literal["auto", "bf16", "fp16", "float32"] = Field(
+        "auto", description="auto is float32 on a CPU, bf16 on a GPU that has it, and otherwise fp16."
+    )
+    shared_prefixes: bool = Field(
+        True, description="Compute each distinct prompt prefix once. The update is the same, and much faster."
+    )
+    batch_tokens: int = Field(
+        1024, ge=16, le=131072, description="Tokens in one pass through the model. Lower it to save memory."
+    )
+
+
+class RunSpec(Settings):
+    kind: Literal["train", "eval"] = Field("train", description="Train and then evaluate, or only evaluate.")
+    task: Line = Field(description="What to learn: an environment with its scenarios and rewards.")
+    preset: Literal["cpu", "gpu"] = Field("cpu", description="The task's values for settings that are left out.")
+    name: Line | None = Field(None, description="A label for the run. Empty makes one up.")
+    model: Line = Field(description="A Hub name, a folder on the runner, or an earlier run's id.")
+    seed: int = Field(0, ge=0, lt=2**32, description="Seeds the adapter, the order of scenarios and sampling.")
+    steps: int | None = Field(None, ge=1, le=MAX_STEPS, description="Length in optimiser steps.")
+    epochs: float | None = Field(None, gt=0, le=10_000, description="Length in passes over the training scenarios.")
+
+    endpoint: Line | None = Field(
+        None, description="An OpenEnv server to use instead of the task's bundled environment."
+    )
+    endpoint_sessions: int = Field(1, ge=1, le=256, description="Sessions that the endpoint allows at once.")
+    endpoint_token_variable: Line | None = Field(
+        None, description="Name of the runner's environment variable that holds the endpoint's bearer token."
+    )
+
+    lora: LoraSettings = LoraSettings()
+    grpo: GrpoSettings = GrpoSettings()
+    sampling: SamplingSettings = SamplingSettings()
+    warm_start: WarmStartSettings = WarmStartSettings()
+    evaluation: EvaluationSettings = EvaluationSettings()
+    compute: ComputeSettings = ComputeSettings()
+
+    @field_validator("endpoint")
+    @classmethod
+    def _usable_address(cls, endpoint: str | None) -> str | None:
+        if endpoint is not None:
+            websocket_url(endpoint)
+        return endpoint
+
+    @model_validator(mode="after")
+    def _fits_its_kind(self) -> Self:
+        policies = self.evaluation.policies
+        if self.kind == "train" and (self.steps is None) == (self.epochs is None):
+            raise ValueError("steps, epochs: give exactly one of the two")
+        if self.kind == "train" and policies:
+            raise ValueError("evaluation.policies: a training run evaluates its own; leave this out")
+        if self.kind == "eval" and not policies:
+            raise ValueError("evaluation.policies: name at least one, such as expert or base")
+        if len(set(policies)) < len(policies):
+            raise ValueError("evaluation.policies: name each policy once")
+        return self
+
+    def total_steps(self, train_scenarios: int) -> int:
+        if self.steps is not None:
+            return self.steps
+        # TRL drops the scenarios that do not fill an epoch's last step.
+        return max(1, round((self.epochs or 0) * (train_scenarios // self.grpo.prompts_per_step)))

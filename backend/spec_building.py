@@ -1,0 +1,97 @@
+"""From a few settings to a whole spec and back, with errors that name the field."""
+
+import difflib
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+from pydantic import BaseModel, ValidationError
+from pydantic.fields import FieldInfo
+from pydantic_core import ErrorDetails
+
+from rollboard.backend.errors import BadInput
+from rollboard.backend.spec import RunSpec
+
+Values = Mapping[str, Any]
+_LENGTHS = ("steps", "epochs")
+_MAX_PROBLEMS_SHOWN = 8
+
+
+def spec_fields(model: type[BaseModel] = RunSpec, prefix: str = "") -> Iterator[tuple[str, FieldInfo]]:
+    """Every setting under its dotted name, such as `grpo.beta`."""
+    for name, field in model.model_fields.items():
+        if isinstance(field.default, BaseModel):
+            yield from spec_fields(type(field.default), f"{name}.")
+        else:
+            yield prefix + name, field
+
+
+def flatten(values: Values) -> dict[str, Any]:
+    flat = {}
+    for key, value in values.items():
+        if isinstance(value, Mapping):
+            flat.update({f"{key}.{inner}": each for inner, each in value.items()})
+        else:
+            flat[key] = value
+    return flat
+
+
+def nest(flat: Values) -> dict[str, Any]:
+    values: dict[str, Any] = {}
+    for dotted, value in flat.items():
+        section, _, key = dotted.partition(".")
+        change = {section: {key: value} if key else value}
+        if twice := flatten(values).keys() & flatten(change).keys():
+            raise BadInput(f"{min(twice)} is set twice. Keep one.")
+        values = overlay(values, change)
+    return values
+
+
+def overlay(base: Values, changes: Values) -> dict[str, Any]:
+    """`changes` on top of `base`, section by section."""
+    merged = dict(base)
+    for key, value in changes.items():
+        both_sections = isinstance(value, Mapping) and isinstance(base.get(key), Mapping)
+        merged[key] = {**base[key], **value} if both_sections else value
+    return merged
+
+
+def override(base: Values, changes: Values) -> dict[str, Any]:
+    """Like `overlay`, and a length in either unit replaces the base's length."""
+    if any(changes.get(unit) is not None for unit in _LENGTHS):
+        base = {key: value for key, value in base.items() if key not in _LENGTHS}
+    return overlay(base, changes)
+
+
+def build_spec(values: Values, presets: Mapping[str, Values]) -> RunSpec:
+    """Fill in what `values` leaves out from the preset that it names, and validate the whole."""
+    preset = presets.get(str(values.get("preset", "cpu")), presets["cpu"])
+    try:
+        return RunSpec.model_validate(override(preset, values))
+    except ValidationError as error:
+        problems = [_describe(problem) for problem in error.errors()[:_MAX_PROBLEMS_SHOWN]]
+        raise BadInput("\n".join(problems)) from None
+
+
+def changed_settings(spec: RunSpec, presets: Mapping[str, Values]) -> dict[str, Any]:
+    """The dotted settings in which a training spec differs from its preset."""
+    plain = flatten(build_spec({"task": spec.task, "preset": spec.preset}, presets).model_dump())
+    return {
+        key: value
+        for key, value in flatten(spec.model_dump()).items()
+        if value != plain[key] and not (key in _LENGTHS and value is None)
+    }
+
+
+def _describe(problem: ErrorDetails) -> str:
+    """The value is never repeated: it may be a pasted secret."""
+    field = ".".join(str(part)[:80] for part in problem["loc"])
+    if problem["type"] == "extra_forbidden":
+        known = [name for name, _ in spec_fields()]
+        same_name = [name for name in known if name.endswith(f".{problem['loc'][-1]}")]
+        close = same_name or difflib.get_close_matches(field.lower(), known, n=1)
+        hint = f"Did you mean {' or '.join(close)}?" if close else "Remove it."
+        return f"{field}: there is no such setting. {hint}"
+    if problem["type"] == "model_type":
+        return f"{field}: this is a section; give the settings inside it."
+    message = problem["msg"].removeprefix("Value error, ").replace("Input should", "must")
+    return f"{field}: {message}." if field else f"{message}."

@@ -1,0 +1,123 @@
+"""Specs as text: YAML files, and `key=value` settings on a command line."""
+
+import codecs
+import json
+import shlex
+from collections.abc import Iterable, Mapping
+from pathlib import Path
+from typing import Any
+
+import yaml
+
+from rollboard.backend.errors import BadInput
+from rollboard.backend.spec import RunSpec
+from rollboard.backend.spec_building import Values, changed_settings, nest
+
+MAX_FILE_BYTES = 64 * 1024
+MAX_DEPTH = 8
+_NOTHING = ("", "~", "null", "Null", "NULL")
+
+
+def read_spec_file(path: Path) -> dict[str, Any]:
+    try:
+        with path.open("rb") as file:
+            data = file.read(MAX_FILE_BYTES + 1)
+    except OSError as error:
+        raise BadInput(f"{path} cannot be read: {error.strerror}.") from None
+    if len(data) > MAX_FILE_BYTES:
+        raise BadInput(f"{path} is too large for a spec: the limit is {MAX_FILE_BYTES // 1024} KiB.")
+    try:
+        values = _parse(_decode(data))
+        if not isinstance(values, dict):
+            raise BadInput("a spec is a list of `setting: value` lines, such as `task: bank`.")
+        # An empty section is one whose lines are all commented out.
+        return nest({key: value for key, value in values.items() if value is not None or not _is_section(key)})
+    except BadInput as error:
+        raise BadInput(f"{path}: {error}") from None
+
+
+def parse_settings(assignments: Iterable[str]) -> dict[str, Any]:
+    """`grpo.beta=0.1`, `steps=null`, `lora.target_modules=[q_proj,v_proj]`. The last of a key wins."""
+    flat = {}
+    for assignment in assignments:
+        key, equals, value = (part.strip() for part in assignment.partition("="))
+        if not (key and equals):
+            raise BadInput("--set takes key=value, such as --set grpo.beta=0.1")
+        is_yaml = value in _NOTHING or (value.startswith("[") and key not in ("name", "model", "endpoint"))
+        try:
+            flat[key] = _parse(value) if is_yaml else value
+        except BadInput as error:
+            raise BadInput(f"{key}: {error}") from None
+    return nest(flat)
+
+
+def to_yaml(spec: RunSpec) -> str:
+    return yaml.safe_dump(spec.model_dump(mode="json"), sort_keys=False, allow_unicode=True)
+
+
+def to_command(spec: RunSpec, presets: Mapping[str, Values]) -> str:
+    """The shortest `rollboard train` line that gives this spec."""
+    words = ["rollboard", "train", spec.task]
+    if spec.preset != "cpu":
+        words += ["--preset", spec.preset]
+    for key, value in changed_settings(spec, presets).items():
+        text = value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)
+        has_flag = key in ("name", "model", "steps", "epochs", "seed", "endpoint")
+        words += [f"--{key}", text] if has_flag else ["--set", f"{key}={text}"]
+    return shlex.join(words)
+
+
+def _is_section(key: str) -> bool:
+    return key in RunSpec.model_fields and hasattr(RunSpec.model_fields[key].default, "model_dump")
+
+
+def _decode(data: bytes) -> str:
+    is_utf16 = data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
+    try:
+        return data.decode("utf-16" if is_utf16 else "utf-8-sig")
+    except UnicodeDecodeError as error:
+        line = data.count(b"\n", 0, error.start) + 1
+        raise BadInput(f"line {line} is not UTF-8 text. Save the file as UTF-8.") from None
+
+
+def _parse(text: str) -> Any:
+    """Scalars stay text for the spec to convert: YAML would read `010` as 8 and `5e-6` as a word."""
+    if text.lstrip().startswith("{"):
+        text = text.replace("\t", " ")  # JSON may be indented with tabs; YAML may not.
+    try:
+        _check_shape(text)
+        node = yaml.compose(text, yaml.BaseLoader)
+    except yaml.MarkedYAMLError as error:
+        line = error.problem_mark.line + 1 if error.problem_mark else 1
+        hint = " Indent with spaces, not tabs." if "\\t" in str(error.problem) else ""
+        raise BadInput(f"line {line} is not valid YAML: {error.problem}.{hint}") from None
+    except yaml.YAMLError:
+        raise BadInput("it holds control characters, so it is not YAML text. Save it as UTF-8.") from None
+    return None if node is None else _plain(node)
+
+
+def _check_shape(text: str) -> None:
+    depth = 0
+    for event in yaml.parse(text, yaml.BaseLoader):
+        depth += isinstance(event, yaml.CollectionStartEvent) - isinstance(event, yaml.CollectionEndEvent)
+        if depth > MAX_DEPTH:
+            raise BadInput(f"it is nested more than {MAX_DEPTH} levels deep.")
+        if isinstance(event, yaml.AliasEvent):
+            raise BadInput(f"it uses the YAML alias *{event.anchor}. Write the value out.")
+
+
+def _plain(node: yaml.Node) -> Any:
+    if isinstance(node, yaml.SequenceNode):
+        return [_plain(item) for item in node.value]
+    if isinstance(node, yaml.ScalarNode):
+        if node.style is None and node.value in _NOTHING:
+            return None
+        # JSON writes an emoji as two escapes, which YAML leaves apart.
+        return node.value.encode("utf-16", "surrogatepass").decode("utf-16", "replace")
+    mapping = {}
+    for key_node, value_node in node.value:
+        key = str(_plain(key_node)).strip()
+        if key in mapping:
+            raise BadInput(f"line {key_node.start_mark.line + 1} sets {key} a second time. Keep one.")
+        mapping[key] = _plain(value_node)
+    return mapping

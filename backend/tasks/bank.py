@@ -1,0 +1,118 @@
+"""The quick start: hear one sentence from a bank's caller and pick the right tool."""
+
+import json
+import random
+
+from rollboard.backend.environments.bank.callers import TOOL_FOR, answer_key, wordings
+from rollboard.backend.environments.bank.simulator import BankSimulator
+from rollboard.backend.environments.base import InvalidAction
+from rollboard.backend.episodes import Episode, JsonObject, Message, Scenario, Split
+from rollboard.backend.tasks.base import Task
+from rollboard.backend.tasks.parsing import first_json_object
+
+_FORMAT_REWARD = 0.25
+_INSTRUCTIONS = (
+    "You answer a bank's phone. Reply with JSON that calls one tool: "
+    "check_balance, freeze_card or dispute_charge."
+)
+WORKED_EXAMPLES = {
+    "What is my balance?": "check_balance",
+    "I lost my card.": "freeze_card",
+    "I did not make this charge.": "dispute_charge",
+}
+
+
+def _call(tool: str) -> str:
+    return json.dumps({"tool": tool})
+
+
+def _scenarios(split: Split) -> list[Scenario]:
+    """Every wording once, intents in turn, so that the first few cases are balanced too."""
+    cases = [
+        Scenario(name=intent, seed=seed, reset_arguments={"intent": intent, "split": split})
+        for intent in TOOL_FOR
+        for seed in range(len(wordings(intent, split)))
+    ]
+    return sorted(cases, key=lambda case: case.seed)
+
+
+def _prompt(episode: Episode) -> list[Message]:
+    messages = [Message(role="system", content=_INSTRUCTIONS)]
+    for caller, tool in WORKED_EXAMPLES.items():
+        messages += [Message(role="user", content=caller), Message(role="assistant", content=_call(tool))]
+    return [*messages, Message(role="user", content=str(episode.observation["caller"]))]
+
+
+def _parse(reply: str) -> JsonObject:
+    action = first_json_object(reply)
+    if action is None:
+        raise InvalidAction("The reply holds no complete JSON object.")
+    return {"message": json.dumps(action)}
+
+
+def _format_reward(episode: Episode) -> float:
+    return -_FORMAT_REWARD if episode.outcome == "invalid" else _FORMAT_REWARD
+
+
+def _environment_reward(episode: Episode) -> float:
+    if episode.outcome == "invalid":
+        return 0.0
+    reward = episode.turns[-1].reward
+    if reward is None:
+        raise ValueError("the environment sent no reward")
+    return reward
+
+
+def _success(episode: Episode) -> bool:
+    return episode.observation["status"] == "resolved"
+
+
+def _random_reply(observation: JsonObject, rng: random.Random) -> str:
+    return _call(rng.choice(list(TOOL_FOR.values())))
+
+
+def _expert(observation: JsonObject) -> str:
+    return _call(answer_key()[str(observation["caller"])])
+
+
+BANK = Task(
+    name="bank",
+    description="A bank's phone agent hears one sentence and must call the right tool: "
+    "check a balance, freeze a card or dispute a charge.",
+    simulator=BankSimulator,
+    train=_scenarios("train"),
+    validation=_scenarios("validation"),
+    held_out=_scenarios("held_out"),
+    max_turns=1,
+    prompt=_prompt,
+    parse=_parse,
+    is_complete=lambda reply: first_json_object(reply) is not None,
+    rewards={"format": _format_reward, "environment": _environment_reward},
+    success=_success,
+    random_reply=_random_reply,
+    expert=_expert,
+    presets={
+        "cpu": {
+            "model": "HuggingFaceTB/SmolLM2-135M-Instruct",
+            "steps": 50,
+            "grpo": {"learning_rate": 3e-4, "beta": 0.05},
+            "sampling": {"max_reply_tokens": 12},
+            "warm_start": {"source": "random", "steps": 8, "learning_rate": 5e-4},
+        },
+        "gpu": {
+            "model": "Qwen/Qwen2.5-0.5B-Instruct",
+            "steps": 200,
+            "grpo": {
+                "learning_rate": 5e-6,
+                "schedule": "cosine",
+                "warmup_fraction": 0.1,
+                "adam_beta2": 0.99,
+                "weight_decay": 0.1,
+            },
+            "sampling": {"max_reply_tokens": 256},
+            "warm_start": {"source": "random", "steps": 8, "learning_rate": 5e-4},
+            "evaluation": {"validate_every": 25},
+            "compute": {"batch_tokens": 4096},
+        },
+    },
+)

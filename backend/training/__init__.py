@@ -1,0 +1,1 @@
+"""GRPO and the warm start. The only package that imports TRL."""

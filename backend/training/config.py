@@ -1,0 +1,46 @@
+"""A run's spec as TRL's configuration."""
+
+from pathlib import Path
+
+from trl import GRPOConfig
+
+from rollboard.backend.models.hardware import Hardware
+from rollboard.backend.spec import RunSpec
+
+
+def grpo_config(spec: RunSpec, hardware: Hardware, steps: int, folder: Path) -> GRPOConfig:
+    grpo, sampling = spec.grpo, spec.sampling
+    return GRPOConfig(
+        output_dir=str(folder),
+        seed=spec.seed,
+        max_steps=steps,
+        # One TRL batch is one whole step; the trainer splits it by tokens.
+        per_device_train_batch_size=grpo.prompts_per_step * grpo.group_size,
+        gradient_accumulation_steps=1,
+        num_generations=grpo.group_size,
+        learning_rate=grpo.learning_rate,
+        lr_scheduler_type="constant_with_warmup" if grpo.schedule == "constant" else grpo.schedule,
+        warmup_steps=grpo.warmup_fraction,
+        weight_decay=grpo.weight_decay,
+        adam_beta1=grpo.adam_beta1,
+        adam_beta2=grpo.adam_beta2,
+        max_grad_norm=grpo.max_grad_norm,
+        beta=grpo.beta,
+        loss_type=grpo.loss_type,
+        scale_rewards=grpo.scale_rewards,
+        temperature=sampling.temperature,
+        top_p=sampling.top_p,
+        top_k=sampling.top_k,
+        max_completion_length=sampling.max_reply_tokens,
+        use_cpu=hardware.device == "cpu",
+        bf16=hardware.precision == "bf16",
+        fp16=hardware.precision == "fp16",
+        activation_checkpointing=False,
+        pad_to_multiple_of=None,
+        dataloader_pin_memory=False,
+        logging_steps=1,
+        logging_nan_inf_filter=False,  # It would show a NaN loss as a healthy number.
+        save_steps=grpo.checkpoint_every,
+        report_to="none",
+        disable_tqdm=True,
+    )

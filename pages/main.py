@@ -1,0 +1,35 @@
+"""The frame around every page."""
+
+from pathlib import Path
+
+import streamlit as st
+
+from rollboard.backend.errors import RollboardError, RunnerUnreachable
+from rollboard.pages import compare, episode, launch, run, runs
+from rollboard.pages.navigation import register
+from rollboard.pages.widgets import notice
+
+_FOLDER = Path(__file__).parent
+
+
+def main() -> None:
+    icon = str(_FOLDER / "icon.svg")
+    st.set_page_config(page_title="Rollboard", page_icon=icon, layout="wide")
+    st.logo(icon)
+    st.html(_FOLDER / "style.css")
+    pages = {
+        "runs": st.Page(runs.show, title="Runs", url_path="runs", default=True),
+        "launch": st.Page(launch.show, title="New run", url_path="launch"),
+        "compare": st.Page(compare.show, title="Compare", url_path="compare"),
+        "run": st.Page(run.show, title="Run", url_path="run", visibility="hidden"),
+        "episode": st.Page(episode.show, title="Episode", url_path="episode", visibility="hidden"),
+    }
+    register(pages)
+    try:
+        st.navigation(list(pages.values()), position="top").run()
+    except RunnerUnreachable as error:
+        notice("warning", "The runner cannot be reached", f"{error}\nRuns that have started go on without it.")
+        st.button("Try again")
+    except RollboardError as error:
+        notice("bad", "This cannot be shown", str(error))
+        st.page_link(pages["runs"], label="Back to the runs", icon=":material/arrow_back:")

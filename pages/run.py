@@ -1,0 +1,139 @@
+"""One run: its phase and progress, curves, replies, log and spec."""
+
+from datetime import UTC, datetime
+
+import pandas as pd
+import streamlit as st
+
+from rollboard.backend import wording
+from rollboard.backend.errors import NotFound
+from rollboard.backend.records import Phase, Run
+from rollboard.backend.spec_building import flatten
+from rollboard.backend.spec_files import to_yaml
+from rollboard.pages import run_curves
+from rollboard.pages.connection import client, redraw_on_change
+from rollboard.pages.navigation import go_to
+from rollboard.pages.widgets import STATUS_COLOURS, facts_table, marked_result, notice, policy_cards, replay_table, title
+
+_POLL_SECONDS = 0.5
+
+
+def show() -> None:
+    if not (run_id := st.query_params.get("id")):
+        raise NotFound("This link names no run.")
+    run = client().run(run_id)
+    is_live = _header(run)
+    # One container whatever the state, so that the tabs below keep their place and their charts.
+    with st.container():
+        _state(run)
+        if is_live:
+            redraw_on_change(run, lambda: client().run(run.id), _POLL_SECONDS)
+    if run.kind == "train":
+        curves, replies, log, spec = st.tabs(["Curves", "Latest replies", "Log", "Spec"], key="run-tabs")
+        with curves:
+            run_curves.show(run, client().metrics(run.id), is_live)
+        with replies:
+            _replies(run, is_live)
+    else:
+        log, spec = st.tabs(["Log", "Spec"])
+    with log, st.container(height=480, border=False, autoscroll=True):
+        st.code(client().log(run.id) or "Nothing is logged yet.", language=None, wrap_lines=True)
+    with spec:
+        _spec(run)
+
+
+def _header(run: Run) -> bool:
+    """Says whether the page should follow the run."""
+    details = [run.id, f"task {run.task}", run.model if run.kind == "train" else "evaluation", f"seed {run.spec.seed}"]
+    if run.started_at:
+        elapsed = wording.duration(((run.finished_at or datetime.now(UTC)) - run.started_at).total_seconds())
+        details.append(f"took {elapsed}" if run.is_finished else f"{elapsed} so far")
+    with st.container(horizontal=True, vertical_alignment="center", gap="medium"):
+        title(run.name, details)
+        st.badge(run.status, color=STATUS_COLOURS[run.status])
+        if run.is_finished:
+            if run.held_out_episodes and st.button("Compare policies", type="primary", icon=":material/compare_arrows:"):
+                go_to("compare", run=run.id)
+            return False
+        is_live = st.toggle("Live", True, help="Turn off to zoom or to look at earlier steps. The run goes on.")
+        if st.button("Stop", icon=":material/stop:", disabled=run.status == "stopping", key=f"stop-{run.id}"):
+            client().stop(run.id)
+            st.rerun()
+        return is_live
+
+
+def _state(run: Run) -> None:
+    if not run.is_finished:
+        _phases(run)
+        _progress_bar(run)
+    elif run.status == "succeeded":
+        policy_cards(client().compare([run.id]))
+        if run.provenance.get("trained_chosen_by") == "validation":
+            step = int(str(run.provenance["trained_step"]))
+            st.caption(f"On held-out cases. Trained is step {step} of {run.step}, the best on the validation split.")
+    elif run.status == "stopped":
+        saved = ", ".join(f"{run.id}:{checkpoint.name}" for checkpoint in run.checkpoints)
+        notice("neutral", "This run was stopped", f"Adapters to evaluate or start from: {saved}" if saved else "")
+    else:
+        notice("bad", "This run failed" if run.status == "failed" else "This run's job was lost", run.error or "")
+    for alert in run.alerts:
+        notice("warning", f"From step {alert.step}" if run.kind == "train" else "Take care", alert.message)
+
+
+def _phases(run: Run) -> None:
+    phases: list[Phase] = ["evaluating"]
+    if run.kind == "train":
+        warm: list[Phase] = [] if run.spec.warm_start.source == "none" else ["warm start"]
+        phases = ["downloading", *warm, "training", "evaluating"]
+    now = phases.index(run.progress.phase) if run.progress else -1
+    chips = [
+        f"<span>✓ {phase.capitalize()}</span>"
+        if index < now
+        else f'<span class="{"rb-now" if index == now else "rb-ahead"}">{phase.capitalize()}</span>'
+        for index, phase in enumerate(phases)
+    ]
+    st.html(f'<div class="rb-phases">{"".join(chips)}</div>')
+
+
+def _progress_bar(run: Run) -> None:
+    progress = run.progress
+    st.progress(min(1.0, progress.done / progress.total) if progress and progress.total else 0.0)
+    if run.status == "stopping":
+        st.text("Stopping. A training step in progress is finished and saved first.")
+    elif progress is None:
+        st.text("Waiting for the run ahead of it." if run.status == "queued" else "Starting the job.")
+    else:
+        st.text(" · ".join(filter(None, [progress.detail, wording.time_left(progress)])))
+
+
+def _replies(run: Run, is_live: bool) -> None:
+    if not run.step:
+        st.caption("Replies appear with the first training step.")
+        return
+    step = run.step if is_live else st.number_input("Step", 1, run.step, run.step, width=160)
+    st.caption(f"Step {step}. A reply that beats its group has a positive advantage. Click a row to replay it.")
+    episodes = client().episodes(run.id, "train", step)
+    frame = pd.DataFrame(
+        {
+            "Group": episode.group,
+            "Asked": episode.question,
+            "Reply": episode.reply,
+            "Result": marked_result(episode),
+            "Reward": episode.reward,
+            **{f"{name} reward": value for name, value in episode.rewards.items()},
+            "Advantage": episode.advantage,
+        }
+        for episode in episodes
+    )
+    formats = {"Advantage": st.column_config.NumberColumn(format="%+.2f")}
+    replay_table("replies", frame, [{None: episode.id} for episode in episodes], height=500, column_config=formats)
+
+
+def _spec(run: Run) -> None:
+    spec, provenance = st.columns(2)
+    with spec:
+        st.markdown("**Spec**")
+        st.code(to_yaml(run.spec), language="yaml")
+    with provenance:
+        st.markdown("**Provenance**")
+        facts_table({**flatten(run.provenance), **{f"checkpoint {each.name}": f"step {each.step}" for each in run.checkpoints}})

@@ -1,0 +1,132 @@
+"""The first page: the quick start while there are no runs, then the list of them."""
+
+import pandas as pd
+import streamlit as st
+
+from rollboard.backend.records import RunSummary
+from rollboard.pages import charts
+from rollboard.pages.connection import client, redraw_on_change
+from rollboard.pages.navigation import go_to, link
+from rollboard.pages.widgets import STATUS_COLOURS, key_for, title
+
+QUICK_START = {"task": "bank"}
+_MAX_LISTED = 500
+
+
+def show() -> None:
+    if not client().runs(limit=1):
+        _welcome()
+        return
+    with st.container(horizontal=True, vertical_alignment="center"):
+        title("Runs")
+        search = st.text_input(
+            "Search",
+            key="search",
+            bind="query-params",
+            placeholder="Search by name, id, status, task or model",
+            label_visibility="collapsed",
+            icon=":material/search:",
+            max_chars=500,
+            width=380,
+        )
+        if st.button("New run", type="primary", icon=":material/add:"):
+            go_to("launch")
+    runs = client().runs(search, _MAX_LISTED)
+    if runs:
+        _overlay(_table(runs))
+    else:
+        st.info("No run matches that search.")
+    if len(runs) == _MAX_LISTED:
+        st.caption(f"These are the newest {_MAX_LISTED}. Search to find older ones.")
+    redraw_on_change(runs, lambda: client().runs(search, _MAX_LISTED), seconds=2)
+
+
+def _welcome() -> None:
+    with st.container(horizontal_alignment="center"), st.container(width=860, horizontal_alignment="center"):
+        st.space("large")
+        st.title("Train an agent. Find out whether it worked.", anchor=False, text_alignment="center")
+        st.markdown(
+            "The quick start teaches a small language model to pick the right tool for a bank's callers, "
+            "with GRPO.  \nIt takes under ten minutes on two CPU cores, and needs no GPU and no account.",
+            text_alignment="center",
+        )
+        if st.button("Start the quick start", type="primary", icon=":material/play_arrow:", width=280):
+            go_to("run", id=client().submit(QUICK_START).id)
+        st.space("medium")
+        steps = {
+            ":material/monitoring: Watch it learn": "Reward, KL and the model's own replies arrive step by step.",
+            ":material/compare_arrows: Compare policies": "Base, trained and expert play the same unseen cases.",
+            ":material/replay: Replay an episode": "See what was asked, what the model said and what it earned.",
+        }
+        for column, (heading, text) in zip(st.columns(len(steps), border=True), steps.items(), strict=True):
+            column.markdown(f"**{heading}**")
+            column.caption(text)
+    redraw_on_change([], lambda: client().runs(limit=1), seconds=2)
+
+
+def _table(runs: list[RunSummary]) -> list[RunSummary]:
+    """Returns the ticked runs. They are kept in the URL by id."""
+    ids = [run.id for run in runs]
+    key, open_key = key_for("runs", ids), key_for("open", ids)
+
+    def remember_selection() -> None:
+        st.query_params["selected"] = [ids[row] for row in st.session_state[key].selection.rows]
+
+    def remember_click() -> None:
+        st.session_state["run_to_open"] = ids[st.session_state[open_key].row]
+
+    if run_id := st.session_state.pop("run_to_open", None):
+        go_to("run", id=run_id)
+    selected = st.query_params.get_all("selected")
+    frame = pd.DataFrame(
+        {
+            "open": "Open",
+            "Name": run.name,
+            "Status": [run.status],
+            "Reward": run.reward_sparkline or None,
+            "Step": run.step if run.kind == "train" else None,
+            "Task": run.task,
+            "Model": run.model if run.kind == "train" else "(evaluation)",
+            "Created": run.created_at,
+            "Id": run.id,
+        }
+        for run in runs
+    )
+    columns = st.column_config
+    st.dataframe(
+        frame,
+        key=key,
+        on_select=remember_selection,
+        selection_mode="multi-row",
+        selection_default={"selection": {"rows": [row for row, run_id in enumerate(ids) if run_id in selected]}},
+        hide_index=True,
+        placeholder="",
+        column_config={
+            "open": columns.ButtonColumn("", on_click=remember_click, key=open_key, width=70),
+            "Status": columns.MultiselectColumn(
+                options=list(STATUS_COLOURS), color=list(STATUS_COLOURS.values()), width=110
+            ),
+            "Reward": columns.LineChartColumn(width=170, color=charts.PALETTE[0]),
+            "Created": columns.DatetimeColumn(format="distance"),
+        },
+    )
+    return [run for run in runs if run.id in selected]
+
+
+def _overlay(runs: list[RunSummary]) -> None:
+    if not runs:
+        st.caption("Tick runs to overlay their curves.")
+        return
+    metrics = {f"{run.name} ({run.id})": client().metrics(run.id) for run in runs}
+    names = sorted({name for curves in metrics.values() for name in curves})
+    with st.container(horizontal=True, vertical_alignment="bottom"):
+        default = [name for name in ("reward", "kl") if name in names]
+        chosen = st.multiselect("Curves to overlay", names, default, placeholder="These runs have no curves yet" if not names else None)
+        if evaluated := [run.id for run in runs if run.held_out_episodes]:
+            link("compare", "Compare their policies", "compare_arrows", run=evaluated)
+    for start in range(0, len(chosen), 2):
+        for column, name in zip(st.columns(2), chosen[start : start + 2], strict=False):
+            with column.container(border=True):
+                st.text(name)
+                lines = {label: curves.get(name, []) for label, curves in metrics.items()}
+                charts.draw(charts.curves(lines, height=320, legend=True), f"overlay-{name}")

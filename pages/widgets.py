@@ -1,0 +1,79 @@
+"""Pieces that several pages use. Streamlit's Markdown would fetch images, so outside text is escaped HTML."""
+
+import hashlib
+from collections.abc import Sequence
+from html import escape
+from typing import Any, Literal
+
+import pandas as pd
+import streamlit as st
+
+from rollboard.backend import wording
+from rollboard.backend.records import Comparison, EpisodeSummary, Status
+from rollboard.pages.charts import policy_colours
+from rollboard.pages.navigation import go_to
+
+Tone = Literal["good", "bad", "warning", "neutral"]
+
+STATUS_COLOURS: dict[Status, Literal["gray", "blue", "orange", "green", "red"]] = {
+    "queued": "gray",
+    "starting": "blue",
+    "running": "blue",
+    "paused": "orange",
+    "stopping": "orange",
+    "succeeded": "green",
+    "failed": "red",
+    "stopped": "gray",
+    "lost": "red",
+}
+_MARKS = {"success": "✓", "failure": "✗", "invalid action": "⚠", "unscored": "?"}
+
+
+def title(text: str, details: Sequence[str] = ()) -> None:
+    st.html(f'<h1 class="rb-title">{escape(text)}</h1><div class="rb-muted">{escape(" · ".join(details))}</div>')
+
+
+def notice(tone: Tone, heading: str, body: str = "") -> None:
+    st.html(f'<div class="rb-notice rb-{tone}" role="status"><b>{escape(heading)}</b><div>{escape(body)}</div></div>')
+
+
+def marked_result(episode: EpisodeSummary) -> str:
+    result = wording.result(episode)
+    return f"{_MARKS[result]} {result}"
+
+
+def policy_cards(comparison: Comparison) -> None:
+    colours = policy_colours([policy.name for policy in comparison.policies])
+    cards = [
+        f'<div class="rb-card" style="--tone: {colours[policy.name]}"><b>{escape(policy.name)}</b>'
+        f'<div><span class="rb-figure">{wording.percent(policy.success_rate)}</span> success</div>'
+        f"<div>{wording.number(policy.mean_reward)} mean reward</div>"
+        f'<div class="rb-muted">{policy.scored} scored ({policy.invalid} invalid), {policy.unscored} unscored</div></div>'
+        for policy in comparison.policies
+    ]
+    st.html(f'<div class="rb-cards">{"".join(cards)}</div>')
+
+
+def key_for(name: str, rows: object) -> str:
+    """A table's selection is a position, so its key must change whenever its rows do."""
+    return f"{name}-{hashlib.sha256(repr(rows).encode()).hexdigest()[:12]}"
+
+
+def replay_table(name: str, table: Any, episode_ids: Sequence[dict[str | None, int]], **options: Any) -> None:
+    """A click replays the row's episode: that of the clicked column, else the one under None."""
+    event = st.dataframe(
+        table,
+        key=key_for(name, episode_ids),
+        on_select="rerun",
+        selection_mode="single-cell",
+        hide_index=True,
+        placeholder=wording.MISSING,
+        **options,
+    )
+    for row, column in event.selection.cells:
+        go_to("episode", id=str(episode_ids[row].get(column, episode_ids[row][None])))
+
+
+def facts_table(facts: dict[str, Any]) -> None:
+    frame = pd.DataFrame({"Fact": list(facts), "Value": [str(value) for value in facts.values()]})
+    st.dataframe(frame, hide_index=True, height="content")

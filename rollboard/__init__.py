@@ -1,0 +1,1 @@
+"""Rollboard: train LLM agents with GRPO and find out whether it worked."""

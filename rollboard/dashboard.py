@@ -1,0 +1,46 @@
+"""The pages, the API and the supervisor in one server."""
+
+import os
+import threading
+import webbrowser
+from collections.abc import AsyncIterator
+from contextlib import ExitStack, asynccontextmanager
+from typing import Any
+
+import streamlit as st
+from starlette.middleware import Middleware
+from starlette.middleware.trustedhost import TrustedHostMiddleware
+from starlette.routing import Mount
+
+from rollboard.backend.api.app import announced, backed_by, create_api
+from rollboard.backend.home import Home
+from rollboard.backend.urls import local_url, require_loopback
+from rollboard.pages.main import main as main
+
+
+def server_options() -> dict[str, Any]:
+    """Arguments for `st.App`. With ROLLBOARD_URL set the runner is elsewhere, and only pages are served."""
+    api = None if os.environ.get("ROLLBOARD_URL") else create_api()
+    host = st.get_option("server.address")
+
+    @asynccontextmanager
+    async def lifespan(_: object) -> AsyncIterator[None]:
+        require_loopback(host)
+        url = local_url(host, st.get_option("server.port"))
+        with ExitStack() as stack:
+            if api is not None:
+                home = Home.from_environment()
+                stack.enter_context(announced(home, url))
+                stack.enter_context(backed_by(api, home))
+            if not st.get_option("server.headless"):
+                # Streamlit opens a browser for a plain script, but not for an st.App.
+                threading.Thread(target=webbrowser.open, args=[url], daemon=True).start()
+            yield
+
+    # Otherwise a web page could reach the dashboard by pointing its own name at 127.0.0.1.
+    hosts = ["localhost", "127.0.0.1", "[::1]", host or "localhost"]
+    return {
+        "lifespan": lifespan,
+        "routes": [] if api is None else [Mount("/api", api)],
+        "middleware": [Middleware(TrustedHostMiddleware, allowed_hosts=hosts)],
+    }

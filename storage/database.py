@@ -1,0 +1,91 @@
+"""Opening the store, migrating it, and its transactions."""
+
+import sqlite3
+from collections.abc import Iterator
+from contextlib import closing, contextmanager
+from pathlib import Path
+from typing import Any
+
+from filelock import FileLock
+from sqlalchemy import URL, Connection, create_engine, event
+
+# Every revision that this version knows, oldest first. Listed here so that opening needs no Alembic.
+REVISIONS = ("0001",)
+MIGRATIONS = Path(__file__).parent / "migrations"
+_BUSY_SECONDS = 30
+
+Row = dict[str, Any]
+
+
+class UnreadableStore(Exception):
+    """The file was left as it is."""
+
+
+class Database:
+    def __init__(self, path: Path) -> None:
+        with FileLock(path.with_name(f"{path.name}.lock")):
+            revision = _stored_revision(path)
+            self._engine = create_engine(
+                URL.create("sqlite", database=str(path)), connect_args={"timeout": _BUSY_SECONDS}, max_overflow=-1
+            )
+            event.listen(self._engine, "connect", _configure)
+            if revision != REVISIONS[-1]:
+                self._migrate()
+
+    @contextmanager
+    def reading(self) -> Iterator[Connection]:
+        """One consistent snapshot."""
+        with self._engine.begin() as connection:
+            connection.exec_driver_sql("BEGIN")
+            yield connection
+
+    @contextmanager
+    def writing(self) -> Iterator[Connection]:
+        """Takes the write lock at once: upgrading a read would fail without waiting."""
+        with self._engine.begin() as connection:
+            connection.exec_driver_sql("BEGIN IMMEDIATE")
+            yield connection
+
+    def close(self) -> None:
+        self._engine.dispose()
+
+    def _migrate(self) -> None:
+        from alembic import command
+        from alembic.config import Config
+
+        config = Config()
+        config.set_main_option("script_location", str(MIGRATIONS).replace("%", "%%"))
+        with self.writing() as connection:
+            config.attributes["connection"] = connection
+            command.upgrade(config, "head")
+
+
+def _configure(connection: sqlite3.Connection, _record: object) -> None:
+    connection.isolation_level = None  # Transactions are begun explicitly, and cover schema changes too.
+    connection.execute("PRAGMA journal_mode=WAL")
+    connection.execute("PRAGMA foreign_keys=ON")
+
+
+def _stored_revision(path: Path) -> str | None:
+    """Read without writing a byte. None means that the store is new."""
+    if not path.exists():
+        return None
+    # A read-only connection would create the write-ahead log's files if they are not there.
+    in_use = any(path.with_name(path.name + suffix).exists() for suffix in ("-wal", "-journal"))
+    uri = f"{path.absolute().as_uri()}?{'mode=ro' if in_use else 'immutable=1'}"
+    try:
+        with closing(sqlite3.connect(uri, uri=True, timeout=_BUSY_SECONDS)) as connection:
+            if connection.execute("SELECT count(*) FROM sqlite_master").fetchone() == (0,):
+                return None
+            (revision,) = connection.execute("SELECT max(version_num) FROM alembic_version").fetchone()
+    except sqlite3.DatabaseError as error:
+        raise UnreadableStore(
+            f"{path} cannot be read as a Rollboard store ({error}). It was left untouched. "
+            "Move it away, or set ROLLBOARD_HOME to another folder."
+        ) from None
+    if revision not in REVISIONS:
+        raise UnreadableStore(
+            f"{path} was written by a newer Rollboard (format {revision}; this one reads up to {REVISIONS[-1]}). "
+            "It was left untouched. Upgrade Rollboard, or set ROLLBOARD_HOME to another folder."
+        )
+    return str(revision)

@@ -1,0 +1,77 @@
+"""Runs, their attempts and their checkpoints."""
+
+from collections.abc import Collection
+from typing import Any
+
+from sqlalchemy import Connection, Select, func, or_, select, update
+from sqlalchemy.dialects.sqlite import insert
+
+from rollboard.storage.database import Row
+from rollboard.storage.schema import attempts, checkpoints, runs
+
+
+def _rows(connection: Connection, query: Select[Any]) -> list[Row]:
+    return [dict(row) for row in connection.execute(query).mappings()]
+
+
+def add(connection: Connection, **values: Any) -> None:
+    connection.execute(insert(runs).values(attempt=0, provenance={}, **values))
+
+
+def by_id(connection: Connection, run_id: str) -> Row | None:
+    return next(iter(_rows(connection, select(runs).where(runs.c.id == run_id))), None)
+
+
+def by_name(connection: Connection, name: str) -> list[Row]:
+    return _rows(connection, select(runs).where(runs.c.name == name))
+
+
+def with_status(connection: Connection, statuses: Collection[str]) -> list[Row]:
+    """Oldest first, which is the queue's order."""
+    return _rows(connection, select(runs).where(runs.c.status.in_(statuses)).order_by(runs.c.number))
+
+
+def search(connection: Connection, text: str, limit: int) -> list[Row]:
+    """Newest first. Each word must occur in the id, name, status, task or model."""
+    fields = [runs.c.id, runs.c.name, runs.c.status]
+    fields += [func.json_extract(runs.c.spec, f"$.{key}") for key in ("task", "model")]
+    matches = [or_(*(field.icontains(word, autoescape=True) for field in fields)) for word in text.split()]
+    return _rows(connection, select(runs).where(*matches).order_by(runs.c.number.desc()).limit(limit))
+
+
+def change(connection: Connection, run: int, when: Collection[str] | None = None, **values: Any) -> bool:
+    """Update a run, if its status is one of `when`. Says whether it was."""
+    statement = update(runs).where(runs.c.number == run).values(**values)
+    if when is not None:
+        statement = statement.where(runs.c.status.in_(when))
+    return connection.execute(statement).rowcount == 1
+
+
+def add_provenance(connection: Connection, run: int, facts: Row) -> None:
+    known = connection.scalar(select(runs.c.provenance).where(runs.c.number == run))
+    change(connection, run, provenance={**(known or {}), **facts})
+
+
+def begin_attempt(connection: Connection, run: int, number: int, first_step: int = 0) -> None:
+    values = {"run": run, "number": number, "first_step": first_step, "last_event": 0, "event_offset": 0}
+    connection.execute(insert(attempts).values(values))
+    change(connection, run, attempt=number)
+
+
+def attempt(connection: Connection, run: int, number: int) -> Row:
+    return _rows(connection, select(attempts).where(attempts.c.run == run, attempts.c.number == number))[0]
+
+
+def mark_stored(connection: Connection, run: int, number: int, last_event: int, event_offset: int) -> None:
+    this_attempt = update(attempts).where(attempts.c.run == run, attempts.c.number == number)
+    connection.execute(this_attempt.values(last_event=last_event, event_offset=event_offset))
+
+
+def put_checkpoint(connection: Connection, run: int, name: str, step: int, path: str) -> None:
+    statement = insert(checkpoints).values(run=run, name=name, step=step, path=path)
+    connection.execute(statement.on_conflict_do_update(set_={"step": step, "path": path}))
+
+
+def list_checkpoints(connection: Connection, run: int) -> list[Row]:
+    query = select(checkpoints).where(checkpoints.c.run == run)
+    return _rows(connection, query.order_by(checkpoints.c.step, checkpoints.c.name))

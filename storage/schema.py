@@ -1,0 +1,118 @@
+"""The tables as they are today. Every change here needs a migration."""
+
+from sqlalchemy import (
+    JSON,
+    Boolean,
+    Column,
+    ColumnElement,
+    Double,
+    ForeignKey,
+    Index,
+    Integer,
+    MetaData,
+    Table,
+    Text,
+    exists,
+)
+
+metadata = MetaData()
+
+
+def _run_key(primary_key: bool = True) -> Column[int]:
+    return Column(
+        "run", Integer, ForeignKey("runs.number", ondelete="CASCADE"), primary_key=primary_key, nullable=False
+    )
+
+
+# Also the queue. Times are seconds since the epoch.
+runs = Table(
+    "runs",
+    metadata,
+    Column("number", Integer, primary_key=True),
+    Column("id", Text, nullable=False, unique=True),
+    Column("name", Text, nullable=False),
+    Column("status", Text, nullable=False, index=True),
+    Column("attempt", Integer, nullable=False),
+    Column("spec", JSON, nullable=False),
+    Column("sources", JSON, nullable=False),
+    Column("provenance", JSON, nullable=False),
+    Column("progress", JSON),
+    Column("error", Text),
+    Column("created_at", Double, nullable=False),
+    Column("started_at", Double),
+    Column("stop_requested_at", Double),
+    Column("finished_at", Double),
+    sqlite_autoincrement=True,
+)
+
+# One row for each start of a run's job, with how far its event file has been stored.
+attempts = Table(
+    "attempts",
+    metadata,
+    _run_key(),
+    Column("number", Integer, primary_key=True),
+    Column("first_step", Integer, nullable=False),
+    Column("last_event", Integer, nullable=False),
+    Column("event_offset", Integer, nullable=False),
+)
+
+metric_names = Table(
+    "metric_names",
+    metadata,
+    Column("id", Integer, primary_key=True),
+    Column("name", Text, nullable=False, unique=True),
+)
+
+metrics = Table(
+    "metrics",
+    metadata,
+    _run_key(),
+    Column("metric", Integer, ForeignKey("metric_names.id"), primary_key=True),
+    Column("step", Integer, primary_key=True),
+    Column("attempt", Integer, primary_key=True),
+    Column("value", Double),  # SQLite stores NaN as NULL. A value that was not measured has no row.
+    sqlite_with_rowid=False,
+)
+
+episodes = Table(
+    "episodes",
+    metadata,
+    Column("id", Integer, primary_key=True),
+    _run_key(primary_key=False),
+    Column("attempt", Integer, nullable=False),
+    Column("split", Text, nullable=False),
+    Column("policy", Text, nullable=False),
+    Column("step", Integer, nullable=False),
+    Column("group", Integer),
+    Column("scenario", Text, nullable=False),
+    Column("scenario_key", Text, nullable=False),
+    Column("seed", Integer, nullable=False),
+    Column("outcome", Text, nullable=False),
+    Column("reward", Double),
+    Column("rewards", JSON, nullable=False),
+    Column("advantage", Double),
+    Column("success", Boolean),
+    Column("question", Text, nullable=False),
+    Column("reply", Text, nullable=False),
+    Column("episode", JSON, nullable=False),  # Last, so that listing rows never reads it.
+    Index("ix_episodes_run_split_step", "run", "split", "step"),
+    sqlite_autoincrement=True,  # Links hold these ids, so one is never used twice.
+)
+
+checkpoints = Table(
+    "checkpoints",
+    metadata,
+    _run_key(),
+    Column("name", Text, primary_key=True),
+    Column("step", Integer, nullable=False),
+    Column("path", Text, nullable=False),  # Relative to the run's folder.
+)
+
+
+def is_current(table: Table) -> ColumnElement[bool]:
+    """False for a row whose step a later attempt has taken over. Such rows are kept, and hidden."""
+    return ~exists().where(
+        attempts.c.run == table.c.run,
+        attempts.c.number > table.c.attempt,
+        attempts.c.first_step <= table.c.step,
+    )
