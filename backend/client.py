@@ -1,7 +1,7 @@
 """A typed client for the runner's API. Pages and commands use nothing else."""
 
 import os
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from functools import cache
 from typing import Any, Self, TypeVar
 from urllib.parse import quote
@@ -13,12 +13,20 @@ from rollboard.backend import locks
 from rollboard.backend.episodes import Split
 from rollboard.backend.errors import BadInput, NotFound, RollboardError, RunnerUnreachable
 from rollboard.backend.home import Home
-from rollboard.backend.records import Comparison, EpisodeSummary, Metrics, Run, RunSummary, StoredEpisode, TaskInfo
+from rollboard.backend.records import (
+    Comparison,
+    EpisodeSummary,
+    Metrics,
+    Run,
+    RunSummary,
+    StoredEpisode,
+    TaskInfo,
+)
 from rollboard.backend.spec import RunSpec
 from rollboard.backend.urls import is_loopback
 
 T = TypeVar("T")
-_adapter = cache(TypeAdapter)
+_adapter: Callable[[Any], TypeAdapter[Any]] = cache(TypeAdapter)
 
 
 def runner_url(home: Home) -> str | None:

@@ -46,7 +46,9 @@ class Home:
         try:
             path.mkdir(mode=0o700, parents=True, exist_ok=True)
         except OSError as error:
-            raise BadInput(f"Cannot keep data in {path}: {error.strerror}. Set ROLLBOARD_HOME to a folder.") from None
+            raise BadInput(
+                f"Cannot keep data in {path}: {error.strerror}. Set ROLLBOARD_HOME to a folder."
+            ) from None
         if not os.access(path, os.W_OK):
             raise BadInput(f"Cannot write to {path}. Set ROLLBOARD_HOME to a folder of your own.")
         return cls(path)

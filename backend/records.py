@@ -10,7 +10,9 @@ from pydantic import BaseModel, PlainSerializer
 from rollboard.backend.episodes import Episode, JsonObject, Outcome, Split
 from rollboard.backend.spec import RunSpec
 
-Status = Literal["queued", "starting", "running", "paused", "stopping", "succeeded", "failed", "stopped", "lost"]
+Status = Literal[
+    "queued", "starting", "running", "paused", "stopping", "succeeded", "failed", "stopped", "lost"
+]
 WITH_JOB: tuple[Status, ...] = ("starting", "running", "paused", "stopping")
 UNFINISHED: tuple[Status, ...] = ("queued", *WITH_JOB)
 

@@ -18,6 +18,7 @@ from rollboard.backend.urls import websocket_url
 
 MAX_REPLIES_PER_STEP = 4096
 MAX_STEPS = 1_000_000
+NAMED_POLICIES = ("expert", "random", "base")
 
 
 def _one_line(text: str) -> str:
@@ -45,33 +46,46 @@ class Settings(BaseModel):
 
 
 class LoraSettings(Settings):
-    rank: int = Field(16, ge=1, le=1024, description="Size of the adapter. Higher can learn more and costs more.")
-    alpha: int = Field(32, ge=1, le=4096, description="Scales the adapter by alpha / rank. Twice the rank is usual.")
+    rank: int = Field(
+        16, ge=1, le=1024, description="Size of the adapter. Higher can learn more and costs more."
+    )
+    alpha: int = Field(
+        32, ge=1, le=4096, description="Scales the adapter by alpha / rank. Twice the rank is usual."
+    )
     dropout: float = Field(0.0, ge=0, lt=1, description="Dropout on the adapter's input while training.")
     target_modules: list[Line] = Field(
-        [], max_length=64, description="Layers to adapt, such as q_proj and v_proj. Empty means every linear layer."
+        [],
+        max_length=64,
+        description="Layers to adapt, such as q_proj and v_proj. Empty means every linear layer.",
     )
 
 
 class GrpoSettings(Settings):
     prompts_per_step: int = Field(8, ge=1, le=1024, description="Scenarios played in each step.")
     group_size: int = Field(
-        4, ge=2, le=256, description="Tries at each scenario. GRPO learns from the differences within a group."
+        4,
+        ge=2,
+        le=256,
+        description="Tries at each scenario. GRPO learns from the differences within a group.",
     )
     learning_rate: float = Field(1e-5, gt=0, le=1, description="AdamW's step size.")
     beta: float = Field(
         0.04, ge=0, le=100, description="Weight of the KL penalty. At 0 KL is neither computed nor shown."
     )
     loss_type: Literal["dapo", "grpo", "dr_grpo"] = Field(
-        "dapo", description="Average the loss over all tokens (dapo), by reply (grpo) or by a constant (dr_grpo)."
+        "dapo",
+        description="Average the loss over all tokens (dapo), by reply (grpo) or by a constant (dr_grpo).",
     )
     scale_rewards: Literal["group", "batch", "none"] = Field(
-        "group", description="Divide advantages by the spread of rewards in the group, in the batch, or not at all."
+        "group",
+        description="Divide advantages by the spread of rewards in the group, in the batch, or not at all.",
     )
     schedule: Literal["constant", "linear", "cosine"] = Field(
         "constant", description="How the learning rate falls over the run."
     )
-    warmup_fraction: float = Field(0.0, ge=0, lt=1, description="Share of the steps in which the rate rises from 0.")
+    warmup_fraction: float = Field(
+        0.0, ge=0, lt=1, description="Share of the steps in which the rate rises from 0."
+    )
     weight_decay: float = Field(0.0, ge=0, le=10, description="AdamW's weight decay.")
     adam_beta1: float = Field(0.9, ge=0, lt=1, description="AdamW's decay of the mean gradient.")
     adam_beta2: float = Field(0.999, ge=0, lt=1, description="AdamW's decay of the squared gradient.")
@@ -91,7 +105,9 @@ class SamplingSettings(Settings):
         1.0, ge=0.01, le=10, description="Higher explores more while training. Evaluation is always greedy."
     )
     top_p: float = Field(1.0, gt=0, le=1, description="Sample from the likeliest tokens that add up to this.")
-    top_k: int = Field(0, ge=0, le=1_000_000, description="Sample from this many likeliest tokens. 0 means all.")
+    top_k: int = Field(
+        0, ge=0, le=1_000_000, description="Sample from this many likeliest tokens. 0 means all."
+    )
 
 
 class WarmStartSettings(Settings):
@@ -101,7 +117,7 @@ class WarmStartSettings(Settings):
         "the expert teaches both.",
     )
     steps: int = Field(8, ge=1, le=MAX_STEPS, description="Supervised steps.")
-    learning_rate: float = Field(5e-4, gt=0, le=1, description="AdamW's step size during the warm start.")
+    learning_rate: float = Field(3e-4, gt=0, le=1, description="AdamW's first step size. It falls to 0.")
 
 
 class EvaluationSettings(Settings):
@@ -112,8 +128,8 @@ class EvaluationSettings(Settings):
         10,
         ge=0,
         le=MAX_STEPS,
-        description="Steps between checks on the validation split. The best check becomes the trained policy; "
-        "at 0 the last step does.",
+        description="Steps between checks on the validation split. The best check becomes the trained "
+        "policy; at 0 the last step does.",
     )
     policies: list[Line] = Field(
         [], max_length=32, description="What an evaluation compares: expert, random, base, a model or a run."
@@ -121,7 +137,9 @@ class EvaluationSettings(Settings):
 
 
 class ComputeSettings(Settings):
-    device: Literal["auto", "cpu", "cuda"] = Field("auto", description="auto takes a CUDA GPU if there is one.")
+    device: Literal["auto", "cpu", "cuda"] = Field(
+        "auto", description="auto takes a CUDA GPU if there is one."
+    )
     dtype: Literal["auto", "bf16", "fp16", "float32"] = Field(
         "auto", description="auto is float32 on a CPU, bf16 on a GPU that has it, and otherwise fp16."
     )
@@ -136,12 +154,18 @@ class ComputeSettings(Settings):
 class RunSpec(Settings):
     kind: Literal["train", "eval"] = Field("train", description="Train and then evaluate, or only evaluate.")
     task: Line = Field(description="What to learn: an environment with its scenarios and rewards.")
-    preset: Literal["cpu", "gpu"] = Field("cpu", description="The task's values for settings that are left out.")
+    preset: Literal["cpu", "gpu"] = Field(
+        "cpu", description="The task's values for settings that are left out."
+    )
     name: Line | None = Field(None, description="A label for the run. Empty makes one up.")
     model: Line = Field(description="A Hub name, a folder on the runner, or an earlier run's id.")
-    seed: int = Field(0, ge=0, lt=2**32, description="Seeds the adapter, the order of scenarios and sampling.")
+    seed: int = Field(
+        0, ge=0, lt=2**32, description="Seeds the adapter, the order of scenarios and sampling."
+    )
     steps: int | None = Field(None, ge=1, le=MAX_STEPS, description="Length in optimiser steps.")
-    epochs: float | None = Field(None, gt=0, le=10_000, description="Length in passes over the training scenarios.")
+    epochs: float | None = Field(
+        None, gt=0, le=10_000, description="Length in passes over the training scenarios."
+    )
 
     endpoint: Line | None = Field(
         None, description="An OpenEnv server to use instead of the task's bundled environment."

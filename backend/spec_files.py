@@ -31,7 +31,9 @@ def read_spec_file(path: Path) -> dict[str, Any]:
         if not isinstance(values, dict):
             raise BadInput("a spec is a list of `setting: value` lines, such as `task: bank`.")
         # An empty section is one whose lines are all commented out.
-        return nest({key: value for key, value in values.items() if value is not None or not _is_section(key)})
+        return nest(
+            {key: value for key, value in values.items() if value is not None or not _is_section(key)}
+        )
     except BadInput as error:
         raise BadInput(f"{path}: {error}") from None
 

@@ -34,7 +34,9 @@ def _figure(traces: list[Any], height: int, legend: bool, **layout: Any) -> go.F
     return go.Figure(traces, {**frame, **layout})
 
 
-def curves(lines: Mapping[str, Series], is_share: bool = False, height: int = 210, legend: bool = False) -> go.Figure:
+def curves(
+    lines: Mapping[str, Series], is_share: bool = False, height: int = 210, legend: bool = False
+) -> go.Figure:
     """A value that is not finite leaves a gap."""
     traces = [
         go.Scatter(

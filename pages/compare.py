@@ -29,7 +29,9 @@ def show() -> None:
     comparison = client().compare(run_ids)
     for run in map(client().run, run_ids):
         if run.status != "succeeded":
-            notice("warning", f"{run.name} is {run.status}", "Its policies may not have played all the cases.")
+            notice(
+                "warning", f"{run.name} is {run.status}", "Its policies may not have played all the cases."
+            )
         for alert in run.alerts:
             notice("warning", run.name, alert.message)
     _headline(comparison)
@@ -72,8 +74,8 @@ def _headline(comparison: Comparison) -> None:
     for pair in pairs:
         tone, sentence = _VERDICTS[pair.verdict]
         detail = (
-            f"Over {pair.n} paired cases, success differs by {wording.points(pair.success_delta)} and reward by "
-            f"{wording.number(pair.delta, '+')} (95% interval: {wording.interval(pair)})."
+            f"Over {pair.n} paired cases, success differs by {wording.points(pair.success_delta)} "
+            f"and reward by {wording.number(pair.delta, '+')} (95% interval: {wording.interval(pair)})."
         )
         notice(tone, sentence.format(a=pair.a, b=pair.b), detail if pair.n else "They share no scored case.")
 
@@ -87,16 +89,23 @@ def _cases(comparison: Comparison) -> None:
                 cases.setdefault(episode.scenario_key, {})[name] = episode
     with st.container(horizontal=True, vertical_alignment="bottom"):
         st.subheader("Episodes", anchor=False)
-        only_failures = st.toggle("Only where the main policy failed", help="Trained if there is one, else the first.")
+        only_failures = st.toggle(
+            "Only where the main policy failed", help="Trained if there is one, else the first."
+        )
     st.caption("Click a row to replay it, or a policy's cell to replay that policy's episode.")
-    rows, episode_ids = [], []
+    rows = []
+    episode_ids: list[dict[str | None, int]] = []
     for played in cases.values():
-        main = next((each for each in played.values() if each.policy == "trained"), next(iter(played.values())))
+        main = next(
+            (each for each in played.values() if each.policy == "trained"), next(iter(played.values()))
+        )
         if only_failures and main.success:
             continue
         # The leading space keeps a policy's column apart from the fixed ones, whatever its name.
         cells = {f" {name}": episode for name, episode in played.items()}
-        results = {column: f"{marked_result(each)}  {wording.number(each.reward)}" for column, each in cells.items()}
+        results = {
+            column: f"{marked_result(each)}  {wording.number(each.reward)}" for column, each in cells.items()
+        }
         rows.append({"Scenario": main.scenario, "Seed": main.seed, "Asked": main.question, **results})
         episode_ids.append({None: main.id, **{column: episode.id for column, episode in cells.items()}})
     if not rows:

@@ -13,7 +13,12 @@ from rollboard.pages.connection import client
 from rollboard.pages.navigation import go_to, link
 from rollboard.pages.widgets import Tone, facts_table, marked_result, notice, title
 
-_TONES: dict[str, Tone] = {"success": "good", "failure": "bad", "invalid action": "warning", "unscored": "neutral"}
+_TONES: dict[str, Tone] = {
+    "success": "good",
+    "failure": "bad",
+    "invalid action": "warning",
+    "unscored": "neutral",
+}
 _FINISHES = {
     "end_token": "ended by the model",
     "complete_action": "a complete action",
@@ -33,7 +38,11 @@ def show() -> None:
     stored = client().episode(int(episode_id))
     episode = stored.episode
     _header(stored)
-    notice(_TONES[wording.result(stored)], marked_result(stored), episode.error or _STOPS.get(episode.stop_reason or "", ""))
+    notice(
+        _TONES[wording.result(stored)],
+        marked_result(stored),
+        episode.error or _STOPS.get(episode.stop_reason or "", ""),
+    )
     conversation, scores = st.columns([5, 2], gap="large")
     with conversation:
         if episode.first_observation is not None:
@@ -50,7 +59,10 @@ def show() -> None:
 def _header(stored: StoredEpisode) -> None:
     where = "held-out case" if stored.split == "held_out" else f"{stored.split} case at step {stored.step}"
     with st.container(horizontal=True, vertical_alignment="center"):
-        title(f"{stored.policy} on {stored.scenario}", [f"Episode {stored.id}", where, f"seed {stored.seed}", client().run(stored.run_id).name])
+        title(
+            f"{stored.policy} on {stored.scenario}",
+            [f"Episode {stored.id}", where, f"seed {stored.seed}", client().run(stored.run_id).name],
+        )
         link("run", "Run", "monitoring", id=stored.run_id)
         if stored.split == "held_out":
             link("compare", "Comparison", "compare_arrows", run=stored.run_id)
@@ -65,18 +77,29 @@ def _lines(observation: JsonObject) -> str:
 
 def _bubble(speaker: str, text: str, is_policy: bool = False) -> None:
     side = "rb-policy" if is_policy else ""
-    st.html(f'<div class="rb-bubble {side}"><div class="rb-muted">{escape(speaker)}</div><pre>{escape(text)}</pre></div>')
+    st.html(
+        f'<div class="rb-bubble {side}"><div class="rb-muted">{escape(speaker)}</div>'
+        f"<pre>{escape(text)}</pre></div>"
+    )
 
 
 def _turn(number: int, turn: Turn, policy: str) -> None:
-    _bubble(f"Turn {number} · {policy} · {_FINISHES[turn.reply.finish_reason]}", turn.reply.text, is_policy=True)
+    _bubble(
+        f"Turn {number} · {policy} · {_FINISHES[turn.reply.finish_reason]}", turn.reply.text, is_policy=True
+    )
     if turn.invalid_reason:
         _bubble("Invalid action", turn.invalid_reason)
     if turn.observation is not None:
         reward = "no reward" if turn.reward is None else f"reward {turn.reward:g}"
-        _bubble(f"Environment · {reward} · {1000 * (turn.latency_seconds or 0):.0f} ms", _lines(turn.observation))
+        _bubble(
+            f"Environment · {reward} · {1000 * (turn.latency_seconds or 0):.0f} ms", _lines(turn.observation)
+        )
     with st.expander(f"Turn {number}: the exact prompt and the action sent", width=690):
-        st.code("\n".join(f"[{each['role']}] {each['content']}" for each in turn.prompt), language=None, wrap_lines=True)
+        st.code(
+            "\n".join(f"[{each['role']}] {each['content']}" for each in turn.prompt),
+            language=None,
+            wrap_lines=True,
+        )
         if turn.action is not None:
             st.code(json.dumps(turn.action, ensure_ascii=False), language="json", wrap_lines=True)
 
@@ -85,9 +108,17 @@ def _scores(stored: StoredEpisode) -> None:
     if stored.reward is not None:
         st.metric("Reward", wording.number(stored.reward))
         parts = {f"{name} reward": wording.number(value) for name, value in stored.rewards.items()}
-        facts_table(parts if stored.advantage is None else {**parts, "advantage": wording.number(stored.advantage, "+")})
+        facts_table(
+            parts
+            if stored.advantage is None
+            else {**parts, "advantage": wording.number(stored.advantage, "+")}
+        )
     if stored.split == "held_out":
-        same_case = {each.id: each for each in client().episodes(stored.run_id) if each.scenario_key == stored.scenario_key}
+        same_case = {
+            each.id: each
+            for each in client().episodes(stored.run_id)
+            if each.scenario_key == stored.scenario_key
+        }
         chosen = st.selectbox(
             "The same case, played by",
             list(same_case),

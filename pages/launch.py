@@ -40,7 +40,10 @@ class _Form:
     def field(self, name: str) -> None:
         field, value = _FIELDS[name], self._defaults[name]
         label = name.rpartition(".")[2].replace("_", " ").capitalize()
-        options: dict[str, Any] = {"key": f"{self._prefix}-{name}-{value}", "help": f"{field.description} (`{name}`)"}
+        options: dict[str, Any] = {
+            "key": f"{self._prefix}-{name}-{value}",
+            "help": f"{field.description} (`{name}`)",
+        }
         kinds = {field.annotation, *get_args(field.annotation)}
         if get_origin(field.annotation) is Literal:
             choices = get_args(field.annotation)
@@ -138,7 +141,9 @@ def _summary(task: TaskInfo, values: dict[str, Any]) -> None:
     if st.button("Start", type="primary", icon=":material/play_arrow:", width="stretch"):
         go_to("run", id=client().submit(values).id)
     steps = spec.total_steps(task.scenarios["train"])
-    st.caption(f"{steps} steps of {spec.grpo.prompts_per_step} scenarios, each tried {spec.grpo.group_size} times.")
+    st.caption(
+        f"{steps} steps of {spec.grpo.prompts_per_step} scenarios, each tried {spec.grpo.group_size} times."
+    )
     st.markdown("**The same run as a command**")
     st.code(to_command(spec, task.presets), language="bash", wrap_lines=True)
     st.markdown("**And as a file**, for `rollboard train spec.yaml`")

@@ -28,7 +28,9 @@ def main() -> None:
     try:
         st.navigation(list(pages.values()), position="top").run()
     except RunnerUnreachable as error:
-        notice("warning", "The runner cannot be reached", f"{error}\nRuns that have started go on without it.")
+        notice(
+            "warning", "The runner cannot be reached", f"{error}\nRuns that have started go on without it."
+        )
         st.button("Try again")
     except RollboardError as error:
         notice("bad", "This cannot be shown", str(error))

@@ -13,7 +13,15 @@ from rollboard.backend.spec_files import to_yaml
 from rollboard.pages import run_curves
 from rollboard.pages.connection import client, redraw_on_change
 from rollboard.pages.navigation import go_to
-from rollboard.pages.widgets import STATUS_COLOURS, facts_table, marked_result, notice, policy_cards, replay_table, title
+from rollboard.pages.widgets import (
+    STATUS_COLOURS,
+    facts_table,
+    marked_result,
+    notice,
+    policy_cards,
+    replay_table,
+    title,
+)
 
 _POLL_SECONDS = 0.5
 
@@ -44,7 +52,12 @@ def show() -> None:
 
 def _header(run: Run) -> bool:
     """Says whether the page should follow the run."""
-    details = [run.id, f"task {run.task}", run.model if run.kind == "train" else "evaluation", f"seed {run.spec.seed}"]
+    details = [
+        run.id,
+        f"task {run.task}",
+        run.model if run.kind == "train" else "evaluation",
+        f"seed {run.spec.seed}",
+    ]
     if run.started_at:
         elapsed = wording.duration(((run.finished_at or datetime.now(UTC)) - run.started_at).total_seconds())
         details.append(f"took {elapsed}" if run.is_finished else f"{elapsed} so far")
@@ -52,10 +65,14 @@ def _header(run: Run) -> bool:
         title(run.name, details)
         st.badge(run.status, color=STATUS_COLOURS[run.status])
         if run.is_finished:
-            if run.held_out_episodes and st.button("Compare policies", type="primary", icon=":material/compare_arrows:"):
+            if run.held_out_episodes and st.button(
+                "Compare policies", type="primary", icon=":material/compare_arrows:"
+            ):
                 go_to("compare", run=run.id)
             return False
-        is_live = st.toggle("Live", True, help="Turn off to zoom or to look at earlier steps. The run goes on.")
+        is_live = st.toggle(
+            "Live", True, help="Turn off to zoom or to look at earlier steps. The run goes on."
+        )
         if st.button("Stop", icon=":material/stop:", disabled=run.status == "stopping", key=f"stop-{run.id}"):
             client().stop(run.id)
             st.rerun()
@@ -70,12 +87,18 @@ def _state(run: Run) -> None:
         policy_cards(client().compare([run.id]))
         if run.provenance.get("trained_chosen_by") == "validation":
             step = int(str(run.provenance["trained_step"]))
-            st.caption(f"On held-out cases. Trained is step {step} of {run.step}, the best on the validation split.")
+            st.caption(
+                f"On held-out cases. Trained is step {step} of {run.step}, the best on the validation split."
+            )
     elif run.status == "stopped":
         saved = ", ".join(f"{run.id}:{checkpoint.name}" for checkpoint in run.checkpoints)
-        notice("neutral", "This run was stopped", f"Adapters to evaluate or start from: {saved}" if saved else "")
+        notice(
+            "neutral", "This run was stopped", f"Adapters to evaluate or start from: {saved}" if saved else ""
+        )
     else:
-        notice("bad", "This run failed" if run.status == "failed" else "This run's job was lost", run.error or "")
+        notice(
+            "bad", "This run failed" if run.status == "failed" else "This run's job was lost", run.error or ""
+        )
     for alert in run.alerts:
         notice("warning", f"From step {alert.step}" if run.kind == "train" else "Take care", alert.message)
 
@@ -111,7 +134,9 @@ def _replies(run: Run, is_live: bool) -> None:
         st.caption("Replies appear with the first training step.")
         return
     step = run.step if is_live else st.number_input("Step", 1, run.step, run.step, width=160)
-    st.caption(f"Step {step}. A reply that beats its group has a positive advantage. Click a row to replay it.")
+    st.caption(
+        f"Step {step}. A reply that beats its group has a positive advantage. Click a row to replay it."
+    )
     episodes = client().episodes(run.id, "train", step)
     frame = pd.DataFrame(
         {
@@ -126,7 +151,9 @@ def _replies(run: Run, is_live: bool) -> None:
         for episode in episodes
     )
     formats = {"Advantage": st.column_config.NumberColumn(format="%+.2f")}
-    replay_table("replies", frame, [{None: episode.id} for episode in episodes], height=500, column_config=formats)
+    replay_table(
+        "replies", frame, [{None: episode.id} for episode in episodes], height=500, column_config=formats
+    )
 
 
 def _spec(run: Run) -> None:
@@ -136,4 +163,9 @@ def _spec(run: Run) -> None:
         st.code(to_yaml(run.spec), language="yaml")
     with provenance:
         st.markdown("**Provenance**")
-        facts_table({**flatten(run.provenance), **{f"checkpoint {each.name}": f"step {each.step}" for each in run.checkpoints}})
+        facts_table(
+            {
+                **flatten(run.provenance),
+                **{f"checkpoint {each.name}": f"step {each.step}" for each in run.checkpoints},
+            }
+        )

@@ -46,8 +46,14 @@ def _panels(run: Run, metrics: Metrics) -> list[_Panel]:
             why_empty="KL is not computed, because grpo.beta is 0." if run.spec.grpo.beta == 0 else None,
         ),
         _Panel("Loss", "It stays near 0 in GRPO, and does not show progress.", {"loss": "loss"}),
-        _Panel("Entropy", "How unsure the policy is, per token. At 0 it no longer explores.", {"entropy": "entropy"}),
-        _Panel("Reply length", "The mean number of tokens in a reply.", {"tokens": "completions/mean_length"}),
+        _Panel(
+            "Entropy",
+            "How unsure the policy is, per token. At 0 it no longer explores.",
+            {"entropy": "entropy"},
+        ),
+        _Panel(
+            "Reply length", "The mean number of tokens in a reply.", {"tokens": "completions/mean_length"}
+        ),
         _Panel(
             "Tied groups",
             "The share of groups whose replies all earned the same. They teach nothing, "
@@ -71,11 +77,16 @@ def show(run: Run, metrics: Metrics, is_live: bool) -> None:
         for column, panel in zip(grid.columns(_COLUMNS), panels[start : start + _COLUMNS], strict=False):
             lines = {label: metrics[name] for label, name in panel.lines.items() if name in metrics}
             if "warm_start/loss" not in panel.lines.values():
-                lines = {label: [point for point in series if first <= point[0] <= last] for label, series in lines.items()}
+                lines = {
+                    label: [point for point in series if first <= point[0] <= last]
+                    for label, series in lines.items()
+                }
             with column.container(border=True, height="stretch"):
                 st.markdown(f"**{panel.title}**", help=panel.help)
                 # Alone, validation's point at step 0 would take the colour of the training curve.
                 if next(iter(panel.lines), None) in lines:
                     charts.draw(charts.curves(lines, panel.is_share), f"curve-{panel.title}")
                 else:
-                    st.caption(panel.why_empty or ("This run logged none." if run.is_finished else "No steps yet."))
+                    st.caption(
+                        panel.why_empty or ("This run logged none." if run.is_finished else "No steps yet.")
+                    )

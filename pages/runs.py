@@ -54,9 +54,9 @@ def _welcome() -> None:
             go_to("run", id=client().submit(QUICK_START).id)
         st.space("medium")
         steps = {
-            ":material/monitoring: Watch it learn": "Reward, KL and the model's own replies arrive step by step.",
-            ":material/compare_arrows: Compare policies": "Base, trained and expert play the same unseen cases.",
-            ":material/replay: Replay an episode": "See what was asked, what the model said and what it earned.",
+            ":material/monitoring: Watch it learn": "Reward, KL and real replies arrive step by step.",
+            ":material/compare_arrows: Compare policies": "Each one plays the same unseen cases.",
+            ":material/replay: Replay an episode": "See what the model said and what it earned.",
         }
         for column, (heading, text) in zip(st.columns(len(steps), border=True), steps.items(), strict=True):
             column.markdown(f"**{heading}**")
@@ -98,7 +98,9 @@ def _table(runs: list[RunSummary]) -> list[RunSummary]:
         key=key,
         on_select=remember_selection,
         selection_mode="multi-row",
-        selection_default={"selection": {"rows": [row for row, run_id in enumerate(ids) if run_id in selected]}},
+        selection_default={
+            "selection": {"rows": [row for row, run_id in enumerate(ids) if run_id in selected]}
+        },
         hide_index=True,
         placeholder="",
         column_config={
@@ -121,7 +123,12 @@ def _overlay(runs: list[RunSummary]) -> None:
     names = sorted({name for curves in metrics.values() for name in curves})
     with st.container(horizontal=True, vertical_alignment="bottom"):
         default = [name for name in ("reward", "kl") if name in names]
-        chosen = st.multiselect("Curves to overlay", names, default, placeholder="These runs have no curves yet" if not names else None)
+        chosen = st.multiselect(
+            "Curves to overlay",
+            names,
+            default,
+            placeholder="These runs have no curves yet" if not names else None,
+        )
         if evaluated := [run.id for run in runs if run.held_out_episodes]:
             link("compare", "Compare their policies", "compare_arrows", run=evaluated)
     for start in range(0, len(chosen), 2):

@@ -30,11 +30,16 @@ _MARKS = {"success": "✓", "failure": "✗", "invalid action": "⚠", "unscored
 
 
 def title(text: str, details: Sequence[str] = ()) -> None:
-    st.html(f'<h1 class="rb-title">{escape(text)}</h1><div class="rb-muted">{escape(" · ".join(details))}</div>')
+    st.html(
+        f'<h1 class="rb-title">{escape(text)}</h1><div class="rb-muted">{escape(" · ".join(details))}</div>'
+    )
 
 
 def notice(tone: Tone, heading: str, body: str = "") -> None:
-    st.html(f'<div class="rb-notice rb-{tone}" role="status"><b>{escape(heading)}</b><div>{escape(body)}</div></div>')
+    st.html(
+        f'<div class="rb-notice rb-{tone}" role="status"><b>{escape(heading)}</b>'
+        f"<div>{escape(body)}</div></div>"
+    )
 
 
 def marked_result(episode: EpisodeSummary) -> str:
@@ -48,7 +53,8 @@ def policy_cards(comparison: Comparison) -> None:
         f'<div class="rb-card" style="--tone: {colours[policy.name]}"><b>{escape(policy.name)}</b>'
         f'<div><span class="rb-figure">{wording.percent(policy.success_rate)}</span> success</div>'
         f"<div>{wording.number(policy.mean_reward)} mean reward</div>"
-        f'<div class="rb-muted">{policy.scored} scored ({policy.invalid} invalid), {policy.unscored} unscored</div></div>'
+        f'<div class="rb-muted">{policy.scored} scored ({policy.invalid} invalid), '
+        f"{policy.unscored} unscored</div></div>"
         for policy in comparison.policies
     ]
     st.html(f'<div class="rb-cards">{"".join(cards)}</div>')

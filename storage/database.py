@@ -26,7 +26,9 @@ class Database:
         with FileLock(path.with_name(f"{path.name}.lock")):
             revision = _stored_revision(path)
             self._engine = create_engine(
-                URL.create("sqlite", database=str(path)), connect_args={"timeout": _BUSY_SECONDS}, max_overflow=-1
+                URL.create("sqlite", database=str(path)),
+                connect_args={"timeout": _BUSY_SECONDS},
+                max_overflow=-1,
             )
             event.listen(self._engine, "connect", _configure)
             if revision != REVISIONS[-1]:
@@ -85,7 +87,7 @@ def _stored_revision(path: Path) -> str | None:
         ) from None
     if revision not in REVISIONS:
         raise UnreadableStore(
-            f"{path} was written by a newer Rollboard (format {revision}; this one reads up to {REVISIONS[-1]}). "
+            f"{path} was written by a newer Rollboard (format {revision}; this one has {REVISIONS[-1]}). "
             "It was left untouched. Upgrade Rollboard, or set ROLLBOARD_HOME to another folder."
         )
     return str(revision)

@@ -3,7 +3,7 @@
 from collections.abc import Collection
 from typing import Any
 
-from sqlalchemy import Connection, Select, func, or_, select, update
+from sqlalchemy import Connection, Select, or_, select, update
 from sqlalchemy.dialects.sqlite import insert
 
 from rollboard.storage.database import Row
@@ -33,8 +33,8 @@ def with_status(connection: Connection, statuses: Collection[str]) -> list[Row]:
 
 def search(connection: Connection, text: str, limit: int) -> list[Row]:
     """Newest first. Each word must occur in the id, name, status, task or model."""
-    fields = [runs.c.id, runs.c.name, runs.c.status]
-    fields += [func.json_extract(runs.c.spec, f"$.{key}") for key in ("task", "model")]
+    from_spec = [runs.c.spec[key].as_string() for key in ("task", "model")]
+    fields = [runs.c.id, runs.c.name, runs.c.status, *from_spec]
     matches = [or_(*(field.icontains(word, autoescape=True) for field in fields)) for word in text.split()]
     return _rows(connection, select(runs).where(*matches).order_by(runs.c.number.desc()).limit(limit))
 

@@ -33,7 +33,9 @@ def create_api() -> FastAPI:
         if request.scope["path"] != "/api/health":
             offered = request.headers.get("authorization", "").encode()
             if not secrets.compare_digest(offered, f"Bearer {api.state.token}".encode()):
-                refusal = _refusal(401, "The runner refused the token. Set ROLLBOARD_TOKEN to the runner's own.")
+                refusal = _refusal(
+                    401, "The runner refused the token. Set ROLLBOARD_TOKEN to the runner's own."
+                )
                 refusal.headers["WWW-Authenticate"] = "Bearer"
                 return refusal
         if "transfer-encoding" in request.headers:

@@ -7,7 +7,15 @@ from fastapi import APIRouter, Body, Depends, Path, Query, Request
 from fastapi.responses import PlainTextResponse
 
 from rollboard.backend.episodes import Split
-from rollboard.backend.records import Comparison, EpisodeSummary, Metrics, Run, RunSummary, StoredEpisode, TaskInfo
+from rollboard.backend.records import (
+    Comparison,
+    EpisodeSummary,
+    Metrics,
+    Run,
+    RunSummary,
+    StoredEpisode,
+    TaskInfo,
+)
 from rollboard.backend.runner.service import Runner
 from rollboard.backend.spec import RunSpec
 from rollboard.backend.tasks import TASKS
@@ -38,7 +46,11 @@ def list_tasks() -> list[TaskInfo]:
         TaskInfo(
             name=task.name,
             description=task.description,
-            scenarios={"train": len(task.train), "validation": len(task.validation), "held_out": len(task.held_out)},
+            scenarios={
+                "train": len(task.train),
+                "validation": len(task.validation),
+                "held_out": len(task.held_out),
+            },
             has_expert=task.expert is not None,
             presets={name: dict(values) for name, values in task.presets.items()},
         )
@@ -98,7 +110,9 @@ def list_episodes(
 
 
 @router.get("/episodes/{episode}")
-def read_episode(runner: TheRunner, episode: Annotated[int, Path(ge=0, le=_MAX_SQLITE_INTEGER)]) -> StoredEpisode:
+def read_episode(
+    runner: TheRunner, episode: Annotated[int, Path(ge=0, le=_MAX_SQLITE_INTEGER)]
+) -> StoredEpisode:
     return runner.episode(episode)
 
 

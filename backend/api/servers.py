@@ -20,12 +20,16 @@ def listen(host: str, port: int) -> socket.socket:
     try:
         return socket.create_server((host, port), family=socket.AF_INET6 if ":" in host else socket.AF_INET)
     except OSError as error:
-        raise BadInput(f"Cannot listen on {host}, port {port}: {error.strerror}. Change --host or --port.") from None
+        raise BadInput(
+            f"Cannot listen on {host}, port {port}: {error.strerror}. Change --host or --port."
+        ) from None
 
 
 def _server(api: FastAPI) -> uvicorn.Server:
     app = Starlette(routes=[Mount("/api", api)])
-    return uvicorn.Server(uvicorn.Config(app, log_level="warning", access_log=False, lifespan="off", ws="none"))
+    return uvicorn.Server(
+        uvicorn.Config(app, log_level="warning", access_log=False, lifespan="off", ws="none")
+    )
 
 
 def serve_runner(home: Home, host: str, port: int) -> None:

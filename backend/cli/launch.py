@@ -13,6 +13,7 @@ from rollboard.backend.cli.waiting import wait_for
 from rollboard.backend.client import runner_url
 from rollboard.backend.errors import BadInput, RollboardError
 from rollboard.backend.home import Home
+from rollboard.backend.spec import NAMED_POLICIES
 from rollboard.backend.spec_building import nest, override
 from rollboard.backend.spec_files import parse_settings, read_spec_file
 
@@ -49,7 +50,8 @@ def train(
 def evaluate(
     task: TaskArgument,
     policy: Annotated[
-        list[str] | None, typer.Option(help="expert, random, base, a model, RUN or RUN:CHECKPOINT. Repeatable.")
+        list[str] | None,
+        typer.Option(help="expert, random, base, a model, RUN or RUN:CHECKPOINT. Repeatable."),
     ] = None,
     episodes: Annotated[int | None, typer.Option(help="Most held-out cases for each policy.")] = None,
     seed: Seed = None,
@@ -78,7 +80,9 @@ def stop(run: RunArgument, as_json: JsonFlag = False) -> None:
         say(f"{stopped.id} {stopped.name}: {stopped.status}")
 
 
-def _launch(kind: str, task: str, flags: dict[str, Any], settings: list[str] | None, wait: bool, as_json: bool) -> None:
+def _launch(
+    kind: str, task: str, flags: dict[str, Any], settings: list[str] | None, wait: bool, as_json: bool
+) -> None:
     given = nest({key: value for key, value in flags.items() if value is not None})
     with connect() as client:
         values = _task_values(task, [each.name for each in client.tasks()])
@@ -121,7 +125,7 @@ def _with_absolute_folders(values: dict[str, Any]) -> dict[str, Any]:
 
     if "model" in values:
         values["model"] = absolute(values["model"])
-    match values.get("evaluation"):
-        case {"policies": list(policies)} as section:
-            section["policies"] = [each if each in ("expert", "random", "base") else absolute(each) for each in policies]
+    section = values.get("evaluation")
+    if isinstance(section, dict) and isinstance(policies := section.get("policies"), list):
+        section["policies"] = [each if each in NAMED_POLICIES else absolute(each) for each in policies]
     return values

@@ -1,6 +1,7 @@
 """The command table and the exit status: 0 done, 1 the work failed, 2 bad input."""
 
 import sys
+from collections.abc import Callable
 
 import typer
 
@@ -14,7 +15,7 @@ app = typer.Typer(
     add_completion=False,
     pretty_exceptions_enable=False,
 )
-for name, command in {
+COMMANDS: dict[str, Callable[..., None]] = {
     "serve": serve.serve,
     "runner": serve.runner,
     "tasks": results.tasks,
@@ -26,7 +27,8 @@ for name, command in {
     "metrics": results.metrics,
     "compare": results.compare,
     "replay": results.replay,
-}.items():
+}
+for name, command in COMMANDS.items():
     app.command(name)(command)
 
 

@@ -16,7 +16,9 @@ Host = Annotated[str, typer.Option(help="The address to listen on.")]
 
 def serve(
     host: Host = "127.0.0.1",
-    port: Annotated[int | None, typer.Option(min=0, max=65535, help="Default: the first free one from 8501.")] = None,
+    port: Annotated[
+        int | None, typer.Option(min=0, max=65535, help="Default: the first free one from 8501.")
+    ] = None,
     browser: Annotated[bool, typer.Option(help="Open the dashboard in a browser.")] = True,
 ) -> None:
     """Open the dashboard. Unless ROLLBOARD_URL names a runner, it is its own."""

@@ -43,7 +43,12 @@ class _Display:
         terminal = console(stderr=True)
         text = TextColumn("{task.description}", markup=False)
         self._bar = Progress(
-            SpinnerColumn(), BarColumn(24), text, console=terminal, transient=True, disable=not terminal.is_terminal
+            SpinnerColumn(),
+            BarColumn(24),
+            text,
+            console=terminal,
+            transient=True,
+            disable=not terminal.is_terminal,
         )
         self._task = self._bar.add_task("", total=None)
         self._last_line = ("", 0.0)

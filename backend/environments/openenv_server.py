@@ -116,6 +116,8 @@ def serving(create: Callable[[], Simulator], max_sessions: int = MAX_SESSIONS) -
             finally:
                 free.release()
 
-    with serve(session, "127.0.0.1", 0, process_request=route, compression=None, logger=_socket_logger) as server:
+    with serve(
+        session, "127.0.0.1", 0, process_request=route, compression=None, logger=_socket_logger
+    ) as server:
         threading.Thread(target=server.serve_forever, daemon=True).start()
         yield f"http://127.0.0.1:{server.socket.getsockname()[1]}"

@@ -6,7 +6,9 @@ from rollboard.backend.records import Alert, Metrics, StoredEpisode
 
 
 def non_finite_alerts(metrics: Metrics) -> list[Alert]:
-    broken = [(step, name) for name, series in metrics.items() for step, value in series if not math.isfinite(value)]
+    broken = [
+        (step, name) for name, series in metrics.items() for step, value in series if not math.isfinite(value)
+    ]
     if not broken:
         return []
     step, name = min(broken)

@@ -28,10 +28,14 @@ def compare(episodes: Episodes) -> Comparison:
     ]
     cases = {name: _case_means(played) for name, played in by_policy.items()}
     names = list(combinations(cases, 2))
-    return Comparison(policies=policies, pairs=[_pair(a, b, cases[a], cases[b], len(names)) for a, b in names])
+    return Comparison(
+        policies=policies, pairs=[_pair(a, b, cases[a], cases[b], len(names)) for a, b in names]
+    )
 
 
-def _group(episodes: Iterable[EpisodeSummary], key: Callable[[EpisodeSummary], Key]) -> dict[Key, list[EpisodeSummary]]:
+def _group(
+    episodes: Iterable[EpisodeSummary], key: Callable[[EpisodeSummary], Key]
+) -> dict[Key, list[EpisodeSummary]]:
     groups = defaultdict(list)
     for episode in episodes:
         groups[key(episode)].append(episode)
@@ -41,7 +45,9 @@ def _group(episodes: Iterable[EpisodeSummary], key: Callable[[EpisodeSummary], K
 def _means(episodes: Episodes) -> tuple[float, float] | None:
     """Mean reward and success rate of those that were scored."""
     scored = [(each.reward, bool(each.success)) for each in episodes if each.reward is not None]
-    return (fmean(reward for reward, _ in scored), fmean(success for _, success in scored)) if scored else None
+    return (
+        (fmean(reward for reward, _ in scored), fmean(success for _, success in scored)) if scored else None
+    )
 
 
 def _score(name: str, episodes: Episodes) -> Score:

@@ -29,7 +29,9 @@ class HeldOutEvaluation:
         for start in range(0, cases, _CASES_PER_REPORT):
             self.report(f"Evaluating {name}: {start} of {cases} held-out cases")
             episodes = self._job.arena.play(policy, self._scenarios[start : start + _CASES_PER_REPORT])
-            self._job.reporter.episodes("held_out", name, self._step, [PlayedEpisode(episode=e) for e in episodes])
+            self._job.reporter.episodes(
+                "held_out", name, self._step, [PlayedEpisode(episode=e) for e in episodes]
+            )
             self._done += len(episodes)
             results += [episode.success for episode in episodes if episode.outcome != "unscored"]
         self.report(f"Evaluated {name}")
@@ -53,7 +55,9 @@ def _play_model(job: Job, evaluation: HeldOutEvaluation, name: str, facts: JsonO
     from rollboard.backend.jobs.models import model_facts, open_model
     from rollboard.backend.policies.model import ModelPolicy
 
-    model = open_model(job, job.spec.model if name == "base" else name, lambda detail, *_: evaluation.report(detail))
+    model = open_model(
+        job, job.spec.model if name == "base" else name, lambda detail, *_: evaluation.report(detail)
+    )
     facts[name] = model_facts(model)
     job.reporter.provenance({"policies": facts})
     evaluation.play(name, ModelPolicy(model, job.spec.sampling, job.arena.task.is_complete, greedy=True))

@@ -60,7 +60,9 @@ class _GrpoPhase:
         self._job.reporter.episodes("train", "training", step, played)
         self._unscored_steps = 0 if rollouts.replies else self._unscored_steps + 1
         if self._unscored_steps >= min(MAX_UNSCORED_STEPS, self._steps):
-            self.failure = f"No episode was scored in {self._unscored_steps} steps in a row. {played[0].episode.error}"
+            self.failure = (
+                f"No episode was scored in {self._unscored_steps} steps in a row. {played[0].episode.error}"
+            )
         return rollouts
 
     def should_stop(self) -> bool:
@@ -72,8 +74,12 @@ class _GrpoPhase:
             metrics = {name: value for name, value in metrics.items() if name not in ("loss", "grad_norm")}
         self._job.reporter.metrics(step, metrics)
         self._report(step, f"Step {step} of {self._steps}")
-        shown = ", ".join(f"{name} {metrics[name]:.3f}" for name in ("reward", "kl", "loss") if name in metrics)
-        logger.info("Step %d of %d in %.1f s: %s", step, self._steps, metrics["step_time"], shown or "unscored")
+        shown = ", ".join(
+            f"{name} {metrics[name]:.3f}" for name in ("reward", "kl", "loss") if name in metrics
+        )
+        logger.info(
+            "Step %d of %d in %.1f s: %s", step, self._steps, metrics["step_time"], shown or "unscored"
+        )
         if not self.should_stop():
             self._keep_if_best(step)
 
@@ -102,8 +108,12 @@ class _GrpoPhase:
     def _validate(self, step: int) -> tuple[float, float] | None:
         """Success rate and mean reward. A check with unscored cases cannot be ranked against the others."""
         job, task = self._job, self._job.arena.task
-        episodes = job.arena.play(ModelPolicy(self._model, job.spec.sampling, task.is_complete, greedy=True), task.validation)
-        job.reporter.episodes("validation", "training", step, [PlayedEpisode(episode=each) for each in episodes])
+        episodes = job.arena.play(
+            ModelPolicy(self._model, job.spec.sampling, task.is_complete, greedy=True), task.validation
+        )
+        job.reporter.episodes(
+            "validation", "training", step, [PlayedEpisode(episode=each) for each in episodes]
+        )
         scored = [(bool(each.success), each.reward) for each in episodes if each.reward is not None]
         if not scored:
             return None

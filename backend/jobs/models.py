@@ -17,7 +17,7 @@ logger = logging.getLogger(__name__)
 _ADVICE = {
     GatedRepoError: "It is gated: accept its terms on the Hub and set HF_TOKEN on the runner.",
     RepositoryNotFoundError: "The Hub has no such model. Check the name; a private one needs HF_TOKEN.",
-    LocalEntryNotFoundError: "It is not in the cache and the Hub did not provide it. Check the name and the network.",
+    LocalEntryNotFoundError: "It is not cached and the Hub did not send it. Check the name and the network.",
 }
 
 OnProgress = Callable[[str, int, int], None]

@@ -41,7 +41,9 @@ class Reporter:
     def episodes(self, split: Split, policy: str, step: int, played: Sequence[events.PlayedEpisode]) -> None:
         self.write(events.EpisodesEvent(split=split, policy=policy, step=step, episodes=list(played)))
         if causes := [each.episode.error for each in played if each.episode.error]:
-            logger.warning("%d of %d episodes are unscored. The first: %s", len(causes), len(played), causes[0])
+            logger.warning(
+                "%d of %d episodes are unscored. The first: %s", len(causes), len(played), causes[0]
+            )
 
     def checkpoint(self, folder: Path, step: int) -> None:
         path = str(folder.relative_to(self._folder.path))

@@ -28,11 +28,15 @@ def add_adapter(model: LoadedModel, settings: LoraSettings, seed: int) -> None:
     model.network = get_peft_model(model.network, config, revision=model.files.revision)
 
 
+def write_adapter(model: LoadedModel, folder: Path) -> None:
+    # Left at "auto", PEFT asks the Hub on every save whether the vocabulary has changed.
+    model.network.save_pretrained(folder, selected_adapters=["default"], save_embedding_layers=False)
+
+
 def save_adapter(model: LoadedModel, folder: Path) -> None:
     """The folder appears whole or not at all."""
     partial = folder.with_name(f".{folder.name}.partial")
-    # With "auto", PEFT asks the Hub whether the vocabulary has changed.
-    model.network.save_pretrained(partial, selected_adapters=["default"], save_embedding_layers=False)
+    write_adapter(model, partial)
     shutil.rmtree(folder, ignore_errors=True)
     partial.rename(folder)
 

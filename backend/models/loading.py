@@ -75,7 +75,11 @@ def load_model(files: ModelFiles, hardware: Hardware, settings: ComputeSettings)
     if tokenizer.pad_token is None:
         tokenizer.pad_token = tokenizer.eos_token
     network, report = AutoModelForCausalLM.from_pretrained(
-        files.folder, dtype=hardware.dtype, trust_remote_code=False, use_safetensors=True, output_loading_info=True
+        files.folder,
+        dtype=hardware.dtype,
+        trust_remote_code=False,
+        use_safetensors=True,
+        output_loading_info=True,
     )
     if missing := sorted(report["missing_keys"]):
         # transformers fills these with random numbers, and only warns.
@@ -83,8 +87,12 @@ def load_model(files: ModelFiles, hardware: Hardware, settings: ComputeSettings)
     network.name_or_path = network.config.name_or_path = files.name
     shares = _can_share_prefixes(network.config) and network.config._attn_implementation == "sdpa"
     if settings.shared_prefixes and not shares:
-        logger.warning("Prefixes cannot be shared for this %s model: steps will be slower.", network.config.model_type)
+        logger.warning(
+            "Prefixes cannot be shared for this %s model: steps will be slower.", network.config.model_type
+        )
     if files.adapter is not None:
         network = PeftModel.from_pretrained(network, files.adapter, is_trainable=True)
     network = network.to(hardware.device)
-    return LoadedModel(network, tokenizer, files, hardware, shares and settings.shared_prefixes, settings.batch_tokens)
+    return LoadedModel(
+        network, tokenizer, files, hardware, shares and settings.shared_prefixes, settings.batch_tokens
+    )

@@ -36,7 +36,10 @@ class Decoding:
         # One random number a draw, where torch.multinomial makes one for each token in the vocabulary.
         cumulative = logits.softmax(-1).cumsum(-1, dtype=torch.float64)
         draws = torch.rand(len(rows), dtype=torch.float64, device=logits.device) * cumulative[rows, -1]
-        picks = [torch.searchsorted(cumulative[row], draw, right=True) for row, draw in zip(rows, draws, strict=True)]
+        picks = [
+            torch.searchsorted(cumulative[row], draw, right=True)
+            for row, draw in zip(rows, draws, strict=True)
+        ]
         return torch.stack(picks).tolist()
 
 

@@ -45,7 +45,9 @@ def admit(values: dict[str, Any], connection: Connection, home: Home) -> tuple[R
 def _check_against_task(spec: RunSpec) -> None:
     task = find_task(spec.task)
     if spec.kind == "train" and spec.grpo.prompts_per_step > len(task.train):
-        raise BadInput(f"grpo.prompts_per_step: must be at most the task's {len(task.train)} training scenarios.")
+        raise BadInput(
+            f"grpo.prompts_per_step: must be at most the task's {len(task.train)} training scenarios."
+        )
     if task.expert is None and spec.warm_start.source == "expert":
         raise BadInput(f"warm_start.source: the task {task.name} has no expert. Use random.")
     if task.expert is None and "expert" in spec.evaluation.policies:
@@ -79,8 +81,12 @@ def _locate(field: str, reference: str, connection: Connection, home: Home) -> s
 
 def _checkpoint_path(field: str, run: Row, name: str, connection: Connection) -> str:
     if run["status"] in UNFINISHED and not name:
-        raise BadInput(f"{field}: run {run['id']} has not finished. Wait for it, or name one of its checkpoints.")
-    saved: dict[str, str] = {each["name"]: each["path"] for each in runs.list_checkpoints(connection, run["number"])}
+        raise BadInput(
+            f"{field}: run {run['id']} has not finished. Wait for it, or name one of its checkpoints."
+        )
+    saved: dict[str, str] = {
+        each["name"]: each["path"] for each in runs.list_checkpoints(connection, run["number"])
+    }
     if (name or "trained") not in saved:
         choices = ", ".join(f"{run['id']}:{each}" for each in saved)
         hint = f"Choose from: {choices}." if saved else "It saved none."

@@ -41,13 +41,22 @@ def _apply(connection: Connection, run: int, envelope: events.Envelope) -> None:
         case events.MetricsEvent():
             metrics.add(connection, run, envelope.attempt, event.step, event.values)
         case events.EpisodesEvent():
-            where = {"run": run, "attempt": envelope.attempt, **event.model_dump(include={"split", "policy", "step"})}
+            where = {
+                "run": run,
+                "attempt": envelope.attempt,
+                **event.model_dump(include={"split", "policy", "step"}),
+            }
             episodes.add(connection, [{**where, **_episode_row(played)} for played in event.episodes])
         case events.CheckpointEvent():
             runs.put_checkpoint(connection, run, **event.checkpoint.model_dump())
         case events.FinishEvent():
             runs.change(
-                connection, run, when=WITH_JOB, status=event.status, error=event.error, finished_at=envelope.time
+                connection,
+                run,
+                when=WITH_JOB,
+                status=event.status,
+                error=event.error,
+                finished_at=envelope.time,
             )
         case _:
             assert_never(event)

@@ -15,7 +15,15 @@ from rollboard.backend.errors import BadInput, NotFound
 from rollboard.backend.evaluation.alerts import non_finite_alerts, unscored_alert
 from rollboard.backend.evaluation.compare import compare
 from rollboard.backend.home import Home
-from rollboard.backend.records import WITH_JOB, Comparison, EpisodeSummary, Metrics, Run, RunSummary, StoredEpisode
+from rollboard.backend.records import (
+    WITH_JOB,
+    Comparison,
+    EpisodeSummary,
+    Metrics,
+    Run,
+    RunSummary,
+    StoredEpisode,
+)
 from rollboard.backend.runner.admission import admit
 from rollboard.backend.runner.executor import LocalExecutor
 from rollboard.backend.runner.supervisor import Supervisor
@@ -70,7 +78,9 @@ class Runner:
     def run(self, reference: str) -> Run:
         with self._database.reading() as connection:
             row = _find(connection, reference)
-            alerts = non_finite_alerts(metrics.read(connection, row["number"], ["loss", "kl", "warm_start/loss"]))
+            alerts = non_finite_alerts(
+                metrics.read(connection, row["number"], ["loss", "kl", "warm_start/loss"])
+            )
             if unscored := episodes.first_unscored(connection, row["number"]):
                 alerts.append(unscored_alert(unscored[0], StoredEpisode(**unscored[1])))
             pid = self._executor.pid(self._home.run_folder(row["id"])) if row["status"] in WITH_JOB else None
@@ -98,7 +108,9 @@ class Runner:
         with self._database.reading() as connection:
             row = episodes.whole(connection, episode_id)
         if row is None:
-            raise NotFound(f"There is no episode {episode_id}. `rollboard replay RUN` lists a run's episodes.")
+            raise NotFound(
+                f"There is no episode {episode_id}. `rollboard replay RUN` lists a run's episodes."
+            )
         return StoredEpisode(**row)
 
     def compare(self, references: Sequence[str]) -> Comparison:

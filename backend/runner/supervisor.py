@@ -84,7 +84,9 @@ class Supervisor:
             cause, now = _cause_of_loss(self._executor.exit_code(folder)), time.time()
             with self._database.writing() as connection:
                 runs.change(connection, run["number"], when=["stopping"], status="stopped", finished_at=now)
-                runs.change(connection, run["number"], when=WITH_JOB, status="lost", error=cause, finished_at=now)
+                runs.change(
+                    connection, run["number"], when=WITH_JOB, status="lost", error=cause, finished_at=now
+                )
         elif run["status"] == "stopping":
             if run["id"] not in self._asked_to_stop:
                 self._asked_to_stop.add(run["id"])
@@ -95,7 +97,9 @@ class Supervisor:
     def _start(self, run: Row) -> None:
         number, attempt = run["number"], run["attempt"] + 1
         with self._database.writing() as connection:
-            if not runs.change(connection, number, when=["queued"], status="starting", started_at=time.time()):
+            if not runs.change(
+                connection, number, when=["queued"], status="starting", started_at=time.time()
+            ):
                 return
             runs.begin_attempt(connection, number, attempt)
         self._asked_to_stop.discard(run["id"])
@@ -108,13 +112,15 @@ class Supervisor:
         except OSError as error:
             cause = f"The job could not be started: {error}"
             with self._database.writing() as connection:
-                runs.change(connection, number, when=WITH_JOB, status="failed", error=cause, finished_at=time.time())
+                runs.change(
+                    connection, number, when=WITH_JOB, status="failed", error=cause, finished_at=time.time()
+                )
 
 
 def _cause_of_loss(exit_code: int | None) -> str:
     if exit_code is None:
         return "The job ended without a result: it was killed, or the machine restarted."
     if exit_code == -signal.SIGKILL:
-        return "The job was killed. If nobody killed it, the machine ran out of memory: lower compute.batch_tokens."
+        return "The job was killed. If not by you, memory probably ran out: lower compute.batch_tokens."
     how = f"signal {-exit_code}" if exit_code < 0 else f"exit status {exit_code}"
     return f"The job ended with {how} and no result. Its log may say why."

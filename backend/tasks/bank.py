@@ -94,10 +94,12 @@ BANK = Task(
     presets={
         "cpu": {
             "model": "HuggingFaceTB/SmolLM2-135M-Instruct",
-            "steps": 50,
-            "grpo": {"learning_rate": 3e-4, "beta": 0.05},
+            "steps": 40,
+            # With groups of 4 and a rate of 3e-4 the policy settles on one tool, and then every group ties.
+            # Large groups are cheap, since equal replies are computed once.
+            "grpo": {"group_size": 16, "learning_rate": 1e-4, "beta": 0.05},
             "sampling": {"max_reply_tokens": 12},
-            "warm_start": {"source": "random", "steps": 8, "learning_rate": 5e-4},
+            "warm_start": {"source": "random", "steps": 8, "learning_rate": 3e-4},
         },
         "gpu": {
             "model": "Qwen/Qwen2.5-0.5B-Instruct",
@@ -110,7 +112,7 @@ BANK = Task(
                 "weight_decay": 0.1,
             },
             "sampling": {"max_reply_tokens": 256},
-            "warm_start": {"source": "random", "steps": 8, "learning_rate": 5e-4},
+            "warm_start": {"source": "random", "steps": 8, "learning_rate": 3e-4},
             "evaluation": {"validate_every": 25},
             "compute": {"batch_tokens": 4096},
         },

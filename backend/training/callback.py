@@ -20,7 +20,9 @@ class StepCallback(TrainerCallback):  # type: ignore[misc]
     def on_step_end(self, args: Any, state: TrainerState, control: TrainerControl, **_: Any) -> None:
         self._stop_if_asked(control)
 
-    def on_log(self, args: Any, state: TrainerState, control: TrainerControl, logs: dict[str, Any], **_: Any) -> None:
+    def on_log(
+        self, args: Any, state: TrainerState, control: TrainerControl, logs: dict[str, Any], **_: Any
+    ) -> None:
         if "step_time" not in logs:  # The closing summary repeats the last step's number.
             return
         # TRL turns a NaN into None.

@@ -44,8 +44,15 @@ def rank_groups(groups: Sequence[Group], scale_rewards: str) -> tuple[list[Playe
         for number, ranked in enumerate(advantages(groups, scale_rewards))
         for episode, advantage in zip(groups[number], ranked, strict=True)
     ]
-    calls = [(turn.reply, each.advantage) for each in played if each.advantage is not None for turn in each.episode.turns]
-    return played, Rollouts([reply for reply, _ in calls], [value for _, value in calls], group_metrics(groups))
+    calls = [
+        (turn.reply, each.advantage)
+        for each in played
+        if each.advantage is not None
+        for turn in each.episode.turns
+    ]
+    return played, Rollouts(
+        [reply for reply, _ in calls], [value for _, value in calls], group_metrics(groups)
+    )
 
 
 def _require_one_case(group: Group) -> None:

@@ -2,6 +2,7 @@
 
 import time
 from collections.abc import Callable, Sequence
+from pathlib import Path
 from statistics import fmean
 from typing import Any
 
@@ -12,6 +13,7 @@ from trl import GRPOConfig, GRPOTrainer
 from trl.trainer.utils import pad, use_adapter
 
 from rollboard.backend.episodes import Reply, Scenario
+from rollboard.backend.models.adapters import write_adapter
 from rollboard.backend.models.loading import LoadedModel
 from rollboard.backend.models.scoring import micro_batches, score_shared
 from rollboard.backend.training.rollouts import Rollouts
@@ -54,6 +56,10 @@ class EpisodeTrainer(GRPOTrainer):  # type: ignore[misc]
         for name, value in {**rollouts.metrics, **totals}.items():
             self._metrics["train"][name] = [value]
         return loss
+
+    def save_model(self, output_dir: str, _internal_call: bool = False) -> None:
+        """A checkpoint's weights, without the reference adapter and without needing the network."""
+        write_adapter(self._loaded, Path(output_dir))
 
     def _accumulate_gradients(self, model: Any, rollouts: Rollouts) -> torch.Tensor:
         total = torch.zeros((), device=self.accelerator.device)
@@ -104,7 +110,12 @@ class EpisodeTrainer(GRPOTrainer):  # type: ignore[misc]
             return self._get_per_token_logps_and_entropies(self.model, ids, mask, width)[0]
 
     def _get_per_token_logps_and_entropies(
-        self, model: Any, input_ids: torch.Tensor, attention_mask: torch.Tensor, logits_to_keep: int, **kwargs: Any
+        self,
+        model: Any,
+        input_ids: torch.Tensor,
+        attention_mask: torch.Tensor,
+        logits_to_keep: int,
+        **kwargs: Any,
     ) -> tuple[torch.Tensor, torch.Tensor | None, torch.Tensor | None]:
         if not self._loaded.shares_prefixes:
             stock = super()._get_per_token_logps_and_entropies
@@ -116,4 +127,8 @@ class EpisodeTrainer(GRPOTrainer):  # type: ignore[misc]
         scores = score_shared(self._loaded, prompts, replies, self.temperature)
         scored = real[:, split:]
         blank = scores.log_probs.new_zeros(scored.shape)
-        return blank.masked_scatter(scored, scores.log_probs), blank.masked_scatter(scored, scores.entropies), None
+        return (
+            blank.masked_scatter(scored, scores.log_probs),
+            blank.masked_scatter(scored, scores.entropies),
+            None,
+        )

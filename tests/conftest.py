@@ -1,0 +1,71 @@
+import os
+import socket
+
+import pytest
+from hypothesis import settings
+from support.processes import kill_jobs
+
+from rollboard.backend.api.servers import private_runner
+from rollboard.backend.client import Client
+from rollboard.backend.home import Home
+
+os.environ["HF_HUB_DISABLE_TELEMETRY"] = "1"
+for variable in ("ROLLBOARD_URL", "ROLLBOARD_TOKEN"):
+    os.environ.pop(variable, None)
+
+settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
+settings.load_profile("seeded")
+
+
+def pytest_addoption(parser):
+    parser.addoption("--no-skips", action="store_true", help="Count a skipped test as failed.")
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_makereport(item):
+    report = yield
+    if report.skipped and item.config.getoption("--no-skips"):
+        report.outcome, report.longrepr = "failed", f"Skipped under --no-skips: {report.longrepr[2]}"
+    return report
+
+
+@pytest.fixture
+def home(tmp_path):
+    home = Home(tmp_path / "home")
+    home.path.mkdir()
+    yield home
+    kill_jobs(home)
+
+
+@pytest.fixture
+def client(home):
+    with private_runner(home) as url, Client(url, home.token()) as client:
+        yield client
+
+
+@pytest.fixture
+def dead_url():
+    """A port of our own that nothing listens on."""
+    with socket.socket() as reserved:
+        reserved.bind(("127.0.0.1", 0))
+        yield f"http://127.0.0.1:{reserved.getsockname()[1]}"
+
+
+@pytest.fixture(scope="session")
+def tiny_model(tmp_path_factory):
+    from support.tiny_model import save_tiny_model
+
+    return save_tiny_model(tmp_path_factory.mktemp("tiny"))
+
+
+@pytest.fixture(scope="session")
+def tiny_spec(tiny_model):
+    """A bank run that takes seconds."""
+    return {
+        "task": "bank",
+        "model": str(tiny_model),
+        "steps": 4,
+        "grpo": {"prompts_per_step": 3, "group_size": 4, "learning_rate": 2e-3, "checkpoint_every": 2},
+        "warm_start": {"steps": 40, "learning_rate": 2e-2},
+        "evaluation": {"episodes": 6, "validate_every": 2},
+    }

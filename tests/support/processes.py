@@ -1,0 +1,90 @@
+"""Running the real commands and servers."""
+
+import json
+import os
+import signal
+import subprocess
+import sys
+import time
+from contextlib import contextmanager, suppress
+from pathlib import Path
+
+import httpx
+
+from rollboard.backend import locks
+
+REPOSITORY = Path(__file__).parents[2]
+ROLLBOARD = [sys.executable, "-m", "rollboard"]
+
+
+def wait_until(condition, seconds=120):
+    """The limit only keeps a broken test from hanging."""
+    deadline = time.monotonic() + seconds
+    while not (value := condition()):
+        assert time.monotonic() < deadline, "gave up waiting"
+        time.sleep(0.05)
+    return value
+
+
+def finished(client, run, seconds=240):
+    wait_until(lambda: client.run(run.id).is_finished, seconds)
+    return client.run(run.id)
+
+
+def environment(home, **variables):
+    inherited = {name: value for name, value in os.environ.items() if not name.startswith("ROLLBOARD_")}
+    return {**inherited, "ROLLBOARD_HOME": str(home.path), **variables}
+
+
+def command(home, *arguments, program=ROLLBOARD, cwd=None, **variables):
+    return subprocess.run(
+        [*program, *map(str, arguments)],
+        env=environment(home, **variables),
+        cwd=cwd or home.path,
+        capture_output=True,
+        text=True,
+        timeout=900,
+    )
+
+
+def strict_json(text):
+    def refuse(constant):
+        raise ValueError(f"{constant} is not JSON")
+
+    return json.loads(text, parse_constant=refuse)
+
+
+def command_json(home, *arguments, **options):
+    result = command(home, *arguments, "--json", **options)
+    assert result.returncode == 0, result.stderr
+    return strict_json(result.stdout)
+
+
+@contextmanager
+def server(home, program, cwd=None):
+    """Yields the process and its URL."""
+    log = home.path / "server.log"
+    with log.open("w") as output:
+        process = subprocess.Popen(
+            program, env=environment(home), cwd=cwd or home.path, stdout=output, stderr=output
+        )
+
+    def url_once_up():
+        assert process.poll() is None, log.read_text()
+        with suppress(httpx.TransportError):
+            if url := locks.holders_note(home.runner_lock):
+                return httpx.get(f"{url}/api/health", trust_env=False).is_success and url
+        return None
+
+    try:
+        yield process, wait_until(url_once_up)
+    finally:
+        process.kill()
+        process.wait()
+
+
+def kill_jobs(home):
+    for lock in home.path.glob("runs/*/job.lock"):
+        if pid := locks.holders_note(lock):
+            with suppress(ProcessLookupError):
+                os.killpg(int(pid), signal.SIGKILL)

@@ -1,0 +1,51 @@
+"""Tiny random chat models, built on the spot."""
+
+import torch
+from tokenizers import Tokenizer, decoders, models, pre_tokenizers, trainers
+from transformers import AutoConfig, AutoModelForCausalLM, PreTrainedTokenizerFast
+
+from rollboard.backend.environments.bank.callers import answer_key
+from rollboard.backend.models.download import ModelFiles
+from rollboard.backend.models.hardware import Hardware
+from rollboard.backend.models.loading import load_model
+from rollboard.backend.spec import ComputeSettings
+
+TEMPLATE = (
+    "{% for m in messages %}<s>{{ m.role }}\n{{ m.content }}</s>{% endfor %}"
+    "{% if add_generation_prompt %}<s>assistant\n{% endif %}"
+)
+
+
+def _tokenizer():
+    tokenizer = Tokenizer(models.BPE())
+    tokenizer.pre_tokenizer = pre_tokenizers.ByteLevel(add_prefix_space=False)
+    tokenizer.decoder = decoders.ByteLevel()
+    texts = [f'{wording}\n{{"tool": "{tool}"}}' for wording, tool in sorted(answer_key().items())]
+    alphabet = pre_tokenizers.ByteLevel.alphabet()
+    options = {
+        "special_tokens": ["<pad>", "<s>", "</s>"],
+        "initial_alphabet": alphabet,
+        "show_progress": False,
+    }
+    tokenizer.train_from_iterator(texts, trainers.BpeTrainer(vocab_size=600, **options))
+    return PreTrainedTokenizerFast(
+        tokenizer_object=tokenizer, pad_token="<pad>", eos_token="</s>", chat_template=TEMPLATE
+    )
+
+
+def save_tiny_model(folder, architecture="llama", **changes):
+    tokenizer = _tokenizer()
+    sizes = {"hidden_size": 64, "intermediate_size": 128, "num_hidden_layers": 2, "head_dim": 16}
+    heads = {"num_attention_heads": 4, "num_key_value_heads": 2}
+    tokens = {"vocab_size": len(tokenizer) + 8, "pad_token_id": 0, "bos_token_id": 1, "eos_token_id": 2}
+    config = AutoConfig.for_model(architecture, initializer_range=0.15, **sizes, **heads, **tokens, **changes)
+    torch.manual_seed(0)
+    AutoModelForCausalLM.from_config(config).save_pretrained(folder)
+    tokenizer.save_pretrained(folder)
+    return folder
+
+
+def load(folder, precision="float32", **compute):
+    return load_model(
+        ModelFiles(str(folder), None, folder), Hardware("cpu", precision), ComputeSettings(**compute)
+    )

@@ -1,0 +1,103 @@
+import re
+import stat
+
+import httpx
+import pytest
+from support.processes import finished, strict_json
+
+from rollboard.backend.api.routes import router
+from rollboard.backend.client import Client
+from rollboard.backend.errors import BadInput, NotFound, RunnerUnreachable
+from rollboard.storage import metrics
+from rollboard.storage.database import Database
+
+EXPERT = {"kind": "eval", "task": "bank", "evaluation": {"policies": ["expert"], "episodes": 3}}
+
+
+@pytest.fixture
+def http(client, home):
+    headers = {"Authorization": f"Bearer {home.token()}"}
+    with httpx.Client(base_url=f"{client.url}/api", headers=headers, trust_env=False) as http:
+        yield http
+
+
+def test_every_route_but_health_wants_the_token(http, home):
+    assert stat.S_IMODE((home.path / "token").stat().st_mode) == 0o600
+    routes = [
+        (method, re.sub(r"\{\w+\}", "1", route.path)) for route in router.routes for method in route.methods
+    ]
+    for method, path in [*routes, ("GET", "/openapi.json")]:
+        for offered in ("", "Bearer wrong", home.token(), "Bearer é".encode("latin-1")):
+            status = http.request(method, path, headers={"Authorization": offered}).status_code
+            assert status == (200 if path == "/health" else 401), path
+
+
+@pytest.mark.parametrize(
+    ("values", "field"),
+    [
+        ({}, "task"),
+        ({"task": "chess"}, "task"),
+        ({"task": "bank", "grpo": {"beta": -1}}, "grpo.beta"),
+        ({"task": "bank", "grpo": {"prompts_per_step": 136}}, "grpo.prompts_per_step"),
+        ({"task": "bank", "model": "/no/such/folder"}, "model"),
+        ({"task": "bank", "model": "~nobody-here/" + "x" * 400}, "model"),
+        ({"task": "bank", "endpoint_token_variable": "hf_pasted"}, "endpoint_token_variable"),
+        ({**EXPERT, "evaluation": {"policies": ["two words"]}}, "evaluation.policies"),
+    ],
+)
+def test_a_bad_spec_is_refused_before_it_is_queued(client, values, field):
+    with pytest.raises(BadInput, match=f"^{field}: ") as refusal:
+        client.submit(values)
+    assert "hf_pasted" not in str(refusal.value)
+    assert client.runs() == []
+
+
+@pytest.mark.parametrize(
+    "body",
+    [
+        "",
+        "[]",
+        "{",
+        "[" * 100_000,
+        '{"task": "\\ud800"}',
+        '{"task": "bank", "\\ud800": 1}',
+        '{"task": "bank", "name": "\\ud800"}',
+        '{"task": "bank", "epochs": NaN}',
+        " " * 2**21,
+    ],
+    ids=lambda body: body[:30],
+)
+def test_a_malformed_body_is_the_senders_error(http, body):
+    response = http.post("/runs", content=body, headers={"Content-Type": "application/json"})
+    assert response.status_code in (400, 413, 422)
+    assert response.json()["detail"]
+
+
+def test_what_does_not_exist_is_said_so(client):
+    for call in (client.run, client.stop, client.metrics, client.log, client.episodes):
+        for name in ("nope", "../health", "..", "a?b#c", ""):
+            with pytest.raises(NotFound):
+                call(name)
+    with pytest.raises(NotFound):
+        client.episode(7)
+
+
+def test_non_finite_metrics_are_strict_json_and_raise_an_alert(client, http, home):
+    run = finished(client, client.submit(EXPERT))
+    database = Database(home.database)
+    with database.writing() as connection:
+        for step, value in enumerate([0.5, "nan", "inf", "-inf"], start=1):
+            metrics.add(connection, 1, 1, step, {"kl": float(value)})
+    database.close()
+    assert strict_json(http.get(f"/runs/{run.id}/metrics").text) == {
+        "kl": [[1, 0.5], [2, "NaN"], [3, "Infinity"], [4, "-Infinity"]]
+    }
+    assert client.metrics(run.id)["kl"][2] == (3, float("inf"))
+    assert [(alert.code, alert.step) for alert in client.run(run.id).alerts] == [("non_finite", 2)]
+
+
+def test_the_client_names_a_wrong_token_and_a_dead_runner(client, dead_url):
+    with Client(client.url, "wrong") as stranger, pytest.raises(BadInput, match="ROLLBOARD_TOKEN"):
+        stranger.runs()
+    with Client(dead_url, "any") as lonely, pytest.raises(RunnerUnreachable, match=dead_url):
+        lonely.runs()

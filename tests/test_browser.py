@@ -1,0 +1,158 @@
+"""The dashboard in Chromium, served by `streamlit run app.py`."""
+
+import re
+import sys
+from contextlib import ExitStack
+
+import httpx
+import pytest
+from playwright.sync_api import expect
+from support.browser import NoBrowser, click_table, open_page, wait_for_points
+from support.processes import REPOSITORY, finished, server, wait_until
+from support.servers import observation, scripted_server
+
+from rollboard.backend.client import Client
+from rollboard.backend.spec_building import build_spec, overlay
+from rollboard.backend.tasks import TASKS
+
+APP = [sys.executable, "-m", "streamlit", "run", "app.py", "--server.port=0", "--server.headless=true"]
+MARKUP = "![x](/leak.png) <img src=/leak.png> **bold** $x$ :red[y]"
+
+
+@pytest.fixture
+def page():
+    """Fails the test if a page asks another host for anything, or follows a planted link."""
+    strays = []
+
+    def guard(route):
+        if route.request.url.startswith("http://127.0.0.1:") and "leak.png" not in route.request.url:
+            route.continue_()
+        else:
+            strays.append(route.request.url)
+            route.abort()
+
+    with ExitStack() as stack:
+        try:
+            page = stack.enter_context(open_page())
+        except NoBrowser as reason:
+            pytest.skip(str(reason))
+        page.route("**/*", guard)
+        yield page
+        assert page.get_by_test_id("stException").count() == 0
+    assert strays == []
+
+
+@pytest.fixture
+def client(home):
+    with server(home, APP, cwd=REPOSITORY) as (_, url), Client(url, home.token()) as client:
+        yield client
+    assert "Traceback" not in (home.path / "server.log").read_text()
+
+
+def fill(page, label, value):
+    box = page.get_by_label(label, exact=True).locator("visible=true")
+    box.fill(str(value))
+    box.press("Enter")
+
+
+def test_start_watch_compare_and_replay(page, client):
+    """The real model, for a few steps."""
+    page.goto(f"{client.url}/launch")
+    fill(page, "Beta", -1)
+    expect(page.get_by_text("grpo.beta: must be greater than or equal to 0")).to_be_visible()
+    expect(page.get_by_role("button", name="Start").last).to_be_disabled()
+    for tab, label, value, shown in [
+        ("GRPO", "Beta", 0.1, "grpo.beta=0.1"),
+        ("GRPO", "Prompts per step", 2, "grpo.prompts_per_step=2"),
+        ("GRPO", "Steps", 6, "--steps 6"),
+        ("Evaluation", "Episodes", 6, "evaluation.episodes=6"),
+        ("Evaluation", "Validate every", 0, "evaluation.validate_every=0"),
+    ]:
+        page.get_by_role("tab", name=tab).click()
+        fill(page, label, value)
+        expect(page.get_by_test_id("stCode").first).to_contain_text(shown)
+    page.get_by_role("button", name="play_arrow Start").click()
+
+    page.wait_for_url(re.compile(r"/run\?id="))
+    first_seen = wait_for_points(page, "curve-KL", 1)
+    assert first_seen < 6
+    wait_for_points(page, "curve-KL", first_seen + 1)
+    page.get_by_role("tab", name="Latest replies").click()
+    expect(page.get_by_test_id("stDataFrame").first).to_contain_text('{"tool"')
+    page.get_by_role("tab", name="Log").click()
+    expect(page.get_by_text("Step 6 of 6 in")).to_be_visible()
+
+    page.get_by_role("button", name="Compare policies").click()
+    (run,) = client.runs()
+    page.wait_for_url(f"**/compare?run={run.id}")
+    expect(page.locator(".rb-card b")).to_have_text(["base", "warm-start", "trained", "expert"])
+    expect(page.locator(".rb-card").last).to_contain_text("100% success")
+
+    click_table(page, page.get_by_test_id("stDataFrame").first, row=1, x=40)
+    page.wait_for_url(re.compile(r"/episode\?id="))
+    stored = [each for each in client.episodes(run.id) if each.policy == "trained"][1]
+    assert page.url.endswith(f"id={stored.id}")
+    page.reload()  # The link alone is enough.
+    expect(page.locator(".rb-bubble").first).to_contain_text(stored.question)
+    expect(page.locator(".rb-policy")).to_contain_text(stored.reply.strip())
+
+
+def test_the_empty_dashboard_has_one_button_and_it_starts_the_quick_start(page, client):
+    page.goto(client.url)
+    buttons = page.get_by_test_id("stMain").get_by_role("button")
+    expect(buttons).to_have_count(1)
+    buttons.click()
+    page.get_by_role("button", name="Stop").and_(page.get_by_test_id("stBaseButton-secondary")).click()
+    expect(page.get_by_text("This run was stopped")).to_be_visible()
+    (run,) = client.runs()
+    assert client.run(run.id).spec == build_spec({"task": "bank"}, TASKS["bank"].presets)
+    assert client.run(run.id).spec.model == "HuggingFaceTB/SmolLM2-135M-Instruct"
+
+
+def test_ticked_runs_are_overlaid_and_stay_ticked_as_rows_arrive(page, client, tiny_spec):
+    quick = overlay(tiny_spec, {"name": MARKUP, "warm_start": {"source": "none"}, "grpo": {"beta": 0}})
+    run = finished(client, client.submit(quick))
+    page.goto(client.url)
+    table = page.get_by_test_id("stDataFrame")
+    click_table(page, table, row=0, x=15)
+    assert wait_for_points(page, "overlay-reward", 1) == 4
+    client.submit({"kind": "eval", "task": "bank", "name": "newer", "evaluation": {"policies": ["expert"]}})
+    expect(table).to_contain_text("newer")
+    assert page.url.endswith(f"selected={run.id}")
+    expect(page.locator(".legendtext")).to_have_text([f"{MARKUP} ({run.id})"])
+
+    fill(page, "Search", "BOLD")
+    expect(table).not_to_contain_text("newer")
+    click_table(page, table, row=0, x=70)
+    expect(page.locator(".rb-title")).to_have_text(MARKUP)
+    expect(page.get_by_text("KL is not computed, because grpo.beta is 0.")).to_be_visible()
+
+
+def test_failures_and_outside_text_are_shown_as_they_are(page, client, tmp_path):
+    broken = client.submit({"task": "bank", "model": str(tmp_path)})
+    page.goto(f"{client.url}/run?id={broken.id}")
+    expect(page.locator(".rb-bad")).to_contain_text(
+        re.compile("could not be loaded.*has no config.json", re.DOTALL)
+    )
+
+    with scripted_server(lambda *_: observation({"status": MARKUP}, 0, True)) as url:
+        evaluation = {"policies": ["expert", "random"], "episodes": 3}
+        run = client.submit(
+            {"kind": "eval", "task": "bank", "name": MARKUP, "endpoint": url, "evaluation": evaluation}
+        )
+        wait_until(lambda: client.run(run.id).is_finished)
+    page.goto(f"{client.url}/compare?run={run.id}")
+    expect(page.get_by_text("Not enough evidence that random differs from expert")).to_be_visible()
+    click_table(page, page.get_by_test_id("stDataFrame").first, row=0, x=-60)
+    expect(page.locator(".rb-title")).to_have_text("random on balance")
+    expect(page.locator(".rb-bubble").last).to_contain_text(MARKUP)
+
+    for path in ("run?id=**nope**", "episode?id=x", "compare?run=nope"):
+        page.goto(f"{client.url}/{path}")
+        expect(page.locator(".rb-bad")).to_contain_text("This cannot be shown")
+
+
+def test_the_dashboard_answers_only_to_its_own_name_and_guards_the_api(client):
+    assert client.url.startswith("http://127.0.0.1:")
+    assert httpx.get(f"{client.url}/api/runs", trust_env=False).status_code == 401
+    assert httpx.get(client.url, headers={"Host": "other.example"}, trust_env=False).status_code == 400

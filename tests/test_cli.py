@@ -1,0 +1,113 @@
+import sqlite3
+from contextlib import closing
+
+import pytest
+from support.processes import ROLLBOARD, command, command_json, server, strict_json
+
+from rollboard.backend.cli.output import printable
+from rollboard.backend.home import Home
+from rollboard.backend.spec_files import to_command
+from rollboard.backend.tasks import TASKS
+
+
+def test_train_then_read_everything_back(home, tiny_model):
+    spec = home.path / "spec.yaml"
+    spec.write_text(
+        "task: bank\nsteps: 99\ngrpo:\n  prompts_per_step: 2\n  group_size: 2\nwarm_start:\n  steps: 2\n"
+    )
+    flags = ["--model", f"./{tiny_model.name}", "--steps", 2, "--seed", 5, "--set", "evaluation.episodes=3"]
+    result = command(
+        home, "train", spec, *flags, "--name", "[red]mine", "--wait", "--json", cwd=tiny_model.parent
+    )
+    assert result.returncode == 0, result.stderr
+    run = strict_json(result.stdout)
+    assert (run["name"], run["status"], run["spec"]["seed"]) == ("[red]mine", "succeeded", 5)
+    assert "downloading" in result.stderr
+
+    assert [step for step, _ in command_json(home, "metrics", run["id"])["reward"]] == [1, 2]
+    comparison = command_json(home, "compare", "[red]mine")
+    assert comparison["policies"][-1].items() >= {"name": "expert", "scored": 3, "success_rate": 1}.items()
+    assert comparison["pairs"][0].keys() >= {"a", "b", "n", "delta", "ci_low", "ci_high", "verdict"}
+    episode = command_json(home, "replay", run["id"], "--policy", "expert")[0]
+    for arguments, expected in [
+        (["runs"], "[red]mine"),
+        (["show", run["id"]], "checkpoint-2"),
+        (["show", run["id"], "--log"], "Step 2 of 2"),
+        (["show", run["id"], "--spec"], "group_size: 2"),
+        (["metrics", run["id"]], "frac_reward_zero_std"),
+        (["compare", run["id"]], "warm-start"),
+        (["replay", episode["id"]], '{"tool": "check_balance"}'),
+    ]:
+        assert expected in command(home, *arguments).stdout, arguments
+
+
+def test_a_run_goes_on_after_its_command_and_can_be_stopped(home, tiny_model):
+    run = command_json(home, "train", "bank", "--model", tiny_model, "--steps", 100_000)
+    assert command_json(home, "show", run["id"])["pid"] > 0
+    assert command_json(home, "stop", run["id"])["status"] == "stopped"
+
+
+def test_commands_reach_a_runner_by_url_and_token(home, tmp_path):
+    laptop = Home(tmp_path)
+    with server(home, [*ROLLBOARD, "runner", "--port", "0"]) as (_, url):
+        remote = {"ROLLBOARD_URL": url, "ROLLBOARD_TOKEN": home.token()}
+        assert [task["name"] for task in command_json(laptop, "tasks", **remote)] == ["bank"]
+        run = command_json(
+            laptop, "eval", "bank", "--policy", "random", "--policy", "expert", "--wait", **remote
+        )
+        (pair,) = command_json(home, "compare", run["id"])["pairs"]
+        assert command(laptop, "runs", ROLLBOARD_URL=url).returncode == 2
+        second = command(home, "serve")
+    assert (pair["a"], pair["b"], pair["n"], pair["verdict"]) == ("random", "expert", 90, "better")
+    assert (second.returncode, url in second.stderr) == (2, True)
+    assert not laptop.database.exists()
+
+
+def test_the_launch_pages_command_gives_its_spec(home, client):
+    values = {"task": "bank", "preset": "gpu", "name": "-x 'y'", "epochs": 0.5, "model": str(home.path)}
+    spec = client.check(
+        {**values, "lora": {"target_modules": ["q_proj"]}, "compute": {"shared_prefixes": False}}
+    )
+    line = to_command(spec, TASKS["bank"].presets).replace("rollboard", " ".join(ROLLBOARD), 1)
+    assert (
+        strict_json(command(home, f"{line} --json", program=["sh", "-c"]).stdout)["spec"] == spec.model_dump()
+    )
+
+
+def test_a_model_that_cannot_be_loaded_exits_1_with_its_cause(home, tmp_path):
+    result = command(home, "eval", "bank", "--policy", tmp_path, "--wait", "--json")
+    assert (result.returncode, strict_json(result.stdout)["status"]) == (1, "failed")
+    assert "has no config.json" in result.stderr
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        (["train", "chess"], "Choose from: bank"),
+        (["train", "missing.yaml"], "No such file"),
+        (["train", "bank", "--steps", "0"], "steps: must be greater"),
+        (["train", "bank", "--set", "beta"], "key=value"),
+        (["eval", "bank"], "evaluation.policies"),
+        (["show", "nope"], "no run 'nope'"),
+        (["serve", "--host", "0.0.0.0"], "only on 127.0.0.1"),
+    ],
+)
+def test_bad_input_exits_2_with_one_message(home, arguments, message):
+    result = command(home, *arguments)
+    assert (result.returncode, result.stdout) == (2, "")
+    assert message in result.stderr
+    assert len(result.stderr.splitlines()) == 1
+
+
+def test_a_newer_store_stops_commands_and_the_dashboard(home):
+    with closing(sqlite3.connect(home.database)) as connection:
+        connection.executescript(
+            "CREATE TABLE alembic_version (version_num); INSERT INTO alembic_version VALUES ('9999')"
+        )
+    for name in ("runs", "serve"):
+        result = command(home, name)
+        assert (result.returncode, "newer Rollboard" in result.stderr) == (2, True)
+
+
+def test_control_codes_are_shown_and_not_obeyed():
+    assert printable("a\x1b[2J\rb\n") == "a\\x1b[2J\\rb\n"

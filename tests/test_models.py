@@ -1,0 +1,150 @@
+import json
+import shutil
+from collections import Counter
+
+import pytest
+import torch
+from hypothesis import given
+from hypothesis import strategies as st
+from scipy.stats import chisquare
+from support.tiny_model import load, save_tiny_model
+
+from rollboard.backend.errors import RollboardError
+from rollboard.backend.models.adapters import add_adapter
+from rollboard.backend.models.hardware import Hardware, choose_hardware
+from rollboard.backend.models.prefix_tree import PrefixTree, split_by_tokens
+from rollboard.backend.models.sampling import Decoding, sample
+from rollboard.backend.policies.base import Request
+from rollboard.backend.policies.model import ModelPolicy
+from rollboard.backend.spec import ComputeSettings, LoraSettings, SamplingSettings
+
+PROMPTS = [[1, 20, 21, 22, 23, 24, 25], [1, 20, 21], [1, 20, 21, 22, 30], [1, 20, 21], list(range(40, 60))]
+HELLO = Request([{"role": "user", "content": "Hello"}], {})
+sequences = st.lists(st.lists(st.integers(0, 2), min_size=1, max_size=6), min_size=1, max_size=8)
+
+
+@given(sequences)
+def test_a_tree_holds_each_prefix_once_and_a_node_sees_only_its_own(rows):
+    tree = PrefixTree()
+    paths = [tree.add(row) for row in rows]
+    assert len(tree) == len({tuple(row[: end + 1]) for row in rows for end in range(len(row))})
+    visible = tree.visibility()
+    for row, path in zip(rows, paths, strict=True):
+        for position, node in enumerate(path):
+            assert tree.positions[node] == position
+            assert [tree.tokens[seen] for seen in visible[node].nonzero()] == row[: position + 1]
+
+
+@given(sequences, st.integers(6, 12), st.booleans())
+def test_splitting_keeps_every_row_and_the_budget(rows, budget, shared):
+    parts = [rows[part] for part in split_by_tokens(rows, budget, shared)]
+    assert [row for part in parts for row in part] == rows
+    for part in parts:
+        prefixes = {tuple(row[: end + 1]) for row in part for end in range(len(row))}
+        assert (len(prefixes) if shared else len(part) * max(map(len, part))) <= budget
+
+
+@pytest.mark.parametrize(
+    ("architecture", "changes", "shares"),
+    [
+        ("llama", {}, True),
+        ("qwen2", {}, True),
+        ("qwen3", {}, True),
+        ("qwen2", {"use_sliding_window": True, "sliding_window": 4, "max_window_layers": 0}, False),
+        ("mistral", {"sliding_window": 4}, False),
+    ],
+)
+def test_greedy_replies_equal_generate(architecture, changes, shares, tmp_path):
+    model = load(save_tiny_model(tmp_path, architecture, **changes), batch_tokens=24)
+    assert model.shares_prefixes == shares
+    # Some replies end early, so finished rows must drop out without disturbing the rest.
+    decoding = Decoding(
+        SamplingSettings(max_reply_tokens=9), True, lambda ids: len(ids) == 9 or ids[-1] % 5 == 2
+    )
+    replies = sample(model, PROMPTS, decoding)
+    assert len({len(reply) for reply in replies}) > 1
+    for prompt, reply in zip(PROMPTS, replies, strict=True):
+        expected = model.network.generate(torch.tensor([prompt]), max_new_tokens=len(reply), do_sample=False)
+        assert reply == expected[0, len(prompt) :].tolist()
+
+
+@pytest.mark.parametrize("shared", [True, False])
+def test_sampled_pairs_of_tokens_follow_the_models_distribution(shared, tiny_model):
+    model = load(tiny_model, shared_prefixes=shared, batch_tokens=100_000)
+    settings = SamplingSettings(max_reply_tokens=2, temperature=0.5, top_k=3)
+
+    def next_tokens(ids):
+        top = model.network(torch.tensor([ids])).logits[0, -1].double().topk(3)
+        return zip(top.indices.tolist(), (top.values / 0.5).softmax(-1).tolist(), strict=True)
+
+    expected = {(a, b): p * q for a, p in next_tokens(PROMPTS[1]) for b, q in next_tokens([*PROMPTS[1], a])}
+    torch.manual_seed(0)
+    seen = Counter(
+        map(tuple, sample(model, [PROMPTS[1]] * 3000, Decoding(settings, False, lambda ids: len(ids) == 2)))
+    )
+    assert seen.keys() <= expected.keys()
+    assert chisquare([seen[pair] for pair in expected], [3000 * p for p in expected.values()]).pvalue > 0.001
+
+
+def test_top_p_keeps_the_smallest_set_that_reaches_it():
+    logits = torch.tensor([[0.15, 0.5, 0.05, 0.3]]).log()
+    torch.manual_seed(0)
+    assert set(Decoding(SamplingSettings(top_p=0.7), False, bool).pick(logits, [0] * 500)) == {1, 3}
+
+
+def test_a_diverged_model_is_an_error_and_no_reply():
+    with pytest.raises(RollboardError, match="diverged"):
+        Decoding(SamplingSettings(), True, bool).pick(torch.tensor([[0.0, torch.nan]]), [0])
+
+
+def test_a_reply_records_why_it_ended(tiny_model):
+    model, settings = load(tiny_model), SamplingSettings(max_reply_tokens=4)
+    (cut,) = ModelPolicy(model, settings, lambda _: False, greedy=True).reply([HELLO])
+    (complete,) = ModelPolicy(model, settings, lambda text: text == cut.text, greedy=True).reply([HELLO])
+    model.end_token_ids = frozenset(cut.token_ids[:1])
+    (ended,) = ModelPolicy(model, settings, lambda _: False, greedy=True).reply([HELLO])
+    assert [(each.finish_reason, len(each.token_ids)) for each in (cut, complete, ended)] == [
+        ("length", 4),
+        ("complete_action", 4),
+        ("end_token", 1),
+    ]
+
+
+def test_a_prompt_is_refused_rather_than_cut(tiny_model):
+    with pytest.raises(RollboardError, match="exceed the model's 2048"):
+        ModelPolicy(load(tiny_model), SamplingSettings(max_reply_tokens=2047), bool).reply([HELLO])
+
+
+def test_missing_weights_are_not_made_up(tiny_model, tmp_path):
+    folder = shutil.copytree(tiny_model, tmp_path / "deeper")
+    config = json.loads((folder / "config.json").read_text())
+    (folder / "config.json").write_text(json.dumps({**config, "num_hidden_layers": 3}))
+    with pytest.raises(ValueError, match="lack 9 of its weights"):
+        load(folder)
+
+
+def test_a_misspelt_lora_target_is_named(tiny_model):
+    with pytest.raises(RollboardError, match="no layer named v_prog"):
+        add_adapter(load(tiny_model), LoraSettings(target_modules=["q_proj", "v_prog"]), 0)
+
+
+@pytest.mark.parametrize(
+    ("settings", "cuda", "bf16", "expected"),
+    [
+        ({}, False, False, ("cpu", "float32")),
+        ({}, True, True, ("cuda", "bf16")),
+        ({}, True, False, ("cuda", "fp16")),
+        ({"device": "cpu"}, True, True, ("cpu", "float32")),
+        ({"dtype": "float32"}, True, True, ("cuda", "float32")),
+    ],
+)
+def test_device_and_dtype_choose_themselves(settings, cuda, bf16, expected):
+    assert choose_hardware(ComputeSettings(**settings), cuda, bf16) == Hardware(*expected)
+
+
+@pytest.mark.parametrize(
+    ("settings", "field"), [({"device": "cuda"}, "device"), ({"dtype": "fp16"}, "dtype")]
+)
+def test_hardware_that_is_not_there_is_named(settings, field):
+    with pytest.raises(RollboardError, match=f"compute.{field}"):
+        choose_hardware(ComputeSettings(**settings), False, False)

@@ -1,0 +1,80 @@
+import os
+import shutil
+import subprocess
+import sys
+import zipfile
+
+import httpx
+import pytest
+from support.processes import REPOSITORY, command_json, server
+
+
+def run(*arguments, **options):
+    return subprocess.run(
+        list(map(str, arguments)), check=True, capture_output=True, text=True, **options
+    ).stdout
+
+
+def project_files(*folders):
+    listed = run("git", "ls-files", "--cached", "--others", "--exclude-standard", *folders, cwd=REPOSITORY)
+    return [name for name in listed.splitlines() if os.path.lexists(REPOSITORY / name)]
+
+
+@pytest.fixture(scope="module")
+def checkout(tmp_path_factory):
+    """The working tree as a repository of its own, so that building leaves nothing in ours."""
+    folder = tmp_path_factory.mktemp("checkout")
+    for name in project_files():
+        (folder / name).parent.mkdir(parents=True, exist_ok=True)
+        shutil.copy(REPOSITORY / name, folder / name, follow_symlinks=False)
+    git = [
+        "git",
+        "-c",
+        "user.name=test",
+        "-c",
+        "user.email=test@example.invalid",
+        "-c",
+        "commit.gpgsign=false",
+    ]
+    for arguments in (["init"], ["add", "."], ["commit", "-m", "Copy"]):
+        run(*git, *arguments, cwd=folder)
+    return folder
+
+
+@pytest.fixture(scope="module")
+def wheel(checkout, tmp_path_factory):
+    folder = tmp_path_factory.mktemp("dist")
+    run(sys.executable, "-m", "build", "--outdir", folder, checkout)
+    return next(folder.glob("*.whl"))
+
+
+def test_the_wheel_holds_every_file_and_only_under_rollboard(wheel):
+    sources = [
+        name
+        for name in project_files("rollboard", "backend", "pages", "storage")
+        if (REPOSITORY / name).is_file()
+    ]
+    packed = {name for name in zipfile.ZipFile(wheel).namelist() if ".dist-info/" not in name}
+    assert packed == {f"rollboard/{name.removeprefix('rollboard/')}" for name in sources}
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("source", ["wheel", "git"])
+def test_an_install_runs_the_quick_start_from_another_folder(source, wheel, checkout, home, tmp_path):
+    venv, project = tmp_path / "venv", tmp_path / "project"
+    run(sys.executable, "-m", "venv", venv)
+    target = f"{wheel}[train]" if source == "wheel" else f"rollboard[train] @ git+file://{checkout}"
+    pins = [line for line in (REPOSITORY / "requirements.txt").read_text().splitlines() if "==" in line]
+    (tmp_path / "pins.txt").write_text("\n".join(pins))
+    run(venv / "bin/pip", "install", "--no-compile", "-c", tmp_path / "pins.txt", target)
+    for name in ("backend", "storage", "pages"):  # A user's own folders of these names.
+        (project / name).mkdir(parents=True)
+        (project / name / "__init__.py").write_text("raise SystemExit('the wrong package')")
+    program = [str(venv / "bin/rollboard")]
+    with server(home, [*program, "serve", "--port", "0", "--no-browser"], cwd=project) as (_, url):
+        assert httpx.get(url, trust_env=False).is_success
+        short = ["--steps", 1, "--set", "warm_start.steps=1", "--set", "evaluation.episodes=3"]
+        trained = command_json(home, "train", "bank", *short, "--wait", program=program, cwd=project)
+    assert trained["held_out_episodes"] == 12
+    assert len(trained["provenance"]["model_revision"]) == 40
+    shutil.rmtree(venv)

@@ -1,0 +1,189 @@
+"""Episodes over real sockets: a failure is never a reward."""
+
+import json
+import threading
+from dataclasses import replace
+
+import httpx
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from support.servers import error, observation, scripted_server
+from websockets.sync.client import connect
+
+from rollboard.backend.environments.bank.callers import answer_key
+from rollboard.backend.environments.base import EnvironmentFailure
+from rollboard.backend.environments.openenv_client import Endpoint
+from rollboard.backend.environments.openenv_server import serving
+from rollboard.backend.environments.slots import ProcessSlots
+from rollboard.backend.play import Arena
+from rollboard.backend.policies.scripted import FunctionPolicy, scripted_policy
+from rollboard.backend.tasks.bank import BANK, WORKED_EXAMPLES
+from rollboard.backend.tasks.parsing import first_json_object
+from rollboard.backend.urls import websocket_url
+
+EXPERT = scripted_policy("expert", BANK, 0)
+LOST_CARD = next(scenario for scenario in BANK.train if scenario.name == "lost_card")
+
+
+@pytest.fixture(scope="module")
+def bank_url():
+    with serving(BANK.simulator) as url:
+        yield url
+
+
+def play(url, policy=EXPERT, scenarios=(LOST_CARD,), task=BANK, sessions=16, **options):
+    return Arena(task, Endpoint(url, ProcessSlots(sessions), **options)).play(policy, scenarios)
+
+
+def saying(text):
+    return FunctionPolicy(lambda _: text)
+
+
+def test_no_wording_occurs_in_two_splits_or_in_the_prompt(bank_url):
+    heard = [
+        episode.first_observation["caller"]
+        for split in (BANK.train, BANK.validation, BANK.held_out)
+        for episode in play(bank_url, scenarios=split)
+    ]
+    assert len(BANK.held_out) == 90
+    every = ["".join(filter(str.isalnum, text.lower())) for text in (*heard, *WORKED_EXAMPLES)]
+    assert len(set(every)) == len(every) == len(answer_key()) + len(WORKED_EXAMPLES)
+
+
+def test_the_expert_solves_every_held_out_case_and_one_tool_a_third(bank_url):
+    assert {(each.success, each.reward) for each in play(bank_url, scenarios=BANK.held_out)} == {(True, 1.25)}
+    always = play(bank_url, saying('{"tool": "freeze_card"}'), BANK.held_out)
+    assert sum(each.success for each in always) == 30
+
+
+@pytest.mark.parametrize(
+    ("reply", "outcome", "reward", "success"),
+    [
+        ('{"tool": "freeze_card"}', "scored", 1.25, True),
+        ('Sure!\n```json\n{"tool": "freeze_card"}\n```', "scored", 1.25, True),
+        ('{"tool": "check_balance"}', "scored", 0.25, False),  # Done, and rewarded, yet no success.
+        ('{"say": "Hello } \\" {"}', "scored", 0.25, False),
+        ('{"tool": "rob_bank"}', "invalid", -0.25, False),
+        ('{"tool": ["freeze_card"]}', "invalid", -0.25, False),
+        ('{"tool": "freeze_card"', "invalid", -0.25, False),
+        ('{"a": {"tool": "freeze_card"}', "invalid", -0.25, False),
+        ('{"tool": NaN}', "invalid", -0.25, False),
+        ('{"say": "\\ud800"}', "invalid", -0.25, False),
+        ('{"a":' * 2000 + "1" + "}" * 2000, "invalid", -0.25, False),
+        ("", "invalid", -0.25, False),
+    ],
+    ids=lambda value: str(value)[:30],
+)
+def test_replies_are_graded(bank_url, reply, outcome, reward, success):
+    (episode,) = play(bank_url, saying(reply))
+    assert (episode.outcome, episode.reward, episode.success) == (outcome, reward, success)
+
+
+json_values = st.recursive(
+    st.none() | st.booleans() | st.integers(-9, 9) | st.text(),
+    lambda inner: st.lists(inner) | st.dictionaries(st.text(), inner),
+    max_leaves=6,
+)
+
+
+@given(st.dictionaries(st.text(), json_values), st.text().filter(lambda text: "{" not in text), st.text())
+def test_an_object_is_found_in_prose_and_not_before_it_closes(action, before, after):
+    text = json.dumps(action)
+    assert first_json_object(before + text + after) == action
+    assert first_json_object(before + text[:-1]) is None
+
+
+@pytest.mark.parametrize(
+    ("on_step", "cause"),
+    [
+        (lambda connection, _: connection.close(), "connection was lost"),
+        (lambda connection, _: connection.close_socket(), "connection was lost"),
+        (lambda *_: None, "did not answer"),
+        (lambda *_: error("EXECUTION_ERROR", "'key'"), "EXECUTION_ERROR"),
+        (lambda *_: "<html>", "not an OpenEnv frame"),
+        (lambda *_: b"\xff\xfe", "invalid frame"),
+        (lambda *_: observation({"status": "resolved"}, "high", True), "reward"),
+        (lambda *_: observation({"status": "resolved"}, float("nan"), True), "reward"),
+        (lambda *_: observation({"status": "resolved"}, None, True), "no reward"),
+        (lambda *_: observation({}, 1.0, True), "status"),
+    ],
+)
+def test_a_failure_leaves_the_episode_unscored(on_step, cause):
+    with scripted_server(on_step) as url:
+        (episode,) = play(url, timeout_seconds=1)
+    assert (episode.outcome, episode.reward, episode.rewards, episode.success) == ("unscored", None, {}, None)
+    assert cause in episode.error
+
+
+def test_a_dead_server_does_not_blame_a_junk_reply(dead_url):
+    (episode,) = play(dead_url, saying("junk"))
+    assert (episode.outcome, episode.turns) == ("unscored", [])
+
+
+def test_another_kind_of_environment_is_named():
+    with scripted_server(None, on_reset=lambda *_: observation({"board": []})) as url:
+        (episode,) = play(url)
+    assert "no field 'caller'" in episode.error
+
+
+@pytest.mark.parametrize("grader", [lambda _: 1 / 0, lambda _: float("inf"), lambda _: None])
+def test_one_broken_grader_blanks_all_rewards(bank_url, grader):
+    (episode,) = play(bank_url, task=replace(BANK, rewards={**BANK.rewards, "broken": grader}))
+    assert (episode.stop_reason, episode.rewards, episode.success) == ("grader_error", {}, None)
+
+
+def test_an_episode_that_never_ends_stops_at_the_turn_limit():
+    with scripted_server(lambda *_: observation({"caller": "Hello?", "status": "waiting"}, 0)) as url:
+        (episode,) = play(url, saying('{"say": "Hi"}'), task=replace(BANK, max_turns=3))
+    assert (episode.stop_reason, len(episode.turns), episode.success) == ("turn_limit", 3, False)
+
+
+def test_a_late_answer_is_never_read_as_the_next_one():
+    timed_out = threading.Event()
+    with scripted_server(lambda *_: timed_out.wait() and observation({}, 1)) as url:
+        session = Endpoint(url, ProcessSlots(1), timeout_seconds=1).open()
+        session.reset(LOST_CARD)
+        with pytest.raises(EnvironmentFailure, match="did not answer"):
+            session.step({})
+        timed_out.set()
+        with pytest.raises(EnvironmentFailure, match="closed"):
+            session.step({})
+
+
+def test_a_server_with_one_session_scores_everything_and_a_full_one_nothing():
+    with serving(BANK.simulator, max_sessions=1) as url:
+        assert all(each.success for each in play(url, scenarios=BANK.held_out[:20], sessions=1))
+        first, second = play(url, scenarios=BANK.held_out[:2], sessions=2)
+    assert first.success
+    assert "CAPACITY_REACHED" in second.error
+
+
+def test_a_token_is_sent_and_never_kept():
+    def echo(connection, _):
+        return error("EXECUTION_ERROR", connection.request.headers["Authorization"])
+
+    with scripted_server(echo) as url:
+        (episode,) = play(url, token="s3cret")
+    assert episode.error.endswith("Bearer [token]")
+
+
+def test_the_bundled_server_speaks_openenv(bank_url):
+    assert httpx.get(f"{bank_url}/health", trust_env=False).json() == {"status": "healthy"}
+    assert httpx.get(f"{bank_url}/schema", trust_env=False).json()["action"]["required"] == ["message"]
+    frames = [
+        "{",
+        '{"type": "dance"}',
+        '{"type": "step", "data": {"x": 1}}',
+        '{"type": "reset"}',
+        '{"type": "state"}',
+    ]
+    with connect(websocket_url(bank_url), proxy=None) as socket:
+        answers = [socket.send(frame) or json.loads(socket.recv()) for frame in frames]
+    kinds = [answer["data"].get("code", answer["type"]) for answer in answers]
+    assert kinds == ["INVALID_JSON", "UNKNOWN_TYPE", "VALIDATION_ERROR", "observation", "state"]
+
+
+def test_scenario_keys_never_change():
+    """Stored episodes are paired by them."""
+    assert LOST_CARD.key == "b3e327fc707b91e1"

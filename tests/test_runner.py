@@ -1,0 +1,124 @@
+"""The queue, Stop, and what happens when a process dies."""
+
+import os
+import signal
+import threading
+
+import psutil
+import pytest
+from support.processes import ROLLBOARD, finished, server, wait_until
+from support.servers import observation, scripted_server
+
+from rollboard.backend.api.servers import private_runner
+from rollboard.backend.client import Client
+from rollboard.backend.runner import supervisor
+from rollboard.backend.runner.executor import LocalExecutor
+from rollboard.backend.spec_building import overlay
+
+EXPERT = {"kind": "eval", "task": "bank", "evaluation": {"policies": ["expert"], "episodes": 3}}
+
+
+@pytest.fixture
+def held():
+    """A spec whose job waits on its server until the event is set."""
+    release = threading.Event()
+    with scripted_server(lambda *_: release.wait() and observation({"status": "resolved"}, 1, True)) as url:
+        yield {**EXPERT, "endpoint": url}, release
+        release.set()
+
+
+def running(client, run):
+    wait_until(lambda: client.run(run.id).status == "running")
+    return client.run(run.id)
+
+
+def test_runs_wait_their_turn_and_a_queued_one_can_be_stopped(client, held):
+    spec, release = held
+    first, second, third = client.submit(spec), client.submit(EXPERT), client.submit(EXPERT)
+    assert (second.status, third.status) == ("queued", "queued")
+    assert client.stop(second.id).status == "stopped"
+    release.set()
+    first, third = finished(client, first), finished(client, third)
+    assert (first.status, third.status) == ("succeeded", "succeeded")
+    assert first.finished_at <= third.started_at
+    assert client.run(second.id).started_at is None
+    assert client.stop(first.id).status == "succeeded"
+
+
+def test_a_killed_job_is_lost_with_a_cause_and_the_queue_moves_on(client, held):
+    run, following = running(client, client.submit(held[0])), client.submit(EXPERT)
+    os.kill(run.pid, signal.SIGKILL)
+    lost = finished(client, run)
+    assert (lost.status, lost.pid) == ("lost", None)
+    assert "killed" in lost.error
+    assert finished(client, following).status == "succeeded"
+
+
+def test_a_job_that_ignores_stop_is_killed(client, held, monkeypatch):
+    monkeypatch.setattr(supervisor, "STOP_GRACE_SECONDS", 0.5)
+    run = running(client, client.submit(held[0]))
+    os.kill(run.pid, signal.SIGSTOP)
+    wait_until(lambda: psutil.Process(run.pid).status() == psutil.STATUS_STOPPED)
+    client.stop(run.id)
+    assert finished(client, run).status == "stopped"
+    wait_until(lambda: not psutil.pid_exists(run.pid))
+
+
+def test_stop_during_training_saves_a_checkpoint(client, tiny_spec):
+    run = client.submit(overlay(tiny_spec, {"steps": 100_000, "grpo": {"checkpoint_every": 100_000}}))
+    wait_until(lambda: client.run(run.id).step >= 1)
+    client.stop(run.id)
+    stopped = finished(client, run)
+    assert (stopped.status, stopped.error) == ("stopped", None)
+    assert f"checkpoint-{stopped.step}" in [each.name for each in stopped.checkpoints]
+
+
+def test_a_run_outlives_a_killed_runner_and_loses_nothing(home, tiny_spec):
+    with (
+        server(home, [*ROLLBOARD, "runner", "--port", "0"]) as (process, url),
+        Client(url, home.token()) as client,
+    ):
+        run = client.submit(overlay(tiny_spec, {"steps": 40, "evaluation": {"validate_every": 0}}))
+        wait_until(lambda: client.run(run.id).step >= 1)
+        pid = client.run(run.id).pid
+        os.kill(pid, signal.SIGSTOP)  # So that the job surely has steps left when the runner dies.
+        assert client.run(run.id).step < 40
+        process.kill()
+    os.kill(pid, signal.SIGCONT)
+    wait_until(lambda: not LocalExecutor().is_alive(home.run_folder(run.id)))
+    with private_runner(home) as url, Client(url, home.token()) as client:
+        assert client.run(run.id).status == "succeeded"
+        assert [step for step, _ in client.metrics(run.id)["reward"]] == list(range(1, 41))
+        assert len(client.episodes(run.id, "train")) == 40 * 12
+
+
+def test_a_second_supervisor_takes_over_a_live_job(home, held):
+    spec, release = held
+    with private_runner(home) as url, Client(url, home.token()) as first:
+        run = running(first, first.submit(spec))
+        with private_runner(home) as other_url, Client(other_url, home.token()) as other:
+            queued = other.submit(EXPERT)
+    with private_runner(home) as url, Client(url, home.token()) as second:
+        assert (second.run(run.id).status, second.run(run.id).pid) == ("running", run.pid)
+        release.set()
+        assert finished(second, queued).attempt == 1
+        assert len(second.episodes(run.id)) == 3
+
+
+def test_no_token_reaches_the_data_folder(client, home, monkeypatch):
+    monkeypatch.setenv("BANK_TOKEN", "s3cret-value")
+
+    def echo(connection, _):
+        return observation(
+            {"status": "resolved", "you sent": connection.request.headers["Authorization"]}, 1, True
+        )
+
+    with scripted_server(echo) as url:
+        run = finished(
+            client, client.submit({**EXPERT, "endpoint": url, "endpoint_token_variable": "BANK_TOKEN"})
+        )
+    assert client.episode(client.episodes(run.id)[0].id).episode.observation["you sent"] == "Bearer [token]"
+    for path in home.path.rglob("*"):
+        if path.is_file() and path.name != "token":
+            assert b"s3cret-value" not in path.read_bytes(), path
+            assert home.token().encode() not in path.read_bytes(), path

@@ -1,0 +1,193 @@
+"""The shared-prefix path against stock TRL: the same log-probabilities, loss, metrics and gradients.
+
+These are also the contract tests of the private hooks that the trainer overrides.
+"""
+
+import pytest
+import torch
+from datasets import Dataset
+from support.tiny_model import load, save_tiny_model
+from transformers import TrainerCallback
+from trl import GRPOTrainer
+
+from rollboard.backend.episodes import Episode, Reply, Scenario, Turn
+from rollboard.backend.models import scoring
+from rollboard.backend.models.adapters import add_adapter
+from rollboard.backend.spec import RunSpec
+from rollboard.backend.training.config import grpo_config
+from rollboard.backend.training.rollouts import rank_groups
+from rollboard.backend.training.trainer import EpisodeTrainer
+
+SHARED = list(range(10, 40))
+# Prompts of different lengths, one the start of another; replies that repeat, branch and are one token long.
+PROMPTS = [[*SHARED, 50, 51, 52], [*SHARED, 50], [60, 61, *SHARED[:7]]]
+REPLIES = [
+    [[70, 71, 72, 2], [70, 71, 73], [70, 71, 72, 2], [74]],
+    [[51, 52, 70, 71], [2], [80, 81, 82, 83, 84, 85], [70, 71]],
+    [[90, 91], [90, 92, 2], [93], [90, 91, 94]],
+]
+REWARDS = [[1.0, 0.0, 1.0, -0.25], [0.5, 0.25, 2.0, 0.0], [1.0, 1.0, 1.0, 1.0]]
+
+
+class Gradients(TrainerCallback):
+    def on_pre_optimizer_step(self, args, state, control, model, **_):
+        self.values = {
+            name: each.grad.clone() for name, each in model.named_parameters() if each.grad is not None
+        }
+
+
+def _shake(network, seed):
+    """A new adapter is a no-op with half its gradients 0, which would hide mistakes."""
+    generator = torch.Generator().manual_seed(seed)
+    for name, parameter in network.named_parameters():
+        if "lora_B.default" in name:
+            parameter.data += 0.02 * torch.randn(parameter.shape, generator=generator)
+
+
+def _prepare(folder, tmp_path, settings, **compute):
+    grpo = {"prompts_per_step": 3, "group_size": 4, "beta": 0.3, "max_grad_norm": 1e9, **settings}
+    sampling = {"temperature": 0.7, "max_reply_tokens": 6}
+    spec = RunSpec(task="bank", model="tiny", steps=1, grpo=grpo, sampling=sampling)
+    model = load(folder, **compute)
+    add_adapter(model, spec.lora, seed=0)
+    _shake(model.network, 1)
+    return model, grpo_config(spec, model.hardware, 1, tmp_path)
+
+
+def _stock_trainer(model, config):
+    def rollout(prompts, trainer):
+        rows = [(int(prompt), place % 4) for place, prompt in enumerate(prompts)]
+        return {
+            "prompt_ids": [PROMPTS[group] for group, _ in rows],
+            "completion_ids": [REPLIES[group][member] for group, member in rows],
+            "logprobs": None,
+            "given": [REWARDS[group][member] for group, member in rows],
+        }
+
+    def task(given, **_):
+        return given
+
+    dataset = Dataset.from_dict({"prompt": ["0", "1", "2"]})
+    options = {"train_dataset": dataset, "processing_class": model.tokenizer, "rollout_func": rollout}
+    return GRPOTrainer(model.network, task, config, **options)
+
+
+def _episode(prompt, reply, reward):
+    turn = Turn(prompt=[], reply=Reply(text="", prompt_ids=prompt, token_ids=reply))
+    outcome = {"error": "dropped"} if reward is None else {"rewards": {"task": reward}}
+    return Episode(scenario=Scenario(name="any", seed=0), turns=[turn], **outcome)
+
+
+def _our_trainer(model, config, extra=()):
+    groups = [
+        [*(_episode(prompt, *each) for each in zip(replies, rewards, strict=True)), *extra]
+        for prompt, replies, rewards in zip(PROMPTS, REPLIES, REWARDS, strict=True)
+    ]
+    scenarios = [Scenario(name="any", seed=seed) for seed in range(3)]
+    return EpisodeTrainer(model, config, scenarios, lambda *_: rank_groups(groups, config.scale_rewards)[1])
+
+
+def _one_step(trainer):
+    _shake(trainer.model, 2)  # Away from the reference, so that KL has a gradient.
+    trainer.add_callback(gradients := Gradients())
+    trainer.train()
+    return gradients.values, trainer.state.log_history[0]
+
+
+def _assert_same_step(ours, stock):
+    (our_gradients, our_log), (stock_gradients, stock_log) = _one_step(ours), _one_step(stock)
+    assert our_gradients.keys() == stock_gradients.keys()
+    assert len(stock_gradients) == 28
+    for name, expected in stock_gradients.items():
+        assert (our_gradients[name] - expected).norm() < 1e-4 * expected.norm(), name
+    assert stock_log["kl"] > 1e-3
+    for name in (
+        "loss",
+        "kl",
+        "entropy",
+        "grad_norm",
+        "reward",
+        "reward_std",
+        "rewards/task/mean",
+        "rewards/task/std",
+    ):
+        assert our_log[name] == pytest.approx(stock_log[name], rel=1e-4, abs=1e-6), name
+    return our_log, stock_log
+
+
+@pytest.fixture(autouse=True)
+def quiet_trl(monkeypatch):
+    monkeypatch.setenv("TRL_EXPERIMENTAL_SILENCE", "1")
+
+
+@pytest.mark.parametrize("architecture", ["llama", "qwen2", "qwen3"])
+def test_log_probabilities_and_gradients_equal_stock_trl(architecture, tmp_path):
+    folder = save_tiny_model(tmp_path / "model", architecture)
+    model, config = _prepare(folder, tmp_path, {})
+    assert model.shares_prefixes
+    ours, stock = _our_trainer(model, config), _stock_trainer(*_prepare(folder, tmp_path, {}))
+
+    rows = [
+        _episode(prompt, reply, 0).turns[0].reply
+        for prompt, group in zip(PROMPTS, REPLIES, strict=True)
+        for reply in group
+    ]
+    batch = ours._build_batch(rows, [0.0] * len(rows), 1)
+    ids, mask = (
+        torch.cat([batch[f"prompt_{kind}"], batch[f"completion_{kind}"]], 1) for kind in ("ids", "mask")
+    )
+    ours_out, stock_out = (
+        each._get_per_token_logps_and_entropies(each.model, ids, mask, 6, compute_entropy=True)
+        for each in (ours, stock)
+    )
+    torch.testing.assert_close(ours_out[:2], stock_out[:2], rtol=1e-4, atol=1e-5)
+
+    our_log, stock_log = _assert_same_step(ours, stock)
+    for name in ("num_tokens", "frac_reward_zero_std", "completions/mean_length"):
+        assert our_log[name] == pytest.approx(stock_log[name]), name
+
+
+@pytest.mark.parametrize(
+    ("settings", "compute"),
+    [
+        ({"loss_type": "dapo"}, {"batch_tokens": 38}),
+        ({"loss_type": "grpo", "scale_rewards": "batch"}, {"batch_tokens": 38}),
+        ({"loss_type": "dr_grpo", "scale_rewards": "none"}, {"batch_tokens": 16}),
+        ({}, {"shared_prefixes": False, "batch_tokens": 120}),
+    ],
+)
+def test_splitting_a_step_does_not_change_it(settings, compute, tiny_model, tmp_path, monkeypatch):
+    monkeypatch.setattr(scoring, "PROJECTION_ROWS", 3)
+    ours = _our_trainer(*_prepare(tiny_model, tmp_path, settings, **compute))
+    _assert_same_step(ours, _stock_trainer(*_prepare(tiny_model, tmp_path, settings)))
+
+
+def test_an_unscored_episode_is_as_if_it_never_happened(tiny_model, tmp_path):
+    ours = _our_trainer(*_prepare(tiny_model, tmp_path, {}), extra=[_episode(SHARED, [99, 98], None)])
+    our_log, _ = _assert_same_step(ours, _stock_trainer(*_prepare(tiny_model, tmp_path, {})))
+    assert our_log["episodes/unscored"] == 3
+
+
+def test_every_call_of_an_episode_trains_with_the_episodes_advantage():
+    long, short = _episode([1], [5], 1.0), _episode([1], [6], 0.0)
+    long.turns += _episode([1, 5, 7], [8], 0).turns
+    _, rollouts = rank_groups([[long, short]], "none")
+    assert [reply.token_ids for reply in rollouts.replies] == [[5], [8], [6]]
+    assert rollouts.advantages == [0.5, 0.5, -0.5]
+
+
+def test_warm_start_scores_alike_with_and_without_sharing(tiny_model):
+    replies = [Reply(text="", prompt_ids=PROMPTS[0], token_ids=ids) for ids in REPLIES[0]]
+    shared, plain = (
+        scoring.reply_log_probs(load(tiny_model, shared_prefixes=on), replies) for on in (True, False)
+    )
+    torch.testing.assert_close(shared, plain, rtol=1e-4, atol=1e-5)
+
+
+def test_a_step_in_bf16_is_close_to_float32(tiny_model, tmp_path):
+    logs = [
+        _one_step(_our_trainer(*_prepare(tiny_model, tmp_path, {}, precision=each)))[1]
+        for each in ("bf16", "float32")
+    ]
+    assert logs[0]["grad_norm"] != logs[1]["grad_norm"]
+    assert logs[0]["grad_norm"] == pytest.approx(logs[1]["grad_norm"], rel=0.1)
