@@ -40,6 +40,12 @@ class Client:
             address = httpx.URL(url if "://" in url else f"http://{url}")
         except httpx.InvalidURL as error:
             raise BadInput(f"The runner's URL is not usable: {error}.") from None
+        if (
+            address.scheme not in ("http", "https")
+            or not address.host
+            or not 0 < (address.port or 80) < 2**16
+        ):
+            raise BadInput("The runner's URL is not usable: expected one such as http://127.0.0.1:8600.")
         self.url = str(address.copy_with(userinfo=b"")).rstrip("/")
         self._http = httpx.Client(
             base_url=f"{self.url}/api",

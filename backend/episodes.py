@@ -12,9 +12,25 @@ JsonObject = dict[str, JsonValue]
 Split = Literal["train", "validation", "held_out"]
 # Why a reply ended. A reply stopped at a complete action has no end token, yet was not cut off.
 FinishReason = Literal["end_token", "complete_action", "length"]
-StopReason = Literal["done", "turn_limit", "invalid_action", "environment_error", "grader_error"]
+StopReason = Literal[
+    "done", "turn_limit", "invalid_action", "environment_error", "policy_error", "grader_error"
+]
 # `invalid` is the policy's fault and has a reward; `unscored` is not, and has none.
 Outcome = Literal["scored", "invalid", "unscored"]
+
+
+MAX_JSON_DEPTH = 64
+
+
+def require_storable(value: JsonObject) -> JsonObject:
+    """Raises ValueError for JSON that could not be read back from inside an event."""
+    level: list[JsonValue] = [value]
+    for _ in range(MAX_JSON_DEPTH):
+        containers = [each for each in level if isinstance(each, dict | list)]
+        level = [item for each in containers for item in (each.values() if isinstance(each, dict) else each)]
+        if not level:
+            return value
+    raise ValueError(f"it is nested more than {MAX_JSON_DEPTH} levels deep")
 
 
 class Message(TypedDict):

@@ -89,15 +89,15 @@ class EventWriter:
             file.write(envelope.model_dump_json().encode() + b"\n")
 
 
-def read_events(path: Path, offset: int) -> tuple[list[Envelope], int]:
-    """A batch of whole lines from `offset`, and where the next begins. A half-written line waits."""
+def read_events(path: Path, offset: int) -> tuple[list[Envelope | None], int]:
+    """A batch from `offset`, and where the next begins. A damaged line is None; a half-written one waits."""
     try:
         with path.open("rb") as file:
             file.seek(offset)
             lines = file.readlines(_BATCH_BYTES)
     except FileNotFoundError:
         return [], offset
-    batch = []
+    batch: list[Envelope | None] = []
     for line in lines:
         if not line.endswith(b"\n"):
             break
@@ -105,5 +105,6 @@ def read_events(path: Path, offset: int) -> tuple[list[Envelope], int]:
             batch.append(Envelope.model_validate_json(line))
         except ValidationError:
             logger.error("Skipped a damaged event at byte %d of %s", offset, path)
+            batch.append(None)
         offset += len(line)
     return batch, offset

@@ -74,13 +74,19 @@ class Home:
         if token := os.environ.get("ROLLBOARD_TOKEN", "").strip():
             return _usable(token, "ROLLBOARD_TOKEN")
         file = self.path / "token"
+        try:
+            return _usable(self._read_or_create(file), str(file))
+        except OSError as error:
+            raise BadInput(f"The token file {file} cannot be used: {error.strerror}.") from None
+
+    def _read_or_create(self, file: Path) -> str:
         if not file.exists():
             # Linked into place, so that two first uses agree on one whole token.
             with tempfile.NamedTemporaryFile("w", dir=self.path) as draft, suppress(FileExistsError):
                 draft.write(secrets.token_urlsafe(32))
                 draft.flush()
                 file.hardlink_to(draft.name)
-        return _usable(file.read_text(encoding="utf-8-sig", errors="replace").strip(), str(file))
+        return file.read_text(encoding="utf-8-sig", errors="replace").strip()
 
 
 def _usable(token: str, source: str) -> str:

@@ -1,23 +1,25 @@
 """Playing episodes. Training, the warm start and evaluation all come through here."""
 
 import logging
-import math
 import time
 from collections.abc import Sequence
 from contextlib import ExitStack, closing
 from dataclasses import dataclass
 
 from rollboard.backend.environments.base import (
+    ActionRefused,
     Environment,
     EnvironmentFailure,
     EnvironmentSource,
     InvalidAction,
 )
 from rollboard.backend.episodes import Episode, Scenario, StopReason, Turn
-from rollboard.backend.policies.base import Policy, Request
+from rollboard.backend.policies.base import Policy, PolicyFailure, Request
 from rollboard.backend.tasks.base import Task
 
 logger = logging.getLogger(__name__)
+
+MAX_REWARD = 1e12
 
 
 @dataclass(frozen=True)
@@ -49,7 +51,10 @@ class Arena:
             ]:
                 replies = policy.reply([request for _, _, request in asking])
                 for (episode, environment, request), reply in zip(asking, replies, strict=True):
-                    play_turn(self.task, environment, episode, Turn(prompt=request.messages, reply=reply))
+                    if isinstance(reply, PolicyFailure):
+                        _leave_unscored(episode, "policy_error", reply.cause)
+                    else:
+                        play_turn(self.task, environment, episode, Turn(prompt=request.messages, reply=reply))
 
     def _next_request(self, episode: Episode) -> Request | None:
         if episode.stop_reason is not None:
@@ -80,12 +85,12 @@ def play_turn(task: Task, environment: Environment, episode: Episode, turn: Turn
         turn.action = task.parse(turn.reply.text)
         sent = time.perf_counter()
         result = environment.step(turn.action)
-    except InvalidAction as refusal:
-        turn.invalid_reason = str(refusal) or "The action was refused."
-        episode.stop_reason = "invalid_action"
-        return
-    except EnvironmentFailure as failure:
-        _leave_unscored(episode, "environment_error", str(failure))
+    except (InvalidAction, EnvironmentFailure) as error:
+        was_illegal = isinstance(error, ActionRefused) and not task.is_legal(turn.action or {})
+        if isinstance(error, InvalidAction) or was_illegal:
+            turn.invalid_reason, episode.stop_reason = str(error) or "Invalid action.", "invalid_action"
+        else:
+            _leave_unscored(episode, "environment_error", str(error))
         return
     turn.latency_seconds = time.perf_counter() - sent
     turn.observation, turn.reward = result.observation, result.reward
@@ -101,8 +106,8 @@ def grade(task: Task, episode: Episode) -> None:
         return
     try:
         rewards = {name: float(function(episode)) for name, function in task.rewards.items()}
-        if not math.isfinite(sum(rewards.values())):
-            raise ValueError(f"a reward is not finite: {rewards}")
+        if not all(abs(value) <= MAX_REWARD for value in rewards.values()):  # NaN fails this too.
+            raise ValueError(f"a reward is not a number within ±{MAX_REWARD:g}: {rewards}")
         success = episode.stop_reason != "invalid_action" and bool(task.success(episode))
     except Exception as error:
         logger.exception("Grading failed on %s, seed %d", episode.scenario.name, episode.scenario.seed)

@@ -150,6 +150,12 @@ class ComputeSettings(Settings):
         1024, ge=16, le=131072, description="Tokens in one pass through the model. Lower it to save memory."
     )
 
+    @model_validator(mode="after")
+    def _precision_suits_device(self) -> Self:
+        if (self.device, self.dtype) == ("cpu", "fp16"):
+            raise ValueError("dtype fp16 needs a GPU, but device is cpu")
+        return self
+
 
 class RunSpec(Settings):
     kind: Literal["train", "eval"] = Field("train", description="Train and then evaluate, or only evaluate.")

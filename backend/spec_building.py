@@ -75,6 +75,8 @@ def build_spec(values: Values, presets: Mapping[str, Values]) -> RunSpec:
 def changed_settings(spec: RunSpec, presets: Mapping[str, Values]) -> dict[str, Any]:
     """The dotted settings in which a training spec differs from its preset."""
     plain = flatten(build_spec({"task": spec.task, "preset": spec.preset}, presets).model_dump())
+    if spec.model != plain["model"]:
+        plain["warm_start.source"] = None  # Always stated, because an adapter has another default.
     return {
         key: value
         for key, value in flatten(spec.model_dump()).items()

@@ -29,7 +29,8 @@ def duration(seconds: float) -> str:
 
 
 def time_left(progress: Progress) -> str:
-    return f"about {duration(progress.seconds_left)} left" if progress.seconds_left else ""
+    left = progress.seconds_left
+    return f"about {duration(left)} left" if left and left >= 1 else ""
 
 
 def result(episode: EpisodeSummary) -> str:

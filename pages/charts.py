@@ -56,7 +56,7 @@ def curves(
         height,
         legend or len(lines) > 1,
         hovermode="x unified",
-        xaxis={"title": {"text": "step", "standoff": 4}, "dtick": 1 if is_short else None},
+        xaxis={"title": {"text": "step", "standoff": 12}, "dtick": 1 if is_short else None},
         yaxis={"tickformat": ".0%", "range": [-0.04, 1.04]} if is_share else {"hoverformat": ".4g"},
     )
 

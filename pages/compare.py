@@ -89,9 +89,8 @@ def _cases(comparison: Comparison) -> None:
                 cases.setdefault(episode.scenario_key, {})[name] = episode
     with st.container(horizontal=True, vertical_alignment="bottom"):
         st.subheader("Episodes", anchor=False)
-        only_failures = st.toggle(
-            "Only where the main policy failed", help="Trained if there is one, else the first."
-        )
+        has_trained = any(policy.policy == "trained" for policy in comparison.policies)
+        only_failures = st.toggle(f"Only where {'trained' if has_trained else 'the first policy'} failed")
     st.caption("Click a row to replay it, or a policy's cell to replay that policy's episode.")
     rows = []
     episode_ids: list[dict[str | None, int]] = []

@@ -118,8 +118,7 @@ def _model(form: _Form) -> None:
             placeholder="No run has saved an adapter yet",
             help="It is trained further as it is, so the LoRA settings are not used.",
         )
-        # A warm start on random actions would undo what the adapter has learnt.
-        form.prefer("warm_start.source", "none")
+        form.prefer("warm_start.source", "none")  # The runner's default for an adapter.
 
 
 def _length_and_name(form: _Form) -> None:

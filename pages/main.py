@@ -13,9 +13,8 @@ _FOLDER = Path(__file__).parent
 
 
 def main() -> None:
-    icon = str(_FOLDER / "icon.svg")
-    st.set_page_config(page_title="Rollboard", page_icon=icon, layout="wide")
-    st.logo(icon)
+    st.set_page_config(page_title="Rollboard", page_icon=str(_FOLDER / "icon.svg"), layout="wide")
+    st.logo(str(_FOLDER / "logo.svg"))
     st.html(_FOLDER / "style.css")
     pages = {
         "runs": st.Page(runs.show, title="Runs", url_path="runs", default=True),

@@ -1,5 +1,7 @@
 """One run: its phase and progress, curves, replies, log and spec."""
 
+import math
+from collections import defaultdict
 from datetime import UTC, datetime
 
 import pandas as pd
@@ -7,7 +9,7 @@ import streamlit as st
 
 from rollboard.backend import wording
 from rollboard.backend.errors import NotFound
-from rollboard.backend.records import Phase, Run
+from rollboard.backend.records import EpisodeSummary, Phase, Run
 from rollboard.backend.spec_building import flatten
 from rollboard.backend.spec_files import to_yaml
 from rollboard.pages import run_curves
@@ -88,19 +90,26 @@ def _state(run: Run) -> None:
         if run.provenance.get("trained_chosen_by") == "validation":
             step = int(str(run.provenance["trained_step"]))
             st.caption(
-                f"On held-out cases. Trained is step {step} of {run.step}, the best on the validation split."
+                f"On held-out cases. Trained is step {step} of {run.step}, "
+                "which did best on the validation split among the checks after step 0."
             )
     elif run.status == "stopped":
         saved = ", ".join(f"{run.id}:{checkpoint.name}" for checkpoint in run.checkpoints)
         notice(
-            "neutral", "This run was stopped", f"Adapters to evaluate or start from: {saved}" if saved else ""
+            "neutral",
+            "This run was stopped",
+            "\n".join(filter(None, [run.error, saved and f"Adapters to evaluate or start from: {saved}"])),
         )
     else:
         notice(
             "bad", "This run failed" if run.status == "failed" else "This run's job was lost", run.error or ""
         )
     for alert in run.alerts:
-        notice("warning", f"From step {alert.step}" if run.kind == "train" else "Take care", alert.message)
+        notice(
+            "warning",
+            f"From step {alert.step}" if alert.step and run.kind == "train" else "Take care",
+            alert.message,
+        )
 
 
 def _phases(run: Run) -> None:
@@ -137,23 +146,29 @@ def _replies(run: Run, is_live: bool) -> None:
     st.caption(
         f"Step {step}. A reply that beats its group has a positive advantage. Click a row to replay it."
     )
-    episodes = client().episodes(run.id, "train", step)
+    alike = defaultdict(list)
+    for each in sorted(client().episodes(run.id, "train", step), key=_best_of_group_first):
+        alike[each.group, each.reply, each.outcome, each.reward].append(each)
     frame = pd.DataFrame(
         {
             "Group": episode.group,
             "Asked": episode.question,
             "Reply": episode.reply,
+            "Times": 1 + len(repeats),
             "Result": marked_result(episode),
             "Reward": episode.reward,
             **{f"{name} reward": value for name, value in episode.rewards.items()},
             "Advantage": episode.advantage,
         }
-        for episode in episodes
+        for episode, *repeats in alike.values()
     )
     formats = {"Advantage": st.column_config.NumberColumn(format="%+.2f")}
-    replay_table(
-        "replies", frame, [{None: episode.id} for episode in episodes], height=500, column_config=formats
-    )
+    ids: list[dict[str | None, int]] = [{None: episode.id} for episode, *_ in alike.values()]
+    replay_table("replies", frame, ids, height=560, column_config=formats)
+
+
+def _best_of_group_first(episode: EpisodeSummary) -> tuple[int, float]:
+    return episode.group or 0, math.inf if episode.reward is None else -episode.reward
 
 
 def _spec(run: Run) -> None:

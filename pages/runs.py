@@ -50,7 +50,9 @@ def _welcome() -> None:
             "with GRPO.  \nIt takes under ten minutes on two CPU cores, and needs no GPU and no account.",
             text_alignment="center",
         )
-        if st.button("Start the quick start", type="primary", icon=":material/play_arrow:", width=280):
+        if st.button(
+            "Quick start: train the bank agent", type="primary", icon=":material/play_arrow:", width=320
+        ):
             go_to("run", id=client().submit(QUICK_START).id)
         st.space("medium")
         steps = {

@@ -42,6 +42,9 @@ def test_every_route_but_health_wants_the_token(http, home):
         ({"task": "bank", "model": "/no/such/folder"}, "model"),
         ({"task": "bank", "model": "~nobody-here/" + "x" * 400}, "model"),
         ({"task": "bank", "endpoint_token_variable": "hf_pasted"}, "endpoint_token_variable"),
+        ({"task": "bank", "compute": {"device": "cpu", "dtype": "fp16"}}, "compute"),
+        ({**EXPERT, "evaluation": {"policies": ["exprt"]}}, "evaluation.policies"),
+        ({**EXPERT, "evaluation": {"policies": ["trained"]}}, "evaluation.policies"),
         ({**EXPERT, "evaluation": {"policies": ["two words"]}}, "evaluation.policies"),
     ],
 )
@@ -101,3 +104,9 @@ def test_the_client_names_a_wrong_token_and_a_dead_runner(client, dead_url):
         stranger.runs()
     with Client(dead_url, "any") as lonely, pytest.raises(RunnerUnreachable, match=dead_url):
         lonely.runs()
+
+
+@pytest.mark.parametrize("url", ["http://127.0.0.1:99999", "ftp://127.0.0.1", "http://", "http://[bad"])
+def test_an_unusable_runner_url_is_refused(url):
+    with pytest.raises(BadInput, match="not usable"):
+        Client(url, "any")

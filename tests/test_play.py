@@ -101,6 +101,9 @@ def test_an_object_is_found_in_prose_and_not_before_it_closes(action, before, af
         (lambda connection, _: connection.close_socket(), "connection was lost"),
         (lambda *_: None, "did not answer"),
         (lambda *_: error("EXECUTION_ERROR", "'key'"), "EXECUTION_ERROR"),
+        (lambda *_: error("VALIDATION_ERROR", "my own observation is bad"), "VALIDATION_ERROR"),
+        (lambda *_: observation({"status": json.loads("[" * 70 + "]" * 70)}, 1, True), "nested more than 64"),
+        (lambda *_: observation({"status": "resolved"}, 1e308, True), "within"),
         (lambda *_: "<html>", "not an OpenEnv frame"),
         (lambda *_: b"\xff\xfe", "invalid frame"),
         (lambda *_: observation({"status": "resolved"}, "high", True), "reward"),
@@ -119,6 +122,23 @@ def test_a_failure_leaves_the_episode_unscored(on_step, cause):
 def test_a_dead_server_does_not_blame_a_junk_reply(dead_url):
     (episode,) = play(dead_url, saying("junk"))
     assert (episode.outcome, episode.turns) == ("unscored", [])
+
+
+@pytest.mark.parametrize("code", ["VALIDATION_ERROR", "SESSION_ERROR"])
+def test_a_refusal_is_the_policys_fault_only_if_its_action_is_illegal(code):
+    with scripted_server(lambda *_: error(code)) as url:
+        outcomes = [play(url, policy)[0].outcome for policy in (saying('{"tool": "rob_bank"}'), EXPERT)]
+    assert outcomes == ["invalid", "unscored"]
+
+
+def test_a_policy_that_raises_is_not_scored():
+    with scripted_server(None, on_reset=lambda *_: observation({"caller": "A new wording"})) as url:
+        (episode,) = play(url)
+    assert (episode.stop_reason, episode.reward) == ("policy_error", None)
+
+
+def test_a_short_token_does_not_alter_what_is_graded(bank_url):
+    assert play(bank_url, token="solved")[0].success
 
 
 def test_another_kind_of_environment_is_named():

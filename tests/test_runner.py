@@ -61,6 +61,7 @@ def test_a_job_that_ignores_stop_is_killed(client, held, monkeypatch):
     wait_until(lambda: psutil.Process(run.pid).status() == psutil.STATUS_STOPPED)
     client.stop(run.id)
     assert finished(client, run).status == "stopped"
+    assert "killed" in client.run(run.id).error
     wait_until(lambda: not psutil.pid_exists(run.pid))
 
 
@@ -103,6 +104,13 @@ def test_a_second_supervisor_takes_over_a_live_job(home, held):
         release.set()
         assert finished(second, queued).attempt == 1
         assert len(second.episodes(run.id)) == 3
+
+
+def test_an_evaluation_that_scores_nothing_fails_with_its_count(client, dead_url):
+    run = finished(client, client.submit({**EXPERT, "endpoint": dead_url}))
+    (expert,) = client.compare([run.id]).policies
+    assert (run.status, expert.unscored, expert.mean_reward) == ("failed", 3, None)
+    assert "Could not connect" in run.error
 
 
 def test_no_token_reaches_the_data_folder(client, home, monkeypatch):

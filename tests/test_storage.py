@@ -97,6 +97,8 @@ def test_events_are_stored_once_and_whole(home, database):
     assert stored.keys() == {"kl", "loss"}
     assert math.isnan(stored["kl"][0][1])
     assert stored["loss"] == [(1, -math.inf)]
+    with database.reading() as connection:
+        assert runs.by_id(connection, "r")["provenance"] == {"damaged_events": True}
 
     with folder.events(1).open("a") as file:
         file.write(line(2, step=2)[20:])

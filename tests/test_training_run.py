@@ -127,6 +127,12 @@ def test_an_evaluation_of_its_adapters_repeats_its_results(client, run, tiny_mod
         client.check({"task": "bank", "model": f"{run.id}:checkpoint-3"})
 
 
+def test_an_adapter_gets_no_warm_start_unless_asked(client, run):
+    assert client.check({"task": "bank", "model": run.id}).warm_start.source == "none"
+    asked = client.check({"task": "bank", "model": run.id, "warm_start": {"source": "random"}})
+    assert asked.warm_start.source == "random"
+
+
 def test_the_same_seed_gives_the_same_run(client, run, tiny_spec):
     twin = finished(client, client.submit(tiny_spec))
     names = ["reward", "kl", "loss", "entropy"]

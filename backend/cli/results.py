@@ -10,6 +10,7 @@ from rollboard.backend.cli.connection import connect
 from rollboard.backend.cli.output import JsonFlag, RunArgument, note, print_json, print_table, say
 from rollboard.backend.errors import BadInput
 from rollboard.backend.records import Comparison, EpisodeSummary, Metrics, RunSummary, StoredEpisode, TaskInfo
+from rollboard.backend.spec_building import flatten
 from rollboard.backend.spec_files import to_yaml
 
 
@@ -76,7 +77,7 @@ def show(
     rows = [
         *facts.items(),
         *(("warning", alert.message) for alert in found.alerts),
-        *found.provenance.items(),
+        *flatten(found.provenance).items(),
     ]
     return print_table(["run", found.id], ((key, value) for key, value in rows if value is not None))
 
@@ -148,7 +149,10 @@ def print_comparison(comparison: Comparison) -> None:
 
 def replay(
     target: Annotated[
-        str, typer.Argument(metavar="EPISODE|RUN", help="An episode's number, or a run to list.")
+        str,
+        typer.Argument(
+            metavar="EPISODE|RUN", help="An episode's number, or a run's id to list its episodes."
+        ),
     ],
     policy: Annotated[str | None, typer.Option(help="List only this policy's episodes.")] = None,
     step: Annotated[
@@ -162,6 +166,9 @@ def replay(
             stored = client.episode(int(target))
             return print_json(stored) if as_json else _print_episode(stored)
         found = client.episodes(target, "held_out" if step is None else "train", step)
+    policies = dict.fromkeys(each.policy for each in found)
+    if policy is not None and policy not in policies:
+        raise BadInput(f"--policy: these episodes were played by: {', '.join(policies) or 'nobody'}.")
     found = [each for each in found if policy in (None, each.policy)]
     if as_json:
         return print_json(found, list[EpisodeSummary])

@@ -1,4 +1,4 @@
-"""What every environment offers, and the two ways in which a step can go wrong."""
+"""What every environment offers, and the ways in which a step can go wrong."""
 
 from dataclasses import dataclass
 from typing import Protocol
@@ -7,11 +7,15 @@ from rollboard.backend.episodes import JsonObject, Scenario
 
 
 class InvalidAction(Exception):
-    """The policy's fault: the reply holds no action, or the environment refused it."""
+    """The policy's fault: the reply holds no action."""
 
 
 class EnvironmentFailure(Exception):
     """The network's or the server's fault. It never becomes a reward."""
+
+
+class ActionRefused(EnvironmentFailure):
+    """The policy's fault only if the action is illegal: a server reports its own bad observation alike."""
 
 
 @dataclass(frozen=True)

@@ -4,25 +4,26 @@ import json
 import time
 from contextlib import ExitStack, suppress
 from dataclasses import dataclass, field
-from typing import Literal
+from typing import Annotated, Literal
 from urllib.parse import urlsplit
 
-from pydantic import BaseModel, FiniteFloat, ValidationError
+from pydantic import AfterValidator, BaseModel, FiniteFloat, ValidationError
 from websockets.exceptions import ConnectionClosed, WebSocketException
 from websockets.sync.client import ClientConnection, connect
 
-from rollboard.backend.environments.base import EnvironmentFailure, InvalidAction, StepResult
+from rollboard.backend.environments.base import ActionRefused, EnvironmentFailure, StepResult
 from rollboard.backend.environments.slots import SessionSlots
-from rollboard.backend.episodes import JsonObject, Scenario
+from rollboard.backend.episodes import JsonObject, Scenario, require_storable
 from rollboard.backend.urls import is_loopback, websocket_url
 
 MAX_FRAME_BYTES = 16 * 2**20
+_DISTINCTIVE_TOKEN_LENGTH = 12
 # A server frees a slot a moment after its socket closes, so a full one is asked again.
 _CAPACITY_WAITS = (0.05, 0.25, 1.0)
 
 
 class _Observed(BaseModel):
-    observation: JsonObject
+    observation: Annotated[JsonObject, AfterValidator(require_storable)]
     reward: FiniteFloat | None = None
     done: bool = False
 
@@ -82,8 +83,9 @@ class OpenEnvSession:
         try:
             return self._exchange("step", action)
         except _ServerError as error:
-            if error.code == "VALIDATION_ERROR":
-                raise InvalidAction(str(error)) from None
+            # The second is how a server's custom validator says no.
+            if error.code in ("VALIDATION_ERROR", "SESSION_ERROR"):
+                raise ActionRefused(str(error)) from None
             raise
 
     def close(self) -> None:
@@ -148,4 +150,8 @@ class OpenEnvSession:
     def _hide_token(self, text: str) -> str:
         """Servers may echo a request's headers, and what they say is stored."""
         token = self._endpoint.token
-        return text.replace(token, "[token]") if token else text
+        if not token:
+            return text
+        text = text.replace(f"Bearer {token}", "Bearer [token]")
+        # A short token may also be an ordinary word, and replacing that would change what is graded.
+        return text.replace(token, "[token]") if len(token) >= _DISTINCTIVE_TOKEN_LENGTH else text

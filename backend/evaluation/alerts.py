@@ -22,3 +22,8 @@ def unscored_alert(count: int, first: StoredEpisode) -> Alert:
         f"The first one's cause: {first.episode.error}"
     )
     return Alert(code="unscored", step=first.step, message=message)
+
+
+def damaged_events_alert() -> Alert:
+    message = "Part of this run's event file is damaged, so some of its metrics or episodes are missing."
+    return Alert(code="damaged_events", step=0, message=message)

@@ -3,6 +3,7 @@
 import logging
 
 from rollboard.backend.episodes import JsonObject
+from rollboard.backend.errors import RollboardError
 from rollboard.backend.events import PlayedEpisode
 from rollboard.backend.jobs.job import Job
 from rollboard.backend.policies.base import Policy
@@ -20,6 +21,11 @@ class HeldOutEvaluation:
         self._job, self._step = job, step
         self._scenarios = job.arena.task.held_out[: job.spec.evaluation.episodes]
         self._done, self._total = 0, policies * len(self._scenarios)
+        self._unscored, self._last_cause = 0, ""
+
+    def require_a_result(self) -> None:
+        if self._unscored == self._done:
+            raise RollboardError(f"None of the {self._done} held-out episodes was scored. {self._last_cause}")
 
     def report(self, detail: str) -> None:
         self._job.reporter.progress("evaluating", detail, self._done, self._total)
@@ -33,6 +39,8 @@ class HeldOutEvaluation:
                 "held_out", name, self._step, [PlayedEpisode(episode=e) for e in episodes]
             )
             self._done += len(episodes)
+            for cause in filter(None, (episode.error for episode in episodes)):
+                self._unscored, self._last_cause = self._unscored + 1, cause
             results += [episode.success for episode in episodes if episode.outcome != "unscored"]
         self.report(f"Evaluated {name}")
         logger.info("%s succeeded in %d of %d scored held-out cases", name, results.count(True), len(results))
@@ -47,6 +55,7 @@ def evaluate(job: Job) -> None:
             evaluation.play(name, scripted_policy(name, job.arena.task, job.spec.seed))
         else:
             _play_model(job, evaluation, name, facts)
+    evaluation.require_a_result()
 
 
 def _play_model(job: Job, evaluation: HeldOutEvaluation, name: str, facts: JsonObject) -> None:

@@ -21,6 +21,7 @@ from rollboard.backend.training.trainer import EpisodeTrainer
 logger = logging.getLogger(__name__)
 
 MAX_UNSCORED_STEPS = 3
+MIN_VALIDATED_SHARE = 0.8
 
 
 def run_grpo(job: Job, model: LoadedModel, steps: int) -> None:
@@ -106,7 +107,7 @@ class _GrpoPhase:
         self._job.reporter.provenance({"trained_step": step, "trained_chosen_by": chosen_by})
 
     def _validate(self, step: int) -> tuple[float, float] | None:
-        """Success rate and mean reward. A check with unscored cases cannot be ranked against the others."""
+        """Success rate and mean reward. A check with many unscored cases cannot be ranked."""
         job, task = self._job, self._job.arena.task
         episodes = job.arena.play(
             ModelPolicy(self._model, job.spec.sampling, task.is_complete, greedy=True), task.validation
@@ -120,4 +121,4 @@ class _GrpoPhase:
         success, reward = (fmean(column) for column in zip(*scored, strict=True))
         job.reporter.metrics(step, {"eval_success_rate": success, "eval_reward": reward})
         logger.info("Validation at step %d: success %.0f%%", step, 100 * success)
-        return (success, reward) if len(scored) == len(episodes) else None
+        return (success, reward) if len(scored) >= MIN_VALIDATED_SHARE * len(episodes) else None

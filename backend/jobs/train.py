@@ -60,3 +60,4 @@ def _evaluate(job: Job, model: LoadedModel, step: int, adapters: list[str]) -> N
         evaluation.play(name, policy)
     if task.expert is not None:
         evaluation.play("expert", scripted_policy("expert", task, job.spec.seed))
+    evaluation.require_a_result()

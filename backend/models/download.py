@@ -1,5 +1,6 @@
 """Finding a model's files: in a folder, or on the Hub."""
 
+import io
 import json
 import threading
 from collections.abc import Callable
@@ -54,7 +55,7 @@ def _bar(on_bytes: OnBytes) -> Any:
     class ReportingBar(tqdm):  # type: ignore[misc]
         def __init__(self, *args: Any, **kwargs: Any) -> None:
             kwargs.pop("name", None)
-            super().__init__(*args, **{**kwargs, "disable": False})
+            super().__init__(*args, **{**kwargs, "disable": False, "file": io.StringIO()})
 
         def display(self, *_: Any, **__: Any) -> bool:
             nonlocal furthest

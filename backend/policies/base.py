@@ -13,7 +13,14 @@ class Request:
     observation: JsonObject
 
 
+@dataclass(frozen=True)
+class PolicyFailure:
+    """No reply could be had, which is not the same as a bad one: the episode is left unscored."""
+
+    cause: str
+
+
 class Policy(Protocol):
-    def reply(self, requests: Sequence[Request]) -> list[Reply]:
+    def reply(self, requests: Sequence[Request]) -> Sequence[Reply | PolicyFailure]:
         """One reply a request, in order. Taking many at once lets a model share their work."""
         ...

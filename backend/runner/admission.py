@@ -2,6 +2,7 @@
 
 import os
 import re
+from difflib import get_close_matches
 from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
@@ -12,13 +13,14 @@ from rollboard.backend.errors import BadInput
 from rollboard.backend.home import Home
 from rollboard.backend.policies.scripted import SCRIPTED
 from rollboard.backend.records import UNFINISHED
-from rollboard.backend.spec import RunSpec
-from rollboard.backend.spec_building import build_spec
+from rollboard.backend.spec import NAMED_POLICIES, RunSpec
+from rollboard.backend.spec_building import build_spec, overlay
 from rollboard.backend.tasks import TASKS, find_task
 from rollboard.storage import runs
 from rollboard.storage.database import Row
 
 _HUB_NAME = re.compile(r"(\w[\w.-]{0,95}/)?\w[\w.-]{0,95}", re.ASCII)
+_POLICY_WORDS = (*NAMED_POLICIES, "trained", "warm-start")
 _TRAINING_PACKAGES = ("torch", "transformers", "peft", "trl", "datasets")
 
 
@@ -26,8 +28,11 @@ def admit(values: dict[str, Any], connection: Connection, home: Home) -> tuple[R
     """The whole spec, and where each model that it names is found."""
     if not isinstance(values.get("task"), str):
         raise BadInput(f"task: name one of: {', '.join(TASKS)}.")
-    spec = build_spec(values, find_task(values["task"].strip()).presets)
+    presets = find_task(values["task"].strip()).presets
+    spec = build_spec(values, presets)
     _check_against_task(spec)
+    if spec.endpoint_token_variable == "ROLLBOARD_TOKEN":
+        raise BadInput("endpoint_token_variable: the runner's own token is never sent to an endpoint.")
     if spec.endpoint_token_variable and not os.environ.get(spec.endpoint_token_variable):
         raise BadInput(
             "endpoint_token_variable: the runner has no environment variable of that name. "
@@ -39,7 +44,14 @@ def admit(values: dict[str, Any], connection: Connection, home: Home) -> tuple[R
             "model: the runner lacks the packages that load models. "
             'In Rollboard\'s folder, run: pip install ".[train]"'
         )
+    if spec.kind == "train" and _is_adapter(sources[spec.model]):
+        # Unless asked for: a warm start on random actions would undo what the adapter has learnt.
+        spec = build_spec(overlay({"warm_start": {"source": "none"}}, values), presets)
     return spec, sources
+
+
+def _is_adapter(source: str) -> bool:
+    return Path(source).is_absolute() and os.path.isfile(Path(source, "adapter_config.json"))  # noqa: PTH113
 
 
 def _check_against_task(spec: RunSpec) -> None:
@@ -71,6 +83,11 @@ def _locate(field: str, reference: str, connection: Connection, home: Home) -> s
     # Unlike pathlib's, these do not raise on an unknown user or an overlong name.
     if os.path.isdir(folder := os.path.expanduser(reference)):  # noqa: PTH111, PTH112
         return str(Path(folder).resolve())
+    if field != "model" and get_close_matches(reference.lower(), _POLICY_WORDS, cutoff=0.8):
+        raise BadInput(
+            f"{field}: there is no policy {reference}. Use expert, random or base; "
+            "a run's id for its trained policy; or RUN:warm-start."
+        )
     if not _HUB_NAME.fullmatch(reference):
         raise BadInput(
             f"{field}: this is no folder on the runner, no run's id and no Hub name such as "

@@ -26,7 +26,9 @@ def ingest(database: Database, run: Row, folder: RunFolder) -> None:
             last_event = runs.attempt(connection, number, attempt)["last_event"]
             runs.change(connection, number, when=["starting"], status="running")
             for envelope in batch:
-                if envelope.number > last_event:
+                if envelope is None:
+                    runs.add_provenance(connection, number, {"damaged_events": True})
+                elif envelope.number > last_event:
                     _apply(connection, number, envelope)
                     last_event = envelope.number
             runs.mark_stored(connection, number, attempt, last_event, next_offset)

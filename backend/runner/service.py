@@ -12,7 +12,7 @@ from sqlalchemy import Connection
 
 from rollboard.backend.episodes import Split
 from rollboard.backend.errors import BadInput, NotFound
-from rollboard.backend.evaluation.alerts import non_finite_alerts, unscored_alert
+from rollboard.backend.evaluation.alerts import damaged_events_alert, non_finite_alerts, unscored_alert
 from rollboard.backend.evaluation.compare import compare
 from rollboard.backend.home import Home
 from rollboard.backend.records import (
@@ -83,6 +83,8 @@ class Runner:
             )
             if unscored := episodes.first_unscored(connection, row["number"]):
                 alerts.append(unscored_alert(unscored[0], StoredEpisode(**unscored[1])))
+            if row["provenance"].get("damaged_events"):
+                alerts.append(damaged_events_alert())
             pid = self._executor.pid(self._home.run_folder(row["id"])) if row["status"] in WITH_JOB else None
             return Run(**_summary(connection, row), pid=pid, alerts=alerts)
 

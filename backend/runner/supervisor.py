@@ -14,7 +14,7 @@ from rollboard.backend.home import Home
 from rollboard.backend.records import WITH_JOB
 from rollboard.backend.runner.executor import LocalExecutor
 from rollboard.backend.runner.ingest import ingest
-from rollboard.storage import runs
+from rollboard.storage import metrics, runs
 from rollboard.storage.database import Database, Row
 
 logger = logging.getLogger(__name__)
@@ -91,8 +91,17 @@ class Supervisor:
             if run["id"] not in self._asked_to_stop:
                 self._asked_to_stop.add(run["id"])
                 self._executor.ask_to_stop(folder)
-            elif time.time() > run["stop_requested_at"] + STOP_GRACE_SECONDS:
+            elif time.time() > run["stop_requested_at"] + self._grace_seconds(run):
+                with self._database.writing() as connection:
+                    cause = "The job did not stop in time, and was killed without a last checkpoint."
+                    runs.change(connection, run["number"], when=["stopping"], error=cause)
                 self._executor.kill(folder)
+
+    def _grace_seconds(self, run: Row) -> float:
+        """Long enough to finish a step, however slow this run's steps are."""
+        with self._database.reading() as connection:
+            step_times = metrics.read(connection, run["number"], ["step_time"]).get("step_time", [])
+        return STOP_GRACE_SECONDS + 2 * max((seconds for _, seconds in step_times[-10:]), default=0)
 
     def _start(self, run: Row) -> None:
         number, attempt = run["number"], run["attempt"] + 1

@@ -4,7 +4,7 @@ import json
 import random
 
 from rollboard.backend.environments.bank.callers import TOOL_FOR, answer_key, wordings
-from rollboard.backend.environments.bank.simulator import BankSimulator
+from rollboard.backend.environments.bank.simulator import BankAction, BankSimulator
 from rollboard.backend.environments.base import InvalidAction
 from rollboard.backend.episodes import Episode, JsonObject, Message, Scenario, Split
 from rollboard.backend.tasks.base import Task
@@ -50,6 +50,14 @@ def _parse(reply: str) -> JsonObject:
     return {"message": json.dumps(action)}
 
 
+def _is_legal(action: JsonObject) -> bool:
+    try:
+        BankAction.model_validate(action)
+    except ValueError:
+        return False
+    return True
+
+
 def _format_reward(episode: Episode) -> float:
     return -_FORMAT_REWARD if episode.outcome == "invalid" else _FORMAT_REWARD
 
@@ -72,7 +80,10 @@ def _random_reply(observation: JsonObject, rng: random.Random) -> str:
 
 
 def _expert(observation: JsonObject) -> str:
-    return _call(answer_key()[str(observation["caller"])])
+    tool = answer_key().get(str(observation["caller"]))
+    if tool is None:
+        raise LookupError("the expert knows only the bundled callers' wordings")
+    return _call(tool)
 
 
 BANK = Task(
@@ -86,6 +97,7 @@ BANK = Task(
     max_turns=1,
     prompt=_prompt,
     parse=_parse,
+    is_legal=_is_legal,
     is_complete=lambda reply: first_json_object(reply) is not None,
     rewards={"format": _format_reward, "environment": _environment_reward},
     success=_success,

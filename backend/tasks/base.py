@@ -22,6 +22,7 @@ class Task:
 
     prompt: Callable[[Episode], list[Message]]
     parse: Callable[[str], JsonObject]  # Raises InvalidAction.
+    is_legal: Callable[[JsonObject], bool]  # Decides who is to blame when a server refuses an action.
     is_complete: Callable[[str], bool]  # Whether sampling may stop at this text.
     rewards: Mapping[str, Callable[[Episode], float]]  # Summed. One that raises leaves the episode unscored.
     success: Callable[[Episode], bool]

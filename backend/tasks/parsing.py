@@ -5,7 +5,7 @@ import re
 
 from pydantic import TypeAdapter
 
-from rollboard.backend.episodes import JsonObject
+from rollboard.backend.episodes import JsonObject, require_storable
 
 # Each failed try may scan the rest of the reply, so the tries are bounded.
 _MAX_TRIES = 32
@@ -30,7 +30,7 @@ def first_json_object(text: str) -> JsonObject | None:
         if start < 0 or (end := _closing_brace(text, start)) is None:
             return None
         try:
-            found = _OBJECT.validate_json(text[start:end])
+            found = require_storable(_OBJECT.validate_json(text[start:end]))
             json.dumps(found, allow_nan=False)  # NaN and Infinity could not be sent or stored.
         except ValueError:
             continue
