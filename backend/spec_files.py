@@ -84,6 +84,7 @@ def _decode(data: bytes) -> str:
 
 def _parse(text: str) -> Any:
     """Scalars stay text for the spec to convert: YAML would read `010` as 8 and `5e-6` as a word."""
+    text = text.replace("\N{NO-BREAK SPACE}", " ")  # As copied from a web page.
     if text.lstrip().startswith("{"):
         text = text.replace("\t", " ")  # JSON may be indented with tabs; YAML may not.
     try:

@@ -65,7 +65,7 @@ def tiny_spec(tiny_model):
         "task": "bank",
         "model": str(tiny_model),
         "steps": 4,
-        "grpo": {"prompts_per_step": 3, "group_size": 4, "learning_rate": 2e-3, "checkpoint_every": 2},
-        "warm_start": {"steps": 40, "learning_rate": 2e-2},
+        "grpo": {"prompts_per_step": 3, "group_size": 4, "learning_rate": 1e-3, "checkpoint_every": 2},
+        "warm_start": {"steps": 4, "learning_rate": 1e-2},
         "evaluation": {"episodes": 6, "validate_every": 2},
     }

@@ -106,7 +106,7 @@ def test_the_client_names_a_wrong_token_and_a_dead_runner(client, dead_url):
         lonely.runs()
 
 
-@pytest.mark.parametrize("url", ["http://127.0.0.1:99999", "ftp://127.0.0.1", "http://", "http://[bad"])
+@pytest.mark.parametrize("url", ["http://127.0.0.1:99999", "ftp://127.0.0.1", "http://", "http://host:port"])
 def test_an_unusable_runner_url_is_refused(url):
     with pytest.raises(BadInput, match="not usable"):
         Client(url, "any")

@@ -50,7 +50,7 @@ def client(home):
 
 
 def fill(page, label, value):
-    box = page.get_by_label(label, exact=True).locator("visible=true")
+    box = page.get_by_label(label, exact=True).and_(page.locator("input:visible"))
     box.fill(str(value))
     box.press("Enter")
 
@@ -60,7 +60,7 @@ def test_start_watch_compare_and_replay(page, client):
     page.goto(f"{client.url}/launch")
     fill(page, "Beta", -1)
     expect(page.get_by_text("grpo.beta: must be greater than or equal to 0")).to_be_visible()
-    expect(page.get_by_role("button", name="Start").last).to_be_disabled()
+    expect(page.get_by_role("button", name="Start", exact=True)).to_be_disabled()
     for tab, label, value, shown in [
         ("GRPO", "Beta", 0.1, "grpo.beta=0.1"),
         ("GRPO", "Prompts per step", 2, "grpo.prompts_per_step=2"),
@@ -71,7 +71,7 @@ def test_start_watch_compare_and_replay(page, client):
         page.get_by_role("tab", name=tab).click()
         fill(page, label, value)
         expect(page.get_by_test_id("stCode").first).to_contain_text(shown)
-    page.get_by_role("button", name="play_arrow Start").click()
+    page.get_by_role("button", name="Start", exact=True).click()
 
     page.wait_for_url(re.compile(r"/run\?id="))
     first_seen = wait_for_points(page, "curve-KL", 1)
@@ -102,7 +102,7 @@ def test_the_empty_dashboard_has_one_button_and_it_starts_the_quick_start(page, 
     buttons = page.get_by_test_id("stMain").get_by_role("button")
     expect(buttons).to_have_count(1)
     buttons.click()
-    page.get_by_role("button", name="Stop").and_(page.get_by_test_id("stBaseButton-secondary")).click()
+    page.get_by_test_id("stMain").get_by_role("button", name="Stop").click()
     expect(page.get_by_text("This run was stopped")).to_be_visible()
     (run,) = client.runs()
     assert client.run(run.id).spec == build_spec({"task": "bank"}, TASKS["bank"].presets)
@@ -113,7 +113,7 @@ def test_ticked_runs_are_overlaid_and_stay_ticked_as_rows_arrive(page, client, t
     quick = overlay(tiny_spec, {"name": MARKUP, "warm_start": {"source": "none"}, "grpo": {"beta": 0}})
     run = finished(client, client.submit(quick))
     page.goto(client.url)
-    table = page.get_by_test_id("stDataFrame")
+    table = page.get_by_test_id("stDataFrame").first
     click_table(page, table, row=0, x=15)
     assert wait_for_points(page, "overlay-reward", 1) == 4
     client.submit({"kind": "eval", "task": "bank", "name": "newer", "evaluation": {"policies": ["expert"]}})
@@ -122,7 +122,7 @@ def test_ticked_runs_are_overlaid_and_stay_ticked_as_rows_arrive(page, client, t
     expect(page.locator(".legendtext")).to_have_text([f"{MARKUP} ({run.id})"])
 
     fill(page, "Search", "BOLD")
-    expect(table).not_to_contain_text("newer")
+    expect(page.get_by_test_id("stMain")).not_to_contain_text("newer")
     click_table(page, table, row=0, x=70)
     expect(page.locator(".rb-title")).to_have_text(MARKUP)
     expect(page.get_by_text("KL is not computed, because grpo.beta is 0.")).to_be_visible()

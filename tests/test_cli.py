@@ -109,5 +109,10 @@ def test_a_newer_store_stops_commands_and_the_dashboard(home):
         assert (result.returncode, "newer Rollboard" in result.stderr) == (2, True)
 
 
+def test_an_ascii_terminal_can_list_any_name(home):
+    command_json(home, "eval", "bank", "--policy", "expert", "--episodes", 1, "--name", "Zoë", "--wait")
+    assert "Zo\\xeb" in command(home, "runs", PYTHONIOENCODING="ascii").stdout
+
+
 def test_control_codes_are_shown_and_not_obeyed():
     assert printable("a\x1b[2J\rb\n") == "a\\x1b[2J\\rb\n"

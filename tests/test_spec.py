@@ -99,6 +99,7 @@ def test_epochs_replace_the_presets_steps():
         CLEAN.replace("\n", "\r\n"),
         "---\n# mine\n\n" + CLEAN + "lora:\n  # rank: 8\n",
         CLEAN.replace("10", "010"),
+        CLEAN.replace(" ", "\N{NO-BREAK SPACE}"),
         CLEAN.replace("grpo:\n  ", "grpo."),
         json.dumps(
             {"task": "bank", "name": "café", "seed": 10, "grpo": {"learning_rate": 5e-6}}, indent="\t"

@@ -34,6 +34,12 @@ def client(home):
 
 
 @pytest.fixture(scope="module")
+def tiny_spec(tiny_spec):
+    """With a warm start long enough to learn the format, so that rewards differ."""
+    return overlay(tiny_spec, {"warm_start": {"steps": 100}})
+
+
+@pytest.fixture(scope="module")
 def run(client, tiny_spec):
     run = finished(client, client.submit(tiny_spec))
     assert run.status == "succeeded", client.log(run.id)

@@ -1,5 +1,6 @@
 """The command table and the exit status: 0 done, 1 the work failed, 2 bad input."""
 
+import io
 import sys
 from collections.abc import Callable
 
@@ -33,6 +34,8 @@ for name, command in COMMANDS.items():
 
 
 def main() -> None:
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")  # A terminal may lack a reply's characters.
     try:
         app(prog_name="rollboard")
     except RollboardError as error:

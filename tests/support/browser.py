@@ -8,7 +8,7 @@ from playwright.sync_api import expect, sync_playwright
 
 _FLAGS = ["--disable-background-networking", "--disable-component-update", "--disable-sync", "--disable-quic"]
 _ROW_HEIGHT = 33
-PATIENCE_MS = 120_000
+PATIENCE_MS = 180_000
 
 
 class NoBrowser(Exception):

@@ -40,7 +40,10 @@ def save_tiny_model(folder, architecture="llama", **changes):
     tokens = {"vocab_size": len(tokenizer) + 8, "pad_token_id": 0, "bos_token_id": 1, "eos_token_id": 2}
     config = AutoConfig.for_model(architecture, initializer_range=0.15, **sizes, **heads, **tokens, **changes)
     torch.manual_seed(0)
-    AutoModelForCausalLM.from_config(config).save_pretrained(folder)
+    model = AutoModelForCausalLM.from_config(config)
+    # LoRA leaves the output layer alone, and with small weights there no reply could become likely.
+    model.lm_head.weight.data *= 2.5
+    model.save_pretrained(folder)
     tokenizer.save_pretrained(folder)
     return folder
 
