@@ -35,7 +35,14 @@ def runner_url(home: Home) -> str | None:
 
 
 class Client:
-    def __init__(self, url: str, token: str) -> None:
+    def __init__(self, url: str | None = None, token: str | None = None) -> None:
+        """What is left out comes from ROLLBOARD_URL and ROLLBOARD_TOKEN, else from the data folder."""
+        url = url or runner_url(Home.from_environment())
+        if url is None:
+            raise RunnerUnreachable(
+                "No runner is up. Start one with `rollboard serve`, or set ROLLBOARD_URL."
+            )
+        token = token or Home.from_environment().token()
         try:
             address = httpx.URL(url if "://" in url else f"http://{url}")
         except httpx.InvalidURL as error:

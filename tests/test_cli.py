@@ -1,8 +1,9 @@
 import sqlite3
+import sys
 from contextlib import closing
 
 import pytest
-from support.processes import ROLLBOARD, command, command_json, server, strict_json
+from support.processes import REPOSITORY, ROLLBOARD, command, command_json, server, strict_json
 
 from rollboard.backend.cli.output import printable
 from rollboard.backend.home import Home
@@ -61,6 +62,13 @@ def test_commands_reach_a_runner_by_url_and_token(home, tmp_path):
     assert (pair["a"], pair["b"], pair["n"], pair["verdict"]) == ("random", "expert", 90, "better")
     assert (second.returncode, url in second.stderr) == (2, True)
     assert not laptop.database.exists()
+
+
+def test_the_python_example_finds_the_runner_by_itself(home):
+    example = REPOSITORY / "examples" / "evaluate.py"
+    with server(home, [*ROLLBOARD, "runner", "--port", "0"]):
+        result = command(home, example, program=[sys.executable])
+    assert "expert 1.0" in result.stdout, result.stderr
 
 
 def test_the_launch_pages_command_gives_its_spec(home, client):
