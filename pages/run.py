@@ -33,6 +33,11 @@ def show() -> None:
         raise NotFound("This link names no run.")
     run = client().run(run_id)
     is_live = _header(run)
+    # While paused the page keeps to one moment, or each new step would reset the step widgets.
+    if is_live or run.is_finished:
+        st.session_state.pop(f"paused-{run.id}", None)
+    else:
+        run = st.session_state.setdefault(f"paused-{run.id}", run)
     # One container whatever the state, so that the tabs below keep their place and their charts.
     with st.container():
         _state(run)

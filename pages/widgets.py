@@ -3,13 +3,14 @@
 import hashlib
 from collections.abc import Sequence
 from html import escape
+from itertools import groupby
 from typing import Any, Literal
 
 import pandas as pd
 import streamlit as st
 
 from rollboard.backend import wording
-from rollboard.backend.records import Comparison, EpisodeSummary, Status
+from rollboard.backend.records import Comparison, EpisodeSummary, PolicyScore, Status
 from rollboard.pages.charts import policy_colours
 from rollboard.pages.navigation import go_to
 
@@ -49,15 +50,19 @@ def marked_result(episode: EpisodeSummary) -> str:
 
 def policy_cards(comparison: Comparison) -> None:
     colours = policy_colours([policy.name for policy in comparison.policies])
-    cards = [
-        f'<div class="rb-card" style="--tone: {colours[policy.name]}"><b>{escape(policy.name)}</b>'
+    for _, of_one_run in groupby(comparison.policies, key=lambda policy: policy.run_id):
+        cards = "".join(_policy_card(policy, colours[policy.name]) for policy in of_one_run)
+        st.html(f'<div class="rb-cards">{cards}</div>')
+
+
+def _policy_card(policy: PolicyScore, colour: str) -> str:
+    counts = f"{policy.scored} scored ({policy.invalid} invalid), {policy.unscored} unscored"
+    return (
+        f'<div class="rb-card" style="--tone: {colour}"><b>{escape(policy.name)}</b>'
         f'<div><span class="rb-figure">{wording.percent(policy.success_rate)}</span> success</div>'
         f"<div>{wording.number(policy.mean_reward)} mean reward</div>"
-        f'<div class="rb-muted">{policy.scored} scored ({policy.invalid} invalid), '
-        f"{policy.unscored} unscored</div></div>"
-        for policy in comparison.policies
-    ]
-    st.html(f'<div class="rb-cards">{"".join(cards)}</div>')
+        f'<div class="rb-muted">{counts}</div></div>'
+    )
 
 
 def key_for(name: str, rows: object) -> str:

@@ -128,6 +128,19 @@ def test_ticked_runs_are_overlaid_and_stay_ticked_as_rows_arrive(page, client, t
     expect(page.get_by_text("KL is not computed, because grpo.beta is 0.")).to_be_visible()
 
 
+def test_a_paused_page_keeps_the_chosen_step_while_the_run_goes_on(page, client, tiny_spec):
+    run = client.submit(overlay(tiny_spec, {"steps": 100_000, "grpo": {"checkpoint_every": 100_000}}))
+    page.goto(f"{client.url}/run?id={run.id}")
+    wait_for_points(page, "curve-KL", 2)
+    page.get_by_text("Live", exact=True).click()
+    expect(page.get_by_text("Steps shown")).to_be_visible()
+    page.get_by_role("tab", name="Latest replies").click()
+    paused_at = client.run(run.id).step
+    wait_until(lambda: client.run(run.id).step > paused_at)
+    fill(page, "Step", 1)
+    expect(page.get_by_text("Step 1. A reply that beats")).to_be_visible()
+
+
 def test_failures_and_outside_text_are_shown_as_they_are(page, client, tmp_path):
     broken = client.submit({"task": "bank", "model": str(tmp_path)})
     page.goto(f"{client.url}/run?id={broken.id}")

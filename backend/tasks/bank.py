@@ -46,7 +46,7 @@ def _prompt(episode: Episode) -> list[Message]:
 def _parse(reply: str) -> JsonObject:
     action = first_json_object(reply)
     if action is None:
-        raise InvalidAction("The reply holds no complete JSON object.")
+        raise InvalidAction("The reply holds no complete, valid JSON object.")
     return {"message": json.dumps(action)}
 
 
