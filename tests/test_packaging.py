@@ -10,9 +10,9 @@ from support.processes import REPOSITORY, command_json, server
 
 
 def run(*arguments, **options):
-    return subprocess.run(
-        list(map(str, arguments)), check=True, capture_output=True, text=True, **options
-    ).stdout
+    result = subprocess.run(list(map(str, arguments)), capture_output=True, text=True, **options)
+    assert result.returncode == 0, result.stderr
+    return result.stdout
 
 
 def project_files(*folders):
@@ -63,7 +63,7 @@ def test_the_wheel_holds_every_file_and_only_under_rollboard(wheel):
 def test_an_install_runs_the_quick_start_from_another_folder(source, wheel, checkout, home, tmp_path):
     venv, project = tmp_path / "venv", tmp_path / "project"
     run(sys.executable, "-m", "venv", venv)
-    target = f"{wheel}[train]" if source == "wheel" else f"rollboard[train] @ git+file://{checkout}"
+    target = f"{wheel}[train]" if source == "wheel" else f"rollboard[train] @ git+file://localhost{checkout}"
     pins = [line for line in (REPOSITORY / "requirements.txt").read_text().splitlines() if "==" in line]
     (tmp_path / "pins.txt").write_text("\n".join(pins))
     run(venv / "bin/pip", "install", "--no-compile", "-c", tmp_path / "pins.txt", target)

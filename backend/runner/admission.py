@@ -41,8 +41,8 @@ def admit(values: dict[str, Any], connection: Connection, home: Home) -> tuple[R
     sources = {reference: _locate(field, reference, connection, home) for field, reference in _models(spec)}
     if sources and not all(find_spec(package) for package in _TRAINING_PACKAGES):
         raise BadInput(
-            "model: the runner lacks the packages that load models. "
-            'In Rollboard\'s folder, run: pip install ".[train]"'
+            "model: the runner lacks the packages that load models. Install Rollboard with its train extra: "
+            'pip install ".[train]" in a checkout, or pip install "rollboard[train] @ URL".'
         )
     if spec.kind == "train" and _is_adapter(sources[spec.model]):
         # Unless asked for: a warm start on random actions would undo what the adapter has learnt.
