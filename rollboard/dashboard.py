@@ -32,6 +32,7 @@ def server_options() -> dict[str, Any]:
                 home = Home.from_environment()
                 stack.enter_context(announced(home, url))
                 stack.enter_context(backed_by(api, home))
+            print(f"Rollboard is at {url}\nCtrl+C closes the dashboard. Started runs go on.", flush=True)
             if not st.get_option("server.headless"):
                 # Streamlit opens a browser for a plain script, but not for an st.App.
                 threading.Thread(target=webbrowser.open, args=[url], daemon=True).start()
