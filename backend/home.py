@@ -10,6 +10,7 @@ from pathlib import Path
 from platformdirs import user_data_path
 
 from rollboard.backend.errors import BadInput
+from rollboard.backend.urls import fits_a_header
 
 
 @dataclass(frozen=True)
@@ -90,6 +91,6 @@ class Home:
 
 
 def _usable(token: str, source: str) -> str:
-    if not (token and token.isascii() and token.isprintable()):
+    if not fits_a_header(token):
         raise BadInput(f"{source} must hold a token of printable ASCII characters.")
     return token

@@ -108,6 +108,11 @@ class EpisodeSummary(BaseModel):
     reply: str  # The start of the last reply.
 
 
+def is_episode_number(text: str) -> bool:
+    """Digits only, and few enough for SQLite's integers."""
+    return text.isascii() and text.isdigit() and len(text) < 19
+
+
 class StoredEpisode(EpisodeSummary):
     episode: Episode
 

@@ -18,7 +18,8 @@ from rollboard.backend.urls import websocket_url
 
 MAX_REPLIES_PER_STEP = 4096
 MAX_STEPS = 1_000_000
-NAMED_POLICIES = ("expert", "random", "base")
+SCRIPTED_POLICIES = ("expert", "random")
+NAMED_POLICIES = (*SCRIPTED_POLICIES, "base")
 
 
 def _one_line(text: str) -> str:

@@ -1,4 +1,4 @@
-"""Addresses of runners and environment servers."""
+"""Addresses and tokens of runners and environment servers."""
 
 import ipaddress
 from urllib.parse import urlsplit, urlunsplit
@@ -46,3 +46,8 @@ def require_loopback(host: str | None) -> None:
             "The dashboard has no login and can start jobs, so it listens only on 127.0.0.1. "
             "Reach it from another machine through a tunnel: ssh -L 8501:127.0.0.1:8501 HOST"
         )
+
+
+def fits_a_header(token: str) -> bool:
+    """Whether it can be sent as a bearer token."""
+    return bool(token) and token.isascii() and token.isprintable()

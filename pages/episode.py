@@ -8,7 +8,7 @@ import streamlit as st
 from rollboard.backend import wording
 from rollboard.backend.episodes import JsonObject, Turn
 from rollboard.backend.errors import NotFound
-from rollboard.backend.records import StoredEpisode
+from rollboard.backend.records import StoredEpisode, is_episode_number
 from rollboard.pages.connection import client
 from rollboard.pages.navigation import go_to, link
 from rollboard.pages.widgets import Tone, facts_table, marked_result, notice, title
@@ -33,7 +33,7 @@ _STOPS = {
 
 def show() -> None:
     episode_id = st.query_params.get("id", "")
-    if not (episode_id.isascii() and episode_id.isdigit() and len(episode_id) < 19):
+    if not is_episode_number(episode_id):
         raise NotFound("This link names no episode.")
     stored = client().episode(int(episode_id))
     episode = stored.episode

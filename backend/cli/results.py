@@ -9,7 +9,15 @@ from rollboard.backend import wording
 from rollboard.backend.cli.connection import connect
 from rollboard.backend.cli.output import JsonFlag, RunArgument, note, print_json, print_table, say
 from rollboard.backend.errors import BadInput
-from rollboard.backend.records import Comparison, EpisodeSummary, Metrics, RunSummary, StoredEpisode, TaskInfo
+from rollboard.backend.records import (
+    Comparison,
+    EpisodeSummary,
+    Metrics,
+    RunSummary,
+    StoredEpisode,
+    TaskInfo,
+    is_episode_number,
+)
 from rollboard.backend.spec_building import flatten
 from rollboard.backend.spec_files import to_yaml
 
@@ -162,7 +170,7 @@ def replay(
 ) -> None:
     """Replay a stored episode turn by turn, or list a run's episodes."""
     with connect() as client:
-        if target.isascii() and target.isdigit() and len(target) < 19:
+        if is_episode_number(target):
             stored = client.episode(int(target))
             return print_json(stored) if as_json else _print_episode(stored)
         found = client.episodes(target, "held_out" if step is None else "train", step)

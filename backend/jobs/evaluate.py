@@ -7,7 +7,8 @@ from rollboard.backend.errors import RollboardError
 from rollboard.backend.events import PlayedEpisode
 from rollboard.backend.jobs.job import Job
 from rollboard.backend.policies.base import Policy
-from rollboard.backend.policies.scripted import SCRIPTED, scripted_policy
+from rollboard.backend.policies.scripted import scripted_policy
+from rollboard.backend.spec import SCRIPTED_POLICIES
 
 logger = logging.getLogger(__name__)
 
@@ -21,11 +22,12 @@ class HeldOutEvaluation:
         self._job, self._step = job, step
         self._scenarios = job.arena.task.held_out[: job.spec.evaluation.episodes]
         self._done, self._total = 0, policies * len(self._scenarios)
-        self._unscored, self._last_cause = 0, ""
+        self._unscored_causes: list[str] = []
 
     def require_a_result(self) -> None:
-        if self._unscored == self._done:
-            raise RollboardError(f"None of the {self._done} held-out episodes was scored. {self._last_cause}")
+        if len(self._unscored_causes) == self._done:
+            cause = self._unscored_causes[-1]
+            raise RollboardError(f"None of the {self._done} held-out episodes was scored. {cause}")
 
     def report(self, detail: str) -> None:
         self._job.reporter.progress("evaluating", detail, self._done, self._total)
@@ -39,8 +41,7 @@ class HeldOutEvaluation:
                 "held_out", name, self._step, [PlayedEpisode(episode=e) for e in episodes]
             )
             self._done += len(episodes)
-            for cause in filter(None, (episode.error for episode in episodes)):
-                self._unscored, self._last_cause = self._unscored + 1, cause
+            self._unscored_causes += [episode.error for episode in episodes if episode.error]
             results += [episode.success for episode in episodes if episode.outcome != "unscored"]
         self.report(f"Evaluated {name}")
         logger.info("%s succeeded in %d of %d scored held-out cases", name, results.count(True), len(results))
@@ -51,7 +52,7 @@ def evaluate(job: Job) -> None:
     evaluation = HeldOutEvaluation(job, len(names))
     facts: JsonObject = {}
     for name in names:
-        if name in SCRIPTED:
+        if name in SCRIPTED_POLICIES:
             evaluation.play(name, scripted_policy(name, job.arena.task, job.spec.seed))
         else:
             _play_model(job, evaluation, name, facts)
@@ -61,12 +62,11 @@ def evaluate(job: Job) -> None:
 def _play_model(job: Job, evaluation: HeldOutEvaluation, name: str, facts: JsonObject) -> None:
     """The model is freed on return, so only one is in memory at a time."""
     evaluation.report(f"Loading {name}")
-    from rollboard.backend.jobs.models import model_facts, open_model
-    from rollboard.backend.policies.model import ModelPolicy
+    from rollboard.backend.jobs.models import greedy_policy, model_facts, open_model
 
     model = open_model(
         job, job.spec.model if name == "base" else name, lambda detail, *_: evaluation.report(detail)
     )
     facts[name] = model_facts(model)
     job.reporter.provenance({"policies": facts})
-    evaluation.play(name, ModelPolicy(model, job.spec.sampling, job.arena.task.is_complete, greedy=True))
+    evaluation.play(name, greedy_policy(job, model))

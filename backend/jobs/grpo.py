@@ -10,9 +10,9 @@ from rollboard.backend.episodes import Scenario
 from rollboard.backend.errors import RollboardError
 from rollboard.backend.events import PlayedEpisode
 from rollboard.backend.jobs.job import Job, Stopped
+from rollboard.backend.jobs.models import greedy_policy
 from rollboard.backend.models.adapters import save_adapter
 from rollboard.backend.models.loading import LoadedModel
-from rollboard.backend.policies.model import ModelPolicy
 from rollboard.backend.training.callback import StepCallback
 from rollboard.backend.training.config import grpo_config
 from rollboard.backend.training.rollouts import Rollouts, play_groups
@@ -108,10 +108,8 @@ class _GrpoPhase:
 
     def _validate(self, step: int) -> tuple[float, float] | None:
         """Success rate and mean reward. A check with many unscored cases cannot be ranked."""
-        job, task = self._job, self._job.arena.task
-        episodes = job.arena.play(
-            ModelPolicy(self._model, job.spec.sampling, task.is_complete, greedy=True), task.validation
-        )
+        job = self._job
+        episodes = job.arena.play(greedy_policy(job, self._model), job.arena.task.validation)
         job.reporter.episodes(
             "validation", "training", step, [PlayedEpisode(episode=each) for each in episodes]
         )

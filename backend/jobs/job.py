@@ -14,6 +14,7 @@ from rollboard.backend.jobs.reporter import Reporter
 from rollboard.backend.play import Arena
 from rollboard.backend.spec import RunSpec
 from rollboard.backend.tasks import find_task
+from rollboard.backend.urls import fits_a_header
 
 
 class Stopped(Exception):
@@ -45,6 +46,6 @@ def _token(spec: RunSpec) -> str | None:
     if spec.endpoint_token_variable is None:
         return None
     token = os.environ.get(spec.endpoint_token_variable, "").strip()
-    if not (token and token.isascii() and token.isprintable()):
+    if not fits_a_header(token):
         raise RollboardError(f"The runner's variable {spec.endpoint_token_variable} holds no usable token.")
     return token

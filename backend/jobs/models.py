@@ -11,6 +11,7 @@ from rollboard.backend.jobs.job import Job
 from rollboard.backend.models.download import fetch_model
 from rollboard.backend.models.hardware import detect_hardware
 from rollboard.backend.models.loading import LoadedModel, load_model
+from rollboard.backend.policies.model import ModelPolicy
 
 logger = logging.getLogger(__name__)
 
@@ -50,3 +51,8 @@ def model_facts(model: LoadedModel) -> JsonObject:
         "dtype": model.hardware.precision,
         "shared_prefixes": model.shares_prefixes,
     }
+
+
+def greedy_policy(job: Job, model: LoadedModel) -> ModelPolicy:
+    """How a model plays whenever it is measured, on the validation split or the held-out one."""
+    return ModelPolicy(model, job.spec.sampling, job.arena.task.is_complete, greedy=True)

@@ -6,10 +6,9 @@ from functools import partial
 from rollboard.backend.jobs.evaluate import HeldOutEvaluation
 from rollboard.backend.jobs.grpo import run_grpo
 from rollboard.backend.jobs.job import Job
-from rollboard.backend.jobs.models import model_facts, open_model
+from rollboard.backend.jobs.models import greedy_policy, model_facts, open_model
 from rollboard.backend.models.adapters import add_adapter, restore_adapter, save_adapter
 from rollboard.backend.models.loading import LoadedModel
-from rollboard.backend.policies.model import ModelPolicy
 from rollboard.backend.policies.scripted import scripted_policy
 from rollboard.backend.training.warm_start import warm_start
 
@@ -48,7 +47,7 @@ def _evaluate(job: Job, model: LoadedModel, step: int, adapters: list[str]) -> N
     """Adapters are read back from disk, so the scores belong to the files that the user gets."""
     task = job.arena.task
     evaluation = HeldOutEvaluation(job, 1 + len(adapters) + (task.expert is not None), step)
-    policy = ModelPolicy(model, job.spec.sampling, task.is_complete, greedy=True)
+    policy = greedy_policy(job, model)
     if model.files.adapter is None:
         with model.network.disable_adapter():
             evaluation.play("base", policy)

@@ -12,8 +12,6 @@ from rollboard.backend.tasks.base import Task
 
 logger = logging.getLogger(__name__)
 
-SCRIPTED = ("expert", "random")
-
 
 @dataclass(frozen=True)
 class FunctionPolicy:

@@ -11,11 +11,11 @@ from sqlalchemy import Connection
 
 from rollboard.backend.errors import BadInput
 from rollboard.backend.home import Home
-from rollboard.backend.policies.scripted import SCRIPTED
 from rollboard.backend.records import UNFINISHED
-from rollboard.backend.spec import NAMED_POLICIES, RunSpec
+from rollboard.backend.spec import NAMED_POLICIES, SCRIPTED_POLICIES, RunSpec
 from rollboard.backend.spec_building import build_spec, overlay
 from rollboard.backend.tasks import TASKS, find_task
+from rollboard.backend.tasks.base import Task
 from rollboard.storage import runs
 from rollboard.storage.database import Row
 
@@ -28,9 +28,9 @@ def admit(values: dict[str, Any], connection: Connection, home: Home) -> tuple[R
     """The whole spec, and where each model that it names is found."""
     if not isinstance(values.get("task"), str):
         raise BadInput(f"task: name one of: {', '.join(TASKS)}.")
-    presets = find_task(values["task"].strip()).presets
-    spec = build_spec(values, presets)
-    _check_against_task(spec)
+    task = find_task(values["task"].strip())
+    spec = build_spec(values, task.presets)
+    _check_against_task(spec, task)
     if spec.endpoint_token_variable == "ROLLBOARD_TOKEN":
         raise BadInput("endpoint_token_variable: the runner's own token is never sent to an endpoint.")
     if spec.endpoint_token_variable and not os.environ.get(spec.endpoint_token_variable):
@@ -46,7 +46,7 @@ def admit(values: dict[str, Any], connection: Connection, home: Home) -> tuple[R
         )
     if spec.kind == "train" and _is_adapter(sources[spec.model]):
         # Unless asked for: a warm start on random actions would undo what the adapter has learnt.
-        spec = build_spec(overlay({"warm_start": {"source": "none"}}, values), presets)
+        spec = build_spec(overlay({"warm_start": {"source": "none"}}, values), task.presets)
     return spec, sources
 
 
@@ -54,8 +54,7 @@ def _is_adapter(source: str) -> bool:
     return Path(source).is_absolute() and os.path.isfile(Path(source, "adapter_config.json"))  # noqa: PTH113
 
 
-def _check_against_task(spec: RunSpec) -> None:
-    task = find_task(spec.task)
+def _check_against_task(spec: RunSpec, task: Task) -> None:
     if spec.kind == "train" and spec.grpo.prompts_per_step > len(task.train):
         raise BadInput(
             f"grpo.prompts_per_step: must be at most the task's {len(task.train)} training scenarios."
@@ -72,7 +71,7 @@ def _models(spec: RunSpec) -> list[tuple[str, str]]:
     return [
         ("model", spec.model) if policy == "base" else ("evaluation.policies", policy)
         for policy in spec.evaluation.policies
-        if policy not in SCRIPTED
+        if policy not in SCRIPTED_POLICIES
     ]
 
 
