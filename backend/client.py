@@ -10,6 +10,7 @@ import httpx
 from pydantic import TypeAdapter, ValidationError
 
 from rollboard.backend import locks
+from rollboard.backend.endpoint_records import Preflight
 from rollboard.backend.episodes import Split
 from rollboard.backend.errors import BadInput, NotFound, RollboardError, RunnerUnreachable
 from rollboard.backend.home import Home
@@ -22,7 +23,7 @@ from rollboard.backend.records import (
     StoredEpisode,
     TaskInfo,
 )
-from rollboard.backend.spec import RunSpec
+from rollboard.backend.spec import MAX_CHECK_SECONDS, RunSpec
 from rollboard.backend.urls import is_loopback
 
 T = TypeVar("T")
@@ -57,7 +58,6 @@ class Client:
         self._http = httpx.Client(
             base_url=f"{self.url}/api",
             headers={"Authorization": f"Bearer {token}"},
-            timeout=httpx.Timeout(60, connect=5),
             trust_env=not is_loopback(address.host),
         )
 
@@ -77,6 +77,10 @@ class Client:
     def submit(self, values: Mapping[str, Any]) -> Run:
         """Queue a run. Settings that are left out come from the task's preset."""
         return self._call(Run, "POST", "/runs", body=values)
+
+    def preflight(self, values: Mapping[str, Any]) -> Preflight:
+        """Test the server that these settings name, such as `{"task": URL}`, as a run would use it."""
+        return self._call(Preflight, "POST", "/preflight", body=values)
 
     def runs(self, search: str = "", limit: int = 1000) -> list[RunSummary]:
         return self._call(list[RunSummary], "GET", "/runs", search=search, limit=limit)
@@ -112,8 +116,10 @@ class Client:
 
     def _request(self, method: str, path: str, body: object = None, **query: Any) -> httpx.Response:
         params = {name: value for name, value in query.items() if value is not None}
+        # A request with settings in it may wait for a preflight.
+        timeout = httpx.Timeout(60 if body is None else 60 + MAX_CHECK_SECONDS, connect=5)
         try:
-            response = self._http.request(method, path, params=params, json=body)
+            response = self._http.request(method, path, params=params, json=body, timeout=timeout)
         except httpx.TransportError as error:
             raise RunnerUnreachable(f"The runner at {self.url} does not answer: {error}") from None
         except (ValueError, httpx.InvalidURL) as error:

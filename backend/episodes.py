@@ -2,6 +2,7 @@
 
 import hashlib
 import json
+from collections.abc import Iterable
 from typing import Literal
 
 from pydantic import BaseModel, ConfigDict, Field, JsonValue
@@ -9,7 +10,7 @@ from typing_extensions import TypedDict  # pydantic refuses the standard one bef
 
 JsonObject = dict[str, JsonValue]
 
-Split = Literal["train", "validation", "held_out"]
+Split = Literal["train", "validation", "held_out", "inspector"]
 # Why a reply ended. A reply stopped at a complete action has no end token, yet was not cut off.
 FinishReason = Literal["end_token", "complete_action", "length"]
 StopReason = Literal[
@@ -31,6 +32,15 @@ def require_storable(value: JsonObject) -> JsonObject:
         if not level:
             return value
     raise ValueError(f"it is nested more than {MAX_JSON_DEPTH} levels deep")
+
+
+def require_sendable(value: JsonObject) -> JsonObject:
+    """Also refuses NaN, which is not JSON, and lone surrogates, which break a server's reply."""
+    try:
+        json.dumps(require_storable(value), allow_nan=False, ensure_ascii=False).encode()
+    except UnicodeEncodeError:
+        raise ValueError("it holds a lone surrogate, which is not text") from None
+    return value
 
 
 class Message(TypedDict):
@@ -71,6 +81,7 @@ class Turn(BaseModel):
     observation: JsonObject | None = None
     reward: float | None = None
     latency_seconds: float | None = None
+    player: str | None = None  # In the inspector, where each turn may have another.
 
 
 class Episode(BaseModel):
@@ -97,3 +108,9 @@ class Episode(BaseModel):
     @property
     def reward(self) -> float | None:
         return None if self.outcome == "unscored" else sum(self.rewards.values())
+
+
+def success_rate(successes: Iterable[bool | None]) -> float | None:
+    """None stands for an unscored episode, or a task that defines no success. Neither is a failure."""
+    judged = [each for each in successes if each is not None]
+    return sum(judged) / len(judged) if judged else None

@@ -8,6 +8,7 @@ from typing import Annotated, Literal
 
 from pydantic import BaseModel, Field, ValidationError
 
+from rollboard.backend.endpoint_records import Outage, Preflight
 from rollboard.backend.episodes import Episode, JsonObject, Split
 from rollboard.backend.records import Checkpoint, Number, Progress
 from rollboard.backend.spec import RunSpec
@@ -21,6 +22,8 @@ class Order(BaseModel):
     attempt: int
     spec: RunSpec
     sources: dict[str, str]  # Each model that the spec names, as a Hub name or an absolute path.
+    home: Path
+    preflight: Preflight | None  # From when the run was submitted.
 
 
 class ProgressEvent(BaseModel):
@@ -58,13 +61,32 @@ class CheckpointEvent(BaseModel):
     checkpoint: Checkpoint
 
 
+class PreflightEvent(BaseModel):
+    type: Literal["preflight"] = "preflight"
+    preflight: Preflight
+
+
+class OutageEvent(BaseModel):
+    type: Literal["outage"] = "outage"
+    outage: Outage
+
+
 class FinishEvent(BaseModel):
     type: Literal["finish"] = "finish"
     status: Literal["succeeded", "failed", "stopped"]
     error: str | None = None
 
 
-Event = ProgressEvent | ProvenanceEvent | MetricsEvent | EpisodesEvent | CheckpointEvent | FinishEvent
+Event = (
+    ProgressEvent
+    | ProvenanceEvent
+    | MetricsEvent
+    | EpisodesEvent
+    | CheckpointEvent
+    | PreflightEvent
+    | OutageEvent
+    | FinishEvent
+)
 
 
 class Envelope(BaseModel):

@@ -10,7 +10,7 @@ from pathlib import Path
 from platformdirs import user_data_path
 
 from rollboard.backend.errors import BadInput
-from rollboard.backend.urls import fits_a_header
+from rollboard.backend.urls import fits_a_header, server_key
 
 
 @dataclass(frozen=True)
@@ -66,6 +66,10 @@ class Home:
     @property
     def supervisor_lock(self) -> Path:
         return self.path / "supervisor.lock"
+
+    def endpoint_folder(self, url: str) -> Path:
+        """Its session slots, and its token if one was saved."""
+        return self.path / "endpoints" / server_key(url)
 
     def run_folder(self, run_id: str) -> RunFolder:
         return RunFolder(self.path / "runs" / run_id)

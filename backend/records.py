@@ -7,6 +7,7 @@ from typing import Annotated, Any, Literal
 
 from pydantic import BaseModel, PlainSerializer
 
+from rollboard.backend.endpoint_records import Outage, Preflight
 from rollboard.backend.episodes import Episode, JsonObject, Outcome, Split
 from rollboard.backend.spec import RunSpec
 
@@ -16,7 +17,7 @@ Status = Literal[
 WITH_JOB: tuple[Status, ...] = ("starting", "running", "paused", "stopping")
 UNFINISHED: tuple[Status, ...] = ("queued", *WITH_JOB)
 
-Phase = Literal["downloading", "warm start", "training", "evaluating"]
+Phase = Literal["checking", "downloading", "warm start", "training", "evaluating"]
 Verdict = Literal["better", "worse", "unclear"]
 
 
@@ -87,6 +88,8 @@ class Run(RunSummary):
     error: str | None
     pid: int | None
     alerts: list[Alert]
+    preflight: Preflight | None = None
+    outages: list[Outage] = []
 
 
 class EpisodeSummary(BaseModel):

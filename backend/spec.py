@@ -1,49 +1,19 @@
 """The one description of a run, behind the form, spec files, the command line and the API."""
 
-import unicodedata
-from typing import Annotated, Literal, Self, get_args
+from typing import Literal, Self
 
-from pydantic import (
-    AfterValidator,
-    BaseModel,
-    ConfigDict,
-    Field,
-    StringConstraints,
-    ValidationInfo,
-    field_validator,
-    model_validator,
-)
+from pydantic import Field, field_validator, model_validator
 
-from rollboard.backend.urls import websocket_url
+from rollboard.backend.definition import TaskDefinition
+from rollboard.backend.spec_base import Line, Settings
+from rollboard.backend.urls import is_address, websocket_url
 
 MAX_REPLIES_PER_STEP = 4096
 MAX_STEPS = 1_000_000
 SCRIPTED_POLICIES = ("expert", "random")
 NAMED_POLICIES = (*SCRIPTED_POLICIES, "base")
-
-
-def _one_line(text: str) -> str:
-    if any(unicodedata.category(character) in ("Cc", "Cs") for character in text):
-        raise ValueError("must be one line with no control characters")
-    return text
-
-
-Line = Annotated[
-    str, StringConstraints(strip_whitespace=True, min_length=1, max_length=500), AfterValidator(_one_line)
-]
-
-
-class Settings(BaseModel):
-    model_config = ConfigDict(extra="forbid", frozen=True, allow_inf_nan=False, coerce_numbers_to_str=True)
-
-    @field_validator("*", mode="before")
-    @classmethod
-    def _no_truth_value_as_number(cls, value: object, info: ValidationInfo) -> object:
-        """YAML reads `yes` as True, which pydantic would take for 1."""
-        annotation = cls.model_fields[str(info.field_name)].annotation
-        if isinstance(value, bool) and {annotation, *get_args(annotation)} & {int, float}:
-            raise ValueError("must be a number, not true or false")
-        return value
+MAX_CHECK_SECONDS = 600
+_OUTAGE_SECONDS = {"train": 1800.0, "eval": 30.0}
 
 
 class LoraSettings(Settings):
@@ -160,7 +130,7 @@ class ComputeSettings(Settings):
 
 class RunSpec(Settings):
     kind: Literal["train", "eval"] = Field("train", description="Train and then evaluate, or only evaluate.")
-    task: Line = Field(description="What to learn: an environment with its scenarios and rewards.")
+    task: Line = Field(description="What to learn: a bundled task's name, or an OpenEnv server's URL.")
     preset: Literal["cpu", "gpu"] = Field(
         "cpu", description="The task's values for settings that are left out."
     )
@@ -177,11 +147,35 @@ class RunSpec(Settings):
     endpoint: Line | None = Field(
         None, description="An OpenEnv server to use instead of the task's bundled environment."
     )
-    endpoint_sessions: int = Field(1, ge=1, le=256, description="Sessions that the endpoint allows at once.")
+    endpoint_sessions: int | None = Field(
+        None, ge=1, le=256, description="Most sessions to hold at once. Empty means what the preflight finds."
+    )
     endpoint_token_variable: Line | None = Field(
         None, description="Name of the runner's environment variable that holds the endpoint's bearer token."
     )
+    endpoint_timeout_seconds: float = Field(
+        60.0, ge=0.05, le=3600, description="How long the server has for each answer."
+    )
+    endpoint_retries: int = Field(
+        4, ge=0, le=20, description="Further tries, each a replay from reset, before an episode is unscored."
+    )
+    endpoint_outage_seconds: float | None = Field(
+        None,
+        ge=1,
+        le=7 * 86400,
+        description="How long to pause for a server that is down. "
+        "Empty means 30 minutes for training and 30 s for an evaluation.",
+    )
+    endpoint_replay: bool = Field(
+        True,
+        description="Where the server replays, score equal replies once and share few sessions by replaying. "
+        "Turn it off if steps are slow or cost money.",
+    )
+    endpoint_check_seconds: float = Field(
+        22.0, ge=1, le=MAX_CHECK_SECONDS, description="The most that the preflight may take."
+    )
 
+    definition: TaskDefinition | None = Field(None, description="How a URL becomes a task.")
     lora: LoraSettings = LoraSettings()
     grpo: GrpoSettings = GrpoSettings()
     sampling: SamplingSettings = SamplingSettings()
@@ -196,9 +190,29 @@ class RunSpec(Settings):
             websocket_url(endpoint)
         return endpoint
 
+    @field_validator("task")
+    @classmethod
+    def _usable_task_address(cls, task: str) -> str:
+        if is_address(task):
+            websocket_url(task)
+        return task
+
+    @property
+    def server(self) -> str | None:
+        """Where episodes are played. None means the task's bundled environment."""
+        return self.endpoint or (self.task if is_address(self.task) else None)
+
+    @property
+    def outage_seconds(self) -> float:
+        return self.endpoint_outage_seconds or _OUTAGE_SECONDS[self.kind]
+
     @model_validator(mode="after")
     def _fits_its_kind(self) -> Self:
         policies = self.evaluation.policies
+        if self.definition is not None and not is_address(self.task):
+            raise ValueError(
+                "definition: only a task that is a URL has one; a bundled task has its own rules"
+            )
         if self.kind == "train" and (self.steps is None) == (self.epochs is None):
             raise ValueError("steps, epochs: give exactly one of the two")
         if self.kind == "train" and policies:

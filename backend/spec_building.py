@@ -2,25 +2,34 @@
 
 import difflib
 from collections.abc import Iterator, Mapping
-from typing import Any
+from typing import Any, get_args
 
 from pydantic import BaseModel, ValidationError
 from pydantic.fields import FieldInfo
 from pydantic_core import ErrorDetails
 
+from rollboard.backend.definition import Bonus, ScenarioSettings, TaskDefinition
 from rollboard.backend.errors import BadInput
 from rollboard.backend.spec import RunSpec
+from rollboard.backend.urls import http_url, is_address
 
 Values = Mapping[str, Any]
 _LENGTHS = ("steps", "epochs")
 _MAX_PROBLEMS_SHOWN = 8
+SECTIONS: dict[str, type[BaseModel]] = {
+    name: kind
+    for name, field in RunSpec.model_fields.items()
+    for kind in (field.annotation, *get_args(field.annotation))
+    if isinstance(kind, type) and issubclass(kind, BaseModel)
+}
+_LISTED: dict[object, type[BaseModel]] = {"scenarios": ScenarioSettings, "bonuses": Bonus}
 
 
 def spec_fields(model: type[BaseModel] = RunSpec, prefix: str = "") -> Iterator[tuple[str, FieldInfo]]:
     """Every setting under its dotted name, such as `grpo.beta`."""
     for name, field in model.model_fields.items():
-        if isinstance(field.default, BaseModel):
-            yield from spec_fields(type(field.default), f"{name}.")
+        if name in SECTIONS and not prefix:
+            yield from spec_fields(SECTIONS[name], f"{name}.")
         else:
             yield prefix + name, field
 
@@ -66,10 +75,19 @@ def build_spec(values: Values, presets: Mapping[str, Values]) -> RunSpec:
     """Fill in what `values` leaves out from the preset that it names, and validate the whole."""
     preset = presets.get(str(values.get("preset", "cpu")), presets["cpu"])
     try:
-        return RunSpec.model_validate(override(preset, values))
+        spec = RunSpec.model_validate(override(preset, values))
+        return _as_url_task(spec) if is_address(spec.task) else spec
     except ValidationError as error:
         problems = [_describe(problem) for problem in error.errors()[:_MAX_PROBLEMS_SHOWN]]
         raise BadInput("\n".join(problems)) from None
+
+
+def _as_url_task(spec: RunSpec) -> RunSpec:
+    """With its address in one form and every seed spelt out, so that the stored spec repeats the run."""
+    definition = spec.definition or TaskDefinition()
+    seeded = [each.model_dump() for each in definition.seeded_scenarios(spec.evaluation.episodes)]
+    given = {**definition.model_dump(exclude_unset=True), "scenarios": seeded}
+    return RunSpec.model_validate({**spec.model_dump(), "task": http_url(spec.task), "definition": given})
 
 
 def changed_settings(spec: RunSpec, presets: Mapping[str, Values]) -> dict[str, Any]:
@@ -87,6 +105,8 @@ def changed_settings(spec: RunSpec, presets: Mapping[str, Values]) -> dict[str, 
 def _describe(problem: ErrorDetails) -> str:
     """The value is never repeated: it may be a pasted secret."""
     field = ".".join(str(part)[:80] for part in problem["loc"])
+    if problem["type"] == "extra_forbidden" and len(problem["loc"]) > 2 and problem["loc"][1] in _LISTED:
+        return f"{field}: there is no such setting. Use {', '.join(_LISTED[problem['loc'][1]].model_fields)}."
     if problem["type"] == "extra_forbidden":
         known = [name for name, _ in spec_fields()]
         same_name = [name for name in known if name.endswith(f".{problem['loc'][-1]}")]

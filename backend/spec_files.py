@@ -2,6 +2,7 @@
 
 import codecs
 import json
+import re
 import shlex
 from collections.abc import Iterable, Mapping
 from pathlib import Path
@@ -9,13 +10,18 @@ from typing import Any
 
 import yaml
 
+from rollboard.backend.episodes import JsonObject, require_sendable
 from rollboard.backend.errors import BadInput
 from rollboard.backend.spec import RunSpec
-from rollboard.backend.spec_building import Values, changed_settings, nest
+from rollboard.backend.spec_building import SECTIONS, Values, changed_settings, nest
 
 MAX_FILE_BYTES = 64 * 1024
-MAX_DEPTH = 8
+MAX_DEPTH = 16
 _NOTHING = ("", "~", "null", "Null", "NULL")
+_ALWAYS_TEXT = ("name", "model", "endpoint", "definition.system", "definition.template", "definition.success")
+# These go to a server as they are, and there "2" is not 2.
+_SENT_AS_JSON = ("reset", "actions", "definition.actions")
+_JSON_NUMBER = re.compile(r"-?(0|[1-9][0-9]{0,400})(\.[0-9]+)?([eE][-+]?[0-9]+)?")
 
 
 def read_spec_file(path: Path) -> dict[str, Any]:
@@ -31,9 +37,7 @@ def read_spec_file(path: Path) -> dict[str, Any]:
         if not isinstance(values, dict):
             raise BadInput("a spec is a list of `setting: value` lines, such as `task: bank`.")
         # An empty section is one whose lines are all commented out.
-        return nest(
-            {key: value for key, value in values.items() if value is not None or not _is_section(key)}
-        )
+        return nest({key: value for key, value in values.items() if value is not None or key not in SECTIONS})
     except BadInput as error:
         raise BadInput(f"{path}: {error}") from None
 
@@ -45,16 +49,32 @@ def parse_settings(assignments: Iterable[str]) -> dict[str, Any]:
         key, equals, value = (part.strip() for part in assignment.partition("="))
         if not (key and equals):
             raise BadInput("--set takes key=value, such as --set grpo.beta=0.1")
-        is_yaml = value in _NOTHING or (value.startswith("[") and key not in ("name", "model", "endpoint"))
+        is_yaml = value in _NOTHING or (value.startswith("[") and key not in _ALWAYS_TEXT)
         try:
-            flat[key] = _parse(value) if is_yaml else value
+            flat[key] = _parse(value, key in _SENT_AS_JSON) if is_yaml else value
         except BadInput as error:
             raise BadInput(f"{key}: {error}") from None
     return nest(flat)
 
 
+def parse_json_object(text: str, name: str) -> JsonObject:
+    """As typed into a box or a flag. Nothing at all is the empty object."""
+    try:
+        found = json.loads(text.strip() or "{}")
+        if isinstance(found, dict):
+            return require_sendable(found)
+    except json.JSONDecodeError as error:
+        cause = f"{error.msg.lower()} at character {error.pos + 1}"
+    except (ValueError, RecursionError) as error:
+        cause = str(error)
+    else:
+        cause = "it is another kind of value"
+    raise BadInput(f'{name}: expected a JSON object with double quotes, such as {{"level": 2}}, but {cause}.')
+
+
 def to_yaml(spec: RunSpec) -> str:
-    return yaml.safe_dump(spec.model_dump(mode="json"), sort_keys=False, allow_unicode=True)
+    values = spec.model_dump(mode="json", exclude=set() if spec.definition else {"definition"})
+    return yaml.dump(values, Dumper=_Dumper, sort_keys=False, allow_unicode=True, width=110)
 
 
 def to_command(spec: RunSpec, presets: Mapping[str, Values]) -> str:
@@ -69,8 +89,18 @@ def to_command(spec: RunSpec, presets: Mapping[str, Values]) -> str:
     return shlex.join(words)
 
 
-def _is_section(key: str) -> bool:
-    return key in RunSpec.model_fields and hasattr(RunSpec.model_fields[key].default, "model_dump")
+class _Dumper(yaml.SafeDumper):
+    def ignore_aliases(self, data: object) -> bool:
+        return True
+
+    def represent_text(self, text: str) -> yaml.ScalarNode:
+        """Quoted wherever `_plain` would read it as something else."""
+        is_ambiguous = _JSON_NUMBER.fullmatch(text) or "\N{NO-BREAK SPACE}" in text
+        style = '"' if is_ambiguous else "|" if "\n" in text else None
+        return self.represent_scalar("tag:yaml.org,2002:str", text, style)
+
+
+_Dumper.add_representer(str, _Dumper.represent_text)
 
 
 def _decode(data: bytes) -> str:
@@ -82,7 +112,7 @@ def _decode(data: bytes) -> str:
         raise BadInput(f"line {line} is not UTF-8 text. Save the file as UTF-8.") from None
 
 
-def _parse(text: str) -> Any:
+def _parse(text: str, is_typed: bool = False) -> Any:
     """Scalars stay text for the spec to convert: YAML would read `010` as 8 and `5e-6` as a word."""
     text = text.replace("\N{NO-BREAK SPACE}", " ")  # As copied from a web page.
     if text.lstrip().startswith("{"):
@@ -96,7 +126,7 @@ def _parse(text: str) -> Any:
         raise BadInput(f"line {line} is not valid YAML: {error.problem}.{hint}") from None
     except yaml.YAMLError:
         raise BadInput("it holds control characters, so it is not YAML text. Save it as UTF-8.") from None
-    return None if node is None else _plain(node)
+    return None if node is None else _plain(node, is_typed)
 
 
 def _check_shape(text: str) -> None:
@@ -109,12 +139,15 @@ def _check_shape(text: str) -> None:
             raise BadInput(f"it uses the YAML alias *{event.anchor}. Write the value out.")
 
 
-def _plain(node: yaml.Node) -> Any:
+def _plain(node: yaml.Node, is_typed: bool = False) -> Any:
     if isinstance(node, yaml.SequenceNode):
-        return [_plain(item) for item in node.value]
+        return [_plain(item, is_typed) for item in node.value]
     if isinstance(node, yaml.ScalarNode):
         if node.style is None and node.value in _NOTHING:
             return None
+        is_json = _JSON_NUMBER.fullmatch(node.value) or node.value.lower() in ("true", "false")
+        if node.style is None and is_typed and is_json:
+            return json.loads(node.value.lower())
         # JSON writes an emoji as two escapes, which YAML leaves apart.
         return node.value.encode("utf-16", "surrogatepass").decode("utf-16", "replace")
     mapping = {}
@@ -122,5 +155,5 @@ def _plain(node: yaml.Node) -> Any:
         key = str(_plain(key_node)).strip()
         if key in mapping:
             raise BadInput(f"line {key_node.start_mark.line + 1} sets {key} a second time. Keep one.")
-        mapping[key] = _plain(value_node)
+        mapping[key] = _plain(value_node, is_typed or key in _SENT_AS_JSON)
     return mapping

@@ -1,11 +1,18 @@
 """Addresses and tokens of runners and environment servers."""
 
+import hashlib
 import ipaddress
-from urllib.parse import urlsplit, urlunsplit
+import re
+from urllib.parse import urlsplit
 
 from rollboard.backend.errors import BadInput
 
-_WEBSOCKET_SCHEMES = {"http": "ws", "https": "wss", "ws": "ws", "wss": "wss"}
+_HTTP_SCHEMES = {"http": "http", "https": "https", "ws": "http", "wss": "https"}
+_SPACE_PAGE = re.compile(
+    r"(?:https?://)?(?:www\.)?(?:huggingface\.co|hf\.co)/spaces/([\w.-]+/[\w.-]+)(?:/[^?#\s]*)?", re.I | re.A
+)
+# A host with a port or a dot, or localhost.
+_BARE_ADDRESS = re.compile(r"([^/\s]+:\d+|[\w-]+(\.[\w-]+)+|localhost)([/?#]|$)")
 
 
 def is_loopback(host: str | None) -> bool:
@@ -15,23 +22,46 @@ def is_loopback(host: str | None) -> bool:
         return host == "localhost"
 
 
-def websocket_url(endpoint: str) -> str:
-    """The `/ws` address of an OpenEnv server. Errors never repeat the URL: it may hold a secret."""
+def is_address(text: str) -> bool:
+    """Whether it is meant as a URL, and not as a task's name or a file."""
+    return "://" in text or _BARE_ADDRESS.match(text) is not None
+
+
+def http_url(endpoint: str) -> str:
+    """An OpenEnv server's base address. Errors never repeat the URL: it may hold a secret."""
     expected = "expected an address such as http://127.0.0.1:8000"
+    if page := _SPACE_PAGE.fullmatch(endpoint):
+        return f"https://{re.sub(r'[^a-z0-9]', '-', page[1].lower())}.hf.space"
     try:
-        parts = urlsplit(endpoint if "://" in endpoint else f"http://{endpoint}")
-        usable = parts.scheme in _WEBSOCKET_SCHEMES and parts.hostname and parts.port != 0
+        parts = urlsplit(endpoint if "://" in endpoint else f"//{endpoint}")
+        is_space = (parts.hostname or "").endswith(".hf.space")
+        scheme = _HTTP_SCHEMES.get(parts.scheme or ("https" if is_space or parts.port == 443 else "http"))
+        usable = scheme and parts.port != 0 and (parts.hostname or "").encode("idna")
     except ValueError:
         raise ValueError(expected) from None
-    if not usable or any(character.isspace() for character in endpoint):
+    if not usable or " " in endpoint or not endpoint.isprintable():
         raise ValueError(expected)
     if "@" in parts.netloc or parts.query or parts.fragment:
         raise ValueError(
             "must hold no password, query or fragment, because specs are stored; "
             "name an environment variable in endpoint_token_variable instead"
         )
-    path = parts.path.rstrip("/").removesuffix("/ws") + "/ws"
-    return urlunsplit((_WEBSOCKET_SCHEMES[parts.scheme], parts.netloc, path, "", ""))
+    path = parts.path.rstrip("/").removesuffix("/ws")
+    if is_space and path in ("/web", "/docs"):  # The pages that a browser shows.
+        path = ""
+    return f"{scheme}://{parts.netloc.lower()}{path}"
+
+
+def websocket_url(endpoint: str) -> str:
+    return f"ws{http_url(endpoint).removeprefix('http')}/ws"
+
+
+def server_key(endpoint: str) -> str:
+    """The same for every way of writing one server's address."""
+    parts = urlsplit(http_url(endpoint))
+    host = "127.0.0.1" if parts.hostname in ("localhost", "0.0.0.0") else parts.hostname
+    port = parts.port or (443 if parts.scheme == "https" else 80)
+    return hashlib.sha256(f"{parts.scheme} {host} {port} {parts.path}".encode()).hexdigest()[:16]
 
 
 def local_url(host: str, port: int) -> str:

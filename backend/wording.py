@@ -1,8 +1,10 @@
 """How numbers and findings are put into words, alike on the pages and in the terminal."""
 
+from rollboard.backend.endpoint_records import Outage, Preflight
 from rollboard.backend.records import EpisodeSummary, Pair, Progress
 
 MISSING = "-"
+SEVERITIES = {"error": "stops every run", "eval_only": "stops training", "warning": "warning", "note": "note"}
 
 
 def number(value: float | None, sign: str = "") -> str:
@@ -38,4 +40,40 @@ def result(episode: EpisodeSummary) -> str:
         return "unscored"
     if episode.success:
         return "success"
-    return "invalid action" if episode.outcome == "invalid" else "failure"
+    if episode.outcome == "invalid":
+        return "invalid action"
+    return "scored" if episode.success is None else "failure"
+
+
+def milliseconds(seconds: float) -> str:
+    return f"{1000 * seconds:.1f} ms" if seconds < 0.01 else f"{1000 * seconds:,.0f} ms"
+
+
+def yes_or_no(answer: bool | None) -> str:
+    return "unknown" if answer is None else "yes" if answer else "no"
+
+
+def preflight_facts(preflight: Preflight) -> dict[str, str]:
+    latency, opened = preflight.latency, preflight.sessions_opened
+    return {
+        "Median latency": milliseconds(latency.median_seconds) if latency else "unknown",
+        "Sessions": str(preflight.max_sessions or (f"{opened} or more" if opened else "unknown")),
+        "Replays": yes_or_no(preflight.replayable),
+        "Seeds pick the case": yes_or_no(preflight.seed_picks_case),
+    }
+
+
+def preflight_verdict(preflight: Preflight) -> str:
+    if not preflight.can_train:
+        return "It can be evaluated, but not trained on" if preflight.ok else "No run can start on it"
+    warnings = sum(each.severity == "warning" for each in preflight.findings)
+    return f"Ready to train, with {warnings} warning{'s' * (warnings > 1)}" if warnings else "Ready to train"
+
+
+def outage(outage: Outage) -> str:
+    since = f"{outage.started_at.astimezone():%H:%M:%S}"
+    if outage.ended_at is None:
+        return f"Down since {since}; waiting until {outage.waits_until.astimezone():%H:%M:%S}. {outage.cause}"
+    length = duration((outage.ended_at - outage.started_at).total_seconds())
+    ending = "then back" if outage.state == "recovered" else "then given up on"
+    return f"Down from {since} for {length}, {ending}. {outage.cause}"

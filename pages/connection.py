@@ -5,14 +5,15 @@ from functools import lru_cache
 
 import streamlit as st
 
-from rollboard.backend.client import Client, runner_url
+from rollboard.backend.client import runner_url
 from rollboard.backend.errors import RollboardError, RunnerUnreachable
 from rollboard.backend.home import Home
+from rollboard.backend.inspector_client import InspectorClient
 
-_shared_client = lru_cache(maxsize=4)(Client)
+_shared_client = lru_cache(maxsize=4)(InspectorClient)
 
 
-def client() -> Client:
+def client() -> InspectorClient:
     home = Home.from_environment()
     if (url := runner_url(home)) is None:
         raise RunnerUnreachable(f"No runner is up for {home.path}.")

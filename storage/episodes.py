@@ -1,4 +1,4 @@
-"""Training, validation and held-out episodes."""
+"""Episodes: from training, validation, held-out cases and the inspector."""
 
 from collections.abc import Sequence
 from typing import Any

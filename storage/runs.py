@@ -14,8 +14,11 @@ def _rows(connection: Connection, query: Select[Any]) -> list[Row]:
     return [dict(row) for row in connection.execute(query).mappings()]
 
 
-def add(connection: Connection, **values: Any) -> None:
-    connection.execute(insert(runs).values(attempt=0, provenance={}, **values))
+def add(connection: Connection, **values: Any) -> int:
+    """Returns the run's number."""
+    statement = insert(runs).values(attempt=0, provenance={}, **values)
+    number: int = connection.execute(statement.returning(runs.c.number)).scalar_one()
+    return number
 
 
 def by_id(connection: Connection, run_id: str) -> Row | None:

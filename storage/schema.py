@@ -108,6 +108,18 @@ checkpoints = Table(
     Column("path", Text, nullable=False),  # Relative to the run's folder.
 )
 
+# The endpoint's checks, as they stood when the run began.
+preflights = Table("preflights", metadata, _run_key(), Column("report", JSON, nullable=False))
+
+outages = Table(
+    "outages",
+    metadata,
+    _run_key(),
+    Column("attempt", Integer, primary_key=True),
+    Column("number", Integer, primary_key=True),
+    Column("outage", JSON, nullable=False),
+)
+
 
 def is_current(table: Table) -> ColumnElement[bool]:
     """False for a row whose step a later attempt has taken over. Such rows are kept, and hidden."""

@@ -9,7 +9,7 @@ from fastapi.exceptions import RequestValidationError
 from fastapi.responses import JSONResponse
 
 from rollboard.backend import locks
-from rollboard.backend.api.routes import router
+from rollboard.backend.api import inspector_routes, routes
 from rollboard.backend.errors import BadInput, NotFound
 from rollboard.backend.home import Home
 from rollboard.backend.runner.service import open_runner
@@ -26,7 +26,8 @@ def create_api() -> FastAPI:
     """It serves requests while inside `backed_by`."""
     # The interactive docs would load scripts from another host.
     api = FastAPI(title="Rollboard", docs_url=None, redoc_url=None, redirect_slashes=False)
-    api.include_router(router)
+    api.include_router(routes.router)
+    api.include_router(inspector_routes.router)
 
     @api.middleware("http")
     async def guard(request: Request, call_next: Callable[[Request], Awaitable[Response]]) -> Response:

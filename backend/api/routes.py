@@ -6,6 +6,7 @@ from typing import Annotated, Any
 from fastapi import APIRouter, Body, Depends, Path, Query, Request
 from fastapi.responses import PlainTextResponse
 
+from rollboard.backend.endpoint_records import Preflight
 from rollboard.backend.episodes import Split
 from rollboard.backend.records import (
     Comparison,
@@ -18,7 +19,7 @@ from rollboard.backend.records import (
 )
 from rollboard.backend.runner.service import Runner
 from rollboard.backend.spec import RunSpec
-from rollboard.backend.tasks import TASKS
+from rollboard.backend.tasks import TASKS, task_info
 
 MAX_COMPARED_RUNS = 20
 _MAX_SQLITE_INTEGER = 2**63 - 1
@@ -42,20 +43,12 @@ def health() -> dict[str, str]:
 
 @router.get("/tasks")
 def list_tasks() -> list[TaskInfo]:
-    return [
-        TaskInfo(
-            name=task.name,
-            description=task.description,
-            scenarios={
-                "train": len(task.train),
-                "validation": len(task.validation),
-                "held_out": len(task.held_out),
-            },
-            has_expert=task.expert is not None,
-            presets={name: dict(values) for name, values in task.presets.items()},
-        )
-        for task in TASKS.values()
-    ]
+    return [task_info(task) for task in TASKS.values()]
+
+
+@router.post("/preflight")
+def check_endpoint(runner: TheRunner, values: SpecValues) -> Preflight:
+    return runner.preflight(values)
 
 
 @router.post("/specs/check")

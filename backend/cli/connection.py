@@ -3,18 +3,19 @@
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-from rollboard.backend.client import Client, runner_url
+from rollboard.backend.client import runner_url
 from rollboard.backend.home import Home
+from rollboard.backend.inspector_client import InspectorClient
 
 
 @contextmanager
-def connect() -> Iterator[Client]:
+def connect() -> Iterator[InspectorClient]:
     home = Home.from_environment()
     if url := runner_url(home):
-        with Client(url, home.token()) as client:
+        with InspectorClient(url, home.token()) as client:
             yield client
         return
     from rollboard.backend.api.servers import private_runner  # Slow to import.
 
-    with private_runner(home) as url, Client(url, home.token()) as client:
+    with private_runner(home) as url, InspectorClient(url, home.token()) as client:
         yield client

@@ -1,7 +1,5 @@
 """Commands that start and stop runs."""
 
-import os
-from pathlib import Path
 from typing import Annotated, Any
 
 import typer
@@ -9,23 +7,17 @@ import typer
 from rollboard.backend.cli.connection import connect
 from rollboard.backend.cli.output import JsonFlag, RunArgument, note, print_json, say
 from rollboard.backend.cli.results import print_comparison
+from rollboard.backend.cli.task_values import Assignments, Endpoint, Reset, TaskArgument, gather
 from rollboard.backend.cli.waiting import wait_for
 from rollboard.backend.client import runner_url
-from rollboard.backend.errors import BadInput, RollboardError
+from rollboard.backend.errors import RollboardError
 from rollboard.backend.home import Home
-from rollboard.backend.spec import NAMED_POLICIES
-from rollboard.backend.spec_building import nest, override
-from rollboard.backend.spec_files import parse_settings, read_spec_file
+from rollboard.backend.records import Alert
 
-TaskArgument = Annotated[str, typer.Argument(metavar="TASK", help="A task's name, or a YAML spec file.")]
 Model = Annotated[str | None, typer.Option(help="A Hub name, a folder, or an earlier run's id.")]
 Preset = Annotated[str | None, typer.Option(help="cpu (the default) or gpu.")]
 Name = Annotated[str | None, typer.Option(help="A label for the run.")]
 Seed = Annotated[int | None, typer.Option(help="The run's seed.")]
-Endpoint = Annotated[str | None, typer.Option(help="An OpenEnv server to use instead of the bundled one.")]
-Assignments = Annotated[
-    list[str] | None, typer.Option("--set", metavar="KEY=VALUE", help="Any setting, such as grpo.beta=0.1.")
-]
 Wait = Annotated[bool, typer.Option("--wait", help="Follow the run to its end.")]
 
 
@@ -38,13 +30,14 @@ def train(
     preset: Preset = None,
     name: Name = None,
     endpoint: Endpoint = None,
+    reset: Reset = None,
     settings: Assignments = None,
     wait: Wait = False,
     as_json: JsonFlag = False,
 ) -> None:
     """Train with GRPO, then compare the policies on held-out cases."""
     flags = {"steps": steps, "epochs": epochs, "seed": seed, "model": model, "preset": preset, "name": name}
-    _launch("train", task, {**flags, "endpoint": endpoint}, settings, wait, as_json)
+    _launch("train", task, {**flags, "endpoint": endpoint}, settings, reset, wait, as_json)
 
 
 def evaluate(
@@ -59,6 +52,7 @@ def evaluate(
     preset: Preset = None,
     name: Name = None,
     endpoint: Endpoint = None,
+    reset: Reset = None,
     settings: Assignments = None,
     wait: Wait = False,
     as_json: JsonFlag = False,
@@ -66,7 +60,7 @@ def evaluate(
     """Play policies on the same held-out cases."""
     flags = {"seed": seed, "model": model, "preset": preset, "name": name, "endpoint": endpoint}
     chosen = {"evaluation.policies": policy or None, "evaluation.episodes": episodes}
-    _launch("eval", task, {**flags, **chosen}, settings, wait, as_json)
+    _launch("eval", task, {**flags, **chosen}, settings, reset, wait, as_json)
 
 
 def stop(run: RunArgument, as_json: JsonFlag = False) -> None:
@@ -81,13 +75,18 @@ def stop(run: RunArgument, as_json: JsonFlag = False) -> None:
 
 
 def _launch(
-    kind: str, task: str, flags: dict[str, Any], settings: list[str] | None, wait: bool, as_json: bool
+    kind: str,
+    task: str,
+    flags: dict[str, Any],
+    settings: list[str] | None,
+    reset: str | None,
+    wait: bool,
+    as_json: bool,
 ) -> None:
-    given = nest({key: value for key, value in flags.items() if value is not None})
     with connect() as client:
-        values = _task_values(task, [each.name for each in client.tasks()])
-        values = {**override(override(values, parse_settings(settings or [])), given), "kind": kind}
-        run = client.submit(_with_absolute_folders(values))
+        run = client.submit(gather(client, task, {**flags, "kind": kind}, settings, reset))
+    known = run.alerts
+    _warn(known)
     if wait:
         note(f"Started {run.id} {run.name}")
         run = wait_for(run)
@@ -97,35 +96,16 @@ def _launch(
         print_json(run)
     else:
         say(f"{run.id} {run.name}: {run.status}")
-        if run.status == "succeeded":
+        if run.is_finished and run.held_out_episodes:
             with connect() as client:
                 print_comparison(client.compare([run.id]))
         elif not run.is_finished:
             note(f"Follow it with: rollboard show {run.id}")
-    for alert in run.alerts:
-        note(f"Warning: {alert.message}")
+    _warn([alert for alert in run.alerts if alert not in known])
     if run.is_finished and run.status != "succeeded":
         raise RollboardError(run.error or f"The run was {run.status}.")
 
 
-def _task_values(task: str, bundled: list[str]) -> dict[str, Any]:
-    if task in bundled:
-        return {"task": task}
-    if os.path.exists(task) or task.lower().endswith((".yaml", ".yml", ".json")):  # noqa: PTH110
-        return read_spec_file(Path(task))
-    raise BadInput(f"task: there is no task or spec file of that name. Choose from: {', '.join(bundled)}.")
-
-
-def _with_absolute_folders(values: dict[str, Any]) -> dict[str, Any]:
-    """The runner has another working folder than this command."""
-
-    def absolute(reference: Any) -> Any:
-        is_folder = isinstance(reference, str) and os.path.isdir(reference)  # noqa: PTH112
-        return str(Path(reference).absolute()) if is_folder else reference
-
-    if "model" in values:
-        values["model"] = absolute(values["model"])
-    section = values.get("evaluation")
-    if isinstance(section, dict) and isinstance(policies := section.get("policies"), list):
-        section["policies"] = [each if each in NAMED_POLICIES else absolute(each) for each in policies]
-    return values
+def _warn(alerts: list[Alert]) -> None:
+    for alert in alerts:
+        note(f"Warning ({alert.code}): {alert.message}")

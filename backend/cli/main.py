@@ -6,7 +6,7 @@ from collections.abc import Callable
 
 import typer
 
-from rollboard.backend.cli import launch, results, serve
+from rollboard.backend.cli import endpoints, launch, results, serve
 from rollboard.backend.cli.output import note
 from rollboard.backend.errors import BadInput, RollboardError
 
@@ -20,6 +20,9 @@ COMMANDS: dict[str, Callable[..., None]] = {
     "serve": serve.serve,
     "runner": serve.runner,
     "tasks": results.tasks,
+    "inspect": endpoints.inspect,
+    "play": endpoints.play,
+    "draft": endpoints.draft,
     "train": launch.train,
     "eval": launch.evaluate,
     "runs": results.runs,
@@ -31,6 +34,9 @@ COMMANDS: dict[str, Callable[..., None]] = {
 }
 for name, command in COMMANDS.items():
     app.command(name)(command)
+environments = typer.Typer(help="The bundled environments.", no_args_is_help=True)
+environments.command("serve")(serve.environment)
+app.add_typer(environments, name="env")
 
 
 def main() -> None:

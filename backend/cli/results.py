@@ -8,6 +8,7 @@ import typer
 from rollboard.backend import wording
 from rollboard.backend.cli.connection import connect
 from rollboard.backend.cli.output import JsonFlag, RunArgument, note, print_json, print_table, say
+from rollboard.backend.episodes import Episode
 from rollboard.backend.errors import BadInput
 from rollboard.backend.records import (
     Comparison,
@@ -85,6 +86,7 @@ def show(
     rows = [
         *facts.items(),
         *(("warning", alert.message) for alert in found.alerts),
+        *(("outage", wording.outage(each)) for each in found.outages),
         *flatten(found.provenance).items(),
     ]
     return print_table(["run", found.id], ((key, value) for key, value in rows if value is not None))
@@ -174,6 +176,7 @@ def replay(
             stored = client.episode(int(target))
             return print_json(stored) if as_json else _print_episode(stored)
         found = client.episodes(target, "held_out" if step is None else "train", step)
+        found = found or client.episodes(target, "inspector", step)
     policies = dict.fromkeys(each.policy for each in found)
     if policy is not None and policy not in policies:
         raise BadInput(f"--policy: these episodes were played by: {', '.join(policies) or 'nobody'}.")
@@ -195,19 +198,25 @@ def _print_episode(stored: StoredEpisode) -> None:
         f"{stored.policy} on {stored.scenario}, seed {stored.seed}, in run {stored.run_id}",
         "bold",
     )
-    say(f"reset        {json.dumps(episode.first_observation, ensure_ascii=False)}")
-    for number, turn in enumerate(episode.turns, start=1):
-        say(f"\nTurn {number}", "bold")
-        say(f"prompt ends  {turn.prompt[-1]['content']}")
-        say(f"reply        {turn.reply.text}  ({turn.reply.finish_reason})")
-        if turn.invalid_reason:
-            say(f"invalid      {turn.invalid_reason}")
-        if turn.observation is not None:
-            say(f"observation  {json.dumps(turn.observation, ensure_ascii=False)}")
-            say(f"reward       {wording.number(turn.reward)}")
+    print_turns(episode)
     parts = ", ".join(f"{name} {value:g}" for name, value in episode.rewards.items())
     earned = f"reward {wording.number(stored.reward)} ({parts})"
     say(
         f"\n{wording.result(stored)}: {episode.error or earned}",
         "bold",
     )
+
+
+def print_turns(episode: Episode) -> None:
+    say(f"reset        {json.dumps(episode.first_observation, ensure_ascii=False)}")
+    for number, turn in enumerate(episode.turns, start=1):
+        say(f"\nTurn {number}" + (f", by {turn.player}" if turn.player else ""), "bold")
+        if turn.prompt:
+            say(f"prompt ends  {turn.prompt[-1]['content']}")
+        say(f"reply        {turn.reply.text}  ({turn.reply.finish_reason})")
+        if turn.invalid_reason:
+            say(f"invalid      {turn.invalid_reason}")
+        if turn.observation is not None:
+            say(f"observation  {json.dumps(turn.observation, ensure_ascii=False)}")
+            latency = wording.milliseconds(turn.latency_seconds or 0)
+            say(f"reward       {wording.number(turn.reward)}, after {latency}")

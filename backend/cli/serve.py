@@ -2,12 +2,15 @@
 
 import os
 import sys
+import threading
+from contextlib import suppress
 from importlib.resources import files
 from typing import Annotated
 
 import typer
 
 from rollboard.backend import locks
+from rollboard.backend.errors import BadInput
 from rollboard.backend.home import Home
 from rollboard.backend.urls import require_loopback
 
@@ -46,3 +49,22 @@ def runner(host: Host = "127.0.0.1", port: Annotated[int, typer.Option(min=0, ma
     from rollboard.backend.api.servers import serve_runner
 
     serve_runner(Home.from_environment(), host, port)
+
+
+def environment(
+    task: Annotated[str, typer.Argument(metavar="TASK", help="A bundled task's name.")] = "bank",
+    host: Host = "127.0.0.1",
+    port: Annotated[int, typer.Option(min=0, max=65535, help="0 takes a free one.")] = 8000,
+    max_sessions: Annotated[int, typer.Option(min=1, max=256, help="Sessions at once.")] = 64,
+) -> None:
+    """Serve a bundled environment to any OpenEnv client."""
+    from rollboard.backend.api.servers import listen
+    from rollboard.backend.environments.openenv_server import serving
+    from rollboard.backend.tasks import find_task
+
+    simulator = find_task(task).simulator
+    if simulator is None:
+        raise BadInput(f"The task {task} has no environment of its own.")
+    with serving(simulator, max_sessions, listen(host, port)) as url, suppress(KeyboardInterrupt):
+        print(f"The {task} environment is at {url}", flush=True)
+        threading.Event().wait()

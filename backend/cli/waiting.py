@@ -63,8 +63,10 @@ class _Display:
 
     def show(self, run: Run) -> None:
         progress = run.progress if run.status == "running" else None
-        stage = progress.phase if progress else run.status
+        stage: str = progress.phase if progress else run.status
         parts = [stage, progress.detail, wording.time_left(progress)] if progress else [stage]
+        if run.status == "paused" and run.outages:
+            parts.append(wording.outage(run.outages[-1]))
         line = " · ".join(filter(None, parts))
         share = progress.done / progress.total if progress and progress.total else 0
         self._bar.update(self._task, description=printable(line), total=100, completed=min(99.9, 100 * share))

@@ -1,21 +1,57 @@
 """What every environment offers, and the ways in which a step can go wrong."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Protocol
 
 from rollboard.backend.episodes import JsonObject, Scenario
 
 
 class InvalidAction(Exception):
-    """The policy's fault: the reply holds no action."""
+    """The policy's fault: the reply holds no action, or the server rejects it."""
 
 
 class EnvironmentFailure(Exception):
     """The network's or the server's fault. It never becomes a reward."""
 
 
-class ActionRefused(EnvironmentFailure):
-    """The policy's fault only if the action is illegal: a server reports its own bad observation alike."""
+class Refusal(EnvironmentFailure):
+    """An error frame. A server reports a bad action and its own bad observation with the same codes."""
+
+    def __init__(self, message: str, code: str, names_action: bool) -> None:
+        super().__init__(message)
+        self.code, self.names_action = code, names_action
+
+
+class NotOpenEnv(EnvironmentFailure):
+    """Something answers, in another protocol."""
+
+
+class OutOfTime(EnvironmentFailure):
+    """The caller will wait no longer, so nothing is tried again."""
+
+
+class ConnectionTrouble(EnvironmentFailure):
+    """A drop, a time-out or a refused connection: the failures that an outage is made of."""
+
+
+class TimedOut(ConnectionTrouble):
+    pass
+
+
+class HungUp(ConnectionTrouble):
+    """The server closed the session on purpose."""
+
+
+class HandshakeRefused(ConnectionTrouble):
+    def __init__(self, message: str, status: int) -> None:
+        super().__init__(message)
+        self.status = status
+
+
+class ServerFull(ConnectionTrouble):
+    def __init__(self, message: str, max_sessions: int | None) -> None:
+        super().__init__(message)
+        self.max_sessions = max_sessions
 
 
 @dataclass(frozen=True)
@@ -23,6 +59,7 @@ class StepResult:
     observation: JsonObject
     reward: float | None = None
     done: bool = False
+    seconds: float | None = field(default=None, compare=False)
 
 
 class Environment(Protocol):
@@ -33,12 +70,3 @@ class Environment(Protocol):
     def step(self, action: JsonObject) -> StepResult: ...
 
     def close(self) -> None: ...
-
-
-class EnvironmentSource(Protocol):
-    """Hands out environments, at most `capacity` at a time."""
-
-    @property
-    def capacity(self) -> int: ...
-
-    def open(self) -> Environment: ...

@@ -1,157 +1,173 @@
 """A small OpenEnv client. Unlike the official one it never reconnects, so a drop cannot go unseen."""
 
 import json
+import logging
+import math
 import time
+from collections.abc import Callable
 from contextlib import ExitStack, suppress
 from dataclasses import dataclass, field
-from typing import Annotated, Literal
+from typing import Literal
 from urllib.parse import urlsplit
 
-from pydantic import AfterValidator, BaseModel, FiniteFloat, ValidationError
-from websockets.exceptions import ConnectionClosed, WebSocketException
-from websockets.sync.client import ClientConnection, connect
+from websockets.exceptions import ConnectionClosed, InvalidStatus, WebSocketException
+from websockets.frames import CloseCode
+from websockets.sync.client import connect
 
-from rollboard.backend.environments.base import ActionRefused, EnvironmentFailure, StepResult
-from rollboard.backend.environments.slots import SessionSlots
-from rollboard.backend.episodes import JsonObject, Scenario, require_storable
+from rollboard.backend.environments.base import (
+    ConnectionTrouble,
+    HandshakeRefused,
+    HungUp,
+    OutOfTime,
+    StepResult,
+    TimedOut,
+)
+from rollboard.backend.environments.openenv_frames import read_frame, step_result
+from rollboard.backend.environments.traffic import Traffic
+from rollboard.backend.episodes import JsonObject, Scenario
 from rollboard.backend.urls import is_loopback, websocket_url
 
 MAX_FRAME_BYTES = 16 * 2**20
 _DISTINCTIVE_TOKEN_LENGTH = 12
-# A server frees a slot a moment after its socket closes, so a full one is asked again.
-_CAPACITY_WAITS = (0.05, 0.25, 1.0)
+_CLOSE_SECONDS = 0.25
+_DELIBERATE_CLOSES = (
+    *(CloseCode.NORMAL_CLOSURE, CloseCode.NO_STATUS_RCVD, CloseCode.UNSUPPORTED_DATA),
+    *(CloseCode.INVALID_DATA, CloseCode.POLICY_VIOLATION, CloseCode.MESSAGE_TOO_BIG),
+)
+_FIRST_PRIVATE_CLOSE_CODE = 4000
 
+# Every failure is raised to the caller; the library would also log it, with a traceback.
+_socket_logger = logging.getLogger(f"{__name__}.sockets")
+_socket_logger.setLevel(logging.CRITICAL)
 
-class _Observed(BaseModel):
-    observation: Annotated[JsonObject, AfterValidator(require_storable)]
-    reward: FiniteFloat | None = None
-    done: bool = False
-
-
-class _Refused(BaseModel):
-    code: str = "UNKNOWN"
-    message: str = ""
-
-
-class _Frame(BaseModel):
-    type: Literal["observation", "error"]
-    data: JsonObject
-
-
-class _ServerError(EnvironmentFailure):
-    def __init__(self, refusal: _Refused) -> None:
-        super().__init__(f"The server answered {refusal.code}: {refusal.message}")
-        self.code = refusal.code
+Direction = Literal["sent", "received"]
 
 
 @dataclass(frozen=True)
 class Endpoint:
-    """An OpenEnv server."""
+    """An OpenEnv server, and how long to wait for it."""
 
     url: str
-    slots: SessionSlots
     token: str | None = field(default=None, repr=False)
     timeout_seconds: float = 60.0
+    deadline: float = math.inf  # On the monotonic clock.
+    traffic: Traffic = field(default_factory=Traffic)
+    on_frame: Callable[[Direction, str], None] = lambda *_: None
 
     @property
-    def capacity(self) -> int:
-        return self.slots.capacity
+    def headers(self) -> dict[str, str]:
+        return {"Authorization": f"Bearer {self.token}"} if self.token else {}
 
-    def open(self) -> "OpenEnvSession":
-        return OpenEnvSession(self)
+    @property
+    def is_local(self) -> bool:
+        """A proxy could not reach it."""
+        return is_loopback(urlsplit(websocket_url(self.url)).hostname)
+
+    @property
+    def seconds_left(self) -> float:
+        return self.deadline - time.monotonic()
+
+    @property
+    def is_out_of_time(self) -> bool:
+        return self.seconds_left <= 0
+
+    def seconds_to_wait(self) -> float:
+        if (left := self.seconds_left) <= 0:
+            raise OutOfTime("The time for these checks ran out.")
+        return min(left, self.timeout_seconds)
+
+    def hide_token(self, text: str) -> str:
+        """Servers may echo a request's headers, and what they say is stored."""
+        if not self.token:
+            return text
+        text = text.replace(f"Bearer {self.token}", "Bearer [token]")
+        # A short token may also be an ordinary word, and replacing that would change what is graded.
+        return text.replace(self.token, "[token]") if len(self.token) >= _DISTINCTIVE_TOKEN_LENGTH else text
 
 
 class OpenEnvSession:
-    """One websocket and one episode. The socket's own thread answers pings while the model works."""
+    """One websocket. The socket's own thread answers pings while the model works."""
 
     def __init__(self, endpoint: Endpoint) -> None:
-        self._endpoint = endpoint
-        self._held = ExitStack()
-        self._socket: ClientConnection | None = None
-
-    def reset(self, scenario: Scenario) -> StepResult:
-        for wait in _CAPACITY_WAITS:
-            try:
-                return self._start(scenario)
-            except _ServerError as error:
-                if error.code != "CAPACITY_REACHED":
-                    raise
-                time.sleep(wait)
-        return self._start(scenario)
-
-    def step(self, action: JsonObject) -> StepResult:
-        try:
-            return self._exchange("step", action)
-        except _ServerError as error:
-            # The second is how a server's custom validator says no.
-            if error.code in ("VALIDATION_ERROR", "SESSION_ERROR"):
-                raise ActionRefused(str(error)) from None
-            raise
-
-    def close(self) -> None:
-        if self._socket is not None:
-            with suppress(WebSocketException, OSError):
-                self._socket.send('{"type": "close"}')
-        self._drop()
-
-    def _drop(self) -> None:
-        self._socket = None
-        self._held.close()
-
-    def _start(self, scenario: Scenario) -> StepResult:
-        self.close()
-        url, token = websocket_url(self._endpoint.url), self._endpoint.token
-        self._held.enter_context(self._endpoint.slots.take())
+        self._endpoint, self._held = endpoint, ExitStack()
+        url = websocket_url(endpoint.url)
         try:
             connection = connect(
                 url,
-                additional_headers={"Authorization": f"Bearer {token}"} if token else None,
-                proxy=None if is_loopback(urlsplit(url).hostname) else True,
-                open_timeout=self._endpoint.timeout_seconds,
-                close_timeout=1,
+                additional_headers=endpoint.headers,
+                proxy=None if endpoint.is_local else True,
+                open_timeout=endpoint.seconds_to_wait(),
+                close_timeout=_CLOSE_SECONDS,
                 max_size=MAX_FRAME_BYTES,
+                # A server whose step blocks its event loop answers no ping; the time-out covers a dead one.
+                ping_timeout=None,
+                logger=_socket_logger,
             )
             self._socket = self._held.enter_context(connection)
-        except (WebSocketException, OSError) as error:
-            self._drop()
-            raise EnvironmentFailure(self._hide_token(f"Could not connect to {url}: {error}")) from None
-        return self._exchange("reset", {**scenario.reset_arguments, "seed": scenario.seed})
+        except (WebSocketException, OSError, ValueError) as error:
+            message = endpoint.hide_token(f"Could not connect to {url}: {error}.")
+            if isinstance(error, InvalidStatus):
+                raise HandshakeRefused(message, error.response.status_code) from None
+            raise (TimedOut if isinstance(error, TimeoutError) else ConnectionTrouble)(message) from None
+        self._is_open = True
 
-    def _exchange(self, kind: str, data: JsonObject) -> StepResult:
-        raw = self._request(json.dumps({"type": kind, "data": data}))
-        try:
-            frame = _Frame.model_validate_json(self._hide_token(raw))
-            if frame.type == "error":
-                raise _ServerError(_Refused.model_validate(frame.data))
-            observed = _Observed.model_validate(frame.data)
-        except ValidationError as error:
-            problem = error.errors()[0]
-            cause = " ".join([*map(str, problem["loc"]), problem["msg"]])
-            raise EnvironmentFailure(f"The server's answer is not an OpenEnv frame: {cause}") from None
-        return StepResult(observed.observation, observed.reward, observed.done)
+    def reset(self, scenario: Scenario) -> StepResult:
+        return self._observe("reset", {**scenario.reset_arguments, "seed": scenario.seed})
 
-    def _request(self, frame: str) -> str:
-        if self._socket is None:
-            raise EnvironmentFailure("The session is closed.")
-        timeout = self._endpoint.timeout_seconds
+    def step(self, action: JsonObject) -> StepResult:
+        return self._observe("step", action)
+
+    def state(self) -> JsonObject:
+        return read_frame(self._request({"type": "state"}), "state")
+
+    def close(self) -> None:
+        if self._is_open:
+            with suppress(WebSocketException, OSError):
+                self._send({"type": "close"})
+                # The server frees the slot and then closes, so after this the next session finds room.
+                self._socket.recv(_CLOSE_SECONDS)
+        self._drop()
+
+    def _drop(self) -> None:
+        self._is_open = False
+        self._held.close()
+
+    def _observe(self, kind: str, data: JsonObject) -> StepResult:
+        sent = time.perf_counter()
+        answer = self._request({"type": kind, "data": data})
+        seconds = time.perf_counter() - sent
+        result = step_result(read_frame(answer, "observation", data if kind == "step" else None), seconds)
+        self._endpoint.traffic.answered(seconds)
+        return result
+
+    def _send(self, frame: JsonObject) -> None:
+        text = json.dumps(frame)
+        self._endpoint.on_frame("sent", self._endpoint.hide_token(text))
+        self._socket.send(text)
+
+    def _request(self, frame: JsonObject) -> str:
+        if not self._is_open:
+            raise ConnectionTrouble("The session is closed.")
+        timeout = self._endpoint.seconds_to_wait()
         try:
             # A full server sends its error unasked and closes; that frame can still be read.
             with suppress(ConnectionClosed):
-                self._socket.send(frame)
-            return self._socket.recv(timeout, decode=True)
+                self._send(frame)
+            answer = self._endpoint.hide_token(self._socket.recv(timeout, decode=True))
         except TimeoutError:
             # The late answer would be read as the reply to the next request.
             self._drop()
-            raise EnvironmentFailure(f"The server did not answer within {timeout:g} s.") from None
+            raise TimedOut(f"The server did not answer within {timeout:.3g} s.") from None
         except (WebSocketException, OSError) as error:
             self._drop()
-            raise EnvironmentFailure(self._hide_token(f"The connection was lost: {error}")) from None
+            kind = HungUp if _was_deliberate(error) else ConnectionTrouble
+            raise kind(self._endpoint.hide_token(f"The connection was lost: {error}.")) from None
+        self._endpoint.on_frame("received", answer)
+        return answer
 
-    def _hide_token(self, text: str) -> str:
-        """Servers may echo a request's headers, and what they say is stored."""
-        token = self._endpoint.token
-        if not token:
-            return text
-        text = text.replace(f"Bearer {token}", "Bearer [token]")
-        # A short token may also be an ordinary word, and replacing that would change what is graded.
-        return text.replace(token, "[token]") if len(token) >= _DISTINCTIVE_TOKEN_LENGTH else text
+
+def _was_deliberate(error: Exception) -> bool:
+    """A crash, a restart or a broken network closes in other ways, or not at all."""
+    if not isinstance(error, ConnectionClosed) or error.rcvd is None or error.rcvd_then_sent is False:
+        return False
+    return error.rcvd.code in _DELIBERATE_CLOSES or error.rcvd.code >= _FIRST_PRIVATE_CLOSE_CODE

@@ -2,6 +2,7 @@
 
 import json
 import logging
+import socket
 import threading
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
@@ -14,7 +15,9 @@ from websockets.http11 import Request, Response
 from websockets.sync.server import ServerConnection, serve
 
 from rollboard.backend.environments.base import StepResult
+from rollboard.backend.environments.openenv_client import MAX_FRAME_BYTES
 from rollboard.backend.episodes import JsonObject
+from rollboard.backend.urls import local_url
 
 logger = logging.getLogger(__name__)
 # The library logs every connection at INFO, which would fill a run's log.
@@ -59,7 +62,8 @@ def _answer(simulator: Simulator, kind: object, data: Any) -> dict[str, object]:
     except Exception as error:
         logger.exception("The environment raised during %s", kind)
         return _error("EXECUTION_ERROR", str(error))
-    return {"type": "observation", "data": vars(result)}
+    data = {"observation": result.observation, "reward": result.reward, "done": result.done}
+    return {"type": "observation", "data": data}
 
 
 def _converse(connection: ServerConnection, simulator: Simulator) -> None:
@@ -90,8 +94,11 @@ def _documents(simulator: Simulator) -> dict[str, object]:
 
 
 @contextmanager
-def serving(create: Callable[[], Simulator], max_sessions: int = MAX_SESSIONS) -> Iterator[str]:
-    """Serve on a free loopback port and yield the URL. Threads do the work, so it dies with its job."""
+def serving(
+    create: Callable[[], Simulator], max_sessions: int = MAX_SESSIONS, listener: socket.socket | None = None
+) -> Iterator[str]:
+    """Serve, by default on a free loopback port, and yield the URL. Its threads die with the process."""
+    listener = listener or socket.create_server(("127.0.0.1", 0))
     free = threading.BoundedSemaphore(max_sessions)
     documents = _documents(create())
 
@@ -116,8 +123,7 @@ def serving(create: Callable[[], Simulator], max_sessions: int = MAX_SESSIONS) -
             finally:
                 free.release()
 
-    with serve(
-        session, "127.0.0.1", 0, process_request=route, compression=None, logger=_socket_logger
-    ) as server:
+    options: dict[str, Any] = {"compression": None, "max_size": MAX_FRAME_BYTES, "logger": _socket_logger}
+    with serve(session, sock=listener, process_request=route, **options) as server:
         threading.Thread(target=server.serve_forever, daemon=True).start()
-        yield f"http://127.0.0.1:{server.socket.getsockname()[1]}"
+        yield local_url(*listener.getsockname()[:2])

@@ -2,6 +2,7 @@
 
 import math
 
+from rollboard.backend.endpoint_records import Preflight
 from rollboard.backend.records import Alert, Metrics, StoredEpisode
 
 
@@ -27,3 +28,8 @@ def unscored_alert(count: int, first: StoredEpisode) -> Alert:
 def damaged_events_alert() -> Alert:
     message = "Part of this run's event file is damaged, so some of its metrics or episodes are missing."
     return Alert(code="damaged_events", step=0, message=message)
+
+
+def preflight_alerts(preflight: Preflight) -> list[Alert]:
+    worrying = [each for each in preflight.findings if each.severity in ("eval_only", "warning")]
+    return [Alert(code=each.code, step=0, message=each.message) for each in worrying]

@@ -7,11 +7,13 @@ from itertools import combinations
 from statistics import fmean, stdev
 from typing import TypeVar
 
+from rollboard.backend.episodes import success_rate
 from rollboard.backend.records import Comparison, EpisodeSummary, Pair, PolicyScore, Score
 
 ALPHA = 0.05
 Key = TypeVar("Key", bound=Hashable)
 Episodes = Sequence[EpisodeSummary]
+Means = tuple[float, float | None]  # Reward and success.
 
 
 def compare(episodes: Episodes) -> Comparison:
@@ -42,36 +44,32 @@ def _group(
     return groups
 
 
-def _means(episodes: Episodes) -> tuple[float, float] | None:
-    """Mean reward and success rate of those that were scored."""
-    scored = [(each.reward, bool(each.success)) for each in episodes if each.reward is not None]
-    return (
-        (fmean(reward for reward, _ in scored), fmean(success for _, success in scored)) if scored else None
-    )
+def _means(episodes: Episodes) -> Means | None:
+    """Of those that were scored."""
+    rewards = [each.reward for each in episodes if each.reward is not None]
+    return (fmean(rewards), success_rate(each.success for each in episodes)) if rewards else None
 
 
 def _score(name: str, episodes: Episodes) -> Score:
     outcomes = [episode.outcome for episode in episodes]
-    mean_reward, success_rate = _means(episodes) or (None, None)
+    mean_reward, success = _means(episodes) or (None, None)
     return Score(
         name=name,
         scored=len(outcomes) - outcomes.count("unscored"),
         invalid=outcomes.count("invalid"),
         unscored=outcomes.count("unscored"),
         mean_reward=mean_reward,
-        success_rate=success_rate,
+        success_rate=success,
     )
 
 
-def _case_means(episodes: Episodes) -> dict[str, tuple[float, float]]:
+def _case_means(episodes: Episodes) -> dict[str, Means]:
     """Repeats of one case count as one case."""
     by_case = _group(episodes, lambda each: each.scenario_key)
     return {key: means for key, repeats in by_case.items() if (means := _means(repeats))}
 
 
-def _pair(
-    a: str, b: str, of_a: dict[str, tuple[float, float]], of_b: dict[str, tuple[float, float]], pairs: int
-) -> Pair:
+def _pair(a: str, b: str, of_a: dict[str, Means], of_b: dict[str, Means], pairs: int) -> Pair:
     from scipy.special import stdtr, stdtrit  # Slow to import, and most commands never compare.
 
     shared = [key for key in of_a if key in of_b]
@@ -80,7 +78,9 @@ def _pair(
         return pair
     differences = [of_b[key][0] - of_a[key][0] for key in shared]
     pair.delta = delta = fmean(differences)
-    pair.success_delta = fmean(of_b[key][1] - of_a[key][1] for key in shared)
+    successes = [(of_a[key][1], of_b[key][1]) for key in shared]
+    gains = [after - before for before, after in successes if before is not None and after is not None]
+    pair.success_delta = fmean(gains) if gains else None
     if pair.n < 2:
         return pair
     error = stdev(differences) / math.sqrt(pair.n)

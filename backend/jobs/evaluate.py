@@ -1,8 +1,11 @@
 """Playing policies on the held-out scenarios, and the job that does only that."""
 
 import logging
+from collections.abc import Sequence
+from statistics import fmean
 
-from rollboard.backend.episodes import JsonObject
+from rollboard.backend import wording
+from rollboard.backend.episodes import Episode, JsonObject, Scenario, success_rate
 from rollboard.backend.errors import RollboardError
 from rollboard.backend.events import PlayedEpisode
 from rollboard.backend.jobs.job import Job
@@ -23,9 +26,13 @@ class HeldOutEvaluation:
         self._scenarios = job.arena.task.held_out[: job.spec.evaluation.episodes]
         self._done, self._total = 0, policies * len(self._scenarios)
         self._unscored_causes: list[str] = []
+        self._batches, self._has_moves = 0, False
 
     def require_a_result(self) -> None:
-        if len(self._unscored_causes) == self._done:
+        """On a server that is known to send no rewards, episodes to read are all that can be had."""
+        if len(self._unscored_causes) == self._done and not (
+            self._has_moves and self._job.arena.task.is_never_paid
+        ):
             cause = self._unscored_causes[-1]
             raise RollboardError(f"None of the {self._done} held-out episodes was scored. {cause}")
 
@@ -33,18 +40,34 @@ class HeldOutEvaluation:
         self._job.reporter.progress("evaluating", detail, self._done, self._total)
 
     def play(self, name: str, policy: Policy) -> None:
-        cases, results = len(self._scenarios), []
+        cases, played = len(self._scenarios), []
         for start in range(0, cases, _CASES_PER_REPORT):
             self.report(f"Evaluating {name}: {start} of {cases} held-out cases")
-            episodes = self._job.arena.play(policy, self._scenarios[start : start + _CASES_PER_REPORT])
+            episodes = self._play_batch(name, policy, self._scenarios[start : start + _CASES_PER_REPORT])
             self._job.reporter.episodes(
                 "held_out", name, self._step, [PlayedEpisode(episode=e) for e in episodes]
             )
             self._done += len(episodes)
             self._unscored_causes += [episode.error for episode in episodes if episode.error]
-            results += [episode.success for episode in episodes if episode.outcome != "unscored"]
+            self._has_moves |= any(each.stop_reason == "grader_error" and each.turns for each in episodes)
+            played += episodes
         self.report(f"Evaluated {name}")
-        logger.info("%s succeeded in %d of %d scored held-out cases", name, results.count(True), len(results))
+        scored = sum(each.outcome != "unscored" for each in played)
+        success = wording.percent(success_rate(each.success for each in played))
+        logger.info("%s: %d of %d held-out cases scored, success %s", name, scored, cases, success)
+
+    def _play_batch(self, name: str, policy: Policy, scenarios: Sequence[Scenario]) -> list[Episode]:
+        """An evaluation has no steps, so its curves count batches. A training run's end at its last step."""
+        arena = self._job.arena
+        if self._job.spec.kind == "train":
+            return arena.play(policy, scenarios)
+        arena.pool.watch.step = self._batches = self._batches + 1
+        episodes = arena.play(policy, scenarios)
+        rewards = [each.reward for each in episodes if each.reward is not None]
+        metrics = {"episodes/unscored": float(len(episodes) - len(rewards))}
+        metrics |= {f"held_out/{name}/reward": fmean(rewards)} if rewards else {}
+        self._job.reporter.metrics(self._batches, metrics | arena.pool.endpoint.traffic.take_metrics())
+        return episodes
 
 
 def evaluate(job: Job) -> None:

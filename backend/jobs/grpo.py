@@ -2,11 +2,12 @@
 
 import logging
 import signal
-import threading
 from collections.abc import Sequence
 from statistics import fmean
 
-from rollboard.backend.episodes import Scenario
+from rollboard.backend import wording
+from rollboard.backend.endpoints.outages import ServerGone
+from rollboard.backend.episodes import Scenario, success_rate
 from rollboard.backend.errors import RollboardError
 from rollboard.backend.events import PlayedEpisode
 from rollboard.backend.jobs.job import Job, Stopped
@@ -33,7 +34,13 @@ def run_grpo(job: Job, model: LoadedModel, steps: int) -> None:
     phase.begin()
     # Elsewhere SIGTERM ends the job at once. Here it waits for the step, to save a checkpoint.
     previous = signal.signal(signal.SIGTERM, lambda *_: phase.stop_requested.set())
-    trainer.train()
+    try:
+        trainer.train()
+    except ServerGone:
+        trainer.save_last_step()
+        phase.on_checkpoint(trainer.state.global_step)
+        if not phase.stop_requested.is_set():
+            raise
     signal.signal(signal.SIGTERM, previous)
     if phase.failure is not None:
         raise RollboardError(phase.failure)
@@ -47,18 +54,26 @@ class _GrpoPhase:
         self._validate_every = job.spec.evaluation.validate_every if job.arena.task.validation else 0
         self._best: tuple[float, float] | None = None
         self._unscored_steps = 0
-        self.stop_requested = threading.Event()
+        self._watch = job.arena.pool.watch
+        self.stop_requested = self._watch.stop_requested
         self.failure: str | None = None
 
     def begin(self) -> None:
         if self._validate_every:
             self._report(0, "Checking the starting point on the validation split")
             self._validate(0)
+        self._job.arena.pool.endpoint.traffic.take_metrics()  # What came before is no part of step 1.
         self._report(0, f"Step 0 of {self._steps}")
 
     def collect(self, scenarios: Sequence[Scenario], step: int) -> Rollouts:
+        self._watch.step = step
         played, rollouts = play_groups(self._model, self._job.arena, self._job.spec, scenarios, step)
         self._job.reporter.episodes("train", "training", step, played)
+        self._job.reporter.metrics(step, self._job.arena.pool.endpoint.traffic.take_metrics())
+        if self._watch.abandoned:
+            # The step is dropped whole, so the checkpoint is that of the one before.
+            self._job.reporter.metrics(step, {"episodes/unscored": rollouts.metrics["episodes/unscored"]})
+            self._watch.require_server()
         self._unscored_steps = 0 if rollouts.replies else self._unscored_steps + 1
         if self._unscored_steps >= min(MAX_UNSCORED_STEPS, self._steps):
             self.failure = (
@@ -113,10 +128,12 @@ class _GrpoPhase:
         job.reporter.episodes(
             "validation", "training", step, [PlayedEpisode(episode=each) for each in episodes]
         )
-        scored = [(bool(each.success), each.reward) for each in episodes if each.reward is not None]
-        if not scored:
+        rewards = [each.reward for each in episodes if each.reward is not None]
+        if not rewards:
             return None
-        success, reward = (fmean(column) for column in zip(*scored, strict=True))
-        job.reporter.metrics(step, {"eval_success_rate": success, "eval_reward": reward})
-        logger.info("Validation at step %d: success %.0f%%", step, 100 * success)
-        return (success, reward) if len(scored) >= MIN_VALIDATED_SHARE * len(episodes) else None
+        reward, success = fmean(rewards), success_rate(each.success for each in episodes)
+        job.reporter.metrics(
+            step, {"eval_reward": reward} | ({} if success is None else {"eval_success_rate": success})
+        )
+        logger.info("Validation at step %d: reward %.3f, success %s", step, reward, wording.percent(success))
+        return (success or 0.0, reward) if len(rewards) >= MIN_VALIDATED_SHARE * len(episodes) else None

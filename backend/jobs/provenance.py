@@ -26,7 +26,7 @@ def software_and_task(spec: RunSpec, task: Task) -> JsonObject:
         "versions": versions,
         "platform": platform.platform(),
         "cpu_cores": os.cpu_count(),
-        "environment": spec.endpoint or "bundled",
+        "environment": spec.server or "bundled",
         "scenarios_hash": hashlib.sha256(keys.encode()).hexdigest()[:16],
     }
 

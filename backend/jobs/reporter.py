@@ -6,6 +6,7 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 from rollboard.backend import events
+from rollboard.backend.endpoint_records import Outage, Preflight
 from rollboard.backend.episodes import JsonObject, Split
 from rollboard.backend.home import RunFolder
 from rollboard.backend.records import Checkpoint, Phase, Progress
@@ -44,6 +45,19 @@ class Reporter:
             logger.warning(
                 "%d of %d episodes are unscored. The first: %s", len(causes), len(played), causes[0]
             )
+
+    def preflight(self, preflight: Preflight) -> None:
+        self.write(events.PreflightEvent(preflight=preflight))
+        for finding in preflight.findings:
+            logger.info("Preflight, %s: %s", finding.code, finding.message)
+
+    def outage(self, outage: Outage) -> None:
+        self.write(events.OutageEvent(outage=outage))
+        logger.warning("Outage %d, %s. %s", outage.number, outage.state, outage.cause)
+        if outage.ended_at is not None:  # The pause says nothing about the pace.
+            since, done = self._pace_from
+            paused = (outage.ended_at - outage.started_at).total_seconds()
+            self._pace_from = (min(since + paused, time.monotonic()), done)
 
     def checkpoint(self, folder: Path, step: int) -> None:
         path = str(folder.relative_to(self._folder.path))

@@ -3,6 +3,7 @@
 import logging
 from functools import partial
 
+from rollboard.backend.endpoints.outages import ServerGone
 from rollboard.backend.jobs.evaluate import HeldOutEvaluation
 from rollboard.backend.jobs.grpo import run_grpo
 from rollboard.backend.jobs.job import Job
@@ -34,11 +35,19 @@ def train(job: Job) -> None:
 def _warm_start(job: Job, model: LoadedModel) -> None:
     steps = job.spec.warm_start.steps
     job.reporter.progress("warm start", f"Step 0 of {steps}", 0, steps)
-    for step, loss in enumerate(warm_start(model, job.arena, job.spec), start=1):
-        logger.info("Warm start step %d of %d: loss %.3f", step, steps, loss)
-        job.reporter.metrics(step, {"warm_start/loss": loss})
-        job.reporter.progress("warm start", f"Step {step} of {steps}", step, steps)
-    folder = job.folder.checkpoints / "warm-start"
+    try:
+        for step, loss in enumerate(warm_start(model, job.arena, job.spec), start=1):
+            logger.info("Warm start step %d of %d: loss %.3f", step, steps, loss)
+            job.reporter.metrics(step, {"warm_start/loss": loss})
+            job.reporter.progress("warm start", f"Step {step} of {steps}", step, steps)
+    except ServerGone:
+        _keep(job, model, "checkpoint-0")
+        raise
+    _keep(job, model, "warm-start")
+
+
+def _keep(job: Job, model: LoadedModel, name: str) -> None:
+    folder = job.folder.checkpoints / name
     save_adapter(model, folder)
     job.reporter.checkpoint(folder, 0)
 

@@ -12,7 +12,8 @@ from huggingface_hub import snapshot_download
 from tqdm import tqdm
 
 # Safetensors only: pickled weights and a repository's Python files would run code.
-_WANTED = ["*.json", "*.safetensors", "*.txt", "*.model", "*.jinja", "*.tiktoken"]
+_WEIGHTS = ["*.safetensors"]
+_SMALL_FILES = ["*.json", "*.txt", "*.model", "*.jinja", "*.tiktoken"]
 
 OnBytes = Callable[[int, int], None]
 
@@ -25,24 +26,25 @@ class ModelFiles:
     adapter: Path | None = None
 
 
-def fetch_model(reference: str, on_bytes: OnBytes) -> ModelFiles:
+def fetch_model(reference: str, on_bytes: OnBytes, with_weights: bool = True) -> ModelFiles:
     """A model, or an adapter together with the base model and revision that it was trained on."""
-    files = _fetch(reference, None, on_bytes)
+    wanted = _SMALL_FILES + _WEIGHTS if with_weights else _SMALL_FILES
+    files = _fetch(reference, None, wanted, on_bytes)
     adapter_config = files.folder / "adapter_config.json"
     if not adapter_config.is_file():
         return files
     config = json.loads(adapter_config.read_text(encoding="utf-8"))
-    base = _fetch(config["base_model_name_or_path"], config.get("revision"), on_bytes)
+    base = _fetch(config["base_model_name_or_path"], config.get("revision"), wanted, on_bytes)
     return ModelFiles(base.name, base.revision, base.folder, adapter=files.folder)
 
 
-def _fetch(name: str, revision: str | None, on_bytes: OnBytes) -> ModelFiles:
+def _fetch(name: str, revision: str | None, wanted: list[str], on_bytes: OnBytes) -> ModelFiles:
     if Path(name).is_absolute():
         if not Path(name).is_dir():
             raise FileNotFoundError(f"the folder {name} does not exist")
         return ModelFiles(name, None, Path(name))
     snapshot = snapshot_download(
-        name, revision=revision, allow_patterns=_WANTED, ignore_patterns=["*/*"], tqdm_class=_bar(on_bytes)
+        name, revision=revision, allow_patterns=wanted, ignore_patterns=["*/*"], tqdm_class=_bar(on_bytes)
     )
     return ModelFiles(name, Path(snapshot).name, Path(snapshot))
 

@@ -46,14 +46,13 @@ class LoadedModel:
 
     def encode_prompt(self, messages: list[Message], reply_tokens: int) -> list[int]:
         """Never cut: a prompt that leaves no room for `reply_tokens` is an error."""
-        ids: list[int] = self.tokenizer.apply_chat_template(
-            messages, add_generation_prompt=True, tokenize=True, return_dict=False
-        )
+        ids = prompt_ids(self.tokenizer, messages)
         limit = getattr(self.network.config, "max_position_embeddings", None)
         if limit is not None and len(ids) + reply_tokens > limit:
             raise RollboardError(
                 f"A prompt of {len(ids)} tokens and a reply of {reply_tokens} exceed the model's {limit}. "
-                "Lower sampling.max_reply_tokens or choose a model with a longer context."
+                "Lower sampling.max_reply_tokens, shorten the prompt, or choose a model with a longer "
+                "context."
             )
         return ids
 
@@ -66,7 +65,13 @@ def _can_share_prefixes(config: Any) -> bool:
     return config.model_type in _TREE_ARCHITECTURES and layers == {"full_attention"}
 
 
-def load_model(files: ModelFiles, hardware: Hardware, settings: ComputeSettings) -> LoadedModel:
+def prompt_ids(tokenizer: Any, messages: list[Message]) -> list[int]:
+    return list(
+        tokenizer.apply_chat_template(messages, add_generation_prompt=True, tokenize=True, return_dict=False)
+    )
+
+
+def load_tokenizer(files: ModelFiles) -> Any:
     if not (files.folder / "config.json").is_file():
         raise FileNotFoundError(f"{files.name} has no config.json, so it is not a transformers model")
     tokenizer = AutoTokenizer.from_pretrained(files.folder, trust_remote_code=False)
@@ -74,6 +79,11 @@ def load_model(files: ModelFiles, hardware: Hardware, settings: ComputeSettings)
         raise ValueError("its tokenizer has no chat template; choose an instruction-tuned model")
     if tokenizer.pad_token is None:
         tokenizer.pad_token = tokenizer.eos_token
+    return tokenizer
+
+
+def load_model(files: ModelFiles, hardware: Hardware, settings: ComputeSettings) -> LoadedModel:
+    tokenizer = load_tokenizer(files)
     network, report = AutoModelForCausalLM.from_pretrained(
         files.folder,
         dtype=hardware.dtype,

@@ -11,6 +11,8 @@ from rollboard.backend.episodes import JsonObject, Message, Reply
 class Request:
     messages: list[Message]
     observation: JsonObject
+    seed: int = 0  # Follows from the case and the turn alone, whatever became of other episodes.
+    turn: int = 0  # How many came before.
 
 
 @dataclass(frozen=True)
@@ -21,6 +23,9 @@ class PolicyFailure:
 
 
 class Policy(Protocol):
+    @property
+    def gains_from_batches(self) -> bool: ...
+
     def reply(self, requests: Sequence[Request]) -> Sequence[Reply | PolicyFailure]:
         """One reply a request, in order. Taking many at once lets a model share their work."""
         ...

@@ -16,6 +16,7 @@ class ModelPolicy:
     settings: SamplingSettings
     is_complete: Callable[[str], bool]
     greedy: bool = False
+    gains_from_batches = True
 
     def reply(self, requests: Sequence[Request]) -> list[Reply]:
         room = self.settings.max_reply_tokens

@@ -9,12 +9,13 @@ from typing import Any
 
 from sqlalchemy import Connection
 
+from rollboard.backend.endpoints.access import token_from_variable
 from rollboard.backend.errors import BadInput
 from rollboard.backend.home import Home
 from rollboard.backend.records import UNFINISHED
 from rollboard.backend.spec import NAMED_POLICIES, SCRIPTED_POLICIES, RunSpec
 from rollboard.backend.spec_building import build_spec, overlay
-from rollboard.backend.tasks import TASKS, find_task
+from rollboard.backend.tasks import TASKS, presets_for, task_for
 from rollboard.backend.tasks.base import Task
 from rollboard.storage import runs
 from rollboard.storage.database import Row
@@ -24,29 +25,26 @@ _POLICY_WORDS = (*NAMED_POLICIES, "trained", "warm-start")
 _TRAINING_PACKAGES = ("torch", "transformers", "peft", "trl", "datasets")
 
 
+def whole_spec(values: dict[str, Any]) -> RunSpec:
+    if not isinstance(values.get("task"), str):
+        raise BadInput(f"task: name one of: {', '.join(TASKS)}; or give a URL.")
+    spec = build_spec(values, presets_for(values["task"].strip()))
+    token_from_variable(spec)
+    if spec.definition is not None and not task_for(spec).held_out:
+        raise BadInput("definition.scenarios: give at least one held-out seed.")
+    return spec
+
+
 def admit(values: dict[str, Any], connection: Connection, home: Home) -> tuple[RunSpec, dict[str, str]]:
     """The whole spec, and where each model that it names is found."""
-    if not isinstance(values.get("task"), str):
-        raise BadInput(f"task: name one of: {', '.join(TASKS)}.")
-    task = find_task(values["task"].strip())
-    spec = build_spec(values, task.presets)
-    _check_against_task(spec, task)
-    if spec.endpoint_token_variable == "ROLLBOARD_TOKEN":
-        raise BadInput("endpoint_token_variable: the runner's own token is never sent to an endpoint.")
-    if spec.endpoint_token_variable and not os.environ.get(spec.endpoint_token_variable):
-        raise BadInput(
-            "endpoint_token_variable: the runner has no environment variable of that name. "
-            "Give the variable's name, not the token, and set it before the runner starts."
-        )
-    sources = {reference: _locate(field, reference, connection, home) for field, reference in _models(spec)}
-    if sources and not all(find_spec(package) for package in _TRAINING_PACKAGES):
-        raise BadInput(
-            "model: the runner lacks the packages that load models. Install Rollboard with its train extra: "
-            'pip install ".[train]" in a checkout, or pip install "rollboard[train] @ URL".'
-        )
+    spec = whole_spec(values)
+    _check_against_task(spec, task_for(spec))
+    sources = {
+        reference: locate_model(field, reference, connection, home) for field, reference in _models(spec)
+    }
     if spec.kind == "train" and _is_adapter(sources[spec.model]):
         # Unless asked for: a warm start on random actions would undo what the adapter has learnt.
-        spec = build_spec(overlay({"warm_start": {"source": "none"}}, values), task.presets)
+        spec = whole_spec(overlay({"warm_start": {"source": "none"}}, values))
     return spec, sources
 
 
@@ -75,7 +73,13 @@ def _models(spec: RunSpec) -> list[tuple[str, str]]:
     ]
 
 
-def _locate(field: str, reference: str, connection: Connection, home: Home) -> str:
+def locate_model(field: str, reference: str, connection: Connection, home: Home) -> str:
+    """A Hub name or an absolute path."""
+    if not all(find_spec(package) for package in _TRAINING_PACKAGES):
+        raise BadInput(
+            "model: the runner lacks the packages that load models. Install Rollboard with its train extra: "
+            'pip install ".[train]" in a checkout, or pip install "rollboard[train] @ URL".'
+        )
     run_id, _, checkpoint = reference.partition(":")
     if run := runs.by_id(connection, run_id):
         return str(home.run_folder(run_id).path / _checkpoint_path(field, run, checkpoint, connection))

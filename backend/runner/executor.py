@@ -10,6 +10,10 @@ from rollboard.backend import locks
 from rollboard.backend.home import RunFolder
 
 
+def child_environment() -> dict[str, str]:
+    return {name: value for name, value in os.environ.items() if name != "ROLLBOARD_TOKEN"}
+
+
 class LocalExecutor:
     """Keeps nothing that matters in memory, so a new runner takes over the jobs of an old one."""
 
@@ -21,12 +25,11 @@ class LocalExecutor:
         lock = locks.try_hold(folder.lock, patience_seconds=1)
         if lock is None:
             raise OSError("this run already has a job")
-        environment = {name: value for name, value in os.environ.items() if name != "ROLLBOARD_TOKEN"}
         with lock, folder.log.open("ab") as log:
             child = subprocess.Popen(
                 [sys.executable, "-u", "-m", "rollboard.backend.jobs", str(folder.path)],
                 cwd=folder.path,
-                env=environment,
+                env=child_environment(),
                 stdin=subprocess.DEVNULL,
                 stdout=log,
                 stderr=subprocess.STDOUT,

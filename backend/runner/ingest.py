@@ -7,7 +7,7 @@ from sqlalchemy import Connection
 from rollboard.backend import events
 from rollboard.backend.home import RunFolder
 from rollboard.backend.records import WITH_JOB
-from rollboard.storage import episodes, metrics, runs
+from rollboard.storage import endpoints, episodes, metrics, runs
 from rollboard.storage.database import Database, Row
 
 _PREVIEW_CHARACTERS = 300
@@ -48,9 +48,15 @@ def _apply(connection: Connection, run: int, envelope: events.Envelope) -> None:
                 "attempt": envelope.attempt,
                 **event.model_dump(include={"split", "policy", "step"}),
             }
-            episodes.add(connection, [{**where, **_episode_row(played)} for played in event.episodes])
+            episodes.add(connection, [{**where, **episode_row(played)} for played in event.episodes])
         case events.CheckpointEvent():
             runs.put_checkpoint(connection, run, **event.checkpoint.model_dump())
+        case events.PreflightEvent():
+            endpoints.put_preflight(connection, run, event.preflight.model_dump(mode="json"))
+        case events.OutageEvent(outage=outage):
+            endpoints.put_outage(connection, run, envelope.attempt, outage.model_dump(mode="json"))
+            status = "paused" if outage.state == "waiting" else "running"
+            runs.change(connection, run, when=["running", "paused"], status=status)
         case events.FinishEvent():
             runs.change(
                 connection,
@@ -64,8 +70,9 @@ def _apply(connection: Connection, run: int, envelope: events.Envelope) -> None:
             assert_never(event)
 
 
-def _episode_row(played: events.PlayedEpisode) -> Row:
+def episode_row(played: events.PlayedEpisode) -> Row:
     episode, turns = played.episode, played.episode.turns
+    asked = turns[0].prompt if turns else []
     return {
         "group": played.group,
         "advantage": played.advantage,
@@ -76,7 +83,7 @@ def _episode_row(played: events.PlayedEpisode) -> Row:
         "reward": episode.reward,
         "rewards": episode.rewards,
         "success": episode.success,
-        "question": turns[0].prompt[-1]["content"][:_PREVIEW_CHARACTERS] if turns else "",
+        "question": asked[-1]["content"][:_PREVIEW_CHARACTERS] if asked else "",
         "reply": turns[-1].reply.text[:_PREVIEW_CHARACTERS] if turns else "",
         "episode": episode.model_dump(mode="json"),
     }

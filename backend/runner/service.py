@@ -1,8 +1,6 @@
 """What the runner can be asked to do. The API is a thin layer over this."""
 
 import math
-import secrets
-import string
 import time
 from collections.abc import Iterator, Sequence
 from contextlib import closing, contextmanager
@@ -10,11 +8,18 @@ from typing import Any
 
 from sqlalchemy import Connection
 
+from rollboard.backend.endpoint_records import Preflight
 from rollboard.backend.episodes import Split
 from rollboard.backend.errors import BadInput, NotFound
-from rollboard.backend.evaluation.alerts import damaged_events_alert, non_finite_alerts, unscored_alert
+from rollboard.backend.evaluation.alerts import (
+    damaged_events_alert,
+    non_finite_alerts,
+    preflight_alerts,
+    unscored_alert,
+)
 from rollboard.backend.evaluation.compare import compare
 from rollboard.backend.home import Home
+from rollboard.backend.inspector.service import Inspector
 from rollboard.backend.records import (
     WITH_JOB,
     Comparison,
@@ -24,11 +29,13 @@ from rollboard.backend.records import (
     RunSummary,
     StoredEpisode,
 )
-from rollboard.backend.runner.admission import admit
+from rollboard.backend.runner.admission import admit, whole_spec
 from rollboard.backend.runner.executor import LocalExecutor
+from rollboard.backend.runner.new_runs import add_run
 from rollboard.backend.runner.supervisor import Supervisor
 from rollboard.backend.spec import RunSpec
-from rollboard.storage import episodes, metrics, runs
+from rollboard.backend.tasks.drafting import drafted, needs_drafting
+from rollboard.storage import endpoints, episodes, metrics, runs
 from rollboard.storage.database import Database, Row, UnreadableStore
 
 LOG_TAIL_BYTES = 64 * 1024
@@ -40,24 +47,40 @@ class Runner:
         self._home, self._database = home, database
         self._executor = LocalExecutor()
         self.supervisor = Supervisor(home, database, self._executor)
+        self.inspector = Inspector(home, database)
 
     def check(self, values: dict[str, Any]) -> RunSpec:
         with self._database.reading() as connection:
-            return admit(values, connection, self._home)[0]
+            spec = admit(values, connection, self._home)[0]
+        if not needs_drafting(spec):
+            return spec
+        overview = self.inspector.overview(values)
+        if overview.problem is not None:
+            raise BadInput(overview.problem)
+        return drafted(spec, overview.description)
+
+    def preflight(self, values: dict[str, Any]) -> Preflight:
+        return self.inspector.preflight(whole_spec(values))
 
     def submit(self, values: dict[str, Any]) -> Run:
-        run_id = _new_run_id()
-        with self._database.writing() as connection:
+        with self._database.reading() as connection:
             spec, sources = admit(values, connection, self._home)
-            runs.add(
+        # A URL task is drafted from its server, so that must answer now. Any other is checked by its job.
+        preflight = None if spec.definition is None else self.inspector.preflight(spec)
+        if preflight is not None:
+            if obstacles := preflight.obstacles(spec.kind):
+                raise BadInput(obstacles)
+            spec = drafted(spec, preflight.description)
+        with self._database.writing() as connection:
+            run_id, number = add_run(
                 connection,
-                id=run_id,
-                name=spec.name or f"{spec.task}-{'eval-' if spec.kind == 'eval' else ''}{run_id[:4]}",
+                spec,
+                preflight.description if preflight else None,
                 status="queued",
-                spec=spec.model_dump(mode="json"),
                 sources=sources,
-                created_at=time.time(),
             )
+            if preflight is not None:
+                endpoints.put_preflight(connection, number, preflight.model_dump(mode="json"))
         self.supervisor.tick()
         return self.run(run_id)
 
@@ -85,8 +108,14 @@ class Runner:
                 alerts.append(unscored_alert(unscored[0], StoredEpisode(**unscored[1])))
             if row["provenance"].get("damaged_events"):
                 alerts.append(damaged_events_alert())
+            stored = endpoints.preflight(connection, row["number"])
+            preflight = None if stored is None else Preflight(**stored)
+            alerts += preflight_alerts(preflight) if preflight else []
+            outages = endpoints.outages(connection, row["number"])
             pid = self._executor.pid(self._home.run_folder(row["id"])) if row["status"] in WITH_JOB else None
-            return Run(**_summary(connection, row), pid=pid, alerts=alerts)
+            return Run(
+                **_summary(connection, row), pid=pid, alerts=alerts, preflight=preflight, outages=outages
+            )
 
     def metrics(self, reference: str, names: Sequence[str] | None) -> Metrics:
         with self._database.reading() as connection:
@@ -140,14 +169,8 @@ def open_database(home: Home) -> Database:
 def open_runner(home: Home) -> Iterator[Runner]:
     with closing(open_database(home)) as database:
         runner = Runner(home, database)
-        with runner.supervisor.running():
+        with runner.supervisor.running(), runner.inspector.running():
             yield runner
-
-
-def _new_run_id() -> str:
-    """No vowels, so it spells no word; a letter first, so YAML never reads it as a number."""
-    letters = [letter for letter in string.ascii_lowercase if letter not in "aeiouyl"]
-    return secrets.choice(letters) + "".join(secrets.choice([*letters, *"23456789"]) for _ in range(7))
 
 
 def _find(connection: Connection, reference: str) -> Row:

@@ -14,7 +14,7 @@ from rollboard.backend.home import Home
 from rollboard.backend.records import WITH_JOB
 from rollboard.backend.runner.executor import LocalExecutor
 from rollboard.backend.runner.ingest import ingest
-from rollboard.storage import metrics, runs
+from rollboard.storage import endpoints, metrics, runs
 from rollboard.storage.database import Database, Row
 
 logger = logging.getLogger(__name__)
@@ -111,11 +111,18 @@ class Supervisor:
             ):
                 return
             runs.begin_attempt(connection, number, attempt)
+            preflight = endpoints.preflight(connection, number)
         self._asked_to_stop.discard(run["id"])
         folder = self._home.run_folder(run["id"])
         try:
             folder.path.mkdir(parents=True, exist_ok=True)
-            order = Order(attempt=attempt, spec=run["spec"], sources=run["sources"])
+            order = Order(
+                attempt=attempt,
+                spec=run["spec"],
+                sources=run["sources"],
+                home=self._home.path,
+                preflight=preflight,
+            )
             folder.order.write_text(order.model_dump_json(indent=2), encoding="utf-8")
             self._executor.start(folder)
         except OSError as error:

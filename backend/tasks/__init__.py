@@ -1,13 +1,49 @@
-"""The bundled tasks."""
+"""The bundled tasks, and the one that a URL gives."""
 
+from collections.abc import Mapping
+from typing import Any
+
+from rollboard.backend.endpoint_records import Description, RewardHabits
 from rollboard.backend.errors import BadInput
+from rollboard.backend.records import TaskInfo
+from rollboard.backend.spec import RunSpec
 from rollboard.backend.tasks.bank import BANK
 from rollboard.backend.tasks.base import Task
+from rollboard.backend.tasks.from_url import url_task
+from rollboard.backend.tasks.presets import URL_PRESETS
+from rollboard.backend.urls import is_address
 
 TASKS = {task.name: task for task in (BANK,)}
 
 
 def find_task(name: str) -> Task:
     if name not in TASKS:
-        raise BadInput(f"task: there is no task {name!r}. Choose from: {', '.join(TASKS)}.")
+        raise BadInput(f"task: there is no task {name!r}. Choose from: {', '.join(TASKS)}; or give a URL.")
     return TASKS[name]
+
+
+def presets_for(task: str) -> Mapping[str, Mapping[str, Any]]:
+    return URL_PRESETS if is_address(task) else find_task(task).presets
+
+
+def task_for(
+    spec: RunSpec, description: Description | None = None, habits: RewardHabits | None = None
+) -> Task:
+    """Without a description, a URL task knows its scenarios and its prompt but not its actions."""
+    if spec.definition is None:
+        return find_task(spec.task)
+    return url_task(spec.definition, description or Description(url=spec.task), habits or RewardHabits())
+
+
+def task_info(task: Task) -> TaskInfo:
+    return TaskInfo(
+        name=task.name,
+        description=task.description,
+        scenarios={
+            "train": len(task.train),
+            "validation": len(task.validation),
+            "held_out": len(task.held_out),
+        },
+        has_expert=task.expert is not None,
+        presets={name: dict(values) for name, values in task.presets.items()},
+    )

@@ -5,10 +5,10 @@ import random
 
 from rollboard.backend.environments.bank.callers import TOOL_FOR, answer_key, wordings
 from rollboard.backend.environments.bank.simulator import BankAction, BankSimulator
-from rollboard.backend.environments.base import InvalidAction
 from rollboard.backend.episodes import Episode, JsonObject, Message, Scenario, Split
 from rollboard.backend.tasks.base import Task
-from rollboard.backend.tasks.parsing import first_json_object
+from rollboard.backend.tasks.parsing import holds_json_object, require_json_object
+from rollboard.backend.tasks.presets import CPU_MODEL, FORMAT_WARM_START, GPU_PRESET
 
 _FORMAT_REWARD = 0.25
 _INSTRUCTIONS = (
@@ -44,10 +44,7 @@ def _prompt(episode: Episode) -> list[Message]:
 
 
 def _parse(reply: str) -> JsonObject:
-    action = first_json_object(reply)
-    if action is None:
-        raise InvalidAction("The reply holds no complete, valid JSON object.")
-    return {"message": json.dumps(action)}
+    return {"message": json.dumps(require_json_object(reply))}
 
 
 def _is_legal(action: JsonObject) -> bool:
@@ -97,36 +94,22 @@ BANK = Task(
     max_turns=1,
     prompt=_prompt,
     parse=_parse,
-    is_legal=_is_legal,
-    is_complete=lambda reply: first_json_object(reply) is not None,
+    blames_policy=lambda _refusal, action, _observation: not _is_legal(action),
+    is_complete=holds_json_object,
     rewards={"format": _format_reward, "environment": _environment_reward},
     success=_success,
     random_reply=_random_reply,
     expert=_expert,
     presets={
         "cpu": {
-            "model": "HuggingFaceTB/SmolLM2-135M-Instruct",
+            "model": CPU_MODEL,
             "steps": 40,
             # With groups of 4 and a rate of 3e-4 the policy settles on one tool, and then every group ties.
             # Large groups are cheap, since equal replies are computed once.
             "grpo": {"group_size": 16, "learning_rate": 1e-4, "beta": 0.05},
             "sampling": {"max_reply_tokens": 12},
-            "warm_start": {"source": "random", "steps": 8, "learning_rate": 3e-4},
+            "warm_start": FORMAT_WARM_START,
         },
-        "gpu": {
-            "model": "Qwen/Qwen2.5-0.5B-Instruct",
-            "steps": 200,
-            "grpo": {
-                "learning_rate": 5e-6,
-                "schedule": "cosine",
-                "warmup_fraction": 0.1,
-                "adam_beta2": 0.99,
-                "weight_decay": 0.1,
-            },
-            "sampling": {"max_reply_tokens": 256},
-            "warm_start": {"source": "random", "steps": 8, "learning_rate": 3e-4},
-            "evaluation": {"validate_every": 25},
-            "compute": {"batch_tokens": 4096},
-        },
+        "gpu": GPU_PRESET,
     },
 )

@@ -1,11 +1,11 @@
 """Finding the JSON action in whatever a model wrote."""
 
-import json
 import re
 
 from pydantic import TypeAdapter
 
-from rollboard.backend.episodes import JsonObject, require_storable
+from rollboard.backend.environments.base import InvalidAction
+from rollboard.backend.episodes import JsonObject, require_sendable
 
 # Each failed try may scan the rest of the reply, so the tries are bounded.
 _MAX_TRIES = 32
@@ -23,16 +23,30 @@ def _closing_brace(text: str, start: int) -> int | None:
 
 
 def first_json_object(text: str) -> JsonObject | None:
-    """The first outermost JSON object, in prose or a code fence. One that is still open gives None."""
+    """The first outermost JSON object. One that is still open gives None."""
+    # A fenced block is tried on its own too, since the prose before it may leave a brace open.
+    places = [text, *text.split("```", 2 * _MAX_TRIES)[1::2]]
+    return next((found for place in places if (found := _first_object_in(place)) is not None), None)
+
+
+def holds_json_object(text: str) -> bool:
+    return first_json_object(text) is not None
+
+
+def require_json_object(text: str) -> JsonObject:
+    if (found := first_json_object(text)) is None:
+        raise InvalidAction("The reply holds no complete, valid JSON object.")
+    return found
+
+
+def _first_object_in(text: str) -> JsonObject | None:
     end: int | None = 0
     for _ in range(_MAX_TRIES):
         start = text.find("{", end)
         if start < 0 or (end := _closing_brace(text, start)) is None:
             return None
         try:
-            found = require_storable(_OBJECT.validate_json(text[start:end]))
-            json.dumps(found, allow_nan=False)  # NaN and Infinity could not be sent or stored.
+            return require_sendable(_OBJECT.validate_json(text[start:end]))
         except ValueError:
             continue
-        return found
     return None

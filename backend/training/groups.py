@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from statistics import fmean, stdev
 
-from rollboard.backend.episodes import Episode
+from rollboard.backend.episodes import Episode, success_rate
 
 Group = Sequence[Episode]
 _EPSILON = 1e-4  # TRL's, so that the update is the same.
@@ -42,7 +42,8 @@ def group_metrics(groups: Sequence[Group]) -> dict[str, float]:
     if scored:
         metrics["reward"] = fmean(_rewards(scored))
         metrics["reward_std"] = _spread(_rewards(scored))
-        metrics["success_rate"] = fmean(bool(episode.success) for episode in scored)
+        if (rate := success_rate(episode.success for episode in scored)) is not None:
+            metrics["success_rate"] = rate
         metrics["episodes/invalid"] = float(sum(episode.outcome == "invalid" for episode in scored))
         for name in scored[0].rewards:
             values = [episode.rewards[name] for episode in scored]

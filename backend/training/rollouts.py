@@ -6,7 +6,6 @@ from dataclasses import dataclass
 import torch
 
 from rollboard.backend.episodes import Reply, Scenario
-from rollboard.backend.errors import RollboardError
 from rollboard.backend.events import PlayedEpisode
 from rollboard.backend.models.loading import LoadedModel
 from rollboard.backend.play import Arena
@@ -33,8 +32,6 @@ def play_groups(
     policy = ModelPolicy(model, spec.sampling, arena.task.is_complete)
     episodes = arena.play(policy, [scenario for scenario in scenarios for _ in range(size)])
     groups = [episodes[start : start + size] for start in range(0, len(episodes), size)]
-    for group in groups:
-        _require_one_case(group)
     return rank_groups(groups, spec.grpo.scale_rewards)
 
 
@@ -53,12 +50,3 @@ def rank_groups(groups: Sequence[Group], scale_rewards: str) -> tuple[list[Playe
     return played, Rollouts(
         [reply for reply, _ in calls], [value for _, value in calls], group_metrics(groups)
     )
-
-
-def _require_one_case(group: Group) -> None:
-    prompts = [episode.turns[0].prompt for episode in group if episode.turns]
-    if any(prompt != prompts[0] for prompt in prompts):
-        raise RollboardError(
-            "The environment gave different cases for one scenario and seed, so a group's rewards "
-            "cannot be compared. Training needs a server that honours the seed."
-        )

@@ -61,6 +61,10 @@ class EpisodeTrainer(GRPOTrainer):  # type: ignore[misc]
         """A checkpoint's weights, without the reference adapter and without needing the network."""
         write_adapter(self._loaded, Path(output_dir))
 
+    def save_last_step(self) -> None:
+        """A whole checkpoint, after a step was broken off before it had any gradient."""
+        self._save_checkpoint(self.model, None)
+
     def _accumulate_gradients(self, model: Any, rollouts: Rollouts) -> torch.Tensor:
         total = torch.zeros((), device=self.accelerator.device)
         if not rollouts.replies:

@@ -10,9 +10,10 @@ from rollboard.backend.errors import RollboardError
 from rollboard.backend.models.loading import LoadedModel
 from rollboard.backend.models.scoring import micro_batches, reply_log_probs
 from rollboard.backend.play import Arena
-from rollboard.backend.policies.scripted import scripted_policy
+from rollboard.backend.policies.scripted import FunctionPolicy, scripted_policy
 from rollboard.backend.seeds import derive_seed
 from rollboard.backend.spec import RunSpec
+from rollboard.backend.tasks.base import Task
 
 
 def warm_start(model: LoadedModel, arena: Arena, spec: RunSpec) -> Iterator[float]:
@@ -43,15 +44,28 @@ def warm_start(model: LoadedModel, arena: Arena, spec: RunSpec) -> Iterator[floa
 
 
 def _demonstrations(arena: Arena, spec: RunSpec, seed: int) -> list[Turn]:
-    """A batch of GRPO's shape, played on training scenarios only."""
-    scenarios = random.Random(seed).sample(arena.task.train, spec.grpo.prompts_per_step)
-    teacher = scripted_policy(spec.warm_start.source, arena.task, derive_seed(seed, "teacher"))
+    """At most as many turns as a GRPO step has episodes, played on training scenarios only."""
+    rng = random.Random(seed)
+    scenarios = rng.sample(arena.task.train, spec.grpo.prompts_per_step)
+    teacher = _teacher(arena.task, spec.warm_start.source, derive_seed(seed, "teacher"))
     episodes = arena.play(teacher, [each for each in scenarios for _ in range(spec.grpo.group_size)])
-    turns = [turn for episode in episodes if episode.outcome == "scored" for turn in episode.turns]
+    arena.pool.watch.require_server()
+    # A move that the server accepted shows the format, whatever became of its episode.
+    turns = [turn for episode in episodes for turn in episode.turns if turn.observation is not None]
     if not turns:
         cause = episodes[0].error or episodes[0].turns[-1].invalid_reason
-        raise RollboardError(f"The warm start has no episode to learn from. {cause}")
-    return turns
+        raise RollboardError(
+            f"The warm start has no accepted action to learn from. {cause} "
+            "List legal ones in definition.actions, or set warm_start.source to none."
+        )
+    return turns if len(turns) <= len(episodes) else rng.sample(turns, len(episodes))
+
+
+def _teacher(task: Task, source: str, seed: int) -> FunctionPolicy:
+    if source == "expert":
+        return scripted_policy(source, task, seed)
+    rng = random.Random(seed)
+    return FunctionPolicy(lambda request: task.random_reply(request.observation, rng))
 
 
 def _tokenized(model: LoadedModel, turn: Turn) -> Reply:

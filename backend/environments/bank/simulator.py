@@ -19,7 +19,10 @@ _TOOL_RESULTS = {
 class BankAction(BaseModel):
     model_config = ConfigDict(extra="forbid")
 
-    message: str = Field(description='JSON text: {"tool": NAME} calls a tool, {"say": TEXT} speaks.')
+    message: str = Field(
+        description='JSON text: {"tool": NAME} calls a tool, {"say": TEXT} speaks.',
+        examples=[json.dumps({"tool": tool}) for tool in _TOOL_RESULTS],
+    )
     metadata: JsonObject = {}
 
     @field_validator("message")

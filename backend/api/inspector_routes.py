@@ -1,0 +1,56 @@
+"""The routes under /api/inspector. They serve the pages and commands, and are not public."""
+
+from fastapi import APIRouter
+
+from rollboard.backend.api.routes import SpecValues, TheRunner
+from rollboard.backend.inspector_records import (
+    Move,
+    Overview,
+    Preview,
+    PreviewRequest,
+    Session,
+    SessionStart,
+    TokenChange,
+)
+
+router = APIRouter(prefix="/inspector", include_in_schema=False)
+
+
+@router.post("/overview")
+def overview(runner: TheRunner, values: SpecValues) -> Overview:
+    return runner.inspector.overview(values)
+
+
+@router.post("/token")
+def change_token(runner: TheRunner, change: TokenChange) -> None:
+    runner.inspector.change_token(change)
+
+
+@router.post("/preview")
+def preview(runner: TheRunner, request: PreviewRequest) -> Preview:
+    return runner.inspector.preview(request)
+
+
+@router.post("/sessions")
+def start_session(runner: TheRunner, request: SessionStart) -> Session:
+    return runner.inspector.start(request)
+
+
+@router.get("/sessions/{session}")
+def read_session(runner: TheRunner, session: str) -> Session:
+    return runner.inspector.session(session)
+
+
+@router.post("/sessions/{session}/step")
+def step(runner: TheRunner, session: str, move: Move) -> Session:
+    return runner.inspector.step(session, move)
+
+
+@router.post("/sessions/{session}/save")
+def save(runner: TheRunner, session: str) -> int:
+    return runner.inspector.save(session)
+
+
+@router.delete("/sessions/{session}")
+def close(runner: TheRunner, session: str) -> None:
+    runner.inspector.close(session)

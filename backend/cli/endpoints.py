@@ -1,0 +1,157 @@
+"""Commands that look at an endpoint: check it, draft a task from it, and play it by hand."""
+
+import json
+import time
+from typing import Annotated
+
+import typer
+
+from rollboard.backend import wording
+from rollboard.backend.cli.connection import connect
+from rollboard.backend.cli.output import JsonFlag, note, print_json, print_table, say
+from rollboard.backend.cli.results import print_turns
+from rollboard.backend.cli.task_values import Assignments, Endpoint, Reset, TaskArgument, absolute, gather
+from rollboard.backend.endpoint_records import Preflight
+from rollboard.backend.episodes import JsonObject
+from rollboard.backend.errors import BadInput, RollboardError
+from rollboard.backend.inspector_client import InspectorClient
+from rollboard.backend.inspector_records import Session
+from rollboard.backend.spec_files import parse_json_object, to_yaml
+
+_POLL_SECONDS = 0.2
+_STYLES = {"error": "bold red", "eval_only": "bold red", "warning": "bold yellow", "note": "bold"}
+
+
+def inspect(
+    task: TaskArgument,
+    reset: Reset = None,
+    endpoint: Endpoint = None,
+    settings: Assignments = None,
+    as_json: JsonFlag = False,
+) -> None:
+    """Test an endpoint the way training will use it, with no model."""
+    with connect() as client:
+        report = client.preflight(gather(client, task, {"endpoint": endpoint}, settings, reset))
+    if as_json:
+        print_json(report)
+    else:
+        _print_preflight(report)
+    if not report.ok:
+        raise typer.Exit(1)
+
+
+def _print_preflight(report: Preflight) -> None:
+    description = report.description
+    facts = {
+        "Name": description.metadata.get("name"),
+        "Health": description.health or "no answer",
+        "Tools": ", ".join(tool.name for tool in description.tools),
+        **(wording.preflight_facts(report) if report.ok else {}),
+    }
+    print_table(
+        ["endpoint", description.url], ((key.lower(), value) for key, value in facts.items() if value)
+    )
+    if report.baselines:
+        print_table(
+            ["actions", "mean reward", "best", "scored", "invalid", "unscored"],
+            (
+                [
+                    b.name,
+                    wording.number(b.mean_reward),
+                    wording.number(b.best_reward),
+                    b.scored,
+                    b.invalid,
+                    b.unscored,
+                ]
+                for b in report.baselines
+            ),
+        )
+    for finding in report.findings:
+        say(f"{finding.code} ({wording.SEVERITIES[finding.severity]})", _STYLES[finding.severity])
+        say(f"{finding.message}\n")
+    say(f"{wording.preflight_verdict(report)}. Checked in {report.seconds:.1f} s.", "bold")
+
+
+def draft(
+    task: TaskArgument,
+    reset: Reset = None,
+    settings: Assignments = None,
+    preview: Annotated[
+        bool, typer.Option("--preview", help="Print the first prompt and its token count instead.")
+    ] = False,
+    as_json: JsonFlag = False,
+) -> None:
+    """Print the task that a URL gives, as YAML to edit and then train on."""
+    with connect() as client:
+        overview = client.overview(gather(client, task, {}, settings, reset))
+        if overview.sample is None:
+            raise RollboardError(overview.problem)
+        if not preview:
+            # Not through `say`: the file must hold exactly this, and YAML escapes control codes itself.
+            return print_json(overview.spec) if as_json else print(to_yaml(overview.spec), end="")
+        while (shown := client.preview(overview.spec.model_dump(), overview.sample)).is_counting:
+            time.sleep(_POLL_SECONDS)
+    if shown.problem:
+        raise BadInput(shown.problem)
+    if as_json:
+        return print_json(shown)
+    for message in shown.messages:
+        say(f"[{message['role']}]", "bold")
+        say(message["content"])
+    return say(f"\n{shown.why_no_count or f'{shown.tokens} tokens for {overview.spec.model}'}", "bold")
+
+
+def play(
+    task: TaskArgument,
+    moves: Annotated[
+        list[str] | None,
+        typer.Argument(metavar="[MOVE]...", help="A JSON action, or a policy that is to take the step."),
+    ] = None,
+    reset: Annotated[str, typer.Option(metavar="JSON", help="Reset arguments.")] = "{}",
+    seed: Annotated[int, typer.Option(help="The reset's seed.")] = 0,
+    endpoint: Endpoint = None,
+    settings: Assignments = None,
+    frames: Annotated[bool, typer.Option("--frames", help="Print the raw frames instead.")] = False,
+    save: Annotated[bool, typer.Option("--save", help="Keep the episode for replay.")] = False,
+    as_json: JsonFlag = False,
+) -> None:
+    """Reset an endpoint and take some steps, by hand or by a policy."""
+    arguments = parse_json_object(reset, "--reset")
+    steps: list[JsonObject | str] = [
+        parse_json_object(move, "MOVE") if move.lstrip().startswith(("{", "[")) else absolute(move)
+        for move in moves or []
+    ]
+    with connect() as client:
+        values = gather(client, task, {"endpoint": endpoint}, settings)
+        session = client.start_session(values, arguments, seed)
+        try:
+            session = _settled(client, session)
+            for step in steps:
+                if session.problem is None:
+                    session = _settled(client, client.step(session.id, values, step))
+            if as_json:
+                print_json(session)
+            else:
+                _print_session(session, frames)
+            if save and session.problem is None:
+                note(f"Saved. See it again with: rollboard replay {client.save_session(session.id)}")
+        finally:
+            client.close_session(session.id)
+    if session.problem is not None:
+        raise RollboardError(session.problem)
+
+
+def _settled(client: InspectorClient, session: Session) -> Session:
+    while session.working_on is not None:
+        time.sleep(_POLL_SECONDS)
+        session = client.session(session.id)
+    return session
+
+
+def _print_session(session: Session, frames: bool) -> None:
+    if frames:
+        for frame in session.frames:
+            say(f"{frame.direction:<9}{frame.text}")
+    elif session.episode.first_observation is not None:
+        print_turns(session.episode)
+        say(f"\nstate        {json.dumps(session.state, ensure_ascii=False)}")

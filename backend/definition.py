@@ -1,0 +1,217 @@
+"""The part of a spec that makes a task out of a URL."""
+
+import json
+import math
+import re
+from typing import Annotated, Literal, Self
+
+from pydantic import (
+    AfterValidator,
+    BeforeValidator,
+    Field,
+    StringConstraints,
+    field_validator,
+    model_validator,
+)
+
+from rollboard.backend.episodes import JsonObject, Split, require_sendable
+from rollboard.backend.spec_base import Line, Settings
+from rollboard.backend.templates import compile_rule, compile_template
+
+MAX_SEEDS = 100_000
+MAX_SHAPING = 1e6
+MAX_SYSTEM_CHARACTERS = 20_000
+DEFAULT_TEMPLATE = """\
+{% for name, value in observation.items() if value is not none %}
+{{ name }}: {{ value }}
+{% else %}
+Your move.
+{% endfor %}
+"""
+_DEFAULT_CASES: dict[Split, int] = {"train": 64, "validation": 16, "held_out": 32}
+_SEED_RANGE = re.compile(r"\s*(\d{1,18})\s*(?:[-\N{EN DASH}]\s*(\d{1,18})\s*)?", re.ASCII)
+
+
+def parse_seeds(text: str | None) -> list[int]:
+    if text is None or text.lower() == "none":
+        return []
+    seeds: list[int] = []
+    for part in text.split(","):
+        match = _SEED_RANGE.fullmatch(part)
+        if match is None or (first := int(match[1])) > (last := int(match[2] or first)):
+            raise ValueError("expected seeds and rising ranges such as 0-63, 70; or the word none")
+        if len(seeds) + last - first >= MAX_SEEDS:
+            raise ValueError(f"must be at most {MAX_SEEDS:,} seeds")
+        seeds += range(first, last + 1)
+    return seeds
+
+
+def _seeds_as_text(value: object) -> object:
+    return ", ".join(map(str, value)) or "none" if isinstance(value, list) else value
+
+
+def _readable_seeds(text: str) -> str:
+    parse_seeds(text)
+    return text
+
+
+Seeds = Annotated[
+    str,
+    StringConstraints(strip_whitespace=True, max_length=10_000),
+    BeforeValidator(_seeds_as_text),
+    AfterValidator(_readable_seeds),
+]
+Sendable = Annotated[JsonObject, AfterValidator(require_sendable)]
+Amount = Annotated[float, Field(ge=-MAX_SHAPING, le=MAX_SHAPING)]
+
+
+class ScenarioSettings(Settings):
+    """Cases of one kind. Seeds that are left out follow the highest one given."""
+
+    name: Line = "default"
+    reset: Sendable = Field({})
+    train_seeds: Seeds | None = None
+    validation_seeds: Seeds | None = None
+    held_out_seeds: Seeds | None = None
+
+    def seeds(self, split: Split) -> list[int]:
+        return parse_seeds(getattr(self, f"{split}_seeds"))
+
+    def with_all_seeds(self, held_out: int) -> Self:
+        start = 1 + max((seed for split in _DEFAULT_CASES for seed in self.seeds(split)), default=-1)
+        filled = {}
+        for split, count in {**_DEFAULT_CASES, "held_out": held_out}.items():
+            if getattr(self, f"{split}_seeds") is None:
+                filled[f"{split}_seeds"], start = f"{start}-{start + count - 1}", start + count
+        return self.model_copy(update=filled)
+
+    @model_validator(mode="after")
+    def _seeds_have_their_own_place(self) -> Self:
+        if "seed" in self.reset:
+            raise ValueError("give seeds in train_seeds and held_out_seeds, not among the reset arguments")
+        return self
+
+
+class Bonus(Settings):
+    field: Line
+    when: Literal["changes", "rises", "falls"] = "changes"
+    amount: Amount
+    per_unit: bool = False
+
+    @property
+    def name(self) -> str:
+        return f"{self.field} {self.when}"
+
+    @model_validator(mode="after")
+    def _units_have_a_direction(self) -> Self:
+        if self.per_unit and self.when == "changes":
+            raise ValueError("per_unit needs `when` to be rises or falls")
+        return self
+
+
+class TaskDefinition(Settings):
+    scenarios: list[ScenarioSettings] = Field(
+        [ScenarioSettings()],
+        min_length=1,
+        max_length=200,
+        description="Kinds of case: each has a name, reset arguments, and seeds for each split.",
+    )
+    system: str | None = Field(
+        None,
+        max_length=MAX_SYSTEM_CHARACTERS,
+        description="The system prompt. Empty drafts one from the action schema.",
+    )
+    fields: list[Line] | None = Field(
+        None,
+        max_length=256,
+        description="Observation fields that reach the prompt. "
+        "Empty means all but ids, clocks, rewards and those named like an answer.",
+    )
+    template: str = Field(
+        DEFAULT_TEMPLATE,
+        max_length=20_000,
+        description="Turns an observation into a message. It sees observation, reward, turn and max_turns.",
+    )
+    history: int = Field(
+        3, ge=0, le=1000, description="Earlier turns that a prompt repeats, after the first observation."
+    )
+    max_turns: int = Field(10, ge=1, le=1000, description="An episode is cut off after this many actions.")
+    success: Line | None = Field(
+        None,
+        description='A condition at the episode\'s end, such as observation.status == "won". It sees '
+        "observation, reward, total_reward, done and turns. Without one, no success rate is reported.",
+    )
+    actions: list[Sendable] = Field(
+        [],
+        max_length=1000,
+        description="Legal actions for the random policy, where the schema does not tell.",
+    )
+    unstable_fields: list[Line] = Field(
+        [],
+        max_length=256,
+        description="Observation fields that differ between replays of one case, besides ids and clocks.",
+    )
+    raised_errors: Literal["unscored", "invalid"] = Field(
+        "unscored",
+        description="What it means when the environment raises on an action that fits its schema. "
+        "Choose invalid only if that is how it refuses illegal moves.",
+    )
+
+    reward_weight: Amount = Field(
+        1.0, description="Multiplies the sum of the environment's rewards. At 0 they are not used."
+    )
+    invalid_penalty: float = Field(
+        1.0, ge=0, le=MAX_SHAPING, description="Taken off for an invalid action, which also ends the episode."
+    )
+    turn_penalty: float = Field(0.0, ge=0, le=MAX_SHAPING, description="Taken off for each turn.")
+    success_bonus: Amount = Field(0.0, description="Added when the success condition holds.")
+    bonuses: list[Bonus] = Field(
+        [], max_length=32, description="Added in each turn in which an observation field changes."
+    )
+    clip_min: Amount | None = Field(None, description="The least that an episode can earn in all.")
+    clip_max: Amount | None = Field(None, description="The most that an episode can earn in all.")
+
+    @field_validator("template")
+    @classmethod
+    def _usable_template(cls, template: str) -> str:
+        compile_template(template)
+        return template
+
+    @field_validator("success")
+    @classmethod
+    def _usable_rule(cls, success: str | None) -> str | None:
+        if success is not None:
+            compile_rule(success)
+        return success
+
+    @field_validator("scenarios")
+    @classmethod
+    def _no_case_twice(cls, scenarios: list[ScenarioSettings]) -> list[ScenarioSettings]:
+        seen: set[tuple[str, int]] = set()
+        for scenario in scenarios:
+            arguments = json.dumps(scenario.reset, sort_keys=True)
+            for seed in (seed for split in _DEFAULT_CASES for seed in scenario.seeds(split)):
+                if (arguments, seed) in seen:
+                    raise ValueError(
+                        f"seed {seed} occurs twice with the reset arguments of {scenario.name}; "
+                        "a case belongs to one split"
+                    )
+                seen.add((arguments, seed))
+            if len(seen) > 3 * MAX_SEEDS:
+                raise ValueError(f"must hold at most {3 * MAX_SEEDS:,} cases in all")
+        return scenarios
+
+    @model_validator(mode="after")
+    def _coherent_shaping(self) -> Self:
+        if self.clip_min is not None and self.clip_max is not None and self.clip_min >= self.clip_max:
+            raise ValueError("clip_min must be less than clip_max")
+        if not (self.reward_weight or self.success_bonus or self.bonuses or self.turn_penalty):
+            raise ValueError("with reward_weight at 0 nothing is paid; add success_bonus or bonuses")
+        if len({bonus.name for bonus in self.bonuses}) < len(self.bonuses):
+            raise ValueError("bonuses: name each field and direction once")
+        return self
+
+    def seeded_scenarios(self, episodes: int | None) -> list[ScenarioSettings]:
+        """With enough held-out seeds for `episodes`, wherever those are left out."""
+        held_out = math.ceil((episodes or _DEFAULT_CASES["held_out"]) / len(self.scenarios))
+        return [scenario.with_all_seeds(held_out) for scenario in self.scenarios]

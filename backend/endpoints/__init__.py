@@ -1,0 +1,1 @@
+"""Playing on a server that is shared, slow or down: sessions, replays and outages."""

@@ -1,0 +1,69 @@
+"""A server's description, its tools among it."""
+
+import json
+from collections.abc import Callable
+from contextlib import suppress
+from typing import TypeVar
+
+from pydantic import TypeAdapter, ValidationError
+
+from rollboard.backend.endpoint_records import Description, Tool
+from rollboard.backend.endpoints.pool import Batch, Pool
+from rollboard.backend.endpoints.seat import Seat
+from rollboard.backend.environments.base import (
+    ConnectionTrouble,
+    EnvironmentFailure,
+    NotOpenEnv,
+    Refusal,
+    ServerFull,
+    StepResult,
+)
+from rollboard.backend.environments.openenv_client import OpenEnvSession
+from rollboard.backend.environments.openenv_routes import read_description
+from rollboard.backend.episodes import Scenario
+from rollboard.backend.shapes import shape_of
+
+T = TypeVar("T")
+_TOOLS = TypeAdapter(list[Tool])
+_TRIES = 4
+
+
+def in_session(pool: Pool, scenario: Scenario, work: Callable[[OpenEnvSession, StepResult], T]) -> T:
+    """Do something after a reset, on a session of its own. A dropped one starts it all again."""
+    seat, tries = Seat(Batch(pool), lambda: False), 0
+    try:
+        while True:
+            try:
+                return work(*seat.start(scenario))
+            except ConnectionTrouble as trouble:
+                pool.endpoint.traffic.failed()
+                tries += 1
+                if tries == _TRIES or isinstance(trouble, ServerFull) or pool.endpoint.is_out_of_time:
+                    raise
+                pool.watch.stop_requested.wait(0.1 * tries)
+    finally:
+        seat.leave()
+
+
+def describe(pool: Pool, scenario: Scenario) -> Description:
+    description = read_description(pool.endpoint)
+    if may_have_tools(description):
+        with suppress(EnvironmentFailure):  # Whoever plays next meets the same failure, and reports it.
+            description.tools = list_tools(pool, scenario)
+    return description
+
+
+def may_have_tools(description: Description) -> bool:
+    """No route lists them. A tool server publishes the schema of a call, or that of the bare base action."""
+    if (action := description.schemas.get("action")) is None:
+        return False
+    shape = shape_of(action)
+    is_bare = not shape.options and shape.properties.keys() <= {"metadata"}
+    return is_bare or any(word in json.dumps(action) for word in ('"call_tool"', '"list_tools"'))
+
+
+def list_tools(pool: Pool, scenario: Scenario) -> list[Tool]:
+    with suppress(Refusal, NotOpenEnv, ValidationError):
+        listing = in_session(pool, scenario, lambda session, _: session.step({"type": "list_tools"}))
+        return _TOOLS.validate_python(listing.observation.get("tools", []))
+    return []

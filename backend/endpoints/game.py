@@ -1,0 +1,239 @@
+"""One episode on a server. Whatever happens to its socket, a result belongs to the state before it."""
+
+import json
+import random
+import threading
+import time
+from collections.abc import Callable, Iterator
+from contextlib import suppress
+
+from rollboard.backend.endpoints.pool import Batch
+from rollboard.backend.endpoints.seat import Seat
+from rollboard.backend.environments.base import (
+    ConnectionTrouble,
+    EnvironmentFailure,
+    HungUp,
+    InvalidAction,
+    OutOfTime,
+    Refusal,
+    ServerFull,
+    StepResult,
+    TimedOut,
+)
+from rollboard.backend.environments.openenv_client import OpenEnvSession
+from rollboard.backend.episodes import JsonObject, Scenario
+from rollboard.backend.tasks.base import Task
+
+FIRST_BACKOFF_SECONDS = 0.25
+_LONGEST_BACKOFF_SECONDS = 5.0
+_MAX_OUTAGES_PER_MOVE = 3
+# A server with an idle time-out goes on answering from a closed environment.
+TRUSTED_IDLE_SECONDS = 2.0
+_CONTROL_TRIES = 6
+# True is the doubted action, False another. Irregular, so that no periodic fault can imitate it.
+_CROSS_CHECK = (True, False, False, True, True)
+
+
+class Diverged(EnvironmentFailure):
+    """The server did not come back to the episode's state."""
+
+
+class Game:
+    """A step is never sent twice to one session: a retry resets, replays and compares."""
+
+    def __init__(self, task: Task, batch: Batch, may_wait: bool = True) -> None:
+        self._task, self._batch, self._pool, self._may_wait = task, batch, batch.pool, may_wait
+        self._seat = Seat(batch, self.release_if_idle)
+        self._busy = threading.Lock()
+        self._results: list[StepResult] = []
+        self._actions: list[JsonObject] = []
+        self._position = 0  # How many of the actions the open session has had.
+        self._used_at = 0.0
+
+    @property
+    def is_connected(self) -> bool:
+        return self._seat.session is not None
+
+    def reset(self, scenario: Scenario) -> StepResult:
+        self._scenario = scenario
+        result = self._move((scenario.key,), lambda: self._begin()[1])
+        self._results, self._may_wait = [result], True
+        return result
+
+    def step(self, action: JsonObject) -> StepResult:
+        actions = [*self._actions, action]
+        path = (self._scenario.key, json.dumps(actions, sort_keys=True))
+        result = self._move(path, lambda: self._attempt_step(action))
+        self._actions, self._results = actions, [*self._results, result]
+        return result
+
+    def state(self) -> JsonObject | None:
+        """None if the server has none to give."""
+        with self._busy, suppress(EnvironmentFailure):
+            try:
+                return self._seat.session.state() if self._seat.session else None
+            except ConnectionTrouble:
+                self._seat.hang_up()
+        return None
+
+    def release_if_idle(self) -> bool:
+        if not self._busy.acquire(blocking=False):
+            return False
+        try:
+            return self._seat.leave()
+        finally:
+            self._busy.release()
+
+    def close(self) -> None:
+        with self._busy:
+            self._seat.leave()
+
+    def _move(self, path: tuple[str, ...], attempt: Callable[[], StepResult]) -> StepResult:
+        def play() -> StepResult:
+            with self._busy:
+                result = self._persist(attempt)
+                self._used_at = time.monotonic()
+                return result
+
+        return self._batch.once(path, play)
+
+    def _persist(self, attempt: Callable[[], StepResult]) -> StepResult:
+        """Retry with back-off, and sit out an outage. An answer that is wrong twice will not improve."""
+        pool, watch = self._pool, self._pool.watch
+        self._seat.take_slot(self._may_wait)
+        troubles = wrong_answers = outages = 0
+        since = time.time()
+        while not watch.is_still_down(self._server_works):
+            try:
+                return attempt()
+            except OutOfTime:
+                raise
+            except EnvironmentFailure as failure:
+                self._seat.hang_up()
+                pool.endpoint.traffic.failed()
+                if not isinstance(failure, ConnectionTrouble):
+                    if (wrong_answers := wrong_answers + 1) > min(1, pool.retries):
+                        raise
+                    continue
+                troubles += 1
+                may_sit_out = outages < _MAX_OUTAGES_PER_MOVE and self._looks_lasting(failure, troubles)
+                if may_sit_out and watch.sit_out(str(failure), since, self._server_works):
+                    troubles, outages, since = 0, outages + 1, time.time()
+                elif troubles > pool.retries or watch.abandoned or not self._back_off(troubles):
+                    raise
+        raise EnvironmentFailure(f"The server is down. {watch.abandoned.cause if watch.abandoned else ''}")
+
+    def _looks_lasting(self, failure: ConnectionTrouble, troubles: int) -> bool:
+        if isinstance(failure, ServerFull):
+            # Episodes that cannot give up their sessions may be the ones that fill it.
+            return self._pool.replays or len(self._batch.holders) == 1
+        return isinstance(failure, TimedOut) or troubles >= self._pool.retries
+
+    def _back_off(self, troubles: int) -> bool:
+        """False if the run was stopped meanwhile."""
+        seconds = min(FIRST_BACKOFF_SECONDS * 3 ** (troubles - 1), _LONGEST_BACKOFF_SECONDS)
+        return not self._pool.watch.stop_requested.wait(min(seconds, self._pool.endpoint.seconds_left))
+
+    def _begin(self) -> tuple[OpenEnvSession, StepResult]:
+        """Reset until the observation is the one that this scenario first gave."""
+        session, result = self._seat.start(self._scenario, self._may_wait)
+        self._position, resets = 0, 1
+        wanted = self._batch.cases.setdefault(self._scenario.key, self._task.fingerprint(result.observation))
+        while self._task.fingerprint(result.observation) != wanted:
+            if resets >= self._pool.max_resets:
+                tries = "a reset" if resets == 1 else f"{resets} resets"
+                raise Diverged(f"The server ignores the seed, and {tries} did not bring the same case back.")
+            result, resets = session.reset(self._scenario), resets + 1
+        return session, result
+
+    def _catch_up(self) -> OpenEnvSession:
+        """A session that stands at this episode's state."""
+        replay_seconds = sum(result.seconds or 0 for result in self._results)
+        is_stale = time.monotonic() - self._used_at > max(TRUSTED_IDLE_SECONDS, replay_seconds)
+        session = self._seat.session
+        if session is None or (is_stale and self._pool.replays):
+            session = self._begin()[0]
+        for action, stored in zip(
+            self._actions[self._position :], self._results[self._position + 1 :], strict=True
+        ):
+            self._position += 1
+            try:
+                is_same = self._essence(session.step(action)) == self._essence(stored)
+            except Refusal as refusal:
+                raise Diverged(f"Turn {self._position} was refused when replayed. {refusal}") from None
+            if not is_same:
+                raise Diverged(f"Turn {self._position} went another way when it was replayed.")
+        return session
+
+    def _essence(self, result: StepResult) -> object:
+        return self._task.fingerprint(result.observation), result.reward, result.done
+
+    def _attempt_step(self, action: JsonObject) -> StepResult:
+        session = self._catch_up()
+        try:
+            result = session.step(action)
+        except (Refusal, HungUp) as failure:
+            self._raise_if_rejected(action, failure)
+            raise
+        self._position += 1
+        if not self._actions:
+            self._pool.known_good = (self._scenario, action)
+        return result
+
+    def _raise_if_rejected(self, action: JsonObject, failure: Refusal | HungUp) -> None:
+        observation = self._results[-1].observation
+        if isinstance(failure, Refusal) and self._task.blames_policy(failure, action, observation):
+            if (failure.code, failure.names_action) != ("VALIDATION_ERROR", True):
+                self._seat.hang_up()  # It is closed, or may have stepped.
+            raise InvalidAction(str(failure))
+        if _ends_session(failure):
+            closing = Refusal("The server closes the session on this action, and not on others.", "", True)
+            if self._task.blames_policy(closing, action, observation) and self._is_singled_out(action):
+                raise InvalidAction(str(closing))
+
+    def _is_singled_out(self, action: JsonObject) -> bool:
+        """Whether this action, and not another, ends the session from this state every time."""
+        if not (self._is_turned_away(action) and self._is_turned_away(action)):
+            return False
+        others = (each for each in self._controls(self._results[-1].observation) if each != action)
+        control = next((each for each in others if not self._is_turned_away(each)), None)
+        return control is not None and all(
+            self._is_turned_away(action if doubted else control) == doubted for doubted in _CROSS_CHECK
+        )
+
+    def _is_turned_away(self, action: JsonObject) -> bool:
+        self._seat.hang_up()
+        session = self._catch_up()
+        try:
+            session.step(action)
+        except (Refusal, HungUp) as failure:
+            return _ends_session(failure)
+        finally:
+            self._seat.hang_up()
+        return False
+
+    def _controls(self, observation: JsonObject) -> Iterator[JsonObject]:
+        """Actions that the server should accept."""
+        if self._pool.known_good is not None:
+            yield self._pool.known_good[1]
+        for seed in range(_CONTROL_TRIES):
+            with suppress(InvalidAction):
+                yield self._task.parse(self._task.random_reply(observation, random.Random(seed)))
+
+    def _server_works(self) -> bool:
+        """By a reset and a step, since `/health` answers even when no episode can be played."""
+        known = self._pool.known_good
+        try:
+            session, first = self._seat.start(
+                known[0] if known else random.choice(self._task.first_scenarios)
+            )
+            session.step(known[1] if known else random.choice([*self._controls(first.observation)] or [{}]))
+        except EnvironmentFailure as failure:
+            return not isinstance(failure, ConnectionTrouble)
+        finally:
+            self._seat.hang_up()
+        return True
+
+
+def _ends_session(failure: Refusal | HungUp) -> bool:
+    return isinstance(failure, HungUp) or failure.code == "SESSION_ERROR"

@@ -1,0 +1,86 @@
+"""Telling a lasting outage from one bad episode, and sitting it out."""
+
+import threading
+import time
+from collections.abc import Callable
+from datetime import UTC, datetime, timedelta
+
+from rollboard.backend.endpoint_records import Outage
+from rollboard.backend.wording import duration
+
+_FIRST_PROBE_SECONDS = 0.5
+_LONGEST_PROBE_SECONDS = 5.0
+
+Probe = Callable[[], bool]
+
+
+class ServerGone(Exception):
+    """An outage was given up on, because it outlasted its limit or the run was stopped."""
+
+
+class OutageWatch:
+    """One thread probes the server, and every other that has failed waits behind it."""
+
+    def __init__(self, limit_seconds: float = 0, report: Callable[[Outage], None] = lambda _: None) -> None:
+        self._limit_seconds, self._report = limit_seconds, report
+        self._lock = threading.Lock()
+        self._count = 0
+        self._recovered_at = self._probed_at = 0.0
+        self.step = 0
+        self.stop_requested = threading.Event()
+        self.abandoned: Outage | None = None
+
+    def sit_out(self, cause: str, failing_since: float, server_works: Probe) -> bool:
+        """Whether the server was down and is back. Times are seconds since the epoch."""
+        with self._lock:
+            if self._recovered_at > failing_since:
+                return True
+            if not self._limit_seconds or self.abandoned or server_works():
+                return False
+            self._count += 1
+            outage = Outage(
+                number=self._count,
+                step=self.step,
+                cause=cause,
+                state="waiting",
+                started_at=datetime.fromtimestamp(failing_since, UTC),
+                waits_until=datetime.now(UTC) + timedelta(seconds=self._limit_seconds),
+            )
+            self._report(outage)
+            is_back = self._wait(server_works)
+            self._end(outage, is_back)
+            return is_back
+
+    def require_server(self) -> None:
+        if self.abandoned is not None:
+            raise ServerGone(
+                f"The server did not come back within {duration(self._limit_seconds)}. {self.abandoned.cause}"
+            )
+
+    def is_still_down(self, server_works: Probe) -> bool:
+        """Once an outage is abandoned, episodes fail at once, with a look at the server now and then."""
+        if self.abandoned is None:
+            return False
+        with self._lock:
+            is_due = time.monotonic() > self._probed_at + _LONGEST_PROBE_SECONDS
+            if self.abandoned and is_due and not self.stop_requested.is_set():
+                if server_works():
+                    self._end(self.abandoned, is_back=True)
+                self._probed_at = time.monotonic()
+            return self.abandoned is not None
+
+    def _wait(self, server_works: Probe) -> bool:
+        deadline, pause = time.monotonic() + self._limit_seconds, _FIRST_PROBE_SECONDS
+        while (left := deadline - time.monotonic()) > 0 and not self.stop_requested.wait(min(pause, left)):
+            if server_works():
+                return True
+            pause = min(2 * pause, _LONGEST_PROBE_SECONDS)
+        return False
+
+    def _end(self, outage: Outage, is_back: bool) -> None:
+        state = "recovered" if is_back else "abandoned"
+        ended = outage.model_copy(update={"state": state, "ended_at": datetime.now(UTC)})
+        self.abandoned, self._probed_at = None if is_back else ended, time.monotonic()
+        if is_back:
+            self._recovered_at = time.time()
+        self._report(ended)

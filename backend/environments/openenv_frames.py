@@ -1,0 +1,101 @@
+"""Reading an OpenEnv server's frames."""
+
+from collections.abc import Iterator
+from typing import Annotated, TypeVar
+
+from pydantic import AfterValidator, BaseModel, FiniteFloat, JsonValue, ValidationError
+
+from rollboard.backend.environments.base import (
+    ConnectionTrouble,
+    EnvironmentFailure,
+    NotOpenEnv,
+    Refusal,
+    ServerFull,
+    StepResult,
+)
+from rollboard.backend.episodes import JsonObject, require_storable
+
+_MAX_MESSAGE_CHARACTERS = 2000
+Model = TypeVar("Model", bound=BaseModel)
+
+
+class _Frame(BaseModel):
+    type: str
+    data: JsonObject
+
+
+class _Observed(BaseModel):
+    observation: Annotated[JsonObject, AfterValidator(require_storable)]
+    reward: FiniteFloat | None = None
+    done: bool | None = False
+
+
+class _Error(BaseModel):
+    code: str = "UNKNOWN"
+    message: str = ""
+    errors: list[JsonValue] | None = None
+    max_sessions: int | None = None
+
+
+def read_frame(text: str, expected: str, action: JsonObject | None = None) -> JsonObject:
+    """The data of a frame of the expected type. An error frame is raised."""
+    frame = _validated(_Frame, text)
+    if frame.type == "error":
+        raise _failure(_validated(_Error, frame.data), action)
+    if frame.type != expected:
+        raise NotOpenEnv(f"The server's answer is not an OpenEnv frame: its type is not {expected}.")
+    return frame.data
+
+
+def step_result(data: JsonObject, seconds: float) -> StepResult:
+    observed = _validated(_Observed, data)
+    return StepResult(observed.observation, observed.reward, bool(observed.done), seconds)
+
+
+def _validated(model: type[Model], value: str | JsonObject) -> Model:
+    try:
+        return model.model_validate_json(value) if isinstance(value, str) else model.model_validate(value)
+    except ValidationError as error:
+        problem = error.errors()[0]
+        cause = " ".join([*map(str, problem["loc"]), problem["msg"]])[:_MAX_MESSAGE_CHARACTERS]
+        raise NotOpenEnv(f"The server's answer is not an OpenEnv frame: {cause}.") from None
+
+
+def _failure(error: _Error, action: JsonObject | None) -> EnvironmentFailure:
+    problems = [each for each in error.errors or [] if isinstance(each, dict)]
+    details = [f"{'.'.join(map(str, _location(each)))}: {each.get('msg')}" for each in problems]
+    said = "; ".join(filter(None, [error.message, *details]))[:_MAX_MESSAGE_CHARACTERS]
+    message = f"The server answered {error.code}: {said.rstrip('.')}."
+    match error.code:
+        case "CAPACITY_REACHED":
+            return ServerFull(message, error.max_sessions)
+        case "FACTORY_ERROR":
+            return ConnectionTrouble(message)
+        case "VALIDATION_ERROR" if action is not None:
+            return Refusal(message, error.code, all(_is_about(action, each) for each in problems))
+        # A custom validator's refusal cannot be serialised, and that is all that the server reports of it.
+        case "SESSION_ERROR" if action is not None and "serializ" in error.message.lower():
+            return Refusal(f"A validator on the server refused the action. {message}", error.code, True)
+    return Refusal(message, error.code, False)
+
+
+def _location(problem: JsonObject) -> list[JsonValue]:
+    location = problem.get("loc")
+    return location if isinstance(location, list) else []
+
+
+def _parts(value: JsonValue) -> Iterator[JsonValue]:
+    yield value
+    for inner in value.values() if isinstance(value, dict) else value if isinstance(value, list) else ():
+        yield from _parts(inner)
+
+
+def _is_about(action: JsonObject, problem: JsonObject) -> bool:
+    """Whether one of pydantic's complaints concerns the action, and not the observation that followed."""
+    parts = list(_parts(action))
+    if "input" in problem and problem["input"] not in parts:
+        return False
+    if problem.get("type") == "missing":
+        return "input" in problem
+    keys = [key for part in parts if isinstance(part, dict) for key in part]
+    return not _location(problem) or any(each in keys for each in _location(problem))

@@ -1,0 +1,1 @@
+"""Playing an endpoint by hand, through the runner."""

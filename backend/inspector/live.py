@@ -1,0 +1,140 @@
+"""One episode that is played a request at a time."""
+
+import logging
+import secrets
+import threading
+import time
+from collections import deque
+from collections.abc import Callable
+from dataclasses import replace
+
+from rollboard.backend.endpoint_records import Description, RewardHabits
+from rollboard.backend.endpoints.game import Game
+from rollboard.backend.endpoints.pool import Batch, Pool
+from rollboard.backend.environments.base import EnvironmentFailure
+from rollboard.backend.environments.openenv_client import Direction
+from rollboard.backend.episodes import Episode, JsonObject, Scenario, Turn
+from rollboard.backend.errors import BadInput, RollboardError
+from rollboard.backend.inspector_records import Frame, Session
+from rollboard.backend.play import grade, play_turn
+from rollboard.backend.spec import RunSpec
+from rollboard.backend.tasks import task_for
+from rollboard.backend.tasks.actions import ActionSpace
+
+logger = logging.getLogger(__name__)
+
+IDLE_SECONDS = 60.0
+MAX_TURNS = 1000
+_PATIENCE_SECONDS = 2.0
+_FRAMES_KEPT = 200
+_FRAME_CHARACTERS = 20_000
+
+
+class LiveSession:
+    """It gives up its slot when idle or wanted. The next step then replays the episode, and compares."""
+
+    def __init__(self, spec: RunSpec, description: Description, pool: Pool, scenario: Scenario) -> None:
+        self.id, self.spec, self.description = secrets.token_hex(8), spec, description
+        self.episode = Episode(scenario=scenario)
+        self.used_at = time.monotonic()
+        self._frames: deque[Frame] = deque(maxlen=_FRAMES_KEPT)
+        self.pool = replace(pool, endpoint=replace(pool.endpoint, on_frame=self._keep_frame))
+        self._game = Game(task_for(spec, description), Batch(self.pool))
+        self._state: JsonObject | None = None
+        self._reset_seconds: float | None = None
+        self._working = threading.Lock()
+        self._working_on: str | None = None
+        self._problem: str | None = None
+
+    def view(self) -> Session:
+        working_on = self._working_on  # Read first, so that an idle view never shows older results.
+        return Session(
+            id=self.id,
+            episode=self.episode,
+            reset_seconds=self._reset_seconds,
+            state=self._state,
+            offered=ActionSpace(self.description).offered(self.episode.observation),
+            frames=list(self._frames.copy()),
+            holds_slot=self._game.is_connected,
+            working_on=working_on,
+            problem=self._problem,
+        )
+
+    def reset(self) -> None:
+        def work() -> None:
+            first = self._game.reset(self.episode.scenario)
+            self.episode.first_observation, self._reset_seconds = first.observation, first.seconds
+
+        self._in_background("Resetting", work)
+
+    def step(self, spec: RunSpec, label: str, choose: Callable[[], Turn]) -> None:
+        """It may go on past `done` or an invalid action, to see what the server does then."""
+        if self.episode.first_observation is None:
+            raise BadInput("This session has no episode. Reset first.")
+        if len(self.episode.turns) >= MAX_TURNS:
+            raise BadInput(f"A session holds at most {MAX_TURNS} turns. Reset to go on.")
+
+        def work() -> None:
+            longer = self.episode.model_copy(update={"turns": [*self.episode.turns], "stop_reason": None})
+            play_turn(task_for(spec, self.description), self._game, longer, choose())
+            if longer.error is not None:
+                raise EnvironmentFailure(longer.error)
+            self.episode, self.spec = longer, spec
+
+        self._in_background(label, work)
+
+    def graded(self) -> Episode:
+        episode = self.episode.model_copy(deep=True)
+        if not episode.turns:
+            raise BadInput("There is nothing to save yet. Take a step first.")
+        grade(task_for(self.spec, self.description, RewardHabits()), episode)
+        return episode
+
+    def release_if_due(self) -> None:
+        is_idle = time.monotonic() - self.used_at > IDLE_SECONDS
+        if is_idle or self.pool.slots.is_wanted():
+            self.release()
+
+    def release(self) -> None:
+        self._game.release_if_idle()
+
+    def close(self) -> None:
+        """A request that is under way ends first, with no one waiting for it."""
+
+        def when_idle() -> None:
+            with self._working:
+                self._game.close()
+
+        thread = threading.Thread(target=when_idle, daemon=True)
+        thread.start()
+        thread.join(_PATIENCE_SECONDS)
+
+    def _keep_frame(self, direction: Direction, text: str) -> None:
+        cut = len(text) - _FRAME_CHARACTERS
+        shown = text if cut <= 0 else f"{text[:_FRAME_CHARACTERS]} ... and {cut:,} more characters"
+        self._frames.append(Frame(direction=direction, text=shown))
+
+    def _in_background(self, label: str, work: Callable[[], None]) -> None:
+        """Returns when it is done, or after a moment: a model or a server may take minutes."""
+        if not self._working.acquire(timeout=0.1):
+            raise BadInput("This session is still busy with its last request.")
+        self._working_on, self._problem, self.used_at = label, None, time.monotonic()
+
+        def run() -> None:
+            try:
+                work()
+                self._state = self._game.state()
+            except (EnvironmentFailure, RollboardError) as failure:
+                self._problem = str(failure)
+                self.release()
+            except Exception as error:
+                logger.exception("The inspector failed")
+                self._problem = f"{type(error).__name__}: {error}"
+            finally:
+                self.used_at = time.monotonic()
+                self._working_on = None
+                self._working.release()
+
+        thread = threading.Thread(target=run, name="inspector", daemon=True)
+        thread.start()
+        thread.join(_PATIENCE_SECONDS)

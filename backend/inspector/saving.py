@@ -1,0 +1,28 @@
+"""Keeping a session as a run of one episode."""
+
+import time
+
+from rollboard.backend.endpoint_records import Description
+from rollboard.backend.episodes import Episode
+from rollboard.backend.events import PlayedEpisode
+from rollboard.backend.runner.ingest import episode_row
+from rollboard.backend.runner.new_runs import add_run
+from rollboard.backend.spec import RunSpec
+from rollboard.storage import episodes, runs
+from rollboard.storage.database import Database
+
+
+def save_session(database: Database, spec: RunSpec, description: Description, episode: Episode) -> int:
+    """Returns the episode's number. Its split keeps it out of comparisons, and it names all who played."""
+    players = list(dict.fromkeys(turn.player or "" for turn in episode.turns))
+    evaluation = spec.evaluation.model_copy(update={"policies": players[:32]})
+    spec = spec.model_copy(update={"kind": "eval", "evaluation": evaluation})
+    with database.writing() as connection:
+        _, run = add_run(
+            connection, spec, description, "session", status="succeeded", sources={}, finished_at=time.time()
+        )
+        runs.add_provenance(connection, run, {"source": "inspector", "environment": description.url})
+        where = {"run": run, "attempt": 0, "split": "inspector", "policy": " + ".join(players), "step": 0}
+        episodes.add(connection, [where | episode_row(PlayedEpisode(episode=episode))])
+        number: int = episodes.summaries(connection, run, "inspector")[0]["id"]
+    return number

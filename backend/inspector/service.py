@@ -1,0 +1,201 @@
+"""What the endpoint page and its commands can ask of the runner."""
+
+import json
+import threading
+import time
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from typing import Any
+
+from rollboard.backend.endpoint_records import Preflight
+from rollboard.backend.endpoints.access import endpoint_for, save_token, saved_token, slots_for
+from rollboard.backend.endpoints.describing import describe, in_session
+from rollboard.backend.endpoints.pool import Pool
+from rollboard.backend.environments.base import EnvironmentFailure
+from rollboard.backend.episodes import Episode, Reply, Scenario, Turn
+from rollboard.backend.errors import BadInput, NotFound, RollboardError
+from rollboard.backend.home import Home
+from rollboard.backend.inspector.assistant import Assistant
+from rollboard.backend.inspector.live import LiveSession
+from rollboard.backend.inspector.saving import save_session
+from rollboard.backend.inspector.token_counts import TokenCounts
+from rollboard.backend.inspector_records import (
+    BY_HAND,
+    Move,
+    Overview,
+    Preview,
+    PreviewRequest,
+    Session,
+    SessionStart,
+    TokenChange,
+)
+from rollboard.backend.play import next_request
+from rollboard.backend.policies.base import PolicyFailure
+from rollboard.backend.policies.scripted import scripted_policy
+from rollboard.backend.preflight.checks import run_preflight
+from rollboard.backend.preflight.connection import why_unplayable
+from rollboard.backend.runner.admission import locate_model, whole_spec
+from rollboard.backend.spec import SCRIPTED_POLICIES, RunSpec
+from rollboard.backend.tasks import task_for, task_info
+from rollboard.backend.tasks.actions import ActionSpace
+from rollboard.backend.tasks.drafting import drafted
+from rollboard.backend.urls import http_url
+from rollboard.storage.database import Database
+
+MAX_SESSIONS = 32
+_SLOT_WAIT_SECONDS = 10.0
+_RESETS_TO_RESUME = 20
+_SWEEP_SECONDS = 0.1
+
+
+class Inspector:
+    def __init__(self, home: Home, database: Database) -> None:
+        self._home, self._database = home, database
+        self._sessions: dict[str, LiveSession] = {}
+        # Two processes, so that a count never waits for a model.
+        self._player, self._counter = Assistant(home.path), Assistant(home.path)
+        self._token_counts = TokenCounts(self._counter)
+
+    @contextmanager
+    def running(self) -> Iterator[None]:
+        done = threading.Event()
+
+        def sweep() -> None:
+            while not done.wait(_SWEEP_SECONDS):
+                for session in self._sessions.copy().values():
+                    session.release_if_due()
+                self._player.close_if_idle()
+                self._counter.close_if_idle()
+
+        threading.Thread(target=sweep, name="inspector-sweep", daemon=True).start()
+        try:
+            yield
+        finally:
+            done.set()
+            self._token_counts.close()
+            self._player.close()
+            self._counter.close()
+            for session in self._sessions.copy().values():
+                session.release()
+
+    def preflight(self, spec: RunSpec) -> Preflight:
+        folder = self._pool(spec).slots.folder
+        for session in self._sessions.copy().values():
+            if session.pool.slots.folder == folder:
+                session.release()  # Or the cap could not be probed.
+        return run_preflight(spec, self._home)
+
+    def overview(self, values: dict[str, Any]) -> Overview:
+        spec = whole_spec(values)
+        pool, sample, problem = self._pool(spec, spec.endpoint_check_seconds), None, None
+        scenario = task_for(spec).first_scenarios[0]
+        description = describe(pool, scenario)
+        try:
+            sample = in_session(pool, scenario, lambda _, first: first.observation)
+        except EnvironmentFailure as failure:
+            problem = why_unplayable(failure, description).message
+        return Overview(
+            description=description,
+            spec=drafted(spec, description),
+            action_kinds=ActionSpace(description).kinds,
+            sample=sample,
+            problem=problem,
+            has_saved_token=saved_token(self._home, description.url) is not None,
+        )
+
+    def change_token(self, change: TokenChange) -> None:
+        try:
+            url = http_url(change.url)
+        except ValueError as error:
+            raise BadInput(f"url: {error}.") from None
+        save_token(self._home, url, change.token)
+
+    def preview(self, request: PreviewRequest) -> Preview:
+        spec = whole_spec(request.values)
+        task = task_for(spec)
+        if live := self._sessions.get(request.session or ""):
+            episode = live.episode.model_copy()
+        else:
+            episode = Episode(scenario=task.first_scenarios[0], first_observation=request.observation)
+        preview = Preview(task=task_info(task))
+        if (asked := next_request(task, episode)) is None:
+            preview.problem = episode.error
+            return preview
+        preview.messages = asked.messages
+        try:
+            preview.tokens = self._token_counts.count(self._locate("model", spec.model), asked.messages)
+            preview.is_counting = preview.tokens is None
+        except RollboardError as error:
+            preview.why_no_count = str(error)
+        return preview
+
+    def start(self, request: SessionStart) -> Session:
+        spec = whole_spec(request.values)
+        if "seed" in request.reset:
+            raise BadInput("reset: give the seed on its own, not among the reset arguments.")
+        scenario = Scenario(name="inspector", seed=request.seed, reset_arguments=request.reset)
+        description = describe(self._pool(spec, spec.endpoint_check_seconds), scenario)
+        live = LiveSession(drafted(spec, description), description, self._pool(spec), scenario)
+        if len(self._sessions) >= MAX_SESSIONS:
+            self.close(min(self._sessions.copy().values(), key=lambda each: each.used_at).id)
+        self._sessions[live.id] = live
+        live.reset()
+        return live.view()
+
+    def session(self, session: str) -> Session:
+        return self._find(session).view()
+
+    def step(self, session: str, move: Move) -> Session:
+        live = self._find(session)
+        spec = drafted(whole_spec(move.values), live.description)
+        if move.action is not None:
+            reply = Reply(text=json.dumps(move.action, ensure_ascii=False))
+            action = ActionSpace(live.description).as_sent(move.action)
+            live.step(spec, "Stepping", lambda: Turn(prompt=[], reply=reply, action=action, player=BY_HAND))
+        else:
+            live.step(spec, f"Asking {move.policy}", self._policy_turn(spec, live, move.policy))
+        return live.view()
+
+    def save(self, session: str) -> int:
+        live = self._find(session)
+        return save_session(self._database, live.spec, live.description, live.graded())
+
+    def close(self, session: str) -> None:
+        if live := self._sessions.pop(session, None):
+            live.close()
+
+    def _policy_turn(self, spec: RunSpec, live: LiveSession, policy: str) -> Callable[[], Turn]:
+        """What can be refused at once is; the reply itself is left for later."""
+        task, episode = task_for(spec, live.description), live.episode.model_copy()
+        if (asked := next_request(task, episode)) is None:
+            raise BadInput(episode.error)
+        if policy in SCRIPTED_POLICIES:
+            (reply,) = scripted_policy(policy, task, spec.seed).reply([asked])
+            if isinstance(reply, PolicyFailure):
+                raise BadInput(reply.cause)
+            return lambda: Turn(prompt=asked.messages, reply=reply, player=policy)
+        source = self._locate("policy", spec.model if policy == "base" else policy)
+
+        def ask_model() -> Turn:
+            answer = self._player.ask(
+                source=source, messages=asked.messages, sampling=spec.sampling.model_dump()
+            )
+            return Turn(prompt=asked.messages, reply=Reply(**answer), player=policy)
+
+        return ask_model
+
+    def _locate(self, field: str, reference: str) -> str:
+        with self._database.reading() as connection:
+            return locate_model(field, reference, connection, self._home)
+
+    def _pool(self, spec: RunSpec, seconds: float = float("inf")) -> Pool:
+        endpoint = endpoint_for(spec, self._home, time.monotonic() + seconds)
+        slots = slots_for(endpoint, self._home)
+        return Pool(
+            endpoint, slots, max_resets=_RESETS_TO_RESUME, retries=1, slot_wait_seconds=_SLOT_WAIT_SECONDS
+        )
+
+    def _find(self, session: str) -> LiveSession:
+        if (live := self._sessions.get(session)) is None:
+            raise NotFound("This session has ended, or the runner was restarted. Reset to begin another.")
+        return live

@@ -1,0 +1,41 @@
+"""The client that pages and commands use: the public one, and the inspector's routes."""
+
+from collections.abc import Mapping
+from typing import Any
+
+from rollboard.backend.client import Client
+from rollboard.backend.episodes import JsonObject
+from rollboard.backend.inspector_records import Overview, Preview, Session
+
+Values = Mapping[str, Any]
+
+
+class InspectorClient(Client):
+    def overview(self, values: Values) -> Overview:
+        return self._call(Overview, "POST", "/inspector/overview", values)
+
+    def change_token(self, url: str, token: str | None) -> None:
+        self._request("POST", "/inspector/token", {"url": url, "token": token})
+
+    def preview(self, values: Values, observation: JsonObject, session: str | None = None) -> Preview:
+        body = {"values": values, "observation": {} if session else observation, "session": session}
+        return self._call(Preview, "POST", "/inspector/preview", body)
+
+    def start_session(self, values: Values, reset: JsonObject, seed: int) -> Session:
+        return self._call(
+            Session, "POST", "/inspector/sessions", {"values": values, "reset": reset, "seed": seed}
+        )
+
+    def session(self, session: str) -> Session:
+        return self._call(Session, "GET", f"/inspector/sessions/{session}")
+
+    def step(self, session: str, values: Values, move: JsonObject | str) -> Session:
+        """A move is an action, or the name of the policy that is to choose one."""
+        body = {"values": values, "policy" if isinstance(move, str) else "action": move}
+        return self._call(Session, "POST", f"/inspector/sessions/{session}/step", body)
+
+    def save_session(self, session: str) -> int:
+        return self._call(int, "POST", f"/inspector/sessions/{session}/save")
+
+    def close_session(self, session: str) -> None:
+        self._request("DELETE", f"/inspector/sessions/{session}")

@@ -1,0 +1,77 @@
+"""What passes between the inspector and its page and commands."""
+
+from typing import Any, Literal
+
+from pydantic import BaseModel, Field
+
+from rollboard.backend.definition import Sendable
+from rollboard.backend.endpoint_records import Description
+from rollboard.backend.episodes import Episode, JsonObject, Message
+from rollboard.backend.records import TaskInfo
+from rollboard.backend.shapes import Shape
+from rollboard.backend.spec import RunSpec
+from rollboard.backend.spec_base import Line
+
+BY_HAND = "hand"
+
+
+class Overview(BaseModel):
+    """A first look at a server, and the task that it suggests."""
+
+    description: Description
+    spec: RunSpec
+    action_kinds: dict[str, Shape]
+    sample: JsonObject | None  # The first scenario's first observation.
+    problem: str | None  # Why there is none.
+    has_saved_token: bool
+
+
+class TokenChange(BaseModel):
+    url: Line
+    token: str | None = Field(max_length=8192, repr=False)
+
+
+class SessionStart(BaseModel):
+    values: dict[str, Any]
+    reset: Sendable = {}
+    seed: int = Field(0, ge=-(2**63), lt=2**63)
+
+
+class Move(BaseModel):
+    """An action as it is, or else a policy's turn under these settings."""
+
+    values: dict[str, Any]
+    action: Sendable | None = None
+    policy: Line = "random"
+
+
+class Frame(BaseModel):
+    direction: Literal["sent", "received"]
+    text: str
+
+
+class Session(BaseModel):
+    id: str
+    episode: Episode
+    reset_seconds: float | None
+    state: JsonObject | None
+    offered: list[JsonObject]  # Actions that the newest observation lists as legal.
+    frames: list[Frame]
+    holds_slot: bool
+    working_on: str | None
+    problem: str | None  # Of the last request. The episode is as it was before.
+
+
+class PreviewRequest(BaseModel):
+    values: dict[str, Any]
+    session: str | None = None
+    observation: JsonObject = {}  # Used without a session.
+
+
+class Preview(BaseModel):
+    task: TaskInfo
+    messages: list[Message] = []
+    problem: str | None = None
+    tokens: int | None = None
+    is_counting: bool = False
+    why_no_count: str | None = None

@@ -1,0 +1,52 @@
+"""Where a job plays: on its spec's server once that is checked, or on the task's own environment."""
+
+import tempfile
+from collections.abc import Iterator
+from contextlib import contextmanager
+from datetime import UTC, datetime, timedelta
+from pathlib import Path
+
+from rollboard.backend.endpoint_records import Preflight
+from rollboard.backend.endpoints.access import pool_for
+from rollboard.backend.endpoints.outages import OutageWatch
+from rollboard.backend.endpoints.pool import Pool
+from rollboard.backend.environments.openenv_client import Endpoint
+from rollboard.backend.environments.openenv_server import serving
+from rollboard.backend.environments.slots import Slots
+from rollboard.backend.errors import RollboardError
+from rollboard.backend.events import Order
+from rollboard.backend.home import Home
+from rollboard.backend.jobs.reporter import Reporter
+from rollboard.backend.play import Arena
+from rollboard.backend.preflight.checks import run_preflight
+from rollboard.backend.tasks import task_for
+
+_FRESH_FOR = timedelta(minutes=5)
+_BUNDLED_SESSIONS = 32
+
+
+@contextmanager
+def open_arena(order: Order, reporter: Reporter) -> Iterator[Arena]:
+    spec, task = order.spec, task_for(order.spec)
+    if spec.server is None and task.simulator is not None:
+        with serving(task.simulator) as url, tempfile.TemporaryDirectory() as folder:
+            yield Arena(task, Pool(Endpoint(url), Slots(Path(folder), _BUNDLED_SESSIONS), replays=True))
+        return
+    preflight = _current_preflight(order, reporter)
+    # An evaluation goes on regardless, to end with its count of unscored episodes.
+    if spec.kind == "train" and (obstacles := preflight.obstacles("train")):
+        raise RollboardError(obstacles)
+    pool = pool_for(spec, Home(order.home), preflight, OutageWatch(spec.outage_seconds, reporter.outage))
+    yield Arena(task_for(spec, preflight.description, preflight.rewards), pool)
+
+
+def _current_preflight(order: Order, reporter: Reporter) -> Preflight:
+    earlier = order.preflight
+    if earlier is not None and datetime.now(UTC) - earlier.checked_at < _FRESH_FOR:
+        return earlier
+    reporter.progress("checking", "Checking the endpoint")
+    preflight = run_preflight(order.spec, Home(order.home))
+    if earlier is not None and not preflight.ok:
+        return earlier  # It worked when the run was queued, so this is an outage to sit out.
+    reporter.preflight(preflight)
+    return preflight

@@ -1,0 +1,58 @@
+"""The inspector's process for models: it counts a prompt's tokens or replies to it, a JSON line each way."""
+
+import json
+import os
+import sys
+from functools import lru_cache
+from typing import Any
+
+from rollboard.backend.jobs.process import prepare_process
+from rollboard.backend.spec import ComputeSettings, SamplingSettings
+from rollboard.backend.tasks.parsing import holds_json_object
+
+
+@lru_cache(maxsize=2)
+def _tokenizer(source: str) -> Any:
+    from rollboard.backend.models.download import fetch_model
+    from rollboard.backend.models.loading import load_tokenizer
+
+    return load_tokenizer(fetch_model(source, lambda *_: None, with_weights=False))
+
+
+@lru_cache(maxsize=1)
+def _model(source: str) -> Any:
+    from rollboard.backend.models.download import fetch_model
+    from rollboard.backend.models.hardware import detect_hardware
+    from rollboard.backend.models.loading import load_model
+
+    compute = ComputeSettings(device="cpu")  # A GPU's memory belongs to the runs.
+    return load_model(fetch_model(source, lambda *_: None), detect_hardware(compute), compute)
+
+
+def _answer(request: dict[str, Any]) -> object:
+    from rollboard.backend.models.loading import prompt_ids
+    from rollboard.backend.policies.base import Request
+    from rollboard.backend.policies.model import ModelPolicy
+
+    if "sampling" not in request:
+        return len(prompt_ids(_tokenizer(request["source"]), request["messages"]))
+    sampling = SamplingSettings(**request["sampling"])
+    policy = ModelPolicy(_model(request["source"]), sampling, holds_json_object, greedy=True)
+    return policy.reply([Request(request["messages"], {})])[0].model_dump()
+
+
+def main() -> None:
+    prepare_process()
+    # Whatever a library prints must not be read as an answer.
+    answers = os.fdopen(os.dup(sys.stdout.fileno()), "w")
+    os.dup2(sys.stderr.fileno(), sys.stdout.fileno())
+    for line in sys.stdin:
+        try:
+            answer = {"result": _answer(json.loads(line))}
+        except Exception as error:  # noqa: BLE001 - whatever stops a model from loading is for the user to read.
+            answer = {"error": f"{type(error).__name__}: {error}"}
+        print(json.dumps(answer), file=answers, flush=True)
+
+
+if __name__ == "__main__":
+    main()

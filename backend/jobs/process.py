@@ -1,0 +1,24 @@
+"""What a process that may load a model sets up first."""
+
+import logging
+import os
+import resource
+
+_OPEN_FILES = 2048
+
+
+def prepare_process() -> None:
+    # Each session takes a socket and a lock file, and macOS allows 256 files by default.
+    soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
+    if 0 <= soft < _OPEN_FILES:
+        resource.setrlimit(
+            resource.RLIMIT_NOFILE, (_OPEN_FILES if hard < 0 else min(_OPEN_FILES, hard), hard)
+        )
+    # The libraries read these as they are imported.
+    os.environ["HF_HUB_DISABLE_TELEMETRY"] = "1"
+    os.environ["HF_HUB_DISABLE_PROGRESS_BARS"] = "1"
+    os.environ.setdefault("TOKENIZERS_PARALLELISM", "false")
+    # TRL refuses several GPUs in one process.
+    os.environ["CUDA_VISIBLE_DEVICES"] = os.environ.get("CUDA_VISIBLE_DEVICES", "0").split(",")[0]
+    logging.basicConfig(format="%(asctime)s %(message)s", datefmt="%H:%M:%S")
+    logging.getLogger("rollboard").setLevel(logging.INFO)

@@ -1,0 +1,1 @@
+"""Testing an endpoint the way training will use it, with no model."""

@@ -1,0 +1,103 @@
+"""Why a server cannot be played, and how many sessions it has."""
+
+import time
+from contextlib import ExitStack, closing, suppress
+from dataclasses import replace
+
+from rollboard.backend.endpoint_records import Description, Finding
+from rollboard.backend.environments.base import (
+    ConnectionTrouble,
+    EnvironmentFailure,
+    HandshakeRefused,
+    NotOpenEnv,
+    OutOfTime,
+    Refusal,
+    ServerFull,
+    TimedOut,
+)
+from rollboard.backend.environments.openenv_client import OpenEnvSession
+from rollboard.backend.environments.slots import known_capacity, remember_capacity
+from rollboard.backend.preflight.trials import Trials
+
+MAX_PROBED_SESSIONS = 32
+_PROBE_SECONDS = 4.0
+_MAX_MISSES = 4
+
+
+def why_unplayable(failure: EnvironmentFailure, description: Description) -> Finding:
+    code, advice = _diagnose(failure, description)
+    return Finding(code=code, severity="error", message=f"{failure} {advice}")
+
+
+def _diagnose(failure: EnvironmentFailure, description: Description) -> tuple[str, str]:
+    has_schema, status = "action" in description.schemas, getattr(failure, "status", 0)
+    if isinstance(failure, ServerFull) or (isinstance(failure, OutOfTime) and has_schema):
+        return (
+            "busy",
+            "Nothing could be checked. Close the clients that hold its sessions, or try again later.",
+        )
+    if isinstance(failure, Refusal):
+        return "reset_failed", (
+            "No episode can start. Check the reset arguments and their JSON types, then the server's log."
+        )
+    # A wrong websocket path gives 403 too, so that alone is no proof of a missing token.
+    if status == 401 or (status == 403 and (has_schema or description.health == "HTTP 401")):
+        return (
+            "unauthorized",
+            "The server wants a token, or another one. Give one that may use this endpoint.",
+        )
+    is_other_service = isinstance(failure, NotOpenEnv) or (
+        not has_schema and description.health is not None and not isinstance(failure, HandshakeRefused)
+    )
+    if is_other_service or (0 < status < 500 and status != 429):
+        return "not_openenv", (
+            "Something answers here, but not as an OpenEnv websocket, so no episode can be played. Check the "
+            "port and the path: the URL is what comes before /ws. A private Space looks like this without a "
+            "token."
+        )
+    advice = "No episode can be played. Start the server, and check that the runner's machine can reach it."
+    if isinstance(failure, TimedOut) and has_schema:
+        advice = "No episode can be played. If its resets are just slow, raise endpoint_check_seconds."
+    elif status >= 500 or description.url.endswith(".hf.space"):
+        advice += " A sleeping Space may need a few minutes to wake."
+    return "unreachable", advice
+
+
+def probe_sessions(trials: Trials) -> None:
+    """The cap shows only in the refusal of one session too many."""
+    report, slots = trials.report, trials.pool.slots
+    if slots.in_use():  # Filling the server would hold up the run that is on it.
+        report.sessions_opened = known_capacity(slots.folder) or 1
+        message = "A run or the inspector is using this server, so its session cap was not probed again."
+        trials.find("cap_not_probed", "note", f"{message} Runs will hold up to {report.sessions_opened}.")
+        return
+    report.sessions_opened, report.max_sessions = _fill(trials)
+    if capacity := min(report.max_sessions or report.sessions_opened, MAX_PROBED_SESSIONS):
+        remember_capacity(slots.folder, capacity)
+    if report.max_sessions == 1:
+        trials.find(
+            "single_session",
+            "note",
+            "The server allows one session at a time. Every reply still gets its true score, but episodes "
+            "take turns, also between runs. For speed, start it with a higher max_concurrent_envs.",
+        )
+
+
+def _fill(trials: Trials) -> tuple[int, int | None]:
+    """How many sessions were open at once, and the cap if it showed."""
+    deadline = min(trials.pool.endpoint.deadline, time.monotonic() + _PROBE_SECONDS)
+    endpoint = replace(trials.pool.endpoint, deadline=deadline)
+    opened, misses = 0, list[ConnectionTrouble]()
+    with ExitStack() as held, suppress(EnvironmentFailure):
+        while opened < MAX_PROBED_SESSIONS and len(misses) < _MAX_MISSES and not trials.pool.slots.in_use():
+            try:
+                held.enter_context(closing(OpenEnvSession(endpoint))).reset(trials.scenarios[0])
+                opened, misses = opened + 1, []
+            except ConnectionTrouble as trouble:
+                # One refusal may be a passing fault, or a session that is still closing.
+                misses.append(trouble)
+                time.sleep(0.05)
+    stated = [each.max_sessions for each in misses if isinstance(each, ServerFull)]
+    if len(stated) > 1 or len(misses) == _MAX_MISSES:
+        return opened, max([opened, *filter(None, stated)]) or None
+    return opened, None

@@ -1,0 +1,49 @@
+"""What every check works with."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+
+from rollboard.backend.endpoint_records import Finding, Preflight, Severity
+from rollboard.backend.endpoints.pool import Pool
+from rollboard.backend.episodes import Episode, Scenario
+from rollboard.backend.play import Arena
+from rollboard.backend.policies.base import Policy, Request
+from rollboard.backend.policies.scripted import FunctionPolicy
+from rollboard.backend.tasks.base import Task
+
+
+@dataclass
+class Trials:
+    task: Task
+    pool: Pool
+    report: Preflight
+    is_url_task: bool
+
+    @property
+    def scenarios(self) -> Sequence[Scenario]:
+        return self.task.first_scenarios
+
+    def find(self, code: str, severity: Severity, message: str) -> None:
+        self.report.findings.append(Finding(code=code, severity=severity, message=message))
+
+    def play(self, policy: Policy, scenarios: Sequence[Scenario], turns: int | None = None) -> list[Episode]:
+        """Ungraded, because the checks are what tells a missing reward from a normal null."""
+        task = replace(self.task, max_turns=turns or self.task.max_turns, rewards={}, success=None)
+        return Arena(task, self.pool).play(policy, scenarios)
+
+    def repeat(self, episode: Episode, scenario: Scenario | None = None) -> Episode:
+        """The same replies again, on a new connection."""
+
+        def same_reply(request: Request) -> str:
+            return episode.turns[request.turn].reply.text
+
+        return self.play(FunctionPolicy(same_reply), [scenario or episode.scenario], len(episode.turns))[0]
+
+    def trace(self, episode: Episode) -> list[object]:
+        """All that the server said, as far as it must repeat."""
+        turns = [(self.task.fingerprint(each.observation or {}), each.reward) for each in episode.turns]
+        return [self.task.fingerprint(episode.first_observation or {}), *turns, episode.stop_reason]
+
+
+def played_out(episodes: Sequence[Episode]) -> list[Episode]:
+    return [episode for episode in episodes if episode.error is None]

@@ -1,0 +1,95 @@
+"""Filling in what a URL task's definition leaves out, from the server's own description."""
+
+import json
+import random
+import textwrap
+
+from rollboard.backend.definition import MAX_SYSTEM_CHARACTERS, TaskDefinition
+from rollboard.backend.endpoint_records import Description
+from rollboard.backend.shapes import Shape, shape_of
+from rollboard.backend.spec import RunSpec
+from rollboard.backend.tasks.actions import ActionSpace
+from rollboard.backend.tasks.random_actions import ActionWriter
+
+_SUCCESS_FIELDS = ("success", "is_success", "solved", "won", "correct", "is_correct")
+_MAX_VALUES_LISTED = 30
+
+
+def needs_drafting(spec: RunSpec) -> bool:
+    definition = spec.definition
+    return definition is not None and not (definition.system and "success" in definition.model_fields_set)
+
+
+def drafted(spec: RunSpec, description: Description) -> RunSpec:
+    if spec.definition is None:
+        return spec
+    filled: dict[str, object] = {
+        "system": spec.definition.system or _system_prompt(spec.definition, description)
+    }
+    if "success" not in spec.definition.model_fields_set:
+        filled["success"] = _success_rule(description)
+    return spec.model_copy(update={"definition": spec.definition.model_copy(update=filled)})
+
+
+def _success_rule(description: Description) -> str | None:
+    """Only from a field that says so: neither `done` nor a reward does."""
+    fields = shape_of(description.schemas.get("observation", {})).properties
+    flags = [name for name in _SUCCESS_FIELDS if name in fields and fields[name].type == "boolean"]
+    return f"observation.{flags[0]}" if flags else None
+
+
+def _system_prompt(definition: TaskDefinition, description: Description) -> str:
+    space = ActionSpace(description)
+    name, about = (_summary(str(description.metadata.get(key) or "")) for key in ("name", "description"))
+    is_placeholder = about.lower() in ("", f"{name} environment".lower())
+    lines = [f"You act in the environment {name}." if name else "You act in an environment."]
+    lines += [] if is_placeholder else [about]
+    lines.append("Reply with one JSON object and nothing else.")
+    if description.tools:
+        lines.append('It calls a tool: {"tool_name": NAME, "arguments": {...}}. The tools:')
+        for tool, call in space.kinds.items():
+            lines += [f"{tool}: {_summary(call.description)}", *_field_lines(call.properties["arguments"])]
+    else:
+        for kind, shape in space.kinds.items():
+            heading = "Its fields:" if len(space.kinds) == 1 else f"For {kind}:"
+            lines += [heading, *_field_lines(shape)] if shape.properties else []
+    example = ActionWriter(space, definition.actions, dict).legal({}, random.Random(0))
+    return "\n".join([*lines, f"Example: {example}"])[:MAX_SYSTEM_CHARACTERS]
+
+
+def _field_lines(shape: Shape) -> list[str]:
+    lines = []
+    for name, field in shape.properties.items():
+        kind = _kind(field) + ("" if name in shape.required else ", optional")
+        lines.append(f"- {name} ({kind})" + (f": {_summary(field.description)}" if field.description else ""))
+        lines += [f"  {line}" for line in _field_lines(field)]
+    return lines
+
+
+def _kind(shape: Shape) -> str:
+    if shape.choices:
+        values = ", ".join(
+            json.dumps(each, ensure_ascii=False) for each in shape.choices[:_MAX_VALUES_LISTED]
+        )
+        more = ", ..." if len(shape.choices) > _MAX_VALUES_LISTED else ""
+        return f"one of {values}{more}" if len(shape.choices) > 1 else f"always {values}"
+    if shape.options:
+        return " or ".join(map(_kind, shape.options))
+    if shape.items is not None:
+        return f"list of {_kind(shape.items)}"
+    low, high = shape.minimum, shape.maximum
+    if (
+        low is None
+        and high is None
+        and shape.type == "integer"
+        and not shape.description
+        and shape.suggestions
+    ):
+        return f"integer such as {shape.suggestions[0]} or {shape.suggestions[-1]}"
+    bounds = [f"{word} {bound:g}" for word, bound in (("from", low), ("up to", high)) if bound is not None]
+    return " ".join([shape.type or "any value", *bounds])
+
+
+def _summary(prose: str) -> str:
+    """A docstring's first paragraph, on one line."""
+    return textwrap.shorten(prose.strip().split("\n\n")[0], 400, placeholder=" ...")

@@ -1,0 +1,102 @@
+"""A URL task's rewards and success, from its definition."""
+
+from collections.abc import Callable
+from functools import partial
+from itertools import pairwise
+
+from pydantic import JsonValue
+
+from rollboard.backend.definition import Bonus, TaskDefinition
+from rollboard.backend.endpoint_records import RewardHabits
+from rollboard.backend.episodes import Episode, JsonObject
+from rollboard.backend.tasks.base import Ungradable
+from rollboard.backend.templates import TemplateProblem, compile_rule, render
+
+Reward = Callable[[Episode], float]
+
+
+def rewards(definition: TaskDefinition, habits: RewardHabits) -> dict[str, Reward]:
+    """A part that is switched off is left out, so that it draws no flat curve."""
+    parts: dict[str, Reward] = {}
+    if weight := definition.reward_weight:
+        parts["environment"] = lambda episode: weight * _environment_return(habits, episode)
+    if penalty := definition.invalid_penalty:
+        parts["invalid action"] = lambda episode: -penalty if episode.outcome == "invalid" else 0.0
+    if definition.turn_penalty:
+        parts["turns"] = lambda episode: -definition.turn_penalty * len(episode.turns)
+    if bonus := definition.success_bonus:
+        parts["success"] = lambda episode: bonus if succeeded(definition.success, episode) else 0.0
+    parts |= {each.name: partial(_bonus, each) for each in definition.bonuses}
+    if definition.clip_min is not None or definition.clip_max is not None:
+        parts["clipping"] = partial(_clipping, definition, list(parts.values()))
+    return parts
+
+
+def succeeded(rule: str | None, episode: Episode) -> bool:
+    if rule is None:
+        raise Ungradable("definition.success_bonus needs a condition in definition.success.")
+    if episode.stop_reason == "invalid_action":
+        return False
+    paid = _paid(episode)
+    variables = {
+        "observation": episode.observation,
+        "reward": episode.turns[-1].reward if episode.turns else None,
+        "total_reward": sum(paid) if paid else None,
+        "done": episode.stop_reason == "done",
+        "turns": len(episode.turns),
+    }
+    try:
+        return bool(render(compile_rule(rule), variables))
+    except TemplateProblem as problem:
+        raise Ungradable(f"The success condition failed: {problem}.") from None
+
+
+def _paid(episode: Episode) -> list[float]:
+    """A reset's reward is no part of it."""
+    return [turn.reward for turn in episode.turns if turn.reward is not None]
+
+
+def _environment_return(habits: RewardHabits, episode: Episode) -> float:
+    """Null is not 0: a NaN from a failed grader arrives as null too."""
+    paid = _paid(episode)
+    if episode.stop_reason == "done":
+        if not paid or (habits.pays_at_end and episode.turns[-1].reward is None):
+            raise Ungradable("The environment ended the episode and sent no reward.")
+    elif not (paid or habits.pays or episode.outcome == "invalid"):
+        raise Ungradable("The environment sent no reward.")
+    return sum(paid)
+
+
+def _clipping(definition: TaskDefinition, parts: list[Reward], episode: Episode) -> float:
+    """What clipping adds, so that the parts still sum to the total."""
+    total = clipped = sum(part(episode) for part in parts)
+    if definition.clip_min is not None:
+        clipped = max(clipped, definition.clip_min)
+    if definition.clip_max is not None:
+        clipped = min(clipped, definition.clip_max)
+    return clipped - total
+
+
+def _field(observation: JsonObject | None, path: str) -> list[JsonValue]:
+    """The value at a dotted path, in a list that is empty if there is none."""
+    value: JsonValue = observation
+    for key in path.split("."):
+        if not isinstance(value, dict) or key not in value:
+            return []
+        value = value[key]
+    return [value]
+
+
+def _bonus(bonus: Bonus, episode: Episode) -> float:
+    observations = [episode.first_observation, *(turn.observation for turn in episode.turns)]
+    values = [value for each in observations for value in _field(each, bonus.field)]
+    if not values and episode.outcome != "invalid":
+        raise Ungradable(f"No observation has the field {bonus.field}, which a bonus names.")
+    if bonus.when == "changes":
+        return bonus.amount * sum(before != after for before, after in pairwise(values))
+    numbers = [len(each) if isinstance(each, list | dict) else each for each in values if each is not None]
+    sizes = [each for each in numbers if isinstance(each, int | float)]
+    if len(sizes) < len(numbers):
+        raise Ungradable(f"The field {bonus.field} is text, so it cannot be said that it {bonus.when}.")
+    moves = [(after - before) * (1 if bonus.when == "rises" else -1) for before, after in pairwise(sizes)]
+    return bonus.amount * sum(move if bonus.per_unit else 1 for move in moves if move > 0)

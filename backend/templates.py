@@ -1,0 +1,202 @@
+"""Users' prompt templates and success rules: a part of Jinja that cannot call, import or run for long."""
+
+import json
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from contextlib import contextmanager
+from functools import lru_cache
+from typing import Any
+
+from jinja2 import (
+    StrictUndefined,
+    Template,
+    TemplateError,
+    TemplateSyntaxError,
+    Undefined,
+    nodes,
+    pass_context,
+)
+from jinja2.runtime import Context, LoopContext
+from jinja2.sandbox import ImmutableSandboxedEnvironment
+from jinja2.visitor import NodeTransformer
+
+MAX_CHARACTERS = 200_000
+MAX_LOOP_PASSES = 50_000
+PROMPT_NAMES = ("observation", "reward", "turn", "max_turns")
+RULE_NAMES = ("observation", "reward", "total_reward", "done", "turns")
+
+# Left out: whatever defines, includes or multiplies, since each can build a huge value from a short text.
+_ALLOWED = (
+    *(nodes.Template, nodes.Output, nodes.TemplateData, nodes.If, nodes.For, nodes.CondExpr, nodes.Name),
+    *(nodes.Const, nodes.List, nodes.Tuple, nodes.Getattr, nodes.Getitem, nodes.Slice, nodes.Keyword),
+    *(nodes.Filter, nodes.Test, nodes.Compare, nodes.Operand, nodes.And, nodes.Or, nodes.Not, nodes.Neg),
+    *(nodes.Add, nodes.Sub, nodes.Mul, nodes.Div, nodes.FloorDiv, nodes.Mod, nodes.Concat),
+)
+_JINJA_FILTERS = (
+    "abs",
+    "default",
+    "first",
+    "float",
+    "int",
+    "last",
+    "length",
+    "lower",
+    "max",
+    "min",
+    "trim",
+    "upper",
+)
+_PASSES = "loop passes"  # No template can spell this name.
+
+
+class TemplateProblem(ValueError):
+    pass
+
+
+def _as_text(value: Any) -> str:
+    if isinstance(value, str | Undefined):
+        return str(value)
+    return json.dumps(value, ensure_ascii=False)
+
+
+def _require_short(length: int) -> None:
+    if length > MAX_CHARACTERS:
+        raise TemplateProblem(f"the text would be longer than {MAX_CHARACTERS:,} characters")
+
+
+def _join(values: Iterable[Any], separator: str = "") -> str:
+    texts = [_as_text(value) for value in values]
+    _require_short(sum(map(len, texts)) + len(separator) * len(texts))
+    return separator.join(texts)
+
+
+def _replace(text: str, old: str, new: str) -> str:
+    _require_short(len(text) + text.count(old) * len(new))
+    return text.replace(old, new)
+
+
+def _to_json(value: Any) -> str:
+    text = json.dumps(str(value) if isinstance(value, Undefined) else value, ensure_ascii=False)
+    _require_short(len(text))
+    return text
+
+
+@pass_context
+def _counted(context: Context, values: Iterable[Any]) -> Iterator[Any]:
+    for value in values:
+        if next(context[_PASSES], None) is None:
+            raise TemplateProblem(f"its loops run more than {MAX_LOOP_PASSES:,} times")
+        yield value
+
+
+_DICT_VIEWS: dict[str, Callable[[Any], list[Any]]] = {
+    "items": lambda value: list(value.items()),
+    "keys": lambda value: list(value.keys()),
+    "values": lambda value: list(value.values()),
+}
+_OWN_FILTERS: dict[str, Callable[..., Any]] = {
+    **_DICT_VIEWS,
+    "join": _join,
+    "replace": _replace,
+    "tojson": _to_json,
+    "round": lambda value, digits=0: round(float(value), digits),
+}
+FILTERS = tuple(sorted((*_JINJA_FILTERS, *_OWN_FILTERS)))
+
+
+class _Sandbox(ImmutableSandboxedEnvironment):
+    intercepted_binops = frozenset("*%")
+
+    def call_binop(self, context: Context, operator: str, left: Any, right: Any) -> Any:
+        if isinstance(left, str | list | tuple) or isinstance(right, str | list | tuple):
+            raise TemplateProblem(f"{operator} works on numbers only")
+        return super().call_binop(context, operator, left, right)
+
+    def getitem(self, obj: Any, argument: Any) -> Any:
+        """Data only, never a Python attribute: a field may well be called `items`."""
+        if isinstance(obj, LoopContext):
+            return super().getattr(obj, argument)
+        try:
+            return obj[argument]
+        except (TypeError, LookupError):
+            return self.undefined(f"there is no field {argument!r}")
+
+    def getattr(self, obj: Any, attribute: str) -> Any:
+        return self.getitem(obj, attribute)
+
+
+_SANDBOX = _Sandbox(undefined=StrictUndefined, finalize=_as_text, trim_blocks=True, lstrip_blocks=True)
+_SANDBOX.globals.clear()
+_SANDBOX.filters = {**{name: _SANDBOX.filters[name] for name in _JINJA_FILTERS}, **_OWN_FILTERS}
+_SANDBOX.filters[_PASSES] = _counted
+
+
+class _Restricted(NodeTransformer):
+    def __init__(self, names: Iterable[str]) -> None:
+        self._offered = tuple(names)
+        self._known = {*self._offered, "loop"}
+
+    def generic_visit(self, node: nodes.Node, *args: Any, **kwargs: Any) -> nodes.Node:
+        match node:
+            case nodes.Call(node=nodes.Getattr(node=owner, attr=name), args=[]) if name in _DICT_VIEWS:
+                node = nodes.Filter(owner, name, [], [], None, None, lineno=node.lineno)
+            case nodes.Name(ctx="store", name=name):
+                self._known.add(name)
+            case nodes.Name(name=name) if name not in self._known:
+                raise TemplateProblem(f"there is no variable {name}; use {', '.join(self._offered)}")
+            case nodes.Filter(name=name) if name not in FILTERS:
+                raise TemplateProblem(f"there is no filter {name}; use {', '.join(FILTERS)}")
+        if not isinstance(node, _ALLOWED):
+            raise TemplateProblem(
+                f"line {node.lineno} uses {type(node).__name__}; only values, filters, if and for are allowed"
+            )
+        node = super().generic_visit(node)
+        if isinstance(node, nodes.For):
+            if _builds_from_variables(node.iter):
+                raise TemplateProblem(
+                    f"line {node.lineno} loops over a value that it builds; loop over a field"
+                )
+            node.iter = nodes.Filter(node.iter, _PASSES, [], [], None, None, lineno=node.lineno)
+        return node
+
+
+def _builds_from_variables(node: nodes.Node) -> bool:
+    """Nested loops over such values could double them again and again."""
+    if isinstance(node, nodes.List | nodes.Tuple | nodes.Concat | nodes.Add):
+        return node.find(nodes.Name) is not None
+    return any(map(_builds_from_variables, node.iter_child_nodes()))
+
+
+@contextmanager
+def _problems_named() -> Iterator[None]:
+    try:
+        yield
+    except TemplateSyntaxError as error:
+        raise TemplateProblem(f"line {error.lineno}: {str(error.message).rstrip('.')}") from None
+    except (RecursionError, SyntaxError):
+        raise TemplateProblem("it is nested too deeply") from None
+    except (TemplateError, ArithmeticError, AttributeError, LookupError, TypeError, ValueError) as error:
+        raise TemplateProblem(str(error)) from None
+
+
+@lru_cache(maxsize=64)
+def compile_template(source: str, names: tuple[str, ...] = PROMPT_NAMES) -> Template:
+    with _problems_named():
+        tree = _Restricted(names).visit(_SANDBOX.parse(source))
+        return _SANDBOX.from_string(tree.set_environment(_SANDBOX))
+
+
+def compile_rule(expression: str) -> Template:
+    if "{{" in expression or "%}" in expression:
+        raise TemplateProblem('write the bare condition, such as observation.status == "won"')
+    return compile_template(f"{{% if {expression} %}}yes{{% endif %}}", RULE_NAMES)
+
+
+def render(template: Template, variables: Mapping[str, Any]) -> str:
+    parts, length = [], 0
+    with _problems_named():
+        for part in template.generate({**variables, _PASSES: iter(range(MAX_LOOP_PASSES))}):
+            _require_short(length := length + len(part))
+            parts.append(part)
+        text = "".join(parts).strip()
+        text.encode()  # A lone surrogate could be neither stored nor tokenised.
+    return text

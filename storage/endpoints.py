@@ -1,0 +1,27 @@
+"""What a run has learnt about its endpoint: the preflight and the outages."""
+
+from sqlalchemy import Connection, insert, select
+
+from rollboard.storage import schema
+from rollboard.storage.database import Row
+
+
+def put_preflight(connection: Connection, run: int, report: Row) -> None:
+    connection.execute(insert(schema.preflights).prefix_with("OR REPLACE").values(run=run, report=report))
+
+
+def preflight(connection: Connection, run: int) -> Row | None:
+    columns = schema.preflights.c
+    report: Row | None = connection.scalar(select(columns.report).where(columns.run == run))
+    return report
+
+
+def put_outage(connection: Connection, run: int, attempt: int, outage: Row) -> None:
+    values = {"run": run, "attempt": attempt, "number": outage["number"], "outage": outage}
+    connection.execute(insert(schema.outages).prefix_with("OR REPLACE").values(values))
+
+
+def outages(connection: Connection, run: int) -> list[Row]:
+    columns = schema.outages.c
+    query = select(columns.outage).where(columns.run == run).order_by(columns.attempt, columns.number)
+    return list(connection.scalars(query))
