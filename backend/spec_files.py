@@ -10,6 +10,7 @@ from typing import Any
 
 import yaml
 
+from rollboard.backend.definition import TaskDefinition
 from rollboard.backend.episodes import JsonObject, require_sendable
 from rollboard.backend.errors import BadInput
 from rollboard.backend.spec import RunSpec
@@ -73,7 +74,16 @@ def parse_json_object(text: str, name: str) -> JsonObject:
 
 
 def to_yaml(spec: RunSpec) -> str:
-    values = spec.model_dump(mode="json", exclude=set() if spec.definition else {"definition"})
+    return _dump(spec.model_dump(mode="json", exclude=set() if spec.definition else {"definition"}))
+
+
+def definition_yaml(values: Values) -> str:
+    """A URL task alone, so that the file suits any model and preset."""
+    definition = TaskDefinition.model_validate(values["definition"])
+    return _dump({"task": values["task"], "definition": definition.model_dump(mode="json")})
+
+
+def _dump(values: Values) -> str:
     return yaml.dump(values, Dumper=_Dumper, sort_keys=False, allow_unicode=True, width=110)
 
 

@@ -9,11 +9,15 @@ from typing import Any, Literal
 import plotly.graph_objects as go
 import streamlit as st
 
+from rollboard.backend.endpoint_records import Outage
 from rollboard.backend.records import PolicyScore
 
 # Told apart with the common kinds of colour blindness.
 PALETTE = ("#4263eb", "#e69f00", "#009e73", "#cc79a7", "#56b4e9", "#d55e00", "#8c6d31", "#7048e8")
 _POLICY_COLOURS = {"base": "#8d96a7", "trained": PALETTE[0], "warm-start": PALETTE[1], "expert": PALETTE[2]}
+
+_OUTAGE_COLOUR = "rgba(224, 49, 49, 0.18)"
+_MAX_SHADED = 100
 
 Series = Sequence[tuple[int, float]]
 
@@ -35,7 +39,11 @@ def _figure(traces: list[Any], height: int, legend: bool, **layout: Any) -> go.F
 
 
 def curves(
-    lines: Mapping[str, Series], is_share: bool = False, height: int = 210, legend: bool = False
+    lines: Mapping[str, Series],
+    is_share: bool = False,
+    height: int = 210,
+    legend: bool = False,
+    unit: str = "step",
 ) -> go.Figure:
     """A value that is not finite leaves a gap."""
     traces = [
@@ -56,9 +64,26 @@ def curves(
         height,
         legend or len(lines) > 1,
         hovermode="x unified",
-        xaxis={"title": {"text": "step", "standoff": 12}, "dtick": 1 if is_short else None},
+        xaxis={"title": {"text": unit, "standoff": 12}, "dtick": 1 if is_short else None},
         yaxis={"tickformat": ".0%", "range": [-0.04, 1.04]} if is_share else {"hoverformat": ".4g"},
     )
+
+
+def shade(figure: go.Figure, outages: Sequence[Outage]) -> go.Figure:
+    """Over the steps that had to wait for the server."""
+    for step in sorted({outage.step for outage in outages})[-_MAX_SHADED:]:
+        figure.add_shape(
+            type="rect",
+            x0=step - 0.5,
+            x1=step + 0.5,
+            y0=0,
+            y1=1,
+            yref="paper",
+            layer="below",
+            fillcolor=_OUTAGE_COLOUR,
+            line_width=0,
+        )
+    return figure
 
 
 def score_bars(policies: Sequence[PolicyScore], measure: Literal["success_rate", "mean_reward"]) -> go.Figure:

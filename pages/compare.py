@@ -20,7 +20,7 @@ _RESULT_TINTS = {"✓": "#0ca67826", "✗": "#e0313126", "⚠": "#f08c0026"}
 
 def show() -> None:
     with st.container(horizontal=True, vertical_alignment="center"):
-        title("Compare policies", ["Each plays the same held-out cases, which training never saw"])
+        title("Compare policies", ["Each plays the same held-out cases, which are kept out of training"])
         run_ids = _choose_runs()
     if not run_ids:
         st.info("Choose a run. Runs appear here once they have evaluated their policies.")
@@ -39,7 +39,10 @@ def show() -> None:
     success, reward = st.columns(2, border=True)
     with success:
         st.markdown("**Success**", help="The share of scored episodes that reached the task's goal.")
-        charts.draw(charts.score_bars(comparison.policies, "success_rate"), "success")
+        if any(policy.success_rate is not None for policy in comparison.policies):
+            charts.draw(charts.score_bars(comparison.policies, "success_rate"), "success")
+        else:
+            st.caption("No episode was judged a success or a failure. A URL task needs `definition.success`.")
     with reward:
         st.markdown("**Mean reward**", help="What training optimises. A high reward need not mean success.")
         charts.draw(charts.score_bars(comparison.policies, "mean_reward"), "reward")
@@ -73,10 +76,11 @@ def _headline(comparison: Comparison) -> None:
     pairs = [pair for pair in comparison.pairs if {pair.a, pair.b} == wanted or len(comparison.pairs) == 1]
     for pair in pairs:
         tone, sentence = _VERDICTS[pair.verdict]
-        detail = (
-            f"Over {pair.n} paired cases, success differs by {wording.points(pair.success_delta)} "
-            f"and reward by {wording.number(pair.delta, '+')} (95% interval: {wording.interval(pair)})."
-        )
+        changed = "reward differs"
+        if pair.success_delta is not None:
+            changed = f"success differs by {wording.points(pair.success_delta)} and reward"
+        size = f"{wording.number(pair.delta, '+')} (95% interval: {wording.interval(pair)})"
+        detail = f"Over {pair.n} paired cases, {changed} by {size}."
         notice(tone, sentence.format(a=pair.a, b=pair.b), detail if pair.n else "They share no scored case.")
 
 
@@ -98,7 +102,7 @@ def _cases(comparison: Comparison) -> None:
         main = next(
             (each for each in played.values() if each.policy == "trained"), next(iter(played.values()))
         )
-        if only_failures and main.success:
+        if only_failures and main.success is not False:
             continue
         # The leading space keeps a policy's column apart from the fixed ones, whatever its name.
         cells = {f" {name}": episode for name, episode in played.items()}

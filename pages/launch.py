@@ -9,8 +9,8 @@ from rollboard.backend.records import TaskInfo
 from rollboard.backend.spec_building import build_spec, flatten, nest, spec_fields
 from rollboard.backend.spec_files import to_command, to_yaml
 from rollboard.pages.connection import client
-from rollboard.pages.navigation import go_to
-from rollboard.pages.widgets import notice, title
+from rollboard.pages.navigation import go_to, link
+from rollboard.pages.widgets import notice, saved_adapters, title
 
 _FIELDS = dict(spec_fields())
 _TABS = {
@@ -76,13 +76,27 @@ def show() -> None:
                     with column:
                         form.field(name)
     with summary, st.container(border=True):
-        _summary(task, nest(form.values))
+        _summary(task, {**nest(form.values), **_url_task().get(task.name, (task, {}))[1]})
+
+
+def _url_task() -> dict[str, tuple[TaskInfo, dict[str, Any]]]:
+    """The one that the endpoint page handed over, if it has."""
+    handed = st.session_state.get("url_task")
+    return {handed[0].name: handed} if handed else {}
 
 
 def _task_and_preset() -> tuple[TaskInfo, _Form]:
-    tasks = {task.name: task for task in client().tasks()}
+    tasks = {task.name: task for task in (*client().tasks(), *(task for task, _ in _url_task().values()))}
+    linked = st.query_params.get("task", "")
     with st.container(horizontal=True):
-        task = tasks[st.selectbox("Task", list(tasks), help=_FIELDS["task"].description)]
+        task = tasks[
+            st.selectbox(
+                "Task",
+                list(tasks),
+                list(tasks).index(linked) if linked in tasks else 0,
+                help=_FIELDS["task"].description,
+            )
+        ]
         preset = st.segmented_control(
             "Preset",
             list(task.presets),
@@ -96,16 +110,16 @@ def _task_and_preset() -> tuple[TaskInfo, _Form]:
         f"{task.description} It has {counts['train']} training, {counts['validation']} validation "
         f"and {counts['held_out']} held-out cases."
     )
+    link(
+        "endpoint",
+        "Edit this task" if task.name in _url_task() else "Or make a task from an OpenEnv URL",
+        "cable",
+    )
     return task, _Form(task, preset)
 
 
 def _model(form: _Form) -> None:
-    adapters = {
-        f"{run.id}:{checkpoint.name}": f"{run.name} ({run.id}): {checkpoint.name}"
-        for run in client().runs()
-        for checkpoint in sorted(run.checkpoints, key=lambda each: each.name != "trained")
-        if run.is_finished
-    }
+    adapters = saved_adapters()
     with st.container(horizontal=True):
         sources = ["Hub or folder", "Earlier run"]
         if st.segmented_control("Start from", sources, default=sources[0], required=True) == sources[0]:
@@ -138,12 +152,18 @@ def _summary(task: TaskInfo, values: dict[str, Any]) -> None:
         st.button("Start", type="primary", icon=":material/play_arrow:", width="stretch", disabled=True)
         return
     if st.button("Start", type="primary", icon=":material/play_arrow:", width="stretch"):
-        go_to("run", id=client().submit(values).id)
+        try:
+            with st.spinner("Checking the endpoint" if spec.definition else "Starting"):
+                run = client().submit(values)
+            go_to("run", id=run.id)
+        except BadInput as error:
+            notice("bad", "It cannot start", str(error))
     steps = spec.total_steps(task.scenarios["train"])
     st.caption(
         f"{steps} steps of {spec.grpo.prompts_per_step} scenarios, each tried {spec.grpo.group_size} times."
     )
-    st.markdown("**The same run as a command**")
-    st.code(to_command(spec, task.presets), language="bash", wrap_lines=True)
-    st.markdown("**And as a file**, for `rollboard train spec.yaml`")
+    if spec.definition is None:
+        st.markdown("**The same run as a command**")
+        st.code(to_command(spec, task.presets), language="bash", wrap_lines=True)
+    st.markdown("**The same run as a file**, for `rollboard train spec.yaml`")
     st.code(to_yaml(spec), language="yaml", height=380)

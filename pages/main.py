@@ -6,6 +6,7 @@ import streamlit as st
 
 from rollboard.backend.errors import RollboardError, RunnerUnreachable
 from rollboard.pages import compare, episode, launch, run, runs
+from rollboard.pages.endpoint import page as endpoint
 from rollboard.pages.navigation import register
 from rollboard.pages.widgets import notice
 
@@ -19,6 +20,7 @@ def main() -> None:
     pages = {
         "runs": st.Page(runs.show, title="Runs", url_path="runs", default=True),
         "launch": st.Page(launch.show, title="New run", url_path="launch"),
+        "endpoint": st.Page(endpoint.show, title="Endpoint", url_path="endpoint"),
         "compare": st.Page(compare.show, title="Compare", url_path="compare"),
         "run": st.Page(run.show, title="Run", url_path="run", visibility="hidden"),
         "episode": st.Page(episode.show, title="Episode", url_path="episode", visibility="hidden"),

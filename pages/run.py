@@ -2,6 +2,7 @@
 
 import math
 from collections import defaultdict
+from collections.abc import Callable
 from datetime import UTC, datetime
 
 import pandas as pd
@@ -12,9 +13,9 @@ from rollboard.backend.errors import NotFound
 from rollboard.backend.records import EpisodeSummary, Phase, Run
 from rollboard.backend.spec_building import flatten
 from rollboard.backend.spec_files import to_yaml
-from rollboard.pages import run_curves
+from rollboard.pages import preflight_report, run_curves
 from rollboard.pages.connection import client, redraw_on_change
-from rollboard.pages.navigation import go_to
+from rollboard.pages.navigation import go_to, link
 from rollboard.pages.widgets import (
     STATUS_COLOURS,
     facts_table,
@@ -26,6 +27,7 @@ from rollboard.pages.widgets import (
 )
 
 _POLL_SECONDS = 0.5
+_OUTAGES_SHOWN = 20
 
 
 def show() -> None:
@@ -43,18 +45,40 @@ def show() -> None:
         _state(run)
         if is_live:
             redraw_on_change(run, lambda: client().run(run.id), _POLL_SECONDS)
-    if run.kind == "train":
-        curves, replies, log, spec = st.tabs(["Curves", "Latest replies", "Log", "Spec"], key="run-tabs")
-        with curves:
-            run_curves.show(run, client().metrics(run.id), is_live)
-        with replies:
-            _replies(run, is_live)
-    else:
-        log, spec = st.tabs(["Log", "Spec"])
-    with log, st.container(height=480, border=False, autoscroll=True):
+    _tabs(run, is_live)
+
+
+def _tabs(run: Run, is_live: bool) -> None:
+    has_job = run.provenance.get("source") != "inspector"
+    tabs: dict[str, tuple[object, Callable[[], None]]] = {
+        "Curves": (
+            has_job and (run.kind == "train" or run.spec.server),
+            lambda: run_curves.show(run, client().metrics(run.id), is_live),
+        ),
+        "Latest replies": (run.kind == "train", lambda: _replies(run, is_live)),
+        "Endpoint": (has_job and run.spec.server, lambda: _endpoint(run)),
+        "Log": (has_job, lambda: _log(run)),
+        "Spec": (True, lambda: _spec(run)),
+    }
+    shown = {name: draw for name, (applies, draw) in tabs.items() if applies}
+    for tab, draw in zip(st.tabs(list(shown), key="run-tabs"), shown.values(), strict=True):
+        with tab:
+            draw()
+
+
+def _log(run: Run) -> None:
+    with st.container(height=480, border=False, autoscroll=True):
         st.code(client().log(run.id) or "Nothing is logged yet.", language=None, wrap_lines=True)
-    with spec:
-        _spec(run)
+
+
+def _endpoint(run: Run) -> None:
+    link("endpoint", "Inspect this endpoint", "cable", url=run.spec.server or "")
+    for outage in run.outages[-_OUTAGES_SHOWN:]:
+        notice("warning", f"Outage {outage.number}", wording.outage(outage))
+    if run.preflight is None:
+        st.caption("This run has no preflight on record.")
+    else:
+        preflight_report.show(run.preflight)
 
 
 def _header(run: Run) -> bool:
@@ -90,6 +114,9 @@ def _state(run: Run) -> None:
     if not run.is_finished:
         _phases(run)
         _progress_bar(run)
+    elif run.provenance.get("source") == "inspector":
+        for each in client().episodes(run.id, "inspector"):
+            link("episode", "Replay the session that was saved here", "replay", id=str(each.id))
     elif run.status == "succeeded":
         policy_cards(client().compare([run.id]))
         if run.provenance.get("trained_chosen_by") == "validation":
@@ -112,7 +139,7 @@ def _state(run: Run) -> None:
     for alert in run.alerts:
         notice(
             "warning",
-            f"From step {alert.step}" if alert.step and run.kind == "train" else "Take care",
+            f"{alert.code} · from step {alert.step}" if alert.step and run.kind == "train" else alert.code,
             alert.message,
         )
 
@@ -122,6 +149,8 @@ def _phases(run: Run) -> None:
     if run.kind == "train":
         warm: list[Phase] = [] if run.spec.warm_start.source == "none" else ["warm start"]
         phases = ["downloading", *warm, "training", "evaluating"]
+    if run.spec.server:
+        phases = ["checking", *phases]
     now = phases.index(run.progress.phase) if run.progress else -1
     chips = [
         f"<span>✓ {phase.capitalize()}</span>"
@@ -137,6 +166,12 @@ def _progress_bar(run: Run) -> None:
     st.progress(min(1.0, progress.done / progress.total) if progress and progress.total else 0.0)
     if run.status == "stopping":
         st.text("Stopping. A training step in progress is finished and saved first.")
+    elif run.status == "paused" and run.outages:
+        notice(
+            "warning",
+            "Paused: the run continues by itself when the server is back",
+            wording.outage(run.outages[-1]),
+        )
     elif progress is None:
         st.text("Waiting for the run ahead of it." if run.status == "queued" else "Starting the job.")
     else:

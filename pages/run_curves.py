@@ -1,5 +1,6 @@
 """The grid of curves on a run's page."""
 
+import math
 from dataclasses import dataclass
 
 import streamlit as st
@@ -19,8 +20,34 @@ class _Panel:
     why_empty: str | None = None
 
 
+_LATENCY = "environment/latency_"
+_SERVER_PANELS = [
+    _Panel(
+        "Server latency, ms",
+        "From sending a reset or a step to its answer.",
+        {"median": f"{_LATENCY}median", "slowest": f"{_LATENCY}max"},
+    ),
+    _Panel(
+        "Server errors",
+        "Failed requests are tried again by replay. Episodes that still fail are unscored: they have no "
+        "reward.",
+        {"failed requests": "environment/errors", "unscored episodes": "episodes/unscored"},
+    ),
+]
+
+
 def _panels(run: Run, metrics: Metrics) -> list[_Panel]:
+    if run.kind == "eval":
+        names = {policy: f"held_out/{policy}/reward" for policy in run.spec.evaluation.policies}
+        lines = {policy: name for policy, name in names.items() if name in metrics}
+        return [_Panel("Reward", "The mean over each batch's scored episodes.", lines), *_SERVER_PANELS]
+    reward, *others = _training_panels(run, metrics)
+    return [reward, *_SERVER_PANELS, *others] if run.spec.server else [reward, *others]
+
+
+def _training_panels(run: Run, metrics: Metrics) -> list[_Panel]:
     parts = [name for name in metrics if name.startswith("rewards/") and name.endswith("/mean")]
+    definition = run.spec.definition
     reference = "the warm start" if run.spec.warm_start.source != "none" else "the starting model"
     panels = [
         _Panel(
@@ -33,6 +60,7 @@ def _panels(run: Run, metrics: Metrics) -> list[_Panel]:
             "The share of scored episodes that reached the task's goal, whatever their reward.",
             {"training": "success_rate", "validation": "eval_success_rate"},
             is_share=True,
+            why_empty="The task defines no success." if definition and not definition.success else None,
         ),
         _Panel(
             "Each reward",
@@ -70,23 +98,36 @@ def _panels(run: Run, metrics: Metrics) -> list[_Panel]:
 
 def show(run: Run, metrics: Metrics, is_live: bool) -> None:
     panels = _panels(run, metrics)
-    grid, first, last = st.container(), 0, run.step
+    if run.outages:
+        st.caption("Shaded: the run was paused there, waiting for the server.")
+    grid, first, last = st.container(), 0, math.inf
     if not is_live and run.step > 1:
         first, last = st.slider("Steps shown", 0, run.step, (0, run.step))
+        last = math.inf if last == run.step else last  # A step that an outage broke off has errors to show.
     for start in range(0, len(panels), _COLUMNS):
         for column, panel in zip(grid.columns(_COLUMNS), panels[start : start + _COLUMNS], strict=False):
-            lines = {label: metrics[name] for label, name in panel.lines.items() if name in metrics}
-            if "warm_start/loss" not in panel.lines.values():
-                lines = {
-                    label: [point for point in series if first <= point[0] <= last]
-                    for label, series in lines.items()
-                }
             with column.container(border=True, height="stretch"):
-                st.markdown(f"**{panel.title}**", help=panel.help)
-                # Alone, validation's point at step 0 would take the colour of the training curve.
-                if next(iter(panel.lines), None) in lines:
-                    charts.draw(charts.curves(lines, panel.is_share), f"curve-{panel.title}")
-                else:
-                    st.caption(
-                        panel.why_empty or ("This run logged none." if run.is_finished else "No steps yet.")
-                    )
+                _draw(run, panel, metrics, first, last)
+
+
+def _draw(run: Run, panel: _Panel, metrics: Metrics, first: float, last: float) -> None:
+    st.markdown(f"**{panel.title}**", help=panel.help)
+    outages = [each for each in run.outages if first <= each.step <= last]
+    if "warm_start/loss" in panel.lines.values():  # Its steps are its own.
+        first, last, outages = 0, math.inf, []
+    lines = {
+        label: [
+            (step, 1000 * value if name.startswith(_LATENCY) else value)
+            for step, value in metrics[name]
+            if first <= step <= last
+        ]
+        for label, name in panel.lines.items()
+        if name in metrics
+    }
+    # Alone, validation's point at step 0 would take the colour of the training curve.
+    if next(iter(panel.lines), None) not in lines:
+        st.caption(panel.why_empty or ("This run logged none." if run.is_finished else "No steps yet."))
+        return
+    is_eval = run.kind == "eval"
+    figure = charts.curves(lines, panel.is_share, legend=is_eval, unit="batch" if is_eval else "step")
+    charts.draw(charts.shade(figure, outages), f"curve-{panel.title}")

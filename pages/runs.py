@@ -7,7 +7,7 @@ from rollboard.backend.records import RunSummary
 from rollboard.pages import charts
 from rollboard.pages.connection import client, redraw_on_change
 from rollboard.pages.navigation import go_to, link
-from rollboard.pages.widgets import STATUS_COLOURS, key_for, title
+from rollboard.pages.widgets import STATUS_COLOURS, introduce, key_for, title
 
 QUICK_START = {"task": "bank"}
 _MAX_LISTED = 500
@@ -54,15 +54,14 @@ def _welcome() -> None:
             "Quick start: train the bank agent", type="primary", icon=":material/play_arrow:", width=320
         ):
             go_to("run", id=client().submit(QUICK_START).id)
+        link("endpoint", "Or bring your own OpenEnv URL", "cable")
         st.space("medium")
         steps = {
             ":material/monitoring: Watch it learn": "Reward, KL and real replies arrive step by step.",
             ":material/compare_arrows: Compare policies": "Each one plays the same unseen cases.",
             ":material/replay: Replay an episode": "See what the model said and what it earned.",
         }
-        for column, (heading, text) in zip(st.columns(len(steps), border=True), steps.items(), strict=True):
-            column.markdown(f"**{heading}**")
-            column.caption(text)
+        introduce(steps)
     redraw_on_change([], lambda: client().runs(limit=1), seconds=2)
 
 

@@ -1,7 +1,8 @@
 """Pieces that several pages use. Streamlit's Markdown would fetch images, so outside text is escaped HTML."""
 
 import hashlib
-from collections.abc import Sequence
+import re
+from collections.abc import Mapping, Sequence
 from html import escape
 from itertools import groupby
 from typing import Any, Literal
@@ -12,6 +13,7 @@ import streamlit as st
 from rollboard.backend import wording
 from rollboard.backend.records import Comparison, EpisodeSummary, PolicyScore, Status
 from rollboard.pages.charts import policy_colours
+from rollboard.pages.connection import client
 from rollboard.pages.navigation import go_to
 
 Tone = Literal["good", "bad", "warning", "neutral"]
@@ -27,7 +29,7 @@ STATUS_COLOURS: dict[Status, Literal["gray", "blue", "orange", "green", "red"]] 
     "stopped": "gray",
     "lost": "red",
 }
-_MARKS = {"success": "✓", "failure": "✗", "invalid action": "⚠", "unscored": "?"}
+_MARKS = {"success": "✓", "failure": "✗", "invalid action": "⚠", "unscored": "?", "scored": "•"}
 
 
 def title(text: str, details: Sequence[str] = ()) -> None:
@@ -41,6 +43,38 @@ def notice(tone: Tone, heading: str, body: str = "") -> None:
         f'<div class="rb-notice rb-{tone}" role="status"><b>{escape(heading)}</b>'
         f"<div>{escape(body)}</div></div>"
     )
+
+
+def introduce(steps: Mapping[str, str]) -> None:
+    """Our own words only: these are Markdown."""
+    for column, (heading, text) in zip(st.columns(len(steps), border=True), steps.items(), strict=True):
+        column.markdown(f"**{heading}**")
+        column.caption(text)
+
+
+def figures(values: Mapping[str, str]) -> None:
+    cells = (
+        f'<div><div class="rb-muted">{escape(name)}</div><b>{escape(value)}</b></div>'
+        for name, value in values.items()
+    )
+    st.html(f'<div class="rb-facts">{"".join(cells)}</div>')
+
+
+def as_label(text: str) -> str:
+    """For a widget's label or help, which is always Markdown."""
+    return re.sub(
+        r"[^\w\s,']|(?<![^\W_])_", lambda mark: "\\" + mark[0] if mark[0].isascii() else mark[0], text
+    )
+
+
+def saved_adapters() -> dict[str, str]:
+    """Each one's reference, and its name for a list."""
+    return {
+        f"{run.id}:{checkpoint.name}": f"{run.name} ({run.id}): {checkpoint.name}"
+        for run in client().runs()
+        for checkpoint in sorted(run.checkpoints, key=lambda each: each.name != "trained")
+        if run.is_finished
+    }
 
 
 def marked_result(episode: EpisodeSummary) -> str:
@@ -57,10 +91,13 @@ def policy_cards(comparison: Comparison) -> None:
 
 def _policy_card(policy: PolicyScore, colour: str) -> str:
     counts = f"{policy.scored} scored ({policy.invalid} invalid), {policy.unscored} unscored"
+    figure, label = wording.number(policy.mean_reward), "mean reward"
+    detail = "Success is not defined" if policy.scored else "No episode was scored"
+    if policy.success_rate is not None:
+        figure, label, detail = wording.percent(policy.success_rate), "success", f"{figure} {label}"
     return (
         f'<div class="rb-card" style="--tone: {colour}"><b>{escape(policy.name)}</b>'
-        f'<div><span class="rb-figure">{wording.percent(policy.success_rate)}</span> success</div>'
-        f"<div>{wording.number(policy.mean_reward)} mean reward</div>"
+        f'<div><span class="rb-figure">{figure}</span> {label}</div><div>{detail}</div>'
         f'<div class="rb-muted">{counts}</div></div>'
     )
 

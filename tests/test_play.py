@@ -1,21 +1,25 @@
 """Episodes over real sockets: a failure is never a reward."""
 
 import json
+import tempfile
 import threading
 from dataclasses import replace
+from pathlib import Path
 
 import httpx
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
-from support.servers import error, observation, scripted_server
+from support.servers import a_caller, error, observation, scripted_server
 from websockets.sync.client import connect
 
+from rollboard.backend.endpoints.pool import Pool
 from rollboard.backend.environments.bank.callers import answer_key
 from rollboard.backend.environments.base import EnvironmentFailure
-from rollboard.backend.environments.openenv_client import Endpoint
+from rollboard.backend.environments.openenv_client import Endpoint, OpenEnvSession
+from rollboard.backend.environments.openenv_routes import read_description
 from rollboard.backend.environments.openenv_server import serving
-from rollboard.backend.environments.slots import ProcessSlots
+from rollboard.backend.environments.slots import Slots
 from rollboard.backend.play import Arena
 from rollboard.backend.policies.scripted import FunctionPolicy, scripted_policy
 from rollboard.backend.tasks.bank import BANK, WORKED_EXAMPLES
@@ -33,7 +37,9 @@ def bank_url():
 
 
 def play(url, policy=EXPERT, scenarios=(LOST_CARD,), task=BANK, sessions=16, **options):
-    return Arena(task, Endpoint(url, ProcessSlots(sessions), **options)).play(policy, scenarios)
+    with tempfile.TemporaryDirectory() as folder:
+        pool = Pool(Endpoint(url, **options), Slots(Path(folder), sessions), retries=0)
+        return Arena(task, pool).play(policy, scenarios)
 
 
 def saying(text):
@@ -162,7 +168,7 @@ def test_an_episode_that_never_ends_stops_at_the_turn_limit():
 def test_a_late_answer_is_never_read_as_the_next_one():
     timed_out = threading.Event()
     with scripted_server(lambda *_: timed_out.wait() and observation({}, 1)) as url:
-        session = Endpoint(url, ProcessSlots(1), timeout_seconds=1).open()
+        session = OpenEnvSession(Endpoint(url, timeout_seconds=1))
         session.reset(LOST_CARD)
         with pytest.raises(EnvironmentFailure, match="did not answer"):
             session.step({})
@@ -171,12 +177,39 @@ def test_a_late_answer_is_never_read_as_the_next_one():
             session.step({})
 
 
-def test_a_server_with_one_session_scores_everything_and_a_full_one_nothing():
+@pytest.mark.parametrize("sessions", [1, 3])
+def test_a_server_with_one_session_scores_everything(sessions):
     with serving(BANK.simulator, max_sessions=1) as url:
-        assert all(each.success for each in play(url, scenarios=BANK.held_out[:20], sessions=1))
-        first, second = play(url, scenarios=BANK.held_out[:2], sessions=2)
-    assert first.success
-    assert "CAPACITY_REACHED" in second.error
+        assert all(each.success for each in play(url, scenarios=BANK.held_out[:20], sessions=sessions))
+
+
+def test_a_frame_of_several_mebibytes_is_read():
+    with scripted_server(lambda *_: observation({"status": "x" * 15 * 2**20}, 1, True)) as url:
+        assert play(url)[0].reward == 1.25
+
+
+def test_pings_are_answered_while_the_policy_blocks():
+    def ping_during_the_policys_turn(connection, data):
+        connections.append(connection)
+        return a_caller(connection, data)
+
+    def blocked(_):
+        return '{"tool": "freeze_card"}' if connections[0].ping().wait(30) else "no pong"
+
+    connections = []
+    with scripted_server(
+        lambda *_: observation({"status": "resolved"}, 1, True), ping_during_the_policys_turn
+    ) as url:
+        assert play(url, FunctionPolicy(blocked))[0].success
+
+
+def test_a_proxy_is_bypassed_for_loopback(bank_url, dead_url, monkeypatch):
+    for name in ("http_proxy", "https_proxy", "all_proxy", "ws_proxy"):
+        monkeypatch.setenv(name, dead_url)
+    for name in ("no_proxy", "NO_PROXY"):
+        monkeypatch.delenv(name, raising=False)
+    assert play(bank_url)[0].success
+    assert read_description(Endpoint(bank_url)).health == "healthy"
 
 
 def test_a_token_is_sent_and_never_kept():
@@ -185,7 +218,7 @@ def test_a_token_is_sent_and_never_kept():
 
     with scripted_server(echo) as url:
         (episode,) = play(url, token="s3cret")
-    assert episode.error.endswith("Bearer [token]")
+    assert episode.error.endswith("Bearer [token].")
 
 
 def test_the_bundled_server_speaks_openenv(bank_url):

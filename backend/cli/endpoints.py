@@ -16,7 +16,7 @@ from rollboard.backend.episodes import JsonObject
 from rollboard.backend.errors import BadInput, RollboardError
 from rollboard.backend.inspector_client import InspectorClient
 from rollboard.backend.inspector_records import Session
-from rollboard.backend.spec_files import parse_json_object, to_yaml
+from rollboard.backend.spec_files import definition_yaml, parse_json_object
 
 _POLL_SECONDS = 0.2
 _STYLES = {"error": "bold red", "eval_only": "bold red", "warning": "bold yellow", "note": "bold"}
@@ -87,8 +87,9 @@ def draft(
         if overview.sample is None:
             raise RollboardError(overview.problem)
         if not preview:
+            text = definition_yaml(overview.spec.model_dump())
             # Not through `say`: the file must hold exactly this, and YAML escapes control codes itself.
-            return print_json(overview.spec) if as_json else print(to_yaml(overview.spec), end="")
+            return print_json(overview.spec) if as_json else print(text, end="")
         while (shown := client.preview(overview.spec.model_dump(), overview.sample)).is_counting:
             time.sleep(_POLL_SECONDS)
     if shown.problem:

@@ -14,8 +14,8 @@ def observation(fields, reward=None, done=False):
     )
 
 
-def error(code, message="refused"):
-    return json.dumps({"type": "error", "data": {"code": code, "message": message}})
+def error(code, message="refused", **details):
+    return json.dumps({"type": "error", "data": {"code": code, "message": message, **details}})
 
 
 def a_caller(_connection, _data):

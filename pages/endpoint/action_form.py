@@ -1,0 +1,70 @@
+"""A form built from an action's schema."""
+
+import json
+from typing import Any
+
+import streamlit as st
+from pydantic import JsonValue
+
+from rollboard.backend.episodes import JsonObject
+from rollboard.backend.errors import BadInput
+from rollboard.backend.shapes import Shape
+from rollboard.backend.spec_files import parse_json_object
+from rollboard.pages.widgets import as_label
+
+_MAX_FIELDS = 50
+
+
+class ActionForm:
+    """Draws the fields. What cannot be read is noted, and raised only when the action is sent."""
+
+    def __init__(self, shape: Shape, offered: list[JsonObject], key: str) -> None:
+        self._problems: list[str] = []
+        self._action = self._fields(shape, offered, key)
+
+    def action(self) -> JsonObject:
+        if self._problems:
+            raise BadInput("\n".join(self._problems))
+        return self._action
+
+    def _fields(self, shape: Shape, offered: list[JsonObject], key: str) -> JsonObject:
+        values: JsonObject = {}
+        for number, (name, field) in enumerate(list(shape.properties.items())[:_MAX_FIELDS]):
+            listed = [each[name] for each in offered if name in each]
+            value = self._field(name, field, name in shape.required, listed, f"{key}-{number}")
+            if value is not None:
+                values[name] = value
+        return values
+
+    def _field(
+        self, name: str, field: Shape, is_required: bool, listed: list[JsonValue], key: str
+    ) -> JsonValue:
+        if len(field.choices) == 1 and is_required:
+            return field.choices[0]
+        if field.properties:
+            return self._fields(field, [], key) or ({} if is_required else None)
+        label = as_label(name) + ("" if is_required else " (optional)")
+        options: dict[str, Any] = {"key": key, "help": as_label(field.description) or None}
+        first = 0 if is_required else None
+        if choices := listed or field.choices or ([True, False] if field.type == "boolean" else []):
+            return st.selectbox(label, choices, first, format_func=_as_text, **options)
+        if field.type == "string" and field.suggestions:
+            suggested = [str(each) for each in field.suggestions]
+            typed: str | None = st.selectbox(label, suggested, first, accept_new_options=True, **options)
+            return typed
+        if field.type == "string":
+            return st.text_input(label, **options) or ("" if is_required else None)
+        if field.type == "integer":
+            return st.number_input(
+                label, value=int(field.minimum or 0) if is_required else None, step=1, **options
+            )
+        text = st.text_input(label, placeholder=f"{field.type or 'any value'}, as JSON", **options).strip()
+        try:
+            return parse_json_object(f'{{"value": {text}}}', name)["value"] if text else None
+        except BadInput:
+            self._problems.append(f'{name}: expected JSON, such as 2.5, "text" or [1, 2].')
+            return None
+
+
+def _as_text(value: JsonValue) -> str:
+    return value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)

@@ -1,0 +1,110 @@
+"""Connecting to a server, and the tabs that follow."""
+
+from typing import Any
+
+import streamlit as st
+
+from rollboard.backend.errors import BadInput
+from rollboard.backend.spec_files import parse_json_object
+from rollboard.pages import preflight_report
+from rollboard.pages.connection import client
+from rollboard.pages.endpoint import about, session, task_editor
+from rollboard.pages.endpoint.state import Inspection
+from rollboard.pages.widgets import introduce, notice, title
+
+_DRAFTED = "A task drafted from its schema"
+
+
+def show() -> None:
+    title("Endpoint", ["Inspect an OpenEnv server, check it, and make a task of it with no code"])
+    _connection_form()
+    inspection: Inspection | None = st.session_state.get("inspection")
+    if inspection is None:
+        _introduction()
+        return
+    about.summary(inspection)
+    play, check, task, schemas = st.tabs(["Play", "Preflight", "Task", "Schemas"], key="endpoint-tabs")
+    with task:  # First, since the other tabs use its settings.
+        task_editor.show(inspection)
+    with play:
+        session.show(inspection)
+    with check:
+        _preflight(inspection)
+    with schemas:
+        about.schemas(inspection.overview.description)
+
+
+def _connection_form() -> None:
+    """A link only fills in the address: the runner connects to nothing without a click."""
+    known: Inspection | None = st.session_state.get("inspection")
+    with st.form("connection", border=False), st.container(horizontal=True, vertical_alignment="bottom"):
+        url = st.text_input(
+            "URL",
+            st.query_params.get("url") or (known.overview.description.url if known else ""),
+            placeholder="127.0.0.1:8000, https://host/prefix or huggingface.co/spaces/owner/name",
+            key="url",
+            max_chars=500,
+        ).strip()
+        with st.popover("Options", icon=":material/tune:"):
+            token = st.text_input(
+                "Token",
+                type="password",
+                autocomplete="off",
+                help="For a private server. The runner keeps it for this URL, in a private file.",
+            )
+            reset = st.text_input("Reset arguments that it requires", placeholder='{"level": 2}')
+            task = st.selectbox("Play it as", [_DRAFTED, *(each.name for each in client().tasks())])
+        is_asked = st.form_submit_button("Connect", type="primary", icon=":material/cable:")
+    if not is_asked:
+        return
+    try:
+        values: dict[str, Any] = {"task": task, "endpoint": url}
+        if task == _DRAFTED:
+            scenario = {"reset": parse_json_object(reset, "Reset arguments")}
+            values = {
+                "task": url if "/" in url or ":" in url else f"http://{url}",
+                "definition": {"scenarios": [scenario]},
+            }
+        with st.spinner("Connecting"):
+            _connect(values, url, token.strip(), known)
+    except BadInput as error:
+        notice("bad", "This cannot be connected to", str(error))
+
+
+def _connect(values: dict[str, Any], url: str, token: str, known: Inspection | None) -> None:
+    if token:
+        client().change_token(url, token)
+    if known and known.session:
+        client().close_session(known.session)
+    overview = client().overview(values)
+    spec = overview.spec
+    edits = spec.definition.model_dump() if spec.definition else {}
+    values = {"task": spec.task, "definition": edits} if spec.definition else values
+    st.session_state["inspection"] = Inspection(overview, values, {**edits})
+    st.query_params["url"] = overview.description.url
+
+
+def _introduction() -> None:
+    steps = {
+        ":material/touch_app: Play it": "Reset, step by hand or by any policy, and read every frame.",
+        ":material/fact_check: Check it": "In seconds: does it replay, do seeds matter, does junk pay?",
+        ":material/model_training: Train on it": "A prompt and a parser are drafted from its schema.",
+    }
+    introduce(steps)
+    st.caption("No server yet? `rollboard env serve bank` starts one at 127.0.0.1:8000.")
+
+
+def _preflight(inspection: Inspection) -> None:
+    with st.container(horizontal=True, vertical_alignment="center"):
+        is_asked = st.button("Run the checks", type="primary", icon=":material/fact_check:")
+        st.caption(
+            "They play the Task tab's scenarios with no model, in under 30 s. Each launch runs them too."
+        )
+    if is_asked:
+        with st.spinner("Checking", show_time=True):
+            inspection.preflight = client().preflight(inspection.values)
+        inspection.checked_values = inspection.values
+    if inspection.preflight is not None:
+        if inspection.checked_values != inspection.values:
+            notice("neutral", "The task has changed since these checks")
+        preflight_report.show(inspection.preflight)

@@ -1,0 +1,144 @@
+"""The Task tab: the definition's fields beside a live preview."""
+
+from typing import Any
+
+import streamlit as st
+
+from rollboard.backend.definition import TaskDefinition
+from rollboard.backend.errors import BadInput
+from rollboard.backend.inspector_records import Preview
+from rollboard.backend.observations import prompt_fields
+from rollboard.backend.shapes import shape_of
+from rollboard.backend.spec_files import definition_yaml
+from rollboard.pages import conversation
+from rollboard.pages.connection import client, redraw_on_change
+from rollboard.pages.endpoint import task_lists
+from rollboard.pages.endpoint.state import Inspection
+from rollboard.pages.navigation import go_to
+from rollboard.pages.widgets import notice
+
+
+class _Editor:
+    def __init__(self, inspection: Inspection) -> None:
+        self._inspection, self._edits = inspection, inspection.edits
+
+    def _options(self, name: str) -> dict[str, Any]:
+        description = TaskDefinition.model_fields[name].description
+        return {"key": self._inspection.key(name), "help": f"{description} (`definition.{name}`)"}
+
+    def text(self, name: str, label: str, height: int) -> None:
+        self._edits[name] = st.text_area(label, self._edits[name] or "", height, **self._options(name))
+
+    def line(self, name: str, label: str, placeholder: str = "") -> None:
+        """Decimals are typed as text too: a number box would round them."""
+        value = self._edits[name]
+        shown = f"{value:g}" if isinstance(value, float) else value or ""
+        self._edits[name] = (
+            st.text_input(label, shown, placeholder=placeholder, **self._options(name)).strip() or None
+        )
+
+    def whole_number(self, name: str, label: str) -> None:
+        self._edits[name] = st.number_input(label, value=self._edits[name], step=1, **self._options(name))
+
+    def choice(self, name: str, label: str, choices: list[str]) -> None:
+        self._edits[name] = st.selectbox(
+            label, choices, choices.index(self._edits[name]), **self._options(name)
+        )
+
+    def fields(self, name: str, label: str, known: list[str], usual: list[str]) -> None:
+        """Left as drafted, the rule that drafted it stays, and covers fields that come later."""
+        chosen = usual if self._edits[name] is None else self._edits[name]
+        choices = list(dict.fromkeys([*known, *chosen]))
+        picked = st.multiselect(label, choices, chosen, accept_new_options=True, **self._options(name))
+        self._edits[name] = None if picked == usual and name == "fields" else picked
+
+
+def show(inspection: Inspection) -> None:
+    if inspection.overview.spec.definition is None:
+        st.caption("A bundled task brings its own prompt, scenarios and rewards.")
+        return
+    form, preview = st.columns([3, 2], gap="large")
+    with form:
+        _form(inspection)
+    with preview, st.container(border=True):
+        try:
+            definition = {**inspection.edits, **task_lists.parsed(inspection.edits)}
+            values = {"task": inspection.values["task"], "definition": definition}
+            _summary(inspection, values)
+        except BadInput as error:
+            notice("bad", "Fix this first", str(error))
+
+
+def _form(inspection: Inspection) -> None:
+    editor, overview = _Editor(inspection), inspection.overview
+    declared = shape_of(overview.description.schemas.get("observation", {})).properties
+    known = [name for name in {**(overview.sample or {}), **declared} if name not in ("done", "reward")]
+    prompt, scenarios, rewards = st.tabs(["Prompt", "Scenarios", "Success and reward"], key="task-tabs")
+    with prompt:
+        editor.text("system", "System prompt", 190)
+        editor.fields(
+            "fields", "Observation fields in the prompt", known, prompt_fields(TaskDefinition(), known)
+        )
+        editor.text("template", "Template", 150)
+        editor.whole_number("history", "Earlier turns in the prompt")
+    with scenarios:
+        task_lists.scenarios(inspection)
+        editor.whole_number("max_turns", "Turn limit")
+        editor.fields("unstable_fields", "Fields that may differ in a replay", known, [])
+        task_lists.actions(inspection)
+    with rewards:
+        editor.line("success", "Success", 'observation.status == "won"')
+        with st.container(horizontal=True):
+            editor.line("reward_weight", "Environment's weight")
+            editor.line("invalid_penalty", "Invalid action penalty")
+            editor.line("turn_penalty", "Turn penalty")
+        with st.container(horizontal=True):
+            editor.line("success_bonus", "Success bonus")
+            editor.line("clip_min", "Clip below", "no limit")
+            editor.line("clip_max", "Clip above", "no limit")
+        editor.choice("raised_errors", "If the environment raises", ["unscored", "invalid"])
+        task_lists.bonuses(inspection, known)
+
+
+def _summary(inspection: Inspection, values: dict[str, Any]) -> None:
+    def fetch() -> Preview:
+        return client().preview(values, inspection.overview.sample or {}, inspection.session)
+
+    preview = fetch()
+    inspection.values = values
+    with st.container(horizontal=True):
+        if st.button(
+            "Train", type="primary", icon=":material/play_arrow:", help="Opens the training settings."
+        ):
+            st.session_state["url_task"] = (preview.task, values)
+            go_to("launch", task=preview.task.name)
+        is_evaluated = st.button("Evaluate random", help="Plays the random policy on the held-out cases.")
+        st.download_button(
+            "Save as YAML",
+            definition_yaml(values),
+            "task.yaml",
+            "application/yaml",
+            icon=":material/download:",
+        )
+    if is_evaluated:
+        with st.spinner("Checking the endpoint"):
+            run = client().submit({**values, "kind": "eval", "evaluation": {"policies": ["random"]}})
+        go_to("run", id=run.id)
+    counts = preview.task.scenarios
+    st.caption(
+        f"{counts['train']} training, {counts['validation']} validation and {counts['held_out']} held-out "
+        "cases."
+    )
+    st.markdown(
+        "**The prompt**, " + ("for the Play tab's episode" if inspection.session else "for the first case")
+    )
+    if preview.problem:
+        notice("bad", "It cannot be made", preview.problem)
+        return
+    count = "Counting tokens" if preview.is_counting else f"{preview.tokens} tokens"
+    st.text(preview.why_no_count or f"{count} for {inspection.overview.spec.model}")
+    with st.container(height=440, border=False):
+        for message in preview.messages:
+            conversation.bubble(message["role"], message["content"], message["role"] == "assistant")
+    if preview.is_counting:
+        redraw_on_change(preview, fetch, 1)

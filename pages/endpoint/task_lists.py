@@ -1,0 +1,104 @@
+"""The parts of a definition that are lists: scenarios, bonuses and legal actions."""
+
+import json
+import secrets
+from collections.abc import Callable, Iterator
+from typing import Any
+
+import streamlit as st
+
+from rollboard.backend.definition import TaskDefinition
+from rollboard.backend.spec_files import parse_json_object
+from rollboard.pages.endpoint.state import Inspection
+
+Row = dict[str, Any]
+_ID = "row id"  # Keys a row's widgets, so that removing one row leaves the others' values alone.
+_SPLITS = {
+    "train_seeds": "Training seeds",
+    "validation_seeds": "Validation seeds",
+    "held_out_seeds": "Held-out seeds",
+}
+
+
+def parsed(edits: dict[str, Any]) -> dict[str, Any]:
+    """The lists as the runner takes them."""
+
+    def plain(row: Row) -> Row:
+        return {key: value for key, value in row.items() if key != _ID}
+
+    return {
+        "scenarios": [
+            {**plain(row), "reset": parse_json_object(row["reset"], f"Reset arguments of {row['name']}")}
+            for row in edits["scenarios"]
+        ],
+        "bonuses": [plain(row) for row in edits["bonuses"]],
+        "actions": [
+            parse_json_object(line, "Legal actions") for line in edits["actions"].splitlines() if line.strip()
+        ],
+    }
+
+
+def _rows(inspection: Inspection, name: str, noun: str, new: Callable[[], Row], least: int) -> Iterator[Row]:
+    """Each row is drawn by the caller, inside its box."""
+    rows = inspection.edits[name] = [{_ID: secrets.token_hex(4), **row} for row in inspection.edits[name]]
+    for row in rows:
+        with st.container(border=True):
+            yield row
+            if len(rows) > least and st.button(
+                "Remove", key=f"{row[_ID]}-remove", type="tertiary", icon=":material/delete:"
+            ):
+                rows.remove(row)
+                st.rerun()
+    if st.button(f"Add a {noun}", icon=":material/add:"):
+        rows.append(new())
+        st.rerun()
+
+
+def _text(row: Row, name: str, label: str, **options: Any) -> None:
+    row[name] = st.text_input(label, row[name] or "", key=f"{row[_ID]}-{name}", **options).strip()
+
+
+def scenarios(inspection: Inspection) -> None:
+    def another() -> Row:
+        last = inspection.edits["scenarios"][-1]
+        return {
+            **last,
+            _ID: secrets.token_hex(4),
+            "name": f"scenario {len(inspection.edits['scenarios']) + 1}",
+        }
+
+    for row in _rows(inspection, "scenarios", "scenario", another, least=1):
+        if not isinstance(row["reset"], str):
+            row["reset"] = json.dumps(row["reset"], ensure_ascii=False)
+        with st.container(horizontal=True):
+            _text(row, "name", "Name", width=180)
+            _text(row, "reset", "Its reset arguments")
+        with st.container(horizontal=True):
+            for name, label in _SPLITS.items():
+                _text(row, name, label, placeholder="0-63, 70")
+                row[name] = row[name] or "none"
+
+
+def bonuses(inspection: Inspection, fields: list[str]) -> None:
+    def another() -> Row:
+        return {"field": fields[0] if fields else "", "when": "changes", "amount": "0.1", "per_unit": False}
+
+    directions = ["changes", "rises", "falls"]
+    for row in _rows(inspection, "bonuses", "bonus on a field", another, least=0):
+        with st.container(horizontal=True, vertical_alignment="bottom"):
+            _text(row, "field", "When the field", help="A name, or a path such as stats.score.")
+            row["when"] = st.selectbox(
+                "Does this", directions, directions.index(row["when"]), key=f"{row[_ID]}-when"
+            )
+            _text(row, "amount", "Add")
+            row["per_unit"] = st.toggle("per unit", row["per_unit"], key=f"{row[_ID]}-unit")
+
+
+def actions(inspection: Inspection) -> None:
+    inspection.edits["actions"] = st.text_area(
+        "Legal actions, one JSON object a line",
+        inspection.edits["actions"] or "",
+        placeholder="Empty draws them from the schema",
+        key=inspection.key("actions"),
+        help=TaskDefinition.model_fields["actions"].description,
+    )

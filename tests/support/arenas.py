@@ -1,0 +1,47 @@
+"""Playing on a URL as a job does, within the test's process."""
+
+import json
+
+from rollboard.backend.endpoints.access import pool_for
+from rollboard.backend.endpoints.outages import OutageWatch
+from rollboard.backend.play import Arena
+from rollboard.backend.policies.scripted import FunctionPolicy
+from rollboard.backend.preflight.checks import run_preflight
+from rollboard.backend.runner.admission import whole_spec
+from rollboard.backend.tasks import task_for
+from rollboard.backend.tasks.drafting import drafted
+
+
+def preflight(home, url, definition=None, **settings):
+    return run_preflight(whole_spec({"task": url, "definition": definition, **settings}), home)
+
+
+def arena_on(home, url, definition=None, watch=None, **settings):
+    spec = whole_spec({"task": url, "definition": definition, **settings})
+    report = run_preflight(spec, home)
+    assert report.ok, report.findings
+    task = task_for(drafted(spec, report.description), report.description, report.rewards)
+    return Arena(task, pool_for(spec, home, report, watch or OutageWatch()))
+
+
+def codes(report):
+    """Of the findings that cast doubt on a result."""
+    return {finding.code for finding in report.findings if finding.severity != "note"}
+
+
+def acting(*actions):
+    """These actions in turn, and then the last again."""
+    return FunctionPolicy(lambda request: json.dumps(actions[min(request.turn, len(actions) - 1)]))
+
+
+class Batched:
+    """Plays as a model does, all episodes at once, and notes how many it was asked about."""
+
+    gains_from_batches = True
+
+    def __init__(self, policy):
+        self.policy, self.sizes = policy, []
+
+    def reply(self, requests):
+        self.sizes.append(len(requests))
+        return self.policy.reply(requests)

@@ -1,0 +1,179 @@
+"""Sharing a server's few sessions, and giving a group one case."""
+
+import itertools
+import json
+import random
+import time
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing
+
+import pytest
+from support.arenas import Batched, acting, arena_on, preflight
+from support.faulty_server import Corridor, FaultyServer, Quiz
+from support.processes import wait_until
+
+from rollboard.backend.endpoints import game
+from rollboard.backend.environments.openenv_client import Endpoint, OpenEnvSession
+from rollboard.backend.environments.slots import Slots
+from rollboard.backend.policies.scripted import FunctionPolicy, scripted_policy
+
+
+def true_return(episode):
+    """Worked out with no server."""
+    corridor = Corridor()
+    corridor.reset(episode.scenario.seed)
+    return sum(corridor.step(turn.action)[1] for turn in episode.turns)
+
+
+def groups(arena, size=16, count=2):
+    return [scenario for scenario in arena.task.train[:count] for _ in range(size)]
+
+
+@pytest.mark.parametrize("replay", [True, False])
+@pytest.mark.parametrize("cap", [1, 3])
+def test_a_group_of_16_gets_its_true_scores_within_the_cap(home, cap, replay):
+    with FaultyServer(Corridor, cap) as server:
+        arena = arena_on(home, server.url, endpoint_replay=replay)
+        server.counts.clear()
+        policy = Batched(scripted_policy("random", arena.task, 0))
+        episodes = arena.play(policy, groups(arena))
+    assert [each.reward for each in episodes] == [true_return(each) for each in episodes]
+    assert len({each.reward for each in episodes}) > 8
+    assert server.counts["full"] == 0
+    assert policy.sizes[0] == (32 if replay else cap), "replays give a model the whole batch"
+
+
+@pytest.mark.parametrize(("replay", "steps"), [(True, 2), (False, 16)])
+def test_equal_replies_are_scored_once_where_the_server_replays(home, replay, steps):
+    answers = itertools.cycle(["0", "7"])
+    with FaultyServer(Quiz, cap=1) as server:
+        arena = arena_on(home, server.url, endpoint_replay=replay)
+        server.counts.clear()
+        policy = Batched(FunctionPolicy(lambda _: json.dumps({"answer": next(answers)})))
+        episodes = arena.play(policy, groups(arena, count=1))
+    assert [each.reward for each in episodes] == [1, 0] * 8
+    assert server.counts["step"] == steps
+
+
+def test_equal_replies_each_get_their_own_luck_where_it_does_not(home):
+    draws = itertools.count()
+
+    class Lottery(Quiz):
+        def step(self, action):
+            return {}, next(draws), True
+
+    with FaultyServer(Lottery, cap=2) as server:
+        arena = arena_on(home, server.url)
+        episodes = arena.play(Batched(acting({"answer": "1"})), groups(arena, count=1))
+    assert len({each.reward for each in episodes}) == 16
+
+
+@pytest.mark.parametrize("replay", [True, False])
+def test_two_runs_share_the_cap_and_neither_is_refused(home, replay):
+    with FaultyServer(Corridor, cap=2) as server, ThreadPoolExecutor() as threads:
+        # One server under two names.
+        arenas = [
+            arena_on(home, url, endpoint_replay=replay)
+            for url in (server.url, server.url.replace("http://127.0.0.1", "localhost"))
+        ]
+        server.counts.clear()
+        plays = [
+            threads.submit(each.play, Batched(scripted_policy("random", each.task, 0)), groups(each, 8))
+            for each in arenas
+        ]
+        episodes = [episode for play in plays for episode in play.result()]
+    assert [each.reward for each in episodes] == [true_return(each) for each in episodes]
+    assert server.counts["full"] == 0
+
+
+@pytest.mark.parametrize("replay", [True, False])
+def test_sessions_that_a_stranger_holds_cost_no_episode(home, replay):
+    with FaultyServer(Corridor, cap=3) as server:
+        arena = arena_on(home, server.url, endpoint_replay=replay)
+        with closing(OpenEnvSession(Endpoint(server.url))), closing(OpenEnvSession(Endpoint(server.url))):
+            wait_until(lambda: len(server.active) == 2)
+            episodes = arena.play(Batched(scripted_policy("random", arena.task, 0)), groups(arena, 4))
+    assert [each.reward for each in episodes] == [true_return(each) for each in episodes]
+
+
+def test_a_slot_goes_to_whoever_waits(tmp_path):
+    slots = Slots(tmp_path, 1)
+    held = slots.try_take()
+    with ThreadPoolExecutor() as threads:
+        waiter = threads.submit(slots.take, lambda: False)
+        wait_until(slots.is_wanted)
+        held.close()
+        assert slots.try_take() is None
+        waiter.result().close()
+    assert not slots.in_use()
+
+
+def ignoring_seeds(cases):
+    rng = random.Random(0)
+
+    class Shuffled(Quiz):
+        def reset(self, **_):
+            return super().reset(rng.randrange(cases))
+
+    return Shuffled
+
+
+@pytest.mark.parametrize("cap", [1, 4])
+def test_a_group_shares_one_case_on_a_server_that_ignores_seeds(home, cap):
+    def solve(request):
+        return json.dumps({"answer": str(2 * int(request.observation["question"][14:-1]))})
+
+    with FaultyServer(ignoring_seeds(6), cap) as server:
+        arena = arena_on(home, server.url)
+        episodes = arena.play(Batched(FunctionPolicy(solve)), groups(arena, 8, count=4))
+    cases = [{each.first_observation["question"] for each in episodes[n : n + 8]} for n in range(0, 32, 8)]
+    assert [len(each) for each in cases] == [1] * 4
+    assert len(set.union(*cases)) > 1
+    assert {each.reward for each in episodes} == {1}
+
+
+def test_a_case_that_never_comes_back_is_unscored_after_bounded_resets(home):
+    with FaultyServer(ignoring_seeds(6)) as server:
+        arena = arena_on(home, server.url)
+        server.environment = ignoring_seeds(10**9)
+        server.counts.clear()
+        first, second = arena.play(acting({"answer": "x"}), groups(arena, 2, count=1))
+    assert (first.reward, second.reward) == (0, None)
+    assert "ignores the seed" in second.error
+    assert server.counts["reset"] == 1 + 2 * 200
+
+
+def test_clocks_and_ids_do_not_make_cases_differ(home):
+    class Stamped(Quiz):
+        def reset(self, **arguments):
+            return {**super().reset(**arguments), "episode_id": random.random(), "tick": time.time()}
+
+    with FaultyServer(Stamped) as server:
+        refused = preflight(home, server.url)
+        allowed = preflight(home, server.url, {"unstable_fields": ["tick"]})
+    assert "(in tick)" in refused.obstacles("train")
+    assert (allowed.replayable, allowed.can_train) == (True, True)
+
+
+def test_a_session_that_sat_idle_is_not_trusted(home, monkeypatch):
+    """A server with an idle time-out answers on from a closed environment."""
+    expired = []
+
+    class Expiring(Corridor):
+        def reset(self, **arguments):
+            self.born = len(expired)
+            return super().reset(**arguments)
+
+        def step(self, action):
+            return super().step(action) if self.born == len(expired) else ({}, 0, True)
+
+    def think_for_long(_):
+        time.sleep(0.5)
+        expired.append(True)
+        return '{"move": "right"}'
+
+    monkeypatch.setattr(game, "TRUSTED_IDLE_SECONDS", 0.1)
+    with FaultyServer(Expiring) as server:
+        arena = arena_on(home, server.url)
+        (episode,) = arena.play(FunctionPolicy(think_for_long), arena.task.train[1:2])
+    assert (len(episode.turns), episode.reward) == (2, true_return(episode))
