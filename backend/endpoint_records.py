@@ -26,6 +26,7 @@ class Description(BaseModel):
     schemas: dict[str, JsonObject] = {}
     tools: list[Tool] = []
     splits: list[str] = []
+    first_observation: JsonObject | None = None
 
 
 class Finding(BaseModel):

@@ -21,8 +21,7 @@ class Overview(BaseModel):
     description: Description
     spec: RunSpec
     action_kinds: dict[str, Shape]
-    sample: JsonObject | None  # The first scenario's first observation.
-    problem: str | None  # Why there is none.
+    problem: str | None  # Why it cannot be played.
     has_saved_token: bool
 
 

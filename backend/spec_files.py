@@ -31,8 +31,12 @@ def read_spec_file(path: Path) -> dict[str, Any]:
             data = file.read(MAX_FILE_BYTES + 1)
     except OSError as error:
         raise BadInput(f"{path} cannot be read: {error.strerror}.") from None
+    return parse_spec(data, str(path))
+
+
+def parse_spec(data: bytes, name: str) -> dict[str, Any]:
     if len(data) > MAX_FILE_BYTES:
-        raise BadInput(f"{path} is too large for a spec: the limit is {MAX_FILE_BYTES // 1024} KiB.")
+        raise BadInput(f"{name} is too large for a spec: the limit is {MAX_FILE_BYTES // 1024} KiB.")
     try:
         values = _parse(_decode(data))
         if not isinstance(values, dict):
@@ -40,7 +44,7 @@ def read_spec_file(path: Path) -> dict[str, Any]:
         # An empty section is one whose lines are all commented out.
         return nest({key: value for key, value in values.items() if value is not None or key not in SECTIONS})
     except BadInput as error:
-        raise BadInput(f"{path}: {error}") from None
+        raise BadInput(f"{name}: {error}") from None
 
 
 def parse_settings(assignments: Iterable[str]) -> dict[str, Any]:

@@ -84,13 +84,14 @@ def draft(
     """Print the task that a URL gives, as YAML to edit and then train on."""
     with connect() as client:
         overview = client.overview(gather(client, task, {}, settings, reset))
-        if overview.sample is None:
+        if overview.problem is not None:
             raise RollboardError(overview.problem)
         if not preview:
             text = definition_yaml(overview.spec.model_dump())
             # Not through `say`: the file must hold exactly this, and YAML escapes control codes itself.
             return print_json(overview.spec) if as_json else print(text, end="")
-        while (shown := client.preview(overview.spec.model_dump(), overview.sample)).is_counting:
+        sample = overview.description.first_observation or {}
+        while (shown := client.preview(overview.spec.model_dump(), sample)).is_counting:
             time.sleep(_POLL_SECONDS)
     if shown.problem:
         raise BadInput(shown.problem)

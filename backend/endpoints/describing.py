@@ -13,7 +13,6 @@ from rollboard.backend.endpoints.seat import Seat
 from rollboard.backend.environments.base import (
     ConnectionTrouble,
     EnvironmentFailure,
-    NotOpenEnv,
     Refusal,
     ServerFull,
     StepResult,
@@ -45,25 +44,28 @@ def in_session(pool: Pool, scenario: Scenario, work: Callable[[OpenEnvSession, S
         seat.leave()
 
 
-def describe(pool: Pool, scenario: Scenario) -> Description:
+def describe(pool: Pool, scenario: Scenario) -> tuple[Description, EnvironmentFailure | None]:
+    """As much as can be had, and what kept a session from adding the rest."""
     description = read_description(pool.endpoint)
-    if may_have_tools(description):
-        with suppress(EnvironmentFailure):  # Whoever plays next meets the same failure, and reports it.
-            description.tools = list_tools(pool, scenario)
-    return description
+
+    def look(session: OpenEnvSession, first: StepResult) -> None:
+        description.first_observation = first.observation
+        if _may_have_tools(description):
+            with suppress(Refusal, ValidationError):
+                listing = session.step({"type": "list_tools"}).observation
+                description.tools = _TOOLS.validate_python(listing.get("tools", []))
+
+    try:
+        in_session(pool, scenario, look)
+    except EnvironmentFailure as failure:
+        return description, failure
+    return description, None
 
 
-def may_have_tools(description: Description) -> bool:
+def _may_have_tools(description: Description) -> bool:
     """No route lists them. A tool server publishes the schema of a call, or that of the bare base action."""
     if (action := description.schemas.get("action")) is None:
         return False
     shape = shape_of(action)
     is_bare = not shape.options and shape.properties.keys() <= {"metadata"}
-    return is_bare or any(word in json.dumps(action) for word in ('"call_tool"', '"list_tools"'))
-
-
-def list_tools(pool: Pool, scenario: Scenario) -> list[Tool]:
-    with suppress(Refusal, NotOpenEnv, ValidationError):
-        listing = in_session(pool, scenario, lambda session, _: session.step({"type": "list_tools"}))
-        return _TOOLS.validate_python(listing.observation.get("tools", []))
-    return []
+    return is_bare or any(word in json.dumps(action) for word in ('"tool_name"', '"list_tools"'))

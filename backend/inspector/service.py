@@ -9,7 +9,7 @@ from typing import Any
 
 from rollboard.backend.endpoint_records import Preflight
 from rollboard.backend.endpoints.access import endpoint_for, save_token, saved_token, slots_for
-from rollboard.backend.endpoints.describing import describe, in_session
+from rollboard.backend.endpoints.describing import describe
 from rollboard.backend.endpoints.pool import Pool
 from rollboard.backend.environments.base import EnvironmentFailure
 from rollboard.backend.episodes import Episode, Reply, Scenario, Turn
@@ -87,19 +87,12 @@ class Inspector:
 
     def overview(self, values: dict[str, Any]) -> Overview:
         spec = whole_spec(values)
-        pool, sample, problem = self._pool(spec, spec.endpoint_check_seconds), None, None
-        scenario = task_for(spec).first_scenarios[0]
-        description = describe(pool, scenario)
-        try:
-            sample = in_session(pool, scenario, lambda _, first: first.observation)
-        except EnvironmentFailure as failure:
-            problem = why_unplayable(failure, description).message
+        description, failure = self._describe(spec, task_for(spec).first_scenarios[0])
         return Overview(
             description=description,
             spec=drafted(spec, description),
             action_kinds=ActionSpace(description).kinds,
-            sample=sample,
-            problem=problem,
+            problem=None if failure is None else why_unplayable(failure, description).message,
             has_saved_token=saved_token(self._home, description.url) is not None,
         )
 
@@ -134,7 +127,9 @@ class Inspector:
         if "seed" in request.reset:
             raise BadInput("reset: give the seed on its own, not among the reset arguments.")
         scenario = Scenario(name="inspector", seed=request.seed, reset_arguments=request.reset)
-        description = describe(self._pool(spec, spec.endpoint_check_seconds), scenario)
+        description, failure = self._describe(spec, scenario)
+        if failure is not None:
+            raise BadInput(why_unplayable(failure, description).message)
         live = LiveSession(drafted(spec, description), description, self._pool(spec), scenario)
         if len(self._sessions) >= MAX_SESSIONS:
             self.close(min(self._sessions.copy().values(), key=lambda each: each.used_at).id)
@@ -183,6 +178,9 @@ class Inspector:
             return Turn(prompt=asked.messages, reply=Reply(**answer), player=policy)
 
         return ask_model
+
+    def _describe(self, spec: RunSpec, scenario: Scenario) -> tuple[Description, EnvironmentFailure | None]:
+        return describe(self._pool(spec, spec.endpoint_check_seconds), scenario)
 
     def _locate(self, field: str, reference: str) -> str:
         with self._database.reading() as connection:

@@ -5,10 +5,8 @@ from datetime import UTC, datetime
 
 from rollboard.backend.endpoint_records import Preflight
 from rollboard.backend.endpoints.access import endpoint_for, slots_for
-from rollboard.backend.endpoints.describing import in_session, list_tools, may_have_tools
+from rollboard.backend.endpoints.describing import describe
 from rollboard.backend.endpoints.pool import Pool
-from rollboard.backend.environments.base import EnvironmentFailure
-from rollboard.backend.environments.openenv_routes import read_description
 from rollboard.backend.episodes import Episode
 from rollboard.backend.home import Home
 from rollboard.backend.play import grade
@@ -31,23 +29,20 @@ def run_preflight(spec: RunSpec, home: Home) -> Preflight:
     started = time.monotonic()
     endpoint = endpoint_for(spec, home, deadline=started + spec.endpoint_check_seconds)
     pool = Pool(endpoint, slots_for(endpoint, home), retries=2)
-    report = Preflight(description=read_description(endpoint), checked_at=datetime.now(UTC))
-    trials = Trials(task_for(spec), pool, report, is_url_task=spec.definition is not None)
-    try:
-        in_session(pool, trials.scenarios[0], lambda *_: None)
-        if may_have_tools(report.description):
-            report.description.tools = list_tools(pool, trials.scenarios[0])
-    except EnvironmentFailure as failure:
-        report.findings.append(why_unplayable(failure, report.description))
+    task = task_for(spec)
+    description, failure = describe(pool, task.first_scenarios[0])
+    report = Preflight(description=description, checked_at=datetime.now(UTC))
+    if failure is None:
+        spec = drafted(spec, description)
+        _check(Trials(task_for(spec, description), pool, report, spec.definition is not None), spec)
     else:
-        _check(trials, drafted(spec, report.description))
+        report.findings.append(why_unplayable(failure, description))
     report.latency, report.seconds = endpoint.traffic.latency(), time.monotonic() - started
     return report
 
 
 def _check(trials: Trials, spec: RunSpec) -> None:
     report = trials.report
-    trials.task = task_for(spec, report.description)
     if trials.is_url_task and "action" not in report.description.schemas and not report.description.tools:
         trials.find(
             "no_schema",

@@ -12,7 +12,7 @@ from rollboard.backend.policies.scripted import FunctionPolicy
 from rollboard.backend.tasks.base import Task
 
 
-@dataclass
+@dataclass(frozen=True)
 class Trials:
     task: Task
     pool: Pool

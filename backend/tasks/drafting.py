@@ -53,7 +53,8 @@ def _system_prompt(definition: TaskDefinition, description: Description) -> str:
         for kind, shape in space.kinds.items():
             heading = "Its fields:" if len(space.kinds) == 1 else f"For {kind}:"
             lines += [heading, *_field_lines(shape)] if shape.properties else []
-    example = ActionWriter(space, definition.actions, dict).legal({}, random.Random(0))
+    writer = ActionWriter(space, definition.actions, visible=lambda _: {})
+    example = writer.legal(description.first_observation or {}, random.Random(0))
     return "\n".join([*lines, f"Example: {example}"])[:MAX_SYSTEM_CHARACTERS]
 
 

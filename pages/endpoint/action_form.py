@@ -55,9 +55,9 @@ class ActionForm:
         if field.type == "string":
             return st.text_input(label, **options) or ("" if is_required else None)
         if field.type == "integer":
-            return st.number_input(
-                label, value=int(field.minimum or 0) if is_required else None, step=1, **options
-            )
+            start = int(field.minimum or 0) if is_required else None
+            number: int | None = st.number_input(label, value=start, step=1, **options)
+            return number
         text = st.text_input(label, placeholder=f"{field.type or 'any value'}, as JSON", **options).strip()
         try:
             return parse_json_object(f'{{"value": {text}}}', name)["value"] if text else None

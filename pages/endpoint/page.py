@@ -5,7 +5,9 @@ from typing import Any
 import streamlit as st
 
 from rollboard.backend.errors import BadInput
-from rollboard.backend.spec_files import parse_json_object
+from rollboard.backend.spec_building import overlay
+from rollboard.backend.spec_files import parse_json_object, parse_spec
+from rollboard.backend.urls import is_address
 from rollboard.pages import preflight_report
 from rollboard.pages.connection import client
 from rollboard.pages.endpoint import about, session, task_editor
@@ -54,21 +56,31 @@ def _connection_form() -> None:
             )
             reset = st.text_input("Reset arguments that it requires", placeholder='{"level": 2}')
             task = st.selectbox("Play it as", [_DRAFTED, *(each.name for each in client().tasks())])
+            file = st.file_uploader(
+                "A task file to go on editing", ["yaml", "yml", "json"], max_upload_size=1
+            )
         is_asked = st.form_submit_button("Connect", type="primary", icon=":material/cable:")
     if not is_asked:
         return
     try:
-        values: dict[str, Any] = {"task": task, "endpoint": url}
-        if task == _DRAFTED:
-            scenario = {"reset": parse_json_object(reset, "Reset arguments")}
-            values = {
-                "task": url if "/" in url or ":" in url else f"http://{url}",
-                "definition": {"scenarios": [scenario]},
-            }
+        values = _saved_task(file.getvalue(), file.name) if file else {}
+        url = url or str(values.get("task") or "")
+        if not url:
+            raise BadInput("Give the server's URL.")
+        url = url if is_address(url) else f"http://{url}"
+        values = {**values, "task": url} if task == _DRAFTED else {"task": task, "endpoint": url}
+        if task == _DRAFTED and reset.strip():
+            scenarios = [{"reset": parse_json_object(reset, "Reset arguments")}]
+            values = overlay(values, {"definition": {"scenarios": scenarios}})
         with st.spinner("Connecting"):
             _connect(values, url, token.strip(), known)
     except BadInput as error:
         notice("bad", "This cannot be connected to", str(error))
+
+
+def _saved_task(data: bytes, name: str) -> dict[str, Any]:
+    values = parse_spec(data, name)
+    return {key: values[key] for key in ("task", "definition") if key in values}
 
 
 def _connect(values: dict[str, Any], url: str, token: str, known: Inspection | None) -> None:
@@ -77,10 +89,12 @@ def _connect(values: dict[str, Any], url: str, token: str, known: Inspection | N
     if known and known.session:
         client().close_session(known.session)
     overview = client().overview(values)
-    spec = overview.spec
-    edits = spec.definition.model_dump() if spec.definition else {}
-    values = {"task": spec.task, "definition": edits} if spec.definition else values
-    st.session_state["inspection"] = Inspection(overview, values, {**edits})
+    definition = overview.spec.definition
+    if definition is not None:
+        values = {"task": overview.spec.task, "definition": definition.model_dump()}
+    st.session_state["inspection"] = Inspection(
+        overview, values, definition.model_dump() if definition else {}
+    )
     st.query_params["url"] = overview.description.url
 
 

@@ -72,13 +72,16 @@ def show(inspection: Inspection) -> None:
 def _form(inspection: Inspection) -> None:
     editor, overview = _Editor(inspection), inspection.overview
     declared = shape_of(overview.description.schemas.get("observation", {})).properties
-    known = [name for name in {**(overview.sample or {}), **declared} if name not in ("done", "reward")]
+    known = [
+        name
+        for name in {**(overview.description.first_observation or {}), **declared}
+        if name not in ("done", "reward")
+    ]
+    usual = prompt_fields(TaskDefinition(), known)
     prompt, scenarios, rewards = st.tabs(["Prompt", "Scenarios", "Success and reward"], key="task-tabs")
     with prompt:
         editor.text("system", "System prompt", 190)
-        editor.fields(
-            "fields", "Observation fields in the prompt", known, prompt_fields(TaskDefinition(), known)
-        )
+        editor.fields("fields", "Observation fields in the prompt", known, usual)
         editor.text("template", "Template", 150)
         editor.whole_number("history", "Earlier turns in the prompt")
     with scenarios:
@@ -97,12 +100,13 @@ def _form(inspection: Inspection) -> None:
             editor.line("clip_min", "Clip below", "no limit")
             editor.line("clip_max", "Clip above", "no limit")
         editor.choice("raised_errors", "If the environment raises", ["unscored", "invalid"])
-        task_lists.bonuses(inspection, known)
+        task_lists.bonuses(inspection, usual)
 
 
 def _summary(inspection: Inspection, values: dict[str, Any]) -> None:
     def fetch() -> Preview:
-        return client().preview(values, inspection.overview.sample or {}, inspection.session)
+        sample = inspection.overview.description.first_observation or {}
+        return client().preview(values, sample, inspection.session)
 
     preview = fetch()
     inspection.values = values

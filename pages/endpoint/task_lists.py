@@ -55,7 +55,9 @@ def _rows(inspection: Inspection, name: str, noun: str, new: Callable[[], Row], 
 
 
 def _text(row: Row, name: str, label: str, **options: Any) -> None:
-    row[name] = st.text_input(label, row[name] or "", key=f"{row[_ID]}-{name}", **options).strip()
+    row[name] = st.text_input(
+        label, "" if row[name] is None else str(row[name]), key=f"{row[_ID]}-{name}", **options
+    ).strip()
 
 
 def scenarios(inspection: Inspection) -> None:
@@ -95,9 +97,12 @@ def bonuses(inspection: Inspection, fields: list[str]) -> None:
 
 
 def actions(inspection: Inspection) -> None:
+    typed = inspection.edits["actions"]
     inspection.edits["actions"] = st.text_area(
         "Legal actions, one JSON object a line",
-        inspection.edits["actions"] or "",
+        typed
+        if isinstance(typed, str)
+        else "\n".join(json.dumps(each, ensure_ascii=False) for each in typed),
         placeholder="Empty draws them from the schema",
         key=inspection.key("actions"),
         help=TaskDefinition.model_fields["actions"].description,
