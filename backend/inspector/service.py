@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import Any
 
-from rollboard.backend.endpoint_records import Preflight
+from rollboard.backend.endpoint_records import Description, Preflight
 from rollboard.backend.endpoints.access import endpoint_for, save_token, saved_token, slots_for
 from rollboard.backend.endpoints.describing import describe
 from rollboard.backend.endpoints.pool import Pool

@@ -39,6 +39,7 @@ def show() -> None:
 def _connection_form() -> None:
     """A link only fills in the address: the runner connects to nothing without a click."""
     known: Inspection | None = st.session_state.get("inspection")
+    generation = known.id if known else ""  # A connection empties the options, so no token goes to the next.
     with st.form("connection", border=False), st.container(horizontal=True, vertical_alignment="bottom"):
         url = st.text_input(
             "URL",
@@ -52,12 +53,18 @@ def _connection_form() -> None:
                 "Token",
                 type="password",
                 autocomplete="off",
+                key=f"token-{generation}",
                 help="For a private server. The runner keeps it for this URL, in a private file.",
             )
-            reset = st.text_input("Reset arguments that it requires", placeholder='{"level": 2}')
+            reset = st.text_input(
+                "Reset arguments that it requires", placeholder='{"level": 2}', key=f"reset-{generation}"
+            )
             task = st.selectbox("Play it as", [_DRAFTED, *(each.name for each in client().tasks())])
             file = st.file_uploader(
-                "A task file to go on editing", ["yaml", "yml", "json"], max_upload_size=1
+                "A task file to go on editing",
+                ["yaml", "yml", "json"],
+                max_upload_size=1,
+                key=f"file-{generation}",
             )
         is_asked = st.form_submit_button("Connect", type="primary", icon=":material/cable:")
     if not is_asked:
@@ -76,6 +83,8 @@ def _connection_form() -> None:
             _connect(values, url, token.strip(), known)
     except BadInput as error:
         notice("bad", "This cannot be connected to", str(error))
+    else:
+        st.rerun()
 
 
 def _saved_task(data: bytes, name: str) -> dict[str, Any]:
