@@ -122,8 +122,10 @@ def values_in_prose(shape: Shape, prose: str) -> list[JsonValue]:
             words = [word.strip() for word in re.split(r",? or |[,/|]", listed[1])]
             found = [word for word in words if word] if all(" " not in word for word in words) else []
     elif shape.type == "integer":
-        found = [int(number) for number in _NUMBERED.findall(prose)]
-        if len(found) < 2 and (span := _RANGE.search(prose)):
+        numbers = [int(number) for number in _NUMBERED.findall(prose)]
+        if len(numbers) < 2 and (span := _RANGE.search(prose)):
             low, high = int(span[1] or span[2]), int(span[3])
-            found = list(range(low, high + 1, 1 + max(0, high - low) // 200))
+            numbers = list(range(low, high + 1, 1 + max(0, high - low) // 200))
+        least, most = (-math.inf if shape.minimum is None else shape.minimum), shape.maximum
+        found = [each for each in numbers if least <= each and (most is None or each <= most)]
     return found if len(found) > 1 else []

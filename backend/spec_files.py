@@ -88,7 +88,8 @@ def definition_yaml(values: Values) -> str:
 
 
 def _dump(values: Values) -> str:
-    return yaml.dump(values, Dumper=_Dumper, sort_keys=False, allow_unicode=True, width=110)
+    text = yaml.dump(values, Dumper=_Dumper, sort_keys=False, allow_unicode=True, width=110)
+    return text.replace("\N{NO-BREAK SPACE}", "\\_")  # A bare one would be read back as a space.
 
 
 def to_command(spec: RunSpec, presets: Mapping[str, Values]) -> str:

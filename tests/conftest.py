@@ -6,8 +6,8 @@ from hypothesis import settings
 from support.processes import kill_jobs
 
 from rollboard.backend.api.servers import private_runner
-from rollboard.backend.client import Client
 from rollboard.backend.home import Home
+from rollboard.backend.inspector_client import InspectorClient
 
 os.environ["HF_HUB_DISABLE_TELEMETRY"] = "1"
 for variable in ("ROLLBOARD_URL", "ROLLBOARD_TOKEN"):
@@ -39,7 +39,7 @@ def home(tmp_path):
 
 @pytest.fixture
 def client(home):
-    with private_runner(home) as url, Client(url, home.token()) as client:
+    with private_runner(home) as url, InspectorClient(url, home.token()) as client:
         yield client
 
 

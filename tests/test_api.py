@@ -5,7 +5,7 @@ import httpx
 import pytest
 from support.processes import finished, strict_json
 
-from rollboard.backend.api.routes import router
+from rollboard.backend.api import inspector_routes, routes
 from rollboard.backend.client import Client
 from rollboard.backend.errors import BadInput, NotFound, RunnerUnreachable
 from rollboard.storage import metrics
@@ -23,10 +23,12 @@ def http(client, home):
 
 def test_every_route_but_health_wants_the_token(http, home):
     assert stat.S_IMODE((home.path / "token").stat().st_mode) == 0o600
-    routes = [
-        (method, re.sub(r"\{\w+\}", "1", route.path)) for route in router.routes for method in route.methods
+    every = [
+        (method, re.sub(r"\{\w+\}", "1", route.path))
+        for route in (*routes.router.routes, *inspector_routes.router.routes)
+        for method in route.methods
     ]
-    for method, path in [*routes, ("GET", "/openapi.json")]:
+    for method, path in [*every, ("GET", "/openapi.json")]:
         for offered in ("", "Bearer wrong", home.token(), "Bearer é".encode("latin-1")):
             status = http.request(method, path, headers={"Authorization": offered}).status_code
             assert status == (200 if path == "/health" else 401), path

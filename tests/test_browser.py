@@ -3,16 +3,19 @@
 import re
 import sys
 from contextlib import ExitStack
+from typing import ClassVar
 
 import httpx
 import pytest
 from playwright.sync_api import expect
-from support.browser import NoBrowser, click_table, open_page, wait_for_points
+from support.browser import NoBrowser, click_table, open_page, settle, wait_for_points
+from support.faulty_server import Corridor, FaultyServer, action_schema
 from support.processes import REPOSITORY, finished, server, wait_until
 from support.servers import observation, scripted_server
 
 from rollboard.backend.client import Client
 from rollboard.backend.spec_building import build_spec, overlay
+from rollboard.backend.spec_files import read_spec_file
 from rollboard.backend.tasks import TASKS
 
 APP = [sys.executable, "-m", "streamlit", "run", "app.py", "--server.port=0", "--server.headless=true"]
@@ -169,3 +172,71 @@ def test_the_dashboard_answers_only_to_its_own_name_and_guards_the_api(client):
     assert client.url.startswith("http://127.0.0.1:")
     assert httpx.get(f"{client.url}/api/runs", trust_env=False).status_code == 401
     assert httpx.get(client.url, headers={"Host": "other.example"}, trust_env=False).status_code == 400
+
+
+def press(page, name):
+    settle(page)
+    page.get_by_role("button", name=name, exact=True).click()
+
+
+def test_from_a_url_to_a_saved_episode_a_task_file_and_a_paused_run(page, client, tiny_model):
+    class Planted(Corridor):
+        __doc__ = MARKUP
+        schemas: ClassVar = {"action": action_schema(move={"enum": ["right", "left"], "description": MARKUP})}
+
+        def observe(self):
+            return {**super().observe(), "sign": MARKUP}
+
+    Planted.schemas["action"]["properties"][MARKUP] = {"type": "string"}
+    with FaultyServer(Planted, cap=1) as endpoint:
+        page.goto(f"{client.url}/endpoint?url={endpoint.url}")
+        expect(page.get_by_text("No server yet?")).to_be_visible()
+        assert not endpoint.counts, "a link alone connects to nothing"
+        press(page, "Connect")
+        expect(page.locator(".rb-good")).to_contain_text("health: healthy")
+        expect(page.get_by_text(f"{MARKUP} (optional)")).to_be_visible()
+        press(page, "Reset")
+        expect(page.get_by_text("Environment · reset")).to_be_visible()
+        press(page, "Step")
+        expect(page.locator(".rb-facts")).to_contain_text(re.compile(r"Done\s*yes"))
+        page.get_by_role("tab", name="Raw frames").click()
+        expect(page.get_by_text('→ {"type": "step", "data": {"move": "right"}}')).to_be_visible()
+
+        page.get_by_role("tab", name="Preflight").click()
+        press(page, "Run the checks")
+        expect(page.get_by_text("single_session · note")).to_be_visible()
+
+        page.get_by_role("tab", name="Task").click()
+        template = page.get_by_role("textbox", name="Template")
+        for text, shown in [
+            ("{{ nope }}", "there is no variable nope"),
+            ("Aim at {{ observation.goal }}", "Aim at 1"),
+        ]:
+            template.fill(text)
+            template.press("Control+Enter")
+            expect(page.locator(".rb-notice, .rb-bubble").get_by_text(shown).first).to_be_visible()
+        expect(page.get_by_text(re.compile(r"^\d+ tokens for"))).to_be_visible()
+        with page.expect_download() as download:
+            press(page, "Save as YAML")
+        saved = read_spec_file(download.value.path())
+        assert saved["definition"]["template"] == "Aim at {{ observation.goal }}"
+
+        page.get_by_role("tab", name="Play").click()
+        press(page, "Save as an episode")
+        expect(page.locator(".rb-title")).to_have_text("Played by hand")
+
+        page.get_by_role("link", name="Endpoint").click()
+        page.get_by_role("tab", name="Task").click()
+        press(page, "Train")
+        expect(page.locator(".rb-title")).to_have_text("New run")
+        for label, value in (("Model", tiny_model), ("Steps", 100_000)):
+            fill(page, label, value)
+            expect(page.get_by_test_id("stCode")).to_contain_text(str(value))
+        press(page, "Start")
+        wait_for_points(page, "curve-Server-errors", 1)
+        endpoint.stop()
+        expect(page.get_by_text("Paused: the run continues by itself")).to_be_visible()
+        page.wait_for_function(
+            "document.querySelector('.st-key-curve-Total-reward .js-plotly-plot').layout.shapes?.length"
+        )
+    assert client.run(client.runs()[0].id).spec.definition.template == saved["definition"]["template"]

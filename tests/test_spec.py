@@ -80,6 +80,11 @@ def test_a_secret_in_an_endpoint_is_refused_and_not_repeated(url):
         ("host:81", "ws://host:81/ws"),
         ("https://host/env/", "wss://host/env/ws"),
         ("ws://host/ws", "ws://host/ws"),
+        ("HTTP://[::1]:81/ws/", "ws://[::1]:81/ws"),
+        ("host:443/a/b", "wss://host:443/a/b/ws"),
+        ("https://huggingface.co/spaces/Owner/my_env.v2", "wss://owner-my-env-v2.hf.space/ws"),
+        ("hf.co/spaces/Owner/env/tree/main", "wss://owner-env.hf.space/ws"),
+        ("owner-env.hf.space/web", "wss://owner-env.hf.space/ws"),
     ],
 )
 def test_endpoint_forms(given_url, expected):

@@ -7,9 +7,11 @@ from alembic.autogenerate import compare_metadata
 from alembic.migration import MigrationContext
 from alembic.script import ScriptDirectory
 from sqlalchemy import func, select
+from support.processes import REPOSITORY
 
 from rollboard.backend.events import Envelope, EventWriter, MetricsEvent
 from rollboard.backend.runner.ingest import ingest
+from rollboard.backend.runner.service import open_runner
 from rollboard.storage import metrics, runs, schema
 from rollboard.storage.database import MIGRATIONS, REVISIONS, Database, UnreadableStore
 
@@ -104,3 +106,16 @@ def test_events_are_stored_once_and_whole(home, database):
         file.write(line(2, step=2)[20:])
     ingest(database, run, folder)
     assert read(database)["reward"] == [(2, 1.0)]
+
+
+@pytest.mark.parametrize("revision", REVISIONS[:-1])
+def test_a_released_store_opens_whole(home, revision):
+    with closing(sqlite3.connect(home.database)) as connection:
+        connection.executescript((REPOSITORY / "tests" / "stores" / f"{revision}.sql").read_text())
+    with open_runner(home) as runner:
+        run = runner.run("released")
+        expert, _ = runner.compare([run.id]).policies
+        stored = runner.episode(1)
+    assert (run.status, run.spec.endpoint_sessions, run.preflight, run.outages) == ("succeeded", 1, None, [])
+    assert (expert.scored, expert.mean_reward, expert.success_rate) == (2, 1.25, 1)
+    assert stored.episode.turns[0].reply.text == '{"tool": "check_balance"}'

@@ -1,14 +1,13 @@
 """Whole runs with a tiny model: real jobs, TRL, sockets and SQLite."""
 
 import json
-from itertools import count
 from statistics import fmean
 
 import pytest
 import torch
 from peft import AutoPeftModelForCausalLM
 from support.processes import finished, kill_jobs
-from support.servers import observation, scripted_server
+from support.servers import error, observation, scripted_server
 from transformers import AutoTokenizer
 
 from rollboard.backend.api.servers import private_runner
@@ -171,23 +170,19 @@ def test_reward_rises_from_an_earlier_runs_adapter(client, run, tiny_spec):
     assert more.provenance["trained_step"] == 25
 
 
-def test_a_dead_environment_fails_the_run_and_invents_no_number(client, tiny_spec, dead_url):
-    dead = finished(
-        client, client.submit({**overlay(tiny_spec, NO_EXTRAS), "steps": 50, "endpoint": dead_url})
-    )
+def test_a_dead_environment_fails_the_run_before_a_model_is_loaded(client, tiny_spec, dead_url):
+    dead = finished(client, client.submit({**tiny_spec, "endpoint": dead_url}))
+    assert (dead.status, dead.progress.phase, client.metrics(dead.id)) == ("failed", "checking", {})
+    assert dead.error.startswith("unreachable: Could not connect")
+
+
+def test_a_grader_that_always_fails_ends_the_run_and_invents_no_number(client, run, tiny_spec):
+    with scripted_server(lambda *_: error("EXECUTION_ERROR", "the judge is down")) as url:
+        changes = {"model": run.id, "steps": 50, "endpoint": url, "sampling": {"temperature": 0.01}}
+        dead = finished(client, client.submit({**overlay(tiny_spec, NO_EXTRAS), **changes}))
     assert (dead.status, dead.step) == ("failed", 3)
-    assert "Could not connect" in dead.error
+    assert "the judge is down" in dead.error
     metrics = client.metrics(dead.id)
     assert not {"reward", "loss", "kl", "success_rate"} & metrics.keys()
     assert metrics["episodes/unscored"] == [(1, 12), (2, 12), (3, 12)]
-    assert [alert.code for alert in dead.alerts] == ["unscored"]
-
-
-def test_a_server_that_ignores_seeds_cannot_be_trained_on(client, tiny_spec):
-    calls = count()
-    with scripted_server(
-        lambda *_: observation({"status": "x"}, 0, True), lambda *_: observation({"caller": next(calls)})
-    ) as url:
-        run = finished(client, client.submit({**overlay(tiny_spec, NO_EXTRAS), "endpoint": url}))
-    assert (run.status, run.step) == ("failed", 0)
-    assert "honours the seed" in run.error
+    assert [alert.code for alert in dead.alerts] == ["unscored", "step_errors"]

@@ -1,0 +1,385 @@
+"""From a schema to a prompt, a parser, random actions and rewards."""
+
+import json
+import random
+from enum import StrEnum
+from typing import Annotated, Literal
+
+import jsonschema
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from pydantic import BaseModel, ConfigDict, Field, TypeAdapter
+
+from rollboard.backend.endpoint_records import Description, RewardHabits, Tool
+from rollboard.backend.environments.base import InvalidAction, Refusal
+from rollboard.backend.episodes import Episode, Reply, Scenario, Turn
+from rollboard.backend.errors import BadInput
+from rollboard.backend.play import grade, next_request
+from rollboard.backend.runner.admission import whole_spec
+from rollboard.backend.spec_files import definition_yaml, parse_settings, parse_spec, to_yaml
+from rollboard.backend.tasks import task_for
+from rollboard.backend.tasks.drafting import drafted
+
+URL = "http://127.0.0.1:1"
+PAID = RewardHabits(pays=True)
+
+
+def spec_with(**definition):
+    return whole_spec({"task": URL, "definition": definition})
+
+
+def task_with(action=None, habits=PAID, tools=(), observation=None, **definition):
+    schemas = {"action": action or {}, "observation": observation or {}}
+    description = Description(url=URL, schemas=schemas, tools=tools)
+    return task_for(drafted(spec_with(**definition), description), description, habits)
+
+
+def episode_of(first, *steps, stop="done"):
+    turns = [
+        Turn(prompt=[], reply=Reply(text=f"reply {n}"), observation=o, reward=r)
+        for n, (o, r) in enumerate(steps, 1)
+    ]
+    return Episode(
+        scenario=Scenario(name="s", seed=0), first_observation=first, turns=turns, stop_reason=stop
+    )
+
+
+def graded(task, episode):
+    grade(task, episode)
+    return episode
+
+
+def drawn(task, observation=None, count=60):
+    return [task.parse(task.random_reply(observation or {}, random.Random(seed))) for seed in range(count)]
+
+
+class Action(BaseModel):
+    model_config = ConfigDict(extra="forbid")
+    metadata: dict = {}
+
+
+class Direction(StrEnum):
+    UP = "UP"
+    DOWN = "DOWN"
+
+
+class Point(BaseModel):
+    x: int = Field(gt=-3, lt=0)
+    y: float = Field(gt=0, le=0.5)
+
+
+class Walk(Action):
+    kind: Literal["walk"] = "walk"
+    direction: Direction
+    via: list[Point] = Field(min_length=2)
+    speed: int | None = None
+
+
+class Say(Action):
+    kind: Literal["say"] = "say"
+    text: str = Field(min_length=8, max_length=9)
+    loud: bool | Literal["whisper"]
+
+
+UNION = TypeAdapter(Annotated[Walk | Say, Field(discriminator="kind")])
+
+
+def test_random_actions_fit_refs_any_of_and_a_top_level_one_of():
+    actions = drawn(task_with(UNION.json_schema()))
+    for action in actions:
+        UNION.validate_python(action)
+    assert {each.get("direction", each.get("loud")) for each in actions} == {
+        "UP",
+        "DOWN",
+        True,
+        False,
+        "whisper",
+    }
+    assert not any("metadata" in each for each in actions)
+
+
+def test_the_system_prompt_names_every_field_but_metadata():
+    (system, _) = task_with(UNION.json_schema()).prompt(episode_of({}))
+    for part in ('direction (one of "UP", "DOWN")', "For say:", "speed (integer, optional)", "Example: {"):
+        assert part in system["content"]
+    assert "metadata" not in system["content"]
+
+
+@pytest.mark.parametrize(
+    ("field", "values"),
+    [
+        ({"type": "string", "description": "The move: 'hit' or 'stand'. Don't guess."}, {"hit", "stand"}),
+        ({"type": "string", "description": "One of: red, green or blue."}, {"red", "green", "blue"}),
+        ({"type": "integer", "description": "0=left, 2=right"}, {0, 2}),
+        ({"type": "integer", "description": "The column (1 to 3)."}, {1, 2, 3}),
+        ({"type": "integer", "minimum": 2, "maximum": 3, "description": "It was 0-9 once."}, {2, 3}),
+        ({"type": "string", "examples": ["e2e4"]}, {"e2e4"}),
+        ({"type": ["boolean", "null"]}, {True, False}),
+    ],
+)
+def test_legal_values_are_found_in_prose(field, values):
+    task = task_with({"properties": {"move": field}, "required": ["move"]})
+    assert {each["move"] for each in drawn(task)} == values
+
+
+def test_legal_values_are_taken_from_the_observation():
+    task = task_with(
+        {"properties": {"column": {"type": "integer"}, "note": {"type": "string"}}, "required": ["column"]}
+    )
+    assert {each["column"] for each in drawn(task, {"legal_actions": [11, 15]})} == {11, 15}
+    assert drawn(task, {"valid_moves": [{"column": 4}]}, 1) == [{"column": 4}]
+
+
+def test_a_random_answer_is_never_copied_from_a_hidden_field():
+    task = task_with({"properties": {"answer": {"type": "string"}}})
+    assert {each["answer"] for each in drawn(task, {"question": "capital", "answer": "Paris"})} == {"capital"}
+
+
+keywords = st.sampled_from(
+    [
+        *(
+            "type",
+            "properties",
+            "required",
+            "items",
+            "enum",
+            "const",
+            "anyOf",
+            "oneOf",
+            "allOf",
+            "$ref",
+            "$defs",
+        ),
+        *("minimum", "maximum", "exclusiveMinimum", "minLength", "maxLength", "minItems"),
+        *("description", "examples", "default", "a"),
+    ]
+)
+leaves = st.sampled_from(
+    ["object", "array", "string", "integer", "number", "#", "#/$defs/a", "a", -5, 10**30, 0.5, None, True]
+)
+odd_schemas = st.dictionaries(
+    keywords,
+    st.recursive(
+        leaves, lambda inner: st.lists(inner, max_size=3) | st.dictionaries(keywords, inner), max_leaves=12
+    ),
+)
+
+
+@given(odd_schemas)
+def test_no_schema_breaks_drafting(schema):
+    task = task_with({"properties": {"a": schema}, "required": ["a"], "$defs": {"a": schema}})
+    for write in (task.random_reply, task.junk_reply, task.empty_reply):
+        action = task.parse(write({}, random.Random(0)))
+        assert task.blames_policy(Refusal("", "EXECUTION_ERROR", False), action, {}) in (True, False)
+
+
+def test_a_schema_that_refers_to_itself_or_elsewhere_is_cut_short(dead_url):
+    tree = {
+        "type": "object",
+        "properties": {name: {"$ref": "#"} for name in "abcdefgh"},
+        "required": list("abcdefgh"),
+    }
+    assert len(json.dumps(drawn(task_with(tree), count=1))) < 20_000
+    remote = task_with({"properties": {"a": {"$ref": f"{dead_url}/schema"}}})
+    assert not remote.blames_policy(Refusal("", "EXECUTION_ERROR", False), {"a": 1}, {})
+
+
+@pytest.mark.parametrize(
+    "reply",
+    [
+        '{"a": 1}',
+        'Sure!\n```json\n{"a": 1}\n```\nDone.',
+        'Of the set {x, y} I pick {"a": 1}, not {"a": 2}',
+        'Hmm :-{ well\n```\n{"a": 1}\n```',
+    ],
+)
+def test_an_action_is_found_in_fences_and_prose(reply):
+    assert task_with().parse(reply) == {"a": 1}
+
+
+@given(
+    st.lists(
+        st.sampled_from(
+            ["{", "}", '"', '"a"', ":", "1e999", "\\ud800", "\ud800", "[", "```", "\\", "9" * 5000]
+        )
+        | st.text()
+    )
+)
+def test_parsing_gives_a_sendable_action_or_an_invalid_one(parts):
+    try:
+        action = task_with().parse("".join(parts))
+    except InvalidAction:
+        return
+    assert json.loads(json.dumps(action, allow_nan=False, ensure_ascii=False).encode()) == action
+
+
+ADD = Tool(name="add", description="Adds.", input_schema=Point.model_json_schema())
+
+
+def test_tools_are_called_and_their_results_read():
+    task = task_with(tools=[ADD])
+    call = {"type": "call_tool", "tool_name": "add", "arguments": {"x": 1}}
+    assert task.parse('{"tool_name": "add", "arguments": {"x": 1}}') == call
+    assert task.parse('{"name": "add", "arguments": {"x": 1}}') == call
+    jsonschema.validate(drawn(task, count=1)[0]["arguments"], ADD.input_schema)
+    result = {
+        "tool_name": "add",
+        "result": {"content": [{"type": "text", "text": "3"}], "data": 3},
+        "error": None,
+    }
+    assert task.prompt(episode_of({}, (result, None)))[-1]["content"] == "tool_name: add\nresult: 3"
+
+
+def test_answers_rewards_and_metadata_reach_the_prompt_only_when_picked():
+    seen = episode_of(
+        {"question": "Q", "correct_answer": "A", "total_reward": 2, "metadata": {"k": 1}, "n": [1]}
+    )
+    assert task_with().prompt(seen)[1]["content"] == "question: Q\nn: [1]"
+    assert task_with(fields=["total_reward"]).prompt(seen)[1]["content"] == "total_reward: 2"
+    assert task_with().prompt(episode_of({}))[1]["content"] == "Your move."
+
+
+@pytest.mark.parametrize(
+    ("history", "expected"),
+    [
+        (0, ["3 at 4"]),
+        (1, ["0 at 1", "reply 3", "3 at 4"]),
+        (9, ["0 at 1", "reply 1", "1 at 2", "reply 2", "2 at 3", "reply 3", "3 at 4"]),
+    ],
+)
+def test_history_keeps_the_first_observation(history, expected):
+    task = task_with(history=history, template="{{ observation.n }} at {{ turn }}")
+    messages = task.prompt(episode_of({"n": 0}, *(({"n": n}, 0) for n in (1, 2, 3))))
+    assert [each["content"] for each in messages[1:]] == expected
+
+
+def test_a_template_that_needs_a_missing_field_leaves_the_episode_unscored():
+    episode = episode_of({"a": 1})
+    assert next_request(task_with(template="{{ observation.b }}"), episode) is None
+    assert (episode.reward, episode.error) == (None, "The prompt's template failed: there is no field 'b'.")
+
+
+@pytest.mark.parametrize(
+    ("rewards", "stop", "habits", "total"),
+    [
+        ([0.25, None, 2], "done", PAID, 2.25),
+        ([None, None], "turn_limit", PAID, 0),  # It pays at the end, and the episode never got there.
+        ([None, None], "turn_limit", RewardHabits(), None),
+        ([None], "done", PAID, None),
+        ([1, None], "done", PAID, None),  # Its last reward is missing, as when a grader gives NaN.
+        ([1, None], "done", RewardHabits(pays=True, pays_at_end=False), 1),
+    ],
+)
+def test_by_default_the_reward_is_the_environments_own_and_null_is_not_0(rewards, stop, habits, total):
+    episode = graded(task_with(habits=habits), episode_of({}, *(({}, each) for each in rewards), stop=stop))
+    assert (episode.reward, episode.success) == (total, None)
+
+
+def test_shaping_adds_named_parts_and_clips_their_sum():
+    bonuses = [
+        {"field": "stats.gold", "when": "rises", "amount": 0.5, "per_unit": True},
+        {"field": "bag", "when": "falls", "amount": -1},
+        {"field": "room", "amount": 0.25},
+    ]
+    shaping = {
+        "reward_weight": 2,
+        "turn_penalty": 0.125,
+        "success": "observation.room == 'b'",
+        "success_bonus": 3,
+    }
+    states = [
+        {"stats": {"gold": gold}, "bag": [0] * bag, "room": room}
+        for gold, bag, room in ((0, 3, "a"), (4, 1, "b"), (1, 2, "b"))
+    ]
+    episode = graded(
+        task_with(bonuses=bonuses, clip_max=5, **shaping),
+        episode_of(states[0], (states[1], 1), (states[2], 0.5)),
+    )
+    assert episode.rewards == {
+        **{"environment": 3, "invalid action": 0, "turns": -0.25, "success": 3},
+        **{"stats.gold rises": 2, "bag falls": -1, "room changes": 0.25, "clipping": -2},
+    }
+    assert (episode.reward, episode.success) == (5, True)
+
+
+@pytest.mark.parametrize(
+    ("definition", "cause"),
+    [
+        ({"success": "observation.wno"}, "there is no field 'wno'"),
+        ({"bonuses": [{"field": "scroe", "amount": 1}]}, "No observation has the field scroe"),
+        ({"bonuses": [{"field": "won", "when": "rises", "amount": 1}]}, "is text"),
+    ],
+)
+def test_a_slip_in_a_rule_is_never_a_score(definition, cause):
+    episode = graded(task_with(**definition), episode_of({"won": "no"}, ({"won": "yes"}, 1)))
+    assert (episode.reward, episode.success) == (None, None)
+    assert cause in episode.error
+
+
+def test_success_is_drafted_only_from_a_field_that_says_so():
+    observation = {"properties": {"done": {"type": "boolean"}, "solved": {"type": "boolean"}}}
+    finished = [episode_of({}, ({"solved": False}, 9)) for _ in range(2)]
+    assert graded(task_with(observation=observation), finished[0]).success is False
+    assert graded(task_with(observation=observation, success=None), finished[1]).success is None
+
+
+def test_seeds_that_are_left_out_follow_the_others_and_cover_the_episodes():
+    values = {"definition": {"scenarios": [{"train_seeds": [5, 9]}, {"name": "b", "reset": {"x": 1}}]}}
+    task = task_for(whole_spec({"task": URL, "evaluation": {"episodes": 1000}, **values}))
+    assert [(each.name, each.seed) for each in task.train[:5]] == [
+        ("default", 5),
+        ("b", 0),
+        ("default", 9),
+        ("b", 1),
+        ("b", 2),
+    ]
+    assert len({each.key for each in (*task.train, *task.validation, *task.held_out)}) == 66 + 32 + 1000
+
+
+@pytest.mark.parametrize(
+    ("definition", "message"),
+    [
+        ({"scenarios": [{"train_seeds": "0-9", "held_out_seeds": "9-12"}]}, "seed 9 occurs twice"),
+        ({"scenarios": [{}, {"name": "copy"}]}, "seed 0 occurs twice"),
+        ({"scenarios": [{"train_seeds": "9-0"}]}, "rising ranges"),
+        ({"scenarios": [{"train_seeds": "0-999999999999"}]}, "at most 100,000"),
+        ({"scenarios": [{"held_out_seeds": "none"}]}, "at least one held-out seed"),
+        ({"scenarios": [{"reset": {"seed": 1}}]}, "not among the reset arguments"),
+        ({"scenarios": [{"seeds": "1-2"}]}, "Use name, reset, train_seeds"),
+        ({"max_turn": 3}, "Did you mean definition.max_turns"),
+        ({"clip_min": 1, "clip_max": 0}, "clip_min must be less"),
+        ({"reward_weight": 0}, "nothing is paid"),
+        ({"success": "status == 1"}, "there is no variable status"),
+    ],
+)
+def test_a_bad_definition_is_named(definition, message):
+    with pytest.raises(BadInput, match=message):
+        spec_with(**definition)
+
+
+json_values = st.recursive(
+    st.none()
+    | st.booleans()
+    | st.integers()
+    | st.floats(allow_nan=False, allow_infinity=False)
+    | st.text()
+    | st.sampled_from(["2", "1e3", "true", "TRUE", "tRue", "null", "no", "0o7", "1_0", "", "~"]),
+    lambda inner: st.lists(inner, max_size=2) | st.dictionaries(st.text(), inner, max_size=2),
+    max_leaves=4,
+)
+
+
+@given(json_values, st.text(min_size=1))
+def test_a_task_comes_back_from_its_yaml_with_every_json_type(value, system):
+    spec = spec_with(scenarios=[{"reset": {"x": value}}], actions=[{"y": value}], system=system)
+    for text in (to_yaml(spec), definition_yaml(spec.model_dump())):
+        assert whole_spec(parse_spec(text.encode(), "task.yaml")).model_dump_json() == spec.model_dump_json()
+
+
+def test_typed_reset_arguments_keep_their_types():
+    values = parse_settings(
+        ['definition.scenarios=[{name: 7, reset: {a: 2, b: "2", c: True, d: 5e-1, e: no, f: 010}}]']
+    )
+    (scenario,) = whole_spec({"task": URL, **values}).definition.scenarios
+    assert json.dumps([scenario.name, *scenario.reset.values()]) == '["7", 2, "2", true, 0.5, "no", "010"]'
