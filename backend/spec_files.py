@@ -110,7 +110,7 @@ class _Dumper(yaml.SafeDumper):
 
     def represent_text(self, text: str) -> yaml.ScalarNode:
         """Quoted wherever `_plain` would read it as something else."""
-        is_ambiguous = _JSON_NUMBER.fullmatch(text) or "\N{NO-BREAK SPACE}" in text
+        is_ambiguous = _JSON_NUMBER.fullmatch(text) or not text.replace("\n", "").isprintable()
         style = '"' if is_ambiguous else "|" if "\n" in text else None
         return self.represent_scalar("tag:yaml.org,2002:str", text, style)
 

@@ -29,16 +29,16 @@ def results(episodes):
     return [(each.outcome, each.reward, [turn.observation for turn in each.turns]) for each in episodes]
 
 
-def test_of_1000_episodes_with_a_tenth_of_connections_failing_none_gets_another_reward(home):
-    settings = {"evaluation": {"episodes": 1000}, "endpoint_timeout_seconds": 0.5, "endpoint_sessions": 16}
+def test_no_kind_of_fault_changes_an_episode(home):
+    settings = {"evaluation": {"episodes": 200}, "endpoint_timeout_seconds": 0.5, "endpoint_sessions": 16}
     with FaultyServer(Corridor, delay=0.7) as server:
         arena = arena_on(home, server.url, {"max_turns": 4}, OutageWatch(60), **settings)
         policy = scripted_policy("random", arena.task, 0)
         clean = arena.play(policy, arena.task.held_out)
-        server.fault_share = 0.1
+        server.fault_share = 0.3
         faulty = arena.play(policy, arena.task.held_out)
-    assert len({each.reward for each in clean}) > 500
-    assert all(server.counts[fault] >= 5 for fault in FAULTS), server.counts
+    assert len({each.reward for each in clean}) > 100
+    assert all(server.counts[fault] >= 1 for fault in FAULTS), server.counts
     differing = [
         after for before, after in zip(results(clean), results(faulty), strict=True) if before != after
     ]

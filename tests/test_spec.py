@@ -35,7 +35,7 @@ def test_every_preset_and_example_is_admitted(client):
 
 
 def test_every_setting_has_help_and_is_documented():
-    manual = (REPOSITORY / "docs" / "settings.md").read_text()
+    manual = "".join((REPOSITORY / "docs" / page).read_text() for page in ("settings.md", "url-tasks.md"))
     for name, field in spec_fields():
         assert field.description, name
         assert f"`{name}`" in manual, name
