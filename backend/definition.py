@@ -160,6 +160,11 @@ class TaskDefinition(Settings):
     reward_weight: Amount = Field(
         1.0, description="Multiplies the sum of the environment's rewards. At 0 they are not used."
     )
+    null_rewards: Literal["auto", "unpaid", "failed"] = Field(
+        "auto",
+        description="Whether a null reward simply pays nothing, or means that the grader failed. "
+        "auto goes by what the preflight saw.",
+    )
     invalid_penalty: float = Field(
         1.0, ge=0, le=MAX_SHAPING, description="Taken off for an invalid action, which also ends the episode."
     )

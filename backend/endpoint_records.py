@@ -59,6 +59,7 @@ class RewardHabits(BaseModel):
 
     pays: bool = False
     pays_at_end: bool = True
+    pays_each_step: bool = False
 
 
 class Preflight(BaseModel):
@@ -87,6 +88,10 @@ class Preflight(BaseModel):
     @property
     def can_train(self) -> bool:
         return not self.obstacles("train")
+
+    @property
+    def is_conclusive(self) -> bool:
+        return not any(each.code in ("busy", "incomplete", "cap_not_probed") for each in self.findings)
 
     def obstacles(self, kind: Literal["train", "eval"]) -> str:
         """Why a run of that kind cannot start; empty if it can."""

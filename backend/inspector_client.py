@@ -21,7 +21,7 @@ class InspectorClient(Client):
         body = {"values": values, "observation": {} if session else observation, "session": session}
         return self._call(Preview, "POST", "/inspector/preview", body)
 
-    def start_session(self, values: Values, reset: JsonObject, seed: int) -> Session:
+    def start_session(self, values: Values, reset: JsonObject | None, seed: int) -> Session:
         return self._call(
             Session, "POST", "/inspector/sessions", {"values": values, "reset": reset, "seed": seed}
         )

@@ -32,7 +32,7 @@ class TokenChange(BaseModel):
 
 class SessionStart(BaseModel):
     values: dict[str, Any]
-    reset: Sendable = {}
+    reset: Sendable | None = None  # None takes the first scenario's.
     seed: int = Field(0, ge=-(2**63), lt=2**63)
 
 

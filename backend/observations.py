@@ -7,7 +7,7 @@ from rollboard.backend.definition import TaskDefinition
 
 _BOOKKEEPING = re.compile(
     r"metadata|(episode|session|request|trace|run|call)_?id|uuid|nonce|timestamp|"
-    r"(\w+_)?(elapsed|latency|duration)(_\w+)?|(created|updated|started|finished)_at|\w+_ms",
+    r"(\w+_)?(elapsed|latency)(_\w+)?|(created|updated|started|finished)_at|\w+_ms",
     re.IGNORECASE,
 )
 _GIVEAWAY = re.compile(
@@ -16,14 +16,22 @@ _GIVEAWAY = re.compile(
 )
 
 
-def stable_fields(definition: TaskDefinition, names: Iterable[str]) -> list[str]:
-    return [
-        name for name in names if name not in definition.unstable_fields and not _BOOKKEEPING.fullmatch(name)
-    ]
-
-
 def prompt_fields(definition: TaskDefinition, names: Iterable[str]) -> list[str]:
     if definition.fields is not None:
         present = set(names)
         return [name for name in definition.fields if name in present]
-    return [name for name in stable_fields(definition, names) if not _GIVEAWAY.fullmatch(name)]
+    return [name for name in compared_fields(definition, names) if not looks_like_an_answer(name)]
+
+
+def compared_fields(definition: TaskDefinition, names: Iterable[str]) -> list[str]:
+    """Whatever the model is shown is part of the case, even under a bookkeeping name."""
+    return [
+        name
+        for name in names
+        if name not in definition.unstable_fields
+        and (name in (definition.fields or []) or not _BOOKKEEPING.fullmatch(name))
+    ]
+
+
+def looks_like_an_answer(name: str) -> bool:
+    return bool(_GIVEAWAY.fullmatch(name)) and not name.lower().endswith(("_choices", "_options", "_format"))

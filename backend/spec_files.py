@@ -167,7 +167,8 @@ def _plain(node: yaml.Node, is_typed: bool = False) -> Any:
         return node.value.encode("utf-16", "surrogatepass").decode("utf-16", "replace")
     mapping = {}
     for key_node, value_node in node.value:
-        key = str(_plain(key_node)).strip()
+        key = str(_plain(key_node))
+        key = key if is_typed else key.strip()
         if key in mapping:
             raise BadInput(f"line {key_node.start_mark.line + 1} sets {key} a second time. Keep one.")
         mapping[key] = _plain(value_node, is_typed or key in _SENT_AS_JSON)

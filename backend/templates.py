@@ -1,9 +1,11 @@
 """Users' prompt templates and success rules: a part of Jinja that cannot call, import or run for long."""
 
 import json
-from collections.abc import Callable, Iterable, Iterator, Mapping
+import time
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sized
 from contextlib import contextmanager
 from functools import lru_cache
+from itertools import takewhile
 from typing import Any
 
 from jinja2 import (
@@ -21,6 +23,7 @@ from jinja2.visitor import NodeTransformer
 
 MAX_CHARACTERS = 200_000
 MAX_LOOP_PASSES = 50_000
+MAX_SECONDS = 2
 PROMPT_NAMES = ("observation", "reward", "turn", "max_turns")
 RULE_NAMES = ("observation", "reward", "total_reward", "done", "turns")
 
@@ -29,7 +32,7 @@ _ALLOWED = (
     *(nodes.Template, nodes.Output, nodes.TemplateData, nodes.If, nodes.For, nodes.CondExpr, nodes.Name),
     *(nodes.Const, nodes.List, nodes.Tuple, nodes.Getattr, nodes.Getitem, nodes.Slice, nodes.Keyword),
     *(nodes.Filter, nodes.Test, nodes.Compare, nodes.Operand, nodes.And, nodes.Or, nodes.Not, nodes.Neg),
-    *(nodes.Add, nodes.Sub, nodes.Mul, nodes.Div, nodes.FloorDiv, nodes.Mod, nodes.Concat),
+    *(nodes.Add, nodes.Sub, nodes.Mul, nodes.Div, nodes.FloorDiv, nodes.Mod),
 )
 _JINJA_FILTERS = (
     "abs",
@@ -84,7 +87,7 @@ def _to_json(value: Any) -> str:
 def _counted(context: Context, values: Iterable[Any]) -> Iterator[Any]:
     for value in values:
         if next(context[_PASSES], None) is None:
-            raise TemplateProblem(f"its loops run more than {MAX_LOOP_PASSES:,} times")
+            raise TemplateProblem(f"its loops run more than {MAX_LOOP_PASSES:,} times or {MAX_SECONDS} s")
         yield value
 
 
@@ -104,10 +107,12 @@ FILTERS = tuple(sorted((*_JINJA_FILTERS, *_OWN_FILTERS)))
 
 
 class _Sandbox(ImmutableSandboxedEnvironment):
-    intercepted_binops = frozenset("*%")
+    intercepted_binops = frozenset("+*%")
 
     def call_binop(self, context: Context, operator: str, left: Any, right: Any) -> Any:
-        if isinstance(left, str | list | tuple) or isinstance(right, str | list | tuple):
+        if operator == "+" and isinstance(left, Sized) and isinstance(right, Sized):
+            _require_short(len(left) + len(right))
+        elif isinstance(left, Sized) or isinstance(right, Sized):
             raise TemplateProblem(f"{operator} works on numbers only")
         return super().call_binop(context, operator, left, right)
 
@@ -128,6 +133,12 @@ _SANDBOX = _Sandbox(undefined=StrictUndefined, finalize=_as_text, trim_blocks=Tr
 _SANDBOX.globals.clear()
 _SANDBOX.filters = {**{name: _SANDBOX.filters[name] for name in _JINJA_FILTERS}, **_OWN_FILTERS}
 _SANDBOX.filters[_PASSES] = _counted
+# Jinja's own apply % to whatever they are given, and on text that formats.
+_SANDBOX.tests |= {
+    "odd": lambda value: float(value) % 2 == 1,
+    "even": lambda value: float(value) % 2 == 0,
+    "divisibleby": lambda value, divisor: float(value) % float(divisor) == 0,
+}
 
 
 class _Restricted(NodeTransformer):
@@ -139,6 +150,8 @@ class _Restricted(NodeTransformer):
         match node:
             case nodes.Call(node=nodes.Getattr(node=owner, attr=name), args=[]) if name in _DICT_VIEWS:
                 node = nodes.Filter(owner, name, [], [], None, None, lineno=node.lineno)
+            case nodes.Concat(nodes=parts):
+                node = nodes.Filter(nodes.List(parts), "join", [], [], None, None, lineno=node.lineno)
             case nodes.Name(ctx="store", name=name):
                 self._known.add(name)
             case nodes.Name(name=name) if name not in self._known:
@@ -161,7 +174,7 @@ class _Restricted(NodeTransformer):
 
 def _builds_from_variables(node: nodes.Node) -> bool:
     """Nested loops over such values could double them again and again."""
-    if isinstance(node, nodes.List | nodes.Tuple | nodes.Concat | nodes.Add):
+    if isinstance(node, nodes.List | nodes.Tuple | nodes.Add):
         return node.find(nodes.Name) is not None
     return any(map(_builds_from_variables, node.iter_child_nodes()))
 
@@ -193,8 +206,10 @@ def compile_rule(expression: str) -> Template:
 
 def render(template: Template, variables: Mapping[str, Any]) -> str:
     parts, length = [], 0
+    deadline = time.thread_time() + MAX_SECONDS  # Processor time, so a busy machine changes nothing.
+    passes = takewhile(lambda _: time.thread_time() < deadline, range(MAX_LOOP_PASSES))
     with _problems_named():
-        for part in template.generate({**variables, _PASSES: iter(range(MAX_LOOP_PASSES))}):
+        for part in template.generate({**variables, _PASSES: passes}):
             _require_short(length := length + len(part))
             parts.append(part)
         text = "".join(parts).strip()

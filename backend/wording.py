@@ -66,6 +66,8 @@ def preflight_facts(preflight: Preflight) -> dict[str, str]:
 def preflight_verdict(preflight: Preflight) -> str:
     if not preflight.can_train:
         return "It can be evaluated, but not trained on" if preflight.ok else "No run can start on it"
+    if preflight.latency is None:
+        return "Not checked"
     warnings = sum(each.severity == "warning" for each in preflight.findings)
     return f"Ready to train, with {warnings} warning{'s' * (warnings > 1)}" if warnings else "Ready to train"
 

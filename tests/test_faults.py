@@ -122,6 +122,10 @@ def complaint(**problem):
         (Answer(error("SESSION_ERROR", "Error serializing to JSON: ValueError"), close=True), "invalid"),
         (Answer(error("SESSION_ERROR", "not allowed"), close=True), "invalid"),
         (Answer(close=True), "invalid"),
+        (Answer(close=1008), "invalid"),
+        (Answer(error("INVALID_ACTION"), close=True), "invalid"),
+        (Answer(close=1011), "unscored"),
+        (Answer(complaint(loc=["move"], input="left", type="enum")), "unscored"),  # The schema allows it.
         (Answer(complaint(loc=["position"], input=None)), "unscored"),
         (Answer(complaint(loc=["goal"], type="missing", input={"room": 1})), "unscored"),
         (Answer(error("EXECUTION_ERROR", "'key'")), "unscored"),
@@ -153,6 +157,61 @@ def test_raising_counts_against_the_policy_only_when_declared_or_unlisted(home):
             "invalid",
         ]
         assert declared.play(acting(LEFT), plain.task.train[:1])[0].outcome == "invalid"
+
+
+@pytest.mark.parametrize("code", [True, 1008])
+def test_a_close_is_recognised_on_a_server_that_does_not_replay(home, code):
+    rooms = itertools.count()
+
+    class Unseeded(refusing_left(Answer(close=code))):
+        def reset(self, **_):
+            return super().reset(next(rooms) * 3 + 2)
+
+    with FaultyServer(Unseeded) as server:
+        arena = arena_on(home, server.url)
+        assert arena.play(acting(RIGHT, LEFT), arena.task.train[:1])[0].outcome == "invalid"
+
+
+@pytest.mark.parametrize(("code", "outcome"), [(1008, "invalid"), (True, "unscored")])
+def test_a_server_that_closes_on_every_guess_is_no_outage(home, code, outcome):
+    class Strict(Quiz):
+        def step(self, action):
+            raise Answer(close=code)
+
+    reported = []
+    with FaultyServer(Quiz) as server:
+        arena = arena_on(home, server.url, watch=OutageWatch(60, reported.append))
+        server.environment = Strict
+        assert (arena.play(acting({"answer": "?"}), arena.task.train[:1])[0].outcome, reported) == (
+            outcome,
+            [],
+        )
+
+
+@pytest.mark.parametrize("period", [1, 3])
+@pytest.mark.parametrize(
+    ("frame", "definition"),
+    [
+        (error("SESSION_ERROR", "Error serializing to JSON: ValueError"), {}),
+        (error("EXECUTION_ERROR", "the judge is down"), {"raised_errors": "invalid"}),
+    ],
+)
+def test_a_graders_failure_that_looks_like_a_rejection_is_no_penalty(home, frame, definition, period):
+    """It fails on one call in each period."""
+    calls = itertools.count()
+
+    class Judged(Quiz):
+        def step(self, action):
+            if next(calls) % period == 0:
+                raise Answer(frame, close=True)
+            return super().step(action)
+
+    with FaultyServer(Quiz, cap=1) as server:
+        arena = arena_on(home, server.url, definition)
+        arena.play(acting({"answer": "0"}), arena.task.train[:1])
+        server.environment = Judged
+        rewards = {each.reward for each in arena.play(acting({"answer": "x"}), arena.task.train[:6])}
+    assert rewards <= {0, None}
 
 
 @pytest.mark.parametrize("period", [1, 2, 3, 4])
@@ -250,6 +309,7 @@ def test_a_server_that_resets_but_drops_every_step_is_an_outage(home):
     reported = []
     with FaultyServer(Corridor) as server:
         arena = arena_on(home, server.url, watch=OutageWatch(0.2, reported.append))
+        arena.play(acting(RIGHT), arena.task.train[:1])
         server.environment = Broken
         episodes = arena.play(acting(RIGHT), arena.task.train[:4])
     assert {each.outcome for each in episodes} == {"unscored"}

@@ -221,6 +221,12 @@ def test_a_token_is_sent_and_never_kept():
     assert episode.error.endswith("Bearer [token].")
 
 
+@pytest.mark.parametrize("token", ["s3cret", 'a-long"s3cret\\token'])
+def test_an_echo_of_the_bare_token_is_hidden(token):
+    with scripted_server(lambda *_: observation({"status": token}, 1, True)) as url:
+        assert play(url, token=token)[0].observation == {"status": "[token]"}
+
+
 def test_the_bundled_server_speaks_openenv(bank_url):
     assert httpx.get(f"{bank_url}/health", trust_env=False).json() == {"status": "healthy"}
     assert httpx.get(f"{bank_url}/schema", trust_env=False).json()["action"]["required"] == ["message"]

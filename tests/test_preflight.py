@@ -169,6 +169,36 @@ def test_following_a_findings_advice_clears_it(home, environment, definition):
     assert codes(check(home, environment, definition, cap=2)) == set()
 
 
+@pytest.mark.parametrize(
+    "definition",
+    [
+        {"template": "{{ observation.nope }}"},
+        {"success": "observation.nope"},
+        {"success": None, "success_bonus": 1},
+    ],
+)
+def test_a_definition_that_can_score_nothing_stops_every_run(home, definition):
+    report = check(home, Corridor, definition, cap=2)
+    assert (report.ok, finding(report, "grading_errors").severity) == (False, "error")
+
+
+def test_a_reward_that_comes_late_is_waited_for(home):
+    class Marathon(Corridor):
+        def step(self, action):
+            super().step(action)
+            return {}, self.position if len(self.path) == 25 else None, len(self.path) == 25
+
+    assert "no_reward" not in codes(check(home, Marathon, {"max_turns": 30}, cap=2))
+    assert not check(home, Marathon, cap=2).can_train
+    assert check(home, Marathon, {"null_rewards": "unpaid"}, cap=2).can_train
+
+
+def test_a_run_that_holds_the_only_session_keeps_no_other_from_the_queue(home):
+    with FaultyServer(Quiz, cap=1) as server, Slots(home.endpoint_folder(server.url), 1).try_take():
+        report = preflight(home, server.url, endpoint_check_seconds=2)
+    assert (codes(report), report.can_train, report.is_conclusive) == ({"busy"}, True, False)
+
+
 def test_shaping_makes_a_server_without_rewards_trainable(home):
     definition = {"reward_weight": 0, "success": "observation.won", "success_bonus": 1}
     assert check(home, NeverPays, definition, cap=2).can_train

@@ -6,6 +6,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from support.processes import REPOSITORY
 
+from rollboard.backend.environments.openenv_server import serving
 from rollboard.backend.errors import BadInput
 from rollboard.backend.spec_building import build_spec, nest, spec_fields
 from rollboard.backend.spec_files import parse_settings, read_spec_file, to_command, to_yaml
@@ -31,7 +32,9 @@ def test_every_preset_and_example_is_admitted(client):
     examples = [read_spec_file(path) for path in (REPOSITORY / "examples").glob("*.yaml")]
     assert examples
     for values in presets + examples:
-        assert client.check(values).task == values["task"]
+        with serving(TASKS["bank"].simulator) as url:
+            task = values["task"] if values["task"] in TASKS else url
+            assert client.check({**values, "task": task}).task == task
 
 
 def test_every_setting_has_help_and_is_documented():
@@ -126,7 +129,7 @@ def test_a_file_as_people_save_it_reads_like_a_clean_one(tmp_path, content):
         (CLEAN + "steps: yes\n", "steps: must be a valid integer"),
         (CLEAN.replace("5e-6", "0,001"), "learning_rate: must be a valid number"),
         ("a: &x [1]\nb: *x\n", "alias"),
-        ("a: " + "[" * 5000, "nested more than 8"),
+        ("a: " + "[" * 5000, "nested more than 16"),
         ("#" * 70_000, "64 KiB"),
         (b"PK\x03\x04", "control characters"),
     ],

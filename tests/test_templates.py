@@ -45,6 +45,8 @@ def test_templates_render_data(source, expected):
         ("{{ observation.text.upper() }}", "uses Call"),
         ("{% include 'notes.txt' %}", "uses Include"),
         ("{% set a = 1 %}", "uses Assign"),
+        ("{{ '%400000000d' is odd }}", "could not convert"),
+        ("{{ observation.many" + " ~ observation.many" * 200 + " }}", "longer than"),
         ("{{ 9 ** 9 ** 9 }}", "uses Pow"),
         ("{{ 'a' * 10000000000 }}", "numbers only"),
         ("{{ '%999999999999d' % 1 }}", "numbers only"),

@@ -171,7 +171,7 @@ def test_no_schema_breaks_drafting(schema):
     task = task_with({"properties": {"a": schema}, "required": ["a"], "$defs": {"a": schema}})
     for write in (task.random_reply, task.junk_reply, task.empty_reply):
         action = task.parse(write({}, random.Random(0)))
-        assert task.blames_policy(Refusal("", "EXECUTION_ERROR", False), action, {}) in (True, False)
+        assert task.suspicion(Refusal("", "EXECUTION_ERROR"), action, {}) in ("none", "strong")
 
 
 def test_a_schema_that_refers_to_itself_or_elsewhere_is_cut_short(dead_url):
@@ -182,7 +182,7 @@ def test_a_schema_that_refers_to_itself_or_elsewhere_is_cut_short(dead_url):
     }
     assert len(json.dumps(drawn(task_with(tree), count=1))) < 20_000
     remote = task_with({"properties": {"a": {"$ref": f"{dead_url}/schema"}}})
-    assert not remote.blames_policy(Refusal("", "EXECUTION_ERROR", False), {"a": 1}, {})
+    assert remote.suspicion(Refusal("", "EXECUTION_ERROR"), {"a": 1}, {}) == "none"
 
 
 @pytest.mark.parametrize(
@@ -191,6 +191,9 @@ def test_a_schema_that_refers_to_itself_or_elsewhere_is_cut_short(dead_url):
         '{"a": 1}',
         'Sure!\n```json\n{"a": 1}\n```\nDone.',
         'Of the set {x, y} I pick {"a": 1}, not {"a": 2}',
+        'The set {1, 2 is open. {"a": 1}',
+        '<think>maybe {"a": 0}</think>{"a": 1}',
+        'Not {"a": but\n```\n{"a": 1}\n```',
         'Hmm :-{ well\n```\n{"a": 1}\n```',
     ],
 )
@@ -233,9 +236,15 @@ def test_tools_are_called_and_their_results_read():
 
 def test_answers_rewards_and_metadata_reach_the_prompt_only_when_picked():
     seen = episode_of(
-        {"question": "Q", "correct_answer": "A", "total_reward": 2, "metadata": {"k": 1}, "n": [1]}
+        {
+            "question": "Q",
+            "correct_answer": "A",
+            "total_reward": 2,
+            "metadata": {"k": 1},
+            "answer_choices": [1],
+        }
     )
-    assert task_with().prompt(seen)[1]["content"] == "question: Q\nn: [1]"
+    assert task_with().prompt(seen)[1]["content"] == "question: Q\nanswer_choices: [1]"
     assert task_with(fields=["total_reward"]).prompt(seen)[1]["content"] == "total_reward: 2"
     assert task_with().prompt(episode_of({}))[1]["content"] == "Your move."
 
@@ -267,6 +276,8 @@ def test_a_template_that_needs_a_missing_field_leaves_the_episode_unscored():
         ([None, None], "turn_limit", PAID, 0),  # It pays at the end, and the episode never got there.
         ([None, None], "turn_limit", RewardHabits(), None),
         ([None], "done", PAID, None),
+        ([1, None, 1], "done", RewardHabits(pays=True, pays_each_step=True), None),
+        ([None, None], "turn_limit", RewardHabits(pays=True, pays_each_step=True), None),
         ([1, None], "done", PAID, None),  # Its last reward is missing, as when a grader gives NaN.
         ([1, None], "done", RewardHabits(pays=True, pays_at_end=False), 1),
     ],
@@ -274,6 +285,20 @@ def test_a_template_that_needs_a_missing_field_leaves_the_episode_unscored():
 def test_by_default_the_reward_is_the_environments_own_and_null_is_not_0(rewards, stop, habits, total):
     episode = graded(task_with(habits=habits), episode_of({}, *(({}, each) for each in rewards), stop=stop))
     assert (episode.reward, episode.success) == (total, None)
+
+
+@pytest.mark.parametrize(("meaning", "total"), [("unpaid", 1), ("failed", None)])
+@pytest.mark.parametrize("habits", [PAID, RewardHabits(pays_each_step=True)])
+def test_what_a_null_means_can_be_declared(meaning, total, habits):
+    episode = episode_of({}, ({}, None), ({}, 1), stop="turn_limit")
+    assert graded(task_with(habits=habits, null_rewards=meaning), episode).reward == total
+
+
+def test_a_field_in_the_prompt_is_part_of_the_case_whatever_its_name():
+    one, other = ({"metadata": {"question": each}} for each in "ab")
+    assert task_with().fingerprint(one) == task_with().fingerprint(other)
+    shown = task_with(fields=["metadata"])
+    assert shown.fingerprint(one) != shown.fingerprint(other)
 
 
 def test_shaping_adds_named_parts_and_clips_their_sum():

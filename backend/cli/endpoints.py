@@ -109,7 +109,9 @@ def play(
         list[str] | None,
         typer.Argument(metavar="[MOVE]...", help="A JSON action, or a policy that is to take the step."),
     ] = None,
-    reset: Annotated[str, typer.Option(metavar="JSON", help="Reset arguments.")] = "{}",
+    reset: Annotated[
+        str | None, typer.Option(metavar="JSON", help="Default: the first scenario's arguments.")
+    ] = None,
     seed: Annotated[int, typer.Option(help="The reset's seed.")] = 0,
     endpoint: Endpoint = None,
     settings: Assignments = None,
@@ -118,7 +120,7 @@ def play(
     as_json: JsonFlag = False,
 ) -> None:
     """Reset an endpoint and take some steps, by hand or by a policy."""
-    arguments = parse_json_object(reset, "--reset")
+    arguments = None if reset is None else parse_json_object(reset, "--reset")
     steps: list[JsonObject | str] = [
         parse_json_object(move, "MOVE") if move.lstrip().startswith(("{", "[")) else absolute(move)
         for move in moves or []

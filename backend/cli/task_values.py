@@ -42,9 +42,11 @@ def absolute(reference: Any) -> Any:
 
 def _scenario(reset: str) -> dict[str, Any]:
     arguments = parse_json_object(reset, "--reset")
-    if not isinstance(seed := arguments.get("seed"), int):
+    if "seed" not in arguments:
         return {"reset": arguments}
-    del arguments["seed"]  # Every reset gets a seed of its own, so this one is where they begin.
+    seed = arguments.pop("seed")  # Every reset gets a seed of its own, so this one is where they begin.
+    if type(seed) is not int or not 0 <= seed < 10**15:
+        raise BadInput("--reset: seed must be a whole number, 0 or more.")
     return {"reset": arguments, "train_seeds": f"{seed}-{seed + 63}"}
 
 

@@ -62,6 +62,11 @@ def describe(pool: Pool, scenario: Scenario) -> tuple[Description, EnvironmentFa
     return description, None
 
 
+def is_draftable(description: Description) -> bool:
+    """Without a session."""
+    return "action" in description.schemas and not _may_have_tools(description)
+
+
 def _may_have_tools(description: Description) -> bool:
     """No route lists them. A tool server publishes the schema of a call, or that of the bare base action."""
     if (action := description.schemas.get("action")) is None:

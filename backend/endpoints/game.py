@@ -1,12 +1,12 @@
 """One episode on a server. Whatever happens to its socket, a result belongs to the state before it."""
 
 import json
-import random
 import threading
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from contextlib import suppress
 
+from rollboard.backend.endpoints.blame import Examiner
 from rollboard.backend.endpoints.pool import Batch
 from rollboard.backend.endpoints.seat import Seat
 from rollboard.backend.environments.base import (
@@ -29,9 +29,6 @@ _LONGEST_BACKOFF_SECONDS = 5.0
 _MAX_OUTAGES_PER_MOVE = 3
 # A server with an idle time-out goes on answering from a closed environment.
 TRUSTED_IDLE_SECONDS = 2.0
-_CONTROL_TRIES = 6
-# True is the doubted action, False another. Irregular, so that no periodic fault can imitate it.
-_CROSS_CHECK = (True, False, False, True, True)
 
 
 class Diverged(EnvironmentFailure):
@@ -44,6 +41,7 @@ class Game:
     def __init__(self, task: Task, batch: Batch, may_wait: bool = True) -> None:
         self._task, self._batch, self._pool, self._may_wait = task, batch, batch.pool, may_wait
         self._seat = Seat(batch, self.release_if_idle)
+        self._examiner = Examiner(task, self._pool, self._seat)
         self._busy = threading.Lock()
         self._results: list[StepResult] = []
         self._actions: list[JsonObject] = []
@@ -103,7 +101,7 @@ class Game:
         self._seat.take_slot(self._may_wait)
         troubles = wrong_answers = outages = 0
         since = time.time()
-        while not watch.is_still_down(self._server_works):
+        while not watch.is_still_down(self._examiner.server_works):
             try:
                 return attempt()
             except OutOfTime:
@@ -117,7 +115,7 @@ class Game:
                     continue
                 troubles += 1
                 may_sit_out = outages < _MAX_OUTAGES_PER_MOVE and self._looks_lasting(failure, troubles)
-                if may_sit_out and watch.sit_out(str(failure), since, self._server_works):
+                if may_sit_out and watch.sit_out(str(failure), since, self._examiner.server_works):
                     troubles, outages, since = 0, outages + 1, time.time()
                 elif troubles > pool.retries or watch.abandoned or not self._back_off(troubles):
                     raise
@@ -173,67 +171,14 @@ class Game:
         try:
             result = session.step(action)
         except (Refusal, HungUp) as failure:
-            self._raise_if_rejected(action, failure)
-            raise
+            actions, observation = [*self._actions, action], self._results[-1].observation
+            if not self._examiner.is_rejected(failure, self._scenario, actions, observation):
+                raise
+            if not (isinstance(failure, Refusal) and failure.code == "VALIDATION_ERROR"):
+                self._seat.hang_up()  # It is closed, or may have stepped.
+            closing = "The server closes the session whenever it gets this action. "
+            raise InvalidAction(f"{closing if isinstance(failure, HungUp) else ''}{failure}") from None
         self._position += 1
         if not self._actions:
             self._pool.known_good = (self._scenario, action)
         return result
-
-    def _raise_if_rejected(self, action: JsonObject, failure: Refusal | HungUp) -> None:
-        observation = self._results[-1].observation
-        if isinstance(failure, Refusal) and self._task.blames_policy(failure, action, observation):
-            if (failure.code, failure.names_action) != ("VALIDATION_ERROR", True):
-                self._seat.hang_up()  # It is closed, or may have stepped.
-            raise InvalidAction(str(failure))
-        if _ends_session(failure):
-            closing = Refusal("The server closes the session on this action, and not on others.", "", True)
-            if self._task.blames_policy(closing, action, observation) and self._is_singled_out(action):
-                raise InvalidAction(str(closing))
-
-    def _is_singled_out(self, action: JsonObject) -> bool:
-        """Whether this action, and not another, ends the session from this state every time."""
-        if not (self._is_turned_away(action) and self._is_turned_away(action)):
-            return False
-        others = (each for each in self._controls(self._results[-1].observation) if each != action)
-        control = next((each for each in others if not self._is_turned_away(each)), None)
-        return control is not None and all(
-            self._is_turned_away(action if doubted else control) == doubted for doubted in _CROSS_CHECK
-        )
-
-    def _is_turned_away(self, action: JsonObject) -> bool:
-        self._seat.hang_up()
-        session = self._catch_up()
-        try:
-            session.step(action)
-        except (Refusal, HungUp) as failure:
-            return _ends_session(failure)
-        finally:
-            self._seat.hang_up()
-        return False
-
-    def _controls(self, observation: JsonObject) -> Iterator[JsonObject]:
-        """Actions that the server should accept."""
-        if self._pool.known_good is not None:
-            yield self._pool.known_good[1]
-        for seed in range(_CONTROL_TRIES):
-            with suppress(InvalidAction):
-                yield self._task.parse(self._task.random_reply(observation, random.Random(seed)))
-
-    def _server_works(self) -> bool:
-        """By a reset and a step, since `/health` answers even when no episode can be played."""
-        known = self._pool.known_good
-        try:
-            session, first = self._seat.start(
-                known[0] if known else random.choice(self._task.first_scenarios)
-            )
-            session.step(known[1] if known else random.choice([*self._controls(first.observation)] or [{}]))
-        except EnvironmentFailure as failure:
-            return not isinstance(failure, ConnectionTrouble)
-        finally:
-            self._seat.hang_up()
-        return True
-
-
-def _ends_session(failure: Refusal | HungUp) -> bool:
-    return isinstance(failure, HungUp) or failure.code == "SESSION_ERROR"

@@ -17,9 +17,12 @@ class EnvironmentFailure(Exception):
 class Refusal(EnvironmentFailure):
     """An error frame. A server reports a bad action and its own bad observation with the same codes."""
 
-    def __init__(self, message: str, code: str, names_action: bool) -> None:
+    def __init__(
+        self, message: str, code: str, names_action: bool = False, cites_schema: bool = False
+    ) -> None:
         super().__init__(message)
         self.code, self.names_action = code, names_action
+        self.cites_schema = cites_schema  # It complains only of what a JSON Schema would have said too.
 
 
 class NotOpenEnv(EnvironmentFailure):
@@ -40,6 +43,10 @@ class TimedOut(ConnectionTrouble):
 
 class HungUp(ConnectionTrouble):
     """The server closed the session on purpose."""
+
+    def __init__(self, message: str, names_action: bool) -> None:
+        super().__init__(message)
+        self.names_action = names_action
 
 
 class HandshakeRefused(ConnectionTrouble):

@@ -28,11 +28,14 @@ from rollboard.backend.episodes import JsonObject, Scenario
 from rollboard.backend.urls import is_loopback, websocket_url
 
 MAX_FRAME_BYTES = 16 * 2**20
-_DISTINCTIVE_TOKEN_LENGTH = 12
+_DISTINCTIVE_TOKEN_LENGTH = 10
 _CLOSE_SECONDS = 0.25
-_DELIBERATE_CLOSES = (
-    *(CloseCode.NORMAL_CLOSURE, CloseCode.NO_STATUS_RCVD, CloseCode.UNSUPPORTED_DATA),
-    *(CloseCode.INVALID_DATA, CloseCode.POLICY_VIOLATION, CloseCode.MESSAGE_TOO_BIG),
+_SILENT_CLOSES = (CloseCode.NORMAL_CLOSURE, CloseCode.NO_STATUS_RCVD)
+_OBJECTING_CLOSES = (
+    CloseCode.UNSUPPORTED_DATA,
+    CloseCode.INVALID_DATA,
+    CloseCode.POLICY_VIOLATION,
+    CloseCode.MESSAGE_TOO_BIG,
 )
 _FIRST_PRIVATE_CLOSE_CODE = 4000
 
@@ -80,9 +83,11 @@ class Endpoint:
         """Servers may echo a request's headers, and what they say is stored."""
         if not self.token:
             return text
-        text = text.replace(f"Bearer {self.token}", "Bearer [token]")
-        # A short token may also be an ordinary word, and replacing that would change what is graded.
-        return text.replace(self.token, "[token]") if len(self.token) >= _DISTINCTIVE_TOKEN_LENGTH else text
+        for token in {self.token, json.dumps(self.token)[1:-1]}:
+            text = text.replace(f"Bearer {token}", "Bearer [token]").replace(f'"{token}"', '"[token]"')
+            # A short token may be part of an ordinary word, and replacing that would change a grade.
+            text = text.replace(token, "[token]") if len(token) >= _DISTINCTIVE_TOKEN_LENGTH else text
+        return text
 
 
 class OpenEnvSession:
@@ -160,14 +165,15 @@ class OpenEnvSession:
             raise TimedOut(f"The server did not answer within {timeout:.3g} s.") from None
         except (WebSocketException, OSError) as error:
             self._drop()
-            kind = HungUp if _was_deliberate(error) else ConnectionTrouble
-            raise kind(self._endpoint.hide_token(f"The connection was lost: {error}.")) from None
+            raise _loss(error, self._endpoint.hide_token(f"The connection was lost: {error}.")) from None
         self._endpoint.on_frame("received", answer)
         return answer
 
 
-def _was_deliberate(error: Exception) -> bool:
-    """A crash, a restart or a broken network closes in other ways, or not at all."""
-    if not isinstance(error, ConnectionClosed) or error.rcvd is None or error.rcvd_then_sent is False:
-        return False
-    return error.rcvd.code in _DELIBERATE_CLOSES or error.rcvd.code >= _FIRST_PRIVATE_CLOSE_CODE
+def _loss(error: Exception, message: str) -> ConnectionTrouble:
+    """A crash, a restart or a broken network closes with another code, or with none."""
+    if isinstance(error, ConnectionClosed) and error.rcvd is not None and error.rcvd_then_sent is not False:
+        code = error.rcvd.code
+        if code in (*_SILENT_CLOSES, *_OBJECTING_CLOSES) or code >= _FIRST_PRIVATE_CLOSE_CODE:
+            return HungUp(message, names_action=code in _OBJECTING_CLOSES)
+    return ConnectionTrouble(message)

@@ -1,5 +1,6 @@
 """Reading an OpenEnv server's frames."""
 
+import re
 from collections.abc import Iterator
 from typing import Annotated, TypeVar
 
@@ -16,6 +17,12 @@ from rollboard.backend.environments.base import (
 from rollboard.backend.episodes import JsonObject, require_storable
 
 _MAX_MESSAGE_CHARACTERS = 2000
+# pydantic's names for the rules that it also writes into a schema.
+_SCHEMA_RULES = re.compile(
+    r"(less|greater)_than(_equal)?|(string_)?too_(long|short)|(int|float|bool)_parsing|\w+_type|"
+    r"enum|literal_error|missing|extra_forbidden|multiple_of"
+)
+_REJECTIONS = re.compile(r"(INVALID|ILLEGAL|BAD|UNKNOWN)_(ACTION|MOVE)|REJECTED")  # From hand-made servers.
 Model = TypeVar("Model", bound=BaseModel)
 
 
@@ -72,11 +79,16 @@ def _failure(error: _Error, action: JsonObject | None) -> EnvironmentFailure:
         case "FACTORY_ERROR":
             return ConnectionTrouble(message)
         case "VALIDATION_ERROR" if action is not None:
-            return Refusal(message, error.code, all(_is_about(action, each) for each in problems))
+            cites_schema = bool(problems) and all(
+                _SCHEMA_RULES.fullmatch(str(each.get("type"))) for each in problems
+            )
+            return Refusal(
+                message, error.code, all(_is_about(action, each) for each in problems), cites_schema
+            )
         # A custom validator's refusal cannot be serialised, and that is all that the server reports of it.
         case "SESSION_ERROR" if action is not None and "serializ" in error.message.lower():
             return Refusal(f"A validator on the server refused the action. {message}", error.code, True)
-    return Refusal(message, error.code, False)
+    return Refusal(message, error.code, action is not None and bool(_REJECTIONS.search(error.code)))
 
 
 def _location(problem: JsonObject) -> list[JsonValue]:

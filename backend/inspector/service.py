@@ -124,9 +124,10 @@ class Inspector:
 
     def start(self, request: SessionStart) -> Session:
         spec = whole_spec(request.values)
-        if "seed" in request.reset:
+        reset = task_for(spec).first_scenarios[0].reset_arguments if request.reset is None else request.reset
+        if "seed" in reset:
             raise BadInput("reset: give the seed on its own, not among the reset arguments.")
-        scenario = Scenario(name="inspector", seed=request.seed, reset_arguments=request.reset)
+        scenario = Scenario(name="inspector", seed=request.seed, reset_arguments=reset)
         description, failure = self._describe(spec, scenario)
         if failure is not None:
             raise BadInput(why_unplayable(failure, description).message)

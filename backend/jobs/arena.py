@@ -42,10 +42,15 @@ def open_arena(order: Order, reporter: Reporter) -> Iterator[Arena]:
 
 def _current_preflight(order: Order, reporter: Reporter) -> Preflight:
     earlier = order.preflight
-    if earlier is not None and datetime.now(UTC) - earlier.checked_at < _FRESH_FOR:
+    if earlier is not None and earlier.is_conclusive and datetime.now(UTC) - earlier.checked_at < _FRESH_FOR:
         return earlier
     reporter.progress("checking", "Checking the endpoint")
-    preflight = run_preflight(order.spec, Home(order.home))
+    spec = order.spec
+    preflight = run_preflight(spec, Home(order.home))
+    if not preflight.ok and spec.endpoint_check_seconds <= preflight.seconds < spec.endpoint_timeout_seconds:
+        # A reset that is slower than the checks may still be within the run's own time-out.
+        patient = spec.model_copy(update={"endpoint_check_seconds": 2 * spec.endpoint_timeout_seconds})
+        preflight = run_preflight(patient, Home(order.home))
     if earlier is not None and not preflight.ok:
         return earlier  # It worked when the run was queued, so this is an outage to sit out.
     reporter.preflight(preflight)

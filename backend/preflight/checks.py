@@ -3,12 +3,14 @@
 import time
 from datetime import UTC, datetime
 
-from rollboard.backend.endpoint_records import Preflight
+from rollboard.backend.endpoint_records import Finding, Preflight
 from rollboard.backend.endpoints.access import endpoint_for, slots_for
-from rollboard.backend.endpoints.describing import describe
+from rollboard.backend.endpoints.describing import describe, is_draftable
 from rollboard.backend.endpoints.pool import Pool
+from rollboard.backend.environments.base import OutOfTime
 from rollboard.backend.episodes import Episode
 from rollboard.backend.home import Home
+from rollboard.backend.observations import looks_like_an_answer
 from rollboard.backend.play import grade
 from rollboard.backend.policies.scripted import scripted_policy
 from rollboard.backend.preflight import replay, rewards
@@ -18,7 +20,6 @@ from rollboard.backend.spec import RunSpec
 from rollboard.backend.tasks import task_for
 from rollboard.backend.tasks.drafting import drafted
 
-_MAX_TURNS = 20
 _SLOW_SECONDS = 1.0
 # Roughly how many episodes the checks play for each case that they use.
 _EPISODES_PER_CASE = 10
@@ -35,6 +36,11 @@ def run_preflight(spec: RunSpec, home: Home) -> Preflight:
     if failure is None:
         spec = drafted(spec, description)
         _check(Trials(task_for(spec, description), pool, report, spec.definition is not None), spec)
+    elif isinstance(failure, OutOfTime) and pool.slots.in_use() and is_draftable(description):
+        message = (
+            "A run holds every session, so nothing was checked. A run that is queued is checked as it starts."
+        )
+        report.findings.append(Finding(code="busy", severity="warning", message=message))
     else:
         report.findings.append(why_unplayable(failure, description))
     report.latency, report.seconds = endpoint.traffic.latency(), time.monotonic() - started
@@ -50,6 +56,15 @@ def _check(trials: Trials, spec: RunSpec) -> None:
             "The server publishes no action schema, so the drafted prompt and random actions are blind. "
             "Write definition.system, and list legal actions in definition.actions.",
         )
+    if spec.definition and spec.definition.fields is None:
+        seen = {name for name, value in (report.description.first_observation or {}).items() if value}
+        if hidden := sorted(filter(looks_like_an_answer, seen)):
+            trials.find(
+                "fields_hidden",
+                "note",
+                f"The prompt leaves out {', '.join(hidden)}, which may give the answer away. "
+                "If the model needs one of them, list the fields in definition.fields.",
+            )
     probe_sessions(trials)
     explorer = scripted_policy("random", trials.task, 0)
     cases, turns = _affordable(trials, trials.play(explorer, trials.scenarios[:1], 1)[0])
@@ -80,8 +95,7 @@ def _affordable(trials: Trials, one_turn: Episode) -> tuple[int, int]:
     # A new connection costs a few round trips before its reset.
     opening = 3 * (latency.median_seconds if latency else 0)
     episode_seconds = endpoint.seconds_left / _EPISODES_PER_CASE
-    most_turns = min(trials.task.max_turns, _MAX_TURNS)
-    turns = min(most_turns, max(2, int((episode_seconds / 3 - opening) / step)))
+    turns = min(trials.task.max_turns, max(2, int((episode_seconds / 3 - opening) / step)))
     length = 1 if one_turn.stop_reason == "done" else turns
     return min(_MAX_CASES, max(1, int(episode_seconds / (opening + length * step)))), turns
 

@@ -12,6 +12,7 @@ from rollboard.backend.policies.scripted import FunctionPolicy, scripted_policy,
 from rollboard.backend.preflight.trials import Trials, played_out
 
 Played = Mapping[str, Sequence[Episode]]
+_USUALLY = 2 / 3
 _MINDLESS = ("junk", "empty")
 
 
@@ -27,10 +28,11 @@ def play_baselines(trials: Trials, scenarios: Sequence[Scenario], turns: int) ->
     played: dict[str, list[Episode]] = {name: [] for name in ("junk", "empty", "repeated", *policies)}
     repeated: set[str] = set()
     for scenario in scenarios:
-        if trials.pool.endpoint.is_out_of_time:
-            break
         for name, policy in {**policies, "repeated": _repeater(trials, repeated)}.items():
-            played[name] += trials.play(policy, [scenario], turns)
+            episodes = trials.play(policy, [scenario], turns)
+            if trials.pool.endpoint.is_out_of_time:  # That is no fault of the server's.
+                return played
+            played[name] += episodes
     return played
 
 
@@ -51,7 +53,14 @@ def _repeater(trials: Trials, used: set[str]) -> FunctionPolicy:
 
 def reward_habits(episodes: Sequence[Episode]) -> RewardHabits:
     endings = [each.turns[-1].reward for each in episodes if each.stop_reason == "done"]
+    midway = [
+        turn.reward is not None
+        for each in episodes
+        for turn in (each.turns[:-1] if each.stop_reason == "done" else each.turns)
+        if turn.observation is not None
+    ]
     return RewardHabits(
+        pays_each_step=bool(midway) and fmean(midway) > _USUALLY,
         pays=any(turn.reward is not None for each in episodes for turn in each.turns),
         pays_at_end=not endings or any(reward is not None for reward in endings),
     )
@@ -116,33 +125,35 @@ def _check_acceptance(trials: Trials, legal: Sequence[Episode]) -> None:
             "prompt.",
         )
     failed = [each for each in legal if each.stop_reason == "environment_error" and each.turns]
-    if (causes := [each.error for each in failed]) and not trials.pool.endpoint.is_out_of_time:
+    if causes := [each.error for each in failed]:
         trials.find(
             "step_errors",
             "warning",
             f"{len(causes)} of {len(legal)} episodes of legal actions failed. {causes[0]} Such episodes are "
-            "unscored and teach nothing. Fix the server; or, if raising is how it refuses a move, set "
+            "unscored and teach nothing. Fix the server; or, if that is how it refuses a move, set "
             "definition.raised_errors to invalid.",
         )
 
 
 def _check_signal(trials: Trials, everyone: Sequence[Episode]) -> None:
     answered = [each for each in everyone if any(turn.observation is not None for turn in each.turns)]
-    graded, ungradable = _accepted(answered), [e for e in answered if e.stop_reason == "grader_error"]
+    graded, ungradable = _accepted(answered), [e for e in everyone if e.stop_reason == "grader_error"]
     if answered and not trials.report.rewards.pays:
-        is_certain = not graded and any(each.stop_reason != "invalid_action" for each in answered)
+        # An episode that the checks cut short might have been paid later.
+        is_certain = any(e.stop_reason == "done" or len(e.turns) == trials.task.max_turns for e in ungradable)
         trials.find(
             "no_reward",
-            "eval_only" if is_certain else "warning",
+            "eval_only" if is_certain and not graded else "warning",
             "Every step's reward was null, and null is not 0: an episode without a reward is unscored, so "
-            "nothing is learnt from it. Make the server send rewards; or set definition.reward_weight to 0 "
-            "and pay a success bonus or a bonus on a field.",
+            "nothing is learnt from it. If the server pays only at an end that random play did not reach, "
+            "set definition.null_rewards to unpaid. If it never pays, set definition.reward_weight to 0 and "
+            "add a success bonus or a bonus on a field.",
         )
     elif ungradable:
         trials.find(
             "grading_errors",
-            "warning",
-            f"{len(ungradable)} of {len(answered)} episodes could not be graded. {ungradable[0].error} "
+            "warning" if graded else "error",
+            f"{len(ungradable)} of {len(everyone)} episodes could not be graded. {ungradable[0].error} "
             "Such episodes are unscored and teach nothing. Fix the definition or the server.",
         )
     if len(graded) > 2 and math.isclose(min(rewards := _rewards(graded)), max(rewards), abs_tol=1e-9):

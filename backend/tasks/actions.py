@@ -62,11 +62,12 @@ class ActionSpace:
         actions = (each if isinstance(each, dict) else self._holding(each) for each in listed)
         return [action for action in actions if action is not None]
 
-    def is_illegal(self, action: JsonObject, observation: JsonObject) -> bool:
-        """For certain. The server may have more rules than it publishes."""
+    def is_unlisted(self, action: JsonObject, observation: JsonObject) -> bool:
         offered = self.offered(observation)
-        if offered and not any(each.items() <= action.items() for each in offered):
-            return True
+        return bool(offered) and not any(each.items() <= action.items() for each in offered)
+
+    def breaks_schema(self, action: JsonObject) -> bool:
+        """The server may have more rules than it publishes."""
         schema = self.description.schemas.get("action", {})
         if tools := {tool.name: tool.input_schema for tool in self.description.tools}:
             name = action.get("tool_name")

@@ -5,8 +5,9 @@ import random
 
 from rollboard.backend.environments.bank.callers import TOOL_FOR, answer_key, wordings
 from rollboard.backend.environments.bank.simulator import BankAction, BankSimulator
+from rollboard.backend.environments.base import HungUp, Refusal
 from rollboard.backend.episodes import Episode, JsonObject, Message, Scenario, Split
-from rollboard.backend.tasks.base import Task
+from rollboard.backend.tasks.base import Suspicion, Task
 from rollboard.backend.tasks.parsing import holds_json_object, require_json_object
 from rollboard.backend.tasks.presets import CPU_MODEL, FORMAT_WARM_START, GPU_PRESET
 
@@ -47,12 +48,12 @@ def _parse(reply: str) -> JsonObject:
     return {"message": json.dumps(require_json_object(reply))}
 
 
-def _is_legal(action: JsonObject) -> bool:
+def _suspicion(failure: Refusal | HungUp, action: JsonObject, _observation: JsonObject) -> Suspicion:
     try:
         BankAction.model_validate(action)
     except ValueError:
-        return False
-    return True
+        return "certain" if failure.names_action else "strong"
+    return "none"
 
 
 def _format_reward(episode: Episode) -> float:
@@ -94,7 +95,7 @@ BANK = Task(
     max_turns=1,
     prompt=_prompt,
     parse=_parse,
-    blames_policy=lambda _refusal, action, _observation: not _is_legal(action),
+    suspicion=_suspicion,
     is_complete=holds_json_object,
     rewards={"format": _format_reward, "environment": _environment_reward},
     success=_success,

@@ -4,13 +4,16 @@ import json
 import random
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, Literal
 
-from rollboard.backend.environments.base import Refusal
+from rollboard.backend.environments.base import HungUp, Refusal
 from rollboard.backend.environments.openenv_server import Simulator
 from rollboard.backend.episodes import Episode, JsonObject, Message, Scenario
 
 RandomReply = Callable[[JsonObject, random.Random], str]
+# That a refusal is the policy's fault. A strong one must recur while the server still works; a weak one
+# must recur while another action is accepted in the same state.
+Suspicion = Literal["none", "weak", "strong", "certain"]
 NONSENSE = "zxq vbnk qwpf jjhg " * 4
 
 
@@ -31,8 +34,8 @@ class Task:
 
     prompt: Callable[[Episode], list[Message]]
     parse: Callable[[str], JsonObject]  # Raises InvalidAction.
-    # Whether a server's refusal of an action, after an observation, makes that action invalid.
-    blames_policy: Callable[[Refusal, JsonObject, JsonObject], bool]
+    # Of an action that the server refused, after an observation.
+    suspicion: Callable[[Refusal | HungUp, JsonObject, JsonObject], Suspicion]
     # The part of an observation that a replay must repeat.
     stable_part: Callable[[JsonObject], JsonObject] = dict
     is_complete: Callable[[str], bool]  # Whether sampling may stop at this text.

@@ -5,12 +5,12 @@ from functools import partial
 
 from rollboard.backend.definition import TaskDefinition
 from rollboard.backend.endpoint_records import Description, RewardHabits
-from rollboard.backend.environments.base import Refusal
+from rollboard.backend.environments.base import HungUp, Refusal
 from rollboard.backend.episodes import Episode, JsonObject, Message, Scenario, Split
-from rollboard.backend.observations import prompt_fields, stable_fields
+from rollboard.backend.observations import compared_fields, prompt_fields
 from rollboard.backend.tasks import shaping
 from rollboard.backend.tasks.actions import ActionSpace
-from rollboard.backend.tasks.base import Task, Ungradable
+from rollboard.backend.tasks.base import Suspicion, Task, Ungradable
 from rollboard.backend.tasks.parsing import holds_json_object
 from rollboard.backend.tasks.presets import URL_PRESETS
 from rollboard.backend.tasks.random_actions import ActionWriter
@@ -20,11 +20,6 @@ from rollboard.backend.templates import TemplateProblem, compile_template, rende
 def url_task(definition: TaskDefinition, description: Description, habits: RewardHabits) -> Task:
     space = ActionSpace(description)
     writer = ActionWriter(space, definition.actions, partial(_visible, definition))
-
-    def blames_policy(refusal: Refusal, action: JsonObject, observation: JsonObject) -> bool:
-        is_declared = refusal.code == "EXECUTION_ERROR" and definition.raised_errors == "invalid"
-        return refusal.names_action or is_declared or space.is_illegal(action, observation)
-
     return Task(
         name=description.url,
         description=f"The environment at {description.url}.",
@@ -34,8 +29,8 @@ def url_task(definition: TaskDefinition, description: Description, habits: Rewar
         max_turns=definition.max_turns,
         prompt=partial(_prompt, definition),
         parse=space.parse,
-        blames_policy=blames_policy,
-        stable_part=partial(_only, stable_fields, definition),
+        suspicion=partial(_suspicion, definition, space),
+        stable_part=partial(_only, compared_fields, definition),
         is_complete=holds_json_object,
         rewards=shaping.rewards(definition, habits),
         is_never_paid=not habits.pays,
@@ -45,6 +40,23 @@ def url_task(definition: TaskDefinition, description: Description, habits: Rewar
         empty_reply=writer.empty,
         presets=URL_PRESETS,
     )
+
+
+def _suspicion(
+    definition: TaskDefinition,
+    space: ActionSpace,
+    failure: Refusal | HungUp,
+    action: JsonObject,
+    observation: JsonObject,
+) -> Suspicion:
+    code = failure.code if isinstance(failure, Refusal) else "closed"
+    if space.breaks_schema(action):
+        return "certain" if code == "VALIDATION_ERROR" else "strong"
+    if isinstance(failure, Refusal) and failure.cites_schema and "action" in space.description.schemas:
+        return "none"  # The action fits its schema, so some other model of the server's does not.
+    if failure.names_action or (definition.raised_errors == "invalid" and code != "VALIDATION_ERROR"):
+        return "strong"
+    return "weak" if code in ("closed", "SESSION_ERROR") or space.is_unlisted(action, observation) else "none"
 
 
 def _only(

@@ -10,6 +10,7 @@ from rollboard.backend.episodes import JsonObject, require_sendable
 # Each failed try may scan the rest of the reply, so the tries are bounded.
 _MAX_TRIES = 32
 _OBJECT = TypeAdapter(JsonObject)
+_OBJECT_START = re.compile(r'\{\s*("|$)')
 _TOKENS = re.compile(r'"(?:[^"\\]|\\.)*"?|[{}]', re.DOTALL)
 
 
@@ -24,7 +25,9 @@ def _closing_brace(text: str, start: int) -> int | None:
 
 def first_json_object(text: str) -> JsonObject | None:
     """The first outermost JSON object. One that is still open gives None."""
-    # A fenced block is tried on its own too, since the prose before it may leave a brace open.
+    if "<think>" in text:  # A draft within a model's reasoning is not its answer.
+        text = text.partition("</think>")[2]
+    # A fenced block is tried on its own too, since the prose before it may leave an object open.
     places = [text, *text.split("```", 2 * _MAX_TRIES)[1::2]]
     return next((found for place in places if (found := _first_object_in(place)) is not None), None)
 
@@ -40,11 +43,16 @@ def require_json_object(text: str) -> JsonObject:
 
 
 def _first_object_in(text: str) -> JsonObject | None:
-    end: int | None = 0
+    end = 0
     for _ in range(_MAX_TRIES):
-        start = text.find("{", end)
-        if start < 0 or (end := _closing_brace(text, start)) is None:
+        if (start := text.find("{", end)) < 0:
             return None
+        if (closed := _closing_brace(text, start)) is None:
+            if _OBJECT_START.match(text, start):
+                return None
+            end = start + 1  # A stray brace in prose.
+            continue
+        end = closed
         try:
             return require_sendable(_OBJECT.validate_json(text[start:end]))
         except ValueError:

@@ -13,11 +13,16 @@ from rollboard.backend.tasks.base import Ungradable
 from rollboard.backend.templates import TemplateProblem, compile_rule, render
 
 Reward = Callable[[Episode], float]
+_DECLARED_HABITS = {
+    "unpaid": RewardHabits(pays=True, pays_at_end=False, pays_each_step=False),
+    "failed": RewardHabits(pays=False, pays_at_end=True, pays_each_step=True),
+}
 
 
 def rewards(definition: TaskDefinition, habits: RewardHabits) -> dict[str, Reward]:
     """A part that is switched off is left out, so that it draws no flat curve."""
     parts: dict[str, Reward] = {}
+    habits = _DECLARED_HABITS.get(definition.null_rewards, habits)
     if weight := definition.reward_weight:
         parts["environment"] = lambda episode: weight * _environment_return(habits, episode)
     if penalty := definition.invalid_penalty:
@@ -64,6 +69,12 @@ def _environment_return(habits: RewardHabits, episode: Episode) -> float:
             raise Ungradable("The environment ended the episode and sent no reward.")
     elif not (paid or habits.pays or episode.outcome == "invalid"):
         raise Ungradable("The environment sent no reward.")
+    steps = episode.turns[:-1] if episode.stop_reason == "done" else episode.turns
+    if habits.pays_each_step and any(turn.observation is not None and turn.reward is None for turn in steps):
+        raise Ungradable(
+            "The environment sent no reward for a step, though it usually does. "
+            "If that is normal, set definition.null_rewards to unpaid."
+        )
     return sum(paid)
 
 

@@ -99,7 +99,9 @@ def _form(inspection: Inspection) -> None:
             editor.line("success_bonus", "Success bonus")
             editor.line("clip_min", "Clip below", "no limit")
             editor.line("clip_max", "Clip above", "no limit")
-        editor.choice("raised_errors", "If the environment raises", ["unscored", "invalid"])
+        with st.container(horizontal=True):
+            editor.choice("raised_errors", "If the environment raises", ["unscored", "invalid"])
+            editor.choice("null_rewards", "A null reward is", ["auto", "unpaid", "failed"])
         task_lists.bonuses(inspection, usual)
 
 

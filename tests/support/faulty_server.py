@@ -18,7 +18,7 @@ FAULTS = ("refuse", "full", "cut", "cut after acting", "close", "close as crashe
 
 
 class Answer(Exception):
-    """Raised by an environment to send this frame, or none, and maybe to close."""
+    """Raised by an environment to send this frame, or none, and maybe to close with this code."""
 
     def __init__(self, frame=None, close=False):
         self.frame, self.close = frame, close
@@ -165,6 +165,8 @@ class FaultyServer:
             if answer.frame is not None:
                 connection.send(answer.frame)
             if answer.close:
+                self.active.discard(connection)
+                connection.close(1000 if answer.close is True else answer.close)
                 return
 
     def _answer(self, environment, message):
