@@ -199,7 +199,7 @@ class TaskDefinition(Settings):
                 if (arguments, seed) in seen:
                     raise ValueError(
                         f"seed {seed} occurs twice with the reset arguments of {scenario.name}; "
-                        "a case belongs to one split"
+                        "change its arguments or its seeds"
                     )
                 seen.add((arguments, seed))
             if len(seen) > 3 * MAX_SEEDS:

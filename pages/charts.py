@@ -58,6 +58,7 @@ def curves(
         for (name, series), colour in zip(lines.items(), cycle(PALETTE))
     ]
     steps = [step for series in lines.values() for step, _ in series]
+    is_flat = not any(value for series in lines.values() for _, value in series)
     is_short = max(steps, default=0) - min(steps, default=0) < 8
     return _figure(
         traces,
@@ -65,7 +66,9 @@ def curves(
         legend or len(lines) > 1,
         hovermode="x unified",
         xaxis={"title": {"text": unit, "standoff": 12}, "dtick": 1 if is_short else None},
-        yaxis={"tickformat": ".0%", "range": [-0.04, 1.04]} if is_share else {"hoverformat": ".4g"},
+        yaxis={"tickformat": ".0%", "range": [-0.04, 1.04]}
+        if is_share
+        else {"hoverformat": ".4g", "range": [-0.04, 1] if is_flat else None},
     )
 
 

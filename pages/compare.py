@@ -94,7 +94,10 @@ def _cases(comparison: Comparison) -> None:
     with st.container(horizontal=True, vertical_alignment="bottom"):
         st.subheader("Episodes", anchor=False)
         has_trained = any(policy.policy == "trained" for policy in comparison.policies)
-        only_failures = st.toggle(f"Only where {'trained' if has_trained else 'the first policy'} failed")
+        only_failures = st.toggle(
+            f"Only where {'trained' if has_trained else 'the first policy'} failed",
+            disabled=all(policy.success_rate is None for policy in comparison.policies),
+        )
     st.caption("Click a row to replay it, or a policy's cell to replay that policy's episode.")
     rows = []
     episode_ids: list[dict[str | None, int]] = []
@@ -102,7 +105,7 @@ def _cases(comparison: Comparison) -> None:
         main = next(
             (each for each in played.values() if each.policy == "trained"), next(iter(played.values()))
         )
-        if only_failures and main.success is not False:
+        if only_failures and main.success:
             continue
         # The leading space keeps a policy's column apart from the fixed ones, whatever its name.
         cells = {f" {name}": episode for name, episode in played.items()}

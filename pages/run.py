@@ -136,7 +136,17 @@ def _state(run: Run) -> None:
         notice(
             "bad", "This run failed" if run.status == "failed" else "This run's job was lost", run.error or ""
         )
-    for alert in run.alerts:
+    _alerts(run)
+
+
+def _alerts(run: Run) -> None:
+    """The preflight's are cut to a sentence each, to keep the curves in view."""
+    found = {each.code for each in run.preflight.findings} if run.preflight else set()
+    if brief := [
+        f"{each.code}: {each.message.partition('. ')[0]}." for each in run.alerts if each.code in found
+    ]:
+        notice("warning", "The preflight has warnings. The Endpoint tab says what to do", "\n".join(brief))
+    for alert in (each for each in run.alerts if each.code not in found):
         notice(
             "warning",
             f"{alert.code} · from step {alert.step}" if alert.step and run.kind == "train" else alert.code,

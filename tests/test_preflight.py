@@ -201,7 +201,7 @@ def test_a_run_that_holds_the_only_session_keeps_no_other_from_the_queue(home):
 
 def test_shaping_makes_a_server_without_rewards_trainable(home):
     definition = {"reward_weight": 0, "success": "observation.won", "success_bonus": 1}
-    assert check(home, NeverPays, definition, cap=2).can_train
+    assert codes(check(home, NeverPays, definition, cap=2)) == set()
 
 
 @pytest.mark.parametrize(("cases", "can_train"), [(5, True), (10**9, False)])

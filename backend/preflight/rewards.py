@@ -138,7 +138,7 @@ def _check_acceptance(trials: Trials, legal: Sequence[Episode]) -> None:
 def _check_signal(trials: Trials, everyone: Sequence[Episode]) -> None:
     answered = [each for each in everyone if any(turn.observation is not None for turn in each.turns)]
     graded, ungradable = _accepted(answered), [e for e in everyone if e.stop_reason == "grader_error"]
-    if answered and not trials.report.rewards.pays:
+    if answered and not trials.report.rewards.pays and "environment" in trials.task.rewards:
         # An episode that the checks cut short might have been paid later.
         is_certain = any(e.stop_reason == "done" or len(e.turns) == trials.task.max_turns for e in ungradable)
         trials.find(

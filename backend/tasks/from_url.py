@@ -33,7 +33,7 @@ def url_task(definition: TaskDefinition, description: Description, habits: Rewar
         stable_part=partial(_only, compared_fields, definition),
         is_complete=holds_json_object,
         rewards=shaping.rewards(definition, habits),
-        is_never_paid=not habits.pays,
+        is_never_paid=bool(definition.reward_weight) and not habits.pays,
         success=partial(shaping.succeeded, definition.success) if definition.success else None,
         random_reply=writer.legal,
         junk_reply=writer.junk,

@@ -45,7 +45,7 @@ def _connection_form() -> None:
             "URL",
             st.query_params.get("url") or (known.overview.description.url if known else ""),
             placeholder="127.0.0.1:8000, https://host/prefix or huggingface.co/spaces/owner/name",
-            key="url",
+            key=f"url-{generation}",
             max_chars=500,
         ).strip()
         with st.popover("Options", icon=":material/tune:"):
