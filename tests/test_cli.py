@@ -120,6 +120,7 @@ def test_a_newer_store_stops_commands_and_the_dashboard(home):
 def test_an_ascii_terminal_can_list_any_name(home):
     command_json(home, "eval", "bank", "--policy", "expert", "--episodes", 1, "--name", "Zoë", "--wait")
     assert "Zo\\xeb" in command(home, "runs", PYTHONIOENCODING="ascii").stdout
+    assert "name: Zoë" in command(home, "show", "Zoë", "--spec", PYTHONIOENCODING="ascii").stdout
 
 
 def test_control_codes_are_shown_and_not_obeyed():

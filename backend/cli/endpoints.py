@@ -8,7 +8,7 @@ import typer
 
 from rollboard.backend import wording
 from rollboard.backend.cli.connection import connect
-from rollboard.backend.cli.output import JsonFlag, note, print_json, print_table, say
+from rollboard.backend.cli.output import JsonFlag, note, print_file, print_json, print_table, say
 from rollboard.backend.cli.results import print_turns
 from rollboard.backend.cli.task_values import Assignments, Endpoint, Reset, TaskArgument, absolute, gather
 from rollboard.backend.endpoint_records import Preflight
@@ -87,9 +87,11 @@ def draft(
         if overview.problem is not None:
             raise RollboardError(overview.problem)
         if not preview:
-            text = definition_yaml(overview.spec.model_dump())
-            # Not through `say`: the file must hold exactly this, and YAML escapes control codes itself.
-            return print_json(overview.spec) if as_json else print(text, end="")
+            return (
+                print_json(overview.spec)
+                if as_json
+                else print_file(definition_yaml(overview.spec.model_dump()))
+            )
         sample = overview.description.first_observation or {}
         while (shown := client.preview(overview.spec.model_dump(), sample)).is_counting:
             time.sleep(_POLL_SECONDS)

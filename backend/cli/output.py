@@ -1,6 +1,7 @@
 """Writing to the terminal. Text from users and models never acts as markup or a control code."""
 
 import re
+import sys
 from collections.abc import Iterable, Sequence
 from typing import Annotated, Any
 
@@ -35,6 +36,11 @@ def say(text: str = "", style: str | None = None) -> None:
 def note(text: str) -> None:
     """On standard error, so that standard output stays the result."""
     console(stderr=True).print(printable(text), soft_wrap=True)
+
+
+def print_file(text: str) -> None:
+    """As UTF-8 whatever the terminal's encoding, since it is meant to be saved and read back."""
+    sys.stdout.buffer.write(text.encode())
 
 
 def print_json(value: object, kind: Any = None) -> None:

@@ -7,7 +7,7 @@ import typer
 
 from rollboard.backend import wording
 from rollboard.backend.cli.connection import connect
-from rollboard.backend.cli.output import JsonFlag, RunArgument, note, print_json, print_table, say
+from rollboard.backend.cli.output import JsonFlag, RunArgument, note, print_file, print_json, print_table, say
 from rollboard.backend.episodes import Episode
 from rollboard.backend.errors import BadInput
 from rollboard.backend.records import (
@@ -69,7 +69,7 @@ def show(
     if as_json:
         return print_json(log_text if log else found.spec if spec else found)
     if log or spec:
-        return say(log_text if log else to_yaml(found.spec))
+        return say(log_text) if log else print_file(to_yaml(found.spec))
     facts = {
         "name": found.name,
         "status": found.status,
