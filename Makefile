@@ -8,8 +8,9 @@ run: install
 
 install: .venv/.installed
 
+# Two files at a time, each on one core: torch's threads would fight over them.
 test: lint .venv/.browser
-	$(BIN)/pytest $(ARGS)
+	OMP_NUM_THREADS=1 $(BIN)/pytest -n 2 --dist loadfile $(ARGS)
 
 test-slow: .venv/.installed-dev
 	$(BIN)/pytest -m slow $(ARGS)

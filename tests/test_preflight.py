@@ -293,6 +293,16 @@ def test_a_sleeping_server_is_polled_until_it_wakes(home):
         assert preflight(home, url).description.health == "healthy"
 
 
+@pytest.mark.parametrize(("status", "splits"), [(200, ["train", "test"]), (501, [])])
+def test_splits_are_listed_where_the_server_has_them(home, status, splits):
+    routes = {
+        "/list_environments": (200, b'["maze"]'),
+        "/maze/splits": (status, b'[{"name": "train"}, "test"]'),
+    }
+    with web_server(lambda path: routes.get(path, (200, b"{}"))) as url:
+        assert preflight(home, url).description.splits == splits
+
+
 def test_one_that_never_wakes_is_given_up_on(home):
     with web_server(lambda _: (503, b"")) as url:
         assert codes(preflight(home, url, endpoint_check_seconds=2)) == {"unreachable"}

@@ -96,6 +96,17 @@ def test_sessions_that_a_stranger_holds_cost_no_episode(home, replay):
     assert [each.reward for each in episodes] == [true_return(each) for each in episodes]
 
 
+def test_the_first_done_ends_an_episode_though_the_server_would_go_on(home):
+    with FaultyServer(Corridor, cap=1) as server:
+        arena = arena_on(home, server.url)
+        (episode,) = arena.play(acting({"move": "quit"}, {"move": "right"}), arena.task.train[:1])
+    assert (len(episode.turns), episode.stop_reason, episode.reward) == (
+        1,
+        "done",
+        Corridor.reward(0, ["quit"]),
+    )
+
+
 def test_a_slot_goes_to_whoever_waits(tmp_path):
     slots = Slots(tmp_path, 1)
     held = slots.try_take()

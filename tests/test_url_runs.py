@@ -169,6 +169,7 @@ def test_a_lasting_outage_stops_a_run_with_a_checkpoint(client, home, training):
     assert "unscored" in [alert.code for alert in run.alerts]
 
 
+@pytest.mark.slow
 def test_an_outage_in_the_warm_start_keeps_what_was_learnt(client, training):
     warm = {
         "warm_start": {"source": "random", "steps": 100_000},

@@ -23,6 +23,7 @@ from rollboard.backend.tasks import task_for
 
 _FRESH_FOR = timedelta(minutes=5)
 _BUNDLED_SESSIONS = 32
+_NEVER_UP_SECONDS = 1.0  # A server that has never answered is more likely a wrong URL than an outage.
 
 
 @contextmanager
@@ -36,7 +37,8 @@ def open_arena(order: Order, reporter: Reporter) -> Iterator[Arena]:
     # An evaluation goes on regardless, to end with its count of unscored episodes.
     if spec.kind == "train" and (obstacles := preflight.obstacles("train")):
         raise RollboardError(obstacles)
-    pool = pool_for(spec, Home(order.home), preflight, OutageWatch(spec.outage_seconds, reporter.outage))
+    patience = spec.outage_seconds if preflight.ok else _NEVER_UP_SECONDS
+    pool = pool_for(spec, Home(order.home), preflight, OutageWatch(patience, reporter.outage))
     yield Arena(task_for(spec, preflight.description, preflight.rewards), pool)
 
 

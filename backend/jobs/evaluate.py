@@ -57,9 +57,9 @@ class HeldOutEvaluation:
         logger.info("%s: %d of %d held-out cases scored, success %s", name, scored, cases, success)
 
     def _play_batch(self, name: str, policy: Policy, scenarios: Sequence[Scenario]) -> list[Episode]:
-        """An evaluation has no steps, so its curves count batches. A training run's end at its last step."""
+        """An evaluation on an endpoint has curves too. It has no steps, so they count batches."""
         arena = self._job.arena
-        if self._job.spec.kind == "train":
+        if self._job.spec.kind == "train" or self._job.spec.server is None:
             return arena.play(policy, scenarios)
         arena.pool.watch.step = self._batches = self._batches + 1
         episodes = arena.play(policy, scenarios)
