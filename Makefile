@@ -10,7 +10,7 @@ install: .venv/.installed
 
 # Two files at a time, each on one core: torch's threads would fight over them.
 test: lint .venv/.browser
-	OMP_NUM_THREADS=1 $(BIN)/pytest -n 2 --dist loadfile $(ARGS)
+	OMP_NUM_THREADS=1 $(BIN)/pytest -n 2 --dist loadfile --no-loadscope-reorder $(ARGS)
 
 test-slow: .venv/.installed-dev
 	$(BIN)/pytest -m slow $(ARGS)
