@@ -14,13 +14,23 @@ Split = Literal["train", "validation", "held_out", "inspector"]
 # Why a reply ended. A reply stopped at a complete action has no end token, yet was not cut off.
 FinishReason = Literal["end_token", "complete_action", "length"]
 StopReason = Literal[
-    "done", "turn_limit", "invalid_action", "environment_error", "policy_error", "grader_error"
+    "done",
+    "turn_limit",
+    "token_limit",
+    "one_move",  # From a stored state.
+    "invalid_action",
+    "environment_error",
+    "policy_error",
+    "grader_error",
+    "agent_error",
 ]
 # `invalid` is the policy's fault and has a reward; `unscored` is not, and has none.
 Outcome = Literal["scored", "invalid", "unscored"]
 
 
 MAX_JSON_DEPTH = 64
+# Players of turns that are not the policy's own.
+SCRIPT, FALLBACK = "script", "fallback"
 
 
 def require_storable(value: JsonObject) -> JsonObject:
@@ -56,6 +66,10 @@ class Scenario(BaseModel):
     name: str
     seed: int
     reset_arguments: JsonObject = {}
+    reference: JsonObject = {}  # For graders, such as the right answer. It reaches no prompt and no server.
+    # A stored state: the replies that lead to it, and a hash of what they led to.
+    prefix: list[str] = []
+    state_hash: str | None = None
 
     @property
     def key(self) -> str:
@@ -81,7 +95,10 @@ class Turn(BaseModel):
     observation: JsonObject | None = None
     reward: float | None = None
     latency_seconds: float | None = None
-    player: str | None = None  # In the inspector, where each turn may have another.
+    player: str | None = None  # Where it is not the episode's policy.
+    # Where rewards are discounted, each call has its own.
+    discounted_reward: float | None = None
+    advantage: float | None = None
 
 
 class Episode(BaseModel):
@@ -92,6 +109,16 @@ class Episode(BaseModel):
     error: str | None = None
     rewards: dict[str, float] = {}
     success: bool | None = None
+    columns: dict[str, float] = {}  # What the task counts, such as bookings. No part of the reward.
+
+    @property
+    def answered(self) -> list[Turn]:
+        """The turns that the environment accepted."""
+        return [turn for turn in self.turns if turn.observation is not None]
+
+    def leave_unscored(self, reason: StopReason, cause: str) -> None:
+        self.stop_reason, self.error = reason, cause.encode(errors="replace").decode()
+        self.rewards, self.success, self.columns = {}, None, {}
 
     @property
     def observation(self) -> JsonObject:

@@ -1,26 +1,46 @@
 """Playing episodes. Training, evaluation, the preflight and the inspector all come through here."""
 
-import logging
-from collections import Counter
-from collections.abc import Sequence
+import hashlib
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
 from concurrent.futures import Executor, ThreadPoolExecutor
 from contextlib import ExitStack, closing
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from itertools import count
+from typing import Protocol
 
 from rollboard.backend.endpoints.game import Game
+from rollboard.backend.endpoints.outages import OutageWatch
 from rollboard.backend.endpoints.pool import Batch, Pool
 from rollboard.backend.endpoints.seat import NoRoom
 from rollboard.backend.environments.base import Environment, EnvironmentFailure, InvalidAction
-from rollboard.backend.episodes import Episode, Reply, Scenario, StopReason, Turn
-from rollboard.backend.policies.base import Policy, PolicyFailure, Request
+from rollboard.backend.episodes import FALLBACK, SCRIPT, Episode, Reply, Scenario, Turn
+from rollboard.backend.grading import grade_all
+from rollboard.backend.policies.base import OutOfTokens, Policy, PolicyFailure, Request
 from rollboard.backend.seeds import derive_seed
 from rollboard.backend.tasks.base import Task, Ungradable
 
-logger = logging.getLogger(__name__)
-
-MAX_REWARD = 1e12
+NOT_THE_STORED_STATE = "Replaying the stored actions led to another state than the stored one."
 
 _Entry = tuple[Episode, int]  # With its number among the tries at its scenario.
+
+
+class Arena(Protocol):
+    """A task together with the way that its episodes are played."""
+
+    @property
+    def task(self) -> Task: ...
+
+    @property
+    def watch(self) -> OutageWatch: ...
+
+    def play(self, policy: Policy, scenarios: Sequence[Scenario]) -> list[Episode]:
+        """One graded episode a scenario, in order. Repeats of a scenario share one case."""
+        ...
+
+    def take_metrics(self) -> dict[str, float]:
+        """Of the server, since they were last taken."""
+        ...
 
 
 @dataclass(frozen=True)
@@ -29,51 +49,72 @@ class _Player:
     repeat: int
     game: Game
 
-    def reset(self) -> bool:
+    def reset(self, task: Task) -> bool:
         """False if there is no room for it yet."""
         try:
             start(self.game, self.episode)
         except NoRoom:
             self.game.close()
             return False
+        if self.episode.scenario.state_hash is not None and self.episode.error is None:
+            _reach_stored_state(task, self.game, self.episode)
         self.leave_if_over()
         return True
 
-    def move(self, task: Task, request: Request, reply: Reply | PolicyFailure) -> None:
-        if isinstance(reply, PolicyFailure):
-            _leave_unscored(self.episode, "policy_error", reply.cause)
+    def move(self, arena: "ServerArena", request: Request, reply: Reply | PolicyFailure) -> None:
+        episode = self.episode
+        if isinstance(reply, OutOfTokens) and len(episode.turns) > len(episode.scenario.prefix):
+            episode.stop_reason = "token_limit"
+        elif isinstance(reply, PolicyFailure):
+            episode.leave_unscored("policy_error", reply.cause)
         else:
-            play_turn(task, self.game, self.episode, Turn(prompt=request.messages, reply=reply))
+            play_turn(arena.task, self.game, episode, Turn(prompt=request.messages, reply=reply))
+            if episode.stop_reason == "invalid_action" and arena.fallback is not None:
+                self._fall_back(arena.task, arena.fallback, request)
+            if episode.scenario.state_hash is not None:
+                episode.stop_reason = episode.stop_reason or "one_move"
         self.leave_if_over()
 
     def leave_if_over(self) -> None:
         if self.episode.stop_reason is not None:
             self.game.close()
 
+    def _fall_back(self, task: Task, fallback: Policy, request: Request) -> None:
+        """The invalid turn stays on record, and so does its penalty."""
+        (reply,) = fallback.reply([request])
+        if isinstance(reply, PolicyFailure):
+            self.episode.leave_unscored("policy_error", f"The fallback failed. {reply.cause}")
+            return
+        self.episode.stop_reason = None
+        play_turn(task, self.game, self.episode, Turn(prompt=request.messages, reply=reply, player=FALLBACK))
+
 
 @dataclass(frozen=True)
-class Arena:
-    """A task together with the server that its episodes are played on."""
+class ServerArena:
+    """Rollboard runs the loop, against an OpenEnv server."""
 
     task: Task
     pool: Pool
+    max_trajectory_tokens: int | None = None
+    fallback: Policy | None = None
+
+    @property
+    def watch(self) -> OutageWatch:
+        return self.pool.watch
+
+    def take_metrics(self) -> dict[str, float]:
+        return self.pool.endpoint.traffic.take_metrics()
 
     def play(self, policy: Policy, scenarios: Sequence[Scenario]) -> list[Episode]:
-        """One graded episode a scenario, in order. Repeats of a scenario share one case."""
         episodes = [Episode(scenario=scenario) for scenario in scenarios]
-        tries: Counter[str] = Counter()
-        waiting: list[_Entry] = []
-        for episode in episodes:
-            waiting.append((episode, tries[key := episode.scenario.key]))
-            tries[key] += 1
+        waiting = list(zip(episodes, repeat_numbers(scenarios), strict=True))
         batch, sessions = Batch(self.pool), self.pool.slots.capacity
         # Replays cost requests, and buy a model one large batch whatever the server's cap.
         width = len(waiting) if self.pool.replays and policy.gains_from_batches else sessions
         with ThreadPoolExecutor(sessions, "episode") as workers:
             while waiting:
                 waiting = self._play_together(policy, waiting[:width], batch, workers) + waiting[width:]
-        for episode in episodes:
-            grade(self.task, episode)
+        grade_all(self.task, episodes, self.watch.step)
         return episodes
 
     def _play_together(
@@ -87,7 +128,10 @@ class Arena:
                 _Player(*entry, stack.enter_context(closing(game)))
                 for entry, game in zip(entries, games, strict=True)
             ]
-            seated = [players[0].reset(), *workers.map(_Player.reset, players[1:])]
+            seated = [
+                players[0].reset(self.task),
+                *workers.map(lambda each: each.reset(self.task), players[1:]),
+            ]
             players = [player for player, has_seat in zip(players, seated, strict=True) if has_seat]
             while asking := [(each, request) for each in players if (request := self._request(each))]:
                 if self.pool.slots.is_wanted():
@@ -97,9 +141,7 @@ class Arena:
                 order = sorted(
                     zip(asking, replies, strict=True), key=lambda pair: not pair[0][0].game.is_connected
                 )
-                moves = [
-                    workers.submit(each.move, self.task, request, reply) for (each, request), reply in order
-                ]
+                moves = [workers.submit(each.move, self, request, reply) for (each, request), reply in order]
                 for move in moves:
                     move.result()
         return [entry for entry, has_seat in zip(entries, seated, strict=True) if not has_seat]
@@ -109,18 +151,42 @@ class Arena:
             return None
         request = next_request(self.task, player.episode, player.repeat)
         player.leave_if_over()
-        return request
+        return request and replace(
+            request, token_budget=tokens_left(player.episode, self.max_trajectory_tokens)
+        )
 
 
-def _leave_unscored(episode: Episode, reason: StopReason, cause: str) -> None:
-    episode.stop_reason, episode.error = reason, cause
+def repeat_numbers(scenarios: Sequence[Scenario]) -> list[int]:
+    """Each one's number among the tries at its scenario."""
+    tries: defaultdict[str, Iterator[int]] = defaultdict(count)
+    return [next(tries[scenario.key]) for scenario in scenarios]
+
+
+def tokens_left(episode: Episode, limit: int | None) -> int | None:
+    used = sum(len(turn.reply.prompt_ids) + len(turn.reply.token_ids) for turn in episode.turns)
+    return None if limit is None else limit - used
+
+
+def state_hash(task: Task, episode: Episode) -> str:
+    """Of all that the server has said, since a prompt may be made from any of it."""
+    said = [episode.first_observation, *(turn.observation for turn in episode.turns)]
+    return hashlib.sha256("".join(task.fingerprint(each or {}) for each in said).encode()).hexdigest()[:16]
+
+
+def _reach_stored_state(task: Task, environment: Environment, episode: Episode) -> None:
+    for text in episode.scenario.prefix:
+        if episode.stop_reason is None:
+            play_turn(task, environment, episode, Turn(prompt=[], reply=Reply(text=text), player=SCRIPT))
+    is_there = episode.stop_reason is None and state_hash(task, episode) == episode.scenario.state_hash
+    if episode.error is None and not is_there:
+        episode.leave_unscored("environment_error", NOT_THE_STORED_STATE)
 
 
 def start(environment: Environment, episode: Episode) -> None:
     try:
         episode.first_observation = environment.reset(episode.scenario).observation
     except EnvironmentFailure as failure:
-        _leave_unscored(episode, "environment_error", str(failure))
+        episode.leave_unscored("environment_error", str(failure))
 
 
 def next_request(task: Task, episode: Episode, repeat: int = 0) -> Request | None:
@@ -129,9 +195,9 @@ def next_request(task: Task, episode: Episode, repeat: int = 0) -> Request | Non
         messages = task.prompt(episode)
     except KeyError as missing:
         cause = f"The observation has no field {missing}, which the task {task.name} needs."
-        _leave_unscored(episode, "environment_error", cause)
+        episode.leave_unscored("environment_error", cause)
     except Ungradable as error:
-        _leave_unscored(episode, "grader_error", str(error))
+        episode.leave_unscored("grader_error", str(error))
     else:
         seed = derive_seed(repeat, episode.scenario.key, len(episode.turns))
         return Request(messages, episode.observation, seed, len(episode.turns))
@@ -149,28 +215,10 @@ def play_turn(task: Task, environment: Environment, episode: Episode, turn: Turn
         turn.invalid_reason, episode.stop_reason = str(error) or "Invalid action.", "invalid_action"
         return
     except EnvironmentFailure as failure:
-        _leave_unscored(episode, "environment_error", str(failure))
+        episode.leave_unscored("environment_error", str(failure))
         return
     turn.observation, turn.reward, turn.latency_seconds = result.observation, result.reward, result.seconds
     if result.done:
         episode.stop_reason = "done"
-    elif len(episode.turns) >= task.max_turns:
+    elif len(episode.answered) >= task.max_turns:
         episode.stop_reason = "turn_limit"
-
-
-def grade(task: Task, episode: Episode) -> None:
-    """Give a finished episode all of its rewards, or none."""
-    if episode.outcome == "unscored":
-        return
-    try:
-        rewards = {name: float(function(episode)) for name, function in task.rewards.items()}
-        if not all(abs(value) <= MAX_REWARD for value in rewards.values()):  # NaN fails this too.
-            raise Ungradable(f"A reward is not a number within ±{MAX_REWARD:g}: {rewards}.")
-        success = task.success and episode.stop_reason != "invalid_action" and bool(task.success(episode))
-    except Ungradable as error:
-        _leave_unscored(episode, "grader_error", str(error))
-    except Exception as error:
-        logger.exception("Grading failed on %s, seed %d", episode.scenario.name, episode.scenario.seed)
-        _leave_unscored(episode, "grader_error", f"Grading failed: {type(error).__name__}: {error}")
-    else:
-        episode.rewards, episode.success = rewards, success

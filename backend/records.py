@@ -9,6 +9,7 @@ from pydantic import BaseModel, PlainSerializer
 
 from rollboard.backend.endpoint_records import Outage, Preflight
 from rollboard.backend.episodes import Episode, JsonObject, Outcome, Split
+from rollboard.backend.rollout_settings import Mode
 from rollboard.backend.spec import RunSpec
 
 Status = Literal[
@@ -17,7 +18,8 @@ Status = Literal[
 WITH_JOB: tuple[Status, ...] = ("starting", "running", "paused", "stopping")
 UNFINISHED: tuple[Status, ...] = ("queued", *WITH_JOB)
 
-Phase = Literal["checking", "downloading", "warm start", "training", "evaluating"]
+Phase = Literal["checking", "preparing", "downloading", "warm start", "training", "evaluating"]
+DatasetUse = Literal["none", "optional", "required"]
 Verdict = Literal["better", "worse", "unclear"]
 
 
@@ -36,6 +38,11 @@ class TaskInfo(BaseModel):
     scenarios: dict[Split, int]
     has_expert: bool
     presets: dict[str, dict[str, Any]]
+    has_random: bool = True
+    modes: list[Mode] = ["episodes", "states"]
+    takes_endpoint: bool = True
+    dataset: DatasetUse = "none"
+    overlap: int = 0  # Validation and held-out cases that are also training cases.
 
 
 class Progress(BaseModel):

@@ -2,9 +2,12 @@
 
 from typing import Literal, Self
 
-from pydantic import Field, field_validator, model_validator
+from pydantic import Field, JsonValue, field_validator, model_validator
 
+from rollboard.backend.compute_settings import ComputeSettings
+from rollboard.backend.dataset_settings import DatasetSettings
 from rollboard.backend.definition import TaskDefinition
+from rollboard.backend.rollout_settings import RolloutSettings
 from rollboard.backend.spec_base import Line, Settings
 from rollboard.backend.urls import is_address, websocket_url
 
@@ -72,6 +75,12 @@ class GrpoSettings(Settings):
 
 class SamplingSettings(Settings):
     max_reply_tokens: int = Field(128, ge=1, le=32768, description="A reply is cut off at this length.")
+    max_prompt_tokens: int | None = Field(
+        None,
+        ge=1,
+        le=10**7,
+        description="A longer prompt ends its episode; none is ever cut. Empty means the model's context.",
+    )
     temperature: float = Field(
         1.0, ge=0.01, le=10, description="Higher explores more while training. Evaluation is always greedy."
     )
@@ -88,6 +97,12 @@ class WarmStartSettings(Settings):
         "the expert teaches both.",
     )
     steps: int = Field(8, ge=1, le=MAX_STEPS, description="Supervised steps.")
+    examples_per_step: int | None = Field(
+        None,
+        ge=1,
+        le=MAX_REPLIES_PER_STEP,
+        description="Turns in a step. Empty means a GRPO step's episodes.",
+    )
     learning_rate: float = Field(3e-4, gt=0, le=1, description="AdamW's first step size. It falls to 0.")
 
 
@@ -102,40 +117,40 @@ class EvaluationSettings(Settings):
         description="Steps between checks on the validation split. The best check becomes the trained "
         "policy; at 0 the last step does.",
     )
+    validation_episodes: int | None = Field(
+        None, ge=1, le=1_000_000, description="Most validation cases in a check. Empty means all."
+    )
+    held_out_curve: bool = Field(
+        False, description="Play the held-out cases at each check too. They never pick the checkpoint."
+    )
     policies: list[Line] = Field(
-        [], max_length=32, description="What an evaluation compares: expert, random, base, a model or a run."
+        [],
+        max_length=32,
+        description="What an evaluation compares: expert, random, base, a model, a run, "
+        "a Python function or an OpenAI-compatible server.",
     )
-
-
-class ComputeSettings(Settings):
-    device: Literal["auto", "cpu", "cuda"] = Field(
-        "auto", description="auto takes a CUDA GPU if there is one."
+    fallback: Line | None = Field(
+        None,
+        description="Who moves after an invalid action: expert, random or a Python function. "
+        "The result goes under its own name, with those turns marked and counted.",
     )
-    dtype: Literal["auto", "bf16", "fp16", "float32"] = Field(
-        "auto", description="auto is float32 on a CPU, bf16 on a GPU that has it, and otherwise fp16."
+    api_key_variable: Line | None = Field(
+        None, description="Name of the runner's environment variable that holds a policy server's API key."
     )
-    shared_prefixes: bool = Field(
-        True, description="Compute each distinct prompt prefix once. The update is the same, and much faster."
-    )
-    batch_tokens: int = Field(
-        1024, ge=16, le=131072, description="Tokens in one pass through the model. Lower it to save memory."
-    )
-
-    @model_validator(mode="after")
-    def _precision_suits_device(self) -> Self:
-        if (self.device, self.dtype) == ("cpu", "fp16"):
-            raise ValueError("dtype fp16 needs a GPU, but device is cpu")
-        return self
 
 
 class RunSpec(Settings):
     kind: Literal["train", "eval"] = Field("train", description="Train and then evaluate, or only evaluate.")
-    task: Line = Field(description="What to learn: a bundled task's name, or an OpenEnv server's URL.")
+    task: Line = Field(
+        description="What to learn: a bundled task's name, an OpenEnv server's URL, "
+        "or FILE:NAME from the tasks folder."
+    )
     preset: Literal["cpu", "gpu"] = Field(
         "cpu", description="The task's values for settings that are left out."
     )
     name: Line | None = Field(None, description="A label for the run. Empty makes one up.")
     model: Line = Field(description="A Hub name, a folder on the runner, or an earlier run's id.")
+    tuning: Literal["lora", "full"] = Field("lora", description="Train a LoRA adapter, or every weight.")
     seed: int = Field(
         0, ge=0, lt=2**32, description="Seeds the adapter, the order of scenarios and sampling."
     )
@@ -176,12 +191,17 @@ class RunSpec(Settings):
     )
 
     definition: TaskDefinition | None = Field(None, description="How a URL becomes a task.")
+    dataset: DatasetSettings = DatasetSettings()
+    rollouts: RolloutSettings = RolloutSettings()
     lora: LoraSettings = LoraSettings()
     grpo: GrpoSettings = GrpoSettings()
     sampling: SamplingSettings = SamplingSettings()
     warm_start: WarmStartSettings = WarmStartSettings()
     evaluation: EvaluationSettings = EvaluationSettings()
     compute: ComputeSettings = ComputeSettings()
+    trl: dict[Line, JsonValue] = Field(
+        {}, max_length=100, description="Any other field of TRL's GRPOConfig, such as epsilon_high."
+    )
 
     @field_validator("endpoint")
     @classmethod

@@ -98,7 +98,7 @@ def changed_settings(spec: RunSpec, presets: Mapping[str, Values]) -> dict[str, 
     return {
         key: value
         for key, value in flatten(spec.model_dump()).items()
-        if value != plain[key] and not (key in _LENGTHS and value is None)
+        if value != plain.get(key, ...) and not (key in _LENGTHS and value is None)
     }
 
 

@@ -19,9 +19,12 @@ from rollboard.backend.spec_building import SECTIONS, Values, changed_settings, 
 MAX_FILE_BYTES = 64 * 1024
 MAX_DEPTH = 16
 _NOTHING = ("", "~", "null", "Null", "NULL")
-_ALWAYS_TEXT = ("name", "model", "endpoint", "definition.system", "definition.template", "definition.success")
-# These go to a server as they are, and there "2" is not 2.
-_SENT_AS_JSON = ("reset", "actions", "definition.actions")
+_ALWAYS_TEXT = (
+    *("name", "model", "endpoint", "definition.system", "definition.template", "definition.success"),
+    *("dataset.system", "dataset.pattern"),
+)
+# These go to a server or to TRL as they are, and there "2" is not 2.
+_SENT_AS_JSON = ("reset", "actions", "definition.actions", "trl")
 _JSON_NUMBER = re.compile(r"-?(0|[1-9][0-9]{0,400})(\.[0-9]+)?([eE][-+]?[0-9]+)?")
 
 
@@ -41,8 +44,9 @@ def parse_spec(data: bytes, name: str) -> dict[str, Any]:
         values = _parse(_decode(data))
         if not isinstance(values, dict):
             raise BadInput("a spec is a list of `setting: value` lines, such as `task: bank`.")
+        sections = [*SECTIONS, "trl"]
         # An empty section is one whose lines are all commented out.
-        return nest({key: value for key, value in values.items() if value is not None or key not in SECTIONS})
+        return nest({key: value for key, value in values.items() if value is not None or key not in sections})
     except BadInput as error:
         raise BadInput(f"{name}: {error}") from None
 
@@ -55,8 +59,9 @@ def parse_settings(assignments: Iterable[str]) -> dict[str, Any]:
         if not (key and equals):
             raise BadInput("--set takes key=value, such as --set grpo.beta=0.1")
         is_yaml = value in _NOTHING or (value.startswith("[") and key not in _ALWAYS_TEXT)
+        is_yaml |= key.startswith("trl.")
         try:
-            flat[key] = _parse(value, key in _SENT_AS_JSON) if is_yaml else value
+            flat[key] = _parse(value, _is_typed(key)) if is_yaml else value
         except BadInput as error:
             raise BadInput(f"{key}: {error}") from None
     return nest(flat)
@@ -144,6 +149,10 @@ def _parse(text: str, is_typed: bool = False) -> Any:
     return None if node is None else _plain(node, is_typed)
 
 
+def _is_typed(key: str) -> bool:
+    return key in _SENT_AS_JSON or key.startswith("trl.")
+
+
 def _check_shape(text: str) -> None:
     depth = 0
     for event in yaml.parse(text, yaml.BaseLoader):
@@ -171,5 +180,5 @@ def _plain(node: yaml.Node, is_typed: bool = False) -> Any:
         key = key if is_typed else key.strip()
         if key in mapping:
             raise BadInput(f"line {key_node.start_mark.line + 1} sets {key} a second time. Keep one.")
-        mapping[key] = _plain(value_node, is_typed or key in _SENT_AS_JSON)
+        mapping[key] = _plain(value_node, is_typed or _is_typed(key))
     return mapping

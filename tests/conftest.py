@@ -3,6 +3,7 @@ import socket
 
 import pytest
 from hypothesis import settings
+from support.jobs import inline_runner
 from support.processes import kill_jobs
 
 from rollboard.backend.api.servers import private_runner
@@ -41,6 +42,12 @@ def home(tmp_path):
 def client(home):
     with private_runner(home) as url, InspectorClient(url, home.token()) as client:
         yield client
+
+
+@pytest.fixture
+def runner(home):
+    with inline_runner(home) as runner:
+        yield runner
 
 
 @pytest.fixture

@@ -1,6 +1,7 @@
 import json
 import shutil
 from collections import Counter
+from dataclasses import replace
 
 import pytest
 import torch
@@ -9,14 +10,15 @@ from hypothesis import strategies as st
 from scipy.stats import chisquare
 from support.tiny_model import load, save_tiny_model
 
+from rollboard.backend.compute_settings import ComputeSettings
 from rollboard.backend.errors import RollboardError
 from rollboard.backend.models.adapters import add_adapter
 from rollboard.backend.models.hardware import Hardware, choose_hardware
 from rollboard.backend.models.prefix_tree import PrefixTree, split_by_tokens
-from rollboard.backend.models.sampling import Decoding, sample
-from rollboard.backend.policies.base import Request
+from rollboard.backend.models.sampling import Decoding, Prompt, sample
+from rollboard.backend.policies.base import OutOfTokens, Request
 from rollboard.backend.policies.model import ModelPolicy
-from rollboard.backend.spec import ComputeSettings, LoraSettings, SamplingSettings
+from rollboard.backend.spec import LoraSettings, SamplingSettings
 
 PROMPTS = [[1, 20, 21, 22, 23, 24, 25], [1, 20, 21], [1, 20, 21, 22, 30], [1, 20, 21], list(range(40, 60))]
 HELLO = Request([{"role": "user", "content": "Hello"}], {})
@@ -58,10 +60,8 @@ def test_greedy_replies_equal_generate(architecture, changes, shares, tmp_path):
     model = load(save_tiny_model(tmp_path, architecture, **changes), batch_tokens=24)
     assert model.shares_prefixes == shares
     # Some replies end early, so finished rows must drop out without disturbing the rest.
-    decoding = Decoding(
-        SamplingSettings(max_reply_tokens=9), True, lambda ids: len(ids) == 9 or ids[-1] % 5 == 2
-    )
-    replies = sample(model, PROMPTS, decoding)
+    prompts = [Prompt(each, 9, lambda ids: len(ids) == 9 or ids[-1] % 5 == 2) for each in PROMPTS]
+    replies = sample(model, prompts, Decoding(SamplingSettings(), True))
     assert len({len(reply) for reply in replies}) > 1
     for prompt, reply in zip(PROMPTS, replies, strict=True):
         expected = model.network.generate(torch.tensor([prompt]), max_new_tokens=len(reply), do_sample=False)
@@ -80,7 +80,12 @@ def test_sampled_pairs_of_tokens_follow_the_models_distribution(shared, tiny_mod
     expected = {(a, b): p * q for a, p in next_tokens(PROMPTS[1]) for b, q in next_tokens([*PROMPTS[1], a])}
     torch.manual_seed(0)
     seen = Counter(
-        map(tuple, sample(model, [PROMPTS[1]] * 3000, Decoding(settings, False, lambda ids: len(ids) == 2)))
+        map(
+            tuple,
+            sample(
+                model, [Prompt(PROMPTS[1], 2, lambda ids: len(ids) == 2)] * 3000, Decoding(settings, False)
+            ),
+        )
     )
     assert seen.keys() <= expected.keys()
     assert chisquare([seen[pair] for pair in expected], [3000 * p for p in expected.values()]).pvalue > 0.001
@@ -89,12 +94,12 @@ def test_sampled_pairs_of_tokens_follow_the_models_distribution(shared, tiny_mod
 def test_top_p_keeps_the_smallest_set_that_reaches_it():
     logits = torch.tensor([[0.15, 0.5, 0.05, 0.3]]).log()
     torch.manual_seed(0)
-    assert set(Decoding(SamplingSettings(top_p=0.7), False, bool).pick(logits, [0] * 500)) == {1, 3}
+    assert set(Decoding(SamplingSettings(top_p=0.7), False).pick(logits, [0] * 500)) == {1, 3}
 
 
 def test_a_diverged_model_is_an_error_and_no_reply():
     with pytest.raises(RollboardError, match="diverged"):
-        Decoding(SamplingSettings(), True, bool).pick(torch.tensor([[0.0, torch.nan]]), [0])
+        Decoding(SamplingSettings(), True).pick(torch.tensor([[0.0, torch.nan]]), [0])
 
 
 def test_a_reply_records_why_it_ended(tiny_model):
@@ -111,8 +116,25 @@ def test_a_reply_records_why_it_ended(tiny_model):
 
 
 def test_a_prompt_is_refused_rather_than_cut(tiny_model):
-    with pytest.raises(RollboardError, match="exceed the model's 2048"):
-        ModelPolicy(load(tiny_model), SamplingSettings(max_reply_tokens=2047), bool).reply([HELLO])
+    model = load(tiny_model)
+    for limit, cause in [
+        ("max_reply_tokens", "exceed the model's 2048"),
+        ("max_prompt_tokens", "tokens, 3."),
+    ]:
+        settings = SamplingSettings(**{limit: 2047 if "reply" in limit else 3})
+        (refusal,) = ModelPolicy(model, settings, bool).reply([HELLO])
+        assert isinstance(refusal, OutOfTokens)
+        assert cause in refusal.cause
+
+
+def test_each_request_keeps_its_own_limits(tiny_model):
+    policy = ModelPolicy(load(tiny_model), SamplingSettings(max_reply_tokens=6), lambda _: False, greedy=True)
+    (whole,) = policy.reply([HELLO])
+    asked = len(whole.prompt_ids)
+    limits = [{"max_tokens": 2}, {"token_budget": asked}, {"token_budget": asked + 3}, {"max_tokens": 99}]
+    two, none, three, six = policy.reply([replace(HELLO, **each) for each in limits])
+    assert [each.token_ids for each in (two, three, six)] == [whole.token_ids[:n] for n in (2, 3, 6)]
+    assert isinstance(none, OutOfTokens)
 
 
 def test_missing_weights_are_not_made_up(tiny_model, tmp_path):

@@ -20,7 +20,7 @@ from rollboard.backend.environments.openenv_client import Endpoint, OpenEnvSessi
 from rollboard.backend.environments.openenv_routes import read_description
 from rollboard.backend.environments.openenv_server import serving
 from rollboard.backend.environments.slots import Slots
-from rollboard.backend.play import Arena
+from rollboard.backend.play import ServerArena
 from rollboard.backend.policies.scripted import FunctionPolicy, scripted_policy
 from rollboard.backend.tasks.bank import BANK, WORKED_EXAMPLES
 from rollboard.backend.tasks.parsing import first_json_object
@@ -39,7 +39,7 @@ def bank_url():
 def play(url, policy=EXPERT, scenarios=(LOST_CARD,), task=BANK, sessions=16, **options):
     with tempfile.TemporaryDirectory() as folder:
         pool = Pool(Endpoint(url, **options), Slots(Path(folder), sessions), retries=0)
-        return Arena(task, pool).play(policy, scenarios)
+        return ServerArena(task, pool).play(policy, scenarios)
 
 
 def saying(text):

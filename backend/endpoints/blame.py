@@ -95,6 +95,7 @@ class Examiner:
         """Actions that the server should accept."""
         if self.pool.known_good is not None:
             yield self.pool.known_good[1]
-        for seed in range(_GUESSES):
-            with suppress(InvalidAction):
-                yield self.task.parse(self.task.random_reply(observation, random.Random(seed)))
+        if (write := self.task.random_reply) is not None:
+            for seed in range(_GUESSES):
+                with suppress(InvalidAction):
+                    yield self.task.parse(write(observation, random.Random(seed)))

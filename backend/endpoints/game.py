@@ -5,6 +5,7 @@ import threading
 import time
 from collections.abc import Callable
 from contextlib import suppress
+from dataclasses import replace
 
 from rollboard.backend.endpoints.blame import Examiner
 from rollboard.backend.endpoints.pool import Batch
@@ -54,7 +55,7 @@ class Game:
 
     def reset(self, scenario: Scenario) -> StepResult:
         self._scenario = scenario
-        result = self._move((scenario.key,), lambda: self._begin()[1])
+        result = self._move((scenario.key,), self._attempt_reset)
         self._results, self._may_wait = [result], True
         return result
 
@@ -131,6 +132,14 @@ class Game:
         """False if the run was stopped meanwhile."""
         seconds = min(FIRST_BACKOFF_SECONDS * 3 ** (troubles - 1), _LONGEST_BACKOFF_SECONDS)
         return not self._pool.watch.stop_requested.wait(min(seconds, self._pool.endpoint.seconds_left))
+
+    def _attempt_reset(self) -> StepResult:
+        session, result = self._begin()
+        if not self._task.state_fields:
+            return result
+        state = session.state()
+        wanted = {name: state[name] for name in self._task.state_fields if name in state}
+        return replace(result, observation={**result.observation, "state": wanted})
 
     def _begin(self) -> tuple[OpenEnvSession, StepResult]:
         """Reset until the observation is the one that this scenario first gave."""

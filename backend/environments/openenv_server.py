@@ -14,7 +14,7 @@ from websockets.exceptions import ConnectionClosed
 from websockets.http11 import Request, Response
 from websockets.sync.server import ServerConnection, serve
 
-from rollboard.backend.environments.base import StepResult
+from rollboard.backend.environments.base import InvalidAction, StepResult
 from rollboard.backend.environments.openenv_client import MAX_FRAME_BYTES
 from rollboard.backend.episodes import JsonObject
 from rollboard.backend.urls import local_url
@@ -59,6 +59,8 @@ def _answer(simulator: Simulator, kind: object, data: Any) -> dict[str, object]:
         return _error("VALIDATION_ERROR", "; ".join(each["msg"] for each in problems), errors=problems)
     try:
         result = simulator.reset(data) if kind == "reset" else simulator.step(action)
+    except InvalidAction as error:
+        return _error("INVALID_ACTION", str(error))
     except Exception as error:
         logger.exception("The environment raised during %s", kind)
         return _error("EXECUTION_ERROR", str(error))

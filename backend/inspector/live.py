@@ -15,8 +15,9 @@ from rollboard.backend.environments.base import EnvironmentFailure
 from rollboard.backend.environments.openenv_client import Direction
 from rollboard.backend.episodes import Episode, JsonObject, Scenario, Turn
 from rollboard.backend.errors import BadInput, RollboardError
+from rollboard.backend.grading import grade
 from rollboard.backend.inspector_records import Frame, Session
-from rollboard.backend.play import grade, play_turn
+from rollboard.backend.play import play_turn
 from rollboard.backend.spec import RunSpec
 from rollboard.backend.tasks import task_for
 from rollboard.backend.tasks.actions import ActionSpace

@@ -4,6 +4,7 @@ import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager
 from datetime import UTC, datetime, timedelta
+from importlib import import_module
 from pathlib import Path
 
 from rollboard.backend.endpoint_records import Preflight
@@ -17,7 +18,8 @@ from rollboard.backend.errors import RollboardError
 from rollboard.backend.events import Order
 from rollboard.backend.home import Home
 from rollboard.backend.jobs.reporter import Reporter
-from rollboard.backend.play import Arena
+from rollboard.backend.jobs.tasks import load_task
+from rollboard.backend.play import Arena, ServerArena
 from rollboard.backend.preflight.checks import run_preflight
 from rollboard.backend.tasks import task_for
 
@@ -28,18 +30,28 @@ _NEVER_UP_SECONDS = 1.0  # A server that has never answered is more likely a wro
 
 @contextmanager
 def open_arena(order: Order, reporter: Reporter) -> Iterator[Arena]:
-    spec, task = order.spec, task_for(order.spec)
-    if spec.server is None and task.simulator is not None:
+    spec, tokens = order.spec, order.spec.rollouts.max_trajectory_tokens
+    if spec.dataset.source is not None:
+        reporter.progress("preparing", "Reading the dataset")
+    task = load_task(spec, Home(order.home))
+    if spec.rollouts.mode == "agent":
+        with import_module("rollboard.backend.agents.arena").open_agent_arena(task, spec.rollouts) as arena:
+            yield arena  # TEMPORARY
+    elif spec.server is None and task.simulator is not None:
         with serving(task.simulator) as url, tempfile.TemporaryDirectory() as folder:
-            yield Arena(task, Pool(Endpoint(url), Slots(Path(folder), _BUNDLED_SESSIONS), replays=True))
-        return
-    preflight = _current_preflight(order, reporter)
-    # An evaluation goes on regardless, to end with its count of unscored episodes.
-    if spec.kind == "train" and (obstacles := preflight.obstacles("train")):
-        raise RollboardError(obstacles)
-    patience = spec.outage_seconds if preflight.ok else _NEVER_UP_SECONDS
-    pool = pool_for(spec, Home(order.home), preflight, OutageWatch(patience, reporter.outage))
-    yield Arena(task_for(spec, preflight.description, preflight.rewards), pool)
+            endpoint = Endpoint(url, None, spec.endpoint_timeout_seconds)
+            slots = Slots(Path(folder), _BUNDLED_SESSIONS)
+            yield ServerArena(task, Pool(endpoint, slots, replays=task.simulator_replays), tokens)
+    else:
+        preflight = _current_preflight(order, reporter)
+        # An evaluation goes on regardless, to end with its count of unscored episodes.
+        if spec.kind == "train" and (obstacles := preflight.obstacles("train")):
+            raise RollboardError(obstacles)
+        patience = spec.outage_seconds if preflight.ok else _NEVER_UP_SECONDS
+        pool = pool_for(spec, Home(order.home), preflight, OutageWatch(patience, reporter.outage))
+        if spec.definition is not None:
+            task = task_for(spec, preflight.description, preflight.rewards)
+        yield ServerArena(task, pool, tokens)
 
 
 def _current_preflight(order: Order, reporter: Reporter) -> Preflight:

@@ -6,8 +6,9 @@ import sys
 from functools import lru_cache
 from typing import Any
 
+from rollboard.backend.compute_settings import ComputeSettings
 from rollboard.backend.jobs.process import prepare_process
-from rollboard.backend.spec import ComputeSettings, SamplingSettings
+from rollboard.backend.spec import SamplingSettings
 from rollboard.backend.tasks.parsing import holds_json_object
 
 
@@ -31,14 +32,17 @@ def _model(source: str) -> Any:
 
 def _answer(request: dict[str, Any]) -> object:
     from rollboard.backend.models.loading import prompt_ids
-    from rollboard.backend.policies.base import Request
+    from rollboard.backend.policies.base import PolicyFailure, Request
     from rollboard.backend.policies.model import ModelPolicy
 
     if "sampling" not in request:
         return len(prompt_ids(_tokenizer(request["source"]), request["messages"]))
     sampling = SamplingSettings(**request["sampling"])
     policy = ModelPolicy(_model(request["source"]), sampling, holds_json_object, greedy=True)
-    return policy.reply([Request(request["messages"], {})])[0].model_dump()
+    (reply,) = policy.reply([Request(request["messages"], {})])
+    if isinstance(reply, PolicyFailure):
+        raise ValueError(reply.cause)
+    return reply.model_dump()
 
 
 def main() -> None:

@@ -21,12 +21,18 @@ _CASES_PER_REPORT = 32
 class HeldOutEvaluation:
     """Every policy gets the same scenarios and seeds."""
 
-    def __init__(self, job: Job, policies: int, step: int = 0) -> None:
-        self._job, self._step = job, step
+    def __init__(self, job: Job, step: int, policies: Sequence[str]) -> None:
+        self._job, self._step, self._policies = job, step, policies
         self._scenarios = job.arena.task.held_out[: job.spec.evaluation.episodes]
-        self._done, self._total = 0, policies * len(self._scenarios)
+        self._done, self._total = 0, len(policies) * len(self._scenarios)
         self._unscored_causes: list[str] = []
         self._batches, self._has_moves = 0, False
+
+    def play_the_rest(self, trained: Policy) -> None:
+        """What follows a training run's own models."""
+        if "expert" in self._policies:
+            self.play("expert", scripted_policy("expert", self._job.arena.task, self._job.spec.seed))
+        self.require_a_result()
 
     def require_a_result(self) -> None:
         """On a server that is known to send no rewards, episodes to read are all that can be had."""
@@ -61,18 +67,23 @@ class HeldOutEvaluation:
         arena = self._job.arena
         if self._job.spec.kind == "train" or self._job.spec.server is None:
             return arena.play(policy, scenarios)
-        arena.pool.watch.step = self._batches = self._batches + 1
+        arena.watch.step = self._batches = self._batches + 1
         episodes = arena.play(policy, scenarios)
         rewards = [each.reward for each in episodes if each.reward is not None]
         metrics = {"episodes/unscored": float(len(episodes) - len(rewards))}
         metrics |= {f"held_out/{name}/reward": fmean(rewards)} if rewards else {}
-        self._job.reporter.metrics(self._batches, metrics | arena.pool.endpoint.traffic.take_metrics())
+        self._job.reporter.metrics(self._batches, metrics | arena.take_metrics())
         return episodes
+
+
+def planned_policies(job: Job, models: Sequence[str]) -> list[str]:
+    """Everything that a training run evaluates."""
+    return [*models, *(["expert"] if job.arena.task.expert else [])]
 
 
 def evaluate(job: Job) -> None:
     names = job.spec.evaluation.policies
-    evaluation = HeldOutEvaluation(job, len(names))
+    evaluation = HeldOutEvaluation(job, 0, names)
     facts: JsonObject = {}
     for name in names:
         if name in SCRIPTED_POLICIES:

@@ -25,8 +25,9 @@ MAX_UNSCORED_STEPS = 3
 MIN_VALIDATED_SHARE = 0.8
 
 
-def run_grpo(job: Job, model: LoadedModel, steps: int) -> None:
-    """Leaves the chosen adapter in the checkpoint `trained`."""
+def run_grpo(job: Job, model: LoadedModel) -> int:
+    """Leaves the chosen weights in the checkpoint `trained`, and returns the number of steps."""
+    steps = job.spec.total_steps(len(job.arena.task.train))
     phase = _GrpoPhase(job, model, steps)
     config = grpo_config(job.spec, model.hardware, steps, job.folder.checkpoints)
     trainer = EpisodeTrainer(model, config, job.arena.task.train, phase.collect)
@@ -46,6 +47,7 @@ def run_grpo(job: Job, model: LoadedModel, steps: int) -> None:
         raise RollboardError(phase.failure)
     if phase.stop_requested.is_set():
         raise Stopped
+    return steps
 
 
 class _GrpoPhase:
@@ -54,7 +56,7 @@ class _GrpoPhase:
         self._validate_every = job.spec.evaluation.validate_every if job.arena.task.validation else 0
         self._best: tuple[float, float] | None = None
         self._unscored_steps = 0
-        self._watch = job.arena.pool.watch
+        self._watch = job.arena.watch
         self.stop_requested = self._watch.stop_requested
         self.failure: str | None = None
 
@@ -62,14 +64,14 @@ class _GrpoPhase:
         if self._validate_every:
             self._report(0, "Checking the starting point on the validation split")
             self._validate(0)
-        self._job.arena.pool.endpoint.traffic.take_metrics()  # What came before is no part of step 1.
+        self._job.arena.take_metrics()  # What came before is no part of step 1.
         self._report(0, f"Step 0 of {self._steps}")
 
     def collect(self, scenarios: Sequence[Scenario], step: int) -> Rollouts:
         self._watch.step = step
         played, rollouts = play_groups(self._model, self._job.arena, self._job.spec, scenarios, step)
         self._job.reporter.episodes("train", "training", step, played)
-        self._job.reporter.metrics(step, self._job.arena.pool.endpoint.traffic.take_metrics())
+        self._job.reporter.metrics(step, self._job.arena.take_metrics())
         if self._watch.abandoned:
             # The step is dropped whole, so the checkpoint is that of the one before.
             self._job.reporter.metrics(step, {"episodes/unscored": rollouts.metrics["episodes/unscored"]})

@@ -4,13 +4,12 @@ import logging
 from functools import partial
 
 from rollboard.backend.endpoints.outages import ServerGone
-from rollboard.backend.jobs.evaluate import HeldOutEvaluation
+from rollboard.backend.jobs.evaluate import HeldOutEvaluation, planned_policies
 from rollboard.backend.jobs.grpo import run_grpo
 from rollboard.backend.jobs.job import Job
 from rollboard.backend.jobs.models import greedy_policy, model_facts, open_model
 from rollboard.backend.models.adapters import add_adapter, restore_adapter, save_adapter
 from rollboard.backend.models.loading import LoadedModel
-from rollboard.backend.policies.scripted import scripted_policy
 from rollboard.backend.training.warm_start import warm_start
 
 logger = logging.getLogger(__name__)
@@ -27,8 +26,7 @@ def train(job: Job) -> None:
     job.reporter.provenance({**model_facts(model), "kl_reference": "warm-start" if warm else "base"})
     if warm:
         _warm_start(job, model)
-    steps = spec.total_steps(len(job.arena.task.train))
-    run_grpo(job, model, steps)
+    steps = run_grpo(job, model)
     _evaluate(job, model, steps, ["warm-start", "trained"] if warm else ["trained"])
 
 
@@ -54,8 +52,7 @@ def _keep(job: Job, model: LoadedModel, name: str) -> None:
 
 def _evaluate(job: Job, model: LoadedModel, step: int, adapters: list[str]) -> None:
     """Adapters are read back from disk, so the scores belong to the files that the user gets."""
-    task = job.arena.task
-    evaluation = HeldOutEvaluation(job, 1 + len(adapters) + (task.expert is not None), step)
+    evaluation = HeldOutEvaluation(job, step, planned_policies(job, ["base", *adapters]))
     policy = greedy_policy(job, model)
     if model.files.adapter is None:
         with model.network.disable_adapter():
@@ -66,6 +63,4 @@ def _evaluate(job: Job, model: LoadedModel, step: int, adapters: list[str]) -> N
     for name in adapters:
         restore_adapter(model, job.folder.checkpoints / name)
         evaluation.play(name, policy)
-    if task.expert is not None:
-        evaluation.play("expert", scripted_policy("expert", task, job.spec.seed))
-    evaluation.require_a_result()
+    evaluation.play_the_rest(policy)

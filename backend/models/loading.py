@@ -9,11 +9,10 @@ import torch
 from peft import PeftModel
 from transformers import AutoModelForCausalLM, AutoTokenizer
 
+from rollboard.backend.compute_settings import ComputeSettings
 from rollboard.backend.episodes import Message
-from rollboard.backend.errors import RollboardError
 from rollboard.backend.models.download import ModelFiles
 from rollboard.backend.models.hardware import Hardware
-from rollboard.backend.spec import ComputeSettings
 
 logger = logging.getLogger(__name__)
 
@@ -44,17 +43,14 @@ class LoadedModel:
         dtype = self.hardware.dtype
         return torch.autocast(self.device, dtype, enabled=dtype != torch.float32)
 
-    def encode_prompt(self, messages: list[Message], reply_tokens: int) -> list[int]:
-        """Never cut: a prompt that leaves no room for `reply_tokens` is an error."""
-        ids = prompt_ids(self.tokenizer, messages)
+    def context_problem(self, prompt_tokens: int, reply_tokens: int) -> str | None:
         limit = getattr(self.network.config, "max_position_embeddings", None)
-        if limit is not None and len(ids) + reply_tokens > limit:
-            raise RollboardError(
-                f"A prompt of {len(ids)} tokens and a reply of {reply_tokens} exceed the model's {limit}. "
-                "Lower sampling.max_reply_tokens, shorten the prompt, or choose a model with a longer "
-                "context."
-            )
-        return ids
+        if limit is None or prompt_tokens + reply_tokens <= limit:
+            return None
+        return (
+            f"A prompt of {prompt_tokens} tokens and a reply of {reply_tokens} exceed the model's {limit}. "
+            "Lower sampling.max_reply_tokens, shorten the prompt, or choose a model with a longer context."
+        )
 
     def decode(self, token_ids: list[int]) -> str:
         return str(self.tokenizer.decode(token_ids, skip_special_tokens=True))

@@ -14,10 +14,16 @@ from rollboard.backend.spec import SamplingSettings
 
 
 @dataclass(frozen=True)
+class Prompt:
+    ids: list[int]
+    max_tokens: int
+    is_finished: Callable[[list[int]], bool]  # Of the reply so far. True at `max_tokens` at the latest.
+
+
+@dataclass(frozen=True)
 class Decoding:
     settings: SamplingSettings
     greedy: bool
-    is_finished: Callable[[list[int]], bool]
 
     def pick(self, logits: torch.Tensor, rows: list[int]) -> list[int]:
         """An independent draw from each listed row of `logits`."""
@@ -43,23 +49,23 @@ class Decoding:
         return torch.stack(picks).tolist()
 
 
-def sample(model: LoadedModel, prompts: Sequence[list[int]], decoding: Decoding) -> list[list[int]]:
+def sample(model: LoadedModel, prompts: Sequence[Prompt], decoding: Decoding) -> list[list[int]]:
     """The sampled token ids for each prompt, drawn from torch's global generator."""
     sampler = _sample_shared if model.shares_prefixes else _sample_plain
     was_training = model.network.training
     model.network.eval()
     try:
         with torch.no_grad(), model.autocast():
-            parts = split_by_tokens(prompts, model.batch_tokens, model.shares_prefixes)
+            parts = split_by_tokens([each.ids for each in prompts], model.batch_tokens, model.shares_prefixes)
             return [reply for part in parts for reply in sampler(model, prompts[part], decoding)]
     finally:
         model.network.train(was_training)
 
 
-def _sample_shared(model: LoadedModel, prompts: Sequence[list[int]], decoding: Decoding) -> list[list[int]]:
+def _sample_shared(model: LoadedModel, prompts: Sequence[Prompt], decoding: Decoding) -> list[list[int]]:
     """Replies grow as branches of the prompts' tree, so equal replies share their work too."""
     head, cache, tree = model.network.get_output_embeddings(), DynamicCache(), PrefixTree()
-    prompt_ends = [tree.add(prompt)[-1] for prompt in prompts]
+    prompt_ends = [tree.add(prompt.ids)[-1] for prompt in prompts]
     visible = tree.visibility()
     # `tips` are the distinct nodes that unfinished replies end at; `hidden` and `visible` have a row a tip.
     tips = sorted(set(prompt_ends))
@@ -72,7 +78,7 @@ def _sample_shared(model: LoadedModel, prompts: Sequence[list[int]], decoding: D
         unfinished = {}
         for (index, tip), token in zip(tip_of.items(), tokens, strict=True):
             replies[index].append(token)
-            if not decoding.is_finished(replies[index]):
+            if not prompts[index].is_finished(replies[index]):
                 unfinished[index] = branches.setdefault((tip, token), len(branches))
         if not unfinished:
             return replies
@@ -82,7 +88,7 @@ def _sample_shared(model: LoadedModel, prompts: Sequence[list[int]], decoding: D
         hidden, tip_of = tree_hidden_states(model, tree, visible, cache), unfinished
 
 
-def _sample_plain(model: LoadedModel, prompts: Sequence[list[int]], decoding: Decoding) -> list[list[int]]:
+def _sample_plain(model: LoadedModel, prompts: Sequence[Prompt], decoding: Decoding) -> list[list[int]]:
     """`generate` runs the model; the tokens are picked here, so both paths decode alike."""
     replies: list[list[int]] = [[] for _ in prompts]
     finished = [False] * len(prompts)
@@ -93,13 +99,14 @@ def _sample_plain(model: LoadedModel, prompts: Sequence[list[int]], decoding: De
             forced[index, token] = 0
             if not finished[index]:
                 replies[index].append(token)
-                finished[index] = decoding.is_finished(replies[index])
+                finished[index] = prompts[index].is_finished(replies[index])
         return forced
 
-    padded = model.tokenizer.pad({"input_ids": list(prompts)}, padding_side="left", return_tensors="pt")
+    rows = [prompt.ids for prompt in prompts]
+    padded = model.tokenizer.pad({"input_ids": rows}, padding_side="left", return_tensors="pt")
     # Set outright, or the model's own generation defaults would change the distribution.
     config = GenerationConfig(
-        max_new_tokens=decoding.settings.max_reply_tokens,
+        max_new_tokens=max(prompt.max_tokens for prompt in prompts),
         do_sample=False,
         num_beams=1,
         repetition_penalty=1.0,

@@ -13,6 +13,10 @@ class Request:
     observation: JsonObject
     seed: int = 0  # Follows from the case and the turn alone, whatever became of other episodes.
     turn: int = 0  # How many came before.
+    # Limits for a model, on top of the run's own.
+    max_tokens: int | None = None
+    token_budget: int | None = None  # For the prompt and the reply together.
+    stop: Sequence[str] = ()  # Sampling ends once the text holds one of these.
 
 
 @dataclass(frozen=True)
@@ -20,6 +24,11 @@ class PolicyFailure:
     """No reply could be had, which is not the same as a bad one: the episode is left unscored."""
 
     cause: str
+
+
+@dataclass(frozen=True)
+class OutOfTokens(PolicyFailure):
+    """The prompt leaves no room for a reply. An episode that has had a turn ends, and is graded as it is."""
 
 
 class Policy(Protocol):

@@ -2,12 +2,20 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from functools import partial
 
 from rollboard.backend.episodes import FinishReason, Reply
-from rollboard.backend.models.loading import LoadedModel
-from rollboard.backend.models.sampling import Decoding, sample
-from rollboard.backend.policies.base import Request
+from rollboard.backend.models.loading import LoadedModel, prompt_ids
+from rollboard.backend.models.sampling import Decoding, Prompt, sample
+from rollboard.backend.policies.base import OutOfTokens, PolicyFailure, Request
 from rollboard.backend.spec import SamplingSettings
+
+
+@dataclass(frozen=True)
+class _Plan:
+    ids: list[int]
+    room: int
+    stop: Sequence[str]
 
 
 @dataclass(frozen=True)
@@ -18,23 +26,41 @@ class ModelPolicy:
     greedy: bool = False
     gains_from_batches = True
 
-    def reply(self, requests: Sequence[Request]) -> list[Reply]:
-        room = self.settings.max_reply_tokens
-        prompts = [self.model.encode_prompt(request.messages, room) for request in requests]
-        decoding = Decoding(self.settings, self.greedy, lambda ids: self._finish_reason(ids) is not None)
-        return [
-            Reply(
-                text=self.model.decode(ids),
-                finish_reason=self._finish_reason(ids) or "length",
-                prompt_ids=prompt,
-                token_ids=ids,
-            )
-            for prompt, ids in zip(prompts, sample(self.model, prompts, decoding), strict=True)
-        ]
+    def reply(self, requests: Sequence[Request]) -> list[Reply | PolicyFailure]:
+        plans = [self._plan(request) for request in requests]
+        fitting = [plan for plan in plans if isinstance(plan, _Plan)]
+        prompts = [Prompt(plan.ids, plan.room, partial(self._is_finished, plan)) for plan in fitting]
+        sampled = iter(sample(self.model, prompts, Decoding(self.settings, self.greedy)))
+        return [self._reply(plan, next(sampled)) if isinstance(plan, _Plan) else plan for plan in plans]
 
-    def _finish_reason(self, token_ids: list[int]) -> FinishReason | None:
+    def _plan(self, request: Request) -> _Plan | OutOfTokens:
+        """A prompt is never cut."""
+        ids = prompt_ids(self.model.tokenizer, request.messages)
+        room = min(self.settings.max_reply_tokens, request.max_tokens or self.settings.max_reply_tokens)
+        if len(ids) > (limit := self.settings.max_prompt_tokens or len(ids)):
+            return OutOfTokens(f"A prompt of {len(ids)} tokens exceeds sampling.max_prompt_tokens, {limit}.")
+        if request.token_budget is not None:
+            if len(ids) >= request.token_budget:
+                return OutOfTokens(
+                    f"A prompt of {len(ids)} tokens leaves no room for a reply in the "
+                    f"{max(0, request.token_budget)} that remain of rollouts.max_trajectory_tokens."
+                )
+            room = min(room, request.token_budget - len(ids))
+        if problem := self.model.context_problem(len(ids), room):
+            return OutOfTokens(problem)
+        return _Plan(ids, room, request.stop)
+
+    def _reply(self, plan: _Plan, ids: list[int]) -> Reply:
+        reason = self._finish_reason(plan, ids) or "length"
+        return Reply(text=self.model.decode(ids), finish_reason=reason, prompt_ids=plan.ids, token_ids=ids)
+
+    def _is_finished(self, plan: _Plan, token_ids: list[int]) -> bool:
+        return self._finish_reason(plan, token_ids) is not None
+
+    def _finish_reason(self, plan: _Plan, token_ids: list[int]) -> FinishReason | None:
         if token_ids[-1] in self.model.end_token_ids:
             return "end_token"
-        if self.is_complete(self.model.decode(token_ids)):
+        text = self.model.decode(token_ids)
+        if self.is_complete(text) or any(stop in text for stop in plan.stop):
             return "complete_action"
-        return "length" if len(token_ids) >= self.settings.max_reply_tokens else None
+        return "length" if len(token_ids) >= plan.room else None

@@ -36,9 +36,15 @@ def seeded_policy(write: RandomReply, seed: int) -> FunctionPolicy:
     )
 
 
+def random_writer(task: Task) -> RandomReply:
+    if task.random_reply is None:
+        raise BadInput(f"The task {task.name} has no random legal actions.")
+    return task.random_reply
+
+
 def scripted_policy(name: str, task: Task, seed: int) -> FunctionPolicy:
     if name == "random":
-        return seeded_policy(task.random_reply, seed)
+        return seeded_policy(random_writer(task), seed)
     if (expert := task.expert) is None:
-        raise BadInput(f"The task {task.name} has no expert. Use random instead.")
+        raise BadInput(f"The task {task.name} has no expert.")
     return FunctionPolicy(lambda request: expert(request.observation))

@@ -9,9 +9,9 @@ from rollboard.backend.endpoints.describing import describe, is_draftable
 from rollboard.backend.endpoints.pool import Pool
 from rollboard.backend.environments.base import OutOfTime
 from rollboard.backend.episodes import Episode
+from rollboard.backend.grading import grade
 from rollboard.backend.home import Home
 from rollboard.backend.observations import looks_like_an_answer
-from rollboard.backend.play import grade
 from rollboard.backend.policies.scripted import scripted_policy
 from rollboard.backend.preflight import replay, rewards
 from rollboard.backend.preflight.connection import probe_sessions, why_unplayable

@@ -8,7 +8,7 @@ from statistics import fmean
 from rollboard.backend.endpoint_records import Baseline, RewardHabits
 from rollboard.backend.episodes import Episode, Scenario
 from rollboard.backend.policies.base import Request
-from rollboard.backend.policies.scripted import FunctionPolicy, scripted_policy, seeded_policy
+from rollboard.backend.policies.scripted import FunctionPolicy, random_writer, scripted_policy, seeded_policy
 from rollboard.backend.preflight.trials import Trials, played_out
 
 Played = Mapping[str, Sequence[Episode]]
@@ -43,7 +43,7 @@ def _repeater(trials: Trials, used: set[str]) -> FunctionPolicy:
     def reply(request: Request) -> str:
         if not chosen:
             rng = random.Random(request.seed)
-            drawn = [trials.task.random_reply(request.observation, rng) for _ in range(32)]
+            drawn = [random_writer(trials.task)(request.observation, rng) for _ in range(32)]
             chosen.append(next((each for each in drawn if each not in used), drawn[0]))
             used.update(chosen)
         return chosen[0]

@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 from rollboard.backend.endpoint_records import Finding, Preflight, Severity
 from rollboard.backend.endpoints.pool import Pool
 from rollboard.backend.episodes import Episode, Scenario
-from rollboard.backend.play import Arena
+from rollboard.backend.play import ServerArena
 from rollboard.backend.policies.base import Policy, Request
 from rollboard.backend.policies.scripted import FunctionPolicy
 from rollboard.backend.tasks.base import Task
@@ -28,8 +28,10 @@ class Trials:
 
     def play(self, policy: Policy, scenarios: Sequence[Scenario], turns: int | None = None) -> list[Episode]:
         """Ungraded, because the checks are what tells a missing reward from a normal null."""
-        task = replace(self.task, max_turns=turns or self.task.max_turns, rewards={}, success=None)
-        return Arena(task, self.pool).play(policy, scenarios)
+        task = replace(
+            self.task, max_turns=turns or self.task.max_turns, rewards={}, success=None, columns=lambda _: {}
+        )
+        return ServerArena(task, self.pool).play(policy, scenarios)
 
     def repeat(self, episode: Episode, scenario: Scenario | None = None) -> Episode:
         """The same replies again, on a new connection."""

@@ -1,6 +1,9 @@
 """The bundled tasks, and the one that a URL gives."""
 
 from collections.abc import Mapping
+from dataclasses import replace
+from importlib import import_module
+from importlib.util import find_spec
 from typing import Any
 
 from rollboard.backend.endpoint_records import Description, RewardHabits
@@ -14,6 +17,10 @@ from rollboard.backend.tasks.presets import URL_PRESETS
 from rollboard.backend.urls import is_address
 
 TASKS = {task.name: task for task in (BANK,)}
+for _module in ("bank_calls", "audit", "flatmate", "maze", "math", "dataset"):  # TEMPORARY
+    if find_spec(f"{__name__}.{_module}"):
+        _task = getattr(import_module(f"{__name__}.{_module}"), _module.upper())
+        TASKS[_task.name] = _task
 
 
 def find_task(name: str) -> Task:
@@ -31,8 +38,19 @@ def task_for(
 ) -> Task:
     """Without a description, a URL task knows its scenarios and its prompt but not its actions."""
     if spec.definition is None:
-        return find_task(spec.task)
-    return url_task(spec.definition, description or Description(url=spec.task), habits or RewardHabits())
+        return limited(find_task(spec.task), spec)
+    description = description or Description(url=spec.task)
+    return limited(url_task(spec.definition, description, habits or RewardHabits()), spec)
+
+
+def limited(task: Task, spec: RunSpec) -> Task:
+    return replace(task, max_turns=spec.rollouts.max_turns or task.max_turns)
+
+
+def overlap(task: Task) -> int:
+    """How many validation and held-out cases are also training cases."""
+    trained_on = set(map(task.identity, task.train))
+    return sum(task.identity(each) in trained_on for each in (*task.validation, *task.held_out))
 
 
 def task_info(task: Task) -> TaskInfo:
@@ -46,4 +64,9 @@ def task_info(task: Task) -> TaskInfo:
         },
         has_expert=task.expert is not None,
         presets={name: dict(values) for name, values in task.presets.items()},
+        has_random=task.random_reply is not None,
+        modes=list(task.modes),
+        takes_endpoint=task.takes_endpoint,
+        dataset=task.dataset,
+        overlap=overlap(task),
     )

@@ -100,7 +100,7 @@ def _prompt(definition: TaskDefinition, episode: Episode) -> list[Message]:
             raise Ungradable(f"The prompt's template failed: {problem}.") from None
 
     system = Message(role="system", content=definition.system or "")
-    answered = [turn for turn in episode.turns if turn.observation is not None]
+    answered = episode.answered
     if answered and not definition.history:
         return [system, said(answered[-1].observation, answered[-1].reward, len(answered) + 1)]
     messages = [system, said(episode.first_observation, None, 1)]

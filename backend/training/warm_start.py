@@ -7,10 +7,10 @@ import torch
 
 from rollboard.backend.episodes import Reply, Turn
 from rollboard.backend.errors import RollboardError
-from rollboard.backend.models.loading import LoadedModel
+from rollboard.backend.models.loading import LoadedModel, prompt_ids
 from rollboard.backend.models.scoring import micro_batches, reply_log_probs
 from rollboard.backend.play import Arena
-from rollboard.backend.policies.scripted import FunctionPolicy, scripted_policy
+from rollboard.backend.policies.scripted import FunctionPolicy, random_writer, scripted_policy
 from rollboard.backend.seeds import derive_seed
 from rollboard.backend.spec import RunSpec
 from rollboard.backend.tasks.base import Task
@@ -49,7 +49,7 @@ def _demonstrations(arena: Arena, spec: RunSpec, seed: int) -> list[Turn]:
     scenarios = rng.sample(arena.task.train, spec.grpo.prompts_per_step)
     teacher = _teacher(arena.task, spec.warm_start.source, derive_seed(seed, "teacher"))
     episodes = arena.play(teacher, [each for each in scenarios for _ in range(spec.grpo.group_size)])
-    arena.pool.watch.require_server()
+    arena.watch.require_server()
     # A move that the server accepted shows the format, whatever became of its episode.
     turns = [turn for episode in episodes for turn in episode.turns if turn.observation is not None]
     if not turns:
@@ -65,10 +65,13 @@ def _teacher(task: Task, source: str, seed: int) -> FunctionPolicy:
     if source == "expert":
         return scripted_policy(source, task, seed)
     rng = random.Random(seed)
-    return FunctionPolicy(lambda request: task.random_reply(request.observation, rng))
+    return FunctionPolicy(lambda request: random_writer(task)(request.observation, rng))
 
 
 def _tokenized(model: LoadedModel, turn: Turn) -> Reply:
     # The end token teaches the adapter to stop when it is used outside Rollboard.
     ids = [*model.tokenizer.encode(turn.reply.text, add_special_tokens=False), model.tokenizer.eos_token_id]
-    return Reply(text=turn.reply.text, prompt_ids=model.encode_prompt(turn.prompt, len(ids)), token_ids=ids)
+    prompt = prompt_ids(model.tokenizer, turn.prompt)
+    if problem := model.context_problem(len(prompt), len(ids)):
+        raise RollboardError(problem)
+    return Reply(text=turn.reply.text, prompt_ids=prompt, token_ids=ids)

@@ -4,7 +4,7 @@ import json
 
 from rollboard.backend.endpoints.access import pool_for
 from rollboard.backend.endpoints.outages import OutageWatch
-from rollboard.backend.play import Arena
+from rollboard.backend.play import ServerArena
 from rollboard.backend.policies.scripted import FunctionPolicy
 from rollboard.backend.preflight.checks import run_preflight
 from rollboard.backend.runner.admission import whole_spec
@@ -21,7 +21,7 @@ def arena_on(home, url, definition=None, watch=None, **settings):
     report = run_preflight(spec, home)
     assert report.ok, report.findings
     task = task_for(drafted(spec, report.description), report.description, report.rewards)
-    return Arena(task, pool_for(spec, home, report, watch or OutageWatch()))
+    return ServerArena(task, pool_for(spec, home, report, watch or OutageWatch()))
 
 
 def codes(report):

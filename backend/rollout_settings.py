@@ -1,0 +1,48 @@
+"""The settings for how training collects its episodes."""
+
+from typing import Literal
+
+from pydantic import Field
+
+from rollboard.backend.spec_base import Settings
+
+Mode = Literal["episodes", "states", "agent"]
+
+
+class RolloutSettings(Settings):
+    mode: Mode = Field(
+        "episodes",
+        description="Play whole episodes; or one move from each state that a scripted policy reached; "
+        "or run an agent program that calls the policy.",
+    )
+    max_turns: int | None = Field(
+        None, ge=1, le=1000, description="Most model calls in an episode. Empty means the task's own limit."
+    )
+    turn_discount: float = Field(
+        1.0,
+        gt=0,
+        le=1,
+        description="A call earns its own reward plus this share of the next call's. "
+        "At 1, with one reward an episode, every call earns it whole.",
+    )
+    state_source: Literal["expert", "random"] = Field("expert", description="Who plays to the stored states.")
+    state_episodes: int = Field(12, ge=1, le=10_000, description="Episodes to take states from.")
+    state_turns: int = Field(14, ge=1, le=1000, description="Most states to take from one episode.")
+    state_detours: float = Field(
+        0.0,
+        ge=0,
+        lt=1,
+        description="Share of the expert's moves that are random ones, so that states after mistakes occur.",
+    )
+    max_trajectory_tokens: int = Field(
+        32768, ge=16, le=10**8, description="Most prompt and reply tokens over all of an episode's calls."
+    )
+    agent_client: Literal["plain", "openai", "camel"] = Field(
+        "plain",
+        description="The math task's agent: one plain HTTP call, the openai client in two calls, "
+        "or a CAMEL ChatAgent.",
+    )
+    agent_concurrency: int = Field(32, ge=1, le=512, description="Agent programs that run at once.")
+    agent_timeout_seconds: float = Field(
+        300.0, ge=0.05, le=86400, description="How long an agent may neither call the policy nor return."
+    )

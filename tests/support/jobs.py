@@ -1,0 +1,27 @@
+"""Whole runs inside the test's process, which saves each job the seconds that importing torch takes."""
+
+from contextlib import closing, contextmanager
+
+from rollboard.backend.jobs.__main__ import main
+from rollboard.backend.runner.service import Runner, open_database
+
+
+@contextmanager
+def inline_runner(home):
+    """A real runner whose `submit` returns when the job has ended."""
+    with closing(open_database(home)) as database:
+        runner = Runner(home, database)
+        runner._executor.start = main
+        try:
+            yield runner
+        finally:
+            if runner.supervisor._charge is not None:
+                runner.supervisor._charge.close()
+
+
+def run_to_end(runner, values, status="succeeded"):
+    run = runner.submit(values)
+    runner.supervisor.tick()
+    run = runner.run(run.id)
+    assert run.status == status, run.error
+    return run
