@@ -90,6 +90,11 @@ class Preflight(BaseModel):
         return not self.obstacles("train")
 
     @property
+    def ignores_seeds(self) -> bool:
+        """One seed gives different cases, so two policies never play the same ones."""
+        return self.replayable is False and self.seed_picks_case is False
+
+    @property
     def is_conclusive(self) -> bool:
         return not any(each.code in ("busy", "incomplete", "cap_not_probed") for each in self.findings)
 

@@ -2,7 +2,9 @@
 
 import hashlib
 import json
-from collections.abc import Iterable
+from collections import defaultdict
+from collections.abc import Iterable, Mapping
+from statistics import fmean
 from typing import Literal
 
 from pydantic import BaseModel, ConfigDict, Field, JsonValue
@@ -116,6 +118,11 @@ class Episode(BaseModel):
         """The turns that the environment accepted."""
         return [turn for turn in self.turns if turn.observation is not None]
 
+    @property
+    def own_turns(self) -> list[Turn]:
+        """Without the script's that led to a stored state."""
+        return self.turns[len(self.scenario.prefix) :]
+
     def leave_unscored(self, reason: StopReason, cause: str) -> None:
         self.stop_reason, self.error = reason, cause.encode(errors="replace").decode()
         self.rewards, self.success, self.columns = {}, None, {}
@@ -141,3 +148,12 @@ def success_rate(successes: Iterable[bool | None]) -> float | None:
     """None stands for an unscored episode, or a task that defines no success. Neither is a failure."""
     judged = [each for each in successes if each is not None]
     return sum(judged) / len(judged) if judged else None
+
+
+def column_means(rows: Iterable[Mapping[str, float]]) -> dict[str, float]:
+    """Each over the episodes that have it."""
+    values = defaultdict(list)
+    for row in rows:
+        for name, value in row.items():
+            values[name].append(value)
+    return {name: fmean(each) for name, each in values.items()}

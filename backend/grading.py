@@ -44,6 +44,7 @@ def _grade(task: Task, episode: Episode) -> None:
         verdict = episode.stop_reason != "invalid_action" and task.success(episode)
         episode.success = None if verdict is None else bool(verdict)
     episode.columns = {
+        **episode.columns,
         "turns": float(sum(turn.player != FALLBACK for turn in episode.turns)),
         **{name: float(value) for name, value in task.columns(episode).items()},
     }

@@ -59,6 +59,11 @@ class Home:
         return self.path / "rollboard.db"
 
     @property
+    def tasks(self) -> Path:
+        """The only place that users' code is taken from."""
+        return self.path / "tasks"
+
+    @property
     def runner_lock(self) -> Path:
         """Held by the server that is up for this folder, and holds its URL."""
         return self.path / "runner.lock"

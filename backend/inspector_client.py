@@ -6,11 +6,22 @@ from typing import Any
 from rollboard.backend.client import Client
 from rollboard.backend.episodes import JsonObject
 from rollboard.backend.inspector_records import Overview, Preview, Session
+from rollboard.backend.records import TaskInfo, TasksFolder
 
 Values = Mapping[str, Any]
 
 
 class InspectorClient(Client):
+    def known_tasks(self) -> list[TaskInfo]:
+        """Without waiting for files that are still being imported."""
+        return self._call(list[TaskInfo], "GET", "/tasks", wait=False)
+
+    def tasks_folder(self) -> TasksFolder:
+        return self._call(TasksFolder, "GET", "/inspector/tasks-folder")
+
+    def task_info(self, values: Values) -> TaskInfo:
+        return self._call(TaskInfo, "POST", "/inspector/task", values)
+
     def overview(self, values: Values) -> Overview:
         return self._call(Overview, "POST", "/inspector/overview", values)
 

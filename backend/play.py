@@ -63,7 +63,7 @@ class _Player:
 
     def move(self, arena: "ServerArena", request: Request, reply: Reply | PolicyFailure) -> None:
         episode = self.episode
-        if isinstance(reply, OutOfTokens) and len(episode.turns) > len(episode.scenario.prefix):
+        if isinstance(reply, OutOfTokens) and episode.own_turns:
             episode.stop_reason = "token_limit"
         elif isinstance(reply, PolicyFailure):
             episode.leave_unscored("policy_error", reply.cause)
@@ -115,6 +115,9 @@ class ServerArena:
             while waiting:
                 waiting = self._play_together(policy, waiting[:width], batch, workers) + waiting[width:]
         grade_all(self.task, episodes, self.watch.step)
+        for episode in episodes:
+            if self.fallback is not None and episode.error is None:
+                episode.columns["fallbacks"] = float(sum(turn.player == FALLBACK for turn in episode.turns))
         return episodes
 
     def _play_together(

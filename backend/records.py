@@ -18,7 +18,7 @@ Status = Literal[
 WITH_JOB: tuple[Status, ...] = ("starting", "running", "paused", "stopping")
 UNFINISHED: tuple[Status, ...] = ("queued", *WITH_JOB)
 
-Phase = Literal["checking", "preparing", "downloading", "warm start", "training", "evaluating"]
+Phase = Literal["reading the task", "checking", "collecting states", "downloading", "warm start", "training", "evaluating"]
 DatasetUse = Literal["none", "optional", "required"]
 Verdict = Literal["better", "worse", "unclear"]
 
@@ -43,6 +43,21 @@ class TaskInfo(BaseModel):
     takes_endpoint: bool = True
     dataset: DatasetUse = "none"
     overlap: int = 0  # Validation and held-out cases that are also training cases.
+
+
+class TaskFile(BaseModel):
+    """A Python file in the tasks folder."""
+
+    name: str
+    is_loading: bool = False
+    problem: str | None = None
+    tasks: list[TaskInfo] = []
+    policies: list[str] = []
+
+
+class TasksFolder(BaseModel):
+    path: str
+    files: list[TaskFile]
 
 
 class Progress(BaseModel):
@@ -114,6 +129,7 @@ class EpisodeSummary(BaseModel):
     rewards: dict[str, float]
     advantage: float | None
     success: bool | None
+    columns: dict[str, float] = {}
     question: str  # The start of the first prompt's last message.
     reply: str  # The start of the last reply.
 
@@ -136,6 +152,7 @@ class Score(BaseModel):
     unscored: int
     mean_reward: float | None
     success_rate: float | None
+    columns: dict[str, float] = {}
 
 
 class PolicyScore(Score):
@@ -154,6 +171,9 @@ class Pair(BaseModel):
     ci_low: float | None = None
     ci_high: float | None = None
     success_delta: float | None = None
+    success_ci_low: float | None = None
+    success_ci_high: float | None = None
+    paired: bool = True  # False where a seed does not pick the case. `n` is then the smaller count.
     verdict: Verdict = "unclear"
 
 

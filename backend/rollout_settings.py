@@ -18,12 +18,12 @@ class RolloutSettings(Settings):
     max_turns: int | None = Field(
         None, ge=1, le=1000, description="Most model calls in an episode. Empty means the task's own limit."
     )
-    turn_discount: float = Field(
-        1.0,
+    turn_discount: float | None = Field(
+        None,
         gt=0,
         le=1,
         description="A call earns its own reward plus this share of the next call's. "
-        "At 1, with one reward an episode, every call earns it whole.",
+        "Empty gives every call its episode's reward.",
     )
     state_source: Literal["expert", "random"] = Field("expert", description="Who plays to the stored states.")
     state_episodes: int = Field(12, ge=1, le=10_000, description="Episodes to take states from.")

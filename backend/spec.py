@@ -223,6 +223,10 @@ class RunSpec(Settings):
         return self.endpoint or (self.task if is_address(self.task) else None)
 
     @property
+    def uses_stored_states(self) -> bool:
+        return self.kind == "train" and self.rollouts.mode == "states"
+
+    @property
     def outage_seconds(self) -> float:
         return self.endpoint_outage_seconds or _OUTAGE_SECONDS[self.kind]
 

@@ -91,7 +91,7 @@ def _as_url_task(spec: RunSpec) -> RunSpec:
 
 
 def changed_settings(spec: RunSpec, presets: Mapping[str, Values]) -> dict[str, Any]:
-    """The dotted settings in which a training spec differs from its preset."""
+    """The dotted settings in which a spec differs from its preset."""
     plain = flatten(build_spec({"task": spec.task, "preset": spec.preset}, presets).model_dump())
     if spec.model != plain["model"]:
         plain["warm_start.source"] = None  # Always stated, because an adapter has another default.

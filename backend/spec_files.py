@@ -23,6 +23,10 @@ _ALWAYS_TEXT = (
     *("name", "model", "endpoint", "definition.system", "definition.template", "definition.success"),
     *("dataset.system", "dataset.pattern"),
 )
+_FLAGS = {
+    **{key: f"--{key}" for key in ("name", "model", "steps", "epochs", "seed", "endpoint")},
+    "dataset.source": "--dataset",
+}
 # These go to a server or to TRL as they are, and there "2" is not 2.
 _SENT_AS_JSON = ("reset", "actions", "definition.actions", "trl")
 _JSON_NUMBER = re.compile(r"-?(0|[1-9][0-9]{0,400})(\.[0-9]+)?([eE][-+]?[0-9]+)?")
@@ -98,14 +102,17 @@ def _dump(values: Values) -> str:
 
 
 def to_command(spec: RunSpec, presets: Mapping[str, Values]) -> str:
-    """The shortest `rollboard train` line that gives this spec."""
-    words = ["rollboard", "train", spec.task]
+    """The shortest command that gives this spec."""
+    words = ["rollboard", spec.kind, spec.task]
+    for policy in spec.evaluation.policies:
+        words += ["--policy", policy]
     if spec.preset != "cpu":
         words += ["--preset", spec.preset]
     for key, value in changed_settings(spec, presets).items():
-        text = value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)
-        has_flag = key in ("name", "model", "steps", "epochs", "seed", "endpoint")
-        words += [f"--{key}", text] if has_flag else ["--set", f"{key}={text}"]
+        is_plain = isinstance(value, str) and not _is_typed(key)
+        text = value if is_plain else json.dumps(value, ensure_ascii=False)
+        if key not in ("kind", "evaluation.policies"):
+            words += [_FLAGS[key], text] if key in _FLAGS and value is not None else ["--set", f"{key}={text}"]
     return shlex.join(words)
 
 

@@ -1,9 +1,13 @@
 """How numbers and findings are put into words, alike on the pages and in the terminal."""
 
 from rollboard.backend.endpoint_records import Outage, Preflight
-from rollboard.backend.records import EpisodeSummary, Pair, Progress
+from rollboard.backend.records import Comparison, EpisodeSummary, Pair, Progress
 
 MISSING = "-"
+NO_REPLAY = (
+    "A reply to a stored state is scored by replaying the actions that led there, so the same seed and "
+    "actions must always give the same state. Set rollouts.mode to episodes, or make the server replay."
+)
 SEVERITIES = {"error": "stops every run", "eval_only": "stops training", "warning": "warning", "note": "note"}
 
 
@@ -21,6 +25,34 @@ def points(difference: float | None) -> str:
 
 def interval(pair: Pair) -> str:
     return MISSING if pair.ci_low is None else f"{number(pair.ci_low, '+')} to {number(pair.ci_high, '+')}"
+
+
+def success_gain(pair: Pair) -> str:
+    low, high = pair.success_ci_low, pair.success_ci_high
+    span = "" if low is None or high is None else f" ({100 * low:+.0f} to {100 * high:+.0f})"
+    return points(pair.success_delta) + span
+
+
+def cases(pair: Pair) -> str:
+    return f"{pair.n} {'paired' if pair.paired else 'unpaired'}"
+
+
+def task_columns(comparison: Comparison) -> dict[str, dict[str, str]]:
+    """Each policy's means of what the task counts. Empty where that is only one turn an episode."""
+    names = list(dict.fromkeys(name for policy in comparison.policies for name in policy.columns))
+    if all(policy.columns in ({}, {"turns": 1}) for policy in comparison.policies):
+        return {}
+    return {
+        policy.name: {name: f"{policy.columns[name]:.2f}" if name in policy.columns else MISSING for name in names}
+        for policy in comparison.policies
+    }
+
+
+def overlap(count: int) -> str:
+    return (
+        f"{count} of the validation and held-out cases also occur in training, so a score on them may show "
+        "memory and not skill. Take them out of one split."
+    )
 
 
 def duration(seconds: float) -> str:

@@ -45,7 +45,7 @@ def curves(
     legend: bool = False,
     unit: str = "step",
 ) -> go.Figure:
-    """A value that is not finite leaves a gap."""
+    """A value that is not finite leaves a gap. An empty line is left out, and keeps its colour from the rest."""
     traces = [
         go.Scatter(
             x=[step for step, _ in series],
@@ -56,6 +56,7 @@ def curves(
             marker={"size": 6},
         )
         for (name, series), colour in zip(lines.items(), cycle(PALETTE))
+        if series
     ]
     steps = [step for series in lines.values() for step, _ in series]
     is_flat = not any(value for series in lines.values() for _, value in series)
@@ -63,13 +64,19 @@ def curves(
     return _figure(
         traces,
         height,
-        legend or len(lines) > 1,
+        legend or sum(map(bool, lines.values())) > 1 or not next(iter(lines.values()), True),
         hovermode="x unified",
         xaxis={"title": {"text": unit, "standoff": 12}, "dtick": 1 if is_short else None},
         yaxis={"tickformat": ".0%", "range": [-0.04, 1.04]}
         if is_share
         else {"hoverformat": ".4g", "range": [-0.04, 1] if is_flat else None},
     )
+
+
+def mark_best(figure: go.Figure, points: Series) -> None:
+    for step, value in points:
+        marker = {"symbol": "star", "size": 15, "color": PALETTE[1], "line": {"width": 1}}
+        figure.add_scatter(x=[step], y=[value], name="best", mode="markers", marker=marker, cliponaxis=False)
 
 
 def shade(figure: go.Figure, outages: Sequence[Outage]) -> go.Figure:

@@ -46,6 +46,9 @@ def show() -> None:
     with reward:
         st.markdown("**Mean reward**", help="What training optimises. A high reward need not mean success.")
         charts.draw(charts.score_bars(comparison.policies, "mean_reward"), "reward")
+    if counts := wording.task_columns(comparison):
+        st.markdown("**Counts**", help="The mean over a policy's scored episodes. No part of the reward.")
+        st.dataframe(pd.DataFrame.from_dict(counts, orient="index").rename_axis("Policy"))
     _cases(comparison)
     _pairs(comparison.pairs)
 
@@ -78,9 +81,11 @@ def _headline(comparison: Comparison) -> None:
         tone, sentence = _VERDICTS[pair.verdict]
         changed = "reward differs"
         if pair.success_delta is not None:
-            changed = f"success differs by {wording.points(pair.success_delta)} and reward"
+            changed = f"success differs by {wording.success_gain(pair)} and reward"
         size = f"{wording.number(pair.delta, '+')} (95% interval: {wording.interval(pair)})"
-        detail = f"Over {pair.n} paired cases, {changed} by {size}."
+        detail = f"Over {wording.cases(pair)} cases, {changed} by {size}."
+        if not pair.paired:
+            detail += " The server ignores seeds, so each policy played its own draw of cases."
         notice(tone, sentence.format(a=pair.a, b=pair.b), detail if pair.n else "They share no scored case.")
 
 
@@ -130,13 +135,13 @@ def _pairs(pairs: list[Pair]) -> None:
     if not pairs:
         return
     st.subheader("Differences", anchor=False)
-    st.caption("Paired by case. The verdict is on reward, and allows for the number of pairs in this table.")
+    st.caption("The verdict is on reward, and allows for the number of pairs in this table.")
     frame = pd.DataFrame(
         {
             "Policy": pair.b,
             "Against": pair.a,
-            "Cases": pair.n,
-            "Success": wording.points(pair.success_delta),
+            "Cases": wording.cases(pair),
+            "Success (95% interval)": wording.success_gain(pair),
             "Reward": wording.number(pair.delta, "+"),
             "95% interval": wording.interval(pair),
             "Verdict": "not enough evidence" if pair.verdict == "unclear" else pair.verdict,

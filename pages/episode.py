@@ -20,6 +20,8 @@ _TONES: dict[str, Tone] = {
 _STOPS = {
     "done": "The environment ended the episode.",
     "turn_limit": "The episode reached the task's turn limit.",
+    "token_limit": "The episode reached a token limit.",
+    "one_move": "One move from a stored state. The turns before it are the script's.",
     "invalid_action": "An invalid action ended the episode.",
 }
 
@@ -70,6 +72,11 @@ def _scores(stored: StoredEpisode) -> None:
             if stored.advantage is None
             else {**parts, "advantage": wording.number(stored.advantage, "+")}
         )
+    if stored.columns not in ({}, {"turns": 1}):
+        facts_table({name: f"{value:g}" for name, value in stored.columns.items()})
+    if reference := stored.episode.scenario.reference:
+        with st.expander("What the graders were given"):
+            st.code(conversation.fields(reference), language=None, wrap_lines=True)
     if stored.split == "held_out":
         same_case = {
             each.id: each

@@ -13,6 +13,7 @@ from rollboard.backend.errors import NotFound
 from rollboard.backend.records import EpisodeSummary, Phase, Run
 from rollboard.backend.spec_building import flatten
 from rollboard.backend.spec_files import to_yaml
+from rollboard.backend.user.references import is_user_reference
 from rollboard.pages import preflight_report, run_curves
 from rollboard.pages.connection import client, redraw_on_change
 from rollboard.pages.navigation import go_to, link
@@ -130,7 +131,7 @@ def _state(run: Run) -> None:
         notice(
             "neutral",
             "This run was stopped",
-            "\n".join(filter(None, [run.error, saved and f"Adapters to evaluate or start from: {saved}"])),
+            "\n".join(filter(None, [run.error, saved and f"Checkpoints to evaluate or start from: {saved}"])),
         )
     else:
         notice(
@@ -159,9 +160,13 @@ def _phases(run: Run) -> None:
     if run.kind == "train":
         warm: list[Phase] = [] if run.spec.warm_start.source == "none" else ["warm start"]
         phases = ["downloading", *warm, "training", "evaluating"]
+    if run.spec.uses_stored_states:
+        phases = ["collecting states", *phases]
     if run.spec.server:
         phases = ["checking", *phases]
-    now = phases.index(run.progress.phase) if run.progress else -1
+    if run.spec.dataset.source or is_user_reference(run.task):
+        phases = ["reading the task", *phases]
+    now = phases.index(run.progress.phase) if run.progress and run.progress.phase in phases else -1
     chips = [
         f"<span>✓ {phase.capitalize()}</span>"
         if index < now

@@ -7,6 +7,7 @@ import streamlit as st
 
 from rollboard.backend.records import Metrics, Run
 from rollboard.pages import charts
+from rollboard.pages.widgets import as_label
 
 _COLUMNS = 3
 
@@ -18,6 +19,8 @@ class _Panel:
     lines: dict[str, str]  # Legend label to metric name.
     is_share: bool = False
     why_empty: str | None = None
+    note: str | None = None  # Plain text under the chart.
+    marks_best: bool = False
 
 
 _LATENCY = "environment/latency_"
@@ -38,8 +41,8 @@ _SERVER_PANELS = [
 
 def _panels(run: Run, metrics: Metrics) -> list[_Panel]:
     if run.kind == "eval":
-        names = {policy: f"held_out/{policy}/reward" for policy in run.spec.evaluation.policies}
-        lines = {policy: name for policy, name in names.items() if name in metrics}
+        curves = [name for name in metrics if name.startswith("held_out/")]
+        lines = {name.removeprefix("held_out/").removesuffix("/reward"): name for name in curves}
         return [_Panel("Reward", "The mean over each batch's scored episodes.", lines), *_SERVER_PANELS]
     reward, *others = _training_panels(run, metrics)
     return [reward, *_SERVER_PANELS, *others] if run.spec.server else [reward, *others]
@@ -48,17 +51,21 @@ def _panels(run: Run, metrics: Metrics) -> list[_Panel]:
 def _training_panels(run: Run, metrics: Metrics) -> list[_Panel]:
     parts = [name for name in metrics if name.startswith("rewards/") and name.endswith("/mean")]
     definition = run.spec.definition
-    reference = "the warm start" if run.spec.warm_start.source != "none" else "the starting model"
+    start = f"{run.model} after the warm start" if run.spec.warm_start.source != "none" else run.model
+    one_move = run.spec.uses_stored_states
     panels = [
         _Panel(
             "Total reward",
             "The mean over scored episodes. Training samples its replies; validation takes the likeliest.",
-            {"training": "reward", "validation": "eval_reward"},
+            {"training": "reward", "validation": "eval_reward", "held out": "held_out_reward"},
+            note="Training scores one move; the checks score whole episodes." if one_move else None,
+            marks_best=True,
         ),
         _Panel(
             "Success",
             "The share of scored episodes that reached the task's goal, whatever their reward.",
-            {"training": "success_rate", "validation": "eval_success_rate"},
+            {"training": "success_rate", "validation": "eval_success_rate", "held out": "held_out_success_rate"},
+            marks_best=True,
             is_share=True,
             why_empty="The task defines no success." if definition and not definition.success else None,
         ),
@@ -69,8 +76,9 @@ def _training_panels(run: Run, metrics: Metrics) -> list[_Panel]:
         ),
         _Panel(
             "KL",
-            f"How far the policy has moved from {reference}, per token.",
+            "How far the policy has moved from its reference, per token.",
             {"KL": "kl"},
+            note=f"Against {run.provenance.get('kl_reference_model', start)}",
             why_empty="KL is not computed, because grpo.beta is 0." if run.spec.grpo.beta == 0 else None,
         ),
         _Panel("Loss", "It stays near 0 in GRPO, and does not show progress.", {"loss": "loss"}),
@@ -90,6 +98,9 @@ def _training_panels(run: Run, metrics: Metrics) -> list[_Panel]:
             is_share=True,
         ),
     ]
+    columns = {name.removeprefix("columns/"): name for name in metrics if name.startswith("columns/")}
+    if any(value != 1 for name in columns.values() for _, value in metrics[name]):
+        panels.append(_Panel("Counts", "The mean over a step's scored episodes. No part of the reward.", columns))
     if run.spec.warm_start.source != "none":
         help_text = "The supervised loss before GRPO, over the warm start's own steps."
         panels.append(_Panel("Warm-start loss", help_text, {"loss": "warm_start/loss"}))
@@ -118,16 +129,19 @@ def _draw(run: Run, panel: _Panel, metrics: Metrics, first: float, last: float) 
     lines = {
         label: [
             (step, 1000 * value if name.startswith(_LATENCY) else value)
-            for step, value in metrics[name]
+            for step, value in metrics.get(name, [])
             if first <= step <= last
         ]
         for label, name in panel.lines.items()
-        if name in metrics
     }
-    # Alone, validation's point at step 0 would take the colour of the training curve.
-    if next(iter(panel.lines), None) not in lines:
+    if not any(name in metrics for name in panel.lines.values()):
         st.caption(panel.why_empty or ("This run logged none." if run.is_finished else "No steps yet."))
         return
     is_eval = run.kind == "eval"
     figure = charts.curves(lines, panel.is_share, legend=is_eval, unit="batch" if is_eval else "step")
+    best = run.provenance.get("trained_step")
+    if panel.marks_best and run.provenance.get("trained_chosen_by") == "validation":
+        charts.mark_best(figure, [point for point in lines["validation"] if point[0] == best])
     charts.draw(charts.shade(figure, outages), f"curve-{panel.title}")
+    if panel.note:
+        st.caption(as_label(panel.note))

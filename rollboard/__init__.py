@@ -1,6 +1,19 @@
 """Rollboard: train LLM agents with GRPO and find out whether it worked."""
 
 from rollboard.backend.client import Client
+from rollboard.backend.environments.base import InvalidAction
 from rollboard.backend.errors import BadInput, NotFound, RollboardError, RunnerUnreachable
+from rollboard.backend.user.declarations import AgentTask, DatasetTask, EnvironmentTask, Step
 
-__all__ = ["BadInput", "Client", "NotFound", "RollboardError", "RunnerUnreachable"]
+__all__ = [
+    "AgentTask",
+    "BadInput",
+    "Client",
+    "DatasetTask",
+    "EnvironmentTask",
+    "InvalidAction",
+    "NotFound",
+    "RollboardError",
+    "RunnerUnreachable",
+    "Step",
+]

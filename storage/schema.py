@@ -94,6 +94,7 @@ episodes = Table(
     Column("success", Boolean),
     Column("question", Text, nullable=False),
     Column("reply", Text, nullable=False),
+    Column("columns", JSON, nullable=False, server_default="{}"),
     Column("episode", JSON, nullable=False),  # Last, so that listing rows never reads it.
     Index("ix_episodes_run_split_step", "run", "split", "step"),
     sqlite_autoincrement=True,  # Links hold these ids, so one is never used twice.

@@ -12,8 +12,19 @@ from rollboard.backend.inspector_records import (
     SessionStart,
     TokenChange,
 )
+from rollboard.backend.records import TaskInfo, TasksFolder
 
 router = APIRouter(prefix="/inspector", include_in_schema=False)
+
+
+@router.get("/tasks-folder")
+def tasks_folder(runner: TheRunner) -> TasksFolder:
+    return runner.catalog.folder()
+
+
+@router.post("/task")
+def task_info(runner: TheRunner, values: SpecValues) -> TaskInfo:
+    return runner.task_info(values)
 
 
 @router.post("/overview")

@@ -19,7 +19,7 @@ from rollboard.backend.records import (
 )
 from rollboard.backend.runner.service import Runner
 from rollboard.backend.spec import RunSpec
-from rollboard.backend.tasks import TASKS, task_info
+from rollboard.backend.runner.catalog import LISTING_SECONDS
 
 MAX_COMPARED_RUNS = 20
 _MAX_SQLITE_INTEGER = 2**63 - 1
@@ -42,8 +42,8 @@ def health() -> dict[str, str]:
 
 
 @router.get("/tasks")
-def list_tasks() -> list[TaskInfo]:
-    return [task_info(task) for task in TASKS.values()]
+def list_tasks(runner: TheRunner, wait: bool = True) -> list[TaskInfo]:
+    return runner.catalog.tasks(LISTING_SECONDS if wait else 0)
 
 
 @router.post("/preflight")

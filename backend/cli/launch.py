@@ -15,6 +15,7 @@ from rollboard.backend.home import Home
 from rollboard.backend.records import Alert
 
 Model = Annotated[str | None, typer.Option(help="A Hub name, a folder, or an earlier run's id.")]
+Dataset = Annotated[str | None, typer.Option(help="A Hub name, or a JSONL, CSV or Parquet file.")]
 Preset = Annotated[str | None, typer.Option(help="cpu (the default) or gpu.")]
 Name = Annotated[str | None, typer.Option(help="A label for the run.")]
 Seed = Annotated[int | None, typer.Option(help="The run's seed.")]
@@ -31,20 +32,22 @@ def train(
     name: Name = None,
     endpoint: Endpoint = None,
     reset: Reset = None,
+    dataset: Dataset = None,
     settings: Assignments = None,
     wait: Wait = False,
     as_json: JsonFlag = False,
 ) -> None:
     """Train with GRPO, then compare the policies on held-out cases."""
     flags = {"steps": steps, "epochs": epochs, "seed": seed, "model": model, "preset": preset, "name": name}
-    _launch("train", task, {**flags, "endpoint": endpoint}, settings, reset, wait, as_json)
+    _launch("train", task, {**flags, "endpoint": endpoint, "dataset.source": dataset}, settings, reset, wait, as_json)
 
 
 def evaluate(
     task: TaskArgument,
     policy: Annotated[
         list[str] | None,
-        typer.Option(help="expert, random, base, a model, RUN or RUN:CHECKPOINT. Repeatable."),
+        typer.Option(help="expert, random, base, a model, RUN, RUN:CHECKPOINT, FILE:FUNCTION, or an "
+"OpenAI-compatible URL#MODEL. Repeatable."),
     ] = None,
     episodes: Annotated[int | None, typer.Option(help="Most held-out cases for each policy.")] = None,
     seed: Seed = None,
@@ -53,13 +56,14 @@ def evaluate(
     name: Name = None,
     endpoint: Endpoint = None,
     reset: Reset = None,
+    dataset: Dataset = None,
     settings: Assignments = None,
     wait: Wait = False,
     as_json: JsonFlag = False,
 ) -> None:
     """Play policies on the same held-out cases."""
     flags = {"seed": seed, "model": model, "preset": preset, "name": name, "endpoint": endpoint}
-    chosen = {"evaluation.policies": policy or None, "evaluation.episodes": episodes}
+    chosen = {"evaluation.policies": policy or None, "evaluation.episodes": episodes, "dataset.source": dataset}
     _launch("eval", task, {**flags, **chosen}, settings, reset, wait, as_json)
 
 

@@ -26,11 +26,17 @@ from rollboard.backend.spec_files import to_yaml
 def tasks(as_json: JsonFlag = False) -> None:
     """List the tasks."""
     with connect() as client:
-        found = client.tasks()
+        found, folder = client.tasks(), client.tasks_folder()
+    for file in folder.files:
+        if file.problem or file.is_loading:
+            note(f"Warning: {file.name} is left out. {file.problem or 'It is still being imported.'}")
     if as_json:
         return print_json(found, list[TaskInfo])
     rows = ([task.name, *task.scenarios.values(), task.description] for task in found)
-    return print_table(["task", "train", "validation", "held out", "description"], rows)
+    print_table(["task", "train", "validation", "held out", "description"], rows)
+    if policies := [each for file in folder.files for each in file.policies]:
+        say(f"Python policies: {', '.join(policies)}")
+    return say(f"Your own tasks go in {folder.path}")
 
 
 def runs(
@@ -147,11 +153,13 @@ def print_comparison(comparison: Comparison) -> None:
             [policy.name, *overall, *counts, *(wording.percent(rates.get(name)) for name in scenarios)]
         )
     print_table(["policy", "success", "reward", "scored", "invalid", "unscored", *scenarios], rows)
+    if columns := wording.task_columns(comparison):
+        print_table(["mean of", *next(iter(columns.values()))], ([name, *row.values()] for name, row in columns.items()))
     if comparison.pairs:
         print_table(
-            ["a", "b", "cases", "reward, b - a", "95% interval", "b is"],
+            ["a", "b", "cases", "success, b - a", "reward, b - a", "95% interval", "b is"],
             (
-                [p.a, p.b, p.n, wording.number(p.delta, "+"), wording.interval(p), p.verdict]
+                [p.a, p.b, wording.cases(p), wording.success_gain(p), wording.number(p.delta, "+"), wording.interval(p), p.verdict]
                 for p in comparison.pairs
             ),
         )
@@ -220,3 +228,5 @@ def print_turns(episode: Episode) -> None:
             say(f"observation  {json.dumps(turn.observation, ensure_ascii=False)}")
             latency = wording.milliseconds(turn.latency_seconds or 0)
             say(f"reward       {wording.number(turn.reward)}, after {latency}")
+        if turn.discounted_reward is not None:
+            say(f"discounted   {wording.number(turn.discounted_reward)}")

@@ -6,15 +6,18 @@ from typing import Annotated, Any
 
 import typer
 
-from rollboard.backend.client import Client
+from rollboard.backend.inspector_client import InspectorClient
+from rollboard.backend.user.references import is_user_reference
 from rollboard.backend.errors import BadInput
 from rollboard.backend.spec import NAMED_POLICIES
 from rollboard.backend.spec_building import nest, override
 from rollboard.backend.spec_files import parse_json_object, parse_settings, read_spec_file
 from rollboard.backend.urls import is_address
 
+_DATASET_SUFFIXES = (".jsonl", ".csv", ".tsv", ".parquet")
+
 TaskArgument = Annotated[
-    str, typer.Argument(metavar="TASK", help="A task's name, an OpenEnv server's URL, or a YAML spec file.")
+    str, typer.Argument(metavar="TASK", help="A task's name, FILE:NAME from the tasks folder, an OpenEnv URL, a spec file or a dataset file.")
 ]
 Endpoint = Annotated[str | None, typer.Option(help="An OpenEnv server to use instead of the task's own.")]
 Reset = Annotated[str | None, typer.Option(metavar="JSON", help="Reset arguments, when TASK is a URL.")]
@@ -24,14 +27,14 @@ Assignments = Annotated[
 
 
 def gather(
-    client: Client, task: str, flags: dict[str, Any], settings: list[str] | None, reset: str | None = None
+    client: InspectorClient, task: str, flags: dict[str, Any], settings: list[str] | None, reset: str | None = None
 ) -> dict[str, Any]:
     """Flags override `--set`, which overrides the file."""
     if reset is not None:
         flags = {**flags, "definition.scenarios": [_scenario(reset)]}
     given = nest({key: value for key, value in flags.items() if value is not None})
-    values = _task_values(task, [each.name for each in client.tasks()])
-    return _with_absolute_folders(override(override(values, parse_settings(settings or [])), given))
+    values = _task_values(client, task)
+    return _with_absolute_paths(override(override(values, parse_settings(settings or [])), given))
 
 
 def absolute(reference: Any) -> Any:
@@ -50,22 +53,32 @@ def _scenario(reset: str) -> dict[str, Any]:
     return {"reset": arguments, "train_seeds": f"{seed}-{seed + 63}"}
 
 
-def _task_values(task: str, bundled: list[str]) -> dict[str, Any]:
-    if task in bundled or "://" in task:
+def _task_values(client: InspectorClient, task: str) -> dict[str, Any]:
+    if "://" in task or is_user_reference(task):
         return {"task": task}
+    if task in (known := [each.name for each in client.known_tasks()]):
+        return {"task": task}
+    if task.lower().endswith(_DATASET_SUFFIXES):
+        return {"task": "dataset", "dataset": {"source": str(Path(task).absolute())}}
+    if task.endswith(".py"):
+        raise BadInput(f"task: put the file in {client.tasks_folder().path}, and give FILE:NAME.")
     if os.path.exists(task) or task.lower().endswith((".yaml", ".yml", ".json")):  # noqa: PTH110
         return read_spec_file(Path(task))
     if is_address(task):
         return {"task": task}
     raise BadInput(
-        f"task: there is no task or spec file of that name. Choose from: {', '.join(bundled)}; or give a URL."
+        f"task: there is no task or spec file of that name. Choose from: {', '.join(known)}; or give a URL."
     )
 
 
-def _with_absolute_folders(values: dict[str, Any]) -> dict[str, Any]:
+def _with_absolute_paths(values: dict[str, Any]) -> dict[str, Any]:
     if "model" in values:
         values["model"] = absolute(values["model"])
     section = values.get("evaluation")
     if isinstance(section, dict) and isinstance(policies := section.get("policies"), list):
         section["policies"] = [absolute(each) for each in policies]
+    if isinstance(dataset := values.get("dataset"), dict):
+        for key, source in dataset.items():
+            if key.endswith("source") and isinstance(source, str) and os.path.isfile(source):  # noqa: PTH113
+                dataset[key] = str(Path(source).absolute())
     return values

@@ -43,14 +43,18 @@ def pool_for(spec: RunSpec, home: Home, preflight: Preflight, watch: OutageWatch
 
 
 def token_from_variable(spec: RunSpec) -> str | None:
-    if spec.endpoint_token_variable is None:
+    return secret_from_variable("endpoint_token_variable", spec.endpoint_token_variable)
+
+
+def secret_from_variable(field: str, variable: str | None) -> str | None:
+    if variable is None:
         return None
-    if spec.endpoint_token_variable == "ROLLBOARD_TOKEN":
-        raise BadInput("endpoint_token_variable: the runner's own token is never sent to an endpoint.")
-    token = os.environ.get(spec.endpoint_token_variable, "").strip()
+    if variable == "ROLLBOARD_TOKEN":
+        raise BadInput(f"{field}: the runner's own token is never sent to an endpoint.")
+    token = os.environ.get(variable, "").strip()
     if not fits_a_header(token):
         raise BadInput(
-            "endpoint_token_variable: the runner has no environment variable of that name with a token in "
+            f"{field}: the runner has no environment variable of that name with a token in "
             "it. Give the variable's name, not the token, and set it before the runner starts."
         )
     return token

@@ -5,7 +5,7 @@ import logging
 import socket
 import threading
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager, suppress
+from contextlib import ExitStack, contextmanager, suppress
 from http import HTTPStatus
 from typing import Any, Protocol
 
@@ -120,10 +120,11 @@ def serving(
                 counts = {"active_sessions": max_sessions, "max_sessions": max_sessions}
                 connection.send(json.dumps(_error("CAPACITY_REACHED", "No free session.", **counts)))
                 return
-            try:
-                _converse(connection, create())
-            finally:
-                free.release()
+            with ExitStack() as stack:
+                stack.callback(free.release)
+                simulator = create()
+                stack.callback(getattr(simulator, "close", lambda: None))
+                _converse(connection, simulator)
 
     options: dict[str, Any] = {"compression": None, "max_size": MAX_FRAME_BYTES, "logger": _socket_logger}
     with serve(session, sock=listener, process_request=route, **options) as server:

@@ -16,7 +16,7 @@ class Question(BaseModel):
     prompt: str | list[Message] = ""
 
 
-class _State(BaseModel):
+class StepCount(BaseModel):
     step_count: int = 0
 
 
@@ -27,10 +27,10 @@ class QuestionSimulator:
     observation_type = Question
 
     def __init__(self) -> None:
-        self._state = _State()
+        self._state = StepCount()
 
     def reset(self, arguments: JsonObject) -> StepResult:
-        self._state = _State()
+        self._state = StepCount()
         return StepResult(Question.model_validate(arguments).model_dump())
 
     def step(self, action: Answer) -> StepResult:

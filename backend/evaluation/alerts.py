@@ -3,6 +3,8 @@
 import math
 
 from rollboard.backend.endpoint_records import Preflight
+from rollboard.backend.episodes import JsonObject
+from rollboard.backend.wording import overlap
 from rollboard.backend.records import Alert, Metrics, StoredEpisode
 
 
@@ -25,9 +27,19 @@ def unscored_alert(count: int, first: StoredEpisode) -> Alert:
     return Alert(code="unscored", step=first.step, message=message)
 
 
-def damaged_events_alert() -> Alert:
-    message = "Part of this run's event file is damaged, so some of its metrics or episodes are missing."
-    return Alert(code="damaged_events", step=0, message=message)
+def provenance_alerts(facts: JsonObject) -> list[Alert]:
+    messages = {}
+    if facts.get("damaged_events"):
+        messages["damaged_events"] = (
+            "Part of this run's event file is damaged, so some of its metrics or episodes are missing."
+        )
+    if count := facts.get("overlapping_cases"):
+        messages["overlap"] = overlap(int(str(count)))
+    if facts.get("weights_changed") is False:
+        messages["weights_unchanged"] = (
+            "GRPO left the weights as they were. Either every group tied, or no episode was scored."
+        )
+    return [Alert(code=code, step=0, message=message) for code, message in messages.items()]
 
 
 def preflight_alerts(preflight: Preflight) -> list[Alert]:

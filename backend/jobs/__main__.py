@@ -7,7 +7,12 @@ from pathlib import Path
 from rollboard.backend.endpoints.outages import ServerGone
 from rollboard.backend.errors import RollboardError
 from rollboard.backend.events import FinishEvent, Order
-from rollboard.backend.home import RunFolder
+from rollboard.backend.home import Home, RunFolder
+from collections.abc import Sequence
+from rollboard.backend.episodes import Scenario
+from rollboard.backend.play import Arena
+from rollboard.backend.spec import RunSpec
+from rollboard.backend.training.states import collect_states
 from rollboard.backend.jobs.arena import open_arena
 from rollboard.backend.jobs.job import Job, Stopped
 from rollboard.backend.jobs.process import prepare_process
@@ -17,10 +22,22 @@ from rollboard.backend.jobs.reporter import Reporter
 logger = logging.getLogger("rollboard.job")
 
 
+def _train_scenarios(spec: RunSpec, arena: Arena, reporter: Reporter) -> Sequence[Scenario]:
+    """Before a model is loaded, so that a refusal comes at once."""
+    if not spec.uses_stored_states:
+        return arena.task.train
+    reporter.progress("collecting states", f"Playing {spec.rollouts.state_episodes} scripted episodes")
+    states = collect_states(arena, spec)
+    reporter.provenance({"stored_states": len(states.scenarios), "states_seen": states.seen})
+    return states.scenarios
+
+
 def _carry_out(order: Order, folder: RunFolder, reporter: Reporter) -> None:
     with open_arena(order, reporter) as arena:
-        job = Job(order.spec, order.sources, folder, arena, reporter)
-        reporter.provenance(software_and_task(order.spec, arena.task))
+        home = Home(order.home)
+        reporter.provenance(software_and_task(order.spec, arena.task, home))
+        scenarios = _train_scenarios(order.spec, arena, reporter)
+        job = Job(order.spec, order.sources, folder, arena, reporter, home, scenarios)
         # Imported late: torch takes seconds to load, and a scripted evaluation never needs it.
         if order.spec.kind == "train":
             reporter.progress("downloading", "Loading PyTorch and TRL")

@@ -21,6 +21,8 @@ from rollboard.backend.jobs.reporter import Reporter
 from rollboard.backend.jobs.tasks import load_task
 from rollboard.backend.play import Arena, ServerArena
 from rollboard.backend.preflight.checks import run_preflight
+from rollboard.backend.preflight.verdict import obstacles
+from rollboard.backend.user.references import is_user_reference
 from rollboard.backend.tasks import task_for
 
 _FRESH_FOR = timedelta(minutes=5)
@@ -31,8 +33,8 @@ _NEVER_UP_SECONDS = 1.0  # A server that has never answered is more likely a wro
 @contextmanager
 def open_arena(order: Order, reporter: Reporter) -> Iterator[Arena]:
     spec, tokens = order.spec, order.spec.rollouts.max_trajectory_tokens
-    if spec.dataset.source is not None:
-        reporter.progress("preparing", "Reading the dataset")
+    if spec.dataset.source is not None or is_user_reference(spec.task):
+        reporter.progress("reading the task", "Loading the task and its data")
     task = load_task(spec, Home(order.home))
     if spec.rollouts.mode == "agent":
         with import_module("rollboard.backend.agents.arena").open_agent_arena(task, spec.rollouts) as arena:
@@ -45,8 +47,8 @@ def open_arena(order: Order, reporter: Reporter) -> Iterator[Arena]:
     else:
         preflight = _current_preflight(order, reporter)
         # An evaluation goes on regardless, to end with its count of unscored episodes.
-        if spec.kind == "train" and (obstacles := preflight.obstacles("train")):
-            raise RollboardError(obstacles)
+        if spec.kind == "train" and (cause := obstacles(preflight, spec)):
+            raise RollboardError(cause)
         patience = spec.outage_seconds if preflight.ok else _NEVER_UP_SECONDS
         pool = pool_for(spec, Home(order.home), preflight, OutageWatch(patience, reporter.outage))
         if spec.definition is not None:

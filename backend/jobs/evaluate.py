@@ -2,15 +2,19 @@
 
 import logging
 from collections.abc import Sequence
+from dataclasses import replace
 from statistics import fmean
 
 from rollboard.backend import wording
-from rollboard.backend.episodes import Episode, JsonObject, Scenario, success_rate
+from rollboard.backend.episodes import FALLBACK, Episode, JsonObject, Scenario, success_rate
 from rollboard.backend.errors import RollboardError
 from rollboard.backend.events import PlayedEpisode
 from rollboard.backend.jobs.job import Job
 from rollboard.backend.policies.base import Policy
 from rollboard.backend.policies.scripted import scripted_policy
+from rollboard.backend.play import Arena, ServerArena
+from rollboard.backend.user.loading import load_policy
+from rollboard.backend.endpoints.access import secret_from_variable
 from rollboard.backend.spec import SCRIPTED_POLICIES
 
 logger = logging.getLogger(__name__)
@@ -30,6 +34,8 @@ class HeldOutEvaluation:
 
     def play_the_rest(self, trained: Policy) -> None:
         """What follows a training run's own models."""
+        if self._job.spec.evaluation.fallback is not None:
+            self.play("trained", trained, with_fallback=True)
         if "expert" in self._policies:
             self.play("expert", scripted_policy("expert", self._job.arena.task, self._job.spec.seed))
         self.require_a_result()
@@ -45,11 +51,15 @@ class HeldOutEvaluation:
     def report(self, detail: str) -> None:
         self._job.reporter.progress("evaluating", detail, self._done, self._total)
 
-    def play(self, name: str, policy: Policy) -> None:
+    def play(self, name: str, policy: Policy, with_fallback: bool = False) -> None:
+        """A fallback's help is never credited to the policy alone, so the pair has a name of its own."""
+        arena, fallback = self._job.arena, self._job.spec.evaluation.fallback
+        if with_fallback and fallback is not None and isinstance(arena, ServerArena):
+            name, arena = f"{name}+{FALLBACK}", replace(arena, fallback=_script(self._job, fallback))
         cases, played = len(self._scenarios), []
         for start in range(0, cases, _CASES_PER_REPORT):
             self.report(f"Evaluating {name}: {start} of {cases} held-out cases")
-            episodes = self._play_batch(name, policy, self._scenarios[start : start + _CASES_PER_REPORT])
+            episodes = self._play_batch(arena, name, policy, self._scenarios[start : start + _CASES_PER_REPORT])
             self._job.reporter.episodes(
                 "held_out", name, self._step, [PlayedEpisode(episode=e) for e in episodes]
             )
@@ -62,9 +72,8 @@ class HeldOutEvaluation:
         success = wording.percent(success_rate(each.success for each in played))
         logger.info("%s: %d of %d held-out cases scored, success %s", name, scored, cases, success)
 
-    def _play_batch(self, name: str, policy: Policy, scenarios: Sequence[Scenario]) -> list[Episode]:
+    def _play_batch(self, arena: Arena, name: str, policy: Policy, scenarios: Sequence[Scenario]) -> list[Episode]:
         """An evaluation on an endpoint has curves too. It has no steps, so they count batches."""
-        arena = self._job.arena
         if self._job.spec.kind == "train" or self._job.spec.server is None:
             return arena.play(policy, scenarios)
         arena.watch.step = self._batches = self._batches + 1
@@ -78,7 +87,8 @@ class HeldOutEvaluation:
 
 def planned_policies(job: Job, models: Sequence[str]) -> list[str]:
     """Everything that a training run evaluates."""
-    return [*models, *(["expert"] if job.arena.task.expert else [])]
+    helped = [f"trained+{FALLBACK}"] if job.spec.evaluation.fallback else []
+    return [*models, *helped, *(["expert"] if job.arena.task.expert else [])]
 
 
 def evaluate(job: Job) -> None:
@@ -87,10 +97,23 @@ def evaluate(job: Job) -> None:
     facts: JsonObject = {}
     for name in names:
         if name in SCRIPTED_POLICIES:
-            evaluation.play(name, scripted_policy(name, job.arena.task, job.spec.seed))
-        else:
+            evaluation.play(name, _script(job, name))
+        elif name == "base" or name in job.sources:
             _play_model(job, evaluation, name, facts)
+        elif "://" in name:
+            from rollboard.backend.policies.server import ServerPolicy  # TEMPORARY
+
+            key = secret_from_variable("evaluation.api_key_variable", job.spec.evaluation.api_key_variable)
+            evaluation.play(name, ServerPolicy(name, key, job.spec.sampling), with_fallback=True)
+        else:
+            evaluation.play(name, _script(job, name), with_fallback=True)
     evaluation.require_a_result()
+
+
+def _script(job: Job, name: str) -> Policy:
+    if name in SCRIPTED_POLICIES:
+        return scripted_policy(name, job.arena.task, job.spec.seed)
+    return load_policy(job.home, name)
 
 
 def _play_model(job: Job, evaluation: HeldOutEvaluation, name: str, facts: JsonObject) -> None:
@@ -103,4 +126,4 @@ def _play_model(job: Job, evaluation: HeldOutEvaluation, name: str, facts: JsonO
     )
     facts[name] = model_facts(model)
     job.reporter.provenance({"policies": facts})
-    evaluation.play(name, greedy_policy(job, model))
+    evaluation.play(name, greedy_policy(job, model), with_fallback=True)

@@ -7,7 +7,7 @@ from statistics import fmean
 
 from rollboard.backend import wording
 from rollboard.backend.endpoints.outages import ServerGone
-from rollboard.backend.episodes import Scenario, success_rate
+from rollboard.backend.episodes import Episode, Scenario, success_rate
 from rollboard.backend.errors import RollboardError
 from rollboard.backend.events import PlayedEpisode
 from rollboard.backend.jobs.job import Job, Stopped
@@ -27,10 +27,10 @@ MIN_VALIDATED_SHARE = 0.8
 
 def run_grpo(job: Job, model: LoadedModel) -> int:
     """Leaves the chosen weights in the checkpoint `trained`, and returns the number of steps."""
-    steps = job.spec.total_steps(len(job.arena.task.train))
+    steps = job.spec.total_steps(len(job.train_scenarios))
     phase = _GrpoPhase(job, model, steps)
     config = grpo_config(job.spec, model.hardware, steps, job.folder.checkpoints)
-    trainer = EpisodeTrainer(model, config, job.arena.task.train, phase.collect)
+    trainer = EpisodeTrainer(model, config, job.train_scenarios, phase.collect)
     trainer.add_callback(StepCallback(phase))
     phase.begin()
     # Elsewhere SIGTERM ends the job at once. Here it waits for the step, to save a checkpoint.
@@ -53,7 +53,9 @@ def run_grpo(job: Job, model: LoadedModel) -> int:
 class _GrpoPhase:
     def __init__(self, job: Job, model: LoadedModel, steps: int) -> None:
         self._job, self._model, self._steps = job, model, steps
-        self._validate_every = job.spec.evaluation.validate_every if job.arena.task.validation else 0
+        self._validate_every = job.spec.evaluation.validate_every
+        if not (job.arena.task.validation or job.spec.evaluation.held_out_curve):
+            self._validate_every = 0
         self._best: tuple[float, float] | None = None
         self._unscored_steps = 0
         self._watch = job.arena.watch
@@ -125,17 +127,26 @@ class _GrpoPhase:
 
     def _validate(self, step: int) -> tuple[float, float] | None:
         """Success rate and mean reward. A check with many unscored cases cannot be ranked."""
-        job = self._job
-        episodes = job.arena.play(greedy_policy(job, self._model), job.arena.task.validation)
-        job.reporter.episodes(
+        task, settings = self._job.arena.task, self._job.spec.evaluation
+        if settings.held_out_curve:
+            self._check(step, "held_out", task.held_out[: settings.episodes])
+        cases = task.validation[: settings.validation_episodes]
+        episodes, score = self._check(step, "eval", cases)
+        self._job.reporter.episodes(
             "validation", "training", step, [PlayedEpisode(episode=each) for each in episodes]
         )
+        scored = sum(each.reward is not None for each in episodes)
+        return score if scored >= MIN_VALIDATED_SHARE * len(episodes) else None
+
+    def _check(
+        self, step: int, name: str, cases: Sequence[Scenario]
+    ) -> tuple[list[Episode], tuple[float, float] | None]:
+        episodes = self._job.arena.play(greedy_policy(self._job, self._model), cases)
         rewards = [each.reward for each in episodes if each.reward is not None]
         if not rewards:
-            return None
+            return episodes, None
         reward, success = fmean(rewards), success_rate(each.success for each in episodes)
-        job.reporter.metrics(
-            step, {"eval_reward": reward} | ({} if success is None else {"eval_success_rate": success})
-        )
-        logger.info("Validation at step %d: reward %.3f, success %s", step, reward, wording.percent(success))
-        return (success or 0.0, reward) if len(rewards) >= MIN_VALIDATED_SHARE * len(episodes) else None
+        rate = {} if success is None else {f"{name}_success_rate": success}
+        self._job.reporter.metrics(step, {f"{name}_reward": reward, **rate})
+        logger.info("Step %d, %s: reward %.3f, success %s", step, name, reward, wording.percent(success))
+        return episodes, (success or 0.0, reward)

@@ -1,8 +1,10 @@
 """What every part of a job works with."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 
-from rollboard.backend.home import RunFolder
+from rollboard.backend.episodes import Scenario
+from rollboard.backend.home import Home, RunFolder
 from rollboard.backend.jobs.reporter import Reporter
 from rollboard.backend.play import Arena
 from rollboard.backend.spec import RunSpec
@@ -19,3 +21,5 @@ class Job:
     folder: RunFolder
     arena: Arena
     reporter: Reporter
+    home: Home
+    train_scenarios: Sequence[Scenario]  # The task's, or the stored states made from them.

@@ -1,4 +1,4 @@
-"""A run's task, with its dataset read. It may load heavy libraries, so only child processes call it."""
+"""A run's task, with its dataset read. It may load a user's code, so only child processes call it."""
 
 from importlib import import_module
 
@@ -6,12 +6,14 @@ from rollboard.backend.home import Home
 from rollboard.backend.spec import RunSpec
 from rollboard.backend.tasks import limited, task_for
 from rollboard.backend.tasks.base import Task
+from rollboard.backend.user.loading import load_user_task
+from rollboard.backend.user.references import is_user_reference
 
 
 def load_task(spec: RunSpec, home: Home) -> Task:
-    task = task_for(spec)
+    task = load_user_task(home, spec.task) if is_user_reference(spec.task) else task_for(spec)
     if task.configured is None:
-        return task
+        return limited(task, spec)
     splits = None
     if spec.dataset.source is not None:
         splits = import_module("rollboard.backend.data.loading").load_splits(spec.dataset)  # TEMPORARY

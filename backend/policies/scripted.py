@@ -1,17 +1,16 @@
 """Policies that are plain functions of a request."""
 
-import logging
 import random
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
+from rollboard.backend.crashes import USER_ERRORS, crash_report
 from rollboard.backend.episodes import Reply
 from rollboard.backend.errors import BadInput
-from rollboard.backend.policies.base import PolicyFailure, Request
+from rollboard.backend.policies.base import Policy, PolicyFailure, Request
 from rollboard.backend.seeds import derive_seed
 from rollboard.backend.tasks.base import RandomReply, Task
 
-logger = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
@@ -24,10 +23,12 @@ class FunctionPolicy:
 
     def _reply_to(self, request: Request) -> Reply | PolicyFailure:
         try:
-            return Reply(text=self.function(request))
-        except Exception as error:
-            logger.exception("A scripted policy raised")
-            return PolicyFailure(f"The policy raised {type(error).__name__}: {error}")
+            text = self.function(request)
+        except USER_ERRORS as error:
+            return PolicyFailure(crash_report("The policy", error))
+        if not isinstance(text, str):
+            return PolicyFailure(f"The policy returned {type(text).__name__}, and must return text.")
+        return Reply(text=text.encode(errors="replace").decode())
 
 
 def seeded_policy(write: RandomReply, seed: int) -> FunctionPolicy:
@@ -42,9 +43,9 @@ def random_writer(task: Task) -> RandomReply:
     return task.random_reply
 
 
-def scripted_policy(name: str, task: Task, seed: int) -> FunctionPolicy:
+def scripted_policy(name: str, task: Task, seed: int) -> Policy:
     if name == "random":
         return seeded_policy(random_writer(task), seed)
     if (expert := task.expert) is None:
         raise BadInput(f"The task {task.name} has no expert.")
-    return FunctionPolicy(lambda request: expert(request.observation))
+    return FunctionPolicy(lambda request: expert(request.observation)) if callable(expert) else expert

@@ -9,14 +9,17 @@ from typing import Any
 
 from sqlalchemy import Connection
 
-from rollboard.backend.endpoints.access import token_from_variable
+from rollboard.backend.endpoints.access import secret_from_variable, token_from_variable
 from rollboard.backend.errors import BadInput
 from rollboard.backend.home import Home
 from rollboard.backend.records import UNFINISHED
 from rollboard.backend.spec import NAMED_POLICIES, SCRIPTED_POLICIES, RunSpec
 from rollboard.backend.spec_building import build_spec, overlay
 from rollboard.backend.tasks import TASKS, presets_for, task_for
-from rollboard.backend.tasks.base import Task
+from rollboard.backend.runner.catalog import Catalog
+from rollboard.backend.policies.server import check_server_reference, is_server
+from rollboard.backend.runner.task_fit import require_cases_and_scripts, require_fit
+from rollboard.backend.user.references import is_user_reference
 from rollboard.storage import runs
 from rollboard.storage.database import Row
 
@@ -25,52 +28,69 @@ _POLICY_WORDS = (*NAMED_POLICIES, "trained", "warm-start")
 _TRAINING_PACKAGES = ("torch", "transformers", "peft", "trl", "datasets")
 
 
-def whole_spec(values: dict[str, Any]) -> RunSpec:
-    if not isinstance(values.get("task"), str):
+def whole_spec(values: dict[str, Any], catalog: Catalog | None = None) -> RunSpec:
+    """Without a catalog, the tasks folder is not looked at."""
+    if not isinstance(task := values.get("task"), str):
         raise BadInput(f"task: name one of: {', '.join(TASKS)}; or give a URL.")
-    spec = build_spec(values, presets_for(values["task"].strip()))
+    if catalog is not None and is_user_reference(task.strip()):
+        spec = build_spec(values, catalog.user_task(task.strip()).presets)
+    else:
+        spec = build_spec(values, presets_for(task.strip()))
     token_from_variable(spec)
     if spec.definition is not None and not task_for(spec).held_out:
         raise BadInput("definition.scenarios: give at least one held-out seed.")
     return spec
 
 
-def admit(values: dict[str, Any], connection: Connection, home: Home) -> tuple[RunSpec, dict[str, str]]:
+def admit(
+    values: dict[str, Any], connection: Connection, home: Home, catalog: Catalog
+) -> tuple[RunSpec, dict[str, str]]:
     """The whole spec, and where each model that it names is found."""
-    spec = whole_spec(values)
-    _check_against_task(spec, task_for(spec))
+    spec = whole_spec(values, catalog)
+    require_fit(spec, catalog.info(spec))
     sources = {
-        reference: locate_model(field, reference, connection, home) for field, reference in _models(spec)
+        reference: locate_model(field, reference, connection, home)
+        for field, reference in _players(spec)
+        if _is_model(field, reference, connection, catalog)
     }
-    if spec.kind == "train" and _is_adapter(sources[spec.model]):
-        # Unless asked for: a warm start on random actions would undo what the adapter has learnt.
-        spec = whole_spec(overlay({"warm_start": {"source": "none"}}, values))
+    if spec.kind == "train" and _has_been_trained(sources[spec.model], home):
+        # Unless asked for: a warm start would undo what it has learnt.
+        spec = whole_spec(overlay({"warm_start": {"source": "none"}}, values), catalog)
+    secret_from_variable("evaluation.api_key_variable", spec.evaluation.api_key_variable)
+    require_cases_and_scripts(spec, catalog.info_with_data(spec))
     return spec, sources
 
 
-def _is_adapter(source: str) -> bool:
-    return Path(source).is_absolute() and os.path.isfile(Path(source, "adapter_config.json"))  # noqa: PTH113
+def _has_been_trained(source: str, home: Home) -> bool:
+    """An adapter, or a whole model that a run saved."""
+    if not Path(source).is_absolute():
+        return False
+    return os.path.isfile(Path(source, "adapter_config.json")) or Path(source).is_relative_to(home.path / "runs")  # noqa: PTH113
 
 
-def _check_against_task(spec: RunSpec, task: Task) -> None:
-    if spec.kind == "train" and spec.grpo.prompts_per_step > len(task.train):
-        raise BadInput(
-            f"grpo.prompts_per_step: must be at most the task's {len(task.train)} training scenarios."
-        )
-    if task.expert is None and spec.warm_start.source == "expert":
-        raise BadInput(f"warm_start.source: the task {task.name} has no expert. Use random.")
-    if task.expert is None and "expert" in spec.evaluation.policies:
-        raise BadInput(f"evaluation.policies: the task {task.name} has no expert.")
+def _players(spec: RunSpec) -> list[tuple[str, str]]:
+    """Each with the setting that names it. The task's own scripts are left out."""
+    named = [("evaluation.policies", each) for each in spec.evaluation.policies]
+    players = [("model", spec.model) if name == "base" else (field, name) for field, name in named]
+    players += [("model", spec.model)] if spec.kind == "train" else []
+    players += [("evaluation.fallback", spec.evaluation.fallback)] if spec.evaluation.fallback else []
+    return [(field, name) for field, name in players if field == "model" or name not in SCRIPTED_POLICIES]
 
 
-def _models(spec: RunSpec) -> list[tuple[str, str]]:
-    if spec.kind == "train":
-        return [("model", spec.model)]
-    return [
-        ("model", spec.model) if policy == "base" else ("evaluation.policies", policy)
-        for policy in spec.evaluation.policies
-        if policy not in SCRIPTED_POLICIES
-    ]
+def _is_model(field: str, reference: str, connection: Connection, catalog: Catalog) -> bool:
+    """A server or a function is checked here instead."""
+    if field == "model":
+        return True
+    is_function = is_user_reference(reference) and not runs.by_id(connection, reference.partition(":")[0])
+    if is_function:
+        catalog.require_policy(field, reference)
+    elif field == "evaluation.fallback":
+        raise BadInput(f"{field}: give expert, random, or FILE:FUNCTION from the tasks folder.")
+    elif is_server(reference):
+        check_server_reference(reference)
+    else:
+        return True
+    return False
 
 
 def locate_model(field: str, reference: str, connection: Connection, home: Home) -> str:

@@ -71,7 +71,7 @@ def _apply(connection: Connection, run: int, envelope: events.Envelope) -> None:
 
 
 def episode_row(played: events.PlayedEpisode) -> Row:
-    episode, turns = played.episode, played.episode.turns
+    episode, turns = played.episode, played.episode.own_turns
     asked = turns[0].prompt if turns else []
     return {
         "group": played.group,
@@ -83,6 +83,7 @@ def episode_row(played: events.PlayedEpisode) -> Row:
         "reward": episode.reward,
         "rewards": episode.rewards,
         "success": episode.success,
+        "columns": episode.columns,
         "question": asked[-1]["content"][:_PREVIEW_CHARACTERS] if asked else "",
         "reply": turns[-1].reply.text[:_PREVIEW_CHARACTERS] if turns else "",
         "episode": episode.model_dump(mode="json"),

@@ -12,7 +12,7 @@ from rollboard.backend.endpoint_records import Preflight
 from rollboard.backend.episodes import Split
 from rollboard.backend.errors import BadInput, NotFound
 from rollboard.backend.evaluation.alerts import (
-    damaged_events_alert,
+    provenance_alerts,
     non_finite_alerts,
     preflight_alerts,
     unscored_alert,
@@ -28,7 +28,10 @@ from rollboard.backend.records import (
     Run,
     RunSummary,
     StoredEpisode,
+    TaskInfo,
 )
+from rollboard.backend.runner.catalog import Catalog
+from rollboard.backend.preflight.verdict import obstacles
 from rollboard.backend.runner.admission import admit, whole_spec
 from rollboard.backend.runner.executor import LocalExecutor
 from rollboard.backend.runner.new_runs import add_run
@@ -48,10 +51,11 @@ class Runner:
         self._executor = LocalExecutor()
         self.supervisor = Supervisor(home, database, self._executor)
         self.inspector = Inspector(home, database)
+        self.catalog = Catalog(home)
 
     def check(self, values: dict[str, Any]) -> RunSpec:
         with self._database.reading() as connection:
-            spec = admit(values, connection, self._home)[0]
+            spec = admit(values, connection, self._home, self.catalog)[0]
         if not needs_drafting(spec):
             return spec
         overview = self.inspector.overview(values)
@@ -59,17 +63,23 @@ class Runner:
             raise BadInput(overview.problem)
         return drafted(spec, overview.description)
 
+    def task_info(self, values: dict[str, Any]) -> TaskInfo:
+        """The task as these settings make it."""
+        return self.catalog.info_with_data(whole_spec(values, self.catalog))
+
     def preflight(self, values: dict[str, Any]) -> Preflight:
         return self.inspector.preflight(whole_spec(values))
 
     def submit(self, values: dict[str, Any]) -> Run:
         with self._database.reading() as connection:
-            spec, sources = admit(values, connection, self._home)
-        # A URL task is drafted from its server, so that must answer now. Any other is checked by its job.
-        preflight = None if spec.definition is None else self.inspector.preflight(spec)
+            spec, sources = admit(values, connection, self._home, self.catalog)
+        # A URL task is drafted from its server, and stored states need one that replays: these must answer
+        # now. Any other server is checked by the job.
+        is_checked_now = spec.definition or (spec.endpoint and spec.uses_stored_states)
+        preflight = self.inspector.preflight(spec) if is_checked_now else None
         if preflight is not None:
-            if obstacles := preflight.obstacles(spec.kind):
-                raise BadInput(obstacles)
+            if cause := obstacles(preflight, spec):
+                raise BadInput(cause)
             spec = drafted(spec, preflight.description)
         with self._database.writing() as connection:
             run_id, number = add_run(
@@ -106,8 +116,7 @@ class Runner:
             )
             if unscored := episodes.first_unscored(connection, row["number"]):
                 alerts.append(unscored_alert(unscored[0], StoredEpisode(**unscored[1])))
-            if row["provenance"].get("damaged_events"):
-                alerts.append(damaged_events_alert())
+            alerts += provenance_alerts(row["provenance"])
             stored = endpoints.preflight(connection, row["number"])
             preflight = None if stored is None else Preflight(**stored)
             alerts += preflight_alerts(preflight) if preflight else []
@@ -147,6 +156,8 @@ class Runner:
     def compare(self, references: Sequence[str]) -> Comparison:
         with self._database.reading() as connection:
             found = {row["id"]: row for row in (_find(connection, reference) for reference in references)}
+            checks = {run_id: endpoints.preflight(connection, row["number"]) for run_id, row in found.items()}
+        unseeded = [run_id for run_id, each in checks.items() if each and Preflight(**each).ignores_seeds]
         held_out = []
         for run_id, row in found.items():
             if not (played := self.episodes(run_id, "held_out")):
@@ -155,7 +166,7 @@ class Runner:
                     "and policies are evaluated at a run's end."
                 )
             held_out += played
-        return compare(held_out)
+        return compare(held_out, unseeded)
 
 
 def open_database(home: Home) -> Database:
@@ -169,7 +180,7 @@ def open_database(home: Home) -> Database:
 def open_runner(home: Home) -> Iterator[Runner]:
     with closing(open_database(home)) as database:
         runner = Runner(home, database)
-        with runner.supervisor.running(), runner.inspector.running():
+        with runner.supervisor.running(), runner.inspector.running(), closing(runner.catalog):
             yield runner
 
 

@@ -16,6 +16,7 @@ from rollboard.backend.tasks.from_url import url_task
 from rollboard.backend.tasks.presets import URL_PRESETS
 from rollboard.backend.urls import is_address
 
+OTHER_TASKS = "or give a URL, or FILE:NAME from the tasks folder"
 TASKS = {task.name: task for task in (BANK,)}
 for _module in ("bank_calls", "audit", "flatmate", "maze", "math", "dataset"):  # TEMPORARY
     if find_spec(f"{__name__}.{_module}"):
@@ -25,7 +26,7 @@ for _module in ("bank_calls", "audit", "flatmate", "maze", "math", "dataset"):  
 
 def find_task(name: str) -> Task:
     if name not in TASKS:
-        raise BadInput(f"task: there is no task {name!r}. Choose from: {', '.join(TASKS)}; or give a URL.")
+        raise BadInput(f"task: there is no task {name!r}. Choose from: {', '.join(TASKS)}; {OTHER_TASKS}.")
     return TASKS[name]
 
 

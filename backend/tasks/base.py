@@ -9,6 +9,7 @@ from typing import Any, Literal
 from rollboard.backend.environments.base import HungUp, Refusal
 from rollboard.backend.environments.openenv_server import Simulator
 from rollboard.backend.episodes import Episode, JsonObject, Message, Scenario, Split
+from rollboard.backend.policies.base import Policy
 from rollboard.backend.records import DatasetUse
 from rollboard.backend.rollout_settings import Mode
 from rollboard.backend.spec import RunSpec
@@ -73,7 +74,7 @@ class Task:
     random_reply: RandomReply | None
     junk_reply: RandomReply = lambda *_: NONSENSE
     empty_reply: RandomReply = lambda *_: ""
-    expert: Callable[[JsonObject], str] | None = None
+    expert: Callable[[JsonObject], str] | Policy | None = None  # A function reads the observation alone.
     agent: Agent | None = None
     modes: Sequence[Mode] = ("episodes", "states")
 

@@ -31,3 +31,13 @@ URL_PRESETS: dict[str, dict[str, Any]] = {
     },
     "gpu": GPU_PRESET,
 }
+
+USER_PRESETS: dict[str, dict[str, Any]] = {
+    "cpu": {
+        "model": CPU_MODEL,
+        "steps": 20,
+        "grpo": {"prompts_per_step": 4, "group_size": 8, "learning_rate": 1e-4, "beta": 0.05},
+        "sampling": {"max_reply_tokens": 48},
+    },
+    "gpu": {**GPU_PRESET, "warm_start": {"source": "none"}},
+}

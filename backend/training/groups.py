@@ -3,7 +3,8 @@
 from collections.abc import Sequence
 from statistics import fmean, stdev
 
-from rollboard.backend.episodes import Episode, success_rate
+from rollboard.backend.episodes import Episode, column_means, success_rate
+from rollboard.backend.training.discount import call_rewards, discounted
 
 Group = Sequence[Episode]
 _EPSILON = 1e-4  # TRL's, so that the update is the same.
@@ -17,27 +18,44 @@ def _spread(values: Sequence[float]) -> float:
     return stdev(values) if len(values) > 1 else 0.0
 
 
+def _advantage(value: float, among: Sequence[float], scale_rewards: str, batch_spread: float) -> float:
+    scale = {"group": _spread(among) + _EPSILON, "batch": batch_spread + _EPSILON, "none": 1.0}
+    return (value - fmean(among)) / scale[scale_rewards]
+
+
 def advantages(groups: Sequence[Group], scale_rewards: str) -> list[list[float | None]]:
     """Each reward against its group's mean. An unscored episode has none, and moves no other."""
-    batch_spread = _spread([reward for group in groups for reward in _rewards(group)])
-    result = []
+    spread = _spread([reward for group in groups for reward in _rewards(group)])
+    return [
+        [
+            None if each.reward is None else _advantage(each.reward, rewards, scale_rewards, spread)
+            for each in group
+        ]
+        for group, rewards in zip(groups, map(_rewards, groups), strict=True)
+    ]
+
+
+def rank_calls(groups: Sequence[Group], scale_rewards: str, discount: float) -> None:
+    """Each call against its group's calls of the same turn; an episode that has ended enters with its last.
+
+    Against all of the group's calls, early ones would lose to late ones even where the episodes are equal.
+    """
+    spread = _spread([reward for group in groups for reward in _rewards(group)])
     for group in groups:
-        rewards = _rewards(group)
-        scale = {"group": _spread(rewards) + _EPSILON, "batch": batch_spread + _EPSILON, "none": 1.0}
-        result.append(
-            [
-                None if episode.reward is None else (episode.reward - fmean(rewards)) / scale[scale_rewards]
-                for episode in group
-            ]
-        )
-    return result
+        scored = [episode for episode in group if episode.reward is not None]
+        returns = [discounted(call_rewards(episode), discount) for episode in scored]
+        for episode, own in zip(scored, returns, strict=True):
+            for place, (turn, value) in enumerate(zip(episode.own_turns, own, strict=True)):
+                among = [other[min(place, len(other) - 1)] for other in returns]
+                turn.discounted_reward = value
+                turn.advantage = _advantage(value, among, scale_rewards, spread)
 
 
 def group_metrics(groups: Sequence[Group]) -> dict[str, float]:
     """Under TRL's names where it has one. What was not measured is left out, never set to 0."""
     episodes = [episode for group in groups for episode in group]
     scored = [episode for episode in episodes if episode.reward is not None]
-    replies = [turn.reply for episode in episodes for turn in episode.turns]
+    replies = [turn.reply for episode in episodes for turn in episode.own_turns]
     metrics = {"episodes/unscored": float(len(episodes) - len(scored))}
     if scored:
         metrics["reward"] = fmean(_rewards(scored))
@@ -45,9 +63,11 @@ def group_metrics(groups: Sequence[Group]) -> dict[str, float]:
         if (rate := success_rate(episode.success for episode in scored)) is not None:
             metrics["success_rate"] = rate
         metrics["episodes/invalid"] = float(sum(episode.outcome == "invalid" for episode in scored))
-        for name in scored[0].rewards:
-            values = [episode.rewards[name] for episode in scored]
+        for name in dict.fromkeys(name for episode in scored for name in episode.rewards):
+            values = [episode.rewards[name] for episode in scored if name in episode.rewards]
             metrics[f"rewards/{name}/mean"], metrics[f"rewards/{name}/std"] = fmean(values), _spread(values)
+        for name, mean in column_means(episode.columns for episode in scored).items():
+            metrics[f"columns/{name}"] = mean
     if comparable := [rewards for group in groups if len(rewards := _rewards(group)) > 1]:
         metrics["frac_reward_zero_std"] = fmean(_spread(rewards) < 1e-8 for rewards in comparable)
     if replies:

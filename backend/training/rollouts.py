@@ -12,7 +12,7 @@ from rollboard.backend.play import Arena
 from rollboard.backend.policies.model import ModelPolicy
 from rollboard.backend.seeds import derive_seed
 from rollboard.backend.spec import RunSpec
-from rollboard.backend.training.groups import Group, advantages, group_metrics
+from rollboard.backend.training.groups import Group, advantages, group_metrics, rank_calls
 
 
 @dataclass(frozen=True)
@@ -32,20 +32,24 @@ def play_groups(
     policy = ModelPolicy(model, spec.sampling, arena.task.is_complete)
     episodes = arena.play(policy, [scenario for scenario in scenarios for _ in range(size)])
     groups = [episodes[start : start + size] for start in range(0, len(episodes), size)]
-    return rank_groups(groups, spec.grpo.scale_rewards)
+    return rank_groups(groups, spec.grpo.scale_rewards, spec.rollouts.turn_discount)
 
 
-def rank_groups(groups: Sequence[Group], scale_rewards: str) -> tuple[list[PlayedEpisode], Rollouts]:
+def rank_groups(
+    groups: Sequence[Group], scale_rewards: str, discount: float | None = None
+) -> tuple[list[PlayedEpisode], Rollouts]:
     played = [
         PlayedEpisode(episode=episode, group=number, advantage=advantage)
         for number, ranked in enumerate(advantages(groups, scale_rewards))
         for episode, advantage in zip(groups[number], ranked, strict=True)
     ]
+    if discount is not None:
+        rank_calls(groups, scale_rewards, discount)
     calls = [
-        (turn.reply, each.advantage)
+        (turn.reply, each.advantage if turn.advantage is None else turn.advantage)
         for each in played
         if each.advantage is not None
-        for turn in each.episode.turns
+        for turn in each.episode.own_turns
     ]
     return played, Rollouts(
         [reply for reply, _ in calls], [value for _, value in calls], group_metrics(groups)

@@ -1,5 +1,6 @@
 """Supervised steps on a scripted policy's episodes, before GRPO."""
 
+import math
 import random
 from collections.abc import Iterator
 
@@ -10,6 +11,7 @@ from rollboard.backend.errors import RollboardError
 from rollboard.backend.models.loading import LoadedModel, prompt_ids
 from rollboard.backend.models.scoring import micro_batches, reply_log_probs
 from rollboard.backend.play import Arena
+from rollboard.backend.policies.base import Policy
 from rollboard.backend.policies.scripted import FunctionPolicy, random_writer, scripted_policy
 from rollboard.backend.seeds import derive_seed
 from rollboard.backend.spec import RunSpec
@@ -28,6 +30,8 @@ def warm_start(model: LoadedModel, arena: Arena, spec: RunSpec) -> Iterator[floa
         seed = derive_seed(spec.seed, "warm start", step)
         torch.manual_seed(seed)
         replies = [_tokenized(model, turn) for turn in _demonstrations(arena, spec, seed)]
+        if spec.warm_start.source == "expert":
+            replies.sort(key=lambda reply: reply.prompt_ids)  # Neighbours share their prefixes.
         tokens = sum(len(reply.token_ids) for reply in replies)
         total = 0.0
         for part in micro_batches(model, replies):
@@ -44,24 +48,29 @@ def warm_start(model: LoadedModel, arena: Arena, spec: RunSpec) -> Iterator[floa
 
 
 def _demonstrations(arena: Arena, spec: RunSpec, seed: int) -> list[Turn]:
-    """At most as many turns as a GRPO step has episodes, played on training scenarios only."""
-    rng = random.Random(seed)
-    scenarios = rng.sample(arena.task.train, spec.grpo.prompts_per_step)
+    """One step's turns, played on training scenarios only."""
+    rng, train, size = random.Random(seed), arena.task.train, spec.grpo.group_size
+    wanted = spec.warm_start.examples_per_step or spec.grpo.prompts_per_step * size
+    is_expert = spec.warm_start.source == "expert"
+    tries = 1 if is_expert else size  # An expert would only repeat itself.
+    scenarios = rng.sample(train, min(len(train), math.ceil(wanted / tries)))
     teacher = _teacher(arena.task, spec.warm_start.source, derive_seed(seed, "teacher"))
-    episodes = arena.play(teacher, [each for each in scenarios for _ in range(spec.grpo.group_size)])
+    episodes = arena.play(teacher, [each for each in scenarios for _ in range(tries)])
     arena.watch.require_server()
-    # A move that the server accepted shows the format, whatever became of its episode.
-    turns = [turn for episode in episodes for turn in episode.turns if turn.observation is not None]
+    # An accepted random move shows the format, whatever became of its episode. An expert's must have worked.
+    usable = [each for each in episodes if not (is_expert and each.success is False)]
+    turns = [turn for episode in usable for turn in episode.answered]
     if not turns:
-        cause = episodes[0].error or episodes[0].turns[-1].invalid_reason
+        first = episodes[0]
+        cause = first.error or first.turns[-1].invalid_reason or "The expert solved none of its episodes."
+        advice = "List legal ones in definition.actions, or set" if spec.definition else "Set"
         raise RollboardError(
-            f"The warm start has no accepted action to learn from. {cause} "
-            "List legal ones in definition.actions, or set warm_start.source to none."
+            f"The warm start has no accepted action to learn from. {cause} {advice} warm_start.source to none."
         )
-    return turns if len(turns) <= len(episodes) else rng.sample(turns, len(episodes))
+    return turns if len(turns) <= wanted else rng.sample(turns, wanted)
 
 
-def _teacher(task: Task, source: str, seed: int) -> FunctionPolicy:
+def _teacher(task: Task, source: str, seed: int) -> Policy:
     if source == "expert":
         return scripted_policy(source, task, seed)
     rng = random.Random(seed)

@@ -15,6 +15,7 @@ def inline_runner(home):
         try:
             yield runner
         finally:
+            runner.catalog.close()
             if runner.supervisor._charge is not None:
                 runner.supervisor._charge.close()
 

@@ -1,0 +1,44 @@
+"""`python -m rollboard.backend.jobs.probe ANSWER_FILE`: answer one question that needs torch or a user's code."""
+
+import json
+import os
+import sys
+from pathlib import Path
+from typing import Any
+
+from rollboard.backend.crashes import crash_report
+from rollboard.backend.errors import RollboardError
+from rollboard.backend.home import Home
+from rollboard.backend.jobs.process import prepare_process
+from rollboard.backend.jobs.tasks import load_task
+from rollboard.backend.spec import RunSpec
+from rollboard.backend.tasks import task_info
+from rollboard.backend.user.loading import describe_file
+
+
+def _answer(question: dict[str, Any]) -> object:
+    if question["about"] == "file":
+        return describe_file(Path(question["path"])).model_dump(mode="json")
+    spec = RunSpec.model_validate(question["spec"])
+    if question["about"] == "data":
+        return task_info(load_task(spec, Home(Path(question["home"])))).model_dump(mode="json")
+    from rollboard.backend.training.support import require_support
+
+    require_support(spec)
+    return None
+
+
+def main(answer_file: Path) -> None:
+    prepare_process()
+    try:
+        answer = {"result": _answer(json.load(sys.stdin))}
+    except RollboardError as error:
+        answer = {"error": str(error)}
+    except Exception as error:  # noqa: BLE001 - the user reads it.
+        answer = {"error": crash_report("The check", error)}
+    answer_file.write_text(json.dumps(answer), encoding="ascii")
+    os._exit(0)  # A thread that a user's file started must not keep the process alive.
+
+
+if __name__ == "__main__":
+    main(Path(sys.argv[1]))

@@ -1,0 +1,122 @@
+"""What the runner knows of tasks: the bundled ones, and what probes say of users' files and datasets."""
+
+from concurrent.futures import Future, wait
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+from rollboard.backend.errors import BadInput
+from rollboard.backend.home import Home
+from rollboard.backend.records import TaskFile, TaskInfo, TasksFolder
+from rollboard.backend.runner.probes import Answer, Probes
+from rollboard.backend.spec import RunSpec
+from rollboard.backend.tasks import TASKS, task_for, task_info
+from rollboard.backend.user.references import FILE_NAME, is_user_reference, locate
+
+MAX_FILES = 200
+LISTING_SECONDS = 45.0
+
+
+class Catalog:
+    def __init__(self, home: Home) -> None:
+        self._home, self._probes = home, Probes(home.path)
+        self._bundled: dict[str, TaskInfo] = {}
+        with suppress(OSError):
+            home.tasks.mkdir(exist_ok=True)
+
+    def close(self) -> None:
+        self._probes.close()
+
+    def tasks(self, wait_seconds: float = LISTING_SECONDS) -> list[TaskInfo]:
+        own = [task for file in self.folder(wait_seconds).files for task in file.tasks]
+        return [*map(self._bundled_info, TASKS), *own]
+
+    def folder(self, wait_seconds: float = 0) -> TasksFolder:
+        """A file that is still being imported says so."""
+        paths = sorted(each for each in self._home.tasks.glob("*.py") if each.name[0] not in "_.")
+        stamp = self._stamp()
+        answers = {
+            path: self._ask_file(path, stamp, retry=wait_seconds > 0)
+            for path in paths[:MAX_FILES]
+            if FILE_NAME.fullmatch(path.stem)
+        }
+        wait(answers.values(), wait_seconds)
+        return TasksFolder(path=str(self._home.tasks), files=[_file(each, answers.get(each)) for each in paths])
+
+    def user_task(self, reference: str) -> TaskInfo:
+        file, name = self._find(reference)
+        tasks = {task.name: task for task in file.tasks}
+        if name not in tasks:
+            raise BadInput(f"task: {file.name} has no such task. It has: {', '.join(tasks) or 'none'}.")
+        return tasks[name]
+
+    def require_policy(self, field: str, reference: str) -> None:
+        file, name = self._find(reference)
+        if name not in file.policies:
+            raise BadInput(
+                f"{field}: a policy is a public function of {file.name} whose first parameter is `messages`. "
+                f"It has: {', '.join(file.policies) or 'none'}."
+            )
+
+    def info(self, spec: RunSpec) -> TaskInfo:
+        """As it is before any dataset is read."""
+        if is_user_reference(spec.task):
+            return self.user_task(spec.task)
+        return task_info(task_for(spec)) if spec.definition else self._bundled_info(spec.task)
+
+    def info_with_data(self, spec: RunSpec) -> TaskInfo:
+        if spec.dataset.source is None:
+            return self.info(spec)
+        question = {"about": "data", "home": str(self._home.path), "spec": _only(spec, "dataset")}
+        stamp = [_version(Path(each)) for each in spec.dataset.model_dump().values() if isinstance(each, str)]
+        return TaskInfo(**_result(self._probes.ask("Reading the dataset", question, stamp)))
+
+    def require_support(self, spec: RunSpec) -> None:
+        question = {"about": "support", "spec": spec.model_dump(mode="json") | {"name": None, "seed": 0}}
+        _result(self._probes.ask("Checking the hardware", question))
+
+    def _bundled_info(self, name: str) -> TaskInfo:
+        if name not in self._bundled:
+            self._bundled[name] = task_info(TASKS[name])
+        return self._bundled[name]
+
+    def _find(self, reference: str) -> tuple[TaskFile, str]:
+        path, name = locate(self._home, reference)
+        return TaskFile(**_result(self._ask_file(path, self._stamp(), retry=True))), f"{path.stem}:{name}"
+
+    def _ask_file(self, path: Path, stamp: object, retry: bool) -> Future[Answer]:
+        return self._probes.ask(f"Importing {path.name}", {"about": "file", "path": str(path)}, stamp, retry)
+
+    def _stamp(self) -> object:
+        """Of every Python file there, since one may import another."""
+        return hash(tuple(sorted((each.name, _version(each)) for each in self._home.tasks.glob("*.py"))))
+
+
+def _only(spec: RunSpec, *sections: str) -> dict[str, Any]:
+    """So that a change to another setting does not ask again."""
+    return {"task": spec.task, "model": "any", "steps": 1, **spec.model_dump(mode="json", include=set(sections))}
+
+
+def _version(path: Path) -> tuple[int, int]:
+    with suppress(OSError, ValueError):
+        found = path.stat()
+        return found.st_mtime_ns, found.st_size
+    return 0, 0
+
+
+def _result(answer: Future[Answer]) -> Any:
+    if (error := answer.result().error) is not None:
+        raise BadInput(error)
+    return answer.result().result
+
+
+def _file(path: Path, answer: Future[Answer] | None) -> TaskFile:
+    name = path.name.encode(errors="replace").decode()
+    if answer is None:
+        limits = f"At most {MAX_FILES} files are read, and a name may hold only letters, digits, - and _."
+        return TaskFile(name=name, problem=limits)
+    if not answer.done():
+        return TaskFile(name=name, is_loading=True)
+    if (error := answer.result().error) is not None:
+        return TaskFile(name=name, problem=error)
+    return TaskFile(**answer.result().result)

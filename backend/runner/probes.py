@@ -1,0 +1,106 @@
+"""Questions for a child process, with their answers kept. Whatever it loads, the runner stays light and alive."""
+
+import json
+import os
+import signal
+import subprocess
+import sys
+import tempfile
+import threading
+import time
+from concurrent.futures import Future
+from contextlib import suppress
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+from rollboard.backend.runner.executor import child_environment
+
+TIME_LIMIT_SECONDS = 180.0
+_AT_ONCE = 4
+_KEPT = 256
+_ERROR_KEPT_SECONDS = 10.0
+
+
+@dataclass(frozen=True)
+class Answer:
+    result: Any = None
+    error: str | None = None
+    given_at: float = field(default_factory=time.monotonic)
+
+
+class Probes:
+    def __init__(self, folder: Path) -> None:
+        self._folder = folder
+        self._answers: dict[str, Future[Answer]] = {}
+        self._lock, self._turns = threading.Lock(), threading.Semaphore(_AT_ONCE)
+        self._children: set[subprocess.Popen[str]] = set()
+        self._is_closed = False
+
+    def ask(self, subject: str, question: dict[str, Any], stamp: object = None, retry: bool = True) -> Future[Answer]:
+        """An answer holds until `stamp` changes. With `retry` an older error does not: its cause may be gone."""
+        text = json.dumps(question, sort_keys=True)
+        key = f"{text} {stamp}"
+        with self._lock:
+            known = self._answers.pop(key, None)
+            if known is None or (retry and _is_old_error(known)):
+                known = Future()
+                threading.Thread(target=self._work, args=(subject, text, known), daemon=True).start()
+            self._answers[key] = known
+            if len(self._answers) > _KEPT:
+                del self._answers[next(iter(self._answers))]
+        return known
+
+    def close(self) -> None:
+        with self._lock:
+            self._is_closed = True
+            for child in self._children:
+                _kill(child)
+
+    def _work(self, subject: str, question: str, answer: Future[Answer]) -> None:
+        try:
+            with self._turns, tempfile.TemporaryDirectory() as folder:
+                answer.set_result(self._run(subject, question, Path(folder, "answer.json")))
+        except (OSError, ValueError) as error:
+            answer.set_result(Answer(error=f"{subject} could not be done: {error}."))
+
+    def _run(self, subject: str, question: str, file: Path) -> Answer:
+        with self._lock:
+            if self._is_closed:
+                return Answer(error="The runner is shutting down.")
+            child = subprocess.Popen(
+                [sys.executable, "-P", "-m", "rollboard.backend.jobs.probe", str(file)],
+                cwd=self._folder,
+                env=child_environment(),
+                stdin=subprocess.PIPE,
+                stdout=subprocess.DEVNULL,
+                stderr=subprocess.DEVNULL,
+                text=True,
+                start_new_session=True,
+            )
+            self._children.add(child)
+        try:
+            child.communicate(question, TIME_LIMIT_SECONDS)
+        except subprocess.TimeoutExpired:
+            return Answer(error=f"{subject} took more than {TIME_LIMIT_SECONDS:g} s, and was given up.")
+        finally:
+            with self._lock:
+                self._children.discard(child)
+            _kill(child)
+            child.wait()
+        if not file.exists():
+            how = f"signal {-child.returncode}" if child.returncode < 0 else f"exit status {child.returncode}"
+            return Answer(error=f"{subject} ended its process, with {how}.")
+        return Answer(**json.loads(file.read_text(encoding="ascii")))
+
+
+def _is_old_error(known: Future[Answer]) -> bool:
+    if not known.done() or known.result().error is None:
+        return False
+    return time.monotonic() - known.result().given_at > _ERROR_KEPT_SECONDS
+
+
+def _kill(child: subprocess.Popen[str]) -> None:
+    """With whatever it has started."""
+    with suppress(ProcessLookupError, PermissionError):
+        os.killpg(child.pid, signal.SIGKILL)

@@ -1,0 +1,89 @@
+"""Stored states: where a scripted policy has been, as scenarios that ask for one move."""
+
+import json
+import random
+from collections.abc import Sequence
+from dataclasses import dataclass
+from itertools import cycle, islice
+
+from rollboard.backend.episodes import Episode, Reply, Scenario
+from rollboard.backend.errors import RollboardError
+from rollboard.backend.play import Arena, state_hash
+from rollboard.backend.policies.base import Policy, PolicyFailure, Request
+from rollboard.backend.policies.scripted import scripted_policy
+from rollboard.backend.seeds import derive_seed
+from rollboard.backend.spec import RunSpec
+from rollboard.backend.wording import NO_REPLAY
+
+
+@dataclass(frozen=True)
+class StoredStates:
+    scenarios: list[Scenario]
+    seen: int  # Before duplicates were dropped.
+
+
+@dataclass(frozen=True)
+class _Wandering:
+    usual: Policy
+    detour: Policy
+    share: float
+    seed: int
+    gains_from_batches = False
+
+    def reply(self, requests: Sequence[Request]) -> list[Reply | PolicyFailure]:
+        return [self._player(request).reply([request])[0] for request in requests]
+
+    def _player(self, request: Request) -> Policy:
+        draw = random.Random(derive_seed(self.seed, "detour", request.seed)).random()
+        return self.detour if draw < self.share else self.usual
+
+
+def collect_states(arena: Arena, spec: RunSpec) -> StoredStates:
+    """From training scenarios only. States that give the model the same prompt count once."""
+    settings, script = spec.rollouts, _script(arena, spec)
+    episodes = arena.play(script, list(islice(cycle(arena.task.train), settings.state_episodes)))
+    arena.watch.require_server()
+    by_prompt: dict[str, Scenario] = {}
+    deepest, seen = [], 0
+    for episode in episodes:
+        turns = episode.turns[: settings.state_turns]
+        states = [_state_before(arena, episode, place) for place in range(len(turns))]
+        for turn, state in zip(turns, states, strict=True):
+            by_prompt.setdefault(json.dumps(turn.prompt), state)
+        deepest, seen = deepest + states[-1:], seen + len(states)
+    if len(by_prompt) < spec.grpo.prompts_per_step:
+        cause = next((episode.error for episode in episodes if episode.error), None)
+        raise RollboardError(
+            f"The {settings.state_source} policy reached {len(by_prompt)} distinct states, and a step needs "
+            f"{spec.grpo.prompts_per_step}. "
+            + (cause or "Raise rollouts.state_episodes, or lower grpo.prompts_per_step.")
+        )
+    _require_replay(arena, script, deepest)
+    return StoredStates(list(by_prompt.values()), seen)
+
+
+def _script(arena: Arena, spec: RunSpec) -> Policy:
+    script = scripted_policy(spec.rollouts.state_source, arena.task, spec.seed)
+    if not spec.rollouts.state_detours:
+        return script
+    detour = scripted_policy("random", arena.task, spec.seed)
+    return _Wandering(script, detour, spec.rollouts.state_detours, spec.seed)
+
+
+def _state_before(arena: Arena, episode: Episode, place: int) -> Scenario:
+    so_far = episode.model_copy(update={"turns": episode.turns[:place]})
+    prefix = [turn.reply.text for turn in so_far.turns]
+    return episode.scenario.model_copy(
+        update={"prefix": prefix, "state_hash": state_hash(arena.task, so_far)}
+    )
+
+
+def _require_replay(arena: Arena, script: Policy, states: Sequence[Scenario]) -> None:
+    """The preflight plays at random, and may never get as far as the script does."""
+    missed = [each for each in arena.play(script, states) if each.error and not each.own_turns]
+    arena.watch.require_server()
+    if len(missed) > len(states) / 2:
+        raise RollboardError(
+            f"{len(missed)} of {len(states)} stored states could not be reached again. {missed[0].error} "
+            f"{NO_REPLAY}"
+        )

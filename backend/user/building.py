@@ -1,0 +1,145 @@
+"""From a user's declaration to a task."""
+
+import copy
+import inspect
+from collections.abc import Callable, Iterable
+from dataclasses import replace
+from functools import partial
+from itertools import islice
+from numbers import Integral, Real
+from typing import Any
+
+from rollboard.backend.episodes import Episode, Message, Scenario
+from rollboard.backend.errors import BadInput
+from rollboard.backend.policies.base import Request
+from rollboard.backend.policies.scripted import FunctionPolicy
+from rollboard.backend.spec_building import Values, build_spec, nest, override
+from rollboard.backend.tasks.base import AgentResult, Task
+from rollboard.backend.tasks.presets import USER_PRESETS
+from rollboard.backend.tasks.questions import parse_text, question_task
+from rollboard.backend.user.calling import awaited
+from rollboard.backend.user.declarations import AgentTask, DatasetTask, Declaration, EnvironmentTask
+from rollboard.backend.user.environment import UserSimulator
+from rollboard.backend.user.reward_functions import TrlGrader
+from rollboard.backend.user.rows import MAX_ROWS, Table, read_table
+
+_AGENT_DEFAULTS = {"rollouts": {"mode": "agent", "turn_discount": 0.9}}
+
+
+def build_task(name: str, declared: Declaration) -> Task:
+    defaults = _AGENT_DEFAULTS if isinstance(declared, AgentTask) else {}
+    shared = {
+        "name": name,
+        "description": str(declared.description) or "A task from the tasks folder.",
+        "presets": _presets(name, override(defaults, nest(declared.settings))),
+    }
+    match declared:
+        case DatasetTask():
+            return _dataset_task(declared, shared)
+        case AgentTask():
+            return _agent_task(declared, shared)
+        case EnvironmentTask():
+            return _environment_task(declared, shared)
+    raise BadInput("declare a DatasetTask, an AgentTask or an EnvironmentTask.")
+
+
+def prompted_policy(function: Callable[..., Any]) -> FunctionPolicy:
+    """`function(messages)` or `function(messages, observation)`. It gets copies, so it can spoil nothing."""
+    count = 2 if "observation" in list(inspect.signature(function).parameters)[1:2] else 1
+
+    def reply(request: Request) -> Any:
+        return awaited(function(*copy.deepcopy((request.messages, request.observation)[:count])))
+
+    return FunctionPolicy(reply)
+
+
+def _presets(name: str, settings: Values) -> dict[str, Values]:
+    presets: dict[str, Values] = {preset: override(each, settings) for preset, each in USER_PRESETS.items()}
+    try:
+        for preset in presets:
+            build_spec({"task": name, "preset": preset}, presets)
+    except BadInput as error:
+        raise BadInput(f"settings: {error}") from None
+    return presets
+
+
+def _dataset_task(declared: DatasetTask, shared: dict[str, Any]) -> Task:
+    table = read_table(declared.rows, declared.held_out, needs_prompt=True)
+    grader = TrlGrader.of(declared, table)
+    task = question_task(table.splits, rewards={}, success=None, grade_batch=grader, **shared)
+
+    def with_length(spec: Any, _splits: object) -> Task:
+        return replace(task, grade_batch=replace(grader, max_steps=spec.total_steps(len(task.train))))
+
+    return replace(task, configured=with_length)
+
+
+def _agent_task(declared: AgentTask, shared: dict[str, Any]) -> Task:
+    table = read_table(declared.rows, declared.held_out, needs_prompt=False)
+    return question_task(
+        table.splits,
+        rewards={},
+        success=None,
+        agent=partial(_run_agent, declared, table),
+        modes=("agent",),
+        max_turns=declared.max_turns,
+        **shared,
+    )
+
+
+def _run_agent(declared: AgentTask, table: Table, base_url: str, scenario: Scenario) -> AgentResult:
+    result = awaited(declared.agent(base_url, table.row(scenario)))
+    fields = result if isinstance(result, dict) else {"reward": result}
+    given, success = fields.get("reward"), fields.get("success")
+    rewards = list(given) if isinstance(given, list | tuple) else [given]
+    if not rewards or not all(isinstance(each, Real) for each in rewards):
+        raise TypeError(
+            "an agent returns a number, a list with a number for each call, or "
+            f'{{"reward": ..., "success": ...}}; this one returned {repr(result)[:100]}'
+        )
+    return AgentResult([float(each) for each in rewards], None if success is None else bool(success))
+
+
+def _environment_task(declared: EnvironmentTask, shared: dict[str, Any]) -> Task:
+    def environment(episode: Episode) -> float:
+        return sum(turn.reward or 0.0 for turn in episode.answered)
+
+    def invalid(episode: Episode) -> float:
+        return -declared.invalid_penalty if episode.outcome == "invalid" else 0.0
+
+    if not callable(declared.environment):
+        raise BadInput("environment: give the class, not an instance. Each episode gets its own.")
+    return Task(
+        simulator=partial(UserSimulator, declared.environment),
+        simulator_replays=False,
+        takes_endpoint=False,
+        train=_seeded("train_seeds", declared.train_seeds),
+        validation=_seeded("validation_seeds", declared.validation_seeds),
+        held_out=_seeded("held_out_seeds", declared.held_out_seeds),
+        max_turns=declared.max_turns,
+        prompt=partial(_conversation, declared.system),
+        parse=parse_text,
+        suspicion=lambda failure, *_: "certain" if failure.names_action else "none",
+        is_complete=lambda _: False,
+        rewards={"environment": environment, "invalid": invalid},
+        success=lambda episode: bool(episode.observation.get("success")),
+        random_reply=None,
+        expert=declared.expert and prompted_policy(declared.expert),
+        **shared,
+    )
+
+
+def _seeded(field: str, seeds: Iterable[int]) -> list[Scenario]:
+    listed = list(islice(seeds, MAX_ROWS + 1))
+    if len(listed) > MAX_ROWS or not all(isinstance(each, Integral) and 0 <= int(each) < 2**63 for each in listed):
+        raise BadInput(f"{field}: give at most {MAX_ROWS:,} whole numbers, 0 or more.")
+    return [Scenario(name="episode", seed=int(seed)) for seed in dict.fromkeys(listed)]
+
+
+def _conversation(system: str, episode: Episode) -> list[Message]:
+    messages = [Message(role="system", content=system)] if system else []
+    messages.append(Message(role="user", content=str((episode.first_observation or {})["text"])))
+    for turn in episode.answered:
+        said = str((turn.observation or {})["text"])
+        messages += [Message(role="assistant", content=turn.reply.text), Message(role="user", content=said)]
+    return messages

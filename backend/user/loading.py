@@ -1,0 +1,88 @@
+"""Importing a file from the tasks folder."""
+
+import inspect
+import sys
+from collections.abc import Callable
+from contextlib import chdir
+from functools import cache
+from importlib.util import module_from_spec, spec_from_file_location
+from pathlib import Path
+from types import ModuleType
+from typing import Any
+
+from rollboard.backend.crashes import USER_ERRORS, crash_report
+from rollboard.backend.errors import BadInput
+from rollboard.backend.home import Home
+from rollboard.backend.policies.base import Policy
+from rollboard.backend.records import TaskFile
+from rollboard.backend.tasks import task_info
+from rollboard.backend.tasks.base import Task
+from rollboard.backend.user.building import build_task, prompted_policy
+from rollboard.backend.user.declarations import Declaration
+from rollboard.backend.user.references import locate
+
+
+def describe_file(path: Path) -> TaskFile:
+    module = _imported(path)
+    return TaskFile(
+        name=path.name,
+        tasks=[task_info(_built(path, name, each)) for name, each in _declarations(module).items()],
+        policies=[f"{path.stem}:{name}" for name in _policies(module)],
+    )
+
+
+def load_user_task(home: Home, reference: str) -> Task:
+    path, name = locate(home, reference)
+    if name not in (found := _declarations(_imported(path))):
+        raise BadInput(f"{path.name} no longer defines the task {name}.")
+    return _built(path, name, found[name])
+
+
+def load_policy(home: Home, reference: str) -> Policy:
+    path, name = locate(home, reference)
+    if name not in (found := _policies(_imported(path))):
+        raise BadInput(f"{path.name} no longer defines the policy {name}.")
+    return prompted_policy(found[name])
+
+
+@cache
+def _imported(path: Path) -> ModuleType:
+    # Last on the path, and under a name of its own, so that a file called math.py shadows nothing.
+    if str(path.parent) not in sys.path:
+        sys.path.append(str(path.parent))
+    sys.dont_write_bytecode = True  # A cached one may outlive an edit made within the same second.
+    found = spec_from_file_location(f"rollboard_task_{path.stem}", path)
+    assert found is not None and found.loader is not None
+    module = sys.modules[found.name] = module_from_spec(found)
+    try:
+        with chdir(path.parent):
+            found.loader.exec_module(module)
+    except USER_ERRORS as error:
+        raise BadInput(crash_report(f"Importing {path.name}", error)) from None
+    return module
+
+
+def _built(path: Path, name: str, declaration: Declaration) -> Task:
+    try:
+        with chdir(path.parent):  # Rows may be read lazily.
+            return build_task(f"{path.stem}:{name}", declaration)
+    except BadInput as error:
+        raise BadInput(f"{path.stem}:{name}: {error}") from None
+    except USER_ERRORS as error:
+        raise BadInput(crash_report(f"Reading {path.stem}:{name}", error)) from None
+
+
+def _declarations(module: ModuleType) -> dict[str, Declaration]:
+    return {name: each for name, each in vars(module).items() if isinstance(each, Declaration)}
+
+
+def _policies(module: ModuleType) -> dict[str, Callable[..., Any]]:
+    """The file's own public functions whose first parameter is `messages`."""
+    return {
+        name: each
+        for name, each in vars(module).items()
+        if inspect.isfunction(each)
+        and each.__module__ == module.__name__
+        and not name.startswith("_")
+        and list(inspect.signature(each).parameters)[:1] == ["messages"]
+    }

@@ -1,0 +1,87 @@
+"""A declaration's rows as scenarios. The user's functions get the rows themselves, untouched."""
+
+import copy
+import hashlib
+import json
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
+from itertools import islice
+from typing import Any
+
+from pydantic import JsonValue, ValidationError
+
+from rollboard.backend.environments.questions import Question
+from rollboard.backend.episodes import Scenario, require_sendable
+from rollboard.backend.errors import BadInput
+from rollboard.backend.tasks.base import Splits
+from rollboard.backend.tasks.questions import three_splits
+from rollboard.backend.user.declarations import Row
+
+MAX_ROWS = 500_000
+_MAX_STORED_CHARACTERS = 4000  # Of a cell. Every episode stores its scenario.
+
+
+@dataclass(frozen=True)
+class Table:
+    rows: list[Row]  # A scenario's seed is its place here.
+    splits: Splits
+
+    def row(self, scenario: Scenario) -> dict[str, Any]:
+        """Lists and dicts are copied, so that one episode cannot change the next one's."""
+        row = self.rows[scenario.seed]
+        return {name: copy.deepcopy(cell) if isinstance(cell, list | dict) else cell for name, cell in row.items()}
+
+
+def read_table(rows: Iterable[Row], held_out: Iterable[Row] | None, needs_prompt: bool) -> Table:
+    given = _listed("rows", rows)
+    apart = [] if held_out is None else _listed("held_out", held_out)
+    # Held-out rows come first, so that adding training rows leaves their seeds, and so their pairing, alone.
+    cases = [
+        _scenario(row, seed, f"{field}[{place}]", needs_prompt)
+        for seed, (field, place, row) in enumerate(
+            [("held_out", *each) for each in enumerate(apart)] + [("rows", *each) for each in enumerate(given)]
+        )
+    ]
+    splits = three_splits(cases[len(apart) :], cases[: len(apart)] or None)
+    if not splits["held_out"]:
+        raise BadInput("rows: give at least two different rows, or give held_out.")
+    return Table([*apart, *given], splits)
+
+
+def _listed(field: str, rows: Iterable[Row]) -> list[Row]:
+    if hasattr(rows, "to_records"):  # A DataFrame iterates over its column names.
+        rows = rows.to_dict("records")  # type: ignore[attr-defined]
+    if isinstance(rows, Mapping | str) or not isinstance(rows, Iterable):
+        raise BadInput(f'{field}: give a list of dicts, or one split of a dataset such as dataset["train"].')
+    listed = list(islice(rows, MAX_ROWS + 1))
+    if not 0 < len(listed) <= MAX_ROWS:
+        raise BadInput(f"{field}: give between 1 and {MAX_ROWS:,} rows.")
+    return listed
+
+
+def _scenario(row: Row, seed: int, where: str, needs_prompt: bool) -> Scenario:
+    if not isinstance(row, Mapping):
+        raise BadInput(f"{where} is {type(row).__name__}, and must be a dict.")
+    if needs_prompt and not row.get("prompt"):
+        raise BadInput(f"{where} has no prompt. Its columns: {', '.join(map(str, row))}.")
+    reference = {str(name): _stored(cell) for name, cell in row.items() if name != "prompt"}
+    if isinstance(row.get("solution"), str):
+        reference["solution"] = row["solution"].encode(errors="replace").decode()
+    try:
+        asked = Question(prompt=row.get("prompt") or json.dumps(reference, ensure_ascii=False))
+        return Scenario(
+            name="question", seed=seed, reset_arguments=require_sendable(asked.model_dump()), reference=reference
+        )
+    except (ValidationError, ValueError):
+        raise BadInput(f"{where}: a prompt is text, or a list of messages with a role and text content.") from None
+
+
+def _stored(cell: object) -> JsonValue:
+    try:
+        text = json.dumps(cell, allow_nan=False)
+        value: JsonValue = require_sendable({"cell": json.loads(text)})["cell"]
+    except (TypeError, ValueError, RecursionError):
+        return f"<{type(cell).__name__}>"
+    if len(text) > _MAX_STORED_CHARACTERS:
+        return f"<{len(text):,} characters, {hashlib.sha256(text.encode()).hexdigest()[:16]}>"
+    return value

@@ -1,0 +1,21 @@
+"""What became of the Python files in the runner's tasks folder."""
+
+import streamlit as st
+
+from rollboard.backend.records import TasksFolder
+from rollboard.pages.connection import client, redraw_on_change
+from rollboard.pages.widgets import as_label
+
+_POLL_SECONDS = 1.0
+
+
+def show(folder: TasksFolder) -> None:
+    with st.container(gap="xsmall"):
+        st.caption(f"Or write your own: a Python file in {as_label(folder.path)} appears in the list.")
+        if loading := [file.name for file in folder.files if file.is_loading]:
+            st.caption(f"Importing {as_label(', '.join(loading))}")
+        for file in folder.files:
+            if file.problem is not None:
+                with st.expander(f"{as_label(file.name)} could not be loaded", icon=":material/error:"):
+                    st.code(file.problem, language=None, wrap_lines=True)
+        redraw_on_change(folder, lambda: client().tasks_folder(), _POLL_SECONDS)
