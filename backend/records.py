@@ -18,7 +18,9 @@ Status = Literal[
 WITH_JOB: tuple[Status, ...] = ("starting", "running", "paused", "stopping")
 UNFINISHED: tuple[Status, ...] = ("queued", *WITH_JOB)
 
-Phase = Literal["reading the task", "checking", "collecting states", "downloading", "warm start", "training", "evaluating"]
+Phase = Literal[
+    "reading the task", "checking", "collecting states", "downloading", "warm start", "training", "evaluating"
+]
 DatasetUse = Literal["none", "optional", "required"]
 Verdict = Literal["better", "worse", "unclear"]
 

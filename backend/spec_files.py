@@ -112,7 +112,9 @@ def to_command(spec: RunSpec, presets: Mapping[str, Values]) -> str:
         is_plain = isinstance(value, str) and not _is_typed(key)
         text = value if is_plain else json.dumps(value, ensure_ascii=False)
         if key not in ("kind", "evaluation.policies"):
-            words += [_FLAGS[key], text] if key in _FLAGS and value is not None else ["--set", f"{key}={text}"]
+            words += (
+                [_FLAGS[key], text] if key in _FLAGS and value is not None else ["--set", f"{key}={text}"]
+            )
     return shlex.join(words)
 
 

@@ -43,7 +43,9 @@ def task_columns(comparison: Comparison) -> dict[str, dict[str, str]]:
     if all(policy.columns in ({}, {"turns": 1}) for policy in comparison.policies):
         return {}
     return {
-        policy.name: {name: f"{policy.columns[name]:.2f}" if name in policy.columns else MISSING for name in names}
+        policy.name: {
+            name: f"{policy.columns[name]:.2f}" if name in policy.columns else MISSING for name in names
+        }
         for policy in comparison.policies
     }
 

@@ -45,7 +45,7 @@ def curves(
     legend: bool = False,
     unit: str = "step",
 ) -> go.Figure:
-    """A value that is not finite leaves a gap. An empty line is left out, and keeps its colour from the rest."""
+    """A value that is not finite leaves a gap. An empty line is left out, but uses up its colour."""
     traces = [
         go.Scatter(
             x=[step for step, _ in series],

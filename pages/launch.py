@@ -37,7 +37,9 @@ _KINDS = {"train": "Train", "eval": "Evaluate"}
 
 
 def show() -> None:
-    title("New run", ["Train with GRPO, or only evaluate; either ends by comparing policies on held-out cases"])
+    title(
+        "New run", ["Train with GRPO, or only evaluate; either ends by comparing policies on held-out cases"]
+    )
     settings, summary = st.columns([3, 2], gap="large")
     with settings:
         folder = client().tasks_folder()  # Before the tasks, or one that loads in between would be missed.
@@ -85,7 +87,7 @@ def _fields(task: TaskInfo, form: SpecForm, prefix: str) -> list[str]:
         ("endpoint",): not task.takes_endpoint,
         ("rollouts.state_",): mode != "states",
         ("rollouts.turn_discount",): mode == "states",
-        ("rollouts.agent_", ): mode != "agent",
+        ("rollouts.agent_",): mode != "agent",
         ("rollouts.agent_client",): task.name != "math",
         ("evaluation.fallback",): mode == "agent",
     }
@@ -131,7 +133,9 @@ def _url_task() -> dict[str, tuple[TaskInfo, dict[str, Any]]]:
 
 
 def _task_and_preset() -> tuple[TaskInfo, SpecForm]:
-    tasks = {task.name: task for task in (*client().known_tasks(), *(task for task, _ in _url_task().values()))}
+    tasks = {
+        task.name: task for task in (*client().known_tasks(), *(task for task, _ in _url_task().values()))
+    }
     # The widget starts afresh when a file's tasks join the list, so the link carries the choice.
     linked = st.query_params.get("task", "")
     with st.container(horizontal=True):
@@ -153,7 +157,9 @@ def _task_and_preset() -> tuple[TaskInfo, SpecForm]:
             format_func=str.upper,
             help="Fills in every setting below. CPU suits any machine; GPU trains a larger model for longer.",
         )
-        kind = st.segmented_control("Run", list(_KINDS), default="train", required=True, format_func=_KINDS.__getitem__)
+        kind = st.segmented_control(
+            "Run", list(_KINDS), default="train", required=True, format_func=_KINDS.__getitem__
+        )
     st.text(task.description)
     link(
         "endpoint",

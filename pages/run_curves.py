@@ -64,7 +64,11 @@ def _training_panels(run: Run, metrics: Metrics) -> list[_Panel]:
         _Panel(
             "Success",
             "The share of scored episodes that reached the task's goal, whatever their reward.",
-            {"training": "success_rate", "validation": "eval_success_rate", "held out": "held_out_success_rate"},
+            {
+                "training": "success_rate",
+                "validation": "eval_success_rate",
+                "held out": "held_out_success_rate",
+            },
             marks_best=True,
             is_share=True,
             why_empty="The task defines no success." if definition and not definition.success else None,
@@ -100,7 +104,9 @@ def _training_panels(run: Run, metrics: Metrics) -> list[_Panel]:
     ]
     columns = {name.removeprefix("columns/"): name for name in metrics if name.startswith("columns/")}
     if any(value != 1 for name in columns.values() for _, value in metrics[name]):
-        panels.append(_Panel("Counts", "The mean over a step's scored episodes. No part of the reward.", columns))
+        panels.append(
+            _Panel("Counts", "The mean over a step's scored episodes. No part of the reward.", columns)
+        )
     if run.spec.warm_start.source != "none":
         help_text = "The supervised loss before GRPO, over the warm start's own steps."
         panels.append(_Panel("Warm-start loss", help_text, {"loss": "warm_start/loss"}))

@@ -58,5 +58,3 @@ class SpecForm:
             # Decimals are typed as text too: a number box would round 5e-6 and step it by 0.01.
             text = st.text_input(label, f"{value:g}" if isinstance(value, float) else value or "", **options)
             self.values[name] = text.strip() or None
-
-

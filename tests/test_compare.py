@@ -1,7 +1,7 @@
 import random
 
 import pytest
-from scipy.stats import ttest_rel
+from scipy.stats import ttest_ind, ttest_rel
 
 from rollboard.backend.evaluation.compare import compare
 from rollboard.backend.records import EpisodeSummary
@@ -63,3 +63,20 @@ def test_equal_policies_seldom_get_a_winner():
 def test_policies_of_two_runs_stay_apart():
     result = compare(played("trained", [0, 0], "x") + played("trained", [1, 1], "y"))
     assert [(each.name, each.mean_reward) for each in result.policies] == [("x:trained", 0), ("y:trained", 1)]
+
+
+def test_success_has_its_own_paired_interval():
+    a, b = [0, 0, 1, 0, 0, 1, 0, 0], [1, 1, 1, 0, 1, 0, 1, 1]
+    (pair,) = compare(played("a", a) + played("b", b)).pairs
+    expected = tuple(ttest_rel(b, a).confidence_interval())
+    assert (pair.success_ci_low, pair.success_ci_high) == pytest.approx(expected)
+
+
+def test_cases_that_a_seed_did_not_pick_are_not_paired():
+    a, b = [0.1, 0.9, 0.4, 0.6, 0.2, 0.8, 0.5], [0.15, 0.95, 0.45, 0.65, 0.25, 0.86, 0.55, 0.3]
+    episodes = played("a", a) + played("b", b)
+    (paired,), (unpaired,) = compare(episodes).pairs, compare(episodes, ["r"]).pairs
+    assert (paired.paired, paired.verdict) == (True, "better")
+    assert (unpaired.paired, unpaired.n, unpaired.verdict) == (False, 7, "unclear")
+    expected = tuple(ttest_ind(b, a, equal_var=False).confidence_interval())
+    assert (unpaired.ci_low, unpaired.ci_high) == pytest.approx(expected)

@@ -17,9 +17,9 @@ from rollboard.backend.records import (
     StoredEpisode,
     TaskInfo,
 )
+from rollboard.backend.runner.catalog import LISTING_SECONDS
 from rollboard.backend.runner.service import Runner
 from rollboard.backend.spec import RunSpec
-from rollboard.backend.runner.catalog import LISTING_SECONDS
 
 MAX_COMPARED_RUNS = 20
 _MAX_SQLITE_INTEGER = 2**63 - 1

@@ -39,15 +39,25 @@ def train(
 ) -> None:
     """Train with GRPO, then compare the policies on held-out cases."""
     flags = {"steps": steps, "epochs": epochs, "seed": seed, "model": model, "preset": preset, "name": name}
-    _launch("train", task, {**flags, "endpoint": endpoint, "dataset.source": dataset}, settings, reset, wait, as_json)
+    _launch(
+        "train",
+        task,
+        {**flags, "endpoint": endpoint, "dataset.source": dataset},
+        settings,
+        reset,
+        wait,
+        as_json,
+    )
 
 
 def evaluate(
     task: TaskArgument,
     policy: Annotated[
         list[str] | None,
-        typer.Option(help="expert, random, base, a model, RUN, RUN:CHECKPOINT, FILE:FUNCTION, or an "
-"OpenAI-compatible URL#MODEL. Repeatable."),
+        typer.Option(
+            help="expert, random, base, a model, RUN, RUN:CHECKPOINT, FILE:FUNCTION, or an "
+            "OpenAI-compatible URL#MODEL. Repeatable."
+        ),
     ] = None,
     episodes: Annotated[int | None, typer.Option(help="Most held-out cases for each policy.")] = None,
     seed: Seed = None,
@@ -63,7 +73,11 @@ def evaluate(
 ) -> None:
     """Play policies on the same held-out cases."""
     flags = {"seed": seed, "model": model, "preset": preset, "name": name, "endpoint": endpoint}
-    chosen = {"evaluation.policies": policy or None, "evaluation.episodes": episodes, "dataset.source": dataset}
+    chosen = {
+        "evaluation.policies": policy or None,
+        "evaluation.episodes": episodes,
+        "dataset.source": dataset,
+    }
     _launch("eval", task, {**flags, **chosen}, settings, reset, wait, as_json)
 
 

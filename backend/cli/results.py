@@ -154,12 +154,23 @@ def print_comparison(comparison: Comparison) -> None:
         )
     print_table(["policy", "success", "reward", "scored", "invalid", "unscored", *scenarios], rows)
     if columns := wording.task_columns(comparison):
-        print_table(["mean of", *next(iter(columns.values()))], ([name, *row.values()] for name, row in columns.items()))
+        print_table(
+            ["mean of", *next(iter(columns.values()))],
+            ([name, *row.values()] for name, row in columns.items()),
+        )
     if comparison.pairs:
         print_table(
             ["a", "b", "cases", "success, b - a", "reward, b - a", "95% interval", "b is"],
             (
-                [p.a, p.b, wording.cases(p), wording.success_gain(p), wording.number(p.delta, "+"), wording.interval(p), p.verdict]
+                [
+                    p.a,
+                    p.b,
+                    wording.cases(p),
+                    wording.success_gain(p),
+                    wording.number(p.delta, "+"),
+                    wording.interval(p),
+                    p.verdict,
+                ]
                 for p in comparison.pairs
             ),
         )

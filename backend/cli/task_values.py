@@ -6,18 +6,22 @@ from typing import Annotated, Any
 
 import typer
 
-from rollboard.backend.inspector_client import InspectorClient
-from rollboard.backend.user.references import is_user_reference
 from rollboard.backend.errors import BadInput
+from rollboard.backend.inspector_client import InspectorClient
 from rollboard.backend.spec import NAMED_POLICIES
 from rollboard.backend.spec_building import nest, override
 from rollboard.backend.spec_files import parse_json_object, parse_settings, read_spec_file
 from rollboard.backend.urls import is_address
+from rollboard.backend.user.references import is_user_reference
 
 _DATASET_SUFFIXES = (".jsonl", ".csv", ".tsv", ".parquet")
 
 TaskArgument = Annotated[
-    str, typer.Argument(metavar="TASK", help="A task's name, FILE:NAME from the tasks folder, an OpenEnv URL, a spec file or a dataset file.")
+    str,
+    typer.Argument(
+        metavar="TASK",
+        help="A task's name, FILE:NAME from the tasks folder, an OpenEnv URL, a spec file or a dataset file.",
+    ),
 ]
 Endpoint = Annotated[str | None, typer.Option(help="An OpenEnv server to use instead of the task's own.")]
 Reset = Annotated[str | None, typer.Option(metavar="JSON", help="Reset arguments, when TASK is a URL.")]
@@ -27,7 +31,11 @@ Assignments = Annotated[
 
 
 def gather(
-    client: InspectorClient, task: str, flags: dict[str, Any], settings: list[str] | None, reset: str | None = None
+    client: InspectorClient,
+    task: str,
+    flags: dict[str, Any],
+    settings: list[str] | None,
+    reset: str | None = None,
 ) -> dict[str, Any]:
     """Flags override `--set`, which overrides the file."""
     if reset is not None:

@@ -4,8 +4,8 @@ import math
 
 from rollboard.backend.endpoint_records import Preflight
 from rollboard.backend.episodes import JsonObject
-from rollboard.backend.wording import overlap
 from rollboard.backend.records import Alert, Metrics, StoredEpisode
+from rollboard.backend.wording import overlap
 
 
 def non_finite_alerts(metrics: Metrics) -> list[Alert]:

@@ -3,9 +3,9 @@
 import math
 from collections import defaultdict
 from collections.abc import Callable, Collection, Hashable, Iterable, Sequence
+from dataclasses import dataclass
 from itertools import combinations
 from statistics import fmean, stdev, variance
-from dataclasses import dataclass
 from typing import TypeVar
 
 from rollboard.backend.episodes import column_means, success_rate

@@ -2,22 +2,22 @@
 
 import logging
 import sys
+from collections.abc import Sequence
 from pathlib import Path
 
 from rollboard.backend.endpoints.outages import ServerGone
+from rollboard.backend.episodes import Scenario
 from rollboard.backend.errors import RollboardError
 from rollboard.backend.events import FinishEvent, Order
 from rollboard.backend.home import Home, RunFolder
-from collections.abc import Sequence
-from rollboard.backend.episodes import Scenario
-from rollboard.backend.play import Arena
-from rollboard.backend.spec import RunSpec
-from rollboard.backend.training.states import collect_states
 from rollboard.backend.jobs.arena import open_arena
 from rollboard.backend.jobs.job import Job, Stopped
 from rollboard.backend.jobs.process import prepare_process
 from rollboard.backend.jobs.provenance import peak_memory, software_and_task
 from rollboard.backend.jobs.reporter import Reporter
+from rollboard.backend.play import Arena
+from rollboard.backend.spec import RunSpec
+from rollboard.backend.training.states import collect_states
 
 logger = logging.getLogger("rollboard.job")
 

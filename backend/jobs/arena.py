@@ -22,8 +22,8 @@ from rollboard.backend.jobs.tasks import load_task
 from rollboard.backend.play import Arena, ServerArena
 from rollboard.backend.preflight.checks import run_preflight
 from rollboard.backend.preflight.verdict import obstacles
-from rollboard.backend.user.references import is_user_reference
 from rollboard.backend.tasks import task_for
+from rollboard.backend.user.references import is_user_reference
 
 _FRESH_FOR = timedelta(minutes=5)
 _BUNDLED_SESSIONS = 32

@@ -6,16 +6,16 @@ from dataclasses import replace
 from statistics import fmean
 
 from rollboard.backend import wording
+from rollboard.backend.endpoints.access import secret_from_variable
 from rollboard.backend.episodes import FALLBACK, Episode, JsonObject, Scenario, success_rate
 from rollboard.backend.errors import RollboardError
 from rollboard.backend.events import PlayedEpisode
 from rollboard.backend.jobs.job import Job
+from rollboard.backend.play import Arena, ServerArena
 from rollboard.backend.policies.base import Policy
 from rollboard.backend.policies.scripted import scripted_policy
-from rollboard.backend.play import Arena, ServerArena
-from rollboard.backend.user.loading import load_policy
-from rollboard.backend.endpoints.access import secret_from_variable
 from rollboard.backend.spec import SCRIPTED_POLICIES
+from rollboard.backend.user.loading import load_policy
 
 logger = logging.getLogger(__name__)
 
@@ -59,7 +59,9 @@ class HeldOutEvaluation:
         cases, played = len(self._scenarios), []
         for start in range(0, cases, _CASES_PER_REPORT):
             self.report(f"Evaluating {name}: {start} of {cases} held-out cases")
-            episodes = self._play_batch(arena, name, policy, self._scenarios[start : start + _CASES_PER_REPORT])
+            episodes = self._play_batch(
+                arena, name, policy, self._scenarios[start : start + _CASES_PER_REPORT]
+            )
             self._job.reporter.episodes(
                 "held_out", name, self._step, [PlayedEpisode(episode=e) for e in episodes]
             )
@@ -72,7 +74,9 @@ class HeldOutEvaluation:
         success = wording.percent(success_rate(each.success for each in played))
         logger.info("%s: %d of %d held-out cases scored, success %s", name, scored, cases, success)
 
-    def _play_batch(self, arena: Arena, name: str, policy: Policy, scenarios: Sequence[Scenario]) -> list[Episode]:
+    def _play_batch(
+        self, arena: Arena, name: str, policy: Policy, scenarios: Sequence[Scenario]
+    ) -> list[Episode]:
         """An evaluation on an endpoint has curves too. It has no steps, so they count batches."""
         if self._job.spec.kind == "train" or self._job.spec.server is None:
             return arena.play(policy, scenarios)

@@ -1,4 +1,4 @@
-"""`python -m rollboard.backend.jobs.probe ANSWER_FILE`: answer one question that needs torch or a user's code."""
+"""`python -m rollboard.backend.jobs.probe ANSWER_FILE`: answer a question that needs torch or users' code."""
 
 import json
 import os

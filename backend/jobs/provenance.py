@@ -10,10 +10,10 @@ from importlib.metadata import PackageNotFoundError, version
 
 from rollboard.backend.episodes import JsonObject
 from rollboard.backend.home import Home
-from rollboard.backend.tasks import overlap
-from rollboard.backend.user.references import is_user_reference, locate
 from rollboard.backend.spec import RunSpec
+from rollboard.backend.tasks import overlap
 from rollboard.backend.tasks.base import Task
+from rollboard.backend.user.references import is_user_reference, locate
 
 _PACKAGES = ("rollboard", "torch", "transformers", "trl", "peft", "accelerate", "datasets", "websockets")
 

@@ -12,7 +12,6 @@ from rollboard.backend.seeds import derive_seed
 from rollboard.backend.tasks.base import RandomReply, Task
 
 
-
 @dataclass(frozen=True)
 class FunctionPolicy:
     function: Callable[[Request], str]

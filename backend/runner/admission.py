@@ -12,13 +12,13 @@ from sqlalchemy import Connection
 from rollboard.backend.endpoints.access import secret_from_variable, token_from_variable
 from rollboard.backend.errors import BadInput
 from rollboard.backend.home import Home
+from rollboard.backend.policies.server import check_server_reference, is_server
 from rollboard.backend.records import UNFINISHED
+from rollboard.backend.runner.catalog import Catalog
+from rollboard.backend.runner.task_fit import require_cases_and_scripts, require_fit
 from rollboard.backend.spec import NAMED_POLICIES, SCRIPTED_POLICIES, RunSpec
 from rollboard.backend.spec_building import build_spec, overlay
 from rollboard.backend.tasks import TASKS, presets_for, task_for
-from rollboard.backend.runner.catalog import Catalog
-from rollboard.backend.policies.server import check_server_reference, is_server
-from rollboard.backend.runner.task_fit import require_cases_and_scripts, require_fit
 from rollboard.backend.user.references import is_user_reference
 from rollboard.storage import runs
 from rollboard.storage.database import Row
@@ -65,7 +65,8 @@ def _has_been_trained(source: str, home: Home) -> bool:
     """An adapter, or a whole model that a run saved."""
     if not Path(source).is_absolute():
         return False
-    return os.path.isfile(Path(source, "adapter_config.json")) or Path(source).is_relative_to(home.path / "runs")  # noqa: PTH113
+    is_adapter = os.path.isfile(Path(source, "adapter_config.json"))  # noqa: PTH113
+    return is_adapter or Path(source).is_relative_to(home.path / "runs")
 
 
 def _players(spec: RunSpec) -> list[tuple[str, str]]:

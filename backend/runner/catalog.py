@@ -41,7 +41,9 @@ class Catalog:
             if FILE_NAME.fullmatch(path.stem)
         }
         wait(answers.values(), wait_seconds)
-        return TasksFolder(path=str(self._home.tasks), files=[_file(each, answers.get(each)) for each in paths])
+        return TasksFolder(
+            path=str(self._home.tasks), files=[_file(each, answers.get(each)) for each in paths]
+        )
 
     def user_task(self, reference: str) -> TaskInfo:
         file, name = self._find(reference)
@@ -94,7 +96,12 @@ class Catalog:
 
 def _only(spec: RunSpec, *sections: str) -> dict[str, Any]:
     """So that a change to another setting does not ask again."""
-    return {"task": spec.task, "model": "any", "steps": 1, **spec.model_dump(mode="json", include=set(sections))}
+    return {
+        "task": spec.task,
+        "model": "any",
+        "steps": 1,
+        **spec.model_dump(mode="json", include=set(sections)),
+    }
 
 
 def _version(path: Path) -> tuple[int, int]:

@@ -1,4 +1,4 @@
-"""Questions for a child process, with their answers kept. Whatever it loads, the runner stays light and alive."""
+"""Questions for a child process, with their answers kept. Whatever it loads cannot harm the runner."""
 
 import json
 import os
@@ -37,8 +37,10 @@ class Probes:
         self._children: set[subprocess.Popen[str]] = set()
         self._is_closed = False
 
-    def ask(self, subject: str, question: dict[str, Any], stamp: object = None, retry: bool = True) -> Future[Answer]:
-        """An answer holds until `stamp` changes. With `retry` an older error does not: its cause may be gone."""
+    def ask(
+        self, subject: str, question: dict[str, Any], stamp: object = None, retry: bool = True
+    ) -> Future[Answer]:
+        """An answer holds until `stamp` changes. With `retry`, an older error is asked about again."""
         text = json.dumps(question, sort_keys=True)
         key = f"{text} {stamp}"
         with self._lock:

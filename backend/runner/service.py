@@ -12,14 +12,15 @@ from rollboard.backend.endpoint_records import Preflight
 from rollboard.backend.episodes import Split
 from rollboard.backend.errors import BadInput, NotFound
 from rollboard.backend.evaluation.alerts import (
-    provenance_alerts,
     non_finite_alerts,
     preflight_alerts,
+    provenance_alerts,
     unscored_alert,
 )
 from rollboard.backend.evaluation.compare import compare
 from rollboard.backend.home import Home
 from rollboard.backend.inspector.service import Inspector
+from rollboard.backend.preflight.verdict import obstacles
 from rollboard.backend.records import (
     WITH_JOB,
     Comparison,
@@ -30,9 +31,8 @@ from rollboard.backend.records import (
     StoredEpisode,
     TaskInfo,
 )
-from rollboard.backend.runner.catalog import Catalog
-from rollboard.backend.preflight.verdict import obstacles
 from rollboard.backend.runner.admission import admit, whole_spec
+from rollboard.backend.runner.catalog import Catalog
 from rollboard.backend.runner.executor import LocalExecutor
 from rollboard.backend.runner.new_runs import add_run
 from rollboard.backend.runner.supervisor import Supervisor

@@ -44,13 +44,15 @@ def collect_states(arena: Arena, spec: RunSpec) -> StoredStates:
     episodes = arena.play(script, list(islice(cycle(arena.task.train), settings.state_episodes)))
     arena.watch.require_server()
     by_prompt: dict[str, Scenario] = {}
-    deepest, seen = [], 0
+    deepest: list[Scenario] = []
+    seen = 0
     for episode in episodes:
         turns = episode.turns[: settings.state_turns]
         states = [_state_before(arena, episode, place) for place in range(len(turns))]
         for turn, state in zip(turns, states, strict=True):
             by_prompt.setdefault(json.dumps(turn.prompt), state)
-        deepest, seen = deepest + states[-1:], seen + len(states)
+        deepest += states[-1:]
+        seen += len(states)
     if len(by_prompt) < spec.grpo.prompts_per_step:
         cause = next((episode.error for episode in episodes if episode.error), None)
         raise RollboardError(

@@ -65,7 +65,8 @@ def _demonstrations(arena: Arena, spec: RunSpec, seed: int) -> list[Turn]:
         cause = first.error or first.turns[-1].invalid_reason or "The expert solved none of its episodes."
         advice = "List legal ones in definition.actions, or set" if spec.definition else "Set"
         raise RollboardError(
-            f"The warm start has no accepted action to learn from. {cause} {advice} warm_start.source to none."
+            f"The warm start has no accepted action to learn from. {cause} "
+            f"{advice} warm_start.source to none."
         )
     return turns if len(turns) <= wanted else rng.sample(turns, wanted)
 

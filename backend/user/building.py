@@ -91,7 +91,7 @@ def _run_agent(declared: AgentTask, table: Table, base_url: str, scenario: Scena
     result = awaited(declared.agent(base_url, table.row(scenario)))
     fields = result if isinstance(result, dict) else {"reward": result}
     given, success = fields.get("reward"), fields.get("success")
-    rewards = list(given) if isinstance(given, list | tuple) else [given]
+    rewards: list[Any] = list(given) if isinstance(given, list | tuple) else [given]
     if not rewards or not all(isinstance(each, Real) for each in rewards):
         raise TypeError(
             "an agent returns a number, a list with a number for each call, or "
@@ -131,7 +131,9 @@ def _environment_task(declared: EnvironmentTask, shared: dict[str, Any]) -> Task
 
 def _seeded(field: str, seeds: Iterable[int]) -> list[Scenario]:
     listed = list(islice(seeds, MAX_ROWS + 1))
-    if len(listed) > MAX_ROWS or not all(isinstance(each, Integral) and 0 <= int(each) < 2**63 for each in listed):
+    if len(listed) > MAX_ROWS or not all(
+        isinstance(each, Integral) and 0 <= int(each) < 2**63 for each in listed
+    ):
         raise BadInput(f"{field}: give at most {MAX_ROWS:,} whole numbers, 0 or more.")
     return [Scenario(name="episode", seed=int(seed)) for seed in dict.fromkeys(listed)]
 

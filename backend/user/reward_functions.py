@@ -30,7 +30,7 @@ class TrlGrader:
     @classmethod
     def of(cls, declared: DatasetTask, table: Table) -> "TrlGrader":
         given = declared.reward_funcs
-        functions = list(given) if isinstance(given, list | tuple) else [given]
+        functions: list[Any] = list(given) if isinstance(given, list | tuple) else [given]
         if not functions or not all(callable(each) and not hasattr(each, "forward") for each in functions):
             raise BadInput("reward_funcs: give one or more functions. Wrap a reward model in one.")
         weights = [1.0] * len(functions) if declared.reward_weights is None else declared.reward_weights
@@ -90,7 +90,9 @@ class TrlGrader:
         prompts = columns.pop("prompt")
         columns.pop("completion", None)
         replies = [
-            last_reply(episode) if isinstance(prompt, str) else [{"role": "assistant", "content": last_reply(episode)}]
+            last_reply(episode)
+            if isinstance(prompt, str)
+            else [{"role": "assistant", "content": last_reply(episode)}]
             for prompt, episode in zip(prompts, episodes, strict=True)
         ]
         given = {

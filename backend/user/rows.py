@@ -29,7 +29,9 @@ class Table:
     def row(self, scenario: Scenario) -> dict[str, Any]:
         """Lists and dicts are copied, so that one episode cannot change the next one's."""
         row = self.rows[scenario.seed]
-        return {name: copy.deepcopy(cell) if isinstance(cell, list | dict) else cell for name, cell in row.items()}
+        return {
+            name: copy.deepcopy(cell) if isinstance(cell, list | dict) else cell for name, cell in row.items()
+        }
 
 
 def read_table(rows: Iterable[Row], held_out: Iterable[Row] | None, needs_prompt: bool) -> Table:
@@ -39,7 +41,8 @@ def read_table(rows: Iterable[Row], held_out: Iterable[Row] | None, needs_prompt
     cases = [
         _scenario(row, seed, f"{field}[{place}]", needs_prompt)
         for seed, (field, place, row) in enumerate(
-            [("held_out", *each) for each in enumerate(apart)] + [("rows", *each) for each in enumerate(given)]
+            [("held_out", *each) for each in enumerate(apart)]
+            + [("rows", *each) for each in enumerate(given)]
         )
     ]
     splits = three_splits(cases[len(apart) :], cases[: len(apart)] or None)
@@ -70,10 +73,15 @@ def _scenario(row: Row, seed: int, where: str, needs_prompt: bool) -> Scenario:
     try:
         asked = Question(prompt=row.get("prompt") or json.dumps(reference, ensure_ascii=False))
         return Scenario(
-            name="question", seed=seed, reset_arguments=require_sendable(asked.model_dump()), reference=reference
+            name="question",
+            seed=seed,
+            reset_arguments=require_sendable(asked.model_dump()),
+            reference=reference,
         )
     except (ValidationError, ValueError):
-        raise BadInput(f"{where}: a prompt is text, or a list of messages with a role and text content.") from None
+        raise BadInput(
+            f"{where}: a prompt is text, or a list of messages with a role and text content."
+        ) from None
 
 
 def _stored(cell: object) -> JsonValue:
