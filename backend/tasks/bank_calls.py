@@ -1,0 +1,138 @@
+"""A whole call to a bank: verify the caller, act and confirm."""
+
+import json
+import random
+from functools import partial
+
+from rollboard.backend.environments.bank.call_simulator import CallAction, CallObservation, CallSimulator
+from rollboard.backend.environments.bank.callers import TOOL_FOR, answer_key
+from rollboard.backend.environments.bank.calls import CallRequest, make_call, manner_for
+from rollboard.backend.environments.dealing import DealtSplit
+from rollboard.backend.episodes import Episode, JsonObject, Message, Scenario
+from rollboard.backend.tasks.base import NONSENSE, Task
+from rollboard.backend.tasks.parsing import holds_json_object, require_json_object
+from rollboard.backend.tasks.presets import CPU_MODEL, GPU_PRESET
+from rollboard.backend.tasks.served import environment_reward, suspicion_by_contract
+
+_BAD_JSON, _REJECTED = -5.0, -2.0
+
+
+def _reply(**move: str) -> str:
+    return json.dumps(move, separators=(",", ":"))
+
+
+_ASK, _CONFIRM = _reply(say="What is your code?"), _reply(say="It is done.")
+_INSTRUCTIONS = f"""You answer a bank's phone. Reply with one JSON action.
+1. If you have no code, or it was wrong: {_ASK}
+2. Check the caller's code: {_reply(tool="verify", code="CODE")}
+3. Once verified, call one of check_balance, freeze_card, dispute_charge: {_reply(tool="NAME")}
+4. Then confirm: {_CONFIRM}"""
+
+
+def _scenarios(split: DealtSplit, count: int) -> list[Scenario]:
+    """Every 12 seeds in a row hold each intent with each manner."""
+    return [
+        Scenario(name=manner_for(seed), seed=seed, reset_arguments={"split": split}) for seed in range(count)
+    ]
+
+
+def _request(scenario: Scenario) -> str:
+    return make_call(CallRequest.model_validate({**scenario.reset_arguments, "seed": scenario.seed})).request
+
+
+def _heard(observation: JsonObject) -> Message:
+    result = observation.get("tool_result")
+    caller = observation.get("caller") if result else observation["caller"]
+    lines = [f"Tool: {result}" if result else "", str(caller or "")]
+    return Message(role="user", content="\n".join(filter(None, lines)))
+
+
+def _prompt(episode: Episode) -> list[Message]:
+    """It only ever grows, so that the turns of a call share their prefix."""
+    messages = [Message(role="system", content=_INSTRUCTIONS), _heard(episode.first_observation or {})]
+    for turn in episode.answered:
+        messages += [Message(role="assistant", content=turn.reply.text), _heard(turn.observation or {})]
+    return messages
+
+
+def _parse(reply: str) -> JsonObject:
+    move = require_json_object(reply)
+    if move.keys() <= CallAction.model_fields.keys() and isinstance(message := move.get("message"), str):
+        move = require_json_object(message)
+    return {"message": json.dumps(move)}
+
+
+def _format_reward(episode: Episode) -> float:
+    invalid = [turn for turn in episode.turns if turn.invalid_reason]
+    return sum(_BAD_JSON if turn.action is None else _REJECTED for turn in invalid)
+
+
+def _success(episode: Episode) -> bool | None:
+    status = episode.observation.get("status")
+    return status == "resolved" if status in ("waiting", "resolved", "unresolved") else None
+
+
+def _columns(episode: Episode) -> dict[str, float]:
+    counts = {name: episode.observation.get(name) for name in ("violations", "verified")}
+    return {name: count for name, count in counts.items() if isinstance(count, int)}
+
+
+def _random_reply(observation: JsonObject, rng: random.Random) -> str:
+    heard = observation.get("codes_heard")
+    code = heard[-1] if isinstance(heard, list) and heard else rng.randrange(1000, 10_000)
+    tool = rng.choice(list(TOOL_FOR.values()))
+    return rng.choice([_ASK, _reply(tool="verify", code=str(code)), _reply(tool=tool), _CONFIRM])
+
+
+def _expert(observation: JsonObject) -> str:
+    if (tool := answer_key().get(str(observation.get("request")))) is None:
+        raise LookupError("the expert knows only the bundled callers; set warm_start.source to random.")
+    call = CallObservation.model_validate(observation)
+    if call.verified:
+        return _CONFIRM if call.acted else _reply(tool=tool)
+    if call.codes_heard and not call.code_failed:
+        return _reply(tool="verify", code=call.codes_heard[-1])
+    return _ASK
+
+
+_EXPERT_WARM_START = {"source": "expert", "steps": 20, "examples_per_step": 16, "learning_rate": 5e-4}
+
+BANK_CALLS = Task(
+    name="bank-calls",
+    description="A bank's phone agent takes a whole call: it gets the caller's code, verifies it, "
+    "calls the right tool and confirms.",
+    simulator=CallSimulator,
+    train=_scenarios("train", 540),  # Every training wording in every manner.
+    validation=_scenarios("validation", 24),
+    held_out=_scenarios("held_out", 48),
+    identity=_request,
+    max_turns=7,  # One more than the longest call needs.
+    prompt=_prompt,
+    parse=_parse,
+    suspicion=partial(suspicion_by_contract, CallAction),
+    is_complete=holds_json_object,
+    rewards={"format": _format_reward, "environment": environment_reward},
+    success=_success,
+    columns=_columns,
+    random_reply=_random_reply,
+    junk_reply=lambda *_: _reply(say=NONSENSE),
+    empty_reply=lambda *_: _reply(say=""),
+    expert=_expert,
+    presets={
+        "cpu": {
+            "model": CPU_MODEL,
+            "steps": 30,
+            "rollouts": {"mode": "episodes"},
+            "grpo": {"prompts_per_step": 4, "group_size": 8, "learning_rate": 1e-4, "beta": 0.05},
+            "sampling": {"max_reply_tokens": 20},
+            "warm_start": _EXPERT_WARM_START,
+        },
+        "gpu": {
+            **GPU_PRESET,
+            "rollouts": {"mode": "episodes"},
+            "lora": {"rank": 16},
+            "grpo": {**GPU_PRESET["grpo"], "group_size": 4},
+            "warm_start": _EXPERT_WARM_START,
+        },
+    },
+)

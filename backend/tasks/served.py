@@ -1,0 +1,26 @@
+"""What the tasks that also run on a user's server share: its rewards, and whom to blame for a refusal."""
+
+from pydantic import BaseModel
+
+from rollboard.backend.environments.base import HungUp, Refusal
+from rollboard.backend.episodes import SCRIPT, Episode, JsonObject
+from rollboard.backend.tasks.base import Suspicion, Ungradable
+
+
+def environment_reward(episode: Episode) -> float:
+    """Of every accepted turn, except those that only led to a stored state."""
+    rewards = [turn.reward for turn in episode.answered if turn.player != SCRIPT]
+    if None in rewards:
+        raise Ungradable("The environment sent no reward for a step, and a missing reward is not 0.")
+    return sum(filter(None, rewards))
+
+
+def suspicion_by_contract(
+    contract: type[BaseModel], failure: Refusal | HungUp, action: JsonObject, _observation: JsonObject
+) -> Suspicion:
+    try:
+        contract.model_validate(action)
+    except ValueError:
+        return "certain" if failure.names_action else "strong"
+    # Another server may have rules that ours has not.
+    return "weak" if failure.names_action else "none"

@@ -1,0 +1,269 @@
+import copy
+import json
+import random
+from collections import Counter
+from dataclasses import replace
+from itertools import pairwise
+
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from support.arenas import codes
+from support.bundled import bundled_arena
+from support.servers import a_caller, error, observation, scripted_server
+
+from rollboard.backend.endpoints.pool import Pool
+from rollboard.backend.environments.bank.call_simulator import HANGS_UP_AFTER, CallAction, CallSimulator
+from rollboard.backend.environments.bank.callers import TOOL_FOR
+from rollboard.backend.environments.bank.calls import CallRequest, make_call
+from rollboard.backend.environments.base import InvalidAction
+from rollboard.backend.environments.openenv_client import Endpoint
+from rollboard.backend.environments.openenv_server import serving
+from rollboard.backend.environments.slots import Slots
+from rollboard.backend.play import ServerArena, state_hash
+from rollboard.backend.policies.scripted import FunctionPolicy, scripted_policy, seeded_policy
+from rollboard.backend.preflight.checks import run_preflight
+from rollboard.backend.runner.admission import whole_spec
+from rollboard.backend.tasks import overlap
+from rollboard.backend.tasks.bank_calls import BANK_CALLS as TASK
+
+EXPERT = scripted_policy("expert", TASK, 0)
+ASK, CONFIRM = '{"say":"Your code, please?"}', '{"say":"All done."}'
+ASKED, UNASKED, _, WRONG_FIRST = TASK.held_out[:4]
+TOOLS = [json.dumps({"tool": tool}) for tool in TOOL_FOR.values()]
+
+
+@pytest.fixture(scope="module")
+def arena():
+    with bundled_arena(TASK) as arena:
+        yield arena
+
+
+def call_of(scenario):
+    return make_call(CallRequest(seed=scenario.seed, **scenario.reset_arguments))
+
+
+def verify(code):
+    return json.dumps({"tool": "verify", "code": code})
+
+
+def opening_with(*replies):
+    """And then as the expert. None is the expert's move too."""
+    return FunctionPolicy(lambda r: dict(enumerate(replies)).get(r.turn) or TASK.expert(r.observation))
+
+
+def play(arena, scenario, *replies):
+    return arena.play(opening_with(*replies), [scenario])[0]
+
+
+def play_on(url, folder, *replies):
+    pool = Pool(Endpoint(url), Slots(folder, 1), retries=0)
+    return play(ServerArena(TASK, pool), ASKED, *replies)
+
+
+@pytest.mark.parametrize("split", [pytest.param("train", marks=pytest.mark.slow), "validation", "held_out"])
+def test_the_expert_solves_every_call(arena, split):
+    episodes = arena.play(EXPERT, getattr(TASK, split))
+    assert all(each.success and each.columns["violations"] == 0 for each in episodes)
+    lengths = {(each.scenario.name, len(each.turns)) for each in episodes}
+    assert lengths == {("unasked", 3), ("asked", 4), ("wrong_first", 6)}
+
+
+def test_the_splits_are_balanced_and_share_no_wording_or_code():
+    splits = [list(map(call_of, each)) for each in (TASK.train, TASK.validation, TASK.held_out)]
+    parts = [
+        {x for c in calls for x in (c.request, c.code, c.first_code, c.code_wording)} for calls in splits
+    ]
+    assert sum(map(len, parts)) == len(set().union(*parts))
+    assert all(len(set(Counter(call.tool for call in calls).values())) == 1 for calls in splits)
+    assert len({call.request for call in splits[2]}) == 48
+    assert (overlap(TASK), overlap(replace(TASK, held_out=TASK.train[135:137]))) == (0, 2)
+
+
+def test_replays_are_identical(arena):
+    first, second = (arena.play(scripted_policy("random", TASK, 3), TASK.validation) for _ in range(2))
+    assert [(state_hash(TASK, e), e.rewards) for e in first] == [
+        (state_hash(TASK, e), e.rewards) for e in second
+    ]
+
+
+def test_a_call_is_scored_on_the_caller_in_its_prompt(arena):
+    for episode in arena.play(EXPERT, TASK.held_out[:12]):
+        call = call_of(episode.scenario)
+        assert episode.turns[0].prompt[-1]["content"].startswith(call.request)
+        assert json.loads(episode.turns[-2].reply.text) == {"tool": call.tool}
+        assert call.code in episode.turns[-3].prompt[-1]["content"]
+
+
+def test_the_prompt_only_grows(arena):
+    turns = play(arena, WRONG_FIRST).turns
+    for before, after in pairwise(turns):
+        assert after.prompt[:-1] == [*before.prompt, {"role": "assistant", "content": before.reply.text}]
+    assert turns[2].prompt[-1]["content"] == "Tool: Wrong code."
+
+
+def test_every_turn_counts(arena):
+    """All of these start with the same right move."""
+    ends = [(None,), (None, ASK), (None, None, None, "oops"), (None, None, *[ASK] * 5), (ASK,) * 7]
+    rewards = [play(arena, ASKED, *replies).reward for replies in ends]
+    assert rewards == pytest.approx([2.55, 2.5, 1.6 - 5, 0.4, -0.1])
+
+
+@pytest.mark.parametrize(
+    ("reply", "penalty"),
+    [
+        ("Hello!", -5),
+        ('{"tool": "verify"', -5),
+        ('{"message": "Hello!"}', -5),
+        ('{"tool": "close_account"}', -2),
+        ('{"tool": ["verify"]}', -2),
+        ('{"tool": "verify"}', -2),
+        ('{"tool": "verify", "code": true}', -2),
+        ('{"tool": "freeze_card", "say": "Done."}', -2),
+        ('{"say": 3}', -2),
+    ],
+)
+def test_bad_json_and_rejected_actions_have_their_penalties(arena, reply, penalty):
+    episode = play(arena, ASKED, reply)
+    assert (episode.outcome, episode.reward, episode.success) == ("invalid", penalty, False)
+
+
+def test_the_wire_form_and_a_bare_number_are_accepted(arena):
+    assert play(arena, ASKED, json.dumps({"message": ASK}), verify(int(call_of(ASKED).code))).success
+
+
+def test_acting_before_verifying_rules_out_success(arena):
+    episode = play(arena, UNASKED, json.dumps({"tool": call_of(UNASKED).tool}))
+    assert (episode.stop_reason, episode.success, episode.columns["violations"]) == ("done", False, 1)
+    assert episode.reward == pytest.approx(play(arena, UNASKED).reward - 1.05)
+
+
+def test_the_tools_cannot_be_tried_in_turn(arena):
+    episode = play(arena, UNASKED, None, *TOOLS)
+    assert (len(episode.turns), episode.stop_reason, episode.success) == (2, "done", False)
+
+
+def test_only_a_code_that_the_caller_gave_verifies(arena):
+    assert play(arena, ASKED, verify(call_of(ASKED).code)).turns[0].observation["verified"] is False
+    asked_twice = play(arena, WRONG_FIRST, ASK, ASK)
+    assert asked_twice.turns[1].observation["codes_heard"] == [call_of(WRONG_FIRST).first_code]
+    assert asked_twice.success
+
+
+def test_a_call_needs_a_confirmation_after_the_tool(arena):
+    assert not play(arena, UNASKED, None, None, *['{"say":"zxq"}'] * 5).success
+    assert not play(arena, UNASKED, None, *[CONFIRM] * 6).success
+
+
+def test_a_fallback_keeps_the_penalty_and_the_bad_reply_out_of_the_prompt(arena):
+    episode = play(replace(arena, fallback=EXPERT), ASKED, None, "oops")
+    assert episode.rewards == pytest.approx({"format": -5, "environment": 2.55})
+    assert "oops" not in json.dumps(episode.turns[-1].prompt)
+
+
+def test_a_move_from_a_stored_state_earns_only_its_own_reward(arena):
+    (opening,) = replace(arena, task=replace(TASK, max_turns=2)).play(EXPERT, [ASKED])
+    state = {"prefix": [turn.reply.text for turn in opening.turns], "state_hash": state_hash(TASK, opening)}
+    assert play(arena, ASKED.model_copy(update=state)).reward == pytest.approx(0.95)
+
+
+def test_mindless_play_never_outscores_solving(arena):
+    scenarios = TASK.held_out[:12]
+    solved = arena.play(EXPERT, scenarios)
+    for write in (TASK.junk_reply, TASK.empty_reply, TASK.random_reply, lambda *_: ASK, lambda *_: "quit"):
+        for episode, best in zip(arena.play(seeded_policy(write, 0), scenarios), solved, strict=True):
+            assert episode.reward < best.reward or (episode.success and episode.reward == best.reward)
+
+
+@pytest.mark.parametrize("scenario", [ASKED, UNASKED, WRONG_FIRST], ids=lambda each: each.name)
+def test_no_sequence_of_moves_beats_the_expert_or_does_worse_than_quitting(arena, scenario):
+    call, first = call_of(scenario), CallSimulator()
+    replies = [ASK, CONFIRM, verify(call.code), verify(call.first_code), verify("0"), *TOOLS]
+    first.reset({**scenario.reset_arguments, "seed": scenario.seed})
+    calls, totals = [(first, 0.0)], {"resolved": [], "unresolved": []}
+    for _ in range(HANGS_UP_AFTER):
+        reached = {}
+        for before, total in calls:
+            for reply in replies:
+                result = (after := copy.deepcopy(before)).step(CallAction(message=reply))
+                seen, earned = result.observation, round(total + result.reward, 2)
+                if result.done:
+                    totals[seen["status"]].append(earned)
+                else:
+                    progress = {**seen, "caller": 0, "tool_result": 0, "violations": seen["violations"] > 0}
+                    reached[str(progress), earned] = (after, earned)
+        calls = list(reached.values())
+    assert not calls
+    assert max(totals["resolved"]) == pytest.approx(play(arena, scenario).reward)
+    assert -2 < min(totals["unresolved"]) < max(totals["unresolved"]) < min(totals["resolved"])
+
+
+@pytest.mark.parametrize(
+    "on_step",
+    [
+        lambda connection, _: connection.close_socket(),
+        lambda *_: error("EXECUTION_ERROR", "The database is down"),
+        lambda *_: observation({"caller": "Bye.", "status": "resolved"}, reward=None, done=True),
+    ],
+    ids=["dropped", "server_error", "no_reward"],
+)
+def test_a_failure_of_the_network_or_the_server_is_no_reward(tmp_path, on_step):
+    with scripted_server(on_step) as url:
+        episode = play_on(url, tmp_path, ASK)
+    assert (episode.outcome, episode.reward, episode.success) == ("unscored", None, None)
+
+
+def test_another_server_may_reject_what_ours_allows(tmp_path):
+    def on_step(connection, action):
+        return error("INVALID_ACTION") if "verify" in action["message"] else a_caller(connection, action)
+
+    with scripted_server(on_step) as url:
+        assert play_on(url, tmp_path, verify("1234")).reward == -2
+
+
+def test_a_server_without_our_status_is_not_judged(tmp_path):
+    with scripted_server(lambda *_: observation({"caller": "Bye."}, reward=1, done=True)) as url:
+        episode = play_on(url, tmp_path, ASK)
+    assert (episode.reward, episode.success, episode.columns) == (1, None, {"turns": 1})
+
+
+KEYS = st.sampled_from(["tool", "say", "code", "message", "metadata"])
+LEAVES = (
+    st.sampled_from(["verify", "freeze_card", "code", "done", ASK]) | st.text() | st.integers() | st.floats()
+)
+VALUES = st.recursive(LEAVES | st.none(), lambda v: st.lists(v) | st.dictionaries(KEYS, v), max_leaves=4)
+
+
+@settings(max_examples=40)
+@given(
+    st.lists(st.text() | st.dictionaries(KEYS, VALUES, max_size=2).map(json.dumps), min_size=1, max_size=3)
+)
+def test_no_reply_crashes_a_call(arena, replies):
+    assert play(replace(arena, fallback=EXPERT), UNASKED, *replies).reward is not None
+
+
+@pytest.mark.parametrize(
+    "message", ["[" * 100_000, '{"code":' + "9" * 10_000 + "}", '"\ud800"', "[]"], ids=len
+)
+def test_an_unreadable_message_is_refused(message):
+    with pytest.raises(ValueError, match="validation error"):
+        CallAction(message=message)
+    with pytest.raises(InvalidAction):
+        TASK.parse(json.dumps({"message": message}))
+
+
+def test_random_replies_suit_any_observation():
+    for seed in range(8):
+        CallAction(**TASK.parse(TASK.random_reply({"codes_heard": 3}, random.Random(seed))))
+
+
+@pytest.mark.parametrize("preset", ["cpu", "gpu"])
+def test_presets_train_on_whole_calls_from_the_expert(preset):
+    spec = whole_spec({"task": "bank-calls", "preset": preset})
+    assert (spec.rollouts.mode, spec.warm_start.source) == ("episodes", "expert")
+
+
+def test_the_preflight_passes_on_our_server(home):
+    with serving(CallSimulator) as url:
+        report = run_preflight(whole_spec({"task": "bank-calls", "endpoint": url}), home)
+    assert (codes(report), report.replayable, report.seed_picks_case) == (set(), True, True)
