@@ -1,0 +1,1 @@
+"""A compliance audit of a bank account. Its regulations are invented."""

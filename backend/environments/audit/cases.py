@@ -1,0 +1,122 @@
+"""Accounts to audit. At most one transaction in each breaks a regulation."""
+
+import random
+from dataclasses import dataclass
+from functools import cache
+from typing import Literal, get_args
+
+from pydantic import BaseModel
+
+from rollboard.backend.environments.audit import words
+from rollboard.backend.environments.dealing import DealtSplit, dealt
+from rollboard.backend.episodes import JsonObject
+from rollboard.backend.seeds import derive_seed
+
+Tier = Literal["easy", "medium", "hard"]
+Decision = Literal["FLAG", "APPROVE", "REQUEST_INFO"]
+TIERS: tuple[Tier, ...] = get_args(Tier)
+DECISIONS: tuple[Decision, ...] = get_args(Decision)
+
+_STOCKS = {
+    "merchant": words.MERCHANTS,
+    "country": words.COUNTRIES,
+    "suspicious": words.SUSPICIOUS_NOTES,
+    "incomplete": words.INCOMPLETE_NOTES,
+    "routine": words.ROUTINE_NOTES,
+}
+
+
+class CaseRequest(BaseModel):
+    """Reset arguments. The seed picks whatever is left out."""
+
+    seed: int = 0
+    tier: Tier | None = None
+    split: DealtSplit = "train"
+
+
+@dataclass(frozen=True)
+class Case:
+    tier: Tier
+    transactions: list[JsonObject]
+    account: JsonObject
+    regulations: str
+    answer: dict[str, str]
+
+
+@dataclass(frozen=True)
+class _Draft:
+    """A case before it has ids. Unless it is approved, its first transaction is the target."""
+
+    transactions: list[JsonObject]
+    to_flag: str
+    to_query: str
+    account: JsonObject
+
+
+@cache
+def _words(kind: str, split: DealtSplit) -> list[str]:
+    return dealt(_STOCKS[kind], split)
+
+
+@cache
+def _numbers(digits: int, split: DealtSplit) -> list[int]:
+    return dealt(range(10 ** (digits - 1), 10**digits), split)
+
+
+def _easy(rng: random.Random, split: DealtSplit, decision: Decision) -> _Draft:
+    """A regulation quotes a transaction's note, whose meaning points the same way."""
+    to_flag, to_query = (rng.choice(_words(kind, split)) for kind in ("suspicious", "incomplete"))
+    notes = rng.sample(_words("routine", split), 2)
+    notes[0] = {"FLAG": to_flag, "REQUEST_INFO": to_query}.get(decision, notes[0])
+    rows = zip(
+        rng.sample(_numbers(3, split), 2), rng.sample(_words("merchant", split), 2), notes, strict=True
+    )
+    return _Draft([{"amount": a, "merchant": m, "note": n} for a, m, n in rows], to_flag, to_query, {})
+
+
+def _medium(rng: random.Random, split: DealtSplit, decision: Decision) -> _Draft:
+    """Regulations name a country and a merchant, and nothing else gives the transaction away."""
+    columns = {kind: rng.sample(_words(kind, split), 4) for kind in ("merchant", "country")}
+    kinds = dict(zip(("FLAG", "REQUEST_INFO"), rng.sample(list(columns), 2), strict=True))
+    to_flag, to_query = (columns[kind][0 if each == decision else 3] for each, kind in kinds.items())
+    rows = zip(rng.sample(_numbers(3, split), 3), columns["merchant"], columns["country"], strict=False)
+    return _Draft([{"amount": a, "merchant": m, "country": c} for a, m, c in rows], to_flag, to_query, {})
+
+
+def _hard(rng: random.Random, split: DealtSplit, decision: Decision) -> _Draft:
+    """Amounts must be compared. Two decoys each meet half of the regulation that flags."""
+    small, threshold, *large, limit, excess = sorted(rng.sample(_numbers(3, split), 6))
+    rng.shuffle(large)
+    watched, *others = rng.sample(_words("country", split), 3)
+    amount = excess if decision == "REQUEST_INFO" else large[0]
+    rows = [(amount, watched if decision == "FLAG" else others[0]), (small, watched), (large[1], others[1])]
+    transactions: list[JsonObject] = [{"amount": a, "country": c} for a, c in rows]
+    return _Draft(transactions, f"{watched} over {threshold}", "over the limit", {"limit": limit})
+
+
+def tier_for(seed: int) -> Tier:
+    return TIERS[seed % len(TIERS)]
+
+
+def make_case(asked: CaseRequest) -> Case:
+    tier, split = asked.tier or tier_for(asked.seed), asked.split
+    # Every three seeds hold each decision, and every nine each decision in each tier.
+    decision = DECISIONS[sum(divmod(asked.seed, len(TIERS))) % len(DECISIONS)]
+    rng = random.Random(derive_seed(asked.seed, "audit", tier, split))
+    draft = {"easy": _easy, "medium": _medium, "hard": _hard}[tier](rng, split, decision)
+    numbers = iter(rng.sample(_numbers(2, split), 1 + len(DECISIONS) + len(draft.transactions)))
+    # Ids come last, since a small model copies what follows a match more easily than what precedes it.
+    account = {**draft.account, "id": f"A{next(numbers)}"}
+    transactions = [{**each, "id": f"T{next(numbers)}"} for each in draft.transactions]
+    citations = {each: f"R{next(numbers)}" for each in DECISIONS}
+    target = account if decision == "APPROVE" else transactions[0]
+    subjects = {"FLAG": draft.to_flag, "REQUEST_INFO": draft.to_query, "APPROVE": "if no other rule applies"}
+    rules = [f"{each} {subjects[each]}: {citations[each]}" for each in DECISIONS]
+    rng.shuffle(rules)
+    rng.shuffle(transactions)
+    answer = {
+        "action_type": decision,
+        "target_id": str(target["id"]),
+        "regulation_citation": citations[decision],
+    }
+    return Case(tier, transactions, account, "\n".join(["Invented rules.", *rules]), answer)

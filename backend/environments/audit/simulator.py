@@ -1,0 +1,69 @@
+"""The audit environment: one account, one decision."""
+
+from pydantic import BaseModel, ConfigDict, Field
+
+from rollboard.backend.environments.audit.cases import Case, CaseRequest, Decision, Tier, make_case
+from rollboard.backend.environments.base import StepResult
+from rollboard.backend.episodes import JsonObject
+
+_WORTH = {"action_type": 0.4, "target_id": 0.3, "regulation_citation": 0.3}
+
+
+class AuditAction(BaseModel):
+    model_config = ConfigDict(extra="forbid")
+
+    action_type: Decision
+    target_id: str = Field(description="A transaction's id, or the account's to approve it.")
+    regulation_citation: str = Field(description="A regulation's id.")
+    metadata: JsonObject = {}
+
+
+class AuditObservation(BaseModel):
+    transactions: list[JsonObject]
+    account_metadata: JsonObject
+    retrieved_regs: str | list[str]
+    fields_right: dict[str, bool] = Field({}, description="For each field of the action, after the step.")
+
+
+class AuditState(BaseModel):
+    episode_id: str | None = None
+    step_count: int = 0
+    current_tier: Tier | None = None
+
+
+def _shown(case: Case, fields_right: dict[str, bool]) -> JsonObject:
+    return AuditObservation(
+        transactions=case.transactions,
+        account_metadata=case.account,
+        retrieved_regs=case.regulations,
+        fields_right=fields_right,
+    ).model_dump()
+
+
+class AuditSimulator:
+    """Flag a transaction, ask about one or approve the account, and cite one of the invented regulations."""
+
+    action_type = AuditAction
+    observation_type = AuditObservation
+
+    def __init__(self) -> None:
+        self._state = AuditState()
+        self._case: Case | None = None
+
+    def reset(self, arguments: JsonObject) -> StepResult:
+        asked = CaseRequest.model_validate(arguments)
+        self._case = case = make_case(asked)
+        self._state = AuditState(episode_id=f"{asked.split}-{case.tier}-{asked.seed}", current_tier=case.tier)
+        return StepResult(_shown(case, {}))
+
+    def step(self, action: AuditAction) -> StepResult:
+        case, self._case = self._case, None
+        if case is None:
+            raise RuntimeError("No case is open: send a reset first.")
+        self._state.step_count += 1
+        right = {name: getattr(action, name).strip().upper() == case.answer[name] for name in _WORTH}
+        reward = sum(worth for name, worth in _WORTH.items() if right[name])
+        return StepResult(_shown(case, right), round(float(reward), 2), done=True)
+
+    def state(self) -> AuditState:
+        return self._state

@@ -1,0 +1,153 @@
+"""A compliance auditor: read an account's transactions and the regulations, and make one decision."""
+
+import json
+import random
+from collections.abc import Callable
+from dataclasses import replace
+from functools import lru_cache, partial
+
+from rollboard.backend.environments.audit.cases import DECISIONS, CaseRequest, make_case, tier_for
+from rollboard.backend.environments.audit.expert import decide
+from rollboard.backend.environments.audit.simulator import AuditAction, AuditObservation, AuditSimulator
+from rollboard.backend.environments.base import InvalidAction
+from rollboard.backend.environments.dealing import DealtSplit
+from rollboard.backend.episodes import Episode, JsonObject, Message, Scenario
+from rollboard.backend.errors import BadInput
+from rollboard.backend.spec import RunSpec
+from rollboard.backend.tasks.audit_text import case_text, citations_in, ids_in
+from rollboard.backend.tasks.background import Background
+from rollboard.backend.tasks.base import NONSENSE, Splits, Task
+from rollboard.backend.tasks.parsing import holds_json_object, require_json_object
+from rollboard.backend.tasks.presets import CPU_MODEL, GPU_PRESET
+from rollboard.backend.tasks.served import environment_reward, suspicion_by_contract
+
+_INVALID = -1.0
+_WIRE_NAMES = {"action": "action_type", "target": "target_id", "rule": "regulation_citation"}
+
+
+def _reply(*values: str) -> str:
+    return json.dumps(dict(zip(_WIRE_NAMES, values, strict=True)), separators=(",", ":"))
+
+
+_INSTRUCTIONS = f"""You audit a bank account. Find the transaction that a regulation covers, if there is one.
+Reply with JSON: {_reply("ACTION", "ID", "ID")}
+action is FLAG, REQUEST_INFO or APPROVE.
+target is the transaction's id, or the account's id if you approve.
+rule is the regulation's id."""
+
+
+def _scenarios(split: DealtSplit, count: int) -> list[Scenario]:
+    return [
+        Scenario(name=tier_for(seed), seed=seed, reset_arguments={"split": split}) for seed in range(count)
+    ]
+
+
+def _content(scenario: Scenario) -> str:
+    return repr(make_case(CaseRequest.model_validate({**scenario.reset_arguments, "seed": scenario.seed})))
+
+
+def _prompt(episode: Episode, background: Callable[[str], str] | None = None) -> list[Message]:
+    case = case_text(episode.observation)
+    text = f"Background:\n{background(case)}\n\n{case}" if background else case
+    return [Message(role="system", content=_INSTRUCTIONS), Message(role="user", content=text)]
+
+
+def _parse(reply: str) -> JsonObject:
+    """Nothing is filled in or guessed."""
+    found, action = require_json_object(reply), JsonObject()
+    for short, name in _WIRE_NAMES.items():
+        given = [found[key] for key in (short, name) if key in found]
+        if not given or not isinstance(given[0], str):
+            raise InvalidAction(f'The reply needs "{short}", as a string.')
+        if given[0] != given[-1]:
+            raise InvalidAction(f'The reply\'s "{short}" and "{name}" disagree.')
+        action[name] = given[0]
+    if action["action_type"] not in DECISIONS:
+        raise InvalidAction(f'The reply\'s "action" must be one of {", ".join(DECISIONS)}.')
+    return action
+
+
+def _stable_part(observation: JsonObject) -> JsonObject:
+    return {name: value for name, value in observation.items() if name in AuditObservation.model_fields}
+
+
+def _fields_right(episode: Episode) -> dict[str, bool] | None:
+    """None on a server that does not say. Ours sends the field from the reset on."""
+    if not isinstance(said := episode.observation.get("fields_right"), dict):
+        return None
+    return {short: said.get(name) is True for short, name in _WIRE_NAMES.items()}
+
+
+def _success(episode: Episode) -> bool | None:
+    right = _fields_right(episode)
+    return None if right is None else all(right.values())
+
+
+def _columns(episode: Episode) -> dict[str, float]:
+    return {f"right_{name}": is_right for name, is_right in (_fields_right(episode) or {}).items()}
+
+
+def _random_reply(observation: JsonObject, rng: random.Random) -> str:
+    targets = list(ids_in([observation.get("transactions"), observation.get("account_metadata")]))
+    citations = citations_in(observation.get("retrieved_regs"))
+    return _reply(rng.choice(DECISIONS), rng.choice(targets or ["none"]), rng.choice(citations or ["none"]))
+
+
+def _configured(spec: RunSpec, splits: Splits | None) -> Task:
+    if spec.server is not None and (spec.rollouts.max_turns or 1) > 1:
+        raise BadInput(
+            "rollouts.max_turns: leave it out. After the first step an audit server may grade a case "
+            "that the policy has not seen."
+        )
+    if splits is None and spec.dataset.source is None:
+        return AUDIT
+    # A group asks about one case many times.
+    background = lru_cache(1024)(Background(splits or {}).for_text)
+    return replace(AUDIT, prompt=partial(_prompt, background=background))
+
+
+AUDIT: Task = Task(
+    name="audit",
+    description="A compliance auditor reads an account's transactions and the regulations, then flags a "
+    "transaction, asks about one or approves the account, with a citation.",
+    simulator=AuditSimulator,
+    train=_scenarios("train", 540),
+    validation=_scenarios("validation", 24),
+    held_out=_scenarios("held_out", 60),
+    identity=_content,
+    max_turns=1,
+    state_fields=("current_tier",),
+    prompt=_prompt,
+    parse=_parse,
+    suspicion=partial(suspicion_by_contract, AuditAction),
+    stable_part=_stable_part,
+    is_complete=holds_json_object,
+    rewards={
+        "format": lambda episode: _INVALID if episode.outcome == "invalid" else 0.0,
+        "environment": environment_reward,
+    },
+    success=_success,
+    columns=_columns,
+    random_reply=_random_reply,
+    junk_reply=lambda *_: _reply("FLAG", NONSENSE, NONSENSE),
+    empty_reply=lambda *_: _reply("APPROVE", "", ""),
+    expert=lambda observation: _reply(*decide(observation)),
+    modes=("episodes",),
+    presets={
+        "cpu": {
+            "model": CPU_MODEL,
+            "steps": 40,
+            "grpo": {"prompts_per_step": 6, "group_size": 8, "learning_rate": 1e-4, "beta": 0.05},
+            "sampling": {"max_reply_tokens": 32},
+            "warm_start": {"source": "expert", "steps": 40, "examples_per_step": 8, "learning_rate": 5e-4},
+        },
+        "gpu": {
+            **GPU_PRESET,
+            # The warm-up is 10 of the 200 steps.
+            "grpo": {"group_size": 2, "learning_rate": 5e-6, "warmup_fraction": 0.05, "checkpoint_every": 25},
+            "warm_start": {"source": "none"},
+        },
+    },
+    dataset="optional",
+    configured=_configured,
+)
