@@ -1,0 +1,1 @@
+"""A flat-share broker's desk."""

@@ -1,0 +1,85 @@
+"""A flat-share broker: interview a buyer, find a flat and book visits, over many turns."""
+
+from rollboard.backend.environments.base import HungUp, Refusal
+from rollboard.backend.environments.flatmate.contract import KINDS, FlatmateAction, call_fault
+from rollboard.backend.environments.flatmate.pools import SEEDS_PER_SPLIT, SPLITS
+from rollboard.backend.environments.flatmate.simulator import FlatmateSimulator
+from rollboard.backend.episodes import JsonObject, Scenario, Split
+from rollboard.backend.tasks.base import Suspicion, Task
+from rollboard.backend.tasks.flatmate_expert import empty_reply, expert, junk_reply, random_reply
+from rollboard.backend.tasks.flatmate_prompt import parse, prompt
+from rollboard.backend.tasks.flatmate_reading import stable_part
+from rollboard.backend.tasks.flatmate_rewards import EPISODE_REWARDS, MOVE_REWARDS, columns, success
+from rollboard.backend.tasks.parsing import holds_json_object
+from rollboard.backend.tasks.presets import CPU_MODEL, GPU_PRESET
+
+
+def _scenarios(split: Split, count: int) -> list[Scenario]:
+    """The kinds in turn, so that the first few cases are balanced too."""
+    first_seed = SEEDS_PER_SPLIT * SPLITS.index(split)
+    kinds = [KINDS[number % len(KINDS)] for number in range(count)]
+    return [
+        Scenario(name=kind, seed=seed, reset_arguments={"scenario_id": kind})
+        for seed, kind in enumerate(kinds, first_seed)
+    ]
+
+
+def _suspicion(failure: Refusal | HungUp, action: JsonObject, _observation: JsonObject) -> Suspicion:
+    try:
+        sent = FlatmateAction.model_validate(action)
+    except ValueError:
+        return "certain" if failure.names_action else "strong"
+    is_faulty = sent.action_type == "tool_call" and call_fault(
+        sent.tool_name or "", sent.tool_arguments or {}
+    )
+    return "strong" if is_faulty else "none"
+
+
+FLATMATE = Task(
+    name="flatmate",
+    description="A flat-share broker interviews a buyer, searches posts and books visits "
+    "that both sides have agreed to, in 9 to 15 turns.",
+    simulator=FlatmateSimulator,
+    train=_scenarios("train", 96),
+    validation=_scenarios("validation", 12),
+    held_out=_scenarios("held_out", 24),
+    max_turns=20,
+    prompt=prompt,
+    parse=parse,
+    suspicion=_suspicion,
+    stable_part=stable_part,
+    is_complete=holds_json_object,
+    rewards=EPISODE_REWARDS,
+    move_rewards=MOVE_REWARDS,
+    success=success,
+    columns=columns,
+    random_reply=random_reply,
+    junk_reply=junk_reply,
+    empty_reply=empty_reply,
+    expert=expert,
+    presets={
+        "cpu": {
+            "model": CPU_MODEL,
+            "steps": 30,
+            "rollouts": {"mode": "states", "state_episodes": 48, "state_turns": 15},
+            "grpo": {"prompts_per_step": 8, "group_size": 8, "learning_rate": 1e-4, "beta": 0.05},
+            "sampling": {"max_reply_tokens": 48},
+            "warm_start": {"source": "expert", "steps": 44, "examples_per_step": 16, "learning_rate": 1e-3},
+        },
+        "gpu": {
+            "model": GPU_PRESET["model"],
+            "steps": 30,
+            "rollouts": {"mode": "states", "state_source": "expert", "state_episodes": 12, "state_turns": 14},
+            "lora": {
+                "rank": 16,
+                "alpha": 32,
+                "dropout": 0.05,
+                "target_modules": [f"{name}_proj" for name in ("q", "k", "v", "o", "gate", "up", "down")],
+            },
+            "grpo": {"group_size": 4, "learning_rate": 1e-5},
+            "sampling": {"max_reply_tokens": 160, "max_prompt_tokens": 1536},
+            "warm_start": {"source": "expert", "steps": 44, "examples_per_step": 16},
+            "compute": GPU_PRESET["compute"],
+        },
+    },
+)

@@ -1,0 +1,92 @@
+"""What the model reads, and how its compact replies become wire actions."""
+
+import json
+from collections.abc import Sequence
+
+from pydantic import JsonValue, ValidationError
+
+from rollboard.backend.environments.base import InvalidAction
+from rollboard.backend.environments.flatmate.contract import FlatmateAction
+from rollboard.backend.episodes import Episode, JsonObject, Message
+from rollboard.backend.tasks.flatmate_reading import as_object, as_text
+from rollboard.backend.tasks.flatmate_situation import last_words, situation
+from rollboard.backend.tasks.parsing import require_json_object
+
+_INSTRUCTIONS = """\
+You book flat visits. Reply {"say":TEXT} or {"tool":NAME}. \
+Ask for missing fields, which posts to pursue, or to confirm a slot.
+Tools: store_user_details, search_posts, close_buyer_conversation, store_seller_details
+With "posts": match_location_preference, get_commute_time, check_calendar_slots, check_table_slot_matches
+With "post", "time": contact_poster, book_viewing, \
+confirm_seller_match, offer_matched_listing_to_buyer, schedule_table_visit"""
+_WIRE_NAMES = {"posts": "post_ids", "post": "post_id", "time": "time_text"}
+_MAX_SLOTS = 4
+_MAX_QUOTED_CHARACTERS = 160
+
+
+def prompt(episode: Episode) -> list[Message]:
+    return [
+        Message(role="system", content=_INSTRUCTIONS),
+        Message(role="user", content=summary(episode.observation)),
+    ]
+
+
+def summary(observation: JsonObject) -> str:
+    """The lines that vary least come first, since prompts share the work of a common prefix."""
+    if "status" not in observation:  # Some other kind of server.
+        raise KeyError("status")
+    now, result = situation(observation), as_object(observation.get("last_tool_result"))
+    speaker = "Seller" if observation.get("phase") == "seller" else "Buyer"
+    lines = {
+        "Done": now.done,
+        "Missing": _listed(now.missing),
+        "Posts": now.posts is not None and _listed(now.posts),
+        "Untried slots": now.slots is not None and _listed(now.slots[:_MAX_SLOTS]),
+        "Visit": now.visit and ", ".join(now.visit),
+        "Failed": not result.get("success") and _quoted(as_text(result.get("tool"))),
+        speaker: _quoted(last_words(observation)),
+    }
+    return "\n".join(f"{label}: {text}" for label, text in lines.items() if text)
+
+
+def _listed(items: Sequence[str]) -> str:
+    return ", ".join(items) or "none"
+
+
+def _quoted(text: str) -> str:
+    """On one line, so that nobody's words can pose as another line of the summary."""
+    return " ".join(text.split())[:_MAX_QUOTED_CHARACTERS]
+
+
+def say(text: str) -> str:
+    return _compact({"say": text})
+
+
+def call(tool: str, **arguments: JsonValue) -> str:
+    return _compact({"tool": tool, **arguments})
+
+
+def _compact(reply: JsonObject) -> str:
+    return json.dumps(reply, separators=(",", ":"), ensure_ascii=False)
+
+
+def parse(reply: str) -> JsonObject:
+    """An unknown tool or a missing argument passes: the contract has the server fail the episode."""
+    found = require_json_object(reply)
+    if "action_type" not in found:
+        found = _expanded(found)
+    try:
+        return FlatmateAction.model_validate(found).on_the_wire()
+    except ValidationError as error:
+        problem = error.errors()[0]
+        cause = ": ".join([*map(str, problem["loc"][:1]), problem["msg"].removeprefix("Value error, ")])
+        raise InvalidAction(f"The reply is not an action: {cause}.") from None
+
+
+def _expanded(reply: JsonObject) -> JsonObject:
+    if ("say" in reply) == ("tool" in reply):
+        raise InvalidAction('The reply needs exactly one of "say" and "tool".')
+    if "say" in reply:
+        return {"action_type": "assistant_message", "assistant_message": reply["say"]}
+    arguments = {_WIRE_NAMES.get(name, name): value for name, value in reply.items() if name != "tool"}
+    return {"action_type": "tool_call", "tool_name": reply["tool"], "tool_arguments": arguments}
