@@ -1,0 +1,130 @@
+"""Which column holds what, and reading its cells."""
+
+import json
+import math
+import re
+from collections.abc import Iterable, Sequence
+from datetime import date
+from decimal import Decimal
+
+from pydantic import JsonValue
+
+from rollboard.backend.data.rows import Row, WrittenNumber
+from rollboard.backend.dataset_settings import DatasetSettings
+from rollboard.backend.errors import BadInput
+
+MAX_CELL_CHARACTERS = 100_000
+_USUAL_NAMES = {
+    "question": ("question", "problem", "prompt", "messages", "instruction", "query", "input"),
+    "answer": (
+        *("answer", "final_answer", "expected_answer", "gold", "ground_truth"),
+        *("target", "label", "output", "response", "completion"),
+    ),
+    "solution": ("solution",),
+    "schema": ("schema", "json_schema"),
+}
+_ROLES = ("system", "user", "assistant")
+_MAX_NAMES_SHOWN = 30
+
+
+def choose_columns(names: Sequence[str], settings: DatasetSettings) -> dict[str, str]:
+    """From each part of a row that the dataset has, such as "question", to its column."""
+    needs_schema = settings.grader == "json_schema" and settings.json_schema is None
+    named = {
+        "question": settings.question_column,
+        "answer": settings.answer_column,
+        "solution": settings.solution_column,
+        **({"schema": settings.schema_column} if needs_schema else {}),
+    }
+    listing = f"Its columns are: {', '.join(repr(each[:60]) for each in names[:_MAX_NAMES_SHOWN])}."
+    chosen: dict[str, str] = {}
+    for part, name in sorted(named.items(), key=lambda item: item[1] is None):
+        free = [each for each in names if each not in chosen.values()]
+        found = _matching(names, [name]) if name else _matching(free, _USUAL_NAMES[part])
+        if name and not found:
+            raise BadInput(f"it has no column {name!r} (dataset.{part}_column). {listing}")
+        if len(found) > 1 and name not in found:
+            raise BadInput(
+                f"{' or '.join(map(repr, found))} could hold the {part}. Set dataset.{part}_column."
+            )
+        if found:
+            chosen[part] = name if name is not None and name in found else found[0]
+    if settings.compares_answers and "solution" in chosen:
+        chosen.setdefault("answer", chosen["solution"])
+    for part, is_needed in {
+        "question": True,
+        "answer": settings.compares_answers,
+        "schema": needs_schema,
+    }.items():
+        if is_needed and part not in chosen:
+            raise BadInput(f"no column has a usual name for the {part}. Set dataset.{part}_column. {listing}")
+    if settings.grader == "regex" and not settings.compares_answers and "answer" in chosen:
+        raise BadInput(
+            f"dataset.pattern has no group, so nothing would be compared with {chosen['answer']!r}. "
+            "Put (parentheses) around the answer, or name that column as dataset.solution_column."
+        )
+    return chosen
+
+
+def text_cell(row: Row, column: str) -> str:
+    value = _value(row, column)
+    if isinstance(value, WrittenNumber):
+        value = value.text
+    elif isinstance(value, Decimal) or type(value) is date:
+        value = str(value)
+    elif value is None or (isinstance(value, float) and math.isnan(value)):
+        value = ""
+    elif not isinstance(value, str):
+        try:
+            value = json.dumps(value, ensure_ascii=False)
+        except (TypeError, RecursionError):
+            raise BadInput(f"{row.place}: {column!r} holds {type(value).__name__} data, not text.") from None
+    return _checked(value, row, column)
+
+
+def question_cell(row: Row, column: str) -> JsonValue:
+    value = _value(row, column)
+    if not isinstance(value, list | dict):
+        return text_cell(row, column)
+    messages: list[JsonValue] = []
+    for each in value:
+        match each:
+            case {"role": str(role), "content": str(content)} if role in _ROLES:
+                messages.append({"role": role, "content": content})
+            case _:
+                raise BadInput(
+                    f"{row.place}: {column!r} must be text, or a list of messages that each have "
+                    f"a role ({', '.join(_ROLES)}) and text as content."
+                )
+    _checked("".join(each["content"] for each in value), row, column)
+    if value[-1]["role"] != "user":
+        raise BadInput(
+            f"{row.place}: {column!r} must end with the user's message, or it may give the answer away."
+        )
+    return messages
+
+
+def _checked(text: str, row: Row, column: str) -> str:
+    if not text.strip():
+        raise BadInput(f"{row.place} has nothing in {column!r}. Fill it in, or remove the row.")
+    if len(text) > MAX_CELL_CHARACTERS:
+        raise BadInput(f"{row.place}: {column!r} is longer than {MAX_CELL_CHARACTERS:,} characters.")
+    if re.search("[\ud800-\udfff]", text):
+        raise BadInput(f"{row.place}: {column!r} holds a lone surrogate, which is not text.")
+    return text
+
+
+def _value(row: Row, column: str) -> object:
+    """The rows of a JSON file each spell their own keys."""
+    return row.cells.get(
+        column if column in row.cells else next(iter(_matching(row.cells, [column])), column)
+    )
+
+
+def _matching(names: Iterable[str], wanted: Sequence[str]) -> list[str]:
+    plain = set(map(_plain, wanted))
+    return [each for each in names if _plain(each) in plain]
+
+
+def _plain(name: str) -> str:
+    return re.sub(r"[\s_-]", "", name).casefold()

@@ -1,0 +1,91 @@
+"""Hub datasets and Parquet files, streamed through `datasets`."""
+
+import glob
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+from rollboard.backend.data.rows import Row, Rows
+from rollboard.backend.errors import BadInput
+
+_HUB_SECONDS = 20
+_TABLE_FORMATS = ("parquet", "arrow", "json", "csv")
+
+
+def parquet_rows(path: Path) -> Rows:
+    with _failing_as("it is not a whole Parquet file"):
+        files = glob.escape(str(path))
+        yield from _rows(_library().load_dataset("parquet", data_files=files, split="train", streaming=True))
+
+
+def hub_rows(name: str, config: str | None, split: str) -> Rows:
+    with _failing_as("it could not be read from the Hub"):
+        datasets = _library()
+        # The prefix keeps a local folder of that name from being read instead. Scripts are never run.
+        address, revision = f"hf://datasets/{name}", _revision(name)
+        configs = datasets.get_dataset_config_names(address, revision=revision)
+        try:
+            builder = datasets.load_dataset_builder(address, config, revision=revision)
+        except ValueError:
+            if config in configs or (config is None and len(configs) < 2):
+                raise
+            raise BadInput(f"set dataset.config to one of: {', '.join(configs)}.") from None
+        if builder.name not in _TABLE_FORMATS:
+            raise BadInput(f"it is stored as {builder.name}, and not as Parquet, Arrow, JSON or CSV.")
+        if split not in (splits := list(map(str, builder.config.data_files))):
+            raise BadInput(f"there is no split {split!r}. Choose from: {', '.join(splits)}.")
+        if builder.name == "csv":  # Or pandas would read 007 as 7, and NA as nothing.
+            names: Any = next(iter(builder.as_streaming_dataset(split)), {})
+            text = datasets.Features(dict.fromkeys(names, datasets.Value("string")))
+            builder = datasets.load_dataset_builder(
+                address, config, revision=revision, features=text, na_filter=False
+            )
+        yield from _rows(builder.as_streaming_dataset(split))
+
+
+def _revision(name: str) -> str | None:
+    """Asked first, because `datasets` would retry for long and then fall back to any copy in its cache."""
+    from huggingface_hub import HfApi, errors
+
+    try:
+        return HfApi().dataset_info(name, timeout=_HUB_SECONDS).sha
+    except errors.RepositoryNotFoundError:
+        raise BadInput(
+            "the Hub has no such dataset, or it is private or gated. "
+            "Check the spelling, or set HF_TOKEN on the runner."
+        ) from None
+    except Exception as error:
+        raise BadInput(
+            f"the Hub cannot be reached ({type(error).__name__}). "
+            "Check the runner's network, HF_ENDPOINT and HF_HUB_OFFLINE, or use a file."
+        ) from error
+
+
+def _rows(stream: Any) -> Rows:
+    if stream.features is not None:
+        stream = stream.decode(False)  # A column of pictures must not need a picture library.
+    for number, cells in enumerate(stream, start=1):
+        yield Row(f"row {number}", cells)
+
+
+def _library() -> Any:
+    import datasets
+
+    datasets.config.HF_UPDATE_DOWNLOAD_COUNTS = False  # A usage ping, sent even for a local file.
+    datasets.config.USE_PARQUET_EXPORT = False  # Asks another host for what the files say too.
+    datasets.config.STREAMING_READ_MAX_RETRIES = datasets.config.STREAMING_OPEN_MAX_RETRIES = 3
+    return datasets
+
+
+@contextmanager
+def _failing_as(cause: str) -> Iterator[None]:
+    try:
+        yield
+    except BadInput:
+        raise
+    except ModuleNotFoundError as error:
+        raise BadInput(f"the runner lacks {error.name}. Install Rollboard with its train extra.") from None
+    except Exception as error:  # The libraries raise many kinds.
+        detail = str(error).strip().partition("\n")[0][:300]
+        raise BadInput(f"{cause} ({type(error).__name__}: {detail}).") from error

@@ -1,0 +1,117 @@
+"""Making mazes, and walking them."""
+
+import random
+import threading
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+from functools import cache
+from itertools import product
+
+from rollboard.backend.episodes import Split
+
+Cell = tuple[int, int]  # Row and column, from the top left.
+MOVES = {"U": (-1, 0), "D": (1, 0), "L": (0, -1), "R": (0, 1)}
+WALL = "#"
+
+
+@dataclass(frozen=True)
+class Difficulty:
+    size: int
+    walls: range
+    moves: range  # Of the shortest path.
+    detour: int  # The least number of moves that the walls add to it.
+    counts: Mapping[Split, int]
+
+
+DIFFICULTIES = {
+    "easy": Difficulty(4, range(4, 7), range(2, 5), 0, {"train": 300, "validation": 12, "held_out": 50}),
+    "medium": Difficulty(6, range(9, 14), range(5, 9), 0, {"train": 400, "validation": 12, "held_out": 75}),
+    "hard": Difficulty(8, range(18, 25), range(9, 15), 2, {"train": 500, "validation": 12, "held_out": 100}),
+}
+_making = threading.Lock()
+
+
+@dataclass(frozen=True)
+class Maze:
+    grid: tuple[str, ...]
+    start: Cell
+    goal: Cell
+
+    def shortest_path(self) -> str:
+        return _routes(self._open_cells(), self.start)[self.goal]
+
+    def walk(self, moves: str) -> tuple[list[Cell], bool]:
+        """The cells visited, up to the goal or a wall, and whether a wall or the edge was hit."""
+        path, open_cells = [self.start], self._open_cells()
+        for move in moves:
+            if path[-1] == self.goal:
+                break
+            if (cell := _moved(path[-1], move)) not in open_cells:
+                return path, True
+            path.append(cell)
+        return path, False
+
+    def _open_cells(self) -> set[Cell]:
+        return {(y, x) for y, row in enumerate(self.grid) for x, mark in enumerate(row) if mark != WALL}
+
+
+def seeds(difficulty: str, split: Split) -> range:
+    """Each split has its own stretch of a difficulty's mazes."""
+    counts = DIFFICULTIES[difficulty].counts
+    first = sum(counts[each] for each in list(counts)[: list(counts).index(split)])
+    return range(first, first + counts[split])
+
+
+def maze_for(difficulty: str, seed: int) -> Maze:
+    with _making:
+        mazes = _all_mazes(difficulty)
+    return mazes[seed % len(mazes)]
+
+
+@cache
+def _all_mazes(name: str) -> list[Maze]:
+    """Made in one go, so that no two have the same walls, even when turned or mirrored."""
+    difficulty, rng = DIFFICULTIES[name], random.Random(name)
+    cells = list(product(range(difficulty.size), range(difficulty.size)))
+    seen: set[frozenset[Cell]] = set()
+    mazes: list[Maze] = []
+    while len(mazes) < sum(difficulty.counts.values()):
+        start, *picked = rng.sample(cells, 1 + rng.choice(difficulty.walls))
+        if (walls := frozenset(picked)) in seen:
+            continue
+        goals = [
+            cell
+            for cell, route in _routes(set(cells) - walls, start).items()
+            if len(route) in difficulty.moves
+            and len(route) >= abs(cell[0] - start[0]) + abs(cell[1] - start[1]) + difficulty.detour
+        ]
+        if goals:
+            seen.update(_symmetries(walls, difficulty.size))
+            marks = {**dict.fromkeys(walls, WALL), start: "S", (goal := rng.choice(goals)): "G"}
+            sides = range(difficulty.size)
+            mazes.append(
+                Maze(tuple("".join(marks.get((y, x), ".") for x in sides) for y in sides), start, goal)
+            )
+    rng.shuffle(mazes)  # Sparse layouts run out first, which would make the last split differ.
+    return mazes
+
+
+def _symmetries(walls: frozenset[Cell], size: int) -> Iterator[frozenset[Cell]]:
+    for _ in range(4):
+        walls = frozenset((x, size - 1 - y) for y, x in walls)
+        yield walls
+        yield frozenset((x, y) for y, x in walls)
+
+
+def _moved(cell: Cell, move: str) -> Cell:
+    return cell[0] + MOVES[move][0], cell[1] + MOVES[move][1]
+
+
+def _routes(open_cells: set[Cell], start: Cell) -> dict[Cell, str]:
+    routes, queue = {start: ""}, [start]
+    for cell in queue:
+        for move in MOVES:
+            if (beside := _moved(cell, move)) in open_cells and beside not in routes:
+                routes[beside] = routes[cell] + move
+                queue.append(beside)
+    return routes

@@ -1,0 +1,48 @@
+"""The reply's final answer has the gold answer's value, as math-verify sees it."""
+
+import re
+from typing import Any
+
+from rollboard.backend.graders.exact import after_thinking
+from rollboard.backend.graders.final_answer import final_answers
+from rollboard.backend.graders.process import judge
+
+_DELIMITED = re.compile(r"\$+([^$]+)\$+|\\\((.+)\\\)|\\\[(.+)\\\]", re.DOTALL)
+_CURRENCY = re.compile(r"\\?[$€£]")
+_SCIENTIFIC = re.compile(r"^(-?[\d.]+)[eE]\+?(-?\d+)$")
+_THOUSANDS = re.compile(r"-?\d{1,3}(,\d{3})+(\.\d+)?")
+
+
+def is_right(reply: str, gold: str) -> bool:
+    """From any thread. Raises Ungradable on an error, a time-out or a gold answer that cannot be read."""
+    return judge("math", reply, gold)
+
+
+def compare(reply: str, gold: str) -> bool:
+    """With no time limit, so only the worker calls it."""
+    golds = final_answers(after_thinking(gold), may_search=False)
+    if not golds or not (value := _parsed(golds[-1])) or not _all_equal(value, golds[:-1]):
+        raise ValueError(f"the gold answer {gold[-80:]!r} is not one number or formula")
+    answers = final_answers(after_thinking(reply), may_search=True)
+    return bool(answers) and _all_equal(value, answers)
+
+
+def _all_equal(value: list[Any], answers: list[str]) -> bool:
+    from math_verify import verify  # type: ignore[import-untyped, unused-ignore]
+
+    return all(verify(value, _parsed(each), timeout_seconds=None, raise_on_error=True) for each in answers)
+
+
+def _parsed(answer: str) -> list[Any]:
+    """Empty if it is not mathematics."""
+    from math_verify import LatexExtractionConfig, parse
+
+    answer = answer.strip("*. \n") if not answer.startswith(".") else answer.rstrip("*. \n")
+    if delimited := _DELIMITED.fullmatch(answer):
+        answer = next(filter(None, delimited.groups()))
+    answer = " ".join(_CURRENCY.sub("", answer).replace("**", "^").split())
+    if _THOUSANDS.fullmatch(answer):
+        answer = answer.replace(",", "")
+    answer = _SCIENTIFIC.sub(r"\1 \\times 10^{\2}", answer)  # Or 1e3 would be 3 times Euler's number.
+    options = {"fallback_mode": "no_fallback", "extraction_mode": "first_match", "parsing_timeout": None}
+    return list(parse(f"$${answer}$$", [LatexExtractionConfig()], raise_on_error=True, **options))

@@ -1,0 +1,31 @@
+"""The reply matches a pattern, whose first group captures the answer."""
+
+import re
+
+from rollboard.backend.graders.exact import after_thinking, same_text
+from rollboard.backend.graders.process import judge
+
+
+def is_right(reply: str, pattern: str, gold: str | None) -> bool:
+    """From any thread. Raises Ungradable."""
+    return judge("regex", reply, pattern, gold)
+
+
+def compare(reply: str, pattern: str, gold: str | None) -> bool:
+    """With no time limit, so only the worker calls it."""
+    compiled = re.compile(pattern)
+    found = _last_match(compiled, after_thinking(reply))
+    if not compiled.groups:
+        return found is not None
+    if gold is None:
+        raise ValueError("the pattern has a group, but the row has no answer")
+    # A gold answer may be a whole reply. But a bare group would only cut it short: (\d+) finds 5 in 3.5.
+    if (marked := _last_match(compiled, gold)) and marked[1] and not same_text(marked[0], marked[1]):
+        gold = marked[1]
+    return found is not None and same_text(found[1] or "", gold)
+
+
+def _last_match(pattern: re.Pattern[str], text: str) -> re.Match[str] | None:
+    matches = list(pattern.finditer(text.strip()))
+    # (.*) also matches the nothing after the last character.
+    return next((each for each in reversed(matches) if each[0]), matches[0] if matches else None)

@@ -1,0 +1,121 @@
+"""Any table of questions, graded by one of the built-in graders."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from functools import partial
+from typing import Any
+
+from rollboard.backend.dataset_settings import DatasetSettings
+from rollboard.backend.episodes import Episode, JsonObject, Message, Scenario
+from rollboard.backend.errors import BadInput
+from rollboard.backend.graders import exact, math, regex, schemas
+from rollboard.backend.spec import RunSpec
+from rollboard.backend.tasks.base import Splits, Task, Ungradable
+from rollboard.backend.tasks.presets import CPU_MODEL
+from rollboard.backend.tasks.questions import last_reply, question_task
+
+_TRIAL_ROWS = 20
+PROJECTIONS = [f"{name}_proj" for name in ("q", "k", "v", "o", "gate", "up", "down")]
+QUESTION_PRESETS: dict[str, dict[str, Any]] = {
+    "cpu": {
+        "model": CPU_MODEL,
+        "steps": 10,
+        "grpo": {"prompts_per_step": 4, "group_size": 4, "learning_rate": 5e-5, "beta": 0.05},
+        "sampling": {"max_reply_tokens": 96},
+        "warm_start": {"source": "expert", "steps": 30, "examples_per_step": 8, "learning_rate": 5e-4},
+        "evaluation": {"episodes": 60, "validation_episodes": 24, "validate_every": 5},
+    },
+    "gpu": {
+        "model": "Qwen/Qwen2.5-0.5B-Instruct",
+        "steps": 200,
+        "lora": {"target_modules": PROJECTIONS},
+        "grpo": {"learning_rate": 5e-6},
+        "sampling": {"max_reply_tokens": 512},
+        "evaluation": {"validate_every": 25, "validation_episodes": 100},
+        "compute": {"batch_tokens": 4096},
+    },
+}
+
+
+def graded_task(splits: Splits, settings: DatasetSettings, **fields: Any) -> Task:
+    """Its one reward, `correct`, and its success are the grader's verdict on the last reply."""
+
+    def correct(episode: Episode) -> float:
+        if episode.stop_reason == "invalid_action":
+            return 0.0
+        return float(_verdict(settings, last_reply(episode), episode.scenario))
+
+    return question_task(
+        splits,
+        [Message(role="system", content=settings.system)] if settings.system else [],
+        rewards={"correct": correct},
+        success=lambda episode: episode.rewards["correct"] == 1,
+        **fields,
+    )
+
+
+def require_usable(cases: Sequence[Scenario], spec: RunSpec) -> None:
+    """Before a model loads. A grader that suits none of the first rows is the wrong one."""
+    if spec.kind == "train" and spec.grpo.prompts_per_step > len(cases):
+        raise BadInput(f"grpo.prompts_per_step: must be at most the {len(cases)} training questions.")
+    causes = []
+    for case in cases[:_TRIAL_ROWS]:
+        try:
+            _verdict(spec.dataset, "", case)
+            return
+        except Ungradable as error:
+            causes.append(f"Row {case.seed}: {error}")
+    raise BadInput(
+        f"dataset.grader: none of the first {len(causes)} training rows can be graded. {causes[0]} "
+        "Check the grader and the columns."
+    )
+
+
+def _verdict(settings: DatasetSettings, reply: str, case: Scenario) -> bool:
+    match settings.grader:
+        case "math":
+            return math.is_right(reply, str(case.reference["answer"]))
+        case "exact":
+            return exact.is_right(reply, str(case.reference["answer"]))
+        case "regex":
+            gold = str(case.reference["answer"]) if settings.compares_answers else None
+            return regex.is_right(reply, str(settings.pattern), gold)
+        case "json_schema":
+            return schemas.is_right(reply, settings.json_schema or str(case.reference["schema"]))
+
+
+_dataset_task = partial(
+    graded_task,
+    name="dataset",
+    description="Your own questions, from a file or the Hub, graded by value, exact match, "
+    "a regular expression or a JSON Schema.",
+    presets=QUESTION_PRESETS,
+    dataset="required",
+)
+
+
+def _configured(spec: RunSpec, splits: Splits | None) -> Task:
+    if splits is None:
+        raise BadInput("dataset.source: the task dataset needs a Hub name or a file's absolute path.")
+    require_usable(splits["train"], spec)
+    task = _dataset_task(splits, spec.dataset)
+    teacher = [spec.warm_start.source] if spec.kind == "train" else spec.evaluation.policies
+    if task.expert is None and {"expert", "random"} & {*teacher, spec.evaluation.fallback}:
+        raise BadInput(
+            "dataset.solution_column: expert and random replies come from solutions, and this dataset has "
+            "none. Name a column, or set warm_start.source to none and leave those policies out."
+        )
+    return task
+
+
+def _not_read_yet(_observation: JsonObject, *_: object) -> str:
+    """Stands in for the scripted policies, so that a run may ask for them before the dataset is read."""
+    raise LookupError("the dataset has not been read")
+
+
+DATASET = replace(
+    _dataset_task({"train": [], "validation": [], "held_out": []}, DatasetSettings()),
+    expert=_not_read_yet,
+    random_reply=_not_read_yet,
+    configured=_configured,
+)

@@ -1,0 +1,49 @@
+"""Word problems, bundled or from a dataset such as GSM8K. math-verify grades the last reply."""
+
+from dataclasses import replace
+
+from rollboard.backend.dataset_settings import DatasetSettings
+from rollboard.backend.errors import BadInput
+from rollboard.backend.spec import RunSpec
+from rollboard.backend.tasks.base import Splits, Task
+from rollboard.backend.tasks.dataset import QUESTION_PRESETS, graded_task, require_usable
+from rollboard.backend.tasks.word_problems import word_problems
+
+_INSTRUCTIONS = "Solve the problem step by step. End with #### and the number."
+_BUNDLED: Splits = {
+    "train": word_problems("train", 600),
+    "validation": word_problems("validation", 48),
+    "held_out": word_problems("held_out", 120),
+}
+_ROLLOUTS = {"turn_discount": 0.9, "max_trajectory_tokens": 32768}
+_CPU = QUESTION_PRESETS["cpu"]
+
+
+def _math_task(splits: Splits, system: str | None) -> Task:
+    return graded_task(
+        splits,
+        DatasetSettings(system=system or _INSTRUCTIONS),
+        name="math",
+        description="Arithmetic word problems: bundled ones, or GSM8K by Hub name or file.",
+        dataset="optional",
+        presets={
+            "cpu": {
+                **_CPU,
+                "sampling": {"max_reply_tokens": 64},
+                "warm_start": {**_CPU["warm_start"], "steps": 60},
+                "rollouts": _ROLLOUTS,
+            },
+            "gpu": {**QUESTION_PRESETS["gpu"], "rollouts": _ROLLOUTS},
+        },
+    )
+
+
+def _configured(spec: RunSpec, splits: Splits | None) -> Task:
+    if spec.dataset.grader != "math":
+        raise BadInput("dataset.grader: the task math has only the math grader. Use the task dataset.")
+    splits = splits or _BUNDLED
+    require_usable(splits["train"], spec)
+    return _math_task(splits, spec.dataset.system)
+
+
+MATH = replace(_math_task(_BUNDLED, None), configured=_configured)

@@ -1,0 +1,169 @@
+"""The built-in graders, through their real worker process."""
+
+import json
+import signal
+import socket
+import subprocess
+import sys
+from concurrent.futures import ThreadPoolExecutor
+
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from rollboard.backend.graders import exact, math, process, regex, schemas
+from rollboard.backend.tasks.base import Ungradable
+
+GOLD = "Each crate holds 9, so 9 * 2 = $<<9*2=18>>18.\n#### 18"
+PERSON = json.dumps({"type": "object", "required": ["age"], "properties": {"age": {"type": "integer"}}})
+SLOW_PATTERN, SLOW_TEXT = "(a+)+$", "a" * 60 + "!"
+
+
+@pytest.mark.parametrize(
+    ("reply", "gold"),
+    [
+        *((reply, GOLD) for reply in (GOLD, "18", "18.0", "**18**", "#### $18.", "#### 18 dollars", "36/2")),
+        ("#### 18\nThat took 2 steps.", GOLD),
+        ("#### 17\nNo, let me redo that.\n#### 18", GOLD),
+        ("#### Step 1\nShe has 9.\n#### Result\nShe earns $18 a day.", GOLD),
+        ("She pays $5 and then earns $18.", GOLD),
+        ("The answer is 18, found in 2 steps.", GOLD),
+        ("The answer is 9 * 2 = 18.", GOLD),
+        ("So it is $\\boxed{18}$ after 3 days.", GOLD),
+        ("\\boxed{18 \\text{ dollars}}\n#### 18", GOLD),
+        ("<think>\\boxed{3}</think><answer>\\boxed{18}</answer>", GOLD),
+        ("#### 2125", "#### 2,125"),
+        ("It costs $1,450,000.", "#### 1450000"),
+        ("It falls to \N{MINUS SIGN}10 degrees.", "#### -10"),
+        ("He is at -$3 now.", "#### -3"),
+        ("We get $\\frac{2}{4}$ of it.", "0.5"),
+        ("\\boxed{(x+1)^2}", "x^2+2x+1"),
+        ("\\boxed{\\sqrt{8}}", "So $\\boxed{2\\sqrt{2}}$."),
+        ("\\boxed{2, 1}", "1, 2"),
+        ("x = 7", "007"),
+        ("#### 1000", "1e3"),
+        ("#### .5", "1/2"),
+    ],
+)
+def test_math_accepts(reply, gold):
+    assert math.is_right(reply, gold) is True
+
+
+@pytest.mark.parametrize(
+    "reply",
+    [
+        *("", "I do not know.", "#### 19", "#### -18", "#### 180", "#### 1.8", "\\boxed{18", "####"),
+        "The answer is 18.\n#### 19",
+        "<think>#### 18</think>No idea.",
+        "<think>It is 18",
+        *("#### 17 or 18", "#### 18 or 17", "#### 17, 18", "#### 17 18", "#### 17 1", "#### 17\n#### 18"),
+        *("16 17 18", "16\n17\n18", "It is 16, 17 or 18.", "The answer is 18 or 19.", "It is 17-18 eggs."),
+        *(
+            "It is 17 eggs or 18 eggs.",
+            "It is 17, maybe 18.",
+            "\\boxed{17} or \\boxed{18}",
+            "\\boxed{17, 18}",
+        ),
+        *("$\\boxed{17}$, $\\boxed{18}$", "<answer>17 apples, 18 pears</answer>", "It is $17$ or $18$."),
+    ],
+)
+def test_math_refuses_wrong_and_hedged_replies(reply):
+    assert math.is_right(reply, GOLD) is False
+
+
+@pytest.mark.parametrize("gold", ["", "Paris", "2 hours and 30 minutes", "#### 17 or 18", "\\frac{1}{"])
+def test_a_gold_that_cannot_be_read_is_no_verdict(gold):
+    with pytest.raises(Ungradable, match="gold answer"):
+        math.is_right(gold, gold)
+
+
+@settings(max_examples=60)
+@given(st.lists(st.sampled_from([*"{}$\\\n ,.=-*x7\ud800\0", "####", "\\boxed{", "<answer>", "</answer>"])))
+def test_junk_gets_a_verdict(pieces):
+    assert math.is_right("".join(pieces), "#### 1234") is False
+
+
+def test_threads_each_get_their_own_verdict():
+    with ThreadPoolExecutor(8) as threads:
+        verdicts = list(threads.map(lambda n: math.is_right(f"#### {n - n % 2}", str(n)), range(40)))
+    assert verdicts == [True, False] * 20
+
+
+def test_exact_match_overlooks_only_spacing_and_reasoning():
+    assert exact.is_right("<think>Rome?</think> Sa\u0303o  Paulo\n", "S\xe3o Paulo")
+    assert not any(exact.is_right(each, "007") for each in ("7", "007.", "It is 007", "", "<think>007"))
+    assert not exact.is_right("na", "NA")
+
+
+@pytest.mark.parametrize(
+    ("reply", "pattern", "gold", "expected"),
+    [
+        ("Answer: A. No, Answer: B", r"Answer: ([A-D])", "B", True),
+        ("Answer: B. No, Answer: A", r"Answer: ([A-D])", "B", False),
+        ("B", r"Answer: ([A-D])", "B", False),
+        ("#### 18", r"#### (\d+)", GOLD, True),
+        ("5", r"(\d+)", "3.5", False),
+        ("Paris\n", r"(.*)", "Paris", True),
+        ("555-0100", r"^\d{3}-\d{4}$", None, True),
+        ("call 555-0100", r"^\d{3}-\d{4}$", None, False),
+    ],
+)
+def test_regex(reply, pattern, gold, expected):
+    assert regex.is_right(reply, pattern, gold) is expected
+
+
+def test_json_schema():
+    assert schemas.is_right('{"age": 3}', PERSON)
+    assert schemas.is_right('<think>{}</think>Here:\n```json\n{"age": 3}\n```', PERSON)
+    wrong = ['{"age": "3"}', "[]", "null", '{"age": NaN}', '{"age": 3', "[" * 100_000, '"\ud800"', ""]
+    assert [schemas.is_right(each, PERSON) for each in wrong] == [False] * len(wrong)
+
+
+@pytest.mark.parametrize("schema", ["{", '{"type": "text"}', '{"$ref": "#/$defs/gone"}', '{"$ref": "#"}'])
+def test_a_broken_schema_is_no_verdict(schema):
+    with pytest.raises(Ungradable):
+        schemas.is_right("{}", schema)
+
+
+@pytest.mark.parametrize("keyword", ["$ref", "$dynamicRef"])
+def test_a_remote_schema_is_never_fetched(keyword):
+    with socket.create_server(("127.0.0.1", 0)) as server:
+        server.setblocking(False)
+        with pytest.raises(Ungradable):
+            schemas.is_right("{}", json.dumps({keyword: f"http://127.0.0.1:{server.getsockname()[1]}/s"}))
+        with pytest.raises(BlockingIOError):
+            server.accept()
+
+
+@pytest.mark.parametrize(
+    "endless",
+    [
+        lambda: math.is_right("#### 9^{9^{9^9}}", "18"),
+        lambda: regex.is_right(SLOW_TEXT, SLOW_PATTERN, "a"),
+        lambda: schemas.is_right(json.dumps(SLOW_TEXT), json.dumps({"pattern": SLOW_PATTERN})),
+    ],
+)
+def test_a_time_out_on_a_thread_is_no_verdict_and_grading_goes_on(endless, monkeypatch):
+    with monkeypatch.context() as patch, ThreadPoolExecutor(1) as thread:
+        patch.setattr(process, "CPU_SECONDS", 0.2)
+        with pytest.raises(Ungradable, match=r"limit of 0\.2 s"):
+            thread.submit(endless).result()
+    assert regex.is_right("a", "a", None)
+
+
+def test_a_killed_worker_is_replaced():
+    assert regex.is_right("a", "a", None)
+    worker = process._WORKER._process
+    worker.kill()
+    worker.wait()
+    assert regex.is_right("a", "a", None)
+
+
+def test_the_worker_ends_with_a_parent_that_is_killed():
+    script = (
+        "import os; from rollboard.backend.graders import regex; "
+        f"print(regex.is_right('a', 'a', None), flush=True); os.kill(os.getpid(), {signal.SIGKILL:d})"
+    )
+    # The worker shares this stderr pipe, so the call returns only once the worker has gone too.
+    ended = subprocess.run([sys.executable, "-c", script], capture_output=True, timeout=60)
+    assert (ended.returncode, ended.stdout) == (-signal.SIGKILL, b"True\n")
