@@ -56,6 +56,9 @@ def test_math_accepts(reply, gold):
         "The answer is 18.\n#### 19",
         "<think>#### 18</think>No idea.",
         "<think>It is 18",
+        "It is 2^18 in all.",
+        pytest.param("(" * 200, id="brackets"),
+        pytest.param("18+0" + "+0" * 400, id="babble"),
         *("#### 17 or 18", "#### 18 or 17", "#### 17, 18", "#### 17 18", "#### 17 1", "#### 17\n#### 18"),
         *("16 17 18", "16\n17\n18", "It is 16, 17 or 18.", "The answer is 18 or 19.", "It is 17-18 eggs."),
         *(

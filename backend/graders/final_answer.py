@@ -5,7 +5,7 @@ import re
 from dataclasses import dataclass
 
 _DIGITS = r"(?:(?:\d{1,3}(?:,\d{3})+(?!\d)|\d+)(?:\.\d+)?|\.\d+)"
-_NUMBER = rf"(?<![\w.)])-?(?:\\?[$€£])?-?{_DIGITS}(?:/\d+|[eE][-+]?\d+)?(?:\\?%)?"
+_NUMBER = rf"(?<![\w.)])-?(?:\\?[$€£])?-?{_DIGITS}(?:/\d+|\^\d+|[eE][-+]?\d+)?(?:\\?%)?"
 # A dollar sign before a digit closes no formula: "$5 and $18" holds two prices.
 _FORMULA = (
     r"\$\$[^$]+\$\$|(?<!\\)\$(?!\s)(?:\\\$|[^$\n])+(?<![\s\\])\$(?!\d)|\\\(.{1,999}?\\\)|\\\[.{1,999}?\\\]"

@@ -1,12 +1,16 @@
 """The reply's final answer has the gold answer's value, as math-verify sees it."""
 
 import re
+from itertools import accumulate
 from typing import Any
 
 from rollboard.backend.graders.exact import after_thinking
 from rollboard.backend.graders.final_answer import final_answers
 from rollboard.backend.graders.process import judge
 
+# Past these a reply is babble. It must be wrong, and not leave the results by running into the time limit.
+MAX_ANSWER_CHARACTERS = 300
+MAX_BRACKET_DEPTH = 8
 _DELIMITED = re.compile(r"\$+([^$]+)\$+|\\\((.+)\\\)|\\\[(.+)\\\]", re.DOTALL)
 _CURRENCY = re.compile(r"\\?[$€£]")
 _SCIENTIFIC = re.compile(r"^(-?[\d.]+)[eE]\+?(-?\d+)$")
@@ -30,14 +34,18 @@ def compare(reply: str, gold: str) -> bool:
 def _all_equal(value: list[Any], answers: list[str]) -> bool:
     from math_verify import verify  # type: ignore[import-untyped, unused-ignore]
 
-    return all(verify(value, _parsed(each), timeout_seconds=None, raise_on_error=True) for each in answers)
+    parsed = map(_parsed, dict.fromkeys(answers))
+    return all(verify(value, each, timeout_seconds=None, raise_on_error=True) for each in parsed)
 
 
 def _parsed(answer: str) -> list[Any]:
     """Empty if it is not mathematics."""
     from math_verify import LatexExtractionConfig, parse
 
-    answer = answer.strip("*. \n") if not answer.startswith(".") else answer.rstrip("*. \n")
+    depths = accumulate((each in "([{") - (each in ")]}") for each in answer)
+    if len(answer) > MAX_ANSWER_CHARACTERS or max(depths, default=0) > MAX_BRACKET_DEPTH:
+        return []
+    answer = answer.lstrip("* \n").rstrip("*. \n")
     if delimited := _DELIMITED.fullmatch(answer):
         answer = next(filter(None, delimited.groups()))
     answer = " ".join(_CURRENCY.sub("", answer).replace("**", "^").split())
