@@ -1,0 +1,1 @@
+"""Agent programs, which own the loop and call the policy through an OpenAI-compatible server."""

@@ -1,0 +1,141 @@
+"""Playing episodes whose loop an agent program owns. Their calls reach the policy in batches."""
+
+import threading
+import time
+from collections import deque
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+
+from rollboard.backend.agents.addresses import loopback_without_proxy, new_secret, secrets_hidden_from_logs
+from rollboard.backend.agents.chat_server import ChatServer, serving_chat
+from rollboard.backend.agents.conversation import Conversation
+from rollboard.backend.agents.outcome import AgentFailure, conclude, run_agent
+from rollboard.backend.endpoints.outages import OutageWatch
+from rollboard.backend.episodes import Episode, Scenario
+from rollboard.backend.errors import BadInput
+from rollboard.backend.grading import grade_all
+from rollboard.backend.play import repeat_numbers
+from rollboard.backend.policies.base import Policy, Request
+from rollboard.backend.rollout_settings import RolloutSettings
+from rollboard.backend.tasks.base import Agent, AgentResult, Task
+
+GRACE_SECONDS = 2.0  # How long a batch waits for the slower agents once no other has joined it.
+
+
+@contextmanager
+def open_agent_arena(task: Task, settings: RolloutSettings) -> Iterator["AgentArena"]:
+    if task.agent is None:
+        raise BadInput(f"The task {task.name} has no agent program. Choose another rollouts.mode.")
+    with loopback_without_proxy(), secrets_hidden_from_logs(), serving_chat() as server:
+        yield AgentArena(task, task.agent, settings, server)
+
+
+@dataclass(frozen=True)
+class AgentArena:
+    task: Task
+    agent: Agent
+    settings: RolloutSettings
+    server: ChatServer
+    watch: OutageWatch = field(default_factory=OutageWatch)
+
+    def take_metrics(self) -> dict[str, float]:
+        return {}
+
+    def play(self, policy: Policy, scenarios: Sequence[Scenario]) -> list[Episode]:
+        episodes = [Episode(scenario=each, first_observation=each.reset_arguments) for each in scenarios]
+        _Round(self, zip(episodes, repeat_numbers(scenarios), strict=True)).play(policy)
+        grade_all(self.task, episodes, self.watch.step)
+        for episode in episodes:
+            if episode.error is None and not episode.rewards:  # Their sum would pass for a score of 0.
+                episode.leave_unscored("grader_error", "Neither the agent nor the task gave a reward.")
+        return episodes
+
+
+@dataclass(eq=False)
+class _Player:
+    secret: str
+    conversation: Conversation
+    result: AgentResult | AgentFailure | None = None
+    is_late: bool = False  # It missed a batch, and the next ones do not wait for it.
+
+
+class _Round:
+    """One `play`. Its condition guards all that the agents', the server's and the calling thread share."""
+
+    def __init__(self, arena: AgentArena, entries: Iterator[tuple[Episode, int]]) -> None:
+        self._arena, self._queued = arena, deque(entries)
+        self._running: list[_Player] = []  # In the order of their episodes.
+        self._changed = threading.Condition()
+
+    def play(self, policy: Policy) -> None:
+        try:
+            while batch := self._next_batch():
+                replies = policy.reply([request for _, request in batch])
+                with self._changed:
+                    for (conversation, _), reply in zip(batch, replies, strict=True):
+                        conversation.answer(reply)
+        finally:
+            with self._changed:
+                for player in list(self._running):
+                    self._remove(player)
+
+    def _next_batch(self) -> list[tuple[Conversation, Request]]:
+        """Empty once every episode has ended."""
+        with self._changed:
+            progress, grace_ends = None, 0.0
+            while True:
+                self._advance()
+                now = time.monotonic()
+                ready = [each for each in self._running if each.conversation.is_ready]
+                if progress != (progress := (len(ready), len(self._running), len(self._queued))):
+                    grace_ends = now + GRACE_SECONDS
+                is_full = all(each.conversation.is_ready or each.is_late for each in self._running)
+                if not self._running or (ready and (is_full or now >= grace_ends)):
+                    break
+                deadlines = [self._deadline(each) for each in self._running if each.conversation.is_idle]
+                deadlines += [grace_ends] if ready else []
+                self._changed.wait(min(deadlines) - now if deadlines else None)
+            for player in self._running:
+                player.is_late = not player.conversation.is_ready
+            return [(each.conversation, each.conversation.next_request()) for each in ready]
+
+    def _advance(self) -> None:
+        """All that needs no policy: ending episodes, starting others, and refusing calls."""
+        settings = self._arena.settings
+        for player in list(self._running):
+            conversation = player.conversation
+            conversation.answer_without_policy()
+            if player.result is None and conversation.is_idle and time.monotonic() >= self._deadline(player):
+                player.result = AgentFailure(
+                    f"The agent neither called the policy nor returned for "
+                    f"{settings.agent_timeout_seconds:g} s (rollouts.agent_timeout_seconds)."
+                )
+            if player.result is not None and not conversation.is_serving:
+                self._remove(player)
+                conclude(conversation, player.result)
+        while self._queued and len(self._running) < settings.agent_concurrency:
+            self._start(*self._queued.popleft())
+
+    def _deadline(self, player: _Player) -> float:
+        return player.conversation.idle_since + self._arena.settings.agent_timeout_seconds
+
+    def _start(self, episode: Episode, repeat: int) -> None:
+        limits = self._arena.task.max_turns, self._arena.settings.max_trajectory_tokens
+        player = _Player(new_secret(), Conversation(episode, repeat, *limits, self._changed))
+        self._arena.server.conversations[player.secret] = player.conversation
+        self._running.append(player)
+        threading.Thread(target=self._run, args=(player,), name="agent", daemon=True).start()
+
+    def _run(self, player: _Player) -> None:
+        base_url = self._arena.server.base_url(player.secret)
+        result = run_agent(self._arena.agent, base_url, player.conversation.episode.scenario)
+        with self._changed:
+            player.result = player.result or result
+            player.conversation.close()
+            self._changed.notify()
+
+    def _remove(self, player: _Player) -> None:
+        player.conversation.close()
+        self._running.remove(player)
+        del self._arena.server.conversations[player.secret]

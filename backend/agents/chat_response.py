@@ -1,0 +1,73 @@
+"""Writing a reply, or a refusal, as the OpenAI API does."""
+
+import json
+import time
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Any
+
+from rollboard.backend.agents.chat_request import Chat, Refused
+from rollboard.backend.agents.tool_text import as_json, split_calls
+from rollboard.backend.episodes import Reply
+
+
+@dataclass(frozen=True)
+class Response:
+    body: str
+    status: int = 200
+    content_type: str = "application/json"
+
+
+def model_list() -> Response:
+    model = {"id": "policy", "object": "model", "created": 0, "owned_by": "rollboard"}
+    return Response(json.dumps({"object": "list", "data": [model]}))
+
+
+def refusal(refused: Refused) -> Response:
+    kind = "invalid_request_error" if refused.status < 500 else "server_error"
+    error = {"message": refused.message, "type": kind, "param": None, "code": refused.code}
+    return Response(json.dumps({"error": error}), refused.status)
+
+
+def completion(chat: Chat, reply: Reply, turn: int) -> Response:
+    """Ids follow from the turn, since an agent may put them in its next prompt."""
+    message, reason = _message(chat, reply, turn)
+    head = {"id": f"chatcmpl-{turn}", "created": int(time.time()), "model": chat.model}
+    read, written = len(reply.prompt_ids), len(reply.token_ids)
+    usage = {"prompt_tokens": read, "completion_tokens": written, "total_tokens": read + written}
+    if not chat.streams:
+        choice = {"index": 0, "message": message, "finish_reason": reason, "logprobs": None}
+        return Response(
+            json.dumps({**head, "object": "chat.completion", "choices": [choice], "usage": usage})
+        )
+    chunks = _chunks(message, reason, usage if chat.streams_usage else None)
+    events = [*(json.dumps({**head, "object": "chat.completion.chunk", **each}) for each in chunks), "[DONE]"]
+    return Response("".join(f"data: {each}\n\n" for each in events), content_type="text/event-stream")
+
+
+def _message(chat: Chat, reply: Reply, turn: int) -> tuple[dict[str, Any], str]:
+    stop_at = min((at for stop in chat.stop if (at := reply.text.find(stop)) >= 0), default=None)
+    text = reply.text[:stop_at]
+    text, calls = split_calls(text) if chat.offers_tools else (text, [])
+    is_cut_off = reply.finish_reason == "length" and stop_at is None
+    message: dict[str, Any] = {"role": "assistant", "content": text, "refusal": None}
+    if calls:
+        message["content"] = text or None
+        message["tool_calls"] = [
+            {
+                "id": f"call_{turn}_{index}",
+                "type": "function",
+                "function": {"name": call.name, "arguments": as_json(call.arguments)},
+            }
+            for index, call in enumerate(calls)
+        ]
+    return message, "length" if is_cut_off else "tool_calls" if calls else "stop"
+
+
+def _chunks(message: dict[str, Any], reason: str, usage: dict[str, int] | None) -> Iterator[dict[str, Any]]:
+    calls = [{"index": index, **call} for index, call in enumerate(message.get("tool_calls", ()))]
+    delta = {**message, "tool_calls": calls} if calls else message
+    yield {"choices": [{"index": 0, "delta": delta, "finish_reason": None}]}
+    yield {"choices": [{"index": 0, "delta": {}, "finish_reason": reason}]}
+    if usage is not None:
+        yield {"choices": [], "usage": usage}

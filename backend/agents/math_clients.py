@@ -1,0 +1,82 @@
+"""Agents that answer a question, one for each kind of client. The task grades their last reply.
+
+None has a time-out or retries: a batch on a CPU can take minutes, and the arena always answers.
+"""
+
+import ssl
+from functools import cache, partial
+from importlib import import_module
+from importlib.util import find_spec
+from typing import Any, Literal
+
+from rollboard.backend.environments.questions import Question
+from rollboard.backend.episodes import Message, Scenario
+from rollboard.backend.tasks.base import Agent, AgentResult
+
+Client = Literal["plain", "openai", "camel"]
+
+CHECK = "Check your work, then state the final answer in the same form."
+_MODEL, _KEY = "policy", "unused"
+
+
+def math_agent(client: Client, system: str) -> Agent:
+    return partial({"plain": _plain, "openai": _openai, "camel": _camel}[client], system)
+
+
+def missing_client(client: Client) -> str | None:
+    """Why it cannot run here, with the install command."""
+    if client == "plain" or find_spec(client) is not None:
+        return None
+    return (
+        f"The agent client {client} is not installed. Run "
+        f'pip install ".[{client}]" in a checkout, or pip install "rollboard[{client}] @ URL".'
+    )
+
+
+def _messages(system: str, scenario: Scenario) -> list[Message]:
+    prompt = Question.model_validate(scenario.reset_arguments).prompt
+    asked = [Message(role="user", content=prompt)] if isinstance(prompt, str) else prompt
+    return [Message(role="system", content=system), *asked] if system else asked
+
+
+@cache
+def _no_certificates() -> ssl.SSLContext:
+    """It trusts nobody. Loading the usual ones would cost each episode more than its calls do."""
+    return ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
+
+
+def _plain(system: str, base_url: str, scenario: Scenario) -> AgentResult:
+    import httpx
+
+    body = {"model": _MODEL, "messages": _messages(system, scenario)}
+    with httpx.Client(timeout=None, trust_env=False, verify=_no_certificates()) as http:
+        http.post(f"{base_url}/chat/completions", json=body).raise_for_status()
+    return AgentResult()
+
+
+def _openai_client(base_url: str) -> Any:
+    openai = import_module("openai")
+    http = openai.DefaultHttpxClient(trust_env=False, verify=_no_certificates())
+    return openai.OpenAI(base_url=base_url, api_key=_KEY, timeout=None, max_retries=0, http_client=http)
+
+
+def _openai(system: str, base_url: str, scenario: Scenario) -> AgentResult:
+    messages = _messages(system, scenario)
+    with _openai_client(base_url) as client:
+        solution = client.chat.completions.create(model=_MODEL, messages=messages).choices[0].message.content
+        messages += [Message(role="assistant", content=solution), Message(role="user", content=CHECK)]
+        try:
+            client.chat.completions.create(model=_MODEL, messages=messages)
+        except import_module("openai").BadRequestError as error:
+            # Then the first reply is graded. Unscored, the longest solutions would drop out of training.
+            if error.code not in ("context_length_exceeded", "turn_limit_exceeded"):
+                raise
+    return AgentResult()
+
+
+def _camel(system: str, base_url: str, scenario: Scenario) -> AgentResult:
+    camel_agent = import_module("rollboard.backend.agents.camel_agent")
+    *earlier, question = _messages(system, scenario)
+    with _openai_client(base_url) as client:
+        camel_agent.ask(camel_agent.chat_agent(client, earlier), question["content"])
+    return AgentResult()

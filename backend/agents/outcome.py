@@ -1,0 +1,90 @@
+"""Running an agent, and what its result means for its episode."""
+
+import traceback
+from dataclasses import dataclass
+
+from rollboard.backend.agents.addresses import hide_secrets
+from rollboard.backend.agents.conversation import GAVE_UP, Conversation
+from rollboard.backend.episodes import Scenario, StopReason
+from rollboard.backend.grading import MAX_REWARD
+from rollboard.backend.tasks.base import Agent, AgentResult
+
+MAX_TRACEBACK_CHARACTERS = 4000
+_MAX_MESSAGE_CHARACTERS = 1000
+
+
+@dataclass(frozen=True)
+class AgentFailure:
+    cause: str
+
+
+def run_agent(agent: Agent, base_url: str, scenario: Scenario) -> AgentResult | AgentFailure:
+    try:
+        # A copy, because a group's episodes share the scenario and its key is its content.
+        return _checked(agent(base_url, scenario.model_copy(deep=True)))
+    except BaseException as error:  # noqa: BLE001  SystemExit would end the thread without a word.
+        return AgentFailure(_describe(error))
+
+
+def conclude(conversation: Conversation, result: AgentResult | AgentFailure) -> None:
+    episode, halt = conversation.episode, conversation.halt
+    if problem := _problem(conversation, result):
+        episode.leave_unscored(problem[0], hide_secrets(problem[1]))
+    elif isinstance(result, AgentResult):
+        episode.stop_reason, episode.success = halt.reason if halt else "done", result.success
+        for turn, reward in zip(reversed(episode.turns), reversed(result.rewards), strict=False):
+            turn.reward = reward
+        if result.rewards:
+            episode.rewards["agent"] = sum(result.rewards)
+
+
+def _problem(conversation: Conversation, result: AgentResult | AgentFailure) -> tuple[StopReason, str] | None:
+    halt, calls = conversation.halt, len(conversation.episode.turns)
+    if halt is not None and halt.reason in ("policy_error", "agent_error"):
+        return halt.reason, halt.cause
+    if halt is not None and not calls:  # Its first prompt did not fit.
+        return "policy_error", halt.cause
+    if isinstance(result, AgentFailure):
+        return "agent_error", f"{halt.cause} {result.cause}" if halt else result.cause
+    if halt is None and conversation.is_owed_a_reply:
+        return "agent_error", GAVE_UP
+    if not calls:
+        hint = f" A request was refused: {conversation.last_refusal}" if conversation.last_refusal else ""
+        return "agent_error", f"The agent made no call to the policy, so its score is not the policy's.{hint}"
+    if len(result.rewards) > calls:
+        return "agent_error", (
+            f"The agent returned more rewards ({len(result.rewards)}) than it had calls answered ({calls}). "
+            "Return one reward, or one for each call."
+        )
+    return None
+
+
+def _checked(result: object) -> AgentResult | AgentFailure:
+    if not isinstance(result, AgentResult):
+        return AgentFailure(f"The agent returned {type(result).__name__}, and not an AgentResult.")
+    try:
+        # NumPy's numbers pass, and digits in a string do not.
+        rewards = [each.__float__() for each in result.rewards]
+    except (AttributeError, TypeError, OverflowError):
+        return AgentFailure("The agent's rewards are not a list of numbers.")
+    if wrong := [each for each in rewards if not abs(each) <= MAX_REWARD]:  # NaN fails this too.
+        return AgentFailure(f"The agent's reward {wrong[0]} is not a number within ±{MAX_REWARD:g}.")
+    if result.success not in (None, True, False):
+        return AgentFailure("The agent's success is not True, False or None.")
+    return AgentResult(rewards, None if result.success is None else bool(result.success))
+
+
+def _describe(error: BaseException) -> str:
+    """Secrets are hidden first: a cut could leave part of one."""
+    message = hide_secrets("".join(traceback.format_exception_only(error))).strip()
+    own_frames = error.__traceback__ and error.__traceback__.tb_next
+    trace = hide_secrets("".join(traceback.format_exception(type(error), error, own_frames))).strip()
+    if len(trace) > MAX_TRACEBACK_CHARACTERS:
+        # Without the causes, the agent's own frames come first; a library's many follow.
+        trace = hide_secrets("".join(traceback.format_exception(type(error), error, own_frames, chain=False)))
+        trace = _shortened(trace.strip(), MAX_TRACEBACK_CHARACTERS)
+    return f"The agent raised {_shortened(message, _MAX_MESSAGE_CHARACTERS)}\n\n{trace}"
+
+
+def _shortened(text: str, limit: int) -> str:
+    return text if len(text) <= limit else f"{text[: limit // 2]}\n[...]\n{text[-limit // 2 :]}"

@@ -1,0 +1,71 @@
+"""Tools as plain text in the Hermes style, which needs nothing of a chat template."""
+
+import json
+import re
+from collections.abc import Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+
+from pydantic import JsonValue
+
+from rollboard.backend.episodes import JsonObject, require_sendable
+
+_MAX_CALLS = 128  # Each failed try may scan the rest of the reply.
+_OPENING = re.compile(r"<tool_call>\s*")
+_CLOSING = re.compile(r"\s*(</tool_call>|\Z)")  # Sampling may stop at the complete JSON.
+
+
+@dataclass(frozen=True)
+class ToolCall:
+    name: str
+    arguments: JsonObject
+
+
+def as_json(value: JsonValue) -> str:
+    return json.dumps(value, ensure_ascii=False)
+
+
+def offer_text(tools: Sequence[JsonObject]) -> str:
+    listed = "\n".join(map(as_json, tools))
+    return (
+        f"# Tools\n\nThese functions are yours to call:\n<tools>\n{listed}\n</tools>\n\n"
+        "Write each call as a JSON object between <tool_call></tool_call> tags:\n"
+        '<tool_call>\n{"name": <function-name>, "arguments": <args-json-object>}\n</tool_call>'
+    )
+
+
+def call_text(name: str, arguments: JsonValue) -> str:
+    if isinstance(arguments, str):  # The API carries them as JSON inside a string.
+        with suppress(ValueError, RecursionError):
+            arguments = require_sendable({"": json.loads(arguments or "{}")})[""]
+    return f"<tool_call>\n{as_json({'name': name, 'arguments': arguments})}\n</tool_call>"
+
+
+def result_text(result: str) -> str:
+    return f"<tool_response>\n{result}\n</tool_response>"
+
+
+def split_calls(reply: str) -> tuple[str, list[ToolCall]]:
+    """The rest of the text, and the calls. One that is malformed, or only thought about, stays text."""
+    position = 0
+    if "<think>" in reply or "</think>" in reply:
+        position = len(reply) - len(reply.partition("</think>")[2])
+    rest, calls = reply[:position], []
+    for _ in range(_MAX_CALLS):
+        if (opening := _OPENING.search(reply, position)) is None:
+            break
+        call, end = _call_at(reply, opening.end())
+        rest += reply[position : opening.start() if call else end]
+        calls += [call] if call else []
+        position = end
+    return ((rest + reply[position:]).strip(), calls) if calls else (reply, [])
+
+
+def _call_at(reply: str, start: int) -> tuple[ToolCall | None, int]:
+    with suppress(ValueError, RecursionError):
+        found, end = json.JSONDecoder().raw_decode(reply, start)
+        if isinstance(found, dict) and (closing := _CLOSING.match(reply, end)):
+            name, arguments = require_sendable(found).get("name"), found.get("arguments", {})
+            if name and isinstance(name, str) and isinstance(arguments, dict):
+                return ToolCall(name, arguments), closing.end()
+    return None, start

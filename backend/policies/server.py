@@ -1,0 +1,154 @@
+"""An OpenAI-compatible server as a policy, written http://host:8000/v1#MODEL."""
+
+import re
+from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
+from functools import partial
+from typing import Any
+from urllib.parse import unquote, urlsplit
+
+import httpx
+from pydantic import BaseModel, Field, ValidationError
+
+from rollboard.backend.episodes import Reply
+from rollboard.backend.errors import BadInput
+from rollboard.backend.policies.base import OutOfTokens, PolicyFailure, Request
+from rollboard.backend.policies.server_calls import Caller, CallFailed, Patience
+from rollboard.backend.spec import SamplingSettings
+from rollboard.backend.urls import fits_a_header, http_url
+
+MAX_CONCURRENT_REQUESTS = 8
+_EXAMPLE = "http://127.0.0.1:8000/v1#MODEL"
+_CHAT = "/chat/completions"
+_NO_ROOM = re.compile(r"context[ _](length|size|window)|maximum model length", re.IGNORECASE)
+_NOT_THE_MODELS_END = ("content_filter", "abort", "error")
+
+
+class _Part(BaseModel):
+    text: str
+
+
+class _Message(BaseModel):
+    content: str | list[_Part] | None = None
+    refusal: str | None = None
+
+
+class _Choice(BaseModel):
+    message: _Message
+    finish_reason: str | None = None
+
+
+class _Completion(BaseModel):
+    choices: list[_Choice] = Field(min_length=1)
+
+
+class _Model(BaseModel):
+    id: str
+
+
+class _Models(BaseModel):
+    data: list[_Model]
+
+
+def is_server(reference: str) -> bool:
+    return reference.strip().lower().startswith(("http://", "https://"))
+
+
+def check_server_reference(reference: str) -> None:
+    _base_url_and_model(reference)
+
+
+def _base_url_and_model(reference: str) -> tuple[str, str | None]:
+    """Errors never repeat the reference: it may hold a secret."""
+    address, _, model = reference.strip().partition("#")
+    if "@" in address or "?" in reference:
+        raise BadInput(
+            "A server's address must hold no user name, password or query, because specs are stored. "
+            f"Write it as {_EXAMPLE}, and give the key through an environment variable."
+        )
+    try:
+        url = http_url(address) if is_server(address) and model.isprintable() else ""
+        is_usable = bool(httpx.URL(url).host)
+    except (ValueError, httpx.InvalidURL):
+        is_usable = False
+    if not is_usable:
+        raise BadInput(f"A server is written as {_EXAMPLE}.")
+    is_whole = url.endswith(_CHAT) or re.search(r"/v\d", urlsplit(url).path)
+    return url.removesuffix(_CHAT) if is_whole else f"{url}/v1", unquote(model).strip() or None
+
+
+class ServerPolicy:
+    """It holds no connection between batches, so there is nothing to close."""
+
+    gains_from_batches = False
+
+    def __init__(
+        self,
+        reference: str,
+        api_key: str | None,
+        settings: SamplingSettings,
+        patience: Patience | None = None,
+    ) -> None:
+        base_url, self.model = _base_url_and_model(reference)
+        key = (api_key or "").strip() or None
+        if key is not None and not fits_a_header(key):
+            raise BadInput("The server's API key must be one line of ASCII text.")
+        self._max_tokens, self._limit_field = settings.max_reply_tokens, "max_tokens"
+        patience = patience or Patience(answer_seconds=120 + settings.max_reply_tokens / 10)
+        self._caller = Caller(base_url, key, patience)
+
+    def reply(self, requests: Sequence[Request]) -> list[Reply | PolicyFailure]:
+        with self._caller.connect() as http, ThreadPoolExecutor(MAX_CONCURRENT_REQUESTS, "policy") as workers:
+            try:
+                self.model = self.model or self._only_model(http)
+            except CallFailed as failure:
+                return [PolicyFailure(f"No #MODEL was given, so /models was asked. {failure}")] * len(
+                    requests
+                )
+            return list(workers.map(partial(self._reply_to, http), requests))
+
+    def _only_model(self, http: httpx.Client) -> str:
+        try:
+            names = [each.id for each in _Models.model_validate_json(self._caller.call(http, "/models")).data]
+        except ValidationError:
+            raise CallFailed("The answer is not a list of models.") from None
+        if len(names) != 1:
+            listed = self._caller.quote(", ".join(names) or "none")
+            raise CallFailed(
+                f"The server has {len(names)} models ({listed}). Name one after # in the address."
+            )
+        return names[0]
+
+    def _reply_to(self, http: httpx.Client, request: Request) -> Reply | PolicyFailure:
+        try:
+            choice = _Completion.model_validate_json(answer := self._complete(http, request)).choices[0]
+        except CallFailed as failure:
+            is_too_long = failure.status in (400, 413, 422) and _NO_ROOM.search(str(failure))
+            return (OutOfTokens if is_too_long else PolicyFailure)(str(failure))
+        except ValidationError:
+            quoted = self._caller.quote(answer.decode(errors="replace"))
+            return PolicyFailure(f"The server's answer is not a chat completion: {quoted}")
+        content, reason = choice.message.content, choice.finish_reason
+        text = "".join(part.text for part in content) if isinstance(content, list) else content
+        text = choice.message.refusal if text is None else text
+        if reason in _NOT_THE_MODELS_END:
+            return PolicyFailure(f"The server cut the reply short, with the finish reason {reason}.")
+        if text is None and reason != "length":  # A model may spend all its tokens on hidden reasoning.
+            return PolicyFailure("The server's reply holds no text.")
+        text = self._caller.without_key(text or "")
+        return Reply(text=text, finish_reason="length" if reason == "length" else "end_token")
+
+    def _complete(self, http: httpx.Client, request: Request) -> bytes:
+        body: dict[str, Any] = {"model": self.model, "messages": request.messages, "temperature": 0}
+        if request.stop:
+            body["stop"] = list(request.stop)
+        limit, field = min(self._max_tokens, request.max_tokens or self._max_tokens), self._limit_field
+        try:
+            return self._caller.call(http, _CHAT, {**body, field: limit})
+        except CallFailed as failure:
+            # Some servers know only the older name, and some models only the newer.
+            wants_newer = "max_completion_tokens" in str(failure) and not _NO_ROOM.search(str(failure))
+            if not (failure.status == 400 and field == "max_tokens" and wants_newer):
+                raise
+        self._limit_field = "max_completion_tokens"
+        return self._caller.call(http, _CHAT, {**body, self._limit_field: limit})

@@ -1,0 +1,72 @@
+"""Small agent tasks, and policies that show what they were asked."""
+
+import ssl
+
+import httpx
+
+from rollboard.backend.agents.arena import open_agent_arena
+from rollboard.backend.episodes import Reply, Scenario
+from rollboard.backend.rollout_settings import RolloutSettings
+from rollboard.backend.tasks.questions import last_reply, question_task
+
+_HTTP = {"trust_env": False, "verify": ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT), "timeout": 60}
+
+
+class Recording:
+    """A prompt costs 10 tokens and a reply 2."""
+
+    gains_from_batches = True
+
+    def __init__(self, write=lambda request: f"re: {request.messages[-1]['content']}"):
+        self.write, self.batches = write, []
+
+    @property
+    def requests(self):
+        return [request for batch in self.batches for request in batch]
+
+    def reply(self, requests):
+        self.batches.append(list(requests))
+        written = [self.write(request) for request in requests]
+        ids = {"prompt_ids": [1] * 10, "token_ids": [2, 3]}
+        return [Reply(text=each, **ids) if isinstance(each, str) else each for each in written]
+
+
+def cases(count):
+    return [
+        Scenario(name="sum", seed=n, reset_arguments={"prompt": f"q{n}"}, reference={"solution": f"a{n}"})
+        for n in range(count)
+    ]
+
+
+def agent_task(agent, **fields):
+    splits = {"train": cases(8), "validation": [], "held_out": []}
+    shared = {
+        "name": "sums",
+        "description": "",
+        "presets": {},
+        "rewards": {},
+        "success": None,
+        "max_turns": 8,
+    }
+    return question_task(splits, agent=agent, **{**shared, **fields})
+
+
+def is_right(episode):
+    return last_reply(episode) == episode.scenario.reference["solution"]
+
+
+GRADED = {"rewards": {"right": is_right}, "success": is_right}
+
+
+def play(agent, policy=None, scenarios=None, task=None, **settings):
+    with open_agent_arena(agent_task(agent, **task or {}), RolloutSettings(**settings)) as arena:
+        return arena.play(policy or Recording(), scenarios or cases(1))
+
+
+def send(method, url, **options):
+    return httpx.request(method, url, **{**_HTTP, **options})
+
+
+def ask(url, text="hi", timeout=60, **fields):
+    body = {"messages": [{"role": "user", "content": text}], **fields}
+    return send("POST", f"{url}/chat/completions", json=body, timeout=timeout)

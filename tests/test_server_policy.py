@@ -1,0 +1,252 @@
+import json
+import socket
+import threading
+import time
+from contextlib import contextmanager, suppress
+from email.utils import formatdate
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from types import SimpleNamespace
+
+import pytest
+from support.agents import Recording, play
+
+from rollboard.backend.episodes import Reply
+from rollboard.backend.errors import BadInput
+from rollboard.backend.policies import server_calls
+from rollboard.backend.policies.base import OutOfTokens, PolicyFailure, Request
+from rollboard.backend.policies.server import ServerPolicy, check_server_reference, is_server
+from rollboard.backend.policies.server_calls import MAX_RESPONSE_BYTES, Patience
+from rollboard.backend.spec import SamplingSettings
+from rollboard.backend.tasks.base import AgentResult
+
+KEY = "sk-very/secret-key"
+SAMPLING = SamplingSettings(max_reply_tokens=20, temperature=1.5)
+
+
+@pytest.fixture(autouse=True)
+def pauses(monkeypatch):
+    """Recorded, and not waited for."""
+    taken = []
+    clock = SimpleNamespace(sleep=taken.append, monotonic=time.monotonic, time=time.time)
+    monkeypatch.setattr(server_calls, "time", clock)
+    return taken
+
+
+def said(content="ok", reason="stop", **more):
+    return 200, {"choices": [{"message": {"content": content, **more}, "finish_reason": reason}]}
+
+
+@contextmanager
+def mock(*answers):
+    """An answer is (status, body[, headers]), None to drop, or a function of the body. The last repeats."""
+    seen = []
+
+    class Handler(BaseHTTPRequestHandler):
+        def do_POST(self):
+            body = json.loads(self.rfile.read(int(self.headers.get("Content-Length", 0))) or "null")
+            seen.append(SimpleNamespace(path=self.path, key=self.headers["Authorization"], body=body))
+            answer = answers[min(len(seen), len(answers)) - 1]
+            if (answer := answer(body) if callable(answer) else answer) is None:
+                return
+            status, content, *headers = answer
+            with suppress(OSError):
+                self.send_response(status)
+                for name, value in dict(*headers).items():
+                    self.send_header(name, value)
+                self.end_headers()
+                self.wfile.write(content if isinstance(content, bytes) else json.dumps(content).encode())
+
+        do_GET = do_POST
+
+        def log_message(self, *_):
+            pass
+
+    with ThreadingHTTPServer(("127.0.0.1", 0), Handler) as server:
+        server.socket.listen(64)
+        threading.Thread(target=server.serve_forever, args=(0.01,), daemon=True).start()
+        try:
+            yield f"http://127.0.0.1:{server.server_port}", seen
+        finally:
+            server.shutdown()
+
+
+def request(text="hi", **limits):
+    return Request([{"role": "user", "content": text}], {}, **limits)
+
+
+def one_reply(*answers, model="#m", key=KEY):
+    with mock(*answers) as (url, seen):
+        (reply,) = ServerPolicy(url + model, key, SAMPLING).reply([request()])
+    return reply, seen
+
+
+def test_it_talks_to_rollboards_own_chat_server():
+    replies = []
+
+    def agent(url, _):
+        policy = ServerPolicy(url, None, SAMPLING)
+        replies.extend(policy.reply([request("a", max_tokens=5), request("b", max_tokens=99, stop=["b"])]))
+        replies.extend(policy.reply([request("c")]))
+        return AgentResult([1])
+
+    behind = Recording(lambda r: f"re: {r.messages[0]['content']}" if r.turn < 2 else OutOfTokens("Full."))
+    play(agent, behind)
+    assert [(each.text, each.finish_reason) for each in replies[:2]] == [
+        ("re: a", "end_token"),
+        ("re: ", "end_token"),
+    ]
+    assert isinstance(replies[2], OutOfTokens)
+    assert sorted(each.max_tokens for each in behind.requests) == [5, 20, 20]
+
+
+@pytest.mark.parametrize(
+    ("path", "called"),
+    [
+        ("", "/v1"),
+        ("/v1/", "/v1"),
+        ("/v1/chat/completions", "/v1"),
+        ("/openai", "/openai/v1"),
+        ("/v1beta/openai", "/v1beta/openai"),
+        ("/chat/completions", ""),
+    ],
+)
+def test_what_is_sent_and_where(path, called, monkeypatch, dead_url):
+    monkeypatch.setenv("http_proxy", dead_url)
+    _, (seen,) = one_reply(said(), model=f"{path}#Org/Model:7b@2", key=f"{KEY}\n")
+    assert (seen.path, seen.key) == (f"{called}/chat/completions", f"Bearer {KEY}")
+    messages = request().messages
+    assert seen.body == {"model": "Org/Model:7b@2", "messages": messages, "temperature": 0, "max_tokens": 20}
+
+
+@pytest.mark.parametrize(
+    "reference",
+    [
+        "http://me:hunter2@127.0.0.1/v1",
+        "http://me:hunter2#x@127.0.0.1/v1",
+        "http://127.0.0.1/v1?key=hunter2#m",
+        "http://127.0.0.1/v1#m?key=hunter2",
+        "http://127.0.0.1:hunter2",
+        "http://#hunter2",
+        "ws://127.0.0.1/hunter2",
+    ],
+)
+def test_a_bad_reference_is_refused_and_not_repeated(reference):
+    with pytest.raises(BadInput, match="#MODEL") as refusal:
+        check_server_reference(reference)
+    assert "hunter2" not in str(refusal.value)
+
+
+def test_servers_are_told_from_other_policies():
+    references = ["http://127.0.0.1:1#m", "HTTPS://127.0.0.1", "expert", "Org/Model", "http-models/a"]
+    assert [is_server(each) for each in references] == [True, True, False, False, False]
+
+
+def test_a_key_that_fits_no_header_is_refused(dead_url):
+    with pytest.raises(BadInput, match="one line of ASCII"):
+        ServerPolicy(dead_url, "two\nlines", SAMPLING)
+
+
+def test_without_a_name_the_only_model_is_taken():
+    _, seen = one_reply((200, {"data": [{"id": "only"}]}), said(), model="")
+    assert (seen[0].path, seen[1].body["model"]) == ("/v1/models", "only")
+    assert "2 models (a, b)" in one_reply((200, {"data": [{"id": "a"}, {"id": "b"}]}), model="")[0].cause
+    assert "not a list of models" in one_reply((200, []), model="")[0].cause
+
+
+@pytest.mark.parametrize(
+    ("answer", "text", "reason"),
+    [
+        (said("cut", "length"), "cut", "length"),
+        (said(None, "length"), "", "length"),
+        (said("", None), "", "end_token"),
+        (said(None, refusal="No."), "No.", "end_token"),
+        (said([{"type": "text", "text": "a"}, {"type": "text", "text": "b"}]), "ab", "end_token"),
+        (said(f"Yours is {KEY}"), "Yours is [token]", "end_token"),
+    ],
+)
+def test_replies(answer, text, reason):
+    assert one_reply(answer)[0] == Reply(text=text, finish_reason=reason)
+
+
+def test_a_stand_in_key_changes_neither_a_reply_nor_an_errors_meaning():
+    assert one_reply(said('{"axis": "x"}'), key="x")[0].text == '{"axis": "x"}'
+    assert isinstance(one_reply((400, b"Over the maximum context length"), key="x")[0], OutOfTokens)
+
+
+@pytest.mark.parametrize(
+    ("answer", "cause", "tries"),
+    [
+        (said(None), "holds no text", 1),
+        (said("half", "content_filter"), "content_filter", 1),
+        (said(7), "not a chat completion", 1),
+        (said("\ud800"), "not a chat completion", 1),
+        ((200, {"choices": [], "error": KEY}), "not a chat completion", 1),
+        ((200, b"\xff<html>"), "<html>", 1),
+        ((200, b"[" * 10**5), "not a chat completion", 1),
+        ((200, b" " * (MAX_RESPONSE_BYTES + 1)), "over 8 MiB", 1),
+        ((307, b"", {"Location": "/elsewhere"}), "Redirects are not followed", 1),
+        ((307, b"", {"Location": "http://[secret"}), "Redirects are not followed", 1),
+        ((401, f"Wrong key {KEY[:14]}***".encode()), "refused the API key", 1),
+        ((404, b"." * 485 + KEY.encode()), "HTTP 404", 1),
+        ((500, KEY.replace("/", "\\/").encode()), "HTTP 500: [token]", 5),
+        ((429, b"", {"Retry-After": "3600"}), "HTTP 429", 1),
+        (None, "connection to the server failed", 5),
+    ],
+)
+def test_failures_are_never_replies_and_never_hold_the_key(answer, cause, tries):
+    failure, seen = one_reply(answer)
+    assert type(failure) is PolicyFailure and cause in failure.cause
+    assert "secret" not in failure.cause and len(failure.cause) < 600
+    assert len(seen) == tries
+
+
+def test_passing_trouble_is_waited_out_as_the_server_asks(pauses):
+    at = {"Retry-After": formatdate(time.time() + 55, usegmt=True)}
+    answers = None, (503, b"", {"Retry-After": "nan"}), (429, b"", {"Retry-After": "7"}), (429, b"", at)
+    assert one_reply(*answers, said())[0].text == "ok"
+    assert 0.5 <= pauses[0] < 1 <= pauses[1] < pauses[2] == 7 < pauses[3] <= 55
+
+
+def test_a_model_that_wants_the_newer_limit_gets_it():
+    reply, seen = one_reply((400, b"Use 'max_completion_tokens' instead."), said())
+    assert (reply.text, seen[1].body["max_completion_tokens"]) == ("ok", 20)
+    assert "max_tokens" not in seen[1].body
+
+
+def test_requests_run_eight_at_a_time_and_keep_their_order():
+    together, inside, counts = threading.Barrier(8, timeout=60), set(), []
+
+    def echo(body):
+        inside.add(text := body["messages"][0]["content"])
+        together.wait()
+        counts.append(len(inside))
+        inside.remove(text)
+        return said(text)
+
+    with mock(echo) as (url, _):
+        replies = ServerPolicy(f"{url}#m", None, SAMPLING).reply([request(str(n)) for n in range(24)])
+    assert [each.text for each in replies] == [str(n) for n in range(24)]
+    assert max(counts) == 8
+
+
+def test_a_dead_server_is_waited_for_once(dead_url, pauses):
+    policy = ServerPolicy(f"{dead_url}#m", None, SAMPLING)
+    failures = [*policy.reply([request()]), *policy.reply([request()] * 30)]
+    assert all("connection to the server failed" in each.cause for each in failures)
+    assert len(pauses) == 4
+
+
+def test_a_server_that_is_back_gets_its_retries_again():
+    with mock(*[None] * 6, said(), None, said()) as (url, _):
+        policy = ServerPolicy(f"{url}#m", None, SAMPLING)
+        kinds = [type(policy.reply([request()])[0]) for _ in range(4)]
+    assert kinds == [PolicyFailure, PolicyFailure, Reply, Reply]
+
+
+@pytest.mark.parametrize(("rest", "cause"), [(600, "was not asked"), (0, "did not answer in time")])
+def test_a_silent_server_is_left_alone_for_a_while(rest, cause):
+    with socket.create_server(("127.0.0.1", 0)) as silent:
+        patience = Patience(answer_seconds=0.05, rest_seconds=rest)
+        policy = ServerPolicy(f"http://127.0.0.1:{silent.getsockname()[1]}#m", None, SAMPLING, patience)
+        first, second = (policy.reply([request()])[0] for _ in range(2))
+    assert "did not answer in time" in first.cause and cause in second.cause
