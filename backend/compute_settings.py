@@ -2,9 +2,10 @@
 
 from typing import Literal, Self
 
-from pydantic import Field, model_validator
+from pydantic import Field, field_validator, model_validator
 
-from rollboard.backend.spec_base import Settings
+from rollboard.backend.spec_base import Line, Settings
+from rollboard.backend.urls import http_url
 
 
 class ComputeSettings(Settings):
@@ -20,6 +21,38 @@ class ComputeSettings(Settings):
     batch_tokens: int = Field(
         1024, ge=16, le=131072, description="Tokens in one pass through the model. Lower it to save memory."
     )
+    quantization: Literal["none", "4bit"] = Field(
+        "none", description="Hold the base model in 4 bits (NF4), in training and evaluation. For LoRA only."
+    )
+    optimizer: Literal["adamw", "adamw_8bit", "paged_adamw_8bit"] = Field(
+        "adamw",
+        description="8-bit state takes a quarter of the memory. Paged state can move from the GPU to RAM.",
+    )
+    activation_checkpointing: bool = Field(
+        False, description="Compute each layer again in the backward pass: less memory, more time."
+    )
+    vllm: Literal["off", "colocate", "server"] = Field(
+        "off", description="Sample training replies with vLLM, on the training GPU or on a server."
+    )
+    vllm_url: Line | None = Field(None, description="The vLLM server's address, when vllm is server.")
+    vllm_memory_share: float = Field(
+        0.3, gt=0, lt=1, description="Share of the GPU's memory that vLLM takes, when vllm is colocate."
+    )
+
+    @field_validator("vllm", mode="before")
+    @classmethod
+    def _off_as_yaml_reads_it(cls, value: object) -> object:
+        return "off" if value is False else value
+
+    @field_validator("vllm_url")
+    @classmethod
+    def _usable_address(cls, url: str | None) -> str | None:
+        try:
+            return url and http_url(url)
+        except ValueError:
+            raise ValueError(
+                "expected an address such as http://127.0.0.1:8000, with no password, query or fragment"
+            ) from None
 
     @model_validator(mode="after")
     def _precision_suits_device(self) -> Self:

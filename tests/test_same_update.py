@@ -6,14 +6,16 @@ These are also the contract tests of the private hooks that the trainer override
 import pytest
 import torch
 from datasets import Dataset
+from support.fake_vllm import FakeVllm
 from support.tiny_model import load, save_tiny_model
 from transformers import TrainerCallback
 from trl import GRPOTrainer
 
 from rollboard.backend.episodes import Episode, Reply, Scenario, Turn
 from rollboard.backend.models import scoring
-from rollboard.backend.models.adapters import add_adapter
-from rollboard.backend.spec import RunSpec
+from rollboard.backend.models.sampling import Decoding, Prompt, sample
+from rollboard.backend.models.tuning import prepare_to_train, trainable_weights
+from rollboard.backend.spec import RunSpec, SamplingSettings
 from rollboard.backend.training.config import grpo_config
 from rollboard.backend.training.rollouts import rank_groups
 from rollboard.backend.training.trainer import EpisodeTrainer
@@ -39,28 +41,38 @@ class Gradients(TrainerCallback):
 def _shake(network, seed):
     """A new adapter is a no-op with half its gradients 0, which would hide mistakes."""
     generator = torch.Generator().manual_seed(seed)
+    has_adapter = hasattr(network, "peft_config")
     for name, parameter in network.named_parameters():
-        if "lora_B.default" in name:
+        if "lora_B.default" in name or not has_adapter:
             parameter.data += 0.02 * torch.randn(parameter.shape, generator=generator)
 
 
-def _prepare(folder, tmp_path, settings, **compute):
+def _prepare(folder, tmp_path, settings, tuning="lora", trl=None, precision="float32", **compute):
     grpo = {"prompts_per_step": 3, "group_size": 4, "beta": 0.3, "max_grad_norm": 1e9, **settings}
     sampling = {"temperature": 0.7, "max_reply_tokens": 6}
-    spec = RunSpec(task="bank", model="tiny", steps=1, grpo=grpo, sampling=sampling)
-    model = load(folder, **compute)
-    add_adapter(model, spec.lora, seed=0)
-    _shake(model.network, 1)
+    choices = {"tuning": tuning, "trl": trl or {}, "compute": compute}
+    spec = RunSpec(task="bank", model="tiny", steps=1, grpo=grpo, sampling=sampling, **choices)
+    model = load(folder, precision, **compute)
+    prepare_to_train(model, spec)
+    _shake(model.network, 1)  # As a warm start would, so the files on disk are no longer the reference.
     return model, grpo_config(spec, model.hardware, 1, tmp_path)
 
 
+def _vllm_log_probs(reply):
+    return [-12.0 + token % 7 for token in reply]
+
+
 def _stock_trainer(model, config):
+    if not model.has_adapter:  # Stock TRL loads its reference by the model's name.
+        model.network.config.name_or_path = f"{config.output_dir}/reference"
+        model.network.save_pretrained(model.network.config.name_or_path)
+
     def rollout(prompts, trainer):
         rows = [(int(prompt), place % 4) for place, prompt in enumerate(prompts)]
         return {
             "prompt_ids": [PROMPTS[group] for group, _ in rows],
             "completion_ids": [REPLIES[group][member] for group, member in rows],
-            "logprobs": None,
+            "logprobs": [_vllm_log_probs(REPLIES[group][member]) for group, member in rows],
             "given": [REWARDS[group][member] for group, member in rows],
         }
 
@@ -73,7 +85,8 @@ def _stock_trainer(model, config):
 
 
 def _episode(prompt, reply, reward):
-    turn = Turn(prompt=[], reply=Reply(text="", prompt_ids=prompt, token_ids=reply))
+    reason = "end_token" if reply[-1] == 2 else "length"
+    turn = Turn(prompt=[], reply=Reply(text="", finish_reason=reason, prompt_ids=prompt, token_ids=reply))
     outcome = {"error": "dropped"} if reward is None else {"rewards": {"task": reward}}
     return Episode(scenario=Scenario(name="any", seed=0), turns=[turn], **outcome)
 
@@ -97,7 +110,7 @@ def _one_step(trainer):
 def _assert_same_step(ours, stock):
     (our_gradients, our_log), (stock_gradients, stock_log) = _one_step(ours), _one_step(stock)
     assert our_gradients.keys() == stock_gradients.keys()
-    assert len(stock_gradients) == 28
+    assert len(stock_gradients) == (28 if ours._loaded.has_adapter else len(list(stock.model.parameters())))
     for name, expected in stock_gradients.items():
         assert (our_gradients[name] - expected).norm() < 1e-4 * expected.norm(), name
     assert stock_log["kl"] > 1e-3
@@ -191,3 +204,110 @@ def test_a_step_in_bf16_is_close_to_float32(tiny_model, tmp_path):
     ]
     assert logs[0]["grad_norm"] != logs[1]["grad_norm"]
     assert logs[0]["grad_norm"] == pytest.approx(logs[1]["grad_norm"], rel=0.1)
+
+
+@pytest.mark.parametrize("compute", [{"batch_tokens": 38}, {"shared_prefixes": False}])
+def test_full_tuning_equals_stock_trl_with_the_given_weights_as_reference(compute, tiny_model, tmp_path):
+    ours = _our_trainer(*_prepare(tiny_model, tmp_path, {}, "full", **compute))
+    _assert_same_step(ours, _stock_trainer(*_prepare(tiny_model, tmp_path, {}, "full")))
+
+
+def test_full_tuning_at_beta_0_holds_no_second_model(tiny_model, tmp_path):
+    trainer = _our_trainer(*_prepare(tiny_model, tmp_path, {"beta": 0}, "full"))
+    assert trainer.ref_model is None
+    assert "kl" not in _one_step(trainer)[1]
+
+
+@pytest.mark.parametrize(
+    "trl",
+    [
+        {"loss_type": "bnpo", "mask_truncated_completions": True, "use_bias_correction_kl": False},
+        {"loss_type": "cispo", "epsilon_high": 0.5, "entropy_coef": 0.3},
+        {"loss_type": "sapo", "sapo_temperature_neg": 2, "mask_truncated_completions": True},
+        {"loss_type": "luspo", "importance_sampling_level": "sequence", "delta": 2, "entropy_coef": 0.3},
+        {"loss_type": "vespo", "mask_truncated_completions": True},
+    ],
+    ids=lambda trl: trl["loss_type"],
+)
+def test_trl_fields_give_stock_trls_step_when_it_is_split(trl, tiny_model, tmp_path, monkeypatch):
+    monkeypatch.setattr(scoring, "PROJECTION_ROWS", 3)
+    ours = _our_trainer(*_prepare(tiny_model, tmp_path, {}, trl=trl, batch_tokens=38))
+    assert {name: getattr(ours.args, name) for name in trl} == trl
+    our_log, stock_log = _assert_same_step(ours, _stock_trainer(*_prepare(tiny_model, tmp_path, {}, trl=trl)))
+    if "entropy_coef" in trl:
+        for name in ("policy_loss", "entropy_coef"):
+            assert our_log[name] == pytest.approx(stock_log[name], rel=1e-4)
+
+
+def test_masking_keeps_a_reply_that_stopped_at_a_complete_action(tiny_model, tmp_path):
+    def gradients(reason):
+        group = [_episode(SHARED, [70, 71], 1.0), _episode(SHARED, [72], 0.0)]
+        for each in group:
+            each.turns[0].reply.finish_reason = reason
+        trainer = _our_trainer(*_prepare(tiny_model, tmp_path, {}, trl={"mask_truncated_completions": True}))
+        trainer._collect = lambda *_: rank_groups([group], "none")[1]
+        return _one_step(trainer)[0]
+
+    assert gradients("complete_action")
+    assert not gradients("length")
+
+
+@pytest.mark.parametrize(("tuning", "shared"), [("lora", True), ("full", True), ("lora", False)])
+def test_activation_checkpointing_runs_layers_again_for_the_same_step(tuning, shared, tiny_model, tmp_path):
+    model, config = _prepare(
+        tiny_model, tmp_path, {}, tuning, activation_checkpointing=True, shared_prefixes=shared
+    )
+    ours, passes = _our_trainer(model, config), []
+    model.network.get_decoder().layers[0].mlp.register_forward_pre_hook(
+        lambda *_: passes.append(torch.is_grad_enabled())
+    )
+    _assert_same_step(ours, _stock_trainer(*_prepare(tiny_model, tmp_path, {}, tuning)))
+    assert passes.count(True) == 2
+
+    passes.clear()
+    scoring.reply_log_probs(model, [Reply(text="", prompt_ids=SHARED, token_ids=[70])]).sum().backward()
+    assert passes == [True, True], "the warm start's pass"
+
+    greedy = Decoding(SamplingSettings(), True)
+    (reply,) = sample(model, [Prompt(SHARED, 5, lambda ids: len(ids) == 5)], greedy)
+    expected = model.network.eval().generate(torch.tensor([SHARED]), max_new_tokens=5, do_sample=False)
+    assert reply == expected[0, len(SHARED) :].tolist()
+
+
+def test_a_4_bit_base_equals_stock_trl(tiny_model, tmp_path):
+    ours, stock = (
+        build(*_prepare(tiny_model, tmp_path, {}, quantization="4bit"))
+        for build in (_our_trainer, _stock_trainer)
+    )
+    assert ours._loaded.is_4bit
+    _assert_same_step(ours, stock)
+
+
+def test_the_adapter_on_a_4_bit_base_is_not_rounded_to_bf16(tiny_model, tmp_path):
+    model, config = _prepare(tiny_model, tmp_path, {}, precision="bf16", quantization="4bit")
+    before = [each.clone() for each in trainable_weights(model)]
+    _our_trainer(model, config)
+    torch.testing.assert_close(trainable_weights(model), before, rtol=0, atol=0)
+
+
+@pytest.mark.parametrize(
+    "trl", [{"vllm_importance_sampling_mode": "token_truncate"}, {"off_policy_mask_threshold": 0.5}]
+)
+def test_vllms_probabilities_correct_the_loss_as_in_stock_trl(trl, tiny_model, tmp_path, monkeypatch):
+    vllm = FakeVllm(monkeypatch, tiny_model)
+    model, config = _prepare(tiny_model, tmp_path, {}, trl=trl, vllm="colocate", batch_tokens=38)
+    ours = _our_trainer(model, config)
+    rollouts = ours._collect()
+    overlong = (reply.token_ids + [99] for reply in rollouts.replies)
+    vllm.script = lambda _: (ids := next(overlong), _vllm_log_probs(ids))
+
+    def collect(*_):
+        prompts = [Prompt(each.prompt_ids, 6, each.token_ids.__eq__) for each in rollouts.replies]
+        sampled = sample(model, prompts, Decoding(SamplingSettings(), False))
+        assert sampled == [each.token_ids for each in rollouts.replies]
+        return rollouts
+
+    ours._collect = collect
+    stock = _stock_trainer(*_prepare(tiny_model, tmp_path, {}, trl=trl, vllm="colocate"))
+    our_log, _ = _assert_same_step(ours, stock)
+    assert our_log["sampling/sampling_logp_difference/mean"] > 0.1

@@ -12,6 +12,7 @@ from rollboard.backend.models.download import fetch_model
 from rollboard.backend.models.hardware import detect_hardware
 from rollboard.backend.models.loading import LoadedModel, load_model
 from rollboard.backend.policies.model import ModelPolicy
+from rollboard.backend.runner.compute_checks import refuse_what_cannot_run
 
 logger = logging.getLogger(__name__)
 
@@ -24,7 +25,8 @@ _ADVICE = {
 OnProgress = Callable[[str, int, int], None]
 
 
-def open_model(job: Job, reference: str, on_progress: OnProgress) -> LoadedModel:
+def open_model(job: Job, reference: str, on_progress: OnProgress, in_float32: bool = False) -> LoadedModel:
+    refuse_what_cannot_run(job.spec)
     hardware = detect_hardware(job.spec.compute)
 
     def on_bytes(done: int, total: int) -> None:
@@ -34,7 +36,7 @@ def open_model(job: Job, reference: str, on_progress: OnProgress) -> LoadedModel
         on_progress("Looking for the model", 0, 0)
         files = fetch_model(job.sources[reference], on_bytes)
         on_progress("Loading the model", 0, 0)
-        model = load_model(files, hardware, job.spec.compute)
+        model = load_model(files, hardware, job.spec.compute, in_float32)
     except Exception as error:
         advice = next((text for kind, text in _ADVICE.items() if isinstance(error, kind)), "")
         raise RollboardError(f"The model {reference} could not be loaded. {advice}\n{error}") from error
@@ -49,6 +51,7 @@ def model_facts(model: LoadedModel) -> JsonObject:
         "adapter": None if model.files.adapter is None else str(model.files.adapter),
         "device": model.device,
         "dtype": model.hardware.precision,
+        "quantization": "4bit" if model.is_4bit else "none",
         "shared_prefixes": model.shares_prefixes,
     }
 

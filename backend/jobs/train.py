@@ -1,15 +1,22 @@
 """The training job: load, warm start, GRPO, then compare the policies on held-out cases."""
 
+import gc
 import logging
 from functools import partial
+
+import torch
 
 from rollboard.backend.endpoints.outages import ServerGone
 from rollboard.backend.jobs.evaluate import HeldOutEvaluation, planned_policies
 from rollboard.backend.jobs.grpo import run_grpo
 from rollboard.backend.jobs.job import Job
 from rollboard.backend.jobs.models import greedy_policy, model_facts, open_model
-from rollboard.backend.models.adapters import add_adapter, restore_adapter, save_adapter
-from rollboard.backend.models.loading import LoadedModel
+from rollboard.backend.models.adapters import restore_adapter, save_weights
+from rollboard.backend.models.download import ModelFiles
+from rollboard.backend.models.loading import LoadedModel, load_model
+from rollboard.backend.models.tuning import fingerprint, prepare_to_train, trainable_weights
+from rollboard.backend.spec import RunSpec
+from rollboard.backend.training.support import require_support
 from rollboard.backend.training.warm_start import warm_start
 
 logger = logging.getLogger(__name__)
@@ -17,17 +24,48 @@ logger = logging.getLogger(__name__)
 
 def train(job: Job) -> None:
     spec = job.spec
-    model = open_model(job, spec.model, partial(job.reporter.progress, "downloading"))
-    if model.files.adapter is None:
-        add_adapter(model, spec.lora, spec.seed)
-    else:
-        logger.info("Training the given adapter further, so the lora settings are not used")
-    warm = spec.warm_start.source != "none"
-    job.reporter.provenance({**model_facts(model), "kl_reference": "warm-start" if warm else "base"})
+    require_support(spec)
+    is_full, warm = spec.tuning == "full", spec.warm_start.source != "none"
+    # In 16 bits, a weight would round a small update away.
+    model = open_model(job, spec.model, partial(job.reporter.progress, "downloading"), in_float32=is_full)
+    prepare_to_train(model, spec)
+    job.reporter.provenance(
+        {
+            **model_facts(model),
+            "tuning": spec.tuning,
+            "kl_reference": "warm-start" if warm else "base",
+            "kl_reference_model": _kl_reference_in_words(spec, model) if spec.grpo.beta else None,
+        }
+    )
     if warm:
         _warm_start(job, model)
-    steps = run_grpo(job, model)
-    _evaluate(job, model, steps, ["warm-start", "trained"] if warm else ["trained"])
+    steps = _run_grpo_and_compare_weights(job, model)
+    checkpoints = ["warm-start", "trained"] if warm else ["trained"]
+    evaluation = HeldOutEvaluation(job, steps, planned_policies(job, ["base", *checkpoints]))
+    # Weights are read back from disk, so the scores belong to the files that the user gets.
+    (_play_whole_models if is_full else _play_adapters)(job, model, evaluation, checkpoints)
+    evaluation.play_the_rest(greedy_policy(job, model))
+
+
+def _kl_reference_in_words(spec: RunSpec, model: LoadedModel) -> str:
+    is_adapter = model.files.adapter is not None
+    words = f"the adapter {spec.model}" if is_adapter else spec.model
+    if is_adapter and spec.tuning == "full":
+        words += " merged into its base"
+    if model.is_4bit:
+        words += " on a 4-bit base" if is_adapter else " in 4 bits"
+    if spec.warm_start.source != "none":
+        return f"{words} after this run's warm start"
+    return f"{words}, as loaded"
+
+
+def _run_grpo_and_compare_weights(job: Job, model: LoadedModel) -> int:
+    weights = trainable_weights(model)
+    before = fingerprint(weights)
+    try:
+        return run_grpo(job, model)
+    finally:
+        job.reporter.provenance({"weights_changed": fingerprint(weights) != before})
 
 
 def _warm_start(job: Job, model: LoadedModel) -> None:
@@ -46,13 +84,11 @@ def _warm_start(job: Job, model: LoadedModel) -> None:
 
 def _keep(job: Job, model: LoadedModel, name: str) -> None:
     folder = job.folder.checkpoints / name
-    save_adapter(model, folder)
+    save_weights(model, folder)
     job.reporter.checkpoint(folder, 0)
 
 
-def _evaluate(job: Job, model: LoadedModel, step: int, adapters: list[str]) -> None:
-    """Adapters are read back from disk, so the scores belong to the files that the user gets."""
-    evaluation = HeldOutEvaluation(job, step, planned_policies(job, ["base", *adapters]))
+def _play_adapters(job: Job, model: LoadedModel, evaluation: HeldOutEvaluation, adapters: list[str]) -> None:
     policy = greedy_policy(job, model)
     if model.files.adapter is None:
         with model.network.disable_adapter():
@@ -63,4 +99,16 @@ def _evaluate(job: Job, model: LoadedModel, step: int, adapters: list[str]) -> N
     for name in adapters:
         restore_adapter(model, job.folder.checkpoints / name)
         evaluation.play(name, policy)
-    evaluation.play_the_rest(policy)
+
+
+def _play_whole_models(job: Job, model: LoadedModel, evaluation: HeldOutEvaluation, names: list[str]) -> None:
+    """Each is loaded as an evaluation would load it, in place of the one before. The last stays loaded."""
+    folders = [job.folder.checkpoints / name for name in names]
+    saved = {folder.name: ModelFiles(str(folder), None, folder) for folder in folders}
+    for name, files in {"base": model.files, **saved}.items():
+        evaluation.report(f"Loading {name}")
+        model.network = model.engine = None
+        gc.collect()  # The trainer is in a reference cycle, and holds the optimiser and the reference model.
+        torch.cuda.empty_cache()
+        model.network = load_model(files, model.hardware, job.spec.compute).network
+        evaluation.play(name, greedy_policy(job, model))

@@ -1,4 +1,4 @@
-"""Adding, saving and restoring the LoRA adapter that a run trains."""
+"""Adding, saving and restoring what a run trains: a LoRA adapter, or the whole model."""
 
 import shutil
 from pathlib import Path
@@ -33,12 +33,28 @@ def write_adapter(model: LoadedModel, folder: Path) -> None:
     model.network.save_pretrained(folder, selected_adapters=["default"], save_embedding_layers=False)
 
 
-def save_adapter(model: LoadedModel, folder: Path) -> None:
+def write_weights(model: LoadedModel, folder: Path) -> None:
+    """The adapter if the model has one, else a folder that transformers loads by itself."""
+    if model.has_adapter:
+        write_adapter(model, folder)
+        return
+    config = model.network.config
+    # The trainer turns the cache off, which would slow down whoever generates from this folder.
+    in_training, config.use_cache = getattr(config, "use_cache", True), True
+    model.network.save_pretrained(folder)
+    config.use_cache = in_training
+    model.tokenizer.save_pretrained(folder)
+
+
+def save_weights(model: LoadedModel, folder: Path) -> None:
     """The folder appears whole or not at all."""
     partial = folder.with_name(f".{folder.name}.partial")
-    write_adapter(model, partial)
+    write_weights(model, partial)
     shutil.rmtree(folder, ignore_errors=True)
     partial.rename(folder)
+
+
+save_adapter = save_weights
 
 
 def restore_adapter(model: LoadedModel, folder: Path) -> None:

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import torch
 
 from rollboard.backend.compute_settings import ComputeSettings
-from rollboard.backend.errors import RollboardError
+from rollboard.backend.errors import BadInput
 
 _DTYPES = {"bf16": torch.bfloat16, "fp16": torch.float16, "float32": torch.float32}
 
@@ -22,14 +22,14 @@ class Hardware:
 
 def choose_hardware(settings: ComputeSettings, has_cuda: bool, has_bf16: bool) -> Hardware:
     if settings.device == "cuda" and not has_cuda:
-        raise RollboardError("compute.device is cuda, but torch finds no CUDA GPU. Set it to auto or cpu.")
+        raise BadInput("compute.device is cuda, but torch finds no CUDA GPU. Set it to auto or cpu.")
     device = "cuda" if has_cuda and settings.device != "cpu" else "cpu"
     if settings.dtype == "auto":
         return Hardware(device, "float32" if device == "cpu" else "bf16" if has_bf16 else "fp16")
     if settings.dtype == "fp16" and device == "cpu":
-        raise RollboardError("compute.dtype is fp16, which needs a GPU. Set it to auto.")
+        raise BadInput("compute.dtype is fp16, which needs a GPU. Set it to auto.")
     if settings.dtype == "bf16" and device == "cuda" and not has_bf16:
-        raise RollboardError("compute.dtype is bf16, which this GPU lacks. Set it to auto.")
+        raise BadInput("compute.dtype is bf16, which this GPU lacks. Set it to auto.")
     return Hardware(device, settings.dtype)
 
 

@@ -1,13 +1,14 @@
 """A model with its tokenizer, on its device."""
 
 import logging
+from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
 import torch
 from peft import PeftModel
-from transformers import AutoModelForCausalLM, AutoTokenizer
+from transformers import AutoModelForCausalLM, AutoTokenizer, BitsAndBytesConfig
 
 from rollboard.backend.compute_settings import ComputeSettings
 from rollboard.backend.episodes import Message
@@ -28,6 +29,16 @@ class LoadedModel:
     hardware: Hardware
     shares_prefixes: bool
     batch_tokens: int
+    # Takes `sampling.Prompt`s and draws their replies in the network's place, except greedy ones.
+    engine: Callable[[Any], list[list[int]]] | None = None
+
+    @property
+    def has_adapter(self) -> bool:
+        return isinstance(self.network, PeftModel)
+
+    @property
+    def is_4bit(self) -> bool:
+        return bool(getattr(self.network, "is_loaded_in_4bit", False))
 
     @property
     def device(self) -> str:
@@ -78,15 +89,37 @@ def load_tokenizer(files: ModelFiles) -> Any:
     return tokenizer
 
 
-def load_model(files: ModelFiles, hardware: Hardware, settings: ComputeSettings) -> LoadedModel:
+def _four_bit_options(hardware: Hardware) -> dict[str, Any]:
+    config = BitsAndBytesConfig(
+        load_in_4bit=True,
+        bnb_4bit_quant_type="nf4",
+        bnb_4bit_use_double_quant=True,
+        bnb_4bit_compute_dtype=hardware.dtype,
+    )
+    return {"quantization_config": config, "device_map": {"": hardware.device}}
+
+
+def _keep_four_bit_layers_trainable(network: Any) -> None:
+    """On a CPU with bf16 units, sampling would repack them into a form that has no backward pass."""
+    for layer in network.modules():
+        if hasattr(layer, "support_avx512bf16_for_cpu"):
+            layer.support_avx512bf16_for_cpu = False
+
+
+def load_model(
+    files: ModelFiles, hardware: Hardware, settings: ComputeSettings, in_float32: bool = False
+) -> LoadedModel:
+    """`in_float32` holds the weights in float32, while passes still run in the hardware's precision."""
     tokenizer = load_tokenizer(files)
     network, report = AutoModelForCausalLM.from_pretrained(
         files.folder,
-        dtype=hardware.dtype,
+        dtype=torch.float32 if in_float32 else hardware.dtype,
         trust_remote_code=False,
         use_safetensors=True,
         output_loading_info=True,
+        **(_four_bit_options(hardware) if settings.quantization == "4bit" else {}),
     )
+    _keep_four_bit_layers_trainable(network)
     if missing := sorted(report["missing_keys"]):
         # transformers fills these with random numbers, and only warns.
         raise ValueError(f"its files lack {len(missing)} of its weights, such as {missing[0]}")

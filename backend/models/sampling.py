@@ -51,6 +51,8 @@ class Decoding:
 
 def sample(model: LoadedModel, prompts: Sequence[Prompt], decoding: Decoding) -> list[list[int]]:
     """The sampled token ids for each prompt, drawn from torch's global generator."""
+    if model.engine is not None and not decoding.greedy:
+        return model.engine(prompts)
     sampler = _sample_shared if model.shares_prefixes else _sample_plain
     was_training = model.network.training
     model.network.eval()

@@ -43,7 +43,11 @@ def tree_hidden_states(
 
 
 def score_shared(
-    model: LoadedModel, prompts: Sequence[list[int]], replies: Sequence[list[int]], temperature: float
+    model: LoadedModel,
+    prompts: Sequence[list[int]],
+    replies: Sequence[list[int]],
+    temperature: float,
+    trains_entropy: bool = False,
 ) -> TokenScores:
     tree = PrefixTree()
     predicting_nodes = []
@@ -55,7 +59,7 @@ def score_shared(
 
     def project(hidden: torch.Tensor, rows: torch.Tensor, tokens: torch.Tensor) -> tuple[torch.Tensor, ...]:
         log_probs = (head(hidden).float() / temperature).log_softmax(-1)
-        with torch.no_grad():
+        with torch.set_grad_enabled(trains_entropy and torch.is_grad_enabled()):
             entropies = -(log_probs.exp() * log_probs).sum(-1)
         return log_probs[rows, tokens], entropies[rows]
 

@@ -1,16 +1,18 @@
 """A run's spec as TRL's configuration."""
 
 from pathlib import Path
+from typing import Any
 
 from trl import GRPOConfig
 
 from rollboard.backend.models.hardware import Hardware
 from rollboard.backend.spec import RunSpec
+from rollboard.backend.trl_settings import corrects_for_vllm, trl_fields
 
 
 def grpo_config(spec: RunSpec, hardware: Hardware, steps: int, folder: Path) -> GRPOConfig:
     grpo, sampling = spec.grpo, spec.sampling
-    return GRPOConfig(
+    ours: dict[str, Any] = dict(  # noqa: C408 - reads like the call that it stands for.
         output_dir=str(folder),
         seed=spec.seed,
         max_steps=steps,
@@ -35,7 +37,7 @@ def grpo_config(spec: RunSpec, hardware: Hardware, steps: int, folder: Path) -> 
         use_cpu=hardware.device == "cpu",
         bf16=hardware.precision == "bf16",
         fp16=hardware.precision == "fp16",
-        activation_checkpointing=False,
+        activation_checkpointing=False,  # Set on the model itself, so that the warm start has it too.
         pad_to_multiple_of=None,
         dataloader_pin_memory=False,
         logging_steps=1,
@@ -44,3 +46,14 @@ def grpo_config(spec: RunSpec, hardware: Hardware, steps: int, folder: Path) -> 
         report_to="none",
         disable_tqdm=True,
     )
+    if spec.compute.optimizer != "adamw":
+        ours["optim"] = spec.compute.optimizer
+    if spec.compute.vllm != "off":
+        ours |= {
+            "use_vllm": True,
+            "vllm_mode": spec.compute.vllm,
+            "vllm_server_base_url": spec.compute.vllm_url,
+            "vllm_gpu_memory_utilization": spec.compute.vllm_memory_share,
+            "vllm_importance_sampling_correction": corrects_for_vllm(spec),
+        }
+    return GRPOConfig(**ours | trl_fields(spec))

@@ -1,7 +1,10 @@
 """TRL's GRPOTrainer, with its loss, optimiser and checkpoints, on a batch that we build."""
 
+import copy
 import time
 from collections.abc import Callable, Sequence
+from contextlib import nullcontext
+from dataclasses import replace
 from pathlib import Path
 from statistics import fmean
 from typing import Any
@@ -10,15 +13,19 @@ import torch
 from datasets import Dataset
 from transformers import PrinterCallback
 from trl import GRPOConfig, GRPOTrainer
-from trl.trainer.utils import pad, use_adapter
+from trl.trainer.utils import add_fused_lm_head, pad, use_adapter
 
 from rollboard.backend.episodes import Reply, Scenario
-from rollboard.backend.models.adapters import write_adapter
+from rollboard.backend.models.adapters import write_weights
 from rollboard.backend.models.loading import LoadedModel
 from rollboard.backend.models.scoring import micro_batches, score_shared
+from rollboard.backend.models.tuning import trainable_weights
 from rollboard.backend.training.rollouts import Rollouts
+from rollboard.backend.training.vllm_engine import VllmEngine, starting_vllm
 
 Collect = Callable[[Sequence[Scenario], int], Rollouts]
+# These divide by the whole step's tokens themselves.
+_WHOLE_STEP_LOSSES = ("dapo", "cispo", "vespo")
 
 
 def _rewards_come_from_episodes(**_: Any) -> list[float]:
@@ -26,27 +33,43 @@ def _rewards_come_from_episodes(**_: Any) -> list[float]:
 
 
 class EpisodeTrainer(GRPOTrainer):  # type: ignore[misc]
-    """`collect(scenarios, step)` plays a step's episodes. KL is against the adapter as it is given."""
+    """`collect(scenarios, step)` plays a step's episodes. KL is against the weights as they are given."""
 
     def __init__(
         self, model: LoadedModel, config: GRPOConfig, scenarios: Sequence[Scenario], collect: Collect
     ) -> None:
         rows = {"prompt": [scenario.name for scenario in scenarios], "index": range(len(scenarios))}
-        super().__init__(
-            model=model.network,
-            args=config,
-            reward_funcs=_rewards_come_from_episodes,
-            train_dataset=Dataset.from_dict(rows),
-            processing_class=model.tokenizer,
-        )
+        beta, reference = config.beta, None
+        if beta != 0 and not model.has_adapter:
+            reference = copy.deepcopy(model.network).requires_grad_(False).eval()
+            config = copy.copy(config)
+            config.beta = 0.0  # Or TRL would load a reference by the model's name, without the warm start.
+        in_float32 = [(weight, weight.data) for weight in trainable_weights(model)]
+        with starting_vllm(model) if config.use_vllm else nullcontext():
+            super().__init__(
+                model=model.network,
+                args=config,
+                reward_funcs=_rewards_come_from_episodes,
+                train_dataset=Dataset.from_dict(rows),
+                processing_class=model.tokenizer,
+            )
+        # On a 4-bit base TRL rounds the adapter to bf16, in which small updates would be lost.
+        for weight, data in in_float32:
+            weight.data = data
+        if reference is not None:
+            add_fused_lm_head(reference, temperature=self.temperature)
+            self.ref_model, self.beta, config.beta = reference, beta, beta
         self.remove_callback(PrinterCallback)
         self._loaded, self._scenarios, self._collect = model, scenarios, collect
+        model.engine = self._vllm = VllmEngine(self.vllm_generation) if config.use_vllm else None
 
     def training_step(self, model: Any, inputs: Any, num_items_in_batch: Any = None) -> torch.Tensor:
         started = time.perf_counter()
         model.train()
         # TRL's sampler repeats each row once for every member of its group.
         scenarios = [self._scenarios[row["index"]] for row in inputs[:: self.num_generations]]
+        if self._vllm is not None:
+            self._vllm.begin_step()
         rollouts = self._collect(scenarios, self.state.global_step + 1)
         loss = self._accumulate_gradients(model, rollouts)
         self.state.num_input_tokens_seen += sum(
@@ -59,7 +82,7 @@ class EpisodeTrainer(GRPOTrainer):  # type: ignore[misc]
 
     def save_model(self, output_dir: str, _internal_call: bool = False) -> None:
         """A checkpoint's weights, without the reference adapter and without needing the network."""
-        write_adapter(self._loaded, Path(output_dir))
+        write_weights(self._loaded, Path(output_dir))
 
     def save_last_step(self) -> None:
         """A whole checkpoint, after a step was broken off before it had any gradient."""
@@ -67,27 +90,49 @@ class EpisodeTrainer(GRPOTrainer):  # type: ignore[misc]
 
     def _accumulate_gradients(self, model: Any, rollouts: Rollouts) -> torch.Tensor:
         total = torch.zeros((), device=self.accelerator.device)
-        if not rollouts.replies:
-            # Nothing was scored. fp16's scaler needs a gradient to look at, and skips a step that has a NaN.
+        # A reply that stops at a complete action has no end token either, but it was not cut off.
+        kept = [
+            index
+            for index, reply in enumerate(rollouts.replies)
+            if not (self.mask_truncated_completions and reply.finish_reason == "length")
+        ]
+        if not kept:
+            # Nothing to learn. fp16's scaler needs a gradient to look at, and skips a step that has a NaN.
             if self.accelerator.scaler is not None:
                 trainable = next(each for each in model.parameters() if each.requires_grad)
                 self.accelerator.backward(trainable.sum() * torch.nan)
             return total
-        all_tokens = sum(len(reply.token_ids) for reply in rollouts.replies)
-        token_counts = []
-        for part in micro_batches(self._loaded, rollouts.replies):
-            batch = self._build_batch(rollouts.replies[part], rollouts.advantages[part], all_tokens)
+        replies, advantages = [rollouts.replies[i] for i in kept], [rollouts.advantages[i] for i in kept]
+        all_tokens = sum(len(reply.token_ids) for reply in replies)
+        token_counts, shares = [], []
+        for part in micro_batches(self._loaded, replies):
+            batch = self._build_batch(replies[part], advantages[part], all_tokens)
+            tokens = int(batch["completion_mask"].sum())
+            if self.loss_type in _WHOLE_STEP_LOSSES:
+                here, in_step = 1, 1
+            elif self.loss_type == "bnpo":
+                here, in_step = tokens, all_tokens
+            else:
+                here, in_step = len(batch["advantages"]), len(rollouts.replies)
+            # The entropy bonus is a mean over tokens, whatever the loss is a mean over.
+            self.entropy_coef = self.args.entropy_coef * (tokens / all_tokens) / (here / in_step)
             with self.compute_loss_context_manager():
-                loss = self.compute_loss(model, batch)
-            if self.loss_type != "dapo":  # dapo divides by the whole step's tokens itself.
-                loss = loss * len(batch["advantages"]) / len(rollouts.replies)
+                loss = self.compute_loss(model, batch) * here / in_step
             self.accelerator.backward(loss)
             total += loss.detach()
-            token_counts.append(int(batch["completion_mask"].sum()))
-        # TRL would average these over micro-batches as if they were all one size.
-        for name in {"kl", "entropy"} & self._metrics["train"].keys():
-            self._metrics["train"][name] = [fmean(self._metrics["train"][name], token_counts)]
+            token_counts.append(tokens)
+            shares.append(here / in_step)
+        self._join_metrics(token_counts, shares)
         return total
+
+    def _join_metrics(self, token_counts: list[int], shares: list[float]) -> None:
+        """TRL would average these over micro-batches as if they were all one size."""
+        metrics = self._metrics["train"]
+        for name in {"kl", "entropy"} & metrics.keys():
+            metrics[name] = [fmean(metrics[name], token_counts)]
+        if self.args.entropy_coef:
+            metrics["policy_loss"] = [fmean(metrics["policy_loss"], shares) * sum(shares)]
+            metrics["entropy_coef"] = [self.args.entropy_coef]
 
     def _build_batch(self, replies: list[Reply], advantages: list[float], all_tokens: int) -> dict[str, Any]:
         device = self.accelerator.device
@@ -103,15 +148,21 @@ class EpisodeTrainer(GRPOTrainer):  # type: ignore[misc]
             batch[f"{name}_mask"] = pad([torch.ones_like(row) for row in rows], 0, side).to(device)
         if self.beta != 0:
             batch["ref_per_token_logps"] = self._reference_log_probs(batch)
+        if self._vllm is not None:
+            sampled = [torch.tensor(self._vllm.log_probs(reply)) for reply in replies]
+            batch["sampling_per_token_logps"] = pad(sampled, 0.0, "right").to(device)
         return batch
 
     def _reference_log_probs(self, batch: dict[str, torch.Tensor]) -> torch.Tensor:
         ids = torch.cat([batch["prompt_ids"], batch["completion_ids"]], dim=1)
         mask = torch.cat([batch["prompt_mask"], batch["completion_mask"]], dim=1)
-        # TRL keeps a frozen copy of the adapter that it was given under the name "ref".
-        with torch.no_grad(), use_adapter(self.accelerator.unwrap_model(self.model), "ref"):
-            width = batch["completion_ids"].size(1)
-            return self._get_per_token_logps_and_entropies(self.model, ids, mask, width)[0]
+        width = batch["completion_ids"].size(1)
+        with torch.no_grad():
+            if self.ref_model is not None:
+                return self._get_per_token_logps_and_entropies(self.ref_model, ids, mask, width)[0]
+            # TRL keeps a frozen copy of the adapter that it was given under the name "ref".
+            with use_adapter(self.accelerator.unwrap_model(self.model), "ref"):
+                return self._get_per_token_logps_and_entropies(self.model, ids, mask, width)[0]
 
     def _get_per_token_logps_and_entropies(
         self,
@@ -128,7 +179,8 @@ class EpisodeTrainer(GRPOTrainer):  # type: ignore[misc]
         real = attention_mask.bool()
         prompts = [ids[:split][keep[:split]].tolist() for ids, keep in zip(input_ids, real, strict=True)]
         replies = [ids[split:][keep[split:]].tolist() for ids, keep in zip(input_ids, real, strict=True)]
-        scores = score_shared(self._loaded, prompts, replies, self.temperature)
+        scorer = replace(self._loaded, network=model) if model is self.ref_model else self._loaded
+        scores = score_shared(scorer, prompts, replies, self.temperature, self.args.entropy_coef != 0)
         scored = real[:, split:]
         blank = scores.log_probs.new_zeros(scored.shape)
         return (

@@ -1,0 +1,84 @@
+"""What a spec asks of the machine, as far as that can be checked without loading torch."""
+
+from importlib.util import find_spec
+
+from rollboard.backend.errors import BadInput
+from rollboard.backend.spec import SCRIPTED_POLICIES, RunSpec
+from rollboard.backend.trl_settings import refuse_secrets, trl_fields
+
+
+def refuse_what_cannot_run(spec: RunSpec) -> None:
+    refuse_secrets(spec)
+    if spec.kind == "train":
+        _refuse_contradictions(spec)
+        trl_fields(spec)
+    if spec.compute.device == "cpu":
+        require_gpu_for(spec, "compute.device is cpu")
+    if settings := bitsandbytes_settings(spec):
+        _require_package("bitsandbytes", settings[0])
+    if spec.kind == "train" and spec.compute.vllm != "off":
+        _require_package("vllm", "compute.vllm")
+
+
+def needs_probe(spec: RunSpec) -> bool:
+    """Whether `training.support.require_support` could refuse more."""
+    compute = spec.compute
+    may_lack_hardware = compute.device == "cuda" or (
+        compute.device == "auto" and compute.dtype in ("fp16", "bf16")
+    )
+    return bool(
+        (loads_a_model(spec) and may_lack_hardware)
+        or bitsandbytes_settings(spec)
+        or (spec.kind == "train" and (compute.vllm != "off" or spec.trl))
+    )
+
+
+def loads_a_model(spec: RunSpec) -> bool:
+    return spec.kind == "train" or any(name not in SCRIPTED_POLICIES for name in spec.evaluation.policies)
+
+
+def bitsandbytes_settings(spec: RunSpec) -> list[str]:
+    trains, optim = spec.kind == "train", str(spec.trl.get("optim"))
+    used = {
+        "compute.quantization": loads_a_model(spec) and spec.compute.quantization != "none",
+        "compute.optimizer": trains and spec.compute.optimizer != "adamw",
+        "trl.optim": trains and optim.endswith("bit"),
+    }
+    return [setting for setting, is_used in used.items() if is_used]
+
+
+def require_gpu_for(spec: RunSpec, why_there_is_none: str) -> None:
+    """Refuses the first training setting that needs a GPU."""
+    if spec.kind != "train":
+        return
+    # bitsandbytes would warn, and go on without paging.
+    for setting, needs_gpu, what, fix in (
+        ("compute.vllm", spec.compute.vllm != "off", "vLLM", "Set it to off."),
+        ("compute.optimizer", spec.compute.optimizer.startswith("paged"), "paging", "Set it to adamw_8bit."),
+        ("trl.optim", str(spec.trl.get("optim")).startswith("paged"), "paging", "Choose an unpaged one."),
+        ("trl.tf32", spec.trl.get("tf32") is True, "TF32", "Remove it."),
+    ):
+        if needs_gpu:
+            raise BadInput(f"{setting}: {what} needs a CUDA GPU, but {why_there_is_none}. {fix}")
+
+
+def _refuse_contradictions(spec: RunSpec) -> None:
+    compute = spec.compute
+    if spec.tuning == "full" and compute.quantization != "none":
+        raise BadInput(
+            "compute.quantization: 4-bit weights cannot train. Set it to none, or set tuning to lora."
+        )
+    if compute.vllm == "server" and compute.vllm_url is None:
+        raise BadInput("compute.vllm_url: give the server's address, or set compute.vllm to colocate or off.")
+    if compute.vllm != "server" and compute.vllm_url is not None:
+        raise BadInput(
+            "compute.vllm_url: it is used only when compute.vllm is server. Set that, or remove it."
+        )
+
+
+def _require_package(name: str, setting: str) -> None:
+    if find_spec(name) is None:
+        raise BadInput(
+            f"{setting}: the runner lacks the package {name}. Install Rollboard with its {name} extra: "
+            f'pip install ".[{name}]" in a checkout, or pip install "rollboard[{name}] @ URL".'
+        )

@@ -1,0 +1,160 @@
+"""The fields of TRL's GRPOConfig that `trl` may set, checked without importing TRL."""
+
+import re
+from difflib import get_close_matches
+from typing import Annotated, Any, Literal
+
+from pydantic import Field, TypeAdapter, ValidationError
+
+from rollboard.backend.errors import BadInput
+from rollboard.backend.spec import RunSpec
+from rollboard.backend.trl_refusals import OWNED, OWNED_VALUES, REFUSED
+
+_Positive = Annotated[float, Field(gt=0, allow_inf_nan=False)]
+_Count = Annotated[int, Field(ge=1, le=10**9)]
+_SAPO = ("sapo_temperature_neg", "sapo_temperature_pos")
+_VESPO = ("vespo_k_pos", "vespo_lambda_pos", "vespo_k_neg", "vespo_lambda_neg")
+_CORRECTION = tuple(f"vllm_importance_sampling_{each}" for each in ("mode", "clip_min", "clip_max"))
+
+ACCEPTED: dict[str, Any] = {
+    "loss_type": Literal["bnpo", "cispo", "sapo", "luspo", "vespo"],
+    "epsilon": Annotated[float, Field(gt=0, lt=1)],
+    "epsilon_high": _Positive,
+    "delta": Annotated[float, Field(gt=1, allow_inf_nan=False)],
+    "importance_sampling_level": Literal["token", "sequence"],
+    **dict.fromkeys(_SAPO + _VESPO, _Positive),
+    "mask_truncated_completions": bool,
+    "entropy_coef": Annotated[float, Field(ge=0, allow_inf_nan=False)],
+    "use_bias_correction_kl": bool,
+    "disable_dropout": bool,
+    "shuffle_dataset": bool,
+    "lr_scheduler_type": Literal[
+        "cosine_with_restarts",
+        "cosine_with_min_lr",
+        "cosine_warmup_with_min_lr",
+        "polynomial",
+        "inverse_sqrt",
+        "warmup_stable_decay",
+    ],
+    "lr_scheduler_kwargs": dict[str, Annotated[float, Field(ge=0, allow_inf_nan=False)] | str],
+    "optim": Literal[
+        "adamw_torch",
+        "adafactor",
+        "adagrad",
+        "rmsprop",
+        "sgd",
+        "lion_8bit",
+        "lion_32bit",
+        "paged_adamw_32bit",
+        "paged_lion_8bit",
+        "paged_lion_32bit",
+    ],
+    "adam_epsilon": _Positive,
+    "tf32": bool,
+    "save_total_limit": _Count,
+    "save_only_model": bool,
+    "log_level": Literal["debug", "info", "warning", "error", "critical", "passive"],
+    "vllm_model_impl": Literal["auto", "vllm", "transformers"],
+    "vllm_enable_sleep_mode": bool,
+    "vllm_max_model_length": _Count,
+    "vllm_server_timeout": _Positive,
+    "vllm_group_port": Annotated[int, Field(ge=1, le=65535)],
+    "vllm_importance_sampling_correction": bool,
+    "vllm_importance_sampling_mode": Literal[
+        "token_truncate", "token_mask", "sequence_truncate", "sequence_mask"
+    ],
+    "vllm_importance_sampling_clip_min": _Positive,
+    "vllm_importance_sampling_clip_max": _Positive,
+    "off_policy_mask_threshold": _Positive,
+}
+# As in TRL with num_iterations 1, these shape a ratio that is 1.
+CLIPPING_FIELDS = {"epsilon", "epsilon_high", "delta", "importance_sampling_level", *_SAPO, *_VESPO}
+_MAY_BE_NULL = {"epsilon_high", "delta", "save_total_limit", "off_policy_mask_threshold", *_CORRECTION[1:]}
+_SECRET = re.compile(r"(.*_)?(token|secret|password|key)|model_init_kwargs|vllm_server_base_url", re.I)
+
+
+def refuse_secrets(spec: RunSpec) -> None:
+    """For any kind of run, since every spec is stored."""
+    for name in filter(_SECRET.fullmatch, spec.trl):
+        fix = (
+            f"Set {OWNED[name]} instead." if name in OWNED else "Remove it. The Hub's token goes in HF_TOKEN."
+        )
+        raise BadInput(f"trl.{name[:80]}: it can hold a secret, and specs are stored. {fix}")
+
+
+def trl_fields(spec: RunSpec) -> dict[str, Any]:
+    """`spec.trl`, if every field in it would act. Errors never repeat a value: it may be a secret."""
+    refuse_secrets(spec)
+    problems = {name: _problem(name, value) or _unmet_need(name, spec) for name, value in spec.trl.items()}
+    if lines := [f"trl.{name[:80]}: {problem}" for name, problem in problems.items() if problem]:
+        raise BadInput("\n".join(lines))
+    return dict(spec.trl)
+
+
+def corrects_for_vllm(spec: RunSpec) -> bool:
+    """Whether the loss makes up for the gap between vLLM's probabilities and the trainer's."""
+    wanted = spec.trl.get("vllm_importance_sampling_correction") is not False
+    return spec.compute.vllm != "off" and wanted and _samples_every_token(spec)
+
+
+def _samples_every_token(spec: RunSpec) -> bool:
+    """Otherwise vLLM's probabilities are over fewer tokens than the trainer's, and their ratio is biased."""
+    return spec.sampling.top_p == 1 and spec.sampling.top_k == 0
+
+
+def _problem(name: str, value: object) -> str | None:
+    if name in OWNED:
+        return f"set {OWNED[name]} instead."
+    if name in REFUSED:
+        return f"{REFUSED[name]}. Remove it."
+    if name not in ACCEPTED:
+        close = get_close_matches(name.lower(), [*ACCEPTED, *OWNED, *REFUSED], n=1)
+        hint = f"Did you mean {OWNED.get(close[0], f'trl.{close[0]}')}?" if close else "Remove it."
+        return f"GRPOConfig has no such field. {hint}"
+    if name in OWNED_VALUES and value in OWNED_VALUES[name][1]:
+        return f"for this value, set {OWNED_VALUES[name][0]} instead."
+    try:
+        if value is not None or name not in _MAY_BE_NULL:
+            TypeAdapter(ACCEPTED[name]).validate_python(value, strict=True)
+    except ValidationError as error:
+        return f"{error.errors()[0]['msg'].replace('Input should', 'must')}."
+    return None
+
+
+def _unmet_need(name: str, spec: RunSpec) -> str | None:
+    """TRL takes these at any time, and ignores them unless something else is set."""
+    loss, vllm = spec.trl.get("loss_type", spec.grpo.loss_type), spec.compute.vllm
+    clips = loss not in ("cispo", "sapo", "vespo")
+    unfiltered = "sampling.top_p 1 and sampling.top_k 0"
+    needs: list[tuple[tuple[str, ...], bool, str]] = [
+        (("epsilon", "delta"), clips, "a loss that clips both ways, such as dapo"),
+        (("epsilon_high",), clips or loss == "cispo", "a loss that clips, such as dapo"),
+        (_SAPO, loss == "sapo", "trl.loss_type sapo"),
+        (_VESPO, loss == "vespo", "trl.loss_type vespo"),
+        (("use_bias_correction_kl",), spec.grpo.beta > 0, "grpo.beta above 0"),
+        (("lr_scheduler_kwargs",), "lr_scheduler_type" in spec.trl, "trl.lr_scheduler_type"),
+        (("optim",), spec.compute.optimizer == "adamw", "compute.optimizer left at adamw"),
+        (("adam_epsilon",), "adamw" in str(spec.trl.get("optim", "adamw")), "an AdamW optimiser"),
+        (
+            ("vllm_model_impl", "vllm_enable_sleep_mode", "vllm_max_model_length"),
+            vllm == "colocate",
+            "compute.vllm colocate",
+        ),
+        (("vllm_server_timeout", "vllm_group_port"), vllm == "server", "compute.vllm server"),
+        (("vllm_importance_sampling_correction", "off_policy_mask_threshold"), vllm != "off", "compute.vllm"),
+        (("off_policy_mask_threshold",), _samples_every_token(spec), unfiltered),
+        (
+            ("vllm_importance_sampling_correction",),
+            _samples_every_token(spec) or spec.trl[name] is False,
+            unfiltered,
+        ),
+        (_CORRECTION, corrects_for_vllm(spec), f"compute.vllm with its correction on, {unfiltered}"),
+        (
+            ("loss_type",),
+            loss != "vespo"
+            or not corrects_for_vllm(spec)
+            or str(spec.trl.get("vllm_importance_sampling_mode")).startswith("token"),
+            "trl.vllm_importance_sampling_mode token_truncate or token_mask under vLLM",
+        ),
+    ]
+    return next((f"it needs {need}." for names, is_met, need in needs if name in names and not is_met), None)

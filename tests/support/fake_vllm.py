@@ -1,0 +1,92 @@
+"""TRL's own `VLLMGeneration`, with a plain transformers model where vLLM would be."""
+
+from types import SimpleNamespace
+from unittest.mock import create_autospec
+
+import torch
+from transformers import AutoModelForCausalLM
+from trl.generation import vllm_generation
+from trl.generation.vllm_client import VLLMClient
+from trl.trainer import grpo_trainer
+
+
+class FakeVllm:
+    """Like the real one, it knows only the weights that it loaded or was sent, and no complete action."""
+
+    def __init__(self, monkeypatch, served):
+        self.served, self.syncs, self.requests = served, 0, []
+        self.script = None  # From a prompt to its reply and log-probabilities, instead of sampling.
+        for name, stand_in in {
+            "is_vllm_available": lambda **_: True,
+            "ensure_master_addr_port": lambda: None,
+            "LLM": self._colocated,
+            "SamplingParams": dict,
+            "VLLMClient": self._client,
+        }.items():
+            monkeypatch.setattr(vllm_generation, name, stand_in, raising=False)
+        monkeypatch.setattr(grpo_trainer, "is_vllm_available", lambda **_: True)
+        # TRL sets these for vLLM, and they must not outlive the test.
+        for variable, value in (("RANK", "0"), ("LOCAL_RANK", "-1"), ("WORLD_SIZE", "1")):
+            monkeypatch.setenv(variable, value)
+
+    def _colocated(self, **options):
+        self.options, self.network = options, AutoModelForCausalLM.from_pretrained(options["model"])
+        runner = SimpleNamespace(model=SimpleNamespace(load_weights=self._load))
+        executor = SimpleNamespace(driver_worker=SimpleNamespace(model_runner=runner))
+
+        def generate(prompts, sampling_params, use_tqdm):
+            return [_output(each["prompt_token_ids"], *draw(each, sampling_params)) for each in prompts]
+
+        def draw(prompt, params):
+            return self._draw(prompt["prompt_token_ids"], **params)
+
+        return SimpleNamespace(
+            llm_engine=SimpleNamespace(model_executor=executor),
+            generate=generate,
+            reset_prefix_cache=self._synced,
+        )
+
+    def _client(self, **options):
+        self.options, self.network = options, AutoModelForCausalLM.from_pretrained(self.served)
+
+        def generate(prompts, n, generation_kwargs, **params):
+            drawn = [self._draw(ids, **params, **generation_kwargs) for ids in prompts for _ in range(n)]
+            return {
+                "prompt_ids": prompts,
+                "completion_ids": [ids for ids, _ in drawn],
+                "logprobs": [[[value] for value in values] for _, values in drawn],
+            }
+
+        client = create_autospec(VLLMClient, instance=True)
+        client.generate.side_effect = generate
+        client.update_named_params.side_effect = lambda _, weights: self._load(weights)
+        client.reset_prefix_cache.side_effect = self._synced
+        client.get_server_info.return_value = {"model_config": {"logprobs_mode": "processed_logprobs"}}
+        return client
+
+    def _load(self, weights):
+        for name, weight in weights:
+            self.network.get_parameter(name).data.copy_(weight)
+
+    def _synced(self):
+        self.syncs += 1
+
+    @torch.no_grad()
+    def _draw(self, prompt, max_tokens, temperature, stop_token_ids, **_):
+        self.requests.append((prompt, max_tokens))
+        if self.script is not None:
+            return self.script(prompt)
+        ids, log_probs, cache = [], [], None
+        while len(ids) < max_tokens and not set(ids[-1:]) & set(stop_token_ids):
+            output = self.network(torch.tensor([ids[-1:] or prompt]), cache=cache, use_cache=True)
+            scores, cache = (output.logits[0, -1] / temperature).log_softmax(-1), output.cache
+            ids.append(int(scores.exp().multinomial(1)))
+            log_probs.append(float(scores[ids[-1]]))
+        return ids, log_probs
+
+
+def _output(prompt, ids, log_probs):
+    ranked = [
+        {token: SimpleNamespace(rank=1, logprob=value)} for token, value in zip(ids, log_probs, strict=True)
+    ]
+    return SimpleNamespace(prompt_token_ids=prompt, outputs=[SimpleNamespace(token_ids=ids, logprobs=ranked)])
