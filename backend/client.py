@@ -3,6 +3,7 @@
 import os
 from collections.abc import Callable, Mapping, Sequence
 from functools import cache
+from pathlib import Path
 from typing import Any, Self, TypeVar
 from urllib.parse import quote
 
@@ -13,6 +14,8 @@ from rollboard.backend import locks
 from rollboard.backend.endpoint_records import Preflight
 from rollboard.backend.episodes import Split
 from rollboard.backend.errors import BadInput, NotFound, RollboardError, RunnerUnreachable
+from rollboard.backend.export_folders import filling
+from rollboard.backend.export_records import Export, ExportFile
 from rollboard.backend.home import Home
 from rollboard.backend.records import (
     Comparison,
@@ -105,6 +108,44 @@ class Client:
 
     def compare(self, runs: Sequence[str]) -> Comparison:
         return self._call(Comparison, "GET", "/comparison", run=list(runs))
+
+    def export(
+        self,
+        run: str,
+        checkpoint: str = "trained",
+        *,
+        merged: bool = False,
+        hub: str | None = None,
+        public: bool = False,
+    ) -> Export:
+        """Start an export, and an upload if `hub` names a repository. `exports` says when it is finished."""
+        body = {"checkpoint": checkpoint, "merged": merged, "hub": hub, "public": public}
+        return self._call(Export, "POST", f"{_run_path(run)}/exports", body=body)
+
+    def exports(self, run: str) -> list[Export]:
+        return self._call(list[Export], "GET", f"{_run_path(run)}/exports")
+
+    def download_export(self, export: Export, folder: str | os.PathLike[str]) -> None:
+        """Copy its files to a new or empty folder: all of them, or none."""
+        if not export.files:
+            raise BadInput(f"{export.name} has no files to download: its status is {export.status}.")
+        with filling(Path(folder)) as draft:
+            for file in export.files:
+                self._download(export, file, draft / file.name)
+
+    def _download(self, export: Export, file: ExportFile, target: Path) -> None:
+        path = f"{_run_path(export.run_id)}/exports/{quote(export.name)}/{quote(file.name)}"
+        try:
+            with self._http.stream("GET", path, timeout=60) as response, target.open("wb") as written:
+                if not response.is_success:
+                    raise RollboardError(
+                        f"The runner answered HTTP {response.status_code} for {file.name}. Export again."
+                    )
+                written.writelines(response.iter_bytes())
+        except httpx.TransportError as error:
+            raise RunnerUnreachable(f"The runner at {self.url} did not send {file.name}: {error}") from None
+        if target.stat().st_size != file.size:
+            raise RollboardError(f"{file.name} has changed on the runner. Export again.")
 
     def _call(self, result: type[T], method: str, path: str, body: object = None, **query: Any) -> T:
         response = self._request(method, path, body, **query)

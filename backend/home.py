@@ -33,6 +33,10 @@ class RunFolder:
     def checkpoints(self) -> Path:
         return self.path / "checkpoints"
 
+    @property
+    def exports(self) -> Path:
+        return self.path / "exports"
+
     def events(self, attempt: int) -> Path:
         return self.path / f"events-{attempt}.jsonl"
 
@@ -71,6 +75,10 @@ class Home:
     @property
     def supervisor_lock(self) -> Path:
         return self.path / "supervisor.lock"
+
+    @property
+    def merge_lock(self) -> Path:
+        return self.path / "merge.lock"
 
     def endpoint_folder(self, url: str) -> Path:
         """Its session slots, and its token if one was saved."""

@@ -12,7 +12,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 from support.jobs import run_to_end
-from support.mock_hub import mock_hub
+from support.dataset_hub import dataset_hub
 
 from rollboard.backend.data import loading
 from rollboard.backend.data.loading import load_splits
@@ -265,7 +265,7 @@ def test_the_hub(tmp_path):
         "us/words": {"train.csv": table().encode()},
         "us/script": {"script.py": f"open({str(marker)!r}, 'w')".encode(), "train.csv": table().encode()},
     }
-    with mock_hub(repositories) as (url, downloaded):
+    with dataset_hub(repositories) as (url, downloaded):
         sums, digits, words, *refusals = load_from_hub(
             url,
             tmp_path,

@@ -9,8 +9,9 @@ from fastapi.exceptions import RequestValidationError
 from fastapi.responses import JSONResponse
 
 from rollboard.backend import locks
-from rollboard.backend.api import inspector_routes, routes
+from rollboard.backend.api import export_routes, inspector_routes, routes
 from rollboard.backend.errors import BadInput, NotFound
+from rollboard.backend.export.service import Exports
 from rollboard.backend.home import Home
 from rollboard.backend.runner.service import open_runner
 
@@ -28,6 +29,7 @@ def create_api() -> FastAPI:
     api = FastAPI(title="Rollboard", docs_url=None, redoc_url=None, redirect_slashes=False)
     api.include_router(routes.router)
     api.include_router(inspector_routes.router)
+    api.include_router(export_routes.router)
 
     @api.middleware("http")
     async def guard(request: Request, call_next: Callable[[Request], Awaitable[Response]]) -> Response:
@@ -61,6 +63,7 @@ def backed_by(api: FastAPI, home: Home) -> Iterator[None]:
     """Open the store and run the supervisor for `api`."""
     with open_runner(home) as runner:
         api.state.runner, api.state.token = runner, home.token()
+        api.state.exports = Exports(runner, home)
         yield
 
 

@@ -6,7 +6,7 @@ from collections.abc import Callable
 
 import typer
 
-from rollboard.backend.cli import endpoints, launch, results, serve
+from rollboard.backend.cli import endpoints, export, launch, results, serve
 from rollboard.backend.cli.output import note
 from rollboard.backend.errors import BadInput, RollboardError
 
@@ -31,6 +31,7 @@ COMMANDS: dict[str, Callable[..., None]] = {
     "metrics": results.metrics,
     "compare": results.compare,
     "replay": results.replay,
+    "export": export.export,
 }
 for name, command in COMMANDS.items():
     app.command(name)(command)

@@ -1,0 +1,1 @@
+"""Turning a checkpoint into a folder that loads without Rollboard, and uploading it."""

@@ -1,0 +1,57 @@
+"""`python -m rollboard.backend.export FOLDER`: build the export that was ordered there, and upload it."""
+
+import shutil
+import sys
+import traceback
+from pathlib import Path
+
+from rollboard.backend.errors import RollboardError
+from rollboard.backend.export.privacy import without_secrets
+from rollboard.backend.export.workplace import ExportOrder, Workplace
+from rollboard.backend.export_records import Export
+from rollboard.backend.jobs.process import prepare_process
+
+_CAUSE_CHARACTERS = 1000
+
+
+def _build(place: Workplace, export: Export, order: ExportOrder) -> None:
+    from rollboard.backend.export.building import write_export  # An upload alone needs no torch.
+
+    shutil.rmtree(place.scratch, ignore_errors=True)
+    try:
+        built = write_export(order, export.kind, place.scratch)
+        if place.folder.exists():
+            place.folder.rename(place.scratch / "replaced")
+        built.rename(place.folder)
+    finally:
+        shutil.rmtree(place.scratch, ignore_errors=True)
+    export.files = place.files()
+
+
+def main(place: Workplace) -> None:
+    prepare_process()
+    export, order = place.state(), ExportOrder.model_validate_json(place.order.read_bytes())
+    assert export is not None
+    token = None
+    try:
+        from rollboard.backend.export import hub
+
+        token = hub.get_token()
+        if not export.files:
+            _build(place, export, order)
+        if export.hub is not None:
+            export.status = "uploading"
+            place.report(export)
+            export.url, export.public = hub.upload(export, export.hub, order.hub_card, token)
+        export.status = "ready"
+    except Exception as error:  # noqa: BLE001 - whatever stops an export is for the user to read.
+        print(without_secrets(traceback.format_exc(), [token]), file=sys.stderr)
+        cause = str(error) if isinstance(error, RollboardError) else f"{type(error).__name__}: {error}"
+        cause = without_secrets(cause, [token])[:_CAUSE_CHARACTERS].encode(errors="replace").decode()
+        what = "The files are ready, but the upload failed." if export.files else "The export failed."
+        export.status, export.error = "failed", f"{what} {cause}"
+    place.report(export)
+
+
+if __name__ == "__main__":
+    main(Workplace(Path(sys.argv[1])))

@@ -1,0 +1,96 @@
+"""Writing an export's files. Only what is named here leaves a checkpoint."""
+
+import json
+import math
+import shutil
+from contextlib import nullcontext
+from pathlib import Path
+from typing import Any
+
+import torch
+from safetensors import safe_open
+
+from rollboard.backend import locks
+from rollboard.backend.compute_settings import ComputeSettings
+from rollboard.backend.errors import RollboardError
+from rollboard.backend.export.privacy import without_paths
+from rollboard.backend.export.workplace import ExportOrder
+from rollboard.backend.export_records import Kind
+from rollboard.backend.models.download import ModelFiles, fetch_model
+from rollboard.backend.models.hardware import Hardware
+from rollboard.backend.models.loading import load_model, load_tokenizer
+
+_WHOLE_MODEL = ("config.json", "generation_config.json", "model*.safetensors", "model.safetensors.index.json")
+_CONFIGS = ("config.json", "generation_config.json", "tokenizer_config.json")
+_MERGE_TOLERANCE = 1e-3  # Of the largest logit.
+
+
+def write_export(order: ExportOrder, kind: Kind, scratch: Path) -> Path:
+    folder = scratch / "export"
+    folder.mkdir(parents=True)
+    if kind == "model":
+        _copy(order.checkpoint, _WHOLE_MODEL, folder)
+        files = ModelFiles(str(order.checkpoint), None, order.checkpoint)
+    elif kind == "adapter":
+        files = _adapter_on_its_base(order, folder, with_weights=False)
+    else:
+        files = _adapter_on_its_base(order, scratch / "adapter", with_weights=True)
+        # Each merge holds a whole model in memory, so they take turns.
+        with locks.try_hold(order.merge_lock, patience_seconds=math.inf) or nullcontext():
+            _merge(files).save_pretrained(folder, max_shard_size="5GB")
+    # Further named templates would otherwise go to a subfolder.
+    tokenizer = load_tokenizer(files)
+    tokenizer.save_pretrained(folder, save_jinja_files=isinstance(tokenizer.chat_template, str))
+    for config in (folder / name for name in _CONFIGS):
+        if config.exists():
+            _write_json(config, without_paths(json.loads(config.read_bytes())))
+    (folder / "README.md").write_bytes(order.card.encode())
+    return folder
+
+
+def _copy(checkpoint: Path, patterns: tuple[str, ...], folder: Path) -> None:
+    folder.mkdir(exist_ok=True)
+    for pattern in patterns:
+        for file in checkpoint.glob(pattern):
+            shutil.copyfile(file, folder / file.name)
+    if not (weights := list(folder.glob("*.safetensors"))):
+        raise RollboardError("The checkpoint holds no weights.")
+    for file in weights:
+        try:
+            safe_open(file, "pt")
+        except Exception as error:
+            raise RollboardError(f"The checkpoint's {file.name} is damaged: {error}.") from error
+
+
+def _adapter_on_its_base(order: ExportOrder, folder: Path, with_weights: bool) -> ModelFiles:
+    _copy(order.checkpoint, ("adapter_model.safetensors",), folder)
+    config = without_paths(json.loads((order.checkpoint / "adapter_config.json").read_bytes()))
+    # An adapter that the run only trained further may name no revision.
+    pinned = {"base_model_name_or_path": order.base, "revision": order.revision}
+    _write_json(folder / "adapter_config.json", config | pinned)
+    try:
+        return fetch_model(str(folder), lambda *_: None, with_weights)
+    except Exception as error:
+        raise RollboardError(
+            f"It needs the base model {order.base} as the run had it, which could not be fetched: {error}"
+        ) from error
+
+
+def _merge(files: ModelFiles) -> Any:
+    """In float32, because 16 bits would round much of a small adapter away."""
+    network = load_model(files, Hardware("cpu", "float32"), ComputeSettings(device="cpu")).network.eval()
+    probe = torch.arange(16)[None]
+    with torch.no_grad():
+        before = network(probe).logits
+        merged = network.merge_and_unload(safe_merge=True)
+        gap = (merged(probe).logits - before).abs().max()
+    if not gap <= _MERGE_TOLERANCE * before.abs().max():
+        raise RollboardError(
+            f"Merging moved the model's logits by {gap:.2g}, as when an adapted layer shares its weights "
+            "with another. Export the adapter instead."
+        )
+    return merged
+
+
+def _write_json(file: Path, value: object) -> None:
+    file.write_text(json.dumps(value, indent=2) + "\n", encoding="utf-8")

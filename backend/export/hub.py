@@ -1,0 +1,85 @@
+"""Uploading an export to the Hub as one commit."""
+
+from fnmatch import fnmatch
+from pathlib import Path
+
+from httpx2 import HTTPError
+from huggingface_hub import CommitOperationAdd, HfApi, ModelInfo, get_session
+from huggingface_hub import get_token as get_token
+from huggingface_hub.errors import HfHubHTTPError, OfflineModeIsEnabled, RepositoryNotFoundError
+
+from rollboard.backend.errors import RollboardError
+from rollboard.backend.export_records import Export
+from rollboard.backend.urls import fits_a_header
+
+_ANSWER_SECONDS = 30
+_SILENCE_SECONDS = 300
+# Left beside an export, one of these could be loaded in its place.
+_RIVALS = ("adapter_config.json", "model.safetensors", "model.safetensors.index.json", "pytorch_model*.bin")
+_LOG_IN = "Set HF_TOKEN to a token with write access where the runner starts, or run `hf auth login` there."
+
+
+def upload(export: Export, repository: str, card: str, token: str | None) -> tuple[str, bool]:
+    """The repository's address, and whether it is public."""
+    if not token or not fits_a_header(token):
+        raise RollboardError(f"The runner has no usable Hub token. {_LOG_IN}")
+    api = HfApi(token=token)
+    get_session().timeout = _SILENCE_SECONDS  # By default it waits for ever.
+    try:
+        found = _find_or_create(api, repository, export.public)
+        _check(found, export)
+        contents: dict[str, Path | bytes] = {
+            each.name: Path(export.folder, each.name) for each in export.files
+        }
+        contents["README.md"] = card.encode()
+        api.create_commit(
+            repository,
+            [CommitOperationAdd(name, content) for name, content in contents.items()],
+            commit_message=f"Upload {export.name} of run {export.run_id}",
+        )
+    except Exception as error:
+        if advice := _advice(error, repository):
+            raise RollboardError(advice) from error
+        raise
+    return f"{api.endpoint}/{repository}", not found.private
+
+
+def _find_or_create(api: HfApi, repository: str, public: bool) -> ModelInfo:
+    try:
+        return api.model_info(repository, timeout=_ANSWER_SECONDS)
+    except RepositoryNotFoundError:
+        api.create_repo(repository, private=not public, exist_ok=True)
+        return api.model_info(repository, timeout=_ANSWER_SECONDS)
+
+
+def _check(found: ModelInfo, export: Export) -> None:
+    if not found.private and not export.public:
+        raise RollboardError(
+            f"{export.hub} is a public repository, so nothing was sent. "
+            "To publish, ask for a public upload (--public); otherwise choose another name."
+        )
+    ours = {file.name for file in export.files}
+    for name in (each.rfilename for each in found.siblings or []):
+        if name not in ours and any(fnmatch(name, rival) for rival in _RIVALS):
+            raise RollboardError(
+                f"{export.hub} holds another kind of model ({name}), which could be loaded in place of "
+                "this one, so nothing was sent. Choose another name, or delete that file on the Hub."
+            )
+
+
+def _advice(error: BaseException | None, repository: str) -> str | None:
+    """A large file's failure comes wrapped in another error."""
+    if error is None:
+        return None
+    if isinstance(error, HfHubHTTPError):
+        if (status := error.response.status_code) == 401:
+            return f"The Hub refused the runner's token (401). {_LOG_IN}"
+        if status == 403:
+            said = f" The Hub says: {error.server_message}" if error.server_message else ""
+            return f"The runner's token may not write to {repository} (403). Check the owner. {_LOG_IN}{said}"
+        return f"The Hub answered HTTP {status}: {error.server_message or 'no reason given'}"
+    if isinstance(error, OfflineModeIsEnabled):
+        return "HF_HUB_OFFLINE is set on the runner. Unset it to upload."
+    if isinstance(error, HTTPError):
+        return f"The Hub could not be reached: {error}. Check the runner's network and HF_ENDPOINT."
+    return _advice(error.__cause__, repository)

@@ -1,0 +1,61 @@
+"""Keeping secrets, addresses and local paths out of what is made to be shared."""
+
+import os
+import re
+from collections.abc import Callable, Iterable
+from pathlib import Path
+from typing import Any
+from urllib.parse import urlsplit
+
+from rollboard.backend.endpoints.access import saved_token
+from rollboard.backend.home import Home
+from rollboard.backend.spec import RunSpec
+from rollboard.backend.urls import http_url
+
+WITHHELD = "[withheld]"
+_HUB_TOKEN = re.compile(r"\bhf_\w{20,}")
+_PLACES = [
+    r"\b[a-z][a-z0-9+]{1,15}://[^\s\"'<>]*[^\s\"'<>.,;:)]",
+    r"\b(?:localhost|(?:\d{1,3}\.){3}\d{1,3})\b(?::\d+)?",
+    r"\[[0-9a-f]*:[0-9a-f]*:[0-9a-f:]+\]:\d+",
+    r"\b[a-z][\w-]{0,62}(?:\.[\w-]{1,63}){0,8}\.[a-z]{2,20}:\d{2,5}\b",
+    r"(?<![\w<>/.)\]])(?:~|/[\w.@+-]+)(?:/[\w.@+-]+)+",
+]
+_PATH_KEY = re.compile(r"_(path|file|dir)$")
+
+
+def without_secrets(text: str, secrets: Iterable[str | None]) -> str:
+    for secret in filter(None, secrets):
+        text = text.replace(secret, WITHHELD)
+    return _HUB_TOKEN.sub(WITHHELD, text)
+
+
+def censor_for(spec: RunSpec, home: Home, base: str) -> Callable[[str], str]:
+    """For text that a server, a task or an error wrote. It cannot tell a public URL from a private one."""
+    variables = (
+        "HF_TOKEN",
+        "ROLLBOARD_TOKEN",
+        spec.endpoint_token_variable,
+        spec.evaluation.api_key_variable,
+    )
+    secrets: list[str | None] = [os.environ.get(name, "").strip() for name in variables if name]
+    # These may hold spaces, which end any other path.
+    folders = [each for each in (str(home.path), base) if Path(each).is_absolute()]
+    known = [rf"{re.escape(each)}(?:/[\w.@+-]+)*" for each in folders]
+    hosts = []
+    if spec.server is not None:
+        secrets.append(saved_token(home, spec.server))
+        hosts = [rf"(?<!\w){re.escape(urlsplit(http_url(spec.server)).hostname or '')}(?!\w)(?::\d+)?"]
+    places = re.compile("|".join([*known, *_PLACES, *hosts]), re.IGNORECASE)
+    return lambda text: places.sub(WITHHELD, without_secrets(text, secrets))
+
+
+def without_paths(config: Any) -> Any:
+    """Libraries note in their JSON files where they were loaded from."""
+    if not isinstance(config, dict):
+        return config
+    return {
+        key: without_paths(value)
+        for key, value in config.items()
+        if not (isinstance(value, str) and _PATH_KEY.search(key))
+    }

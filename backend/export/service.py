@@ -1,0 +1,179 @@
+"""Starting exports and reading their state. The work is done by a process that outlives the runner."""
+
+import json
+import re
+import subprocess
+import sys
+import threading
+from pathlib import Path
+from typing import TextIO
+
+from rollboard.backend import locks
+from rollboard.backend.episodes import Message
+from rollboard.backend.errors import BadInput, NotFound
+from rollboard.backend.export.card import CardFacts, model_card
+from rollboard.backend.export.privacy import censor_for
+from rollboard.backend.export.workplace import ExportOrder, Workplace
+from rollboard.backend.export_records import Export, ExportRequest, Kind
+from rollboard.backend.home import Home
+from rollboard.backend.records import Checkpoint, Run
+from rollboard.backend.runner.executor import child_environment
+from rollboard.backend.runner.service import Runner
+
+_REPOSITORY = re.compile(r"(?!.*(--|\.\.|\.git$))\w([\w.-]{0,94}\w)?/\w([\w.-]{0,94}\w)?", re.ASCII)
+_EPISODES_TRIED = 20
+
+
+class Exports:
+    def __init__(self, runner: Runner, home: Home) -> None:
+        self._runner, self._home = runner, home
+        self._one_start_at_a_time = threading.Lock()
+
+    def of_run(self, reference: str) -> list[Export]:
+        folder = self._home.run_folder(self._runner.run(reference).id).exports
+        states = (Workplace(folder / each.name[1:]).state() for each in sorted(folder.glob(".?*/")))
+        return [state for state in states if state is not None]
+
+    def file(self, reference: str, name: str, file: str) -> Path:
+        """Both names are looked up, never joined to a path as they came."""
+        for export in self.of_run(reference):
+            if export.name == name and file in [each.name for each in export.files]:
+                return Path(export.folder, file)
+        raise NotFound("The run has no such export, or the export has no such file.")
+
+    def start(self, reference: str, request: ExportRequest) -> Export:
+        """An export that is under way, or up to date, is not made again."""
+        _check_destination(request)
+        export, order = self._plan(self._runner.run(reference), request)
+        place = Workplace(Path(export.folder))
+        with self._one_start_at_a_time:
+            earlier = place.state()
+            if earlier is not None and not earlier.is_finished:
+                if request.hub and (request.hub, request.public) != (earlier.hub, earlier.public):
+                    raise BadInput(f"{earlier.name} is still {earlier.status}. Ask again when it is done.")
+                return earlier
+            try:
+                if earlier is not None and earlier.files and _is_up_to_date(place, order):
+                    if earlier.status == "ready" and not request.hub:
+                        return earlier
+                    export.files, export.status = earlier.files, "uploading" if request.hub else "ready"
+                _begin(place, export, order)
+            except OSError as error:
+                raise BadInput(f"The export could not be started on the runner: {error}.") from None
+        return export
+
+    def _plan(self, run: Run, request: ExportRequest) -> tuple[Export, ExportOrder]:
+        checkpoint, folder = _find_checkpoint(run, request.checkpoint), self._home.run_folder(run.id)
+        source = folder.path / checkpoint.path
+        if not any(source.glob("*.safetensors")):
+            raise BadInput(f"The weights of {run.id}:{checkpoint.name} are no longer in {source}.")
+        adapter = _adapter_config(source)
+        kind: Kind = "model" if adapter is None else "merged" if request.merged else "adapter"
+        base, revision = str(run.provenance["model"]), run.provenance.get("model_revision")
+        if request.hub and kind == "adapter" and Path(base).is_absolute():
+            raise BadInput(
+                "This adapter's base model is a folder on the runner, so nobody else could load it. "
+                "Upload a merged model instead: --merged."
+            )
+        facts = CardFacts(
+            run=run,
+            checkpoint=checkpoint,
+            kind=kind,
+            base=None if Path(base).is_absolute() else base,
+            revision=str(revision) if revision else None,
+            adapter=adapter or {},
+            comparison=self._runner.compare([run.id]) if run.held_out_episodes else None,
+            prompt=self._training_prompt(run),
+            censor=censor_for(run.spec, self._home, base),
+        )
+        name = f"{checkpoint.name}-{kind}"
+        export = Export(
+            run_id=run.id,
+            name=name,
+            checkpoint=checkpoint.name,
+            step=checkpoint.step,
+            kind=kind,
+            status="building",
+            folder=str(folder.exports / name),
+            hub=request.hub,
+            public=request.public,
+        )
+        return export, ExportOrder(
+            checkpoint=source,
+            base=base,
+            revision=facts.revision,
+            card=model_card(facts, None),
+            hub_card=model_card(facts, request.hub),
+            merge_lock=self._home.merge_lock,
+        )
+
+    def _training_prompt(self, run: Run) -> list[Message] | None:
+        for each in self._runner.episodes(run.id, "train", 1)[:_EPISODES_TRIED]:
+            for turn in self._runner.episode(each.id).episode.turns:
+                if turn.prompt and turn.player is None:
+                    return turn.prompt
+        return None
+
+
+def _check_destination(request: ExportRequest) -> None:
+    if request.hub is not None and not _REPOSITORY.fullmatch(request.hub):
+        raise BadInput("hub: expected a repository's name as OWNER/NAME, such as ada/bank-agent.")
+    if request.public and request.hub is None:
+        raise BadInput("public: it applies to an upload. Name a repository with --hub, or leave it out.")
+
+
+def _find_checkpoint(run: Run, name: str) -> Checkpoint:
+    if name == "trained" and run.kind == "train" and not run.is_finished:
+        raise BadInput(
+            f"Run {run.id} has not finished, so trained may still change. Wait, or name another checkpoint."
+        )
+    for checkpoint in run.checkpoints:
+        if checkpoint.name == name:
+            return checkpoint
+    choices = ", ".join(f"{run.id}:{each.name}" for each in run.checkpoints)
+    hint = f"Choose from: {choices}." if choices else "It saved none."
+    raise NotFound(f"Run {run.id} has no checkpoint named {name!r}. {hint}")
+
+
+def _adapter_config(checkpoint: Path) -> dict[str, object] | None:
+    file = checkpoint / "adapter_config.json"
+    try:
+        return dict(json.loads(file.read_bytes())) if file.exists() else None
+    except (OSError, ValueError, TypeError) as error:
+        raise BadInput(f"{file} is damaged: {error}. Export another checkpoint.") from None
+
+
+def _is_up_to_date(place: Workplace, order: ExportOrder) -> bool:
+    card = place.folder / "README.md"
+    saved_at = max(file.stat().st_mtime for file in order.checkpoint.glob("*.safetensors"))
+    return card.read_bytes() == order.card.encode() and card.stat().st_mtime >= saved_at
+
+
+def _begin(place: Workplace, export: Export, order: ExportOrder) -> None:
+    place.private.mkdir(parents=True, exist_ok=True)
+    # The last process may still be on its way out.
+    lock = locks.try_hold(place.lock, patience_seconds=10)
+    if lock is None:
+        raise BadInput(f"{export.name} is being exported already. Ask again when it is done.")
+    with lock:
+        place.report(export)
+        if not export.is_finished:
+            place.order.write_text(order.model_dump_json(), encoding="utf-8")
+            _start_process(place, lock)
+
+
+def _start_process(place: Workplace, lock: TextIO) -> None:
+    """It inherits the lock, so there is no moment at which it lives and looks dead."""
+    with place.log.open("wb") as log:
+        child = subprocess.Popen(
+            [sys.executable, "-u", "-P", "-m", "rollboard.backend.export", str(place.folder)],
+            cwd=place.private,
+            env=child_environment(),
+            stdin=subprocess.DEVNULL,
+            stdout=log,
+            stderr=subprocess.STDOUT,
+            pass_fds=[lock.fileno()],
+            start_new_session=True,
+        )
+    lock.write(str(child.pid))
+    threading.Thread(target=child.wait, name="export", daemon=True).start()  # Leaves no zombie.

@@ -1,0 +1,45 @@
+"""What the API takes and returns for exports."""
+
+from typing import Annotated, Literal
+
+from pydantic import BaseModel, ConfigDict, Field
+
+Kind = Literal["adapter", "merged", "model"]  # `model` is a checkpoint that was whole already.
+
+
+class ExportRequest(BaseModel):
+    model_config = ConfigDict(extra="forbid", strict=True)
+
+    checkpoint: str = Field("trained", max_length=200)
+    merged: bool = False
+    hub: str | None = Field(None, max_length=200)
+    public: bool = False
+
+
+class ExportFile(BaseModel):
+    # A client writes a file of this name, so it can never be a path.
+    name: Annotated[str, Field(pattern=r"^\w[\w.-]*$")]
+    size: int
+
+
+class Export(BaseModel):
+    run_id: str
+    name: str
+    checkpoint: str
+    step: int
+    kind: Kind
+    status: Literal["building", "uploading", "ready", "failed"]
+    error: str | None = None
+    folder: str  # On the runner.
+    files: list[ExportFile] = []  # Empty until the folder is whole. A failed upload leaves them.
+    hub: str | None = None
+    public: bool = False  # As asked for; once uploaded, as the Hub has it.
+    url: str | None = None
+
+    @property
+    def is_finished(self) -> bool:
+        return self.status in ("ready", "failed")
+
+    @property
+    def size(self) -> int:
+        return sum(file.size for file in self.files)

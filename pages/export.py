@@ -1,0 +1,99 @@
+"""A run's Export tab: start an export or an upload, follow it, and download the files."""
+
+import io
+import tempfile
+import zipfile
+from functools import partial
+from pathlib import Path
+
+import streamlit as st
+
+from rollboard.backend.client import Client
+from rollboard.backend.errors import BadInput
+from rollboard.backend.export_records import Export
+from rollboard.backend.records import Run
+from rollboard.pages.connection import client, redraw_on_change
+from rollboard.pages.widgets import notice
+
+MAX_DOWNLOAD_BYTES = 200 * 10**6  # Streamlit holds a download in memory.
+_POLL_SECONDS = 1.0
+_KINDS = {"adapter": "Adapter", "merged": "Merged model", "model": "Whole model"}
+_WORKING = {"building": "Writing the files", "uploading": "Uploading"}
+
+
+def show(run: Run) -> None:
+    choices = [each for each in run.checkpoints if run.is_finished or each.name != "trained"]
+    if not choices:
+        st.caption("This run has saved no checkpoint to export.")
+        return
+    choices.sort(key=lambda each: (each.name != "trained", -each.step))
+    form, made = st.columns([2, 3], gap="large")
+    with form:
+        _form(run, {each.name: f"{each.name} (step {each.step})" for each in choices})
+    with made:
+        exports = client().exports(run.id)
+        if not exports:
+            st.caption("An export holds the weights, the tokenizer and a model card with this run's results.")
+        for export in exports:
+            with st.container(border=True):
+                _export(export)
+        if not all(each.is_finished for each in exports):
+            redraw_on_change(exports, lambda: client().exports(run.id), _POLL_SECONDS)
+
+
+def _form(run: Run, labels: dict[str, str]) -> None:
+    key = f"export-{run.id}"
+    checkpoint = st.selectbox("Checkpoint", list(labels), format_func=labels.__getitem__, key=f"{key}-name")
+    merged = run.spec.tuning != "full" and st.toggle(
+        "Merge into the base model",
+        key=f"{key}-merged",
+        help="An adapter is small and loads with PEFT. A merged model needs only transformers.",
+    )
+    hub, public = None, False
+    if st.toggle("Upload to the Hugging Face Hub", key=f"{key}-upload", help="With the runner's own token."):
+        hub = st.text_input("Repository", placeholder="OWNER/NAME", key=f"{key}-hub").strip()
+        public = st.checkbox("Public: anyone can read the weights and the card", key=f"{key}-public")
+    if st.button("Export" if hub is None else "Export and upload", type="primary", key=key):
+        try:
+            client().export(run.id, checkpoint, merged=merged, hub=hub, public=public)
+        except BadInput as error:
+            notice("bad", "This cannot be exported", str(error))
+
+
+def _export(export: Export) -> None:
+    heading = f"{_KINDS[export.kind]} · {export.checkpoint}, step {export.step}"
+    if not export.is_finished:
+        notice("neutral", heading, f"{_WORKING[export.status]}. It goes on if you leave this page.")
+    elif export.error:
+        notice("warning" if export.files else "bad", heading, export.error)
+    else:
+        uploaded = f"Uploaded to the {'public' if export.public else 'private'} repository {export.url}"
+        notice("good", heading, uploaded if export.url else "Ready.")
+    if not export.files:
+        return
+    size, name = f"{export.size / 1e6:,.1f} MB", f"{export.run_id}-{export.name}"
+    if export.size <= MAX_DOWNLOAD_BYTES:
+        st.download_button(
+            f"Download ({size})",
+            partial(_zipped, client(), export, name),
+            file_name=f"{name}.zip",
+            mime="application/zip",
+            icon=":material/download:",
+            on_click="ignore",
+            key=f"download-{name}",
+        )
+    else:
+        st.caption(f"At {size} it is too large for the browser. This command fetches it:")
+    merged = " --merged" if export.kind == "merged" else ""
+    command = f"rollboard export {export.run_id}:{export.checkpoint}{merged} --to {name}"
+    st.code(command, language=None, wrap_lines=True)
+
+
+def _zipped(runner: Client, export: Export, name: str) -> bytes:
+    """Streamlit calls this on a click, not on every draw."""
+    content = io.BytesIO()
+    with tempfile.TemporaryDirectory() as folder, zipfile.ZipFile(content, "w") as archive:
+        runner.download_export(export, folder)
+        for file in export.files:
+            archive.write(Path(folder, file.name), f"{name}/{file.name}")
+    return content.getvalue()
