@@ -1,7 +1,7 @@
 """Giving finished episodes their rewards, success and columns: all of them, or none."""
 
 import logging
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 from rollboard.backend.episodes import FALLBACK, Episode
 from rollboard.backend.tasks.base import Task, Ungradable
@@ -41,10 +41,19 @@ def _grade(task: Task, episode: Episode) -> None:
     if is_one_move:  # The script played the rest, so neither success nor the counts are the policy's.
         return
     if task.success is not None:
-        verdict = episode.stop_reason != "invalid_action" and task.success(episode)
-        episode.success = None if verdict is None else bool(verdict)
+        episode.success = _success(task.success, episode)
     episode.columns = {
         **episode.columns,
         "turns": float(sum(turn.player != FALLBACK for turn in episode.turns)),
         **{name: float(value) for name, value in task.columns(episode).items()},
     }
+
+
+def _success(judge: Callable[[Episode], bool | None], episode: Episode) -> bool | None:
+    """An invalid action fails, unless this server tells no success: failures alone would read as 0%."""
+    if episode.stop_reason != "invalid_action":
+        return None if (verdict := judge(episode)) is None else bool(verdict)
+    try:
+        return None if judge(episode) is None else False
+    except Exception:  # noqa: BLE001 - a judge may count on a move having been made.
+        return False

@@ -14,7 +14,7 @@ from rollboard.backend.records import EpisodeSummary, Phase, Run
 from rollboard.backend.spec_building import flatten
 from rollboard.backend.spec_files import to_yaml
 from rollboard.backend.user.references import is_user_reference
-from rollboard.pages import preflight_report, run_curves
+from rollboard.pages import export, preflight_report, run_curves
 from rollboard.pages.connection import client, redraw_on_change
 from rollboard.pages.navigation import go_to, link
 from rollboard.pages.widgets import (
@@ -58,6 +58,7 @@ def _tabs(run: Run, is_live: bool) -> None:
         ),
         "Latest replies": (run.kind == "train", lambda: _replies(run, is_live)),
         "Endpoint": (has_job and run.spec.server, lambda: _endpoint(run)),
+        "Export": (run.checkpoints, lambda: export.show(run)),
         "Log": (has_job, lambda: _log(run)),
         "Spec": (True, lambda: _spec(run)),
     }

@@ -11,8 +11,8 @@ import sys
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
-from support.jobs import run_to_end
 from support.dataset_hub import dataset_hub
+from support.jobs import run_to_end
 
 from rollboard.backend.data import loading
 from rollboard.backend.data.loading import load_splits

@@ -198,8 +198,7 @@ def test_seeds_vary_what_matters_and_splits_share_nothing():
 
 def test_observations_hold_the_contracts_fields():
     game = Game(FIRST[SINGLE])
-    assert set(game.seen) == set(
-        [
+    assert set(game.seen) == {
             "status",
             "scenario_id",
             "phase",
@@ -221,8 +220,7 @@ def test_observations_hold_the_contracts_fields():
             "step_reward",
             "total_reward",
             "feedback_summary",
-        ]
-    )
+        }
     assert game.seen["status"] == "ready"
     assert not any(game.seen["prerequisites_satisfied"].values())
     game.until("contact_poster")

@@ -298,7 +298,7 @@ def test_vllms_probabilities_correct_the_loss_as_in_stock_trl(trl, tiny_model, t
     model, config = _prepare(tiny_model, tmp_path, {}, trl=trl, vllm="colocate", batch_tokens=38)
     ours = _our_trainer(model, config)
     rollouts = ours._collect()
-    overlong = (reply.token_ids + [99] for reply in rollouts.replies)
+    overlong = ([*reply.token_ids, 99] for reply in rollouts.replies)
     vllm.script = lambda _: (ids := next(overlong), _vllm_log_probs(ids))
 
     def collect(*_):

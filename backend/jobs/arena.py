@@ -1,19 +1,15 @@
 """Where a job plays: on its spec's server once that is checked, or on the task's own environment."""
 
-import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager
+from dataclasses import replace
 from datetime import UTC, datetime, timedelta
-from importlib import import_module
-from pathlib import Path
 
+from rollboard.backend.agents.arena import open_agent_arena
+from rollboard.backend.bundled import bundled_arena
 from rollboard.backend.endpoint_records import Preflight
 from rollboard.backend.endpoints.access import pool_for
 from rollboard.backend.endpoints.outages import OutageWatch
-from rollboard.backend.endpoints.pool import Pool
-from rollboard.backend.environments.openenv_client import Endpoint
-from rollboard.backend.environments.openenv_server import serving
-from rollboard.backend.environments.slots import Slots
 from rollboard.backend.errors import RollboardError
 from rollboard.backend.events import Order
 from rollboard.backend.home import Home
@@ -26,7 +22,6 @@ from rollboard.backend.tasks import task_for
 from rollboard.backend.user.references import is_user_reference
 
 _FRESH_FOR = timedelta(minutes=5)
-_BUNDLED_SESSIONS = 32
 _NEVER_UP_SECONDS = 1.0  # A server that has never answered is more likely a wrong URL than an outage.
 
 
@@ -37,13 +32,11 @@ def open_arena(order: Order, reporter: Reporter) -> Iterator[Arena]:
         reporter.progress("reading the task", "Loading the task and its data")
     task = load_task(spec, Home(order.home))
     if spec.rollouts.mode == "agent":
-        with import_module("rollboard.backend.agents.arena").open_agent_arena(task, spec.rollouts) as arena:
-            yield arena  # TEMPORARY
-    elif spec.server is None and task.simulator is not None:
-        with serving(task.simulator) as url, tempfile.TemporaryDirectory() as folder:
-            endpoint = Endpoint(url, None, spec.endpoint_timeout_seconds)
-            slots = Slots(Path(folder), _BUNDLED_SESSIONS)
-            yield ServerArena(task, Pool(endpoint, slots, replays=task.simulator_replays), tokens)
+        with open_agent_arena(task, spec.rollouts) as agents:
+            yield agents
+    elif spec.server is None:
+        with bundled_arena(task, spec.endpoint_timeout_seconds) as own:
+            yield replace(own, max_trajectory_tokens=tokens)
     else:
         preflight = _current_preflight(order, reporter)
         # An evaluation goes on regardless, to end with its count of unscored episodes.

@@ -14,6 +14,7 @@ from rollboard.backend.jobs.job import Job
 from rollboard.backend.play import Arena, ServerArena
 from rollboard.backend.policies.base import Policy
 from rollboard.backend.policies.scripted import scripted_policy
+from rollboard.backend.policies.server import ServerPolicy, is_server
 from rollboard.backend.spec import SCRIPTED_POLICIES
 from rollboard.backend.user.loading import load_policy
 
@@ -104,9 +105,7 @@ def evaluate(job: Job) -> None:
             evaluation.play(name, _script(job, name))
         elif name == "base" or name in job.sources:
             _play_model(job, evaluation, name, facts)
-        elif "://" in name:
-            from rollboard.backend.policies.server import ServerPolicy  # TEMPORARY
-
+        elif is_server(name):
             key = secret_from_variable("evaluation.api_key_variable", job.spec.evaluation.api_key_variable)
             evaluation.play(name, ServerPolicy(name, key, job.spec.sampling), with_fallback=True)
         else:

@@ -12,7 +12,7 @@ from rollboard.backend.errors import RollboardError
 from rollboard.backend.events import PlayedEpisode
 from rollboard.backend.jobs.job import Job, Stopped
 from rollboard.backend.jobs.models import greedy_policy
-from rollboard.backend.models.adapters import save_adapter
+from rollboard.backend.models.adapters import save_weights
 from rollboard.backend.models.loading import LoadedModel
 from rollboard.backend.training.callback import StepCallback
 from rollboard.backend.training.config import grpo_config
@@ -121,7 +121,7 @@ class _GrpoPhase:
 
     def _keep(self, step: int, chosen_by: str) -> None:
         folder = self._job.folder.checkpoints / "trained"
-        save_adapter(self._model, folder)
+        save_weights(self._model, folder)
         self._job.reporter.checkpoint(folder, step)
         self._job.reporter.provenance({"trained_step": step, "trained_chosen_by": chosen_by})
 

@@ -1,7 +1,6 @@
 """A run's task, with its dataset read. It may load a user's code, so only child processes call it."""
 
-from importlib import import_module
-
+from rollboard.backend.data.loading import load_splits
 from rollboard.backend.home import Home
 from rollboard.backend.spec import RunSpec
 from rollboard.backend.tasks import limited, task_for
@@ -14,7 +13,5 @@ def load_task(spec: RunSpec, home: Home) -> Task:
     task = load_user_task(home, spec.task) if is_user_reference(spec.task) else task_for(spec)
     if task.configured is None:
         return limited(task, spec)
-    splits = None
-    if spec.dataset.source is not None:
-        splits = import_module("rollboard.backend.data.loading").load_splits(spec.dataset)  # TEMPORARY
+    splits = None if spec.dataset.source is None else load_splits(spec.dataset)
     return limited(task.configured(spec, splits), spec)

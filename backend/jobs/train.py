@@ -2,10 +2,12 @@
 
 import gc
 import logging
+from contextlib import AbstractContextManager, nullcontext
 from functools import partial
 
 import torch
 
+from rollboard.backend.bundled import bundled_arena
 from rollboard.backend.endpoints.outages import ServerGone
 from rollboard.backend.jobs.evaluate import HeldOutEvaluation, planned_policies
 from rollboard.backend.jobs.grpo import run_grpo
@@ -15,6 +17,7 @@ from rollboard.backend.models.adapters import restore_adapter, save_weights
 from rollboard.backend.models.download import ModelFiles
 from rollboard.backend.models.loading import LoadedModel, load_model
 from rollboard.backend.models.tuning import fingerprint, prepare_to_train, trainable_weights
+from rollboard.backend.play import Arena
 from rollboard.backend.spec import RunSpec
 from rollboard.backend.training.support import require_support
 from rollboard.backend.training.warm_start import warm_start
@@ -72,14 +75,24 @@ def _warm_start(job: Job, model: LoadedModel) -> None:
     steps = job.spec.warm_start.steps
     job.reporter.progress("warm start", f"Step 0 of {steps}", 0, steps)
     try:
-        for step, loss in enumerate(warm_start(model, job.arena, job.spec), start=1):
-            logger.info("Warm start step %d of %d: loss %.3f", step, steps, loss)
-            job.reporter.metrics(step, {"warm_start/loss": loss})
-            job.reporter.progress("warm start", f"Step {step} of {steps}", step, steps)
+        with _where_the_teacher_plays(job) as arena:
+            for step, loss in enumerate(warm_start(model, arena, job.spec), start=1):
+                logger.info("Warm start step %d of %d: loss %.3f", step, steps, loss)
+                job.reporter.metrics(step, {"warm_start/loss": loss})
+                job.reporter.progress("warm start", f"Step {step} of {steps}", step, steps)
     except ServerGone:
         _keep(job, model, "checkpoint-0")
         raise
     _keep(job, model, "warm-start")
+
+
+def _where_the_teacher_plays(job: Job) -> AbstractContextManager[Arena]:
+    task = job.arena.task
+    if job.spec.server and job.spec.warm_start.source == "expert" and task.expert_needs_own_environment:
+        logger.info("The expert knows only the bundled environment, so the warm start is played there")
+        job.reporter.provenance({"warm_start_played_on": "the bundled environment"})
+        return bundled_arena(task)
+    return nullcontext(job.arena)
 
 
 def _keep(job: Job, model: LoadedModel, name: str) -> None:

@@ -54,8 +54,5 @@ def save_weights(model: LoadedModel, folder: Path) -> None:
     partial.rename(folder)
 
 
-save_adapter = save_weights
-
-
 def restore_adapter(model: LoadedModel, folder: Path) -> None:
     set_peft_model_state_dict(model.network, load_peft_weights(str(folder), device=model.device))

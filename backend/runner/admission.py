@@ -9,12 +9,14 @@ from typing import Any
 
 from sqlalchemy import Connection
 
+from rollboard.backend.agents.math_clients import missing_client
 from rollboard.backend.endpoints.access import secret_from_variable, token_from_variable
 from rollboard.backend.errors import BadInput
 from rollboard.backend.home import Home
 from rollboard.backend.policies.server import check_server_reference, is_server
 from rollboard.backend.records import UNFINISHED
 from rollboard.backend.runner.catalog import Catalog
+from rollboard.backend.runner.compute_checks import needs_probe, refuse_what_cannot_run
 from rollboard.backend.runner.task_fit import require_cases_and_scripts, require_fit
 from rollboard.backend.spec import NAMED_POLICIES, SCRIPTED_POLICIES, RunSpec
 from rollboard.backend.spec_building import build_spec, overlay
@@ -48,6 +50,9 @@ def admit(
     """The whole spec, and where each model that it names is found."""
     spec = whole_spec(values, catalog)
     require_fit(spec, catalog.info(spec))
+    refuse_what_cannot_run(spec)
+    if spec.rollouts.mode == "agent" and (cause := missing_client(spec.rollouts.agent_client)):
+        raise BadInput(f"rollouts.agent_client: {cause}")
     sources = {
         reference: locate_model(field, reference, connection, home)
         for field, reference in _players(spec)
@@ -58,6 +63,8 @@ def admit(
         spec = whole_spec(overlay({"warm_start": {"source": "none"}}, values), catalog)
     secret_from_variable("evaluation.api_key_variable", spec.evaluation.api_key_variable)
     require_cases_and_scripts(spec, catalog.info_with_data(spec))
+    if needs_probe(spec):
+        catalog.require_support(spec)
     return spec, sources
 
 
@@ -131,5 +138,5 @@ def _checkpoint_path(field: str, run: Row, name: str, connection: Connection) ->
     if (name or "trained") not in saved:
         choices = ", ".join(f"{run['id']}:{each}" for each in saved)
         hint = f"Choose from: {choices}." if saved else "It saved none."
-        raise BadInput(f"{field}: run {run['id']} has no adapter named {name or 'trained'}. {hint}")
+        raise BadInput(f"{field}: run {run['id']} has no checkpoint named {name or 'trained'}. {hint}")
     return saved[name or "trained"]

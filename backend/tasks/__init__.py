@@ -2,26 +2,26 @@
 
 from collections.abc import Mapping
 from dataclasses import replace
-from importlib import import_module
-from importlib.util import find_spec
 from typing import Any
 
 from rollboard.backend.endpoint_records import Description, RewardHabits
 from rollboard.backend.errors import BadInput
 from rollboard.backend.records import TaskInfo
 from rollboard.backend.spec import RunSpec
+from rollboard.backend.tasks.audit import AUDIT
 from rollboard.backend.tasks.bank import BANK
+from rollboard.backend.tasks.bank_calls import BANK_CALLS
 from rollboard.backend.tasks.base import Task
+from rollboard.backend.tasks.dataset import DATASET
+from rollboard.backend.tasks.flatmate import FLATMATE
 from rollboard.backend.tasks.from_url import url_task
+from rollboard.backend.tasks.math import MATH
+from rollboard.backend.tasks.maze import MAZE
 from rollboard.backend.tasks.presets import URL_PRESETS
 from rollboard.backend.urls import is_address
 
 OTHER_TASKS = "or give a URL, or FILE:NAME from the tasks folder"
-TASKS = {task.name: task for task in (BANK,)}
-for _module in ("bank_calls", "audit", "flatmate", "maze", "math", "dataset"):  # TEMPORARY
-    if find_spec(f"{__name__}.{_module}"):
-        _task = getattr(import_module(f"{__name__}.{_module}"), _module.upper())
-        TASKS[_task.name] = _task
+TASKS = {task.name: task for task in (BANK, BANK_CALLS, AUDIT, FLATMATE, MAZE, MATH, DATASET)}
 
 
 def find_task(name: str) -> Task:

@@ -18,7 +18,7 @@ from rollboard.backend.tasks.audit_text import case_text, citations_in, ids_in
 from rollboard.backend.tasks.background import Background
 from rollboard.backend.tasks.base import NONSENSE, Splits, Task
 from rollboard.backend.tasks.parsing import holds_json_object, require_json_object
-from rollboard.backend.tasks.presets import CPU_MODEL, GPU_PRESET
+from rollboard.backend.tasks.presets import CPU_MODEL, GPU_PRESET, PROJECTIONS
 from rollboard.backend.tasks.served import environment_reward, suspicion_by_contract
 
 _INVALID = -1.0
@@ -132,6 +132,7 @@ AUDIT: Task = Task(
     junk_reply=lambda *_: _reply("FLAG", NONSENSE, NONSENSE),
     empty_reply=lambda *_: _reply("APPROVE", "", ""),
     expert=lambda observation: _reply(*decide(observation)),
+    expert_needs_own_environment=True,
     modes=("episodes",),
     presets={
         "cpu": {
@@ -143,6 +144,7 @@ AUDIT: Task = Task(
         },
         "gpu": {
             **GPU_PRESET,
+            "lora": {"target_modules": PROJECTIONS},
             # The warm-up is 10 of the 200 steps.
             "grpo": {"group_size": 2, "learning_rate": 5e-6, "warmup_fraction": 0.05, "checkpoint_every": 25},
             "warm_start": {"source": "none"},

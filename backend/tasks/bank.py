@@ -9,7 +9,7 @@ from rollboard.backend.environments.base import HungUp, Refusal
 from rollboard.backend.episodes import Episode, JsonObject, Message, Scenario, Split
 from rollboard.backend.tasks.base import Suspicion, Task
 from rollboard.backend.tasks.parsing import holds_json_object, require_json_object
-from rollboard.backend.tasks.presets import CPU_MODEL, FORMAT_WARM_START, GPU_PRESET
+from rollboard.backend.tasks.presets import BANK_GPU_PRESET, CPU_MODEL, FORMAT_WARM_START
 
 _FORMAT_REWARD = 0.25
 _INSTRUCTIONS = (
@@ -101,6 +101,7 @@ BANK = Task(
     success=_success,
     random_reply=_random_reply,
     expert=_expert,
+    expert_needs_own_environment=True,
     presets={
         "cpu": {
             "model": CPU_MODEL,
@@ -111,6 +112,6 @@ BANK = Task(
             "sampling": {"max_reply_tokens": 12},
             "warm_start": FORMAT_WARM_START,
         },
-        "gpu": GPU_PRESET,
+        "gpu": BANK_GPU_PRESET,
     },
 )

@@ -11,7 +11,7 @@ from rollboard.backend.environments.dealing import DealtSplit
 from rollboard.backend.episodes import Episode, JsonObject, Message, Scenario
 from rollboard.backend.tasks.base import NONSENSE, Task
 from rollboard.backend.tasks.parsing import holds_json_object, require_json_object
-from rollboard.backend.tasks.presets import CPU_MODEL, GPU_PRESET
+from rollboard.backend.tasks.presets import BANK_GPU_PRESET, CPU_MODEL
 from rollboard.backend.tasks.served import environment_reward, suspicion_by_contract
 
 _BAD_JSON, _REJECTED = -5.0, -2.0
@@ -86,7 +86,7 @@ def _random_reply(observation: JsonObject, rng: random.Random) -> str:
 
 def _expert(observation: JsonObject) -> str:
     if (tool := answer_key().get(str(observation.get("request")))) is None:
-        raise LookupError("the expert knows only the bundled callers; set warm_start.source to random.")
+        raise LookupError("the expert knows only the bundled callers")
     call = CallObservation.model_validate(observation)
     if call.verified:
         return _CONFIRM if call.acted else _reply(tool=tool)
@@ -118,21 +118,15 @@ BANK_CALLS = Task(
     junk_reply=lambda *_: _reply(say=NONSENSE),
     empty_reply=lambda *_: _reply(say=""),
     expert=_expert,
+    expert_needs_own_environment=True,
     presets={
         "cpu": {
             "model": CPU_MODEL,
             "steps": 30,
-            "rollouts": {"mode": "episodes"},
             "grpo": {"prompts_per_step": 4, "group_size": 8, "learning_rate": 1e-4, "beta": 0.05},
             "sampling": {"max_reply_tokens": 20},
             "warm_start": _EXPERT_WARM_START,
         },
-        "gpu": {
-            **GPU_PRESET,
-            "rollouts": {"mode": "episodes"},
-            "lora": {"rank": 16},
-            "grpo": {**GPU_PRESET["grpo"], "group_size": 4},
-            "warm_start": _EXPERT_WARM_START,
-        },
+        "gpu": {**BANK_GPU_PRESET, "warm_start": _EXPERT_WARM_START},
     },
 )

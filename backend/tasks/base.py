@@ -75,6 +75,7 @@ class Task:
     junk_reply: RandomReply = lambda *_: NONSENSE
     empty_reply: RandomReply = lambda *_: ""
     expert: Callable[[JsonObject], str] | Policy | None = None  # A function reads the observation alone.
+    expert_needs_own_environment: bool = False  # It cannot play another server's cases.
     agent: Agent | None = None
     modes: Sequence[Mode] = ("episodes", "states")
 

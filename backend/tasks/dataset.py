@@ -11,11 +11,10 @@ from rollboard.backend.errors import BadInput
 from rollboard.backend.graders import exact, math, regex, schemas
 from rollboard.backend.spec import RunSpec
 from rollboard.backend.tasks.base import Splits, Task, Ungradable
-from rollboard.backend.tasks.presets import CPU_MODEL
+from rollboard.backend.tasks.presets import CPU_MODEL, PROJECTIONS
 from rollboard.backend.tasks.questions import last_reply, question_task
 
 _TRIAL_ROWS = 20
-PROJECTIONS = [f"{name}_proj" for name in ("q", "k", "v", "o", "gate", "up", "down")]
 QUESTION_PRESETS: dict[str, dict[str, Any]] = {
     "cpu": {
         "model": CPU_MODEL,

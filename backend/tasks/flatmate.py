@@ -11,7 +11,7 @@ from rollboard.backend.tasks.flatmate_prompt import parse, prompt
 from rollboard.backend.tasks.flatmate_reading import stable_part
 from rollboard.backend.tasks.flatmate_rewards import EPISODE_REWARDS, MOVE_REWARDS, columns, success
 from rollboard.backend.tasks.parsing import holds_json_object
-from rollboard.backend.tasks.presets import CPU_MODEL, GPU_PRESET
+from rollboard.backend.tasks.presets import CPU_MODEL, GPU_PRESET, PROJECTIONS
 
 
 def _scenarios(split: Split, count: int) -> list[Scenario]:
@@ -74,7 +74,7 @@ FLATMATE = Task(
                 "rank": 16,
                 "alpha": 32,
                 "dropout": 0.05,
-                "target_modules": [f"{name}_proj" for name in ("q", "k", "v", "o", "gate", "up", "down")],
+                "target_modules": PROJECTIONS,
             },
             "grpo": {"group_size": 4, "learning_rate": 1e-5},
             "sampling": {"max_reply_tokens": 160, "max_prompt_tokens": 1536},

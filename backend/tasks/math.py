@@ -2,6 +2,7 @@
 
 from dataclasses import replace
 
+from rollboard.backend.agents.math_clients import Client, math_agent
 from rollboard.backend.dataset_settings import DatasetSettings
 from rollboard.backend.errors import BadInput
 from rollboard.backend.spec import RunSpec
@@ -15,17 +16,20 @@ _BUNDLED: Splits = {
     "validation": word_problems("validation", 48),
     "held_out": word_problems("held_out", 120),
 }
-_ROLLOUTS = {"turn_discount": 0.9, "max_trajectory_tokens": 32768}
+_ROLLOUTS = {"mode": "agent", "turn_discount": 0.9, "max_trajectory_tokens": 32768}
 _CPU = QUESTION_PRESETS["cpu"]
 
 
-def _math_task(splits: Splits, system: str | None) -> Task:
+def _math_task(splits: Splits, system: str, client: Client) -> Task:
     return graded_task(
         splits,
-        DatasetSettings(system=system or _INSTRUCTIONS),
+        DatasetSettings(system=system),
         name="math",
         description="Arithmetic word problems: bundled ones, or GSM8K by Hub name or file.",
         dataset="optional",
+        agent=math_agent(client, system),
+        modes=("agent", "episodes"),
+        max_turns=2,  # The openai client's second call checks its first.
         presets={
             "cpu": {
                 **_CPU,
@@ -43,7 +47,7 @@ def _configured(spec: RunSpec, splits: Splits | None) -> Task:
         raise BadInput("dataset.grader: the task math has only the math grader. Use the task dataset.")
     splits = splits or _BUNDLED
     require_usable(splits["train"], spec)
-    return _math_task(splits, spec.dataset.system)
+    return _math_task(splits, spec.dataset.system or _INSTRUCTIONS, spec.rollouts.agent_client)
 
 
-MATH = replace(_math_task(_BUNDLED, None), configured=_configured)
+MATH = replace(_math_task(_BUNDLED, _INSTRUCTIONS, "plain"), configured=_configured)

@@ -9,8 +9,7 @@ from rollboard.backend.environments.maze.grids import DIFFICULTIES, MOVES, Maze,
 from rollboard.backend.environments.maze.simulator import MAX_MOVES, MazeObservation, MazeSimulator
 from rollboard.backend.episodes import Episode, JsonObject, Message, Scenario, Split
 from rollboard.backend.tasks.base import Task
-from rollboard.backend.tasks.dataset import PROJECTIONS
-from rollboard.backend.tasks.presets import CPU_MODEL, GPU_PRESET
+from rollboard.backend.tasks.presets import CPU_MODEL, FOUR_BIT, GPU_PRESET, PROJECTIONS
 
 _INSTRUCTIONS = (
     "Find a way from S to G. # is a wall and . is open. Moves are U (up), D (down), L (left) and R (right). "
@@ -94,6 +93,7 @@ _PRESETS: dict[str, dict[str, Any]] = {
         "grpo": {**GPU_PRESET["grpo"], "group_size": 2, "max_grad_norm": 0.1},
         "sampling": {"max_reply_tokens": 150},
         "warm_start": {"source": "none"},
+        "compute": FOUR_BIT,
     },
 }
 

@@ -5,6 +5,8 @@ from typing import Any
 CPU_MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
 FORMAT_WARM_START = {"source": "random", "steps": 8, "learning_rate": 3e-4}
 
+PROJECTIONS = [f"{name}_proj" for name in ("q", "k", "v", "o", "gate", "up", "down")]
+
 GPU_PRESET: dict[str, Any] = {
     "model": "Qwen/Qwen2.5-0.5B-Instruct",
     "steps": 200,
@@ -19,6 +21,13 @@ GPU_PRESET: dict[str, Any] = {
     "warm_start": FORMAT_WARM_START,
     "evaluation": {"validate_every": 25},
     "compute": {"batch_tokens": 4096},
+}
+
+FOUR_BIT = {**GPU_PRESET["compute"], "quantization": "4bit", "activation_checkpointing": True}
+BANK_GPU_PRESET: dict[str, Any] = {
+    **GPU_PRESET,
+    "lora": {"target_modules": PROJECTIONS},
+    "compute": {**FOUR_BIT, "optimizer": "paged_adamw_8bit", "vllm": "colocate"},
 }
 
 URL_PRESETS: dict[str, dict[str, Any]] = {
