@@ -11,11 +11,15 @@ from scipy.stats import chisquare
 from support.tiny_model import load, save_tiny_model
 
 from rollboard.backend.compute_settings import ComputeSettings
+from rollboard.backend.episodes import Reply
 from rollboard.backend.errors import RollboardError
 from rollboard.backend.models.adapters import add_adapter
 from rollboard.backend.models.hardware import Hardware, choose_hardware
+from rollboard.backend.models.prefix_cache import PrefixCache
 from rollboard.backend.models.prefix_tree import PrefixTree, split_by_tokens
 from rollboard.backend.models.sampling import Decoding, Prompt, sample
+from rollboard.backend.models.scoring import reply_log_probs
+from rollboard.backend.models.tuning import trainable_weights
 from rollboard.backend.policies.base import OutOfTokens, Request
 from rollboard.backend.policies.model import ModelPolicy
 from rollboard.backend.spec import LoraSettings, SamplingSettings
@@ -30,7 +34,7 @@ def test_a_tree_holds_each_prefix_once_and_a_node_sees_only_its_own(rows):
     tree = PrefixTree()
     paths = [tree.add(row) for row in rows]
     assert len(tree) == len({tuple(row[: end + 1]) for row in rows for end in range(len(row))})
-    visible = tree.visibility()
+    visible = tree.visibility(range(len(tree)), range(len(tree)))
     for row, path in zip(rows, paths, strict=True):
         for position, node in enumerate(path):
             assert tree.positions[node] == position
@@ -43,7 +47,54 @@ def test_splitting_keeps_every_row_and_the_budget(rows, budget, shared):
     assert [row for part in parts for row in part] == rows
     for part in parts:
         prefixes = {tuple(row[: end + 1]) for row in part for end in range(len(row))}
-        assert (len(prefixes) if shared else len(part) * max(map(len, part))) <= budget
+        if shared:
+            assert len(prefixes) <= max(budget, len(part[0]) + budget // 2)
+        else:
+            assert len(part) * max(map(len, part)) <= budget
+
+
+def test_a_prompt_longer_than_the_budget_is_shared_by_its_replies():
+    rows = [[7] * 100 + [reply] * 4 for reply in range(3)]
+    assert list(split_by_tokens(rows, 16, shared=True)) == [slice(0, 3)]
+
+
+@pytest.mark.parametrize("batch_tokens", [16, 1024])
+def test_later_turns_reuse_earlier_ones_and_reply_as_generate_does(batch_tokens, tiny_model):
+    model = load(tiny_model, batch_tokens=batch_tokens)
+    cache, read = PrefixCache(model), []
+    rows = [[1, *range(first, first + 70)] for first in (10, 100, 200)]
+    for turn in range(3):
+        embeddings = model.network.get_input_embeddings()
+        with embeddings.register_forward_hook(lambda _, ids, __: read.append(ids[0].numel())):
+            prompts = [Prompt(each, 4, lambda ids: len(ids) == 4) for each in rows]
+            replies = sample(model, prompts, Decoding(SamplingSettings(), True), cache)
+        for row, reply in zip(rows, replies, strict=True):
+            options = {"max_new_tokens": 4, "do_sample": False, "eos_token_id": None}
+            assert reply == model.network.generate(torch.tensor([row]), **options)[0, len(row) :].tolist()
+        rows = [[*row, *reply, 30 + turn] for row, reply in zip(rows, replies, strict=True)]
+    assert max(read) <= batch_tokens
+    distinct = 1 + sum(len(row) - 3 for row in rows)  # The last two tokens of each are never read.
+    assert (sum(read) == distinct) == (distinct <= cache.capacity)
+
+
+def test_blocks_of_a_wide_and_deep_tree_give_the_plain_scores_and_gradients(tiny_model):
+    draw = torch.Generator().manual_seed(0)
+    opening, *cases = (torch.randint(3, 500, (size,), generator=draw).tolist() for size in (330, 5, 60, 200))
+    replies = [
+        Reply(text="", prompt_ids=opening[:cut] + case, token_ids=[9, last, 11])
+        for cut in (330, 20)
+        for case in cases
+        for last in (4, 5)
+    ]
+    results = []
+    for shared in (True, False):
+        model = load(tiny_model, shared_prefixes=shared)
+        add_adapter(model, LoraSettings(), 0)
+        scores = reply_log_probs(model, replies)
+        scores.sum().backward()
+        results.append((scores, torch.cat([each.grad.flatten() for each in trainable_weights(model)])))
+    for fast, plain in zip(*results, strict=True):
+        assert (fast - plain).norm() < 1e-4 * plain.norm()
 
 
 @pytest.mark.parametrize(

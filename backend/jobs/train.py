@@ -102,16 +102,15 @@ def _keep(job: Job, model: LoadedModel, name: str) -> None:
 
 
 def _play_adapters(job: Job, model: LoadedModel, evaluation: HeldOutEvaluation, adapters: list[str]) -> None:
-    policy = greedy_policy(job, model)
     if model.files.adapter is None:
         with model.network.disable_adapter():
-            evaluation.play("base", policy)
+            evaluation.play("base", greedy_policy(job, model))
     else:
         restore_adapter(model, model.files.adapter)
-        evaluation.play("base", policy)
+        evaluation.play("base", greedy_policy(job, model))
     for name in adapters:
         restore_adapter(model, job.folder.checkpoints / name)
-        evaluation.play(name, policy)
+        evaluation.play(name, greedy_policy(job, model))
 
 
 def _play_whole_models(job: Job, model: LoadedModel, evaluation: HeldOutEvaluation, names: list[str]) -> None:

@@ -12,8 +12,10 @@ from transformers import AutoModelForCausalLM, AutoTokenizer, BitsAndBytesConfig
 
 from rollboard.backend.compute_settings import ComputeSettings
 from rollboard.backend.episodes import Message
+from rollboard.backend.models.cpu_linear import speed_up_cpu_layers
 from rollboard.backend.models.download import ModelFiles
 from rollboard.backend.models.hardware import Hardware
+from rollboard.backend.models.tree_attention import accept_trees
 
 logger = logging.getLogger(__name__)
 
@@ -129,6 +131,10 @@ def load_model(
         logger.warning(
             "Prefixes cannot be shared for this %s model: steps will be slower.", network.config.model_type
         )
+    if shares and settings.shared_prefixes:
+        accept_trees(network)
+        if hardware.device == "cpu":
+            speed_up_cpu_layers(network)
     if files.adapter is not None:
         network = PeftModel.from_pretrained(network, files.adapter, is_trainable=True)
     network = network.to(hardware.device)

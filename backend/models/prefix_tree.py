@@ -1,6 +1,6 @@
 """Many token sequences packed as one, with each distinct prefix held once."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Container, Iterator, Sequence
 
 import numpy as np
 import torch
@@ -20,42 +20,61 @@ class PrefixTree:
     def __len__(self) -> int:
         return len(self.tokens)
 
-    def branch(self, parent: int, token: int) -> int:
-        """A new node for `token` after `parent`."""
-        self.tokens.append(token)
-        self.positions.append(0 if parent == ROOT else self.positions[parent] + 1)
-        self._parents.append(parent)
-        return len(self) - 1
+    def child(self, parent: int, token: int) -> int:
+        """The node for `token` after `parent`, which is added if it is new."""
+        node = self._children.setdefault((parent, token), len(self))
+        if node == len(self):
+            self.tokens.append(token)
+            self.positions.append(0 if parent == ROOT else self.positions[parent] + 1)
+            self._parents.append(parent)
+        return node
 
     def add(self, sequence: Sequence[int]) -> list[int]:
         """The node of each token, reusing the nodes of sequences added before."""
         path, node = [], ROOT
         for token in sequence:
-            if (node, token) not in self._children:
-                self._children[node, token] = self.branch(node, token)
-            node = self._children[node, token]
+            node = self.child(node, token)
             path.append(node)
         return path
 
-    def visibility(self) -> torch.Tensor:
-        """The attention mask: row i is true at node i and its ancestors."""
-        mask = np.eye(len(self), dtype=bool)
-        for node, parent in enumerate(self._parents):
-            if parent != ROOT:
-                mask[node, : parent + 1] = mask[parent, : parent + 1]
-        return torch.from_numpy(mask)
+    def unseen_path(self, node: int, seen: Container[int]) -> list[int]:
+        """The node and its ancestors, up to the first that is in `seen`."""
+        path = []
+        while node != ROOT and node not in seen:
+            path.append(node)
+            node = self._parents[node]
+        return path
+
+    def visibility(self, rows: Sequence[int], columns: Sequence[int]) -> torch.Tensor:
+        """True where a column is the row's node or an ancestor. `columns` is sorted and has them all."""
+        sizes = dict.fromkeys((ROOT, *columns), 1)
+        for node in reversed(columns):
+            sizes[self._parents[node]] += sizes[node]
+        # In depth-first order a node's descendants follow it directly.
+        places, next_free = {}, {ROOT: 0}
+        for node in columns:
+            places[node] = next_free[self._parents[node]]
+            next_free[self._parents[node]] += sizes[node]
+            next_free[node] = places[node] + 1
+        starts = np.array([places[node] for node in columns])
+        ends = starts + np.array([sizes[node] for node in columns])
+        asking = np.array([places[node] for node in rows])[:, None]
+        return torch.from_numpy((starts <= asking) & (asking < ends))
 
 
 def split_by_tokens(sequences: Sequence[Sequence[int]], budget: int, shared: bool) -> Iterator[slice]:
-    """Consecutive runs of sequences that each cost at most `budget` tokens. A longer one goes alone."""
+    """Consecutive runs of sequences that each cost at most `budget` tokens.
+
+    A run that shares prefixes may always add half the budget to its first sequence, or a long prompt would
+    be computed again for each of its replies.
+    """
     start, longest, tree = 0, 0, PrefixTree()
     for index, sequence in enumerate(sequences):
         longest = max(longest, len(sequence))
-        size_before = len(tree)
         tree.add(sequence)
         cost = len(tree) if shared else longest * (index - start + 1)
-        is_free = shared and len(tree) == size_before
-        if cost > budget and index > start and not is_free:
+        limit = max(budget, len(sequences[start]) + budget // 2) if shared else budget
+        if cost > limit and index > start:
             yield slice(start, index)
             start, longest, tree = index, len(sequence), PrefixTree()
             tree.add(sequence)

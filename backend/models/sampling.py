@@ -4,12 +4,13 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 import torch
-from transformers import DynamicCache, GenerationConfig, TopKLogitsWarper, TopPLogitsWarper
+from transformers import GenerationConfig, TopKLogitsWarper, TopPLogitsWarper
 
 from rollboard.backend.errors import RollboardError
 from rollboard.backend.models.loading import LoadedModel
-from rollboard.backend.models.prefix_tree import PrefixTree, split_by_tokens
-from rollboard.backend.models.scoring import tree_hidden_states
+from rollboard.backend.models.prefix_cache import PrefixCache
+from rollboard.backend.models.prefix_tree import split_by_tokens
+from rollboard.backend.models.scoring import PROJECTION_ROWS
 from rollboard.backend.spec import SamplingSettings
 
 
@@ -49,45 +50,55 @@ class Decoding:
         return torch.stack(picks).tolist()
 
 
-def sample(model: LoadedModel, prompts: Sequence[Prompt], decoding: Decoding) -> list[list[int]]:
+def sample(
+    model: LoadedModel, prompts: Sequence[Prompt], decoding: Decoding, cache: PrefixCache | None = None
+) -> list[list[int]]:
     """The sampled token ids for each prompt, drawn from torch's global generator."""
     if model.engine is not None and not decoding.greedy:
         return model.engine(prompts)
-    sampler = _sample_shared if model.shares_prefixes else _sample_plain
     was_training = model.network.training
     model.network.eval()
     try:
         with torch.no_grad(), model.autocast():
-            parts = split_by_tokens([each.ids for each in prompts], model.batch_tokens, model.shares_prefixes)
-            return [reply for part in parts for reply in sampler(model, prompts[part], decoding)]
+            if model.shares_prefixes:
+                return _sample_shared(model, prompts, decoding, cache or PrefixCache(model))
+            parts = split_by_tokens([each.ids for each in prompts], model.batch_tokens, shared=False)
+            return [reply for part in parts for reply in _sample_plain(model, prompts[part], decoding)]
     finally:
         model.network.train(was_training)
 
 
-def _sample_shared(model: LoadedModel, prompts: Sequence[Prompt], decoding: Decoding) -> list[list[int]]:
+def _sample_shared(
+    model: LoadedModel, prompts: Sequence[Prompt], decoding: Decoding, cache: PrefixCache
+) -> list[list[int]]:
     """Replies grow as branches of the prompts' tree, so equal replies share their work too."""
-    head, cache, tree = model.network.get_output_embeddings(), DynamicCache(), PrefixTree()
-    prompt_ends = [tree.add(prompt.ids)[-1] for prompt in prompts]
-    visible = tree.visibility()
-    # `tips` are the distinct nodes that unfinished replies end at; `hidden` and `visible` have a row a tip.
-    tips = sorted(set(prompt_ends))
-    hidden, visible = tree_hidden_states(model, tree, visible, cache)[tips], visible[tips]
-    tip_of = {index: tips.index(node) for index, node in enumerate(prompt_ends)}
+    head = model.network.get_output_embeddings()
     replies: list[list[int]] = [[] for _ in prompts]
-    while True:
-        tokens = decoding.pick(head(hidden), list(tip_of.values()))
-        branches: dict[tuple[int, int], int] = {}
-        unfinished = {}
-        for (index, tip), token in zip(tip_of.items(), tokens, strict=True):
-            replies[index].append(token)
-            if not prompts[index].is_finished(replies[index]):
-                unfinished[index] = branches.setdefault((tip, token), len(branches))
-        if not unfinished:
-            return replies
-        tips = [tree.branch(tips[tip], token) for tip, token in branches]
-        inherited = visible[[tip for tip, _ in branches]]
-        visible = torch.cat([inherited, torch.eye(len(tips), dtype=torch.bool)], dim=1)
-        hidden, tip_of = tree_hidden_states(model, tree, visible, cache), unfinished
+    order = sorted(range(len(prompts)), key=lambda index: prompts[index].ids)
+    for part in split_by_tokens([prompts[index].ids for index in order], cache.capacity, shared=True):
+        # The node at which each unfinished reply ends.
+        tips = dict(zip(order[part], cache.add_prompts([prompts[i].ids for i in order[part]]), strict=True))
+        while tips:
+            rows = {node: row for row, node in enumerate(dict.fromkeys(tips.values()))}
+            tokens = _pick(
+                head, cache.hidden_states(list(rows)), [rows[tip] for tip in tips.values()], decoding
+            )
+            for (index, tip), token in zip(list(tips.items()), tokens, strict=True):
+                replies[index].append(token)
+                if prompts[index].is_finished(replies[index]):
+                    del tips[index]
+                else:
+                    tips[index] = cache.tree.child(tip, token)
+    return replies
+
+
+def _pick(head: torch.nn.Module, hidden: torch.Tensor, rows: list[int], decoding: Decoding) -> list[int]:
+    tokens: dict[int, int] = {}
+    for start in range(0, len(hidden), PROJECTION_ROWS):
+        inside = {place: row - start for place, row in enumerate(rows) if 0 <= row - start < PROJECTION_ROWS}
+        logits = head(hidden[start : start + PROJECTION_ROWS])
+        tokens.update(zip(inside, decoding.pick(logits, list(inside.values())), strict=True))
+    return [tokens[place] for place in range(len(rows))]
 
 
 def _sample_plain(model: LoadedModel, prompts: Sequence[Prompt], decoding: Decoding) -> list[list[int]]:

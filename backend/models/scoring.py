@@ -1,7 +1,7 @@
 """Log-probabilities of replies, with shared prefixes computed once."""
 
 from collections.abc import Iterator, Sequence
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import torch
 from torch.utils.checkpoint import checkpoint
@@ -9,6 +9,7 @@ from torch.utils.checkpoint import checkpoint
 from rollboard.backend.episodes import Reply
 from rollboard.backend.models.loading import LoadedModel
 from rollboard.backend.models.prefix_tree import PrefixTree, split_by_tokens
+from rollboard.backend.models.tree_attention import KeyValueStore, TreePass
 
 # Positions projected to the vocabulary at once: 256 rows of 150,000 floats are 150 MB.
 PROJECTION_ROWS = 256
@@ -27,16 +28,16 @@ def micro_batches(model: LoadedModel, replies: Sequence[Reply]) -> Iterator[slic
 
 
 def tree_hidden_states(
-    model: LoadedModel, tree: PrefixTree, visible: torch.Tensor, cache: Any = None
+    model: LoadedModel, tree: PrefixTree, nodes: Sequence[int], store: KeyValueStore | None = None
 ) -> torch.Tensor:
-    """Run the tree's newest nodes, one for each row of `visible`. Older ones must be in `cache`."""
-    new = slice(len(tree) - len(visible), None)
+    """A row for each of `nodes`: all of the tree in order, or some whose other ancestors are in `store`."""
     output = model.network.get_decoder()(
-        input_ids=torch.tensor([tree.tokens[new]], device=model.device),
-        position_ids=torch.tensor([tree.positions[new]], device=model.device),
-        attention_mask=visible[None, None].to(model.device),
-        cache=cache,
-        use_cache=cache is not None,
+        input_ids=torch.tensor([[tree.tokens[node] for node in nodes]], device=model.device),
+        position_ids=torch.tensor([[tree.positions[node] for node in nodes]], device=model.device),
+        # It is never read. Given one of four dimensions, transformers does not build its own.
+        attention_mask=torch.ones(1, 1, 1, 1, dtype=torch.bool, device=model.device),
+        use_cache=False,
+        tree_pass=TreePass(tree, nodes, model.device, store),
     )
     hidden: torch.Tensor = output.last_hidden_state[0]
     return hidden
@@ -64,7 +65,7 @@ def score_shared(
         return log_probs[rows, tokens], entropies[rows]
 
     with model.autocast():
-        hidden = tree_hidden_states(model, tree, tree.visibility())[nodes]
+        hidden = tree_hidden_states(model, tree, range(len(tree)))[nodes]
         scores = TokenScores(*(torch.zeros(len(targets), device=model.device) for _ in range(2)))
         # With several chunks, projecting again in the backward pass keeps one in memory at a time.
         recompute = torch.is_grad_enabled() and len(nodes) > PROJECTION_ROWS

@@ -2,10 +2,11 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from functools import partial
+from functools import cached_property, partial
 
 from rollboard.backend.episodes import FinishReason, Reply
 from rollboard.backend.models.loading import LoadedModel, prompt_ids
+from rollboard.backend.models.prefix_cache import PrefixCache
 from rollboard.backend.models.sampling import Decoding, Prompt, sample
 from rollboard.backend.policies.base import OutOfTokens, PolicyFailure, Request
 from rollboard.backend.spec import SamplingSettings
@@ -20,17 +21,23 @@ class _Plan:
 
 @dataclass(frozen=True)
 class ModelPolicy:
+    """It remembers what it has read, so it stands for one set of weights: make another when they change."""
+
     model: LoadedModel
     settings: SamplingSettings
     is_complete: Callable[[str], bool]
     greedy: bool = False
     gains_from_batches = True
 
+    @cached_property
+    def _cache(self) -> PrefixCache:
+        return PrefixCache(self.model)
+
     def reply(self, requests: Sequence[Request]) -> list[Reply | PolicyFailure]:
         plans = [self._plan(request) for request in requests]
         fitting = [plan for plan in plans if isinstance(plan, _Plan)]
         prompts = [Prompt(plan.ids, plan.room, partial(self._is_finished, plan)) for plan in fitting]
-        sampled = iter(sample(self.model, prompts, Decoding(self.settings, self.greedy)))
+        sampled = iter(sample(self.model, prompts, Decoding(self.settings, self.greedy), self._cache))
         return [self._reply(plan, next(sampled)) if isinstance(plan, _Plan) else plan for plan in plans]
 
     def _plan(self, request: Request) -> _Plan | OutOfTokens:

@@ -102,6 +102,8 @@ class EpisodeTrainer(GRPOTrainer):  # type: ignore[misc]
                 trainable = next(each for each in model.parameters() if each.requires_grad)
                 self.accelerator.backward(trainable.sum() * torch.nan)
             return total
+        # Neighbours share their prefixes.
+        kept.sort(key=lambda index: rollouts.replies[index].prompt_ids + rollouts.replies[index].token_ids)
         replies, advantages = [rollouts.replies[i] for i in kept], [rollouts.advantages[i] for i in kept]
         all_tokens = sum(len(reply.token_ids) for reply in replies)
         token_counts, shares = [], []

@@ -30,8 +30,7 @@ def warm_start(model: LoadedModel, arena: Arena, spec: RunSpec) -> Iterator[floa
         seed = derive_seed(spec.seed, "warm start", step)
         torch.manual_seed(seed)
         replies = [_tokenized(model, turn) for turn in _demonstrations(arena, spec, seed)]
-        if spec.warm_start.source == "expert":
-            replies.sort(key=lambda reply: reply.prompt_ids)  # Neighbours share their prefixes.
+        replies.sort(key=lambda reply: reply.prompt_ids + reply.token_ids)  # Neighbours share their prefixes.
         tokens = sum(len(reply.token_ids) for reply in replies)
         total = 0.0
         for part in micro_batches(model, replies):
