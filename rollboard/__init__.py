@@ -3,6 +3,7 @@
 from rollboard.backend.client import Client
 from rollboard.backend.environments.base import InvalidAction
 from rollboard.backend.errors import BadInput, NotFound, RollboardError, RunnerUnreachable
+from rollboard.backend.graders.math import is_right as math_is_right
 from rollboard.backend.user.declarations import AgentTask, DatasetTask, EnvironmentTask, Step
 
 __all__ = [
@@ -16,4 +17,5 @@ __all__ = [
     "RollboardError",
     "RunnerUnreachable",
     "Step",
+    "math_is_right",
 ]

@@ -30,14 +30,6 @@ def pytest_runtest_makereport(item):
     return report
 
 
-@pytest.fixture(autouse=True)
-def _no_rank_left_behind():
-    """TRL sets these for vLLM, and accelerate would then take the next test for a distributed run."""
-    yield
-    for name in ("RANK", "LOCAL_RANK", "WORLD_SIZE", "MASTER_ADDR", "MASTER_PORT"):
-        os.environ.pop(name, None)
-
-
 @pytest.fixture
 def home(tmp_path):
     home = Home(tmp_path / "home")

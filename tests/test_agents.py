@@ -21,9 +21,8 @@ from openai.types.chat import ChatCompletion
 from support.agents import GRADED, Recording, agent_task, ask, cases, play, send
 from support.processes import wait_until
 
-from rollboard.backend.agents import arena, conversation, math_clients
+from rollboard.backend.agents import arena, conversation
 from rollboard.backend.agents.chat_server import MAX_BODY_BYTES
-from rollboard.backend.agents.math_clients import CHECK, math_agent, missing_client
 from rollboard.backend.agents.tool_text import ToolCall, call_text, split_calls
 from rollboard.backend.episodes import Reply
 from rollboard.backend.errors import BadInput
@@ -31,7 +30,9 @@ from rollboard.backend.policies.base import OutOfTokens, PolicyFailure
 from rollboard.backend.policies.scripted import scripted_policy
 from rollboard.backend.rollout_settings import RolloutSettings
 from rollboard.backend.spec import SamplingSettings
+from rollboard.backend.tasks import math_clients
 from rollboard.backend.tasks.base import AgentResult
+from rollboard.backend.tasks.math_clients import CHECK, math_agent, missing_client
 
 HI = [{"role": "user", "content": "hi"}]
 PAID = AgentResult([1.0])
@@ -518,7 +519,7 @@ def test_the_two_call_agent_is_graded_on_its_first_reply_when_tokens_run_out():
 
 def test_a_missing_client_is_named_without_importing_any(monkeypatch):
     program = (
-        "import sys; from rollboard.backend.agents.math_clients import missing_client as missing; "
+        "import sys; from rollboard.backend.tasks.math_clients import missing_client as missing; "
         "print(missing('plain'), missing('openai'), 'openai' in sys.modules)"
     )
     assert subprocess.check_output([sys.executable, "-c", program], text=True) == "None None False\n"

@@ -250,7 +250,7 @@ def test_on_the_real_server_a_group_shares_a_case_and_plays_one_step(home):
     assert (set(steps), len(steps) - checked) == ({1}, len(episodes))
     assert {(each.reward, each.success, each.stop_reason) for each in episodes} == {(1, None, "turn_limit")}
     assert by_the_expert.outcome == "unscored"
-    assert "warm_start.source" in by_the_expert.error
+    assert "only the bundled regulations" in by_the_expert.error
 
 
 def test_a_second_step_on_a_server_is_refused(dead_url):
@@ -269,7 +269,7 @@ def with_pairs(*pairs):
     rows = [
         Scenario(name="row", seed=0, reset_arguments={"prompt": q}, reference={"answer": a}) for q, a in pairs
     ]
-    spec = whole_spec({"task": "audit", "dataset": {"source": "pairs.jsonl"}})
+    spec = whole_spec({"task": "audit", "dataset": {"source": "/data/pairs.jsonl"}})
     return TASK.configured(spec, {"train": rows[1:], "validation": [], "held_out": rows[:1]})
 
 
@@ -303,7 +303,7 @@ def test_a_dataset_that_gives_nothing_never_leaves_the_plain_task():
     with pytest.raises(BadInput, match="question and an answer"):
         with_pairs(("Why?", None), ("How?", " "))
     with pytest.raises(BadInput, match="question and an answer"):
-        TASK.configured(whole_spec({"task": "audit", "dataset": {"source": "pairs.jsonl"}}), None)
+        TASK.configured(whole_spec({"task": "audit", "dataset": {"source": "/data/pairs.jsonl"}}), None)
     assert "Q: Why?" in prompt_of(with_pairs(("Why?", "Because.")))[1]["content"]
     assert TASK.configured(whole_spec({"task": "audit"}), None) is TASK
 

@@ -237,6 +237,6 @@ def test_from_a_url_to_a_saved_episode_a_task_file_and_a_paused_run(page, client
         endpoint.stop()
         expect(page.get_by_text("Paused: the run continues by itself")).to_be_visible()
         page.wait_for_function(
-            "document.querySelector('.st-key-curve-Total-reward .js-plotly-plot').layout.shapes?.length"
+            "document.querySelector('.st-key-curve-Total-reward .js-plotly-plot')?.layout.shapes?.length"
         )
     assert client.run(client.runs()[0].id).spec.definition.template == saved["definition"]["template"]

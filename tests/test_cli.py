@@ -52,7 +52,7 @@ def test_commands_reach_a_runner_by_url_and_token(home, tmp_path):
     laptop = Home(tmp_path)
     with server(home, [*ROLLBOARD, "runner", "--port", "0"]) as (_, url):
         remote = {"ROLLBOARD_URL": url, "ROLLBOARD_TOKEN": home.token()}
-        assert [task["name"] for task in command_json(laptop, "tasks", **remote)] == ["bank"]
+        assert [task["name"] for task in command_json(laptop, "tasks", **remote)] == list(TASKS)
         run = command_json(
             laptop, "eval", "bank", "--policy", "random", "--policy", "expert", "--wait", **remote
         )
@@ -72,11 +72,11 @@ def test_the_python_example_finds_the_runner_by_itself(home):
 
 
 def test_the_launch_pages_command_gives_its_spec(home, client):
-    values = {"task": "bank", "preset": "gpu", "name": "-x 'y'", "epochs": 0.5, "model": str(home.path)}
+    values = {"task": "audit", "preset": "gpu", "name": "-x 'y'", "epochs": 0.5, "model": str(home.path)}
     spec = client.check(
         {**values, "lora": {"target_modules": ["q_proj"]}, "compute": {"shared_prefixes": False}}
     )
-    line = to_command(spec, TASKS["bank"].presets).replace("rollboard", " ".join(ROLLBOARD), 1)
+    line = to_command(spec, TASKS["audit"].presets).replace("rollboard", " ".join(ROLLBOARD), 1)
     assert (
         strict_json(command(home, f"{line} --json", program=["sh", "-c"]).stdout)["spec"] == spec.model_dump()
     )

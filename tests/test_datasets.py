@@ -215,7 +215,9 @@ def test_settings_survive_a_file_and_a_command_line(values):
     spec = build_spec({"task": "dataset", "dataset": {"source": "/a.csv", **values}}, DATASET.presets)
     assert spec.dataset.model_dump(include=set(values)) == values
     assert build_spec(parse_spec(to_yaml(spec).encode(), "spec"), DATASET.presets) == spec
-    assignments = shlex.split(to_command(spec, DATASET.presets))[4::2]
+    words = shlex.split(to_command(spec, DATASET.presets))
+    assert words[3:5] == ["--dataset", "/a.csv"]
+    assignments = ["dataset.source=/a.csv", *words[6::2]]
     assert build_spec({"task": "dataset", **parse_settings(assignments)}, DATASET.presets) == spec
 
 
@@ -344,9 +346,10 @@ def test_an_unreadable_gold_leaves_its_episode_unscored(runner, save):
     [
         ("question,answer", {}, "none of the first 1 training rows can be graded"),
         ("question,answer", {"grader": "regex", "pattern": "[a-z]"}, "has no group"),
-        ("question,topic", {"grader": "regex", "pattern": "[a-z]"}, "dataset.solution_column"),
+        ("question,topic", {"grader": "regex", "pattern": "[a-z]"}, "has no expert"),
     ],
 )
-def test_a_grader_that_does_not_suit_the_file_fails_the_run(runner, save, header, values, message):
+def test_a_grader_that_does_not_suit_the_file_is_refused(runner, save, header, values, message):
     source = save("a.csv", f"{header}\na,Paris\nb,Rome\nc,Oslo\n")
-    assert message in evaluate(runner, {"source": source, **values}, status="failed").error
+    with pytest.raises(BadInput, match=message):
+        evaluate(runner, {"source": source, **values})

@@ -7,6 +7,7 @@ from fractions import Fraction
 import pytest
 from support.jobs import run_to_end
 
+from rollboard.backend.errors import BadInput
 from rollboard.backend.spec_building import build_spec, overlay
 from rollboard.backend.tasks import overlap
 from rollboard.backend.tasks.math import MATH
@@ -74,8 +75,8 @@ def test_a_file_with_gsm8ks_quirks(runner, quirky_file):
 
 
 def test_a_missing_file_never_falls_back_to_the_bundled_problems(runner, tmp_path):
-    run = run_to_end(runner, {**EVALUATION, "dataset": {"source": str(tmp_path / "gone.csv")}}, "failed")
-    assert "no such file" in run.error
+    with pytest.raises(BadInput, match="no such file"):
+        runner.submit({**EVALUATION, "dataset": {"source": str(tmp_path / "gone.csv")}})
 
 
 def test_a_tiny_model_trains_on_a_file(runner, tiny_spec, quirky_file):

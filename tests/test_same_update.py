@@ -58,11 +58,17 @@ def _prepare(folder, tmp_path, settings, tuning="lora", trl=None, precision="flo
     return model, grpo_config(spec, model.hardware, 1, tmp_path)
 
 
+def _plain(*arguments, **options):
+    """With none of our layers or attention in it."""
+    return _prepare(*arguments, **{**options, "shared_prefixes": False})
+
+
 def _vllm_log_probs(reply):
     return [-12.0 + token % 7 for token in reply]
 
 
 def _stock_trainer(model, config):
+    assert not model.shares_prefixes
     if not model.has_adapter:  # Stock TRL loads its reference by the model's name.
         model.network.config.name_or_path = f"{config.output_dir}/reference"
         model.network.save_pretrained(model.network.config.name_or_path)
@@ -138,7 +144,7 @@ def test_log_probabilities_and_gradients_equal_stock_trl(architecture, tmp_path)
     folder = save_tiny_model(tmp_path / "model", architecture)
     model, config = _prepare(folder, tmp_path, {})
     assert model.shares_prefixes
-    ours, stock = _our_trainer(model, config), _stock_trainer(*_prepare(folder, tmp_path, {}))
+    ours, stock = _our_trainer(model, config), _stock_trainer(*_plain(folder, tmp_path, {}))
 
     rows = [
         _episode(prompt, reply, 0).turns[0].reply
@@ -172,12 +178,12 @@ def test_log_probabilities_and_gradients_equal_stock_trl(architecture, tmp_path)
 def test_splitting_a_step_does_not_change_it(settings, compute, tiny_model, tmp_path, monkeypatch):
     monkeypatch.setattr(scoring, "PROJECTION_ROWS", 3)
     ours = _our_trainer(*_prepare(tiny_model, tmp_path, settings, **compute))
-    _assert_same_step(ours, _stock_trainer(*_prepare(tiny_model, tmp_path, settings)))
+    _assert_same_step(ours, _stock_trainer(*_plain(tiny_model, tmp_path, settings)))
 
 
 def test_an_unscored_episode_is_as_if_it_never_happened(tiny_model, tmp_path):
     ours = _our_trainer(*_prepare(tiny_model, tmp_path, {}), extra=[_episode(SHARED, [99, 98], None)])
-    our_log, _ = _assert_same_step(ours, _stock_trainer(*_prepare(tiny_model, tmp_path, {})))
+    our_log, _ = _assert_same_step(ours, _stock_trainer(*_plain(tiny_model, tmp_path, {})))
     assert our_log["episodes/unscored"] == 3
 
 
@@ -209,7 +215,7 @@ def test_a_step_in_bf16_is_close_to_float32(tiny_model, tmp_path):
 @pytest.mark.parametrize("compute", [{"batch_tokens": 38}, {"shared_prefixes": False}])
 def test_full_tuning_equals_stock_trl_with_the_given_weights_as_reference(compute, tiny_model, tmp_path):
     ours = _our_trainer(*_prepare(tiny_model, tmp_path, {}, "full", **compute))
-    _assert_same_step(ours, _stock_trainer(*_prepare(tiny_model, tmp_path, {}, "full")))
+    _assert_same_step(ours, _stock_trainer(*_plain(tiny_model, tmp_path, {}, "full")))
 
 
 def test_full_tuning_at_beta_0_holds_no_second_model(tiny_model, tmp_path):
@@ -233,7 +239,7 @@ def test_trl_fields_give_stock_trls_step_when_it_is_split(trl, tiny_model, tmp_p
     monkeypatch.setattr(scoring, "PROJECTION_ROWS", 3)
     ours = _our_trainer(*_prepare(tiny_model, tmp_path, {}, trl=trl, batch_tokens=38))
     assert {name: getattr(ours.args, name) for name in trl} == trl
-    our_log, stock_log = _assert_same_step(ours, _stock_trainer(*_prepare(tiny_model, tmp_path, {}, trl=trl)))
+    our_log, stock_log = _assert_same_step(ours, _stock_trainer(*_plain(tiny_model, tmp_path, {}, trl=trl)))
     if "entropy_coef" in trl:
         for name in ("policy_loss", "entropy_coef"):
             assert our_log[name] == pytest.approx(stock_log[name], rel=1e-4)
@@ -261,7 +267,7 @@ def test_activation_checkpointing_runs_layers_again_for_the_same_step(tuning, sh
     model.network.get_decoder().layers[0].mlp.register_forward_pre_hook(
         lambda *_: passes.append(torch.is_grad_enabled())
     )
-    _assert_same_step(ours, _stock_trainer(*_prepare(tiny_model, tmp_path, {}, tuning)))
+    _assert_same_step(ours, _stock_trainer(*_plain(tiny_model, tmp_path, {}, tuning)))
     assert passes.count(True) == 2
 
     passes.clear()
@@ -308,6 +314,9 @@ def test_vllms_probabilities_correct_the_loss_as_in_stock_trl(trl, tiny_model, t
         return rollouts
 
     ours._collect = collect
-    stock = _stock_trainer(*_prepare(tiny_model, tmp_path, {}, trl=trl, vllm="colocate"))
+    monkeypatch.setenv(
+        "LOCAL_RANK", "-1"
+    )  # The first trainer set it, and it would make this one distributed.
+    stock = _stock_trainer(*_plain(tiny_model, tmp_path, {}, trl=trl, vllm="colocate"))
     our_log, _ = _assert_same_step(ours, stock)
     assert our_log["sampling/sampling_logp_difference/mean"] > 0.1

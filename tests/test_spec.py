@@ -14,6 +14,7 @@ from rollboard.backend.tasks import TASKS
 from rollboard.backend.urls import websocket_url
 
 PRESETS = TASKS["bank"].presets
+SETTINGS_PAGES = ("settings.md", "url-tasks.md", "datasets.md", "gpu.md")
 CLEAN = "task: bank\nname: café\nseed: 10\ngrpo:\n  learning_rate: 5e-6\n"
 
 
@@ -27,18 +28,29 @@ def from_file(tmp_path, content):
     return build_spec(read_spec_file(path), PRESETS)
 
 
-def test_every_preset_and_example_is_admitted(client):
+def test_every_preset_and_example_is_admitted(client, tmp_path):
+    (rows := tmp_path / "rows.csv").write_text(
+        "question,answer\n" + "".join(f"{n}+0?,{n}\n" for n in range(20))
+    )
     presets = [{"task": task.name, "preset": preset} for task in TASKS.values() for preset in task.presets]
     examples = [read_spec_file(path) for path in (REPOSITORY / "examples").glob("*.yaml")]
     assert examples
-    for values in presets + examples:
-        with serving(TASKS["bank"].simulator) as url:
+    without_gpu = {"compute": {"vllm": "off", "optimizer": "adamw", "quantization": "none"}}
+    with serving(TASKS["bank"].simulator) as url:
+        for values in presets + examples:
             task = values["task"] if values["task"] in TASKS else url
-            assert client.check({**values, "task": task}).task == task
+            data = {"dataset": {"source": str(rows)}} if task == "dataset" else {}
+            assert client.check({**values, **data, **without_gpu, "task": task}).task == task
+
+
+def test_a_gpu_preset_is_refused_before_queueing_where_it_cannot_run(client):
+    with pytest.raises(BadInput, match=r"compute\.vllm: .*(pip install|needs a CUDA GPU)"):
+        client.submit({"task": "bank", "preset": "gpu", "compute": {"device": "cpu"}})
+    assert client.runs() == []
 
 
 def test_every_setting_has_help_and_is_documented():
-    manual = "".join((REPOSITORY / "docs" / page).read_text() for page in ("settings.md", "url-tasks.md"))
+    manual = "".join((REPOSITORY / "docs" / page).read_text() for page in SETTINGS_PAGES)
     for name, field in spec_fields():
         assert field.description, name
         assert f"`{name}`" in manual, name

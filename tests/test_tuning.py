@@ -6,6 +6,7 @@ import weakref
 
 import pytest
 import torch
+from bitsandbytes.optim import GlobalOptimManager
 from safetensors.torch import load_file
 from support.fake_vllm import FakeVllm
 from support.jobs import inline_runner, run_to_end
@@ -204,6 +205,7 @@ def test_a_4_bit_base_trains_with_8_bit_state_and_is_evaluated_alike(dtype, home
 
 
 def test_the_warm_starts_optimiser_holds_8_bit_state():
+    GlobalOptimManager.get_instance().initialize()  # An earlier trainer left overrides in it.
     weight = torch.nn.Parameter(torch.ones(64, 64))
     spec = RunSpec(task="bank", model="tiny", steps=1, compute={"optimizer": "adamw_8bit"})
     optimizer = warm_start_optimizer([weight], spec)
@@ -245,6 +247,7 @@ def test_vllm_samples_from_each_steps_weights(
     vllm = FakeVllm(monkeypatch, tiny_model)
     monkeypatch.setattr(compute_checks, "find_spec", lambda name: name)
     monkeypatch.setattr(support, "require_gpu_for", lambda *_: None)
+    monkeypatch.setattr(runner.catalog, "require_support", support.require_support)
     monkeypatch.setenv("VLLM_NO_USAGE_STATS", "0")
     run = run_to_end(runner, overlay(further, changes))
     assert (vllm.syncs, len(vllm.requests)) == (2, 16), "once a step, and never for the evaluation"

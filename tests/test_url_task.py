@@ -15,7 +15,8 @@ from rollboard.backend.endpoint_records import Description, RewardHabits, Tool
 from rollboard.backend.environments.base import InvalidAction, Refusal
 from rollboard.backend.episodes import Episode, Reply, Scenario, Turn
 from rollboard.backend.errors import BadInput
-from rollboard.backend.play import grade, next_request
+from rollboard.backend.grading import grade
+from rollboard.backend.play import next_request
 from rollboard.backend.runner.admission import whole_spec
 from rollboard.backend.spec_files import definition_yaml, parse_settings, parse_spec, to_yaml
 from rollboard.backend.tasks import task_for

@@ -48,7 +48,8 @@ def result_text(result: str) -> str:
 def split_calls(reply: str) -> tuple[str, list[ToolCall]]:
     """The rest of the text, and the calls. One that is malformed, or only thought about, stays text."""
     position = 0
-    if "<think>" in reply or "</think>" in reply:
+    # A template may have opened the thought. Tags inside a call's arguments are data.
+    if not reply.lstrip().startswith("<tool_call>") and ("<think>" in reply or "</think>" in reply):
         position = len(reply) - len(reply.partition("</think>")[2])
     rest, calls = reply[:position], []
     for _ in range(_MAX_CALLS):

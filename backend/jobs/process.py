@@ -1,10 +1,13 @@
 """What a process that may load a model sets up first."""
 
+import ctypes
 import logging
 import os
+import platform
 import resource
 
 _OPEN_FILES = 2048
+_M_MMAP_THRESHOLD, _MAPPED_BYTES = -3, 2 * 2**20
 
 
 def prepare_process() -> None:
@@ -14,6 +17,9 @@ def prepare_process() -> None:
         resource.setrlimit(
             resource.RLIMIT_NOFILE, (_OPEN_FILES if hard < 0 else min(_OPEN_FILES, hard), hard)
         )
+    if platform.libc_ver()[0] == "glibc":
+        # Left to itself it keeps large tensors on its heap, which their changing sizes tear into holes.
+        ctypes.CDLL(None).mallopt(_M_MMAP_THRESHOLD, _MAPPED_BYTES)
     # The libraries read these as they are imported.
     os.environ["HF_HUB_DISABLE_TELEMETRY"] = "1"
     os.environ["HF_HUB_DISABLE_PROGRESS_BARS"] = "1"

@@ -26,6 +26,7 @@ def add_adapter(model: LoadedModel, settings: LoraSettings, seed: int) -> None:
         if not any(layer.endswith(f".{target}") for layer in layers):
             raise RollboardError(f"lora.target_modules: the model has no layer named {target}.")
     model.network = get_peft_model(model.network, config, revision=model.files.revision)
+    model.speed_up_layers()
 
 
 def write_adapter(model: LoadedModel, folder: Path) -> None:

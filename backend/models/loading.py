@@ -52,6 +52,10 @@ class LoadedModel:
         ids = [*(configured if isinstance(configured, list) else [configured]), self.tokenizer.eos_token_id]
         return frozenset(each for each in ids if each is not None)
 
+    def speed_up_layers(self) -> None:
+        if self.shares_prefixes and self.hardware == Hardware("cpu", "float32"):
+            speed_up_cpu_layers(self.network)
+
     def autocast(self) -> torch.autocast:
         dtype = self.hardware.dtype
         return torch.autocast(self.device, dtype, enabled=dtype != torch.float32)
@@ -133,11 +137,11 @@ def load_model(
         )
     if shares and settings.shared_prefixes:
         accept_trees(network)
-        if hardware.device == "cpu":
-            speed_up_cpu_layers(network)
     if files.adapter is not None:
         network = PeftModel.from_pretrained(network, files.adapter, is_trainable=True)
     network = network.to(hardware.device)
-    return LoadedModel(
+    model = LoadedModel(
         network, tokenizer, files, hardware, shares and settings.shared_prefixes, settings.batch_tokens
     )
+    model.speed_up_layers()
+    return model

@@ -1,9 +1,11 @@
 """What a model has already read, kept for as long as its weights stay the same."""
 
 from collections.abc import Sequence
+from functools import cached_property
 
 import torch
 
+from rollboard.backend.models.cpu_linear import Merged, merge_for_sampling
 from rollboard.backend.models.loading import LoadedModel
 from rollboard.backend.models.prefix_tree import PrefixTree
 from rollboard.backend.models.scoring import tree_hidden_states
@@ -18,6 +20,10 @@ class PrefixCache:
         self._model = model
         self.capacity = _PASSES_KEPT * model.batch_tokens
         self.clear()
+
+    @cached_property
+    def merged_weights(self) -> Merged:
+        return merge_for_sampling(self._model.network)
 
     def clear(self) -> None:
         self.tree, self._store, self._known = PrefixTree(), KeyValueStore(), 0

@@ -7,6 +7,7 @@ import torch
 from transformers import GenerationConfig, TopKLogitsWarper, TopPLogitsWarper
 
 from rollboard.backend.errors import RollboardError
+from rollboard.backend.models.cpu_linear import using
 from rollboard.backend.models.loading import LoadedModel
 from rollboard.backend.models.prefix_cache import PrefixCache
 from rollboard.backend.models.prefix_tree import split_by_tokens
@@ -61,7 +62,9 @@ def sample(
     try:
         with torch.no_grad(), model.autocast():
             if model.shares_prefixes:
-                return _sample_shared(model, prompts, decoding, cache or PrefixCache(model))
+                cache = cache or PrefixCache(model)
+                with using(cache.merged_weights):
+                    return _sample_shared(model, prompts, decoding, cache)
             parts = split_by_tokens([each.ids for each in prompts], model.batch_tokens, shared=False)
             return [reply for part in parts for reply in _sample_plain(model, prompts[part], decoding)]
     finally:

@@ -9,7 +9,6 @@ from typing import Any
 
 from sqlalchemy import Connection
 
-from rollboard.backend.agents.math_clients import missing_client
 from rollboard.backend.endpoints.access import secret_from_variable, token_from_variable
 from rollboard.backend.errors import BadInput
 from rollboard.backend.home import Home
@@ -21,6 +20,7 @@ from rollboard.backend.runner.task_fit import require_cases_and_scripts, require
 from rollboard.backend.spec import NAMED_POLICIES, SCRIPTED_POLICIES, RunSpec
 from rollboard.backend.spec_building import build_spec, overlay
 from rollboard.backend.tasks import TASKS, presets_for, task_for
+from rollboard.backend.tasks.math_clients import missing_client
 from rollboard.backend.user.references import is_user_reference
 from rollboard.storage import runs
 from rollboard.storage.database import Row

@@ -55,8 +55,6 @@ def graded_task(splits: Splits, settings: DatasetSettings, **fields: Any) -> Tas
 
 def require_usable(cases: Sequence[Scenario], spec: RunSpec) -> None:
     """Before a model loads. A grader that suits none of the first rows is the wrong one."""
-    if spec.kind == "train" and spec.grpo.prompts_per_step > len(cases):
-        raise BadInput(f"grpo.prompts_per_step: must be at most the {len(cases)} training questions.")
     causes = []
     for case in cases[:_TRIAL_ROWS]:
         try:

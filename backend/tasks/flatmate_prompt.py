@@ -38,6 +38,7 @@ def summary(observation: JsonObject) -> str:
     now, result = situation(observation), as_object(observation.get("last_tool_result"))
     speaker = "Seller" if observation.get("phase") == "seller" else "Buyer"
     lines = {
+        "Phase": speaker == "Seller" and "seller",
         "Done": now.done,
         "Missing": _listed(now.missing),
         "Posts": now.posts is not None and _listed(now.posts),

@@ -2,12 +2,12 @@
 
 from dataclasses import replace
 
-from rollboard.backend.agents.math_clients import Client, math_agent
 from rollboard.backend.dataset_settings import DatasetSettings
 from rollboard.backend.errors import BadInput
 from rollboard.backend.spec import RunSpec
 from rollboard.backend.tasks.base import Splits, Task
 from rollboard.backend.tasks.dataset import QUESTION_PRESETS, graded_task, require_usable
+from rollboard.backend.tasks.math_clients import Client, math_agent
 from rollboard.backend.tasks.word_problems import word_problems
 
 _INSTRUCTIONS = "Solve the problem step by step. End with #### and the number."

@@ -16,12 +16,13 @@ from rollboard.backend.policies.scripted import FunctionPolicy, random_writer, s
 from rollboard.backend.seeds import derive_seed
 from rollboard.backend.spec import RunSpec
 from rollboard.backend.tasks.base import Task
+from rollboard.backend.training.optimizers import warm_start_optimizer
 
 
 def warm_start(model: LoadedModel, arena: Arena, spec: RunSpec) -> Iterator[float]:
     """Train the adapter, yielding each step's loss."""
     parameters = [parameter for parameter in model.network.parameters() if parameter.requires_grad]
-    optimizer = torch.optim.AdamW(parameters, lr=spec.warm_start.learning_rate, weight_decay=0.0)
+    optimizer = warm_start_optimizer(parameters, spec)
     # Falling to 0, or the last batch's luck would leave the model favouring one action.
     schedule = torch.optim.lr_scheduler.LinearLR(optimizer, 1.0, 0.0, spec.warm_start.steps)
     scaler = torch.amp.GradScaler(model.device, enabled=model.hardware.precision == "fp16")

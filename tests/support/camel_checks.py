@@ -6,11 +6,11 @@ import sys
 import openai
 import pytest
 
-from rollboard.backend.agents.math_clients import math_agent, missing_client
 from rollboard.backend.episodes import Scenario
 from rollboard.backend.policies.base import PolicyFailure
 from rollboard.backend.policies.scripted import scripted_policy
 from rollboard.backend.tasks.base import AgentResult
+from rollboard.backend.tasks.math_clients import math_agent, missing_client
 from support.agents import GRADED, Recording, agent_task, cases, play
 
 AGENT = math_agent("camel", "Be brief.")

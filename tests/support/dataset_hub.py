@@ -13,7 +13,7 @@ _ROUTE = re.compile(r"(?:/api)?/datasets/([^/]+/[^/]+)(?:/(revision|tree|resolve
 
 
 @contextmanager
-def mock_hub(repositories):
+def dataset_hub(repositories):
     """From names to {path: bytes}. Yields its URL and the paths that were downloaded."""
     downloaded = []
 

@@ -8,7 +8,7 @@ from rollboard.backend.environments.audit.simulator import AuditObservation
 from rollboard.backend.episodes import JsonObject
 
 _RULE = re.compile(r"^(FLAG|APPROVE|REQUEST_INFO) (.+): (R\d+)$", re.MULTILINE)
-_UNKNOWN = "the expert reads only the bundled regulations; set warm_start.source to random."
+_UNKNOWN = "the expert reads only the bundled regulations"
 
 
 def _covers(subject: str, transaction: JsonObject, account: JsonObject) -> bool:
