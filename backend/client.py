@@ -4,7 +4,7 @@ import os
 from collections.abc import Callable, Mapping, Sequence
 from functools import cache
 from pathlib import Path
-from typing import Any, Self, TypeVar
+from typing import Any, Literal, Self, TypeVar
 from urllib.parse import quote
 
 import httpx
@@ -18,14 +18,17 @@ from rollboard.backend.export_folders import filling
 from rollboard.backend.export_records import Export, ExportFile
 from rollboard.backend.home import Home
 from rollboard.backend.records import (
+    CaseChange,
     Comparison,
     EpisodeSummary,
     Metrics,
     Run,
+    RunDifferences,
     RunSummary,
     StoredEpisode,
     TaskInfo,
 )
+from rollboard.backend.replay_records import Groups, Rerun, ScenarioPoint
 from rollboard.backend.spec import MAX_CHECK_SECONDS, RunSpec
 from rollboard.backend.urls import is_loopback
 
@@ -106,8 +109,49 @@ class Client:
     def episode(self, episode: int) -> StoredEpisode:
         return self._call(StoredEpisode, "GET", f"/episodes/{episode}")
 
-    def compare(self, runs: Sequence[str]) -> Comparison:
-        return self._call(Comparison, "GET", "/comparison", run=list(runs))
+    def compare(self, runs: Sequence[str], policies: Sequence[str] = ()) -> Comparison:
+        return self._call(Comparison, "GET", "/comparison", run=list(runs), policy=list(policies))
+
+    def compare_cases(self, runs: Sequence[str], a: str, b: str) -> list[CaseChange]:
+        """The cases that two policies share, with b's worst regressions first."""
+        return self._call(list[CaseChange], "GET", "/comparison/cases", run=list(runs), a=a, b=b)
+
+    def report(
+        self, runs: Sequence[str], kind: Literal["csv", "html"], policies: Sequence[str] = ()
+    ) -> bytes:
+        return self._request("GET", f"/comparison.{kind}", run=list(runs), policy=list(policies)).content
+
+    def differences(self, runs: Sequence[str]) -> RunDifferences:
+        return self._call(RunDifferences, "GET", "/differences", run=list(runs))
+
+    def groups(self, run: str, **query: Any) -> Groups:
+        """Takes the route's filters, `offset` and `limit`."""
+        return self._call(Groups, "GET", f"{_run_path(run)}/groups", **query)
+
+    def scenario_curves(self, run: str, split: Split = "train") -> dict[str, list[ScenarioPoint]]:
+        return self._call(dict[str, list[ScenarioPoint]], "GET", f"{_run_path(run)}/scenarios", split=split)
+
+    def episodes_as_jsonl(self, run: str, split: Split = "held_out", step: int | None = None) -> bytes:
+        return self._request("GET", f"{_run_path(run)}/episodes.jsonl", split=split, step=step).content
+
+    def fork(
+        self,
+        episode: int,
+        turn: int,
+        *,
+        replies: Sequence[str] = (),
+        policy: str | None = None,
+        endpoint: str | None = None,
+    ) -> StoredEpisode:
+        """Replay the turns before `turn`, play `replies`, then let `policy` finish. Returns the branch."""
+        body = {"turn": turn, "replies": list(replies), "policy": policy, "endpoint": endpoint}
+        return self._call(StoredEpisode, "POST", f"/episodes/{episode}/forks", body=body)
+
+    def rerun(self, episodes: Sequence[int], *, endpoint: str | None = None) -> list[Rerun]:
+        """Send one run's stored actions to the live environment, and compare its answers."""
+        return self._call(
+            list[Rerun], "POST", "/reruns", body={"episodes": list(episodes), "endpoint": endpoint}
+        )
 
     def export(
         self,

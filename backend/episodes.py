@@ -12,7 +12,7 @@ from typing_extensions import TypedDict  # pydantic refuses the standard one bef
 
 JsonObject = dict[str, JsonValue]
 
-Split = Literal["train", "validation", "held_out", "inspector"]
+Split = Literal["train", "validation", "held_out", "inspector", "fork"]
 # Why a reply ended. A reply stopped at a complete action has no end token, yet was not cut off.
 FinishReason = Literal["end_token", "complete_action", "length"]
 StopReason = Literal[
@@ -122,6 +122,13 @@ class Episode(BaseModel):
     def own_turns(self) -> list[Turn]:
         """Without the script's that led to a stored state."""
         return self.turns[len(self.scenario.prefix) :]
+
+    @property
+    def last_fork_turn(self) -> int:
+        """One past its end if it could have gone on."""
+        has_ended = self.stop_reason in ("done", "turn_limit", "invalid_action")
+        is_unanswered = bool(self.turns) and self.turns[-1].observation is None
+        return max(1, len(self.turns) + (not has_ended and not is_unanswered))
 
     def leave_unscored(self, reason: StopReason, cause: str) -> None:
         self.stop_reason, self.error = reason, cause.encode(errors="replace").decode()

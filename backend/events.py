@@ -11,6 +11,7 @@ from pydantic import BaseModel, Field, ValidationError
 from rollboard.backend.endpoint_records import Outage, Preflight
 from rollboard.backend.episodes import Episode, JsonObject, Split
 from rollboard.backend.records import Checkpoint, Number, Progress
+from rollboard.backend.replay_records import ForkRequest
 from rollboard.backend.spec import RunSpec
 
 logger = logging.getLogger(__name__)
@@ -24,6 +25,18 @@ class Order(BaseModel):
     sources: dict[str, str]  # Each model that the spec names, as a Hub name or an absolute path.
     home: Path
     preflight: Preflight | None  # From when the run was submitted.
+
+
+class BranchOrder(BaseModel):
+    """To play stored episodes again, or to fork the only one."""
+
+    spec: RunSpec
+    home: Path
+    preflight: Preflight | None
+    episodes: dict[int, Episode]
+    fork: ForkRequest | None = None
+    parent_policy: str = ""
+    model: str | None = None  # Where the policy that takes over is found, if it is a model.
 
 
 class ProgressEvent(BaseModel):

@@ -5,10 +5,11 @@ import math
 from datetime import datetime
 from typing import Annotated, Any, Literal
 
-from pydantic import BaseModel, PlainSerializer
+from pydantic import BaseModel, JsonValue, PlainSerializer
 
 from rollboard.backend.endpoint_records import Outage, Preflight
 from rollboard.backend.episodes import Episode, JsonObject, Outcome, Split
+from rollboard.backend.group_filter import GroupFilter
 from rollboard.backend.rollout_settings import Mode
 from rollboard.backend.spec import RunSpec
 
@@ -17,6 +18,8 @@ Status = Literal[
 ]
 WITH_JOB: tuple[Status, ...] = ("starting", "running", "paused", "stopping")
 UNFINISHED: tuple[Status, ...] = ("queued", *WITH_JOB)
+
+MAX_COMPARED_RUNS = 20
 
 Phase = Literal[
     "reading the task", "checking", "collecting states", "downloading", "warm start", "training", "evaluating"
@@ -29,6 +32,7 @@ def _strict_json(value: float) -> float | str:
     return value if math.isfinite(value) else json.dumps(value)
 
 
+Interval = tuple[float, float]
 # Strict JSON has no NaN or infinity, so they travel as "NaN", "Infinity" and "-Infinity".
 Number = Annotated[float, PlainSerializer(_strict_json, when_used="json")]
 Metrics = dict[str, list[tuple[int, Number]]]
@@ -80,8 +84,10 @@ class Checkpoint(BaseModel):
 
 class Alert(BaseModel):
     code: str
-    step: int
+    step: int  # The first at which it shows.
     message: str
+    advice: str = ""
+    replies: GroupFilter | None = None  # Finds the episodes behind it.
 
 
 class RunSummary(BaseModel):
@@ -112,6 +118,7 @@ class Run(RunSummary):
     error: str | None
     pid: int | None
     alerts: list[Alert]
+    notes: list[Alert] = []  # What has passed, or is no fault.
     preflight: Preflight | None = None
     outages: list[Outage] = []
 
@@ -134,6 +141,8 @@ class EpisodeSummary(BaseModel):
     columns: dict[str, float] = {}
     question: str  # The start of the first prompt's last message.
     reply: str  # The start of the last reply.
+    cut_off: bool = False
+    transcript: str = ""  # Equal for episodes in which the policy read, wrote and earned the same.
 
 
 def is_episode_number(text: str) -> bool:
@@ -141,8 +150,17 @@ def is_episode_number(text: str) -> bool:
     return text.isascii() and text.isdigit() and len(text) < 19
 
 
+class Fork(BaseModel):
+    episode: int
+    parent: int
+    turn: int  # The first that was played anew, from 1.
+    policy: str
+
+
 class StoredEpisode(EpisodeSummary):
     episode: Episode
+    forked_from: Fork | None = None
+    forks: list[Fork] = []
 
 
 class Score(BaseModel):
@@ -154,12 +172,16 @@ class Score(BaseModel):
     unscored: int
     mean_reward: float | None
     success_rate: float | None
+    cases: int = 0  # Distinct ones among the scored.
+    reward_interval: Interval | None = None
+    success_interval: Interval | None = None
     columns: dict[str, float] = {}
 
 
 class PolicyScore(Score):
     run_id: str
     policy: str  # Its name within its run.
+    label: str  # For people: with its run's name where there are several.
     scenarios: list[Score]
 
 
@@ -176,9 +198,42 @@ class Pair(BaseModel):
     success_ci_low: float | None = None
     success_ci_high: float | None = None
     paired: bool = True  # False where a seed does not pick the case. `n` is then the smaller count.
+    wins: int | None = None  # Cases in which b earned more. Unpaired cases have no wins.
+    ties: int | None = None
+    losses: int | None = None
+    p_value: float | None = None  # Corrected for the number of pairs.
     verdict: Verdict = "unclear"
+    summary: str = ""
+    explanation: str = ""
 
 
 class Comparison(BaseModel):
     policies: list[PolicyScore]
     pairs: list[Pair]
+    cautions: list[str] = []
+
+
+class CaseChange(BaseModel):
+    """One case as two policies played it."""
+
+    a: EpisodeSummary
+    b: EpisodeSummary
+    delta: float
+
+    @property
+    def lost_success(self) -> bool:
+        return bool(self.a.success) and self.b.success is False
+
+    @property
+    def is_regression(self) -> bool:
+        return self.lost_success or self.delta < -1e-12
+
+
+class RunDifferences(BaseModel):
+    """Only what differs, with one value for each of `runs`."""
+
+    runs: list[str]
+    settings: dict[str, list[JsonValue]]
+    versions: dict[str, list[JsonValue]]
+    prompts: list[str | None]  # Empty if they agree.
+    prompts_note: str

@@ -1,13 +1,15 @@
 """How numbers and findings are put into words, alike on the pages and in the terminal."""
 
 from rollboard.backend.endpoint_records import Outage, Preflight
-from rollboard.backend.records import Comparison, EpisodeSummary, Pair, Progress
+from rollboard.backend.records import Alert, EpisodeSummary, Interval, Pair, Progress
+from rollboard.backend.replay_records import Difference, Rerun
 
 MISSING = "-"
 NO_REPLAY = (
     "A reply to a stored state is scored by replaying the actions that led there, so the same seed and "
     "actions must always give the same state. Set rollouts.mode to episodes, or make the server replay."
 )
+_MARKS = {"success": "✓", "failure": "✗", "invalid action": "⚠", "unscored": "?", "scored": "•"}
 SEVERITIES = {"error": "stops every run", "eval_only": "stops training", "warning": "warning", "note": "note"}
 
 
@@ -37,17 +39,43 @@ def cases(pair: Pair) -> str:
     return f"{pair.n} {'paired' if pair.paired else 'unpaired'}"
 
 
-def task_columns(comparison: Comparison) -> dict[str, dict[str, str]]:
-    """Each policy's means of what the task counts. Empty where that is only one turn an episode."""
-    names = list(dict.fromkeys(name for policy in comparison.policies for name in policy.columns))
-    if all(policy.columns in ({}, {"turns": 1}) for policy in comparison.policies):
-        return {}
-    return {
-        policy.name: {
-            name: f"{policy.columns[name]:.2f}" if name in policy.columns else MISSING for name in names
-        }
-        for policy in comparison.policies
-    }
+def span(interval: Interval | None, is_share: bool = False) -> str:
+    return MISSING if interval is None else " to ".join(map(percent if is_share else number, interval))
+
+
+def record(pair: Pair) -> str:
+    return MISSING if pair.wins is None else f"{pair.wins} / {pair.ties} / {pair.losses}"
+
+
+def verdict(pair: Pair) -> str:
+    return (
+        "not comparable"
+        if not pair.n
+        else "not enough evidence"
+        if pair.verdict == "unclear"
+        else pair.verdict
+    )
+
+
+def difference(found: Difference) -> str:
+    where = f"At turn {found.turn}" if found.turn else "At the reset"
+    return f"{where}, {found.field} was {found.stored} and is now {found.now}."
+
+
+def rerun(result: Rerun) -> str:
+    return (
+        difference(result.difference) if result.difference else result.cause or "Every answer was the same."
+    )
+
+
+def reward_parts(episode: EpisodeSummary) -> str:
+    parts = ", ".join(f"{name} {value:.4g}" for name, value in episode.rewards.items())
+    return number(episode.reward) + f" ({parts})" * bool(parts)
+
+
+def alert(found: Alert) -> str:
+    since = f", from step {found.step}" if found.step and found.advice else ""
+    return f"{found.code}{since}: {found.message} {found.advice}".strip()
 
 
 def overlap(count: int) -> str:
@@ -77,6 +105,10 @@ def result(episode: EpisodeSummary) -> str:
     if episode.outcome == "invalid":
         return "invalid action"
     return "scored" if episode.success is None else "failure"
+
+
+def marked_result(episode: EpisodeSummary) -> str:
+    return f"{_MARKS[result(episode)]} {result(episode)}"
 
 
 def milliseconds(seconds: float) -> str:

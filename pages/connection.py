@@ -22,14 +22,8 @@ def client() -> InspectorClient:
 
 def redraw_on_change(shown: object, fetch: Callable[[], object], seconds: float) -> None:
     """Poll cheaply, and draw the page again only when `fetch` differs from what it shows."""
-    is_first_call = True
 
-    @st.fragment(run_every=seconds)
     def poll() -> None:
-        nonlocal is_first_call
-        if is_first_call:
-            is_first_call = False
-            return
         try:
             changed = fetch() != shown
         except RollboardError:
@@ -38,4 +32,27 @@ def redraw_on_change(shown: object, fetch: Callable[[], object], seconds: float)
         if changed:
             st.rerun()
 
-    poll()
+    _every(seconds, poll)
+
+
+def after_seconds(seconds: float, act: Callable[[], None]) -> None:
+    """Then the page is drawn again."""
+
+    def once() -> None:
+        act()
+        st.rerun()
+
+    _every(seconds, once)
+
+
+def _every(seconds: float, act: Callable[[], None]) -> None:
+    is_first_call = True
+
+    @st.fragment(run_every=seconds)
+    def timer() -> None:
+        nonlocal is_first_call
+        if not is_first_call:  # That one comes with the page itself.
+            act()
+        is_first_call = False
+
+    timer()

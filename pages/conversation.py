@@ -1,14 +1,18 @@
 """An episode's turns as a conversation."""
 
 import json
+from collections.abc import Iterator
+from contextlib import suppress
 from html import escape
 
 import streamlit as st
 
 from rollboard.backend import wording
+from rollboard.backend.changes import news
 from rollboard.backend.episodes import Episode, JsonObject, Turn
+from rollboard.pages.maze_picture import maze_picture
 
-_WIDE = 10  # Fields.
+_WIDE = 10  # Fields. Of a wider observation only what changed is shown.
 _FINISHES = {
     "end_token": "ended by the model",
     "complete_action": "a complete action",
@@ -17,21 +21,41 @@ _FINISHES = {
 
 
 def show(episode: Episode, policy: str, first_turn: int = 1, last_turn: int | None = None) -> None:
-    before = episode.first_observation or {}
     if episode.first_observation is not None and first_turn == 1:
-        bubble("Environment · reset", _news({}, before))
-    for number, turn in enumerate(episode.turns[:last_turn], start=1):
+        st.html(opening(episode))
+    for number, (turn, html) in enumerate(
+        zip(episode.turns[:last_turn], exchanges(episode, policy), strict=False), start=1
+    ):
         if number >= first_turn:
-            _turn(number, turn, turn.player or policy, before)
+            st.html(html)
+            _details(number, turn)
+
+
+def opening(episode: Episode) -> str:
+    first = episode.first_observation or {}
+    filled = {name: value for name, value in first.items() if value or len(first) <= _WIDE}
+    return _bubble("Environment · reset", maze_picture(first) or _text(fields(filled)))
+
+
+def exchanges(episode: Episode, policy: str) -> Iterator[str]:
+    """Each turn's reply and what came of it, as HTML."""
+    before, total = episode.first_observation or {}, 0.0
+    for number, turn in enumerate(episode.turns, start=1):
+        total += turn.reward or 0
+        parts = [_reply(number, turn, turn.player or policy)]
+        if turn.invalid_reason:
+            parts.append(_bubble("Invalid action", _text(turn.invalid_reason), "rb-refusal"))
+        if turn.observation or turn.reward is not None:
+            facts = ["Environment", "no reward" if turn.reward is None else f"reward {turn.reward:g}"]
+            facts += [f"{total:g} so far"] * (number > 1 and turn.reward is not None)
+            facts.append(wording.milliseconds(turn.latency_seconds or 0))
+            parts.append(_bubble(" · ".join(facts), _answer(before, turn.observation or {})))
         before = turn.observation or before
+        yield f'<div class="rb-exchange">{"".join(parts)}</div>'
 
 
 def bubble(speaker: str, text: str, is_policy: bool = False) -> None:
-    side = "rb-policy" if is_policy else ""
-    st.html(
-        f'<div class="rb-bubble {side}"><div class="rb-muted">{escape(speaker)}</div>'
-        f"<pre>{escape(text)}</pre></div>"
-    )
+    st.html(_bubble(speaker, _text(text), "rb-policy" * is_policy))
 
 
 def fields(values: JsonObject) -> str:
@@ -42,40 +66,57 @@ def fields(values: JsonObject) -> str:
     return "\n".join(lines) or "{}"
 
 
-def _news(before: JsonObject, now: JsonObject) -> str:
-    """Of a wide observation, only what changed; of a list that grew, only its new items."""
-    if len(now) <= _WIDE:
-        return fields(now)
-    changed: JsonObject = {}
-    for name, value in now.items():
-        old = before.get(name)
-        if isinstance(old, list) and isinstance(value, list) and old and value != old == value[: len(old)]:
-            changed[f"{name}, added"] = value[len(old) :]
-        elif value != old and (value or old):
-            changed[name] = value
-    return fields(changed) if changed else "Nothing changed."
+def _text(text: str, kind: str = "") -> str:
+    return f'<pre class="{kind}">{escape(text)}</pre>'
 
 
-def _turn(number: int, turn: Turn, policy: str, before: JsonObject) -> None:
-    facts = [f"Turn {number}", policy, *([_FINISHES[turn.reply.finish_reason]] if turn.prompt else [])]
+def _bubble(speaker: str, html: str, kind: str = "") -> str:
+    return f'<div class="rb-bubble {kind}"><div class="rb-muted">{escape(speaker)}</div>{html}</div>'
+
+
+def _reply(number: int, turn: Turn, player: str) -> str:
+    is_models = turn.prompt and turn.reply.finish_reason != "complete_action"
+    facts = [f"Turn {number}", player, *([_FINISHES[turn.reply.finish_reason]] if is_models else [])]
     if turn.discounted_reward is not None:
         facts.append(f"discounted reward {turn.discounted_reward:.3g}, advantage {turn.advantage:+.2f}")
-    bubble(" · ".join(facts), turn.reply.text, is_policy=True)
-    if turn.invalid_reason:
-        bubble("Invalid action", turn.invalid_reason)
-    if turn.observation or turn.reward is not None:
-        reward = "no reward" if turn.reward is None else f"reward {turn.reward:g}"
-        latency = wording.milliseconds(turn.latency_seconds or 0)
-        bubble(f"Environment · {reward} · {latency}", _news(before, turn.observation or {}))
+    call = _tool_call(turn.action or {})
+    chip = f'<div class="rb-call"><span>Tool call</span> {escape(call)}</div>' if call else ""
+    return _bubble(" · ".join(filter(None, facts)), _text(turn.reply.text) + chip, "rb-policy")
+
+
+def _tool_call(action: JsonObject) -> str | None:
+    """OpenEnv's and MCP's form, or a `tool` beside its arguments, perhaps as JSON inside `message`."""
+    if isinstance(message := action.get("message"), str):
+        with suppress(ValueError, RecursionError):
+            action = inner if isinstance(inner := json.loads(message), dict) else action
+    if not isinstance(name := action.get("tool_name") or action.get("tool"), str):
+        return None
+    rest = {
+        key: value for key, value in action.items() if key not in ("tool", "tool_name", "action_type", "type")
+    }
+    arguments = rest.get("tool_arguments", rest.get("arguments", rest))
+    named = arguments.items() if isinstance(arguments, dict) else ()
+    return f"{name}({', '.join(f'{key}={json.dumps(value, ensure_ascii=False)}' for key, value in named)})"
+
+
+def _answer(before: JsonObject, now: JsonObject) -> str:
+    if picture := maze_picture(now):
+        return picture + _text(fields({"status": now["status"]}))
+    changed = news(before, now) if now else {}
+    same = {name: value for name, value in now.items() if name in before and before[name] == value}
+    rest = _text(fields(same), "rb-unchanged") if same and len(now) <= _WIDE else ""
+    return (_text(fields(changed)) if changed else _text("Nothing changed.", "rb-unchanged")) + rest
+
+
+def _details(number: int, turn: Turn) -> None:
     if not turn.prompt:  # A step by hand, or a script's.
         return
-    with st.expander(f"Turn {number}: the exact prompt and the action sent", width=690):
-        st.code(
-            "\n".join(f"[{each['role']}] {each['content']}" for each in turn.prompt),
-            language=None,
-            wrap_lines=True,
-        )
+    with st.expander(
+        f"Turn {number}: the exact prompt, the action sent and the whole answer", type="compact"
+    ):
+        prompt = "\n".join(f"[{each['role']}] {each['content']}" for each in turn.prompt)
+        st.code(prompt, language=None, wrap_lines=True)
         if turn.action is not None:
             st.code(json.dumps(turn.action, ensure_ascii=False), language="json", wrap_lines=True)
-        if turn.observation and len(turn.observation) > _WIDE:
+        if turn.observation:
             st.code(fields(turn.observation), language=None, wrap_lines=True)

@@ -1,23 +1,19 @@
 """One episode, turn by turn, from the store. No environment is needed."""
 
+import plotly.graph_objects as go
 import streamlit as st
 
 from rollboard.backend import wording
-from rollboard.backend.errors import NotFound
-from rollboard.backend.records import StoredEpisode, is_episode_number
-from rollboard.pages import conversation
-from rollboard.pages.connection import client
+from rollboard.backend.group_filter import GroupFilter
+from rollboard.backend.records import Run, StoredEpisode
+from rollboard.pages import charts, conversation, forking
+from rollboard.pages.connection import after_seconds, client
 from rollboard.pages.navigation import go_to, link
-from rollboard.pages.widgets import Tone, facts_table, marked_result, notice, title
+from rollboard.pages.widgets import facts_table, linked_episode, notice, result_tone, title
 
-_TONES: dict[str, Tone] = {
-    "success": "good",
-    "failure": "bad",
-    "invalid action": "warning",
-    "unscored": "neutral",
-    "scored": "neutral",
-}
+_SECONDS_A_TURN = 1.5
 _STOPS = {
+    None: "It is still open, and is graded as it stands.",
     "done": "The environment ended the episode.",
     "turn_limit": "The episode reached the task's turn limit.",
     "token_limit": "The episode reached a token limit.",
@@ -27,68 +23,122 @@ _STOPS = {
 
 
 def show() -> None:
-    episode_id = st.query_params.get("id", "")
-    if not is_episode_number(episode_id):
-        raise NotFound("This link names no episode.")
-    stored = client().episode(int(episode_id))
-    episode = stored.episode
-    _header(stored)
+    stored = linked_episode("id")
+    episode, run = stored.episode, client().run(stored.run_id)
+    _header(stored, run)
     notice(
-        _TONES[wording.result(stored)],
-        marked_result(stored),
-        episode.error or _STOPS.get(episode.stop_reason or "", ""),
+        result_tone(stored),
+        wording.marked_result(stored),
+        episode.error or _STOPS.get(episode.stop_reason, ""),
     )
-    turns, scores = st.columns([5, 2], gap="large")
+    turns, side = st.columns([5, 2], gap="large")
     with turns:
-        shown = len(episode.turns)
-        if shown > 1:
-            shown = st.slider("Show up to turn", 1, shown, shown)
-        conversation.show(episode, stored.policy, last_turn=shown)
-    with scores:
-        _scores(stored)
+        shown = _player(stored)
+        # While stepping, a window that follows the newest turn.
+        is_stepping = shown < len(episode.turns) or st.session_state.get(f"stepped-{stored.id}")
+        with st.container(height=620 if is_stepping else "content", border=False, autoscroll=True):
+            conversation.show(episode, stored.policy, last_turn=shown)
+    with side:
+        _scores(stored, shown)
+        _same_case(stored)
+        with st.container(border=True):
+            forking.show(stored, run, shown if is_stepping else 1)
+        forking.rerun_button(stored)
 
 
-def _header(stored: StoredEpisode) -> None:
-    places = {"held_out": "held-out case", "inspector": "saved from the endpoint page"}
+def _header(stored: StoredEpisode, run: Run) -> None:
+    places = {"held_out": "held-out case", "inspector": "saved from the endpoint page", "fork": "a fork"}
     where = places.get(stored.split, f"{stored.split} case at step {stored.step}")
+    heading = (
+        f"Played by {stored.policy}"
+        if stored.split == "inspector"
+        else f"{stored.policy} on {stored.scenario}"
+    )
     with st.container(horizontal=True, vertical_alignment="center"):
-        title(
-            f"Played by {stored.policy}"
-            if stored.split == "inspector"
-            else f"{stored.policy} on {stored.scenario}",
-            [f"Episode {stored.id}", where, f"seed {stored.seed}", client().run(stored.run_id).name],
-        )
-        link("run", "Run", "monitoring", id=stored.run_id)
+        title(heading, [f"Episode {stored.id}", where, f"seed {stored.seed}", run.name])
+        link("run", "Run", "monitoring", id=run.id)
         if stored.split == "held_out":
-            link("compare", "Comparison", "compare_arrows", run=stored.run_id)
+            link("compare", "Comparison", "compare_arrows", run=run.id)
+        if stored.split in ("train", "validation"):
+            wanted = GroupFilter(split=stored.split, step=stored.step, scenario=[stored.scenario])
+            link("groups", "Its group", "view_column", run=run.id, **wanted.as_query())
+        if stored.forked_from is not None:
+            link(
+                "beside",
+                "Beside its parent",
+                "call_split",
+                a=str(stored.forked_from.parent),
+                b=str(stored.id),
+            )
 
 
-def _scores(stored: StoredEpisode) -> None:
+def _player(stored: StoredEpisode) -> int:
+    """Returns the last turn to show. 0 is the reset."""
+    last, state = len(stored.episode.turns), st.session_state
+    if last < 2:
+        return last
+    turn, playing, tick = (f"{name}-{stored.id}" for name in ("turn", "playing", "tick"))
+    state[turn] = min(last, state.get(turn, last) + bool(state.pop(tick, False)))
+    state[playing] = bool(state.get(playing)) and state[turn] < last
+
+    def go(to: int | None, plays: bool = False) -> None:
+        state[turn] = state[turn] if to is None else to
+        state[playing], state[f"stepped-{stored.id}"] = plays, True
+
+    now = state[turn]
+    with st.container(horizontal=True, vertical_alignment="center"):
+        st.button("Back", icon=":material/chevron_left:", on_click=go, args=(now - 1,), disabled=now == 0)
+        label, icon = ("Pause", "pause") if state[playing] else ("Play", "play_arrow")
+        start = (0 if now == last else now, not state[playing])
+        st.button(
+            label, icon=f":material/{icon}:", type="primary", on_click=go, args=start, key="play", width=100
+        )
+        st.button("Next", icon=":material/chevron_right:", on_click=go, args=(now + 1,), disabled=now == last)
+        st.slider("Turn", 0, last, key=turn, on_change=go, args=(None,), label_visibility="collapsed")
+    if state[playing]:
+        after_seconds(_SECONDS_A_TURN, lambda: state.update({tick: True}))
+    return int(now)
+
+
+def _scores(stored: StoredEpisode, shown: int) -> None:
     if stored.reward is not None:
         st.metric("Reward", wording.number(stored.reward))
         parts = {f"{name} reward": wording.number(value) for name, value in stored.rewards.items()}
-        facts_table(
-            parts
-            if stored.advantage is None
-            else {**parts, "advantage": wording.number(stored.advantage, "+")}
+        parts |= {} if stored.advantage is None else {"advantage": wording.number(stored.advantage, "+")}
+        counts = (
+            {}
+            if stored.columns == {"turns": 1}
+            else {name: f"{each:g}" for name, each in stored.columns.items()}
         )
-    if stored.columns not in ({}, {"turns": 1}):
-        facts_table({name: f"{value:g}" for name, value in stored.columns.items()})
+        facts_table(parts | counts)
+    rewards = [turn.reward for turn in stored.episode.turns]
+    if len(rewards) > 1 and any(rewards):
+        st.caption("The environment's reward, by turn")
+        colours = [
+            charts.tint(charts.PALETTE[2 if (reward or 0) >= 0 else 5], 1 if place < shown else 0.25)
+            for place, reward in enumerate(rewards)
+        ]
+        bars = go.Bar(x=list(range(1, len(rewards) + 1)), y=rewards, marker={"color": colours})
+        xaxis = {"dtick": 1 if len(rewards) <= 12 else None}
+        charts.draw(charts.figure_of([bars], 130, False, xaxis=xaxis), "turn-rewards")
     if reference := stored.episode.scenario.reference:
         with st.expander("What the graders were given"):
             st.code(conversation.fields(reference), language=None, wrap_lines=True)
-    if stored.split == "held_out":
-        same_case = {
-            each.id: each
-            for each in client().episodes(stored.run_id)
-            if each.scenario_key == stored.scenario_key
-        }
+
+
+def _same_case(stored: StoredEpisode) -> None:
+    others = {fork.episode: f"fork at turn {fork.turn}: {fork.policy}" for fork in stored.forks}
+    for each in client().episodes(stored.run_id) if stored.split == "held_out" else ():
+        if each.scenario_key == stored.scenario_key and each.id != stored.id:
+            others[each.id] = f"{each.policy}: {wording.marked_result(each)}"
+    if others:
         chosen = st.selectbox(
-            "The same case, played by",
-            list(same_case),
-            index=list(same_case).index(stored.id),
-            format_func=lambda each: f"{same_case[each].policy}: {marked_result(same_case[each])}",
-            key=f"same-case-{stored.id}",
+            "Show it beside",
+            list(others),
+            None,
+            others.__getitem__,
+            key=f"beside-{stored.id}",
+            placeholder="Another play of this case",
         )
-        if chosen != stored.id:
-            go_to("episode", id=str(chosen))
+        if chosen is not None:
+            go_to("beside", a=str(stored.id), b=str(chosen))

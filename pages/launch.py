@@ -157,8 +157,9 @@ def _task_and_preset() -> tuple[TaskInfo, SpecForm]:
             format_func=str.upper,
             help="Fills in every setting below. CPU suits any machine; GPU trains a larger model for longer.",
         )
+        linked_kind = "eval" if st.query_params.get("kind") == "eval" else "train"
         kind = st.segmented_control(
-            "Run", list(_KINDS), default="train", required=True, format_func=_KINDS.__getitem__
+            "Run", list(_KINDS), default=linked_kind, required=True, format_func=_KINDS.__getitem__
         )
     st.text(task.description)
     link(

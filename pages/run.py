@@ -14,13 +14,14 @@ from rollboard.backend.records import EpisodeSummary, Phase, Run
 from rollboard.backend.spec_building import flatten
 from rollboard.backend.spec_files import to_yaml
 from rollboard.backend.user.references import is_user_reference
-from rollboard.pages import export, preflight_report, run_curves
+from rollboard.pages import export, forking, preflight_report, run_curves
 from rollboard.pages.connection import client, redraw_on_change
 from rollboard.pages.navigation import go_to, link
 from rollboard.pages.widgets import (
     STATUS_COLOURS,
+    alert_notices,
+    as_label,
     facts_table,
-    marked_result,
     notice,
     policy_cards,
     replay_table,
@@ -29,6 +30,7 @@ from rollboard.pages.widgets import (
 
 _POLL_SECONDS = 0.5
 _OUTAGES_SHOWN = 20
+_ALERTS_SHOWN = 3
 
 
 def show() -> None:
@@ -54,10 +56,12 @@ def _tabs(run: Run, is_live: bool) -> None:
     tabs: dict[str, tuple[object, Callable[[], None]]] = {
         "Curves": (
             has_job and (run.kind == "train" or run.spec.server),
-            lambda: run_curves.show(run, client().metrics(run.id), is_live),
+            lambda: run_curves.show(run, client().metrics(run.id)),
         ),
+        "By scenario": (run.kind == "train", lambda: run_curves.by_scenario(run)),
         "Latest replies": (run.kind == "train", lambda: _replies(run, is_live)),
         "Endpoint": (has_job and run.spec.server, lambda: _endpoint(run)),
+        "Re-run": (run.is_finished and run.spec.rollouts.mode != "agent", lambda: forking.rerun_tab(run)),
         "Export": (run.checkpoints, lambda: export.show(run)),
         "Log": (has_job, lambda: _log(run)),
         "Spec": (True, lambda: _spec(run)),
@@ -148,12 +152,15 @@ def _alerts(run: Run) -> None:
         f"{each.code}: {each.message.partition('. ')[0]}." for each in run.alerts if each.code in found
     ]:
         notice("warning", "The preflight has warnings. The Endpoint tab says what to do", "\n".join(brief))
-    for alert in (each for each in run.alerts if each.code not in found):
-        notice(
-            "warning",
-            f"{alert.code} · from step {alert.step}" if alert.step and run.kind == "train" else alert.code,
-            alert.message,
-        )
+    own = [each for each in run.alerts if each.code not in found]
+    alert_notices(run.id, own[:_ALERTS_SHOWN])
+    if len(own) > _ALERTS_SHOWN or run.notes:
+        counts = {"more warning": len(own[_ALERTS_SHOWN:]), "note": len(run.notes)}
+        label = " and ".join(f"{count} {noun}{'s' * (count > 1)}" for noun, count in counts.items() if count)
+        codes = ", ".join(each.code for each in (*own[_ALERTS_SHOWN:], *run.notes))
+        with st.expander(as_label(f"{label}: {codes}"), type="compact"):
+            alert_notices(run.id, own[_ALERTS_SHOWN:])
+            alert_notices(run.id, run.notes, "neutral")
 
 
 def _phases(run: Run) -> None:
@@ -199,9 +206,11 @@ def _replies(run: Run, is_live: bool) -> None:
         st.caption("Replies appear with the first training step.")
         return
     step = run.step if is_live else st.number_input("Step", 1, run.step, run.step, width=160)
-    st.caption(
-        f"Step {step}. A reply that beats its group has a positive advantage. Click a row to replay it."
-    )
+    with st.container(horizontal=True, vertical_alignment="center"):
+        st.caption(
+            f"Step {step}. A reply that beats its group has a positive advantage. Click a row to replay it."
+        )
+        link("groups", "Browse and search the groups", "view_column", run=run.id, step=str(step))
     alike = defaultdict(list)
     for each in sorted(client().episodes(run.id, "train", step), key=_best_of_group_first):
         alike[each.group, each.reply, each.outcome, each.reward].append(each)
@@ -211,7 +220,7 @@ def _replies(run: Run, is_live: bool) -> None:
             "Asked": episode.question,
             "Reply": episode.reply,
             "Times": 1 + len(repeats),
-            "Result": marked_result(episode),
+            "Result": wording.marked_result(episode),
             "Reward": episode.reward,
             **{f"{name} reward": value for name, value in episode.rewards.items()},
             "Advantage": episode.advantage,

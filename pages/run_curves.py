@@ -1,12 +1,15 @@
 """The grid of curves on a run's page."""
 
-import math
 from dataclasses import dataclass
 
 import streamlit as st
 
+from rollboard.backend.episodes import Split
+from rollboard.backend.group_filter import LAST_STEP
 from rollboard.backend.records import Metrics, Run
 from rollboard.pages import charts
+from rollboard.pages.connection import client
+from rollboard.pages.groups import open_step
 from rollboard.pages.widgets import as_label
 
 _COLUMNS = 3
@@ -21,6 +24,12 @@ class _Panel:
     why_empty: str | None = None
     note: str | None = None  # Plain text under the chart.
     marks_best: bool = False
+
+
+@dataclass(frozen=True)
+class _View:
+    window: tuple[int | None, int | None]
+    smoothing: float
 
 
 _LATENCY = "environment/latency_"
@@ -113,41 +122,94 @@ def _training_panels(run: Run, metrics: Metrics) -> list[_Panel]:
     return panels
 
 
-def show(run: Run, metrics: Metrics, is_live: bool) -> None:
+def show(run: Run, metrics: Metrics) -> None:
     panels = _panels(run, metrics)
-    if run.outages:
-        st.caption("Shaded: the run was paused there, waiting for the server.")
-    grid, first, last = st.container(), 0, math.inf
-    if not is_live and run.step > 1:
-        first, last = st.slider("Steps shown", 0, run.step, (0, run.step))
-        last = math.inf if last == run.step else last  # A step that an outage broke off has errors to show.
+    with st.container(horizontal=True, vertical_alignment="center"):
+        hints = ["Click a point to read that step's replies."] * (run.kind == "train")
+        hints += ["Shaded: the run was paused there, waiting for the server."] * bool(run.outages)
+        st.caption(" ".join(hints))
+        view = _view(run)
     for start in range(0, len(panels), _COLUMNS):
-        for column, panel in zip(grid.columns(_COLUMNS), panels[start : start + _COLUMNS], strict=False):
+        for column, panel in zip(st.columns(_COLUMNS), panels[start : start + _COLUMNS], strict=False):
             with column.container(border=True, height="stretch"):
-                _draw(run, panel, metrics, first, last)
+                _draw(run, panel, metrics, view)
 
 
-def _draw(run: Run, panel: _Panel, metrics: Metrics, first: float, last: float) -> None:
+def by_scenario(run: Run) -> None:
+    with st.container(horizontal=True, vertical_alignment="bottom"):
+        splits: dict[Split, str] = {"train": "Training", "validation": "Validation"}
+        split = st.segmented_control(
+            "Played in", list(splits), default="train", required=True, format_func=splits.__getitem__
+        )
+        curves = client().scenario_curves(run.id, split)
+        hint = "All" if len(curves) <= len(charts.PALETTE) else f"The first {len(charts.PALETTE)}"
+        names = st.multiselect("Scenarios", list(curves), placeholder=hint, key=f"scenarios-{run.id}")
+        smoothing = st.slider("Smoothing", 0.0, 0.99, 0.0, key=f"scenario-smoothing-{run.id}", width=240)
+    names = names or list(curves)[: len(charts.PALETTE)]
+    metric = "eval_reward" if split == "validation" else "reward"
+    for column, heading, field in zip(
+        st.columns(2, border=True), ("Reward", "Success"), ("reward", "success_rate"), strict=True
+    ):
+        column.markdown(f"**{heading}**")
+        series = {
+            name: [(each.step, value) for each in curves[name] if (value := getattr(each, field)) is not None]
+            for name in names
+        }
+        # Not every scenario is drawn in every step, and that is no gap.
+        lines = charts.step_lines(series, with_gaps=False)
+        with column:
+            if not lines:
+                st.caption("None is on record.")
+                continue
+            figure = charts.line_chart(
+                lines, is_share=heading == "Success", height=340, legend=True, smoothing=smoothing
+            )
+            charts.draw(
+                figure,
+                f"scenario-{heading}",
+                lambda name, step: open_step(run.id, metric, step, scenario=[name]),
+            )
+
+
+def _view(run: Run) -> _View:
+    """Unlike a chart's own zoom, these outlast a new point."""
+    with st.popover("Range and smoothing", icon=":material/tune:", type="tertiary"):
+        first = st.number_input("From step", 0, value=None, key=f"first-{run.id}")
+        last = st.number_input("To step", 0, value=None, key=f"last-{run.id}")
+        return _View((first, last), st.slider("Smoothing", 0.0, 0.99, 0.0, key=f"smoothing-{run.id}"))
+
+
+def _draw(run: Run, panel: _Panel, metrics: Metrics, view: _View) -> None:
     st.markdown(f"**{panel.title}**", help=panel.help)
-    outages = [each for each in run.outages if first <= each.step <= last]
-    if "warm_start/loss" in panel.lines.values():  # Its steps are its own.
-        first, last, outages = 0, math.inf, []
-    lines = {
-        label: [
-            (step, 1000 * value if name.startswith(_LATENCY) else value)
-            for step, value in metrics.get(name, [])
-            if first <= step <= last
-        ]
-        for label, name in panel.lines.items()
-    }
     if not any(name in metrics for name in panel.lines.values()):
         st.caption(panel.why_empty or ("This run logged none." if run.is_finished else "No steps yet."))
         return
-    is_eval = run.kind == "eval"
-    figure = charts.curves(lines, panel.is_share, legend=is_eval, unit="batch" if is_eval else "step")
-    best = run.provenance.get("trained_step")
+    has_own_steps, is_eval = "warm_start/loss" in panel.lines.values(), run.kind == "eval"
+    first, last = window = (None, None) if has_own_steps else view.window
+    series = {
+        label: [
+            (step, 1000 * value if name.startswith(_LATENCY) else value)
+            for step, value in metrics.get(name, [])
+        ]
+        for label, name in panel.lines.items()
+    }
+    figure = charts.line_chart(
+        charts.step_lines(series),
+        is_share=panel.is_share,
+        legend=is_eval or not next(iter(series.values())),
+        unit="batch" if is_eval else "step",
+        smoothing=view.smoothing,
+        window=window,
+    )
+    steps = range(first or 0, LAST_STEP if last is None else last + 1)
     if panel.marks_best and run.provenance.get("trained_chosen_by") == "validation":
-        charts.mark_best(figure, [point for point in lines["validation"] if point[0] == best])
-    charts.draw(charts.shade(figure, outages), f"curve-{panel.title}")
+        best = [point for point in series["validation"] if point[0] == run.provenance.get("trained_step")]
+        charts.mark_best(figure, [point for point in best if point[0] in steps], "validation")
+    charts.shade(figure, [each for each in run.outages if each.step in steps and not has_own_steps])
+
+    def on_click(label: str, step: int) -> None:
+        open_step(run.id, panel.lines[label], step)
+
+    charts.draw(figure, f"curve-{panel.title}", None if is_eval or has_own_steps else on_click)
     if panel.note:
         st.caption(as_label(panel.note))

@@ -3,10 +3,10 @@
 import pandas as pd
 import streamlit as st
 
-from rollboard.backend.records import RunSummary
-from rollboard.pages import charts
+from rollboard.backend.records import MAX_COMPARED_RUNS, RunSummary
+from rollboard.pages import charts, overlay
 from rollboard.pages.connection import client, redraw_on_change
-from rollboard.pages.navigation import go_to, link
+from rollboard.pages.navigation import go_next, go_to, link
 from rollboard.pages.widgets import STATUS_COLOURS, introduce, key_for, title
 
 QUICK_START = {"task": "bank"}
@@ -74,10 +74,8 @@ def _table(runs: list[RunSummary]) -> list[RunSummary]:
         st.query_params["selected"] = [ids[row] for row in st.session_state[key].selection.rows]
 
     def remember_click() -> None:
-        st.session_state["run_to_open"] = ids[st.session_state[open_key].row]
+        go_next("run", id=ids[st.session_state[open_key].row])
 
-    if run_id := st.session_state.pop("run_to_open", None):
-        go_to("run", id=run_id)
     selected = st.query_params.get_all("selected")
     frame = pd.DataFrame(
         {
@@ -120,21 +118,6 @@ def _overlay(runs: list[RunSummary]) -> None:
     if not runs:
         st.caption("Tick runs to overlay their curves.")
         return
-    metrics = {f"{run.name} ({run.id})": client().metrics(run.id) for run in runs}
-    names = sorted({name for curves in metrics.values() for name in curves})
-    with st.container(horizontal=True, vertical_alignment="bottom"):
-        default = [name for name in ("reward", "kl") if name in names]
-        chosen = st.multiselect(
-            "Curves to overlay",
-            names,
-            default,
-            placeholder="These runs have no curves yet" if not names else None,
-        )
-        if evaluated := [run.id for run in runs if run.held_out_episodes]:
-            link("compare", "Compare their policies", "compare_arrows", run=evaluated)
-    for start in range(0, len(chosen), 2):
-        for column, name in zip(st.columns(2), chosen[start : start + 2], strict=False):
-            with column.container(border=True):
-                st.text(name)
-                lines = {label: curves.get(name, []) for label, curves in metrics.items()}
-                charts.draw(charts.curves(lines, height=320, legend=True), f"overlay-{name}")
+    if len(runs) > MAX_COMPARED_RUNS:
+        st.caption(f"These are the first {MAX_COMPARED_RUNS} of the ticked runs.")
+    overlay.draw([client().run(run.id) for run in runs[:MAX_COMPARED_RUNS]])

@@ -11,10 +11,22 @@ import pandas as pd
 import streamlit as st
 
 from rollboard.backend import wording
-from rollboard.backend.records import Comparison, EpisodeSummary, PolicyScore, Status
-from rollboard.pages.charts import policy_colours
+from rollboard.backend.errors import NotFound
+from rollboard.backend.records import (
+    MAX_COMPARED_RUNS,
+    Alert,
+    Comparison,
+    EpisodeSummary,
+    PolicyScore,
+    Run,
+    RunSummary,
+    Status,
+    StoredEpisode,
+    is_episode_number,
+)
 from rollboard.pages.connection import client
-from rollboard.pages.navigation import go_to
+from rollboard.pages.navigation import anchor, go_to
+from rollboard.pages.score_charts import policy_colours
 
 Tone = Literal["good", "bad", "warning", "neutral"]
 
@@ -29,7 +41,6 @@ STATUS_COLOURS: dict[Status, Literal["gray", "blue", "orange", "green", "red"]] 
     "stopped": "gray",
     "lost": "red",
 }
-_MARKS = {"success": "✓", "failure": "✗", "invalid action": "⚠", "unscored": "?", "scored": "•"}
 
 
 def title(text: str, details: Sequence[str] = ()) -> None:
@@ -43,6 +54,19 @@ def notice(tone: Tone, heading: str, body: str = "") -> None:
         f'<div class="rb-notice rb-{tone}" role="status"><b>{escape(heading)}</b>'
         f"<div>{escape(body)}</div></div>"
     )
+
+
+def alert_notices(run_id: str, alerts: Sequence[Alert], tone: Tone = "warning") -> None:
+    for alert in alerts:
+        since = f" · from step {alert.step}" if alert.step and alert.advice else ""
+        advice = f"<div><i>Try:</i> {escape(alert.advice)}</div>" if alert.advice else ""
+        replies = alert.replies and anchor(
+            "See the replies", "groups", run=run_id, **alert.replies.as_query()
+        )
+        st.html(
+            f'<div class="rb-notice rb-{tone}" role="status"><header><b>{escape(alert.code)}{since}</b>'
+            f"{replies or ''}</header><div>{escape(alert.message)}</div>{advice}</div>"
+        )
 
 
 def introduce(steps: Mapping[str, str]) -> None:
@@ -67,23 +91,29 @@ def as_label(text: str) -> str:
     )
 
 
-def saved_adapters() -> dict[str, str]:
+def saved_adapters(task: str | None = None) -> dict[str, str]:
     """Each one's reference, and its name for a list."""
     return {
         f"{run.id}:{checkpoint.name}": f"{run.name} ({run.id}): {checkpoint.name}"
         for run in client().runs()
         for checkpoint in sorted(run.checkpoints, key=lambda each: each.name != "trained")
-        if run.is_finished
+        if run.is_finished and task in (None, run.task)
     }
 
 
-def marked_result(episode: EpisodeSummary) -> str:
-    result = wording.result(episode)
-    return f"{_MARKS[result]} {result}"
+def result_tone(episode: EpisodeSummary) -> Tone:
+    tones: dict[str, Tone] = {"success": "good", "failure": "bad", "invalid action": "warning"}
+    return tones.get(wording.result(episode), "neutral")
+
+
+def linked_episode(name: str) -> StoredEpisode:
+    if not is_episode_number(number := st.query_params.get(name, "")):
+        raise NotFound("This link names no episode.")
+    return client().episode(int(number))
 
 
 def policy_cards(comparison: Comparison) -> None:
-    colours = policy_colours([policy.name for policy in comparison.policies])
+    colours = policy_colours(comparison.policies)
     for _, of_one_run in groupby(comparison.policies, key=lambda policy: policy.run_id):
         cards = "".join(_policy_card(policy, colours[policy.name]) for policy in of_one_run)
         st.html(f'<div class="rb-cards">{cards}</div>')
@@ -95,8 +125,9 @@ def _policy_card(policy: PolicyScore, colour: str) -> str:
     detail = "Success is not defined" if policy.scored else "No episode was scored"
     if policy.success_rate is not None:
         figure, label, detail = wording.percent(policy.success_rate), "success", f"{figure} {label}"
+        label += f' <span class="rb-muted">({wording.span(policy.success_interval, True)})</span>'
     return (
-        f'<div class="rb-card" style="--tone: {colour}"><b>{escape(policy.name)}</b>'
+        f'<div class="rb-card" style="--tone: {colour}"><b>{escape(policy.label)}</b>'
         f'<div><span class="rb-figure">{figure}</span> {label}</div><div>{detail}</div>'
         f'<div class="rb-muted">{counts}</div></div>'
     )
@@ -107,19 +138,51 @@ def key_for(name: str, rows: object) -> str:
     return f"{name}-{hashlib.sha256(repr(rows).encode()).hexdigest()[:12]}"
 
 
+def clicked_cell(name: str, table: Any, rows: object, **options: Any) -> tuple[int, str] | None:
+    """`rows` identifies the table's rows."""
+    with st.container(key=name):
+        event = st.dataframe(
+            table,
+            key=key_for(name, rows),
+            on_select="rerun",
+            selection_mode="single-cell",
+            hide_index=True,
+            placeholder=wording.MISSING,
+            **options,
+        )
+    return next(iter(event.selection.cells), None)
+
+
 def replay_table(name: str, table: Any, episode_ids: Sequence[dict[str | None, int]], **options: Any) -> None:
     """A click replays the row's episode: that of the clicked column, else the one under None."""
-    event = st.dataframe(
-        table,
-        key=key_for(name, episode_ids),
-        on_select="rerun",
-        selection_mode="single-cell",
-        hide_index=True,
-        placeholder=wording.MISSING,
+    if cell := clicked_cell(name, table, episode_ids, **options):
+        go_to("episode", id=str(episode_ids[cell[0]].get(cell[1], episode_ids[cell[0]][None])))
+
+
+def choose_runs(offered: Sequence[RunSummary], **options: Any) -> list[Run]:
+    """The choice is kept in the link, as `run`. With none there, it is the newest on offer."""
+    linked = {run.id: run for run in map(client().run, st.query_params.get_all("run"))}
+    names = {run.id: run.name for run in (*offered, *linked.values())}
+    chosen = st.multiselect(
+        "Runs",
+        list(names),
+        default=list(linked or names)[: len(linked) or 1],
+        format_func=lambda run_id: f"{names[run_id]} ({run_id})",
+        max_selections=MAX_COMPARED_RUNS,
         **options,
     )
-    for row, column in event.selection.cells:
-        go_to("episode", id=str(episode_ids[row].get(column, episode_ids[row][None])))
+    if chosen != st.query_params.get_all("run"):
+        st.query_params["run"] = chosen
+    return [linked.get(each) or client().run(each) for each in chosen]
+
+
+def policy_choices(run: Run) -> dict[str, str]:
+    """Who could play a run's task, with names for a list. Checkpoints are those of runs on that task."""
+    task = next((each for each in client().known_tasks() if each.name == run.task), None)
+    scripts = ["expert"] * bool(task and task.has_expert) + ["random"] * (task is None or task.has_random)
+    functions = [name for file in client().tasks_folder().files for name in file.policies]
+    named = [*scripts, "base", *functions]
+    return {**dict(zip(named, named, strict=True)), **saved_adapters(run.task)}
 
 
 def facts_table(facts: dict[str, Any]) -> None:

@@ -10,7 +10,7 @@ from filelock import FileLock
 from sqlalchemy import URL, Connection, create_engine, event
 
 # Every revision that this version knows, oldest first. Listed here so that opening needs no Alembic.
-REVISIONS = ("0001", "0002", "0003")
+REVISIONS = ("0001", "0002", "0003", "0004")
 MIGRATIONS = Path(__file__).parent / "migrations"
 _BUSY_SECONDS = 30
 

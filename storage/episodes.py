@@ -1,35 +1,50 @@
-"""Episodes: from training, validation, held-out cases and the inspector."""
+"""Episodes: from training, validation, held-out cases, the inspector and forks."""
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from typing import Any
 
 from sqlalchemy import Connection, Select, func, insert, select
 
 from rollboard.storage.database import Row
-from rollboard.storage.schema import episodes, is_current, runs
+from rollboard.storage.details import details_of
+from rollboard.storage.schema import episode_details, episodes, forks, is_current, runs
 
 
 def _summaries() -> Select[Any]:
     columns = [column for column in episodes.c if column.name != "episode"]
-    return select(*columns, runs.c.id.label("run_id")).join_from(episodes, runs)
+    details = (episode_details.c.transcript, episode_details.c.cut_off)
+    return (
+        select(*columns, *details, runs.c.id.label("run_id")).join_from(episodes, runs).join(episode_details)
+    )
 
 
-def add(connection: Connection, rows: Sequence[Row]) -> None:
-    if rows:
-        connection.execute(insert(episodes), rows)
+def _rows(connection: Connection, query: Select[Any]) -> list[Row]:
+    return [dict(row) for row in connection.execute(query.order_by(episodes.c.id)).mappings()]
+
+
+def add(connection: Connection, rows: Sequence[Row]) -> list[int]:
+    """Returns their ids."""
+    if not rows:
+        return []
+    ids = list(
+        connection.scalars(insert(episodes).returning(episodes.c.id, sort_by_parameter_order=True), rows)
+    )
+    details = [{"episode": each, **details_of(row["episode"])} for each, row in zip(ids, rows, strict=True)]
+    connection.execute(insert(episode_details), details)
+    return ids
 
 
 def summaries(connection: Connection, run: int, split: str, step: int | None = None) -> list[Row]:
     query = _summaries().where(episodes.c.run == run, episodes.c.split == split, is_current(episodes))
-    if step is not None:
-        query = query.where(episodes.c.step == step)
-    return [dict(row) for row in connection.execute(query.order_by(episodes.c.id)).mappings()]
+    return _rows(connection, query if step is None else query.where(episodes.c.step == step))
+
+
+def wholes(connection: Connection, ids: Collection[int]) -> list[Row]:
+    return _rows(connection, _summaries().add_columns(episodes.c.episode).where(episodes.c.id.in_(ids)))
 
 
 def whole(connection: Connection, episode_id: int) -> Row | None:
-    query = _summaries().add_columns(episodes.c.episode).where(episodes.c.id == episode_id)
-    row = connection.execute(query).mappings().first()
-    return None if row is None else dict(row)
+    return next(iter(wholes(connection, [episode_id])), None)
 
 
 def count(connection: Connection, run: int, split: str) -> int:
@@ -37,10 +52,27 @@ def count(connection: Connection, run: int, split: str) -> int:
     return connection.execute(query).scalar_one()
 
 
+def first_of_each_case(connection: Connection, run: int) -> dict[str, int]:
+    """The id of the first scored episode of each scenario key, in any split."""
+    query = select(episodes.c.scenario_key, func.min(episodes.c.id).label("first"))
+    query = query.where(episodes.c.run == run, episodes.c.outcome != "unscored", episodes.c.split != "fork")
+    return dict(connection.execute(query.group_by(episodes.c.scenario_key).order_by("first")).tuples().all())
+
+
 def first_unscored(connection: Connection, run: int) -> tuple[int, Row] | None:
     """How many of the run's episodes are unscored, and the first of them."""
-    query = select(func.count(), func.min(episodes.c.id))
+    query = select(func.count(), func.min(episodes.c.id)).where(episodes.c.split != "fork")
     query = query.where(episodes.c.run == run, episodes.c.outcome == "unscored", is_current(episodes))
     total, first_id = connection.execute(query).one()
     first = whole(connection, first_id) if total else None
     return None if first is None else (total, first)
+
+
+def add_fork(connection: Connection, episode: int, parent: int, turn: int) -> None:
+    connection.execute(insert(forks).values(episode=episode, parent=parent, turn=turn))
+
+
+def related_forks(connection: Connection, episode: int) -> list[Row]:
+    """The one that made this episode, if any, and those made from it."""
+    query = select(forks, episodes.c.policy).join_from(forks, episodes, forks.c.episode == episodes.c.id)
+    return _rows(connection, query.where((forks.c.episode == episode) | (forks.c.parent == episode)))

@@ -100,6 +100,25 @@ episodes = Table(
     sqlite_autoincrement=True,  # Links hold these ids, so one is never used twice.
 )
 
+# Worked out from each episode's JSON, so that filters and searches never read that.
+episode_details = Table(
+    "episode_details",
+    metadata,
+    Column("episode", Integer, ForeignKey("episodes.id", ondelete="CASCADE"), primary_key=True),
+    Column("transcript", Text, nullable=False),  # A hash of all that the policy read, wrote and earned.
+    Column("cut_off", Boolean, nullable=False),
+    Column("text", Text, nullable=False),
+)
+
+# `episode` repeats `parent` up to `turn`, which is the first that was played anew.
+forks = Table(
+    "forks",
+    metadata,
+    Column("episode", Integer, ForeignKey("episodes.id", ondelete="CASCADE"), primary_key=True),
+    Column("parent", Integer, ForeignKey("episodes.id", ondelete="CASCADE"), nullable=False, index=True),
+    Column("turn", Integer, nullable=False),
+)
+
 checkpoints = Table(
     "checkpoints",
     metadata,

@@ -282,8 +282,8 @@ def test_activation_checkpointing_runs_layers_again_for_the_same_step(tuning, sh
 
 def test_a_4_bit_base_equals_stock_trl(tiny_model, tmp_path):
     ours, stock = (
-        build(*_prepare(tiny_model, tmp_path, {}, quantization="4bit"))
-        for build in (_our_trainer, _stock_trainer)
+        build(*prepare(tiny_model, tmp_path, {}, quantization="4bit"))
+        for build, prepare in ((_our_trainer, _prepare), (_stock_trainer, _plain))
     )
     assert ours._loaded.is_4bit
     _assert_same_step(ours, stock)

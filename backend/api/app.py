@@ -9,7 +9,7 @@ from fastapi.exceptions import RequestValidationError
 from fastapi.responses import JSONResponse
 
 from rollboard.backend import locks
-from rollboard.backend.api import export_routes, inspector_routes, routes
+from rollboard.backend.api import export_routes, inspector_routes, result_routes, routes
 from rollboard.backend.errors import BadInput, NotFound
 from rollboard.backend.export.service import Exports
 from rollboard.backend.home import Home
@@ -28,6 +28,7 @@ def create_api() -> FastAPI:
     # The interactive docs would load scripts from another host.
     api = FastAPI(title="Rollboard", docs_url=None, redoc_url=None, redirect_slashes=False)
     api.include_router(routes.router)
+    api.include_router(result_routes.router)
     api.include_router(inspector_routes.router)
     api.include_router(export_routes.router)
 

@@ -9,7 +9,6 @@ from fastapi.responses import PlainTextResponse
 from rollboard.backend.endpoint_records import Preflight
 from rollboard.backend.episodes import Split
 from rollboard.backend.records import (
-    Comparison,
     EpisodeSummary,
     Metrics,
     Run,
@@ -21,8 +20,7 @@ from rollboard.backend.runner.catalog import LISTING_SECONDS
 from rollboard.backend.runner.service import Runner
 from rollboard.backend.spec import RunSpec
 
-MAX_COMPARED_RUNS = 20
-_MAX_SQLITE_INTEGER = 2**63 - 1
+MAX_SQLITE_INTEGER = 2**63 - 1
 
 router = APIRouter()
 
@@ -97,20 +95,13 @@ def list_episodes(
     runner: TheRunner,
     run: str,
     split: Split = "held_out",
-    step: Annotated[int | None, Query(ge=0, le=_MAX_SQLITE_INTEGER)] = None,
+    step: Annotated[int | None, Query(ge=0, le=MAX_SQLITE_INTEGER)] = None,
 ) -> list[EpisodeSummary]:
     return runner.episodes(run, split, step)
 
 
 @router.get("/episodes/{episode}")
 def read_episode(
-    runner: TheRunner, episode: Annotated[int, Path(ge=0, le=_MAX_SQLITE_INTEGER)]
+    runner: TheRunner, episode: Annotated[int, Path(ge=0, le=MAX_SQLITE_INTEGER)]
 ) -> StoredEpisode:
     return runner.episode(episode)
-
-
-@router.get("/comparison")
-def compare_runs(
-    runner: TheRunner, run: Annotated[list[str], Query(min_length=1, max_length=MAX_COMPARED_RUNS)]
-) -> Comparison:
-    return runner.compare(run)

@@ -8,8 +8,8 @@ import typer
 
 from rollboard.backend import wording
 from rollboard.backend.cli.connection import connect
+from rollboard.backend.cli.episodes import print_turns
 from rollboard.backend.cli.output import JsonFlag, note, print_file, print_json, print_table, say
-from rollboard.backend.cli.results import print_turns
 from rollboard.backend.cli.task_values import Assignments, Endpoint, Reset, TaskArgument, absolute, gather
 from rollboard.backend.endpoint_records import Preflight
 from rollboard.backend.episodes import JsonObject

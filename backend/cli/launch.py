@@ -4,9 +4,9 @@ from typing import Annotated, Any
 
 import typer
 
+from rollboard.backend.cli.comparing import print_comparison
 from rollboard.backend.cli.connection import connect
 from rollboard.backend.cli.output import JsonFlag, RunArgument, note, print_json, say
-from rollboard.backend.cli.results import print_comparison
 from rollboard.backend.cli.task_values import Assignments, Endpoint, Reset, TaskArgument, gather
 from rollboard.backend.cli.waiting import wait_for
 from rollboard.backend.client import runner_url
@@ -126,4 +126,4 @@ def _launch(
 
 def _warn(alerts: list[Alert]) -> None:
     for alert in alerts:
-        note(f"Warning ({alert.code}): {alert.message}")
+        note(f"Warning ({alert.code}): {alert.message} {alert.advice}".strip())

@@ -6,7 +6,7 @@ from collections.abc import Callable
 
 import typer
 
-from rollboard.backend.cli import endpoints, export, launch, results, serve
+from rollboard.backend.cli import comparing, endpoints, episodes, export, launch, results, serve
 from rollboard.backend.cli.output import note
 from rollboard.backend.errors import BadInput, RollboardError
 
@@ -29,8 +29,12 @@ COMMANDS: dict[str, Callable[..., None]] = {
     "show": results.show,
     "stop": launch.stop,
     "metrics": results.metrics,
-    "compare": results.compare,
-    "replay": results.replay,
+    "compare": comparing.compare,
+    "diff": comparing.diff,
+    "groups": episodes.groups,
+    "replay": episodes.replay,
+    "fork": episodes.fork,
+    "rerun": episodes.rerun,
     "export": export.export,
 }
 for name, command in COMMANDS.items():

@@ -2,7 +2,8 @@
 
 import re
 import sys
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
+from pathlib import Path
 from typing import Annotated, Any
 
 import typer
@@ -10,6 +11,8 @@ from pydantic import TypeAdapter
 from rich import box
 from rich.console import Console
 from rich.table import Table
+
+from rollboard.backend.errors import BadInput
 
 JsonFlag = Annotated[bool, typer.Option("--json", help="Print one JSON value and nothing else.")]
 RunArgument = Annotated[str, typer.Argument(metavar="RUN", help="A run's id or name.")]
@@ -41,6 +44,19 @@ def note(text: str) -> None:
 def print_file(text: str) -> None:
     """As UTF-8 whatever the terminal's encoding, since it is meant to be saved and read back."""
     sys.stdout.buffer.write(text.encode())
+
+
+def save_file(path: Path, content: bytes) -> None:
+    try:
+        path.write_bytes(content)
+    except OSError as error:
+        raise BadInput(f"{path} cannot be written: {error.strerror}.") from None
+    note(f"Wrote {path}")
+
+
+def print_rows(rows: Sequence[Mapping[str, object]]) -> None:
+    if rows:
+        print_table([name.strip() for name in rows[0]], (list(row.values()) for row in rows))
 
 
 def print_json(value: object, kind: Any = None) -> None:

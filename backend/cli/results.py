@@ -1,6 +1,5 @@
 """Commands that read what runs have stored."""
 
-import json
 from typing import Annotated
 
 import typer
@@ -8,16 +7,11 @@ import typer
 from rollboard.backend import wording
 from rollboard.backend.cli.connection import connect
 from rollboard.backend.cli.output import JsonFlag, RunArgument, note, print_file, print_json, print_table, say
-from rollboard.backend.episodes import Episode
 from rollboard.backend.errors import BadInput
 from rollboard.backend.records import (
-    Comparison,
-    EpisodeSummary,
     Metrics,
     RunSummary,
-    StoredEpisode,
     TaskInfo,
-    is_episode_number,
 )
 from rollboard.backend.spec_building import flatten
 from rollboard.backend.spec_files import to_yaml
@@ -91,7 +85,8 @@ def show(
     facts["checkpoints"] = ", ".join(each.name for each in found.checkpoints) or None
     rows = [
         *facts.items(),
-        *(("warning", alert.message) for alert in found.alerts),
+        *(("warning", wording.alert(each)) for each in found.alerts),
+        *(("note", wording.alert(each)) for each in found.notes),
         *(("outage", wording.outage(each)) for each in found.outages),
         *flatten(found.provenance).items(),
     ]
@@ -125,119 +120,3 @@ def metrics(
         [key, len(series), f"{series[0][1]:.4g}", f"{series[-1][1]:.4g}"] for key, series in found.items()
     )
     return print_table(["metric", "points", "first", "last"], rows)
-
-
-def compare(
-    run: Annotated[list[str], typer.Argument(metavar="RUN...", help="One or more runs.")],
-    as_json: JsonFlag = False,
-) -> None:
-    """Compare the policies that runs evaluated, case by case."""
-    with connect() as client:
-        comparison = client.compare(run)
-        for each in map(client.run, run):
-            if each.status != "succeeded":
-                note(f"Warning: run {each.id} is {each.status}: its policies may have missed cases.")
-    return print_json(comparison) if as_json else print_comparison(comparison)
-
-
-def print_comparison(comparison: Comparison) -> None:
-    scenarios = list(
-        dict.fromkeys(score.name for policy in comparison.policies for score in policy.scenarios)
-    )
-    rows = []
-    for policy in comparison.policies:
-        rates = {score.name: score.success_rate for score in policy.scenarios}
-        overall = [wording.percent(policy.success_rate), wording.number(policy.mean_reward)]
-        counts = [policy.scored, policy.invalid, policy.unscored]
-        rows.append(
-            [policy.name, *overall, *counts, *(wording.percent(rates.get(name)) for name in scenarios)]
-        )
-    print_table(["policy", "success", "reward", "scored", "invalid", "unscored", *scenarios], rows)
-    if columns := wording.task_columns(comparison):
-        print_table(
-            ["mean of", *next(iter(columns.values()))],
-            ([name, *row.values()] for name, row in columns.items()),
-        )
-    if comparison.pairs:
-        print_table(
-            ["a", "b", "cases", "success, b - a", "reward, b - a", "95% interval", "b is"],
-            (
-                [
-                    p.a,
-                    p.b,
-                    wording.cases(p),
-                    wording.success_gain(p),
-                    wording.number(p.delta, "+"),
-                    wording.interval(p),
-                    p.verdict,
-                ]
-                for p in comparison.pairs
-            ),
-        )
-
-
-def replay(
-    target: Annotated[
-        str,
-        typer.Argument(
-            metavar="EPISODE|RUN", help="An episode's number, or a run's id to list its episodes."
-        ),
-    ],
-    policy: Annotated[str | None, typer.Option(help="List only this policy's episodes.")] = None,
-    step: Annotated[
-        int | None, typer.Option(help="List this training step's episodes, not the held-out ones.")
-    ] = None,
-    as_json: JsonFlag = False,
-) -> None:
-    """Replay a stored episode turn by turn, or list a run's episodes."""
-    with connect() as client:
-        if is_episode_number(target):
-            stored = client.episode(int(target))
-            return print_json(stored) if as_json else _print_episode(stored)
-        found = client.episodes(target, "held_out" if step is None else "train", step)
-        found = found or client.episodes(target, "inspector", step)
-    policies = dict.fromkeys(each.policy for each in found)
-    if policy is not None and policy not in policies:
-        raise BadInput(f"--policy: these episodes were played by: {', '.join(policies) or 'nobody'}.")
-    found = [each for each in found if policy in (None, each.policy)]
-    if as_json:
-        return print_json(found, list[EpisodeSummary])
-    if not found:
-        return say("The run has no such episodes.")
-    rows = (
-        [e.id, e.policy, e.scenario, e.seed, wording.result(e), wording.number(e.reward), e.reply]
-        for e in found
-    )
-    return print_table(["id", "policy", "scenario", "seed", "result", "reward", "reply"], rows)
-
-
-def _print_episode(stored: StoredEpisode) -> None:
-    episode = stored.episode
-    say(
-        f"{stored.policy} on {stored.scenario}, seed {stored.seed}, in run {stored.run_id}",
-        "bold",
-    )
-    print_turns(episode)
-    parts = ", ".join(f"{name} {value:g}" for name, value in episode.rewards.items())
-    earned = f"reward {wording.number(stored.reward)} ({parts})"
-    say(
-        f"\n{wording.result(stored)}: {episode.error or earned}",
-        "bold",
-    )
-
-
-def print_turns(episode: Episode) -> None:
-    say(f"reset        {json.dumps(episode.first_observation, ensure_ascii=False)}")
-    for number, turn in enumerate(episode.turns, start=1):
-        say(f"\nTurn {number}" + (f", by {turn.player}" if turn.player else ""), "bold")
-        if turn.prompt:
-            say(f"prompt ends  {turn.prompt[-1]['content']}")
-        say(f"reply        {turn.reply.text}  ({turn.reply.finish_reason})")
-        if turn.invalid_reason:
-            say(f"invalid      {turn.invalid_reason}")
-        if turn.observation is not None:
-            say(f"observation  {json.dumps(turn.observation, ensure_ascii=False)}")
-            latency = wording.milliseconds(turn.latency_seconds or 0)
-            say(f"reward       {wording.number(turn.reward)}, after {latency}")
-        if turn.discounted_reward is not None:
-            say(f"discounted   {wording.number(turn.discounted_reward)}")

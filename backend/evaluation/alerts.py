@@ -4,6 +4,7 @@ import math
 
 from rollboard.backend.endpoint_records import Preflight
 from rollboard.backend.episodes import JsonObject
+from rollboard.backend.group_filter import GroupFilter
 from rollboard.backend.records import Alert, Metrics, StoredEpisode
 from rollboard.backend.wording import overlap
 
@@ -15,8 +16,15 @@ def non_finite_alerts(metrics: Metrics) -> list[Alert]:
     if not broken:
         return []
     step, name = min(broken)
-    message = f"{name} is not a finite number at step {step}. Lower the learning rate, or use a wider dtype."
-    return [Alert(code="non_finite", step=step, message=message)]
+    return [
+        Alert(
+            code="non_finite",
+            step=step,
+            message=f"{name} is not a finite number at step {step}.",
+            advice="Start from an earlier checkpoint with a lower learning rate, or a wider compute.dtype.",
+            replies=None if name.startswith("warm_start/") else GroupFilter(step=step),
+        )
+    ]
 
 
 def unscored_alert(count: int, first: StoredEpisode) -> Alert:
@@ -24,7 +32,10 @@ def unscored_alert(count: int, first: StoredEpisode) -> Alert:
         f"Unscored episodes: {count}. They are left out of every mean and gradient. "
         f"The first one's cause: {first.episode.error}"
     )
-    return Alert(code="unscored", step=first.step, message=message)
+    replies = None
+    if first.split in ("train", "validation", "held_out"):
+        replies = GroupFilter.model_validate({"split": first.split, "only": ["unscored"]})
+    return Alert(code="unscored", step=first.step, message=message, replies=replies)
 
 
 def provenance_alerts(facts: JsonObject) -> list[Alert]:

@@ -23,6 +23,4 @@ def save_session(database: Database, spec: RunSpec, description: Description, ep
         )
         runs.add_provenance(connection, run, {"source": "inspector", "environment": description.url})
         where = {"run": run, "attempt": 0, "split": "inspector", "policy": " + ".join(players), "step": 0}
-        episodes.add(connection, [where | episode_row(PlayedEpisode(episode=episode))])
-        number: int = episodes.summaries(connection, run, "inspector")[0]["id"]
-    return number
+        return episodes.add(connection, [where | episode_row(PlayedEpisode(episode=episode))])[0]

@@ -5,6 +5,7 @@ from collections.abc import Callable
 
 from huggingface_hub.errors import GatedRepoError, LocalEntryNotFoundError, RepositoryNotFoundError
 
+from rollboard.backend.compute_settings import ComputeSettings
 from rollboard.backend.episodes import JsonObject
 from rollboard.backend.errors import RollboardError
 from rollboard.backend.jobs.job import Job
@@ -13,6 +14,8 @@ from rollboard.backend.models.hardware import detect_hardware
 from rollboard.backend.models.loading import LoadedModel, load_model
 from rollboard.backend.policies.model import ModelPolicy
 from rollboard.backend.runner.compute_checks import refuse_what_cannot_run
+from rollboard.backend.spec import RunSpec
+from rollboard.backend.tasks.base import Task
 
 logger = logging.getLogger(__name__)
 
@@ -38,8 +41,7 @@ def open_model(job: Job, reference: str, on_progress: OnProgress, in_float32: bo
         on_progress("Loading the model", 0, 0)
         model = load_model(files, hardware, job.spec.compute, in_float32)
     except Exception as error:
-        advice = next((text for kind, text in _ADVICE.items() if isinstance(error, kind)), "")
-        raise RollboardError(f"The model {reference} could not be loaded. {advice}\n{error}") from error
+        raise _not_loaded(reference, error) from error
     logger.info("Loaded %s on %s in %s", reference, hardware.device, hardware.precision)
     return model
 
@@ -59,3 +61,18 @@ def model_facts(model: LoadedModel) -> JsonObject:
 def greedy_policy(job: Job, model: LoadedModel) -> ModelPolicy:
     """How a model plays whenever it is measured, on the validation split or the held-out one."""
     return ModelPolicy(model, job.spec.sampling, job.arena.task.is_complete, greedy=True)
+
+
+def policy_on_cpu(source: str, spec: RunSpec, task: Task) -> ModelPolicy:
+    """For play outside the queue, since a GPU's memory belongs to the runs."""
+    compute = ComputeSettings(device="cpu", quantization=spec.compute.quantization)
+    try:
+        model = load_model(fetch_model(source, lambda *_: None), detect_hardware(compute), compute)
+    except Exception as error:
+        raise _not_loaded(source, error) from error
+    return ModelPolicy(model, spec.sampling, task.is_complete, greedy=True)
+
+
+def _not_loaded(reference: str, error: Exception) -> RollboardError:
+    advice = next((text for kind, text in _ADVICE.items() if isinstance(error, kind)), "")
+    return RollboardError(f"The model {reference} could not be loaded. {advice}\n{error}")

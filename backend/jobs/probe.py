@@ -8,7 +8,9 @@ from typing import Any
 
 from rollboard.backend.crashes import crash_report
 from rollboard.backend.errors import RollboardError
+from rollboard.backend.events import BranchOrder
 from rollboard.backend.home import Home
+from rollboard.backend.jobs.branches import play_branch
 from rollboard.backend.jobs.process import prepare_process
 from rollboard.backend.jobs.tasks import load_task
 from rollboard.backend.spec import RunSpec
@@ -19,6 +21,8 @@ from rollboard.backend.user.loading import describe_file
 def _answer(question: dict[str, Any]) -> object:
     if question["about"] == "file":
         return describe_file(Path(question["path"])).model_dump(mode="json")
+    if question["about"] == "branch":
+        return play_branch(BranchOrder(**question["order"]))
     spec = RunSpec.model_validate(question["spec"])
     if question["about"] == "data":
         return task_info(load_task(spec, Home(Path(question["home"])))).model_dump(mode="json")

@@ -68,6 +68,17 @@ def admit(
     return spec, sources
 
 
+def locate_policy(
+    reference: str, spec: RunSpec, connection: Connection, home: Home, catalog: Catalog
+) -> str | None:
+    """Where its model is found. None for a script, a function or a server."""
+    if reference == "base":
+        return locate_model("model", spec.model, connection, home)
+    if reference in SCRIPTED_POLICIES or not _is_model("policy", reference, connection, catalog):
+        return None
+    return locate_model("policy", reference, connection, home)
+
+
 def _has_been_trained(source: str, home: Home) -> bool:
     """An adapter, or a whole model that a run saved."""
     if not Path(source).is_absolute():

@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from rollboard.backend.errors import BadInput
+from rollboard.backend.events import BranchOrder
 from rollboard.backend.home import Home
 from rollboard.backend.records import TaskFile, TaskInfo, TasksFolder
 from rollboard.backend.runner.probes import Answer, Probes
@@ -76,6 +77,12 @@ class Catalog:
     def require_support(self, spec: RunSpec) -> None:
         question = {"about": "support", "spec": spec.model_dump(mode="json") | {"name": None, "seed": 0}}
         _result(self._probes.ask("Checking the hardware", question))
+
+    def play(self, subject: str, order: BranchOrder) -> Any:
+        answer = self._probes.ask_afresh(subject, {"about": "branch", "order": order.model_dump(mode="json")})
+        if answer.error is not None:
+            raise BadInput(answer.error)
+        return answer.result
 
     def _bundled_info(self, name: str) -> TaskInfo:
         if name not in self._bundled:

@@ -17,6 +17,7 @@ from typing import Any
 from rollboard.backend.runner.executor import child_environment
 
 TIME_LIMIT_SECONDS = 180.0
+PLAY_LIMIT_SECONDS = 600.0
 _AT_ONCE = 4
 _KEPT = 256
 _ERROR_KEPT_SECONDS = 10.0
@@ -34,6 +35,7 @@ class Probes:
         self._folder = folder
         self._answers: dict[str, Future[Answer]] = {}
         self._lock, self._turns = threading.Lock(), threading.Semaphore(_AT_ONCE)
+        self._plays = threading.Semaphore(_AT_ONCE)
         self._children: set[subprocess.Popen[str]] = set()
         self._is_closed = False
 
@@ -53,6 +55,15 @@ class Probes:
                 del self._answers[next(iter(self._answers))]
         return known
 
+    def ask_afresh(self, subject: str, question: dict[str, Any]) -> Answer:
+        """For play on a live environment, whose answer is never kept."""
+        if not self._plays.acquire(blocking=False):
+            return Answer(error=f"{_AT_ONCE} forks or re-runs are under way. Try again when one has ended.")
+        try:
+            return self._answer(subject, json.dumps(question), PLAY_LIMIT_SECONDS)
+        finally:
+            self._plays.release()
+
     def close(self) -> None:
         with self._lock:
             self._is_closed = True
@@ -60,13 +71,17 @@ class Probes:
                 _kill(child)
 
     def _work(self, subject: str, question: str, answer: Future[Answer]) -> None:
-        try:
-            with self._turns, tempfile.TemporaryDirectory() as folder:
-                answer.set_result(self._run(subject, question, Path(folder, "answer.json")))
-        except (OSError, ValueError) as error:
-            answer.set_result(Answer(error=f"{subject} could not be done: {error}."))
+        with self._turns:
+            answer.set_result(self._answer(subject, question, TIME_LIMIT_SECONDS))
 
-    def _run(self, subject: str, question: str, file: Path) -> Answer:
+    def _answer(self, subject: str, question: str, seconds: float) -> Answer:
+        try:
+            with tempfile.TemporaryDirectory() as folder:
+                return self._run(subject, question, Path(folder, "answer.json"), seconds)
+        except (OSError, ValueError) as error:
+            return Answer(error=f"{subject} could not be done: {error}.")
+
+    def _run(self, subject: str, question: str, file: Path, seconds: float) -> Answer:
         with self._lock:
             if self._is_closed:
                 return Answer(error="The runner is shutting down.")
@@ -82,9 +97,9 @@ class Probes:
             )
             self._children.add(child)
         try:
-            child.communicate(question, TIME_LIMIT_SECONDS)
+            child.communicate(question, seconds)
         except subprocess.TimeoutExpired:
-            return Answer(error=f"{subject} took more than {TIME_LIMIT_SECONDS:g} s, and was given up.")
+            return Answer(error=f"{subject} took more than {seconds:g} s, and was given up.")
         finally:
             with self._lock:
                 self._children.discard(child)

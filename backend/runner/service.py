@@ -10,32 +10,37 @@ from sqlalchemy import Connection
 
 from rollboard.backend.endpoint_records import Preflight
 from rollboard.backend.episodes import Split
-from rollboard.backend.errors import BadInput, NotFound
+from rollboard.backend.errors import BadInput
 from rollboard.backend.evaluation.alerts import (
-    non_finite_alerts,
     preflight_alerts,
-    provenance_alerts,
-    unscored_alert,
 )
-from rollboard.backend.evaluation.compare import compare
+from rollboard.backend.evaluation.history import scenario_curves
+from rollboard.backend.group_filter import GroupFilter
 from rollboard.backend.home import Home
 from rollboard.backend.inspector.service import Inspector
 from rollboard.backend.preflight.verdict import obstacles
 from rollboard.backend.records import (
     WITH_JOB,
+    CaseChange,
     Comparison,
     EpisodeSummary,
     Metrics,
     Run,
+    RunDifferences,
     RunSummary,
     StoredEpisode,
     TaskInfo,
 )
+from rollboard.backend.replay_records import Groups, ScenarioPoint
+from rollboard.backend.runner import browsing, comparisons
 from rollboard.backend.runner.admission import admit, whole_spec
+from rollboard.backend.runner.branches import Branches
 from rollboard.backend.runner.catalog import Catalog
 from rollboard.backend.runner.executor import LocalExecutor
+from rollboard.backend.runner.lookup import find_episode, find_run
 from rollboard.backend.runner.new_runs import add_run
 from rollboard.backend.runner.supervisor import Supervisor
+from rollboard.backend.runner.warnings import Warnings, group_totals
 from rollboard.backend.spec import RunSpec
 from rollboard.backend.tasks.drafting import drafted, needs_drafting
 from rollboard.storage import endpoints, episodes, metrics, runs
@@ -52,6 +57,8 @@ class Runner:
         self.supervisor = Supervisor(home, database, self._executor)
         self.inspector = Inspector(home, database)
         self.catalog = Catalog(home)
+        self.branches = Branches(home, database, self.catalog)
+        self._warnings = Warnings()
 
     def check(self, values: dict[str, Any]) -> RunSpec:
         with self._database.reading() as connection:
@@ -97,7 +104,7 @@ class Runner:
     def stop(self, reference: str) -> Run:
         """Stopping a run that has finished changes nothing."""
         with self._database.writing() as connection:
-            row, now = _find(connection, reference), time.time()
+            row, now = find_run(connection, reference), time.time()
             runs.change(connection, row["number"], when=["queued"], status="stopped", finished_at=now)
             going = set(WITH_JOB) - {"stopping"}
             runs.change(connection, row["number"], when=going, status="stopping", stop_requested_at=now)
@@ -110,29 +117,29 @@ class Runner:
 
     def run(self, reference: str) -> Run:
         with self._database.reading() as connection:
-            row = _find(connection, reference)
-            alerts = non_finite_alerts(
-                metrics.read(connection, row["number"], ["loss", "kl", "warm_start/loss"])
-            )
-            if unscored := episodes.first_unscored(connection, row["number"]):
-                alerts.append(unscored_alert(unscored[0], StoredEpisode(**unscored[1])))
-            alerts += provenance_alerts(row["provenance"])
+            row = find_run(connection, reference)
+            health = self._warnings.of(connection, row)
             stored = endpoints.preflight(connection, row["number"])
             preflight = None if stored is None else Preflight(**stored)
-            alerts += preflight_alerts(preflight) if preflight else []
+            alerts = [*health.alerts, *(preflight_alerts(preflight) if preflight else [])]
             outages = endpoints.outages(connection, row["number"])
             pid = self._executor.pid(self._home.run_folder(row["id"])) if row["status"] in WITH_JOB else None
             return Run(
-                **_summary(connection, row), pid=pid, alerts=alerts, preflight=preflight, outages=outages
+                **_summary(connection, row),
+                pid=pid,
+                alerts=alerts,
+                notes=health.notes,
+                preflight=preflight,
+                outages=outages,
             )
 
     def metrics(self, reference: str, names: Sequence[str] | None) -> Metrics:
         with self._database.reading() as connection:
-            return metrics.read(connection, _find(connection, reference)["number"], names)
+            return metrics.read(connection, find_run(connection, reference)["number"], names)
 
     def log(self, reference: str) -> str:
         with self._database.reading() as connection:
-            path = self._home.run_folder(_find(connection, reference)["id"]).log
+            path = self._home.run_folder(find_run(connection, reference)["id"]).log
         if not path.exists():
             return ""
         with path.open("rb") as file:
@@ -141,32 +148,39 @@ class Runner:
 
     def episodes(self, reference: str, split: Split, step: int | None = None) -> list[EpisodeSummary]:
         with self._database.reading() as connection:
-            rows = episodes.summaries(connection, _find(connection, reference)["number"], split, step)
+            rows = episodes.summaries(connection, find_run(connection, reference)["number"], split, step)
         return [EpisodeSummary(**row) for row in rows]
 
     def episode(self, episode_id: int) -> StoredEpisode:
         with self._database.reading() as connection:
-            row = episodes.whole(connection, episode_id)
-        if row is None:
-            raise NotFound(
-                f"There is no episode {episode_id}. `rollboard replay RUN` lists a run's episodes."
-            )
-        return StoredEpisode(**row)
+            return find_episode(connection, episode_id)
 
-    def compare(self, references: Sequence[str]) -> Comparison:
+    def episode_lines(self, reference: str, split: Split, step: int | None) -> Iterator[str]:
+        return browsing.episode_lines(
+            self._database, [each.id for each in self.episodes(reference, split, step)]
+        )
+
+    def groups(self, reference: str, wanted: GroupFilter, offset: int = 0, limit: int = 20) -> Groups:
         with self._database.reading() as connection:
-            found = {row["id"]: row for row in (_find(connection, reference) for reference in references)}
-            checks = {run_id: endpoints.preflight(connection, row["number"]) for run_id, row in found.items()}
-        unseeded = [run_id for run_id, each in checks.items() if each and Preflight(**each).ignores_seeds]
-        held_out = []
-        for run_id, row in found.items():
-            if not (played := self.episodes(run_id, "held_out")):
-                raise BadInput(
-                    f"Run {run_id} has no held-out episodes to compare: it is {row['status']}, "
-                    "and policies are evaluated at a run's end."
-                )
-            held_out += played
-        return compare(held_out, unseeded)
+            return browsing.find_groups(
+                connection, find_run(connection, reference)["number"], wanted, offset, limit
+            )
+
+    def scenario_curves(self, reference: str, split: Split) -> dict[str, list[ScenarioPoint]]:
+        with self._database.reading() as connection:
+            return scenario_curves(group_totals(connection, find_run(connection, reference)["number"], split))
+
+    def compare(self, references: Sequence[str], policies: Sequence[str] = ()) -> Comparison:
+        with self._database.reading() as connection:
+            return comparisons.compare_policies(connection, references, policies)
+
+    def compare_cases(self, references: Sequence[str], a: str, b: str) -> list[CaseChange]:
+        with self._database.reading() as connection:
+            return comparisons.compare_cases(connection, references, a, b)
+
+    def differences(self, references: Sequence[str]) -> RunDifferences:
+        with self._database.reading() as connection:
+            return comparisons.compare_runs(connection, references)
 
 
 def open_database(home: Home) -> Database:
@@ -182,17 +196,6 @@ def open_runner(home: Home) -> Iterator[Runner]:
         runner = Runner(home, database)
         with runner.supervisor.running(), runner.inspector.running(), closing(runner.catalog):
             yield runner
-
-
-def _find(connection: Connection, reference: str) -> Row:
-    if row := runs.by_id(connection, reference):
-        return row
-    named = runs.by_name(connection, reference)
-    if len(named) > 1:
-        raise BadInput(f"Several runs have that name. Give an id: {', '.join(row['id'] for row in named)}.")
-    if not named:
-        raise NotFound(f"There is no run {reference!r}. `rollboard runs` lists them.")
-    return named[0]
 
 
 def _summary(connection: Connection, row: Row) -> Row:

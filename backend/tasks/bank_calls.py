@@ -9,6 +9,7 @@ from rollboard.backend.environments.bank.callers import TOOL_FOR, answer_key
 from rollboard.backend.environments.bank.calls import CallRequest, make_call, manner_for
 from rollboard.backend.environments.dealing import DealtSplit
 from rollboard.backend.episodes import Episode, JsonObject, Message, Scenario
+from rollboard.backend.tasks.bank import WORKED_EXAMPLES
 from rollboard.backend.tasks.base import NONSENSE, Task
 from rollboard.backend.tasks.parsing import holds_json_object, require_json_object
 from rollboard.backend.tasks.presets import BANK_GPU_PRESET, CPU_MODEL
@@ -22,10 +23,12 @@ def _reply(**move: str) -> str:
 
 
 _ASK, _CONFIRM = _reply(say="What is your code?"), _reply(say="It is done.")
+_EXAMPLES = "\n".join(f"Request: {said} {_reply(tool=tool)}" for said, tool in WORKED_EXAMPLES.items())
 _INSTRUCTIONS = f"""You answer a bank's phone. Reply with one JSON action.
 1. If you have no code, or it was wrong: {_ASK}
 2. Check the caller's code: {_reply(tool="verify", code="CODE")}
-3. Once verified, call one of check_balance, freeze_card, dispute_charge: {_reply(tool="NAME")}
+3. Once verified, call the tool for the request:
+{_EXAMPLES}
 4. Then confirm: {_CONFIRM}"""
 
 
@@ -44,6 +47,8 @@ def _heard(observation: JsonObject) -> Message:
     result = observation.get("tool_result")
     caller = observation.get("caller") if result else observation["caller"]
     lines = [f"Tool: {result}" if result else "", str(caller or "")]
+    if observation.get("verified") and not observation.get("acted") and observation.get("request"):
+        lines.append(f"Request: {observation['request']}")  # A small model loses it over the turns between.
     return Message(role="user", content="\n".join(filter(None, lines)))
 
 
@@ -123,7 +128,7 @@ BANK_CALLS = Task(
         "cpu": {
             "model": CPU_MODEL,
             "steps": 30,
-            "grpo": {"prompts_per_step": 4, "group_size": 8, "learning_rate": 1e-4, "beta": 0.05},
+            "grpo": {"prompts_per_step": 6, "group_size": 8, "learning_rate": 5e-5, "beta": 0.05},
             "sampling": {"max_reply_tokens": 20},
             "warm_start": _EXPERT_WARM_START,
         },

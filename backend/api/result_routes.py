@@ -1,0 +1,84 @@
+"""The routes that compare, browse, fork and export results."""
+
+from typing import Annotated
+
+from fastapi import APIRouter, Path, Query, Response
+from fastapi.responses import HTMLResponse, StreamingResponse
+from pydantic import Field
+
+from rollboard.backend.api.routes import MAX_SQLITE_INTEGER, TheRunner
+from rollboard.backend.episodes import Split
+from rollboard.backend.evaluation.report import as_html
+from rollboard.backend.evaluation.tables import as_csv
+from rollboard.backend.group_filter import GroupFilter
+from rollboard.backend.records import MAX_COMPARED_RUNS, CaseChange, Comparison, RunDifferences, StoredEpisode
+from rollboard.backend.replay_records import ForkRequest, Groups, Rerun, RerunRequest, ScenarioPoint
+
+Runs = Annotated[list[str], Query(min_length=1, max_length=MAX_COMPARED_RUNS)]
+Policies = Annotated[list[str] | None, Query(max_length=200)]
+
+router = APIRouter()
+
+
+class _GroupPage(GroupFilter):
+    offset: int = Field(0, ge=0, le=10**9)
+    limit: int = Field(20, ge=1, le=200)
+
+
+@router.get("/comparison")
+def compare_policies(runner: TheRunner, run: Runs, policy: Policies = None) -> Comparison:
+    return runner.compare(run, policy or ())
+
+
+@router.get("/comparison/cases")
+def compare_cases(runner: TheRunner, run: Runs, a: str, b: str) -> list[CaseChange]:
+    return runner.compare_cases(run, a, b)
+
+
+@router.get("/comparison.csv", response_class=Response)
+def comparison_as_csv(runner: TheRunner, run: Runs, policy: Policies = None) -> Response:
+    return Response(as_csv(runner.compare(run, policy or ())), media_type="text/csv")
+
+
+@router.get("/comparison.html", response_class=HTMLResponse)
+def comparison_as_html(runner: TheRunner, run: Runs, policy: Policies = None) -> str:
+    comparison = runner.compare(run, policy or ())
+    runs = [runner.run(each) for each in dict.fromkeys(score.run_id for score in comparison.policies)]
+    return as_html(comparison, runs, lambda pair: runner.compare_cases(run, pair.a, pair.b))
+
+
+@router.get("/differences")
+def compare_runs(runner: TheRunner, run: Runs) -> RunDifferences:
+    return runner.differences(run)
+
+
+@router.get("/runs/{run}/groups")
+def find_groups(runner: TheRunner, run: str, page: Annotated[_GroupPage, Query()]) -> Groups:
+    return runner.groups(run, page, page.offset, page.limit)
+
+
+@router.get("/runs/{run}/scenarios")
+def scenario_curves(runner: TheRunner, run: str, split: Split = "train") -> dict[str, list[ScenarioPoint]]:
+    return runner.scenario_curves(run, split)
+
+
+@router.get("/runs/{run}/episodes.jsonl", response_class=StreamingResponse)
+def episodes_as_lines(
+    runner: TheRunner,
+    run: str,
+    split: Split = "held_out",
+    step: Annotated[int | None, Query(ge=0, le=MAX_SQLITE_INTEGER)] = None,
+) -> Response:
+    return StreamingResponse(runner.episode_lines(run, split, step), media_type="application/jsonl")
+
+
+@router.post("/episodes/{episode}/forks", status_code=201)
+def fork_episode(
+    runner: TheRunner, episode: Annotated[int, Path(ge=0, le=MAX_SQLITE_INTEGER)], request: ForkRequest
+) -> StoredEpisode:
+    return runner.branches.fork(episode, request)
+
+
+@router.post("/reruns")
+def rerun_episodes(runner: TheRunner, request: RerunRequest) -> list[Rerun]:
+    return runner.branches.rerun(request)

@@ -1,0 +1,72 @@
+"""What differs between two observations, or between two episodes."""
+
+import json
+from collections.abc import Iterator
+
+from pydantic import JsonValue
+
+from rollboard.backend.episodes import Episode, JsonObject, Turn
+
+_SHOWN_CHARACTERS = 300
+ABSENT = "absent"
+
+
+def news(before: JsonObject, now: JsonObject) -> JsonObject:
+    """The fields that changed; of a list that grew, its new items; of an object, what changed inside it."""
+    changed: JsonObject = {}
+    for name, value in now.items():
+        old = before.get(name)
+        if isinstance(old, list) and isinstance(value, list) and old and value != old == value[: len(old)]:
+            changed[f"{name}, added"] = value[len(old) :]
+        elif isinstance(old, dict) and isinstance(value, dict) and old.keys() == value.keys():
+            changed |= {f"{name}.{key}": each for key, each in value.items() if each != old[key]}
+        elif name not in before or value != old:
+            changed[name] = value
+    return changed | {f"{name}, removed": value for name, value in before.items() if name not in now}
+
+
+def differing_fields(stored: JsonValue, now: JsonValue, path: str) -> Iterator[tuple[str, str, str]]:
+    """Each as its path and its two values, in the stored one's order."""
+    parts: list[dict[str, JsonValue]]
+    if isinstance(stored, dict) and isinstance(now, dict):
+        parts = [{f"{path}.{key}": value for key, value in each.items()} for each in (stored, now)]
+    elif isinstance(stored, list) and isinstance(now, list):
+        parts = [{f"{path}[{place}]": value for place, value in enumerate(each)} for each in (stored, now)]
+    else:
+        if stored != now and json.dumps(stored) != json.dumps(now):  # 1 is 1.0, and NaN is NaN.
+            yield path, *_excerpts(shown(stored, None), shown(now, None))
+        return
+    for name in {**parts[0], **parts[1]}:
+        if all(name in each for each in parts):
+            yield from differing_fields(parts[0][name], parts[1][name], name)
+        else:
+            old, new = (shown(each[name]) if name in each else ABSENT for each in parts)
+            yield name, old, new
+
+
+def shown(value: JsonValue, limit: int | None = _SHOWN_CHARACTERS) -> str:
+    text = json.dumps(value, ensure_ascii=False)
+    return text if limit is None or len(text) <= limit else f"{text[:limit]}..."
+
+
+def _excerpts(stored: str, now: str) -> tuple[str, str]:
+    """Of long texts, the part where they begin to differ."""
+    same = next((place for place, (a, b) in enumerate(zip(stored, now, strict=False)) if a != b), None)
+    start = max(0, (min(len(stored), len(now)) if same is None else same) - _SHOWN_CHARACTERS // 2)
+    end = start + _SHOWN_CHARACTERS
+    first, second = (
+        "..." * (start > 0) + each[start:end] + "..." * (len(each) > end) for each in (stored, now)
+    )
+    return first, second
+
+
+def first_differing_turn(a: Episode, b: Episode) -> int | None:
+    """From 1. Replies that were parsed to one action are the same move, however they were worded."""
+    for number, (one, other) in enumerate(zip(a.turns, b.turns, strict=False), start=1):
+        if _move(one) != _move(other):
+            return number
+    return None if len(a.turns) == len(b.turns) else min(len(a.turns), len(b.turns)) + 1
+
+
+def _move(turn: Turn) -> JsonValue:
+    return turn.reply.text if turn.action is None else turn.action

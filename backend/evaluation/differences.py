@@ -1,0 +1,53 @@
+"""How runs differ in their settings and software."""
+
+import json
+import re
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from pydantic import JsonValue
+
+from rollboard.backend.records import Run
+from rollboard.backend.spec import RunSpec
+from rollboard.backend.spec_building import flatten
+
+_PROVENANCE = (
+    "versions",
+    "model_revision",
+    "device",
+    "dtype",
+    "platform",
+    "scenarios_hash",
+    "task_file_hash",
+)
+# These change what a policy is shown, allowed or paid, so scores under different values are not alike.
+_SHAPES_SCORES = re.compile(
+    r"task|endpoint|rollouts\.(max_.*|agent_client)|sampling\.max_.*|dataset\..*|definition\.(?!scenarios).*"
+)
+
+
+def differing(rows: Sequence[Mapping[str, Any]]) -> dict[str, list[JsonValue]]:
+    names = dict.fromkeys(name for row in rows for name in row)
+    values = {name: [row.get(name) for row in rows] for name in names}
+    return {name: each for name, each in values.items() if any(value != each[0] for value in each)}
+
+
+def settings_of(spec: RunSpec) -> dict[str, Any]:
+    return flatten(spec.model_dump(mode="json", exclude={"name"}, exclude_none=True))
+
+
+def versions_of(provenance: Mapping[str, Any]) -> dict[str, Any]:
+    facts = flatten({name: provenance[name] for name in _PROVENANCE if name in provenance})
+    return {name.removeprefix("versions."): value for name, value in facts.items()}
+
+
+def unlike_conditions(specs: Sequence[RunSpec]) -> list[str]:
+    return list(filter(_SHAPES_SCORES.fullmatch, differing([settings_of(spec) for spec in specs])))
+
+
+def seed_families(runs: Sequence[Run]) -> list[list[Run]]:
+    """Runs that differ in nothing but their seed and name."""
+    families: dict[str, list[Run]] = {}
+    for run in runs:
+        families.setdefault(json.dumps(settings_of(run.spec) | {"seed": 0}, sort_keys=True), []).append(run)
+    return list(families.values())

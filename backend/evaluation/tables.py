@@ -1,0 +1,141 @@
+"""A comparison as tables, for the pages, the terminal and the report; and as CSV."""
+
+import csv
+import io
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+from rollboard.backend import wording
+from rollboard.backend.records import CaseChange, Comparison, Pair, PolicyScore, Score
+
+Table = list[dict[str, str]]
+_STEPS = "turns"
+_FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r", "\n", "\uff1d", "\uff0b", "\uff0d", "\uff20")
+
+
+def scenario_names(comparison: Comparison) -> list[str]:
+    return list(dict.fromkeys(score.name for policy in comparison.policies for score in policy.scenarios))
+
+
+def score_table(comparison: Comparison, by_scenario: bool = False) -> Table:
+    own = _own_columns(comparison)
+    if not by_scenario:
+        return [{"Policy": policy.label, **_cells(policy, own)} for policy in comparison.policies]
+    rows = [
+        {"Scenario": score.name, "Policy": policy.label, **_cells(score, own)}
+        for policy in comparison.policies
+        for score in policy.scenarios
+    ]
+    order = {name: place for place, name in enumerate(scenario_names(comparison))}
+    return sorted(rows, key=lambda row: order[row["Scenario"]])
+
+
+def pair_table(comparison: Comparison) -> Table:
+    labels = {policy.name: policy.label for policy in comparison.policies}
+    return [
+        {
+            "Policy": labels[pair.b],
+            "Against": labels[pair.a],
+            "Verdict on reward": wording.verdict(pair),
+            "Reward": wording.number(pair.delta, "+"),
+            "95% interval": wording.interval(pair),
+            "Success (95% interval)": wording.success_gain(pair),
+            "Wins / ties / losses": wording.record(pair),
+            "Cases": wording.cases(pair),
+        }
+        for pair in comparison.pairs
+    ]
+
+
+def change_table(comparison: Comparison, pair: Pair, changes: Sequence[CaseChange]) -> Table:
+    labels = {policy.name: policy.label for policy in comparison.policies}
+    return [
+        {
+            "Scenario": each.b.scenario,
+            "Seed": str(each.b.seed),
+            "Change": wording.number(each.delta, "+"),
+            **{
+                f" {labels[name]}": f"{wording.marked_result(episode)}  {wording.number(episode.reward)}"
+                for name, episode in ((pair.a, each.a), (pair.b, each.b))
+            },
+            "Asked": each.b.question,
+            "Last reply": each.b.reply,
+        }
+        for each in changes
+    ]
+
+
+def as_csv(comparison: Comparison) -> str:
+    """A row for each policy, for each of its scenarios, and for each pair, told apart by `kind`."""
+    rows = list(_csv_rows(comparison))
+    text = io.StringIO()
+    writer = csv.writer(text)
+    names = list(dict.fromkeys(name for row in rows for name in row))
+    writer.writerows([names, *([_as_text(row.get(name)) for name in names] for row in rows)])
+    return f"\ufeff{text.getvalue()}"  # Without the mark, Excel does not read it as UTF-8.
+
+
+def _own_columns(comparison: Comparison) -> list[str]:
+    names = dict.fromkeys(name for policy in comparison.policies for name in policy.columns)
+    return [name for name in names if name != _STEPS]
+
+
+def _cells(score: Score, own: list[str]) -> dict[str, str]:
+    def mean_of(name: str) -> str:
+        return f"{score.columns[name]:.2f}" if name in score.columns else wording.MISSING
+
+    success = wording.percent(score.success_rate)
+    reward = wording.number(score.mean_reward)
+    return {
+        "Success": success
+        + f" ({wording.span(score.success_interval, True)})" * bool(score.success_interval),
+        "Reward": reward + f" ({wording.span(score.reward_interval)})" * bool(score.reward_interval),
+        "Steps": mean_of(_STEPS),
+        "Scored": str(score.scored),
+        "Invalid": str(score.invalid),
+        "Unscored": str(score.unscored),
+        # The leading space keeps a task's column apart from the fixed ones, whatever its name.
+        **{f" {name}": mean_of(name) for name in own},
+    }
+
+
+def _csv_rows(comparison: Comparison) -> Iterator[dict[str, Any]]:
+    labels = {policy.name: policy.label for policy in comparison.policies}
+    for policy in comparison.policies:
+        yield _score_row("policy", policy, policy)
+    for policy in comparison.policies:
+        yield from (_score_row("scenario", policy, score) for score in policy.scenarios)
+    for pair in comparison.pairs:
+        measures = pair.model_dump(exclude={"a", "b", "n", "summary", "explanation"})
+        yield {
+            "kind": "pair",
+            "policy": labels[pair.b],
+            "against": labels[pair.a],
+            "cases": pair.n,
+            **measures,
+        }
+    yield from ({"kind": "caution", "note": caution} for caution in comparison.cautions)
+
+
+def _score_row(kind: str, policy: PolicyScore, score: Score) -> dict[str, Any]:
+    reward, success = (each or (None, None) for each in (score.reward_interval, score.success_interval))
+    return {
+        "kind": kind,
+        "run": policy.run_id,
+        "policy": policy.label,
+        "scenario": score.name if kind == "scenario" else None,
+        **score.model_dump(include={"cases", "scored", "invalid", "unscored"}),
+        **dict(zip(("mean_reward", "reward_low", "reward_high"), (score.mean_reward, *reward), strict=True)),
+        **dict(
+            zip(("success_rate", "success_low", "success_high"), (score.success_rate, *success), strict=True)
+        ),
+        **{f"mean {name}": value for name, value in score.columns.items()},
+    }
+
+
+def _as_text(cell: object) -> object:
+    """A spreadsheet would run a name such as =A1 as a formula."""
+    is_risky = isinstance(cell, str) and (
+        cell.startswith(_FORMULA_STARTS) or cell.lstrip().startswith(_FORMULA_STARTS)
+    )
+    return f"'{cell}" if is_risky else cell

@@ -1,0 +1,68 @@
+"""A pair's verdict in plain words."""
+
+from typing import Literal
+
+from rollboard.backend import wording
+from rollboard.backend.records import Comparison, Pair
+
+
+def put_into_words(pair: Pair, a: str, b: str, comparisons: int) -> None:
+    if not pair.n:
+        pair.summary = f"{b} cannot be compared with {a}"
+        pair.explanation = "They have no scored case of one task between them."
+        return
+    pair.summary = _summary(pair, a, b)
+    reward = f"{wording.number(pair.delta, '+')} (95% interval: {wording.interval(pair)})"
+    measures = f"reward differs by {reward}"
+    if pair.success_delta is not None:
+        measures = f"success differs by {wording.success_gain(pair)} and reward by {reward}"
+    sentences = [f"Over {wording.cases(pair)} case{'s' * (pair.n != 1)}, {measures}."]
+    if pair.paired:
+        sentences.append(f"Wins {pair.wins}, ties {pair.ties}, losses {pair.losses}.")
+    else:
+        sentences.append("Each policy played its own draw of cases, so some of the gap may be theirs.")
+    pair.explanation = " ".join([*sentences, *_doubts(pair, comparisons)])
+
+
+def _success_disagrees(pair: Pair) -> bool:
+    """The verdict is on reward. This says that success did not clearly move the same way."""
+    if pair.verdict == "unclear" or pair.success_ci_low is None or pair.success_ci_high is None:
+        return False
+    return pair.success_ci_low <= 0 if pair.verdict == "better" else pair.success_ci_high >= 0
+
+
+def tone(pair: Pair) -> Literal["good", "bad", "warning", "neutral"]:
+    if pair.verdict == "unclear":
+        return "neutral"
+    return "warning" if _success_disagrees(pair) else "good" if pair.verdict == "better" else "bad"
+
+
+def headline_pairs(comparison: Comparison) -> list[Pair]:
+    """Two runs' trained policies; else trained against what it started from; else the only pair."""
+    policy = {each.name: each.policy for each in comparison.policies}
+    for wanted in ([("trained", "trained")], [("base", "trained"), ("warm-start", "trained")]):
+        found = [pair for pair in comparison.pairs if (policy[pair.a], policy[pair.b]) in wanted]
+        if found:
+            return found if len(found) <= len(wanted) else []
+    return comparison.pairs if len(comparison.pairs) == 1 else []
+
+
+def _summary(pair: Pair, a: str, b: str) -> str:
+    if pair.verdict == "unclear":
+        return f"Not enough evidence that {b} differs from {a}"
+    if not _success_disagrees(pair):
+        return f"{b} is {pair.verdict} than {a}"
+    more, reverse = ("more", "less") if pair.verdict == "better" else ("less", "more")
+    if (pair.success_ci_low or 0) * (pair.success_ci_high or 0) > 0:
+        return f"{b} earns {more} reward than {a}, but succeeds {reverse} often"
+    return f"{b} earns {more} reward than {a}, but is not shown to succeed {more} often"
+
+
+def _doubts(pair: Pair, comparisons: int) -> list[str]:
+    """Why there is no verdict, where the interval alone would suggest one."""
+    if pair.verdict != "unclear" or pair.ci_low is None or pair.ci_high is None:
+        return []
+    if pair.ci_low <= 0 <= pair.ci_high:
+        return []
+    among = f" in one of {comparisons} comparisons" if comparisons > 1 else " where so few cases differ"
+    return [f"The interval leaves out 0, but chance can do that{among}."]

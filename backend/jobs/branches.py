@@ -1,0 +1,166 @@
+"""Forking a stored episode, or playing stored ones again, on their live environment."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import replace
+
+from rollboard.backend import wording
+from rollboard.backend.bundled import bundled_arena
+from rollboard.backend.endpoints.access import pool_for, secret_from_variable
+from rollboard.backend.endpoints.game import Game
+from rollboard.backend.endpoints.outages import OutageWatch
+from rollboard.backend.environments.base import EnvironmentFailure, InvalidAction
+from rollboard.backend.episodes import SCRIPT, Episode, Turn
+from rollboard.backend.errors import BadInput
+from rollboard.backend.events import BranchOrder
+from rollboard.backend.grading import grade_all
+from rollboard.backend.home import Home
+from rollboard.backend.inspector_records import BY_HAND
+from rollboard.backend.jobs.tasks import load_task
+from rollboard.backend.play import ServerArena, next_request, play_turn
+from rollboard.backend.policies.base import OutOfTokens, Policy, PolicyFailure
+from rollboard.backend.policies.scripted import FunctionPolicy, scripted_policy
+from rollboard.backend.policies.server import ServerPolicy, is_server
+from rollboard.backend.preflight.checks import run_preflight
+from rollboard.backend.preflight.verdict import obstacles
+from rollboard.backend.replay_records import ForkRequest, Rerun
+from rollboard.backend.replaying import game_for, replay
+from rollboard.backend.spec import SCRIPTED_POLICIES
+from rollboard.backend.tasks import task_for
+from rollboard.backend.tasks.base import Task
+from rollboard.backend.user.loading import load_policy
+
+_SLOT_WAIT_SECONDS = 60.0
+_FAILURES_IN_A_ROW = 3
+
+
+def play_branch(order: BranchOrder) -> object:
+    with _arena(order) as arena:
+        if order.fork is None:
+            return [each.model_dump() for each in _rerun(arena, order)]
+        return _fork(arena, order, order.fork).model_dump(mode="json")
+
+
+@contextmanager
+def _arena(order: BranchOrder) -> Iterator[ServerArena]:
+    spec, home = order.spec, Home(order.home)
+    task = load_task(spec, home)
+    if spec.rollouts.mode == "agent" and not (
+        order.fork and order.fork.turn == 1 and "episodes" in task.modes
+    ):
+        first_turn = " Fork it at turn 1 to answer the question anew." * ("episodes" in task.modes)
+        raise BadInput(
+            f"An agent program played this, so there is no environment to replay it on.{first_turn}"
+        )
+    if spec.server is None:
+        with bundled_arena(task, spec.endpoint_timeout_seconds) as arena:
+            yield arena
+        return
+    preflight = order.preflight if order.preflight and order.preflight.ok else run_preflight(spec, home)
+    if not preflight.ok:
+        raise BadInput(obstacles(preflight, spec))
+    pool = replace(
+        pool_for(spec, home, preflight, OutageWatch()), retries=1, slot_wait_seconds=_SLOT_WAIT_SECONDS
+    )
+    yield ServerArena(
+        task_for(spec, preflight.description, preflight.rewards) if spec.definition else task, pool
+    )
+
+
+def _rerun(arena: ServerArena, order: BranchOrder) -> Iterator[Rerun]:
+    failures: list[str] = []
+    for number, stored in order.episodes.items():
+        if stored.first_observation is None:
+            yield Rerun(episode=number, result="unchecked", cause="The stored episode never began.")
+        elif len(failures) >= _FAILURES_IN_A_ROW:
+            yield Rerun(episode=number, result="unchecked", cause=f"Not tried, after: {failures[-1]}")
+        else:
+            try:
+                with game_for(arena, stored) as game:
+                    difference = replay(arena.task, game, stored, len(stored.turns))
+            except EnvironmentFailure as failure:
+                failures.append(str(failure))
+                yield Rerun(episode=number, result="unchecked", cause=str(failure))
+            else:
+                failures.clear()
+                yield Rerun(episode=number, result="changed" if difference else "same", difference=difference)
+
+
+def _fork(arena: ServerArena, order: BranchOrder, request: ForkRequest) -> Episode:
+    task, (parent,) = arena.task, order.episodes.values()
+    if parent.first_observation is None:
+        raise BadInput("This episode never began, so it has no state to go on from.")
+    _require_actions(task, request.replies)
+    # Loaded first, so that no session idles meanwhile.
+    policy = None if request.policy is None else _policy(order, task, request.policy)
+    branch = _prefix(parent, request.turn - 1, order)
+    with game_for(arena, parent) as game:
+        try:
+            difference = replay(task, game, parent, request.turn - 1)
+        except EnvironmentFailure as failure:
+            raise BadInput(f"The episode could not be replayed. {failure}") from None
+        if difference is not None:
+            raise BadInput(f"The environment does not repeat this episode. {wording.difference(difference)}")
+        for place, text in enumerate(request.replies):
+            if branch.stop_reason is not None and branch.error is None:
+                raise BadInput(f"replies: the episode ended after {place} of the {len(request.replies)}.")
+            _play(task, game, branch, FunctionPolicy(lambda _: text), BY_HAND)  # noqa: B023
+        while policy is not None and branch.stop_reason is None:
+            _play(task, game, branch, policy, request.policy)
+    grade_all(task, [branch])
+    if branch.error is not None:
+        raise BadInput(f"The fork could not be played, and nothing was stored. {branch.error}")
+    if branch.stop_reason is None:
+        branch.success = None  # It is still open.
+    return branch
+
+
+def _require_actions(task: Task, replies: list[str]) -> None:
+    for text in replies:
+        try:
+            task.parse(text)
+        except InvalidAction as error:
+            raise BadInput(
+                f"replies: this would be an invalid action, so it was not played. {error}"
+            ) from None
+
+
+def _prefix(parent: Episode, turns: int, order: BranchOrder) -> Episode:
+    """A stored state becomes a whole episode, in which the script's turns count like any others."""
+    players = {None: order.parent_policy, SCRIPT: order.spec.rollouts.state_source}
+    unranked = {"discounted_reward": None, "advantage": None}
+    return Episode(
+        scenario=parent.scenario.model_copy(update={"prefix": [], "state_hash": None}),
+        first_observation=parent.first_observation,
+        turns=[
+            turn.model_copy(update={"player": players.get(turn.player, turn.player), **unranked})
+            for turn in parent.turns[:turns]
+        ],
+    )
+
+
+def _play(task: Task, game: Game, branch: Episode, policy: Policy, player: str | None) -> None:
+    if branch.stop_reason is not None or (request := next_request(task, branch)) is None:
+        return
+    (reply,) = policy.reply([request])
+    if isinstance(reply, OutOfTokens) and branch.turns:
+        branch.stop_reason = "token_limit"
+    elif isinstance(reply, PolicyFailure):
+        branch.leave_unscored("policy_error", reply.cause)
+    else:
+        play_turn(task, game, branch, Turn(prompt=request.messages, reply=reply, player=player))
+
+
+def _policy(order: BranchOrder, task: Task, name: str) -> Policy:
+    spec = order.spec
+    if order.model is not None:
+        from rollboard.backend.jobs.models import policy_on_cpu
+
+        return policy_on_cpu(order.model, spec, task)
+    if name in SCRIPTED_POLICIES:
+        return scripted_policy(name, task, spec.seed)
+    if not is_server(name):
+        return load_policy(Home(order.home), name)
+    # The run's key goes only to a server that the run itself named.
+    variable = spec.evaluation.api_key_variable if name in spec.evaluation.policies else None
+    return ServerPolicy(name, secret_from_variable("evaluation.api_key_variable", variable), spec.sampling)

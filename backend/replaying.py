@@ -1,0 +1,70 @@
+"""Playing a stored episode's actions again, and finding where the environment first answers otherwise."""
+
+from collections.abc import Iterator
+from contextlib import closing, contextmanager
+
+from pydantic import JsonValue
+
+from rollboard.backend.changes import differing_fields, shown
+from rollboard.backend.endpoints.game import Game
+from rollboard.backend.endpoints.pool import Batch
+from rollboard.backend.environments.base import InvalidAction
+from rollboard.backend.episodes import Episode, JsonObject, Turn
+from rollboard.backend.play import ServerArena
+from rollboard.backend.replay_records import Difference
+from rollboard.backend.tasks.base import Task
+
+
+@contextmanager
+def game_for(arena: ServerArena, stored: Episode) -> Iterator[Game]:
+    batch = Batch(arena.pool)
+    if arena.pool.max_resets > 1 and stored.first_observation is not None:
+        # The server ignores seeds, so it is reset until this case comes up.
+        batch.cases[stored.scenario.key] = arena.task.fingerprint(stored.first_observation)
+    with closing(Game(arena.task, batch)) as game:
+        yield game
+
+
+def replay(task: Task, game: Game, stored: Episode, turns: int) -> Difference | None:
+    """Leaves the game after that many turns. Raises EnvironmentFailure, which is never a difference."""
+    first = game.reset(stored.scenario).observation
+    if difference := _observed(task, 0, stored.first_observation or {}, first):
+        return difference
+    for number, turn in enumerate(stored.turns[:turns], start=1):
+        # Anything else never reached the server, or got no answer.
+        if turn.action is not None and (turn.observation is not None or turn.invalid_reason):
+            is_last = number == len(stored.turns)
+            # By hand, a session may go on past its end.
+            ended = stored.stop_reason == "done" if is_last else False if turn.prompt else None
+            if difference := _step(task, game, number, turn, ended):
+                return difference
+    return None
+
+
+def _step(task: Task, game: Game, number: int, turn: Turn, ended: bool | None) -> Difference | None:
+    try:
+        result = game.step(turn.action or {})
+    except InvalidAction as refusal:
+        now = f"refused: {shown(str(refusal))}"
+        return (
+            None
+            if turn.invalid_reason
+            else Difference(turn=number, field="the action", stored="accepted", now=now)
+        )
+    if turn.observation is None:
+        return Difference(turn=number, field="the action", stored="refused", now="accepted")
+    return (
+        _observed(task, number, turn.observation, result.observation)
+        or _first(number, "reward", turn.reward, result.reward)
+        or _first(number, "done", result.done if ended is None else ended, result.done)
+    )
+
+
+def _observed(task: Task, turn: int, stored: JsonObject, now: JsonObject) -> Difference | None:
+    return _first(turn, "observation", task.stable_part(stored), task.stable_part(now))
+
+
+def _first(turn: int, name: str, stored: JsonValue, now: JsonValue) -> Difference | None:
+    for field, before, after in differing_fields(stored, now, name):
+        return Difference(turn=turn, field=field, stored=before, now=after)
+    return None

@@ -1,0 +1,79 @@
+"""Forks and re-runs. A child process plays them, beside the queue: they load models and users' code."""
+
+from collections.abc import Sequence
+from typing import Any
+
+from sqlalchemy import Connection
+
+from rollboard.backend.episodes import Episode
+from rollboard.backend.errors import BadInput
+from rollboard.backend.events import BranchOrder, PlayedEpisode
+from rollboard.backend.home import Home
+from rollboard.backend.inspector_records import BY_HAND
+from rollboard.backend.records import StoredEpisode
+from rollboard.backend.replay_records import ForkRequest, Rerun, RerunRequest
+from rollboard.backend.runner.admission import locate_policy
+from rollboard.backend.runner.catalog import Catalog
+from rollboard.backend.runner.ingest import episode_row
+from rollboard.backend.runner.lookup import find_episode, find_run
+from rollboard.backend.runner.task_fit import require_fit
+from rollboard.backend.spec import RunSpec
+from rollboard.backend.spec_building import build_spec
+from rollboard.storage import endpoints, episodes, runs
+from rollboard.storage.database import Database
+
+
+class Branches:
+    def __init__(self, home: Home, database: Database, catalog: Catalog) -> None:
+        self._home, self._database, self._catalog = home, database, catalog
+
+    def fork(self, number: int, request: ForkRequest) -> StoredEpisode:
+        if not request.replies and request.policy is None:
+            raise BadInput("Give a reply to play at that turn, a policy to hand over to, or both.")
+        with self._database.reading() as connection:
+            parent, run = (found := find_episode(connection, number)), find_run(connection, found.run_id)
+            if request.turn > (last := parent.episode.last_fork_turn):
+                raise BadInput(f"turn: this episode can be forked at turn {'1 to ' * (last > 1)}{last}.")
+            order = self._order(connection, [parent], request.endpoint)
+            order.fork, order.parent_policy = request, parent.policy
+            if (policy := request.policy) is not None:
+                own = [each["name"] for each in runs.list_checkpoints(connection, run["number"])]
+                reference = f"{run['id']}:{policy}" if policy in own else policy
+                order.model = locate_policy(reference, order.spec, connection, self._home, self._catalog)
+        episode = Episode(**self._catalog.play("The fork", order))
+        players = [BY_HAND] * bool(request.replies) + [policy] * (policy is not None)
+        where = {"run": run["number"], "attempt": run["attempt"], "split": "fork", "step": parent.step}
+        row = {
+            **where,
+            "policy": " + ".join(map(str, players)),
+            **episode_row(PlayedEpisode(episode=episode)),
+        }
+        with self._database.writing() as connection:
+            (branch,) = episodes.add(connection, [row])
+            episodes.add_fork(connection, branch, number, request.turn)
+            return find_episode(connection, branch)
+
+    def rerun(self, request: RerunRequest) -> list[Rerun]:
+        with self._database.reading() as connection:
+            stored = [find_episode(connection, each) for each in request.episodes]
+            if len({each.run_id for each in stored}) > 1:
+                raise BadInput("episodes: they must belong to one run.")
+            order = self._order(connection, stored, request.endpoint)
+        return [Rerun(**each) for each in self._catalog.play("The re-run", order)]
+
+    def _order(
+        self, connection: Connection, stored: Sequence[StoredEpisode], endpoint: str | None
+    ) -> BranchOrder:
+        run = find_run(connection, stored[0].run_id)
+        spec, preflight = RunSpec(**run["spec"]), endpoints.preflight(connection, run["number"])
+        if endpoint is not None and endpoint != spec.server:
+            # The run's token belongs to the run's own server.
+            moved: dict[str, Any] = {"endpoint": endpoint, "endpoint_token_variable": None}
+            spec, preflight = build_spec(run["spec"] | moved, {"cpu": {}}), None
+            require_fit(spec, self._catalog.info(spec))
+        return BranchOrder(
+            spec=spec,
+            home=self._home.path,
+            preflight=preflight,
+            episodes={each.id: each.episode for each in stored},
+        )

@@ -1,0 +1,66 @@
+"""Reading a run's episodes: group by group, or all as JSON lines."""
+
+import math
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+
+from sqlalchemy import Connection
+
+from rollboard.backend.changes import news
+from rollboard.backend.group_filter import GroupFilter
+from rollboard.backend.records import StoredEpisode
+from rollboard.backend.replay_records import BriefTurn, Group, Groups, Member
+from rollboard.backend.runner.lookup import find_episode
+from rollboard.storage import episodes, groups
+from rollboard.storage.database import Database
+
+_EPISODES_AT_ONCE = 200
+
+
+def find_groups(connection: Connection, run: int, wanted: GroupFilter, offset: int, limit: int) -> Groups:
+    conditions = groups.reply_conditions(wanted.only, wanted.text, wanted.min_reward, wanted.max_reward)
+    total, found = groups.search(
+        connection,
+        run,
+        wanted.split,
+        wanted.steps,
+        wanted.scenario,
+        conditions,
+        "tied" in wanted.only,
+        slice(offset, offset + limit),
+    )
+    return Groups(total=total, groups=[_group(connection, dict(members)) for members in found])
+
+
+def episode_lines(database: Database, ids: Sequence[int]) -> Iterator[str]:
+    for start in range(0, len(ids), _EPISODES_AT_ONCE):
+        with database.reading() as connection:
+            found = [find_episode(connection, each) for each in ids[start : start + _EPISODES_AT_ONCE]]
+        # Escaped to ASCII, or a reader might take U+2028 in a reply for the end of a line.
+        yield "".join(f"{each.model_dump_json(ensure_ascii=True)}\n" for each in found)
+
+
+def _group(connection: Connection, matches: dict[int, bool]) -> Group:
+    alike = defaultdict(list)
+    for row in episodes.wholes(connection, matches):
+        alike[row["policy"], row["transcript"]].append(row)
+    members = [
+        _member(StoredEpisode(**first), 1 + len(rest), matches[first["id"]])
+        for first, *rest in alike.values()
+    ]
+    return Group(members=sorted(members, key=lambda each: math.inf if each.reward is None else -each.reward))
+
+
+def _member(stored: StoredEpisode, times: int, matches: bool) -> Member:
+    episode, turns = stored.episode, []
+    before = episode.first_observation or {}
+    for turn in episode.turns:
+        same = turn.model_dump(include={"action", "invalid_reason", "reward", "advantage", "player"})
+        answer = news(before, turn.observation) if turn.observation else None
+        turns.append(
+            BriefTurn(reply=turn.reply.text, finish_reason=turn.reply.finish_reason, answer=answer, **same)
+        )
+        before = turn.observation or before
+    own = turns[len(episode.scenario.prefix) :]
+    summary = stored.model_dump(exclude={"episode"})
+    return Member(**summary, times=times, matches=matches, error=episode.error, turns=own)

@@ -1,0 +1,122 @@
+"""Comparing the policies of runs, and the runs themselves."""
+
+from collections.abc import Mapping, Sequence
+
+from sqlalchemy import Connection
+
+from rollboard.backend.endpoint_records import Preflight
+from rollboard.backend.errors import BadInput
+from rollboard.backend.evaluation.compare import Episodes, Origin, by_policy, case_changes, compare
+from rollboard.backend.evaluation.differences import differing, settings_of, unlike_conditions, versions_of
+from rollboard.backend.records import CaseChange, Comparison, EpisodeSummary, RunDifferences
+from rollboard.backend.runner.lookup import find_episode, find_run
+from rollboard.backend.spec import RunSpec
+from rollboard.storage import endpoints, episodes
+from rollboard.storage.database import Row
+
+
+def compare_policies(
+    connection: Connection, references: Sequence[str], policies: Sequence[str] = ()
+) -> Comparison:
+    rows = _runs(connection, references)
+    played = _held_out(connection, rows)
+    comparison = compare(
+        _chosen(played, policies) if policies else played,
+        {row["id"]: _origin(connection, row) for row in rows},
+    )
+    rows = [row for row in rows if any(policy.run_id == row["id"] for policy in comparison.policies)]
+    comparison.cautions = [
+        f"{row['name']} is {row['status']}, so its policies may not have played all the cases."
+        for row in rows
+        if row["status"] != "succeeded"
+    ]
+    comparison.cautions += [
+        f"{row['name']} has cases that occur both in training and in evaluation."
+        for row in rows
+        if row["provenance"].get("overlapping_cases")
+    ]
+    comparison.cautions += [
+        f"{policy.label} has {policy.unscored} unscored of {policy.scored + policy.unscored} episodes. "
+        "They are left out, which flatters it if they were the hard ones."
+        for policy in comparison.policies
+        if policy.unscored
+    ]
+    if unlike := unlike_conditions([RunSpec(**row["spec"]) for row in rows]):
+        comparison.cautions.append(
+            f"The runs differ in {', '.join(unlike)}, which can change a score by itself."
+        )
+    return comparison
+
+
+def compare_cases(connection: Connection, references: Sequence[str], a: str, b: str) -> list[CaseChange]:
+    rows = _runs(connection, references)
+    played = _held_out(connection, rows)
+    if not {a, b} <= played.keys():
+        raise BadInput(f"a, b: give two of {', '.join(played)}.")
+    unseeded = {row["id"] for row in rows if _origin(connection, row).ignores_seeds}
+    return [] if {played[a][0].run_id, played[b][0].run_id} & unseeded else case_changes(played[a], played[b])
+
+
+def compare_runs(connection: Connection, references: Sequence[str]) -> RunDifferences:
+    rows = _runs(connection, references)
+    prompts, note = _prompts(connection, rows)
+    return RunDifferences(
+        runs=[row["id"] for row in rows],
+        settings=differing([settings_of(RunSpec(**row["spec"])) for row in rows]),
+        versions=differing([versions_of(row["provenance"]) for row in rows]),
+        prompts=prompts if len(set(prompts) - {None}) > 1 else [],
+        prompts_note=note,
+    )
+
+
+def _runs(connection: Connection, references: Sequence[str]) -> list[Row]:
+    return list({row["id"]: row for row in (find_run(connection, each) for each in references)}.values())
+
+
+def _held_out(connection: Connection, rows: Sequence[Row]) -> Mapping[str, Episodes]:
+    held_out = []
+    for row in rows:
+        if not (played := episodes.summaries(connection, row["number"], "held_out")):
+            raise BadInput(
+                f"Run {row['id']} has no held-out episodes to compare: it is {row['status']}, "
+                "and policies are evaluated at a run's end."
+            )
+        held_out += [EpisodeSummary(**each) for each in played]
+    return by_policy(held_out)
+
+
+def _chosen(played: Mapping[str, Episodes], names: Sequence[str]) -> dict[str, Episodes]:
+    """A bare name, such as `trained`, stands for that policy of every run."""
+    chosen: dict[str, Episodes] = {}
+    for name in names:
+        found = {key: each for key, each in played.items() if name in (key, each[0].policy)}
+        if not found:
+            raise BadInput(f"policy: these runs have no such policy. Choose from: {', '.join(played)}.")
+        chosen |= found
+    return chosen
+
+
+def _origin(connection: Connection, row: Row) -> Origin:
+    preflight, spec = endpoints.preflight(connection, row["number"]), RunSpec(**row["spec"])
+    return Origin(row["name"], spec.task, bool(preflight and Preflight(**preflight).ignores_seeds))
+
+
+def _prompts(connection: Connection, rows: Sequence[Row]) -> tuple[list[str | None], str]:
+    """Each run's first prompt for one case that all have played. Failing that, their system prompts."""
+    cases = [episodes.first_of_each_case(connection, row["number"]) for row in rows]
+    shared = next(
+        (key for each in cases for key in each if all(key in other for other in cases if other)), None
+    )
+    prompts: list[str | None] = []
+    for own in cases:
+        turns = find_episode(connection, own[shared or next(iter(own))]).episode.own_turns if own else []
+        messages = [each for turn in turns[:1] for each in turn.prompt if shared or each["role"] == "system"]
+        prompts.append(
+            "\n".join(f"[{each['role']}] {each['content']}" for each in messages) if turns else None
+        )
+    if sum(each is not None for each in prompts) < 2:
+        return prompts, "Prompts cannot be compared until two runs have played an episode."
+    subject = (
+        "System prompts, as the runs share no case," if shared is None else "Prompts for one shared case"
+    )
+    return prompts, f"{subject} {'differ' if len(set(prompts) - {None}) > 1 else 'are the same'}."

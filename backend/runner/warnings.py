@@ -1,0 +1,69 @@
+"""A run's alerts and notes, worked out from what it has stored."""
+
+import threading
+from dataclasses import dataclass
+
+from sqlalchemy import Connection
+
+from rollboard.backend.evaluation import health
+from rollboard.backend.evaluation.alerts import non_finite_alerts, provenance_alerts, unscored_alert
+from rollboard.backend.evaluation.history import GroupTotals
+from rollboard.backend.records import UNFINISHED, StoredEpisode
+from rollboard.storage import episodes, groups, metrics, runs
+from rollboard.storage.database import Row
+
+_RUNS_KEPT = 64
+
+
+@dataclass(frozen=True)
+class _Known:
+    version: tuple[int, int, str]  # The attempt, its last event and the status.
+    train: list[GroupTotals]
+    health: health.Health
+
+
+class Warnings:
+    """An open page asks twice a second, so results are kept, and only new steps' groups are read."""
+
+    def __init__(self) -> None:
+        self._known: dict[int, _Known] = {}
+        self._lock = threading.Lock()
+
+    def of(self, connection: Connection, run: Row) -> health.Health:
+        number, attempt = run["number"], run["attempt"]
+        last_event = runs.attempt(connection, number, attempt)["last_event"] if attempt else 0
+        version = (attempt, last_event, run["status"])
+        known = self._known.get(number)
+        if known is None or known.version != version:
+            # Another request's snapshot may be newer than this one's.
+            train = known.train if known and known.version[0] == attempt and known.version <= version else []
+            train = [*train, *group_totals(connection, number, "train", train[-1].step + 1 if train else 0)]
+            known = _Known(version, train, _check(connection, run, train))
+            with self._lock:
+                self._known[number] = known
+                if len(self._known) > _RUNS_KEPT:
+                    del self._known[next(iter(self._known))]
+        return known.health
+
+
+def group_totals(connection: Connection, run: int, split: str, first_step: int = 0) -> list[GroupTotals]:
+    return [GroupTotals(**row) for row in groups.totals(connection, run, split, first_step)]
+
+
+def _check(connection: Connection, run: Row, train: list[GroupTotals]) -> health.Health:
+    number = run["number"]
+    # In fp16 the scaler finds its scale by letting gradients overflow.
+    finite = [
+        "loss",
+        "kl",
+        "entropy",
+        "warm_start/loss",
+        *["grad_norm"] * (run["provenance"].get("dtype") != "fp16"),
+    ]
+    curves = metrics.read(connection, number, {*finite, *health.METRICS})
+    alerts = non_finite_alerts({name: series for name, series in curves.items() if name in finite})
+    if unscored := episodes.first_unscored(connection, number):
+        alerts.append(unscored_alert(unscored[0], StoredEpisode(**unscored[1])))
+    validation = group_totals(connection, number, "validation")
+    found = health.check_health(curves, train, validation, run["status"] not in UNFINISHED)
+    return health.Health([*alerts, *provenance_alerts(run["provenance"]), *found.alerts], found.notes)

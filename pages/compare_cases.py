@@ -1,0 +1,93 @@
+"""The compare page's cases: two policies with the worst regressions first, or every policy's result."""
+
+import pandas as pd
+import streamlit as st
+
+from rollboard.backend import wording
+from rollboard.backend.evaluation.tables import change_table
+from rollboard.backend.evaluation.verdicts import headline_pairs
+from rollboard.backend.records import Comparison, EpisodeSummary, Pair
+from rollboard.pages.connection import client
+from rollboard.pages.navigation import go_to
+from rollboard.pages.widgets import clicked_cell, key_for, replay_table
+
+_RESULT_TINTS = {"✓": "#0ca67826", "✗": "#e0313126", "⚠": "#f08c0026"}
+_MAX_ROWS = 1000
+
+
+def show(comparison: Comparison, run_ids: list[str]) -> None:
+    st.subheader("Case by case", anchor=False)
+    if not comparison.pairs:
+        _every_policy(comparison)
+        return
+    regressions, everything = st.tabs(["Worst regressions first", "Every policy"])
+    with regressions:
+        _two_policies(comparison, run_ids)
+    with everything:
+        _every_policy(comparison)
+
+
+def _two_policies(comparison: Comparison, run_ids: list[str]) -> None:
+    labels = {policy.name: policy.label for policy in comparison.policies}
+    usual, names = (headline_pairs(comparison) or comparison.pairs)[-1], list(labels)
+    with st.container(horizontal=True, vertical_alignment="bottom"):
+        b, a = (
+            st.selectbox(
+                label, names, names.index(name), labels.__getitem__, key=key_for(label, names), width=300
+            )
+            for label, name in (("Policy", usual.b), ("Against", usual.a))
+        )
+        changes = client().compare_cases(run_ids, a, b) if a != b else []
+        if changes:
+            worse = sum(each.is_regression for each in changes)
+            st.caption(f"Worse in {worse} of {len(changes)} cases. Click a row to see both episodes.")
+    if not changes:
+        st.caption("Choose two different policies." if a == b else "These two have no paired cases.")
+        return
+    changes = changes[:_MAX_ROWS]
+    frame = pd.DataFrame(change_table(comparison, Pair(a=a, b=b, n=len(changes)), changes))
+    ids = [(each.a.id, each.b.id) for each in changes]
+    if cell := clicked_cell("regressions", frame.style.map(_tint, subset=list(frame.columns[3:5])), ids):
+        go_to("beside", a=str(ids[cell[0]][0]), b=str(ids[cell[0]][1]))
+
+
+def _every_policy(comparison: Comparison) -> None:
+    labels = {(policy.run_id, policy.policy): policy.label for policy in comparison.policies}
+    cases: dict[str, dict[str, EpisodeSummary]] = {}
+    for run_id in dict.fromkeys(policy.run_id for policy in comparison.policies):
+        for episode in client().episodes(run_id):
+            if label := labels.get((run_id, episode.policy)):
+                # The leading space keeps a policy's column apart from the fixed ones, whatever its name.
+                cases.setdefault(episode.scenario_key, {})[f" {label}"] = episode
+    with st.container(horizontal=True, vertical_alignment="center"):
+        st.caption("Click a row to replay it, or a policy's cell to replay that policy's episode.")
+        has_trained = any(policy.policy == "trained" for policy in comparison.policies)
+        only_failures = st.toggle(
+            f"Only where {'trained' if has_trained else 'the first policy'} failed",
+            disabled=all(policy.success_rate is None for policy in comparison.policies),
+        )
+    rows = []
+    episode_ids: list[dict[str | None, int]] = []
+    for played in cases.values():
+        main = next(
+            (each for each in played.values() if each.policy == "trained"), next(iter(played.values()))
+        )
+        if only_failures and main.success:
+            continue
+        results = {
+            name: f"{wording.marked_result(e)}  {wording.number(e.reward)}" for name, e in played.items()
+        }
+        rows.append({"Scenario": main.scenario, "Seed": main.seed, "Asked": main.question, **results})
+        episode_ids.append({None: main.id, **{name: episode.id for name, episode in played.items()}})
+    if not rows:
+        st.caption("It failed nowhere.")
+        return
+    frame = pd.DataFrame(rows[:_MAX_ROWS])
+    replay_table("cases", frame.style.map(_tint, subset=list(frame.columns[3:])), episode_ids)
+    if len(rows) > _MAX_ROWS:
+        st.caption(f"These are the first {_MAX_ROWS:,} of {len(rows):,}. The export has them all.")
+
+
+def _tint(cell: object) -> str | None:
+    colour = _RESULT_TINTS.get(str(cell)[:1])
+    return colour and f"background-color: {colour}"

@@ -1,0 +1,116 @@
+"""Taking stored episodes back to their live environment: forks, and checks that it has not changed."""
+
+from collections import Counter
+
+import pandas as pd
+import streamlit as st
+
+from rollboard.backend import wording
+from rollboard.backend.episodes import Split
+from rollboard.backend.errors import BadInput
+from rollboard.backend.records import Run, StoredEpisode
+from rollboard.backend.replay_records import MAX_RERUN_EPISODES, Rerun, evenly
+from rollboard.pages.connection import client
+from rollboard.pages.navigation import go_to
+from rollboard.pages.widgets import Tone, notice, policy_choices, replay_table
+
+_SPLITS: dict[Split, str] = {
+    "held_out": "Held out",
+    "validation": "Validation",
+    "train": "Training",
+    "inspector": "Saved by hand",
+}
+_RESULTS: dict[str, tuple[Tone, str]] = {
+    "same": ("good", "The environment answers as it did"),
+    "changed": ("bad", "The environment has changed"),
+    "unchecked": ("warning", "It could not be checked"),
+}
+
+
+def show(stored: StoredEpisode, run: Run, turn: int, beside: int | None = None) -> None:
+    """The new branch is shown beside that episode, or else beside this one."""
+    episode, last = stored.episode, stored.episode.last_fork_turn
+    st.markdown(
+        "**Fork**", help="Earlier turns are replayed on the live environment. Both branches are kept."
+    )
+    turn = st.number_input("At turn", 1, last, min(max(turn, 1), last), key=f"fork-turn-{stored.id}-{turn}")
+    earlier = episode.turns[min(turn, len(episode.turns)) - 1].reply.text if episode.turns else ""
+    with st.form(f"fork-{stored.id}", border=False):
+        reply = st.text_area(
+            "Play this reply",
+            key=f"fork-reply-{stored.id}",
+            help="As a policy would write it. Leave it empty to hand over at once.",
+            placeholder=earlier[:300],
+        )
+        choices = policy_choices(run)
+        policy = st.selectbox(
+            "Then hand over to",
+            list(choices),
+            None,
+            lambda each: choices.get(each, each),
+            placeholder="Nobody: go on by hand",
+            accept_new_options=True,
+            key=f"fork-policy-{stored.id}",
+        )
+        endpoint = _other_server(run, f"fork-endpoint-{stored.id}")
+        if not st.form_submit_button("Fork", icon=":material/call_split:", type="primary", width="stretch"):
+            return
+    try:
+        with st.spinner("Playing on the live environment", show_time=True):
+            replies = [reply] if reply.strip() else []
+            branch = client().fork(stored.id, turn, replies=replies, policy=policy, endpoint=endpoint)
+        go_to("beside", a=str(beside or stored.id), b=str(branch.id))
+    except BadInput as error:
+        notice("bad", "It was not forked", str(error))
+
+
+def rerun_button(stored: StoredEpisode) -> None:
+    explanation = "Sends this episode's actions to the live environment, and reports the first difference."
+    if st.button("Check that it still replays", icon=":material/replay:", help=explanation, width="stretch"):
+        for result in _rerun([stored.id], None):
+            notice(*_RESULTS[result.result], wording.rerun(result))
+
+
+def rerun_tab(run: Run) -> None:
+    st.caption(
+        "Send stored actions to the live environment again, to see whether it still answers as it did."
+    )
+    with st.form(f"rerun-{run.id}", border=False), st.container(horizontal=True, vertical_alignment="bottom"):
+        split = st.selectbox("Episodes to play", list(_SPLITS), format_func=_SPLITS.__getitem__, width=200)
+        most = st.number_input("At most", 1, MAX_RERUN_EPISODES, 100, width=140)
+        endpoint = _other_server(run, f"rerun-endpoint-{run.id}")
+        is_asked = st.form_submit_button("Re-run", type="primary", icon=":material/replay:")
+    key = f"rerun-results-{run.id}"
+    if is_asked:
+        if not (numbers := [each.id for each in client().episodes(run.id, split)]):
+            st.caption("This run has no such episodes.")
+        st.session_state[key] = _rerun(evenly(numbers, most), endpoint) if numbers else []
+    if results := st.session_state.get(key):
+        _report(results)
+
+
+def _other_server(run: Run, key: str) -> str | None:
+    if run.spec.server is None:
+        return None
+    return st.text_input("Server, if it has moved", placeholder=run.spec.server, key=key).strip() or None
+
+
+def _rerun(numbers: list[int], endpoint: str | None) -> list[Rerun]:
+    try:
+        with st.spinner("Playing on the live environment", show_time=True):
+            return client().rerun(numbers, endpoint=endpoint)
+    except BadInput as error:
+        notice(*_RESULTS["unchecked"], str(error))
+        return []
+
+
+def _report(results: list[Rerun]) -> None:
+    counts = Counter(each.result for each in results)
+    worst = next(each for each in ("changed", "unchecked", "same") if counts[each])
+    summary = f"{counts['same']} the same, {counts['changed']} changed, {counts['unchecked']} not checked."
+    notice(*_RESULTS[worst], f"Of {len(results)} episodes: {summary}")
+    if others := [each for each in results if each.result != "same"]:
+        rows = (
+            {"Episode": e.episode, "Result": e.result, "First difference": wording.rerun(e)} for e in others
+        )
+        replay_table("reruns", pd.DataFrame(rows), [{None: each.episode} for each in others])

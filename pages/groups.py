@@ -1,0 +1,193 @@
+"""The group browser: the replies that were ranked against each other, side by side."""
+
+import json
+import math
+from html import escape
+from typing import Any
+
+import streamlit as st
+from pydantic import ValidationError
+
+from rollboard.backend import wording
+from rollboard.backend.errors import BadInput, NotFound
+from rollboard.backend.group_filter import LAST_STEP, GroupFilter, Kind
+from rollboard.backend.records import Run
+from rollboard.backend.replay_records import BriefTurn, Group, Member
+from rollboard.pages.connection import client
+from rollboard.pages.conversation import fields
+from rollboard.pages.navigation import anchor, go_next, link
+from rollboard.pages.widgets import key_for, result_tone, title
+
+_PER_PAGE = 8
+_MAX_MEMBERS = 48
+_SPLITS = {"train": "Training", "validation": "Validation", "held_out": "Held out"}
+_KINDS: dict[Kind, str] = {
+    "invalid": "Invalid",
+    "cut_off": "Cut off",
+    "failure": "Failed",
+    "success": "Succeeded",
+    "unscored": "Unscored",
+    "tied": "Tied group",
+}
+
+
+def open_step(run_id: str, metric: str, step: int, **more: Any) -> None:
+    """For a click on a curve. The warm start has no groups, and the held-out curve keeps no episodes."""
+    if run_id and not metric.startswith(("warm_start/", "held_out")):
+        split = "validation" if metric.startswith("eval_") else "train"
+        go_next("groups", run=run_id, **GroupFilter(split=split, step=step, **more).as_query())
+
+
+def show() -> None:
+    if not (run_id := st.query_params.get("run")):
+        raise NotFound("This link names no run.")
+    run = client().run(run_id)
+    with st.container(horizontal=True, vertical_alignment="center"):
+        title(
+            "Groups", [run.name, "Training moves towards replies that beat their group: a positive advantage"]
+        )
+        link("run", "Run", "monitoring", id=run.id)
+    wanted = _filters(run, _linked_filter())
+    st.query_params.from_dict({"run": run.id, **wanted.as_query()})
+    page_key = key_for("page", wanted)
+    page = st.session_state.get(page_key, 1)
+    found = client().groups(run.id, **wanted.as_query(), offset=(page - 1) * _PER_PAGE, limit=_PER_PAGE)
+    with st.container(horizontal=True, vertical_alignment="center"):
+        dimmed = " Replies that do not match are dimmed." * any(
+            not m.matches for g in found.groups for m in g.members
+        )
+        st.caption(
+            f"{found.total:,} group{'s' * (found.total != 1)}.{dimmed}"
+            if found.total
+            else "No group matches."
+        )
+        if found.total > _PER_PAGE:
+            st.pagination(math.ceil(found.total / _PER_PAGE), key=page_key)
+    for group in found.groups:
+        st.html(_group(group))
+
+
+def _linked_filter() -> GroupFilter:
+    lists = {name: st.query_params.get_all(name) for name in ("scenario", "only")}
+    try:
+        return GroupFilter.model_validate({**st.query_params.to_dict(), **lists})
+    except ValidationError as error:
+        problem = error.errors()[0]
+        raise BadInput(f"This link's {problem['loc'][0]} is not usable: {problem['msg']}.") from None
+
+
+def _filters(run: Run, linked: GroupFilter) -> GroupFilter:
+    """The widgets start from the link, and then the link follows them."""
+    values: dict[str, Any] = {}
+    with st.container(border=True):
+        with st.container(horizontal=True, vertical_alignment="bottom"):
+            splits = list(_SPLITS)
+            values["split"] = st.selectbox(
+                "Episodes",
+                splits,
+                splits.index(linked.split),
+                _SPLITS.__getitem__,
+                key="groups-split",
+                width=140,
+            )
+            for name, label, blank in (("step", "Step", "all"), ("last_step", "Up to step", "")):
+                values[name] = st.number_input(
+                    label,
+                    0,
+                    LAST_STEP,
+                    getattr(linked, name),
+                    placeholder=blank,
+                    key=f"groups-{name}",
+                    width=130,
+                )
+            scenarios = dict.fromkeys([*client().scenario_curves(run.id, values["split"]), *linked.scenario])
+            values["scenario"] = st.multiselect(
+                "Scenario",
+                list(scenarios),
+                linked.scenario,
+                placeholder="All",
+                max_selections=100,
+                key="groups-scenario",
+            )
+            values["text"] = st.text_input(
+                "Text",
+                linked.text,
+                placeholder="In the question or a reply",
+                max_chars=500,
+                key="groups-text",
+            )
+        with st.container(horizontal=True, vertical_alignment="bottom"):
+            values["only"] = st.pills(
+                "Only",
+                list(_KINDS),
+                selection_mode="multi",
+                default=linked.only,
+                format_func=_KINDS.__getitem__,
+                key="groups-only",
+                width="stretch",
+            )
+            for name, label in (("min_reward", "Reward from"), ("max_reward", "Reward up to")):
+                values[name] = st.number_input(
+                    label,
+                    value=getattr(linked, name),
+                    step=0.25,
+                    format="%g",
+                    key=f"groups-{name}",
+                    width=140,
+                )
+    return GroupFilter(**values)
+
+
+def _group(group: Group) -> str:
+    first, members = group.members[0], group.members[:_MAX_MEMBERS]
+    rewards = {each.reward for each in group.members if each.reward is not None}
+    tries = sum(each.times for each in group.members)
+    facts = [
+        f"Step {first.step}",
+        first.scenario,
+        f"seed {first.seed}",
+        f"{tries} {'try' if tries == 1 else 'tries'}",
+    ]
+    facts += ["tied, so it teaches nothing"] * (first.group is not None and len(rewards) == 1)
+    facts += [f"the best {_MAX_MEMBERS} are shown"] * (len(members) < len(group.members))
+    return (
+        f'<section class="rb-group"><div class="rb-muted">{escape(" · ".join(facts))}</div>'
+        f'<pre class="rb-asked">{escape(first.question)}</pre>'
+        f'<div class="rb-members">{"".join(map(_member, members))}</div></section>'
+    )
+
+
+def _member(member: Member) -> str:
+    heading = wording.marked_result(member) + f" \u00d7{member.times}" * (member.times > 1)
+    heading = heading if member.policy == "training" else f"{member.policy}: {heading}"
+    advantage = ""
+    if member.advantage is not None:
+        tone = "good" if member.advantage > 1e-9 else "bad" if member.advantage < -1e-9 else "neutral"
+        advantage = f'<span class="rb-chip rb-{tone}">advantage {member.advantage:+.2f}</span>'
+    earned = member.error or f"Reward {wording.reward_parts(member)}"
+    turns = "".join(
+        _turn(number, turn, len(member.turns) > 1) for number, turn in enumerate(member.turns, start=1)
+    )
+    return (
+        f'<article class="rb-member rb-{result_tone(member)} {"" if member.matches else "rb-dim"}">'
+        f"<header><b>{escape(heading)}</b>{advantage}</header>"
+        f'<div class="rb-muted">{escape(earned[:500])}</div><div class="rb-turns">{turns}</div>'
+        f"{anchor('Replay', 'episode', id=str(member.id))}</article>"
+    )
+
+
+def _turn(number: int, turn: BriefTurn, is_one_of_many: bool) -> str:
+    lines = {
+        "Cut off": turn.finish_reason == "length" and "at the token limit",
+        "Invalid": turn.invalid_reason,
+        "Parsed": turn.action is not None and json.dumps(turn.action, ensure_ascii=False),
+        "Answer": turn.answer and fields(turn.answer),
+        "Reward": is_one_of_many and turn.reward is not None and f"{turn.reward:g}",
+        "Advantage": is_one_of_many and turn.advantage is not None and f"{turn.advantage:+.2f}",
+    }
+    facts = "".join(f"<dt>{name}</dt><dd>{escape(text)}</dd>" for name, text in lines.items() if text)
+    reply = f'<pre class="rb-reply">{escape(turn.reply)}</pre>'
+    if not is_one_of_many:
+        return f"{reply}<dl>{facts}</dl>"
+    is_open = " open" * bool(turn.invalid_reason or lines["Cut off"])
+    return f'<details{is_open}><summary title="Turn {number}">{reply}</summary><dl>{facts}</dl></details>'

@@ -1,0 +1,42 @@
+"""A maze, drawn with the path that was walked."""
+
+from contextlib import suppress
+from itertools import pairwise
+from typing import Annotated
+
+from pydantic import BaseModel, Field, ValidationError
+
+from rollboard.backend.episodes import JsonObject
+
+_ARROWS = {(-1, 0): "↑", (1, 0): "↓", (0, -1): "←", (0, 1): "→"}
+
+
+class _Maze(BaseModel):
+    grid: list[Annotated[str, Field(pattern="^[#.SG]{1,40}$")]] = Field(min_length=1, max_length=40)
+    path: list[tuple[int, int]]
+    status: str
+
+
+def maze_picture(observation: JsonObject) -> str | None:
+    """None for an observation of anything else."""
+    with suppress(ValidationError):
+        return _draw(_Maze.model_validate(observation))
+    return None
+
+
+def _draw(maze: _Maze) -> str:
+    arrows = {a: _ARROWS.get((b[0] - a[0], b[1] - a[1]), "") for a, b in pairwise(maze.path)}
+    end = maze.path[-1] if maze.path and maze.status != "waiting" else None
+    rows = []
+    for row, line in enumerate(maze.grid):
+        cells = []
+        for column, mark in enumerate(line):
+            kinds = ["rb-wall"] * (mark == "#") + ["rb-goal"] * (mark == "G")
+            text = mark.strip("#.") + arrows.get((row, column), "")
+            kinds += ["rb-walked"] * ((row, column) in arrows)
+            if (row, column) == end:
+                kinds.append("rb-arrived" if maze.status == "solved" else "rb-stuck")
+                text = mark.strip("#.") + "✗" * (maze.status != "solved")
+            cells.append(f'<span class="{" ".join(kinds)}">{text}</span>')
+        rows.append(f"<div>{''.join(cells)}</div>")
+    return f'<div class="rb-maze" role="img" aria-label="The maze and the path taken">{"".join(rows)}</div>'

@@ -1,0 +1,169 @@
+"""Runs' curves on top of each other, and what differs between the runs."""
+
+import difflib
+from collections.abc import Sequence
+from dataclasses import dataclass
+from html import escape
+from itertools import cycle
+
+import numpy as np
+import pandas as pd
+import streamlit as st
+
+from rollboard.backend.changes import shown
+from rollboard.backend.evaluation import curves
+from rollboard.backend.evaluation.differences import seed_families
+from rollboard.backend.records import Metrics, Run
+from rollboard.pages import charts, groups
+from rollboard.pages.connection import client, redraw_on_change
+from rollboard.pages.navigation import link
+from rollboard.pages.widgets import choose_runs, key_for, title
+
+_USUAL = ["reward", "kl"]
+_UNITS: dict[curves.Axis, str] = {"step": "step", "time": "minutes in training steps", "tokens": "tokens"}
+_OWN_STEPS = "warm_start/"
+_SHARES = ("success_rate", "frac_reward_zero_std", "clipped_ratio")
+
+
+@dataclass(frozen=True)
+class _View:
+    names: list[str]
+    axis: curves.Axis
+    smoothing: float
+    window: tuple[float | None, float | None]
+    joins_seeds: bool
+
+
+def show() -> None:
+    title("Compare runs", ["Any metrics on one chart, and only what differs between the runs"])
+    runs = choose_runs([run for run in client().runs() if run.kind == "train" or run.step], key="overlaid")
+    if not runs:
+        st.info("Choose runs to overlay. Training runs appear here as soon as they are queued.")
+        return
+    draw(runs)
+    if going := [run for run in runs if not run.is_finished]:
+        redraw_on_change(going, lambda: [client().run(run.id) for run in going], seconds=2)
+
+
+def draw(runs: Sequence[Run]) -> None:
+    metrics = {run.id: client().metrics(run.id) for run in runs}
+    families = seed_families(runs)
+    view = _controls(sorted({*_USUAL}.union(*metrics.values())), len(families) < len(runs))
+    families = families if view.joins_seeds else [[run] for run in runs]
+    for start in range(0, len(view.names), 2):
+        pair = view.names[start : start + 2]
+        for column, name in zip(st.columns(min(2, len(view.names))), pair, strict=False):
+            with column.container(border=True):
+                _chart(name, families, metrics, view)
+    with st.container(horizontal=True, vertical_alignment="center"):
+        band = (
+            "A line with a band is the mean over seeds, between their lowest and highest. " * view.joins_seeds
+        )
+        st.caption(f"{band}Click a point of a single run to read that step's replies.")
+        if evaluated := [run.id for run in runs if run.held_out_episodes]:
+            link("compare", "Compare their policies", "compare_arrows", run=evaluated)
+    if len(runs) > 1:
+        _differences(runs)
+
+
+def _controls(names: list[str], has_seeds: bool) -> _View:
+    """All are kept in the link, so neither a new point nor a reload resets them."""
+    chosen = st.multiselect("Curves to overlay", names, _USUAL, key="metric", bind="query-params")
+    with st.container(horizontal=True, vertical_alignment="bottom", gap="medium"):
+        axis = st.segmented_control(
+            "By", list(_UNITS), default="step", required=True, key="by", bind="query-params"
+        )
+        start, end = (
+            st.number_input(
+                label,
+                0.0,
+                value=None,
+                step=1.0,
+                format="%g",
+                placeholder=blank,
+                key=f"{label.lower()}_{axis}",
+                bind="query-params",
+                width=140,
+            )
+            for label, blank in (("From", "the start"), ("To", "the end"))
+        )
+        smoothing = st.slider("Smoothing", 0.0, 0.99, 0.0, key="smoothing", bind="query-params", width=260)
+        joins = has_seeds and st.toggle("Mean over seeds", True, key="seeds", bind="query-params")
+    return _View(chosen, axis, smoothing, (start, end), joins)
+
+
+def _chart(name: str, families: Sequence[Sequence[Run]], metrics: dict[str, Metrics], view: _View) -> None:
+    st.text(name)
+    has_own_steps = name.startswith(_OWN_STEPS)
+    axis = "step" if has_own_steps else view.axis
+    found = [
+        _line(name, family, metrics, axis, colour) for family, colour in zip(families, cycle(charts.PALETTE))
+    ]
+    if not (lines := [line for line in found if line]):
+        st.caption("None of these runs has it" + f" by {axis}" * (axis != "step") + ".")
+        return
+    figure = charts.line_chart(
+        lines,
+        is_share=name.endswith(_SHARES),
+        height=320,
+        legend=True,
+        unit=_UNITS[axis],
+        smoothing=view.smoothing,
+        window=(None, None) if has_own_steps else view.window,
+    )
+    charts.draw(figure, f"overlay-{name}", lambda run_id, step: groups.open_step(run_id, name, step))
+
+
+def _line(
+    name: str, family: Sequence[Run], metrics: dict[str, Metrics], axis: curves.Axis, colour: str
+) -> charts.Line | None:
+    if not (runs := [run for run in family if name in metrics[run.id]]):
+        return None
+    each = [curves.as_arrays(metrics[run.id][name]) for run in runs]
+    steps, values, low, high = curves.band(each) if len(runs) > 1 else (*each[0], *each[0])
+    places = [x for run in runs if (x := curves.positions(steps, metrics[run.id], axis)) is not None]
+    if not places:
+        return None
+    if len(runs) == 1:
+        return charts.Line(f"{runs[0].name} ({runs[0].id})", colour, steps, places[0], values, key=runs[0].id)
+    label = f"{runs[0].name} and {len(runs) - 1} more: seeds {', '.join(str(run.spec.seed) for run in runs)}"
+    # Half steps mark gaps, which a step that some seed has not reached is too.
+    steps = np.where(np.isnan(values), steps // 1 + 0.5, steps)
+    return charts.Line(label, colour, steps, np.mean(places, axis=0), values, (low, high))
+
+
+def _differences(runs: Sequence[Run]) -> None:
+    found = client().differences([run.id for run in runs])
+    labels = [f"{run.name} ({run.id})" for run in runs]
+    st.subheader("What differs", anchor=False)
+    for heading, values in (("Setting", found.settings), ("Version", found.versions)):
+        if not values:
+            st.caption(f"No {heading.lower()} differs.")
+            continue
+        rows = [
+            [
+                name,
+                *(
+                    "-" if value is None else value if isinstance(value, str) else shown(value)
+                    for value in row
+                ),
+            ]
+            for name, row in values.items()
+        ]
+        with st.container(key=f"differing-{heading}"):
+            st.dataframe(
+                pd.DataFrame(rows, columns=[heading, *labels]), hide_index=True, key=key_for(heading, labels)
+            )
+    st.caption(found.prompts_note)
+    prompts = [(label, text) for label, text in zip(labels, found.prompts, strict=False) if text is not None]
+    for label, text in (each for each in prompts[1:] if each[1] != prompts[0][1]):
+        lines = difflib.unified_diff(
+            prompts[0][1].splitlines(), text.splitlines(), prompts[0][0], label, lineterm="", n=1
+        )
+        kinds = {"+": "rb-added", "-": "rb-removed"}
+        marked = (
+            f'<div class="{kinds.get(line[:1], "")}">{escape(line)}</div>'
+            for line in lines
+            if line[:2] != "@@"
+        )
+        st.html(f'<div class="rb-diff">{"".join(marked)}</div>')

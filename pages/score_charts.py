@@ -1,0 +1,178 @@
+"""A comparison's figures: bars with intervals, and the heat map."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from html import escape
+from itertools import cycle
+from typing import Any
+
+import plotly.graph_objects as go
+
+from rollboard.backend.evaluation.tables import scenario_names
+from rollboard.backend.records import Comparison, Interval, PolicyScore, Score
+from rollboard.pages.charts import PALETTE, figure_of, tint
+
+_POLICY_COLOURS = {"base": "#8d96a7", "trained": PALETTE[0], "warm-start": PALETTE[1], "expert": PALETTE[2]}
+_RUN_PATTERNS = ("", "/", ".", "x", "-")
+_LABEL_CHARACTERS = 36
+
+
+@dataclass(frozen=True)
+class Measure:
+    value: Callable[[Score], float | None]
+    format: str = ".2f"
+    interval: Callable[[Score], Interval | None] = lambda _: None
+    is_bad: bool = False
+
+    @property
+    def is_share(self) -> bool:
+        return self.format == ".0%"
+
+
+SUCCESS = Measure(lambda score: score.success_rate, ".0%", lambda score: score.success_interval)
+REWARD = Measure(lambda score: score.mean_reward, ".2f", lambda score: score.reward_interval)
+
+
+def measures(comparison: Comparison) -> dict[str, Measure]:
+    """Those that some policy has a value for."""
+
+    def column(name: str) -> Measure:
+        return Measure(lambda score: score.columns.get(name))
+
+    own = dict.fromkeys(name for policy in comparison.policies for name in policy.columns if name != "turns")
+    every = {
+        "Success": SUCCESS,
+        "Mean reward": REWARD,
+        "Steps": column("turns"),
+        "Invalid actions": Measure(lambda score: score.invalid, "d", is_bad=True),
+        "Unscored episodes": Measure(lambda score: score.unscored, "d", is_bad=True),
+        **{f"Mean {name} ": column(name) for name in own},
+    }
+    return {
+        name: each
+        for name, each in every.items()
+        if any(each.value(p) is not None for p in comparison.policies)
+    }
+
+
+def policy_colours(policies: Sequence[PolicyScore]) -> dict[str, str]:
+    """By name. A policy keeps its colour from run to run."""
+    kinds = dict.fromkeys(policy.policy for policy in policies)
+    spare = cycle(colour for colour in PALETTE if colour not in map(_POLICY_COLOURS.get, kinds))
+    colours = {kind: _POLICY_COLOURS.get(kind) or next(spare) for kind in kinds}
+    return {policy.name: colours[policy.policy] for policy in policies}
+
+
+def overall_bars(policies: Sequence[PolicyScore], measure: Measure) -> go.Figure:
+    colours, places = policy_colours(policies), list(range(len(policies)))
+    values = [measure.value(policy) for policy in policies]
+    bars = go.Bar(
+        x=values,
+        y=places,
+        orientation="h",
+        marker={"color": [colours[policy.name] for policy in policies]},
+        error_x=_whiskers(policies, measure),
+        hovertext=[_hover(policy.label, policy, measure) for policy in policies],
+        hoverinfo="text",
+    )
+    figure = figure_of(
+        [bars],
+        50 + 38 * len(policies),
+        False,
+        bargap=0.35,
+        margin={"l": 0, "r": 56, "t": 0, "b": 0},
+        xaxis={"showgrid": True, **({"tickformat": ".0%", "range": [0, 1.01]} if measure.is_share else {})},
+        yaxis={**_named([policy.label for policy in policies]), "range": [len(policies) - 0.5, -0.5]},
+    )
+    for place, value in enumerate(values):
+        text = "-" if value is None else f"<b>{value:{measure.format}}</b>"
+        figure.add_annotation(
+            x=1, xref="paper", xanchor="left", xshift=8, y=place, text=text, showarrow=False
+        )
+    return figure
+
+
+def scenario_bars(comparison: Comparison, measure: Measure) -> go.Figure:
+    names, colours = scenario_names(comparison), policy_colours(comparison.policies)
+    runs = dict.fromkeys(policy.run_id for policy in comparison.policies)
+    patterns = dict(zip(runs, cycle(_RUN_PATTERNS)))
+    traces = [
+        go.Bar(
+            x=[names.index(score.name) for score in policy.scenarios],
+            y=[measure.value(score) for score in policy.scenarios],
+            name=escape(policy.label),
+            marker={"color": colours[policy.name], "pattern": {"shape": patterns[policy.run_id]}},
+            error_y=_whiskers(policy.scenarios, measure),
+            hovertext=[
+                _hover(f"{policy.label} on {score.name}", score, measure) for score in policy.scenarios
+            ],
+            hoverinfo="text",
+        )
+        for policy in comparison.policies
+    ]
+    yaxis = {"tickformat": ".0%", "range": [0, 1.03]} if measure.is_share else {}
+    return figure_of(traces, 340, True, barmode="group", bargap=0.25, xaxis=_named(names), yaxis=yaxis)
+
+
+def heat_map(comparison: Comparison, measure: Measure) -> go.Figure:
+    names, policies = scenario_names(comparison), comparison.policies
+    scores = [
+        [{each.name: each for each in policy.scenarios}.get(name) for policy in policies] for name in names
+    ]
+    values = [[None if score is None else measure.value(score) for score in row] for row in scores]
+    colour = PALETTE[5] if measure.is_bad else PALETTE[0]
+    cells = go.Heatmap(
+        z=values,
+        text=[["" if value is None else f"{value:{measure.format}}" for value in row] for row in values],
+        texttemplate="%{text}",
+        textfont={"size": 14},
+        hovertext=[
+            [
+                score and _hover(f"{p.label} on {score.name}", score, measure)
+                for p, score in zip(policies, row, strict=True)
+            ]
+            for row in scores
+        ],
+        hoverinfo="text",
+        hoverongaps=False,
+        colorscale=[[0, tint(colour, 0.06)], [1, tint(colour, 0.7)]],
+        showscale=False,
+        xgap=3,
+        ygap=3,
+        **_colour_range(measure, [value for row in values for value in row if value is not None]),
+    )
+    frame = {"showgrid": False, "zeroline": False, "fixedrange": True}
+    xaxis = {**_named([policy.label for policy in policies]), **frame, "side": "top"}
+    yaxis = {**_named(names), **frame, "autorange": "reversed"}
+    return figure_of(
+        [cells], 50 + (42 if len(names) < 12 else 24) * len(names), False, xaxis=xaxis, yaxis=yaxis
+    )
+
+
+def _colour_range(measure: Measure, values: list[float]) -> dict[str, float]:
+    low, high = min(0, *values, 0), max(values, default=1)
+    return {"zmin": low, "zmax": 1 if measure.is_share or high <= low else high}
+
+
+def _named(names: Sequence[str]) -> dict[str, Any]:
+    """Places with labels, so that names which are cut to the same text stay apart."""
+    half = _LABEL_CHARACTERS // 2
+    cut = [name if len(name) <= _LABEL_CHARACTERS else f"{name[:half]}…{name[-half:]}" for name in names]
+    return {"tickvals": list(range(len(names))), "ticktext": [*map(escape, cut)], "tickfont": {"size": 13}}
+
+
+def _whiskers(scores: Sequence[Score], measure: Measure) -> dict[str, Any]:
+    spans = [(measure.value(score) or 0, measure.interval(score)) for score in scores]
+    return {
+        "array": [interval and interval[1] - value for value, interval in spans],
+        "arrayminus": [interval and value - interval[0] for value, interval in spans],
+        "thickness": 1.5,
+        "width": 4,
+    }
+
+
+def _hover(subject: str, score: Score, measure: Measure) -> str:
+    value, interval = measure.value(score), measure.interval(score)
+    span = " ({1:{0}} to {2:{0}})".format(measure.format, *interval) if interval else ""
+    shown = "not measured" if value is None else f"<b>{value:{measure.format}}</b>{span}"
+    return f"{escape(subject)}<br>{shown}, over {score.cases} cases"

@@ -1,0 +1,80 @@
+"""Episodes by group: searching them, and their totals."""
+
+from collections.abc import Collection, Sequence
+from typing import Any
+
+from sqlalchemy import ColumnElement, Connection, Integer, Text, and_, cast, func, select, true, tuple_
+
+from rollboard.storage.database import Row
+from rollboard.storage.details import searchable
+from rollboard.storage.schema import episode_details, episodes, is_current
+
+_e, _details = episodes.c, episode_details.c
+# Outside training there are no groups, so the policies that played one case stand together.
+_GROUP = func.coalesce(cast(_e.group, Text), _e.scenario_key)
+_KINDS: dict[str, ColumnElement[bool]] = {
+    "invalid": _e.outcome == "invalid",
+    "unscored": _e.outcome == "unscored",
+    "cut_off": _details.cut_off.is_(True),
+    "success": _e.success.is_(True),
+    "failure": _e.success.is_(False),
+}
+_TIE = 1e-8
+
+
+def _of(run: int, split: str) -> list[ColumnElement[bool]]:
+    return [_e.run == run, _e.split == split, is_current(episodes)]
+
+
+def reply_conditions(
+    kinds: Collection[str], text: str, lowest: float | None, highest: float | None
+) -> list[ColumnElement[bool]]:
+    conditions = [_KINDS[kind] for kind in kinds if kind in _KINDS]
+    conditions += [func.instr(_details.text, searchable(text)) > 0] if text else []
+    conditions += [_e.reward >= lowest] if lowest is not None else []
+    return conditions + ([_e.reward <= highest] if highest is not None else [])
+
+
+def search(
+    connection: Connection,
+    run: int,
+    split: str,
+    steps: tuple[int, int],
+    scenarios: Collection[str],
+    conditions: Sequence[ColumnElement[bool]],
+    only_tied: bool,
+    page: slice,
+) -> tuple[int, list[list[tuple[int, bool]]]]:
+    """How many groups have a member that matches; and for a page, each member's id and whether it does."""
+    where = [*_of(run, split), _e.step.between(*steps), *([_e.scenario.in_(scenarios)] if scenarios else [])]
+    matches: Any = func.coalesce(cast(and_(true(), *conditions), Integer), 0)
+    having = [func.max(matches) == 1]
+    if only_tied:
+        having += [func.max(_e.reward) - func.min(_e.reward) < _TIE, func.count(_e.reward) > 1]
+    found = select(_e.step, _GROUP).join_from(episodes, episode_details).where(*where)
+    found = found.group_by(_e.step, _GROUP).having(*having).order_by(_e.step, func.min(_e.id))
+    keys = connection.execute(found).tuples().all()
+    members: dict[tuple[int, str], list[tuple[int, bool]]] = {(step, group): [] for step, group in keys[page]}
+    shown = [_e.step.in_({step for step, _ in members}), tuple_(_e.step, _GROUP).in_(members)]
+    query = select(_e.step, _GROUP, _e.id, matches).join_from(episodes, episode_details).where(*where, *shown)
+    for step, group, episode, does_match in connection.execute(query.order_by(_e.id)):
+        members[step, group].append((episode, bool(does_match)))
+    return len(keys), list(members.values())
+
+
+def totals(connection: Connection, run: int, split: str, first_step: int = 0) -> list[Row]:
+    """Of each group's scored episodes, in the order played."""
+    query = select(
+        _e.step,
+        func.min(_e.scenario).label("scenario"),
+        func.count().label("scored"),
+        func.sum(cast(_e.outcome == "invalid", Integer)).label("invalid"),
+        func.count(_e.success).label("judged"),
+        func.coalesce(func.sum(cast(_e.success, Integer)), 0).label("successes"),
+        func.min(_e.reward).label("lowest"),
+        func.max(_e.reward).label("highest"),
+        func.sum(_e.reward).label("total"),
+    )
+    query = query.where(*_of(run, split), _e.step >= first_step, _e.outcome != "unscored")
+    query = query.group_by(_e.step, _GROUP).order_by(_e.step, func.min(_e.id))
+    return [dict(row) for row in connection.execute(query).mappings()]
