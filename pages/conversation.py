@@ -34,7 +34,7 @@ def show(episode: Episode, policy: str, first_turn: int = 1, last_turn: int | No
 def opening(episode: Episode) -> str:
     first = episode.first_observation or {}
     filled = {name: value for name, value in first.items() if value or len(first) <= _WIDE}
-    return _bubble("Environment · reset", maze_picture(first) or _text(fields(filled)))
+    return _bubble("Environment · reset", maze_picture(first) or _observation(filled, len(first) > _WIDE))
 
 
 def exchanges(episode: Episode, policy: str) -> Iterator[str]:
@@ -64,6 +64,34 @@ def fields(values: JsonObject) -> str:
         for key, value in values.items()
     )
     return "\n".join(lines) or "{}"
+
+
+def plain_first(values: JsonObject) -> tuple[JsonObject, JsonObject]:
+    """Words and numbers, and then the records, which in a wide observation mostly repeat them."""
+    records: JsonObject = {
+        name: value
+        for name, value in values.items()
+        if isinstance(value, dict)
+        or (isinstance(value, list) and any(isinstance(each, dict) for each in value))
+    }
+    return {name: value for name, value in values.items() if name not in records}, records
+
+
+def _observation(values: JsonObject, is_wide: bool) -> str:
+    plain, records = plain_first(values)
+    if not (is_wide and plain and records):
+        return _named_lines(values)
+    names = ", ".join(name.removesuffix(", added") for name in records)
+    summary = f'<summary class="rb-muted">{escape(names)}</summary>'
+    return f"{_named_lines(plain)}<details>{summary}{_named_lines(records)}</details>"
+
+
+def _named_lines(values: JsonObject) -> str:
+    lines = (
+        f'<span class="rb-key">{escape(name)}:</span>{escape(fields({"": value})[1:])}'
+        for name, value in values.items()
+    )
+    return f"<pre>{chr(10).join(lines) or '{}'}</pre>"
 
 
 def _text(text: str, kind: str = "") -> str:
@@ -105,7 +133,9 @@ def _answer(before: JsonObject, now: JsonObject) -> str:
     changed = news(before, now) if now else {}
     same = {name: value for name, value in now.items() if name in before and before[name] == value}
     rest = _text(fields(same), "rb-unchanged") if same and len(now) <= _WIDE else ""
-    return (_text(fields(changed)) if changed else _text("Nothing changed.", "rb-unchanged")) + rest
+    return (
+        _observation(changed, len(now) > _WIDE) if changed else _text("Nothing changed.", "rb-unchanged")
+    ) + rest
 
 
 def _details(number: int, turn: Turn) -> None:

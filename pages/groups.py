@@ -3,6 +3,7 @@
 import json
 import math
 from html import escape
+from operator import or_
 from typing import Any
 
 import streamlit as st
@@ -14,7 +15,7 @@ from rollboard.backend.group_filter import LAST_STEP, GroupFilter, Kind
 from rollboard.backend.records import Run
 from rollboard.backend.replay_records import BriefTurn, Group, Member
 from rollboard.pages.connection import client
-from rollboard.pages.conversation import fields
+from rollboard.pages.conversation import fields, plain_first
 from rollboard.pages.navigation import anchor, go_next, link
 from rollboard.pages.widgets import key_for, result_tone, title
 
@@ -181,7 +182,7 @@ def _turn(number: int, turn: BriefTurn, is_one_of_many: bool) -> str:
         "Cut off": turn.finish_reason == "length" and "at the token limit",
         "Invalid": turn.invalid_reason,
         "Parsed": turn.action is not None and json.dumps(turn.action, ensure_ascii=False),
-        "Answer": turn.answer and fields(turn.answer),
+        "Answer": turn.answer and fields(or_(*plain_first(turn.answer))),
         "Reward": is_one_of_many and turn.reward is not None and f"{turn.reward:g}",
         "Advantage": is_one_of_many and turn.advantage is not None and f"{turn.advantage:+.2f}",
     }

@@ -7,6 +7,7 @@ from itertools import cycle
 from typing import Any
 
 import plotly.graph_objects as go
+import streamlit as st
 
 from rollboard.backend.evaluation.tables import scenario_names
 from rollboard.backend.records import Comparison, Interval, PolicyScore, Score
@@ -166,6 +167,7 @@ def _whiskers(scores: Sequence[Score], measure: Measure) -> dict[str, Any]:
     return {
         "array": [interval and interval[1] - value for value, interval in spans],
         "arrayminus": [interval and value - interval[0] for value, interval in spans],
+        "color": "#e7e9f2" if st.context.theme.type == "dark" else "#1b2033",
         "thickness": 1.5,
         "width": 4,
     }

@@ -1,61 +1,31 @@
 """The dashboard in Chromium, served by `streamlit run app.py`."""
 
 import re
-import sys
-from contextlib import ExitStack
 from typing import ClassVar
 
 import httpx
 import pytest
 from playwright.sync_api import expect
-from support.browser import NoBrowser, click_table, open_page, settle, wait_for_points
+from support.browser import MARKUP, click_table, dashboard, fill, guarded_page, press, table, wait_for_points
 from support.faulty_server import Corridor, FaultyServer, action_schema
-from support.processes import REPOSITORY, finished, server, wait_until
+from support.processes import finished, wait_until
 from support.servers import observation, scripted_server
 
-from rollboard.backend.client import Client
 from rollboard.backend.spec_building import build_spec, overlay
 from rollboard.backend.spec_files import read_spec_file
 from rollboard.backend.tasks import TASKS
 
-APP = [sys.executable, "-m", "streamlit", "run", "app.py", "--server.port=0", "--server.headless=true"]
-MARKUP = "![x](/leak.png) <img src=/leak.png> **bold** $x$ :red[y]"
-
 
 @pytest.fixture
 def page():
-    """Fails the test if a page asks another host for anything, or follows a planted link."""
-    strays = []
-
-    def guard(route):
-        if route.request.url.startswith("http://127.0.0.1:") and "leak.png" not in route.request.url:
-            route.continue_()
-        else:
-            strays.append(route.request.url)
-            route.abort()
-
-    with ExitStack() as stack:
-        try:
-            page = stack.enter_context(open_page())
-        except NoBrowser as reason:
-            pytest.skip(str(reason))
-        page.route("**/*", guard)
+    with guarded_page() as page:
         yield page
-        assert page.get_by_test_id("stException").count() == 0
-    assert strays == []
 
 
 @pytest.fixture
 def client(home):
-    with server(home, APP, cwd=REPOSITORY) as (_, url), Client(url, home.token()) as client:
+    with dashboard(home) as client:
         yield client
-    assert "Traceback" not in (home.path / "server.log").read_text()
-
-
-def fill(page, label, value):
-    box = page.get_by_label(label, exact=True).and_(page.locator("input:visible"))
-    box.fill(str(value))
-    box.press("Enter")
 
 
 def test_start_watch_compare_and_replay(page, client):
@@ -91,7 +61,8 @@ def test_start_watch_compare_and_replay(page, client):
     expect(page.locator(".rb-card b")).to_have_text(["base", "warm-start", "trained", "expert"])
     expect(page.locator(".rb-card").last).to_contain_text("100% success")
 
-    click_table(page, page.get_by_test_id("stDataFrame").first, row=1, x=40)
+    page.get_by_role("tab", name="Every policy").click()
+    click_table(page, table(page, "cases"), row=1, x=40)
     page.wait_for_url(re.compile(r"/episode\?id="))
     stored = [each for each in client.episodes(run.id) if each.policy == "trained"][1]
     assert page.url.endswith(f"id={stored.id}")
@@ -116,17 +87,17 @@ def test_ticked_runs_are_overlaid_and_stay_ticked_as_rows_arrive(page, client, t
     quick = overlay(tiny_spec, {"name": MARKUP, "warm_start": {"source": "none"}, "grpo": {"beta": 0}})
     run = finished(client, client.submit(quick))
     page.goto(client.url)
-    table = page.get_by_test_id("stDataFrame").first
-    click_table(page, table, row=0, x=15)
+    listed = page.get_by_test_id("stDataFrame").first
+    click_table(page, listed, row=0, x=15)
     assert wait_for_points(page, "overlay-reward", 1) == 4
     client.submit({"kind": "eval", "task": "bank", "name": "newer", "evaluation": {"policies": ["expert"]}})
-    expect(table).to_contain_text("newer")
+    expect(listed).to_contain_text("newer")
     assert page.url.endswith(f"selected={run.id}")
     expect(page.locator(".legendtext")).to_have_text([f"{MARKUP} ({run.id})"])
 
     fill(page, "Search", "BOLD")
     expect(page.get_by_test_id("stMain")).not_to_contain_text("newer")
-    click_table(page, table, row=0, x=70)
+    click_table(page, listed, row=0, x=70)
     expect(page.locator(".rb-title")).to_have_text(MARKUP)
     expect(page.get_by_text("KL is not computed, because grpo.beta is 0.")).to_be_visible()
 
@@ -136,8 +107,8 @@ def test_a_paused_page_keeps_the_chosen_step_while_the_run_goes_on(page, client,
     page.goto(f"{client.url}/run?id={run.id}")
     wait_for_points(page, "curve-KL", 2)
     page.get_by_text("Live", exact=True).click()
-    expect(page.get_by_text("Steps shown")).to_be_visible()
     page.get_by_role("tab", name="Latest replies").click()
+    expect(page.get_by_label("Step", exact=True)).to_be_visible()
     paused_at = client.run(run.id).step
     wait_until(lambda: client.run(run.id).step > paused_at)
     fill(page, "Step", 1)
@@ -158,8 +129,9 @@ def test_failures_and_outside_text_are_shown_as_they_are(page, client, tmp_path)
         )
         wait_until(lambda: client.run(run.id).is_finished)
     page.goto(f"{client.url}/compare?run={run.id}")
-    expect(page.get_by_text("Not enough evidence that random differs from expert")).to_be_visible()
-    click_table(page, page.get_by_test_id("stDataFrame").first, row=0, x=-60)
+    expect(page.get_by_text("random cannot be compared with expert")).to_be_visible()
+    page.get_by_role("tab", name="Every policy").click()
+    click_table(page, table(page, "cases"), row=0, x=-60)
     expect(page.locator(".rb-title")).to_have_text("random on balance")
     expect(page.locator(".rb-bubble").last).to_contain_text(MARKUP)
 
@@ -172,11 +144,6 @@ def test_the_dashboard_answers_only_to_its_own_name_and_guards_the_api(client):
     assert client.url.startswith("http://127.0.0.1:")
     assert httpx.get(f"{client.url}/api/runs", trust_env=False).status_code == 401
     assert httpx.get(client.url, headers={"Host": "other.example"}, trust_env=False).status_code == 400
-
-
-def press(page, name):
-    settle(page)
-    page.get_by_role("button", name=name, exact=True).click()
 
 
 def test_from_a_url_to_a_saved_episode_a_task_file_and_a_paused_run(page, client, tiny_model):

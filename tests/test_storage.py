@@ -10,6 +10,7 @@ from sqlalchemy import func, select
 from support.processes import REPOSITORY
 
 from rollboard.backend.events import Envelope, EventWriter, MetricsEvent
+from rollboard.backend.group_filter import GroupFilter
 from rollboard.backend.runner.ingest import ingest
 from rollboard.backend.runner.service import open_runner
 from rollboard.storage import metrics, runs, schema
@@ -116,6 +117,8 @@ def test_a_released_store_opens_whole(home, revision):
         run = runner.run("released")
         expert, _ = runner.compare([run.id]).policies
         stored = runner.episode(1)
+        found = runner.groups(run.id, GroupFilter(split="held_out", text="CHECK_balance"))
+    assert stored.id in [member.id for member in found.groups[0].members if member.matches]
     assert (run.status, run.spec.endpoint_sessions, run.preflight, run.outages) == ("succeeded", 1, None, [])
     assert (expert.scored, expert.mean_reward, expert.success_rate) == (2, 1.25, 1)
     assert stored.episode.turns[0].reply.text == '{"tool": "check_balance"}'

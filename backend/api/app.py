@@ -1,7 +1,7 @@
 """The API as an ASGI app: the token check, limits and errors. It is mounted at /api."""
 
 import secrets
-from collections.abc import Awaitable, Callable, Iterator
+from collections.abc import Awaitable, Callable, Iterator, Sequence
 from contextlib import contextmanager
 
 from fastapi import FastAPI, Request, Response
@@ -21,6 +21,11 @@ MAX_BODY_BYTES = 2**20
 def _refusal(status: int, message: str) -> JSONResponse:
     # A lone surrogate from the request could not be encoded.
     return JSONResponse({"detail": message.encode(errors="replace").decode()}, status)
+
+
+def _field(place: Sequence[str | int]) -> str:
+    """The last name, and not an item's number within a list."""
+    return next(part for part in reversed(place) if isinstance(part, str))
 
 
 def create_api() -> FastAPI:
@@ -54,7 +59,7 @@ def create_api() -> FastAPI:
 
     @api.exception_handler(RequestValidationError)
     def bad_request(_: Request, error: RequestValidationError) -> Response:
-        return _refusal(422, "\n".join(f"{each['loc'][-1]}: {each['msg']}." for each in error.errors()))
+        return _refusal(422, "\n".join(f"{_field(each['loc'])}: {each['msg']}." for each in error.errors()))
 
     return api
 

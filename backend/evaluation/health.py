@@ -15,7 +15,7 @@ from rollboard.backend.records import Alert, Metrics
 METRICS = ("kl", "entropy", "completions/clipped_ratio")
 WINDOW = 5  # Steps. One step's few groups say little.
 _SHORTEST_WINDOW = 3  # For a run that has ended sooner.
-_TIED, _STUCK, _SOLVED = 0.9, 0.3, 0.7
+_TIED, _STUCK, _SOLVED = 0.8, 0.3, 0.7
 _CUT_OFF, _INVALID = 0.25, 0.3
 _KL_FLOOR, _KL_JUMP = 1.0, 10
 _ENTROPY_LEFT, _NO_ENTROPY = 0.1, 0.005

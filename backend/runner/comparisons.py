@@ -117,6 +117,6 @@ def _prompts(connection: Connection, rows: Sequence[Row]) -> tuple[list[str | No
     if sum(each is not None for each in prompts) < 2:
         return prompts, "Prompts cannot be compared until two runs have played an episode."
     subject = (
-        "System prompts, as the runs share no case," if shared is None else "Prompts for one shared case"
+        "The runs share no case. Their system prompts" if shared is None else "For a shared case, the prompts"
     )
     return prompts, f"{subject} {'differ' if len(set(prompts) - {None}) > 1 else 'are the same'}."

@@ -1,14 +1,23 @@
 """Driving the dashboard in Chromium."""
 
+import os
+import re
 import shutil
-from contextlib import contextmanager
+import sys
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
 
+import pytest
 from playwright.sync_api import expect, sync_playwright
 
+from rollboard.backend.client import Client
+from support.processes import REPOSITORY, server
+
+APP = [sys.executable, "-m", "streamlit", "run", "app.py", "--server.port=0", "--server.headless=true"]
+MARKUP = "![x](/leak.png) <img src=/leak.png> **bold** $x$ :red[y]"
 _FLAGS = ["--disable-background-networking", "--disable-component-update", "--disable-sync", "--disable-quic"]
 _ROW_HEIGHT = 33
-PATIENCE_MS = 180_000
+PATIENCE_MS = int(os.environ.get("BROWSER_PATIENCE_MS", 180_000))
 
 
 class NoBrowser(Exception):
@@ -28,6 +37,69 @@ def open_page(width=1400, height=1000, **options):
         page.set_default_timeout(PATIENCE_MS)
         yield page
         browser.close()
+
+
+@contextmanager
+def guarded_page():
+    """Fails the test if a page asks another host for anything, or follows a planted link."""
+    strays = []
+
+    def guard(route):
+        if (
+            route.request.url.startswith("http://127.0.0.1:")
+            and "leak.png" not in route.request.url.split("?")[0]
+        ):
+            route.continue_()
+        else:
+            strays.append(route.request.url)
+            route.abort()
+
+    with ExitStack() as stack:
+        try:
+            page = stack.enter_context(open_page())
+        except NoBrowser as reason:
+            pytest.skip(str(reason))
+        page.route("**/*", guard)
+        yield page
+        assert page.get_by_test_id("stException").count() == 0
+    assert strays == []
+
+
+@contextmanager
+def dashboard(home):
+    with server(home, APP, cwd=REPOSITORY) as (_, url), Client(url, home.token()) as client:
+        yield client
+    assert "Traceback" not in (home.path / "server.log").read_text()
+
+
+def fill(page, label, value):
+    box = page.get_by_label(label, exact=True).and_(page.locator("input:visible"))
+    box.fill(str(value))
+    box.press("Enter")
+
+
+def press(page, name):
+    settle(page)
+    # An icon's name is part of its button's.
+    page.get_by_role("button", name=re.compile(rf"^(\w+ icon )?{re.escape(name)}( expand_more)?$")).click()
+
+
+def choose(page, label, option):
+    settle(page)
+    page.get_by_role("combobox", name=label).click()
+    page.get_by_role("option", name=option, exact=True).click()
+
+
+def table(page, key):
+    return page.locator(f".st-key-{key}").get_by_test_id("stDataFrame")
+
+
+def wait_for_chart(page, key, condition):
+    """`condition` is JavaScript on the chart's `data` and `layout`."""
+    chart = f"document.querySelector('.st-key-{key} .js-plotly-plot')"
+    page.wait_for_function(
+        f"() => {{ const {{data, layout}} = {chart} ?? {{}}; return data && ({condition}); }}"
+    )
 
 
 def wait_for_points(page, chart_key, at_least):

@@ -1,0 +1,212 @@
+"""Comparing, browsing, replaying and forking in Chromium. One dashboard serves them all."""
+
+import csv
+import json
+import math
+import re
+
+import pytest
+from playwright.sync_api import expect
+from support.browser import (
+    MARKUP,
+    choose,
+    click_table,
+    dashboard,
+    fill,
+    guarded_page,
+    press,
+    settle,
+    table,
+    wait_for_chart,
+)
+from support.planted import INVALID, RIGHT, WRONG, PlantedRun
+from support.processes import finished, kill_jobs
+
+from rollboard.backend.home import Home
+
+
+@pytest.fixture(scope="module")
+def home(tmp_path_factory):
+    home = Home(tmp_path_factory.mktemp("home"))
+    yield home
+    kill_jobs(home)
+
+
+@pytest.fixture(scope="module")
+def client(home):
+    with dashboard(home) as client:
+        yield client
+
+
+@pytest.fixture
+def page():
+    with guarded_page() as page:
+        yield page
+
+
+@pytest.fixture(scope="module")
+def hostile(home, client):
+    """Markup in the run's name, a scenario's name and a reply."""
+    run, marked = PlantedRun(home, name=MARKUP), {"scenario": MARKUP}
+    for step in range(1, 11):
+        odd = [{**WRONG, **marked}] * 3 + [
+            {**INVALID, **marked, "reply": f"{MARKUP} {step}", "cut": step == 4}
+        ]
+        run.train([[RIGHT, WRONG], odd], kl={5: 1e6, 8: math.nan}.get(step, 0.01 * step))
+    run.play("base", [*[WRONG] * 12, {**RIGHT, **marked}])
+    return run.play("trained", [*[RIGHT] * 12, {**WRONG, **marked, "reply": MARKUP}]).store()
+
+
+def evaluated(client, task, policy):
+    run = client.submit({"kind": "eval", "task": task, "evaluation": {"policies": [policy], "episodes": 2}})
+    return finished(client, run), client.episodes(run.id)[0]
+
+
+def download(page, name):
+    with page.expect_download() as started:
+        page.get_by_role("button", name=name).click()
+    return started.value.path()
+
+
+def test_from_a_verdict_to_the_worst_regression_and_the_exports(page, client, hostile):
+    page.goto(f"{client.url}/compare?run={hostile.id}")
+    expect(page.locator(".rb-good")).to_contain_text(
+        re.compile("trained is better than base.*Wins 12, ties 0, losses 1")
+    )
+    wait_for_chart(page, "success", "data[0].error_x.array.every(each => each > 0)")
+    expect(page.locator(".st-key-by-scenario .ytick").last).to_contain_text("![x](/leak.png) <i")
+    choose(page, "Measure", "Mean reward")
+    page.get_by_role("radio", name="Bars").click()
+    wait_for_chart(page, "by-scenario", "data[0].type == 'bar' && data[1].y[0] == 1")
+
+    press(page, "Export")
+    rows = list(csv.DictReader(download(page, "Figures (CSV)").read_text("utf-8-sig").splitlines()))
+    assert [row["verdict"] for row in rows if row["kind"] == "pair"] == ["better"]
+    assert len([*map(json.loads, download(page, "All episodes").read_text().splitlines())]) == 26
+    report = download(page, "Report (HTML)").read_text()
+    page.keyboard.press("Escape")
+
+    click_table(page, table(page, "regressions"), row=0, x=40)
+    expect(page.locator(".rb-parting .rb-policy pre")).to_have_text(["earns 1.0", MARKUP])
+    expect(page.get_by_text(f"{MARKUP}, seed 12 · They part at turn 1")).to_be_visible()
+    page.set_content(report)
+    expect(page.get_by_role("cell", name=MARKUP, exact=True).first).to_be_visible()
+
+
+def test_from_a_point_or_an_alert_to_the_groups_and_through_their_filters(page, client, hostile):
+    page.goto(f"{client.url}/run?id={hostile.id}")
+    expect(page.locator(".rb-title")).to_have_text(MARKUP)
+    expect(page.locator(".rb-warning").get_by_text(f"40 tries at {MARKUP}")).to_be_visible()
+    wait_for_chart(page, "curve-KL", "layout.yaxis.range[1] < 1")
+    expect(page.locator(".st-key-curve-KL .textpoint")).to_have_text(["nan", "1e+06"])
+    page.get_by_role("tab", name="By scenario").click()
+    expect(page.locator(".st-key-scenario-Reward .legendtext")).to_have_text([MARKUP, "easy"])
+    page.get_by_role("tab", name="Curves").click()
+    settle(page)
+    point = page.locator(".st-key-curve-Total-reward .scatterlayer .point").nth(2)
+    point.hover(force=True)
+    point.click(force=True, delay=100)
+    page.wait_for_url(f"**/groups?run={hostile.id}&step=3")
+    expect(page.locator(".rb-group")).to_have_count(2)
+    expect(page.locator(".rb-member").last).to_contain_text(
+        re.compile(rf"advantage -1.50.*Reward -1.000 \(task -1\){re.escape(MARKUP)} 3InvalidNo JSON")
+    )
+
+    fill(page, "Step", "")
+    expect(page.get_by_text("20 groups.")).to_be_visible()
+    page.get_by_role("button", name="Cut off").click()
+    expect(page.locator(".rb-member:not(.rb-dim) .rb-reply")).to_have_text([f"{MARKUP} 4"])
+    page.get_by_role("button", name="Cut off").click()
+    fill(page, "Text", ":RED[y] 7")
+    expect(page.locator(".rb-member:not(.rb-dim) .rb-reply")).to_have_text([f"{MARKUP} 7"])
+    fill(page, "Text", "")
+    fill(page, "Reward from", 0.5)
+    expect(page.get_by_text("10 groups.")).to_be_visible()
+    choose(page, "Scenario", MARKUP)
+    expect(page.get_by_text("No group matches.")).to_be_visible()
+    page.reload()  # The link holds the filters.
+    expect(page.get_by_text("No group matches.")).to_be_visible()
+
+    page.goto(f"{client.url}/run?id={hostile.id}")
+    page.locator(".rb-warning", has_text="kl_spike · from step 5").get_by_text("See the replies").click()
+    page.locator(".rb-member").last.get_by_text("Replay").click()
+    expect(page.locator(".rb-policy pre")).to_have_text(f"{MARKUP} 5")
+    expect(page.locator(".rb-title")).to_have_text(f"training on {MARKUP}")
+
+
+def test_runs_are_overlaid_with_a_band_and_a_new_point_keeps_the_choices(page, client, home, hostile):
+    seeds = [PlantedRun(home, seed=seed, grpo={"beta": 0.5}) for seed in (1, 2)]
+    for run, high in zip(seeds, (1.0, 3.0), strict=True):
+        for _ in range(4):
+            run.train([[{"reward": high, "system": "Be kind."}, WRONG]])
+        run.store()
+    selected = "&".join(f"selected={each.id}" for each in (hostile, *seeds))
+    page.goto(f"{client.url}/?{selected}")
+    wait_for_chart(page, "overlay-reward", "data[0].y[0] == 1 && data.some(each => each.fill == 'toself')")
+    expect(page.locator(".st-key-overlay-kl .legendtext").last).to_have_text(f"{MARKUP} ({hostile.id})")
+    expect(table(page, "differing-Setting").locator("tbody tr")).to_have_text(
+        [re.compile("^seed"), re.compile("^grpo.beta")]
+    )
+    expect(page.locator(".rb-removed").nth(1)).to_have_text("-[system] Be kind.")
+
+    page.get_by_role("radio", name="tokens").click()
+    wait_for_chart(page, "overlay-reward", "data[0].x[0] == 1000")
+    fill(page, "From", 3000)
+    choose(page, "Curves to overlay", "entropy")
+    wait_for_chart(page, "overlay-entropy", "data[0].x.join() == '3000,4000'")
+    for run in seeds:
+        run.train([[RIGHT, WRONG]]).store()
+    wait_for_chart(page, "overlay-entropy", "data[0].x.join() == '3000,4000,5000'")
+
+    page.goto(f"{client.url}/curves?run={seeds[0].id}&by=time&smoothing=0.5")
+    wait_for_chart(page, "overlay-reward", "data[0].x[4] == 2.5 && data.length == 2")
+
+
+def test_an_episode_is_played_through_forked_and_checked(page, client):
+    run, stored = evaluated(client, "bank-calls", "expert")
+    page.goto(f"{client.url}/episode?id={stored.id}")
+    expect(page.locator(".rb-policy")).to_have_count(4)
+    expect(page.locator(".rb-call").first).to_contain_text('verify(code="')
+    press(page, "Play")
+    expect(page.locator(".rb-policy")).to_have_count(1)
+    expect(page.locator(".rb-policy")).to_have_count(4)
+    for count in (3, 2):
+        press(page, "Back")
+        expect(page.locator(".rb-policy")).to_have_count(count)
+    page.get_by_text("Turn 2: the exact prompt").click()
+    expect(page.get_by_test_id("stCode").filter(has_text="[system]", visible=True)).to_contain_text(
+        "What is your code?"
+    )
+
+    page.locator("textarea").fill(json.dumps({"say": MARKUP}))
+    press(page, "Fork")
+    expect(page.get_by_text("Fork by hand · still open")).to_be_visible()
+    expect(page.locator(".rb-parting .rb-policy").last).to_contain_text(
+        re.compile(f"Turn 2 · hand.*{re.escape(MARKUP)}")
+    )
+    choose(page, "Then hand over to", "expert")
+    press(page, "Fork")
+    expect(page.get_by_text("Fork by expert · ✓ success")).to_be_visible()
+    assert len(client.episodes(run.id, "fork")) == 2
+
+    page.goto(f"{client.url}/run?id={run.id}")
+    press(page, "Re-run")
+    expect(page.locator(".rb-good")).to_contain_text("Of 2 episodes: 2 the same")
+
+
+def test_a_maze_is_drawn_and_a_new_comparison_starts_from_the_page(page, client):
+    run, stored = evaluated(client, "maze", "expert")
+    page.goto(f"{client.url}/episode?id={stored.id}")
+    seen = client.episode(stored.id).episode.observation
+    walked = page.locator(".rb-maze").last
+    expect(walked.locator(".rb-wall")).to_have_count("".join(seen["grid"]).count("#"))
+    expect(walked.locator(".rb-walked")).to_have_count(len(seen["path"]) - 1)
+    expect(walked.locator(".rb-arrived")).to_have_text("G")
+
+    page.get_by_role("link", name="Comparison").click()
+    press(page, "New comparison")
+    choose(page, "Policies to play", "random")
+    page.get_by_text("Policies to play").click()
+    press(page, "Play and compare")
+    expect(page.locator(".rb-card > b")).to_have_text([f"{run.name}: expert", re.compile(": random$")])
+    expect(page.get_by_text("Over 2 paired cases")).to_be_visible()
