@@ -22,7 +22,7 @@ def show() -> None:
     header = st.container(horizontal=True, vertical_alignment="center")
     choices = st.container(horizontal=True)
     with choices:
-        runs = choose_runs([run for run in client().runs() if run.held_out_episodes], key="compared")
+        runs = choose_runs([run for run in client().runs() if run.held_out_episodes])
     with header:
         title("Compare policies", ["Each plays the same held-out cases, which are kept out of training"])
         with st.popover("New comparison", icon=":material/add:", type="primary"):

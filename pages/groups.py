@@ -92,14 +92,8 @@ def _filters(run: Run, linked: GroupFilter) -> GroupFilter:
                 width=140,
             )
             for name, label, blank in (("step", "Step", "all"), ("last_step", "Up to step", "")):
-                values[name] = st.number_input(
-                    label,
-                    0,
-                    LAST_STEP,
-                    getattr(linked, name),
-                    placeholder=blank,
-                    key=f"groups-{name}",
-                    width=130,
+                values[name] = _optional_number(
+                    name, label, linked, min_value=0, max_value=LAST_STEP, placeholder=blank
                 )
             scenarios = dict.fromkeys([*client().scenario_curves(run.id, values["split"]), *linked.scenario])
             values["scenario"] = st.multiselect(
@@ -128,15 +122,14 @@ def _filters(run: Run, linked: GroupFilter) -> GroupFilter:
                 width="stretch",
             )
             for name, label in (("min_reward", "Reward from"), ("max_reward", "Reward up to")):
-                values[name] = st.number_input(
-                    label,
-                    value=getattr(linked, name),
-                    step=0.25,
-                    format="%g",
-                    key=f"groups-{name}",
-                    width=140,
-                )
+                values[name] = _optional_number(name, label, linked, step=0.25, format="%g")
     return GroupFilter(**values)
+
+
+def _optional_number(name: str, label: str, linked: GroupFilter, **options: Any) -> Any:
+    """Given a value as its default, a number box could never be emptied."""
+    st.session_state.setdefault(f"groups-{name}", getattr(linked, name))
+    return st.number_input(label, value=None, key=f"groups-{name}", width=135, **options)
 
 
 def _group(group: Group) -> str:

@@ -32,7 +32,6 @@ def show(runs: list[Run]) -> None:
         if st.button("Play and compare", type="primary", disabled=not policies, width="stretch"):
             try:
                 started = client().submit(_values(like, policies, episodes))
-                st.session_state.pop("compared", None)
                 go_to("compare", run=[*(by_id if keeps else ()), started.id])
             except BadInput as error:
                 notice("bad", "It cannot start", str(error))

@@ -36,7 +36,7 @@ class _View:
 
 def show() -> None:
     title("Compare runs", ["Any metrics on one chart, and only what differs between the runs"])
-    runs = choose_runs([run for run in client().runs() if run.kind == "train" or run.step], key="overlaid")
+    runs = choose_runs([run for run in client().runs() if run.kind == "train" or run.step])
     if not runs:
         st.info("Choose runs to overlay. Training runs appear here as soon as they are queued.")
         return

@@ -159,21 +159,30 @@ def replay_table(name: str, table: Any, episode_ids: Sequence[dict[str | None, i
         go_to("episode", id=str(episode_ids[cell[0]].get(cell[1], episode_ids[cell[0]][None])))
 
 
-def choose_runs(offered: Sequence[RunSummary], **options: Any) -> list[Run]:
-    """The choice is kept in the link, as `run`. With none there, it is the newest on offer."""
-    linked = {run.id: run for run in map(client().run, st.query_params.get_all("run"))}
-    names = {run.id: run.name for run in (*offered, *linked.values())}
-    chosen = st.multiselect(
+def choose_runs(offered: Sequence[RunSummary]) -> list[Run]:
+    """The link holds the choice, as `run`. A page that is opened without one takes the newest on offer."""
+    if "run" not in st.query_params and offered and key_for("chosen-runs", []) not in st.session_state:
+        st.query_params["run"] = offered[0].id
+    linked = {run.id: run for run in map(client().run, st.query_params.get_all("run")[:MAX_COMPARED_RUNS])}
+    names, key = (
+        {run.id: run.name for run in (*offered, *linked.values())},
+        key_for("chosen-runs", list(linked)),
+    )
+
+    def remember() -> None:
+        st.query_params["run"] = chosen = st.session_state[key]
+        st.session_state[key_for("chosen-runs", chosen)] = chosen
+
+    st.session_state[key] = list(linked)
+    st.multiselect(
         "Runs",
         list(names),
-        default=list(linked or names)[: len(linked) or 1],
         format_func=lambda run_id: f"{names[run_id]} ({run_id})",
         max_selections=MAX_COMPARED_RUNS,
-        **options,
+        key=key,
+        on_change=remember,
     )
-    if chosen != st.query_params.get_all("run"):
-        st.query_params["run"] = chosen
-    return [linked.get(each) or client().run(each) for each in chosen]
+    return list(linked.values())
 
 
 def policy_choices(run: Run) -> dict[str, str]:

@@ -190,6 +190,7 @@ def test_an_episode_is_played_through_forked_and_checked(page, client):
     assert len(client.episodes(run.id, "fork")) == 2
 
     page.goto(f"{client.url}/run?id={run.id}")
+    page.get_by_role("tab", name="Re-run").click()
     press(page, "Re-run")
     expect(page.locator(".rb-good")).to_contain_text("Of 2 episodes: 2 the same")
 

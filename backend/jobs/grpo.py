@@ -12,6 +12,7 @@ from rollboard.backend.errors import RollboardError
 from rollboard.backend.events import PlayedEpisode
 from rollboard.backend.jobs.job import Job, Stopped
 from rollboard.backend.jobs.models import greedy_policy
+from rollboard.backend.jobs.process import return_free_memory
 from rollboard.backend.models.adapters import save_weights
 from rollboard.backend.models.loading import LoadedModel
 from rollboard.backend.training.callback import StepCallback
@@ -72,6 +73,7 @@ class _GrpoPhase:
     def collect(self, scenarios: Sequence[Scenario], step: int) -> Rollouts:
         self._watch.step = step
         played, rollouts = play_groups(self._model, self._job.arena, self._job.spec, scenarios, step)
+        return_free_memory()
         self._job.reporter.episodes("train", "training", step, played)
         self._job.reporter.metrics(step, self._job.arena.take_metrics())
         if self._watch.abandoned:

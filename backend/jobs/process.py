@@ -8,6 +8,13 @@ import resource
 
 _OPEN_FILES = 2048
 _M_MMAP_THRESHOLD, _MAPPED_BYTES = -3, 2 * 2**20
+_GLIBC = ctypes.CDLL(None) if platform.libc_ver()[0] == "glibc" else None
+
+
+def return_free_memory() -> None:
+    """After sampling, whose merged weights would otherwise lie idle under the backward pass."""
+    if _GLIBC is not None:
+        _GLIBC.malloc_trim(0)
 
 
 def prepare_process() -> None:
@@ -17,9 +24,9 @@ def prepare_process() -> None:
         resource.setrlimit(
             resource.RLIMIT_NOFILE, (_OPEN_FILES if hard < 0 else min(_OPEN_FILES, hard), hard)
         )
-    if platform.libc_ver()[0] == "glibc":
+    if _GLIBC is not None:
         # Left to itself it keeps large tensors on its heap, which their changing sizes tear into holes.
-        ctypes.CDLL(None).mallopt(_M_MMAP_THRESHOLD, _MAPPED_BYTES)
+        _GLIBC.mallopt(_M_MMAP_THRESHOLD, _MAPPED_BYTES)
     # The libraries read these as they are imported.
     os.environ["HF_HUB_DISABLE_TELEMETRY"] = "1"
     os.environ["HF_HUB_DISABLE_PROGRESS_BARS"] = "1"

@@ -108,8 +108,8 @@ BANK_CALLS = Task(
     "calls the right tool and confirms.",
     simulator=CallSimulator,
     train=_scenarios("train", 540),  # Every training wording in every manner.
-    validation=_scenarios("validation", 24),
-    held_out=_scenarios("held_out", 48),
+    validation=_scenarios("validation", 36),
+    held_out=_scenarios("held_out", 84),
     identity=_request,
     max_turns=7,  # One more than the longest call needs.
     prompt=_prompt,
@@ -128,8 +128,9 @@ BANK_CALLS = Task(
         "cpu": {
             "model": CPU_MODEL,
             "steps": 30,
-            "grpo": {"prompts_per_step": 6, "group_size": 8, "learning_rate": 5e-5, "beta": 0.05},
-            "sampling": {"max_reply_tokens": 20},
+            "grpo": {"prompts_per_step": 8, "group_size": 16, "learning_rate": 1e-4, "beta": 0.05},
+            # At 1, slips in copying the code drown out the choice of tool.
+            "sampling": {"max_reply_tokens": 20, "temperature": 0.6},
             "warm_start": _EXPERT_WARM_START,
         },
         "gpu": {**BANK_GPU_PRESET, "warm_start": _EXPERT_WARM_START},

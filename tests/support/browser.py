@@ -86,7 +86,9 @@ def press(page, name):
 
 def choose(page, label, option):
     settle(page)
-    page.get_by_role("combobox", name=label).click()
+    box = page.get_by_role("combobox", name=label)
+    box.click()
+    box.fill(option)  # This opens the list even if scrolling to the box has closed it.
     page.get_by_role("option", name=option, exact=True).click()
 
 
