@@ -56,7 +56,7 @@ def first_of_each_case(connection: Connection, run: int) -> dict[str, int]:
     """The id of the first scored episode of each scenario key, in any split."""
     query = select(episodes.c.scenario_key, func.min(episodes.c.id).label("first"))
     query = query.where(episodes.c.run == run, episodes.c.outcome != "unscored", episodes.c.split != "fork")
-    return dict(connection.execute(query.group_by(episodes.c.scenario_key).order_by("first")).tuples().all())
+    return dict(connection.execute(query.group_by(episodes.c.scenario_key).order_by("first")).all())
 
 
 def first_unscored(connection: Connection, run: int) -> tuple[int, Row] | None:

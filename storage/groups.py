@@ -53,7 +53,7 @@ def search(
         having += [func.max(_e.reward) - func.min(_e.reward) < _TIE, func.count(_e.reward) > 1]
     found = select(_e.step, _GROUP).join_from(episodes, episode_details).where(*where)
     found = found.group_by(_e.step, _GROUP).having(*having).order_by(_e.step, func.min(_e.id))
-    keys = connection.execute(found).tuples().all()
+    keys = connection.execute(found).all()
     members: dict[tuple[int, str], list[tuple[int, bool]]] = {(step, group): [] for step, group in keys[page]}
     shown = [_e.step.in_({step for step, _ in members}), tuple_(_e.step, _GROUP).in_(members)]
     query = select(_e.step, _GROUP, _e.id, matches).join_from(episodes, episode_details).where(*where, *shown)

@@ -320,3 +320,17 @@ def test_a_whole_run_reports_the_expert(runner, tiny_spec, task):
     run = run_to_end(runner, values)
     scores = {each.policy: each for each in runner.compare([run.id]).policies}
     assert (scores["expert"].success_rate, scores["trained"].scored) == (1, 3)
+
+
+def test_on_the_real_server_the_expert_teaches_at_home_and_no_success_is_made_up(runner, tiny_spec):
+    sizes = {"steps": 1, "grpo": {"prompts_per_step": 1, "group_size": 2}, "warm_start": {"steps": 1}}
+    with real_server() as (url, _):
+        evaluation = {"episodes": 3, "validate_every": 0}
+        run = run_to_end(
+            runner, {**tiny_spec, **sizes, "task": "audit", "endpoint": url, "evaluation": evaluation}
+        )
+    assert run.provenance["warm_start_played_on"] == "the bundled environment"
+    comparison = runner.compare([run.id])
+    base, *_, expert = comparison.policies
+    assert (base.invalid, base.success_rate, expert.unscored) == (3, None, 3)
+    assert not comparison.pairs[0].paired
