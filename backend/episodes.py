@@ -126,7 +126,7 @@ class Episode(BaseModel):
     @property
     def last_fork_turn(self) -> int:
         """One past its end if it could have gone on."""
-        has_ended = self.stop_reason in ("done", "turn_limit", "invalid_action")
+        has_ended = self.stop_reason in ("done", "turn_limit", "invalid_action", "grader_error")
         is_unanswered = bool(self.turns) and self.turns[-1].observation is None
         return max(1, len(self.turns) + (not has_ended and not is_unanswered))
 

@@ -33,6 +33,7 @@ class BranchOrder(BaseModel):
     spec: RunSpec
     home: Path
     preflight: Preflight | None
+    has_moved: bool  # The preflight is then of the run's old address.
     episodes: dict[int, Episode]
     fork: ForkRequest | None = None
     parent_policy: str = ""

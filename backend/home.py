@@ -30,6 +30,10 @@ class RunFolder:
         return self.path / "job.log"
 
     @property
+    def trained_on(self) -> Path:
+        return self.path / "trained-on.txt"
+
+    @property
     def checkpoints(self) -> Path:
         return self.path / "checkpoints"
 

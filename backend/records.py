@@ -142,7 +142,12 @@ class EpisodeSummary(BaseModel):
     question: str  # The start of the first prompt's last message.
     reply: str  # The start of the last reply.
     cut_off: bool = False
-    transcript: str = ""  # Equal for episodes in which the policy read, wrote and earned the same.
+    transcript: str = ""  # Hashes. Equal for episodes in which the policy read, wrote and earned the same.
+
+    @property
+    def opening(self) -> str:
+        """Equal for episodes with one first prompt."""
+        return self.transcript.partition(" ")[0]
 
 
 def is_episode_number(text: str) -> bool:
@@ -181,6 +186,7 @@ class Score(BaseModel):
 class PolicyScore(Score):
     run_id: str
     policy: str  # Its name within its run.
+    ignores_seeds: bool = False  # Its run's server does.
     label: str  # For people: with its run's name where there are several.
     scenarios: list[Score]
 
@@ -202,6 +208,7 @@ class Pair(BaseModel):
     ties: int | None = None
     losses: int | None = None
     p_value: float | None = None  # Corrected for the number of pairs.
+    success_p_value: float | None = None
     verdict: Verdict = "unclear"
     summary: str = ""
     explanation: str = ""

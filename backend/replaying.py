@@ -36,6 +36,8 @@ def replay(task: Task, game: Game, stored: Episode, turns: int) -> Difference | 
             is_last = number == len(stored.turns)
             # By hand, a session may go on past its end.
             ended = stored.stop_reason == "done" if is_last else False if turn.prompt else None
+            if is_last and stored.stop_reason == "grader_error":  # That has replaced how it ended.
+                ended = None
             if difference := _step(task, game, number, turn, ended):
                 return difference
     return None

@@ -200,7 +200,9 @@ class RunSpec(Settings):
     evaluation: EvaluationSettings = EvaluationSettings()
     compute: ComputeSettings = ComputeSettings()
     trl: dict[Line, JsonValue] = Field(
-        {}, max_length=100, description="Any other field of TRL's GRPOConfig, such as epsilon_high."
+        {},
+        max_length=100,
+        description="Other fields of TRL's GRPOConfig. One that would have no effect is refused.",
     )
 
     @field_validator("endpoint")

@@ -5,6 +5,7 @@ from rollboard.backend.records import Alert, EpisodeSummary, Interval, Pair, Pro
 from rollboard.backend.replay_records import Difference, Rerun
 
 MISSING = "-"
+NO_SPREAD = "all cases alike"  # An interval of no width would claim certainty.
 NO_REPLAY = (
     "A reply to a stored state is scored by replaying the actions that led there, so the same seed and "
     "actions must always give the same state. Set rollouts.mode to episodes, or make the server replay."
@@ -26,7 +27,9 @@ def points(difference: float | None) -> str:
 
 
 def interval(pair: Pair) -> str:
-    return MISSING if pair.ci_low is None else f"{number(pair.ci_low, '+')} to {number(pair.ci_high, '+')}"
+    if pair.ci_low is None or pair.ci_high is None:
+        return MISSING
+    return NO_SPREAD if pair.ci_high - pair.ci_low < 1e-12 else f"{pair.ci_low:+.3f} to {pair.ci_high:+.3f}"
 
 
 def success_gain(pair: Pair) -> str:
@@ -40,7 +43,13 @@ def cases(pair: Pair) -> str:
 
 
 def span(interval: Interval | None, is_share: bool = False) -> str:
-    return MISSING if interval is None else " to ".join(map(percent if is_share else number, interval))
+    if interval is None:
+        return MISSING
+    return (
+        NO_SPREAD
+        if interval[1] - interval[0] < 1e-12
+        else " to ".join(map(percent if is_share else number, interval))
+    )
 
 
 def record(pair: Pair) -> str:

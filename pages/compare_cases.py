@@ -52,6 +52,10 @@ def _two_policies(comparison: Comparison, run_ids: list[str]) -> None:
 
 
 def _every_policy(comparison: Comparison) -> None:
+    if any(policy.ignores_seeds for policy in comparison.policies):
+        st.caption(
+            "The server ignores seeds, so the policies in one row may have been asked different things."
+        )
     labels = {(policy.run_id, policy.policy): policy.label for policy in comparison.policies}
     cases: dict[str, dict[str, EpisodeSummary]] = {}
     for run_id in dict.fromkeys(policy.run_id for policy in comparison.policies):
@@ -72,7 +76,7 @@ def _every_policy(comparison: Comparison) -> None:
         main = next(
             (each for each in played.values() if each.policy == "trained"), next(iter(played.values()))
         )
-        if only_failures and main.success:
+        if only_failures and main.success is not False:
             continue
         results = {
             name: f"{wording.marked_result(e)}  {wording.number(e.reward)}" for name, e in played.items()

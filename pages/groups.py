@@ -134,7 +134,7 @@ def _optional_number(name: str, label: str, linked: GroupFilter, **options: Any)
 
 def _group(group: Group) -> str:
     first, members = group.members[0], group.members[:_MAX_MEMBERS]
-    rewards = {each.reward for each in group.members if each.reward is not None}
+    rewards = [each.reward for each in group.members if each.reward is not None for _ in range(each.times)]
     tries = sum(each.times for each in group.members)
     facts = [
         f"Step {first.step}",
@@ -142,7 +142,9 @@ def _group(group: Group) -> str:
         f"seed {first.seed}",
         f"{tries} {'try' if tries == 1 else 'tries'}",
     ]
-    facts += ["tied, so it teaches nothing"] * (first.group is not None and len(rewards) == 1)
+    facts += ["tied, so it teaches nothing"] * (
+        first.group is not None and len(rewards) > 1 == len(set(rewards))
+    )
     facts += [f"the best {_MAX_MEMBERS} are shown"] * (len(members) < len(group.members))
     return (
         f'<section class="rb-group"><div class="rb-muted">{escape(" · ".join(facts))}</div>'

@@ -127,8 +127,12 @@ def _line(
     if len(runs) == 1:
         return charts.Line(f"{runs[0].name} ({runs[0].id})", colour, steps, places[0], values, key=runs[0].id)
     label = f"{runs[0].name} and {len(runs) - 1} more: seeds {', '.join(str(run.spec.seed) for run in runs)}"
-    # Half steps mark gaps, which a step that some seed has not reached is too.
-    steps = np.where(np.isnan(values), steps // 1 + 0.5, steps)
+    # A half step marks a plain gap, as where some seed has no value. A NaN keeps its step, and its flag.
+    broken = np.concatenate([own[~np.isfinite(y)] for own, y in each])
+    steps = np.where(np.isnan(values) & ~np.isin(steps, broken), steps // 1 + 0.5, steps)
+    if len({own[-1] for own, _ in each}) > 1:
+        last, seed = min((own[-1], run.spec.seed) for (own, _), run in zip(each, runs, strict=True))
+        label += f" (seed {seed} ends at step {last:g})"
     return charts.Line(label, colour, steps, np.mean(places, axis=0), values, (low, high))
 
 

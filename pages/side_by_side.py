@@ -27,6 +27,8 @@ def show() -> None:
             link("compare", "Comparison", "compare_arrows", run=list(dict.fromkeys([a.run_id, b.run_id])))
     if (a.scenario, a.seed) != (b.scenario, b.seed):
         notice("warning", "These are different cases", f"The second is {b.scenario}, seed {b.seed}.")
+    elif a.opening != b.opening and b.split != "fork":
+        notice("warning", "Their first prompts differ", "They may not have played the same case.")
     st.html(_row(_heading(a, runs[a.run_id].name), _heading(b, runs[b.run_id].name)))
     turns = zip_longest(*(conversation.exchanges(each.episode, each.policy) for each in (a, b)), fillvalue="")
     rows = [_row(conversation.opening(a.episode), conversation.opening(b.episode))]

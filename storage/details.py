@@ -4,19 +4,33 @@ import hashlib
 import json
 from typing import Any
 
+_TURNS_HASHED = 4
+
 
 def details_of(episode: dict[str, Any]) -> dict[str, Any]:
     turns = episode["turns"][len(episode["scenario"].get("prefix", ())) :]
-    # Prompts and not observations, which may hold clocks and ids.
-    said = [[turn["prompt"], turn["reply"]["text"], turn["reward"]] for turn in turns]
-    transcript = json.dumps([said, episode["rewards"], episode["success"], episode["error"]], sort_keys=True)
     texts = [message["content"] for turn in turns[:1] for message in turn["prompt"][-1:]]
     texts += [text for turn in turns for text in (turn["reply"]["text"], turn["invalid_reason"])]
     return {
-        "transcript": hashlib.sha256(transcript.encode()).hexdigest()[:16],
+        "transcript": _transcript(turns, [episode["rewards"], episode["success"], episode["error"]]),
         "cut_off": any(turn["reply"]["finish_reason"] == "length" for turn in turns),
         "text": searchable("\n".join(filter(None, [*texts, episode["error"]]))),
     }
+
+
+def _transcript(turns: list[dict[str, Any]], outcome: object) -> str:
+    """Running hashes: of the first prompt, then of each reply and each answer in turn. The last covers all.
+
+    Prompts stand in for observations, which may hold clocks and ids.
+    """
+    parts = [turns[0]["prompt"] if turns else None]
+    for turn, answer in zip(turns, [*(each["prompt"] for each in turns[1:]), outcome], strict=False):
+        parts += [turn["reply"]["text"], [turn["reward"], answer]]
+    running, hashes = hashlib.sha256(), []
+    for part in parts if turns else [outcome]:
+        running.update(json.dumps(part, sort_keys=True).encode())
+        hashes.append(running.hexdigest()[:12])
+    return " ".join([*hashes[:-1][: 2 * _TURNS_HASHED + 1], hashes[-1]])
 
 
 def searchable(text: str) -> str:

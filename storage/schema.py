@@ -105,7 +105,7 @@ episode_details = Table(
     "episode_details",
     metadata,
     Column("episode", Integer, ForeignKey("episodes.id", ondelete="CASCADE"), primary_key=True),
-    Column("transcript", Text, nullable=False),  # A hash of all that the policy read, wrote and earned.
+    Column("transcript", Text, nullable=False),  # Hashes of all that the policy read, wrote and earned.
     Column("cut_off", Boolean, nullable=False),
     Column("text", Text, nullable=False),
 )

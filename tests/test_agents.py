@@ -71,11 +71,11 @@ def texts(requests):
     return [request.messages[-1]["content"] for request in requests]
 
 
-def test_calls_become_turns_and_rewards_go_to_the_last_ones():
+def test_calls_become_turns_and_each_gets_its_reward():
     policy = Recording()
-    (episode,) = play(calling(3, AgentResult([0.25, 1.0], success=True)), policy)
+    (episode,) = play(calling(3, AgentResult([0, 0.25, 1.0], success=True)), policy)
     assert [turn.reply.text for turn in episode.turns] == ["re: 0.0", "re: 0.1", "re: 0.2"]
-    assert [turn.reward for turn in episode.turns] == [None, 0.25, 1.0]
+    assert [turn.reward for turn in episode.turns] == [0, 0.25, 1.0]
     assert (episode.rewards, episode.success, episode.stop_reason) == ({"agent": 1.25}, True, "done")
     turn = episode.turns[0]
     assert (turn.prompt, turn.observation) == ([{"role": "user", "content": "0.0"}], {})
@@ -170,7 +170,7 @@ def raising(error):
     [
         (calling(0), "made no call"),
         (lambda url, _: ask(url, n=3) and PAID, "A request was refused: n must be 1"),
-        (calling(1, AgentResult([0, 1])), "more rewards (2)"),
+        (calling(1, AgentResult([0, 1])), "one for each call"),
         (calling(1, AgentResult([float("nan")])), "nan is not a number"),
         (calling(2, AgentResult([float("inf"), 1])), "inf is not a number"),
         (calling(1, AgentResult(["1"])), "not a list of numbers"),
@@ -492,6 +492,18 @@ def test_bad_requests_get_their_cause_and_the_episode_goes_on():
     for cause, answer in answers.items():
         assert answer.is_client_error and cause in answer.json()["error"]["message"]
     assert (len(episode.turns), episode.reward) == (1, 1)
+
+
+def test_a_refused_last_call_or_too_few_rewards_leave_no_score():
+    def work(url):
+        ask(url)
+        send("POST", f"{url}/chat/completions", json={"messages": HI, "n": 2})
+
+    _, refused = served(work)
+    (short,) = play(calling(3, AgentResult([1, 0])), Recording())
+    assert (refused.reward, short.reward) == (None, None)
+    assert "n must be 1" in refused.error
+    assert "returned 2 rewards, and had 3 calls" in short.error
 
 
 def test_a_task_without_an_agent_is_refused():

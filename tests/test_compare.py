@@ -7,7 +7,7 @@ from scipy.stats import binomtest, ttest_1samp, ttest_ind, ttest_rel
 
 from rollboard.backend.evaluation import compare as comparing
 from rollboard.backend.evaluation.compare import Origin, by_policy, case_changes
-from rollboard.backend.evaluation.estimates import holm
+from rollboard.backend.evaluation.estimates import holm, unpaired
 from rollboard.backend.evaluation.tables import as_csv
 from rollboard.backend.evaluation.verdicts import tone
 from rollboard.backend.records import EpisodeSummary
@@ -119,12 +119,50 @@ def test_cases_that_all_go_alike_still_leave_doubt():
 @pytest.mark.parametrize("paired", [True, False])
 def test_seeds_that_give_the_same_two_cases_count_as_two(paired):
     a, b = (
-        changed(played(name, [value] * 60), transcript=lambda seed, name=name: f"{name}{seed % 2}")
+        changed(
+            played(name, [value] * 60),
+            transcript=lambda seed, name=name: f"case{seed % 2} {name}{seed} answer{seed}",
+        )
         for name, value in (("a", 0), ("b", 1))
     )
     result = compare(a + b, r=Origin(ignores_seeds=not paired))
     assert (result.pairs[0].n, result.pairs[0].delta, result.pairs[0].verdict) == (2, 1, "unclear")
     assert (result.policies[0].scored, result.policies[0].cases) == (60, 2)
+
+
+def test_seeds_behind_one_prompt_are_cases_if_the_same_reply_gets_different_answers():
+    a, b = played("a", [1] + [0] * 19), played("b", [0] + [1] * 19)
+    marked = [e.model_copy(update={"transcript": f"guess {e.policy} {e.reward}"}) for e in a + b]
+    assert [(pair.n, pair.verdict) for pair in compare(marked).pairs] == [(20, "better")]
+
+
+@pytest.mark.parametrize("weights", [[15] + [1] * 15, [10, 6, 4, 3, 2, 2, 2, 1], [8] * 8])
+def test_repeated_cases_with_sampled_replies_seldom_give_a_winner(weights):
+    rng, winners = random.Random(0), 0
+    case = [number for number, weight in enumerate(weights) for _ in range(weight)]
+    for _ in range(300):
+        skill = {name: [rng.random() for _ in weights] for name in "ab"}
+        episodes = [e for name in "ab" for e in played(name, [skill[name][each] for each in case])]
+        marked = changed(episodes, transcript=lambda seed: f"case{case[seed]} reply{seed} answer")
+        winners += compare(marked).pairs[0].verdict != "unclear"
+    assert winners <= 0.07 * 300
+
+
+@pytest.mark.parametrize(("few", "many", "rate"), [(8, 200, 0.9), (8, 30, 0.8), (30, 200, 0.95)])
+def test_unpaired_sides_of_unequal_size_seldom_give_a_winner(few, many, rate):
+    rng = random.Random(0)
+    trials = (
+        unpaired(*([(float(rng.random() < rate), 1) for _ in range(n)] for n in (few, many)))
+        for _ in range(1000)
+    )
+    assert sum(p_value < 0.05 for _, p_value in trials) <= 70
+
+
+def test_a_clear_change_in_success_alone_is_said():
+    a = changed(played("a", [0, 2] * 10), success=lambda _: True)
+    (pair,) = compare(a + changed(played("b", [2, 0] * 10), success=lambda _: False)).pairs
+    assert (pair.verdict, tone(pair)) == ("unclear", "warning")
+    assert pair.summary == "b succeeds less often than a, with no clear difference in reward"
 
 
 def test_a_repeated_scenario_weighs_no_more_than_another():
@@ -202,8 +240,8 @@ def test_success_has_its_own_paired_interval():
 def test_cases_that_a_seed_did_not_pick_are_not_paired():
     a, b = [0.1, 0.9, 0.4, 0.6, 0.2, 0.8, 0.5], [0.15, 0.95, 0.45, 0.65, 0.25, 0.86, 0.55, 0.3]
     episodes = played("a", a) + played("b", b)
-    (paired,), (unpaired,) = compare(episodes).pairs, compare(episodes, r=Origin(ignores_seeds=True)).pairs
+    (paired,), (apart,) = compare(episodes).pairs, compare(episodes, r=Origin(ignores_seeds=True)).pairs
     assert (paired.paired, paired.verdict) == (True, "better")
-    assert (unpaired.paired, unpaired.n, unpaired.verdict) == (False, 7, "unclear")
+    assert (apart.paired, apart.n, apart.verdict) == (False, 7, "unclear")
     expected = tuple(ttest_ind(b, a, equal_var=False).confidence_interval())
-    assert (unpaired.ci_low, unpaired.ci_high) == pytest.approx(expected)
+    assert (apart.ci_low, apart.ci_high) == pytest.approx(expected, rel=0.01)

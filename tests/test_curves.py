@@ -34,7 +34,14 @@ def test_a_kl_of_a_million_is_flagged_and_leaves_the_rest_readable():
 
 
 @pytest.mark.parametrize(
-    "values", [[0.1 * 1.1**step for step in range(40)], [0] * 20 + [50] * 20, [0, 0, 0, 1, 0], [1, 900]]
+    "values",
+    [
+        [0.1 * 1.1**step for step in range(40)],
+        [0] * 20 + [50] * 20,
+        [0, 0, 0, 1, 0],
+        [1, 900],
+        [0.01, 0.02] * 46 + [0.3, 0.5, 0.7, 0.95],
+    ],
 )
 def test_a_rise_a_shift_or_a_small_blip_is_not_cut_off(values):
     assert curves.readable_range([np.array(values, dtype=float)]) is None

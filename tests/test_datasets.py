@@ -344,7 +344,7 @@ def test_an_unreadable_gold_leaves_its_episode_unscored(runner, save):
 @pytest.mark.parametrize(
     ("header", "values", "message"),
     [
-        ("question,answer", {}, "none of the first 1 training rows can be graded"),
+        ("question,answer", {}, "1 of the first 1 training rows cannot be graded"),
         ("question,answer", {"grader": "regex", "pattern": "[a-z]"}, "has no group"),
         ("question,topic", {"grader": "regex", "pattern": "[a-z]"}, "has no expert"),
     ],

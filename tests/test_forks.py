@@ -1,5 +1,6 @@
 """Forks and re-runs, on real sockets."""
 
+import random
 from contextlib import contextmanager
 
 import pytest
@@ -147,6 +148,18 @@ def test_a_rerun_reports_the_first_difference_and_a_failure_is_none(runner):
     with bank_server({}) as moved:
         assert rerun(runner, stored, endpoint=moved)[0].result == "same"
     assert runner.episodes(stored.run_id, "fork") == []
+
+
+def test_neither_a_random_server_nor_a_failed_grader_is_a_change(runner):
+    with scripted_server(lambda *_: observation({"status": "resolved"}, random.random(), True)) as url:
+        (stored,) = evaluated(runner, "bank", "random", endpoint=url)
+        assert "did not repeat itself" in rerun(runner, stored)[0].cause
+    with bank_server({}) as url:
+        (_, ungraded) = evaluated(runner, "bank", "random", 2, endpoint=url)
+        ungraded.episode.leave_unscored("grader_error", "It crashed.")
+        order = {"spec": runner.run(ungraded.run_id).spec, "home": runner._home.path, "preflight": None}
+        (result,) = play_branch(BranchOrder(**order, has_moved=False, episodes={1: ungraded.episode}))
+    assert (result["result"], ungraded.episode.last_fork_turn) == ("same", 1)
 
 
 def test_the_commands_fork_and_rerun(runner, home):

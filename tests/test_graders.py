@@ -43,6 +43,11 @@ SLOW_PATTERN, SLOW_TEXT = "(a+)+$", "a" * 60 + "!"
         ("x = 7", "007"),
         ("#### 1000", "1e3"),
         ("#### .5", "1/2"),
+        ("#### 18 dollars\n\nHope this helps, ask 1 more", GOLD),
+        ("#### 1. Add them up\nThe answer is 18.", GOLD),
+        ("#### 2500000", "2.5 million"),
+        ("#### 1 1/2", "1.5"),
+        ("#### 0.00000020", "0.0000002"),
     ],
 )
 def test_math_accepts(reply, gold):
@@ -54,6 +59,8 @@ def test_math_accepts(reply, gold):
     [
         *("", "I do not know.", "#### 19", "#### -18", "#### 180", "#### 1.8", "\\boxed{18", "####"),
         "The answer is 18.\n#### 19",
+        "#### 17 dollars\nShe sold 18 eggs",
+        "#### 18 million",
         "<think>#### 18</think>No idea.",
         "<think>It is 18",
         "It is 2^18 in all.",
@@ -74,10 +81,31 @@ def test_math_refuses_wrong_and_hedged_replies(reply):
     assert math.is_right(reply, GOLD) is False
 
 
-@pytest.mark.parametrize("gold", ["", "Paris", "2 hours and 30 minutes", "#### 17 or 18", "\\frac{1}{"])
+@pytest.mark.parametrize(
+    "gold",
+    [
+        "3,5",
+        "1.250,75",
+        "(4)",
+        "3:30",
+        "2024-01-02",
+        "no",
+        "",
+        "Paris",
+        "2 hours and 30 minutes",
+        "#### 17 or 18",
+        "\\frac{1}{",
+    ],
+)
 def test_a_gold_that_cannot_be_read_is_no_verdict(gold):
     with pytest.raises(Ungradable, match="gold answer"):
         math.is_right(gold, gold)
+
+
+def test_a_number_is_never_cut_short_or_rounded_into_another():
+    assert math.is_right("#### 0.0000001", "0.0000002") is False
+    with pytest.raises(Ungradable, match="captures only '1'"):
+        regex.is_right("#### 1,200", r"#### (\d+)", "#### 1,250")
 
 
 @settings(max_examples=60)

@@ -2,9 +2,13 @@
 
 import math
 import random
+from itertools import product
 
 import pytest
 from support.planted import INVALID, RIGHT, WRONG, PlantedRun
+
+from rollboard.backend.evaluation.health import check_health
+from rollboard.backend.evaluation.history import GroupTotals
 
 MIXED = [RIGHT, WRONG, RIGHT, WRONG]
 ONSET = 7
@@ -60,6 +64,25 @@ def test_a_fault_raises_its_alert_with_its_first_step_and_its_replies(
     assert (alerts[code].step, bool(alerts[code].advice)) == (ONSET, True)
     assert words in alerts[code].message
     assert runner.groups(run.id, alerts[code].replies).total == behind
+
+
+@pytest.mark.parametrize(("before", "after"), [(0.3, 0.3), (0.98, 0.6)])
+def test_paid_failures_are_noticed_through_noise_and_while_success_is_still_high(before, after):
+    fired = 0
+    for seed in range(50):
+        rng, groups = random.Random(seed), []
+        for step, _ in product(range(1, 21), range(4)):
+            wins = sum(rng.random() < (before if step <= 10 else after) for _ in range(4))
+            groups.append(GroupTotals(step, "any", 4, 0, 4, wins, 0, 1, wins + 4 * 0.15 * step))
+        fired += "reward_without_success" in [each.code for each in check_health({}, groups, [], True).alerts]
+    assert fired >= 45
+
+
+def test_entropy_that_was_always_low_is_no_collapse_while_groups_differ(home, runner):
+    run = PlantedRun(home)
+    for _ in range(6):
+        run.train([MIXED] * 4, entropy=0.004)
+    assert found(runner, run.store()) == {}
 
 
 def test_ties_of_invalid_replies_say_so(home, runner):

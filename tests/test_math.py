@@ -100,3 +100,22 @@ def test_the_gpu_preset_has_the_recipes_settings():
         5e-6,
         "none",
     )
+
+
+def test_a_checkpoint_is_evaluated_as_it_was_trained_and_never_on_its_own_rows_unflagged(
+    runner, tiny_spec, quirky_file
+):
+    data = {"source": quirky_file, "system": "Be brief."}
+    changes = {"task": "math", "steps": 1, "dataset": data, "sampling": {"max_reply_tokens": 4}}
+    trained = run_to_end(runner, {**overlay(tiny_spec, changes), "warm_start": {"source": "none"}})
+    values = {"kind": "eval", "task": "math", "evaluation": {"policies": [trained.id]}}
+    same = run_to_end(runner, values)
+    assert (same.spec.dataset, same.spec.sampling, same.spec.model) == (
+        trained.spec.dataset,
+        trained.spec.sampling,
+        trained.spec.model,
+    )
+    assert same.alerts == []
+    other = run_to_end(runner, {**values, "dataset": {"held_out_share": 0.5, "system": "Be kind."}})
+    assert [each.code for each in other.alerts] == ["overlap", "unlike_training"]
+    assert other.alerts[1].message.endswith(": dataset.system.")

@@ -7,14 +7,17 @@ import pytest
 import torch
 from hypothesis import given
 from hypothesis import strategies as st
+from safetensors.torch import load_file, save_file
 from scipy.stats import chisquare
 from support.tiny_model import load, save_tiny_model
 
 from rollboard.backend.compute_settings import ComputeSettings
 from rollboard.backend.episodes import Reply
 from rollboard.backend.errors import RollboardError
-from rollboard.backend.models.adapters import add_adapter
+from rollboard.backend.models.adapters import add_adapter, save_weights
+from rollboard.backend.models.download import fetch_model
 from rollboard.backend.models.hardware import Hardware, choose_hardware
+from rollboard.backend.models.loading import load_model, load_tokenizer
 from rollboard.backend.models.prefix_cache import PrefixCache
 from rollboard.backend.models.prefix_tree import PrefixTree, split_by_tokens
 from rollboard.backend.models.sampling import Decoding, Prompt, sample
@@ -194,6 +197,21 @@ def test_missing_weights_are_not_made_up(tiny_model, tmp_path):
     (folder / "config.json").write_text(json.dumps({**config, "num_hidden_layers": 3}))
     with pytest.raises(ValueError, match="lack 9 of its weights"):
         load(folder)
+
+
+def test_an_adapter_brings_its_chat_template_and_must_hold_its_weights(tiny_model, tmp_path):
+    add_adapter(model := load(tiny_model), LoraSettings(), 0)
+    save_weights(model, first := tmp_path / "first")
+    model.tokenizer.chat_template = "its own"
+    model.tokenizer.save_pretrained(first)
+    save_weights(
+        load_model(fetch_model(str(first), print), model.hardware, ComputeSettings()), tmp_path / "next"
+    )
+    assert load_tokenizer(fetch_model(str(tmp_path / "next"), print)).chat_template == "its own"
+    weights = first / "adapter_model.safetensors"
+    save_file({f"other.{name}": each.clone() for name, each in load_file(weights).items()}, weights)
+    with pytest.raises(UserWarning, match="missing adapter keys"):
+        load_model(fetch_model(str(first), print), model.hardware, ComputeSettings())
 
 
 def test_a_misspelt_lora_target_is_named(tiny_model):

@@ -82,7 +82,9 @@ class _Handler(BaseHTTPRequestHandler):
             raise
 
     def _complete(self, conversation: Conversation) -> None:
+        conversation.was_last_call_refused = True
         chat = read_chat(self._body())
+        conversation.was_last_call_refused = False
         reply, turn = conversation.ask(chat)
         was_received = False
         try:

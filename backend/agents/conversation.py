@@ -61,6 +61,7 @@ class Conversation:
         self.is_open = True
         self.halt: Halt | None = None
         self.last_refusal: str | None = None
+        self.was_last_call_refused = False  # For its form, and not for a limit.
 
     @property
     def is_ready(self) -> bool:

@@ -51,9 +51,14 @@ def _problem(conversation: Conversation, result: AgentResult | AgentFailure) -> 
     if not calls:
         hint = f" A request was refused: {conversation.last_refusal}" if conversation.last_refusal else ""
         return "agent_error", f"The agent made no call to the policy, so its score is not the policy's.{hint}"
-    if len(result.rewards) > calls:
+    if conversation.was_last_call_refused:
+        return (
+            "agent_error",
+            f"The agent's last call was refused, so it has no score. {conversation.last_refusal}",
+        )
+    if len(result.rewards) not in (0, 1, calls):
         return "agent_error", (
-            f"The agent returned more rewards ({len(result.rewards)}) than it had calls answered ({calls}). "
+            f"The agent returned {len(result.rewards)} rewards, and had {calls} calls answered. "
             "Return one reward, or one for each call."
         )
     return None

@@ -11,7 +11,7 @@ from rollboard.backend.changes import shown
 from rollboard.backend.cli.connection import connect
 from rollboard.backend.cli.output import JsonFlag, note, print_json, print_rows, print_table, save_file, say
 from rollboard.backend.evaluation import tables
-from rollboard.backend.evaluation.verdicts import headline_pairs
+from rollboard.backend.evaluation.verdicts import headline_pairs, telling_pairs
 from rollboard.backend.records import Comparison
 
 Runs = Annotated[list[str], typer.Argument(metavar="RUN...", help="One or more runs.")]
@@ -40,7 +40,7 @@ def compare(
         if html is not None:
             save_file(html, client.report(run, "html", policy or ()))
         changes = [
-            (pair, client.compare_cases(run, pair.a, pair.b)) for pair in headline_pairs(comparison) if cases
+            (pair, client.compare_cases(run, pair.a, pair.b)) for pair in telling_pairs(comparison) if cases
         ]
     for caution in comparison.cautions:
         note(f"Warning: {caution}")

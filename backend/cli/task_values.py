@@ -14,7 +14,7 @@ from rollboard.backend.spec_files import parse_json_object, parse_settings, read
 from rollboard.backend.urls import is_address
 from rollboard.backend.user.references import is_user_reference
 
-_DATASET_SUFFIXES = (".jsonl", ".csv", ".tsv", ".parquet")
+_DATASET_SUFFIXES = (".jsonl", ".ndjson", ".csv", ".tsv", ".parquet")
 
 TaskArgument = Annotated[
     str,
@@ -87,6 +87,6 @@ def _with_absolute_paths(values: dict[str, Any]) -> dict[str, Any]:
         section["policies"] = [absolute(each) for each in policies]
     if isinstance(dataset := values.get("dataset"), dict):
         for key, source in dataset.items():
-            if key.endswith("source") and isinstance(source, str) and os.path.isfile(source):  # noqa: PTH113
+            if key in ("source", "held_out") and isinstance(source, str) and os.path.isfile(source):  # noqa: PTH113
                 dataset[key] = str(Path(source).absolute())
     return values

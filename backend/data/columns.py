@@ -57,7 +57,10 @@ def choose_columns(names: Sequence[str], settings: DatasetSettings) -> dict[str,
         "schema": needs_schema,
     }.items():
         if is_needed and part not in chosen:
-            raise BadInput(f"no column has a usual name for the {part}. Set dataset.{part}_column. {listing}")
+            raise BadInput(
+                f"no column has a usual name for the {part}. Set dataset.{part}_column, "
+                f"or remove any lines above the header. {listing}"
+            )
     if settings.grader == "regex" and not settings.compares_answers and "answer" in chosen:
         raise BadInput(
             f"dataset.pattern has no group, so nothing would be compared with {chosen['answer']!r}. "

@@ -46,6 +46,10 @@ def provenance_alerts(facts: JsonObject) -> list[Alert]:
         )
     if count := facts.get("overlapping_cases"):
         messages["overlap"] = overlap(int(str(count)))
+    if names := facts.get("unlike_training"):
+        messages["unlike_training"] = (
+            f"A checkpoint is evaluated with other settings than it was trained with: {names}."
+        )
     if facts.get("weights_changed") is False:
         messages["weights_unchanged"] = (
             "GRPO left the weights as they were. Either every group tied, or no episode was scored."

@@ -10,6 +10,7 @@ from typing import Any, NamedTuple, TypeVar
 
 from rollboard.backend.episodes import column_means, success_rate
 from rollboard.backend.evaluation import estimates
+from rollboard.backend.evaluation.cases import case_of, openings_that_hide_a_state
 from rollboard.backend.evaluation.estimates import ALPHA, Weighted
 from rollboard.backend.evaluation.verdicts import put_into_words
 from rollboard.backend.records import CaseChange, Comparison, EpisodeSummary, Pair, PolicyScore, Score
@@ -27,12 +28,12 @@ class Origin:
     ignores_seeds: bool = False  # Then a scenario does not say which case was played.
 
 
-class _Case(NamedTuple):
-    """One scenario's scored episodes. Scenarios that are equal in all of this are repeats of one case."""
+class _Played(NamedTuple):
+    """The mean of one scenario's scored episodes."""
 
+    case: Hashable
     reward: float
     success: float | None
-    transcripts: Hashable
 
 
 def policy_names(episodes: Episodes) -> Callable[[EpisodeSummary], str]:
@@ -47,29 +48,36 @@ def by_policy(episodes: Episodes) -> dict[str, list[EpisodeSummary]]:
 def compare(played: Mapping[str, Episodes], origins: Mapping[str, Origin] | None = None) -> Comparison:
     """`played` holds each policy's episodes, and `origins` is by run id."""
     origin = {name: (origins or {}).get(episodes[0].run_id, Origin()) for name, episodes in played.items()}
-    labels = _labels(played, origin)
+    labels, hiding = _labels(played, origin), openings_that_hide_a_state(played.values())
     policies = [
         PolicyScore(
-            **_score(name, episodes),
+            **_score(name, episodes, hiding),
             run_id=episodes[0].run_id,
             policy=episodes[0].policy,
             label=labels[name],
-            scenarios=[Score(**_score(*each)) for each in _group(episodes, lambda e: e.scenario).items()],
+            ignores_seeds=origin[name].ignores_seeds,
+            scenarios=[
+                Score(**_score(*each, hiding)) for each in _group(episodes, lambda e: e.scenario).items()
+            ],
         )
         for name, episodes in played.items()
     ]
-    cases = {name: _cases(episodes) for name, episodes in played.items()}
+    cases = {name: _scenarios(episodes, hiding) for name, episodes in played.items()}
     pairs = [
         _pair(Pair(a=a, b=b, n=0), cases[a], cases[b], origin[a], origin[b])
         for a, b in combinations(cases, 2)
     ]
-    tested = [pair for pair in pairs if pair.p_value is not None]
-    for pair, adjusted in zip(tested, estimates.holm([pair.p_value or 0.0 for pair in tested]), strict=True):
-        pair.p_value = adjusted
-        if adjusted < ALPHA:
-            pair.verdict = "better" if (pair.delta or 0) > 0 else "worse"
+    for field in ("p_value", "success_p_value"):
+        tested = [pair for pair in pairs if getattr(pair, field) is not None]
+        for pair, adjusted in zip(
+            tested, estimates.holm([getattr(each, field) for each in tested]), strict=True
+        ):
+            setattr(pair, field, adjusted)
+    comparisons = sum(pair.n > 0 for pair in pairs)
     for pair in pairs:
-        put_into_words(pair, labels[pair.a], labels[pair.b], len(tested))
+        if pair.p_value is not None and pair.p_value < ALPHA:
+            pair.verdict = "better" if (pair.delta or 0) > 0 else "worse"
+        put_into_words(pair, labels[pair.a], labels[pair.b], comparisons)
     return Comparison(policies=policies, pairs=pairs)
 
 
@@ -119,26 +127,27 @@ def _mean(scored: Episodes) -> float:
     return fmean(map(_reward, scored))
 
 
-def _cases(episodes: Episodes) -> dict[str, _Case]:
+def _scenarios(episodes: Episodes, hiding: set[str]) -> dict[str, _Played]:
     return {
-        key: _Case(
-            _mean(repeats),
-            success_rate(each.success for each in repeats),
-            frozenset(each.transcript or key for each in repeats),
-        )
+        key: _Played(case_of(repeats[0], hiding), _mean(repeats), success_rate(e.success for e in repeats))
         for key, repeats in _group(_scored(episodes), lambda each: each.scenario_key).items()
     }
 
 
-def _rewards_and_successes(cases: Iterable[_Case]) -> tuple[Weighted, Weighted]:
-    counted = Counter(cases).items()
-    successes = [(case.success, times) for case, times in counted if case.success is not None]
-    return [(case.reward, times) for case, times in counted], successes
+def _rewards_and_successes(scenarios: Iterable[_Played]) -> tuple[Weighted, Weighted]:
+    """A value for each case, with the number of its scenarios."""
+    rewards, successes = defaultdict(list), defaultdict(list)
+    for case, reward, success in scenarios:
+        rewards[case].append(reward)
+        if success is not None:
+            successes[case].append(success)
+    first, second = ([(fmean(each), len(each)) for each in cases.values()] for cases in (rewards, successes))
+    return first, second
 
 
-def _score(name: str, episodes: Episodes) -> dict[str, Any]:
+def _score(name: str, episodes: Episodes, hiding: set[str]) -> dict[str, Any]:
     outcomes = Counter(episode.outcome for episode in episodes)
-    rewards, successes = _rewards_and_successes(_cases(episodes).values())
+    rewards, successes = _rewards_and_successes(_scenarios(episodes, hiding).values())
     reward = estimates.mean(rewards) if rewards else None
     rate = estimates.mean(successes).value if successes else None
     return {
@@ -150,12 +159,14 @@ def _score(name: str, episodes: Episodes) -> dict[str, Any]:
         "mean_reward": reward and reward.value,
         "reward_interval": reward and reward.interval(),
         "success_rate": rate,
-        "success_interval": None if rate is None else estimates.wilson(rate, len(successes)),
+        "success_interval": None
+        if rate is None
+        else estimates.wilson(rate, estimates.effective_count(successes)),
         "columns": column_means(episode.columns for episode in episodes),
     }
 
 
-def _pair(pair: Pair, of_a: dict[str, _Case], of_b: dict[str, _Case], a: Origin, b: Origin) -> Pair:
+def _pair(pair: Pair, of_a: dict[str, _Played], of_b: dict[str, _Played], a: Origin, b: Origin) -> Pair:
     shared = [(of_a[key], of_b[key]) for key in of_a if key in of_b]
     if shared and not (a.ignores_seeds or b.ignores_seeds):
         _paired(pair, shared)
@@ -164,40 +175,37 @@ def _pair(pair: Pair, of_a: dict[str, _Case], of_b: dict[str, _Case], a: Origin,
     return pair
 
 
-def _paired(pair: Pair, shared: Sequence[tuple[_Case, _Case]]) -> None:
-    differences = [
-        _Case(
+def _paired(pair: Pair, shared: Sequence[tuple[_Played, _Played]]) -> None:
+    rewards, successes = _rewards_and_successes(
+        _Played(
+            (a.case, b.case),
             0.0 if math.isclose(b.reward, a.reward, rel_tol=1e-12) else b.reward - a.reward,
             None if a.success is None or b.success is None else b.success - a.success,
-            (a.transcripts, b.transcripts),
         )
         for a, b in shared
-    ]
-    rewards, successes = _rewards_and_successes(differences)
+    )
     wins, losses = sum(value > 0 for value, _ in rewards), sum(value < 0 for value, _ in rewards)
     pair.n, pair.wins, pair.ties, pair.losses = len(rewards), wins, len(rewards) - wins - losses, losses
-    _set_reward(pair, estimates.mean(rewards), by_chance=2.0 ** (1 - wins - losses))
+    _set_reward(pair, *estimates.paired(rewards))
     if successes:
-        _set_success(pair, estimates.mean(successes), len(successes))
+        _set_success(pair, *estimates.paired(successes), estimates.effective_count(successes))
 
 
-def _unpaired(pair: Pair, of_a: Iterable[_Case], of_b: Iterable[_Case]) -> None:
+def _unpaired(pair: Pair, of_a: Iterable[_Played], of_b: Iterable[_Played]) -> None:
     (rewards_a, successes_a), (rewards_b, successes_b) = map(_rewards_and_successes, (of_a, of_b))
     pair.paired, pair.n = False, min(len(rewards_a), len(rewards_b))
-    reward = estimates.welch(estimates.mean(rewards_a), estimates.mean(rewards_b))
-    _set_reward(pair, reward, by_chance=2 / math.comb(len(rewards_a) + len(rewards_b), pair.n))
+    _set_reward(pair, *estimates.unpaired(rewards_a, rewards_b))
     if successes_a and successes_b:
-        success = estimates.welch(estimates.mean(successes_a), estimates.mean(successes_b))
-        _set_success(pair, success, min(len(successes_a), len(successes_b)))
+        cases = min(map(estimates.effective_count, (successes_a, successes_b)))
+        _set_success(pair, *estimates.unpaired(successes_a, successes_b), cases)
 
 
-def _set_reward(pair: Pair, estimate: estimates.Estimate, by_chance: float) -> None:
-    """The t-test is sure of a few equal values, yet chance alone puts them all on one side `by_chance`."""
-    pair.delta, pair.p_value = estimate.value, min(1.0, max(estimate.p_value(), by_chance))
+def _set_reward(pair: Pair, estimate: estimates.Estimate, p_value: float) -> None:
+    pair.delta, pair.p_value = estimate.value, p_value
     pair.ci_low, pair.ci_high = estimate.interval() or (None, None)
 
 
-def _set_success(pair: Pair, estimate: estimates.Estimate, cases: int) -> None:
-    pair.success_delta = estimate.value
+def _set_success(pair: Pair, estimate: estimates.Estimate, p_value: float, cases: float) -> None:
+    pair.success_delta, pair.success_p_value = estimate.value, p_value
     interval = estimates.share_difference_interval(estimate, cases)
     pair.success_ci_low, pair.success_ci_high = interval or (None, None)

@@ -78,6 +78,12 @@ def readable_range(curves: Sequence[Values]) -> Interval | None:
         ordered, few = np.sort(values), max(1, len(values) // 10) if len(values) > 3 else 0
         low, high = ordered[few], ordered[-1 - few]
         reach = _FAR * max(high - low, abs(high), abs(low)) or _FAR
+        is_far = (values < low - reach) | (values > high + reach)
+        # Three in a row are a change of level, such as a run that has just begun to learn.
+        lasts = np.convolve(is_far, np.ones(3), "same")[: len(values)] == 3
+        levels = values[lasts] if len(values) > 3 else values[:0]
+        low, high = min([low, *levels]), max([high, *levels])
+        reach = max(reach, _FAR * max(abs(low), abs(high)))
         usual.append(values[(values >= low - reach) & (values <= high + reach)])
     if sum(map(len, usual)) == sum(map(len, finite)):
         return None

@@ -2,6 +2,7 @@
 
 import json
 import re
+from collections import Counter
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -46,8 +47,11 @@ def unlike_conditions(specs: Sequence[RunSpec]) -> list[str]:
 
 
 def seed_families(runs: Sequence[Run]) -> list[list[Run]]:
-    """Runs that differ in nothing but their seed and name."""
-    families: dict[str, list[Run]] = {}
+    """Runs of one spec, code and software, each with a seed of its own."""
+    families: dict[tuple[str, int], list[Run]] = {}
+    repeats: Counter[tuple[str, int]] = Counter()
     for run in runs:
-        families.setdefault(json.dumps(settings_of(run.spec) | {"seed": 0}, sort_keys=True), []).append(run)
+        key = json.dumps([settings_of(run.spec) | {"seed": 0}, versions_of(run.provenance)], sort_keys=True)
+        families.setdefault((key, repeats[key, run.spec.seed]), []).append(run)
+        repeats[key, run.spec.seed] += 1
     return list(families.values())

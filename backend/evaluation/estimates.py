@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from statistics import fmean
 
 from rollboard.backend.records import Interval
@@ -34,14 +34,39 @@ class Estimate:
         return 2 * float(stdtr(self.freedom, -abs(self.value) / self.error)) if self.error else 0.0
 
 
+def effective_count(cases: Weighted) -> float:
+    """Kish's: fewer than there are, if a few carry most of the weight."""
+    return sum(weight for _, weight in cases) ** 2 / sum(weight**2 for _, weight in cases)
+
+
 def mean(cases: Weighted) -> Estimate:
-    """Student's, with errors clustered by case: a repeat weighs on the mean, and is no further evidence."""
+    """A repeat weighs on it, but is no more evidence. At equal weights the jackknife is Student's error."""
     values, weights = zip(*cases, strict=True)
-    centre, count = fmean(values, weights), len(cases)
+    centre, count, total = fmean(values, weights), len(cases), sum(weights)
     if count < 2:
         return Estimate(centre)
-    squares = sum((weight * (value - centre)) ** 2 for value, weight in cases)
-    return Estimate(centre, math.sqrt(squares * count / (count - 1)) / sum(weights), count - 1)
+    squares = sum((weight * (value - centre) / (total - weight)) ** 2 for value, weight in cases)
+    return Estimate(centre, math.sqrt(squares * (count - 1) / count), max(1, effective_count(cases) - 1))
+
+
+def paired(differences: Weighted) -> tuple[Estimate, float]:
+    """With its p-value. The t-test is sure of a few equal values, which chance often puts on one side."""
+    estimate = mean(differences)
+    by_chance = 2.0 ** (1 - sum(value != 0 for value, _ in differences))
+    return estimate, min(1.0, max(estimate.p_value(), by_chance))
+
+
+def unpaired(before: Weighted, after: Weighted) -> tuple[Estimate, float]:
+    """Welch's, or the pooled error where that is larger: a small side that never fails is not certain."""
+    sides = mean(before), mean(after)
+    estimate = welch(*sides)
+    if estimate.error is not None:
+        squares = sum((each.error or 0) ** 2 * (each.freedom + 1) * each.freedom for each in sides)
+        freedom = sum(each.freedom for each in sides)
+        pooled = math.sqrt(squares / freedom * sum(1 / (each.freedom + 1) for each in sides))
+        estimate = replace(estimate, error=max(estimate.error, pooled))
+    by_chance = 2 / math.comb(len(before) + len(after), len(before))
+    return estimate, min(1.0, max(estimate.p_value(), by_chance))
 
 
 def welch(before: Estimate, after: Estimate) -> Estimate:
@@ -53,7 +78,7 @@ def welch(before: Estimate, after: Estimate) -> Estimate:
     return Estimate(delta, math.sqrt(total), total**2 / parts if parts else 1)
 
 
-def wilson(rate: float, cases: int) -> Interval:
+def wilson(rate: float, cases: float) -> Interval:
     """For a share. Unlike Student's, it stays within 0 to 1 and has a width at either end."""
     from scipy.special import ndtri
 
@@ -62,7 +87,7 @@ def wilson(rate: float, cases: int) -> Interval:
     return max(0.0, (centre - margin) / (1 + pull)), min(1.0, (centre + margin) / (1 + pull))
 
 
-def share_difference_interval(estimate: Estimate, cases: int) -> Interval | None:
+def share_difference_interval(estimate: Estimate, cases: float) -> Interval | None:
     if (interval := estimate.interval()) is None:
         return None
     if interval[1] - interval[0] > 1e-12:

@@ -17,7 +17,7 @@ WINDOW = 5  # Steps. One step's few groups say little.
 _SHORTEST_WINDOW = 3  # For a run that has ended sooner.
 _TIED, _STUCK, _SOLVED = 0.8, 0.3, 0.7
 _CUT_OFF, _INVALID = 0.25, 0.3
-_KL_FLOOR, _KL_JUMP = 1.0, 10
+_KL_SPIKES = ((1.0, 10, 0), (0.5, 100, WINDOW))  # Its size, times the usual, and steps that went before.
 _ENTROPY_LEFT, _NO_ENTROPY = 0.1, 0.005
 _TREND_STEPS, _SUCCESS_GAIN = 8, 0.02
 _TRIES = {"train": (32, WINDOW), "validation": (8, 3)}  # Episodes, and steps that they come from.
@@ -179,7 +179,9 @@ class _Checks:
             if not self._mean("entropy", steps) < max(_NO_ENTROPY, _ENTROPY_LEFT * start):
                 return False
             success = success_of(groups := self._groups(steps))
-            return self._is_stuck(groups) if success is None else success < _SOLVED
+            if success is None or not self._mean("entropy", steps) < _ENTROPY_LEFT * start:
+                return self._is_stuck(groups)  # Low from the start may only mean long, predictable replies.
+            return success < _SOLVED
 
         if spell := self._spell(has_collapsed):
             message = (
@@ -194,9 +196,8 @@ class _Checks:
     def _kl_spike(self) -> Iterator[Alert]:
         values = list(self._series["kl"].values())
         for place, (step, value) in enumerate(self._series["kl"].items()):
-            if value >= _KL_FLOOR and value >= _KL_JUMP * (
-                usual := median(values[max(0, place - 10) : place] or [0])
-            ):
+            usual = median(values[max(0, place - 10) : place] or [0])
+            if any(value >= max(size, times * usual) and place >= steps for size, times, steps in _KL_SPIKES):
                 yield Alert(
                     code="kl_spike",
                     step=step,
@@ -215,9 +216,12 @@ class _Checks:
         rewards = {step: point(self._steps[step]).reward for step in steps}
         ends = steps[:size], steps[-size:]
         before, after = (estimates.mean([(rewards[step], 1) for step in end]) for end in ends)
-        then, now = (success_of(self._groups(end)) or 0.0 for end in ends)
-        rise = estimates.welch(before, after)
-        if rise.value > 1e-9 and rise.p_value() < 0.01 and now <= then + _SUCCESS_GAIN and now < _SOLVED:
+        rates = [estimates.mean([(success_of(self._steps[step]) or 0.0, 1) for step in end]) for end in ends]
+        then, now = (each.value for each in rates)
+        rise, gain = estimates.welch(before, after), estimates.welch(*rates)
+        has_moved = abs(gain.value) > _SUCCESS_GAIN and gain.p_value() < 0.05
+        is_well = gain.value > 0 if has_moved else now >= _SOLVED
+        if rise.value > 1e-9 and rise.p_value() < 0.01 and not is_well:
             first = next(step for step in steps[size:] if rewards[step] >= before.value + rise.value / 2)
             yield Alert(
                 code="reward_without_success",

@@ -9,7 +9,7 @@ from jinja2 import Environment, StrictUndefined
 
 from rollboard.backend import wording
 from rollboard.backend.evaluation import tables
-from rollboard.backend.evaluation.verdicts import headline_pairs, tone
+from rollboard.backend.evaluation.verdicts import headline_pairs, telling_pairs, tone
 from rollboard.backend.records import CaseChange, Comparison, Pair, Run, Score
 
 _REGRESSIONS_SHOWN = 10
@@ -43,7 +43,9 @@ def as_html(
         scores=tables.score_table(comparison),
         by_scenario=tables.score_table(comparison, by_scenario=True),
         pairs=tables.pair_table(comparison),
-        regressions=[(pair, _regressions(comparison, pair, changes(pair))) for pair in headlines],
+        regressions=[
+            (pair, _regressions(comparison, pair, changes(pair))) for pair in telling_pairs(comparison)
+        ],
     )
 
 

@@ -3,7 +3,10 @@
 from typing import Literal
 
 from rollboard.backend import wording
+from rollboard.backend.evaluation.estimates import ALPHA
 from rollboard.backend.records import Comparison, Pair
+
+_MOST_TOLD = 6
 
 
 def put_into_words(pair: Pair, a: str, b: str, comparisons: int) -> None:
@@ -33,7 +36,7 @@ def _success_disagrees(pair: Pair) -> bool:
 
 def tone(pair: Pair) -> Literal["good", "bad", "warning", "neutral"]:
     if pair.verdict == "unclear":
-        return "neutral"
+        return "warning" if _only_success_differs(pair) else "neutral"
     return "warning" if _success_disagrees(pair) else "good" if pair.verdict == "better" else "bad"
 
 
@@ -47,7 +50,20 @@ def headline_pairs(comparison: Comparison) -> list[Pair]:
     return comparison.pairs if len(comparison.pairs) == 1 else []
 
 
+def telling_pairs(comparison: Comparison) -> list[Pair]:
+    """Those whose regressions are worth listing unasked."""
+    return headline_pairs(comparison) or [pair for pair in comparison.pairs if pair.paired][:_MOST_TOLD]
+
+
+def _only_success_differs(pair: Pair) -> bool:
+    """At half the level, since it is a second look at the pair."""
+    return pair.verdict == "unclear" and pair.success_p_value is not None and pair.success_p_value < ALPHA / 2
+
+
 def _summary(pair: Pair, a: str, b: str) -> str:
+    if _only_success_differs(pair):
+        more = "more" if (pair.success_delta or 0) > 0 else "less"
+        return f"{b} succeeds {more} often than {a}, with no clear difference in reward"
     if pair.verdict == "unclear":
         return f"Not enough evidence that {b} differs from {a}"
     if not _success_disagrees(pair):

@@ -145,11 +145,11 @@ def _results(facts: CardFacts) -> list[str]:
         differences = (
             [
                 *(_code(facts.censor(each)) for each in (pair.a, pair.b)),
-                *(pair.n, wording.number(pair.delta, "+"), wording.interval(pair), pair.verdict),
+                *(wording.cases(pair), wording.number(pair.delta, "+"), wording.interval(pair), pair.verdict),
             ]
             for pair in pairs
         )
-        parts.append(_table(["A", "B", "Shared cases", "Reward, B - A", "95% interval", "B is"], differences))
+        parts.append(_table(["A", "B", "Cases", "Reward, B - A", "95% interval", "B is"], differences))
     return [heading, *parts]
 
 

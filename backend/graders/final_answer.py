@@ -54,6 +54,12 @@ def _is_prose(text: str) -> bool:
     return _WORD.search(_NOT_PROSE.sub(" ", text)) is not None
 
 
+def _is_heading(text: str) -> bool:
+    """Such as "Step 1" or "1. Add them up", and unlike "18 dollars"."""
+    starts_with_value = _VALUE.match(text.lstrip("* ")) and not re.match(r"[*\s]*\d+[.):]\s", text)
+    return _is_prose(text) and not starts_with_value
+
+
 def _all_values(text: str) -> list[str]:
     # As a formula, "17 1" would be read as one number.
     if _is_prose(text) or ("\\" not in text and re.search(r"\d\s+\d", text)):
@@ -69,7 +75,7 @@ def _marks(text: str) -> list[_Span]:
         if found[1] is not None:
             marks.append(_Span(*found.span(), found[1].strip()))
         elif found[2] is not None:
-            if found[2].strip() and (position == len(text) or not _is_prose(found[2])):
+            if found[2].strip() and (position == len(text) or not _is_heading(found[2])):
                 marks.append(_Span(*found.span(), found[2].strip()))
             else:  # A Markdown heading, which may still hold a box.
                 position = found.start(2)

@@ -21,6 +21,8 @@ def compare(reply: str, pattern: str, gold: str | None) -> bool:
         raise ValueError("the pattern has a group, but the row has no answer")
     # A gold answer may be a whole reply. But a bare group would only cut it short: (\d+) finds 5 in 3.5.
     if (marked := _last_match(compiled, gold)) and marked[1] and not same_text(marked[0], marked[1]):
+        if re.match(r"[.,/]\d", gold.strip()[marked.end(1) :]):
+            raise ValueError(f"the pattern captures only {marked[1]!r} of the number in {gold[-80:]!r}")
         gold = marked[1]
     return found is not None and same_text(found[1] or "", gold)
 

@@ -12,6 +12,7 @@ from rollboard.backend.events import FinishEvent, Order
 from rollboard.backend.home import Home, RunFolder
 from rollboard.backend.jobs.arena import open_arena
 from rollboard.backend.jobs.job import Job, Stopped
+from rollboard.backend.jobs.lineage import lineage_facts
 from rollboard.backend.jobs.process import prepare_process
 from rollboard.backend.jobs.provenance import peak_memory, software_and_task
 from rollboard.backend.jobs.reporter import Reporter
@@ -36,6 +37,7 @@ def _carry_out(order: Order, folder: RunFolder, reporter: Reporter) -> None:
     with open_arena(order, reporter) as arena:
         home = Home(order.home)
         reporter.provenance(software_and_task(order.spec, arena.task, home))
+        reporter.provenance(lineage_facts(order, folder, arena.task))
         scenarios = _train_scenarios(order.spec, arena, reporter)
         job = Job(order.spec, order.sources, folder, arena, reporter, home, scenarios)
         # Imported late: torch takes seconds to load, and a scripted evaluation never needs it.

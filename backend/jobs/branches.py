@@ -56,7 +56,9 @@ def _arena(order: BranchOrder) -> Iterator[ServerArena]:
         with bundled_arena(task, spec.endpoint_timeout_seconds) as arena:
             yield arena
         return
-    preflight = order.preflight if order.preflight and order.preflight.ok else run_preflight(spec, home)
+    preflight = order.preflight
+    if preflight is None or not preflight.ok or order.has_moved:
+        preflight = run_preflight(spec, home)
     if not preflight.ok:
         raise BadInput(obstacles(preflight, spec))
     pool = replace(
@@ -83,6 +85,10 @@ def _rerun(arena: ServerArena, order: BranchOrder) -> Iterator[Rerun]:
                 yield Rerun(episode=number, result="unchecked", cause=str(failure))
             else:
                 failures.clear()
+                if difference and order.preflight and order.preflight.replayable is False:
+                    cause = f"This server did not repeat itself then either. {wording.difference(difference)}"
+                    yield Rerun(episode=number, result="unchecked", cause=cause)
+                    continue
                 yield Rerun(episode=number, result="changed" if difference else "same", difference=difference)
 
 

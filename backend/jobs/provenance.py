@@ -11,7 +11,6 @@ from importlib.metadata import PackageNotFoundError, version
 from rollboard.backend.episodes import JsonObject
 from rollboard.backend.home import Home
 from rollboard.backend.spec import RunSpec
-from rollboard.backend.tasks import overlap
 from rollboard.backend.tasks.base import Task
 from rollboard.backend.user.references import is_user_reference, locate
 
@@ -31,7 +30,6 @@ def software_and_task(spec: RunSpec, task: Task, home: Home) -> JsonObject:
         "cpu_cores": os.cpu_count(),
         "environment": spec.server or "bundled",
         "scenarios_hash": hashlib.sha256(keys.encode()).hexdigest()[:16],
-        "overlapping_cases": overlap(task),
     }
     if is_user_reference(spec.task):
         facts["task_file_hash"] = hashlib.sha256(locate(home, spec.task)[0].read_bytes()).hexdigest()[:16]

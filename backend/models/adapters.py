@@ -38,6 +38,8 @@ def write_weights(model: LoadedModel, folder: Path) -> None:
     """The adapter if the model has one, else a folder that transformers loads by itself."""
     if model.has_adapter:
         write_adapter(model, folder)
+        if model.files.own_tokenizer:
+            model.tokenizer.save_pretrained(folder)
         return
     config = model.network.config
     # The trainer turns the cache off, which would slow down whoever generates from this folder.

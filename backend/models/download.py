@@ -25,6 +25,11 @@ class ModelFiles:
     folder: Path
     adapter: Path | None = None
 
+    @property
+    def own_tokenizer(self) -> Path | None:
+        """The adapter's folder, if it brings the tokenizer and the chat template that it was trained with."""
+        return self.adapter if self.adapter and (self.adapter / "tokenizer_config.json").is_file() else None
+
 
 def fetch_model(reference: str, on_bytes: OnBytes, with_weights: bool = True) -> ModelFiles:
     """A model, or an adapter together with the base model and revision that it was trained on."""

@@ -1,6 +1,7 @@
 """A model with its tokenizer, on its device."""
 
 import logging
+import warnings
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
@@ -87,7 +88,11 @@ def prompt_ids(tokenizer: Any, messages: list[Message]) -> list[int]:
 def load_tokenizer(files: ModelFiles) -> Any:
     if not (files.folder / "config.json").is_file():
         raise FileNotFoundError(f"{files.name} has no config.json, so it is not a transformers model")
-    tokenizer = AutoTokenizer.from_pretrained(files.folder, trust_remote_code=False)
+    tokenizer = AutoTokenizer.from_pretrained(files.own_tokenizer or files.folder, trust_remote_code=False)
+    if not tokenizer.chat_template and files.own_tokenizer:
+        tokenizer.chat_template = AutoTokenizer.from_pretrained(
+            files.folder, trust_remote_code=False
+        ).chat_template
     if not tokenizer.chat_template:
         raise ValueError("its tokenizer has no chat template; choose an instruction-tuned model")
     if tokenizer.pad_token is None:
@@ -138,7 +143,10 @@ def load_model(
     if shares and settings.shared_prefixes:
         accept_trees(network)
     if files.adapter is not None:
-        network = PeftModel.from_pretrained(network, files.adapter, is_trainable=True)
+        with warnings.catch_warnings():
+            # PEFT only warns, and fresh weights would then play under the adapter's name.
+            warnings.filterwarnings("error", "Found missing adapter keys")
+            network = PeftModel.from_pretrained(network, files.adapter, is_trainable=True)
     network = network.to(hardware.device)
     model = LoadedModel(
         network, tokenizer, files, hardware, shares and settings.shared_prefixes, settings.batch_tokens

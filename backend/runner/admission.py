@@ -16,6 +16,7 @@ from rollboard.backend.policies.server import check_server_reference, is_server
 from rollboard.backend.records import UNFINISHED
 from rollboard.backend.runner.catalog import Catalog
 from rollboard.backend.runner.compute_checks import needs_probe, refuse_what_cannot_run
+from rollboard.backend.runner.inheriting import with_training_settings
 from rollboard.backend.runner.task_fit import require_cases_and_scripts, require_fit
 from rollboard.backend.spec import NAMED_POLICIES, SCRIPTED_POLICIES, RunSpec
 from rollboard.backend.spec_building import build_spec, overlay
@@ -49,6 +50,8 @@ def admit(
 ) -> tuple[RunSpec, dict[str, str]]:
     """The whole spec, and where each model that it names is found."""
     spec = whole_spec(values, catalog)
+    if spec.kind == "eval":
+        spec = whole_spec(with_training_settings(values, spec, connection), catalog)
     require_fit(spec, catalog.info(spec))
     refuse_what_cannot_run(spec)
     if spec.rollouts.mode == "agent" and (cause := missing_client(spec.rollouts.agent_client)):

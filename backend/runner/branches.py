@@ -66,14 +66,15 @@ class Branches:
     ) -> BranchOrder:
         run = find_run(connection, stored[0].run_id)
         spec, preflight = RunSpec(**run["spec"]), endpoints.preflight(connection, run["number"])
-        if endpoint is not None and endpoint != spec.server:
+        if has_moved := endpoint not in (None, spec.server):
             # The run's token belongs to the run's own server.
             moved: dict[str, Any] = {"endpoint": endpoint, "endpoint_token_variable": None}
-            spec, preflight = build_spec(run["spec"] | moved, {"cpu": {}}), None
+            spec = build_spec(run["spec"] | moved, {"cpu": {}})
             require_fit(spec, self._catalog.info(spec))
         return BranchOrder(
             spec=spec,
             home=self._home.path,
             preflight=preflight,
+            has_moved=has_moved,
             episodes={each.id: each.episode for each in stored},
         )

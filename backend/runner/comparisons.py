@@ -1,6 +1,7 @@
 """Comparing the policies of runs, and the runs themselves."""
 
-from collections.abc import Mapping, Sequence
+from collections import Counter
+from collections.abc import Iterator, Mapping, Sequence
 
 from sqlalchemy import Connection
 
@@ -41,7 +42,11 @@ def compare_policies(
         for policy in comparison.policies
         if policy.unscored
     ]
-    if unlike := unlike_conditions([RunSpec(**row["spec"]) for row in rows]):
+    for policy in comparison.policies:
+        comparison.cautions += _missing_rewards(policy.label, played[policy.name])
+    unlike = unlike_conditions([RunSpec(**row["spec"]) for row in rows])
+    unlike += ["the task's code"] * (len({row["provenance"].get("task_file_hash") for row in rows}) > 1)
+    if unlike:
         comparison.cautions.append(
             f"The runs differ in {', '.join(unlike)}, which can change a score by itself."
         )
@@ -87,13 +92,19 @@ def _held_out(connection: Connection, rows: Sequence[Row]) -> Mapping[str, Episo
 
 def _chosen(played: Mapping[str, Episodes], names: Sequence[str]) -> dict[str, Episodes]:
     """A bare name, such as `trained`, stands for that policy of every run."""
-    chosen: dict[str, Episodes] = {}
-    for name in names:
-        found = {key: each for key, each in played.items() if name in (key, each[0].policy)}
-        if not found:
-            raise BadInput(f"policy: these runs have no such policy. Choose from: {', '.join(played)}.")
-        chosen |= found
-    return chosen
+    if set(names) - {name for key, episodes in played.items() for name in (key, episodes[0].policy)}:
+        raise BadInput(f"policy: these runs have no such policy. Choose from: {', '.join(played)}.")
+    return {key: episodes for key, episodes in played.items() if {key, episodes[0].policy} & set(names)}
+
+
+def _missing_rewards(label: str, played: Episodes) -> Iterator[str]:
+    scored = [each for each in played if each.reward is not None]
+    for name, count in Counter(name for each in scored for name in each.rewards).items():
+        if count < len(scored):
+            yield (
+                f"{label}: the reward {name} gave no value for {len(scored) - count} of {len(scored)} "
+                "episodes, which are scored without it. If that was a failure, it should raise."
+            )
 
 
 def _origin(connection: Connection, row: Row) -> Origin:

@@ -14,7 +14,7 @@ from rollboard.backend.tasks.base import Splits, Task, Ungradable
 from rollboard.backend.tasks.presets import CPU_MODEL, PROJECTIONS
 from rollboard.backend.tasks.questions import last_reply, question_task
 
-_TRIAL_ROWS = 20
+_TRIAL_ROWS = 50
 QUESTION_PRESETS: dict[str, dict[str, Any]] = {
     "cpu": {
         "model": CPU_MODEL,
@@ -54,18 +54,18 @@ def graded_task(splits: Splits, settings: DatasetSettings, **fields: Any) -> Tas
 
 
 def require_usable(cases: Sequence[Scenario], spec: RunSpec) -> None:
-    """Before a model loads. A grader that suits none of the first rows is the wrong one."""
-    causes = []
-    for case in cases[:_TRIAL_ROWS]:
+    """A grader that cannot read a good part of the first rows is the wrong one."""
+    tried, causes = cases[:_TRIAL_ROWS], []
+    for case in tried:
         try:
             _verdict(spec.dataset, "", case)
-            return
         except Ungradable as error:
             causes.append(f"Row {case.seed}: {error}")
-    raise BadInput(
-        f"dataset.grader: none of the first {len(causes)} training rows can be graded. {causes[0]} "
-        "Check the grader and the columns."
-    )
+    if len(causes) > len(tried) / 10:
+        raise BadInput(
+            f"dataset.grader: {len(causes)} of the first {len(tried)} training rows cannot be graded. "
+            f"{causes[0]} Check the grader and the columns."
+        )
 
 
 def _verdict(settings: DatasetSettings, reply: str, case: Scenario) -> bool:

@@ -62,7 +62,7 @@ FLATMATE = Task(
             "model": CPU_MODEL,
             "steps": 30,
             "rollouts": {"mode": "states", "state_episodes": 48, "state_turns": 15},
-            "grpo": {"prompts_per_step": 8, "group_size": 8, "learning_rate": 2e-5, "beta": 0.05},
+            "grpo": {"prompts_per_step": 8, "group_size": 8, "learning_rate": 3e-5, "beta": 0.05},
             "sampling": {"max_reply_tokens": 48},
             "warm_start": {"source": "expert", "steps": 44, "examples_per_step": 16, "learning_rate": 1e-3},
         },

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from pydantic import JsonValue, ValidationError
 
 from rollboard.backend.environments.base import InvalidAction
-from rollboard.backend.environments.flatmate.contract import FlatmateAction
+from rollboard.backend.environments.flatmate.contract import CHOICES_FIELD, FlatmateAction
 from rollboard.backend.episodes import Episode, JsonObject, Message
 from rollboard.backend.tasks.flatmate_reading import as_object, as_text
 from rollboard.backend.tasks.flatmate_situation import last_words, situation
@@ -32,7 +32,7 @@ def prompt(episode: Episode) -> list[Message]:
 
 
 def summary(observation: JsonObject) -> str:
-    """The lines that vary least come first, since prompts share the work of a common prefix."""
+    """What decides the next move comes last, and only where it applies, or a small model misses it."""
     if "status" not in observation:  # Some other kind of server.
         raise KeyError("status")
     now, result = situation(observation), as_object(observation.get("last_tool_result"))
@@ -40,12 +40,13 @@ def summary(observation: JsonObject) -> str:
     lines = {
         "Phase": speaker == "Seller" and "seller",
         "Done": now.done,
-        "Missing": _listed(now.missing),
-        "Posts": now.posts is not None and _listed(now.posts),
-        "Untried slots": now.slots is not None and _listed(now.slots[:_MAX_SLOTS]),
-        "Visit": now.visit and ", ".join(now.visit),
         "Failed": not result.get("success") and _quoted(as_text(result.get("tool"))),
         speaker: _quoted(last_words(observation)),
+        "Undecided between" if CHOICES_FIELD in now.missing else "Posts": ", ".join(now.posts or ()),
+        "Search": now.posts is not None and not now.posts and "found nothing",
+        "Untried slots": now.slots is not None and _listed(now.slots[:_MAX_SLOTS]),
+        "Visit": now.visit and ", ".join(now.visit),
+        "Missing": ", ".join(name for name in now.missing if name != CHOICES_FIELD),
     }
     return "\n".join(f"{label}: {text}" for label, text in lines.items() if text)
 

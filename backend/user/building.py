@@ -122,7 +122,7 @@ def _environment_task(declared: EnvironmentTask, shared: dict[str, Any]) -> Task
         suspicion=lambda failure, *_: "certain" if failure.names_action else "none",
         is_complete=lambda _: False,
         rewards={"environment": environment, "invalid": invalid},
-        success=lambda episode: bool(episode.observation.get("success")),
+        success=(lambda episode: bool(episode.observation.get("success"))) if declared.has_success else None,
         random_reply=None,
         expert=declared.expert and prompted_policy(declared.expert),
         **shared,

@@ -55,4 +55,5 @@ class EnvironmentTask(Declaration):
     validation_seeds: Iterable[int] = range(1_000_000, 1_000_016)
     held_out_seeds: Iterable[int] = range(2_000_000, 2_000_064)
     invalid_penalty: float = 1.0
+    has_success: bool = True
     expert: Callable[..., str] | None = None

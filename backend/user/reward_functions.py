@@ -1,5 +1,6 @@
 """Calling reward functions as TRL does: once for a batch, with the dataset's columns as keywords."""
 
+import math
 from collections import Counter, defaultdict
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
@@ -110,6 +111,8 @@ class TrlGrader:
             raise Ungradable(crash_report(name, error)) from None
         if len(values) != len(episodes):
             raise Ungradable(f"{name} returned {len(values)} values for {len(episodes)} completions.")
+        if any(each is not None and math.isnan(each) for each in values):
+            raise Ungradable(f"{name} returned NaN.")
         return values
 
 
