@@ -258,9 +258,12 @@ def test_random_replies_suit_any_observation():
 
 
 @pytest.mark.parametrize("preset", ["cpu", "gpu"])
-def test_presets_train_on_whole_calls_from_the_expert(preset):
+def test_presets_train_on_every_turn_after_the_expert(preset):
     spec = whole_spec({"task": "bank-calls", "preset": preset})
-    assert (spec.rollouts.mode, spec.warm_start.source) == ("episodes", "expert")
+    assert (spec.rollouts.mode, spec.warm_start.source) == (
+        {"cpu": "states", "gpu": "episodes"}[preset],
+        "expert",
+    )
 
 
 def test_the_preflight_passes_on_our_server(home):

@@ -22,6 +22,7 @@ from rollboard.backend.models.prefix_cache import PrefixCache
 from rollboard.backend.models.prefix_tree import PrefixTree, split_by_tokens
 from rollboard.backend.models.sampling import Decoding, Prompt, sample
 from rollboard.backend.models.scoring import reply_log_probs
+from rollboard.backend.models.self_check import fall_back_if_trees_differ
 from rollboard.backend.models.tuning import trainable_weights
 from rollboard.backend.policies.base import OutOfTokens, Request
 from rollboard.backend.policies.model import ModelPolicy
@@ -143,6 +144,17 @@ def test_sampled_pairs_of_tokens_follow_the_models_distribution(shared, tiny_mod
     )
     assert seen.keys() <= expected.keys()
     assert chisquare([seen[pair] for pair in expected], [3000 * p for p in expected.values()]).pvalue > 0.001
+
+
+@pytest.mark.parametrize("precision", ["float32", "bf16"])
+def test_a_first_use_check_turns_a_faulty_shared_path_off(precision, tiny_model, monkeypatch, caplog):
+    fall_back_if_trees_differ(model := load(tiny_model, precision))
+    assert model.shares_prefixes
+    monkeypatch.setattr(
+        PrefixTree, "visibility", lambda _, rows, columns: torch.ones(len(rows), len(columns)) > 0
+    )
+    fall_back_if_trees_differ(model)
+    assert (model.shares_prefixes, "its results differ" in caplog.text) == (False, True)
 
 
 def test_top_p_keeps_the_smallest_set_that_reaches_it():

@@ -63,7 +63,7 @@ def _copy(checkpoint: Path, patterns: tuple[str, ...], folder: Path) -> None:
 
 
 def _adapter_on_its_base(order: ExportOrder, folder: Path, with_weights: bool) -> ModelFiles:
-    _copy(order.checkpoint, ("adapter_model.safetensors",), folder)
+    _copy(order.checkpoint, ("adapter_model.safetensors", "tokenizer*", "chat_template.jinja"), folder)
     config = without_paths(json.loads((order.checkpoint / "adapter_config.json").read_bytes()))
     # An adapter that the run only trained further may name no revision.
     pinned = {"base_model_name_or_path": order.base, "revision": order.revision}

@@ -12,6 +12,7 @@ from rollboard.backend.jobs.job import Job
 from rollboard.backend.models.download import fetch_model
 from rollboard.backend.models.hardware import detect_hardware
 from rollboard.backend.models.loading import LoadedModel, load_model
+from rollboard.backend.models.self_check import fall_back_if_trees_differ
 from rollboard.backend.policies.model import ModelPolicy
 from rollboard.backend.runner.compute_checks import refuse_what_cannot_run
 from rollboard.backend.spec import RunSpec
@@ -42,6 +43,7 @@ def open_model(job: Job, reference: str, on_progress: OnProgress, in_float32: bo
         model = load_model(files, hardware, job.spec.compute, in_float32)
     except Exception as error:
         raise _not_loaded(reference, error) from error
+    fall_back_if_trees_differ(model)
     logger.info("Loaded %s on %s in %s", reference, hardware.device, hardware.precision)
     return model
 

@@ -127,10 +127,11 @@ BANK_CALLS = Task(
     presets={
         "cpu": {
             "model": CPU_MODEL,
-            "steps": 30,
-            "grpo": {"prompts_per_step": 8, "group_size": 16, "learning_rate": 1e-4, "beta": 0.05},
-            # At 1, slips in copying the code drown out the choice of tool.
-            "sampling": {"max_reply_tokens": 20, "temperature": 0.6},
+            "steps": 40,
+            # Over whole calls, slips in the other turns drown out the choice of tool, and steps are slow.
+            "rollouts": {"mode": "states", "state_episodes": 270},
+            "grpo": {"prompts_per_step": 16, "group_size": 12, "learning_rate": 7e-5, "beta": 0.05},
+            "sampling": {"max_reply_tokens": 16},
             "warm_start": _EXPERT_WARM_START,
         },
         "gpu": {**BANK_GPU_PRESET, "warm_start": _EXPERT_WARM_START},
