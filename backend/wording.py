@@ -15,7 +15,7 @@ SEVERITIES = {"error": "stops every run", "eval_only": "stops training", "warnin
 
 
 def number(value: float | None, sign: str = "") -> str:
-    return MISSING if value is None else f"{value:{sign}.3f}"
+    return MISSING if value is None else f"{value:{sign}z.3f}"
 
 
 def percent(rate: float | None) -> str:
@@ -23,7 +23,7 @@ def percent(rate: float | None) -> str:
 
 
 def points(difference: float | None) -> str:
-    return MISSING if difference is None else f"{100 * difference:+.0f} points"
+    return MISSING if difference is None else f"{100 * difference:+z.0f} points"
 
 
 def interval(pair: Pair) -> str:
@@ -78,7 +78,7 @@ def rerun(result: Rerun) -> str:
 
 
 def reward_parts(episode: EpisodeSummary) -> str:
-    parts = ", ".join(f"{name} {value:.4g}" for name, value in episode.rewards.items())
+    parts = ", ".join(f"{name} {value:z.4g}" for name, value in episode.rewards.items())
     return number(episode.reward) + f" ({parts})" * bool(parts)
 
 

@@ -126,7 +126,7 @@ def heat_map(comparison: Comparison, measure: Measure) -> go.Figure:
         z=values,
         text=[["" if value is None else f"{value:{measure.format}}" for value in row] for row in values],
         texttemplate="%{text}",
-        textfont={"size": 14},
+        textfont={"size": 14, "color": _ink()},
         hovertext=[
             [
                 score and _hover(f"{p.label} on {score.name}", score, measure)
@@ -136,7 +136,7 @@ def heat_map(comparison: Comparison, measure: Measure) -> go.Figure:
         ],
         hoverinfo="text",
         hoverongaps=False,
-        colorscale=[[0, tint(colour, 0.06)], [1, tint(colour, 0.7)]],
+        colorscale=[[0, tint(colour, 0.06)], [1, tint(colour, 0.62)]],
         showscale=False,
         xgap=3,
         ygap=3,
@@ -155,6 +155,10 @@ def _colour_range(measure: Measure, values: list[float]) -> dict[str, float]:
     return {"zmin": low, "zmax": 1 if measure.is_share or high <= low else high}
 
 
+def _ink() -> str:
+    return "#e7e9f2" if st.context.theme.type == "dark" else "#1b2033"
+
+
 def _named(names: Sequence[str]) -> dict[str, Any]:
     """Places with labels, so that names which are cut to the same text stay apart."""
     half = _LABEL_CHARACTERS // 2
@@ -167,7 +171,7 @@ def _whiskers(scores: Sequence[Score], measure: Measure) -> dict[str, Any]:
     return {
         "array": [interval and interval[1] - value for value, interval in spans],
         "arrayminus": [interval and value - interval[0] for value, interval in spans],
-        "color": "#e7e9f2" if st.context.theme.type == "dark" else "#1b2033",
+        "color": _ink(),
         "thickness": 1.5,
         "width": 4,
     }
