@@ -3,13 +3,12 @@ import stat
 
 import httpx
 import pytest
-from support.processes import finished, strict_json
+from support.planted import PlantedRun
+from support.processes import strict_json
 
 from rollboard.backend.api import inspector_routes, routes
 from rollboard.backend.client import Client
 from rollboard.backend.errors import BadInput, NotFound, RunnerUnreachable
-from rollboard.storage import metrics
-from rollboard.storage.database import Database
 
 EXPERT = {"kind": "eval", "task": "bank", "evaluation": {"policies": ["expert"], "episodes": 3}}
 
@@ -88,12 +87,10 @@ def test_what_does_not_exist_is_said_so(client):
 
 
 def test_non_finite_metrics_are_strict_json_and_raise_an_alert(client, http, home):
-    run = finished(client, client.submit(EXPERT))
-    database = Database(home.database)
-    with database.writing() as connection:
-        for step, value in enumerate([0.5, "nan", "inf", "-inf"], start=1):
-            metrics.add(connection, 1, 1, step, {"kl": float(value)})
-    database.close()
+    run = PlantedRun(home)
+    for step, value in enumerate([0.5, "nan", "inf", "-inf"], start=1):
+        run.reporter.metrics(step, {"kl": float(value)})
+    run.store()
     assert strict_json(http.get(f"/runs/{run.id}/metrics").text) == {
         "kl": [[1, 0.5], [2, "NaN"], [3, "Infinity"], [4, "-Infinity"]]
     }

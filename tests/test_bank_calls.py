@@ -76,7 +76,7 @@ def test_the_splits_are_balanced_and_share_no_wording_or_code():
     ]
     assert sum(map(len, parts)) == len(set().union(*parts))
     assert all(len(set(Counter(call.tool for call in calls).values())) == 1 for calls in splits)
-    assert len({call.request for call in splits[2]}) == 48
+    assert len({call.request for call in splits[2]}) == len(TASK.held_out)
     assert (overlap(TASK), overlap(replace(TASK, held_out=TASK.train[135:137]))) == (0, 2)
 
 

@@ -83,6 +83,7 @@ def test_the_empty_dashboard_has_one_button_and_it_starts_the_quick_start(page, 
     assert client.run(run.id).spec.model == "HuggingFaceTB/SmolLM2-135M-Instruct"
 
 
+@pytest.mark.slow
 def test_ticked_runs_are_overlaid_and_stay_ticked_as_rows_arrive(page, client, tiny_spec):
     quick = overlay(tiny_spec, {"name": MARKUP, "warm_start": {"source": "none"}, "grpo": {"beta": 0}})
     run = finished(client, client.submit(quick))
@@ -102,6 +103,7 @@ def test_ticked_runs_are_overlaid_and_stay_ticked_as_rows_arrive(page, client, t
     expect(page.get_by_text("KL is not computed, because grpo.beta is 0.")).to_be_visible()
 
 
+@pytest.mark.slow
 def test_a_paused_page_keeps_the_chosen_step_while_the_run_goes_on(page, client, tiny_spec):
     run = client.submit(overlay(tiny_spec, {"steps": 100_000, "grpo": {"checkpoint_every": 100_000}}))
     page.goto(f"{client.url}/run?id={run.id}")
@@ -129,7 +131,7 @@ def test_failures_and_outside_text_are_shown_as_they_are(page, client, tmp_path)
         )
         wait_until(lambda: client.run(run.id).is_finished)
     page.goto(f"{client.url}/compare?run={run.id}")
-    expect(page.get_by_text("random cannot be compared with expert")).to_be_visible()
+    expect(page.get_by_text("Not enough evidence that random differs from expert")).to_be_visible()
     page.get_by_role("tab", name="Every policy").click()
     click_table(page, table(page, "cases"), row=0, x=-60)
     expect(page.locator(".rb-title")).to_have_text("random on balance")
@@ -146,6 +148,7 @@ def test_the_dashboard_answers_only_to_its_own_name_and_guards_the_api(client):
     assert httpx.get(client.url, headers={"Host": "other.example"}, trust_env=False).status_code == 400
 
 
+@pytest.mark.slow
 def test_from_a_url_to_a_saved_episode_a_task_file_and_a_paused_run(page, client, tiny_model):
     class Planted(Corridor):
         __doc__ = MARKUP

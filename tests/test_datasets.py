@@ -108,7 +108,11 @@ BROKEN = [
     ("a.csv", "question,answer\nZoë,1\n".encode("cp1252"), "line 2 is not UTF-8"),
     ("a.csv", table().encode("utf-16")[:-1], "is cut off"),
     ("a.csv", "question,answer,answer\na,1,2\n", "names 'answer' twice"),
-    ("a.csv", "frage,antwort\na,1\n", "dataset.question_column. Its columns are: 'frage', 'antwort'"),
+    (
+        "a.csv",
+        "frage,antwort\na,1\n",
+        "dataset.question_column, .* header. Its columns are: 'frage', 'antwort'",
+    ),
     ("a.csv", "instruction,input,output\na,b,c\n", "'instruction' or 'input' could hold the question"),
     ("a.csv", "question,answer\n", "no rows"),
     ("a.csv", "question,answer\na,1\nA,1\nb,2\n", "at least 3 different questions"),

@@ -138,6 +138,7 @@ def test_an_adapter_gets_no_warm_start_unless_asked(client, run):
     assert asked.warm_start.source == "random"
 
 
+@pytest.mark.slow
 def test_the_same_seed_gives_the_same_run(client, run, tiny_spec):
     twin = finished(client, client.submit(tiny_spec))
     names = ["reward", "kl", "loss", "entropy"]

@@ -188,7 +188,7 @@ def test_full_tuning_in_bf16_keeps_small_updates_and_frees_the_trainer(
     assert alive == [False, False]
 
 
-@pytest.mark.parametrize("dtype", ["float32", "bf16"])
+@pytest.mark.parametrize("dtype", ["float32", pytest.param("bf16", marks=pytest.mark.slow)])
 def test_a_4_bit_base_trains_with_8_bit_state_and_is_evaluated_alike(dtype, home, runner, further, full_run):
     compute = {"quantization": "4bit", "optimizer": "adamw_8bit", "activation_checkpointing": True}
     warm = {"source": "random", "steps": 1}

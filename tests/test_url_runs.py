@@ -34,6 +34,7 @@ def wait_for_status(client, run, status):
     return client.run(run.id)
 
 
+@pytest.mark.slow
 def test_from_a_url_to_a_trained_policy_on_one_session(home, tiny_model):
     class Door(Corridor):
         """Only `right` pays."""

@@ -19,7 +19,8 @@ _TIED, _STUCK, _SOLVED = 0.8, 0.3, 0.7
 _CUT_OFF, _INVALID = 0.25, 0.3
 _KL_SPIKES = ((1.0, 10, 0), (0.5, 100, WINDOW))  # Its size, times the usual, and steps that went before.
 _ENTROPY_LEFT, _NO_ENTROPY = 0.1, 0.005
-_TREND_STEPS, _SUCCESS_GAIN = 8, 0.02
+_TREND_STEPS = 8
+_SMALL_GAIN, _LARGE_GAIN = 0.02, 0.15  # In success: one counts if it is significant, the other in any case.
 _TRIES = {"train": (32, WINDOW), "validation": (8, 3)}  # Episodes, and steps that they come from.
 _NAMES_SHOWN = 5
 
@@ -106,9 +107,9 @@ class _Checks:
         (self._health.notes if spell.has_passed else self._health.alerts).append(alert)
 
     @cached_property
-    def _good_reward(self) -> float:
-        """Where success is not judged: what the best reply usually earns in a group that differs."""
-        return median([each.highest for each in self._train if each.highest > each.lowest] or [math.inf])
+    def _poor_reward(self) -> float:
+        """Where success is not judged: what the worst reply usually earns in a group that differs."""
+        return median([each.lowest for each in self._train if each.highest > each.lowest] or [math.inf])
 
     def _tie(self, group: GroupTotals) -> str | None:
         if not group.is_tied:
@@ -117,7 +118,7 @@ class _Checks:
             return "invalid"
         if group.judged:
             return "right" if group.successes == group.judged else "equal" if group.successes else "wrong"
-        return "high" if group.lowest >= self._good_reward else "equal"
+        return "high" if group.lowest > self._poor_reward + 1e-9 else "equal"
 
     def _tie_shares(self, groups: Groups) -> dict[str, float]:
         ties = Counter(filter(None, map(self._tie, groups)))
@@ -219,7 +220,7 @@ class _Checks:
         rates = [estimates.mean([(success_of(self._steps[step]) or 0.0, 1) for step in end]) for end in ends]
         then, now = (each.value for each in rates)
         rise, gain = estimates.welch(before, after), estimates.welch(*rates)
-        has_moved = abs(gain.value) > _SUCCESS_GAIN and gain.p_value() < 0.05
+        has_moved = abs(gain.value) > (_SMALL_GAIN if gain.p_value() < 0.05 else _LARGE_GAIN)
         is_well = gain.value > 0 if has_moved else now >= _SOLVED
         if rise.value > 1e-9 and rise.p_value() < 0.01 and not is_well:
             first = next(step for step in steps[size:] if rewards[step] >= before.value + rise.value / 2)
@@ -227,7 +228,7 @@ class _Checks:
                 code="reward_without_success",
                 step=first,
                 message=f"Reward rose from {before.value:.3g} to {after.value:.3g}, while success went from "
-                f"{then:.0%} to {now:.0%}. The policy is being paid for something other than the goal.",
+                f"{then:.0%} to {now:.0%}. The policy may be paid for something other than the goal.",
                 advice="See which part of the reward rose, and read the failures that earn most. If it is "
                 "the format alone, the task may be too hard; otherwise pay less for that part.",
                 replies=GroupFilter(step=ends[1][0], last_step=ends[1][-1], only=["failure"]),
