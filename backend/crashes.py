@@ -16,15 +16,15 @@ def crash_report(who: str, error: BaseException) -> str:
     """The cause, then the traceback without our own frames."""
     crash = traceback.TracebackException.from_exception(error)
     crash.stack[:] = [each for each in crash.stack if not each.filename.startswith((_OUR_FOLDER, "<frozen"))]
-    cause = _without_secrets(list(crash.format_exception_only())[-1]).strip()[:300]
-    trace = _without_secrets("".join(crash.format())).strip()
+    cause = without_secrets(list(crash.format_exception_only())[-1]).strip()[:300]
+    trace = without_secrets("".join(crash.format())).strip()
     if len(trace) > _MAX_CHARACTERS:
         trace = f"{trace[: _MAX_CHARACTERS // 2]}\n...\n{trace[-_MAX_CHARACTERS // 2 :]}"
     report = f"{who} raised {cause}" + (f"\n{trace}" if "\n" in trace else "")
     return report.encode(errors="replace").decode()
 
 
-def _without_secrets(text: str) -> str:
+def without_secrets(text: str) -> str:
     for name, value in os.environ.items():
         if len(value) >= 8 and _SECRET_NAME.search(name):
             text = text.replace(value, f"${name}")

@@ -506,6 +506,16 @@ def test_a_refused_last_call_or_too_few_rewards_leave_no_score():
     assert "returned 2 rewards, and had 3 calls" in short.error
 
 
+def test_a_crash_shows_no_secret_from_the_environment(monkeypatch):
+    monkeypatch.setenv("JUDGE_API_KEY", key := "sk-" + "7" * 12)
+
+    def agent(*_):
+        raise ValueError(f"refused {key}")
+
+    (episode,) = play(agent, Recording())
+    assert (key in episode.error, "refused $JUDGE_API_KEY" in episode.error) == (False, True)
+
+
 def test_a_task_without_an_agent_is_refused():
     with pytest.raises(BadInput, match="no agent program"):
         play(None)

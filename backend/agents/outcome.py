@@ -5,6 +5,7 @@ from dataclasses import dataclass
 
 from rollboard.backend.agents.addresses import hide_secrets
 from rollboard.backend.agents.conversation import GAVE_UP, Conversation
+from rollboard.backend.crashes import without_secrets
 from rollboard.backend.episodes import Scenario, StopReason
 from rollboard.backend.grading import MAX_REWARD
 from rollboard.backend.tasks.base import Agent, AgentResult
@@ -81,14 +82,18 @@ def _checked(result: object) -> AgentResult | AgentFailure:
 
 def _describe(error: BaseException) -> str:
     """Secrets are hidden first: a cut could leave part of one."""
-    message = hide_secrets("".join(traceback.format_exception_only(error))).strip()
+    message = _hidden("".join(traceback.format_exception_only(error))).strip()
     own_frames = error.__traceback__ and error.__traceback__.tb_next
-    trace = hide_secrets("".join(traceback.format_exception(type(error), error, own_frames))).strip()
+    trace = _hidden("".join(traceback.format_exception(type(error), error, own_frames))).strip()
     if len(trace) > MAX_TRACEBACK_CHARACTERS:
         # Without the causes, the agent's own frames come first; a library's many follow.
-        trace = hide_secrets("".join(traceback.format_exception(type(error), error, own_frames, chain=False)))
+        trace = _hidden("".join(traceback.format_exception(type(error), error, own_frames, chain=False)))
         trace = _shortened(trace.strip(), MAX_TRACEBACK_CHARACTERS)
     return f"The agent raised {_shortened(message, _MAX_MESSAGE_CHARACTERS)}\n\n{trace}"
+
+
+def _hidden(text: str) -> str:
+    return without_secrets(hide_secrets(text))
 
 
 def _shortened(text: str, limit: int) -> str:
