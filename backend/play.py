@@ -2,10 +2,11 @@
 
 import hashlib
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
-from concurrent.futures import Executor, ThreadPoolExecutor
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import Executor, Future, ThreadPoolExecutor, wait
 from contextlib import ExitStack, closing
 from dataclasses import dataclass, replace
+from functools import partial
 from itertools import count
 from typing import Protocol
 
@@ -16,7 +17,7 @@ from rollboard.backend.endpoints.seat import NoRoom
 from rollboard.backend.environments.base import Environment, EnvironmentFailure, InvalidAction
 from rollboard.backend.episodes import FALLBACK, SCRIPT, Episode, Reply, Scenario, Turn
 from rollboard.backend.grading import grade_all
-from rollboard.backend.policies.base import OutOfTokens, Policy, PolicyFailure, Request
+from rollboard.backend.policies.base import OutOfTokens, Policy, PolicyFailure, Request, deliver_replies
 from rollboard.backend.seeds import derive_seed
 from rollboard.backend.tasks.base import Task, Ungradable
 
@@ -139,15 +140,30 @@ class ServerArena:
             while asking := [(each, request) for each in players if (request := self._request(each))]:
                 if self.pool.slots.is_wanted():
                     batch.make_room()
-                replies = policy.reply([request for _, request in asking])
-                # Those that still have a session go first, before another takes it.
-                order = sorted(
-                    zip(asking, replies, strict=True), key=lambda pair: not pair[0][0].game.is_connected
-                )
-                moves = [workers.submit(each.move, self, request, reply) for (each, request), reply in order]
-                for move in moves:
-                    move.result()
+                self._play_turn(policy, asking, workers)
         return [entry for entry, has_seat in zip(entries, seated, strict=True) if not has_seat]
+
+    def _play_turn(self, policy: Policy, asking: list[tuple[_Player, Request]], workers: Executor) -> None:
+        """A move is made as soon as its reply is known. One that needs a session waits for the last reply."""
+        moves: list[Future[None]] = []
+        sessionless: list[Callable[[], None]] = []
+
+        def deliver(place: int, reply: Reply | PolicyFailure) -> None:
+            player, request = asking[place]
+            move = partial(player.move, self, request, reply)
+            if player.game.is_connected:
+                moves.append(workers.submit(move))
+            else:  # It might take the session of one that has yet to move.
+                sessionless.append(move)
+            if len(moves) + len(sessionless) == len(asking):
+                moves.extend(map(workers.submit, sessionless))
+
+        try:
+            deliver_replies(policy, [request for _, request in asking], deliver)
+        finally:
+            wait(moves)  # Their games must not be closed under them.
+        for move in moves:
+            move.result()
 
     def _request(self, player: _Player) -> Request | None:
         if player.episode.stop_reason is not None:

@@ -9,10 +9,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 from safetensors.torch import load_file, save_file
 from scipy.stats import chisquare
-from support.tiny_model import load, save_tiny_model
+from support.tiny_model import generated, load, on_device, save_tiny_model
 
 from rollboard.backend.compute_settings import ComputeSettings
-from rollboard.backend.episodes import Reply
 from rollboard.backend.errors import RollboardError
 from rollboard.backend.models.adapters import add_adapter, save_weights
 from rollboard.backend.models.download import fetch_model
@@ -21,9 +20,7 @@ from rollboard.backend.models.loading import load_model, load_tokenizer
 from rollboard.backend.models.prefix_cache import PrefixCache
 from rollboard.backend.models.prefix_tree import PrefixTree, split_by_tokens
 from rollboard.backend.models.sampling import Decoding, Prompt, sample
-from rollboard.backend.models.scoring import reply_log_probs
 from rollboard.backend.models.self_check import fall_back_if_trees_differ
-from rollboard.backend.models.tuning import trainable_weights
 from rollboard.backend.policies.base import OutOfTokens, Request
 from rollboard.backend.policies.model import ModelPolicy
 from rollboard.backend.spec import LoraSettings, SamplingSettings
@@ -73,32 +70,12 @@ def test_later_turns_reuse_earlier_ones_and_reply_as_generate_does(batch_tokens,
             prompts = [Prompt(each, 4, lambda ids: len(ids) == 4) for each in rows]
             replies = sample(model, prompts, Decoding(SamplingSettings(), True), cache)
         for row, reply in zip(rows, replies, strict=True):
-            options = {"max_new_tokens": 4, "do_sample": False, "eos_token_id": None}
-            assert reply == model.network.generate(torch.tensor([row]), **options)[0, len(row) :].tolist()
+            assert reply == generated(model, row, 4)
         rows = [[*row, *reply, 30 + turn] for row, reply in zip(rows, replies, strict=True)]
-    assert max(read) <= batch_tokens
     distinct = 1 + sum(len(row) - 3 for row in rows)  # The last two tokens of each are never read.
-    assert (sum(read) == distinct) == (distinct <= cache.capacity)
-
-
-def test_blocks_of_a_wide_and_deep_tree_give_the_plain_scores_and_gradients(tiny_model):
-    draw = torch.Generator().manual_seed(0)
-    opening, *cases = (torch.randint(3, 500, (size,), generator=draw).tolist() for size in (330, 5, 60, 200))
-    replies = [
-        Reply(text="", prompt_ids=opening[:cut] + case, token_ids=[9, last, 11])
-        for cut in (330, 20)
-        for case in cases
-        for last in (4, 5)
-    ]
-    results = []
-    for shared in (True, False):
-        model = load(tiny_model, shared_prefixes=shared)
-        add_adapter(model, LoraSettings(), 0)
-        scores = reply_log_probs(model, replies)
-        scores.sum().backward()
-        results.append((scores, torch.cat([each.grad.flatten() for each in trainable_weights(model)])))
-    for fast, plain in zip(*results, strict=True):
-        assert (fast - plain).norm() < 1e-4 * plain.norm()
+    if model.device == "cpu":  # A hook does not see a CUDA graph being replayed.
+        assert max(read) <= batch_tokens
+        assert (sum(read) == distinct) == (distinct <= cache.capacity)
 
 
 @pytest.mark.parametrize(
@@ -119,8 +96,7 @@ def test_greedy_replies_equal_generate(architecture, changes, shares, tmp_path):
     replies = sample(model, prompts, Decoding(SamplingSettings(), True))
     assert len({len(reply) for reply in replies}) > 1
     for prompt, reply in zip(PROMPTS, replies, strict=True):
-        expected = model.network.generate(torch.tensor([prompt]), max_new_tokens=len(reply), do_sample=False)
-        assert reply == expected[0, len(prompt) :].tolist()
+        assert reply == generated(model, prompt, len(reply))
 
 
 @pytest.mark.parametrize("shared", [True, False])
@@ -129,7 +105,7 @@ def test_sampled_pairs_of_tokens_follow_the_models_distribution(shared, tiny_mod
     settings = SamplingSettings(max_reply_tokens=2, temperature=0.5, top_k=3)
 
     def next_tokens(ids):
-        top = model.network(torch.tensor([ids])).logits[0, -1].double().topk(3)
+        top = model.network(on_device([ids])).logits[0, -1].double().topk(3)
         return zip(top.indices.tolist(), (top.values / 0.5).softmax(-1).tolist(), strict=True)
 
     expected = {(a, b): p * q for a, p in next_tokens(PROMPTS[1]) for b, q in next_tokens([*PROMPTS[1], a])}

@@ -7,12 +7,12 @@ import pytest
 import torch
 from datasets import Dataset
 from support.fake_vllm import FakeVllm
-from support.tiny_model import load, save_tiny_model
+from support.tiny_model import DEVICE, generated, load, save_tiny_model
 from transformers import TrainerCallback
 from trl import GRPOTrainer
 
 from rollboard.backend.episodes import Episode, Reply, Scenario, Turn
-from rollboard.backend.models import scoring
+from rollboard.backend.models import scoring, trunk
 from rollboard.backend.models.sampling import Decoding, Prompt, sample
 from rollboard.backend.models.tuning import prepare_to_train, trainable_weights
 from rollboard.backend.spec import RunSpec, SamplingSettings
@@ -44,7 +44,7 @@ def _shake(network, seed):
     has_adapter = hasattr(network, "peft_config")
     for name, parameter in network.named_parameters():
         if "lora_B.default" in name or not has_adapter:
-            parameter.data += 0.02 * torch.randn(parameter.shape, generator=generator)
+            parameter.data += 0.02 * torch.randn(parameter.shape, generator=generator).to(DEVICE)
 
 
 def _prepare(folder, tmp_path, settings, tuning="lora", trl=None, precision="float32", **compute):
@@ -113,6 +113,25 @@ def _one_step(trainer):
     return gradients.values, trainer.state.log_history[0]
 
 
+def _watch_scores(trainer):
+    """Each row's log-probabilities, entropies and reference log-probabilities, as TRL's loss gets them."""
+    rows, compute_loss, score = {}, trainer._compute_loss, trainer._get_per_token_logps_and_entropies
+
+    def watching(model, batch):
+        def noting(model, ids, mask, width, **options):
+            scores = score(model, ids, mask, width, **options)
+            values = torch.stack([*scores[:2], batch["ref_per_token_logps"]], dim=-1).detach()
+            for row, real, own in zip(ids, mask.bool(), values, strict=True):
+                rows[tuple(row[real].tolist())] = own[real[-width:]]
+            return scores
+
+        trainer._get_per_token_logps_and_entropies = noting
+        return compute_loss(model, batch)
+
+    trainer._compute_loss = watching
+    return rows
+
+
 def _assert_same_step(ours, stock):
     (our_gradients, our_log), (stock_gradients, stock_log) = _one_step(ours), _one_step(stock)
     assert our_gradients.keys() == stock_gradients.keys()
@@ -139,29 +158,23 @@ def quiet_trl(monkeypatch):
     monkeypatch.setenv("TRL_EXPERIMENTAL_SILENCE", "1")
 
 
+@pytest.fixture(autouse=True)
+def hold_every_shared_prefix(monkeypatch):
+    monkeypatch.setitem(trunk.LEAST_SAVING, DEVICE, 1)
+
+
+@pytest.mark.parametrize("batch_tokens", [16, 1024])
 @pytest.mark.parametrize("architecture", ["llama", "qwen2", "qwen3"])
-def test_log_probabilities_and_gradients_equal_stock_trl(architecture, tmp_path):
+def test_log_probabilities_and_gradients_equal_stock_trl(architecture, batch_tokens, tmp_path):
     folder = save_tiny_model(tmp_path / "model", architecture)
-    model, config = _prepare(folder, tmp_path, {})
+    model, config = _prepare(folder, tmp_path, {}, batch_tokens=batch_tokens)
     assert model.shares_prefixes
     ours, stock = _our_trainer(model, config), _stock_trainer(*_plain(folder, tmp_path, {}))
 
-    rows = [
-        _episode(prompt, reply, 0).turns[0].reply
-        for prompt, group in zip(PROMPTS, REPLIES, strict=True)
-        for reply in group
-    ]
-    batch = ours._build_batch(rows, [0.0] * len(rows), 1)
-    ids, mask = (
-        torch.cat([batch[f"prompt_{kind}"], batch[f"completion_{kind}"]], 1) for kind in ("ids", "mask")
-    )
-    ours_out, stock_out = (
-        each._get_per_token_logps_and_entropies(each.model, ids, mask, 6, compute_entropy=True)
-        for each in (ours, stock)
-    )
-    torch.testing.assert_close(ours_out[:2], stock_out[:2], rtol=1e-4, atol=1e-5)
-
+    our_scores, stock_scores = _watch_scores(ours), _watch_scores(stock)
     our_log, stock_log = _assert_same_step(ours, stock)
+    assert len(stock_scores) == 11
+    torch.testing.assert_close(our_scores, stock_scores, rtol=1e-4, atol=1e-5)
     for name in ("num_tokens", "frac_reward_zero_std", "completions/mean_length"):
         assert our_log[name] == pytest.approx(stock_log[name]), name
 
@@ -176,7 +189,7 @@ def test_log_probabilities_and_gradients_equal_stock_trl(architecture, tmp_path)
     ],
 )
 def test_splitting_a_step_does_not_change_it(settings, compute, tiny_model, tmp_path, monkeypatch):
-    monkeypatch.setattr(scoring, "PROJECTION_ROWS", 3)
+    monkeypatch.setitem(scoring.PROJECTION_ROWS, DEVICE, 3)
     ours = _our_trainer(*_prepare(tiny_model, tmp_path, settings, **compute))
     _assert_same_step(ours, _stock_trainer(*_plain(tiny_model, tmp_path, settings)))
 
@@ -195,19 +208,44 @@ def test_every_call_of_an_episode_trains_with_the_episodes_advantage():
     assert rollouts.advantages == [0.5, 0.5, -0.5]
 
 
-def test_warm_start_scores_alike_with_and_without_sharing(tiny_model):
-    replies = [Reply(text="", prompt_ids=PROMPTS[0], token_ids=ids) for ids in REPLIES[0]]
-    shared, plain = (
-        scoring.reply_log_probs(load(tiny_model, shared_prefixes=on), replies) for on in (True, False)
-    )
-    torch.testing.assert_close(shared, plain, rtol=1e-4, atol=1e-5)
+@pytest.mark.parametrize("architecture", ["llama", "qwen2", "qwen3"])
+def test_several_turns_and_an_unscored_row_give_stock_trls_step(architecture, tmp_path):
+    """Stock TRL gets an episode as one row, with the environment's tokens masked."""
+    said = [[[70, 71], [72, 2]], [[70, 71], [73], [74, 2]], [[75, 2]], [[70, 76], [2]]]
+    rewards, heard = [1.0, 0.0, 0.5, None], [40, 41, 42]
+    group, rows, masks = [], [], []
+    for replies, reward in zip(said, rewards, strict=True):
+        episode, row, mask = _episode(SHARED, replies[0], reward), [*replies[0]], [1] * len(replies[0])
+        for reply in replies[1:]:
+            episode.turns += _episode(SHARED + row + heard, reply, 0).turns
+            row, mask = row + heard + reply, mask + [0] * len(heard) + [1] * len(reply)
+        group.append(episode)
+        rows.append(row)
+        masks.append([0] * len(mask) if reward is None else mask)
+
+    folder, settings = save_tiny_model(tmp_path / "model", architecture), {"prompts_per_step": 1}
+    ours = _our_trainer(*_prepare(folder, tmp_path, settings, batch_tokens=16))
+    ours._collect = lambda *_: rank_groups([group], "group")[1]
+    stock = _stock_trainer(*_plain(folder, tmp_path, settings))
+    whole = {"prompt_ids": [SHARED] * 4, "completion_ids": rows, "env_mask": masks}
+    stock.rollout_func = lambda *_: {**whole, "logprobs": None, "given": rewards}
+    _assert_same_step(ours, stock)
 
 
-def test_a_step_in_bf16_is_close_to_float32(tiny_model, tmp_path):
-    logs = [
-        _one_step(_our_trainer(*_prepare(tiny_model, tmp_path, {}, precision=each)))[1]
-        for each in ("bf16", "float32")
-    ]
+def test_tied_groups_still_carry_the_kl_gradient(tiny_model, tmp_path):
+    trainer = _our_trainer(*_prepare(tiny_model, tmp_path, {}))
+    trainer._collect = lambda *_: rank_groups([[_episode(SHARED, [70, 71], 1.0)] * 4], "group")[1]
+    assert all(each.norm() > 0 for each in _one_step(trainer)[0].values())
+
+
+@pytest.mark.parametrize("precision", ["bf16", "fp16"] if DEVICE == "cuda" else ["bf16"])
+def test_a_step_in_16_bits_is_close_to_float32(precision, tiny_model, tmp_path):
+    logs = []
+    for each in (precision, "float32"):
+        trainer = _our_trainer(*_prepare(tiny_model, tmp_path, {}, precision=each, batch_tokens=38))
+        if trainer.accelerator.scaler is not None:
+            trainer.accelerator.scaler._init_scale = 64.0  # At its default the first steps overflow.
+        logs.append(_one_step(trainer)[1])
     assert logs[0]["grad_norm"] != logs[1]["grad_norm"]
     assert logs[0]["grad_norm"] == pytest.approx(logs[1]["grad_norm"], rel=0.1)
 
@@ -236,7 +274,7 @@ def test_full_tuning_at_beta_0_holds_no_second_model(tiny_model, tmp_path):
     ids=lambda trl: trl["loss_type"],
 )
 def test_trl_fields_give_stock_trls_step_when_it_is_split(trl, tiny_model, tmp_path, monkeypatch):
-    monkeypatch.setattr(scoring, "PROJECTION_ROWS", 3)
+    monkeypatch.setitem(scoring.PROJECTION_ROWS, DEVICE, 3)
     ours = _our_trainer(*_prepare(tiny_model, tmp_path, {}, trl=trl, batch_tokens=38))
     assert {name: getattr(ours.args, name) for name in trl} == trl
     our_log, stock_log = _assert_same_step(ours, _stock_trainer(*_plain(tiny_model, tmp_path, {}, trl=trl)))
@@ -271,13 +309,15 @@ def test_activation_checkpointing_runs_layers_again_for_the_same_step(tuning, sh
     assert passes.count(True) == 2
 
     passes.clear()
-    scoring.reply_log_probs(model, [Reply(text="", prompt_ids=SHARED, token_ids=[70])]).sum().backward()
+    for scores in scoring.log_probs_with_gradients(
+        model, [Reply(text="", prompt_ids=SHARED, token_ids=[70])]
+    ):
+        scores.sum().backward()
     assert passes == [True, True], "the warm start's pass"
 
     greedy = Decoding(SamplingSettings(), True)
     (reply,) = sample(model, [Prompt(SHARED, 5, lambda ids: len(ids) == 5)], greedy)
-    expected = model.network.eval().generate(torch.tensor([SHARED]), max_new_tokens=5, do_sample=False)
-    assert reply == expected[0, len(SHARED) :].tolist()
+    assert reply == generated(model, SHARED, 5)
 
 
 def test_a_4_bit_base_equals_stock_trl(tiny_model, tmp_path):

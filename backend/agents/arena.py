@@ -6,17 +6,18 @@ from collections import deque
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
+from functools import partial
 
 from rollboard.backend.agents.addresses import loopback_without_proxy, new_secret, secrets_hidden_from_logs
 from rollboard.backend.agents.chat_server import ChatServer, serving_chat
 from rollboard.backend.agents.conversation import Conversation
 from rollboard.backend.agents.outcome import AgentFailure, conclude, run_agent
 from rollboard.backend.endpoints.outages import OutageWatch
-from rollboard.backend.episodes import Episode, Scenario
+from rollboard.backend.episodes import Episode, Reply, Scenario
 from rollboard.backend.errors import BadInput
 from rollboard.backend.grading import grade_all
 from rollboard.backend.play import repeat_numbers
-from rollboard.backend.policies.base import Policy, Request
+from rollboard.backend.policies.base import Policy, PolicyFailure, Request, deliver_replies
 from rollboard.backend.rollout_settings import RolloutSettings
 from rollboard.backend.tasks.base import Agent, AgentResult, Task
 
@@ -71,14 +72,17 @@ class _Round:
     def play(self, policy: Policy) -> None:
         try:
             while batch := self._next_batch():
-                replies = policy.reply([request for _, request in batch])
-                with self._changed:
-                    for (conversation, _), reply in zip(batch, replies, strict=True):
-                        conversation.answer(reply)
+                deliver_replies(policy, [request for _, request in batch], partial(self._answer, batch))
         finally:
             with self._changed:
                 for player in list(self._running):
                     self._remove(player)
+
+    def _answer(
+        self, batch: list[tuple[Conversation, Request]], place: int, reply: Reply | PolicyFailure
+    ) -> None:
+        with self._changed:
+            batch[place][0].answer(reply)
 
     def _next_batch(self) -> list[tuple[Conversation, Request]]:
         """Empty once every episode has ended."""

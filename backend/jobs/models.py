@@ -72,6 +72,7 @@ def policy_on_cpu(source: str, spec: RunSpec, task: Task) -> ModelPolicy:
         model = load_model(fetch_model(source, lambda *_: None), detect_hardware(compute), compute)
     except Exception as error:
         raise _not_loaded(source, error) from error
+    fall_back_if_trees_differ(model)
     return ModelPolicy(model, spec.sampling, task.is_complete, greedy=True)
 
 

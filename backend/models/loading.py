@@ -2,7 +2,8 @@
 
 import logging
 import warnings
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
@@ -57,9 +58,20 @@ class LoadedModel:
         if self.shares_prefixes and self.hardware == Hardware("cpu", "float32"):
             speed_up_cpu_layers(self.network)
 
-    def autocast(self) -> torch.autocast:
+    def autocast(self, caches_casts: bool = True) -> torch.autocast:
         dtype = self.hardware.dtype
-        return torch.autocast(self.device, dtype, enabled=dtype != torch.float32)
+        return torch.autocast(self.device, dtype, dtype != torch.float32, caches_casts)
+
+    @contextmanager
+    def inferring(self) -> Iterator[None]:
+        """Without gradients or dropout."""
+        was_training = self.network.training
+        self.network.eval()
+        try:
+            with torch.no_grad(), self.autocast():
+                yield
+        finally:
+            self.network.train(was_training)
 
     def context_problem(self, prompt_tokens: int, reply_tokens: int) -> str | None:
         limit = getattr(self.network.config, "max_position_embeddings", None)

@@ -1,11 +1,18 @@
 """Many token sequences packed as one, with each distinct prefix held once."""
 
 from collections.abc import Container, Iterator, Sequence
+from itertools import compress, count
+from operator import ne
 
 import numpy as np
 import torch
 
 ROOT = -1
+
+
+def common_length(first: Sequence[int], second: Sequence[int]) -> int:
+    differing = compress(count(), map(ne, first, second))
+    return next(differing, min(len(first), len(second)))
 
 
 class PrefixTree:
@@ -14,8 +21,10 @@ class PrefixTree:
     def __init__(self) -> None:
         self.tokens: list[int] = []
         self.positions: list[int] = []
-        self._parents: list[int] = []
+        self.parents: list[int] = []
         self._children: dict[tuple[int, int], int] = {}
+        self._last_sequence: list[int] = []
+        self._last_path: list[int] = []
 
     def __len__(self) -> int:
         return len(self.tokens)
@@ -26,35 +35,48 @@ class PrefixTree:
         if node == len(self):
             self.tokens.append(token)
             self.positions.append(0 if parent == ROOT else self.positions[parent] + 1)
-            self._parents.append(parent)
+            self.parents.append(parent)
         return node
 
     def add(self, sequence: Sequence[int]) -> list[int]:
         """The node of each token, reusing the nodes of sequences added before."""
-        path, node = [], ROOT
-        for token in sequence:
+        # Sequences tend to come in sorted order, and comparing is faster than walking the tree.
+        path = self._last_path[: common_length(sequence, self._last_sequence)]
+        node = path[-1] if path else ROOT
+        for token in sequence[len(path) :]:
             node = self.child(node, token)
             path.append(node)
+        self._last_sequence, self._last_path = list(sequence), path.copy()
         return path
+
+    def add_reply(self, prompt: list[int], reply: list[int]) -> list[int]:
+        """The node that predicts each token of the reply. The last token predicts none, and is left out."""
+        return self.add(prompt + reply[:-1])[len(prompt) - 1 :]
 
     def unseen_path(self, node: int, seen: Container[int]) -> list[int]:
         """The node and its ancestors, up to the first that is in `seen`."""
         path = []
         while node != ROOT and node not in seen:
             path.append(node)
-            node = self._parents[node]
+            node = self.parents[node]
         return path
+
+    def with_ancestors(self, nodes: Sequence[int]) -> list[int]:
+        found: set[int] = set()
+        for node in nodes:
+            found.update(self.unseen_path(node, found))
+        return sorted(found)
 
     def visibility(self, rows: Sequence[int], columns: Sequence[int]) -> torch.Tensor:
         """True where a column is the row's node or an ancestor. `columns` is sorted and has them all."""
         sizes = dict.fromkeys((ROOT, *columns), 1)
         for node in reversed(columns):
-            sizes[self._parents[node]] += sizes[node]
+            sizes[self.parents[node]] += sizes[node]
         # In depth-first order a node's descendants follow it directly.
         places, next_free = {}, {ROOT: 0}
         for node in columns:
-            places[node] = next_free[self._parents[node]]
-            next_free[self._parents[node]] += sizes[node]
+            places[node] = next_free[self.parents[node]]
+            next_free[self.parents[node]] += sizes[node]
             next_free[node] = places[node] + 1
         starts = np.array([places[node] for node in columns])
         ends = starts + np.array([sizes[node] for node in columns])
@@ -65,8 +87,8 @@ class PrefixTree:
 def split_by_tokens(sequences: Sequence[Sequence[int]], budget: int, shared: bool) -> Iterator[slice]:
     """Consecutive runs of sequences that each cost at most `budget` tokens.
 
-    A run that shares prefixes may always add half the budget to its first sequence, or a long prompt would
-    be computed again for each of its replies.
+    A run that shares prefixes may always add half the budget to its first sequence, or each reply to a long
+    prompt would take a pass of its own.
     """
     start, longest, tree = 0, 0, PrefixTree()
     for index, sequence in enumerate(sequences):

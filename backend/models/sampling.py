@@ -1,7 +1,9 @@
 """Sampling replies: over a prefix tree where the model allows it, else with `generate`."""
 
-from collections.abc import Callable, Sequence
+from collections import Counter, defaultdict
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
+from itertools import count
 
 import torch
 from transformers import GenerationConfig, TopKLogitsWarper, TopPLogitsWarper
@@ -13,6 +15,8 @@ from rollboard.backend.models.prefix_cache import PrefixCache
 from rollboard.backend.models.prefix_tree import split_by_tokens
 from rollboard.backend.models.scoring import PROJECTION_ROWS
 from rollboard.backend.spec import SamplingSettings
+
+OnReply = Callable[[int, list[int]], None]  # With the place of its prompt.
 
 
 @dataclass(frozen=True)
@@ -43,63 +47,75 @@ class Decoding:
             logits = TopPLogitsWarper(self.settings.top_p)(None, logits)
         # One random number a draw, where torch.multinomial makes one for each token in the vocabulary.
         cumulative = logits.softmax(-1).cumsum(-1, dtype=torch.float64)
-        draws = torch.rand(len(rows), dtype=torch.float64, device=logits.device) * cumulative[rows, -1]
-        picks = [
-            torch.searchsorted(cumulative[row], draw, right=True)
-            for row, draw in zip(rows, draws, strict=True)
-        ]
-        return torch.stack(picks).tolist()
+        # They are drawn on the CPU, so that a seed means the same on every device.
+        draws = torch.zeros(len(logits), max(Counter(rows).values()), dtype=torch.float64)
+        numbers = defaultdict[int, Iterator[int]](count)
+        columns = [next(numbers[row]) for row in rows]
+        draws[rows, columns] = torch.rand(len(rows), dtype=torch.float64)
+        picks = torch.searchsorted(cumulative, draws.to(logits.device) * cumulative[:, -1:], right=True)
+        return picks.cpu()[rows, columns].tolist()
 
 
 def sample(
-    model: LoadedModel, prompts: Sequence[Prompt], decoding: Decoding, cache: PrefixCache | None = None
+    model: LoadedModel,
+    prompts: Sequence[Prompt],
+    decoding: Decoding,
+    cache: PrefixCache | None = None,
+    on_reply: OnReply = lambda *_: None,
 ) -> list[list[int]]:
-    """The sampled token ids for each prompt, drawn from torch's global generator."""
+    """The sampled token ids for each prompt, drawn from torch's global generator.
+
+    `on_reply` is told of each as soon as it is known, while the others are still being sampled.
+    """
+    replies: list[list[int]] = [[] for _ in prompts]
+
+    def take(finished: Iterable[tuple[int, list[int]]]) -> None:
+        for place, ids in finished:
+            replies[place] = ids
+            on_reply(place, ids)
+
     if model.engine is not None and not decoding.greedy:
-        return model.engine(prompts)
-    was_training = model.network.training
-    model.network.eval()
-    try:
-        with torch.no_grad(), model.autocast():
-            if model.shares_prefixes:
-                cache = cache or PrefixCache(model)
-                with using(cache.merged_weights):
-                    return _sample_shared(model, prompts, decoding, cache)
-            parts = split_by_tokens([each.ids for each in prompts], model.batch_tokens, shared=False)
-            return [reply for part in parts for reply in _sample_plain(model, prompts[part], decoding)]
-    finally:
-        model.network.train(was_training)
+        take(enumerate(model.engine(prompts)))
+    elif model.shares_prefixes:
+        cache = cache or PrefixCache(model)
+        with model.inferring(), using(cache.merged_weights):
+            take(_sample_shared(model, prompts, decoding, cache))
+    else:
+        with model.inferring():
+            for part in split_by_tokens([each.ids for each in prompts], model.batch_tokens, shared=False):
+                take(enumerate(_sample_plain(model, prompts[part], decoding), part.start))
+    return replies
 
 
 def _sample_shared(
     model: LoadedModel, prompts: Sequence[Prompt], decoding: Decoding, cache: PrefixCache
-) -> list[list[int]]:
+) -> Iterator[tuple[int, list[int]]]:
     """Replies grow as branches of the prompts' tree, so equal replies share their work too."""
     head = model.network.get_output_embeddings()
     replies: list[list[int]] = [[] for _ in prompts]
-    order = sorted(range(len(prompts)), key=lambda index: prompts[index].ids)
-    for part in split_by_tokens([prompts[index].ids for index in order], cache.capacity, shared=True):
+    for places in cache.parts([prompt.ids for prompt in prompts]):
         # The node at which each unfinished reply ends.
-        tips = dict(zip(order[part], cache.add_prompts([prompts[i].ids for i in order[part]]), strict=True))
+        tips = {place: cache.tree.add(prompts[place].ids)[-1] for place in places}
         while tips:
             rows = {node: row for row, node in enumerate(dict.fromkeys(tips.values()))}
             tokens = _pick(
                 head, cache.hidden_states(list(rows)), [rows[tip] for tip in tips.values()], decoding
             )
-            for (index, tip), token in zip(list(tips.items()), tokens, strict=True):
-                replies[index].append(token)
-                if prompts[index].is_finished(replies[index]):
-                    del tips[index]
+            for (place, tip), token in zip(list(tips.items()), tokens, strict=True):
+                replies[place].append(token)
+                if prompts[place].is_finished(replies[place]):
+                    del tips[place]
+                    yield place, replies[place]
                 else:
-                    tips[index] = cache.tree.child(tip, token)
-    return replies
+                    tips[place] = cache.tree.child(tip, token)
 
 
 def _pick(head: torch.nn.Module, hidden: torch.Tensor, rows: list[int], decoding: Decoding) -> list[int]:
     tokens: dict[int, int] = {}
-    for start in range(0, len(hidden), PROJECTION_ROWS):
-        inside = {place: row - start for place, row in enumerate(rows) if 0 <= row - start < PROJECTION_ROWS}
-        logits = head(hidden[start : start + PROJECTION_ROWS])
+    height = PROJECTION_ROWS[hidden.device.type]
+    for start in range(0, len(hidden), height):
+        inside = {place: row - start for place, row in enumerate(rows) if 0 <= row - start < height}
+        logits = head(hidden[start : start + height])
         tokens.update(zip(inside, decoding.pick(logits, list(inside.values())), strict=True))
     return [tokens[place] for place in range(len(rows))]
 

@@ -8,11 +8,12 @@ from torch.utils.checkpoint import checkpoint
 
 from rollboard.backend.episodes import Reply
 from rollboard.backend.models.loading import LoadedModel
+from rollboard.backend.models.prefix_cache import PrefixCache
 from rollboard.backend.models.prefix_tree import PrefixTree, split_by_tokens
-from rollboard.backend.models.tree_attention import KeyValueStore, TreePass
+from rollboard.backend.models.trunk import Trunk
 
 # Positions projected to the vocabulary at once: 256 rows of 150,000 floats are 150 MB.
-PROJECTION_ROWS = 256
+PROJECTION_ROWS = {"cpu": 256, "cuda": 1024}
 
 
 class TokenScores(NamedTuple):
@@ -22,71 +23,92 @@ class TokenScores(NamedTuple):
     entropies: torch.Tensor
 
 
-def micro_batches(model: LoadedModel, replies: Sequence[Reply]) -> Iterator[slice]:
+def micro_batches(model: LoadedModel, replies: Sequence[Reply]) -> list[list[int]]:
+    """Places of replies that fit the token budget together, with those that share a prefix side by side."""
     sequences = [reply.prompt_ids + reply.token_ids for reply in replies]
-    return split_by_tokens(sequences, model.batch_tokens, model.shares_prefixes)
+    order = sorted(range(len(replies)), key=sequences.__getitem__)
+    parts = split_by_tokens([sequences[place] for place in order], model.batch_tokens, model.shares_prefixes)
+    return [order[part] for part in parts]
 
 
-def tree_hidden_states(
-    model: LoadedModel, tree: PrefixTree, nodes: Sequence[int], store: KeyValueStore | None = None
-) -> torch.Tensor:
-    """A row for each of `nodes`: all of the tree in order, or some whose other ancestors are in `store`."""
-    output = model.network.get_decoder()(
-        input_ids=torch.tensor([[tree.tokens[node] for node in nodes]], device=model.device),
-        position_ids=torch.tensor([[tree.positions[node] for node in nodes]], device=model.device),
-        # It is never read. Given one of four dimensions, transformers does not build its own.
-        attention_mask=torch.ones(1, 1, 1, 1, dtype=torch.bool, device=model.device),
-        use_cache=False,
-        tree_pass=TreePass(tree, nodes, model.device, store),
-    )
-    hidden: torch.Tensor = output.last_hidden_state[0]
-    return hidden
-
-
-def score_shared(
-    model: LoadedModel,
-    prompts: Sequence[list[int]],
-    replies: Sequence[list[int]],
-    temperature: float,
-    trains_entropy: bool = False,
-) -> TokenScores:
+def scores_with_gradients(
+    model: LoadedModel, batches: Sequence[Sequence[Reply]], temperature: float, trains_entropy: bool = False
+) -> Iterator[TokenScores]:
+    """Run each batch's backward pass before asking for the next. Gradients are whole once none is left."""
     tree = PrefixTree()
-    predicting_nodes = []
-    for prompt, reply in zip(prompts, replies, strict=True):
-        predicting_nodes += tree.add(prompt + reply[:-1])[len(prompt) - 1 :]
-    targets = torch.tensor([token for reply in replies for token in reply], device=model.device)
-    nodes, row_of_token = torch.tensor(predicting_nodes, device=model.device).unique(return_inverse=True)
-    head = model.network.get_output_embeddings()
+    predicting = [_predicting_nodes(tree, batch) for batch in batches]
+    trunk = Trunk(model, tree, [tree.with_ancestors(nodes) for nodes in predicting])
+    for number, (batch, nodes) in enumerate(zip(batches, predicting, strict=True)):
+        with model.autocast():
+            hidden = trunk.hidden_states(number, sorted(set(nodes)))
+            scores = _project(model, hidden, nodes, batch, temperature, trains_entropy)
+        yield scores
+        trunk.release(number)
+
+
+def cached_log_probs(
+    model: LoadedModel, cache: PrefixCache, replies: Sequence[Reply], temperature: float
+) -> list[torch.Tensor]:
+    """Each reply's, without gradients. What the cache has read is not computed again."""
+    found: dict[int, torch.Tensor] = {}
+    with model.inferring():
+        for places in cache.parts([reply.prompt_ids + reply.token_ids[:-1] for reply in replies]):
+            part = [replies[place] for place in places]
+            nodes = _predicting_nodes(cache.tree, part)
+            scores = _project(model, cache.hidden_states(sorted(set(nodes))), nodes, part, temperature, None)
+            lengths = [len(reply.token_ids) for reply in part]
+            found.update(zip(places, scores.log_probs.cpu().split(lengths), strict=True))
+    return [found[place] for place in range(len(replies))]
+
+
+def log_probs_with_gradients(model: LoadedModel, replies: Sequence[Reply]) -> Iterator[torch.Tensor]:
+    """For any architecture, a micro-batch at a time, to be used as `scores_with_gradients` is."""
+    batches = [[replies[place] for place in places] for places in micro_batches(model, replies)]
+    if model.shares_prefixes:
+        return (scores.log_probs for scores in scores_with_gradients(model, batches, 1.0))
+    return (torch.cat([_plain_log_probs(model, reply) for reply in batch]) for batch in batches)
+
+
+def _plain_log_probs(model: LoadedModel, reply: Reply) -> torch.Tensor:
+    ids = torch.tensor(reply.prompt_ids + reply.token_ids, device=model.device)
+    count = len(reply.token_ids)
+    with model.autocast():
+        logits = model.network(input_ids=ids[None, :-1], use_cache=False).logits[0, -count:]
+    return -torch.nn.functional.cross_entropy(logits.float(), ids[-count:], reduction="none")
+
+
+def _predicting_nodes(tree: PrefixTree, replies: Sequence[Reply]) -> list[int]:
+    return [node for reply in replies for node in tree.add_reply(reply.prompt_ids, reply.token_ids)]
+
+
+def _project(
+    model: LoadedModel,
+    hidden: torch.Tensor,
+    nodes: list[int],
+    replies: Sequence[Reply],
+    temperature: float,
+    trains_entropy: bool | None,
+) -> TokenScores:
+    """`hidden` has a row for each distinct one of `nodes`, in ascending order. None leaves entropies at 0."""
+    targets = torch.tensor([token for reply in replies for token in reply.token_ids], device=model.device)
+    row_of_token = torch.tensor(nodes).unique(return_inverse=True)[1].to(model.device)
+    head, height = model.network.get_output_embeddings(), PROJECTION_ROWS[model.device]
 
     def project(hidden: torch.Tensor, rows: torch.Tensor, tokens: torch.Tensor) -> tuple[torch.Tensor, ...]:
-        log_probs = (head(hidden).float() / temperature).log_softmax(-1)
+        logits = head(hidden).float()
+        log_probs = (logits if temperature == 1 else logits / temperature).log_softmax(-1)
+        if trains_entropy is None:
+            return log_probs[rows, tokens], log_probs.new_zeros(len(rows))
         with torch.set_grad_enabled(trains_entropy and torch.is_grad_enabled()):
             entropies = -(log_probs.exp() * log_probs).sum(-1)
         return log_probs[rows, tokens], entropies[rows]
 
-    with model.autocast():
-        hidden = tree_hidden_states(model, tree, range(len(tree)))[nodes]
-        scores = TokenScores(*(torch.zeros(len(targets), device=model.device) for _ in range(2)))
-        # With several chunks, projecting again in the backward pass keeps one in memory at a time.
-        recompute = torch.is_grad_enabled() and len(nodes) > PROJECTION_ROWS
-        for start in range(0, len(nodes), PROJECTION_ROWS):
-            inside = (row_of_token >= start) & (row_of_token < start + PROJECTION_ROWS)
-            chunk = (hidden[start : start + PROJECTION_ROWS], row_of_token[inside] - start, targets[inside])
-            projected = checkpoint(project, *chunk, use_reentrant=False) if recompute else project(*chunk)
-            scores.log_probs[inside], scores.entropies[inside] = projected
+    scores = TokenScores(*(torch.zeros(len(targets), device=model.device) for _ in range(2)))
+    for start in range(0, len(hidden), height):
+        inside = (row_of_token >= start) & (row_of_token < start + height)
+        chunk = (hidden[start : start + height], row_of_token[inside] - start, targets[inside])
+        # All but the last chunk are projected again in the backward pass, so one is in memory at a time.
+        recompute = torch.is_grad_enabled() and start + height < len(hidden)
+        projected = checkpoint(project, *chunk, use_reentrant=False) if recompute else project(*chunk)
+        scores.log_probs[inside], scores.entropies[inside] = projected
     return scores
-
-
-def reply_log_probs(model: LoadedModel, replies: Sequence[Reply]) -> torch.Tensor:
-    """The log-probability of every reply token, for any architecture."""
-    if model.shares_prefixes:
-        prompts = [reply.prompt_ids for reply in replies]
-        return score_shared(model, prompts, [reply.token_ids for reply in replies], 1.0).log_probs
-    scores = []
-    for reply in replies:
-        ids = torch.tensor(reply.prompt_ids + reply.token_ids, device=model.device)
-        count = len(reply.token_ids)
-        with model.autocast():
-            logits = model.network(input_ids=ids[None, :-1], use_cache=False).logits[0, -count:]
-        scores.append(-torch.nn.functional.cross_entropy(logits.float(), ids[-count:], reduction="none"))
-    return torch.cat(scores)

@@ -1,9 +1,10 @@
 """Attention over a prefix tree. Neighbouring nodes form a block, which reads only its own ancestors."""
 
 from collections.abc import Iterator, Sequence
-from typing import Any
+from typing import Any, Protocol
 
 import torch
+from torch.nn.attention import SDPBackend, sdpa_kernel
 from transformers import AttentionInterface, AttentionMaskInterface
 from transformers.integrations.sdpa_attention import sdpa_attention_forward
 from transformers.masking_utils import sdpa_mask
@@ -12,60 +13,91 @@ from rollboard.backend.models.prefix_tree import PrefixTree
 
 _NAME = "sdpa_over_trees"
 # Rows in a block, and the masked pairs that cost as much as one more block. A GPU pays for each launch.
-_BLOCK_LIMITS = {"cpu": (96, 2048), "cuda": (1024, 1 << 18)}
+_BLOCK_LIMITS = {"cpu": (96, 2048), "cuda": (2048, 1 << 20)}
+# Not cuDNN's, which builds a plan for every new shape.
+_KERNELS = [SDPBackend.FLASH_ATTENTION, SDPBackend.EFFICIENT_ATTENTION, SDPBackend.MATH]
+
+Columns = slice | torch.Tensor
 
 
-class KeyValueStore:
-    """Each layer's keys and values, by node."""
+class Memory(Protocol):
+    """Where a pass finds the keys and values of the nodes that came before it."""
 
-    def __init__(self) -> None:
-        self._layers: dict[int, torch.Tensor] = {}
+    def rows_of(self, nodes: list[int]) -> list[int]: ...
 
-    def write(self, layer: int, nodes: torch.Tensor, entries: torch.Tensor, size: int) -> torch.Tensor:
-        stored = self._layers.get(layer, entries[:0])
-        if len(stored) < size:
-            grown = self._layers[layer] = entries.new_empty((size + max(size // 2, 256), *entries.shape[1:]))
-            grown[: len(stored)] = stored
-        return self._layers[layer].index_copy_(0, nodes, entries)
+    def with_entries(self, layer: int, entries: torch.Tensor) -> torch.Tensor:
+        """A table of all the layer's keys and values, given those of the pass."""
+        ...
 
 
 class TreePass:
-    """One pass over `nodes`. Their ancestors are among them, or in `store`."""
+    """One pass through the decoder. Each block is some rows, the columns they may read, and which do."""
 
-    def __init__(
-        self, tree: PrefixTree, nodes: Sequence[int], device: str, store: KeyValueStore | None = None
-    ) -> None:
-        self._nodes, self._store, self._size = torch.tensor(nodes, device=device), store, len(tree)
-        blocks = list(_blocks(tree, nodes, *_BLOCK_LIMITS[device]))
-        self._heights = [len(rows) for rows, _ in blocks]
-        self._columns = [torch.tensor(columns, device=device) for _, columns in blocks]
-        self._visible = [tree.visibility(rows, columns).to(device) for rows, columns in blocks]
+    def __init__(self, blocks: Sequence[tuple[Columns, torch.Tensor]], memory: Memory) -> None:
+        self._blocks, self._memory = blocks, memory
         self._masks: list[torch.Tensor] = []
+
+    def run(self, network: Any, tokens: torch.Tensor, positions: torch.Tensor) -> torch.Tensor:
+        with sdpa_kernel(_KERNELS):
+            output = network.get_decoder()(
+                input_ids=tokens[None],
+                position_ids=positions[None],
+                # It is never read. Given one of four dimensions, transformers does not build its own.
+                attention_mask=torch.ones(1, 1, 1, 1, dtype=torch.bool, device=tokens.device),
+                use_cache=False,
+                tree_pass=self,
+            )
+        hidden: torch.Tensor = output.last_hidden_state.squeeze(0)
+        return hidden
 
     def attend(
         self, layer: int, query: torch.Tensor, key: torch.Tensor, value: torch.Tensor, **options: Any
     ) -> torch.Tensor:
         """From (1, heads, nodes, width) to (1, nodes, heads, width)."""
-        entries = torch.stack([key[0].transpose(0, 1), value[0].transpose(0, 1).to(key.dtype)], dim=1)
-        if self._store is not None:
-            entries = self._store.write(layer, self._nodes, entries, self._size)
+        entries = torch.stack([each.squeeze(0).transpose(0, 1) for each in (key.to(value.dtype), value)], 1)
+        table = self._memory.with_entries(layer, entries)
         # Query heads that share a key head become rows of one head, so that keys are not repeated.
         sharing = query.size(1) // key.size(1)
-        queries = query.unflatten(1, (-1, sharing)).split(self._heights, dim=3)
-        self._masks = self._masks or [_additive(each, sharing, value.dtype) for each in self._visible]
+        queries = query.unflatten(1, (-1, sharing)).split([len(each) for _, each in self._blocks], dim=3)
+        self._masks = self._masks or [_additive(each, sharing, value.dtype) for _, each in self._blocks]
         outputs = []
-        for rows, columns, mask in zip(queries, self._columns, self._masks, strict=True):
-            keys, values = entries.index_select(0, columns).permute(1, 2, 0, 3)[:, None].unbind()
+        for rows, (columns, _), mask in zip(queries, self._blocks, self._masks, strict=True):
+            read = table[columns] if isinstance(columns, slice) else table.index_select(0, columns)
+            keys, values = read.permute(1, 2, 0, 3)[:, None].unbind()
             output = torch.nn.functional.scaled_dot_product_attention(
                 rows.flatten(2, 3), keys, values, mask, **options
             )
             outputs.append(output.unflatten(2, (sharing, -1)).permute(0, 3, 1, 2, 4))
-        return torch.cat(outputs, dim=1).flatten(2, 3)
+        return (torch.cat(outputs, dim=1) if len(outputs) > 1 else outputs[0]).flatten(2, 3)
+
+
+def tree_hidden_states(network: Any, tree: PrefixTree, nodes: Sequence[int], memory: Memory) -> torch.Tensor:
+    """A row for each of `nodes`. Their ancestors are among them, or in `memory`."""
+    device = network.device
+    blocks = [
+        _block(tree.visibility(rows, columns), memory.rows_of(columns), device)
+        for rows, columns in _blocks(tree, nodes, *_BLOCK_LIMITS[device.type])
+    ]
+    inputs = torch.tensor([[tree.tokens[node], tree.positions[node]] for node in nodes], device=device)
+    return TreePass(blocks, memory).run(network, *inputs.t().contiguous())
+
+
+def _block(visible: torch.Tensor, rows: list[int], device: torch.device) -> tuple[Columns, torch.Tensor]:
+    """Columns that lie close together in the table are read in place, with those between them masked."""
+    first, end, places = min(rows), max(rows) + 1, torch.tensor(rows, device=device)
+    visible = visible.to(device)
+    if end - first > len(rows) * 1.25:
+        return places, visible
+    spread = visible.new_zeros(len(visible), end - first)
+    return slice(first, end), spread.index_copy_(1, places - first, visible)
 
 
 def _additive(visible: torch.Tensor, repeats: int, dtype: torch.dtype) -> torch.Tensor:
     """Made once for all layers. Given booleans, each layer would keep a float copy for its backward pass."""
-    return torch.zeros_like(visible, dtype=dtype).masked_fill_(~visible, -torch.inf).repeat(repeats, 1)
+    rows, columns = visible.shape
+    # CUDA's kernel would copy a mask whose rows are not aligned.
+    mask = visible.new_zeros((repeats, rows, columns + -columns % 16), dtype=dtype)[..., :columns]
+    return mask.masked_fill_(~visible, -torch.inf).flatten(0, 1)
 
 
 def _blocks(

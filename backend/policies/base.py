@@ -1,8 +1,8 @@
 """The policy interface."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import Protocol
+from typing import Protocol, runtime_checkable
 
 from rollboard.backend.episodes import JsonObject, Message, Reply
 
@@ -38,3 +38,20 @@ class Policy(Protocol):
     def reply(self, requests: Sequence[Request]) -> Sequence[Reply | PolicyFailure]:
         """One reply a request, in order. Taking many at once lets a model share their work."""
         ...
+
+
+Deliver = Callable[[int, Reply | PolicyFailure], None]  # With the place of its request.
+
+
+@runtime_checkable
+class _Streaming(Protocol):
+    def stream(self, requests: Sequence[Request], deliver: Deliver) -> None: ...
+
+
+def deliver_replies(policy: Policy, requests: Sequence[Request], deliver: Deliver) -> None:
+    """Each as soon as the policy has it, so that its environment can work while the policy still does."""
+    if isinstance(policy, _Streaming):
+        policy.stream(requests, deliver)
+    else:
+        for place, reply in zip(range(len(requests)), policy.reply(requests), strict=True):
+            deliver(place, reply)

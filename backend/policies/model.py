@@ -8,8 +8,11 @@ from rollboard.backend.episodes import FinishReason, Reply
 from rollboard.backend.models.loading import LoadedModel, prompt_ids
 from rollboard.backend.models.prefix_cache import PrefixCache
 from rollboard.backend.models.sampling import Decoding, Prompt, sample
-from rollboard.backend.policies.base import OutOfTokens, PolicyFailure, Request
+from rollboard.backend.policies.base import Deliver, OutOfTokens, PolicyFailure, Request
 from rollboard.backend.spec import SamplingSettings
+
+# Work on a turn's replies that needs no reward, done while the environments answer them.
+ReadAhead = Callable[[Sequence[Reply]], None]
 
 
 @dataclass(frozen=True)
@@ -27,6 +30,7 @@ class ModelPolicy:
     settings: SamplingSettings
     is_complete: Callable[[str], bool]
     greedy: bool = False
+    read_ahead: ReadAhead = lambda _: None
     gains_from_batches = True
 
     @cached_property
@@ -34,15 +38,37 @@ class ModelPolicy:
         return PrefixCache(self.model)
 
     def reply(self, requests: Sequence[Request]) -> list[Reply | PolicyFailure]:
-        plans = [self._plan(request) for request in requests]
-        fitting = [plan for plan in plans if isinstance(plan, _Plan)]
-        prompts = [Prompt(plan.ids, plan.room, partial(self._is_finished, plan)) for plan in fitting]
-        sampled = iter(sample(self.model, prompts, Decoding(self.settings, self.greedy), self._cache))
-        return [self._reply(plan, next(sampled)) if isinstance(plan, _Plan) else plan for plan in plans]
+        replies: dict[int, Reply | PolicyFailure] = {}
+        self.stream(requests, replies.__setitem__)
+        return [replies[place] for place in range(len(requests))]
 
-    def _plan(self, request: Request) -> _Plan | OutOfTokens:
+    def stream(self, requests: Sequence[Request], deliver: Deliver) -> None:
+        fitting: list[tuple[int, _Plan]] = []
+        for place, plan in enumerate(map(self._plan, requests, self._tokenized(requests))):
+            if isinstance(plan, _Plan):
+                fitting.append((place, plan))
+            else:
+                deliver(place, plan)
+        replies: list[Reply] = []
+
+        def on_reply(index: int, ids: list[int]) -> None:
+            place, plan = fitting[index]
+            replies.append(self._reply(plan, ids))
+            deliver(place, replies[-1])
+
+        prompts = [Prompt(plan.ids, plan.room, partial(self._is_finished, plan)) for _, plan in fitting]
+        sample(self.model, prompts, Decoding(self.settings, self.greedy), self._cache, on_reply)
+        self.read_ahead(replies)
+
+    def _tokenized(self, requests: Sequence[Request]) -> list[list[int]]:
+        """Once for each distinct prompt."""
+        keys = [repr(request.messages) for request in requests]
+        distinct = dict(zip(keys, requests, strict=True))
+        ids = {key: prompt_ids(self.model.tokenizer, each.messages) for key, each in distinct.items()}
+        return [ids[key] for key in keys]
+
+    def _plan(self, request: Request, ids: list[int]) -> _Plan | OutOfTokens:
         """A prompt is never cut."""
-        ids = prompt_ids(self.model.tokenizer, request.messages)
         room = min(self.settings.max_reply_tokens, request.max_tokens or self.settings.max_reply_tokens)
         if len(ids) > (limit := self.settings.max_prompt_tokens or len(ids)):
             return OutOfTokens(f"A prompt of {len(ids)} tokens exceeds sampling.max_prompt_tokens, {limit}.")

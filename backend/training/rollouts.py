@@ -9,7 +9,7 @@ from rollboard.backend.episodes import Reply, Scenario
 from rollboard.backend.events import PlayedEpisode
 from rollboard.backend.models.loading import LoadedModel
 from rollboard.backend.play import Arena
-from rollboard.backend.policies.model import ModelPolicy
+from rollboard.backend.policies.model import ModelPolicy, ReadAhead
 from rollboard.backend.seeds import derive_seed
 from rollboard.backend.spec import RunSpec
 from rollboard.backend.training.groups import Group, advantages, group_metrics, rank_calls
@@ -25,11 +25,16 @@ class Rollouts:
 
 
 def play_groups(
-    model: LoadedModel, arena: Arena, spec: RunSpec, scenarios: Sequence[Scenario], step: int
+    model: LoadedModel,
+    arena: Arena,
+    spec: RunSpec,
+    scenarios: Sequence[Scenario],
+    step: int,
+    read_ahead: ReadAhead = lambda _: None,
 ) -> tuple[list[PlayedEpisode], Rollouts]:
     torch.manual_seed(derive_seed(spec.seed, "step", step))
     size = spec.grpo.group_size
-    policy = ModelPolicy(model, spec.sampling, arena.task.is_complete)
+    policy = ModelPolicy(model, spec.sampling, arena.task.is_complete, read_ahead=read_ahead)
     episodes = arena.play(policy, [scenario for scenario in scenarios for _ in range(size)])
     groups = [episodes[start : start + size] for start in range(0, len(episodes), size)]
     return rank_groups(groups, spec.grpo.scale_rewards, spec.rollouts.turn_discount)

@@ -2,8 +2,8 @@
 
 import copy
 import time
-from collections.abc import Callable, Sequence
-from contextlib import nullcontext
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import replace
 from pathlib import Path
 from statistics import fmean
@@ -18,12 +18,15 @@ from trl.trainer.utils import add_fused_lm_head, pad, use_adapter
 from rollboard.backend.episodes import Reply, Scenario
 from rollboard.backend.models.adapters import write_weights
 from rollboard.backend.models.loading import LoadedModel
-from rollboard.backend.models.scoring import micro_batches, score_shared
+from rollboard.backend.models.scoring import TokenScores, micro_batches, scores_with_gradients
 from rollboard.backend.models.tuning import trainable_weights
+from rollboard.backend.policies.model import ReadAhead
+from rollboard.backend.training.reference import Reference
 from rollboard.backend.training.rollouts import Rollouts
 from rollboard.backend.training.vllm_engine import VllmEngine, starting_vllm
 
-Collect = Callable[[Sequence[Scenario], int], Rollouts]
+Collect = Callable[[Sequence[Scenario], int, ReadAhead], Rollouts]
+Batch = dict[str, torch.Tensor]
 # These divide by the whole step's tokens themselves.
 _WHOLE_STEP_LOSSES = ("dapo", "cispo", "vespo")
 
@@ -33,7 +36,7 @@ def _rewards_come_from_episodes(**_: Any) -> list[float]:
 
 
 class EpisodeTrainer(GRPOTrainer):  # type: ignore[misc]
-    """`collect(scenarios, step)` plays a step's episodes. KL is against the weights as they are given."""
+    """`collect` plays a step's episodes. KL is against the weights as they are given."""
 
     def __init__(
         self, model: LoadedModel, config: GRPOConfig, scenarios: Sequence[Scenario], collect: Collect
@@ -62,6 +65,11 @@ class EpisodeTrainer(GRPOTrainer):  # type: ignore[misc]
         self.remove_callback(PrinterCallback)
         self._loaded, self._scenarios, self._collect = model, scenarios, collect
         model.engine = self._vllm = VllmEngine(self.vllm_generation) if config.use_vllm else None
+        self._scores: TokenScores | None = None
+        self._reference = None
+        if beta != 0 and model.shares_prefixes:
+            frozen = model if reference is None else replace(model, network=reference)
+            self._reference = Reference(frozen, self.temperature, self._reference_selected)
 
     def training_step(self, model: Any, inputs: Any, num_items_in_batch: Any = None) -> torch.Tensor:
         started = time.perf_counter()
@@ -70,7 +78,8 @@ class EpisodeTrainer(GRPOTrainer):  # type: ignore[misc]
         scenarios = [self._scenarios[row["index"]] for row in inputs[:: self.num_generations]]
         if self._vllm is not None:
             self._vllm.begin_step()
-        rollouts = self._collect(scenarios, self.state.global_step + 1)
+        read_ahead = self._reference.read if self._reference else lambda _: None
+        rollouts = self._collect(scenarios, self.state.global_step + 1, read_ahead)
         loss = self._accumulate_gradients(model, rollouts)
         self.state.num_input_tokens_seen += sum(
             len(reply.prompt_ids) + len(reply.token_ids) for reply in rollouts.replies
@@ -102,13 +111,10 @@ class EpisodeTrainer(GRPOTrainer):  # type: ignore[misc]
                 trainable = next(each for each in model.parameters() if each.requires_grad)
                 self.accelerator.backward(trainable.sum() * torch.nan)
             return total
-        # Neighbours share their prefixes.
-        kept.sort(key=lambda index: rollouts.replies[index].prompt_ids + rollouts.replies[index].token_ids)
         replies, advantages = [rollouts.replies[i] for i in kept], [rollouts.advantages[i] for i in kept]
         all_tokens = sum(len(reply.token_ids) for reply in replies)
         token_counts, shares = [], []
-        for part in micro_batches(self._loaded, replies):
-            batch = self._build_batch(replies[part], advantages[part], all_tokens)
+        for batch in self._batches(replies, advantages, all_tokens):
             tokens = int(batch["completion_mask"].sum())
             if self.loss_type in _WHOLE_STEP_LOSSES:
                 here, in_step = 1, 1
@@ -136,7 +142,27 @@ class EpisodeTrainer(GRPOTrainer):  # type: ignore[misc]
             metrics["policy_loss"] = [fmean(metrics["policy_loss"], shares) * sum(shares)]
             metrics["entropy_coef"] = [self.args.entropy_coef]
 
-    def _build_batch(self, replies: list[Reply], advantages: list[float], all_tokens: int) -> dict[str, Any]:
+    def _batches(self, replies: list[Reply], advantages: list[float], all_tokens: int) -> Iterator[Batch]:
+        """Each is to be trained on before the next is asked for."""
+        parts = micro_batches(self._loaded, replies)
+        batches = (
+            self._build_batch([replies[i] for i in part], [advantages[i] for i in part], all_tokens)
+            for part in parts
+        )
+        if not self._loaded.shares_prefixes:
+            yield from map(self._with_plain_reference, batches)
+            return
+        known = self._reference.finish_step(replies) if self._reference else None
+        split, trains_entropy = [[replies[i] for i in part] for part in parts], self.args.entropy_coef != 0
+        scored = scores_with_gradients(self._loaded, split, self.temperature, trains_entropy)
+        for self._scores, part, batch in zip(scored, parts, batches, strict=True):
+            if known is not None:
+                padded = pad([known[i] for i in part], 0.0, "right")
+                batch["ref_per_token_logps"] = padded.to(self.accelerator.device)
+            yield batch
+        self._scores = None
+
+    def _build_batch(self, replies: list[Reply], advantages: list[float], all_tokens: int) -> Batch:
         device = self.accelerator.device
         batch = {
             "advantages": torch.tensor(advantages, device=device),
@@ -148,23 +174,26 @@ class EpisodeTrainer(GRPOTrainer):  # type: ignore[misc]
         ):
             batch[f"{name}_ids"] = pad(rows, self._loaded.tokenizer.pad_token_id, side).to(device)
             batch[f"{name}_mask"] = pad([torch.ones_like(row) for row in rows], 0, side).to(device)
-        if self.beta != 0:
-            batch["ref_per_token_logps"] = self._reference_log_probs(batch)
         if self._vllm is not None:
             sampled = [torch.tensor(self._vllm.log_probs(reply)) for reply in replies]
             batch["sampling_per_token_logps"] = pad(sampled, 0.0, "right").to(device)
         return batch
 
-    def _reference_log_probs(self, batch: dict[str, torch.Tensor]) -> torch.Tensor:
+    def _with_plain_reference(self, batch: Batch) -> Batch:
+        if self.beta == 0:
+            return batch
         ids = torch.cat([batch["prompt_ids"], batch["completion_ids"]], dim=1)
         mask = torch.cat([batch["prompt_mask"], batch["completion_mask"]], dim=1)
-        width = batch["completion_ids"].size(1)
-        with torch.no_grad():
-            if self.ref_model is not None:
-                return self._get_per_token_logps_and_entropies(self.ref_model, ids, mask, width)[0]
-            # TRL keeps a frozen copy of the adapter that it was given under the name "ref".
-            with use_adapter(self.accelerator.unwrap_model(self.model), "ref"):
-                return self._get_per_token_logps_and_entropies(self.model, ids, mask, width)[0]
+        network = self.model if self.ref_model is None else self.ref_model
+        with torch.no_grad(), self._reference_selected():
+            scores = super()._get_per_token_logps_and_entropies(
+                network, ids, mask, batch["completion_ids"].size(1)
+            )
+        return {**batch, "ref_per_token_logps": scores[0]}
+
+    def _reference_selected(self) -> AbstractContextManager[object]:
+        """TRL keeps a frozen copy of the adapter that it was given under the name "ref"."""
+        return use_adapter(self._loaded.network, "ref") if self.ref_model is None else nullcontext()
 
     def _get_per_token_logps_and_entropies(
         self,
@@ -174,16 +203,11 @@ class EpisodeTrainer(GRPOTrainer):  # type: ignore[misc]
         logits_to_keep: int,
         **kwargs: Any,
     ) -> tuple[torch.Tensor, torch.Tensor | None, torch.Tensor | None]:
-        if not self._loaded.shares_prefixes:
+        """Where prefixes are shared, `_batches` has computed them already."""
+        if (scores := self._scores) is None:
             stock = super()._get_per_token_logps_and_entropies
             return stock(model, input_ids, attention_mask, logits_to_keep, **kwargs)  # type: ignore[no-any-return]
-        split = input_ids.size(1) - logits_to_keep
-        real = attention_mask.bool()
-        prompts = [ids[:split][keep[:split]].tolist() for ids, keep in zip(input_ids, real, strict=True)]
-        replies = [ids[split:][keep[split:]].tolist() for ids, keep in zip(input_ids, real, strict=True)]
-        scorer = replace(self._loaded, network=model) if model is self.ref_model else self._loaded
-        scores = score_shared(scorer, prompts, replies, self.temperature, self.args.entropy_coef != 0)
-        scored = real[:, split:]
+        scored = attention_mask[:, -logits_to_keep:].bool()
         blank = scores.log_probs.new_zeros(scored.shape)
         return (
             blank.masked_scatter(scored, scores.log_probs),

@@ -9,7 +9,7 @@ import torch
 from rollboard.backend.episodes import Reply, Turn
 from rollboard.backend.errors import RollboardError
 from rollboard.backend.models.loading import LoadedModel, prompt_ids
-from rollboard.backend.models.scoring import micro_batches, reply_log_probs
+from rollboard.backend.models.scoring import log_probs_with_gradients
 from rollboard.backend.play import Arena
 from rollboard.backend.policies.base import Policy
 from rollboard.backend.policies.scripted import FunctionPolicy, random_writer, scripted_policy
@@ -31,11 +31,10 @@ def warm_start(model: LoadedModel, arena: Arena, spec: RunSpec) -> Iterator[floa
         seed = derive_seed(spec.seed, "warm start", step)
         torch.manual_seed(seed)
         replies = [_tokenized(model, turn) for turn in _demonstrations(arena, spec, seed)]
-        replies.sort(key=lambda reply: reply.prompt_ids + reply.token_ids)  # Neighbours share their prefixes.
         tokens = sum(len(reply.token_ids) for reply in replies)
         total = 0.0
-        for part in micro_batches(model, replies):
-            loss = -reply_log_probs(model, replies[part]).sum() / tokens
+        for log_probs in log_probs_with_gradients(model, replies):
+            loss = -log_probs.sum() / tokens
             scaler.scale(loss).backward()
             total += loss.item()
         scaler.unscale_(optimizer)

@@ -10,6 +10,7 @@ from rollboard.backend.models.download import ModelFiles
 from rollboard.backend.models.hardware import Hardware
 from rollboard.backend.models.loading import load_model
 
+DEVICE = "cuda" if torch.cuda.is_available() else "cpu"
 TEMPLATE = (
     "{% for m in messages %}<s>{{ m.role }}\n{{ m.content }}</s>{% endfor %}"
     "{% if add_generation_prompt %}<s>assistant\n{% endif %}"
@@ -50,5 +51,15 @@ def save_tiny_model(folder, architecture="llama", **changes):
 
 def load(folder, precision="float32", **compute):
     return load_model(
-        ModelFiles(str(folder), None, folder), Hardware("cpu", precision), ComputeSettings(**compute)
+        ModelFiles(str(folder), None, folder), Hardware(DEVICE, precision), ComputeSettings(**compute)
     )
+
+
+def on_device(values):
+    return torch.tensor(values, device=DEVICE)
+
+
+def generated(model, prompt, tokens):
+    """transformers' own greedy reply."""
+    options = {"max_new_tokens": tokens, "do_sample": False, "eos_token_id": None}
+    return model.network.eval().generate(on_device([prompt]), **options)[0, len(prompt) :].tolist()

@@ -1,0 +1,52 @@
+"""The log-probabilities that KL is measured against. Its weights never change, so its work is kept."""
+
+import hashlib
+from array import array
+from collections import OrderedDict
+from collections.abc import Callable, Sequence
+from contextlib import AbstractContextManager
+
+import torch
+
+from rollboard.backend.episodes import Reply
+from rollboard.backend.models.loading import LoadedModel
+from rollboard.backend.models.prefix_cache import PrefixCache
+from rollboard.backend.models.scoring import cached_log_probs
+
+# Between steps, the least recently used replies beyond this many are forgotten.
+REPLIES_KEPT = 20_000
+
+
+class Reference:
+    """Inside `selected()`, the model has the reference's weights."""
+
+    def __init__(
+        self, model: LoadedModel, temperature: float, selected: Callable[[], AbstractContextManager[object]]
+    ) -> None:
+        self._model, self._temperature, self._selected = model, temperature, selected
+        self._cache = PrefixCache(model)
+        # Small tensors that live long would pin the holes between large ones.
+        self._known: OrderedDict[bytes, array[float]] = OrderedDict()
+
+    def read(self, replies: Sequence[Reply]) -> None:
+        if new := {key: reply for reply in replies if (key := _key(reply)) not in self._known}:
+            with self._selected():
+                found = cached_log_probs(self._model, self._cache, list(new.values()), self._temperature)
+            self._known.update(zip(new, (array("f", each.tolist()) for each in found), strict=True))
+
+    def finish_step(self, replies: Sequence[Reply]) -> list[torch.Tensor]:
+        """Each reply's log-probabilities. The memory that its prompts took goes to the backward pass."""
+        self.read(replies)
+        self._cache.keep_only_opening()
+        keys = [_key(reply) for reply in replies]
+        log_probs = [torch.tensor(self._known[key]) for key in keys]
+        for key in keys:
+            self._known.move_to_end(key)
+        while len(self._known) > REPLIES_KEPT:
+            self._known.popitem(last=False)
+        return log_probs
+
+
+def _key(reply: Reply) -> bytes:
+    ids = array("i", [len(reply.prompt_ids), *reply.prompt_ids, *reply.token_ids])
+    return hashlib.blake2b(ids.tobytes(), digest_size=16).digest()

@@ -1,0 +1,108 @@
+"""Time a GRPO step of Rollboard and of stock TRL, in turn, on the GPU if there is one.
+
+    .venv/bin/python benchmarks/grpo_step.py [--shapes 4 8 quick_start long_4 long_8] [--json]
+
+docs/speed.md has the method. On 2 cores the long shapes take most of the time, and 12 GB of memory.
+"""
+
+import argparse
+import json
+import os
+import sys
+from collections.abc import Callable
+from concurrent.futures import ProcessPoolExecutor
+from multiprocessing import get_context
+from typing import Any
+
+from grpo_shapes import SHAPES, Shape
+from grpo_sides import Trial, rollboard, stock_trl
+
+from rollboard.backend.cli.output import print_table
+from rollboard.backend.tasks.presets import CPU_MODEL
+
+# Stock TRL takes over 2 MB a token in float32, so larger micro-batches are not tried on a CPU.
+CPU_MICRO_BATCH_TOKENS = range(300, 5000)
+
+
+def in_a_fresh_process(function: Callable[..., Any], *arguments: Any) -> Any:
+    with ProcessPoolExecutor(1, get_context("spawn"), initializer=_print_to_stderr) as process:
+        return process.submit(function, *arguments).result()
+
+
+def _print_to_stderr() -> None:
+    os.dup2(2, 1)
+
+
+def _machine() -> dict[str, Any]:
+    from grpo_work import matmul_rate
+
+    return matmul_rate()
+
+
+def micro_batches(shape: Shape, on_gpu: bool) -> list[int]:
+    """From the likeliest end: a GPU wants them large, and a CPU small enough for its caches."""
+    sizes = [size for size in range(1, shape.rows + 1) if shape.rows % size == 0]
+    if on_gpu:
+        return sizes[::-1]
+    tokens = (shape.prompt_tokens or 140) + shape.reply_tokens
+    return [size for size in sizes if size * tokens in CPU_MICRO_BATCH_TOKENS]
+
+
+def compare(model: str, shape: Shape, machine: dict[str, Any]) -> dict[str, Any]:
+    on_gpu = not machine["device"].startswith("CPU")
+    is_slow = not on_gpu and (shape.prompt_tokens or 0) > 1000
+    ours = in_a_fresh_process(rollboard, Trial(model, shape, 1 if is_slow else 5))
+    print(f"{shape}: Rollboard {ours['seconds']:.2f} s", file=sys.stderr)
+    tried = {}
+    for size in micro_batches(shape, on_gpu):
+        tried[size] = in_a_fresh_process(stock_trl, Trial(model, shape, 5 if on_gpu else 1), size)
+        print(f"{shape}: TRL {tried[size]['seconds']:.2f} s in micro-batches of {size}", file=sys.stderr)
+        if tried[size]["seconds"] > min(each["seconds"] for each in tried.values()):
+            break
+    best = min(tried, key=lambda size: tried[size]["seconds"])
+    return {
+        "speedup": tried[best]["seconds"] / ours["seconds"],
+        "memory_ratio": ours["peak_gb"] / tried[best]["peak_gb"],
+        "matmul_share": ours["flops"] / ours["seconds"] / 1e9 / machine["matmul_gflops"],
+        "recording_share": ours["recording_seconds"] / ours["seconds"],
+        "rollboard": ours,
+        "trl": {"micro_batch": best, **tried[best]},
+        "trl_by_micro_batch": tried,
+    }
+
+
+def _row(name: str, result: dict[str, Any]) -> list[str]:
+    sides = result["trl"], result["rollboard"]
+    return [
+        name,
+        *(f"{side['seconds']:.2f}" for side in sides),
+        f"{result['speedup']:.1f}",
+        *(f"{side['peak_gb']:.2f}" for side in sides),
+        f"{result['matmul_share']:.1%}",
+        f"{result['recording_share']:.2%}",
+    ]
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--shapes", nargs="+", choices=SHAPES, default=list(SHAPES))
+    parser.add_argument("--model", default=CPU_MODEL)
+    parser.add_argument("--json", action="store_true")
+    arguments = parser.parse_args()
+    os.environ["HF_HUB_DISABLE_TELEMETRY"] = "1"
+    machine = in_a_fresh_process(_machine)
+    results = {name: compare(arguments.model, SHAPES[name], machine) for name in arguments.shapes}
+    if arguments.json:
+        by_figure = {
+            figure: {name: result[figure] for name, result in results.items()}
+            for figure in results[arguments.shapes[0]]
+        }
+        print(json.dumps({**by_figure, "machine": machine}, indent=2))
+        return
+    print(f"{machine['device']}: {machine['matmul_gflops']:,.0f} GFLOP/s")
+    headings = ["shape", "TRL s", "Rollboard s", "speed-up", "TRL GB", "Rollboard GB", "matmul", "recording"]
+    print_table(headings, (_row(name, result) for name, result in results.items()))
+
+
+if __name__ == "__main__":
+    main()
