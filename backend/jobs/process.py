@@ -8,6 +8,7 @@ import resource
 
 _OPEN_FILES = 2048
 _M_MMAP_THRESHOLD, _MAPPED_BYTES = -3, 2 * 2**20
+_M_TRIM_THRESHOLD, _UNTRIMMED_BYTES = -1, 2**30
 _GLIBC = ctypes.CDLL(None) if platform.libc_ver()[0] == "glibc" else None
 
 
@@ -27,7 +28,10 @@ def prepare_process() -> None:
     if _GLIBC is not None:
         # Left to itself it keeps large tensors on its heap, which their changing sizes tear into holes.
         _GLIBC.mallopt(_M_MMAP_THRESHOLD, _MAPPED_BYTES)
+        # Memory that is handed back between layers has to be faulted in again, page by page.
+        _GLIBC.mallopt(_M_TRIM_THRESHOLD, _UNTRIMMED_BYTES)
     # The libraries read these as they are imported.
+    os.environ.setdefault("THP_MEM_ALLOC_ENABLE", "1")  # Large tensors on huge pages, where Linux has them.
     os.environ["HF_HUB_DISABLE_TELEMETRY"] = "1"
     os.environ["HF_HUB_DISABLE_PROGRESS_BARS"] = "1"
     os.environ.setdefault("TOKENIZERS_PARALLELISM", "false")
