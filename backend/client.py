@@ -1,22 +1,23 @@
 """A typed client for the runner's API. Pages and commands use nothing else."""
 
 import os
+import ssl
 from collections.abc import Callable, Mapping, Sequence
 from functools import cache
 from pathlib import Path
-from typing import Any, Literal, Self, TypeVar
+from typing import TYPE_CHECKING, Any, Literal, Self, TypeVar
 from urllib.parse import quote
+from zipfile import BadZipFile
 
 import httpx
 from pydantic import TypeAdapter, ValidationError
 
-from rollboard.backend import locks
 from rollboard.backend.endpoint_records import Preflight
 from rollboard.backend.episodes import Split
 from rollboard.backend.errors import BadInput, NotFound, RollboardError, RunnerUnreachable
 from rollboard.backend.export_folders import filling
 from rollboard.backend.export_records import Export, ExportFile
-from rollboard.backend.home import Home
+from rollboard.backend.home import Home, runner_url
 from rollboard.backend.records import (
     CaseChange,
     Comparison,
@@ -32,13 +33,11 @@ from rollboard.backend.replay_records import Groups, Rerun, ScenarioPoint
 from rollboard.backend.spec import MAX_CHECK_SECONDS, RunSpec
 from rollboard.backend.urls import is_loopback
 
+if TYPE_CHECKING:
+    from rollboard.backend.curve_records import RunCurves
+
 T = TypeVar("T")
 _adapter: Callable[[Any], TypeAdapter[Any]] = cache(TypeAdapter)
-
-
-def runner_url(home: Home) -> str | None:
-    """ROLLBOARD_URL, else the runner that is up for this data folder, if there is one."""
-    return os.environ.get("ROLLBOARD_URL") or locks.holders_note(home.runner_lock) or None
 
 
 class Client:
@@ -61,10 +60,15 @@ class Client:
         ):
             raise BadInput("The runner's URL is not usable: expected one such as http://127.0.0.1:8600.")
         self.url = str(address.copy_with(userinfo=b"")).rstrip("/")
+        is_local = is_loopback(address.host)
+        # On one machine, compressing an answer takes longer than sending it.
+        encoding = {"Accept-Encoding": "identity"} if is_local else {}
         self._http = httpx.Client(
             base_url=f"{self.url}/api",
-            headers={"Authorization": f"Bearer {token}"},
-            trust_env=not is_loopback(address.host),
+            headers={"Authorization": f"Bearer {token}", **encoding},
+            trust_env=not is_local,
+            # Loading the certificates is slow. Plain HTTP gets a strict context that trusts none.
+            verify=True if address.scheme == "https" else ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT),
         )
 
     def __enter__(self) -> Self:
@@ -100,6 +104,19 @@ class Client:
     def metrics(self, run: str, names: Sequence[str] | None = None) -> Metrics:
         return self._call(Metrics, "GET", f"{_run_path(run)}/metrics", name=names)
 
+    def curves(
+        self, runs: Sequence[str], names: Sequence[str] | None = None, after: Sequence[str] | None = None
+    ) -> "list[RunCurves]":
+        """Metrics as NumPy arrays, for each run in turn. With a cursor for each, only what has come since."""
+        from rollboard.backend.curve_records import unpack  # NumPy would slow every command's start.
+
+        wanted = {"run": list(runs), "name": names and list(names), "after": after and list(after)}
+        content = self._request("GET", "/curves", **wanted).content
+        try:
+            return unpack(content)
+        except (ValueError, KeyError, EOFError, BadZipFile):
+            raise RollboardError(f"{self.url} did not answer as this version of Rollboard does.") from None
+
     def log(self, run: str) -> str:
         return self._request("GET", f"{_run_path(run)}/log").text
 
@@ -128,8 +145,11 @@ class Client:
         """Takes the route's filters, `offset` and `limit`."""
         return self._call(Groups, "GET", f"{_run_path(run)}/groups", **query)
 
-    def scenario_curves(self, run: str, split: Split = "train") -> dict[str, list[ScenarioPoint]]:
-        return self._call(dict[str, list[ScenarioPoint]], "GET", f"{_run_path(run)}/scenarios", split=split)
+    def scenario_curves(
+        self, run: str, split: Split = "train", first_step: int = 0
+    ) -> dict[str, list[ScenarioPoint]]:
+        path = f"{_run_path(run)}/scenarios"
+        return self._call(dict[str, list[ScenarioPoint]], "GET", path, split=split, first_step=first_step)
 
     def episodes_as_jsonl(self, run: str, split: Split = "held_out", step: int | None = None) -> bytes:
         return self._request("GET", f"{_run_path(run)}/episodes.jsonl", split=split, step=step).content

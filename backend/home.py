@@ -9,6 +9,7 @@ from pathlib import Path
 
 from platformdirs import user_data_path
 
+from rollboard.backend import locks
 from rollboard.backend.errors import BadInput
 from rollboard.backend.urls import fits_a_header, server_key
 
@@ -109,6 +110,11 @@ class Home:
                 draft.flush()
                 file.hardlink_to(draft.name)
         return file.read_text(encoding="utf-8-sig", errors="replace").strip()
+
+
+def runner_url(home: Home) -> str | None:
+    """ROLLBOARD_URL, else the runner that is up for this data folder, if there is one."""
+    return os.environ.get("ROLLBOARD_URL") or locks.holders_note(home.runner_lock) or None
 
 
 def _usable(token: str, source: str) -> str:

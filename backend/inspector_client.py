@@ -1,12 +1,12 @@
 """The client that pages and commands use: the public one, and the inspector's routes."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 from rollboard.backend.client import Client
-from rollboard.backend.episodes import JsonObject
+from rollboard.backend.episodes import JsonObject, Split
 from rollboard.backend.inspector_records import Overview, Preview, Session
-from rollboard.backend.records import TaskInfo, TasksFolder
+from rollboard.backend.records import PolicyName, TaskInfo, TasksFolder
 
 Values = Mapping[str, Any]
 
@@ -15,6 +15,17 @@ class InspectorClient(Client):
     def known_tasks(self) -> list[TaskInfo]:
         """Without waiting for files that are still being imported."""
         return self._call(list[TaskInfo], "GET", "/tasks", wait=False)
+
+    def store_version(self) -> str:
+        """It changes whenever anything is stored, and costs the runner no query."""
+        return self._call(str, "GET", "/inspector/store-version")
+
+    def scenario_names(self, run: str, split: Split) -> list[str]:
+        return self._call(list[str], "GET", "/inspector/scenario-names", run=run, split=split)
+
+    def policy_names(self, runs: Sequence[str]) -> list[PolicyName]:
+        """Those that `compare` would score."""
+        return self._call(list[PolicyName], "GET", "/inspector/policy-names", run=list(runs))
 
     def tasks_folder(self) -> TasksFolder:
         return self._call(TasksFolder, "GET", "/inspector/tasks-folder")

@@ -20,6 +20,8 @@ WITH_JOB: tuple[Status, ...] = ("starting", "running", "paused", "stopping")
 UNFINISHED: tuple[Status, ...] = ("queued", *WITH_JOB)
 
 MAX_COMPARED_RUNS = 20
+MAX_LISTED_RUNS = 100_000
+MAX_SEARCH_CHARACTERS = 500
 
 Phase = Literal[
     "reading the task", "checking", "collecting states", "downloading", "warm start", "training", "evaluating"
@@ -121,6 +123,8 @@ class Run(RunSummary):
     notes: list[Alert] = []  # What has passed, or is no fault.
     preflight: Preflight | None = None
     outages: list[Outage] = []
+    metric_names: list[str] = []
+    cursor: str = ""  # Of its curves as they are now.
 
 
 class EpisodeSummary(BaseModel):
@@ -181,6 +185,14 @@ class Score(BaseModel):
     reward_interval: Interval | None = None
     success_interval: Interval | None = None
     columns: dict[str, float] = {}
+
+
+class PolicyName(BaseModel):
+    """As in `PolicyScore`."""
+
+    name: str
+    policy: str
+    label: str
 
 
 class PolicyScore(Score):

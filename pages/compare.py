@@ -7,13 +7,23 @@ import pandas as pd
 import streamlit as st
 
 from rollboard.backend import wording
+from rollboard.backend.client import Client
 from rollboard.backend.evaluation import tables
 from rollboard.backend.evaluation.verdicts import headline_pairs, tone
+from rollboard.backend.inspector_client import InspectorClient
 from rollboard.backend.records import Comparison, Run
 from rollboard.pages import charts, compare_cases, new_comparison, score_charts
-from rollboard.pages.connection import client, redraw_on_change
+from rollboard.pages.connection import client, redraw_on_change, shared
 from rollboard.pages.navigation import link
-from rollboard.pages.widgets import alert_notices, choose_runs, key_for, notice, policy_cards, title
+from rollboard.pages.widgets import (
+    alert_notices,
+    choose_runs,
+    key_for,
+    notice,
+    policy_cards,
+    title,
+    whole_runs,
+)
 
 _MAX_CARDS = 12
 
@@ -22,7 +32,7 @@ def show() -> None:
     header = st.container(horizontal=True, vertical_alignment="center")
     choices = st.container(horizontal=True)
     with choices:
-        runs = choose_runs([run for run in client().runs() if run.held_out_episodes])
+        runs = choose_runs([run for run in shared(Client.runs) if run.held_out_episodes])
     with header:
         title("Compare policies", ["Each plays the same held-out cases, which are kept out of training"])
         with st.popover("New comparison", icon=":material/add:", type="primary"):
@@ -65,24 +75,24 @@ def _unfinished(runs: list[Run]) -> None:
             continue
         link("run", "Open the run", "monitoring", id=run.id)
     if going := [run for run in runs if not run.is_finished]:
-        redraw_on_change(going, lambda: [client().run(run.id) for run in going], seconds=2)
+        redraw_on_change(going, lambda: whole_runs(run.id for run in going), seconds=2)
 
 
 def _chosen_policies(run_ids: list[str]) -> tuple[Comparison, list[str]]:
-    comparison = client().compare(run_ids)
-    labels = {policy.name: policy.label for policy in comparison.policies}
+    offered = shared(InspectorClient.policy_names, tuple(run_ids))
+    labels = {policy.name: policy.label for policy in offered}
     linked = st.query_params.get_all("policy")
     chosen = st.multiselect(
         "Policies",
         list(labels),
-        [each.name for each in comparison.policies if each.name in linked or each.policy in linked],
+        [each.name for each in offered if each.name in linked or each.policy in linked],
         format_func=labels.__getitem__,
         placeholder=f"All {len(labels)}",
         key=key_for("policies", list(labels)),
     )
     if chosen != linked:
         st.query_params["policy"] = chosen
-    return client().compare(run_ids, chosen) if chosen else comparison, chosen
+    return shared(Client.compare, tuple(run_ids), tuple(chosen)), chosen
 
 
 def _exports(run_ids: list[str], policies: list[str]) -> None:

@@ -4,12 +4,13 @@ import pandas as pd
 import streamlit as st
 
 from rollboard.backend import wording
+from rollboard.backend.client import Client
 from rollboard.backend.evaluation.tables import change_table
 from rollboard.backend.evaluation.verdicts import headline_pairs
 from rollboard.backend.records import Comparison, EpisodeSummary, Pair
-from rollboard.pages.connection import client
+from rollboard.pages.connection import shared
 from rollboard.pages.navigation import go_to
-from rollboard.pages.widgets import clicked_cell, key_for, replay_table
+from rollboard.pages.widgets import clicked_cell, key_for, open_tab, replay_table
 
 _RESULT_TINTS = {"✓": "#0ca67826", "✗": "#e0313126", "⚠": "#f08c0026"}
 _MAX_ROWS = 1000
@@ -20,11 +21,11 @@ def show(comparison: Comparison, run_ids: list[str]) -> None:
     if not comparison.pairs:
         _every_policy(comparison)
         return
-    regressions, everything = st.tabs(["Worst regressions first", "Every policy"])
-    with regressions:
-        _two_policies(comparison, run_ids)
-    with everything:
-        _every_policy(comparison)
+    tabs = {
+        "Worst regressions first": lambda: _two_policies(comparison, run_ids),
+        "Every policy": lambda: _every_policy(comparison),
+    }
+    open_tab("case-tabs", tabs)
 
 
 def _two_policies(comparison: Comparison, run_ids: list[str]) -> None:
@@ -33,11 +34,17 @@ def _two_policies(comparison: Comparison, run_ids: list[str]) -> None:
     with st.container(horizontal=True, vertical_alignment="bottom"):
         b, a = (
             st.selectbox(
-                label, names, names.index(name), labels.__getitem__, key=key_for(label, names), width=300
+                label,
+                names,
+                names.index(name),
+                labels.__getitem__,
+                key=key_for(label, names),
+                width=300,
+                persist_state="page",
             )
             for label, name in (("Policy", usual.b), ("Against", usual.a))
         )
-        changes = client().compare_cases(run_ids, a, b) if a != b else []
+        changes = shared(Client.compare_cases, tuple(run_ids), a, b) if a != b else []
         if changes:
             worse = sum(each.is_regression for each in changes)
             st.caption(f"Worse in {worse} of {len(changes)} cases. Click a row to see both episodes.")
@@ -59,7 +66,7 @@ def _every_policy(comparison: Comparison) -> None:
     labels = {(policy.run_id, policy.policy): policy.label for policy in comparison.policies}
     cases: dict[str, dict[str, EpisodeSummary]] = {}
     for run_id in dict.fromkeys(policy.run_id for policy in comparison.policies):
-        for episode in client().episodes(run_id):
+        for episode in shared(Client.episodes, run_id):
             if label := labels.get((run_id, episode.policy)):
                 # The leading space keeps a policy's column apart from the fixed ones, whatever its name.
                 cases.setdefault(episode.scenario_key, {})[f" {label}"] = episode

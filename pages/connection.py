@@ -1,16 +1,26 @@
 """The pages' client, and keeping a page up to date through it."""
 
-from collections.abc import Callable
+import time
+import uuid
+from collections.abc import Callable, Hashable, Iterator
+from contextlib import contextmanager
 from functools import lru_cache
+from typing import TypeVar
 
 import streamlit as st
 
-from rollboard.backend.client import runner_url
 from rollboard.backend.errors import RollboardError, RunnerUnreachable
-from rollboard.backend.home import Home
+from rollboard.backend.home import Home, runner_url
 from rollboard.backend.inspector_client import InspectorClient
+from rollboard.pages.pace import Pace
+from rollboard.pages.sharing import StoreVersion, kept
+
+T = TypeVar("T")
 
 _shared_client = lru_cache(maxsize=4)(InspectorClient)
+_version_of = lru_cache(maxsize=4)(StoreVersion)
+_pace = Pace()
+_HAS_NEWS = "has_news"
 
 
 def client() -> InspectorClient:
@@ -20,19 +30,43 @@ def client() -> InspectorClient:
     return _shared_client(url, home.token())
 
 
+def shared(ask: Callable[..., T], *arguments: Hashable) -> T:
+    """`ask(client, *arguments)`, for all pages until the store changes. It must depend on that alone."""
+    runner = client()
+    return kept((ask, arguments), (runner, _version_of(runner).seen), lambda: ask(runner, *arguments))
+
+
+@contextmanager
+def drawing() -> Iterator[None]:
+    """Around each draw of a page."""
+    is_redraw, started = st.session_state.pop(_HAS_NEWS, False), time.thread_time()
+    if not is_redraw:
+        _version_of(client()).look(is_poll=False)
+    yield
+    if is_redraw:
+        _pace.redrew(time.thread_time() - started)
+
+
 def redraw_on_change(shown: object, fetch: Callable[[], object], seconds: float) -> None:
     """Poll cheaply, and draw the page again only when `fetch` differs from what it shows."""
+    page = st.session_state.setdefault("page_id", uuid.uuid4())
+    interval = _pace.interval(page, seconds)
+    _pace.heard_from(page, interval)
 
     def poll() -> None:
+        _pace.heard_from(page, interval)
         try:
-            changed = fetch() != shown
+            _version_of(client()).look(is_poll=True)
+            changed = (now := fetch()) is not shown and now != shown
         except RollboardError:
             st.caption("The runner does not answer, so this page may be out of date. Trying again.")
             return
-        if changed:
+        # A page that slowed down for others speeds up again once they have closed.
+        if changed or _pace.interval(page, seconds) < interval / 2:
+            st.session_state[_HAS_NEWS] = True
             st.rerun()
 
-    _every(seconds, poll)
+    _every(interval, poll)
 
 
 def after_seconds(seconds: float, act: Callable[[], None]) -> None:

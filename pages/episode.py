@@ -4,10 +4,11 @@ import plotly.graph_objects as go
 import streamlit as st
 
 from rollboard.backend import wording
+from rollboard.backend.client import Client
 from rollboard.backend.group_filter import GroupFilter
 from rollboard.backend.records import Run, StoredEpisode
 from rollboard.pages import charts, conversation, forking
-from rollboard.pages.connection import after_seconds, client
+from rollboard.pages.connection import after_seconds, shared
 from rollboard.pages.navigation import go_to, link
 from rollboard.pages.widgets import facts_table, linked_episode, notice, result_tone, title
 
@@ -24,7 +25,7 @@ _STOPS = {
 
 def show() -> None:
     stored = linked_episode("id")
-    episode, run = stored.episode, client().run(stored.run_id)
+    episode, run = stored.episode, shared(Client.run, stored.run_id)
     _header(stored, run)
     notice(
         result_tone(stored),
@@ -128,7 +129,7 @@ def _scores(stored: StoredEpisode, shown: int) -> None:
 
 def _same_case(stored: StoredEpisode) -> None:
     others = {fork.episode: f"fork at turn {fork.turn}: {fork.policy}" for fork in stored.forks}
-    for each in client().episodes(stored.run_id) if stored.split == "held_out" else ():
+    for each in shared(Client.episodes, stored.run_id) if stored.split == "held_out" else ():
         if each.scenario_key == stored.scenario_key and each.id != stored.id:
             others[each.id] = f"{each.policy}: {wording.marked_result(each)}"
     if others:

@@ -10,11 +10,13 @@ import streamlit as st
 from pydantic import ValidationError
 
 from rollboard.backend import wording
+from rollboard.backend.client import Client
 from rollboard.backend.errors import BadInput, NotFound
 from rollboard.backend.group_filter import LAST_STEP, GroupFilter, Kind
+from rollboard.backend.inspector_client import InspectorClient
 from rollboard.backend.records import Run
 from rollboard.backend.replay_records import BriefTurn, Group, Member
-from rollboard.pages.connection import client
+from rollboard.pages.connection import client, shared
 from rollboard.pages.conversation import fields, plain_first
 from rollboard.pages.navigation import anchor, go_next, link
 from rollboard.pages.widgets import key_for, result_tone, title
@@ -42,7 +44,7 @@ def open_step(run_id: str, metric: str, step: int, **more: Any) -> None:
 def show() -> None:
     if not (run_id := st.query_params.get("run")):
         raise NotFound("This link names no run.")
-    run = client().run(run_id)
+    run = shared(Client.run, run_id)
     with st.container(horizontal=True, vertical_alignment="center"):
         title(
             "Groups", [run.name, "Training moves towards replies that beat their group: a positive advantage"]
@@ -95,7 +97,8 @@ def _filters(run: Run, linked: GroupFilter) -> GroupFilter:
                 values[name] = _optional_number(
                     name, label, linked, min_value=0, max_value=LAST_STEP, placeholder=blank
                 )
-            scenarios = dict.fromkeys([*client().scenario_curves(run.id, values["split"]), *linked.scenario])
+            played = shared(InspectorClient.scenario_names, run.id, values["split"])
+            scenarios = dict.fromkeys([*played, *linked.scenario])
             values["scenario"] = st.multiselect(
                 "Scenario",
                 list(scenarios),

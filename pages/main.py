@@ -6,6 +6,7 @@ import streamlit as st
 
 from rollboard.backend.errors import RollboardError, RunnerUnreachable
 from rollboard.pages import compare, episode, groups, launch, overlay, run, runs, side_by_side
+from rollboard.pages.connection import drawing
 from rollboard.pages.endpoint import page as endpoint
 from rollboard.pages.navigation import follow_callback, register
 from rollboard.pages.widgets import notice
@@ -32,7 +33,8 @@ def main() -> None:
     try:
         page = st.navigation(list(pages.values()), position="top")
         follow_callback()
-        page.run()
+        with drawing():
+            page.run()
     except RunnerUnreachable as error:
         notice(
             "warning", "The runner cannot be reached", f"{error}\nRuns that have started go on without it."

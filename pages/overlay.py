@@ -11,13 +11,17 @@ import pandas as pd
 import streamlit as st
 
 from rollboard.backend.changes import shown
+from rollboard.backend.client import Client
+from rollboard.backend.curve_records import Curves
 from rollboard.backend.evaluation import curves
 from rollboard.backend.evaluation.differences import seed_families
-from rollboard.backend.records import Metrics, Run
+from rollboard.backend.records import Run
 from rollboard.pages import charts, groups
-from rollboard.pages.connection import client, redraw_on_change
+from rollboard.pages.connection import client, redraw_on_change, shared
+from rollboard.pages.held_curves import curves_of
 from rollboard.pages.navigation import link
-from rollboard.pages.widgets import choose_runs, key_for, title
+from rollboard.pages.sharing import kept
+from rollboard.pages.widgets import choose_runs, key_for, title, whole_runs
 
 _USUAL = ["reward", "kl"]
 _UNITS: dict[curves.Axis, str] = {"step": "step", "time": "minutes in training steps", "tokens": "tokens"}
@@ -36,30 +40,31 @@ class _View:
 
 def show() -> None:
     title("Compare runs", ["Any metrics on one chart, and only what differs between the runs"])
-    runs = choose_runs([run for run in client().runs() if run.kind == "train" or run.step])
+    runs = choose_runs([run for run in shared(Client.runs) if run.kind == "train" or run.step])
     if not runs:
         st.info("Choose runs to overlay. Training runs appear here as soon as they are queued.")
         return
     draw(runs)
     if going := [run for run in runs if not run.is_finished]:
-        redraw_on_change(going, lambda: [client().run(run.id) for run in going], seconds=2)
+        redraw_on_change(going, lambda: whole_runs(run.id for run in going), seconds=2)
 
 
 def draw(runs: Sequence[Run]) -> None:
-    metrics = {run.id: client().metrics(run.id) for run in runs}
     families = seed_families(runs)
-    view = _controls(sorted({*_USUAL}.union(*metrics.values())), len(families) < len(runs))
+    view = _controls(sorted({*_USUAL}.union(*(run.metric_names for run in runs))), len(families) < len(runs))
     families = families if view.joins_seeds else [[run] for run in runs]
-    for start in range(0, len(view.names), 2):
-        pair = view.names[start : start + 2]
-        for column, name in zip(st.columns(min(2, len(view.names))), pair, strict=False):
-            with column.container(border=True):
-                _chart(name, families, metrics, view)
+    drawn = [_shared_chart(name, families, view) for name in view.names]
+    for place, (name, chart) in enumerate(zip(view.names, drawn, strict=True)):
+        if place % 2 == 0:
+            columns = st.columns(min(2, len(view.names)))
+        with columns[place % 2].container(border=True):
+            _draw_chart(name, chart, view)
     with st.container(horizontal=True, vertical_alignment="center"):
         band = (
             "A line with a band is the mean over seeds, between their lowest and highest. " * view.joins_seeds
         )
-        st.caption(f"{band}Click a point of a single run to read that step's replies.")
+        thinned = f" {charts.THINNED} {charts.NARROW_IT}" * any(each and each.is_thinned for each in drawn)
+        st.caption(f"{band}Click a point of a single run to read that step's replies.{thinned}")
         if evaluated := [run.id for run in runs if run.held_out_episodes]:
             link("compare", "Compare their policies", "compare_arrows", run=evaluated)
     if len(runs) > 1:
@@ -92,30 +97,50 @@ def _controls(names: list[str], has_seeds: bool) -> _View:
     return _View(chosen, axis, smoothing, (start, end), joins)
 
 
-def _chart(name: str, families: Sequence[Sequence[Run]], metrics: dict[str, Metrics], view: _View) -> None:
-    st.text(name)
-    has_own_steps = name.startswith(_OWN_STEPS)
-    axis = "step" if has_own_steps else view.axis
+def _shared_chart(name: str, families: Sequence[Sequence[Run]], view: _View) -> charts.LineChart | None:
+    ids = tuple(tuple(run.id for run in family) for family in families)
+    return kept(
+        ("overlay", name, ids),
+        (view.axis, view.smoothing, view.window, [run.cursor for family in families for run in family]),
+        lambda: _chart(name, families, view),
+    )
+
+
+def _axis(name: str, view: _View) -> curves.Axis:
+    return "step" if name.startswith(_OWN_STEPS) else view.axis
+
+
+def _chart(name: str, families: Sequence[Sequence[Run]], view: _View) -> charts.LineChart | None:
+    axis, runner = _axis(name, view), client()
+    needed = [name, *(curves.AXIS_METRICS if axis != "step" else ())]
+    metrics = {run.id: curves_of(runner, run, needed).curves for family in families for run in family}
     found = [
         _line(name, family, metrics, axis, colour) for family, colour in zip(families, cycle(charts.PALETTE))
     ]
     if not (lines := [line for line in found if line]):
-        st.caption("None of these runs has it" + f" by {axis}" * (axis != "step") + ".")
-        return
-    figure = charts.line_chart(
+        return None
+    return charts.line_chart(
         lines,
         is_share=name.endswith(_SHARES),
-        height=320,
+        height=320 + 15 * max(0, len(lines) - 4),  # The legend takes its room from the chart.
         legend=True,
         unit=_UNITS[axis],
         smoothing=view.smoothing,
-        window=(None, None) if has_own_steps else view.window,
+        window=(None, None) if name.startswith(_OWN_STEPS) else view.window,
     )
-    charts.draw(figure, f"overlay-{name}", lambda run_id, step: groups.open_step(run_id, name, step))
+
+
+def _draw_chart(name: str, chart: charts.LineChart | None, view: _View) -> None:
+    st.text(name)
+    if chart is None:
+        axis = _axis(name, view)
+        st.caption("None of these runs has it" + f" by {axis}" * (axis != "step") + ".")
+    else:
+        charts.draw(chart, f"overlay-{name}", lambda run_id, step: groups.open_step(run_id, name, step))
 
 
 def _line(
-    name: str, family: Sequence[Run], metrics: dict[str, Metrics], axis: curves.Axis, colour: str
+    name: str, family: Sequence[Run], metrics: dict[str, Curves], axis: curves.Axis, colour: str
 ) -> charts.Line | None:
     if not (runs := [run for run in family if name in metrics[run.id]]):
         return None
@@ -137,7 +162,7 @@ def _line(
 
 
 def _differences(runs: Sequence[Run]) -> None:
-    found = client().differences([run.id for run in runs])
+    found = shared(Client.differences, tuple(run.id for run in runs))
     labels = [f"{run.name} ({run.id})" for run in runs]
     st.subheader("What differs", anchor=False)
     for heading, values in (("Setting", found.settings), ("Version", found.versions)):

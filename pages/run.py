@@ -9,13 +9,14 @@ import pandas as pd
 import streamlit as st
 
 from rollboard.backend import wording
+from rollboard.backend.client import Client
 from rollboard.backend.errors import NotFound
 from rollboard.backend.records import EpisodeSummary, Phase, Run
 from rollboard.backend.spec_building import flatten
 from rollboard.backend.spec_files import to_yaml
 from rollboard.backend.user.references import is_user_reference
 from rollboard.pages import export, forking, preflight_report, run_curves
-from rollboard.pages.connection import client, redraw_on_change
+from rollboard.pages.connection import client, redraw_on_change, shared
 from rollboard.pages.navigation import go_to, link
 from rollboard.pages.widgets import (
     STATUS_COLOURS,
@@ -23,6 +24,7 @@ from rollboard.pages.widgets import (
     as_label,
     facts_table,
     notice,
+    open_tab,
     policy_cards,
     replay_table,
     title,
@@ -36,7 +38,7 @@ _ALERTS_SHOWN = 3
 def show() -> None:
     if not (run_id := st.query_params.get("id")):
         raise NotFound("This link names no run.")
-    run = client().run(run_id)
+    run = shared(Client.run, run_id)
     is_live = _header(run)
     # While paused the page keeps to one moment, or each new step would reset the step widgets.
     if is_live or run.is_finished:
@@ -47,7 +49,7 @@ def show() -> None:
     with st.container():
         _state(run)
         if is_live:
-            redraw_on_change(run, lambda: client().run(run.id), _POLL_SECONDS)
+            redraw_on_change(run, lambda: shared(Client.run, run_id), _POLL_SECONDS)
     _tabs(run, is_live)
 
 
@@ -56,7 +58,7 @@ def _tabs(run: Run, is_live: bool) -> None:
     tabs: dict[str, tuple[object, Callable[[], None]]] = {
         "Curves": (
             has_job and (run.kind == "train" or run.spec.server),
-            lambda: run_curves.show(run, client().metrics(run.id)),
+            lambda: run_curves.show(run),
         ),
         "By scenario": (run.kind == "train", lambda: run_curves.by_scenario(run)),
         "Latest replies": (run.kind == "train", lambda: _replies(run, is_live)),
@@ -67,9 +69,7 @@ def _tabs(run: Run, is_live: bool) -> None:
         "Spec": (True, lambda: _spec(run)),
     }
     shown = {name: draw for name, (applies, draw) in tabs.items() if applies}
-    for tab, draw in zip(st.tabs(list(shown), key="run-tabs"), shown.values(), strict=True):
-        with tab:
-            draw()
+    open_tab("run-tabs", shown)
 
 
 def _log(run: Run) -> None:
@@ -124,7 +124,7 @@ def _state(run: Run) -> None:
         for each in client().episodes(run.id, "inspector"):
             link("episode", "Replay the session that was saved here", "replay", id=str(each.id))
     elif run.status == "succeeded":
-        policy_cards(client().compare([run.id]))
+        policy_cards(shared(Client.compare, (run.id,)))
         if run.provenance.get("trained_chosen_by") == "validation":
             step = int(str(run.provenance["trained_step"]))
             st.caption(
@@ -212,7 +212,7 @@ def _replies(run: Run, is_live: bool) -> None:
         )
         link("groups", "Browse and search the groups", "view_column", run=run.id, step=str(step))
     alike = defaultdict(list)
-    for each in sorted(client().episodes(run.id, "train", step), key=_best_of_group_first):
+    for each in sorted(shared(Client.episodes, run.id, "train", step), key=_best_of_group_first):
         alike[each.group, each.reply, each.outcome, each.reward].append(each)
     frame = pd.DataFrame(
         {

@@ -4,12 +4,15 @@ from dataclasses import dataclass
 
 import streamlit as st
 
+from rollboard.backend.curve_records import NO_POINTS, Curve, Curves
 from rollboard.backend.episodes import Split
 from rollboard.backend.group_filter import LAST_STEP
-from rollboard.backend.records import Metrics, Run
+from rollboard.backend.records import Run
 from rollboard.pages import charts
-from rollboard.pages.connection import client
+from rollboard.pages.connection import client, shared
 from rollboard.pages.groups import open_step
+from rollboard.pages.held_curves import curves_of, scenario_curves
+from rollboard.pages.sharing import kept
 from rollboard.pages.widgets import as_label
 
 _COLUMNS = 3
@@ -24,6 +27,10 @@ class _Panel:
     why_empty: str | None = None
     note: str | None = None  # Plain text under the chart.
     marks_best: bool = False
+
+    @property
+    def has_own_steps(self) -> bool:
+        return "warm_start/loss" in self.lines.values()
 
 
 @dataclass(frozen=True)
@@ -48,17 +55,17 @@ _SERVER_PANELS = [
 ]
 
 
-def _panels(run: Run, metrics: Metrics) -> list[_Panel]:
+def _panels(run: Run) -> list[_Panel]:
     if run.kind == "eval":
-        curves = [name for name in metrics if name.startswith("held_out/")]
+        curves = [name for name in run.metric_names if name.startswith("held_out/")]
         lines = {name.removeprefix("held_out/").removesuffix("/reward"): name for name in curves}
         return [_Panel("Reward", "The mean over each batch's scored episodes.", lines), *_SERVER_PANELS]
-    reward, *others = _training_panels(run, metrics)
+    reward, *others = _training_panels(run)
     return [reward, *_SERVER_PANELS, *others] if run.spec.server else [reward, *others]
 
 
-def _training_panels(run: Run, metrics: Metrics) -> list[_Panel]:
-    parts = [name for name in metrics if name.startswith("rewards/") and name.endswith("/mean")]
+def _training_panels(run: Run) -> list[_Panel]:
+    parts = [name for name in run.metric_names if name.startswith("rewards/") and name.endswith("/mean")]
     definition = run.spec.definition
     start = f"{run.model} after the warm start" if run.spec.warm_start.source != "none" else run.model
     one_move = run.spec.uses_stored_states
@@ -111,8 +118,11 @@ def _training_panels(run: Run, metrics: Metrics) -> list[_Panel]:
             is_share=True,
         ),
     ]
-    columns = {name.removeprefix("columns/"): name for name in metrics if name.startswith("columns/")}
-    if any(value != 1 for name in columns.values() for _, value in metrics[name]):
+    columns = {
+        name.removeprefix("columns/"): name for name in run.metric_names if name.startswith("columns/")
+    }
+    counts = curves_of(client(), run, columns.values()).curves
+    if any((counts.get(name, NO_POINTS).values != 1).any() for name in columns.values()):
         panels.append(
             _Panel("Counts", "The mean over a step's scored episodes. No part of the reward.", columns)
         )
@@ -122,39 +132,55 @@ def _training_panels(run: Run, metrics: Metrics) -> list[_Panel]:
     return panels
 
 
-def show(run: Run, metrics: Metrics) -> None:
-    panels = _panels(run, metrics)
+def show(run: Run) -> None:
+    panels = _panels(run)
+    found = curves_of(client(), run, [name for panel in panels for name in panel.lines.values()])
     with st.container(horizontal=True, vertical_alignment="center"):
-        hints = ["Click a point to read that step's replies."] * (run.kind == "train")
-        hints += ["Shaded: the run was paused there, waiting for the server."] * bool(run.outages)
-        st.caption(" ".join(hints))
+        hint_place = st.container()
         view = _view(run)
-    for start in range(0, len(panels), _COLUMNS):
-        for column, panel in zip(st.columns(_COLUMNS), panels[start : start + _COLUMNS], strict=False):
-            with column.container(border=True, height="stretch"):
-                _draw(run, panel, metrics, view)
+    drawn = kept(
+        ("curves", run.id, view),
+        (found.cursor, panels, run.outages, run.provenance),
+        lambda: [_chart(run, panel, found.curves, view) for panel in panels],
+    )
+    hints = ["Click a point to read that step's replies."] * (run.kind == "train")
+    hints += ["Shaded: the run was paused there, waiting for the server."] * bool(run.outages)
+    hints += [charts.THINNED, charts.NARROW_IT] * any(chart and chart.is_thinned for chart in drawn)
+    hint_place.caption(" ".join(hints))
+    for place, (panel, chart) in enumerate(zip(panels, drawn, strict=True)):
+        if place % _COLUMNS == 0:
+            columns = st.columns(_COLUMNS)
+        with columns[place % _COLUMNS].container(border=True, height="stretch"):
+            _draw(run, panel, chart)
 
 
 def by_scenario(run: Run) -> None:
     with st.container(horizontal=True, vertical_alignment="bottom"):
         splits: dict[Split, str] = {"train": "Training", "validation": "Validation"}
         split = st.segmented_control(
-            "Played in", list(splits), default="train", required=True, format_func=splits.__getitem__
+            "Played in",
+            list(splits),
+            default="train",
+            required=True,
+            format_func=splits.__getitem__,
+            key=f"scenario-split-{run.id}",
+            persist_state="page",
         )
-        curves = client().scenario_curves(run.id, split)
+        curves = shared(scenario_curves, run.id, run.attempt, split)
         hint = "All" if len(curves) <= len(charts.PALETTE) else f"The first {len(charts.PALETTE)}"
-        names = st.multiselect("Scenarios", list(curves), placeholder=hint, key=f"scenarios-{run.id}")
-        smoothing = st.slider("Smoothing", 0.0, 0.99, 0.0, key=f"scenario-smoothing-{run.id}", width=240)
+        names = st.multiselect(
+            "Scenarios", list(curves), placeholder=hint, key=f"scenarios-{run.id}", persist_state="page"
+        )
+        smoothing = st.slider(
+            "Smoothing", 0.0, 0.99, 0.0, key=f"scenario-smoothing-{run.id}", width=240, persist_state="page"
+        )
     names = names or list(curves)[: len(charts.PALETTE)]
     metric = "eval_reward" if split == "validation" else "reward"
     for column, heading, field in zip(
         st.columns(2, border=True), ("Reward", "Success"), ("reward", "success_rate"), strict=True
     ):
         column.markdown(f"**{heading}**")
-        series = {
-            name: [(each.step, value) for each in curves[name] if (value := getattr(each, field)) is not None]
-            for name in names
-        }
+        series = {name: getattr(curves[name], field) for name in names}
         # Not every scenario is drawn in every step, and that is no gap.
         lines = charts.step_lines(series, with_gaps=False)
         with column:
@@ -169,47 +195,60 @@ def by_scenario(run: Run) -> None:
                 f"scenario-{heading}",
                 lambda name, step: open_step(run.id, metric, step, scenario=[name]),
             )
+            if figure.is_thinned:
+                st.caption(charts.THINNED)
 
 
 def _view(run: Run) -> _View:
     """Unlike a chart's own zoom, these outlast a new point."""
     with st.popover("Range and smoothing", icon=":material/tune:", type="tertiary"):
-        first = st.number_input("From step", 0, value=None, key=f"first-{run.id}")
-        last = st.number_input("To step", 0, value=None, key=f"last-{run.id}")
-        return _View((first, last), st.slider("Smoothing", 0.0, 0.99, 0.0, key=f"smoothing-{run.id}"))
+        first = st.number_input("From step", 0, value=None, key=f"first-{run.id}", persist_state="page")
+        last = st.number_input("To step", 0, value=None, key=f"last-{run.id}", persist_state="page")
+        return _View(
+            (first, last),
+            st.slider("Smoothing", 0.0, 0.99, 0.0, key=f"smoothing-{run.id}", persist_state="page"),
+        )
 
 
-def _draw(run: Run, panel: _Panel, metrics: Metrics, view: _View) -> None:
-    st.markdown(f"**{panel.title}**", help=panel.help)
-    if not any(name in metrics for name in panel.lines.values()):
-        st.caption(panel.why_empty or ("This run logged none." if run.is_finished else "No steps yet."))
-        return
-    has_own_steps, is_eval = "warm_start/loss" in panel.lines.values(), run.kind == "eval"
-    first, last = window = (None, None) if has_own_steps else view.window
+def _chart(run: Run, panel: _Panel, curves: Curves, view: _View) -> charts.LineChart | None:
+    if not any(name in curves for name in panel.lines.values()):
+        return None
+    first, last = window = (None, None) if panel.has_own_steps else view.window
     series = {
-        label: [
-            (step, 1000 * value if name.startswith(_LATENCY) else value)
-            for step, value in metrics.get(name, [])
-        ]
-        for label, name in panel.lines.items()
+        label: _in_shown_units(name, curves.get(name, NO_POINTS)) for label, name in panel.lines.items()
     }
-    figure = charts.line_chart(
+    chart = charts.line_chart(
         charts.step_lines(series),
         is_share=panel.is_share,
-        legend=is_eval or not next(iter(series.values())),
-        unit="batch" if is_eval else "step",
+        legend=run.kind == "eval" or not len(next(iter(series.values())).steps),
+        unit="batch" if run.kind == "eval" else "step",
         smoothing=view.smoothing,
         window=window,
     )
     steps = range(first or 0, LAST_STEP if last is None else last + 1)
     if panel.marks_best and run.provenance.get("trained_chosen_by") == "validation":
-        best = [point for point in series["validation"] if point[0] == run.provenance.get("trained_step")]
-        charts.mark_best(figure, [point for point in best if point[0] in steps], "validation")
-    charts.shade(figure, [each for each in run.outages if each.step in steps and not has_own_steps])
+        for step, value in series["validation"].points():
+            if step == run.provenance.get("trained_step") and step in steps:
+                charts.mark_best(chart, step, value, "validation")
+    charts.shade(chart, [each for each in run.outages if each.step in steps and not panel.has_own_steps])
+    return chart
+
+
+def _in_shown_units(name: str, curve: Curve) -> Curve:
+    return Curve(curve.steps, 1000 * curve.values) if name.startswith(_LATENCY) else curve
+
+
+def _draw(run: Run, panel: _Panel, chart: charts.LineChart | None) -> None:
+    st.markdown(f"**{panel.title}**", help=panel.help)
+    if chart is None:
+        st.caption(panel.why_empty or ("This run logged none." if run.is_finished else "No steps yet."))
+        return
 
     def on_click(label: str, step: int) -> None:
         open_step(run.id, panel.lines[label], step)
 
-    charts.draw(figure, f"curve-{panel.title}", None if is_eval or has_own_steps else on_click)
+    charts.draw(
+        chart, f"curve-{panel.title}", None if run.kind == "eval" or panel.has_own_steps else on_click
+    )
     if panel.note:
         st.caption(as_label(panel.note))

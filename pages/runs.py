@@ -3,18 +3,19 @@
 import pandas as pd
 import streamlit as st
 
+from rollboard.backend.client import Client
 from rollboard.backend.records import MAX_COMPARED_RUNS, RunSummary
 from rollboard.pages import charts, overlay
-from rollboard.pages.connection import client, redraw_on_change
+from rollboard.pages.connection import client, redraw_on_change, shared
 from rollboard.pages.navigation import go_next, go_to, link
-from rollboard.pages.widgets import STATUS_COLOURS, introduce, key_for, title
+from rollboard.pages.widgets import STATUS_COLOURS, introduce, key_for, title, whole_runs
 
 QUICK_START = {"task": "bank"}
 _MAX_LISTED = 500
 
 
 def show() -> None:
-    if not client().runs(limit=1):
+    if not shared(Client.runs, "", 1):
         _welcome()
         return
     with st.container(horizontal=True, vertical_alignment="center"):
@@ -31,14 +32,14 @@ def show() -> None:
         )
         if st.button("New run", type="primary", icon=":material/add:"):
             go_to("launch")
-    runs = client().runs(search, _MAX_LISTED)
+    runs = shared(Client.runs, search, _MAX_LISTED)
     if runs:
         _overlay(_table(runs))
     else:
         st.info("No run matches that search.")
     if len(runs) == _MAX_LISTED:
         st.caption(f"These are the newest {_MAX_LISTED}. Search to find older ones.")
-    redraw_on_change(runs, lambda: client().runs(search, _MAX_LISTED), seconds=2)
+    redraw_on_change(runs, lambda: shared(Client.runs, search, _MAX_LISTED), seconds=2)
 
 
 def _welcome() -> None:
@@ -62,7 +63,7 @@ def _welcome() -> None:
             ":material/replay: Replay an episode": "See what the model said and what it earned.",
         }
         introduce(steps)
-    redraw_on_change([], lambda: client().runs(limit=1), seconds=2)
+    redraw_on_change([], lambda: shared(Client.runs, "", 1), seconds=2)
 
 
 def _table(runs: list[RunSummary]) -> list[RunSummary]:
@@ -107,7 +108,11 @@ def _table(runs: list[RunSummary]) -> list[RunSummary]:
             "Status": columns.MultiselectColumn(
                 options=list(STATUS_COLOURS), color=list(STATUS_COLOURS.values()), width=110
             ),
-            "Reward": columns.LineChartColumn(width=170, color=charts.PALETTE[0]),
+            "Reward": columns.LineChartColumn(
+                width=170,
+                color=charts.PALETTE[0],
+                help="A long run is thinned to each stretch's lowest and highest.",
+            ),
             "Created": columns.DatetimeColumn(format="distance"),
         },
     )
@@ -120,4 +125,4 @@ def _overlay(runs: list[RunSummary]) -> None:
         return
     if len(runs) > MAX_COMPARED_RUNS:
         st.caption(f"These are the first {MAX_COMPARED_RUNS} of the ticked runs.")
-    overlay.draw([client().run(run.id) for run in runs[:MAX_COMPARED_RUNS]])
+    overlay.draw(whole_runs(run.id for run in runs[:MAX_COMPARED_RUNS]))

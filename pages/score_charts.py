@@ -76,21 +76,27 @@ def overall_bars(policies: Sequence[PolicyScore], measure: Measure) -> go.Figure
         hovertext=[_hover(policy.label, policy, measure) for policy in policies],
         hoverinfo="text",
     )
-    figure = figure_of(
-        [bars],
+    # On an axis of their own, at the right edge. As annotations, many would take seconds to draw.
+    figures = go.Scatter(
+        x=[1] * len(places),
+        y=places,
+        xaxis="x2",
+        mode="text",
+        text=["  -" if value is None else f"  <b>{value:{measure.format}}</b>" for value in values],
+        textposition="middle right",
+        cliponaxis=False,
+        hoverinfo="skip",
+    )
+    return figure_of(
+        [bars, figures],
         50 + 38 * len(policies),
         False,
         bargap=0.35,
         margin={"l": 0, "r": 56, "t": 0, "b": 0},
         xaxis={"showgrid": True, **({"tickformat": ".0%", "range": [0, 1.01]} if measure.is_share else {})},
+        xaxis2={"overlaying": "x", "range": [0, 1], "visible": False, "fixedrange": True},
         yaxis={**_named([policy.label for policy in policies]), "range": [len(policies) - 0.5, -0.5]},
     )
-    for place, value in enumerate(values):
-        text = "-" if value is None else f"<b>{value:{measure.format}}</b>"
-        figure.add_annotation(
-            x=1, xref="paper", xanchor="left", xshift=8, y=place, text=text, showarrow=False
-        )
-    return figure
 
 
 def scenario_bars(comparison: Comparison, measure: Measure) -> go.Figure:

@@ -7,9 +7,10 @@ import streamlit as st
 
 from rollboard.backend import wording
 from rollboard.backend.changes import first_differing_turn
+from rollboard.backend.client import Client
 from rollboard.backend.records import StoredEpisode
 from rollboard.pages import conversation, forking
-from rollboard.pages.connection import client
+from rollboard.pages.connection import shared
 from rollboard.pages.navigation import anchor, link
 from rollboard.pages.widgets import linked_episode, notice, result_tone, title
 
@@ -18,7 +19,7 @@ _CONTEXT_TURNS = 1  # Before the first difference. Earlier ones are folded away.
 
 def show() -> None:
     a, b = linked_episode("a"), linked_episode("b")
-    runs = {each: client().run(each) for each in {a.run_id, b.run_id}}
+    runs = {each: shared(Client.run, each) for each in {a.run_id, b.run_id}}
     first = first_differing_turn(a.episode, b.episode)
     with st.container(horizontal=True, vertical_alignment="center"):
         parting = "Every action is the same" if first is None else f"They part at turn {first}"

@@ -2,7 +2,7 @@
 
 import hashlib
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from html import escape
 from itertools import groupby
 from typing import Any, Literal
@@ -11,6 +11,7 @@ import pandas as pd
 import streamlit as st
 
 from rollboard.backend import wording
+from rollboard.backend.client import Client
 from rollboard.backend.errors import NotFound
 from rollboard.backend.records import (
     MAX_COMPARED_RUNS,
@@ -24,7 +25,7 @@ from rollboard.backend.records import (
     StoredEpisode,
     is_episode_number,
 )
-from rollboard.pages.connection import client
+from rollboard.pages.connection import client, shared
 from rollboard.pages.navigation import anchor, go_to
 from rollboard.pages.score_charts import policy_colours
 
@@ -95,7 +96,7 @@ def saved_adapters(task: str | None = None) -> dict[str, str]:
     """Each one's reference, and its name for a list."""
     return {
         f"{run.id}:{checkpoint.name}": f"{run.name} ({run.id}): {checkpoint.name}"
-        for run in client().runs()
+        for run in shared(Client.runs)
         for checkpoint in sorted(run.checkpoints, key=lambda each: each.name != "trained")
         if run.is_finished and task in (None, run.task)
     }
@@ -109,7 +110,7 @@ def result_tone(episode: EpisodeSummary) -> Tone:
 def linked_episode(name: str) -> StoredEpisode:
     if not is_episode_number(number := st.query_params.get(name, "")):
         raise NotFound("This link names no episode.")
-    return client().episode(int(number))
+    return shared(Client.episode, int(number))
 
 
 def policy_cards(comparison: Comparison) -> None:
@@ -159,11 +160,29 @@ def replay_table(name: str, table: Any, episode_ids: Sequence[dict[str | None, i
         go_to("episode", id=str(episode_ids[cell[0]].get(cell[1], episode_ids[cell[0]][None])))
 
 
+def open_tab(key: str, tabs: Mapping[str, Callable[[], None]]) -> None:
+    """Only the open one is drawn. It stays open when another tab joins the row."""
+    # Other names, or another default, make it a new widget. So the default changes only with the names.
+    names, default = st.session_state.get(f"{key}-row", ([], None))
+    if names != list(tabs) or key not in st.session_state:
+        default = chosen if (chosen := st.session_state.get(key)) in tabs else None
+    st.session_state[f"{key}-row"] = list(tabs), default
+    made = st.tabs(list(tabs), default=default, key=key, on_change="rerun")
+    for tab, draw in zip(made, tabs.values(), strict=True):
+        if tab.open:
+            with tab:
+                draw()
+
+
+def whole_runs(references: Iterable[str]) -> list[Run]:
+    return [shared(Client.run, each) for each in references]
+
+
 def choose_runs(offered: Sequence[RunSummary]) -> list[Run]:
     """The link holds the choice, as `run`. A page that is opened without one takes the newest on offer."""
     if "run" not in st.query_params and offered and key_for("chosen-runs", []) not in st.session_state:
         st.query_params["run"] = offered[0].id
-    linked = {run.id: run for run in map(client().run, st.query_params.get_all("run")[:MAX_COMPARED_RUNS])}
+    linked = {run.id: run for run in whole_runs(st.query_params.get_all("run")[:MAX_COMPARED_RUNS])}
     names, key = (
         {run.id: run.name for run in (*offered, *linked.values())},
         key_for("chosen-runs", list(linked)),

@@ -1,10 +1,36 @@
 """Rollboard: train LLM agents with GRPO and find out whether it worked."""
 
-from rollboard.backend.client import Client
-from rollboard.backend.environments.base import InvalidAction
+from importlib import import_module
+from typing import TYPE_CHECKING
+
 from rollboard.backend.errors import BadInput, NotFound, RollboardError, RunnerUnreachable
-from rollboard.backend.graders.math import is_right as math_is_right
-from rollboard.backend.user.declarations import AgentTask, DatasetTask, EnvironmentTask, Step
+
+# Every command imports this package, so the rest loads on first use.
+_MODULES = {
+    "backend.client": {"Client": "Client"},
+    "backend.environments.base": {"InvalidAction": "InvalidAction"},
+    "backend.graders.math": {"math_is_right": "is_right"},
+    "backend.user.declarations": {
+        name: name for name in ("AgentTask", "DatasetTask", "EnvironmentTask", "Step")
+    },
+}
+
+if TYPE_CHECKING:
+    from rollboard.backend.client import Client
+    from rollboard.backend.environments.base import InvalidAction
+    from rollboard.backend.graders.math import is_right as math_is_right
+    from rollboard.backend.user.declarations import AgentTask, DatasetTask, EnvironmentTask, Step
+else:
+
+    def __getattr__(name: str) -> object:
+        for module, names in _MODULES.items():
+            if name in names:
+                return getattr(import_module(f"{__name__}.{module}"), names[name])
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+
+    def __dir__() -> list[str]:
+        return sorted({*globals(), *__all__})
+
 
 __all__ = [
     "AgentTask",

@@ -1,10 +1,12 @@
 """The pages, the API and the supervisor in one server."""
 
+import gc
 import os
 import threading
 import webbrowser
 from collections.abc import AsyncIterator
 from contextlib import ExitStack, asynccontextmanager
+from importlib import import_module
 from typing import Any
 
 import streamlit as st
@@ -13,9 +15,17 @@ from starlette.middleware.trustedhost import TrustedHostMiddleware
 from starlette.routing import Mount
 
 from rollboard.backend.api.app import announced, backed_by, create_api
+from rollboard.backend.api.servers import hasten_listener
 from rollboard.backend.home import Home
 from rollboard.backend.urls import local_url, require_loopback
 from rollboard.pages.main import main as main
+
+
+def _warm_up() -> None:
+    """What the first page would otherwise wait for. It stays for good, so the collector may pass over it."""
+    for module in ("scipy.special", "pandas.io.formats.style", "pyarrow", "plotly.io", "plotly.tools"):
+        import_module(module)
+    gc.freeze()
 
 
 def server_options() -> dict[str, Any]:
@@ -27,11 +37,13 @@ def server_options() -> dict[str, Any]:
     async def lifespan(_: object) -> AsyncIterator[None]:
         require_loopback(host)
         url = local_url(host, st.get_option("server.port"))
+        hasten_listener(st.get_option("server.port"))
         with ExitStack() as stack:
             if api is not None:
                 home = Home.from_environment()
                 stack.enter_context(announced(home, url))
                 stack.enter_context(backed_by(api, home))
+            _warm_up()
             print(f"Rollboard is at {url}\nCtrl+C closes the dashboard. Started runs go on.", flush=True)
             if not st.get_option("server.headless"):
                 # Streamlit opens a browser for a plain script, but not for an st.App.

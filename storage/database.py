@@ -1,6 +1,7 @@
 """Opening the store, migrating it, and its transactions."""
 
 import sqlite3
+import threading
 from collections.abc import Iterator
 from contextlib import closing, contextmanager
 from pathlib import Path
@@ -10,7 +11,7 @@ from filelock import FileLock
 from sqlalchemy import URL, Connection, create_engine, event
 
 # Every revision that this version knows, oldest first. Listed here so that opening needs no Alembic.
-REVISIONS = ("0001", "0002", "0003", "0004")
+REVISIONS = ("0001", "0002", "0003", "0004", "0005")
 MIGRATIONS = Path(__file__).parent / "migrations"
 _BUSY_SECONDS = 30
 
@@ -33,6 +34,13 @@ class Database:
             event.listen(self._engine, "connect", _configure)
             if revision != REVISIONS[-1]:
                 self._migrate()
+        self._watcher = sqlite3.connect(path, timeout=_BUSY_SECONDS, check_same_thread=False)
+        self._watching = threading.Lock()
+
+    def version(self) -> int:
+        """Differs from its last value if anything was committed since, by any process. It reads no table."""
+        with self._watching:
+            return int(self._watcher.execute("PRAGMA data_version").fetchone()[0])
 
     @contextmanager
     def reading(self) -> Iterator[Connection]:
@@ -49,6 +57,7 @@ class Database:
             yield connection
 
     def close(self) -> None:
+        self._watcher.close()
         self._engine.dispose()
 
     def _migrate(self) -> None:

@@ -1,6 +1,7 @@
 """Episodes: from training, validation, held-out cases, the inspector and forks."""
 
 from collections.abc import Collection, Sequence
+from functools import cache
 from typing import Any
 
 from sqlalchemy import Connection, Select, func, insert, select
@@ -10,6 +11,7 @@ from rollboard.storage.details import details_of
 from rollboard.storage.schema import episode_details, episodes, forks, is_current, runs
 
 
+@cache
 def _summaries() -> Select[Any]:
     columns = [column for column in episodes.c if column.name != "episode"]
     details = (episode_details.c.transcript, episode_details.c.cut_off)
@@ -19,7 +21,9 @@ def _summaries() -> Select[Any]:
 
 
 def _rows(connection: Connection, query: Select[Any]) -> list[Row]:
-    return [dict(row) for row in connection.execute(query.order_by(episodes.c.id)).mappings()]
+    found = connection.execute(query.order_by(episodes.c.id))
+    names = list(found.keys())  # Several times faster than SQLAlchemy's own mappings.
+    return [dict(zip(names, row, strict=True)) for row in found.all()]
 
 
 def add(connection: Connection, rows: Sequence[Row]) -> list[int]:
@@ -34,9 +38,19 @@ def add(connection: Connection, rows: Sequence[Row]) -> list[int]:
     return ids
 
 
-def summaries(connection: Connection, run: int, split: str, step: int | None = None) -> list[Row]:
+def summaries(
+    connection: Connection, run: int, split: str, step: int | None = None, policy: str | None = None
+) -> list[Row]:
     query = _summaries().where(episodes.c.run == run, episodes.c.split == split, is_current(episodes))
+    query = query if policy is None else query.where(episodes.c.policy == policy)
     return _rows(connection, query if step is None else query.where(episodes.c.step == step))
+
+
+def first_of_each_policy(connection: Connection, run: int) -> list[Row]:
+    """Among the held-out episodes."""
+    held_out = (episodes.c.run == run, episodes.c.split == "held_out", is_current(episodes))
+    firsts = connection.scalars(select(func.min(episodes.c.id)).where(*held_out).group_by(episodes.c.policy))
+    return _rows(connection, _summaries().where(episodes.c.id.in_(firsts.all())))
 
 
 def wholes(connection: Connection, ids: Collection[int]) -> list[Row]:

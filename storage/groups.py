@@ -5,7 +5,6 @@ from typing import Any
 
 from sqlalchemy import ColumnElement, Connection, Integer, Text, and_, cast, func, select, true, tuple_
 
-from rollboard.storage.database import Row
 from rollboard.storage.details import searchable
 from rollboard.storage.schema import episode_details, episodes, is_current
 
@@ -51,18 +50,24 @@ def search(
     having = [func.max(matches) == 1]
     if only_tied:
         having += [func.max(_e.reward) - func.min(_e.reward) < _TIE, func.count(_e.reward) > 1]
-    found = select(_e.step, _GROUP).join_from(episodes, episode_details).where(*where)
+    needs_details = episode_details in select(matches).get_final_froms()
+    source = episodes.join(episode_details) if needs_details else episodes
+    found = select(_e.step, _GROUP).select_from(source).where(*where)
     found = found.group_by(_e.step, _GROUP).having(*having).order_by(_e.step, func.min(_e.id))
     keys = connection.execute(found).all()
     members: dict[tuple[int, str], list[tuple[int, bool]]] = {(step, group): [] for step, group in keys[page]}
     shown = [_e.step.in_({step for step, _ in members}), tuple_(_e.step, _GROUP).in_(members)]
-    query = select(_e.step, _GROUP, _e.id, matches).join_from(episodes, episode_details).where(*where, *shown)
+    query = select(_e.step, _GROUP, _e.id, matches).select_from(source).where(*where, *shown)
     for step, group, episode, does_match in connection.execute(query.order_by(_e.id)):
         members[step, group].append((episode, bool(does_match)))
     return len(keys), list(members.values())
 
 
-def totals(connection: Connection, run: int, split: str, first_step: int = 0) -> list[Row]:
+def scenario_names(connection: Connection, run: int, split: str) -> list[str]:
+    return sorted(connection.scalars(select(_e.scenario).where(*_of(run, split)).distinct()))
+
+
+def totals(connection: Connection, run: int, split: str, first_step: int = 0) -> Sequence[Sequence[Any]]:
     """Of each group's scored episodes, in the order played."""
     query = select(
         _e.step,
@@ -77,4 +82,4 @@ def totals(connection: Connection, run: int, split: str, first_step: int = 0) ->
     )
     query = query.where(*_of(run, split), _e.step >= first_step, _e.outcome != "unscored")
     query = query.group_by(_e.step, _GROUP).order_by(_e.step, func.min(_e.id))
-    return [dict(row) for row in connection.execute(query).mappings()]
+    return connection.execute(query).all()

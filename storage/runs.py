@@ -1,13 +1,21 @@
 """Runs, their attempts and their checkpoints."""
 
+import json
+from collections import defaultdict
 from collections.abc import Collection
 from typing import Any
 
-from sqlalchemy import Connection, Select, or_, select, update
+from sqlalchemy import Connection, Select, func, or_, select, update
 from sqlalchemy.dialects.sqlite import insert
 
 from rollboard.storage.database import Row
 from rollboard.storage.schema import attempts, checkpoints, runs
+
+_FROM_SPEC = {key: runs.c.spec[key].as_string().label(key) for key in ("kind", "task", "model")}
+_WHOLE = select(runs, *_FROM_SPEC.values())
+_LISTED = select(
+    *(each for each in runs.c if each.name not in ("spec", "sources", "provenance")), *_FROM_SPEC.values()
+)
 
 
 def _rows(connection: Connection, query: Select[Any]) -> list[Row]:
@@ -22,11 +30,11 @@ def add(connection: Connection, **values: Any) -> int:
 
 
 def by_id(connection: Connection, run_id: str) -> Row | None:
-    return next(iter(_rows(connection, select(runs).where(runs.c.id == run_id))), None)
+    return next(iter(_rows(connection, _WHOLE.where(runs.c.id == run_id))), None)
 
 
 def by_name(connection: Connection, name: str) -> list[Row]:
-    return _rows(connection, select(runs).where(runs.c.name == name))
+    return _rows(connection, _WHOLE.where(runs.c.name == name))
 
 
 def with_status(connection: Connection, statuses: Collection[str]) -> list[Row]:
@@ -35,11 +43,14 @@ def with_status(connection: Connection, statuses: Collection[str]) -> list[Row]:
 
 
 def search(connection: Connection, text: str, limit: int) -> list[Row]:
-    """Newest first. Each word must occur in the id, name, status, task or model."""
-    from_spec = [runs.c.spec[key].as_string() for key in ("task", "model")]
-    fields = [runs.c.id, runs.c.name, runs.c.status, *from_spec]
+    """Newest first, without their specs. Each word must occur in the id, name, status, task or model."""
+    fields = [runs.c.id, runs.c.name, runs.c.status, _FROM_SPEC["task"], _FROM_SPEC["model"]]
     matches = [or_(*(field.icontains(word, autoescape=True) for field in fields)) for word in text.split()]
-    return _rows(connection, select(runs).where(*matches).order_by(runs.c.number.desc()).limit(limit))
+    return _rows(connection, _LISTED.where(*matches).order_by(runs.c.number.desc()).limit(limit))
+
+
+def without_summary(connection: Connection) -> list[int]:
+    return list(connection.scalars(select(runs.c.number).where(runs.c.summary.is_(None))))
 
 
 def change(connection: Connection, run: int, when: Collection[str] | None = None, **values: Any) -> bool:
@@ -58,7 +69,7 @@ def add_provenance(connection: Connection, run: int, facts: Row) -> None:
 def begin_attempt(connection: Connection, run: int, number: int, first_step: int = 0) -> None:
     values = {"run": run, "number": number, "first_step": first_step, "last_event": 0, "event_offset": 0}
     connection.execute(insert(attempts).values(values))
-    change(connection, run, attempt=number)
+    change(connection, run, attempt=number, summary=None)
 
 
 def attempt(connection: Connection, run: int, number: int) -> Row:
@@ -76,5 +87,14 @@ def put_checkpoint(connection: Connection, run: int, name: str, step: int, path:
 
 
 def list_checkpoints(connection: Connection, run: int) -> list[Row]:
-    query = select(checkpoints).where(checkpoints.c.run == run)
-    return _rows(connection, query.order_by(checkpoints.c.step, checkpoints.c.name))
+    return checkpoints_of(connection, [run]).get(run, [])
+
+
+def checkpoints_of(connection: Connection, numbers: Collection[int]) -> dict[int, list[Row]]:
+    # As JSON, since there may be more runs than SQLite takes parameters.
+    wanted = select(func.json_each(json.dumps(list(numbers))).table_valued("value").c.value)
+    query = select(checkpoints).where(checkpoints.c.run.in_(wanted))
+    found = defaultdict(list)
+    for row in _rows(connection, query.order_by(checkpoints.c.step, checkpoints.c.name)):
+        found[row["run"]].append(row)
+    return dict(found)

@@ -9,6 +9,7 @@ from sqlalchemy import (
     ForeignKey,
     Index,
     Integer,
+    LargeBinary,
     MetaData,
     Table,
     Text,
@@ -42,6 +43,8 @@ runs = Table(
     Column("started_at", Double),
     Column("stop_requested_at", Double),
     Column("finished_at", Double),
+    Column("metric_writes", Integer, nullable=False, server_default="0"),
+    Column("summary", JSON(none_as_null=True)),  # Worked out from metrics and episodes. NULL: not yet.
     sqlite_autoincrement=True,
 )
 
@@ -63,15 +66,17 @@ metric_names = Table(
     Column("name", Text, nullable=False, unique=True),
 )
 
-metrics = Table(
-    "metrics",
+# Up to 256 steps of one metric. A value that was not measured has no point. `storage.metrics` packs them.
+metric_blocks = Table(
+    "metric_blocks",
     metadata,
     _run_key(),
     Column("metric", Integer, ForeignKey("metric_names.id"), primary_key=True),
-    Column("step", Integer, primary_key=True),
     Column("attempt", Integer, primary_key=True),
-    Column("value", Double),  # SQLite stores NaN as NULL. A value that was not measured has no row.
-    sqlite_with_rowid=False,
+    Column("block", Integer, primary_key=True),
+    Column("last_write", Integer, nullable=False),  # Among the run's `metric_writes`.
+    Column("points", LargeBinary, nullable=False),
+    Index("ix_metric_blocks_last_write", "run", "last_write"),
 )
 
 episodes = Table(
@@ -96,7 +101,12 @@ episodes = Table(
     Column("reply", Text, nullable=False),
     Column("columns", JSON, nullable=False, server_default="{}"),
     Column("episode", JSON, nullable=False),  # Last, so that listing rows never reads it.
-    Index("ix_episodes_run_split_step", "run", "split", "step"),
+    # A row fills a page or more, so totals and filters over a whole run are answered from here.
+    Index(
+        "ix_episodes_totals",
+        *("run", "split", "step", "attempt", "group", "scenario_key", "scenario"),
+        *("outcome", "reward", "success"),
+    ),
     sqlite_autoincrement=True,  # Links hold these ids, so one is never used twice.
 )
 

@@ -10,6 +10,7 @@ from playwright.sync_api import expect
 from support.browser import (
     MARKUP,
     choose,
+    click_line,
     click_table,
     dashboard,
     fill,
@@ -102,10 +103,9 @@ def test_from_a_point_or_an_alert_to_the_groups_and_through_their_filters(page, 
     page.get_by_role("tab", name="By scenario").click()
     expect(page.locator(".st-key-scenario-Reward .legendtext")).to_have_text([MARKUP, "easy"])
     page.get_by_role("tab", name="Curves").click()
+    wait_for_chart(page, "curve-KL", "true")
     settle(page)
-    point = page.locator(".st-key-curve-Total-reward .scatterlayer .point").nth(2)
-    point.hover(force=True)
-    point.click(force=True, delay=100)
+    click_line(page, "curve-Total-reward", 2 / 9)
     page.wait_for_url(f"**/groups?run={hostile.id}&step=3")
     expect(page.locator(".rb-group")).to_have_count(2)
     expect(page.locator(".rb-member").last).to_contain_text(

@@ -1,10 +1,12 @@
 import math
 
 import numpy as np
+import plotly.graph_objects as go
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from rollboard.backend.curve_records import Curve
 from rollboard.backend.evaluation import curves
 from rollboard.pages import charts
 
@@ -12,7 +14,9 @@ CALM = [(step, 0.01 + 0.001 * (step % 7)) for step in range(1, 41)]
 
 
 def chart(series, **options):
-    return charts.line_chart(charts.step_lines({"kl": series}), **options)
+    """As Plotly's own figure, which refuses any property that it does not know."""
+    made = charts.line_chart(charts.step_lines({"kl": Curve.of(series)}), **options)
+    return go.Figure(made.traces, made.layout)
 
 
 @given(st.integers(0, 49_999), st.integers(0, 49_999), st.sampled_from([1e6, -3.0, math.nan, math.inf]))
@@ -20,7 +24,7 @@ def test_downsampling_keeps_spikes_and_holes(place, other, value):
     values = np.sin(np.arange(50_000.0))
     values[other], values[place] = 2, value
     kept = curves.kept_points(values, 90)
-    assert len(kept) <= 92
+    assert len(kept) <= 90
     assert {0, 49_999, place} <= set(kept)
 
 
@@ -68,14 +72,27 @@ def test_smoothing_starts_at_the_first_value_and_a_range_does_not_change_it():
 
 
 def test_a_band_covers_only_the_steps_that_every_seed_has():
-    runs = [curves.as_arrays(each) for each in ([(1, 1), (2, 2), (3, 9)], [(1, 3), (2, 6)])]
+    runs = [curves.as_arrays(Curve.of(each)) for each in ([(1, 1), (2, 2), (3, 9)], [(1, 3), (2, 6)])]
     expected = [[1, 2, 3], [2, 4, np.nan], [1, 2, np.nan], [3, 6, np.nan]]
     np.testing.assert_array_equal(curves.band(runs), expected)
 
 
 def test_steps_are_placed_by_time_and_by_tokens():
-    metrics = {"step_time": [(1, 30), (2, 90)], "num_tokens": [(1, 500), (2, 1200)]}
+    metrics = {"step_time": Curve.of([(1, 30), (2, 90)]), "num_tokens": Curve.of([(1, 500), (2, 1200)])}
     steps = np.array([0.0, 1, 2])
     assert curves.positions(steps, metrics, "time").tolist() == [0, 0.5, 2]
     assert curves.positions(steps, metrics, "tokens").tolist() == [0, 500, 1200]
     assert curves.positions(steps, {}, "time") is None
+
+
+def test_a_thinned_chart_says_so_and_keeps_a_spike_a_nan_beside_a_gap_and_a_lone_point():
+    series = {step: math.sin(step) for step in range(30_000)} | {7_001: 3.0, 20_005: math.nan}
+    del series[20_001], series[20_002]
+    lines = charts.step_lines({"kl": Curve.of(list(series.items()))})
+    made = charts.line_chart(lines)
+    assert made.is_thinned
+    assert len(made.traces[0]["x"]) <= 400
+    assert made.traces[0]["y"][made.traces[0]["x"].index(7_001)] == 3
+    assert made.traces[-1]["x"] == [20_005]
+    assert not charts.line_chart(lines, window=(7_000, 7_300)).is_thinned
+    assert chart([*CALM[:10], CALM[15], *CALM[20:]]).data[1].x == (16,)

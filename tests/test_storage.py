@@ -9,6 +9,7 @@ from alembic.script import ScriptDirectory
 from sqlalchemy import func, select
 from support.processes import REPOSITORY
 
+from rollboard.backend.curve_records import Curve
 from rollboard.backend.events import Envelope, EventWriter, MetricsEvent
 from rollboard.backend.group_filter import GroupFilter
 from rollboard.backend.runner.ingest import ingest
@@ -31,7 +32,7 @@ def database(home):
 
 def read(database):
     with database.reading() as connection:
-        return metrics.read(connection, 1)
+        return {name: Curve(*each).points() for name, each in metrics.read(connection, 1).items()}
 
 
 def test_the_migrations_build_the_declared_schema(database):
@@ -66,7 +67,7 @@ def test_a_later_attempt_hides_the_steps_it_takes_over_and_deletes_none(database
             metrics.add(connection, 1, 1, step, {"reward": 0.0})
         runs.begin_attempt(connection, 1, 2, first_step=3)
         metrics.add(connection, 1, 2, 3, {"reward": 1.0})
-        assert connection.scalar(select(func.count()).select_from(schema.metrics)) == 5
+        assert connection.scalar(select(func.sum(func.length(schema.metric_blocks.c.points)))) == 5 * 13
     assert read(database) == {"reward": [(1, 0.0), (2, 0.0), (3, 1.0)]}
 
 
@@ -122,3 +123,13 @@ def test_a_released_store_opens_whole(home, revision):
     assert (run.status, run.spec.endpoint_sessions, run.preflight, run.outages) == ("succeeded", 1, None, [])
     assert (expert.scored, expert.mean_reward, expert.success_rate) == (2, 1.25, 1)
     assert stored.episode.turns[0].reply.text == '{"tool": "check_balance"}'
+
+
+def test_points_from_before_they_were_packed_keep_their_values_and_their_attempts(home):
+    with closing(sqlite3.connect(home.database)) as connection:
+        connection.executescript((REPOSITORY / "tests" / "stores" / "0004.sql").read_text())
+    with open_runner(home) as runner:
+        stored, (listed,) = runner.metrics("released", None), runner.runs("", 10)
+    assert stored["reward"] == [(1, 0.25), (2, 0.5), (255, 0.75), (256, 2.0)]
+    assert repr(stored["kl"]) == "[(1, nan), (2, inf), (3, -inf)]"
+    assert (listed.step, listed.reward_sparkline, listed.held_out_episodes) == (256, [0.25, 0.5, 0.75, 2], 4)

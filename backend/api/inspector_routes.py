@@ -2,7 +2,9 @@
 
 from fastapi import APIRouter
 
+from rollboard.backend.api.result_routes import Runs
 from rollboard.backend.api.routes import SpecValues, TheRunner
+from rollboard.backend.episodes import Split
 from rollboard.backend.inspector_records import (
     Move,
     Overview,
@@ -12,9 +14,24 @@ from rollboard.backend.inspector_records import (
     SessionStart,
     TokenChange,
 )
-from rollboard.backend.records import TaskInfo, TasksFolder
+from rollboard.backend.records import PolicyName, TaskInfo, TasksFolder
 
 router = APIRouter(prefix="/inspector", include_in_schema=False)
+
+
+@router.get("/store-version")
+def store_version(runner: TheRunner) -> str:
+    return runner.version()
+
+
+@router.get("/scenario-names")
+def scenario_names(runner: TheRunner, run: str, split: Split) -> list[str]:
+    return runner.scenario_names(run, split)
+
+
+@router.get("/policy-names")
+def policy_names(runner: TheRunner, run: Runs) -> list[PolicyName]:
+    return runner.policy_names(run)
 
 
 @router.get("/tasks-folder")

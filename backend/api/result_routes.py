@@ -58,8 +58,13 @@ def find_groups(runner: TheRunner, run: str, page: Annotated[_GroupPage, Query()
 
 
 @router.get("/runs/{run}/scenarios")
-def scenario_curves(runner: TheRunner, run: str, split: Split = "train") -> dict[str, list[ScenarioPoint]]:
-    return runner.scenario_curves(run, split)
+def scenario_curves(
+    runner: TheRunner,
+    run: str,
+    split: Split = "train",
+    first_step: Annotated[int, Query(ge=0, le=MAX_SQLITE_INTEGER)] = 0,
+) -> dict[str, list[ScenarioPoint]]:
+    return runner.scenario_curves(run, split, first_step)
 
 
 @router.get("/runs/{run}/episodes.jsonl", response_class=StreamingResponse)

@@ -3,12 +3,15 @@
 from importlib.metadata import version
 from typing import Annotated, Any
 
-from fastapi import APIRouter, Body, Depends, Path, Query, Request
+from fastapi import APIRouter, Body, Depends, Path, Query, Request, Response
 from fastapi.responses import PlainTextResponse
 
+from rollboard.backend.curve_records import pack
 from rollboard.backend.endpoint_records import Preflight
 from rollboard.backend.episodes import Split
 from rollboard.backend.records import (
+    MAX_LISTED_RUNS,
+    MAX_SEARCH_CHARACTERS,
     EpisodeSummary,
     Metrics,
     Run,
@@ -25,7 +28,8 @@ MAX_SQLITE_INTEGER = 2**63 - 1
 router = APIRouter()
 
 
-def _runner(request: Request) -> Runner:
+async def _runner(request: Request) -> Runner:
+    """Async, which spares each request a second trip to a thread."""
     runner: Runner = request.app.state.runner
     return runner
 
@@ -62,8 +66,8 @@ def submit_run(runner: TheRunner, values: SpecValues) -> Run:
 @router.get("/runs")
 def list_runs(
     runner: TheRunner,
-    search: Annotated[str, Query(max_length=500)] = "",
-    limit: Annotated[int, Query(ge=1, le=100_000)] = 1000,
+    search: Annotated[str, Query(max_length=MAX_SEARCH_CHARACTERS)] = "",
+    limit: Annotated[int, Query(ge=1, le=MAX_LISTED_RUNS)] = 1000,
 ) -> list[RunSummary]:
     return runner.runs(search, limit)
 
@@ -83,6 +87,16 @@ def read_metrics(
     runner: TheRunner, run: str, name: Annotated[list[str] | None, Query(max_length=1000)] = None
 ) -> Metrics:
     return runner.metrics(run, name)
+
+
+@router.get("/curves", response_class=Response)
+def read_curves(
+    runner: TheRunner,
+    run: Annotated[list[str], Query(min_length=1, max_length=100)],
+    name: Annotated[list[str] | None, Query(max_length=1000)] = None,
+    after: Annotated[list[str] | None, Query(max_length=100)] = None,
+) -> Response:
+    return Response(pack(runner.curves(run, name, after or ())), media_type="application/octet-stream")
 
 
 @router.get("/runs/{run}/log", response_class=PlainTextResponse)

@@ -1,9 +1,11 @@
 """Serving the API without the dashboard."""
 
+import os
 import socket
 import threading
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
+from pathlib import Path
 
 import uvicorn
 from fastapi import FastAPI
@@ -18,11 +20,30 @@ from rollboard.backend.urls import local_url
 
 def listen(host: str, port: int) -> socket.socket:
     try:
-        return socket.create_server((host, port), family=socket.AF_INET6 if ":" in host else socket.AF_INET)
+        listener = socket.create_server(
+            (host, port), family=socket.AF_INET6 if ":" in host else socket.AF_INET
+        )
     except OSError as error:
         raise BadInput(
             f"Cannot listen on {host}, port {port}: {error.strerror}. Change --host or --port."
         ) from None
+    _send_at_once(listener)
+    return listener
+
+
+def _send_at_once(listener: socket.socket) -> None:
+    """Else an answer's body waits 40 ms behind its headers. asyncio sees to this only on its own sockets."""
+    listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+
+
+def hasten_listener(port: int) -> None:
+    """For Streamlit's, which it does not hand out: it is found among this process's open files."""
+    for entry in Path("/dev/fd").glob("[0-9]*"):
+        with suppress(OSError):
+            if entry.is_socket():
+                with socket.socket(fileno=os.dup(int(entry.name))) as found:
+                    if found.family in (socket.AF_INET, socket.AF_INET6) and found.getsockname()[1] == port:
+                        _send_at_once(found)
 
 
 def _server(api: FastAPI) -> uvicorn.Server:

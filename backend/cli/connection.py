@@ -3,8 +3,7 @@
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-from rollboard.backend.client import runner_url
-from rollboard.backend.home import Home
+from rollboard.backend.home import Home, runner_url
 from rollboard.backend.inspector_client import InspectorClient
 
 

@@ -9,9 +9,8 @@ from rollboard.backend.cli.connection import connect
 from rollboard.backend.cli.output import JsonFlag, RunArgument, note, print_json, say
 from rollboard.backend.cli.task_values import Assignments, Endpoint, Reset, TaskArgument, gather
 from rollboard.backend.cli.waiting import wait_for
-from rollboard.backend.client import runner_url
 from rollboard.backend.errors import RollboardError
-from rollboard.backend.home import Home
+from rollboard.backend.home import Home, runner_url
 from rollboard.backend.records import Alert
 
 Model = Annotated[str | None, typer.Option(help="A Hub name, a folder, or an earlier run's id.")]

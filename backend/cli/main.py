@@ -1,54 +1,66 @@
 """The command table and the exit status: 0 done, 1 the work failed, 2 bad input."""
 
+import atexit
+import gc
 import io
 import sys
-from collections.abc import Callable
+from importlib import import_module
 
 import typer
 
-from rollboard.backend.cli import comparing, endpoints, episodes, export, launch, results, serve
+from rollboard.backend.cli import serve
 from rollboard.backend.cli.output import note
 from rollboard.backend.errors import BadInput, RollboardError
 
-app = typer.Typer(
-    help="Train LLM agents with GRPO and find out whether it worked.",
-    no_args_is_help=True,
-    add_completion=False,
-    pretty_exceptions_enable=False,
-)
-COMMANDS: dict[str, Callable[..., None]] = {
-    "serve": serve.serve,
-    "runner": serve.runner,
-    "tasks": results.tasks,
-    "inspect": endpoints.inspect,
-    "play": endpoints.play,
-    "draft": endpoints.draft,
-    "train": launch.train,
-    "eval": launch.evaluate,
-    "runs": results.runs,
-    "show": results.show,
-    "stop": launch.stop,
-    "metrics": results.metrics,
-    "compare": comparing.compare,
-    "diff": comparing.diff,
-    "groups": episodes.groups,
-    "replay": episodes.replay,
-    "fork": episodes.fork,
-    "rerun": episodes.rerun,
-    "export": export.export,
+# Each command's module and function.
+COMMANDS = {
+    "serve": "serve.serve",
+    "runner": "serve.runner",
+    "tasks": "results.tasks",
+    "inspect": "endpoints.inspect",
+    "play": "endpoints.play",
+    "draft": "endpoints.draft",
+    "train": "launch.train",
+    "eval": "launch.evaluate",
+    "runs": "listing.runs",
+    "show": "results.show",
+    "stop": "launch.stop",
+    "metrics": "results.metrics",
+    "compare": "comparing.compare",
+    "diff": "comparing.diff",
+    "groups": "episodes.groups",
+    "replay": "episodes.replay",
+    "fork": "episodes.fork",
+    "rerun": "episodes.rerun",
+    "export": "export.export",
 }
-for name, command in COMMANDS.items():
-    app.command(name)(command)
-environments = typer.Typer(help="The bundled environments.", no_args_is_help=True)
-environments.command("serve")(serve.environment)
-app.add_typer(environments, name="env")
+
+
+def _app(asked_for: str) -> typer.Typer:
+    """A known command imports only its own module, so that it starts sooner."""
+    app = typer.Typer(
+        help="Train LLM agents with GRPO and find out whether it worked.",
+        no_args_is_help=True,
+        add_completion=False,
+        pretty_exceptions_enable=False,
+    )
+    for name in [asked_for] if asked_for in COMMANDS else COMMANDS:
+        module, function = COMMANDS[name].split(".")
+        app.command(name)(getattr(import_module(f"rollboard.backend.cli.{module}"), function))
+    environments = typer.Typer(help="The bundled environments.", no_args_is_help=True)
+    environments.command("serve")(serve.environment)
+    app.add_typer(environments, name="env")
+    return app
 
 
 def main() -> None:
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")  # A terminal may lack a reply's characters.
+    # Imports make many objects and next to no garbage: looking for it would take a sixth of a short command.
+    gc.set_threshold(100_000)
+    atexit.register(gc.freeze)
     try:
-        app(prog_name="rollboard")
+        _app("".join(sys.argv[1:2]))(prog_name="rollboard")
     except RollboardError as error:
         note(f"Error: {error}")
         sys.exit(2 if isinstance(error, BadInput) else 1)

@@ -3,12 +3,14 @@
 import re
 import sys
 from collections.abc import Iterable, Mapping, Sequence
+from itertools import zip_longest
 from pathlib import Path
 from typing import Annotated, Any
 
 import typer
 from pydantic import TypeAdapter
 from rich import box
+from rich.cells import cell_len
 from rich.console import Console
 from rich.table import Table
 
@@ -19,6 +21,7 @@ RunArgument = Annotated[str, typer.Argument(metavar="RUN", help="A run's id or n
 
 _CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\ud800-\udfff]")
 _PIPE_WIDTH = 200
+_MOST_LAID_OUT = 50
 
 
 def console(stderr: bool = False) -> Console:
@@ -64,9 +67,30 @@ def print_json(value: object, kind: Any = None) -> None:
 
 
 def print_table(headings: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
+    cells = [[*map(printable, row)] for row in rows]
+    if len(cells) > _MOST_LAID_OUT and (lines := _plain_table([*map(printable, headings)], cells)):
+        print("\n".join(lines))
+        return
     table = Table(box=box.SIMPLE_HEAD, pad_edge=False)
     for heading in headings:
         table.add_column(printable(heading), overflow="fold", no_wrap=heading == "id")
-    for row in rows:
-        table.add_row(*map(printable, row))
+    for row in cells:
+        table.add_row(*row)
     console().print(table)
+
+
+def _plain_table(headings: list[str], rows: list[list[str]]) -> list[str] | None:
+    """Rich takes a millisecond a row, so a long table is padded here, and its lines are not wrapped.
+
+    None if a cell has several lines.
+    """
+    if any("\n" in cell or "\t" in cell for row in rows for cell in row):
+        return None
+    widths = [max(map(cell_len, column)) for column in zip_longest(headings, *rows, fillvalue="")]
+    lines = [
+        " "
+        + "   ".join(cell + " " * (width - cell_len(cell)) for cell, width in zip(row, widths, strict=False))
+        for row in (headings, *rows)
+    ]
+    rule = "-" if console().options.ascii_only else "─"
+    return ["", lines[0], " " + rule * (sum(widths) + 3 * len(widths) - 3), *map(str.rstrip, lines[1:]), ""]

@@ -10,7 +10,6 @@ from rollboard.backend.cli.output import JsonFlag, RunArgument, note, print_file
 from rollboard.backend.errors import BadInput
 from rollboard.backend.records import (
     Metrics,
-    RunSummary,
     TaskInfo,
 )
 from rollboard.backend.spec_building import flatten
@@ -31,27 +30,6 @@ def tasks(as_json: JsonFlag = False) -> None:
     if policies := [each for file in folder.files for each in file.policies]:
         say(f"Python policies: {', '.join(policies)}")
     return say(f"Your own tasks go in {folder.path}")
-
-
-def runs(
-    search: Annotated[str, typer.Option(help="Words in the id, name, status, task or model.")] = "",
-    limit: Annotated[int, typer.Option(help="Most runs to list.")] = 1000,
-    as_json: JsonFlag = False,
-) -> None:
-    """List runs, newest first."""
-    with connect() as client:
-        found = client.runs(search, limit)
-    if as_json:
-        return print_json(found, list[RunSummary])
-    if not found:
-        return say(
-            "No run matches." if search else "No runs yet. Start one with: rollboard train bank --wait"
-        )
-    rows = (
-        [run.id, run.name, run.status, run.task, run.step, f"{run.created_at.astimezone():%Y-%m-%d %H:%M}"]
-        for run in found
-    )
-    return print_table(["id", "name", "status", "task", "step", "created"], rows)
 
 
 def show(

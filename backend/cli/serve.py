@@ -27,7 +27,7 @@ def serve(
     """Open the dashboard. Unless ROLLBOARD_URL names a runner, it is its own."""
     from rollboard.backend.api.app import already_up
     from rollboard.backend.api.servers import listen
-    from rollboard.backend.runner.service import open_database
+    from rollboard.backend.runner.store import open_database
 
     # Checked here too, because a refusal inside Streamlit's server comes with a traceback.
     require_loopback(host)

@@ -1,17 +1,20 @@
 """Warnings that a run's numbers should not be taken at face value."""
 
-import math
+import numpy as np
 
+from rollboard.backend.curve_records import Curves
 from rollboard.backend.endpoint_records import Preflight
 from rollboard.backend.episodes import JsonObject
 from rollboard.backend.group_filter import GroupFilter
-from rollboard.backend.records import Alert, Metrics, StoredEpisode
+from rollboard.backend.records import Alert, StoredEpisode
 from rollboard.backend.wording import overlap
 
 
-def non_finite_alerts(metrics: Metrics) -> list[Alert]:
+def non_finite_alerts(metrics: Curves) -> list[Alert]:
     broken = [
-        (step, name) for name, series in metrics.items() for step, value in series if not math.isfinite(value)
+        (int(step), name)
+        for name, (steps, values) in metrics.items()
+        for step in steps[~np.isfinite(values)][:1]
     ]
     if not broken:
         return []

@@ -8,10 +8,13 @@ from itertools import combinations
 from statistics import fmean
 from typing import Any, NamedTuple, TypeVar
 
+import numpy as np
+from numpy.typing import NDArray
+
 from rollboard.backend.episodes import column_means, success_rate
 from rollboard.backend.evaluation import estimates
 from rollboard.backend.evaluation.cases import case_of, openings_that_hide_a_state
-from rollboard.backend.evaluation.estimates import ALPHA, Weighted
+from rollboard.backend.evaluation.estimates import ALPHA
 from rollboard.backend.evaluation.verdicts import put_into_words
 from rollboard.backend.records import CaseChange, Comparison, EpisodeSummary, Pair, PolicyScore, Score
 
@@ -29,11 +32,11 @@ class Origin:
 
 
 class _Played(NamedTuple):
-    """The mean of one scenario's scored episodes."""
+    """A policy's mean on each scenario of a comparison, NaN where it has none. Pairs run into thousands."""
 
-    case: Hashable
-    reward: float
-    success: float | None
+    case: NDArray[np.int64]
+    reward: NDArray[np.float64]
+    success: NDArray[np.float64]
 
 
 def policy_names(episodes: Episodes) -> Callable[[EpisodeSummary], str]:
@@ -48,7 +51,7 @@ def by_policy(episodes: Episodes) -> dict[str, list[EpisodeSummary]]:
 def compare(played: Mapping[str, Episodes], origins: Mapping[str, Origin] | None = None) -> Comparison:
     """`played` holds each policy's episodes, and `origins` is by run id."""
     origin = {name: (origins or {}).get(episodes[0].run_id, Origin()) for name, episodes in played.items()}
-    labels, hiding = _labels(played, origin), openings_that_hide_a_state(played.values())
+    labels, hiding = policy_labels(played, origin), openings_that_hide_a_state(played.values())
     policies = [
         PolicyScore(
             **_score(name, episodes, hiding),
@@ -62,7 +65,7 @@ def compare(played: Mapping[str, Episodes], origins: Mapping[str, Origin] | None
         )
         for name, episodes in played.items()
     ]
-    cases = {name: _scenarios(episodes, hiding) for name, episodes in played.items()}
+    cases = dict(zip(played, _aligned(list(played.values()), hiding), strict=True))
     pairs = [
         _pair(Pair(a=a, b=b, n=0), cases[a], cases[b], origin[a], origin[b])
         for a, b in combinations(cases, 2)
@@ -94,7 +97,7 @@ def case_changes(of_a: Episodes, of_b: Episodes) -> list[CaseChange]:
     return sorted(changes, key=lambda each: (not each.lost_success, each.delta))
 
 
-def _labels(played: Mapping[str, Episodes], origin: Mapping[str, Origin]) -> dict[str, str]:
+def policy_labels(played: Mapping[str, Episodes], origin: Mapping[str, Origin]) -> dict[str, str]:
     labels = {
         name: name if name == episodes[0].policy else f"{origin[name].name}: {episodes[0].policy}"
         for name, episodes in played.items()
@@ -127,29 +130,53 @@ def _mean(scored: Episodes) -> float:
     return fmean(map(_reward, scored))
 
 
-def _scenarios(episodes: Episodes, hiding: set[str]) -> dict[str, _Played]:
-    return {
-        key: _Played(case_of(repeats[0], hiding), _mean(repeats), success_rate(e.success for e in repeats))
-        for key, repeats in _group(_scored(episodes), lambda each: each.scenario_key).items()
-    }
+def _aligned(policies: Sequence[Episodes], hiding: set[str]) -> list[_Played]:
+    """One scenario has one place in all of them."""
+    by_key = [_group(_scored(episodes), lambda each: each.scenario_key) for episodes in policies]
+    places = {key: place for place, key in enumerate(dict.fromkeys(key for own in by_key for key in own))}
+    cases: dict[str, int] = {}
+    aligned = []
+    for own in by_key:
+        table = np.full((len(places), 3), np.nan)
+        table[[places[key] for key in own]] = np.array(
+            [
+                (
+                    cases.setdefault(case_of(repeats[0], hiding), len(cases)),
+                    _mean(repeats),
+                    success_rate(each.success for each in repeats),
+                )
+                for repeats in own.values()
+            ],
+            float,
+        ).reshape(-1, 3)
+        aligned.append(_Played(np.nan_to_num(table[:, 0]).astype(np.int64), table[:, 1], table[:, 2]))
+    return aligned
 
 
-def _rewards_and_successes(scenarios: Iterable[_Played]) -> tuple[Weighted, Weighted]:
+def _rewards_and_successes(played: _Played) -> tuple[NDArray[np.float64], NDArray[np.float64]]:
     """A value for each case, with the number of its scenarios."""
-    rewards, successes = defaultdict(list), defaultdict(list)
-    for case, reward, success in scenarios:
-        rewards[case].append(reward)
-        if success is not None:
-            successes[case].append(success)
-    first, second = ([(fmean(each), len(each)) for each in cases.values()] for cases in (rewards, successes))
-    return first, second
+    return _by_case(played.case, played.reward), _by_case(played.case, played.success)
+
+
+def _by_case(cases: NDArray[np.int64], values: NDArray[np.float64]) -> NDArray[np.float64]:
+    is_there = ~np.isnan(values)
+    cases, values = cases[is_there], values[is_there]
+    if len(set(cases.tolist())) == len(cases):
+        return np.array([values, np.ones(len(values))]).T
+    repeats = defaultdict(list)
+    for case, value in zip(cases.tolist(), values.tolist(), strict=True):
+        repeats[case].append(value)
+    # Summed exactly, so that gains and losses which cancel out are a tie.
+    return np.array(
+        [[math.fsum(each) / len(each) for each in repeats.values()], [*map(len, repeats.values())]]
+    ).T
 
 
 def _score(name: str, episodes: Episodes, hiding: set[str]) -> dict[str, Any]:
     outcomes = Counter(episode.outcome for episode in episodes)
-    rewards, successes = _rewards_and_successes(_scenarios(episodes, hiding).values())
-    reward = estimates.mean(rewards) if rewards else None
-    rate = estimates.mean(successes).value if successes else None
+    rewards, successes = _rewards_and_successes(*_aligned([episodes], hiding))
+    reward = estimates.mean(rewards) if len(rewards) else None
+    rate = estimates.mean(successes).value if len(successes) else None
     return {
         "name": name,
         "scored": len(episodes) - outcomes["unscored"],
@@ -166,36 +193,34 @@ def _score(name: str, episodes: Episodes, hiding: set[str]) -> dict[str, Any]:
     }
 
 
-def _pair(pair: Pair, of_a: dict[str, _Played], of_b: dict[str, _Played], a: Origin, b: Origin) -> Pair:
-    shared = [(of_a[key], of_b[key]) for key in of_a if key in of_b]
-    if shared and not (a.ignores_seeds or b.ignores_seeds):
-        _paired(pair, shared)
-    elif of_a and of_b and (shared or a.subject == b.subject):
-        _unpaired(pair, of_a.values(), of_b.values())
+def _pair(pair: Pair, of_a: _Played, of_b: _Played, a: Origin, b: Origin) -> Pair:
+    has_a, has_b = ~np.isnan(of_a.reward), ~np.isnan(of_b.reward)
+    shares_any = (has_a & has_b).any()
+    if shares_any and not (a.ignores_seeds or b.ignores_seeds):
+        _paired(pair, of_a, of_b)
+    elif has_a.any() and has_b.any() and (shares_any or a.subject == b.subject):
+        _unpaired(pair, of_a, of_b)
     return pair
 
 
-def _paired(pair: Pair, shared: Sequence[tuple[_Played, _Played]]) -> None:
+def _paired(pair: Pair, a: _Played, b: _Played) -> None:
+    gains = b.reward - a.reward
+    gains[np.abs(gains) <= 1e-12 * np.maximum(np.abs(a.reward), np.abs(b.reward))] = 0
     rewards, successes = _rewards_and_successes(
-        _Played(
-            (a.case, b.case),
-            0.0 if math.isclose(b.reward, a.reward, rel_tol=1e-12) else b.reward - a.reward,
-            None if a.success is None or b.success is None else b.success - a.success,
-        )
-        for a, b in shared
+        _Played((a.case << 32) + b.case, gains, b.success - a.success)
     )
-    wins, losses = sum(value > 0 for value, _ in rewards), sum(value < 0 for value, _ in rewards)
+    wins, losses = (int(np.count_nonzero(each)) for each in (rewards[:, 0] > 0, rewards[:, 0] < 0))
     pair.n, pair.wins, pair.ties, pair.losses = len(rewards), wins, len(rewards) - wins - losses, losses
     _set_reward(pair, *estimates.paired(rewards))
-    if successes:
+    if len(successes):
         _set_success(pair, *estimates.paired(successes), estimates.effective_count(successes))
 
 
-def _unpaired(pair: Pair, of_a: Iterable[_Played], of_b: Iterable[_Played]) -> None:
+def _unpaired(pair: Pair, of_a: _Played, of_b: _Played) -> None:
     (rewards_a, successes_a), (rewards_b, successes_b) = map(_rewards_and_successes, (of_a, of_b))
     pair.paired, pair.n = False, min(len(rewards_a), len(rewards_b))
     _set_reward(pair, *estimates.unpaired(rewards_a, rewards_b))
-    if successes_a and successes_b:
+    if len(successes_a) and len(successes_b):
         cases = min(map(estimates.effective_count, (successes_a, successes_b)))
         _set_success(pair, *estimates.unpaired(successes_a, successes_b), cases)
 

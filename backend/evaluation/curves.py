@@ -1,12 +1,13 @@
 """Preparing a metric for a chart: its axis, smoothing, a band over seeds, and fewer points."""
 
 from collections.abc import Sequence
-from typing import Literal
+from typing import Any, Literal
 
 import numpy as np
 from numpy.typing import NDArray
 
-from rollboard.backend.records import Interval, Metrics
+from rollboard.backend.curve_records import NO_POINTS, Curve, Curves
+from rollboard.backend.records import Interval
 
 Values = NDArray[np.float64]
 Axis = Literal["step", "time", "tokens"]
@@ -14,9 +15,9 @@ AXIS_METRICS = ("step_time", "num_tokens")
 _FAR = 10  # Times the spread of the usual values.
 
 
-def as_arrays(series: Sequence[tuple[int, float]], with_gaps: bool = True) -> tuple[Values, Values]:
+def as_arrays(curve: Curve, with_gaps: bool = True) -> tuple[Values, Values]:
     """Steps and values. Where steps are missing from a curve that has every step, a NaN breaks the line."""
-    steps, values = np.array(series, dtype=float).reshape(-1, 2).T
+    steps, values = curve.steps.astype(float), curve.values
     if len(steps) < 3 or not with_gaps:
         return steps, values
     strides = np.diff(steps)
@@ -24,11 +25,11 @@ def as_arrays(series: Sequence[tuple[int, float]], with_gaps: bool = True) -> tu
     return np.insert(steps, gaps, steps[gaps - 1] + 0.5), np.insert(values, gaps, np.nan)
 
 
-def positions(steps: Values, metrics: Metrics, axis: Axis) -> Values | None:
+def positions(steps: Values, metrics: Curves, axis: Axis) -> Values | None:
     """Minutes of training steps, or tokens, up to each step. None if the run did not record them."""
     if axis == "step":
         return steps
-    known, values = np.array([(0, 0), *metrics.get(AXIS_METRICS[axis == "tokens"], [])], dtype=float).T
+    known, values = (np.append(0.0, each) for each in metrics.get(AXIS_METRICS[axis == "tokens"], NO_POINTS))
     usable = np.isfinite(values)
     if usable.sum() < 2:
         return None
@@ -42,10 +43,11 @@ def smoothed(values: Values, weight: float) -> Values:
     Values that are not finite, or far off the rest, are passed over: one would hide all that follows it.
     """
     low, high = readable_range([values]) or (-np.inf, np.inf)
-    result, total, mass = values.copy(), 0.0, 0.0
-    for place in np.flatnonzero(np.isfinite(values) & (values >= low) & (values <= high)):
-        total, mass = weight * total + values[place], weight * mass + 1
-        result[place] = total / mass
+    result, is_usual = values.copy(), np.isfinite(values) & (values >= low) & (values <= high)
+    # The weights add up to 1 at every point. pandas loads slowly, and is there already wherever pages are.
+    from pandas import Series
+
+    result[is_usual] = Series(values[is_usual]).ewm(alpha=1 - weight).mean().to_numpy()
     return result
 
 
@@ -58,16 +60,26 @@ def band(runs: Sequence[tuple[Values, Values]]) -> tuple[Values, Values, Values,
     return steps, table.mean(axis=0), table.min(axis=0), table.max(axis=0)
 
 
-def kept_points(values: Values, most: int) -> NDArray[np.intp]:
-    """At most about `most` places: both ends, and each stretch's highest, lowest and first missing value."""
+def kept_points(values: Values, most: int, is_flagged: NDArray[np.bool_] | None = None) -> NDArray[np.intp]:
+    """At most `most` places: both ends, and each stretch's highest, lowest and first missing value.
+
+    Among missing values, one that `is_flagged` goes before a plain gap.
+    """
     if len(values) <= most:
         return np.arange(len(values))
-    kept = [0, len(values) - 1]
-    for stretch in np.array_split(np.arange(len(values)), most // 3):
-        finite = stretch[np.isfinite(values[stretch])]
-        kept += [*np.setdiff1d(stretch, finite)[:1]] if len(finite) < len(stretch) else []
-        kept += [finite[values[finite].argmin()], finite[values[finite].argmax()]] if len(finite) else []
-    return np.unique(kept)
+    is_finite = np.isfinite(values)
+    stretches = most // (2 if is_finite.all() else 3) - 1
+    width = -(-len(values) // stretches)
+    starts = np.arange(0, len(values), width)
+
+    def table(cells: NDArray[Any], padding: float) -> NDArray[Any]:
+        return np.pad(cells, (0, -len(cells) % width), constant_values=padding).reshape(-1, width)
+
+    lowest = table(np.where(is_finite, values, np.inf), np.inf).argmin(axis=1)
+    highest = table(np.where(is_finite, values, -np.inf), -np.inf).argmax(axis=1)
+    missing = table(~is_finite if is_flagged is None else 1 * ~is_finite + is_flagged, 0)
+    holes = (starts + missing.argmax(axis=1))[missing.any(axis=1)]
+    return np.unique(np.concatenate([[0, len(values) - 1], starts + lowest, starts + highest, holes]))
 
 
 def readable_range(curves: Sequence[Values]) -> Interval | None:

@@ -3,13 +3,15 @@
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from statistics import fmean
+
+import numpy as np
+from numpy.typing import NDArray
 
 from rollboard.backend.records import Interval
 
 ALPHA = 0.05
 # A distinct case's value, and how many scenarios turned out to be that case.
-Weighted = Sequence[tuple[float, int]]
+Weighted = Sequence[tuple[float, int]] | NDArray[np.float64]
 
 
 @dataclass(frozen=True)
@@ -36,23 +38,26 @@ class Estimate:
 
 def effective_count(cases: Weighted) -> float:
     """Kish's: fewer than there are, if a few carry most of the weight."""
-    return sum(weight for _, weight in cases) ** 2 / sum(weight**2 for _, weight in cases)
+    weights = np.asarray(cases, float)[:, 1]
+    return float(weights.sum() ** 2 / (weights @ weights))
 
 
 def mean(cases: Weighted) -> Estimate:
     """A repeat weighs on it, but is no more evidence. At equal weights the jackknife is Student's error."""
-    values, weights = zip(*cases, strict=True)
-    centre, count, total = fmean(values, weights), len(cases), sum(weights)
+    values, weights = (cases := np.asarray(cases, float)).T
+    count, total = len(cases), float(weights.sum())
+    centre = math.fsum((values * weights).tolist()) / total
     if count < 2:
         return Estimate(centre)
-    squares = sum((weight * (value - centre) / (total - weight)) ** 2 for value, weight in cases)
+    pulls = weights * (values - centre) / (total - weights)
+    squares = float(pulls @ pulls)
     return Estimate(centre, math.sqrt(squares * (count - 1) / count), max(1, effective_count(cases) - 1))
 
 
 def paired(differences: Weighted) -> tuple[Estimate, float]:
     """With its p-value. The t-test is sure of a few equal values, which chance often puts on one side."""
     estimate = mean(differences)
-    by_chance = 2.0 ** (1 - sum(value != 0 for value, _ in differences))
+    by_chance = 2.0 ** (1 - int(np.count_nonzero(np.asarray(differences)[:, 0])))
     return estimate, min(1.0, max(estimate.p_value(), by_chance))
 
 

@@ -4,13 +4,19 @@ import math
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
-from functools import cached_property
+from functools import cached_property, partial
 from statistics import fmean, median
+from typing import Any
 
+import numpy as np
+from numpy.lib.stride_tricks import sliding_window_view
+from numpy.typing import NDArray
+
+from rollboard.backend.curve_records import NO_POINTS, Curve, Curves
 from rollboard.backend.evaluation import estimates
-from rollboard.backend.evaluation.history import GroupTotals, by_scenario, by_step, point, success_of
+from rollboard.backend.evaluation.history import GroupTotals, by_scenario, by_step, success_of
 from rollboard.backend.group_filter import GroupFilter, Kind
-from rollboard.backend.records import Alert, Metrics
+from rollboard.backend.records import Alert
 
 METRICS = ("kl", "entropy", "completions/clipped_ratio")
 WINDOW = 5  # Steps. One step's few groups say little.
@@ -25,6 +31,8 @@ _TRIES = {"train": (32, WINDOW), "validation": (8, 3)}  # Episodes, and steps th
 _NAMES_SHOWN = 5
 
 Groups = Sequence[GroupTotals]
+# Given a width, it says for each window of so many steps whether a condition holds there.
+_Condition = Callable[[int], NDArray[np.bool_]]
 _TIE_ADVICE = {
     "invalid": "Teach the format with a warm start (warm_start.source), or show an example in the prompt.",
     "wrong": "If training narrowed the policy, lower grpo.learning_rate or raise grpo.beta. If it never "
@@ -47,56 +55,79 @@ class _Spell:
     first: int
     last: int
     groups: Groups  # Of its newest window.
-    steps: Sequence[int]
+    window: int  # The place of that window.
     has_passed: bool
 
     def replies(self, *only: Kind) -> GroupFilter:
         return GroupFilter(step=self.first, last_step=self.last, only=list(only))
 
 
-def check_health(metrics: Metrics, train: Groups, validation: Groups, is_finished: bool) -> Health:
+def check_health(metrics: Curves, train: Groups, validation: Groups, is_finished: bool) -> Health:
     return _Checks(metrics, train, validation, is_finished).run()
 
 
+def _finite(curve: Curve) -> Curve:
+    is_finite = np.isfinite(curve.values)
+    return Curve(curve.steps[is_finite], curve.values[is_finite])
+
+
+def _window_ratios(above: NDArray[Any], below: NDArray[Any], width: int) -> NDArray[np.float64]:
+    """NaN, which meets no condition, where nothing was measured."""
+    with np.errstate(invalid="ignore", over="ignore"):
+        sums = [sliding_window_view(each, width).sum(axis=1) for each in (above, below)]
+        return np.asarray(sums[0] / sums[1])
+
+
 class _Checks:
-    def __init__(self, metrics: Metrics, train: Groups, validation: Groups, is_finished: bool) -> None:
-        self._series = {
-            name: {s: v for s, v in metrics.get(name, []) if math.isfinite(v)} for name in METRICS
-        }
-        self._train, self._validation, self._steps = train, validation, by_step(train)
-        width = max(_SHORTEST_WINDOW, min(WINDOW, len(self._steps))) if is_finished else WINDOW
-        order = list(self._steps)
-        self._windows = [order[start : start + width] for start in range(len(order) - width + 1)]
+    """A live run is checked after every step, so all windows are judged at once, as arrays."""
+
+    def __init__(self, metrics: Curves, train: Groups, validation: Groups, is_finished: bool) -> None:
+        self._series = {name: _finite(metrics.get(name, NO_POINTS)) for name in METRICS}
+        self._train, self._validation = train, validation
+        self._columns = dict(zip(GroupTotals._fields, zip(*train, strict=True), strict=False))
+        self._steps, self._places = np.unique(self._column("step").astype(int), return_inverse=True)
+        self._width = max(_SHORTEST_WINDOW, min(WINDOW, len(self._steps))) if is_finished else WINDOW
         self._health = Health()
 
     def run(self) -> Health:
-        for check in (self._ties, self._cut_off, self._invalid, self._entropy):
-            check()
+        if len(self._steps) >= self._width:
+            for check in (self._ties, self._cut_off, self._invalid, self._entropy):
+                check()
         self._health.alerts += [*self._kl_spike(), *self._reward_without_success(), *self._never_succeeds()]
         return self._health
 
-    def _groups(self, steps: Sequence[int]) -> Groups:
-        return [group for step in steps for group in self._steps[step]]
+    def _column(self, name: str) -> NDArray[np.float64]:
+        return np.array(self._columns.get(name, ()), dtype=float)
 
-    def _mean(self, name: str, steps: Sequence[int]) -> float:
-        """NaN, which meets no condition, if it was not measured."""
-        return fmean([self._series[name][step] for step in steps if step in self._series[name]] or [math.nan])
+    def _ratio(self, above: Any, below: Any) -> Callable[[int], NDArray[np.float64]]:
+        """Of the sums over each window's groups. None counts each group as 1."""
+        above, below = (np.bincount(self._places, each, len(self._steps)) for each in (above, below))
+        return partial(_window_ratios, above, below)
 
-    def _spell(self, holds: Callable[[Sequence[int]], bool]) -> _Spell | None:
+    def _mean(self, name: str) -> Callable[[int], NDArray[np.float64]]:
+        """Over each window's steps."""
+        steps, values = self._series[name]
+        _, places, own = np.intersect1d(self._steps, steps, assume_unique=True, return_indices=True)
+        above, below = np.zeros((2, len(self._steps)))
+        above[places], below[places] = values[own], 1
+        return partial(_window_ratios, above, below)
+
+    def _spell(self, holds: _Condition) -> _Spell | None:
         """The newest. Within its first window, it starts at the first step that meets the condition alone."""
-        found: list[list[int]] = []
-        for window in reversed(self._windows):
-            if holds(window):
-                found.append(window)
-            elif found and window[-1] < found[-1][0]:
-                break
-        if not found:
+        width = self._width
+        if not len(found := np.flatnonzero(holds(width))):
             return None
-        first = next((step for step in found[-1] if holds([step])), found[-1][0])
-        last = next((step for step in reversed(found[0]) if holds([step])), found[0][-1])
+        # Windows belong together unless a whole one that is clear of the condition ends before the later.
+        breaks = np.flatnonzero(np.diff(found) > width) + 1
+        oldest, newest = int(found[breaks[-1] if len(breaks) else 0]), int(found[-1])
+        alone = holds(1)
+        first = oldest + int(alone[oldest : oldest + width].argmax())
+        last = newest + width - 1 - int(alone[newest : newest + width][::-1].argmax())
         # A condition that hovers at its threshold has not passed until a whole window is clear of it.
-        has_passed = last < self._windows[-1][0]
-        return _Spell(first, last, self._groups(found[0]), found[0], has_passed)
+        has_passed = last < len(self._steps) - width
+        members = np.flatnonzero((self._places >= newest) & (self._places < newest + width))
+        groups = [self._train[each] for each in members.tolist()]
+        return _Spell(int(self._steps[first]), int(self._steps[last]), groups, newest, has_passed)
 
     def _report(self, spell: _Spell, code: str, message: str, advice: str, *only: Kind) -> None:
         alert = Alert(
@@ -124,15 +155,21 @@ class _Checks:
         ties = Counter(filter(None, map(self._tie, groups)))
         return {kind: count / len(groups) for kind, count in ties.most_common()}
 
-    def _is_stuck(self, groups: Groups) -> bool:
-        shares = self._tie_shares(groups)
-        return sum(shares.get(kind, 0) for kind in _TIE_ADVICE) >= _STUCK
+    @cached_property
+    def _tie_kinds(self) -> list[str | None]:
+        return list(map(self._tie, self._train))
+
+    def _share_of_groups(self, marks: Sequence[bool], least: float) -> _Condition:
+        share = self._ratio(np.array(marks, dtype=float), None)
+        return lambda width: share(width) >= least
+
+    @cached_property
+    def _is_stuck(self) -> _Condition:
+        return self._share_of_groups([kind in _TIE_ADVICE for kind in self._tie_kinds], _STUCK)
 
     def _ties(self) -> None:
-        def is_tied(steps: Sequence[int]) -> bool:
-            return fmean(group.is_tied for group in self._groups(steps)) >= _TIED
-
-        stuck = self._spell(lambda steps: is_tied(steps) and self._is_stuck(self._groups(steps)))
+        is_tied = self._share_of_groups([kind is not None for kind in self._tie_kinds], _TIED)
+        stuck = self._spell(lambda width: is_tied(width) & self._is_stuck(width))
         if stuck is not None:
             worst = next(kind for kind in self._tie_shares(stuck.groups) if kind in _TIE_ADVICE)
             message = f"{self._describe_ties(stuck.groups)} A tied group teaches nothing."
@@ -156,37 +193,34 @@ class _Checks:
         return f"{sum(shares.values()):.0%} of groups are tied: {kinds}."
 
     def _cut_off(self) -> None:
-        name = "completions/clipped_ratio"
-        if spell := self._spell(lambda steps: self._mean(name, steps) >= _CUT_OFF):
-            message = f"{self._mean(name, spell.steps):.0%} of replies are cut off at their token limit."
+        share = self._mean("completions/clipped_ratio")
+        if spell := self._spell(lambda width: share(width) >= _CUT_OFF):
+            message = f"{share(self._width)[spell.window]:.0%} of replies are cut off at their token limit."
             advice = (
                 "Raise sampling.max_reply_tokens. If the replies ramble, ask for less or add a warm start."
             )
             self._report(spell, "cut_off", message, advice, "cut_off")
 
     def _invalid(self) -> None:
-        def share(groups: Groups) -> float:
-            return sum(group.invalid for group in groups) / sum(group.scored for group in groups)
-
-        if spell := self._spell(lambda steps: share(self._groups(steps)) >= _INVALID):
-            message = f"{share(spell.groups):.0%} of episodes end in an invalid action."
+        share = self._ratio(self._column("invalid"), self._column("scored"))
+        if spell := self._spell(lambda width: share(width) >= _INVALID):
+            message = f"{share(self._width)[spell.window]:.0%} of episodes end in an invalid action."
             advice = f"Read why they are refused. {_TIE_ADVICE['invalid']}"
             self._report(spell, "invalid_actions", message, advice, "invalid")
 
     def _entropy(self) -> None:
-        start = fmean(list(self._series["entropy"].values())[:_SHORTEST_WINDOW] or [math.nan])
+        start = fmean(self._series["entropy"].values[:_SHORTEST_WINDOW].tolist() or [math.nan])
+        entropy, success = self._mean("entropy"), self._success
 
-        def has_collapsed(steps: Sequence[int]) -> bool:
-            if not self._mean("entropy", steps) < max(_NO_ENTROPY, _ENTROPY_LEFT * start):
-                return False
-            success = success_of(groups := self._groups(steps))
-            if success is None or not self._mean("entropy", steps) < _ENTROPY_LEFT * start:
-                return self._is_stuck(groups)  # Low from the start may only mean long, predictable replies.
-            return success < _SOLVED
+        def has_collapsed(width: int) -> NDArray[np.bool_]:
+            is_low = entropy(width) < max(_NO_ENTROPY, _ENTROPY_LEFT * start)
+            has_fallen = (entropy(width) < _ENTROPY_LEFT * start) & ~np.isnan(success(width))
+            # Low from the start may only mean long, predictable replies.
+            return is_low & np.where(has_fallen, success(width) < _SOLVED, self._is_stuck(width))
 
         if spell := self._spell(has_collapsed):
             message = (
-                f"Entropy is {self._mean('entropy', spell.steps):.3g}, from {start:.3g} at the start: "
+                f"Entropy is {entropy(self._width)[spell.window]:.3g}, from {start:.3g} at the start: "
                 "the policy has stopped exploring before it solved the task."
             )
             advice = (
@@ -194,10 +228,15 @@ class _Checks:
             )
             self._report(spell, "entropy_collapse", message, advice)
 
+    @cached_property
+    def _success(self) -> Callable[[int], NDArray[np.float64]]:
+        return self._ratio(self._column("successes"), self._column("judged"))
+
     def _kl_spike(self) -> Iterator[Alert]:
-        values = list(self._series["kl"].values())
-        for place, (step, value) in enumerate(self._series["kl"].items()):
-            usual = median(values[max(0, place - 10) : place] or [0])
+        kl = self._series["kl"]
+        for place in np.flatnonzero(kl.values >= min(size for size, _, _ in _KL_SPIKES)).tolist():
+            step, value = int(kl.steps[place]), float(kl.values[place])
+            usual = median(kl.values[max(0, place - 10) : place].tolist() or [0])
             if any(value >= max(size, times * usual) and place >= steps for size, times, steps in _KL_SPIKES):
                 yield Alert(
                     code="kl_spike",
@@ -210,20 +249,25 @@ class _Checks:
                 return
 
     def _reward_without_success(self) -> Iterator[Alert]:
-        steps = [step for step, groups in self._steps.items() if success_of(groups) is not None]
+        if len(self._steps) < _TREND_STEPS:
+            return
+        is_judged = ~np.isnan(self._success(1))
+        steps = self._steps[is_judged].tolist()
         if len(steps) < _TREND_STEPS:
             return
         size = max(_TREND_STEPS // 2, len(steps) // 4)
-        rewards = {step: point(self._steps[step]).reward for step in steps}
-        ends = steps[:size], steps[-size:]
-        before, after = (estimates.mean([(rewards[step], 1) for step in end]) for end in ends)
-        rates = [estimates.mean([(success_of(self._steps[step]) or 0.0, 1) for step in end]) for end in ends]
+        rewards = self._ratio(self._column("total"), self._column("scored"))(1)[is_judged]
+        ends = slice(size), slice(-size, None)
+        (before, after), rates = (
+            [estimates.mean([(value, 1) for value in values[end].tolist()]) for end in ends]
+            for values in (rewards, self._success(1)[is_judged])
+        )
         then, now = (each.value for each in rates)
         rise, gain = estimates.welch(before, after), estimates.welch(*rates)
         has_moved = abs(gain.value) > (_SMALL_GAIN if gain.p_value() < 0.05 else _LARGE_GAIN)
         is_well = gain.value > 0 if has_moved else now >= _SOLVED
         if rise.value > 1e-9 and rise.p_value() < 0.01 and not is_well:
-            first = next(step for step in steps[size:] if rewards[step] >= before.value + rise.value / 2)
+            first = steps[size + int(np.argmax(rewards[size:] >= before.value + rise.value / 2))]
             yield Alert(
                 code="reward_without_success",
                 step=first,
@@ -231,7 +275,7 @@ class _Checks:
                 f"{then:.0%} to {now:.0%}. The policy may be paid for something other than the goal.",
                 advice="See which part of the reward rose, and read the failures that earn most. If it is "
                 "the format alone, the task may be too hard; otherwise pay less for that part.",
-                replies=GroupFilter(step=ends[1][0], last_step=ends[1][-1], only=["failure"]),
+                replies=GroupFilter(step=steps[-size], last_step=steps[-1], only=["failure"]),
             )
 
     def _never_succeeds(self) -> Iterator[Alert]:

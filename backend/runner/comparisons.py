@@ -7,9 +7,16 @@ from sqlalchemy import Connection
 
 from rollboard.backend.endpoint_records import Preflight
 from rollboard.backend.errors import BadInput
-from rollboard.backend.evaluation.compare import Episodes, Origin, by_policy, case_changes, compare
+from rollboard.backend.evaluation.compare import (
+    Episodes,
+    Origin,
+    by_policy,
+    case_changes,
+    compare,
+    policy_labels,
+)
 from rollboard.backend.evaluation.differences import differing, settings_of, unlike_conditions, versions_of
-from rollboard.backend.records import CaseChange, Comparison, EpisodeSummary, RunDifferences
+from rollboard.backend.records import CaseChange, Comparison, EpisodeSummary, PolicyName, RunDifferences
 from rollboard.backend.runner.lookup import find_episode, find_run
 from rollboard.backend.spec import RunSpec
 from rollboard.storage import endpoints, episodes
@@ -20,11 +27,9 @@ def compare_policies(
     connection: Connection, references: Sequence[str], policies: Sequence[str] = ()
 ) -> Comparison:
     rows = _runs(connection, references)
-    played = _held_out(connection, rows)
-    comparison = compare(
-        _chosen(played, policies) if policies else played,
-        {row["id"]: _origin(connection, row) for row in rows},
-    )
+    firsts = _firsts(connection, rows)
+    played = _held_out(connection, rows, _chosen(firsts, policies) if policies else firsts)
+    comparison = compare(played, {row["id"]: _origin(connection, row) for row in rows})
     rows = [row for row in rows if any(policy.run_id == row["id"] for policy in comparison.policies)]
     comparison.cautions = [
         f"{row['name']} is {row['status']}, so its policies may not have played all the cases."
@@ -53,13 +58,24 @@ def compare_policies(
     return comparison
 
 
+def policy_names(connection: Connection, references: Sequence[str]) -> list[PolicyName]:
+    rows = _runs(connection, references)
+    names = {row["id"]: row["name"] for row in rows}
+    played = _firsts(connection, rows)
+    labels = policy_labels(played, {name: Origin(names[own[0].run_id]) for name, own in played.items()})
+    return [PolicyName(name=name, policy=own[0].policy, label=labels[name]) for name, own in played.items()]
+
+
 def compare_cases(connection: Connection, references: Sequence[str], a: str, b: str) -> list[CaseChange]:
     rows = _runs(connection, references)
-    played = _held_out(connection, rows)
-    if not {a, b} <= played.keys():
-        raise BadInput(f"a, b: give two of {', '.join(played)}.")
-    unseeded = {row["id"] for row in rows if _origin(connection, row).ignores_seeds}
-    return [] if {played[a][0].run_id, played[b][0].run_id} & unseeded else case_changes(played[a], played[b])
+    firsts = _firsts(connection, rows)
+    if not {a, b} <= firsts.keys():
+        raise BadInput(f"a, b: give two of {', '.join(firsts)}.")
+    rows = [row for row in rows if row["id"] in (firsts[a][0].run_id, firsts[b][0].run_id)]
+    if any(_origin(connection, row).ignores_seeds for row in rows):
+        return []
+    played = _held_out(connection, rows, {name: firsts[name] for name in (a, b)})
+    return case_changes(played[a], played[b])
 
 
 def compare_runs(connection: Connection, references: Sequence[str]) -> RunDifferences:
@@ -78,10 +94,25 @@ def _runs(connection: Connection, references: Sequence[str]) -> list[Row]:
     return list({row["id"]: row for row in (find_run(connection, each) for each in references)}.values())
 
 
-def _held_out(connection: Connection, rows: Sequence[Row]) -> Mapping[str, Episodes]:
+def _held_out(
+    connection: Connection, rows: Sequence[Row], firsts: Mapping[str, Episodes]
+) -> dict[str, Episodes]:
+    """All episodes of these policies, and of no other."""
+    numbers = {row["id"]: row["number"] for row in rows}
+    return {
+        name: [
+            EpisodeSummary(**each)
+            for each in episodes.summaries(connection, numbers[first.run_id], "held_out", policy=first.policy)
+        ]
+        for name, (first,) in firsts.items()
+    }
+
+
+def _firsts(connection: Connection, rows: Sequence[Row]) -> Mapping[str, Episodes]:
+    """Each policy's name, with its first held-out episode."""
     held_out = []
     for row in rows:
-        if not (played := episodes.summaries(connection, row["number"], "held_out")):
+        if not (played := episodes.first_of_each_policy(connection, row["number"])):
             raise BadInput(
                 f"Run {row['id']} has no held-out episodes to compare: it is {row['status']}, "
                 "and policies are evaluated at a run's end."

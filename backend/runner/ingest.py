@@ -7,6 +7,7 @@ from sqlalchemy import Connection
 from rollboard.backend import events
 from rollboard.backend.home import RunFolder
 from rollboard.backend.records import WITH_JOB
+from rollboard.backend.runner import summaries
 from rollboard.storage import endpoints, episodes, metrics, runs
 from rollboard.storage.database import Database, Row
 
@@ -31,6 +32,7 @@ def ingest(database: Database, run: Row, folder: RunFolder) -> None:
                 elif envelope.number > last_event:
                     _apply(connection, number, envelope)
                     last_event = envelope.number
+            summaries.refresh(connection, number)
             runs.mark_stored(connection, number, attempt, last_event, next_offset)
 
 

@@ -1,13 +1,12 @@
 """What the runner can be asked to do. The API is a thin layer over this."""
 
-import math
 import time
 from collections.abc import Iterator, Sequence
 from contextlib import closing, contextmanager
+from itertools import zip_longest
 from typing import Any
 
-from sqlalchemy import Connection
-
+from rollboard.backend.curve_records import RunCurves
 from rollboard.backend.endpoint_records import Preflight
 from rollboard.backend.episodes import Split
 from rollboard.backend.errors import BadInput
@@ -25,6 +24,7 @@ from rollboard.backend.records import (
     Comparison,
     EpisodeSummary,
     Metrics,
+    PolicyName,
     Run,
     RunDifferences,
     RunSummary,
@@ -32,22 +32,23 @@ from rollboard.backend.records import (
     TaskInfo,
 )
 from rollboard.backend.replay_records import Groups, ScenarioPoint
-from rollboard.backend.runner import browsing, comparisons
+from rollboard.backend.runner import browsing, comparisons, summaries
 from rollboard.backend.runner.admission import admit, whole_spec
 from rollboard.backend.runner.branches import Branches
 from rollboard.backend.runner.catalog import Catalog
 from rollboard.backend.runner.executor import LocalExecutor
 from rollboard.backend.runner.lookup import find_episode, find_run
 from rollboard.backend.runner.new_runs import add_run
+from rollboard.backend.runner.run_metrics import cursor_of, read_curves
+from rollboard.backend.runner.store import open_database as open_database
 from rollboard.backend.runner.supervisor import Supervisor
 from rollboard.backend.runner.warnings import Warnings, group_totals
 from rollboard.backend.spec import RunSpec
 from rollboard.backend.tasks.drafting import drafted, needs_drafting
-from rollboard.storage import endpoints, episodes, metrics, runs
-from rollboard.storage.database import Database, Row, UnreadableStore
+from rollboard.storage import endpoints, episodes, groups, metrics, runs
+from rollboard.storage.database import Database
 
 LOG_TAIL_BYTES = 64 * 1024
-_SPARKLINE_POINTS = 50
 
 
 class Runner:
@@ -59,6 +60,7 @@ class Runner:
         self.catalog = Catalog(home)
         self.branches = Branches(home, database, self.catalog)
         self._warnings = Warnings()
+        self._started = time.time_ns()
 
     def check(self, values: dict[str, Any]) -> RunSpec:
         with self._database.reading() as connection:
@@ -113,7 +115,7 @@ class Runner:
 
     def runs(self, search: str, limit: int) -> list[RunSummary]:
         with self._database.reading() as connection:
-            return [RunSummary(**_summary(connection, row)) for row in runs.search(connection, search, limit)]
+            return summaries.list_runs(connection, search, limit)
 
     def run(self, reference: str) -> Run:
         with self._database.reading() as connection:
@@ -125,7 +127,9 @@ class Runner:
             outages = endpoints.outages(connection, row["number"])
             pid = self._executor.pid(self._home.run_folder(row["id"])) if row["status"] in WITH_JOB else None
             return Run(
-                **_summary(connection, row),
+                **summaries.summarised(connection, [row])[0],
+                metric_names=metrics.names_of(connection, row["number"]),
+                cursor=cursor_of(row),
                 pid=pid,
                 alerts=alerts,
                 notes=health.notes,
@@ -134,8 +138,22 @@ class Runner:
             )
 
     def metrics(self, reference: str, names: Sequence[str] | None) -> Metrics:
+        return {name: curve.points() for name, curve in self.curves([reference], names)[0].curves.items()}
+
+    def curves(
+        self, references: Sequence[str], names: Sequence[str] | None, cursors: Sequence[str] = ()
+    ) -> list[RunCurves]:
+        if cursors and len(cursors) != len(references):
+            raise BadInput("after: give one for each run, or none. An empty one asks for whole curves.")
         with self._database.reading() as connection:
-            return metrics.read(connection, find_run(connection, reference)["number"], names)
+            return [
+                read_curves(connection, find_run(connection, reference), names, cursor)
+                for reference, cursor in zip_longest(references, cursors, fillvalue="")
+            ]
+
+    def version(self) -> str:
+        """It changes whenever the store does."""
+        return f"{self._started}.{self._database.version()}"
 
     def log(self, reference: str) -> str:
         with self._database.reading() as connection:
@@ -166,13 +184,24 @@ class Runner:
                 connection, find_run(connection, reference)["number"], wanted, offset, limit
             )
 
-    def scenario_curves(self, reference: str, split: Split) -> dict[str, list[ScenarioPoint]]:
+    def scenario_curves(
+        self, reference: str, split: Split, first_step: int = 0
+    ) -> dict[str, list[ScenarioPoint]]:
         with self._database.reading() as connection:
-            return scenario_curves(group_totals(connection, find_run(connection, reference)["number"], split))
+            number = find_run(connection, reference)["number"]
+            return scenario_curves(group_totals(connection, number, split, first_step))
+
+    def scenario_names(self, reference: str, split: Split) -> list[str]:
+        with self._database.reading() as connection:
+            return groups.scenario_names(connection, find_run(connection, reference)["number"], split)
 
     def compare(self, references: Sequence[str], policies: Sequence[str] = ()) -> Comparison:
         with self._database.reading() as connection:
             return comparisons.compare_policies(connection, references, policies)
+
+    def policy_names(self, references: Sequence[str]) -> list[PolicyName]:
+        with self._database.reading() as connection:
+            return comparisons.policy_names(connection, references)
 
     def compare_cases(self, references: Sequence[str], a: str, b: str) -> list[CaseChange]:
         with self._database.reading() as connection:
@@ -183,29 +212,9 @@ class Runner:
             return comparisons.compare_runs(connection, references)
 
 
-def open_database(home: Home) -> Database:
-    try:
-        return Database(home.database)
-    except UnreadableStore as error:
-        raise BadInput(str(error)) from None
-
-
 @contextmanager
 def open_runner(home: Home) -> Iterator[Runner]:
     with closing(open_database(home)) as database:
         runner = Runner(home, database)
         with runner.supervisor.running(), runner.inspector.running(), closing(runner.catalog):
             yield runner
-
-
-def _summary(connection: Connection, row: Row) -> Row:
-    curves = metrics.read(connection, row["number"], ["reward", "step_time"])
-    rewards = [value for _, value in curves.get("reward", []) if math.isfinite(value)]
-    return {
-        **row,
-        **{key: row["spec"][key] for key in ("kind", "task", "model")},
-        "step": max((series[-1][0] for series in curves.values()), default=0),
-        "reward_sparkline": rewards[::-1][:: math.ceil(len(rewards) / _SPARKLINE_POINTS) or 1][::-1],
-        "held_out_episodes": episodes.count(connection, row["number"], "held_out"),
-        "checkpoints": runs.list_checkpoints(connection, row["number"]),
-    }

@@ -100,8 +100,8 @@ class Supervisor:
     def _grace_seconds(self, run: Row) -> float:
         """Long enough to finish a step, however slow this run's steps are."""
         with self._database.reading() as connection:
-            step_times = metrics.read(connection, run["number"], ["step_time"]).get("step_time", [])
-        return STOP_GRACE_SECONDS + 2 * max((seconds for _, seconds in step_times[-10:]), default=0)
+            curves = metrics.read(connection, run["number"], ["step_time"]).values()
+        return STOP_GRACE_SECONDS + 2 * max((float(seconds[-10:].max()) for _, seconds in curves), default=0)
 
     def _start(self, run: Row) -> None:
         number, attempt = run["number"], run["attempt"] + 1

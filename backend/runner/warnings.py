@@ -1,6 +1,8 @@
 """A run's alerts and notes, worked out from what it has stored."""
 
 import threading
+from bisect import bisect_left
+from collections import OrderedDict
 from dataclasses import dataclass
 
 from sqlalchemy import Connection
@@ -9,7 +11,8 @@ from rollboard.backend.evaluation import health
 from rollboard.backend.evaluation.alerts import non_finite_alerts, provenance_alerts, unscored_alert
 from rollboard.backend.evaluation.history import GroupTotals
 from rollboard.backend.records import UNFINISHED, StoredEpisode
-from rollboard.storage import episodes, groups, metrics, runs
+from rollboard.backend.runner.run_metrics import read_curves
+from rollboard.storage import episodes, groups, runs
 from rollboard.storage.database import Row
 
 _RUNS_KEPT = 64
@@ -23,10 +26,10 @@ class _Known:
 
 
 class Warnings:
-    """An open page asks twice a second, so results are kept, and only new steps' groups are read."""
+    """Open pages ask after every step, so results are kept, and only the newest steps' groups are read."""
 
     def __init__(self) -> None:
-        self._known: dict[int, _Known] = {}
+        self._known: OrderedDict[int, _Known] = OrderedDict()
         self._lock = threading.Lock()
 
     def of(self, connection: Connection, run: Row) -> health.Health:
@@ -37,17 +40,20 @@ class Warnings:
         if known is None or known.version != version:
             # Another request's snapshot may be newer than this one's.
             train = known.train if known and known.version[0] == attempt and known.version <= version else []
-            train = [*train, *group_totals(connection, number, "train", train[-1].step + 1 if train else 0)]
+            newest = train[-1].step if train else 0  # More of its episodes may have come.
+            train = train[: bisect_left(train, newest, key=lambda group: group.step)]
+            train += group_totals(connection, number, "train", newest)
             known = _Known(version, train, _check(connection, run, train))
-            with self._lock:
-                self._known[number] = known
-                if len(self._known) > _RUNS_KEPT:
-                    del self._known[next(iter(self._known))]
+        with self._lock:
+            self._known[number] = known
+            self._known.move_to_end(number)
+            if len(self._known) > _RUNS_KEPT:
+                self._known.popitem(last=False)
         return known.health
 
 
 def group_totals(connection: Connection, run: int, split: str, first_step: int = 0) -> list[GroupTotals]:
-    return [GroupTotals(**row) for row in groups.totals(connection, run, split, first_step)]
+    return list(map(GroupTotals._make, groups.totals(connection, run, split, first_step)))
 
 
 def _check(connection: Connection, run: Row, train: list[GroupTotals]) -> health.Health:
@@ -60,7 +66,7 @@ def _check(connection: Connection, run: Row, train: list[GroupTotals]) -> health
         "warm_start/loss",
         *["grad_norm"] * (run["provenance"].get("dtype") != "fp16"),
     ]
-    curves = metrics.read(connection, number, {*finite, *health.METRICS})
+    curves = read_curves(connection, run, {*finite, *health.METRICS}).curves
     alerts = non_finite_alerts({name: series for name, series in curves.items() if name in finite})
     if unscored := episodes.first_unscored(connection, number):
         alerts.append(unscored_alert(unscored[0], StoredEpisode(**unscored[1])))

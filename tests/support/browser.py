@@ -11,7 +11,7 @@ import pytest
 from playwright.sync_api import expect, sync_playwright
 
 from rollboard.backend.client import Client
-from support.processes import REPOSITORY, server
+from support.processes import REPOSITORY, server, wait_until
 
 APP = [sys.executable, "-m", "streamlit", "run", "app.py", "--server.port=0", "--server.headless=true"]
 MARKUP = "![x](/leak.png) <img src=/leak.png> **bold** $x$ :red[y]"
@@ -111,6 +111,24 @@ def wait_for_points(page, chart_key, at_least):
         return points >= atLeast && points;
     }"""
     return page.wait_for_function(script, arg=[chart_key, at_least], polling=100).json_value()
+
+
+def click_line(page, chart_key, share):
+    """On a level line, that share of the way along, until the click has led to another page."""
+    line, address = page.locator(f".st-key-{chart_key} .js-line").first, page.url
+    page.locator(f".st-key-{chart_key}").scroll_into_view_if_needed()
+    box = line.bounding_box()
+    x, y = box["x"] + share * box["width"], box["y"] + box["height"] / 2
+
+    def has_left():
+        page.mouse.move(x, y)
+        page.wait_for_timeout(500)  # Streamlit draws a chart again as the pointer enters, and drops a click.
+        if page.url == address:
+            page.mouse.click(x, y, delay=100)
+            page.wait_for_timeout(500)
+        return page.url != address
+
+    wait_until(has_left, PATIENCE_MS / 1000)
 
 
 def settle(page):

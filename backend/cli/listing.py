@@ -1,0 +1,47 @@
+"""`rollboard runs`. It is typed often, so it imports either the client or the store, and never the API."""
+
+from typing import Annotated
+
+import typer
+
+from rollboard.backend.cli.output import JsonFlag, print_json, print_table, say
+from rollboard.backend.errors import BadInput
+from rollboard.backend.home import Home, runner_url
+from rollboard.backend.records import MAX_LISTED_RUNS, MAX_SEARCH_CHARACTERS, RunSummary
+
+
+def runs(
+    search: Annotated[str, typer.Option(help="Words in the id, name, status, task or model.")] = "",
+    limit: Annotated[int, typer.Option(help="Most runs to list.")] = 1000,
+    as_json: JsonFlag = False,
+) -> None:
+    """List runs, newest first."""
+    found = _find(search, limit)
+    if as_json:
+        return print_json(found, list[RunSummary])
+    if not found:
+        return say(
+            "No run matches." if search else "No runs yet. Start one with: rollboard train bank --wait"
+        )
+    rows = (
+        [run.id, run.name, run.status, run.task, run.step, f"{run.created_at.astimezone():%Y-%m-%d %H:%M}"]
+        for run in found
+    )
+    return print_table(["id", "name", "status", "task", "step", "created"], rows)
+
+
+def _find(search: str, limit: int) -> list[RunSummary]:
+    if not 1 <= limit <= MAX_LISTED_RUNS:
+        raise BadInput(f"limit: give a number from 1 to {MAX_LISTED_RUNS}.")
+    if len(search) > MAX_SEARCH_CHARACTERS:
+        raise BadInput(f"search: give at most {MAX_SEARCH_CHARACTERS} characters.")
+    search = search.encode(errors="replace").decode()  # An argument may hold bytes that are not text.
+    home = Home.from_environment()
+    if url := runner_url(home):
+        from rollboard.backend.client import Client
+
+        with Client(url, home.token()) as client:
+            return client.runs(search, limit)
+    from rollboard.backend.runner.store import runs_without_a_server
+
+    return runs_without_a_server(home, search, limit)

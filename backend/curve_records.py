@@ -1,0 +1,88 @@
+"""Metrics as arrays, and their form on the wire: a NumPy `.npz` file."""
+
+import io
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+from pydantic import BaseModel, TypeAdapter
+
+
+class Curve(NamedTuple):
+    steps: NDArray[np.int64]  # Rising.
+    values: NDArray[np.float64]
+
+    @classmethod
+    def of(cls, points: Sequence[tuple[int, float]]) -> "Curve":
+        steps, values = zip(*points, strict=True) if points else ((), ())
+        return cls(np.array(steps, np.int64), np.array(values, np.float64))
+
+    def points(self) -> list[tuple[int, float]]:
+        return list(zip(self.steps.tolist(), self.values.tolist(), strict=True))
+
+    def updated(self, newer: "Curve") -> "Curve":
+        """A step that both have takes the newer value."""
+        steps, values = np.concatenate([self.steps, newer.steps]), np.concatenate([self.values, newer.values])
+        if (steps[1:] > steps[:-1]).all():
+            return Curve(steps, values)
+        steps, newest = np.unique(steps[::-1], return_index=True)
+        return Curve(steps, values[::-1][newest])
+
+
+Curves = Mapping[str, Curve]
+NO_POINTS = Curve.of([])
+
+
+@dataclass(frozen=True)
+class RunCurves:
+    curves: Curves
+    cursor: str  # Given as `after`, it asks for what has come since.
+    is_whole: bool = True  # Else these are only the points since the cursor that was given.
+
+    def updated(self, newer: "RunCurves") -> "RunCurves":
+        if newer.is_whole:
+            return newer
+        grown = {name: self.curves.get(name, NO_POINTS).updated(each) for name, each in newer.curves.items()}
+        return RunCurves({**self.curves, **grown}, newer.cursor, self.is_whole)
+
+
+class _Entry(BaseModel):
+    cursor: str
+    is_whole: bool
+    lengths: dict[str, int]
+
+
+_INDEX = TypeAdapter(list[_Entry])
+
+
+def pack(runs: Sequence[RunCurves]) -> bytes:
+    """All curves end to end in `steps` and `values`. `index` is JSON that says how to cut them apart."""
+    index = [
+        _Entry(
+            cursor=run.cursor,
+            is_whole=run.is_whole,
+            lengths={name: len(curve.steps) for name, curve in run.curves.items()},
+        )
+        for run in runs
+    ]
+    curves = [NO_POINTS, *(curve for run in runs for curve in run.curves.values())]
+    steps, values = map(np.concatenate, zip(*curves, strict=True))
+    file = io.BytesIO()
+    np.savez(file, index=np.frombuffer(_INDEX.dump_json(index), np.uint8), steps=steps, values=values)
+    return file.getvalue()
+
+
+def unpack(content: bytes) -> list[RunCurves]:
+    with np.load(io.BytesIO(content), allow_pickle=False) as file:
+        index, steps, values = _INDEX.validate_json(file["index"].tobytes()), file["steps"], file["values"]
+    runs, end = [], 0
+    for entry in index:
+        curves = {}
+        for name, length in entry.lengths.items():
+            start, end = end, end + length
+            # Copies, or keeping one curve would keep the whole answer in memory.
+            curves[name] = Curve(steps[start:end].copy(), values[start:end].copy())
+        runs.append(RunCurves(curves, entry.cursor, entry.is_whole))
+    return runs

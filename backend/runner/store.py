@@ -1,0 +1,34 @@
+"""Opening a data folder's store."""
+
+from contextlib import closing
+
+from rollboard.backend.errors import BadInput
+from rollboard.backend.home import Home
+from rollboard.backend.records import UNFINISHED, RunSummary
+from rollboard.backend.runner import summaries
+from rollboard.storage import runs
+from rollboard.storage.database import Database, UnreadableStore
+
+
+def open_database(home: Home) -> Database:
+    try:
+        database = Database(home.database)
+    except UnreadableStore as error:
+        raise BadInput(str(error)) from None
+    summaries.fill_missing(database)
+    return database
+
+
+def runs_without_a_server(home: Home, search: str, limit: int) -> list[RunSummary]:
+    """What a runner would list, without the second that it takes to import and start the API."""
+    with closing(open_database(home)) as database:
+        with database.reading() as connection:
+            has_work = bool(runs.with_status(connection, UNFINISHED))
+        if has_work:
+            from rollboard.backend.runner.executor import LocalExecutor
+            from rollboard.backend.runner.supervisor import Supervisor
+
+            with Supervisor(home, database, LocalExecutor()).running():
+                pass  # Its first tick stores jobs' events, notices a lost job and starts a queued one.
+        with database.reading() as connection:
+            return summaries.list_runs(connection, search, limit)

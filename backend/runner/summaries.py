@@ -1,0 +1,60 @@
+"""What a list shows of each run. The costly part is stored with the run, so a list reads no metric."""
+
+from collections.abc import Sequence
+
+from sqlalchemy import Connection
+
+from rollboard.backend.records import RunSummary
+from rollboard.storage import episodes, runs
+from rollboard.storage.database import Database, Row
+
+_SPARKLINE_POINTS = 50
+
+
+def list_runs(connection: Connection, search: str, limit: int) -> list[RunSummary]:
+    return [RunSummary(**each) for each in summarised(connection, runs.search(connection, search, limit))]
+
+
+def summarised(connection: Connection, rows: Sequence[Row]) -> list[Row]:
+    """The rows, with all that `RunSummary` needs."""
+    checkpoints = runs.checkpoints_of(connection, [row["number"] for row in rows])
+    return [
+        {
+            **row,
+            **(row["summary"] or _work_out(connection, row["number"])),
+            "checkpoints": checkpoints.get(row["number"], []),
+        }
+        for row in rows
+    ]
+
+
+def refresh(connection: Connection, run: int) -> None:
+    """Call this in the transaction that adds metrics or held-out episodes."""
+    runs.change(connection, run, summary=_work_out(connection, run))
+
+
+def fill_missing(database: Database) -> None:
+    """Such as those of a store from an earlier version."""
+    with database.reading() as connection:
+        missing = runs.without_summary(connection)
+    if missing:
+        with database.writing() as connection:
+            for run in missing:
+                refresh(connection, run)
+
+
+def _work_out(connection: Connection, run: int) -> Row:
+    # `rollboard runs` seldom gets here, and would otherwise wait for NumPy.
+    import numpy as np
+
+    from rollboard.backend.evaluation.curves import kept_points
+    from rollboard.storage import metrics
+
+    curves = metrics.read(connection, run, ["reward", "step_time"])
+    rewards = curves["reward"][1] if "reward" in curves else np.empty(0)
+    rewards = rewards[np.isfinite(rewards)]
+    return {
+        "step": max((int(steps[-1]) for steps, _ in curves.values()), default=0),
+        "reward_sparkline": rewards[kept_points(rewards, _SPARKLINE_POINTS)].tolist(),
+        "held_out_episodes": episodes.count(connection, run, "held_out"),
+    }
