@@ -61,8 +61,8 @@ def redraw_on_change(shown: object, fetch: Callable[[], object], seconds: float)
         except RollboardError:
             st.caption("The runner does not answer, so this page may be out of date. Trying again.")
             return
-        # A page that slowed down for others speeds up again once they have closed.
-        if changed or _pace.interval(page, seconds) < interval / 2:
+        # Only a redraw can set the timer anew, as other pages open and close.
+        if changed or not interval / 2 <= _pace.interval(page, seconds) <= 2 * interval:
             st.session_state[_HAS_NEWS] = True
             st.rerun()
 

@@ -9,12 +9,13 @@ from statistics import fmean
 # Of one core, for the redraws of all live pages but one.
 _CPU_SHARE = 0.03
 _SLOWEST_SECONDS = 15.0
+_USUAL_REDRAW_SECONDS = 0.015  # Until some have been timed.
 
 
 class Pace:
     def __init__(self) -> None:
         self._due: dict[Hashable, float] = {}  # When each page counts as closed, unless it is heard from.
-        self._costs = deque([0.0], maxlen=20)
+        self._costs = deque([_USUAL_REDRAW_SECONDS], maxlen=20)
         self._lock = threading.Lock()
 
     def redrew(self, cpu_seconds: float) -> None:

@@ -11,7 +11,7 @@ from typing import TextIO
 from rollboard.backend import locks
 from rollboard.backend.events import Order
 from rollboard.backend.home import Home
-from rollboard.backend.records import WITH_JOB
+from rollboard.backend.records import UNFINISHED, WITH_JOB
 from rollboard.backend.runner.executor import LocalExecutor
 from rollboard.backend.runner.ingest import ingest
 from rollboard.storage import endpoints, metrics, runs
@@ -31,6 +31,7 @@ class Supervisor:
         self._charge: TextIO | None = None
         self._one_tick_at_a_time = threading.Lock()
         self._asked_to_stop: set[str] = set()
+        self._seen: tuple[int | None, list[Row]] = None, []
 
     @contextmanager
     def running(self) -> Iterator[None]:
@@ -64,16 +65,21 @@ class Supervisor:
                 logger.exception("The supervisor will try again")
 
     def _supervise(self) -> None:
-        with self._database.reading() as connection:
-            active = runs.with_status(connection, WITH_JOB)
-        for run in active:
-            self._watch(run)
-        with self._database.reading() as connection:
-            busy, queue = runs.with_status(connection, WITH_JOB), runs.with_status(connection, ["queued"])
-        if not busy:
+        for run in self._unfinished():
+            if run["status"] in WITH_JOB:
+                self._watch(run)
+        queue = self._unfinished()
+        if not any(run["status"] in WITH_JOB for run in queue):
             self._executor.reap()
             if queue:
                 self._start(queue[0])
+
+    def _unfinished(self) -> list[Row]:
+        """Most ticks find the store as it was, and need no query."""
+        if (version := self._database.version()) != self._seen[0]:
+            with self._database.reading() as connection:
+                self._seen = version, runs.with_status(connection, UNFINISHED)
+        return self._seen[1]
 
     def _watch(self, run: Row) -> None:
         folder = self._home.run_folder(run["id"])
