@@ -10,7 +10,7 @@ from bitsandbytes.optim import GlobalOptimManager
 from safetensors.torch import load_file
 from support.fake_vllm import FakeVllm
 from support.jobs import inline_runner, run_to_end
-from support.tiny_model import load
+from support.tiny_model import DEVICE, load
 from transformers import AutoModelForCausalLM, AutoTokenizer
 
 from rollboard.backend.errors import RollboardError
@@ -188,7 +188,10 @@ def test_full_tuning_in_bf16_keeps_small_updates_and_frees_the_trainer(
     assert alive == [False, False]
 
 
-@pytest.mark.parametrize("dtype", ["float32", pytest.param("bf16", marks=pytest.mark.slow)])
+@pytest.mark.parametrize(
+    "dtype",
+    ["float32", pytest.param("bf16", marks=pytest.mark.slow), *(["fp16"] if DEVICE == "cuda" else [])],
+)
 def test_a_4_bit_base_trains_with_8_bit_state_and_is_evaluated_alike(dtype, home, runner, further, full_run):
     compute = {"quantization": "4bit", "optimizer": "adamw_8bit", "activation_checkpointing": True}
     warm = {"source": "random", "steps": 1}
