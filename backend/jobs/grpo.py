@@ -12,9 +12,9 @@ from rollboard.backend.errors import RollboardError
 from rollboard.backend.events import PlayedEpisode
 from rollboard.backend.jobs.job import Job, Stopped
 from rollboard.backend.jobs.models import greedy_policy
-from rollboard.backend.jobs.process import return_free_memory
 from rollboard.backend.models.adapters import save_weights
 from rollboard.backend.models.loading import LoadedModel
+from rollboard.backend.models.prefix_cache import PrefixCache
 from rollboard.backend.policies.model import ReadAhead
 from rollboard.backend.training.callback import StepCallback
 from rollboard.backend.training.config import grpo_config
@@ -71,12 +71,13 @@ class _GrpoPhase:
         self._job.arena.take_metrics()  # What came before is no part of step 1.
         self._report(0, f"Step 0 of {self._steps}")
 
-    def collect(self, scenarios: Sequence[Scenario], step: int, read_ahead: ReadAhead) -> Rollouts:
+    def collect(
+        self, scenarios: Sequence[Scenario], step: int, read_ahead: ReadAhead, cache: PrefixCache
+    ) -> Rollouts:
         self._watch.step = step
         played, rollouts = play_groups(
-            self._model, self._job.arena, self._job.spec, scenarios, step, read_ahead
+            self._model, self._job.arena, self._job.spec, scenarios, step, read_ahead, cache
         )
-        return_free_memory()
         self._job.reporter.episodes("train", "training", step, played)
         self._job.reporter.metrics(step, self._job.arena.take_metrics())
         if self._watch.abandoned:

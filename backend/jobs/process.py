@@ -7,15 +7,9 @@ import platform
 import resource
 
 _OPEN_FILES = 2048
-_M_MMAP_THRESHOLD, _MAPPED_BYTES = -3, 2 * 2**20
+_M_MMAP_THRESHOLD, _MAPPED_BYTES = -3, 32 * 2**20
 _M_TRIM_THRESHOLD, _UNTRIMMED_BYTES = -1, 2**30
 _GLIBC = ctypes.CDLL(None) if platform.libc_ver()[0] == "glibc" else None
-
-
-def return_free_memory() -> None:
-    """After sampling, whose merged weights would otherwise lie idle under the backward pass."""
-    if _GLIBC is not None:
-        _GLIBC.malloc_trim(0)
 
 
 def prepare_process() -> None:

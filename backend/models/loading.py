@@ -54,8 +54,12 @@ class LoadedModel:
         ids = [*(configured if isinstance(configured, list) else [configured]), self.tokenizer.eos_token_id]
         return frozenset(each for each in ids if each is not None)
 
+    @property
+    def has_cpu_layers(self) -> bool:
+        return self.shares_prefixes and self.hardware == Hardware("cpu", "float32")
+
     def speed_up_layers(self) -> None:
-        if self.shares_prefixes and self.hardware == Hardware("cpu", "float32"):
+        if self.has_cpu_layers:
             speed_up_cpu_layers(self.network)
 
     def autocast(self, caches_casts: bool = True) -> torch.autocast:

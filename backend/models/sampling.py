@@ -9,7 +9,6 @@ import torch
 from transformers import GenerationConfig, TopKLogitsWarper, TopPLogitsWarper
 
 from rollboard.backend.errors import RollboardError
-from rollboard.backend.models.cpu_linear import using
 from rollboard.backend.models.loading import LoadedModel
 from rollboard.backend.models.prefix_cache import PrefixCache
 from rollboard.backend.models.prefix_tree import split_by_tokens
@@ -78,7 +77,7 @@ def sample(
         take(enumerate(model.engine(prompts)))
     elif model.shares_prefixes:
         cache = cache or PrefixCache(model)
-        with model.inferring(), using(cache.merged_weights):
+        with model.inferring():
             take(_sample_shared(model, prompts, decoding, cache))
     else:
         with model.inferring():

@@ -7,9 +7,11 @@ import torch
 from torch.utils.checkpoint import checkpoint
 
 from rollboard.backend.episodes import Reply
+from rollboard.backend.models.cpu_linear import CpuLinear, product
 from rollboard.backend.models.loading import LoadedModel
 from rollboard.backend.models.prefix_cache import PrefixCache
 from rollboard.backend.models.prefix_tree import PrefixTree, split_by_tokens
+from rollboard.backend.models.tape import TapedTree
 from rollboard.backend.models.trunk import Trunk
 
 # Positions projected to the vocabulary at once: 256 rows of 150,000 floats are 150 MB.
@@ -32,12 +34,27 @@ def micro_batches(model: LoadedModel, replies: Sequence[Reply]) -> list[list[int
 
 
 def scores_with_gradients(
-    model: LoadedModel, batches: Sequence[Sequence[Reply]], temperature: float, trains_entropy: bool = False
+    model: LoadedModel,
+    batches: Sequence[Sequence[Reply]],
+    temperature: float,
+    trains_entropy: bool = False,
+    sampled: PrefixCache | None = None,
 ) -> Iterator[TokenScores]:
-    """Run each batch's backward pass before asking for the next. Gradients are whole once none is left."""
-    tree = PrefixTree()
+    """Run each batch's backward pass before asking for the next. Gradients are whole once none is left.
+
+    `sampled` is the cache that drew the replies, with the weights as they still are. It is used up.
+    """
+    cache = sampled or PrefixCache(model, for_training=True)
+    sequences = [reply.prompt_ids + reply.token_ids[:-1] for batch in batches for reply in batch]
+    tape = cache.close(sequences)
+    tree = PrefixTree() if tape is None else cache.tree
     predicting = [_predicting_nodes(tree, batch) for batch in batches]
-    trunk = Trunk(model, tree, [tree.with_ancestors(nodes) for nodes in predicting])
+    trunk: Trunk | TapedTree
+    if tape is None:
+        trunk = Trunk(model, tree, [tree.with_ancestors(nodes) for nodes in predicting])
+    else:
+        depth_first = dict.fromkeys(node for sequence in sequences for node in tree.add(sequence))
+        trunk = TapedTree(tape, tree, list(depth_first), len(batches))
     for number, (batch, nodes) in enumerate(zip(batches, predicting, strict=True)):
         with model.autocast():
             hidden = trunk.hidden_states(number, sorted(set(nodes)))
@@ -103,12 +120,40 @@ def _project(
             entropies = -(log_probs.exp() * log_probs).sum(-1)
         return log_probs[rows, tokens], entropies[rows]
 
+    is_frozen = isinstance(head, CpuLinear) and not head.weight.requires_grad and not trains_entropy
     scores = TokenScores(*(torch.zeros(len(targets), device=model.device) for _ in range(2)))
     for start in range(0, len(hidden), height):
         inside = (row_of_token >= start) & (row_of_token < start + height)
         chunk = (hidden[start : start + height], row_of_token[inside] - start, targets[inside])
         # All but the last chunk are projected again in the backward pass, so one is in memory at a time.
         recompute = torch.is_grad_enabled() and start + height < len(hidden)
-        projected = checkpoint(project, *chunk, use_reentrant=False) if recompute else project(*chunk)
+        if is_frozen:
+            projected = _project_through_frozen(head, *chunk, temperature, trains_entropy is not None)
+        else:
+            projected = checkpoint(project, *chunk, use_reentrant=False) if recompute else project(*chunk)
         scores.log_probs[inside], scores.entropies[inside] = projected
     return scores
+
+
+def _project_through_frozen(
+    head: CpuLinear,
+    hidden: torch.Tensor,
+    rows: torch.Tensor,
+    tokens: torch.Tensor,
+    temperature: float,
+    is_for_the_loss: bool,
+) -> tuple[torch.Tensor, ...]:
+    """No logit is kept: a log-probability's gradient is its token's weights less their expected value."""
+    with torch.no_grad():
+        logits = head(hidden)
+        if temperature != 1:
+            logits /= temperature
+        log_probs = torch.log_softmax(logits, -1, out=logits)
+        chosen = log_probs[rows, tokens]
+        if not is_for_the_loss:
+            return chosen, torch.zeros_like(chosen)
+        probs = log_probs.exp()
+        entropies = -log_probs.mul_(probs).sum(-1)
+        slopes = (head.weight[tokens] - product(probs, head.weight.t())[rows]) / temperature
+    own = hidden.index_select(0, rows)
+    return chosen + ((own - own.detach()) * slopes).sum(-1), entropies[rows]

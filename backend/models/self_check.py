@@ -4,7 +4,6 @@ import logging
 
 import torch
 
-from rollboard.backend.models.cpu_linear import using
 from rollboard.backend.models.loading import LoadedModel
 from rollboard.backend.models.prefix_cache import PrefixCache
 
@@ -32,10 +31,9 @@ def _relative_gap(model: LoadedModel) -> float:
     """As sampling goes: the prompts in one pass, then a token at a time."""
     cache, shared = PrefixCache(model), []
     with model.inferring():
-        with using(cache.merged_weights):
-            for length in range(_PROMPT_TOKENS, len(_BRANCHES[0]) + 1):
-                tips = [cache.tree.add(branch[:length])[-1] for branch in _BRANCHES]
-                shared.append(cache.hidden_states(tips))
+        for length in range(_PROMPT_TOKENS, len(_BRANCHES[0]) + 1):
+            tips = [cache.tree.add(branch[:length])[-1] for branch in _BRANCHES]
+            shared.append(cache.hidden_states(tips))
         ids = torch.tensor(_BRANCHES, device=model.device)
         hidden = model.network.get_decoder()(input_ids=ids, use_cache=False).last_hidden_state
     plain = hidden[:, _PROMPT_TOKENS - 1 :].float()

@@ -73,13 +73,21 @@ class TreePass:
 
 def tree_hidden_states(network: Any, tree: PrefixTree, nodes: Sequence[int], memory: Memory) -> torch.Tensor:
     """A row for each of `nodes`. Their ancestors are among them, or in `memory`."""
-    device = network.device
+    tree_pass, tokens, positions = plan_pass(tree, nodes, memory, network.device)
+    return tree_pass.run(network, tokens, positions)
+
+
+def plan_pass(
+    tree: PrefixTree, nodes: Sequence[int], memory: Memory, device: torch.device
+) -> tuple[TreePass, torch.Tensor, torch.Tensor]:
+    """With the nodes' tokens and positions."""
     blocks = [
         _block(tree.visibility(rows, columns), memory.rows_of(columns), device)
         for rows, columns in _blocks(tree, nodes, *_BLOCK_LIMITS[device.type])
     ]
     inputs = torch.tensor([[tree.tokens[node], tree.positions[node]] for node in nodes], device=device)
-    return TreePass(blocks, memory).run(network, *inputs.t().contiguous())
+    tokens, positions = inputs.t().contiguous()
+    return TreePass(blocks, memory), tokens, positions
 
 
 def _block(visible: torch.Tensor, rows: list[int], device: torch.device) -> tuple[Columns, torch.Tensor]:

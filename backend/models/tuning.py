@@ -21,7 +21,8 @@ def prepare_to_train(model: LoadedModel, spec: RunSpec) -> None:
     else:
         add_adapter(model, spec.lora, spec.seed)
     for weight in trainable_weights(model):
-        weight.data = weight.data.float()  # In 16 bits, a small update would be rounded away.
+        # In 16 bits, a small update would be rounded away. Fused optimisers need the usual layout.
+        weight.data = weight.data.float().contiguous()
     if spec.compute.activation_checkpointing:
         # Each layer does it for itself, and only in a pass that needs gradients.
         model.network.activation_checkpointing_enable({"use_reentrant": False})

@@ -31,11 +31,12 @@ class ModelPolicy:
     is_complete: Callable[[str], bool]
     greedy: bool = False
     read_ahead: ReadAhead = lambda _: None
+    cache: PrefixCache | None = None  # For a trainer that goes on with what was read.
     gains_from_batches = True
 
     @cached_property
     def _cache(self) -> PrefixCache:
-        return PrefixCache(self.model)
+        return self.cache or PrefixCache(self.model)
 
     def reply(self, requests: Sequence[Request]) -> list[Reply | PolicyFailure]:
         replies: dict[int, Reply | PolicyFailure] = {}

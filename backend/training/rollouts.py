@@ -8,6 +8,7 @@ import torch
 from rollboard.backend.episodes import Reply, Scenario
 from rollboard.backend.events import PlayedEpisode
 from rollboard.backend.models.loading import LoadedModel
+from rollboard.backend.models.prefix_cache import PrefixCache
 from rollboard.backend.play import Arena
 from rollboard.backend.policies.model import ModelPolicy, ReadAhead
 from rollboard.backend.seeds import derive_seed
@@ -31,10 +32,11 @@ def play_groups(
     scenarios: Sequence[Scenario],
     step: int,
     read_ahead: ReadAhead = lambda _: None,
+    cache: PrefixCache | None = None,
 ) -> tuple[list[PlayedEpisode], Rollouts]:
     torch.manual_seed(derive_seed(spec.seed, "step", step))
     size = spec.grpo.group_size
-    policy = ModelPolicy(model, spec.sampling, arena.task.is_complete, read_ahead=read_ahead)
+    policy = ModelPolicy(model, spec.sampling, arena.task.is_complete, read_ahead=read_ahead, cache=cache)
     episodes = arena.play(policy, [scenario for scenario in scenarios for _ in range(size)])
     groups = [episodes[start : start + size] for start in range(0, len(episodes), size)]
     return rank_groups(groups, spec.grpo.scale_rewards, spec.rollouts.turn_discount)

@@ -18,6 +18,7 @@ from trl.trainer.utils import add_fused_lm_head, pad, use_adapter
 from rollboard.backend.episodes import Reply, Scenario
 from rollboard.backend.models.adapters import write_weights
 from rollboard.backend.models.loading import LoadedModel
+from rollboard.backend.models.prefix_cache import PrefixCache
 from rollboard.backend.models.scoring import TokenScores, micro_batches, scores_with_gradients
 from rollboard.backend.models.tuning import trainable_weights
 from rollboard.backend.policies.model import ReadAhead
@@ -25,7 +26,7 @@ from rollboard.backend.training.reference import Reference
 from rollboard.backend.training.rollouts import Rollouts
 from rollboard.backend.training.vllm_engine import VllmEngine, starting_vllm
 
-Collect = Callable[[Sequence[Scenario], int, ReadAhead], Rollouts]
+Collect = Callable[[Sequence[Scenario], int, ReadAhead, PrefixCache], Rollouts]
 Batch = dict[str, torch.Tensor]
 # These divide by the whole step's tokens themselves.
 _WHOLE_STEP_LOSSES = ("dapo", "cispo", "vespo")
@@ -79,8 +80,9 @@ class EpisodeTrainer(GRPOTrainer):  # type: ignore[misc]
         if self._vllm is not None:
             self._vllm.begin_step()
         read_ahead = self._reference.read if self._reference else lambda _: None
-        rollouts = self._collect(scenarios, self.state.global_step + 1, read_ahead)
-        loss = self._accumulate_gradients(model, rollouts)
+        cache = PrefixCache(self._loaded, for_training=True)
+        rollouts = self._collect(scenarios, self.state.global_step + 1, read_ahead, cache)
+        loss = self._accumulate_gradients(model, rollouts, cache)
         self.state.num_input_tokens_seen += sum(
             len(reply.prompt_ids) + len(reply.token_ids) for reply in rollouts.replies
         )
@@ -97,7 +99,7 @@ class EpisodeTrainer(GRPOTrainer):  # type: ignore[misc]
         """A whole checkpoint, after a step was broken off before it had any gradient."""
         self._save_checkpoint(self.model, None)
 
-    def _accumulate_gradients(self, model: Any, rollouts: Rollouts) -> torch.Tensor:
+    def _accumulate_gradients(self, model: Any, rollouts: Rollouts, cache: PrefixCache) -> torch.Tensor:
         total = torch.zeros((), device=self.accelerator.device)
         # A reply that stops at a complete action has no end token either, but it was not cut off.
         kept = [
@@ -114,7 +116,7 @@ class EpisodeTrainer(GRPOTrainer):  # type: ignore[misc]
         replies, advantages = [rollouts.replies[i] for i in kept], [rollouts.advantages[i] for i in kept]
         all_tokens = sum(len(reply.token_ids) for reply in replies)
         token_counts, shares = [], []
-        for batch in self._batches(replies, advantages, all_tokens):
+        for batch in self._batches(replies, advantages, all_tokens, cache):
             tokens = int(batch["completion_mask"].sum())
             if self.loss_type in _WHOLE_STEP_LOSSES:
                 here, in_step = 1, 1
@@ -142,7 +144,9 @@ class EpisodeTrainer(GRPOTrainer):  # type: ignore[misc]
             metrics["policy_loss"] = [fmean(metrics["policy_loss"], shares) * sum(shares)]
             metrics["entropy_coef"] = [self.args.entropy_coef]
 
-    def _batches(self, replies: list[Reply], advantages: list[float], all_tokens: int) -> Iterator[Batch]:
+    def _batches(
+        self, replies: list[Reply], advantages: list[float], all_tokens: int, cache: PrefixCache
+    ) -> Iterator[Batch]:
         """Each is to be trained on before the next is asked for."""
         parts = micro_batches(self._loaded, replies)
         batches = (
@@ -154,7 +158,7 @@ class EpisodeTrainer(GRPOTrainer):  # type: ignore[misc]
             return
         known = self._reference.finish_step(replies) if self._reference else None
         split, trains_entropy = [[replies[i] for i in part] for part in parts], self.args.entropy_coef != 0
-        scored = scores_with_gradients(self._loaded, split, self.temperature, trains_entropy)
+        scored = scores_with_gradients(self._loaded, split, self.temperature, trains_entropy, cache)
         for self._scores, part, batch in zip(scored, parts, batches, strict=True):
             if known is not None:
                 padded = pad([known[i] for i in part], 0.0, "right")

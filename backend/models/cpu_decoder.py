@@ -1,0 +1,136 @@
+"""The layers of Llama, Qwen2 and Qwen3 as plain functions of their weights, for float32 on a CPU.
+
+Calls through transformers' and PEFT's modules take as long as a decoding step's arithmetic. Here a caller
+also says how each linear layer is applied, which lets `tape.py` replay a pass without its products.
+"""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import torch
+from torch import Tensor, nn
+from torch.nn.functional import rms_norm, silu
+
+from rollboard.backend.models.cpu_linear import CpuLinear, CpuLoraLinear, product
+from rollboard.backend.models.tree_attention import TreePass
+
+_PROJECTIONS = {"self_attn": ("q", "k", "v", "o"), "mlp": ("gate", "up", "down")}
+
+Project = Callable[[str, Tensor], Tensor]  # From a projection's name and its input.
+Rotation = tuple[Tensor, Tensor]
+
+
+class Lora(NamedTuple):
+    down: Tensor
+    up: Tensor
+    scale: float
+    dropout: float
+
+
+class Projection(NamedTuple):
+    weight: Tensor
+    bias: Tensor | None
+    lora: Lora | None
+
+    def __call__(self, inputs: Tensor) -> Tensor:
+        result = product(inputs, self.weight, self.bias)
+        if (lora := self.lora) is None:
+            return result
+        return result.addmm_(inputs @ lora.down.t(), lora.up.t(), alpha=lora.scale)
+
+
+@dataclass(frozen=True)
+class Layer:
+    number: int
+    projections: dict[str, Projection]
+    norms: dict[str, Tensor]
+    head_width: int
+    scale: float
+    epsilon: float
+
+    def run(self, hidden: Tensor, rotation: Rotation, tree_pass: TreePass, project: Project) -> Tensor:
+        normed = self._norm("attention", hidden)
+        query, key, value = (
+            project(name, normed).view(1, len(hidden), -1, self.head_width) for name in "qkv"
+        )
+        query, key = _rotate(self._norm("q", query), rotation), _rotate(self._norm("k", key), rotation)
+        heads = (each.transpose(1, 2) for each in (query, key, value))
+        attended = tree_pass.attend(self.number, *heads, scale=self.scale)
+        hidden = hidden + project("o", attended.reshape(len(hidden), -1))
+        normed = self._norm("mlp", hidden)
+        return hidden + project("down", silu(project("gate", normed)) * project("up", normed))
+
+    def project(self, name: str, inputs: Tensor) -> Tensor:
+        return self.projections[name](inputs)
+
+    def _norm(self, name: str, inputs: Tensor) -> Tensor:
+        weight = self.norms.get(name)
+        return inputs if weight is None else rms_norm(inputs, weight.shape, weight, self.epsilon)
+
+
+@dataclass(frozen=True)
+class CpuDecoder:
+    """With the adapter that was active when it was made. It applies no dropout."""
+
+    module: Any
+    layers: list[Layer]
+
+    def embed(self, tokens: Tensor) -> Tensor:
+        embedded: Tensor = self.module.embed_tokens(tokens)
+        return embedded
+
+    def rotation(self, positions: Tensor) -> Rotation:
+        cosines, sines = (
+            each[:, :, None] for each in self.module.rotary_emb(torch.empty(0), positions[None])
+        )
+        first, second = sines.chunk(2, dim=-1)
+        return cosines, torch.cat([-first, second], dim=-1)
+
+    def final_norm(self, hidden: Tensor) -> Tensor:
+        normed: Tensor = self.module.norm(hidden)
+        return normed
+
+
+def _rotate(heads: Tensor, rotation: Rotation) -> Tensor:
+    cosines, signed_sines = rotation
+    return torch.addcmul(heads * cosines, heads.roll(heads.size(-1) // 2, -1), signed_sines)
+
+
+def cpu_decoder(network: Any) -> CpuDecoder | None:
+    """None if a layer is of another kind, such as a quantised one or a variant of LoRA."""
+    module, layers = network.get_decoder(), []
+    if network.config.hidden_act != "silu":
+        return None
+    for number, layer in enumerate(module.layers):
+        attention, projections = layer.self_attn, {}
+        for part, names in _PROJECTIONS.items():
+            for name in names:
+                if (found := _projection(getattr(getattr(layer, part), f"{name}_proj"))) is None:
+                    return None
+                projections[name] = found
+        norms = {"attention": layer.input_layernorm, "mlp": layer.post_attention_layernorm}
+        norms |= {
+            name: getattr(attention, f"{name}_norm") for name in "qk" if hasattr(attention, f"{name}_norm")
+        }
+        if any(type(each) is not type(module.norm) for each in norms.values()):
+            return None
+        weights = {name: each.weight for name, each in norms.items()}
+        epsilon = network.config.rms_norm_eps
+        layers.append(Layer(number, projections, weights, attention.head_dim, attention.scaling, epsilon))
+    return CpuDecoder(module, layers)
+
+
+def _projection(layer: nn.Module) -> Projection | None:
+    if isinstance(layer, CpuLinear):
+        return Projection(layer.weight, layer.bias, None)
+    if not isinstance(layer, CpuLoraLinear) or layer.merged:
+        return None
+    base = layer.base_layer
+    if layer.disable_adapters:
+        return Projection(base.weight, base.bias, None)
+    if (name := layer.plain_adapter()) is None:
+        return None
+    dropout = getattr(layer.lora_dropout[name], "p", 0.0)
+    lora = Lora(layer.lora_A[name].weight, layer.lora_B[name].weight, layer.scaling[name], dropout)
+    return Projection(base.weight, base.bias, lora)
