@@ -21,7 +21,7 @@ from rollboard.backend.cli.output import print_table
 from rollboard.backend.tasks.presets import CPU_MODEL
 
 # Stock TRL takes over 2 MB a token in float32, so larger micro-batches are not tried on a CPU.
-CPU_MICRO_BATCH_TOKENS = range(300, 5000)
+CPU_MICRO_BATCH_TOKENS = range(150, 5000)
 
 
 def in_a_fresh_process(function: Callable[..., Any], *arguments: Any) -> Any:

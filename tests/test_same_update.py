@@ -12,7 +12,7 @@ from transformers import TrainerCallback
 from trl import GRPOTrainer
 
 from rollboard.backend.episodes import Episode, Reply, Scenario, Turn
-from rollboard.backend.models import scoring, trunk
+from rollboard.backend.models import prefix_cache, scoring, trunk
 from rollboard.backend.models.sampling import Decoding, Prompt, sample
 from rollboard.backend.models.tuning import prepare_to_train, trainable_weights
 from rollboard.backend.spec import RunSpec, SamplingSettings
@@ -163,9 +163,13 @@ def hold_every_shared_prefix(monkeypatch):
     monkeypatch.setitem(trunk.LEAST_SAVING, DEVICE, 1)
 
 
-@pytest.mark.parametrize("batch_tokens", [16, 1024])
+@pytest.mark.parametrize(("batch_tokens", "taped"), [(16, False), (1024, False), (1024, True)])
 @pytest.mark.parametrize("architecture", ["llama", "qwen2", "qwen3"])
-def test_log_probabilities_and_gradients_equal_stock_trl(architecture, batch_tokens, tmp_path):
+def test_log_probabilities_and_gradients_equal_stock_trl(
+    architecture, batch_tokens, taped, tmp_path, monkeypatch
+):
+    if not taped:
+        monkeypatch.setattr(prefix_cache, "can_be_taped", lambda _: False)
     folder = save_tiny_model(tmp_path / "model", architecture)
     model, config = _prepare(folder, tmp_path, {}, batch_tokens=batch_tokens)
     assert model.shares_prefixes

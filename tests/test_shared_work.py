@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 from support.tiny_model import DEVICE, generated, load, on_device
 
 from rollboard.backend.episodes import Reply
-from rollboard.backend.models import cuda_graph, trunk
+from rollboard.backend.models import cuda_graph, prefix_cache, trunk
 from rollboard.backend.models.adapters import add_adapter
 from rollboard.backend.models.prefix_cache import PrefixCache
 from rollboard.backend.models.sampling import Decoding, Prompt, sample
@@ -38,6 +38,14 @@ def models(tiny_model):
         for weight in trainable_weights(model):
             weight.data += 0.02 * torch.randn_like(weight)
     return pair
+
+
+@pytest.fixture(scope="module", autouse=True)
+def without_a_tape():
+    """As on a GPU. The tape has its own tests."""
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(prefix_cache, "can_be_taped", lambda _: False)
+        yield
 
 
 @contextmanager

@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor, nn
-from torch.nn.functional import rms_norm, silu
+from torch.nn.functional import silu
 
 from rollboard.backend.models.cpu_linear import CpuLinear, CpuLoraLinear, product
 from rollboard.backend.models.tree_attention import TreePass
@@ -66,7 +66,11 @@ class Layer:
 
     def _norm(self, name: str, inputs: Tensor) -> Tensor:
         weight = self.norms.get(name)
-        return inputs if weight is None else rms_norm(inputs, weight.shape, weight, self.epsilon)
+        if weight is None:
+            return inputs
+        # torch's own rms_norm makes more copies on a CPU.
+        lengths = torch.linalg.vector_norm(inputs, dim=-1, keepdim=True)
+        return (inputs * (lengths.square() / len(weight) + self.epsilon).rsqrt()).mul_(weight)
 
 
 @dataclass(frozen=True)
@@ -97,16 +101,20 @@ def _rotate(heads: Tensor, rotation: Rotation) -> Tensor:
     return torch.addcmul(heads * cosines, heads.roll(heads.size(-1) // 2, -1), signed_sines)
 
 
-def cpu_decoder(network: Any) -> CpuDecoder | None:
+def cpu_decoder(network: Any, for_training: bool) -> CpuDecoder | None:
     """None if a layer is of another kind, such as a quantised one or a variant of LoRA."""
     module, layers = network.get_decoder(), []
-    if network.config.hidden_act != "silu":
+    ends = type(module.embed_tokens), type(network.get_output_embeddings())
+    is_plain = ends == (nn.Embedding, CpuLinear) and type(module.norm).__name__.endswith("RMSNorm")
+    if not is_plain or network.config.hidden_act != "silu":
         return None
     for number, layer in enumerate(module.layers):
         attention, projections = layer.self_attn, {}
         for part, names in _PROJECTIONS.items():
             for name in names:
-                if (found := _projection(getattr(getattr(layer, part), f"{name}_proj"))) is None:
+                if (
+                    found := _projection(getattr(getattr(layer, part), f"{name}_proj"), for_training)
+                ) is None:
                     return None
                 projections[name] = found
         norms = {"attention": layer.input_layernorm, "mlp": layer.post_attention_layernorm}
@@ -121,7 +129,7 @@ def cpu_decoder(network: Any) -> CpuDecoder | None:
     return CpuDecoder(module, layers)
 
 
-def _projection(layer: nn.Module) -> Projection | None:
+def _projection(layer: nn.Module, for_training: bool) -> Projection | None:
     if isinstance(layer, CpuLinear):
         return Projection(layer.weight, layer.bias, None)
     if not isinstance(layer, CpuLoraLinear) or layer.merged:
@@ -131,6 +139,8 @@ def _projection(layer: nn.Module) -> Projection | None:
         return Projection(base.weight, base.bias, None)
     if (name := layer.plain_adapter()) is None:
         return None
+    if not for_training and not layer.lora_B[name].weight.any():  # As a new adapter is.
+        return Projection(base.weight, base.bias, None)
     dropout = getattr(layer.lora_dropout[name], "p", 0.0)
     lora = Lora(layer.lora_A[name].weight, layer.lora_B[name].weight, layer.scaling[name], dropout)
     return Projection(base.weight, base.bias, lora)

@@ -1,7 +1,7 @@
 """Faster float32 linear layers on a CPU, with the same results.
 
-torch's default library, MKL, is fastest on a weight that lies transposed in memory. On AMD processors it
-leaves AVX-512 unused, so there frozen weights go through oneDNN. A LoRA update is added in place.
+A product is fastest on a weight that lies transposed in memory. On AMD processors torch's default library,
+MKL, leaves AVX-512 unused, so there products go through oneDNN. A LoRA update is added in place.
 """
 
 from contextlib import suppress
@@ -74,13 +74,19 @@ class CpuLoraLinear(lora.Linear):  # type: ignore[misc]
         return result.unflatten(0, x.shape[:-1])
 
 
+def _lay_transposed(weight: nn.Parameter) -> None:
+    """In the memory that it has. New blocks would leave the heap full of holes."""
+    if weight.is_contiguous():
+        transposed = weight.data.t().clone(memory_format=torch.contiguous_format)
+        weight.data = weight.data.view(transposed.shape).copy_(transposed).t()
+
+
 def speed_up_cpu_layers(network: nn.Module) -> None:
     """For float32 passes only. Call it again after adding an adapter."""
     for name, layer in network.named_modules():
         if type(layer) is nn.Linear and "lora_" not in name:
             layer.__class__ = CpuLinear
-            if not prefers_one_dnn():
-                layer.weight.data = layer.weight.data.t().contiguous().t()
+            _lay_transposed(layer.weight)
     for layer in network.modules():
         if type(layer) is lora.Linear and isinstance(layer.base_layer, CpuLinear):
             layer.__class__ = CpuLoraLinear

@@ -143,6 +143,7 @@ def load_model(
         dtype=torch.float32 if in_float32 else hardware.dtype,
         trust_remote_code=False,
         use_safetensors=True,
+        use_kernels=False,  # Or compiled code would be fetched from the Hub.
         output_loading_info=True,
         **(_four_bit_options(hardware) if settings.quantization == "4bit" else {}),
     )

@@ -29,12 +29,18 @@ class PrefixCache:
         self.tree, self._store, self._known = PrefixTree(), KeyValueStore(_LEAST_GROWTH[model.device]), 0
         self._graph = GraphDecoder(model, self._store)
         self._opening: list[int] | None = None  # What all sequences in the tree begin with: its first nodes.
+        self._for_training = for_training
         decoder = self._decoder if for_training else None
         self._tape = Tape(decoder) if decoder is not None and can_be_taped(decoder) else None
 
     @cached_property
     def _decoder(self) -> CpuDecoder | None:
-        return cpu_decoder(self._model.network) if self._model.has_cpu_layers else None
+        return cpu_decoder(self._model.network, self._for_training) if self._model.has_cpu_layers else None
+
+    @property
+    def keeps_its_adapter(self) -> bool:
+        """Whether it goes on with the adapter of its first pass, whichever is active later."""
+        return self._known > 0 and self._decoder is not None
 
     def close(self, sequences: Sequence[list[int]]) -> Tape | None:
         """Frees the keys and values. Returns the tape, if there is one, with these sequences on it."""

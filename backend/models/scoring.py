@@ -152,7 +152,7 @@ def _project_through_frozen(
         chosen = log_probs[rows, tokens]
         if not is_for_the_loss:
             return chosen, torch.zeros_like(chosen)
-        probs = log_probs.exp()
+        probs = log_probs.softmax(-1)
         entropies = -log_probs.mul_(probs).sum(-1)
         slopes = (head.weight[tokens] - product(probs, head.weight.t())[rows]) / temperature
     own = hidden.index_select(0, rows)

@@ -4,7 +4,7 @@ import hashlib
 from array import array
 from collections import OrderedDict
 from collections.abc import Callable, Sequence
-from contextlib import AbstractContextManager
+from contextlib import AbstractContextManager, nullcontext
 
 import torch
 
@@ -30,7 +30,7 @@ class Reference:
 
     def read(self, replies: Sequence[Reply]) -> None:
         if new := {key: reply for reply in replies if (key := _key(reply)) not in self._known}:
-            with self._selected():
+            with nullcontext() if self._cache.keeps_its_adapter else self._selected():
                 found = cached_log_probs(self._model, self._cache, list(new.values()), self._temperature)
             self._known.update(zip(new, (array("f", each.tolist()) for each in found), strict=True))
 

@@ -1,0 +1,129 @@
+"""On a CPU, sampling's passes serve as the loss's forward pass, and the gradients are the plain ones."""
+
+import pytest
+import torch
+from peft import LoraConfig, get_peft_model
+from support.tiny_model import DEVICE, load, save_tiny_model
+from transformers import AutoModelForCausalLM
+from trl.trainer.utils import use_adapter
+
+from rollboard.backend.episodes import Reply
+from rollboard.backend.models import cpu_linear
+from rollboard.backend.models.prefix_cache import PrefixCache
+from rollboard.backend.models.sampling import Decoding, Prompt, sample
+from rollboard.backend.models.scoring import micro_batches, scores_with_gradients
+from rollboard.backend.models.tuning import trainable_weights
+from rollboard.backend.spec import SamplingSettings
+from rollboard.backend.training.reference import Reference
+
+pytestmark = pytest.mark.skipif(DEVICE != "cpu", reason="A GPU keeps no tape")
+
+PROMPTS = [[*range(10, 30), case] for case in (40, 41, 42) for _ in range(3)]
+TEMPERATURE = 0.7
+
+
+def _shake(weights, size):
+    generator = torch.Generator().manual_seed(1)
+    for weight in weights:
+        weight.data += size * torch.randn(weight.shape, generator=generator)
+
+
+def _pair(folder, architecture="llama", batch_tokens=1024, **lora):
+    """The fast path and the plain one. Norms start at 1 and biases at 0, which would hide mistakes."""
+    network = AutoModelForCausalLM.from_pretrained(save_tiny_model(folder / "new", architecture))
+    _shake([each for each in network.parameters() if each.dim() == 1], 0.2)
+    network.save_pretrained(save_tiny_model(folder / "shaken", architecture))
+    models = [
+        load(folder / "shaken", shared_prefixes=each, batch_tokens=batch_tokens) for each in (True, False)
+    ]
+    for model in models:
+        torch.manual_seed(0)
+        model.network = get_peft_model(model.network, LoraConfig(**{"target_modules": "all-linear", **lora}))
+        model.speed_up_layers()
+        _shake(trainable_weights(model), 0.03)
+    return models
+
+
+def _two_turns(model, cache):
+    torch.manual_seed(0)
+    rows, replies = PROMPTS, []
+    for turn in range(2):
+        prompts = [Prompt(row, 6, lambda ids, n=n: len(ids) > n % 5) for n, row in enumerate(rows)]
+        drawn = sample(model, prompts, Decoding(SamplingSettings(temperature=TEMPERATURE), False), cache)
+        replies += [Reply(text="", prompt_ids=a, token_ids=b) for a, b in zip(rows, drawn, strict=True)]
+        rows = [[*row, *ids, 60 + turn] for row, ids in zip(rows, drawn, strict=True)]
+    return replies
+
+
+def _plain_log_probs(model, reply):
+    logits = model.network(torch.tensor([reply.prompt_ids + reply.token_ids[:-1]])).logits[0] / TEMPERATURE
+    return logits[len(reply.prompt_ids) - 1 :].log_softmax(-1)[range(len(reply.token_ids)), reply.token_ids]
+
+
+def _tokens_read_for_the_plain_gradients(fast, plain):
+    cache, read = PrefixCache(fast, for_training=True), []
+    # As if some episodes were unscored: their tokens are on the tape, and must add no gradient.
+    replies = _two_turns(fast, cache)[2:-4]
+    batches = [[replies[place] for place in places] for places in micro_batches(fast, replies)]
+    fast.network.get_input_embeddings().register_forward_hook(lambda _, ids, __: read.append(ids[0].numel()))
+    for batch, scores in zip(
+        batches, scores_with_gradients(fast, batches, TEMPERATURE, sampled=cache), strict=True
+    ):
+        expected = torch.cat([_plain_log_probs(plain, reply) for reply in batch])
+        assert (scores.log_probs - expected).norm() < 1e-4 * expected.norm()
+        for each in (scores.log_probs, expected):
+            each.square().sum().backward()
+    for ours, theirs in zip(trainable_weights(fast), trainable_weights(plain), strict=True):
+        assert (ours.grad - theirs.grad).norm() < 1e-4 * theirs.grad.norm()
+    return sum(read)
+
+
+@pytest.mark.parametrize("one_dnn", [False, True])
+@pytest.mark.parametrize("architecture", ["llama", "qwen2", "qwen3"])
+def test_sampled_tokens_are_not_read_again(architecture, one_dnn, tmp_path, monkeypatch):
+    if one_dnn and not hasattr(torch.ops.mkldnn, "_linear_pointwise"):
+        pytest.skip("This build of torch has no oneDNN")
+    monkeypatch.setattr(cpu_linear, "prefers_one_dnn", lambda: one_dnn)
+    assert _tokens_read_for_the_plain_gradients(*_pair(tmp_path, architecture)) == 0
+
+
+@pytest.mark.parametrize(
+    "options",
+    [
+        {"batch_tokens": 40},
+        {"target_modules": ["v_proj"]},
+        {"target_modules": ["down_proj"], "layers_to_transform": [1]},
+        {"use_rslora": True},
+    ],
+    ids=str,
+)
+def test_a_tape_serves_several_micro_batches_and_any_choice_of_layers(options, tmp_path):
+    assert _tokens_read_for_the_plain_gradients(*_pair(tmp_path, **options)) == 0
+
+
+@pytest.mark.parametrize(
+    "options",
+    [
+        {"batch_tokens": 16},
+        {"use_dora": True},
+        {"lora_dropout": 1e-12},
+        {"modules_to_save": ["norm"]},
+        {"target_modules": ["v_proj", "lm_head"]},
+    ],
+    ids=str,
+)
+def test_what_a_tape_cannot_hold_is_read_again(options, tmp_path):
+    assert _tokens_read_for_the_plain_gradients(*_pair(tmp_path, **options)) > 0
+
+
+@pytest.mark.parametrize("targets", [["v_proj"], ["v_proj", "lm_head"]], ids=str)
+def test_the_reference_keeps_its_own_adapter_in_later_steps(targets, tmp_path):
+    fast, plain = _pair(tmp_path, target_modules=targets)
+    fast.network.add_adapter("ref", LoraConfig(target_modules=targets))
+    fast.speed_up_layers()
+    reference = Reference(fast, TEMPERATURE, lambda: use_adapter(fast.network, "ref"))
+    replies = _two_turns(fast, PrefixCache(fast))
+    for step in (replies[:9], replies[9:]):
+        with plain.network.disable_adapter():
+            expected = torch.cat([_plain_log_probs(plain, reply) for reply in step])
+        assert (torch.cat(reference.finish_step(step)) - expected).norm() < 1e-4 * expected.norm()
