@@ -57,9 +57,9 @@ def compare(model: str, shape: Shape, machine: dict[str, Any]) -> dict[str, Any]
     for size in micro_batches(shape, on_gpu):
         tried[size] = in_a_fresh_process(stock_trl, Trial(model, shape, 5 if on_gpu else 1), size)
         print(f"{shape}: TRL {tried[size]['seconds']:.2f} s in micro-batches of {size}", file=sys.stderr)
-        if tried[size]["seconds"] > min(each["seconds"] for each in tried.values()):
+        best = min(tried, key=lambda size: tried[size]["seconds"])
+        if best not in list(tried)[-3:]:  # One or two slower ones may be noise.
             break
-    best = min(tried, key=lambda size: tried[size]["seconds"])
     return {
         "speedup": tried[best]["seconds"] / ours["seconds"],
         "memory_ratio": ours["peak_gb"] / tried[best]["peak_gb"],
