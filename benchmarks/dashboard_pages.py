@@ -85,17 +85,17 @@ def _visit_all(visit, ids, endpoint):
         visit.open(name, "compare", f".st-key-regressions {_TABLE}", run=runs)
         visit.tab("Every policy", f".st-key-cases {_TABLE}")
     visit.open(
-        f"compare {len(compared)} runs' trained",
+        f"compare {len(compared)} runs",
         "compare",
         f".st-key-regressions {_TABLE}",
         run=compared,
-        policy="trained",
     )
     visit.open(
         f"compare all policies of {len(compared)} runs",
         "compare",
         f".st-key-regressions {_TABLE}",
         run=compared,
+        policy=["base", "warm-start", "trained", "expert"],
     )
     visit.open("curves of 20 runs", "curves", f".st-key-differing-Setting {_TABLE}", run=ids["usual"])
     visit.open("curves of the long runs", "curves", f".st-key-differing-Setting {_TABLE}", run=ids["long"])

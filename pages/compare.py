@@ -26,6 +26,7 @@ from rollboard.pages.widgets import (
 )
 
 _MAX_CARDS = 12
+_MOST_SHOWN_UNASKED = 24  # Beyond that, pairs run into thousands and bury the answer.
 
 
 def show() -> None:
@@ -82,10 +83,11 @@ def _chosen_policies(run_ids: list[str]) -> tuple[Comparison, list[str]]:
     offered = shared(InspectorClient.policy_names, tuple(run_ids))
     labels = {policy.name: policy.label for policy in offered}
     linked = st.query_params.get_all("policy")
+    wanted = linked or (["trained"] if len(offered) > _MOST_SHOWN_UNASKED else [])
     chosen = st.multiselect(
         "Policies",
         list(labels),
-        [each.name for each in offered if each.name in linked or each.policy in linked],
+        [each.name for each in offered if each.name in wanted or each.policy in wanted],
         format_func=labels.__getitem__,
         placeholder=f"All {len(labels)}",
         key=key_for("policies", list(labels)),
