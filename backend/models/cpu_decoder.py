@@ -69,7 +69,7 @@ class Layer:
         if weight is None:
             return inputs
         # torch's own rms_norm makes more copies on a CPU.
-        lengths = torch.linalg.vector_norm(inputs, dim=-1, keepdim=True)
+        lengths: Tensor = torch.linalg.vector_norm(inputs, dim=-1, keepdim=True)
         return (inputs * (lengths.square() / len(weight) + self.epsilon).rsqrt()).mul_(weight)
 
 

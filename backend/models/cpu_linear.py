@@ -74,7 +74,7 @@ class CpuLoraLinear(lora.Linear):  # type: ignore[misc]
         return result.unflatten(0, x.shape[:-1])
 
 
-def _lay_transposed(weight: nn.Parameter) -> None:
+def _lay_transposed(weight: torch.Tensor) -> None:
     """In the memory that it has. New blocks would leave the heap full of holes."""
     if weight.is_contiguous():
         transposed = weight.data.t().clone(memory_format=torch.contiguous_format)
