@@ -105,7 +105,7 @@ BANK = Task(
     presets={
         "cpu": {
             "model": CPU_MODEL,
-            "steps": 30,
+            "steps": 35,
             # With groups of 4 and a rate of 3e-4 the policy settles on one tool, and then every group ties.
             # Large groups are cheap, since equal replies are computed once.
             "grpo": {
@@ -114,7 +114,6 @@ BANK = Task(
                 "beta": 0.05,
                 # Momentum goes on pushing against a tool that is already rare, until it is never tried.
                 "adam_beta1": 0.6,
-                "schedule": "linear",
             },
             "sampling": {"max_reply_tokens": 12},
             "warm_start": FORMAT_WARM_START,
