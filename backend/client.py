@@ -1,23 +1,19 @@
 """A typed client for the runner's API. Pages and commands use nothing else."""
 
 import os
-import ssl
-from collections.abc import Callable, Mapping, Sequence
-from functools import cache
+from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Literal, Self, TypeVar
+from typing import TYPE_CHECKING, Any, Literal
 from urllib.parse import quote
 from zipfile import BadZipFile
 
 import httpx
-from pydantic import TypeAdapter, ValidationError
 
 from rollboard.backend.endpoint_records import Preflight
 from rollboard.backend.episodes import Split
 from rollboard.backend.errors import BadInput, NotFound, RollboardError, RunnerUnreachable
 from rollboard.backend.export_folders import filling
 from rollboard.backend.export_records import Export, ExportFile
-from rollboard.backend.home import Home, runner_url
 from rollboard.backend.records import (
     CaseChange,
     Comparison,
@@ -30,53 +26,14 @@ from rollboard.backend.records import (
     TaskInfo,
 )
 from rollboard.backend.replay_records import Groups, Rerun, ScenarioPoint
-from rollboard.backend.spec import MAX_CHECK_SECONDS, RunSpec
-from rollboard.backend.urls import is_loopback
+from rollboard.backend.spec import RunSpec
+from rollboard.backend.transport import Transport
 
 if TYPE_CHECKING:
     from rollboard.backend.curve_records import RunCurves
 
-T = TypeVar("T")
-_adapter: Callable[[Any], TypeAdapter[Any]] = cache(TypeAdapter)
 
-
-class Client:
-    def __init__(self, url: str | None = None, token: str | None = None) -> None:
-        """What is left out comes from ROLLBOARD_URL and ROLLBOARD_TOKEN, else from the data folder."""
-        url = url or runner_url(Home.from_environment())
-        if url is None:
-            raise RunnerUnreachable(
-                "No runner is up. Start one with `rollboard serve`, or set ROLLBOARD_URL."
-            )
-        token = token or Home.from_environment().token()
-        try:
-            address = httpx.URL(url if "://" in url else f"http://{url}")
-        except httpx.InvalidURL as error:
-            raise BadInput(f"The runner's URL is not usable: {error}.") from None
-        if (
-            address.scheme not in ("http", "https")
-            or not address.host
-            or not 0 < (address.port or 80) < 2**16
-        ):
-            raise BadInput("The runner's URL is not usable: expected one such as http://127.0.0.1:8600.")
-        self.url = str(address.copy_with(userinfo=b"")).rstrip("/")
-        is_local = is_loopback(address.host)
-        # On one machine, compressing an answer takes longer than sending it.
-        encoding = {"Accept-Encoding": "identity"} if is_local else {}
-        self._http = httpx.Client(
-            base_url=f"{self.url}/api",
-            headers={"Authorization": f"Bearer {token}", **encoding},
-            trust_env=not is_local,
-            # Loading the certificates is slow. Plain HTTP gets a strict context that trusts none.
-            verify=True if address.scheme == "https" else ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT),
-        )
-
-    def __enter__(self) -> Self:
-        return self
-
-    def __exit__(self, *_: object) -> None:
-        self._http.close()
-
+class Client(Transport):
     def tasks(self) -> list[TaskInfo]:
         return self._call(list[TaskInfo], "GET", "/tasks")
 
@@ -210,34 +167,6 @@ class Client:
             raise RunnerUnreachable(f"The runner at {self.url} did not send {file.name}: {error}") from None
         if target.stat().st_size != file.size:
             raise RollboardError(f"{file.name} has changed on the runner. Export again.")
-
-    def _call(self, result: type[T], method: str, path: str, body: object = None, **query: Any) -> T:
-        response = self._request(method, path, body, **query)
-        try:
-            parsed: T = _adapter(result).validate_json(response.content)
-        except ValidationError:
-            raise RollboardError(f"{self.url} did not answer as this version of Rollboard does.") from None
-        return parsed
-
-    def _request(self, method: str, path: str, body: object = None, **query: Any) -> httpx.Response:
-        params = {name: value for name, value in query.items() if value is not None}
-        # A request with settings in it may wait for a preflight.
-        timeout = httpx.Timeout(60 if body is None else 60 + MAX_CHECK_SECONDS, connect=5)
-        try:
-            response = self._http.request(method, path, params=params, json=body, timeout=timeout)
-        except httpx.TransportError as error:
-            raise RunnerUnreachable(f"The runner at {self.url} does not answer: {error}") from None
-        except (ValueError, httpx.InvalidURL) as error:
-            raise BadInput(f"The request cannot be sent: {error}.") from None
-        if response.is_success:
-            return response
-        try:
-            detail = str(response.json()["detail"])
-        except (ValueError, KeyError, TypeError):
-            raise RollboardError(f"The runner at {self.url} answered HTTP {response.status_code}.") from None
-        if response.status_code == httpx.codes.NOT_FOUND:
-            raise NotFound(detail)
-        raise BadInput(detail) if response.is_client_error else RollboardError(detail)
 
 
 def _run_path(run: str) -> str:
