@@ -11,9 +11,10 @@ import httpx
 
 from rollboard.backend.endpoint_records import Preflight
 from rollboard.backend.episodes import Split
-from rollboard.backend.errors import BadInput, NotFound, RollboardError, RunnerUnreachable
+from rollboard.backend.errors import BadInput, RollboardError, RunnerUnreachable
 from rollboard.backend.export_folders import filling
 from rollboard.backend.export_records import Export, ExportFile
+from rollboard.backend.queue_client import QueueClient
 from rollboard.backend.records import (
     CaseChange,
     Comparison,
@@ -27,13 +28,13 @@ from rollboard.backend.records import (
 )
 from rollboard.backend.replay_records import Groups, Rerun, ScenarioPoint
 from rollboard.backend.spec import RunSpec
-from rollboard.backend.transport import Transport
+from rollboard.backend.transport import path_of
 
 if TYPE_CHECKING:
     from rollboard.backend.curve_records import RunCurves
 
 
-class Client(Transport):
+class Client(QueueClient):
     def tasks(self) -> list[TaskInfo]:
         return self._call(list[TaskInfo], "GET", "/tasks")
 
@@ -41,22 +42,17 @@ class Client(Transport):
         """The whole spec that `submit` would queue."""
         return self._call(RunSpec, "POST", "/specs/check", body=values)
 
-    def submit(self, values: Mapping[str, Any]) -> Run:
-        """Queue a run. Settings that are left out come from the task's preset."""
-        return self._call(Run, "POST", "/runs", body=values)
-
     def preflight(self, values: Mapping[str, Any]) -> Preflight:
         """Test the server that these settings name, such as `{"task": URL}`, as a run would use it."""
         return self._call(Preflight, "POST", "/preflight", body=values)
 
-    def runs(self, search: str = "", limit: int = 1000) -> list[RunSummary]:
-        return self._call(list[RunSummary], "GET", "/runs", search=search, limit=limit)
+    def runs(self, search: str = "", limit: int = 1000, archived: bool = False) -> list[RunSummary]:
+        return self._call(
+            list[RunSummary], "GET", "/runs", search=search, limit=limit, archived=archived or None
+        )
 
     def run(self, run: str) -> Run:
         return self._call(Run, "GET", _run_path(run))
-
-    def stop(self, run: str) -> Run:
-        return self._call(Run, "POST", f"{_run_path(run)}/stop")
 
     def metrics(self, run: str, names: Sequence[str] | None = None) -> Metrics:
         return self._call(Metrics, "GET", f"{_run_path(run)}/metrics", name=names)
@@ -170,6 +166,4 @@ class Client(Transport):
 
 
 def _run_path(run: str) -> str:
-    if "/" in run or not run.strip("."):
-        raise NotFound(f"{run!r} cannot name a run. Give its id; `rollboard runs` lists them.")
-    return f"/runs/{quote(run, errors='replace')}"
+    return path_of("run", run)

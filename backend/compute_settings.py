@@ -15,6 +15,9 @@ class ComputeSettings(Settings):
     dtype: Literal["auto", "bf16", "fp16", "float32"] = Field(
         "auto", description="auto is float32 on a CPU, bf16 on a GPU that has it, and otherwise fp16."
     )
+    processes: int = Field(
+        1, ge=1, le=16, description="GPUs, or CPU processes, that share each training step's groups."
+    )
     shared_prefixes: bool = Field(
         True, description="Compute each distinct prompt prefix once. The update is the same, and much faster."
     )
@@ -37,6 +40,9 @@ class ComputeSettings(Settings):
     vllm_url: Line | None = Field(None, description="The vLLM server's address, when vllm is server.")
     vllm_memory_share: float = Field(
         0.3, gt=0, lt=1, description="Share of the GPU's memory that vLLM takes, when vllm is colocate."
+    )
+    trust_remote_code: bool = Field(
+        False, description="Run Python files that come with the model. The runner's settings must allow it."
     )
 
     @field_validator("vllm", mode="before")

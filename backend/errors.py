@@ -15,3 +15,11 @@ class NotFound(BadInput):
 
 class RunnerUnreachable(RollboardError):
     """The runner did not answer."""
+
+
+class TokenRefused(BadInput):
+    """The runner answered, and wants another token."""
+
+
+class VersionMismatch(RollboardError):
+    """The runner is of another release, and the two did not understand each other."""

@@ -1,12 +1,14 @@
 """What passes between the runner and a job: an order one way, numbered events the other."""
 
 import logging
+import os
+import re
 import threading
 import time
 from pathlib import Path
 from typing import Annotated, Literal
 
-from pydantic import BaseModel, Field, ValidationError
+from pydantic import BaseModel, Field, ValidationError, field_validator
 
 from rollboard.backend.endpoint_records import Outage, Preflight
 from rollboard.backend.episodes import Episode, JsonObject, Split
@@ -17,6 +19,9 @@ from rollboard.backend.spec import RunSpec
 logger = logging.getLogger(__name__)
 
 _BATCH_BYTES = 4 * 2**20
+_LAST_STEP = 2**40
+_LAST_TIME = 2**33
+_Step = Annotated[int, Field(ge=0, le=_LAST_STEP)]
 
 
 class Order(BaseModel):
@@ -25,6 +30,8 @@ class Order(BaseModel):
     sources: dict[str, str]  # Each model that the spec names, as a Hub name or an absolute path.
     home: Path
     preflight: Preflight | None  # From when the run was submitted.
+    resume_step: int = 0  # That of the whole checkpoint to go on from, if there is one.
+    model_revision: str | None = None  # That of earlier attempts.
 
 
 class BranchOrder(BaseModel):
@@ -52,7 +59,7 @@ class ProvenanceEvent(BaseModel):
 
 class MetricsEvent(BaseModel):
     type: Literal["metrics"] = "metrics"
-    step: int
+    step: _Step
     values: dict[str, Number]
 
 
@@ -66,13 +73,24 @@ class EpisodesEvent(BaseModel):
     type: Literal["episodes"] = "episodes"
     split: Split
     policy: str
-    step: int
+    step: _Step
     episodes: list[PlayedEpisode]
 
 
 class CheckpointEvent(BaseModel):
     type: Literal["checkpoint"] = "checkpoint"
     checkpoint: Checkpoint
+
+    @field_validator("checkpoint")
+    @classmethod
+    def _within_its_run(cls, checkpoint: Checkpoint) -> Checkpoint:
+        """The runner reads, exports and deletes what is at that path."""
+        name = checkpoint.name
+        if not re.fullmatch(r"\w[\w-]{0,99}", name) or checkpoint.path != f"checkpoints/{name}":
+            raise ValueError("its path must be checkpoints/NAME")
+        if not 0 <= checkpoint.step <= _LAST_STEP:
+            raise ValueError(f"its step must be from 0 to {_LAST_STEP}")
+        return checkpoint
 
 
 class PreflightEvent(BaseModel):
@@ -106,7 +124,7 @@ Event = (
 class Envelope(BaseModel):
     number: int
     attempt: int
-    time: float
+    time: float = Field(ge=0, le=_LAST_TIME)
     event: Annotated[Event, Field(discriminator="type")]
 
 
@@ -119,10 +137,17 @@ class EventWriter:
         self._lock = threading.Lock()  # Downloads report from their own threads.
 
     def write(self, event: Event) -> None:
-        with self._lock, self._path.open("ab") as file:
-            self._written += 1
-            envelope = Envelope(number=self._written, attempt=self._attempt, time=time.time(), event=event)
-            file.write(envelope.model_dump_json().encode() + b"\n")
+        with self._lock:
+            number = self._written + 1
+            envelope = Envelope(number=number, attempt=self._attempt, time=time.time(), event=event)
+            size = self._path.stat().st_size if self._path.exists() else 0
+            try:
+                with self._path.open("ab") as file:
+                    file.write(envelope.model_dump_json().encode() + b"\n")
+            except OSError:
+                os.truncate(self._path, size)  # On a full disk, half a line would spoil the next one.
+                raise
+            self._written = number
 
 
 def read_events(path: Path, offset: int) -> tuple[list[Envelope | None], int]:

@@ -42,8 +42,20 @@ class RunFolder:
     def exports(self) -> Path:
         return self.path / "exports"
 
+    @property
+    def reserve(self) -> Path:
+        """Room that a job gives up when the disk is full, so that the cause can still be written."""
+        return self.path / "job.reserve"
+
     def events(self, attempt: int) -> Path:
         return self.path / f"events-{attempt}.jsonl"
+
+    def stop_request(self, attempt: int) -> Path:
+        return self.path / f"stop-{attempt}"
+
+    def ending(self, attempt: int) -> Path:
+        """How the job's process ended, in words."""
+        return self.path / f"ending-{attempt}.txt"
 
 
 @dataclass(frozen=True)
@@ -68,6 +80,14 @@ class Home:
         return self.path / "rollboard.db"
 
     @property
+    def runner_settings(self) -> Path:
+        return self.path / "runner.toml"
+
+    @property
+    def runs(self) -> Path:
+        return self.path / "runs"
+
+    @property
     def tasks(self) -> Path:
         """The only place that users' code is taken from."""
         return self.path / "tasks"
@@ -90,7 +110,7 @@ class Home:
         return self.path / "endpoints" / server_key(url)
 
     def run_folder(self, run_id: str) -> RunFolder:
-        return RunFolder(self.path / "runs" / run_id)
+        return RunFolder(self.runs / run_id)
 
     def token(self) -> str:
         """ROLLBOARD_TOKEN, else the one in a file that only this user can read, made on first use."""

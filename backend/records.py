@@ -18,6 +18,7 @@ Status = Literal[
 ]
 WITH_JOB: tuple[Status, ...] = ("starting", "running", "paused", "stopping")
 UNFINISHED: tuple[Status, ...] = ("queued", *WITH_JOB)
+RESUMABLE: tuple[Status, ...] = ("failed", "stopped", "lost")
 
 MAX_COMPARED_RUNS = 20
 MAX_LISTED_RUNS = 100_000
@@ -92,6 +93,17 @@ class Alert(BaseModel):
     replies: GroupFilter | None = None  # Finds the episodes behind it.
 
 
+class Relative(BaseModel):
+    """One end of a clone or a branch. The checkpoint is the older run's."""
+
+    run_id: str
+    name: str
+    relation: Literal["clone", "branch"]
+    checkpoint: str | None = None
+    step: int | None = None
+    is_deleted: bool = False
+
+
 class RunSummary(BaseModel):
     id: str
     name: str
@@ -107,6 +119,10 @@ class RunSummary(BaseModel):
     created_at: datetime
     started_at: datetime | None
     finished_at: datetime | None
+    tags: list[str] = []
+    note: str = ""
+    archived: bool = False
+    sweep: str | None = None
 
     @property
     def is_finished(self) -> bool:
@@ -125,6 +141,9 @@ class Run(RunSummary):
     outages: list[Outage] = []
     metric_names: list[str] = []
     cursor: str = ""  # Of its curves as they are now.
+    resumes_from: int | None = None  # The step of its last whole checkpoint. None if it cannot be resumed.
+    ancestors: list[Relative] = []  # Nearest first.
+    children: list[Relative] = []
 
 
 class EpisodeSummary(BaseModel):

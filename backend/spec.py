@@ -65,6 +65,9 @@ class GrpoSettings(Settings):
     adam_beta2: float = Field(0.999, ge=0, lt=1, description="AdamW's decay of the squared gradient.")
     max_grad_norm: float = Field(1.0, gt=0, description="Larger gradients are scaled down to this norm.")
     checkpoint_every: int = Field(25, ge=1, le=MAX_STEPS, description="Steps between checkpoints.")
+    keep_checkpoints: int | None = Field(
+        None, ge=1, le=MAX_STEPS, description="Older checkpoints than this many are deleted. Empty keeps all."
+    )
 
     @model_validator(mode="after")
     def _bounded_step(self) -> Self:

@@ -107,6 +107,8 @@ def _describe(problem: ErrorDetails) -> str:
     field = ".".join(str(part)[:80] for part in problem["loc"])
     if problem["type"] == "extra_forbidden" and len(problem["loc"]) > 2 and problem["loc"][1] in _LISTED:
         return f"{field}: there is no such setting. Use {', '.join(_LISTED[problem['loc'][1]].model_fields)}."
+    if problem["type"] == "extra_forbidden" and field == "sweep":
+        return "sweep: these settings make several runs. Start them with `rollboard sweep`."
     if problem["type"] == "extra_forbidden":
         known = [name for name, _ in spec_fields()]
         same_name = [name for name in known if name.endswith(f".{problem['loc'][-1]}")]

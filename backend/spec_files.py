@@ -90,6 +90,10 @@ def to_yaml(spec: RunSpec) -> str:
     return _dump(spec.model_dump(mode="json", exclude=set() if spec.definition else {"definition"}))
 
 
+def sweep_yaml(spec: RunSpec, section: Values) -> str:
+    return _dump({"sweep": section}) + to_yaml(spec)
+
+
 def definition_yaml(values: Values) -> str:
     """A URL task alone, so that the file suits any model and preset."""
     definition = TaskDefinition.model_validate(values["definition"])

@@ -1,20 +1,46 @@
 """Requests to a runner, and its refusals as errors."""
 
+import logging
+import os
 import ssl
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
 from functools import cache
-from typing import Any, Self, TypeVar
+from typing import Any, Literal, Self, TypeVar
+from urllib.parse import quote
 
 import httpx
 from pydantic import TypeAdapter, ValidationError
 
-from rollboard.backend.errors import BadInput, NotFound, RollboardError, RunnerUnreachable
+from rollboard.backend import versions
+from rollboard.backend.errors import (
+    BadInput,
+    NotFound,
+    RollboardError,
+    RunnerUnreachable,
+    TokenRefused,
+    VersionMismatch,
+)
 from rollboard.backend.home import Home, runner_url
 from rollboard.backend.spec import MAX_CHECK_SECONDS
-from rollboard.backend.urls import is_loopback
+from rollboard.backend.urls import fits_a_header, is_loopback
+
+logger = logging.getLogger(__name__)
 
 T = TypeVar("T")
 _adapter: Callable[[Any], TypeAdapter[Any]] = cache(TypeAdapter)
+_GATEWAY_ERRORS = (502, 503, 504)
+_NO_SUCH_ROUTE = ("Not Found", "Method Not Allowed")  # The framework's words. Ours name what is missing.
+_HEALTH = "/health"
+# These cost a runner nothing, so silence means a dead link, and a page should say so soon.
+_QUICK_SECONDS = dict.fromkeys([_HEALTH, "/inspector/store-version"], 10)
+_PIECE_BYTES = 2**20
+
+
+def path_of(kind: Literal["run", "sweep"], reference: str) -> str:
+    if "/" in reference or not reference.strip("."):
+        raise NotFound(f"{reference!r} cannot name a {kind}. Give its id; `rollboard {kind}s` lists them.")
+    return f"/{kind}s/{quote(reference, errors='replace')}"
 
 
 class Transport:
@@ -25,7 +51,9 @@ class Transport:
             raise RunnerUnreachable(
                 "No runner is up. Start one with `rollboard serve`, or set ROLLBOARD_URL."
             )
-        token = token or Home.from_environment().token()
+        token = (token or Home.from_environment().token()).strip()
+        if not fits_a_header(token):
+            raise BadInput("The runner's token must be one line of printable ASCII characters.")
         try:
             address = httpx.URL(url if "://" in url else f"http://{url}")
         except httpx.InvalidURL as error:
@@ -37,6 +65,7 @@ class Transport:
         ):
             raise BadInput("The runner's URL is not usable: expected one such as http://127.0.0.1:8600.")
         self.url = str(address.copy_with(userinfo=b"")).rstrip("/")
+        self.runner_version: str | None = None  # As of its last answer.
         is_local = is_loopback(address.host)
         # On one machine, compressing an answer takes longer than sending it.
         encoding = {"Accept-Encoding": "identity"} if is_local else {}
@@ -46,6 +75,7 @@ class Transport:
             trust_env=not is_local,
             # Loading the certificates is slow. Plain HTTP gets a strict context that trusts none.
             verify=True if address.scheme == "https" else ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT),
+            event_hooks={"response": [self._look_at]},
         )
 
     def __enter__(self) -> Self:
@@ -54,30 +84,108 @@ class Transport:
     def __exit__(self, *_: object) -> None:
         self._http.close()
 
+    @property
+    def version_warning(self) -> str | None:
+        """Set while the runner is of a release that may not understand everything that this one asks."""
+        if self.runner_version is None or versions.is_same_series(self.runner_version):
+            return None
+        return versions.mismatch(self.url, self.runner_version)
+
     def _call(self, result: type[T], method: str, path: str, body: object = None, **query: Any) -> T:
         response = self._request(method, path, body, **query)
         try:
             parsed: T = _adapter(result).validate_json(response.content)
         except ValidationError:
-            raise RollboardError(f"{self.url} did not answer as this version of Rollboard does.") from None
+            raise self._misfit() from None
         return parsed
 
     def _request(self, method: str, path: str, body: object = None, **query: Any) -> httpx.Response:
         params = {name: value for name, value in query.items() if value is not None}
         # A request with settings in it may wait for a preflight.
-        timeout = httpx.Timeout(60 if body is None else 60 + MAX_CHECK_SECONDS, connect=5)
+        seconds = _QUICK_SECONDS.get(path, 60) if body is None else 60 + MAX_CHECK_SECONDS
+        with self._reaching():
+            response = self._http.request(
+                method, path, params=params, json=body, timeout=httpx.Timeout(seconds, connect=5)
+            )
+        if not response.is_success:
+            raise self._refusal(response)
+        return response
+
+    def _pieces(self, path: str) -> Iterator[bytes]:
+        """A large answer, as it arrives."""
+        with self._reaching(), self._http.stream("GET", path, timeout=60) as response:
+            if not response.is_success:
+                response.read()
+                raise self._refusal(response)
+            yield from response.iter_bytes(_PIECE_BYTES)
+
+    @contextmanager
+    def _reaching(self) -> Iterator[None]:
         try:
-            response = self._http.request(method, path, params=params, json=body, timeout=timeout)
-        except httpx.TransportError as error:
+            yield
+        except (httpx.TransportError, httpx.DecodingError) as error:
             raise RunnerUnreachable(f"The runner at {self.url} does not answer: {error}") from None
         except (ValueError, httpx.InvalidURL) as error:
             raise BadInput(f"The request cannot be sent: {error}.") from None
-        if response.is_success:
-            return response
+
+    def _look_at(self, response: httpx.Response) -> None:
+        """At each answer's headers, a download's too."""
+        status, version = response.status_code, response.headers.get(versions.VERSION_HEADER)
+        if version is not None:
+            self._note_version(version)
+        elif status in _GATEWAY_ERRORS:
+            raise RunnerUnreachable(
+                f"The runner at {self.url} does not answer: a proxy in front of it says HTTP {status}."
+            )
+        if status == httpx.codes.UNAUTHORIZED:
+            is_missing = os.environ.get("ROLLBOARD_URL") and not os.environ.get("ROLLBOARD_TOKEN", "").strip()
+            cause = "wants its token, and ROLLBOARD_TOKEN is not set" if is_missing else "refused the token"
+            raise TokenRefused(
+                f"The runner at {self.url} {cause}. Set ROLLBOARD_TOKEN to the runner's own: the content "
+                "of the file named token in its data folder, unless it was started with that variable."
+            )
+        if version is None and response.is_success and not response.url.path.endswith(f"/api{_HEALTH}"):
+            self._ask_version(once=True)
+
+    def _ask_version(self, once: bool = False) -> None:
+        """The first releases send no header."""
+        if not (once and self.runner_version):
+            with suppress(httpx.HTTPError, ValueError, KeyError, TypeError):
+                self._note_version(self._http.get(_HEALTH, timeout=_QUICK_SECONDS[_HEALTH]).json()["version"])
+
+    def _note_version(self, version: str) -> None:
+        if version != self.runner_version and versions.release(version):
+            self.runner_version = version
+            if warning := self.version_warning:
+                logger.warning(warning)
+
+    def _refusal(self, response: httpx.Response) -> RollboardError:
+        status = response.status_code
         try:
             detail = str(response.json()["detail"])
         except (ValueError, KeyError, TypeError):
-            raise RollboardError(f"The runner at {self.url} answered HTTP {response.status_code}.") from None
-        if response.status_code == httpx.codes.NOT_FOUND:
-            raise NotFound(detail)
-        raise BadInput(detail) if response.is_client_error else RollboardError(detail)
+            if response.has_redirect_location:
+                return BadInput(
+                    f"{self.url} redirects to {response.headers['location'][:200]}, and the token is not "
+                    "sent on. Set ROLLBOARD_URL to the runner's final address."
+                )
+            if status in (404, 405):
+                return self._misfit()
+            return RollboardError(f"The runner at {self.url} answered HTTP {status}.")
+        if detail in _NO_SUCH_ROUTE:
+            return self._misfit()
+        if status == httpx.codes.NOT_FOUND:
+            return NotFound(detail)
+        if status == httpx.codes.UNPROCESSABLE_ENTITY and self.version_warning:
+            return BadInput(f"{detail}\nThe cause may be a difference in versions. {self.version_warning}")
+        return BadInput(detail) if response.is_client_error else RollboardError(detail)
+
+    def _misfit(self) -> RollboardError:
+        """For an answer that cannot be read, or a route that is missing."""
+        self._ask_version()
+        if self.runner_version is None:
+            return RollboardError(
+                f"What answers at {self.url} is not a Rollboard runner. Check ROLLBOARD_URL."
+            )
+        mismatch = versions.mismatch(self.url, self.runner_version)
+        return VersionMismatch(f"The runner did not answer as this version of Rollboard expects. {mismatch}")

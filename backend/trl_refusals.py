@@ -58,7 +58,7 @@ REFUSED = _by_field(
         "metrics go to Rollboard and nowhere else": """report_to project trackio_space_id trackio_bucket_id
             trackio_static_space_id""",
         "a run writes only to its own folder": "output_dir overwrite_output_dir",
-        "Rollboard loads the model itself, and runs no code that comes with it": """trust_remote_code
+        "Rollboard loads the model itself": """trust_remote_code
             model_init_kwargs""",
         "Rollboard records every step and every reply itself": """logging_strategy logging_steps
             logging_first_step logging_nan_inf_filter include_num_input_tokens_seen disable_tqdm debug
@@ -89,9 +89,10 @@ REFUSED = _by_field(
             dataloader_pin_memory dataloader_persistent_workers dataloader_prefetch_factor dataloader_in_order
             dataloader_multiprocessing_context remove_unused_columns train_sampling_strategy
             length_column_name""",
-        "Rollboard saves by itself when a run is stopped, and never resumes one": """enable_jit_checkpoint
+        "Rollboard saves and resumes a run by itself": """enable_jit_checkpoint
             ignore_data_skip restore_callback_states_from_checkpoint""",
-        "a run is one process on one device": """accelerator_config parallelism_config fsdp fsdp_config
+        "compute.processes spreads a run over devices": """accelerator_config parallelism_config
+            fsdp fsdp_config
             deepspeed ds3_gather_for_generation local_rank average_tokens_across_devices log_on_each_node
             log_level_replica save_on_each_node ddp_find_unused_parameters ddp_bucket_cap_mb
             ddp_broadcast_buffers ddp_static_graph ddp_backend ddp_timeout vllm_tensor_parallel_size""",

@@ -3,9 +3,8 @@
 import hashlib
 import ipaddress
 import re
+from typing import NamedTuple
 from urllib.parse import urlsplit
-
-from rollboard.backend.errors import BadInput
 
 _HTTP_SCHEMES = {"http": "http", "https": "https", "ws": "http", "wss": "https"}
 _SPACE_PAGE = re.compile(
@@ -13,6 +12,27 @@ _SPACE_PAGE = re.compile(
 )
 # A host with a port or a dot, or localhost.
 _BARE_ADDRESS = re.compile(r"([^/\s]+:\d+|[\w-]+(\.[\w-]+)+|localhost)([/?#]|$)")
+_AUTHORITY = re.compile(r"(?:([\w.-]{1,253})|\[([0-9a-f:.]{2,45})\])(?::(\d{1,5}))?", re.ASCII)
+
+
+class Authority(NamedTuple):
+    name: str
+    port: int | None
+
+
+def authority(text: str) -> Authority | None:
+    """HOST or HOST:PORT, as a Host header holds it. None for anything else."""
+    if (found := _AUTHORITY.fullmatch(text.lower())) is None:
+        return None
+    return Authority((found[1] or found[2]).removesuffix("."), int(found[3]) if found[3] else None)
+
+
+def is_ip_address(host: str) -> bool:
+    try:
+        ipaddress.ip_address(host)
+    except ValueError:
+        return False
+    return True
 
 
 def is_loopback(host: str | None) -> bool:
@@ -68,14 +88,6 @@ def local_url(host: str, port: int) -> str:
     """Where a server that listens on `host` is reached from its own machine."""
     host = {"0.0.0.0": "127.0.0.1", "::": "::1"}.get(host, host)
     return f"http://[{host}]:{port}" if ":" in host else f"http://{host}:{port}"
-
-
-def require_loopback(host: str | None) -> None:
-    if not is_loopback(host):
-        raise BadInput(
-            "The dashboard has no login and can start jobs, so it listens only on 127.0.0.1. "
-            "Reach it from another machine through a tunnel: ssh -L 8501:127.0.0.1:8501 HOST"
-        )
 
 
 def fits_a_header(token: str) -> bool:

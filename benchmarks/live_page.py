@@ -39,7 +39,9 @@ def sample_memory(server_pid: int, samples: list[int]) -> None:
     while psutil.pid_exists(server_pid):
         with suppress(psutil.Error):
             dashboard = psutil.Process(server_pid)
-            samples.append(sum(each.memory_info().rss for each in [dashboard, *dashboard.children()]))
+            samples.append(
+                sum(each.memory_info().rss for each in [dashboard, *dashboard.children(recursive=True)])
+            )
         time.sleep(0.2)
 
 

@@ -1,33 +1,40 @@
 """The pages' client, and keeping a page up to date through it."""
 
+import os
 import time
 import uuid
 from collections.abc import Callable, Hashable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from functools import lru_cache
 from typing import TypeVar
 
 import streamlit as st
 
+from rollboard.backend.archive_client import ArchiveClient
 from rollboard.backend.errors import RollboardError, RunnerUnreachable
 from rollboard.backend.home import Home, runner_url
-from rollboard.backend.inspector_client import InspectorClient
 from rollboard.pages.pace import Pace
 from rollboard.pages.sharing import StoreVersion, kept
 
 T = TypeVar("T")
 
-_shared_client = lru_cache(maxsize=4)(InspectorClient)
+_shared_client = lru_cache(maxsize=4)(ArchiveClient)
 _version_of = lru_cache(maxsize=4)(StoreVersion)
 _pace = Pace()
 _HAS_NEWS = "has_news"
+_RETRY_SECONDS = 2.0
 
 
-def client() -> InspectorClient:
+def client() -> ArchiveClient:
     home = Home.from_environment()
     if (url := runner_url(home)) is None:
         raise RunnerUnreachable(f"No runner is up for {home.path}.")
     return _shared_client(url, home.token())
+
+
+def is_runner_elsewhere() -> bool:
+    """Its paths may then mean nothing on this machine."""
+    return bool(os.environ.get("ROLLBOARD_URL"))
 
 
 def shared(ask: Callable[..., T], *arguments: Hashable) -> T:
@@ -58,15 +65,29 @@ def redraw_on_change(shown: object, fetch: Callable[[], object], seconds: float)
         try:
             _version_of(client()).look(is_poll=True)
             changed = (now := fetch()) is not shown and now != shown
-        except RollboardError:
-            st.caption("The runner does not answer, so this page may be out of date. Trying again.")
+        except RunnerUnreachable:
+            st.warning("The runner cannot be reached, so this page may be out of date. Trying again.")
             return
+        except RollboardError:
+            st.rerun()  # The page itself says what is wrong.
         # Only a redraw can set the timer anew, as other pages open and close.
         if changed or not interval / 2 <= _pace.interval(page, seconds) <= 2 * interval:
             st.session_state[_HAS_NEWS] = True
             st.rerun()
 
     _every(interval, poll)
+
+
+def redraw_when_runner(is_ready: Callable[[ArchiveClient], bool] = lambda _: True) -> None:
+    """For a page that could not be drawn: as soon as the runner answers, and is ready."""
+
+    def poll() -> None:
+        with suppress(RollboardError):
+            _version_of(client()).look(is_poll=True)
+            if is_ready(client()):
+                st.rerun()
+
+    _every(_RETRY_SECONDS, poll)
 
 
 def after_seconds(seconds: float, act: Callable[[], None]) -> None:

@@ -1,18 +1,13 @@
 """A run's Export tab: start an export or an upload, follow it, and download the files."""
 
-import io
-import tempfile
-import zipfile
-from functools import partial
-from pathlib import Path
-
 import streamlit as st
 
-from rollboard.backend.client import Client
+from rollboard.backend.archive_client import archive_name
 from rollboard.backend.errors import BadInput
 from rollboard.backend.export_records import Export
 from rollboard.backend.records import Run
-from rollboard.pages.connection import client, redraw_on_change
+from rollboard.pages import downloads
+from rollboard.pages.connection import client, is_runner_elsewhere, redraw_on_change
 from rollboard.pages.widgets import notice
 
 MAX_DOWNLOAD_BYTES = 200 * 10**6  # Streamlit holds a download in memory.
@@ -71,11 +66,12 @@ def _export(export: Export) -> None:
         notice("good", heading, uploaded if export.url else "Ready.")
     if not export.files:
         return
-    size, name = f"{export.size / 1e6:,.1f} MB", f"{export.run_id}-{export.name}"
+    size, name = f"{export.size / 1e6:,.1f} MB", archive_name(export)
+    runner = client()
     if export.size <= MAX_DOWNLOAD_BYTES:
         st.download_button(
             f"Download ({size})",
-            partial(_zipped, client(), export, name),
+            lambda: b"".join(runner.export_as_zip(export)),  # On a click, not on every draw.
             file_name=f"{name}.zip",
             mime="application/zip",
             icon=":material/download:",
@@ -83,17 +79,10 @@ def _export(export: Export) -> None:
             key=f"download-{name}",
         )
     else:
-        st.caption(f"At {size} it is too large for the browser. This command fetches it:")
+        st.link_button(f"Download ({size})", downloads.address_of(export), icon=":material/download:")
+        st.caption("It is too large to hold in memory, so it is streamed. This command fetches it too:")
     merged = " --merged" if export.kind == "merged" else ""
     command = f"rollboard export {export.run_id}:{export.checkpoint}{merged} --to {name}"
+    if is_runner_elsewhere():
+        command += f"  # With ROLLBOARD_URL={runner.url} and its ROLLBOARD_TOKEN"
     st.code(command, language=None, wrap_lines=True)
-
-
-def _zipped(runner: Client, export: Export, name: str) -> bytes:
-    """Streamlit calls this on a click, not on every draw."""
-    content = io.BytesIO()
-    with tempfile.TemporaryDirectory() as folder, zipfile.ZipFile(content, "w") as archive:
-        runner.download_export(export, folder)
-        for file in export.files:
-            archive.write(Path(folder, file.name), f"{name}/{file.name}")
-    return content.getvalue()

@@ -5,17 +5,15 @@ from typing import Any
 
 import streamlit as st
 
-from rollboard.backend import wording
-from rollboard.backend.errors import BadInput
 from rollboard.backend.records import TaskInfo
-from rollboard.backend.spec import RunSpec
-from rollboard.backend.spec_building import nest
-from rollboard.backend.spec_files import parse_json_object, to_command, to_yaml
-from rollboard.pages import tasks_folder
+from rollboard.backend.spec_building import nest, override
+from rollboard.backend.urls import is_address
+from rollboard.pages import launch_summary, sweep_form, tasks_folder
 from rollboard.pages.connection import client
-from rollboard.pages.navigation import go_to, link
+from rollboard.pages.launch_origin import Origin, linked_origin
+from rollboard.pages.navigation import link
 from rollboard.pages.spec_form import FIELDS, SpecForm
-from rollboard.pages.widgets import key_for, notice, saved_adapters, title
+from rollboard.pages.widgets import key_for, saved_adapters, title
 
 _TABS = {
     "GRPO": "grpo.",
@@ -31,29 +29,45 @@ _TABS = {
 _TRAINING_ONLY = (
     *("grpo.", "lora.", "warm_start.", "rollouts.state_", "rollouts.turn_discount"),
     *("evaluation.valid", "evaluation.held_out_curve", "sampling.temperature", "sampling.top_"),
-    *("compute.optimizer", "compute.activation", "compute.vllm"),
+    *("compute.optimizer", "compute.activation", "compute.vllm", "compute.processes"),
 )
 _KINDS = {"train": "Train", "eval": "Evaluate"}
 
 
 def show() -> None:
-    title(
-        "New run", ["Train with GRPO, or only evaluate; either ends by comparing policies on held-out cases"]
-    )
+    if origin := linked_origin():
+        origin.show_title()
+    else:
+        title(
+            "New run",
+            ["Train with GRPO, or only evaluate; either ends by comparing policies on held-out cases"],
+        )
     settings, summary = st.columns([3, 2], gap="large")
     with settings:
         folder = client().tasks_folder()  # Before the tasks, or one that loads in between would be missed.
-        task, form = _task_and_preset()
-        tasks_folder.show(folder)
-        _source(task, form)
-        if form.values["kind"] == "train":
-            _model(form)
-            _length_and_name(form)
+        if origin:
+            task = client().task_info(origin.values)
+            form = SpecForm(task, origin.run.spec.preset, origin.values, f"{origin.mode}-{origin.run.id}")
+            form.values["kind"] = origin.run.kind
         else:
+            task, form = _task_and_preset()
+            tasks_folder.show(folder)
+        _source(task, form)
+        if form.values["kind"] == "eval":
             _policies(task, form, [name for file in folder.files for name in file.policies])
+        else:
+            _model(form, origin)
+            _length_and_name(form)
+        place = st.container()
         extra = _tabs(task, form)
+        with place:
+            sweep = None if origin and origin.mode == "edit" else sweep_form.show(form.values)
+    if origin:
+        values = override(origin.values, nest(form.values))
+    else:
+        values = {**nest(form.values), **_url_task().get(task.name, (task, {}))[1]}
     with summary, st.container(border=True):
-        _summary(task, {**nest(form.values), **_url_task().get(task.name, (task, {}))[1]}, extra)
+        launch_summary.show(task, values, extra, sweep, origin)
 
 
 def _tabs(task: TaskInfo, form: SpecForm) -> str:
@@ -68,7 +82,7 @@ def _tabs(task: TaskInfo, form: SpecForm) -> str:
             if name == "GRPO":
                 extra = st.text_input(
                     "Other GRPOConfig fields, as JSON",
-                    json.dumps(preset) if (preset := task.presets[form.values["preset"]].get("trl")) else "",
+                    json.dumps(form.trl) if form.trl else "",
                     placeholder='{"epsilon_high": 0.28}',
                     help=f"{FIELDS['trl'].description} (`trl`)",
                 )
@@ -100,7 +114,7 @@ def _fields(task: TaskInfo, form: SpecForm, prefix: str) -> list[str]:
 
 
 def _source(task: TaskInfo, form: SpecForm) -> None:
-    has_endpoint = task.takes_endpoint and task.name not in _url_task()
+    has_endpoint = task.takes_endpoint and not is_address(task.name)
     with st.container(horizontal=True):
         if has_endpoint:
             form.field("endpoint", "Your own server for this task (optional)")
@@ -111,14 +125,15 @@ def _source(task: TaskInfo, form: SpecForm) -> None:
 def _policies(task: TaskInfo, form: SpecForm, functions: list[str]) -> None:
     scripts = ["expert"] * task.has_expert + ["random"] * task.has_random
     adapters = saved_adapters()
+    chosen = form.default("evaluation.policies") or scripts or ["base"]
     form.values["evaluation.policies"] = st.multiselect(
         "Policies",
-        ["base", *scripts, *functions, *adapters],
-        default=scripts or ["base"],
+        list(dict.fromkeys(["base", *scripts, *functions, *adapters, *chosen])),
+        default=chosen,
         format_func=lambda each: adapters.get(each, each),
         accept_new_options=True,
         help="Choose, or type a model's name or an OpenAI-compatible server as `http://host:8000/v1#MODEL`.",
-        key=f"policies-{task.name}",
+        key=f"policies-{task.name}{form.origin}",
     )
     with st.container(horizontal=True):
         form.field("model", "The model that base stands for")
@@ -172,7 +187,10 @@ def _task_and_preset() -> tuple[TaskInfo, SpecForm]:
     return task, form
 
 
-def _model(form: SpecForm) -> None:
+def _model(form: SpecForm, origin: Origin | None) -> None:
+    if origin and origin.mode == "branch":
+        form.values["model"] = origin.choose_checkpoint()
+        return
     adapters = saved_adapters()
     with st.container(horizontal=True):
         sources = ["Hub or folder", "Earlier run"]
@@ -191,51 +209,10 @@ def _model(form: SpecForm) -> None:
 
 def _length_and_name(form: SpecForm) -> None:
     with st.container(horizontal=True):
-        unit = st.segmented_control("Length in", ["steps", "epochs"], default="steps", required=True)
-        form.prefer("epochs", 1.0)
+        usual = "epochs" if form.default("epochs") else "steps"
+        unit = st.segmented_control("Length in", ["steps", "epochs"], default=usual, required=True)
+        form.prefer("epochs", form.default("epochs") or 1.0)
         form.field(unit)
         form.field("tuning")
         form.field("seed")
         form.field("name")
-
-
-def _summary(task: TaskInfo, values: dict[str, Any], extra: str) -> None:
-    try:
-        values["trl"] = parse_json_object(extra, "trl")
-        with st.spinner("Checking the settings"):
-            spec = client().check(values)
-            counted = client().task_info(values) if spec.dataset.source else task
-    except BadInput as error:
-        notice("bad", "Fix this before starting", str(error))
-        st.button("Start", type="primary", icon=":material/play_arrow:", width="stretch", disabled=True)
-        return
-    if st.button("Start", type="primary", icon=":material/play_arrow:", width="stretch"):
-        try:
-            with st.spinner("Checking the endpoint" if spec.server else "Starting"):
-                run = client().submit(values)
-            go_to("run", id=run.id)
-        except BadInput as error:
-            notice("bad", "It cannot start", str(error))
-    st.caption(_plan(spec, counted))
-    if counted.overlap:
-        notice("warning", "The splits overlap", wording.overlap(counted.overlap))
-    if spec.definition is None:
-        st.markdown("**The same run as a command**")
-        st.code(to_command(spec, task.presets), language="bash", wrap_lines=True)
-    st.markdown(f"**The same run as a file**, for `rollboard {spec.kind} spec.yaml`")
-    st.code(to_yaml(spec), language="yaml", height=380)
-
-
-def _plan(spec: RunSpec, task: TaskInfo) -> str:
-    counts, grpo = task.scenarios, spec.grpo
-    cases = (
-        f"The task has {counts['train']:,} training, {counts['validation']:,} validation "
-        f"and {counts['held_out']:,} held-out cases."
-    )
-    if spec.kind == "eval":
-        return cases
-    if spec.uses_stored_states and spec.steps is None:  # The states are counted by the job.
-        return f"{spec.epochs:g} passes over the stored states, each tried {grpo.group_size} times. {cases}"
-    unit = "stored states" if spec.uses_stored_states else "scenarios"
-    steps = spec.total_steps(counts["train"])
-    return f"{steps} steps of {grpo.prompts_per_step} {unit}, each tried {grpo.group_size} times. {cases}"

@@ -4,9 +4,21 @@ from pathlib import Path
 
 import streamlit as st
 
-from rollboard.backend.errors import RollboardError, RunnerUnreachable
-from rollboard.pages import compare, episode, groups, launch, overlay, run, runs, side_by_side
-from rollboard.pages.connection import drawing
+from rollboard.backend.errors import RollboardError, RunnerUnreachable, TokenRefused, VersionMismatch
+from rollboard.pages import (
+    compare,
+    episode,
+    groups,
+    launch,
+    overlay,
+    queue,
+    run,
+    runs,
+    side_by_side,
+    sign_out,
+    sweep,
+)
+from rollboard.pages.connection import client, drawing, redraw_when_runner
 from rollboard.pages.endpoint import page as endpoint
 from rollboard.pages.navigation import follow_callback, register
 from rollboard.pages.widgets import notice
@@ -21,6 +33,8 @@ def main() -> None:
     pages = {
         "runs": st.Page(runs.show, title="Runs", url_path="runs", default=True),
         "launch": st.Page(launch.show, title="New run", url_path="launch"),
+        "queue": st.Page(queue.show, title="Queue", url_path="queue"),
+        "sweep": st.Page(sweep.show, title="Sweep", url_path="sweep", visibility="hidden"),
         "endpoint": st.Page(endpoint.show, title="Endpoint", url_path="endpoint"),
         "compare": st.Page(compare.show, title="Compare policies", url_path="compare"),
         "curves": st.Page(overlay.show, title="Compare runs", url_path="curves"),
@@ -29,17 +43,30 @@ def main() -> None:
         "run": st.Page(run.show, title="Run", url_path="run", visibility="hidden"),
         "episode": st.Page(episode.show, title="Episode", url_path="episode", visibility="hidden"),
     }
+    if sign_out.is_signed_in():
+        pages["sign-out"] = st.Page(sign_out.show, title="Sign out", url_path="sign-out")
     register(pages)
     try:
         page = st.navigation(list(pages.values()), position="top")
         follow_callback()
+        if page.url_path == "sign-out":  # It needs no runner.
+            page.run()
+            return
         with drawing():
+            if warning := client().version_warning:
+                notice("warning", "The versions differ, so some things may not work", warning)
             page.run()
     except RunnerUnreachable as error:
-        notice(
-            "warning", "The runner cannot be reached", f"{error}\nRuns that have started go on without it."
-        )
-        st.button("Try again")
+        goes_on = "Runs that have started go on. This page comes back by itself when the runner does."
+        notice("warning", "The runner cannot be reached", f"{error}\n{goes_on}")
+        redraw_when_runner()
+    except TokenRefused as error:
+        notice("bad", "The runner needs its token", f"{error}\nThen start the dashboard again.")
+        redraw_when_runner()
+    except VersionMismatch as error:
+        notice("bad", "This page needs matching versions", str(error))
+        seen = client().runner_version
+        redraw_when_runner(lambda runner: runner.runner_version != seen)
     except RollboardError as error:
         notice("bad", "This cannot be shown", str(error))
         st.page_link(pages["runs"], label="Back to the runs", icon=":material/arrow_back:")

@@ -15,7 +15,7 @@ from rollboard.backend.records import EpisodeSummary, Phase, Run
 from rollboard.backend.spec_building import flatten
 from rollboard.backend.spec_files import to_yaml
 from rollboard.backend.user.references import is_user_reference
-from rollboard.pages import export, forking, preflight_report, run_curves
+from rollboard.pages import export, forking, preflight_report, run_actions, run_curves
 from rollboard.pages.connection import client, redraw_on_change, shared
 from rollboard.pages.navigation import go_to, link
 from rollboard.pages.widgets import (
@@ -47,6 +47,7 @@ def show() -> None:
         run = st.session_state.setdefault(f"paused-{run.id}", run)
     # One container whatever the state, so that the tabs below keep their place and their charts.
     with st.container():
+        run_actions.about(run)
         _state(run)
         if is_live:
             redraw_on_change(run, lambda: shared(Client.run, run_id), _POLL_SECONDS)
@@ -95,15 +96,20 @@ def _header(run: Run) -> bool:
         run.model if run.kind == "train" else "evaluation",
         f"seed {run.spec.seed}",
     ]
+    details += [f"attempt {run.attempt}"] * (run.attempt > 1)
     if run.started_at:
         elapsed = wording.duration(((run.finished_at or datetime.now(UTC)) - run.started_at).total_seconds())
         details.append(f"took {elapsed}" if run.is_finished else f"{elapsed} so far")
     with st.container(horizontal=True, vertical_alignment="center", gap="medium"):
         title(run.name, details)
         st.badge(run.status, color=STATUS_COLOURS[run.status])
+        run_actions.menu(run)
         if run.is_finished:
+            run_actions.resume_button(run)
             if run.held_out_episodes and st.button(
-                "Compare policies", type="primary", icon=":material/compare_arrows:"
+                "Compare policies",
+                type="primary" if run.resumes_from is None else "secondary",
+                icon=":material/compare_arrows:",
             ):
                 go_to("compare", run=run.id)
             return False
@@ -196,7 +202,11 @@ def _progress_bar(run: Run) -> None:
             wording.outage(run.outages[-1]),
         )
     elif progress is None:
-        st.text("Waiting for the run ahead of it." if run.status == "queued" else "Starting the job.")
+        with st.container(horizontal=True, vertical_alignment="center"):
+            st.text("Waiting for a free slot." if run.status == "queued" else "Starting the job.")
+            link("queue", "See the queue", "list")
+        if problem := client().queue().problem:
+            notice("warning", "The queue is held up", problem)
     else:
         st.text(" · ".join(filter(None, [progress.detail, wording.time_left(progress)])))
 

@@ -8,6 +8,7 @@ from rollboard.backend.records import MAX_COMPARED_RUNS, RunSummary
 from rollboard.pages import charts, overlay
 from rollboard.pages.connection import client, redraw_on_change, shared
 from rollboard.pages.navigation import go_next, go_to, link
+from rollboard.pages.starting import once
 from rollboard.pages.widgets import STATUS_COLOURS, introduce, key_for, title, whole_runs
 
 QUICK_START = {"task": "bank"}
@@ -15,7 +16,8 @@ _MAX_LISTED = 500
 
 
 def show() -> None:
-    if not shared(Client.runs, "", 1):
+    has_archive = bool(shared(Client.runs, "", 1, True))
+    if not (has_archive or shared(Client.runs, "", 1)):
         _welcome()
         return
     with st.container(horizontal=True, vertical_alignment="center"):
@@ -24,22 +26,23 @@ def show() -> None:
             "Search",
             key="search",
             bind="query-params",
-            placeholder="Search by name, id, status, task or model",
+            placeholder="Search by name, tag, note, status, task or model",
             label_visibility="collapsed",
             icon=":material/search:",
             max_chars=500,
             width=380,
         )
+        archived = has_archive and st.toggle("Archived", key="archived", bind="query-params")
         if st.button("New run", type="primary", icon=":material/add:"):
             go_to("launch")
-    runs = shared(Client.runs, search, _MAX_LISTED)
+    runs = shared(Client.runs, search, _MAX_LISTED, archived)
     if runs:
         _overlay(_table(runs))
     else:
-        st.info("No run matches that search.")
+        st.info("No run matches that search." if search else "All runs are archived.")
     if len(runs) == _MAX_LISTED:
         st.caption(f"These are the newest {_MAX_LISTED}. Search to find older ones.")
-    redraw_on_change(runs, lambda: shared(Client.runs, search, _MAX_LISTED), seconds=2)
+    redraw_on_change(runs, lambda: shared(Client.runs, search, _MAX_LISTED, archived), seconds=2)
 
 
 def _welcome() -> None:
@@ -54,7 +57,7 @@ def _welcome() -> None:
         if st.button(
             "Quick start: train the bank agent", type="primary", icon=":material/play_arrow:", width=320
         ):
-            go_to("run", id=client().submit(QUICK_START).id)
+            go_to("run", id=once(QUICK_START, lambda key: client().submit(QUICK_START, key=key)).id)
         link("endpoint", "Or bring your own OpenEnv URL", "cable")
         st.space("medium")
         steps = {
@@ -78,6 +81,7 @@ def _table(runs: list[RunSummary]) -> list[RunSummary]:
         go_next("run", id=ids[st.session_state[open_key].row])
 
     selected = st.query_params.get_all("selected")
+    has_tags = any(run.tags for run in runs)
     frame = pd.DataFrame(
         {
             "open": "Open",
@@ -87,6 +91,7 @@ def _table(runs: list[RunSummary]) -> list[RunSummary]:
             "Step": run.step if run.kind == "train" else None,
             "Task": run.task,
             "Model": run.model if run.kind == "train" else "(evaluation)",
+            **({"Tags": run.tags} if has_tags else {}),
             "Created": run.created_at,
             "Id": run.id,
         }
@@ -113,6 +118,7 @@ def _table(runs: list[RunSummary]) -> list[RunSummary]:
                 color=charts.PALETTE[0],
                 help="A long run is thinned to each stretch's lowest and highest.",
             ),
+            "Tags": columns.ListColumn(),
             "Created": columns.DatetimeColumn(format="distance"),
         },
     )

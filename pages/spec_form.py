@@ -6,7 +6,7 @@ from typing import Any, Literal, get_args, get_origin
 import streamlit as st
 
 from rollboard.backend.records import TaskInfo
-from rollboard.backend.spec_building import build_spec, flatten, spec_fields
+from rollboard.backend.spec_building import Values, build_spec, flatten, spec_fields
 
 FIELDS = dict(spec_fields())
 _COLUMNS = 3
@@ -16,10 +16,12 @@ _ACRONYMS = {"api": "API", "json": "JSON", "url": "URL", "vllm": "vLLM"}
 class SpecForm:
     """Widgets are keyed by task, preset and default, so a change to any of them loads new values."""
 
-    def __init__(self, task: TaskInfo, preset: str) -> None:
+    def __init__(self, task: TaskInfo, preset: str, start: Values | None = None, origin: str = "") -> None:
+        """`start` is another run's settings, which `origin` names."""
         self.values: dict[str, Any] = {"task": task.name, "preset": preset}
-        self._defaults = flatten(build_spec(self.values, task.presets).model_dump())
-        self._prefix = f"{task.name}-{preset}"
+        spec = build_spec(start or self.values, task.presets)
+        self._defaults, self.trl, self.origin = flatten(spec.model_dump()), spec.trl, origin
+        self._prefix = f"{task.name}-{preset}{origin}"
 
     def prefer(self, name: str, default: Any) -> None:
         self._defaults[name] = default
@@ -56,5 +58,7 @@ class SpecForm:
             self.values[name] = text.replace(",", " ").split()
         else:
             # Decimals are typed as text too: a number box would round 5e-6 and step it by 0.01.
-            text = st.text_input(label, f"{value:g}" if isinstance(value, float) else value or "", **options)
+            text = st.text_input(
+                label, f"{value:.15g}" if isinstance(value, float) else value or "", **options
+            )
             self.values[name] = text.strip() or None

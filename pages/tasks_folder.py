@@ -3,7 +3,7 @@
 import streamlit as st
 
 from rollboard.backend.records import TasksFolder
-from rollboard.pages.connection import client, redraw_on_change
+from rollboard.pages.connection import client, is_runner_elsewhere, redraw_on_change
 from rollboard.pages.widgets import as_label
 
 _POLL_SECONDS = 1.0
@@ -11,7 +11,8 @@ _POLL_SECONDS = 1.0
 
 def show(folder: TasksFolder) -> None:
     with st.container(gap="xsmall"):
-        st.caption(f"Or write your own: a Python file in {as_label(folder.path)} appears in the list.")
+        place = as_label(folder.path) + (" on the runner's machine" if is_runner_elsewhere() else "")
+        st.caption(f"Or write your own: a Python file in {place} appears in the list.")
         if loading := [file.name for file in folder.files if file.is_loading]:
             st.caption(f"Importing {as_label(', '.join(loading))}")
         for file in folder.files:

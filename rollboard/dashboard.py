@@ -2,6 +2,7 @@
 
 import gc
 import os
+import sys
 import threading
 import webbrowser
 from collections.abc import AsyncIterator
@@ -11,13 +12,17 @@ from typing import Any
 
 import streamlit as st
 from starlette.middleware import Middleware
-from starlette.middleware.trustedhost import TrustedHostMiddleware
 from starlette.routing import Mount
 
+from rollboard.backend.access.gate import Gate
+from rollboard.backend.access.hosts import HostCheck, Names
+from rollboard.backend.access.settings import dashboard_login
 from rollboard.backend.api.app import announced, backed_by, create_api
-from rollboard.backend.api.servers import hasten_listener
+from rollboard.backend.api.servers import hasten_listener, warn_of_plain_http
+from rollboard.backend.errors import BadInput
 from rollboard.backend.home import Home
-from rollboard.backend.urls import local_url, require_loopback
+from rollboard.backend.urls import local_url
+from rollboard.pages import downloads
 from rollboard.pages.main import main as main
 
 
@@ -31,11 +36,15 @@ def _warm_up() -> None:
 def server_options() -> dict[str, Any]:
     """Arguments for `st.App`. With ROLLBOARD_URL set the runner is elsewhere, and only pages are served."""
     api = None if os.environ.get("ROLLBOARD_URL") else create_api()
-    host = st.get_option("server.address")
+    host = st.get_option("server.address") or "0.0.0.0"
+    try:
+        login = dashboard_login(host)
+    except BadInput as error:  # Streamlit would show it under a traceback.
+        print(f"Error: {error}", file=sys.stderr)
+        sys.exit(2)
 
     @asynccontextmanager
     async def lifespan(_: object) -> AsyncIterator[None]:
-        require_loopback(host)
         url = local_url(host, st.get_option("server.port"))
         hasten_listener(st.get_option("server.port"))
         with ExitStack() as stack:
@@ -45,15 +54,18 @@ def server_options() -> dict[str, Any]:
                 stack.enter_context(backed_by(api, home))
             _warm_up()
             print(f"Rollboard is at {url}\nCtrl+C closes the dashboard. Started runs go on.", flush=True)
+            warn_of_plain_http(host, "the login")
             if not st.get_option("server.headless"):
                 # Streamlit opens a browser for a plain script, but not for an st.App.
                 threading.Thread(target=webbrowser.open, args=[url], daemon=True).start()
             yield
 
-    # Otherwise a web page could reach the dashboard by pointing its own name at 127.0.0.1.
-    hosts = ["localhost", "127.0.0.1", "[::1]", host or "localhost"]
+    mount = None if api is None else Mount("/api", api)
     return {
         "lifespan": lifespan,
-        "routes": [] if api is None else [Mount("/api", api)],
-        "middleware": [Middleware(TrustedHostMiddleware, allowed_hosts=hosts)],
+        "routes": [downloads.ROUTE] if mount is None else [mount, downloads.ROUTE],
+        "middleware": [
+            Middleware(HostCheck, Names.of_dashboard(host, has_login=login is not None)),
+            Middleware(Gate, login, mount),
+        ],
     }

@@ -11,7 +11,7 @@ from filelock import FileLock
 from sqlalchemy import URL, Connection, create_engine, event
 
 # Every revision that this version knows, oldest first. Listed here so that opening needs no Alembic.
-REVISIONS = ("0001", "0002", "0003", "0004", "0005")
+REVISIONS = ("0001", "0002", "0003", "0004", "0005", "0006")
 MIGRATIONS = Path(__file__).parent / "migrations"
 _BUSY_SECONDS = 30
 
@@ -24,6 +24,7 @@ class UnreadableStore(Exception):
 
 class Database:
     def __init__(self, path: Path) -> None:
+        self._path = path
         with FileLock(path.with_name(f"{path.name}.lock")):
             revision = _stored_revision(path)
             self._engine = create_engine(
@@ -54,6 +55,14 @@ class Database:
         """Takes the write lock at once: upgrading a read would fail without waiting."""
         with self._engine.begin() as connection:
             connection.exec_driver_sql("BEGIN IMMEDIATE")
+            yield connection
+
+    @contextmanager
+    def snapshot(self) -> Iterator[sqlite3.Connection]:
+        """A connection that goes on seeing the store as it is now."""
+        with closing(sqlite3.connect(self._path, timeout=_BUSY_SECONDS, isolation_level=None)) as connection:
+            connection.execute("BEGIN")
+            connection.execute("SELECT count(*) FROM sqlite_master").fetchone()
             yield connection
 
     def close(self) -> None:

@@ -1,13 +1,15 @@
 """What a run has learnt about its endpoint: the preflight and the outages."""
 
-from sqlalchemy import Connection, insert, select
+from sqlalchemy import Connection, delete, insert, select
 
 from rollboard.storage import schema
 from rollboard.storage.database import Row
 
 
-def put_preflight(connection: Connection, run: int, report: Row) -> None:
-    connection.execute(insert(schema.preflights).prefix_with("OR REPLACE").values(run=run, report=report))
+def put_preflight(connection: Connection, run: int, report: Row | None) -> None:
+    connection.execute(delete(schema.preflights).where(schema.preflights.c.run == run))
+    if report is not None:
+        connection.execute(insert(schema.preflights).values(run=run, report=report))
 
 
 def preflight(connection: Connection, run: int) -> Row | None:

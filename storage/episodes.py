@@ -4,7 +4,7 @@ from collections.abc import Collection, Sequence
 from functools import cache
 from typing import Any
 
-from sqlalchemy import Connection, Select, func, insert, select
+from sqlalchemy import Connection, Double, Select, func, insert, select
 
 from rollboard.storage.database import Row
 from rollboard.storage.details import details_of
@@ -64,6 +64,16 @@ def whole(connection: Connection, episode_id: int) -> Row | None:
 def count(connection: Connection, run: int, split: str) -> int:
     query = select(func.count()).where(episodes.c.run == run, episodes.c.split == split, is_current(episodes))
     return connection.execute(query).scalar_one()
+
+
+def held_out_means(connection: Connection, run: int, policy: str) -> Row:
+    """Unscored episodes have neither a reward nor a success, so they are in neither mean."""
+    query = select(
+        func.avg(episodes.c.reward).label("reward"),
+        func.avg(episodes.c.success, type_=Double).label("success"),
+        (func.count() - func.count(episodes.c.reward)).label("unscored"),
+    ).where(episodes.c.run == run, episodes.c.split == "held_out", episodes.c.policy == policy)
+    return dict(connection.execute(query.where(is_current(episodes))).mappings().one())
 
 
 def first_of_each_case(connection: Connection, run: int) -> dict[str, int]:

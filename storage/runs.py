@@ -5,7 +5,7 @@ from collections import defaultdict
 from collections.abc import Collection
 from typing import Any
 
-from sqlalchemy import Connection, Select, func, or_, select, update
+from sqlalchemy import Connection, Select, Text, delete, func, or_, select, type_coerce, update
 from sqlalchemy.dialects.sqlite import insert
 
 from rollboard.storage.database import Row
@@ -24,7 +24,9 @@ def _rows(connection: Connection, query: Select[Any]) -> list[Row]:
 
 def add(connection: Connection, **values: Any) -> int:
     """Returns the run's number."""
-    statement = insert(runs).values(attempt=0, provenance={}, **values)
+    statement = insert(runs).values(
+        attempt=0, provenance={}, position=last_position(connection) + 1, **values
+    )
     number: int = connection.execute(statement.returning(runs.c.number)).scalar_one()
     return number
 
@@ -33,20 +35,56 @@ def by_id(connection: Connection, run_id: str) -> Row | None:
     return next(iter(_rows(connection, _WHOLE.where(runs.c.id == run_id))), None)
 
 
+def by_request_key(connection: Connection, key: str | None) -> Row | None:
+    return next(iter(_rows(connection, _WHOLE.where(runs.c.request_key == key))), None) if key else None
+
+
 def by_name(connection: Connection, name: str) -> list[Row]:
     return _rows(connection, _WHOLE.where(runs.c.name == name))
 
 
 def with_status(connection: Connection, statuses: Collection[str]) -> list[Row]:
-    """Oldest first, which is the queue's order."""
-    return _rows(connection, select(runs).where(runs.c.status.in_(statuses)).order_by(runs.c.number))
+    """In the queue's order."""
+    return _rows(connection, _WHOLE.where(runs.c.status.in_(statuses)).order_by(runs.c.position))
 
 
-def search(connection: Connection, text: str, limit: int) -> list[Row]:
-    """Newest first, without their specs. Each word must occur in the id, name, status, task or model."""
+def with_slot(connection: Connection) -> list[Row]:
+    return _rows(connection, _WHOLE.where(runs.c.slot.is_not(None)))
+
+
+def last_position(connection: Connection) -> int:
+    """Of those that wait."""
+    return connection.scalar(select(func.max(runs.c.position)).where(runs.c.status == "queued")) or 0
+
+
+def of_sweep(connection: Connection, sweep: str) -> list[Row]:
+    return _rows(connection, _WHOLE.where(runs.c.sweep == sweep).order_by(runs.c.number))
+
+
+def made_from(connection: Connection, run_id: str) -> list[Row]:
+    query = select(runs.c.id, runs.c.name, runs.c.origin).where(runs.c.origin["run_id"].as_string() == run_id)
+    return _rows(connection, query.order_by(runs.c.number))
+
+
+def naming_files_of(connection: Connection, run_id: str) -> list[Row]:
+    """Runs that load a model, or their adapter's base, from that run's folder."""
+    places = type_coerce(runs.c.sources, Text), runs.c.provenance["model"].as_string()
+    return _rows(connection, _WHOLE.where(or_(*(each.contains(f"/runs/{run_id}/") for each in places))))
+
+
+def search(connection: Connection, text: str, limit: int, archived: bool = False) -> list[Row]:
+    """Newest first, without their specs. Each word must occur in one of the fields below."""
     fields = [runs.c.id, runs.c.name, runs.c.status, _FROM_SPEC["task"], _FROM_SPEC["model"]]
+    tags = select(func.group_concat(func.json_each(runs.c.tags).table_valued("value").c.value, " "))
+    fields += [runs.c.note, runs.c.sweep, tags.correlate(runs).scalar_subquery()]
     matches = [or_(*(field.icontains(word, autoescape=True) for field in fields)) for word in text.split()]
-    return _rows(connection, _LISTED.where(*matches).order_by(runs.c.number.desc()).limit(limit))
+    query = _LISTED.where(runs.c.archived == archived, *matches)
+    return _rows(connection, query.order_by(runs.c.number.desc()).limit(limit))
+
+
+def remove(connection: Connection, run: int) -> None:
+    """With all that belongs to it."""
+    connection.execute(delete(runs).where(runs.c.number == run))
 
 
 def without_summary(connection: Connection) -> list[int]:
@@ -66,9 +104,11 @@ def add_provenance(connection: Connection, run: int, facts: Row) -> None:
     change(connection, run, provenance={**(known or {}), **facts})
 
 
-def begin_attempt(connection: Connection, run: int, number: int, first_step: int = 0) -> None:
+def begin_attempt(
+    connection: Connection, run: int, number: int, first_step: int = 0, evaluates_anew: bool = False
+) -> None:
     values = {"run": run, "number": number, "first_step": first_step, "last_event": 0, "event_offset": 0}
-    connection.execute(insert(attempts).values(values))
+    connection.execute(insert(attempts).values(**values, evaluates_anew=evaluates_anew))
     change(connection, run, attempt=number, summary=None)
 
 
@@ -84,6 +124,10 @@ def mark_stored(connection: Connection, run: int, number: int, last_event: int, 
 def put_checkpoint(connection: Connection, run: int, name: str, step: int, path: str) -> None:
     statement = insert(checkpoints).values(run=run, name=name, step=step, path=path)
     connection.execute(statement.on_conflict_do_update(set_={"step": step, "path": path}))
+
+
+def remove_checkpoints(connection: Connection, run: int, names: Collection[str]) -> None:
+    connection.execute(delete(checkpoints).where(checkpoints.c.run == run, checkpoints.c.name.in_(names)))
 
 
 def list_checkpoints(connection: Connection, run: int) -> list[Row]:

@@ -14,6 +14,7 @@ from sqlalchemy import (
     Table,
     Text,
     exists,
+    text,
 )
 
 metadata = MetaData()
@@ -45,7 +46,31 @@ runs = Table(
     Column("finished_at", Double),
     Column("metric_writes", Integer, nullable=False, server_default="0"),
     Column("summary", JSON(none_as_null=True)),  # Worked out from metrics and episodes. NULL: not yet.
+    Column("position", Integer, nullable=False, server_default="0"),  # In the queue: the lowest goes first.
+    # What its job was given. It is held until the job's processes are gone, so past the change of status.
+    Column("slot", JSON(none_as_null=True)),
+    Column("request_key", Text),  # A request that repeats it gets this run, and makes no other.
+    Column("origin", JSON(none_as_null=True)),  # The run that it was cloned or branched from.
+    Column("sweep", Text),
+    Column("cell", Integer),  # Its place in the sweep's grid.
+    Column("tags", JSON, nullable=False, server_default="[]"),
+    Column("note", Text, nullable=False, server_default=""),
+    Column("archived", Boolean, nullable=False, server_default="0"),
+    Index("ix_runs_with_slot", "number", sqlite_where=text("slot IS NOT NULL")),
+    Index("ix_runs_request_key", "request_key", unique=True),
+    Index("ix_runs_sweep", "sweep"),
     sqlite_autoincrement=True,
+)
+
+sweeps = Table(
+    "sweeps",
+    metadata,
+    Column("id", Text, primary_key=True),
+    Column("name", Text, nullable=False),
+    Column("cells", JSON, nullable=False),  # Each is the grid's settings with one value each.
+    Column("seeds", JSON, nullable=False),
+    Column("request_key", Text, unique=True),
+    Column("created_at", Double, nullable=False),
 )
 
 # One row for each start of a run's job, with how far its event file has been stored.
@@ -57,6 +82,7 @@ attempts = Table(
     Column("first_step", Integer, nullable=False),
     Column("last_event", Integer, nullable=False),
     Column("event_offset", Integer, nullable=False),
+    Column("evaluates_anew", Boolean, nullable=False, server_default="0"),  # Even if it trains no step.
 )
 
 metric_names = Table(
@@ -156,5 +182,5 @@ def is_current(table: Table) -> ColumnElement[bool]:
     return ~exists().where(
         attempts.c.run == table.c.run,
         attempts.c.number > table.c.attempt,
-        attempts.c.first_step <= table.c.step,
+        (attempts.c.first_step <= table.c.step) | (attempts.c.evaluates_anew & (table.c.split == "held_out")),
     )

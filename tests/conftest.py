@@ -6,6 +6,7 @@ from hypothesis import settings
 from support.jobs import inline_runner
 from support.processes import kill_jobs
 
+from rollboard.backend import locks
 from rollboard.backend.api.servers import private_runner
 from rollboard.backend.home import Home
 from rollboard.backend.inspector_client import InspectorClient
@@ -41,6 +42,17 @@ def home(tmp_path):
 @pytest.fixture
 def client(home):
     with private_runner(home) as url, InspectorClient(url, home.token()) as client:
+        yield client
+
+
+@pytest.fixture
+def standing(home):
+    """A client of a runner whose queue does not move."""
+    with (
+        locks.try_hold(home.supervisor_lock),
+        private_runner(home) as url,
+        InspectorClient(url, home.token()) as client,
+    ):
         yield client
 
 

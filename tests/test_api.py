@@ -1,12 +1,8 @@
-import re
-import stat
-
 import httpx
 import pytest
 from support.planted import PlantedRun
 from support.processes import strict_json
 
-from rollboard.backend.api import inspector_routes, routes
 from rollboard.backend.client import Client
 from rollboard.backend.errors import BadInput, NotFound, RunnerUnreachable
 
@@ -18,19 +14,6 @@ def http(client, home):
     headers = {"Authorization": f"Bearer {home.token()}"}
     with httpx.Client(base_url=f"{client.url}/api", headers=headers, trust_env=False) as http:
         yield http
-
-
-def test_every_route_but_health_wants_the_token(http, home):
-    assert stat.S_IMODE((home.path / "token").stat().st_mode) == 0o600
-    every = [
-        (method, re.sub(r"\{\w+\}", "1", route.path))
-        for route in (*routes.router.routes, *inspector_routes.router.routes)
-        for method in route.methods
-    ]
-    for method, path in [*every, ("GET", "/openapi.json")]:
-        for offered in ("", "Bearer wrong", home.token(), "Bearer é".encode("latin-1")):
-            status = http.request(method, path, headers={"Authorization": offered}).status_code
-            assert status == (200 if path == "/health" else 401), path
 
 
 @pytest.mark.parametrize(

@@ -233,6 +233,7 @@ def test_outside_text_stays_text_in_a_card(facts):
 
 def test_a_card_withholds_addresses_paths_and_secrets(facts, monkeypatch):
     monkeypatch.setenv("GATE", "open-sesame")
+    monkeypatch.setenv("ROLLBOARD_TOKEN", "the runner's")
     url, home = "https://gpu7.corp.invalid/env", Home(Path("/srv/my data"))
     changes = {"task": url, "endpoint_token_variable": "GATE", "trl": {"hub_token": "hush", "epsilon": 0.3}}
     spec = facts.run.spec.model_copy(update=changes, deep=True)

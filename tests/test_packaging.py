@@ -6,7 +6,10 @@ import zipfile
 
 import httpx
 import pytest
+from support.browser import guarded_page
+from support.hosts import RUNNER, new_home, started
 from support.processes import REPOSITORY, command_json, server
+from support.split_hosts import plant_a_whole_run, visit_every_page
 
 
 def run(*arguments, **options):
@@ -48,6 +51,13 @@ def wheel(checkout, tmp_path_factory):
     return next(folder.glob("*.whl"))
 
 
+def install(target, venv):
+    run(sys.executable, "-m", "venv", venv)
+    pins = [line for line in (REPOSITORY / "requirements.txt").read_text().splitlines() if "==" in line]
+    (venv / "pins.txt").write_text("\n".join(pins))
+    run(venv / "bin/pip", "install", "--no-compile", "-c", venv / "pins.txt", target)
+
+
 def test_the_wheel_holds_every_file_and_only_under_rollboard(wheel):
     sources = [
         name
@@ -62,11 +72,8 @@ def test_the_wheel_holds_every_file_and_only_under_rollboard(wheel):
 @pytest.mark.parametrize("source", ["wheel", "git"])
 def test_an_install_runs_the_quick_start_from_another_folder(source, wheel, checkout, home, tmp_path):
     venv, project = tmp_path / "venv", tmp_path / "project"
-    run(sys.executable, "-m", "venv", venv)
     target = f"{wheel}[train]" if source == "wheel" else f"rollboard[train] @ git+file://localhost{checkout}"
-    pins = [line for line in (REPOSITORY / "requirements.txt").read_text().splitlines() if "==" in line]
-    (tmp_path / "pins.txt").write_text("\n".join(pins))
-    run(venv / "bin/pip", "install", "--no-compile", "-c", tmp_path / "pins.txt", target)
+    install(target, venv)
     for name in ("backend", "storage", "pages"):  # A user's own folders of these names.
         (project / name).mkdir(parents=True)
         (project / name / "__init__.py").write_text("raise SystemExit('the wrong package')")
@@ -77,4 +84,20 @@ def test_an_install_runs_the_quick_start_from_another_folder(source, wheel, chec
         trained = command_json(home, "train", "bank", *short, "--wait", program=program, cwd=project)
     assert trained["held_out_episodes"] == 12
     assert len(trained["provenance"]["model_revision"]) == 40
+    shutil.rmtree(venv)
+
+
+@pytest.mark.slow
+def test_a_dashboard_with_no_extra_shows_a_runner_elsewhere(wheel, home, tmp_path, tmp_path_factory):
+    install(wheel, venv := tmp_path / "venv")
+    installed = {line.partition("==")[0].lower() for line in run(venv / "bin/pip", "freeze").splitlines()}
+    assert "streamlit" in installed
+    assert not installed & {"torch", "transformers", "trl", "peft", "datasets", "huggingface_hub", "authlib"}
+    planted, laptop, program = plant_a_whole_run(home), new_home(tmp_path_factory), venv / "bin/rollboard"
+    with started(home, RUNNER) as runner:
+        remote = {"ROLLBOARD_URL": runner, "ROLLBOARD_TOKEN": home.token(), "PYTHONPATH": ""}
+        with started(laptop, [program, "serve", "--no-browser"], **remote) as url, guarded_page() as page:
+            visit_every_page(page, url, planted)
+        assert command_json(laptop, "compare", planted.id, program=[program], **remote)["pairs"]
+    assert not laptop.database.exists()
     shutil.rmtree(venv)

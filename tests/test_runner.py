@@ -2,17 +2,21 @@
 
 import os
 import signal
+import sys
 import threading
 
 import psutil
 import pytest
-from support.processes import ROLLBOARD, finished, server, wait_until
+import torch
+from support.gated import GATED, Gate, processes_in
+from support.jobs import inline_runner, run_to_end
+from support.processes import ROLLBOARD, command, finished, server, wait_until
 from support.servers import observation, scripted_server
 
 from rollboard.backend.api.servers import private_runner
 from rollboard.backend.client import Client
-from rollboard.backend.runner import supervisor
-from rollboard.backend.runner.executor import LocalExecutor
+from rollboard.backend.runner.executor import KEEPER
+from rollboard.backend.runner.local_executor import local_pid
 from rollboard.backend.spec_building import overlay
 
 EXPERT = {"kind": "eval", "task": "bank", "evaluation": {"policies": ["expert"], "episodes": 3}}
@@ -45,24 +49,37 @@ def test_runs_wait_their_turn_and_a_queued_one_can_be_stopped(client, held):
     assert client.stop(first.id).status == "succeeded"
 
 
-def test_a_killed_job_is_lost_with_a_cause_and_the_queue_moves_on(client, held):
-    run, following = running(client, client.submit(held[0])), client.submit(EXPERT)
-    os.kill(run.pid, signal.SIGKILL)
+def test_killing_the_keeper_ends_the_job_and_its_server(client, home):
+    run = Gate(home).held(client)
+    psutil.Process(run.pid).parent().kill()
     lost = finished(client, run)
-    assert (lost.status, lost.pid) == ("lost", None)
+    assert (lost.status, processes_in(home.runs)) == ("lost", [])
     assert "killed" in lost.error
-    assert finished(client, following).status == "succeeded"
 
 
-def test_a_job_that_ignores_stop_is_killed(client, held, monkeypatch):
-    monkeypatch.setattr(supervisor, "STOP_GRACE_SECONDS", 0.5)
-    run = running(client, client.submit(held[0]))
-    os.kill(run.pid, signal.SIGSTOP)
-    wait_until(lambda: psutil.Process(run.pid).status() == psutil.STATUS_STOPPED)
-    client.stop(run.id)
-    assert finished(client, run).status == "stopped"
-    assert "killed" in client.run(run.id).error
-    wait_until(lambda: not psutil.pid_exists(run.pid))
+def test_a_start_that_a_crash_cut_short_is_made_again_and_only_once(home):
+    gate = Gate(home)
+    with inline_runner(home) as crashing:
+        crashing.supervisor._launch = lambda _: None
+        run = crashing.submit(GATED)
+    assert run.status == "starting"
+    with private_runner(home) as url, Client(url, home.token()) as client:
+        assert finished(client, run).status == "succeeded"
+    again = command(home, run.id, program=[sys.executable, "-m", KEEPER])
+    assert (again.returncode, gate.starts(run)) == (1, [1])
+    assert "started before" in again.stderr
+
+
+def test_a_second_runner_on_the_same_folder_is_refused(home):
+    with server(home, [*ROLLBOARD, "runner", "--port", "0"]) as (_, url):
+        second = command(home, "runner", "--port", "0")
+    assert second.returncode == 2
+    assert f"already up for {home.path}, at {url}" in second.stderr
+
+
+def test_running_out_of_memory_is_named(runner, tiny_spec, monkeypatch):
+    monkeypatch.setattr("rollboard.backend.jobs.train.prepare_to_train", lambda *_: torch.empty(2**55))
+    assert run_to_end(runner, tiny_spec, "failed").error.startswith("The machine ran out of memory.")
 
 
 def test_stop_during_training_saves_a_checkpoint(client, tiny_spec):
@@ -86,7 +103,7 @@ def test_a_run_outlives_a_killed_runner_and_loses_nothing(home, tiny_spec):
         assert client.run(run.id).step < 40
         process.kill()
     os.kill(pid, signal.SIGCONT)
-    wait_until(lambda: not LocalExecutor().is_alive(home.run_folder(run.id)))
+    wait_until(lambda: local_pid(home.run_folder(run.id)) is None)
     with private_runner(home) as url, Client(url, home.token()) as client:
         assert client.run(run.id).status == "succeeded"
         assert [step for step, _ in client.metrics(run.id)["reward"]] == list(range(1, 41))

@@ -18,6 +18,7 @@ from rollboard.backend.models.tuning import prepare_to_train, trainable_weights
 from rollboard.backend.spec import RunSpec, SamplingSettings
 from rollboard.backend.training.config import grpo_config
 from rollboard.backend.training.rollouts import rank_groups
+from rollboard.backend.training.team import ALONE
 from rollboard.backend.training.trainer import EpisodeTrainer
 
 SHARED = list(range(10, 40))
@@ -97,13 +98,15 @@ def _episode(prompt, reply, reward):
     return Episode(scenario=Scenario(name="any", seed=0), turns=[turn], **outcome)
 
 
-def _our_trainer(model, config, extra=()):
+def _our_trainer(model, config, extra=(), team=ALONE):
     groups = [
         [*(_episode(prompt, *each) for each in zip(replies, rewards, strict=True)), *extra]
         for prompt, replies, rewards in zip(PROMPTS, REPLIES, REWARDS, strict=True)
     ]
     scenarios = [Scenario(name="any", seed=seed) for seed in range(3)]
-    return EpisodeTrainer(model, config, scenarios, lambda *_: rank_groups(groups, config.scale_rewards)[1])
+    return EpisodeTrainer(
+        model, config, scenarios, lambda *_: rank_groups(groups, config.scale_rewards)[1], team
+    )
 
 
 def _one_step(trainer):

@@ -1,26 +1,21 @@
-"""The API as an ASGI app: the token check, limits and errors. It is mounted at /api."""
+"""The API as an ASGI app: its routes, its guard and its errors. It is mounted at /api."""
 
-import secrets
-from collections.abc import Awaitable, Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 
 from fastapi import FastAPI, Request, Response
 from fastapi.exceptions import RequestValidationError
-from fastapi.responses import JSONResponse
+from sqlalchemy.exc import OperationalError
 
-from rollboard.backend import locks
-from rollboard.backend.api import export_routes, inspector_routes, result_routes, routes
+from rollboard.backend import disk, locks
+from rollboard.backend.access.refusals import api_error
+from rollboard.backend.api import export_routes, inspector_routes, queue_routes, result_routes, routes
+from rollboard.backend.api.guard import Guard
 from rollboard.backend.errors import BadInput, NotFound
 from rollboard.backend.export.service import Exports
 from rollboard.backend.home import Home
+from rollboard.backend.private_files import private_token
 from rollboard.backend.runner.service import open_runner
-
-MAX_BODY_BYTES = 2**20
-
-
-def _refusal(status: int, message: str) -> JSONResponse:
-    # A lone surrogate from the request could not be encoded.
-    return JSONResponse({"detail": message.encode(errors="replace").decode()}, status)
 
 
 def _field(place: Sequence[str | int]) -> str:
@@ -33,33 +28,25 @@ def create_api() -> FastAPI:
     # The interactive docs would load scripts from another host.
     api = FastAPI(title="Rollboard", docs_url=None, redoc_url=None, redirect_slashes=False)
     api.include_router(routes.router)
+    api.include_router(queue_routes.router)
     api.include_router(result_routes.router)
     api.include_router(inspector_routes.router)
     api.include_router(export_routes.router)
-
-    @api.middleware("http")
-    async def guard(request: Request, call_next: Callable[[Request], Awaitable[Response]]) -> Response:
-        if request.scope["path"] != "/api/health":
-            offered = request.headers.get("authorization", "").encode()
-            if not secrets.compare_digest(offered, f"Bearer {api.state.token}".encode()):
-                refusal = _refusal(
-                    401, "The runner refused the token. Set ROLLBOARD_TOKEN to the runner's own."
-                )
-                refusal.headers["WWW-Authenticate"] = "Bearer"
-                return refusal
-        if "transfer-encoding" in request.headers:
-            return _refusal(411, "A request must state its Content-Length.")
-        if int(request.headers.get("content-length", 0)) > MAX_BODY_BYTES:
-            return _refusal(413, f"A request's body may be at most {MAX_BODY_BYTES} bytes.")
-        return await call_next(request)
+    api.add_middleware(Guard, token=lambda: api.state.token)
 
     @api.exception_handler(BadInput)
     def bad_input(_: Request, error: BadInput) -> Response:
-        return _refusal(404 if isinstance(error, NotFound) else 422, str(error))
+        return api_error(404 if isinstance(error, NotFound) else 422, str(error))
 
     @api.exception_handler(RequestValidationError)
     def bad_request(_: Request, error: RequestValidationError) -> Response:
-        return _refusal(422, "\n".join(f"{_field(each['loc'])}: {each['msg']}." for each in error.errors()))
+        return api_error(422, "\n".join(f"{_field(each['loc'])}: {each['msg']}." for each in error.errors()))
+
+    @api.exception_handler(OperationalError)
+    def store_refused(_: Request, error: OperationalError) -> Response:
+        if not disk.is_full(api.state.home.path):
+            raise error
+        return api_error(507, "The runner's disk is full, so nothing was changed. Make room, and try again.")
 
     return api
 
@@ -68,8 +55,8 @@ def create_api() -> FastAPI:
 def backed_by(api: FastAPI, home: Home) -> Iterator[None]:
     """Open the store and run the supervisor for `api`."""
     with open_runner(home) as runner:
-        api.state.runner, api.state.token = runner, home.token()
-        api.state.exports = Exports(runner, home)
+        api.state.runner, api.state.token = runner, private_token(home)
+        api.state.home, api.state.exports = home, Exports(runner, home)
         yield
 
 

@@ -5,8 +5,11 @@ from typing import Annotated
 from fastapi import APIRouter, Depends, Request
 from fastapi.responses import FileResponse
 
+from rollboard.backend.api.routes import TheRunner
+from rollboard.backend.errors import NotFound
 from rollboard.backend.export.service import Exports
 from rollboard.backend.export_records import Export, ExportRequest
+from rollboard.backend.home import Home
 
 router = APIRouter(prefix="/runs/{run}/exports")
 
@@ -30,5 +33,11 @@ def list_exports(exports: TheExports, run: str) -> list[Export]:
 
 
 @router.get("/{name}/{file}", response_class=FileResponse)
-def read_export_file(exports: TheExports, run: str, name: str, file: str) -> FileResponse:
-    return FileResponse(exports.file(run, name, file), media_type="application/octet-stream")
+def read_export_file(
+    request: Request, runner: TheRunner, exports: TheExports, run: str, name: str, file: str
+) -> FileResponse:
+    home: Home = request.app.state.home
+    path = exports.file(run, name, file).resolve()
+    if not path.is_relative_to(home.run_folder(runner.run(run).id).path.resolve()):
+        raise NotFound("A link leads this file out of the run's folder, so it is not sent.")
+    return FileResponse(path, media_type="application/octet-stream")

@@ -36,6 +36,7 @@ async def _runner(request: Request) -> Runner:
 
 TheRunner = Annotated[Runner, Depends(_runner)]
 SpecValues = Annotated[dict[str, Any], Body()]
+RequestKey = Annotated[str | None, Query(min_length=1, max_length=200)]
 
 
 @router.get("/health")
@@ -59,8 +60,8 @@ def check_spec(runner: TheRunner, values: SpecValues) -> RunSpec:
 
 
 @router.post("/runs", status_code=201)
-def submit_run(runner: TheRunner, values: SpecValues) -> Run:
-    return runner.submit(values)
+def submit_run(runner: TheRunner, values: SpecValues, key: RequestKey = None) -> Run:
+    return runner.submit(values, key)
 
 
 @router.get("/runs")
@@ -68,8 +69,9 @@ def list_runs(
     runner: TheRunner,
     search: Annotated[str, Query(max_length=MAX_SEARCH_CHARACTERS)] = "",
     limit: Annotated[int, Query(ge=1, le=MAX_LISTED_RUNS)] = 1000,
+    archived: bool = False,
 ) -> list[RunSummary]:
-    return runner.runs(search, limit)
+    return runner.runs(search, limit, archived)
 
 
 @router.get("/runs/{run}")

@@ -2,6 +2,7 @@
 
 import os
 import socket
+import sys
 import threading
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
@@ -10,12 +11,14 @@ from pathlib import Path
 import uvicorn
 from fastapi import FastAPI
 from starlette.applications import Starlette
+from starlette.middleware import Middleware
 from starlette.routing import Mount
 
+from rollboard.backend.access.hosts import HostCheck, Names
 from rollboard.backend.api.app import announced, backed_by, create_api
 from rollboard.backend.errors import BadInput
 from rollboard.backend.home import Home
-from rollboard.backend.urls import local_url
+from rollboard.backend.urls import is_loopback, local_url
 
 
 def listen(host: str, port: int) -> socket.socket:
@@ -46,20 +49,30 @@ def hasten_listener(port: int) -> None:
                         _send_at_once(found)
 
 
-def _server(api: FastAPI) -> uvicorn.Server:
-    app = Starlette(routes=[Mount("/api", api)])
+def warn_of_plain_http(host: str, secret: str) -> None:
+    if not is_loopback(host):
+        print(
+            f"It listens on {host} without TLS, so {secret} can be read on the network. "
+            "Put it behind a TLS proxy, or use an SSH tunnel.",
+            file=sys.stderr,
+        )
+
+
+def _server(api: FastAPI, names: Names) -> uvicorn.Server:
+    app = Starlette(routes=[Mount("/api", api)], middleware=[Middleware(HostCheck, names)])
     return uvicorn.Server(
         uvicorn.Config(app, log_level="warning", access_log=False, lifespan="off", ws="none")
     )
 
 
 def serve_runner(home: Home, host: str, port: int) -> None:
-    api = create_api()
+    api, names = create_api(), Names.of_runner(host)
     with listen(host, port) as listener:
         url = local_url(host, listener.getsockname()[1])
         with announced(home, url), backed_by(api, home):
             print(f"The runner for {home.path} is at {url}", flush=True)
-            _server(api).run([listener])
+            warn_of_plain_http(host, "its token")
+            _server(api, names).run([listener])
 
 
 @contextmanager
@@ -67,7 +80,7 @@ def private_runner(home: Home) -> Iterator[str]:
     """A runner for one command alone, on a free loopback port."""
     api = create_api()
     with backed_by(api, home), listen("127.0.0.1", 0) as listener:
-        url, server = local_url(*listener.getsockname()), _server(api)
+        url, server = local_url(*listener.getsockname()), _server(api, Names())
         thread = threading.Thread(target=server.run, args=([listener],), daemon=True)
         thread.start()
         try:

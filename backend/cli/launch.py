@@ -7,11 +7,11 @@ import typer
 from rollboard.backend.cli.comparing import print_comparison
 from rollboard.backend.cli.connection import connect
 from rollboard.backend.cli.output import JsonFlag, RunArgument, note, print_json, say
-from rollboard.backend.cli.task_values import Assignments, Endpoint, Reset, TaskArgument, gather
+from rollboard.backend.cli.task_values import Assignments, Endpoint, Reset, TaskArgument, changes_from, gather
 from rollboard.backend.cli.waiting import wait_for
 from rollboard.backend.errors import RollboardError
 from rollboard.backend.home import Home, runner_url
-from rollboard.backend.records import Alert
+from rollboard.backend.records import Alert, Run
 
 Model = Annotated[str | None, typer.Option(help="A Hub name, a folder, or an earlier run's id.")]
 Dataset = Annotated[str | None, typer.Option(help="A Hub name, or a JSONL, CSV or Parquet file.")]
@@ -81,7 +81,7 @@ def evaluate(
 
 
 def stop(run: RunArgument, as_json: JsonFlag = False) -> None:
-    """Stop a run. One that is training saves a checkpoint first."""
+    """Stop a run, or cancel a waiting one. One that is training saves a checkpoint first."""
     with connect() as client:
         stopping = client.stop(run)
     stopped = wait_for(stopping)
@@ -89,6 +89,49 @@ def stop(run: RunArgument, as_json: JsonFlag = False) -> None:
         print_json(stopped)
     else:
         say(f"{stopped.id} {stopped.name}: {stopped.status}")
+
+
+def resume(run: RunArgument, wait: Wait = False, as_json: JsonFlag = False) -> None:
+    """Go on with a stopped, failed or lost run from its last whole checkpoint."""
+    with connect() as client:
+        resumed = client.resume(run)
+    _follow(resumed, wait, as_json)
+
+
+def clone(
+    run: RunArgument,
+    seed: Seed = None,
+    name: Name = None,
+    settings: Assignments = None,
+    wait: Wait = False,
+    as_json: JsonFlag = False,
+) -> None:
+    """Queue a new run with another run's settings."""
+    with connect() as client:
+        made = client.clone(run, changes_from(settings, seed=seed, name=name))
+    _follow(made, wait, as_json)
+
+
+def branch(
+    start: Annotated[
+        str, typer.Argument(metavar="RUN[:CHECKPOINT]", help="By default its checkpoint trained.")
+    ],
+    steps: Annotated[int | None, typer.Option(help="Length in steps.")] = None,
+    name: Name = None,
+    settings: Assignments = None,
+    wait: Wait = False,
+    as_json: JsonFlag = False,
+) -> None:
+    """Train a new run from a checkpoint, with the settings of that checkpoint's run."""
+    run, _, checkpoint = start.rpartition(":") if ":" in start else (start, "", "trained")
+    with connect() as client:
+        made = client.branch(run, checkpoint, changes_from(settings, steps=steps, name=name))
+    _follow(made, wait, as_json)
+
+
+def note_if_unattended() -> None:
+    if not runner_url(Home.from_environment()):
+        note("It waits in the queue. Keep `rollboard serve` up for that to move by itself.")
 
 
 def _launch(
@@ -102,13 +145,17 @@ def _launch(
 ) -> None:
     with connect() as client:
         run = client.submit(gather(client, task, {**flags, "kind": kind}, settings, reset))
+    _follow(run, wait, as_json)
+
+
+def _follow(run: Run, wait: bool, as_json: bool) -> None:
     known = run.alerts
     _warn(known)
     if wait:
         note(f"Started {run.id} {run.name}")
         run = wait_for(run)
-    elif run.status == "queued" and not runner_url(Home.from_environment()):
-        note("It waits behind another run. Keep `rollboard serve` up for the queue to move by itself.")
+    elif run.status == "queued":
+        note_if_unattended()
     if as_json:
         print_json(run)
     else:

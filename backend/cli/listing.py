@@ -11,17 +11,22 @@ from rollboard.backend.records import MAX_LISTED_RUNS, MAX_SEARCH_CHARACTERS, Ru
 
 
 def runs(
-    search: Annotated[str, typer.Option(help="Words in the id, name, status, task or model.")] = "",
+    search: Annotated[
+        str, typer.Option(help="Words in the id, name, status, task, model, tags or note.")
+    ] = "",
     limit: Annotated[int, typer.Option(help="Most runs to list.")] = 1000,
+    archived: Annotated[bool, typer.Option("--archived", help="List the archived ones instead.")] = False,
     as_json: JsonFlag = False,
 ) -> None:
     """List runs, newest first."""
-    found = _find(search, limit)
+    found = _find(search, limit, archived)
     if as_json:
         return print_json(found, list[RunSummary])
     if not found:
         return say(
-            "No run matches." if search else "No runs yet. Start one with: rollboard train bank --wait"
+            "No run matches."
+            if search or archived
+            else "No runs yet. Start one with: rollboard train bank --wait"
         )
     rows = (
         [run.id, run.name, run.status, run.task, run.step, f"{run.created_at.astimezone():%Y-%m-%d %H:%M}"]
@@ -30,7 +35,7 @@ def runs(
     return print_table(["id", "name", "status", "task", "step", "created"], rows)
 
 
-def _find(search: str, limit: int) -> list[RunSummary]:
+def _find(search: str, limit: int, archived: bool) -> list[RunSummary]:
     if not 1 <= limit <= MAX_LISTED_RUNS:
         raise BadInput(f"limit: give a number from 1 to {MAX_LISTED_RUNS}.")
     if len(search) > MAX_SEARCH_CHARACTERS:
@@ -41,7 +46,7 @@ def _find(search: str, limit: int) -> list[RunSummary]:
         from rollboard.backend.client import Client
 
         with Client(url, home.token()) as client:
-            return client.runs(search, limit)
+            return client.runs(search, limit, archived)
     from rollboard.backend.runner.store import runs_without_a_server
 
-    return runs_without_a_server(home, search, limit)
+    return runs_without_a_server(home, search, limit, archived)

@@ -4,7 +4,7 @@ from typing import Annotated
 
 import typer
 
-from rollboard.backend import wording
+from rollboard.backend import queue_wording, wording
 from rollboard.backend.cli.connection import connect
 from rollboard.backend.cli.output import JsonFlag, RunArgument, note, print_file, print_json, print_table, say
 from rollboard.backend.errors import BadInput
@@ -63,6 +63,18 @@ def show(
     facts["checkpoints"] = ", ".join(each.name for each in found.checkpoints) or None
     rows = [
         *facts.items(),
+        ("resumes from step", found.resumes_from),
+        ("tags", ", ".join(found.tags) or None),
+        ("your note", found.note or None),
+        ("sweep", found.sweep),
+        *(
+            ("comes from", f"{each.run_id} {each.name}: {queue_wording.relation(each)}")
+            for each in found.ancestors
+        ),
+        *(
+            ("led to", f"{each.run_id} {each.name}: {queue_wording.relation(each)}")
+            for each in found.children
+        ),
         *(("warning", wording.alert(each)) for each in found.alerts),
         *(("note", wording.alert(each)) for each in found.notes),
         *(("outage", wording.outage(each)) for each in found.outages),

@@ -12,7 +12,6 @@ import typer
 from rollboard.backend import locks
 from rollboard.backend.errors import BadInput
 from rollboard.backend.home import Home
-from rollboard.backend.urls import require_loopback
 
 Host = Annotated[str, typer.Option(help="The address to listen on.")]
 
@@ -24,20 +23,32 @@ def serve(
     ] = None,
     browser: Annotated[bool, typer.Option(help="Open the dashboard in a browser.")] = True,
 ) -> None:
-    """Open the dashboard. Unless ROLLBOARD_URL names a runner, it is its own."""
+    """Open the dashboard. Unless ROLLBOARD_URL names a runner, it is its own.
+
+    Off loopback it needs a login: set ROLLBOARD_PASSWORD, or ROLLBOARD_OIDC_ISSUER for single sign-on.
+    """
+    from rollboard.backend.access.settings import dashboard_login
     from rollboard.backend.api.app import already_up
     from rollboard.backend.api.servers import listen
+    from rollboard.backend.private_files import private_token
+    from rollboard.backend.runner.settings import link_shared_folder, load_settings
     from rollboard.backend.runner.store import open_database
+    from rollboard.backend.transport import Transport
 
     # Checked here too, because a refusal inside Streamlit's server comes with a traceback.
-    require_loopback(host)
+    dashboard_login(host)
     listen(host, port or 0).close()
     home = Home.from_environment()
-    home.token()
-    if not os.environ.get("ROLLBOARD_URL"):
+    token = private_token(home)
+    if url := os.environ.get("ROLLBOARD_URL"):
+        with Transport(url, token):
+            pass  # It refuses a malformed URL. A runner that is down is waited for.
+    else:
         if locks.holders_note(home.runner_lock):
             raise already_up(home)
         open_database(home).close()
+        if shared := load_settings(home).shared_folder:
+            link_shared_folder(home, shared)
     # -P keeps the user's folder off the import path.
     command = [sys.executable, "-P", "-m", "streamlit", "run", str(files("rollboard") / "launcher.py")]
     command += [f"--server.address={host}", *([] if port is None else [f"--server.port={port}"])]

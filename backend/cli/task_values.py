@@ -45,6 +45,12 @@ def gather(
     return _with_absolute_paths(override(override(values, parse_settings(settings or [])), given))
 
 
+def changes_from(settings: list[str] | None, **flags: Any) -> dict[str, Any]:
+    """For a command that starts from a run's settings."""
+    given = {key: value for key, value in flags.items() if value is not None}
+    return _with_absolute_paths(override(parse_settings(settings or []), given))
+
+
 def absolute(reference: Any) -> Any:
     """The runner has another working folder than this command."""
     is_folder = isinstance(reference, str) and os.path.isdir(reference)  # noqa: PTH112

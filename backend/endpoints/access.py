@@ -11,8 +11,14 @@ from rollboard.backend.environments.openenv_client import Endpoint
 from rollboard.backend.environments.slots import Slots, known_capacity
 from rollboard.backend.errors import BadInput
 from rollboard.backend.home import Home
+from rollboard.backend.hub_tokens import keep_hub_token_home
+from rollboard.backend.own_secrets import is_own_variable, own_secrets
+from rollboard.backend.policies.server import is_server
+from rollboard.backend.private_files import keep_private
 from rollboard.backend.spec import RunSpec
 from rollboard.backend.urls import fits_a_header
+
+_NEVER_SENT = "the runner's own token and login settings are never sent to another server."
 
 
 def endpoint_for(spec: RunSpec, home: Home, deadline: float = math.inf) -> Endpoint:
@@ -43,15 +49,26 @@ def pool_for(spec: RunSpec, home: Home, preflight: Preflight, watch: OutageWatch
 
 
 def token_from_variable(spec: RunSpec) -> str | None:
-    return secret_from_variable("endpoint_token_variable", spec.endpoint_token_variable)
+    token = secret_from_variable("endpoint_token_variable", spec.endpoint_token_variable)
+    if spec.server is not None:
+        keep_hub_token_home("endpoint_token_variable", token, spec.server)
+    return token
+
+
+def require_usable_key(spec: RunSpec) -> None:
+    """Before a run is queued. Its job would refuse the same."""
+    field = "evaluation.api_key_variable"
+    key = secret_from_variable(field, spec.evaluation.api_key_variable)
+    for server in filter(is_server, spec.evaluation.policies):
+        keep_hub_token_home(field, key, server.partition("#")[0])
 
 
 def secret_from_variable(field: str, variable: str | None) -> str | None:
     if variable is None:
         return None
-    if variable == "ROLLBOARD_TOKEN":
-        raise BadInput(f"{field}: the runner's own token is never sent to an endpoint.")
     token = os.environ.get(variable, "").strip()
+    if is_own_variable(variable) or token in own_secrets():
+        raise BadInput(f"{field}: {_NEVER_SENT}")
     if not fits_a_header(token):
         raise BadInput(
             f"{field}: the runner has no environment variable of that name with a token in "
@@ -61,8 +78,10 @@ def secret_from_variable(field: str, variable: str | None) -> str | None:
 
 
 def saved_token(home: Home, url: str) -> str | None:
+    file = home.endpoint_folder(url) / "token"
+    keep_private(file, "If they may have read it, change that server's token.")
     with suppress(FileNotFoundError):
-        return (home.endpoint_folder(url) / "token").read_text()
+        return file.read_text()
     return None
 
 
@@ -74,6 +93,10 @@ def save_token(home: Home, url: str, token: str | None) -> None:
         return
     if not fits_a_header(token := token.strip().removeprefix("Bearer ")):
         raise BadInput("token: must be printable ASCII characters.")
+    if token in (home.token(), *own_secrets()):
+        raise BadInput(f"token: {_NEVER_SENT}")
+    keep_hub_token_home("token", token, url)
     file.parent.mkdir(parents=True, exist_ok=True)
+    file.unlink(missing_ok=True)  # An old one may be open to others.
     file.touch(mode=0o600)
     file.write_text(token)

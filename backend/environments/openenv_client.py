@@ -25,6 +25,7 @@ from rollboard.backend.environments.base import (
 from rollboard.backend.environments.openenv_frames import read_frame, step_result
 from rollboard.backend.environments.traffic import Traffic
 from rollboard.backend.episodes import JsonObject, Scenario
+from rollboard.backend.hub_tokens import keep_hub_token_home
 from rollboard.backend.urls import is_loopback, websocket_url
 
 MAX_FRAME_BYTES = 16 * 2**20
@@ -56,6 +57,10 @@ class Endpoint:
     deadline: float = math.inf  # On the monotonic clock.
     traffic: Traffic = field(default_factory=Traffic)
     on_frame: Callable[[Direction, str], None] = lambda *_: None
+
+    def __post_init__(self) -> None:
+        """Every token for an environment or a policy's server passes here."""
+        keep_hub_token_home("token", self.token, self.url)
 
     @property
     def headers(self) -> dict[str, str]:

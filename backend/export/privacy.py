@@ -9,11 +9,12 @@ from urllib.parse import urlsplit
 
 from rollboard.backend.endpoints.access import saved_token
 from rollboard.backend.home import Home
+from rollboard.backend.hub_tokens import HUB_TOKEN, hub_tokens
+from rollboard.backend.own_secrets import own_secrets
 from rollboard.backend.spec import RunSpec
 from rollboard.backend.urls import http_url
 
 WITHHELD = "[withheld]"
-_HUB_TOKEN = re.compile(r"\bhf_\w{20,}")
 _PLACES = [
     r"\b[a-z][a-z0-9+]{1,15}://[^\s\"'<>]*[^\s\"'<>.,;:)]",
     r"\b(?:localhost|(?:\d{1,3}\.){3}\d{1,3})\b(?::\d+)?",
@@ -27,18 +28,14 @@ _PATH_KEY = re.compile(r"_(path|file|dir)$")
 def without_secrets(text: str, secrets: Iterable[str | None]) -> str:
     for secret in filter(None, secrets):
         text = text.replace(secret, WITHHELD)
-    return _HUB_TOKEN.sub(WITHHELD, text)
+    return HUB_TOKEN.sub(WITHHELD, text)
 
 
 def censor_for(spec: RunSpec, home: Home, base: str) -> Callable[[str], str]:
     """For text that a server, a task or an error wrote. It cannot tell a public URL from a private one."""
-    variables = (
-        "HF_TOKEN",
-        "ROLLBOARD_TOKEN",
-        spec.endpoint_token_variable,
-        spec.evaluation.api_key_variable,
-    )
+    variables = (spec.endpoint_token_variable, spec.evaluation.api_key_variable)
     secrets: list[str | None] = [os.environ.get(name, "").strip() for name in variables if name]
+    secrets += [home.token(), *own_secrets(), *hub_tokens()]
     # These may hold spaces, which end any other path.
     folders = [each for each in (str(home.path), base) if Path(each).is_absolute()]
     known = [rf"{re.escape(each)}(?:/[\w.@+-]+)*" for each in folders]

@@ -7,13 +7,13 @@ from pathlib import Path
 
 from rollboard.backend.endpoints.outages import ServerGone
 from rollboard.backend.episodes import Scenario
-from rollboard.backend.errors import RollboardError
 from rollboard.backend.events import FinishEvent, Order
 from rollboard.backend.home import Home, RunFolder
 from rollboard.backend.jobs.arena import open_arena
+from rollboard.backend.jobs.causes import cause_of
 from rollboard.backend.jobs.job import Job, Stopped
 from rollboard.backend.jobs.lineage import lineage_facts
-from rollboard.backend.jobs.process import prepare_process
+from rollboard.backend.jobs.process import end_with_parent, prepare_process
 from rollboard.backend.jobs.provenance import peak_memory, software_and_task
 from rollboard.backend.jobs.reporter import Reporter
 from rollboard.backend.play import Arena
@@ -39,13 +39,23 @@ def _carry_out(order: Order, folder: RunFolder, reporter: Reporter) -> None:
         reporter.provenance(software_and_task(order.spec, arena.task, home))
         reporter.provenance(lineage_facts(order, folder, arena.task))
         scenarios = _train_scenarios(order.spec, arena, reporter)
-        job = Job(order.spec, order.sources, folder, arena, reporter, home, scenarios)
+        job = Job(
+            order.spec,
+            order.sources,
+            folder,
+            arena,
+            reporter,
+            home,
+            scenarios,
+            order.resume_step,
+            order.model_revision,
+        )
         # Imported late: torch takes seconds to load, and a scripted evaluation never needs it.
         if order.spec.kind == "train":
             reporter.progress("downloading", "Loading PyTorch and TRL")
             from rollboard.backend.jobs.train import train
 
-            train(job)
+            train(job, order)
         else:
             from rollboard.backend.jobs.evaluate import evaluate
 
@@ -64,9 +74,9 @@ def main(folder: RunFolder) -> int:
     except ServerGone as gone:
         finish = FinishEvent(status="stopped", error=str(gone))
     except Exception as error:
+        finish = FinishEvent(status="failed", error=cause_of(error, folder.path))
+        folder.reserve.unlink(missing_ok=True)
         logger.exception("The run failed")
-        cause = str(error) if isinstance(error, RollboardError) else f"{type(error).__name__}: {error}"
-        finish = FinishEvent(status="failed", error=cause.encode(errors="replace").decode())
     logger.info("Finished: %s", finish.status)
     reporter.provenance(peak_memory())
     reporter.write(finish)
@@ -74,4 +84,5 @@ def main(folder: RunFolder) -> int:
 
 
 if __name__ == "__main__":
+    end_with_parent()
     sys.exit(main(RunFolder(Path(sys.argv[1]))))

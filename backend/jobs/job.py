@@ -23,3 +23,5 @@ class Job:
     reporter: Reporter
     home: Home
     train_scenarios: Sequence[Scenario]  # The task's, or the stored states made from them.
+    resume_step: int = 0
+    model_revision: str | None = None

@@ -42,6 +42,6 @@ def lineage_facts(order: Order, folder: RunFolder, task: Task) -> JsonObject:
 
 def _earlier_runs(order: Order) -> set[RunFolder]:
     home = Home(order.home)
-    runs = (home.path / "runs").resolve()
+    runs = home.runs.resolve()
     paths = [Path(each).resolve() for each in order.sources.values() if Path(each).is_absolute()]
     return {home.run_folder(each.relative_to(runs).parts[0]) for each in paths if runs in each.parents}

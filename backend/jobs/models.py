@@ -38,7 +38,8 @@ def open_model(job: Job, reference: str, on_progress: OnProgress, in_float32: bo
 
     try:
         on_progress("Looking for the model", 0, 0)
-        files = fetch_model(job.sources[reference], on_bytes)
+        trusted = job.spec.compute.trust_remote_code
+        files = fetch_model(job.sources[reference], on_bytes, revision=job.model_revision, with_code=trusted)
         on_progress("Loading the model", 0, 0)
         model = load_model(files, hardware, job.spec.compute, in_float32)
     except Exception as error:
@@ -78,4 +79,9 @@ def policy_on_cpu(source: str, spec: RunSpec, task: Task) -> ModelPolicy:
 
 def _not_loaded(reference: str, error: Exception) -> RollboardError:
     advice = next((text for kind, text in _ADVICE.items() if isinstance(error, kind)), "")
+    if "trust_remote_code" in str(error):
+        return RollboardError(
+            f"The model {reference} needs its own Python code. A run may use that with "
+            "compute.trust_remote_code, if the runner's settings allow it. Forks and previews never do."
+        )
     return RollboardError(f"The model {reference} could not be loaded. {advice}\n{error}")

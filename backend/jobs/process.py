@@ -5,11 +5,30 @@ import logging
 import os
 import platform
 import resource
+import threading
+import time
 
 _OPEN_FILES = 2048
 _M_MMAP_THRESHOLD, _MAPPED_BYTES = -3, 32 * 2**20
 _M_TRIM_THRESHOLD, _UNTRIMMED_BYTES = -1, 2**30
 _GLIBC = ctypes.CDLL(None) if platform.libc_ver()[0] == "glibc" else None
+_GPUS = os.environ.get("CUDA_VISIBLE_DEVICES")  # All that the job was given.
+
+
+def gpu_of(rank: int) -> str:
+    return str(rank) if _GPUS is None else "".join(_GPUS.split(",")[rank : rank + 1])
+
+
+def end_with_parent() -> None:
+    """Without its keeper a job counts as lost, and must not go on writing."""
+    parent = os.getppid()
+
+    def watch() -> None:
+        while os.getppid() == parent:
+            time.sleep(0.2)
+        os._exit(1)
+
+    threading.Thread(target=watch, name="parent", daemon=True).start()
 
 
 def prepare_process() -> None:
@@ -32,7 +51,10 @@ def prepare_process() -> None:
     # oneDNN would keep a kernel for each of 1,024 shapes, and batches seldom have the same shape twice.
     os.environ.setdefault("ONEDNN_PRIMITIVE_CACHE_CAPACITY", "64")
     os.environ.setdefault("LRU_CACHE_CAPACITY", "64")
+    # As it is imported, bitsandbytes would fetch a compiled kernel from the Hub, and run it.
+    os.environ.setdefault("LOCAL_KERNELS", f"kernels-community/quantization-bitsandbytes={os.devnull}")
+    logging.getLogger("bitsandbytes.backends.cpu.ops").setLevel(logging.ERROR)
     # TRL refuses several GPUs in one process.
-    os.environ["CUDA_VISIBLE_DEVICES"] = os.environ.get("CUDA_VISIBLE_DEVICES", "0").split(",")[0]
+    os.environ["CUDA_VISIBLE_DEVICES"] = gpu_of(0)
     logging.basicConfig(format="%(asctime)s %(message)s", datefmt="%H:%M:%S")
     logging.getLogger("rollboard").setLevel(logging.INFO)

@@ -5,10 +5,11 @@ import os
 import platform
 import resource
 import sys
+from collections.abc import Sequence
 from contextlib import suppress
 from importlib.metadata import PackageNotFoundError, version
 
-from rollboard.backend.episodes import JsonObject
+from rollboard.backend.episodes import JsonObject, Scenario
 from rollboard.backend.home import Home
 from rollboard.backend.spec import RunSpec
 from rollboard.backend.tasks.base import Task
@@ -22,18 +23,21 @@ def software_and_task(spec: RunSpec, task: Task, home: Home) -> JsonObject:
     for package in _PACKAGES:
         with suppress(PackageNotFoundError):
             versions[package] = version(package)
-    keys = " ".join(scenario.key for scenario in (*task.train, *task.validation, *task.held_out))
     facts: JsonObject = {
         "seed": spec.seed,
         "versions": versions,
         "platform": platform.platform(),
         "cpu_cores": os.cpu_count(),
         "environment": spec.server or "bundled",
-        "scenarios_hash": hashlib.sha256(keys.encode()).hexdigest()[:16],
+        "scenarios_hash": scenarios_hash([*task.train, *task.validation, *task.held_out]),
     }
     if is_user_reference(spec.task):
         facts["task_file_hash"] = hashlib.sha256(locate(home, spec.task)[0].read_bytes()).hexdigest()[:16]
     return facts
+
+
+def scenarios_hash(scenarios: Sequence[Scenario]) -> str:
+    return hashlib.sha256(" ".join(each.key for each in scenarios).encode()).hexdigest()[:16]
 
 
 def peak_memory() -> JsonObject:

@@ -2,10 +2,10 @@
 
 import logging
 import time
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 
-from rollboard.backend import events
+from rollboard.backend import disk, events
 from rollboard.backend.endpoint_records import Outage, Preflight
 from rollboard.backend.episodes import JsonObject, Split
 from rollboard.backend.home import RunFolder
@@ -15,9 +15,12 @@ logger = logging.getLogger(__name__)
 
 
 class Reporter:
-    def __init__(self, folder: RunFolder, attempt: int) -> None:
-        self._folder = folder
-        self.write = events.EventWriter(folder.events(attempt), attempt).write
+    def __init__(self, folder: RunFolder, attempt: int, is_silent: bool = False) -> None:
+        self._folder, self._file = folder, folder.events(attempt)
+        self.write: Callable[[events.Event], None] = (
+            (lambda _: None) if is_silent else events.EventWriter(self._file, attempt).write
+        )
+        self.last_preflight: Preflight | None = None
         self._phase: Phase | None = None
         self._pace_from = (time.monotonic(), 0)
 
@@ -33,6 +36,9 @@ class Reporter:
         progress = Progress(phase=phase, detail=detail, done=done, total=total, seconds_left=left)
         self.write(events.ProgressEvent(progress=progress))
 
+    def flush(self) -> None:
+        disk.flush(self._file)
+
     def provenance(self, facts: JsonObject) -> None:
         self.write(events.ProvenanceEvent(facts=facts))
 
@@ -47,6 +53,7 @@ class Reporter:
             )
 
     def preflight(self, preflight: Preflight) -> None:
+        self.last_preflight = preflight
         self.write(events.PreflightEvent(preflight=preflight))
         for finding in preflight.findings:
             logger.info("Preflight, %s: %s", finding.code, finding.message)

@@ -1,31 +1,37 @@
 """The training job: load, warm start, GRPO, then compare the policies on held-out cases."""
 
 import gc
+import json
 import logging
 from contextlib import AbstractContextManager, nullcontext
 from functools import partial
 
 import torch
 
+from rollboard.backend import checkpoints
 from rollboard.backend.bundled import bundled_arena
 from rollboard.backend.endpoints.outages import ServerGone
+from rollboard.backend.errors import RollboardError
+from rollboard.backend.events import Order
 from rollboard.backend.jobs.evaluate import HeldOutEvaluation, planned_policies
 from rollboard.backend.jobs.grpo import run_grpo
 from rollboard.backend.jobs.job import Job
+from rollboard.backend.jobs.leading import leading_a_team
 from rollboard.backend.jobs.models import greedy_policy, model_facts, open_model
-from rollboard.backend.models.adapters import restore_adapter, save_weights
+from rollboard.backend.models.adapters import restore_adapter, restore_weights, save_weights
 from rollboard.backend.models.download import ModelFiles
 from rollboard.backend.models.loading import LoadedModel, load_model
 from rollboard.backend.models.tuning import fingerprint, prepare_to_train, trainable_weights
 from rollboard.backend.play import Arena
 from rollboard.backend.spec import RunSpec
 from rollboard.backend.training.support import require_support
+from rollboard.backend.training.team import Team
 from rollboard.backend.training.warm_start import warm_start
 
 logger = logging.getLogger(__name__)
 
 
-def train(job: Job) -> None:
+def train(job: Job, order: Order) -> None:
     spec = job.spec
     require_support(spec)
     is_full, warm = spec.tuning == "full", spec.warm_start.source != "none"
@@ -42,11 +48,12 @@ def train(job: Job) -> None:
     )
     if warm:
         _warm_start(job, model)
-    steps = _run_grpo_and_compare_weights(job, model)
-    checkpoints = ["warm-start", "trained"] if warm else ["trained"]
-    evaluation = HeldOutEvaluation(job, steps, planned_policies(job, ["base", *checkpoints]))
+    with leading_a_team(job, order, model) as team:
+        steps = _run_grpo_and_compare_weights(job, model, team)
+    saved = ["warm-start", "trained"] if warm else ["trained"]
+    evaluation = HeldOutEvaluation(job, steps, planned_policies(job, ["base", *saved]))
     # Weights are read back from disk, so the scores belong to the files that the user gets.
-    (_play_whole_models if is_full else _play_adapters)(job, model, evaluation, checkpoints)
+    (_play_whole_models if is_full else _play_adapters)(job, model, evaluation, saved)
     evaluation.play_the_rest(greedy_policy(job, model))
 
 
@@ -62,28 +69,52 @@ def _kl_reference_in_words(spec: RunSpec, model: LoadedModel) -> str:
     return f"{words}, as loaded"
 
 
-def _run_grpo_and_compare_weights(job: Job, model: LoadedModel) -> int:
+def _run_grpo_and_compare_weights(job: Job, model: LoadedModel, team: Team) -> int:
     weights = trainable_weights(model)
     before = fingerprint(weights)
     try:
-        return run_grpo(job, model)
+        return run_grpo(job, model, team)
     finally:
         job.reporter.provenance({"weights_changed": fingerprint(weights) != before})
 
 
 def _warm_start(job: Job, model: LoadedModel) -> None:
-    steps = job.spec.warm_start.steps
+    """One that an earlier attempt finished is read back."""
+    folder = job.folder.checkpoints / "warm-start"
+    record = checkpoints.resume_folder(folder) / "losses.json"
+    if checkpoints.is_whole(folder):
+        restore_weights(model, folder)
+        for step, loss in enumerate(json.loads(record.read_bytes()), start=1):
+            if step > job.resume_step:  # This attempt hides the earlier one's points from there on.
+                job.reporter.metrics(step, {"warm_start/loss": loss})
+    else:
+        if job.resume_step:
+            raise RollboardError(
+                f"{folder} is damaged, and KL is measured against it. Go on with `rollboard branch` instead."
+            )
+        losses = _run_warm_start(job, model)
+        save_weights(model, folder)
+        record.parent.mkdir()
+        record.write_text(json.dumps(losses))
+        checkpoints.seal(folder)
+    job.reporter.checkpoint(folder, 0)
+
+
+def _run_warm_start(job: Job, model: LoadedModel) -> list[float]:
+    steps, losses = job.spec.warm_start.steps, []
     job.reporter.progress("warm start", f"Step 0 of {steps}", 0, steps)
     try:
         with _where_the_teacher_plays(job) as arena:
             for step, loss in enumerate(warm_start(model, arena, job.spec), start=1):
+                losses.append(loss)
                 logger.info("Warm start step %d of %d: loss %.3f", step, steps, loss)
                 job.reporter.metrics(step, {"warm_start/loss": loss})
                 job.reporter.progress("warm start", f"Step {step} of {steps}", step, steps)
     except ServerGone:
-        _keep(job, model, "checkpoint-0")
+        save_weights(model, folder := checkpoints.at_step(job.folder, 0))
+        job.reporter.checkpoint(folder, 0)
         raise
-    _keep(job, model, "warm-start")
+    return losses
 
 
 def _where_the_teacher_plays(job: Job) -> AbstractContextManager[Arena]:
@@ -93,12 +124,6 @@ def _where_the_teacher_plays(job: Job) -> AbstractContextManager[Arena]:
         job.reporter.provenance({"warm_start_played_on": "the bundled environment"})
         return bundled_arena(task)
     return nullcontext(job.arena)
-
-
-def _keep(job: Job, model: LoadedModel, name: str) -> None:
-    folder = job.folder.checkpoints / name
-    save_weights(model, folder)
-    job.reporter.checkpoint(folder, 0)
 
 
 def _play_adapters(job: Job, model: LoadedModel, evaluation: HeldOutEvaluation, adapters: list[str]) -> None:

@@ -6,6 +6,7 @@ from pathlib import Path
 import torch
 from peft import LoraConfig, get_peft_model, load_peft_weights, set_peft_model_state_dict
 
+from rollboard.backend import disk
 from rollboard.backend.errors import RollboardError
 from rollboard.backend.models.loading import LoadedModel
 from rollboard.backend.spec import LoraSettings
@@ -52,10 +53,24 @@ def write_weights(model: LoadedModel, folder: Path) -> None:
 def save_weights(model: LoadedModel, folder: Path) -> None:
     """The folder appears whole or not at all."""
     partial = folder.with_name(f".{folder.name}.partial")
+    shutil.rmtree(partial, ignore_errors=True)
     write_weights(model, partial)
+    disk.flush(*partial.iterdir())
     shutil.rmtree(folder, ignore_errors=True)
     partial.rename(folder)
 
 
 def restore_adapter(model: LoadedModel, folder: Path) -> None:
     set_peft_model_state_dict(model.network, load_peft_weights(str(folder), device=model.device))
+
+
+def restore_weights(model: LoadedModel, folder: Path) -> None:
+    """From what `write_weights` wrote for this same model."""
+    if model.has_adapter:
+        restore_adapter(model, folder)
+        return
+    # transformers may rename weights as it saves, so it is asked to read them too.
+    saved = type(model.network).from_pretrained(
+        folder, dtype=torch.float32, use_safetensors=True, use_kernels=False
+    )
+    model.network.load_state_dict(saved.state_dict())

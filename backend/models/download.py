@@ -11,7 +11,7 @@ from typing import Any
 from huggingface_hub import snapshot_download
 from tqdm import tqdm
 
-# Safetensors only: pickled weights and a repository's Python files would run code.
+# Safetensors only: pickled weights would run code.
 _WEIGHTS = ["*.safetensors"]
 _SMALL_FILES = ["*.json", "*.txt", "*.model", "*.jinja", "*.tiktoken"]
 
@@ -31,10 +31,16 @@ class ModelFiles:
         return self.adapter if self.adapter and (self.adapter / "tokenizer_config.json").is_file() else None
 
 
-def fetch_model(reference: str, on_bytes: OnBytes, with_weights: bool = True) -> ModelFiles:
+def fetch_model(
+    reference: str,
+    on_bytes: OnBytes,
+    with_weights: bool = True,
+    revision: str | None = None,
+    with_code: bool = False,
+) -> ModelFiles:
     """A model, or an adapter together with the base model and revision that it was trained on."""
-    wanted = _SMALL_FILES + _WEIGHTS if with_weights else _SMALL_FILES
-    files = _fetch(reference, None, wanted, on_bytes)
+    wanted = _SMALL_FILES + _WEIGHTS * with_weights + ["*.py"] * with_code
+    files = _fetch(reference, revision, wanted, on_bytes)
     adapter_config = files.folder / "adapter_config.json"
     if not adapter_config.is_file():
         return files

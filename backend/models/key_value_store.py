@@ -20,6 +20,9 @@ class KeyValueStore:
     def keep_first(self, nodes: int) -> None:
         self._resize(nodes, kept=nodes)
 
+    def tables(self) -> dict[int, torch.Tensor]:
+        return self._tables
+
     def write(self, layer: int, nodes: torch.Tensor, entries: torch.Tensor) -> torch.Tensor:
         if layer not in self._tables:
             # Zeros, because a masked NaN would still spread.

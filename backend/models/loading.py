@@ -101,13 +101,15 @@ def prompt_ids(tokenizer: Any, messages: list[Message]) -> list[int]:
     )
 
 
-def load_tokenizer(files: ModelFiles) -> Any:
+def load_tokenizer(files: ModelFiles, trusts_code: bool = False) -> Any:
     if not (files.folder / "config.json").is_file():
         raise FileNotFoundError(f"{files.name} has no config.json, so it is not a transformers model")
-    tokenizer = AutoTokenizer.from_pretrained(files.own_tokenizer or files.folder, trust_remote_code=False)
+    tokenizer = AutoTokenizer.from_pretrained(
+        files.own_tokenizer or files.folder, trust_remote_code=trusts_code
+    )
     if not tokenizer.chat_template and files.own_tokenizer:
         tokenizer.chat_template = AutoTokenizer.from_pretrained(
-            files.folder, trust_remote_code=False
+            files.folder, trust_remote_code=trusts_code
         ).chat_template
     if not tokenizer.chat_template:
         raise ValueError("its tokenizer has no chat template; choose an instruction-tuned model")
@@ -137,11 +139,11 @@ def load_model(
     files: ModelFiles, hardware: Hardware, settings: ComputeSettings, in_float32: bool = False
 ) -> LoadedModel:
     """`in_float32` holds the weights in float32, while passes still run in the hardware's precision."""
-    tokenizer = load_tokenizer(files)
+    tokenizer = load_tokenizer(files, settings.trust_remote_code)
     network, report = AutoModelForCausalLM.from_pretrained(
         files.folder,
         dtype=torch.float32 if in_float32 else hardware.dtype,
-        trust_remote_code=False,
+        trust_remote_code=settings.trust_remote_code,
         use_safetensors=True,
         use_kernels=False,  # Or compiled code would be fetched from the Hub.
         output_loading_info=True,
@@ -153,6 +155,7 @@ def load_model(
         raise ValueError(f"its files lack {len(missing)} of its weights, such as {missing[0]}")
     network.name_or_path = network.config.name_or_path = files.name
     shares = _can_share_prefixes(network.config) and network.config._attn_implementation == "sdpa"
+    shares = shares and type(network).__module__.startswith("transformers.")  # Not the model's own code.
     if settings.shared_prefixes and not shares:
         logger.warning(
             "Prefixes cannot be shared for this %s model: steps will be slower.", network.config.model_type

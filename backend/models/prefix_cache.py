@@ -19,6 +19,8 @@ _PASSES_KEPT = 8
 _PASSES_TAPED = 3
 _LEAST_GROWTH = {"cpu": 256, "cuda": 1024}  # On a GPU, a store that has moved needs a new graph.
 
+Opening = tuple[list[int], dict[int, torch.Tensor]]  # Tokens, and each layer's keys and values for them.
+
 
 class PrefixCache:
     """One that is `for_training` also keeps a tape of its passes, if the model allows it and it fits."""
@@ -40,7 +42,7 @@ class PrefixCache:
     @property
     def keeps_its_adapter(self) -> bool:
         """Whether it goes on with the adapter of its first pass, whichever is active later."""
-        return self._known > 0 and self._decoder is not None
+        return vars(self).get("_decoder") is not None
 
     def close(self, sequences: Sequence[list[int]]) -> Tape | None:
         """Frees the keys and values. Returns the tape, if there is one, with these sequences on it."""
@@ -71,6 +73,18 @@ class PrefixCache:
         self.tree.add(kept)
         self._store.keep_first(len(kept))
         self._graph.forget()
+
+    def saved_opening(self) -> Opening:
+        self.keep_only_opening()
+        return self.tree.tokens, self._store.tables()
+
+    def restore_opening(self, opening: Opening) -> None:
+        """Into a new cache."""
+        tokens, tables = opening
+        self._known = len(self.tree.add(tokens))
+        self._store.keep_first(self._known)
+        for layer, table in tables.items():
+            self._store.write(layer, torch.arange(self._known), table)
 
     def _add(self, sequences: Sequence[list[int]]) -> None:
         if self._opening is None:

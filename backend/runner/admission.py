@@ -46,7 +46,7 @@ def whole_spec(values: dict[str, Any], catalog: Catalog | None = None) -> RunSpe
 
 
 def admit(
-    values: dict[str, Any], connection: Connection, home: Home, catalog: Catalog
+    values: dict[str, Any], connection: Connection, home: Home, catalog: Catalog, runs_here: bool = True
 ) -> tuple[RunSpec, dict[str, str]]:
     """The whole spec, and where each model that it names is found."""
     spec = whole_spec(values, catalog)
@@ -66,7 +66,7 @@ def admit(
         spec = whole_spec(overlay({"warm_start": {"source": "none"}}, values), catalog)
     secret_from_variable("evaluation.api_key_variable", spec.evaluation.api_key_variable)
     require_cases_and_scripts(spec, catalog.info_with_data(spec))
-    if needs_probe(spec):
+    if runs_here and needs_probe(spec):
         catalog.require_support(spec)
     return spec, sources
 
@@ -87,7 +87,7 @@ def _has_been_trained(source: str, home: Home) -> bool:
     if not Path(source).is_absolute():
         return False
     is_adapter = os.path.isfile(Path(source, "adapter_config.json"))  # noqa: PTH113
-    return is_adapter or Path(source).is_relative_to(home.path / "runs")
+    return is_adapter or Path(source).is_relative_to(home.runs)
 
 
 def _players(spec: RunSpec) -> list[tuple[str, str]]:

@@ -68,6 +68,10 @@ def _refuse_contradictions(spec: RunSpec) -> None:
         raise BadInput(
             "compute.quantization: 4-bit weights cannot train. Set it to none, or set tuning to lora."
         )
+    if compute.processes > spec.grpo.prompts_per_step:
+        raise BadInput("compute.processes: each needs a group to play. Raise grpo.prompts_per_step.")
+    if compute.processes > 1 and compute.vllm != "off":
+        raise BadInput("compute.processes: vLLM serves one training process. Set it to 1, or turn vLLM off.")
     if compute.vllm == "server" and compute.vllm_url is None:
         raise BadInput("compute.vllm_url: give the server's address, or set compute.vllm to colocate or off.")
     if compute.vllm != "server" and compute.vllm_url is not None:

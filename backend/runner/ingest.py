@@ -1,13 +1,16 @@
 """Moving a job's events into the store, each exactly once."""
 
+from collections.abc import Sequence
 from typing import assert_never
 
 from sqlalchemy import Connection
 
 from rollboard.backend import events
+from rollboard.backend.errors import BadInput
 from rollboard.backend.home import RunFolder
 from rollboard.backend.records import WITH_JOB
 from rollboard.backend.runner import summaries
+from rollboard.backend.runner.housekeeping import prune_checkpoints
 from rollboard.storage import endpoints, episodes, metrics, runs
 from rollboard.storage.database import Database, Row
 
@@ -15,7 +18,7 @@ _PREVIEW_CHARACTERS = 300
 
 
 def ingest(database: Database, run: Row, folder: RunFolder) -> None:
-    """Store everything new. A batch commits together with its high-water mark."""
+    """Store everything new in the job's file. A batch commits together with its high-water mark."""
     number, attempt = run["number"], run["attempt"]
     while True:
         with database.reading() as connection:
@@ -24,16 +27,41 @@ def ingest(database: Database, run: Row, folder: RunFolder) -> None:
         if next_offset == offset:
             return
         with database.writing() as connection:
-            last_event = runs.attempt(connection, number, attempt)["last_event"]
-            runs.change(connection, number, when=["starting"], status="running")
-            for envelope in batch:
-                if envelope is None:
-                    runs.add_provenance(connection, number, {"damaged_events": True})
-                elif envelope.number > last_event:
-                    _apply(connection, number, envelope)
-                    last_event = envelope.number
-            summaries.refresh(connection, number)
-            runs.mark_stored(connection, number, attempt, last_event, next_offset)
+            if not all(batch):
+                runs.add_provenance(connection, number, {"damaged_events": True})
+            _store(connection, run, folder, list(filter(None, batch)), next_offset)
+
+
+def ingest_sent(connection: Connection, run: Row, folder: RunFolder, batch: Sequence[events.Envelope]) -> int:
+    """Events that came by HTTP, and may come again or from the file. Returns the last number stored."""
+    if not run["attempt"] or any(each.attempt != run["attempt"] for each in batch):
+        raise BadInput("attempt: these events are not of the run's present attempt.")
+    stored = runs.attempt(connection, run["number"], run["attempt"])
+    new = [each for each in batch if each.number > stored["last_event"]]
+    if not new:
+        return int(stored["last_event"])
+    if run["status"] not in WITH_JOB:
+        raise BadInput(f"The run is {run['status']}, and takes no more events.")
+    if any(each.number != number for number, each in enumerate(new, stored["last_event"] + 1)):
+        raise BadInput(f"number: events must follow on from {stored['last_event']}, with none left out.")
+    return _store(connection, run, folder, new, stored["event_offset"])
+
+
+def _store(
+    connection: Connection, run: Row, folder: RunFolder, batch: Sequence[events.Envelope], offset: int
+) -> int:
+    number, attempt = run["number"], run["attempt"]
+    last_event: int = runs.attempt(connection, number, attempt)["last_event"]
+    runs.change(connection, number, when=["starting"], status="running")
+    for envelope in batch:
+        if envelope.number > last_event:
+            _apply(connection, number, envelope)
+            last_event = envelope.number
+    if any(isinstance(each.event, events.CheckpointEvent) for each in batch):
+        prune_checkpoints(connection, folder)
+    summaries.refresh(connection, number)
+    runs.mark_stored(connection, number, attempt, last_event, offset)
+    return last_event
 
 
 def _apply(connection: Connection, run: int, envelope: events.Envelope) -> None:

@@ -18,14 +18,14 @@ def add_run(
     connection: Connection, spec: RunSpec, description: Description | None, label: str = "", **values: Any
 ) -> tuple[str, int]:
     """Returns its id and its number."""
-    run_id = _new_run_id()
+    run_id = new_id()
     label = label or ("eval" if spec.kind == "eval" else "")
-    name = spec.name or "-".join(filter(None, [_subject(spec, description), label, run_id[:4]]))
+    name = spec.name or "-".join(filter(None, [subject(spec, description), label, run_id[:4]]))
     stored = spec.model_dump(mode="json")
     return run_id, runs.add(connection, id=run_id, name=name, spec=stored, created_at=time.time(), **values)
 
 
-def _subject(spec: RunSpec, description: Description | None) -> str:
+def subject(spec: RunSpec, description: Description | None) -> str:
     if spec.definition is None:
         return spec.task
     stated = description and description.metadata.get("name")
@@ -35,7 +35,7 @@ def _subject(spec: RunSpec, description: Description | None) -> str:
     )
 
 
-def _new_run_id() -> str:
+def new_id() -> str:
     """No vowels, so it spells no word; a letter first, so YAML never reads it as a number."""
     letters = [letter for letter in string.ascii_lowercase if letter not in "aeiouyl"]
     return secrets.choice(letters) + "".join(secrets.choice([*letters, *"23456789"]) for _ in range(7))

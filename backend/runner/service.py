@@ -9,15 +9,16 @@ from typing import Any
 from rollboard.backend.curve_records import RunCurves
 from rollboard.backend.endpoint_records import Preflight
 from rollboard.backend.episodes import Split
-from rollboard.backend.errors import BadInput
+from rollboard.backend.errors import BadInput, NotFound
 from rollboard.backend.evaluation.alerts import (
     preflight_alerts,
 )
 from rollboard.backend.evaluation.history import scenario_curves
+from rollboard.backend.events import Envelope
 from rollboard.backend.group_filter import GroupFilter
 from rollboard.backend.home import Home
 from rollboard.backend.inspector.service import Inspector
-from rollboard.backend.preflight.verdict import obstacles
+from rollboard.backend.queue_records import Labels
 from rollboard.backend.records import (
     WITH_JOB,
     CaseChange,
@@ -32,13 +33,16 @@ from rollboard.backend.records import (
     TaskInfo,
 )
 from rollboard.backend.replay_records import Groups, ScenarioPoint
-from rollboard.backend.runner import browsing, comparisons, summaries
-from rollboard.backend.runner.admission import admit, whole_spec
+from rollboard.backend.runner import browsing, comparisons, relatives, summaries
+from rollboard.backend.runner.admission import whole_spec
+from rollboard.backend.runner.attempts import resume_step
 from rollboard.backend.runner.branches import Branches
 from rollboard.backend.runner.catalog import Catalog
-from rollboard.backend.runner.executor import LocalExecutor
+from rollboard.backend.runner.housekeeping import delete_run, label_run
+from rollboard.backend.runner.ingest import ingest_sent
+from rollboard.backend.runner.local_executor import local_pid
 from rollboard.backend.runner.lookup import find_episode, find_run
-from rollboard.backend.runner.new_runs import add_run
+from rollboard.backend.runner.queue import RunQueue
 from rollboard.backend.runner.run_metrics import cursor_of, read_curves
 from rollboard.backend.runner.store import open_database as open_database
 from rollboard.backend.runner.supervisor import Supervisor
@@ -54,17 +58,16 @@ LOG_TAIL_BYTES = 64 * 1024
 class Runner:
     def __init__(self, home: Home, database: Database) -> None:
         self._home, self._database = home, database
-        self._executor = LocalExecutor()
-        self.supervisor = Supervisor(home, database, self._executor)
+        self.supervisor = Supervisor(home, database)
         self.inspector = Inspector(home, database)
         self.catalog = Catalog(home)
+        self.queue = RunQueue(home, database, self.catalog, self.inspector, self.supervisor)
         self.branches = Branches(home, database, self.catalog)
         self._warnings = Warnings()
         self._started = time.time_ns()
 
     def check(self, values: dict[str, Any]) -> RunSpec:
-        with self._database.reading() as connection:
-            spec = admit(values, connection, self._home, self.catalog)[0]
+        spec = self.queue.check(values)[0]
         if not needs_drafting(spec):
             return spec
         overview = self.inspector.overview(values)
@@ -79,43 +82,40 @@ class Runner:
     def preflight(self, values: dict[str, Any]) -> Preflight:
         return self.inspector.preflight(whole_spec(values))
 
-    def submit(self, values: dict[str, Any]) -> Run:
-        with self._database.reading() as connection:
-            spec, sources = admit(values, connection, self._home, self.catalog)
-        # A URL task is drafted from its server, and stored states need one that replays: these must answer
-        # now. Any other server is checked by the job.
-        is_checked_now = spec.definition or (spec.endpoint and spec.uses_stored_states)
-        preflight = self.inspector.preflight(spec) if is_checked_now else None
-        if preflight is not None:
-            if cause := obstacles(preflight, spec):
-                raise BadInput(cause)
-            spec = drafted(spec, preflight.description)
-        with self._database.writing() as connection:
-            run_id, number = add_run(
-                connection,
-                spec,
-                preflight.description if preflight else None,
-                status="queued",
-                sources=sources,
-            )
-            if preflight is not None:
-                endpoints.put_preflight(connection, number, preflight.model_dump(mode="json"))
+    def submit(self, values: dict[str, Any], key: str | None = None) -> Run:
+        return self.after_a_tick(self.queue.submit(values, key))
+
+    def stop(self, reference: str) -> Run:
+        return self.after_a_tick(self.queue.stop(reference))
+
+    def after_a_tick(self, run_id: str) -> Run:
+        """So that a change to the queue shows in its own answer."""
         self.supervisor.tick()
         return self.run(run_id)
 
-    def stop(self, reference: str) -> Run:
-        """Stopping a run that has finished changes nothing."""
+    def label(self, reference: str, labels: Labels) -> Run:
         with self._database.writing() as connection:
-            row, now = find_run(connection, reference), time.time()
-            runs.change(connection, row["number"], when=["queued"], status="stopped", finished_at=now)
-            going = set(WITH_JOB) - {"stopping"}
-            runs.change(connection, row["number"], when=going, status="stopping", stop_requested_at=now)
-        self.supervisor.tick()
+            label_run(connection, row := find_run(connection, reference), labels)
         return self.run(row["id"])
 
-    def runs(self, search: str, limit: int) -> list[RunSummary]:
+    def delete(self, reference: str, confirmation: str) -> None:
+        self.supervisor.tick()  # A job that has just ended gives up its slot.
+        with self._database.writing() as connection:
+            row = find_run(connection, reference)
+            if confirmation != row["id"]:
+                raise BadInput(f"confirm: give the run's id, {row['id']}. Deleting cannot be undone.")
+            delete_run(connection, self._home, row)
+
+    def add_events(self, run_id: str, batch: Sequence[Envelope]) -> int:
+        """By id alone: a job's token is made from that, and any run could take it as its name."""
+        with self._database.writing() as connection:
+            if (row := runs.by_id(connection, run_id)) is None:
+                raise NotFound("There is no run with that id.")
+            return ingest_sent(connection, row, self._home.run_folder(run_id), batch)
+
+    def runs(self, search: str, limit: int, archived: bool = False) -> list[RunSummary]:
         with self._database.reading() as connection:
-            return summaries.list_runs(connection, search, limit)
+            return summaries.list_runs(connection, search, limit, archived)
 
     def run(self, reference: str) -> Run:
         with self._database.reading() as connection:
@@ -125,12 +125,15 @@ class Runner:
             preflight = None if stored is None else Preflight(**stored)
             alerts = [*health.alerts, *(preflight_alerts(preflight) if preflight else [])]
             outages = endpoints.outages(connection, row["number"])
-            pid = self._executor.pid(self._home.run_folder(row["id"])) if row["status"] in WITH_JOB else None
+            pid = local_pid(self._home.run_folder(row["id"])) if row["status"] in WITH_JOB else None
             return Run(
                 **summaries.summarised(connection, [row])[0],
                 metric_names=metrics.names_of(connection, row["number"]),
                 cursor=cursor_of(row),
                 pid=pid,
+                resumes_from=resume_step(connection, self._home, row),
+                ancestors=relatives.ancestors(connection, row),
+                children=relatives.children(connection, row),
                 alerts=alerts,
                 notes=health.notes,
                 preflight=preflight,

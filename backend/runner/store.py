@@ -19,16 +19,15 @@ def open_database(home: Home) -> Database:
     return database
 
 
-def runs_without_a_server(home: Home, search: str, limit: int) -> list[RunSummary]:
+def runs_without_a_server(home: Home, search: str, limit: int, archived: bool) -> list[RunSummary]:
     """What a runner would list, without the second that it takes to import and start the API."""
     with closing(open_database(home)) as database:
         with database.reading() as connection:
             has_work = bool(runs.with_status(connection, UNFINISHED))
         if has_work:
-            from rollboard.backend.runner.executor import LocalExecutor
             from rollboard.backend.runner.supervisor import Supervisor
 
-            with Supervisor(home, database, LocalExecutor()).running():
+            with Supervisor(home, database).running():
                 pass  # Its first tick stores jobs' events, notices a lost job and starts a queued one.
         with database.reading() as connection:
-            return summaries.list_runs(connection, search, limit)
+            return summaries.list_runs(connection, search, limit, archived)

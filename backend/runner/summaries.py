@@ -11,8 +11,9 @@ from rollboard.storage.database import Database, Row
 _SPARKLINE_POINTS = 50
 
 
-def list_runs(connection: Connection, search: str, limit: int) -> list[RunSummary]:
-    return [RunSummary(**each) for each in summarised(connection, runs.search(connection, search, limit))]
+def list_runs(connection: Connection, search: str, limit: int, archived: bool = False) -> list[RunSummary]:
+    found = runs.search(connection, search, limit, archived)
+    return [RunSummary(**each) for each in summarised(connection, found)]
 
 
 def summarised(connection: Connection, rows: Sequence[Row]) -> list[Row]:

@@ -1,7 +1,6 @@
 """The loop that starts queued runs, stores their events and notices when a job has gone."""
 
 import logging
-import signal
 import threading
 import time
 from collections.abc import Iterator
@@ -9,28 +8,40 @@ from contextlib import contextmanager
 from typing import TextIO
 
 from rollboard.backend import locks
-from rollboard.backend.events import Order
+from rollboard.backend.errors import RollboardError
 from rollboard.backend.home import Home
 from rollboard.backend.records import UNFINISHED, WITH_JOB
-from rollboard.backend.runner.executor import LocalExecutor
+from rollboard.backend.runner.attempts import begin_attempt, write_order
+from rollboard.backend.runner.executor import Ending, Executor, Launch
+from rollboard.backend.runner.host import disk_of
 from rollboard.backend.runner.ingest import ingest
-from rollboard.storage import endpoints, metrics, runs
+from rollboard.backend.runner.local_executor import LocalExecutor
+from rollboard.backend.runner.settings import link_shared_folder, load_settings
+from rollboard.backend.runner.slots import Slot, Slots
+from rollboard.storage import metrics, runs
 from rollboard.storage.database import Database, Row
 
 logger = logging.getLogger(__name__)
 
 TICK_SECONDS = 0.2
-STOP_GRACE_SECONDS = 60.0
+_EXIT_SECONDS = 15.0  # For a job that has reported its result.
 
 
 class Supervisor:
     """One is in charge of a data folder at a time. Any other waits, and takes over when it goes."""
 
-    def __init__(self, home: Home, database: Database, executor: LocalExecutor) -> None:
-        self._home, self._database, self._executor = home, database, executor
+    def __init__(self, home: Home, database: Database) -> None:
+        self._home, self._database = home, database
+        self.settings = load_settings(home)
+        if self.settings.shared_folder is not None:
+            link_shared_folder(home, self.settings.shared_folder)
+        self.slots = Slots(self.settings)
+        self.problem: str | None = None  # What held the last tick up.
+        self._executors: dict[str | None, Executor] = {None: LocalExecutor(home, self.settings)}
         self._charge: TextIO | None = None
         self._one_tick_at_a_time = threading.Lock()
-        self._asked_to_stop: set[str] = set()
+        self._problems: list[str] = []
+        self._finished_since: dict[tuple[str, int], float] = {}
         self._seen: tuple[int | None, list[Row]] = None, []
 
     @contextmanager
@@ -56,93 +67,129 @@ class Supervisor:
 
     def tick(self) -> None:
         with self._one_tick_at_a_time:
-            try:
+            self._problems = []
+            with self._trying():
                 self._charge = self._charge or locks.try_hold(self._home.supervisor_lock)
                 if self._charge is not None:
-                    self._supervise()
-            except Exception:
-                # Such as a full disk. The events stay in their files for a later tick.
-                logger.exception("The supervisor will try again")
+                    for run in filter(_has_job, self._active()):
+                        with self._trying():
+                            self._watch(run)
+                    self._start_what_fits()
+            self.problem = next(iter(self._problems), None)
 
-    def _supervise(self) -> None:
-        for run in self._unfinished():
-            if run["status"] in WITH_JOB:
-                self._watch(run)
-        queue = self._unfinished()
-        if not any(run["status"] in WITH_JOB for run in queue):
-            self._executor.reap()
-            if queue:
-                self._start(queue[0])
+    @contextmanager
+    def _trying(self) -> Iterator[None]:
+        """A failure, such as a full disk, holds up no other run. Events wait in their files."""
+        try:
+            yield
+        except Exception as error:
+            is_known = isinstance(error, RollboardError)
+            cause = str(error) if is_known else f"The runner will try again: {getattr(error, 'orig', error)}"
+            if not self._problems and cause != self.problem:
+                logger.warning(cause, exc_info=not is_known)
+            self._problems.append(cause)
 
-    def _unfinished(self) -> list[Row]:
+    def _active(self) -> list[Row]:
         """Most ticks find the store as it was, and need no query."""
         if (version := self._database.version()) != self._seen[0]:
             with self._database.reading() as connection:
-                self._seen = version, runs.with_status(connection, UNFINISHED)
+                leaving = [run for run in runs.with_slot(connection) if run["status"] not in UNFINISHED]
+                self._seen = version, runs.with_status(connection, UNFINISHED) + leaving
         return self._seen[1]
 
+    def _job_of(self, run: Row) -> tuple[Executor, Launch]:
+        slot = Slot.of(run)
+        if slot.ray_address not in self._executors:
+            from rollboard.backend.runner.ray_executor import RayExecutor  # httpx is slow to import.
+
+            self._executors[slot.ray_address] = RayExecutor(self._home, self.settings, str(slot.ray_address))
+        launch = Launch(run["id"], run["attempt"], self._home.run_folder(run["id"]), slot)
+        return self._executors[slot.ray_address], launch
+
     def _watch(self, run: Row) -> None:
-        folder = self._home.run_folder(run["id"])
-        # Looked at first: once a job is dead, the events read next are all that there will be.
-        alive = self._executor.is_alive(folder)
-        ingest(self._database, run, folder)
-        if not alive:
-            cause, now = _cause_of_loss(self._executor.exit_code(folder)), time.time()
-            with self._database.writing() as connection:
-                runs.change(connection, run["number"], when=["stopping"], status="stopped", finished_at=now)
-                runs.change(
-                    connection, run["number"], when=WITH_JOB, status="lost", error=cause, finished_at=now
-                )
-        elif run["status"] == "stopping":
-            if run["id"] not in self._asked_to_stop:
-                self._asked_to_stop.add(run["id"])
-                self._executor.ask_to_stop(folder)
-            elif time.time() > run["stop_requested_at"] + self._grace_seconds(run):
-                with self._database.writing() as connection:
-                    cause = "The job did not stop in time, and was killed without a last checkpoint."
-                    runs.change(connection, run["number"], when=["stopping"], error=cause)
-                self._executor.kill(folder)
+        executor, launch = self._job_of(run)
+        if run["status"] == "stopping" and launch.has_begun:
+            launch.folder.stop_request(launch.attempt).touch()
+        try:
+            # Looked at first: once a job is dead, the events read next are all that there will be.
+            ending = executor.ending(launch)
+        finally:
+            ingest(self._database, run, launch.folder)
+        if ending is None:
+            if self._has_overstayed(run, launch):
+                executor.kill(launch)
+        elif ending.can_start and run["status"] == "starting":
+            self._launch(run)
+        else:
+            self._finish(run, launch, ending)
+
+    def _has_overstayed(self, run: Row, launch: Launch) -> bool:
+        if run["status"] not in WITH_JOB:
+            since = self._finished_since.setdefault((launch.run_id, launch.attempt), time.monotonic())
+            return time.monotonic() > since + _EXIT_SECONDS
+        if run["status"] != "stopping":
+            return False
+        if not launch.has_begun:
+            return True
+        if time.time() < run["stop_requested_at"] + self._grace_seconds(run):
+            return False
+        cause = "The job did not stop in time, and was killed without a last checkpoint."
+        with self._database.writing() as connection:
+            return runs.change(connection, run["number"], when=["stopping"], error=cause)
 
     def _grace_seconds(self, run: Row) -> float:
         """Long enough to finish a step, however slow this run's steps are."""
         with self._database.reading() as connection:
             curves = metrics.read(connection, run["number"], ["step_time"]).values()
-        return STOP_GRACE_SECONDS + 2 * max((float(seconds[-10:].max()) for _, seconds in curves), default=0)
+        slowest = max((float(seconds[-10:].max()) for _, seconds in curves), default=0)
+        return self.settings.stop_grace_seconds + 2 * slowest
 
-    def _start(self, run: Row) -> None:
-        number, attempt = run["number"], run["attempt"] + 1
+    def _finish(self, run: Row, launch: Launch, ending: Ending) -> None:
+        launch.folder.reserve.unlink(missing_ok=True)
+        number, now, status = run["number"], time.time(), "lost" if launch.has_begun else "failed"
         with self._database.writing() as connection:
-            if not runs.change(
-                connection, number, when=["queued"], status="starting", started_at=time.time()
-            ):
-                return
-            runs.begin_attempt(connection, number, attempt)
-            preflight = endpoints.preflight(connection, number)
-        self._asked_to_stop.discard(run["id"])
-        folder = self._home.run_folder(run["id"])
-        try:
-            folder.path.mkdir(parents=True, exist_ok=True)
-            order = Order(
-                attempt=attempt,
-                spec=run["spec"],
-                sources=run["sources"],
-                home=self._home.path,
-                preflight=preflight,
+            runs.change(connection, number, when=["stopping"], status="stopped", finished_at=now)
+            runs.change(connection, number, when=WITH_JOB, status=status, error=ending.cause, finished_at=now)
+            runs.change(connection, number, slot=None)
+        self._finished_since.pop((launch.run_id, launch.attempt), None)
+
+    def _start_what_fits(self) -> None:
+        active, waiting = self._active(), []
+        for run in active:
+            if not _has_job(run):
+                if cause := self.slots.obstacle(run["spec"], run["sources"]):
+                    self._fail(run, cause)  # The runner's settings have changed since it was queued.
+                else:
+                    waiting.append(run)
+        if waiting and disk_of(self._home).free < self.settings.min_free_megabytes * 1e6:
+            # Or each would start and fail in turn.
+            raise RollboardError(
+                f"The queue waits, because the disk has less than {self.settings.min_free_megabytes} MB "
+                "free. Make room, for example by deleting old runs."
             )
-            folder.order.write_text(order.model_dump_json(indent=2), encoding="utf-8")
-            self._executor.start(folder)
-        except OSError as error:
-            cause = f"The job could not be started: {error}"
-            with self._database.writing() as connection:
-                runs.change(
-                    connection, number, when=WITH_JOB, status="failed", error=cause, finished_at=time.time()
-                )
+        for run, slot in self.slots.assign(waiting, [Slot.of(run) for run in filter(_has_job, active)]):
+            with self._trying():
+                with self._database.writing() as connection:
+                    is_as_seen = runs.by_id(connection, run["id"]) == run  # It may have been edited since.
+                    begun = begin_attempt(connection, self._home, run, slot) if is_as_seen else None
+                if begun is not None:
+                    self._launch(begun)
+
+    def _launch(self, run: Row) -> None:
+        executor, launch = self._job_of(run)
+        shared = self.settings.shared_folder if launch.slot.ray_address else None
+        try:
+            with self._database.reading() as connection:
+                write_order(connection, self._home, run, shared or self._home.path)
+            executor.start(launch)
+        except (OSError, ValueError) as error:
+            self._fail(run, f"The job could not be started: {error}")
+
+    def _fail(self, run: Row, cause: str) -> None:
+        with self._database.writing() as connection:
+            changes = {"status": "failed", "error": cause, "finished_at": time.time(), "slot": None}
+            runs.change(connection, run["number"], when=UNFINISHED, **changes)
 
 
-def _cause_of_loss(exit_code: int | None) -> str:
-    if exit_code is None:
-        return "The job ended without a result: it was killed, or the machine restarted."
-    if exit_code == -signal.SIGKILL:
-        return "The job was killed. If not by you, memory probably ran out: lower compute.batch_tokens."
-    how = f"signal {-exit_code}" if exit_code < 0 else f"exit status {exit_code}"
-    return f"The job ended with {how} and no result. Its log may say why."
+def _has_job(run: Row) -> bool:
+    return run["slot"] is not None or run["status"] in WITH_JOB

@@ -56,4 +56,5 @@ def grpo_config(spec: RunSpec, hardware: Hardware, steps: int, folder: Path) -> 
             "vllm_gpu_memory_utilization": spec.compute.vllm_memory_share,
             "vllm_importance_sampling_correction": corrects_for_vllm(spec),
         }
-    return GRPOConfig(**ours | trl_fields(spec))
+    # The runner prunes checkpoints, since it knows which ones other runs need.
+    return GRPOConfig(**ours | trl_fields(spec) | {"save_total_limit": None})

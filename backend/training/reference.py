@@ -5,6 +5,7 @@ from array import array
 from collections import OrderedDict
 from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager, nullcontext
+from typing import Any
 
 import torch
 
@@ -45,6 +46,19 @@ class Reference:
         while len(self._known) > REPLIES_KEPT:
             self._known.popitem(last=False)
         return log_probs
+
+    def memory(self) -> dict[str, Any]:
+        """Working it out again in other batches would round differently, and a resumed run would drift."""
+        return {
+            "opening": self._cache.saved_opening(),
+            "keys": [key.hex() for key in self._known],
+            "log_probs": [each.tolist() for each in self._known.values()],
+        }
+
+    def restore(self, memory: dict[str, Any]) -> None:
+        self._cache.restore_opening(memory["opening"])
+        for key, log_probs in zip(memory["keys"], memory["log_probs"], strict=True):
+            self._known[bytes.fromhex(key)] = array("f", log_probs)
 
 
 def _key(reply: Reply) -> bytes:

@@ -14,6 +14,7 @@ from rollboard.backend.policies.model import ModelPolicy, ReadAhead
 from rollboard.backend.seeds import derive_seed
 from rollboard.backend.spec import RunSpec
 from rollboard.backend.training.groups import Group, advantages, group_metrics, rank_calls
+from rollboard.backend.training.team import ALONE, Team
 
 
 @dataclass(frozen=True)
@@ -23,6 +24,7 @@ class Rollouts:
     replies: list[Reply]
     advantages: list[float]
     metrics: dict[str, float]
+    groups: list[int]  # Of each reply.
 
 
 def play_groups(
@@ -33,12 +35,19 @@ def play_groups(
     step: int,
     read_ahead: ReadAhead = lambda _: None,
     cache: PrefixCache | None = None,
+    team: Team = ALONE,
 ) -> tuple[list[PlayedEpisode], Rollouts]:
-    torch.manual_seed(derive_seed(spec.seed, "step", step))
+    """Every member of a team gets all the groups."""
+    seed = derive_seed(spec.seed, "step", step)
+    torch.manual_seed(seed if team.leads else derive_seed(seed, "member", team.rank))
     size = spec.grpo.group_size
     policy = ModelPolicy(model, spec.sampling, arena.task.is_complete, read_ahead=read_ahead, cache=cache)
-    episodes = arena.play(policy, [scenario for scenario in scenarios for _ in range(size)])
-    groups = [episodes[start : start + size] for start in range(0, len(episodes), size)]
+    own = [number for number in range(len(scenarios)) if team.owns(number)]
+    episodes = arena.play(policy, [scenarios[number] for number in own for _ in range(size)])
+    played = {number: episodes[place * size : (place + 1) * size] for place, number in enumerate(own)}
+    for others in team.gather(played):
+        played = others | played
+    groups = [played[number] for number in range(len(scenarios))]
     return rank_groups(groups, spec.grpo.scale_rewards, spec.rollouts.turn_discount)
 
 
@@ -52,12 +61,11 @@ def rank_groups(
     ]
     if discount is not None:
         rank_calls(groups, scale_rewards, discount)
-    calls = [
-        (turn.reply, each.advantage if turn.advantage is None else turn.advantage)
-        for each in played
-        if each.advantage is not None
-        for turn in each.episode.own_turns
-    ]
-    return played, Rollouts(
-        [reply for reply, _ in calls], [value for _, value in calls], group_metrics(groups)
-    )
+    rollouts = Rollouts([], [], group_metrics(groups), [])
+    for each in played:
+        for turn in each.episode.own_turns:
+            if each.advantage is not None:
+                rollouts.replies.append(turn.reply)
+                rollouts.advantages.append(each.advantage if turn.advantage is None else turn.advantage)
+                rollouts.groups.append(each.group or 0)
+    return played, rollouts

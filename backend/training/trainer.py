@@ -1,13 +1,14 @@
 """TRL's GRPOTrainer, with its loss, optimiser and checkpoints, on a batch that we build."""
 
 import copy
+import shutil
 import time
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import AbstractContextManager, nullcontext
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from dataclasses import replace
 from pathlib import Path
 from statistics import fmean
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 from datasets import Dataset
@@ -15,21 +16,33 @@ from transformers import PrinterCallback
 from trl import GRPOConfig, GRPOTrainer
 from trl.trainer.utils import add_fused_lm_head, pad, use_adapter
 
+from rollboard.backend import checkpoints
 from rollboard.backend.episodes import Reply, Scenario
-from rollboard.backend.models.adapters import write_weights
+from rollboard.backend.models.adapters import restore_weights, write_weights
 from rollboard.backend.models.loading import LoadedModel
 from rollboard.backend.models.prefix_cache import PrefixCache
 from rollboard.backend.models.scoring import TokenScores, micro_batches, scores_with_gradients
 from rollboard.backend.models.tuning import trainable_weights
 from rollboard.backend.policies.model import ReadAhead
+from rollboard.backend.training.order import scenarios_by_step
 from rollboard.backend.training.reference import Reference
 from rollboard.backend.training.rollouts import Rollouts
+from rollboard.backend.training.team import ALONE, Team, WithinOneProcess
 from rollboard.backend.training.vllm_engine import VllmEngine, starting_vllm
 
 Collect = Callable[[Sequence[Scenario], int, ReadAhead, PrefixCache], Rollouts]
 Batch = dict[str, torch.Tensor]
 # These divide by the whole step's tokens themselves.
 _WHOLE_STEP_LOSSES = ("dapo", "cispo", "vespo")
+_MEMORIES = "reference.pt"
+
+
+class _Part(NamedTuple):
+    """A micro-batch's part in its step."""
+
+    loss: float
+    tokens: int
+    share: float
 
 
 def _rewards_come_from_episodes(**_: Any) -> list[float]:
@@ -40,9 +53,15 @@ class EpisodeTrainer(GRPOTrainer):  # type: ignore[misc]
     """`collect` plays a step's episodes. KL is against the weights as they are given."""
 
     def __init__(
-        self, model: LoadedModel, config: GRPOConfig, scenarios: Sequence[Scenario], collect: Collect
+        self,
+        model: LoadedModel,
+        config: GRPOConfig,
+        scenarios: Sequence[Scenario],
+        collect: Collect,
+        team: Team = ALONE,
     ) -> None:
-        rows = {"prompt": [scenario.name for scenario in scenarios], "index": range(len(scenarios))}
+        # TRL only counts these, to know an epoch. It takes each process to have a whole batch of its own.
+        rows = {"prompt": [scenario.name for scenario in scenarios] * team.size}
         beta, reference = config.beta, None
         if beta != 0 and not model.has_adapter:
             reference = copy.deepcopy(model.network).requires_grad_(False).eval()
@@ -64,7 +83,11 @@ class EpisodeTrainer(GRPOTrainer):  # type: ignore[misc]
             add_fused_lm_head(reference, temperature=self.temperature)
             self.ref_model, self.beta, config.beta = reference, beta, beta
         self.remove_callback(PrinterCallback)
-        self._loaded, self._scenarios, self._collect = model, scenarios, collect
+        self._loaded, self._scenarios, self._collect, self._team = model, scenarios, collect, team
+        per_step = config.per_device_train_batch_size // config.num_generations
+        self._order = enumerate(
+            scenarios_by_step(len(scenarios), per_step, config.seed, self.shuffle_dataset)
+        )
         model.engine = self._vllm = VllmEngine(self.vllm_generation) if config.use_vllm else None
         self._scores: TokenScores | None = None
         self._reference = None
@@ -75,14 +98,14 @@ class EpisodeTrainer(GRPOTrainer):  # type: ignore[misc]
     def training_step(self, model: Any, inputs: Any, num_items_in_batch: Any = None) -> torch.Tensor:
         started = time.perf_counter()
         model.train()
-        # TRL's sampler repeats each row once for every member of its group.
-        scenarios = [self._scenarios[row["index"]] for row in inputs[:: self.num_generations]]
+        chosen = next(places for done, places in self._order if done == self.state.global_step)
+        scenarios = [self._scenarios[place] for place in chosen]
         if self._vllm is not None:
             self._vllm.begin_step()
         read_ahead = self._reference.read if self._reference else lambda _: None
         cache = PrefixCache(self._loaded, for_training=True)
         rollouts = self._collect(scenarios, self.state.global_step + 1, read_ahead, cache)
-        loss = self._accumulate_gradients(model, rollouts, cache)
+        loss = self._accumulate_gradients(rollouts, cache)
         self.state.num_input_tokens_seen += sum(
             len(reply.prompt_ids) + len(reply.token_ids) for reply in rollouts.replies
         )
@@ -99,50 +122,96 @@ class EpisodeTrainer(GRPOTrainer):  # type: ignore[misc]
         """A whole checkpoint, after a step was broken off before it had any gradient."""
         self._save_checkpoint(self.model, None)
 
-    def _accumulate_gradients(self, model: Any, rollouts: Rollouts, cache: PrefixCache) -> torch.Tensor:
-        total = torch.zeros((), device=self.accelerator.device)
+    def _save_checkpoint(self, model: Any, trial: Any) -> None:
+        folder = Path(self.args.output_dir, f"checkpoint-{self.state.global_step}")
+        # Only a CPU repeats its rounding, so only there is the reference's memory worth its size.
+        memory = self._reference.memory() if self._reference and self._loaded.device == "cpu" else None
+        memories = self._team.gather(memory)
+        if not self._team.leads or checkpoints.is_whole(folder):
+            return
+        shutil.rmtree(folder, ignore_errors=True)
+        if not self.args.save_only_model:
+            checkpoints.resume_folder(folder).mkdir(parents=True)
+            torch.save(memories, checkpoints.resume_folder(folder) / _MEMORIES)
+        super()._save_checkpoint(model, trial)
+
+    def _load_from_checkpoint(self, folder: str, model: Any = None) -> None:
+        restore_weights(self._loaded, Path(folder))
+        memories = torch.load(checkpoints.resume_folder(Path(folder)) / _MEMORIES, weights_only=True)
+        if self._reference and self._loaded.device == "cpu" and (memory := memories[self._team.rank]):
+            self._reference.restore(memory)
+
+    def store_flos(self) -> None:
+        """Saving calls this, and it would wait for the other processes, which do not save."""
+
+    def _load_rng_state(self, checkpoint: str) -> None:
+        """Each step is seeded by its number."""
+
+    def _accumulate_gradients(self, rollouts: Rollouts, cache: PrefixCache) -> torch.Tensor:
         # A reply that stops at a complete action has no end token either, but it was not cut off.
         kept = [
             index
             for index, reply in enumerate(rollouts.replies)
             if not (self.mask_truncated_completions and reply.finish_reason == "length")
         ]
-        if not kept:
+        own = [index for index in kept if self._team.owns(rollouts.groups[index])]
+        all_tokens = sum(len(rollouts.replies[index].token_ids) for index in kept)
+        replies, advantages = [rollouts.replies[i] for i in own], [rollouts.advantages[i] for i in own]
+        if self._reference and not own:
+            self._reference.finish_step([])
+        batches = self._batches(replies, advantages, all_tokens, cache) if own else []
+        parts = [self._learn_from(batch, all_tokens, len(rollouts.replies)) for batch in batches]
+        weights = trainable_weights(self._loaded)
+        if kept:
+            parts = self._join_metrics(parts)
+            self._team.sum_gradients(weights)
+        elif self.accelerator.scaler is not None:
             # Nothing to learn. fp16's scaler needs a gradient to look at, and skips a step that has a NaN.
-            if self.accelerator.scaler is not None:
-                trainable = next(each for each in model.parameters() if each.requires_grad)
-                self.accelerator.backward(trainable.sum() * torch.nan)
-            return total
-        replies, advantages = [rollouts.replies[i] for i in kept], [rollouts.advantages[i] for i in kept]
-        all_tokens = sum(len(reply.token_ids) for reply in replies)
-        token_counts, shares = [], []
-        for batch in self._batches(replies, advantages, all_tokens, cache):
-            tokens = int(batch["completion_mask"].sum())
-            if self.loss_type in _WHOLE_STEP_LOSSES:
-                here, in_step = 1, 1
-            elif self.loss_type == "bnpo":
-                here, in_step = tokens, all_tokens
-            else:
-                here, in_step = len(batch["advantages"]), len(rollouts.replies)
-            # The entropy bonus is a mean over tokens, whatever the loss is a mean over.
-            self.entropy_coef = self.args.entropy_coef * (tokens / all_tokens) / (here / in_step)
-            with self.compute_loss_context_manager():
-                loss = self.compute_loss(model, batch) * here / in_step
-            self.accelerator.backward(loss)
-            total += loss.detach()
-            token_counts.append(tokens)
-            shares.append(here / in_step)
-        self._join_metrics(token_counts, shares)
-        return total
+            self.accelerator.backward(weights[0].sum() * torch.nan)
+        return torch.tensor(
+            sum(each.loss for each in parts), dtype=torch.float32, device=self.accelerator.device
+        )
 
-    def _join_metrics(self, token_counts: list[int], shares: list[float]) -> None:
-        """TRL would average these over micro-batches as if they were all one size."""
+    def _learn_from(self, batch: Batch, all_tokens: int, all_replies: int) -> _Part:
+        tokens = int(batch["completion_mask"].sum())
+        if self.loss_type in _WHOLE_STEP_LOSSES:
+            share = 1.0
+        elif self.loss_type == "bnpo":
+            share = tokens / all_tokens
+        else:
+            share = len(batch["advantages"]) / all_replies
+        # The entropy bonus is a mean over tokens, whatever the loss is a mean over.
+        self.entropy_coef = self.args.entropy_coef * (tokens / all_tokens) / share
+        with self.compute_loss_context_manager(), self._within_this_process():
+            loss = self.compute_loss(self.model, batch) * share
+        self.accelerator.backward(loss)
+        return _Part(loss.item(), tokens, share)
+
+    @contextmanager
+    def _within_this_process(self) -> Iterator[None]:
+        accelerator: Any = self.accelerator
+        self.accelerator: Any = WithinOneProcess(accelerator)
+        try:
+            yield
+        finally:
+            self.accelerator = accelerator
+
+    def _join_metrics(self, own: list[_Part]) -> list[_Part]:
+        """TRL would average these over micro-batches as if they were one size. Returns the team's parts."""
         metrics = self._metrics["train"]
+        gathered, parts = self._team.gather((own, dict(metrics))), []
+        metrics.clear()
+        for theirs, by_name in gathered:
+            parts += theirs
+            for name, values in by_name.items():
+                metrics[name] += values
         for name in {"kl", "entropy"} & metrics.keys():
-            metrics[name] = [fmean(metrics[name], token_counts)]
+            metrics[name] = [fmean(metrics[name], [each.tokens for each in parts])]
         if self.args.entropy_coef:
+            shares = [each.share for each in parts]
             metrics["policy_loss"] = [fmean(metrics["policy_loss"], shares) * sum(shares)]
             metrics["entropy_coef"] = [self.args.entropy_coef]
+        return parts
 
     def _batches(
         self, replies: list[Reply], advantages: list[float], all_tokens: int, cache: PrefixCache

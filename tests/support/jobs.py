@@ -11,7 +11,7 @@ def inline_runner(home):
     """A real runner whose `submit` returns when the job has ended."""
     with closing(open_database(home)) as database:
         runner = Runner(home, database)
-        runner._executor.start = main
+        runner.supervisor._executors[None].start = lambda launch: main(launch.folder)
         try:
             yield runner
         finally:

@@ -2,7 +2,6 @@
 
 import json
 import os
-import signal
 import subprocess
 import sys
 import time
@@ -12,6 +11,8 @@ from pathlib import Path
 import httpx
 
 from rollboard.backend import locks
+from rollboard.backend.home import RunFolder
+from rollboard.backend.job_processes import end_processes
 
 REPOSITORY = Path(__file__).parents[2]
 ROLLBOARD = [sys.executable, "-m", "rollboard"]
@@ -84,7 +85,5 @@ def server(home, program, cwd=None):
 
 
 def kill_jobs(home):
-    for lock in home.path.glob("runs/*/job.lock"):
-        if pid := locks.holders_note(lock):
-            with suppress(ProcessLookupError):
-                os.killpg(int(pid), signal.SIGKILL)
+    for order in home.path.glob("runs/*/job.json"):
+        end_processes(RunFolder(order.parent))

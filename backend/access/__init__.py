@@ -1,0 +1,1 @@
+"""Who may reach a server: the names that it answers to, and the dashboard's login."""

@@ -1,0 +1,100 @@
+"""The middleware in front of everything that the dashboard serves: pages, their websocket, media, uploads."""
+
+from urllib.parse import quote, urlencode
+
+from starlette.datastructures import MutableHeaders
+from starlette.middleware.body_limit import RequestBodyLimitMiddleware
+from starlette.requests import HTTPConnection
+from starlette.responses import RedirectResponse
+from starlette.routing import BaseRoute, Match
+from starlette.types import ASGIApp, Message, Receive, Scope, Send
+
+from rollboard.backend.access.login import LOGIN_PATH, Login
+from rollboard.backend.access.refusals import POLICY_VIOLATION, refusal
+from rollboard.backend.access.sessions import Session
+from rollboard.backend.access.settings import LoginSettings
+from rollboard.backend.urls import is_loopback
+
+USER_HEADER = "rollboard-user"  # Tells the pages who is signed in.
+MAX_UPLOAD_BYTES = 2 * 2**20
+MAX_FORM_BYTES = 16 * 2**10
+_PROXY_HEADERS = ("forwarded", "x-forwarded-for", "x-forwarded-host", "x-real-ip")
+_SAFETY_HEADERS = [
+    (b"x-frame-options", b"SAMEORIGIN"),  # Another site could frame the Start button under one of its own.
+    (b"x-content-type-options", b"nosniff"),
+    (b"referrer-policy", b"same-origin"),
+]
+
+
+class Gate:
+    def __init__(self, app: ASGIApp, login: LoginSettings | None, api: BaseRoute | None) -> None:
+        """`api` is let through, since it asks for its token and has its own limits."""
+        self._app, self._api = app, api
+        self._pages = RequestBodyLimitMiddleware(app, MAX_UPLOAD_BYTES)
+        self._login = Login(login) if login else None
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        if scope["type"] == "lifespan" or (self._api and self._api.matches(scope)[0] == Match.FULL):
+            return await self._app(scope, receive, send)
+
+        async def send_safely(message: Message) -> None:
+            if message["type"] == "http.response.start":
+                message["headers"] = [*message.get("headers", []), *_SAFETY_HEADERS]
+            await send(message)
+
+        return await self._app_for(scope)(scope, receive, send_safely)
+
+    def _app_for(self, scope: Scope) -> ASGIApp:
+        headers = MutableHeaders(scope=scope)
+        del headers[USER_HEADER]
+        if self._login is None:
+            return self._without_login(scope, headers)
+        if f"{scope['path']}/".startswith(f"{LOGIN_PATH}/"):
+            return RequestBodyLimitMiddleware(self._login.router, MAX_FORM_BYTES)
+        if (session := self._login.sessions.of(HTTPConnection(scope))) is None:
+            return _to_login(scope, headers)
+        # Reading the cookie has put a copy of the headers in the scope.
+        MutableHeaders(scope=scope)[USER_HEADER] = quote(session.user, errors="replace")
+        return self._socket_for(self._login, session) if scope["type"] == "websocket" else self._pages
+
+    def _without_login(self, scope: Scope, headers: MutableHeaders) -> ASGIApp:
+        """The start-up check cannot see a proxy, or the address that another ASGI server listens on."""
+        if is_loopback(scope["server"][0]) and not any(name in headers for name in _PROXY_HEADERS):
+            return self._pages
+        return refusal(
+            scope,
+            403,
+            "This dashboard has no login, so it does not answer a proxy or another machine. "
+            "Set ROLLBOARD_PASSWORD where it starts.",
+        )
+
+    def _socket_for(self, login: Login, session: Session) -> ASGIApp:
+        """A tab that is open must stop working when its session ends."""
+
+        async def app(scope: Scope, receive: Receive, send: Send) -> None:
+            is_closed = False
+
+            async def receive_while_open() -> Message:
+                nonlocal is_closed
+                message = await receive()
+                if message["type"] != "websocket.receive" or login.sessions.is_open(session):
+                    return message
+                is_closed = True
+                await send({"type": "websocket.close", "code": POLICY_VIOLATION})
+                return {"type": "websocket.disconnect", "code": POLICY_VIOLATION}
+
+            async def send_while_open(message: Message) -> None:
+                if not is_closed:
+                    await send(message)
+
+            await self._app(scope, receive_while_open, send_while_open)
+
+        return app
+
+
+def _to_login(scope: Scope, headers: MutableHeaders) -> ASGIApp:
+    if scope.get("method") != "GET" or "text/html" not in headers.get("accept", ""):
+        return refusal(scope, 401, "You are signed out. Reload this page to sign in.")
+    query = scope["query_string"].decode(errors="replace")
+    wanted = quote(scope["path"], errors="replace") + (f"?{query}" if query else "")
+    return RedirectResponse(LOGIN_PATH + ("" if wanted == "/" else f"?{urlencode({'next': wanted})}"), 303)

@@ -1,0 +1,87 @@
+"""The Host and Origin checks, which keep other sites' pages from using a visitor's browser to get in."""
+
+import socket
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from starlette.datastructures import Headers, MutableHeaders
+from starlette.types import ASGIApp, Receive, Scope, Send
+
+from rollboard.backend.access.refusals import refusal
+from rollboard.backend.access.settings import allowed_hosts
+from rollboard.backend.urls import Authority, authority, is_ip_address, is_loopback
+
+_DEFAULT_PORTS = {"http": 80, "https": 443}
+
+
+@dataclass(frozen=True)
+class Names:
+    """What a server answers to. Any site can point a name of its own at it, so each must be known."""
+
+    listed: Sequence[Authority] = ()
+    own: Sequence[str] = ()
+    any_address: bool = False
+    any_for_programs: bool = False
+
+    @classmethod
+    def of_dashboard(cls, host: str, has_login: bool) -> "Names":
+        return cls(allowed_hosts(), _own_names(host), any_address=True) if has_login else cls(allowed_hosts())
+
+    @classmethod
+    def of_runner(cls, host: str) -> "Names":
+        """On a network it cannot know its DNS names. No page has its token, so programs may use any."""
+        listed = allowed_hosts()
+        is_unnamed = not listed and not is_loopback(host)
+        return cls(listed, _own_names(host), any_address=True, any_for_programs=is_unnamed)
+
+    def include(self, name: str) -> bool:
+        is_known = name in self.own or any(name == each.name for each in self.listed)
+        return is_known or is_loopback(name) or (self.any_address and is_ip_address(name))
+
+
+def _own_names(host: str) -> list[str]:
+    machine = socket.gethostname().lower()
+    return [host.lower(), machine, machine.partition(".")[0]]
+
+
+class HostCheck:
+    def __init__(self, app: ASGIApp, names: Names) -> None:
+        self._app, self._names = app, names
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        app = self._app if scope["type"] == "lifespan" else self._app_for(scope)
+        await app(scope, receive, send)
+
+    def _app_for(self, scope: Scope) -> ASGIApp:
+        headers = Headers(scope=scope)
+        host, origin = authority(headers.get("host", "")), headers.get("origin")
+        if host is None:
+            return refusal(scope, 400, "The request's Host header is missing or malformed.")
+        if not (self._names.include(host.name) or (self._names.any_for_programs and origin is None)):
+            return refusal(
+                scope,
+                400,
+                f"Rollboard does not answer to the name {host.name}. "
+                "If it is yours, add it to ROLLBOARD_ALLOWED_HOSTS where this server starts.",
+            )
+        if origin is not None:
+            if not self._is_own(origin, host):
+                return refusal(
+                    scope,
+                    403,
+                    "This request came from another site's page. Behind a proxy, add the name and any port "
+                    "in the browser's address bar to ROLLBOARD_ALLOWED_HOSTS where this server starts.",
+                )
+            # If a proxy changed Host, Streamlit would refuse the page, after asking the internet who it is.
+            MutableHeaders(scope=scope)["host"] = origin.partition("://")[2]
+        return self._app
+
+    def _is_own(self, origin: str, host: Authority) -> bool:
+        """The port counts: a page on another port of this machine is another site."""
+        scheme, _, rest = origin.partition("://")
+        if (default := _DEFAULT_PORTS.get(scheme)) is None or (page := authority(rest)) is None:
+            return False
+        return any(
+            (each.name, each.port or default) == (page.name, page.port or default)
+            for each in (host, *self._names.listed)
+        )

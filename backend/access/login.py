@@ -1,0 +1,126 @@
+"""The routes under /login: the page, both ways to sign in, and signing out."""
+
+import re
+import secrets
+from importlib.resources import files
+from urllib.parse import parse_qsl
+
+from jinja2 import Environment
+from starlette.middleware.exceptions import ExceptionMiddleware
+from starlette.requests import Request
+from starlette.responses import HTMLResponse, RedirectResponse, Response
+from starlette.routing import Route, Router
+
+from rollboard.backend.access.password import Password
+from rollboard.backend.access.sessions import Sessions, SignedCookie
+from rollboard.backend.access.settings import LoginSettings
+from rollboard.backend.errors import BadInput, RollboardError
+
+LOGIN_PATH = "/login"
+_CALLBACK_PATH = f"{LOGIN_PATH}/callback"
+_FLOW_SECONDS = 600
+# A path on this server. To a browser, //host and /\host are other servers.
+_OWN_PAGE = re.compile(r"/(?![/\\]|login\b)[!-~]{0,2000}")
+_PAGE_HEADERS = {
+    "Cache-Control": "no-store",
+    "Content-Security-Policy": "default-src 'none'; style-src 'unsafe-inline'; img-src data:",
+}
+
+
+class Login:
+    def __init__(self, settings: LoginSettings) -> None:
+        self.sessions = Sessions()
+        self._password = Password(settings.password) if settings.password else None
+        self._provider = None
+        if settings.oidc:
+            from rollboard.backend.access.oidc import Provider  # Authlib is an extra.
+
+            self._provider = Provider(settings.oidc)
+        self._flow = SignedCookie("rollboard_sign_in", _FLOW_SECONDS, LOGIN_PATH)
+        source = files("rollboard.backend.access").joinpath("login.html").read_text(encoding="utf-8")
+        self._template = Environment(autoescape=True).from_string(source)
+        routes = [
+            Route(LOGIN_PATH, self._show),
+            Route(LOGIN_PATH, self._check_password, methods=["POST"]),
+            Route(f"{LOGIN_PATH}/provider", self._go_to_provider, methods=["POST"]),
+            Route(_CALLBACK_PATH, self._return_from_provider),
+            Route(f"{LOGIN_PATH}/out", self._sign_out, methods=["POST"]),
+        ]
+        self.router = ExceptionMiddleware(Router(routes, redirect_slashes=False))  # For its 404 and 405.
+
+    async def _show(self, request: Request) -> Response:
+        wanted = _own_page(request.query_params.get("next"))
+        return RedirectResponse(wanted, 303) if self.sessions.of(request) else self._page(wanted)
+
+    async def _check_password(self, request: Request) -> Response:
+        form = await _form(request)
+        wanted, address = _own_page(form.get("next")), request.client.host if request.client else ""
+        if self._password is None:
+            return self._page(wanted, 400, "This dashboard has no password.")
+        if seconds := self._password.seconds_to_wait(address):
+            response = self._page(wanted, 429, f"Too many wrong passwords. Try again in {seconds} s.")
+            response.headers["Retry-After"] = str(seconds)
+            return response
+        if not self._password.accepts(form.get("password", ""), address):
+            return self._page(wanted, 401, "That is not the password.")
+        return self._signed_in(request, wanted, "", _origin(request))
+
+    async def _go_to_provider(self, request: Request) -> Response:
+        wanted, origin = _own_page((await _form(request)).get("next")), _origin(request)
+        if self._provider is None:
+            return self._page(wanted, 400, "This dashboard has no single sign-on.")
+        try:
+            url, flow = await self._provider.begin(origin + _CALLBACK_PATH)
+        except RollboardError as error:
+            return self._page(wanted, 502, str(error))
+        response = RedirectResponse(url, 303)
+        self._flow.write(request, response, {**flow, "next": wanted, "origin": origin}, origin)
+        return response
+
+    async def _return_from_provider(self, request: Request) -> Response:
+        flow, answer = self._flow.read(request), request.query_params
+        state = answer.get("state", "").encode()
+        if not (self._provider and flow and secrets.compare_digest(state, flow["state"].encode())):
+            return self._page("/", 400, "This sign-in has expired, or began in another browser. Start again.")
+        try:
+            if "code" not in answer:
+                raise BadInput(f"{self._provider.name} did not sign you in: {answer.get('error', '')[:100]}")
+            user = await self._provider.finish(flow["origin"] + _CALLBACK_PATH, answer["code"], flow)
+        except RollboardError as error:
+            response = self._page(flow["next"], 403 if isinstance(error, BadInput) else 502, str(error))
+        else:
+            response = self._signed_in(request, flow["next"], user, flow["origin"])
+        self._flow.remove(request, response)
+        return response
+
+    async def _sign_out(self, request: Request) -> Response:
+        response = RedirectResponse(LOGIN_PATH, 303)
+        self.sessions.end(request, response)
+        return response
+
+    def _signed_in(self, request: Request, wanted: str, user: str, origin: str) -> Response:
+        response = RedirectResponse(wanted, 303)
+        self.sessions.begin(request, response, user, origin)
+        return response
+
+    def _page(self, wanted: str, status: int = 200, problem: str = "") -> Response:
+        page = self._template.render(
+            next=wanted,
+            problem=problem,
+            has_password=self._password is not None,
+            provider=self._provider and self._provider.name,
+        )
+        return HTMLResponse(page.encode(errors="replace"), status, _PAGE_HEADERS)
+
+
+async def _form(request: Request) -> dict[str, str]:
+    return dict(parse_qsl((await request.body()).decode(errors="replace")))
+
+
+def _own_page(wanted: str | None) -> str:
+    return wanted if wanted and _OWN_PAGE.fullmatch(wanted) else "/"
+
+
+def _origin(request: Request) -> str:
+    """As the browser sees it, whatever a proxy passes on. The Origin check has been through it."""
+    return request.headers.get("origin") or f"{request.url.scheme}://{request.url.netloc}"

@@ -1,0 +1,52 @@
+"""What every request to the API passes first: the token check and the limit on its body."""
+
+import re
+import secrets
+from collections.abc import Callable
+
+from starlette.datastructures import Headers
+from starlette.types import ASGIApp, Message, Receive, Scope, Send
+
+from rollboard.backend.access.refusals import refusal
+from rollboard.backend.job_tokens import job_token
+from rollboard.backend.versions import VERSION_HEADER, own_version
+
+MAX_BODY_BYTES = 2**20
+MAX_EVENTS_BYTES = 32 * 2**20
+_EVENTS = re.compile(r"/api/runs/([^/]+)/events")
+
+
+class Guard:
+    def __init__(self, app: ASGIApp, token: Callable[[], str]) -> None:
+        self._app, self._token = app, token
+        self._version = (VERSION_HEADER.lower().encode(), own_version().encode())
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        async def send_with_version(message: Message) -> None:
+            if message["type"] == "http.response.start":
+                message["headers"] = [*message.get("headers", []), self._version]
+            await send(message)
+
+        app = self._app if scope["type"] == "lifespan" else self._app_for(scope)
+        await app(scope, receive, send_with_version)
+
+    def _app_for(self, scope: Scope) -> ASGIApp:
+        headers, method, path = Headers(scope=scope), scope.get("method"), scope["path"]
+        events = _EVENTS.fullmatch(path) if method == "POST" else None
+        accepted = [self._token(), *([job_token(self._token(), events[1])] if events else [])]
+        if path != "/api/health" and not _offers_one_of(accepted, headers):
+            message = "The runner refused the token. Set ROLLBOARD_TOKEN to the runner's own."
+            return refusal(scope, 401, message, {"WWW-Authenticate": "Bearer"})
+        # The server holds a request to the length that it states.
+        if "transfer-encoding" in headers:
+            return refusal(scope, 411, "A request must state its Content-Length.")
+        limit = MAX_EVENTS_BYTES if events else MAX_BODY_BYTES
+        if int(headers.get("content-length", 0)) > limit:
+            return refusal(scope, 413, f"A request's body may be at most {limit} bytes.")
+        return self._app
+
+
+def _offers_one_of(tokens: list[str], headers: Headers) -> bool:
+    scheme, _, offered = headers.get("authorization", "").partition(" ")
+    is_known = any(secrets.compare_digest(offered.encode(), token.encode()) for token in tokens)
+    return scheme.lower() == "bearer" and is_known

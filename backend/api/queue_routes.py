@@ -1,0 +1,93 @@
+"""The routes of the queue, of sweeps and of looking after runs."""
+
+from typing import Annotated
+
+from fastapi import APIRouter, Body, Query
+
+from rollboard.backend.api.routes import RequestKey, SpecValues, TheRunner
+from rollboard.backend.events import Envelope
+from rollboard.backend.queue_records import BranchRequest, Host, Labels, Queue
+from rollboard.backend.records import Run
+from rollboard.backend.runner import sweeps
+from rollboard.backend.runner.host import host_use
+from rollboard.backend.runner.sweep_ranking import ranked_sweep
+from rollboard.backend.sweep_records import RankedBy, Sweep, SweepSummary
+
+router = APIRouter()
+
+
+@router.get("/queue")
+def show_queue(runner: TheRunner) -> Queue:
+    return runner.queue.view()
+
+
+@router.get("/host")
+def show_host(runner: TheRunner) -> Host:
+    return host_use(runner.queue.home)
+
+
+@router.post("/runs/{run}/resume")
+def resume_run(runner: TheRunner, run: str) -> Run:
+    return runner.after_a_tick(runner.queue.resume(run))
+
+
+@router.post("/runs/{run}/move")
+def move_run(runner: TheRunner, run: str, place: Annotated[int, Query(ge=1)]) -> Run:
+    return runner.after_a_tick(runner.queue.move(run, place))
+
+
+@router.patch("/runs/{run}/spec")
+def edit_run(runner: TheRunner, run: str, values: SpecValues) -> Run:
+    return runner.after_a_tick(runner.queue.edit(run, values))
+
+
+@router.post("/runs/{run}/clones", status_code=201)
+def clone_run(runner: TheRunner, run: str, values: SpecValues, key: RequestKey = None) -> Run:
+    return runner.after_a_tick(runner.queue.clone(run, values, key))
+
+
+@router.post("/runs/{run}/branches", status_code=201)
+def branch_run(runner: TheRunner, run: str, request: BranchRequest, key: RequestKey = None) -> Run:
+    return runner.after_a_tick(runner.queue.branch(run, request, key))
+
+
+@router.patch("/runs/{run}")
+def label_run(runner: TheRunner, run: str, labels: Labels) -> Run:
+    return runner.label(run, labels)
+
+
+@router.delete("/runs/{run}", status_code=204)
+def delete_run(runner: TheRunner, run: str, confirm: str = "") -> None:
+    runner.delete(run, confirm)
+
+
+@router.post("/runs/{run}/events", include_in_schema=False)
+def add_events(runner: TheRunner, run: str, batch: Annotated[list[Envelope], Body()]) -> int:
+    return runner.add_events(run, batch)
+
+
+@router.post("/sweeps", status_code=201)
+def submit_sweep(runner: TheRunner, values: SpecValues, key: RequestKey = None) -> Sweep:
+    sweep = sweeps.submit_sweep(runner.queue, values, key)
+    runner.supervisor.tick()
+    return show_sweep(runner, sweep)
+
+
+@router.get("/sweeps")
+def list_sweeps(runner: TheRunner) -> list[SweepSummary]:
+    with runner.queue.database.reading() as connection:
+        return sweeps.list_sweeps(connection)
+
+
+@router.get("/sweeps/{sweep}")
+def show_sweep(runner: TheRunner, sweep: str, by: RankedBy | None = None) -> Sweep:
+    with runner.queue.database.reading() as connection:
+        return ranked_sweep(connection, sweep, by)
+
+
+@router.post("/sweeps/{sweep}/stop")
+def stop_sweep(runner: TheRunner, sweep: str) -> Sweep:
+    with runner.queue.database.writing() as connection:
+        sweeps.stop_sweep(connection, sweep)
+    runner.supervisor.tick()
+    return show_sweep(runner, sweep)

@@ -1,0 +1,127 @@
+"""`python -m rollboard.backend.jobs.keeper RUN_ID`: what every executor starts.
+
+It runs the job as its child, passes a stop on, ends whatever the job leaves behind and notes how it ended. It
+is small, so it outlives a job that runs out of memory, and it needs no runner to be up.
+"""
+
+import ctypes
+import json
+import math
+import os
+import signal
+import subprocess
+import sys
+import time
+from collections import deque
+from contextlib import suppress
+from pathlib import Path
+
+from rollboard.backend.home import Home, RunFolder
+from rollboard.backend.job_processes import end_processes, mark_of
+from rollboard.backend.jobs.forwarding import EVENTS_URL, JOB_TOKEN, forwarding
+
+LOCK_DESCRIPTOR = "ROLLBOARD_LOCK_DESCRIPTOR"
+_POLL_SECONDS = 0.1
+_RESERVE_BYTES = 4 * 2**20
+_LAST_SECONDS = 2.0  # Ray kills 3 s after its SIGTERM.
+_PR_SET_CHILD_SUBREAPER = 36
+
+
+class _Keeper:
+    def __init__(self, folder: RunFolder, attempt: int) -> None:
+        self._folder, self._attempt = folder, attempt
+        self._lock = os.environ.get(LOCK_DESCRIPTOR)
+        self._is_asked_to_stop, self._deadline = False, math.inf
+
+    def run(self) -> int:
+        signal.signal(signal.SIGTERM, self._on_sigterm)
+        if sys.platform == "linux":
+            ctypes.CDLL(None).prctl(_PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0)  # Orphans stay within reach.
+        with suppress(OSError):
+            self._folder.reserve.write_bytes(os.urandom(_RESERVE_BYTES))
+        kills = deque([_memory_kills()], maxlen=50)
+        job = self._start_job()
+        try:
+            code = self._wait(job, kills)
+        finally:
+            end_processes(self._folder)
+            self._folder.reserve.unlink(missing_ok=True)
+        with suppress(OSError):
+            self._folder.ending(self._attempt).write_text(_in_words(code, _memory_kills() > kills[0]))
+        return 128 - code if code < 0 else code
+
+    def _on_sigterm(self, *_: object) -> None:
+        self._is_asked_to_stop = True
+        if self._lock is None:
+            self._deadline = time.monotonic() + _LAST_SECONDS
+
+    def _start_job(self) -> subprocess.Popen[bytes]:
+        own = (LOCK_DESCRIPTOR, EVENTS_URL, JOB_TOKEN)
+        variables = {name: value for name, value in os.environ.items() if name not in own}
+        with self._folder.log.open("ab") as log:
+            job = subprocess.Popen(
+                [sys.executable, "-u", "-P", "-m", "rollboard.backend.jobs", str(self._folder.path)],
+                cwd=self._folder.path,
+                env=variables | mark_of(self._folder),
+                stdin=subprocess.DEVNULL,
+                stdout=log,
+                stderr=subprocess.STDOUT,
+            )
+        if self._lock is not None:
+            with suppress(OSError):
+                os.write(int(self._lock), str(job.pid).encode())
+        return job
+
+    def _wait(self, job: subprocess.Popen[bytes], kills: deque[int]) -> int:
+        """`kills` is left with the counts of the last few seconds."""
+        is_told = False
+        while True:
+            pid, status = os.waitpid(-1, os.WNOHANG)  # Adopted orphans end here too.
+            if pid == job.pid:
+                job.returncode = os.waitstatus_to_exitcode(status)
+                return job.returncode
+            if not is_told and (self._is_asked_to_stop or self._folder.stop_request(self._attempt).exists()):
+                os.kill(job.pid, signal.SIGTERM)
+                is_told = True
+            if time.monotonic() > self._deadline:
+                os.kill(job.pid, signal.SIGKILL)
+            if not pid:
+                kills.append(_memory_kills())
+                time.sleep(_POLL_SECONDS)
+
+
+def _memory_kills() -> int:
+    """How many processes Linux has killed for want of memory, in any control group."""
+    with suppress(OSError, IndexError, ValueError):
+        return int(Path("/proc/vmstat").read_text().partition("\noom_kill ")[2].split()[0])
+    return 0
+
+
+def _in_words(code: int, was_memory_short: bool) -> str:
+    if code == -signal.SIGKILL and was_memory_short:
+        return (
+            "The machine ran out of memory, and the system killed the job. "
+            "Lower compute.batch_tokens, choose a smaller model, or run fewer jobs at once."
+        )
+    if code == -signal.SIGKILL:
+        return "The job was killed with SIGKILL: by a person, a scheduler or a memory limit."
+    how = f"signal {-code} ({signal.strsignal(-code)})" if code < 0 else f"exit status {code}"
+    return f"The job ended with {how} and no result. Its log may say why."
+
+
+def main(run_id: str) -> int:
+    folder = Home(Path(os.environ["ROLLBOARD_HOME"])).run_folder(run_id)
+    try:
+        attempt = json.loads(folder.order.read_bytes())["attempt"]
+        folder.events(attempt).touch(exist_ok=False)  # So that no attempt runs twice, whoever starts it.
+    except FileNotFoundError:
+        sys.exit(f"{folder.order} is not there. This machine must see the runner's shared folder.")
+    except FileExistsError:
+        sys.exit("This attempt has been started before.")
+    os.chdir(folder.path)
+    with forwarding(folder.events(attempt)):
+        return _Keeper(folder, attempt).run()
+
+
+if __name__ == "__main__":
+    sys.exit(main(sys.argv[1]))

@@ -1,0 +1,97 @@
+"""Starting the other processes of a job that takes several, for its GRPO phase."""
+
+import os
+import subprocess
+import sys
+import tempfile
+import time
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from datetime import UTC, datetime
+from pathlib import Path
+
+import torch
+
+from rollboard.backend.endpoints.outages import ServerGone
+from rollboard.backend.errors import RollboardError
+from rollboard.backend.events import Order
+from rollboard.backend.jobs.job import Job, Stopped
+from rollboard.backend.jobs.meeting import Briefing, Meeting
+from rollboard.backend.jobs.process import gpu_of
+from rollboard.backend.models.loading import LoadedModel
+from rollboard.backend.training.team import ALONE, Team
+
+_EXIT_SECONDS = 2.0
+
+Helper = subprocess.Popen[bytes]
+
+
+@contextmanager
+def leading_a_team(job: Job, order: Order, model: LoadedModel) -> Iterator[Team]:
+    size, threads = job.spec.compute.processes, torch.get_num_threads()
+    if size == 1 or job.resume_step >= job.spec.total_steps(len(job.train_scenarios)):
+        yield ALONE
+        return
+    with tempfile.TemporaryDirectory(prefix="rollboard-") as folder:
+        meeting = Meeting(Path(folder))
+        meeting.briefing.write_text(_briefing(job, order, model).model_dump_json(), encoding="utf-8")
+        torch.set_num_threads(max(1, threads // size))
+        helpers = [_start(meeting, rank, model.device) for rank in range(1, size)]
+        try:
+            job.reporter.progress("training", f"Starting {size} processes")
+            while not all(meeting.arrival(rank).exists() for rank in range(1, size)):
+                _require_alive(meeting, helpers, 0.1)
+            with meeting.joined(0, size, model.device):
+                yield Team(0, size)
+        except (Stopped, ServerGone, RollboardError):
+            raise
+        except Exception:
+            _require_alive(meeting, helpers, _EXIT_SECONDS)  # Its death is the cause of a broken exchange.
+            raise
+        finally:
+            for helper in helpers:
+                helper.kill()
+                helper.wait()
+            torch.set_num_threads(threads)
+
+
+def _briefing(job: Job, order: Order, model: LoadedModel) -> Briefing:
+    """The leader's preflight is passed off as fresh, so that the server is not checked again."""
+    preflight = job.reporter.last_preflight or order.preflight
+    fresh = preflight and preflight.model_copy(update={"checked_at": datetime.now(UTC)})
+    return Briefing(
+        order=order.model_copy(update={"preflight": fresh}),
+        folder=job.folder.path,
+        scenarios=list(job.train_scenarios),
+        model_revision=None if model.files.adapter else model.files.revision,
+    )
+
+
+def _start(meeting: Meeting, rank: int, device: str) -> Helper:
+    own = {
+        "CUDA_VISIBLE_DEVICES": gpu_of(rank) if device == "cuda" else "",
+        "OMP_NUM_THREADS": str(torch.get_num_threads()),
+    }
+    program = [
+        sys.executable,
+        "-u",
+        "-P",
+        "-m",
+        "rollboard.backend.jobs.helper",
+        str(meeting.path),
+        str(rank),
+    ]
+    return subprocess.Popen(program, env=os.environ | own)
+
+
+def _require_alive(meeting: Meeting, helpers: Sequence[Helper], seconds: float) -> None:
+    time.sleep(seconds)
+    for rank, helper in enumerate(helpers, start=1):
+        if meeting.failure(rank).exists():
+            raise RollboardError(f"Process {rank + 1} failed. {meeting.failure(rank).read_text('utf-8')}")
+        if (code := helper.poll()) is not None and code < 0:
+            raise RollboardError(
+                f"Process {rank + 1} was ended by signal {-code}. If not by you, memory may have run out."
+            )
+    if ended := [rank for rank, helper in enumerate(helpers, start=1) if helper.poll()]:
+        raise RollboardError(f"Process {ended[0] + 1} ended early. The log may say why.")

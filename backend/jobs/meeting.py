@@ -1,0 +1,56 @@
+"""How the processes of one job find each other: through a folder, so that no port is open to the network."""
+
+import os
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from datetime import timedelta
+from pathlib import Path
+
+from pydantic import BaseModel
+
+from rollboard.backend.episodes import Scenario
+from rollboard.backend.events import Order
+
+# The others wait through the leader's validation, and through outages. A death is noticed at once.
+_PATIENCE = timedelta(days=30)
+
+
+class Briefing(BaseModel):
+    order: Order
+    folder: Path
+    scenarios: list[Scenario]
+    model_revision: str | None
+
+
+@dataclass(frozen=True)
+class Meeting:
+    path: Path
+
+    @property
+    def briefing(self) -> Path:
+        return self.path / "briefing.json"
+
+    def arrival(self, rank: int) -> Path:
+        return self.path / f"arrived-{rank}"
+
+    def failure(self, rank: int) -> Path:
+        return self.path / f"failed-{rank}"
+
+    @contextmanager
+    def joined(self, rank: int, size: int, device: str) -> Iterator[None]:
+        """accelerate, and so TRL's trainer, takes this group over. Each process sees one GPU, its own."""
+        from torch import distributed  # A helper sets its process up before torch is imported.
+
+        os.environ.update(RANK=str(rank), WORLD_SIZE=str(size), LOCAL_RANK="0", LOCAL_WORLD_SIZE=str(size))
+        for variable in ("GLOO_SOCKET_IFNAME", "NCCL_SOCKET_IFNAME"):
+            os.environ.setdefault(variable, "lo0" if sys.platform == "darwin" else "lo")
+        # Waits happen in gloo, which notices a dead peer where NCCL would hang.
+        backend = "cpu:gloo,cuda:nccl" if device == "cuda" else "gloo"
+        store = (self.path / "store").as_uri()
+        distributed.init_process_group(
+            backend, init_method=store, rank=rank, world_size=size, timeout=_PATIENCE
+        )
+        yield
+        distributed.destroy_process_group()

@@ -1,0 +1,74 @@
+"""The queue, its host and a run's labels, as the API has them."""
+
+from typing import Annotated, Any, Literal
+
+from pydantic import AfterValidator, BaseModel, Field, StringConstraints
+
+from rollboard.backend.records import RunSummary
+from rollboard.backend.spec_base import Line, Settings
+
+MAX_NOTE_CHARACTERS = 10_000
+MAX_TAGS = 32
+MAX_TAG_CHARACTERS = 50
+
+
+def _without_repeats(tags: list[str]) -> list[str]:
+    return list(dict.fromkeys(tags))
+
+
+Tags = Annotated[
+    list[Annotated[Line, StringConstraints(max_length=MAX_TAG_CHARACTERS)]],
+    Field(max_length=MAX_TAGS),
+    AfterValidator(_without_repeats),
+]
+
+
+class Labels(Settings):
+    """What is left out stays as it is."""
+
+    name: Line | None = None
+    tags: Tags | None = None
+    note: str | None = Field(None, max_length=MAX_NOTE_CHARACTERS)
+    archived: bool | None = None
+
+
+class BranchRequest(Settings):
+    checkpoint: Line = "trained"
+    changes: dict[str, Any] = Field({})
+
+
+class QueuedRun(RunSummary):
+    gpus: int  # How many it takes. At 0 it takes a CPU slot.
+    slot: str | None  # In words, once it has one.
+    has_started_before: bool
+
+
+class Queue(BaseModel):
+    executor: Literal["local", "ray"]
+    cpu_slots: int
+    gpus: int
+    jobs_per_gpu: int
+    running: list[QueuedRun]
+    waiting: list[QueuedRun]  # In the order in which they will be offered a slot.
+    problem: str | None  # Why the queue is not moving.
+
+
+class Gpu(BaseModel):
+    index: int
+    name: str
+    percent: float | None
+    memory_used: int | None
+    memory_total: int | None
+
+
+class Host(BaseModel):
+    """The runner's machine. Sizes are in bytes, and the disk is the one that holds the runs' files."""
+
+    name: str
+    cores: int
+    cpu_percent: float
+    memory_used: int
+    memory_total: int
+    disk_free: int
+    disk_total: int
+    gpus: list[Gpu]

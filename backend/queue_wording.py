@@ -1,0 +1,90 @@
+"""The queue, its host, sweeps and lineage in words, for pages and commands alike."""
+
+from typing import NamedTuple
+
+from rollboard.backend import wording
+from rollboard.backend.queue_records import Host, Queue, QueuedRun
+from rollboard.backend.records import Relative
+from rollboard.backend.sweep_records import Spread, Sweep, SweepCell, SweepSummary
+
+SPLITS = {"validation": "validation", "held_out": "held-out"}
+
+
+class Gauge(NamedTuple):
+    name: str
+    share: float | None
+    text: str
+
+
+def counted(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'s' * (count != 1)}"
+
+
+def gauges(host: Host) -> list[Gauge]:
+    found = [
+        Gauge("CPU", host.cpu_percent / 100, f"{host.cpu_percent:.0f}% of {counted(host.cores, 'core')}"),
+        _room("Memory", host.memory_used, host.memory_total),
+        Gauge("Disk", 1 - host.disk_free / max(1, host.disk_total), f"{host.disk_free / 1e9:,.1f} GB free"),
+    ]
+    for gpu in host.gpus:
+        busy = None if gpu.percent is None else gpu.percent / 100
+        found.append(Gauge(f"GPU {gpu.index}", busy, f"{wording.percent(busy)} busy, {gpu.name}"))
+        if gpu.memory_used is not None and gpu.memory_total:
+            found.append(_room(f"GPU {gpu.index} memory", gpu.memory_used, gpu.memory_total))
+    return found
+
+
+def _room(name: str, used: int, total: int) -> Gauge:
+    return Gauge(name, used / total, f"{used / 1e9:,.1f} of {total / 1e9:,.1f} GB")
+
+
+def capacity(queue: Queue) -> str:
+    gpus = (
+        f"{counted(queue.gpus, 'GPU')} for {counted(queue.jobs_per_gpu, 'job')} each"
+        if queue.gpus
+        else "no GPU"
+    )
+    where = "on a Ray cluster" if queue.executor == "ray" else "on the runner's machine"
+    return f"Jobs run {where}, with {counted(queue.cpu_slots, 'CPU slot')} and {gpus}."
+
+
+def slot_wanted(run: QueuedRun) -> str:
+    return f"needs {counted(run.gpus, 'GPU') if run.gpus else 'a CPU slot'}"
+
+
+def relation(relative: Relative) -> str:
+    if relative.relation == "clone":
+        return "cloned"
+    is_named = relative.step is not None and not str(relative.checkpoint).startswith("checkpoint-")
+    return f"branched at {relative.checkpoint}" + (f", step {relative.step}" if is_named else "")
+
+
+def statuses(sweep: SweepSummary) -> str:
+    return ", ".join(f"{count} {status}" for status, count in sweep.statuses.items())
+
+
+def score(sweep: Sweep, value: float | None) -> str:
+    if value is not None and sweep.measure == "success":
+        return f"{value:.1%}"
+    return wording.number(value)
+
+
+def cell_scores(sweep: Sweep, cell: SweepCell) -> dict[str, str]:
+    """By column. The split that ranks comes first."""
+
+    def text(spread: Spread | None) -> str:
+        mean = score(sweep, spread.mean if spread else None)
+        return mean if spread is None or spread.std is None else f"{mean} ± {score(sweep, spread.std)}"
+
+    ranking: Spread | None = getattr(cell, sweep.ranked_by)
+    shown = dict.fromkeys([sweep.ranked_by, *(s for s in SPLITS if any(getattr(c, s) for c in sweep.cells))])
+    return {
+        **{f"{SPLITS[split]} {sweep.measure}": text(getattr(cell, split)) for split in shown},
+        "seeds scored": f"{ranking.n if ranking else 0} of {len(cell.runs)}",
+    }
+
+
+def ranking_method(sweep: Sweep) -> str:
+    split = SPLITS[sweep.ranked_by]
+    method = f"The policy {sweep.policy}: mean ± standard deviation over seeds, ranked on {split} cases."
+    return method + " Held-out cases played no part in the ranking." * (sweep.ranked_by == "validation")

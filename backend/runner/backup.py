@@ -1,0 +1,108 @@
+"""A copy of the data folder as of one moment, in one tar file. It holds no token."""
+
+import json
+import os
+import shutil
+import sqlite3
+import tarfile
+import tempfile
+from contextlib import ExitStack, closing
+from pathlib import Path
+
+from rollboard.backend import disk
+from rollboard.backend.errors import BadInput, RollboardError
+from rollboard.backend.home import Home, RunFolder
+from rollboard.backend.runner.store import open_database
+from rollboard.backend.versions import own_version
+
+MANIFEST = "rollboard-backup.json"
+_LEFT_OUT = shutil.ignore_patterns("exports", "*.lock", "*.reserve", "*.partial", "__pycache__")
+_TRIES = 50
+
+
+def back_up(home: Home, file: Path) -> int:
+    """Returns the number of runs."""
+    if os.environ.get("ROLLBOARD_URL"):
+        raise BadInput("A backup is made on the runner's own machine. Run it there, without ROLLBOARD_URL.")
+    if not home.database.exists():
+        raise BadInput(f"There is nothing to back up in {home.path}. Is ROLLBOARD_HOME right?")
+    if os.path.lexists(file):
+        raise BadInput(f"{file} exists already. Name a new file.")
+    try:
+        home.runs.mkdir(exist_ok=True)
+        with (
+            tempfile.TemporaryDirectory(dir=file.absolute().parent, prefix=".backup-") as drafts,
+            tempfile.TemporaryDirectory(dir=home.runs, prefix=".backup-") as links,
+        ):
+            store, draft = Path(drafts, home.database.name), Path(drafts, "backup.tar")
+            count, sizes = _freeze(home, Path(links), store)
+            _write(home, draft, store, Path(links), sizes)
+            draft.chmod(0o600)
+            disk.flush(draft)
+            draft.rename(file)
+    except (OSError, sqlite3.Error) as error:
+        raise RollboardError(f"The backup was not made: {error}") from None
+    return count
+
+
+def _freeze(home: Home, links: Path, store: Path) -> tuple[int, dict[Path, int]]:
+    """Files are only linked, so the runner waits for a moment and not for the copying."""
+    sizes: dict[Path, int] = {}
+    with closing(open_database(home)) as database, ExitStack() as stack:
+        with database.writing():  # No run is started, pruned or deleted meanwhile.
+            snapshot = stack.enter_context(database.snapshot())
+            ids = [run_id for (run_id,) in snapshot.execute("SELECT id FROM runs")]
+            for run_id in ids:
+                if home.run_folder(run_id).path.exists():
+                    sizes |= _link(home.run_folder(run_id), links / run_id)
+        with closing(sqlite3.connect(store)) as copy:
+            snapshot.backup(copy)
+            copy.execute("UPDATE runs SET slot = NULL")  # A restored run has no claim on this one's job.
+            copy.commit()
+            copy.execute("PRAGMA journal_mode=DELETE")
+    return len(ids), sizes
+
+
+def _link(folder: RunFolder, target: Path) -> dict[Path, int]:
+    """Again if the job wrote meanwhile, so that it is as a kill would leave it. Returns files' sizes."""
+
+    def listing() -> dict[Path, tuple[int, int]]:
+        paths = [*folder.path.glob("events-*"), *folder.checkpoints.glob("[!.]*")]
+        return {each: (each.stat().st_ino, each.stat().st_size) for each in paths}
+
+    for _ in range(_TRIES):
+        shutil.rmtree(target, ignore_errors=True)
+        try:
+            before = listing()
+            shutil.copytree(folder.path, target, ignore=_LEFT_OUT, copy_function=disk.link_or_copy)
+            sizes = {each: each.stat().st_size for each in target.rglob("*") if each.is_file()}
+            if listing() == before:
+                return sizes
+            cause = "it kept changing"
+        except (FileNotFoundError, shutil.Error) as error:
+            cause = str(error)[:300]
+    raise OSError(f"{folder.path} could not be read whole: {cause}")
+
+
+def _write(home: Home, draft: Path, store: Path, links: Path, sizes: dict[Path, int]) -> None:
+    manifest, tasks = store.with_name(MANIFEST), store.with_name("tasks")
+    if home.tasks.exists():
+        shutil.copytree(
+            home.tasks, tasks, ignore=shutil.ignore_patterns("__pycache__"), ignore_dangling_symlinks=True
+        )
+    whole = [manifest, store, *(each for each in tasks.rglob("*") if each.is_file())]
+    facts = {
+        "version": own_version(),
+        "entries": len(whole) + len(sizes),
+        "runs_folders": sorted({str(home.runs), str(home.runs.resolve())}),
+    }
+    manifest.write_text(json.dumps(facts), encoding="ascii")
+    with tarfile.open(draft, "w") as archive:
+        for path in whole:
+            archive.add(path, str(path.relative_to(store.parent)))
+        for path, size in sizes.items():
+            entry = archive.gettarinfo(path, f"runs/{path.relative_to(links)}")
+            if entry.isreg():
+                entry.size = min(size, entry.size)  # A job goes on appending to its events and its log.
+            with path.open("rb") as content:
+                archive.addfile(entry, content)

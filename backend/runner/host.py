@@ -1,0 +1,78 @@
+"""What the runner's machine has, and how much of it is in use."""
+
+import os
+import shutil
+import socket
+from collections.abc import Callable
+from functools import cache
+from typing import Any
+
+import psutil
+
+from rollboard.backend.home import Home
+from rollboard.backend.queue_records import Gpu, Host
+
+_CPU_SAMPLE_SECONDS = 0.2
+
+
+def host_use(home: Home) -> Host:
+    memory, disk = psutil.virtual_memory(), disk_of(home)
+    return Host(
+        name=socket.gethostname(),
+        cores=usable_cores(),
+        cpu_percent=psutil.cpu_percent(_CPU_SAMPLE_SECONDS),
+        memory_used=memory.total - memory.available,
+        memory_total=memory.total,
+        disk_free=disk.free,
+        disk_total=disk.total,
+        gpus=[_gpu(index) for index in range(_gpu_count())],
+    )
+
+
+def disk_of(home: Home) -> Any:
+    return shutil.disk_usage(home.runs if home.runs.exists() else home.path)
+
+
+def usable_cores() -> int:
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+
+
+def visible_gpus() -> list[str]:
+    """As CUDA_VISIBLE_DEVICES names them."""
+    every, chosen = [str(index) for index in range(_gpu_count())], os.environ.get("CUDA_VISIBLE_DEVICES")
+    if chosen is None or not every:
+        return every
+    return [
+        each for each in chosen.replace(",", " ").split() if each in every or each[:4] in ("GPU-", "MIG-")
+    ]
+
+
+@cache
+def _gpu_count() -> int:
+    import pynvml  # Slow to import.
+
+    try:
+        pynvml.nvmlInit()
+        return int(pynvml.nvmlDeviceGetCount())
+    except pynvml.NVMLError:
+        return 0
+
+
+def _gpu(index: int) -> Gpu:
+    import pynvml
+
+    def ask(question: Callable[[Any], Any]) -> Any:
+        """A card may not support a question, or may have dropped off the bus."""
+        try:
+            return question(pynvml.nvmlDeviceGetHandleByIndex(index))
+        except pynvml.NVMLError:
+            return None
+
+    rates, memory = ask(pynvml.nvmlDeviceGetUtilizationRates), ask(pynvml.nvmlDeviceGetMemoryInfo)
+    return Gpu(
+        index=index,
+        name=ask(pynvml.nvmlDeviceGetName) or "No answer",
+        percent=None if rates is None else rates.gpu,
+        memory_used=None if memory is None else memory.used,
+        memory_total=None if memory is None else memory.total,
+    )

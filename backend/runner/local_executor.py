@@ -1,0 +1,70 @@
+"""Jobs as detached processes on this machine."""
+
+import os
+import subprocess
+import sys
+from collections.abc import Sequence
+
+from rollboard.backend import locks
+from rollboard.backend.home import Home, RunFolder
+from rollboard.backend.job_processes import end_processes, mark_of
+from rollboard.backend.jobs.keeper import LOCK_DESCRIPTOR
+from rollboard.backend.runner.executor import KEEPER, Ending, Launch, child_environment
+from rollboard.backend.runner.host import usable_cores, visible_gpus
+from rollboard.backend.runner.settings import RunnerSettings
+
+
+def local_pid(folder: RunFolder) -> int | None:
+    note = locks.holders_note(folder.lock)
+    return int(note) if note else None
+
+
+class LocalExecutor:
+    def __init__(self, home: Home, settings: RunnerSettings) -> None:
+        self._home, self._settings = home, settings
+        self._children: dict[RunFolder, subprocess.Popen[bytes]] = {}
+
+    def start(self, launch: Launch) -> None:
+        folder = launch.folder
+        # The keeper inherits the lock, so there is no moment at which it lives and looks dead.
+        lock = locks.try_hold(folder.lock, patience_seconds=1)
+        if lock is None:
+            raise OSError("this run already has a job")
+        own = {"ROLLBOARD_HOME": str(self._home.path), LOCK_DESCRIPTOR: str(lock.fileno()), **mark_of(folder)}
+        with lock, folder.log.open("ab") as log:
+            self._children[folder] = subprocess.Popen(
+                [sys.executable, "-P", "-m", KEEPER, launch.run_id],
+                cwd=folder.path,
+                env=child_environment() | self._share_of_the_machine(launch.slot.gpus) | own,
+                stdin=subprocess.DEVNULL,
+                stdout=log,
+                stderr=subprocess.STDOUT,
+                pass_fds=[lock.fileno()],
+                start_new_session=True,
+            )
+
+    def ending(self, launch: Launch) -> Ending | None:
+        if locks.holders_note(launch.folder.lock) is not None:
+            return None
+        end_processes(launch.folder)  # The keeper may have been killed before it could.
+        if child := self._children.pop(launch.folder, None):
+            child.wait()
+        if not launch.has_begun:
+            return Ending("The job ended before it began. Its log may say why.", can_start=child is None)
+        return Ending(
+            launch.noted_ending or "The job ended without a result: it was killed, or the machine restarted."
+        )
+
+    def kill(self, launch: Launch) -> None:
+        end_processes(launch.folder)
+
+    def _share_of_the_machine(self, gpus: Sequence[str]) -> dict[str, str]:
+        variables = {}
+        # Where no GPU is known, torch may still find one, such as AMD's.
+        if gpus or self._settings.gpus is not None or visible_gpus():
+            variables["CUDA_VISIBLE_DEVICES"] = ",".join(gpus)
+        if gpus and not os.environ.keys() & {"CUDA_VISIBLE_DEVICES", "CUDA_DEVICE_ORDER"}:
+            variables["CUDA_DEVICE_ORDER"] = "PCI_BUS_ID"  # As nvidia-smi numbers them.
+        if not gpus and self._settings.cpu_slots > 1 and "OMP_NUM_THREADS" not in os.environ:
+            variables["OMP_NUM_THREADS"] = str(max(1, usable_cores() // self._settings.cpu_slots))
+        return variables

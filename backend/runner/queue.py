@@ -1,0 +1,204 @@
+"""Putting runs in the queue, changing them there and taking them out. Each method returns a run's id."""
+
+import time
+from dataclasses import dataclass
+from typing import Any
+
+from sqlalchemy import Connection
+
+from rollboard.backend.endpoint_records import Preflight
+from rollboard.backend.errors import BadInput
+from rollboard.backend.home import Home
+from rollboard.backend.inspector.service import Inspector
+from rollboard.backend.preflight.verdict import obstacles
+from rollboard.backend.queue_records import BranchRequest, Queue, QueuedRun
+from rollboard.backend.records import RESUMABLE, UNFINISHED, WITH_JOB
+from rollboard.backend.runner import summaries
+from rollboard.backend.runner.admission import admit
+from rollboard.backend.runner.attempts import resume_step
+from rollboard.backend.runner.catalog import Catalog
+from rollboard.backend.runner.housekeeping import users_of
+from rollboard.backend.runner.lookup import find_run
+from rollboard.backend.runner.new_runs import add_run
+from rollboard.backend.runner.relatives import origin_of
+from rollboard.backend.runner.slots import Slot
+from rollboard.backend.runner.supervisor import Supervisor
+from rollboard.backend.spec import RunSpec
+from rollboard.backend.spec_building import overlay, override
+from rollboard.backend.tasks.drafting import drafted
+from rollboard.storage import endpoints, runs
+from rollboard.storage.database import Database, Row
+
+
+@dataclass(frozen=True)
+class Admitted:
+    spec: RunSpec
+    sources: dict[str, str]
+    preflight: Preflight | None
+
+    def add(self, connection: Connection, cloned: Row | None = None, **values: Any) -> str:
+        description = self.preflight.description if self.preflight else None
+        origin = origin_of(connection, self.spec, cloned)
+        run_id, number = add_run(
+            connection, self.spec, description, status="queued", sources=self.sources, origin=origin, **values
+        )
+        self.put_preflight(connection, number)
+        return run_id
+
+    def put_preflight(self, connection: Connection, number: int) -> None:
+        endpoints.put_preflight(
+            connection, number, self.preflight.model_dump(mode="json") if self.preflight else None
+        )
+
+
+@dataclass(frozen=True)
+class RunQueue:
+    home: Home
+    database: Database
+    catalog: Catalog
+    inspector: Inspector
+    supervisor: Supervisor
+
+    def check(self, values: dict[str, Any]) -> tuple[RunSpec, dict[str, str]]:
+        runs_here = self.supervisor.settings.executor == "local"
+        with self.database.reading() as connection:
+            spec, sources = admit(values, connection, self.home, self.catalog, runs_here)
+        if cause := self.supervisor.slots.obstacle(spec.model_dump(), sources):
+            raise BadInput(cause)
+        return spec, sources
+
+    def admit(self, values: dict[str, Any]) -> Admitted:
+        spec, sources = self.check(values)
+        # A URL task is drafted from its server, and stored states need one that replays: these must answer
+        # now. Any other server is checked by the job.
+        if not (spec.definition or (spec.endpoint and spec.uses_stored_states)):
+            return Admitted(spec, sources, None)
+        preflight = self.inspector.preflight(spec)
+        if cause := obstacles(preflight, spec):
+            raise BadInput(cause)
+        return Admitted(drafted(spec, preflight.description), sources, preflight)
+
+    def submit(self, values: dict[str, Any], key: str | None = None, cloned: Row | None = None) -> str:
+        admitted = self.admit(values)
+        with self.database.writing() as connection:
+            earlier = runs.by_request_key(connection, key)
+            return str(earlier["id"]) if earlier else admitted.add(connection, cloned, request_key=key)
+
+    def clone(self, reference: str, changes: dict[str, Any], key: str | None = None) -> str:
+        run = self._run(reference)
+        return self.submit(override(run["spec"] | {"name": None}, changes), key, cloned=run)
+
+    def branch(self, reference: str, request: BranchRequest, key: str | None = None) -> str:
+        run = self._run(reference)
+        # A warm start would undo what it has learnt.
+        start = {"name": None, "model": f"{run['id']}:{request.checkpoint}", "warm_start": {"source": "none"}}
+        return self.submit(override(overlay(run["spec"], start), request.changes), key)
+
+    def edit(self, reference: str, changes: dict[str, Any]) -> str:
+        run = _never_started(self._run(reference))
+        admitted = self.admit(override(run["spec"], changes))
+        spec = admitted.spec.model_dump(mode="json")
+        with self.database.writing() as connection:
+            run = _never_started(find_run(connection, run["id"]))
+            cloned = run["origin"] if run["origin"] and run["origin"]["relation"] == "clone" else None
+            new = {
+                "spec": spec,
+                "sources": admitted.sources,
+                "origin": origin_of(connection, admitted.spec) or cloned,
+            }
+            if spec["name"] and spec["name"] != run["spec"]["name"]:
+                new["name"] = spec["name"]
+            if spec | {"name": None} != run["spec"] | {"name": None}:
+                new |= {
+                    "sweep": None,
+                    "cell": None,
+                }  # Its result would be ranked under settings that it lacks.
+            runs.change(connection, run["number"], **new)
+            admitted.put_preflight(connection, run["number"])
+        return str(run["id"])
+
+    def move(self, reference: str, place: int) -> str:
+        """Places count from 1, and one past the end means the end."""
+        with self.database.writing() as connection:
+            run = find_run(connection, reference)
+            if run["status"] != "queued":
+                raise BadInput(f"Run {run['id']} is {run['status']}, so it has no place in the queue.")
+            order = [
+                each["number"] for each in runs.with_status(connection, ["queued"]) if each["id"] != run["id"]
+            ]
+            order.insert(min(place - 1, len(order)), run["number"])
+            for position, number in enumerate(order, start=1):
+                runs.change(connection, number, position=position)
+        return str(run["id"])
+
+    def stop(self, reference: str) -> str:
+        with self.database.writing() as connection:
+            stop_run(connection, run := find_run(connection, reference))
+        return str(run["id"])
+
+    def resume(self, reference: str) -> str:
+        """Resuming a run that is under way changes nothing."""
+        with self.database.writing() as connection:
+            run = find_run(connection, reference)
+            if run["status"] not in UNFINISHED:
+                self._require_resumable(connection, run)
+                fresh = dict.fromkeys(["error", "progress", "stop_requested_at", "finished_at"])
+                position = runs.last_position(connection) + 1
+                runs.change(
+                    connection, run["number"], status="queued", position=position, archived=False, **fresh
+                )
+        return str(run["id"])
+
+    def view(self) -> Queue:
+        settings, slots = self.supervisor.settings, self.supervisor.slots
+        with self.database.reading() as connection:
+            listed = [
+                QueuedRun(
+                    **run | {"slot": str(Slot.of(run)) if run["status"] in WITH_JOB else None},
+                    gpus=slots.gpus_wanted(run["spec"], run["sources"]),
+                    has_started_before=run["attempt"] > 0,
+                )
+                for run in summaries.summarised(connection, runs.with_status(connection, UNFINISHED))
+            ]
+        return Queue(
+            **settings.model_dump(include={"executor", "cpu_slots", "jobs_per_gpu"}),
+            gpus=len(slots.gpus),
+            running=[each for each in listed if each.status != "queued"],
+            waiting=[each for each in listed if each.status == "queued"],
+            problem=self.supervisor.problem,
+        )
+
+    def _run(self, reference: str) -> Row:
+        with self.database.reading() as connection:
+            return find_run(connection, reference)
+
+    def _require_resumable(self, connection: Connection, run: Row) -> None:
+        if run["status"] not in RESUMABLE:
+            raise BadInput(f"Run {run['id']} has succeeded. To train further, use `rollboard branch`.")
+        if resume_step(connection, self.home, run) is None:
+            raise BadInput(
+                f"The checkpoints of run {run['id']} hold only weights, as with trl.save_only_model. "
+                "Go on from one with `rollboard branch`."
+            )
+        folder = self.home.run_folder(run["id"])
+        users = users_of(connection, folder, folder.checkpoints / "trained")
+        if needing := [
+            each["id"] for each in users if each["status"] in UNFINISHED or each["kind"] == "train"
+        ]:
+            raise BadInput(
+                f"Resuming would replace {run['id']}:trained, which {', '.join(needing)} started from "
+                "or waits for. Go on from a checkpoint with `rollboard branch`."
+            )
+
+
+def stop_run(connection: Connection, run: Row) -> None:
+    """Stopping a run that has finished changes nothing."""
+    now, going = time.time(), set(WITH_JOB) - {"stopping"}
+    runs.change(connection, run["number"], when=["queued"], status="stopped", finished_at=now)
+    runs.change(connection, run["number"], when=going, status="stopping", stop_requested_at=now)
+
+
+def _never_started(run: Row) -> Row:
+    if run["status"] != "queued" or run["attempt"]:
+        raise BadInput(f"Only a run that waits for its first start can be edited. Clone {run['id']} instead.")
+    return run

@@ -1,0 +1,111 @@
+"""Jobs on a Ray cluster, through the Jobs REST API. Ray's own client sets no time-outs."""
+
+import os
+import time
+from typing import Any
+
+import httpx
+
+from rollboard.backend.home import Home
+from rollboard.backend.job_processes import mark_of
+from rollboard.backend.job_tokens import job_token
+from rollboard.backend.jobs.forwarding import EVENTS_URL, JOB_TOKEN
+from rollboard.backend.runner.executor import KEEPER, Ending, ExecutorUnreachable, Launch
+from rollboard.backend.runner.settings import RunnerSettings
+
+_LOOK_SECONDS = 1.0
+_RETRY_SECONDS = 5.0
+_WAITED_TOO_LONG = "failed to start within"  # Ray's words, after 900 s without room.
+
+
+class RayExecutor:
+    def __init__(self, home: Home, settings: RunnerSettings, address: str) -> None:
+        self._home, self._settings, self._address = home, settings, address
+        self._seen_alive: dict[str, float] = {}
+        self._failure, self._retry_at = "", 0.0
+
+    def start(self, launch: Launch) -> None:
+        self._ask("DELETE", launch.run_id, expected=(200, 404))  # Ray takes an id only once.
+        gpus = len(launch.slot.gpus)
+        submission = {
+            # It goes through a shell, so it holds nothing but the id, which Rollboard made.
+            "entrypoint": f'exec "$ROLLBOARD_PYTHON" -P -m {KEEPER} {launch.run_id}',
+            "submission_id": launch.run_id,
+            "metadata": {"attempt": str(launch.attempt)},
+            "runtime_env": {"env_vars": self._variables(launch)},
+            "entrypoint_num_cpus": self._settings.ray_cpus_per_job,
+            "entrypoint_num_gpus": 1 / self._settings.jobs_per_gpu if gpus == 1 else gpus,
+        }
+        answer = self._ask("POST", "", submission, expected=(200, 400))
+        if answer.is_error:
+            raise OSError(f"Ray refused it: {answer.text.strip()[-500:]}")
+
+    def ending(self, launch: Launch) -> Ending | None:
+        if time.monotonic() < self._seen_alive.get(launch.run_id, 0) + _LOOK_SECONDS:
+            return None
+        job = self._job(launch)
+        if job is not None and job["status"] in ("PENDING", "RUNNING"):
+            self._seen_alive[launch.run_id] = time.monotonic()
+            return None
+        self._seen_alive.pop(launch.run_id, None)
+        if job is None:
+            return Ending("Ray no longer knows this job: its cluster was restarted.", not launch.has_begun)
+        message = str(job.get("message") or "").strip()
+        cause = launch.noted_ending or f"Ray reports the job as {job['status'].lower()}. {message[-1000:]}"
+        return Ending(cause, not launch.has_begun and _WAITED_TOO_LONG in message)
+
+    def kill(self, launch: Launch) -> None:
+        self._ask("POST", f"{launch.run_id}/stop", expected=(200, 404))
+
+    def _job(self, launch: Launch) -> dict[str, Any] | None:
+        answer = self._ask("GET", launch.run_id, expected=(200, 404))
+        if answer.is_error:
+            return None
+        try:
+            job: dict[str, Any] = answer.json()
+            is_this_attempt = job["status"] and (job["metadata"] or {}).get("attempt") == str(launch.attempt)
+        except (ValueError, KeyError, TypeError):
+            raise self._unreachable("it does not answer as Ray's dashboard does") from None
+        return job if is_this_attempt else None
+
+    def _variables(self, launch: Launch) -> dict[str, str]:
+        settings = self._settings
+        variables = {
+            "ROLLBOARD_PYTHON": settings.ray_python,
+            "ROLLBOARD_HOME": str(settings.shared_folder or self._home.path),
+            **mark_of(launch.folder),
+            **({} if launch.slot.gpus else {"CUDA_VISIBLE_DEVICES": ""}),
+        }
+        if settings.events_url is not None:
+            variables[EVENTS_URL] = f"{settings.events_url}/api/runs/{launch.run_id}/events"
+            variables[JOB_TOKEN] = job_token(self._home.token(), launch.run_id)
+        return variables
+
+    def _ask(
+        self, method: str, path: str, body: object = None, *, expected: tuple[int, ...]
+    ) -> httpx.Response:
+        if time.monotonic() < self._retry_at:
+            raise ExecutorUnreachable(self._failure)
+        token = os.environ.get("RAY_AUTH_TOKEN", "").strip()
+        try:
+            answer = httpx.request(
+                method,
+                f"{self._address}/api/jobs/{path}",
+                json=body,
+                headers={"Authorization": f"Bearer {token}"} if token else {},
+                timeout=httpx.Timeout(10, connect=2),
+                verify=self._address.startswith("https"),
+                trust_env=False,
+            )
+        except httpx.HTTPError as error:
+            raise self._unreachable(str(error) or type(error).__name__) from None
+        if answer.status_code in (401, 403):
+            raise self._unreachable("it wants its token in the runner's RAY_AUTH_TOKEN")
+        if answer.status_code not in expected:
+            raise self._unreachable(f"it answered HTTP {answer.status_code}, {answer.text.strip()[-200:]}")
+        return answer
+
+    def _unreachable(self, cause: str) -> ExecutorUnreachable:
+        self._failure = f"Ray at {self._address} cannot be used: {cause}. The runner keeps trying."
+        self._retry_at = time.monotonic() + _RETRY_SECONDS
+        return ExecutorUnreachable(self._failure)

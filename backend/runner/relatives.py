@@ -1,0 +1,40 @@
+"""Which run a run was cloned or branched from, and which were made from it."""
+
+from sqlalchemy import Connection
+
+from rollboard.backend.records import Relative
+from rollboard.backend.spec import RunSpec
+from rollboard.storage import runs
+from rollboard.storage.database import Row
+
+_MOST_ANCESTORS = 50
+
+
+def origin_of(connection: Connection, spec: RunSpec, cloned: Row | None = None) -> Row | None:
+    """To be stored with a new run. Where its weights come from matters more than where its settings do."""
+    run_id, _, name = spec.model.partition(":")
+    if spec.kind == "train" and (parent := runs.by_id(connection, run_id)):
+        name = name or "trained"
+        steps = {each["name"]: each["step"] for each in runs.list_checkpoints(connection, parent["number"])}
+        origin = Relative(
+            run_id=run_id, name=parent["name"], relation="branch", checkpoint=name, step=steps.get(name)
+        )
+        return origin.model_dump()
+    return cloned and Relative(run_id=cloned["id"], name=cloned["name"], relation="clone").model_dump()
+
+
+def ancestors(connection: Connection, run: Row) -> list[Relative]:
+    found: list[Relative] = []
+    origin = run["origin"]
+    while origin and len(found) < _MOST_ANCESTORS:
+        parent = runs.by_id(connection, origin["run_id"])
+        found.append(Relative(**origin | ({"name": parent["name"]} if parent else {"is_deleted": True})))
+        origin = parent and parent["origin"]
+    return found
+
+
+def children(connection: Connection, run: Row) -> list[Relative]:
+    return [
+        Relative(**each["origin"] | {"run_id": each["id"], "name": each["name"]})
+        for each in runs.made_from(connection, run["id"])
+    ]

@@ -1,0 +1,99 @@
+"""The runner's own settings: `runner.toml`, overridden by ROLLBOARD_* variables. No request sets them."""
+
+import os
+import tomllib
+from pathlib import Path
+from typing import Annotated, Literal
+
+from pydantic import Field, StringConstraints, ValidationError, field_validator
+
+from rollboard.backend.errors import BadInput
+from rollboard.backend.home import Home
+from rollboard.backend.spec_base import Line, Settings
+from rollboard.backend.urls import http_url
+
+_MAX_FILE_BYTES = 64 * 1024
+_SHARED = ("runs", "tasks", "endpoints")
+_GpuName = Annotated[str, StringConstraints(pattern=r"^[\w/-]{1,100}$")]
+
+
+class RunnerSettings(Settings):
+    executor: Literal["local", "ray"] = "local"
+    cpu_slots: int = Field(1, ge=1, le=256)
+    gpus: list[_GpuName] | None = Field(None, max_length=256)  # None for all that the runner sees.
+    jobs_per_gpu: int = Field(1, ge=1, le=64)
+    stop_grace_seconds: float = Field(60, ge=0, le=86400)
+    min_free_megabytes: int = Field(200, ge=0)
+    trust_remote_code: bool = False
+    shared_folder: Path | None = None
+    ray_address: Line = "http://127.0.0.1:8265"
+    ray_gpus: int = Field(0, ge=0, le=4096)
+    ray_cpus_per_job: float = Field(1, gt=0, le=4096)
+    ray_python: Line = "python"
+    events_url: Line | None = None
+
+    @field_validator("gpus", mode="before")
+    @classmethod
+    def _as_a_variable_lists_them(cls, value: object) -> object:
+        return value.replace(",", " ").split() if isinstance(value, str) else value
+
+    @field_validator("ray_address", "events_url")
+    @classmethod
+    def _usable_address(cls, url: str | None) -> str | None:
+        try:
+            return url and http_url(url).rstrip("/")
+        except ValueError:
+            raise ValueError("must be an HTTP address, such as http://127.0.0.1:8265") from None
+
+    @field_validator("shared_folder")
+    @classmethod
+    def _same_everywhere(cls, folder: Path | None) -> Path | None:
+        if folder is not None and not folder.is_absolute():
+            raise ValueError("must be an absolute path")
+        return folder
+
+
+def load_settings(home: Home) -> RunnerSettings:
+    variables = {name: f"ROLLBOARD_{name.upper()}" for name in RunnerSettings.model_fields}
+    given = {name: value for name, variable in variables.items() if (value := os.environ.get(variable))}
+    try:
+        return RunnerSettings.model_validate(_read(home.runner_settings) | given)
+    except ValidationError as error:
+        problem = error.errors()[0]
+        name = str(problem["loc"][0])
+        where = variables[name] if name in given else f"{home.runner_settings}: {name[:80]}"
+        if problem["type"] == "extra_forbidden":
+            raise BadInput(f"{where}: there is no such setting. Use {', '.join(variables)}.") from None
+        raise BadInput(f"{where}: {problem['msg'].removeprefix('Value error, ')}.") from None
+
+
+def _read(file: Path) -> dict[str, object]:
+    try:
+        if file.stat().st_size > _MAX_FILE_BYTES:
+            raise BadInput(f"{file} is too large: the limit is {_MAX_FILE_BYTES // 1024} KiB.")
+        data = file.read_bytes()
+        text = data.decode("utf-16" if data[:2] in (b"\xff\xfe", b"\xfe\xff") else "utf-8-sig")
+        return tomllib.loads("\n".join(text.replace("\N{NO-BREAK SPACE}", " ").splitlines()))
+    except FileNotFoundError:
+        return {}
+    except (OSError, ValueError, RecursionError) as error:
+        raise BadInput(f'{file} cannot be read as TOML, such as executor = "ray": {error}') from None
+
+
+def link_shared_folder(home: Home, shared: Path) -> None:
+    """Jobs' files go there, and the database stays on the runner's own disk."""
+    for name in _SHARED:
+        own, target = home.path / name, shared / name
+        try:
+            if not shared.is_dir():
+                raise BadInput(f"shared_folder: {shared} is not a folder. Is it mounted?")
+            target.mkdir(exist_ok=True)
+            if own.resolve() == target.resolve():
+                continue
+            if own.is_symlink() or (own.exists() and any(own.iterdir())):
+                raise BadInput(f"shared_folder: move what is in {own} to {target}, then remove {own}.")
+            if own.exists():
+                own.rmdir()
+            own.symlink_to(target)
+        except OSError as error:
+            raise BadInput(f"shared_folder: {target} cannot be used: {error.strerror}.") from None

@@ -1,0 +1,147 @@
+"""Ranking a sweep's cells by their mean over seeds."""
+
+from collections.abc import Iterator, Sequence
+from math import comb, isfinite
+from statistics import fmean, stdev
+from typing import NamedTuple
+
+from sqlalchemy import Connection
+
+from rollboard.backend.errors import BadInput
+from rollboard.backend.evaluation.differences import unlike_conditions
+from rollboard.backend.records import RESUMABLE, UNFINISHED
+from rollboard.backend.runner.sweeps import find_sweep
+from rollboard.backend.spec import RunSpec
+from rollboard.backend.sweep_plans import cell_label
+from rollboard.backend.sweep_records import RankedBy, Spread, Sweep, SweepCell, SweepRun
+from rollboard.storage import episodes, metrics, runs
+from rollboard.storage.database import Row
+
+_LEVEL = 0.05
+_VALIDATION = {"success": "eval_success_rate", "reward": "eval_reward"}
+
+
+class _Scores(NamedTuple):
+    """By measure."""
+
+    validation: dict[str, float]
+    held_out: Row
+
+
+def ranked_sweep(connection: Connection, reference: str, by: RankedBy | None = None) -> Sweep:
+    """By default on the validation split, which leaves the held-out score a fair one for the winner."""
+    sweep = find_sweep(connection, reference)
+    members = runs.of_sweep(connection, sweep["id"])
+    policy = next((name for run in members for name in run["spec"]["evaluation"]["policies"]), "trained")
+    scores = {run["id"]: _scores(connection, run, policy) for run in members if run["status"] == "succeeded"}
+    has_success = all(each.held_out["success"] is not None for each in scores.values())
+    measure = "success" if has_success else "reward"
+    can_validate = all(measure in each.validation for each in scores.values())
+    if by == "validation" and not can_validate:
+        raise BadInput("by: not all of this sweep's runs were checked on a validation split. Use held_out.")
+    by = by or ("validation" if can_validate else "held_out")
+    cells = [
+        _cell(
+            settings,
+            [_member(run, scores.get(run["id"]), measure) for run in members if run["cell"] == place],
+        )
+        for place, settings in enumerate(sweep["cells"])
+    ]
+    cells = _in_rank_order([cell for cell in cells if cell.runs], by)
+    return Sweep(
+        **sweep | {"cells": cells},
+        policy=policy,
+        measure=measure,
+        ranked_by=by,
+        verdict=_verdict([cell for cell in cells if cell.rank], by),
+        cautions=list(_cautions(members, cells, by)),
+    )
+
+
+def _scores(connection: Connection, run: Row, policy: str) -> _Scores:
+    curves, step = (
+        metrics.read(connection, run["number"], _VALIDATION.values()),
+        run["provenance"].get("trained_step"),
+    )
+    validation = {
+        measure: float(value)
+        for measure, name in _VALIDATION.items()
+        if name in curves and run["provenance"].get("trained_chosen_by") == "validation"
+        for value in curves[name][1][curves[name][0] == step]
+    }
+    return _Scores(validation, episodes.held_out_means(connection, run["number"], policy))
+
+
+def _member(run: Row, scores: _Scores | None, measure: str) -> SweepRun:
+    validation, held_out = scores or ({}, {})
+    return SweepRun(
+        **run,
+        seed=run["spec"]["seed"],
+        validation=validation.get(measure),
+        held_out=held_out.get(measure),
+        unscored=held_out.get("unscored", 0),
+    )
+
+
+def _cell(settings: Row, members: list[SweepRun]) -> SweepCell:
+    spreads = {
+        split: _spread([getattr(run, split) for run in members]) for split in ("validation", "held_out")
+    }
+    return SweepCell(rank=None, settings=settings, runs=members, **spreads)
+
+
+def _spread(scores: Sequence[float | None]) -> Spread | None:
+    known = [each for each in scores if each is not None and isfinite(each)]
+    if not known:
+        return None
+    std = stdev(known) if len(known) > 1 else None
+    return Spread(n=len(known), mean=fmean(known), std=std, low=min(known), high=max(known))
+
+
+def _in_rank_order(cells: list[SweepCell], by: RankedBy) -> list[SweepCell]:
+    scored = [(cell, round(spread.mean, 12)) for cell in cells if (spread := getattr(cell, by))]
+    for cell, mean in scored:
+        cell.rank = 1 + sum(other > mean for _, other in scored)
+    return sorted(cells, key=lambda cell: cell.rank or len(cells) + 1)
+
+
+def _verdict(ranked: Sequence[SweepCell], by: RankedBy) -> str:
+    if len(ranked) < 2:
+        return ""
+    (best, second), (name, other) = (
+        [getattr(cell, by) for cell in ranked[:2]],
+        [cell_label(cell.settings) for cell in ranked[:2]],
+    )
+    if ranked[1].rank == 1:
+        return f"{name} and {other} are level."
+    if best.std is None or second.std is None:
+        return f"{name} leads, but one seed cannot tell a lead from luck."
+    if best.std == second.std == 0:
+        return f"{name} leads {other}. Neither's score varies with the seed."
+    from scipy.stats import ttest_ind_from_stats  # Slow to import.
+
+    test = ttest_ind_from_stats(
+        best.mean, best.std, best.n, second.mean, second.std, second.n, equal_var=False
+    )
+    # The two were picked for being on top, so every pair counts as tested.
+    if test.pvalue * comb(len(ranked), 2) < _LEVEL:
+        return f"{name} leads {other} by more than the spread over seeds explains."
+    return f"{name} leads, but its gap to {other} is within the spread over seeds."
+
+
+def _cautions(members: Sequence[Row], cells: Sequence[SweepCell], by: RankedBy) -> Iterator[str]:
+    total = len(members)
+    if going := sum(run["status"] in UNFINISHED for run in members):
+        yield f"{going} of {total} runs have yet to finish, so the ranking may change."
+    if broken := sum(run["status"] in RESUMABLE for run in members):
+        yield (
+            f"{broken} of {total} runs failed, were lost or were stopped. They are left out, "
+            "which flatters a setting that makes runs fail."
+        )
+    if unscored := sum(run.unscored for cell in cells for run in cell.runs):
+        yield f"{unscored} held-out episodes are unscored, and are left out of the means."
+    if by == "held_out" and sum(cell.rank is not None for cell in cells) > 1:
+        yield "The best of several held-out scores overstates what that setting will do on new cases."
+    one_of_each = {run["cell"]: run["spec"] for run in members}.values()
+    if unlike := unlike_conditions([RunSpec(**spec) for spec in one_of_each]):
+        yield f"The cells differ in {', '.join(unlike)}, which can change a score by itself."

@@ -1,0 +1,74 @@
+"""Queueing a sweep's runs, all or none, and stopping them."""
+
+import time
+from dataclasses import replace
+from typing import Any
+
+from sqlalchemy import Connection
+
+from rollboard.backend.errors import BadInput, NotFound
+from rollboard.backend.runner.new_runs import new_id, subject
+from rollboard.backend.runner.queue import Admitted, RunQueue, stop_run
+from rollboard.backend.spec_building import flatten
+from rollboard.backend.sweep_plans import SweepPlan, cell_label, plan_sweep
+from rollboard.backend.sweep_records import SweepSummary
+from rollboard.storage import runs, sweeps
+from rollboard.storage.database import Row
+
+_NAME_CHARACTERS = 200
+
+
+def submit_sweep(queue: RunQueue, values: dict[str, Any], key: str | None) -> str:
+    plan = plan_sweep(values)
+    admitted = _admit_cells(queue, plan)
+    # As the spec reads them, so that 1e-4 is a number.
+    cells = [
+        {name: flatten(each.spec.model_dump(mode="json")).get(name) for name in cell}
+        for each, cell in zip(admitted, plan.cells, strict=True)
+    ]
+    if repeated := [cell for place, cell in enumerate(cells) if cell in cells[:place]]:
+        raise BadInput(f"sweep.grid: it holds {cell_label(repeated[0])} twice. Give each value once.")
+    first, sweep = admitted[0], new_id()
+    about = subject(first.spec, first.preflight.description if first.preflight else None)
+    name, seeds = first.spec.name or f"{about}-sweep-{sweep[:4]}", plan.seeds or [first.spec.seed]
+    with queue.database.writing() as connection:
+        if earlier := sweeps.id_by_request_key(connection, key):
+            return earlier
+        sweeps.add(
+            connection, id=sweep, name=name, cells=cells, seeds=seeds, request_key=key, created_at=time.time()
+        )
+        # Seed by seed, so that a sweep that is cut short has tried every cell.
+        for seed in seeds:
+            for place, each in enumerate(admitted):
+                words = [name[:_NAME_CHARACTERS], cell_label(cells[place])[:_NAME_CHARACTERS], f"seed={seed}"]
+                own = {"seed": seed, "name": " ".join(" ".join(words).split())}
+                replace(each, spec=each.spec.model_copy(update=own)).add(connection, sweep=sweep, cell=place)
+    return sweep
+
+
+def list_sweeps(connection: Connection) -> list[SweepSummary]:
+    return [SweepSummary(**each) for each in sweeps.find(connection)]
+
+
+def find_sweep(connection: Connection, reference: str) -> Row:
+    found = sweeps.find(connection, reference)
+    if len(found) > 1:
+        raise BadInput(f"Several sweeps have that name. Give an id: {', '.join(row['id'] for row in found)}.")
+    if not found:
+        raise NotFound(f"There is no sweep {reference!r}. `rollboard sweeps` lists them.")
+    return found[0]
+
+
+def stop_sweep(connection: Connection, reference: str) -> None:
+    for run in runs.of_sweep(connection, find_sweep(connection, reference)["id"]):
+        stop_run(connection, run)
+
+
+def _admit_cells(queue: RunQueue, plan: SweepPlan) -> list[Admitted]:
+    admitted = []
+    for number, cell in enumerate(plan.cells, start=1):
+        try:
+            admitted.append(queue.admit(plan.values_of(cell)))
+        except BadInput as error:
+            raise BadInput(f"{error}\nThis is in cell {number} of the grid. No run was queued.") from None
+    return admitted

@@ -1,0 +1,110 @@
+"""A sweep's settings: those of a run, and a section `sweep` with seeds and a grid."""
+
+import json
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
+from itertools import product
+from math import prod
+from typing import Any
+
+from rollboard.backend.errors import BadInput
+from rollboard.backend.spec_building import Values, flatten, nest, override
+from rollboard.backend.spec_files import parse_settings
+
+MAX_RUNS = 256
+_FIXED = {
+    "seed": "list the seeds under sweep.seeds",
+    "name": "runs are named after their values",
+    "kind": "a sweep's runs are all of one kind",
+    "evaluation.policies": "one evaluation can play them all",
+}
+_EXAMPLE = "such as sweep: {seeds: [0, 1, 2], grid: {grpo.beta: [0, 0.04]}}"
+
+
+@dataclass(frozen=True)
+class SweepPlan:
+    base: dict[str, Any]
+    cells: list[dict[str, Any]]  # By dotted name.
+    seeds: list[int] | None  # None for the base's own.
+
+    @property
+    def size(self) -> int:
+        return len(self.cells) * len(self.seeds or [0])
+
+    def values_of(self, cell: Values) -> dict[str, Any]:
+        return override(self.base, nest(cell))
+
+
+def plan_sweep(values: Values) -> SweepPlan:
+    section = values.get("sweep")
+    if not isinstance(section, Mapping) or not any(section.values()):
+        raise BadInput(f"sweep: give seeds, a grid or both, {_EXAMPLE}.")
+    if section.keys() - {"seeds", "grid"}:
+        raise BadInput(f"sweep: it holds only seeds and grid, {_EXAMPLE}.")
+    grid, seeds = _grid(section.get("grid") or {}), _seeds(section.get("seeds"))
+    if (size := prod(map(len, grid.values())) * len(seeds or [0])) > MAX_RUNS:
+        raise BadInput(f"sweep: this makes {size:,} runs, and the limit is {MAX_RUNS}. Split it.")
+    cells = [dict(zip(grid, chosen, strict=True)) for chosen in product(*grid.values())]
+    return SweepPlan({key: value for key, value in values.items() if key != "sweep"}, cells, seeds)
+
+
+def parse_grid(assignments: Iterable[str]) -> dict[str, Any]:
+    """Each is `key=one,two`. A value that is a list has brackets of its own."""
+    grid = {}
+    for assignment in assignments:
+        key, equals, listed = (part.strip() for part in assignment.partition("="))
+        if not (key and equals and listed):
+            raise BadInput("A grid's line takes key=values, such as grpo.beta=0,0.04")
+        if key in grid:
+            raise BadInput(f"{key} is in the grid twice. Give all its values at once.")
+        grid[key] = [flatten(parse_settings([f"{key}={each}"]))[key] for each in _split(listed)]
+    return grid
+
+
+def cell_label(cell: Values) -> str:
+    """With a setting's section only where its name would be unclear without it."""
+    short = [key.rpartition(".")[2] for key in cell]
+    names = [name if short.count(name) == 1 else key for key, name in zip(cell, short, strict=True)]
+    return " ".join(f"{name}={value_text(value)}" for name, value in zip(names, cell.values(), strict=True))
+
+
+def value_text(value: object) -> str:
+    if isinstance(value, float):
+        return f"{value:.12g}"
+    return value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)
+
+
+def _split(listed: str) -> list[str]:
+    """At commas outside brackets."""
+    parts, depth = [""], 0
+    for character in listed:
+        depth += (character in "[{") - (character in "]}")
+        if character == "," and not depth:
+            parts.append("")
+        else:
+            parts[-1] += character
+    return [part for part in map(str.strip, parts) if part]
+
+
+def _grid(given: object) -> dict[str, list[Any]]:
+    if not isinstance(given, Mapping):
+        raise BadInput(f"sweep.grid: list each setting's values, {_EXAMPLE}.")
+    grid = flatten(nest(given))
+    for key, choices in grid.items():
+        if key in _FIXED:
+            raise BadInput(f"sweep.grid: leave {key} out; {_FIXED[key]}.")
+        if not isinstance(choices, list) or not choices:
+            raise BadInput(f"sweep.grid.{key[:80]}: give a list of values in brackets, such as [0, 0.04].")
+    return grid
+
+
+def _seeds(given: object) -> list[int] | None:
+    if given is None:
+        return None
+    texts = list(map(str, given)) if isinstance(given, list) else []
+    if not texts or not all(each.isascii() and each.isdigit() and len(each) < 11 for each in texts):
+        raise BadInput("sweep.seeds: give a list of whole numbers from 0, such as [0, 1, 2].")
+    seeds = list(map(int, texts))
+    if max(seeds) >= 2**32 or len(set(seeds)) < len(seeds):
+        raise BadInput(f"sweep.seeds: give each seed once, and below {2**32}.")
+    return seeds

@@ -1,0 +1,60 @@
+"""The run that the launch form starts from, when its link says `clone`, `branch` or `edit`."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import streamlit as st
+
+from rollboard.backend.errors import NotFound
+from rollboard.backend.records import Run
+from rollboard.backend.spec_building import overlay
+from rollboard.pages.connection import client
+from rollboard.pages.widgets import title
+
+_HEADINGS = {
+    "clone": ("Clone", "A new run from the start. Change any setting"),
+    "branch": (
+        "Branch from",
+        "A new run from a checkpoint's weights, with a new optimiser. KL is measured against them",
+    ),
+    "edit": ("Edit", "It keeps its place in the queue"),
+}
+
+
+@dataclass(frozen=True)
+class Origin:
+    mode: str
+    run: Run
+
+    @property
+    def values(self) -> dict[str, Any]:
+        values = self.run.spec.model_dump(mode="json")
+        changes: dict[str, Any] = {} if self.mode == "edit" else {"name": None}
+        return overlay(
+            values, changes | ({"warm_start": {"source": "none"}} if self.mode == "branch" else {})
+        )
+
+    def show_title(self) -> None:
+        verb, meaning = _HEADINGS[self.mode]
+        title(f"{verb} {self.run.name}", [f"task {self.run.task}", meaning])
+
+    def choose_checkpoint(self) -> str:
+        steps = {each.name: each.step for each in self.run.checkpoints}
+        if not steps:
+            raise NotFound("This run has no checkpoint to branch from.")
+        linked = st.query_params.get("checkpoint", "")
+        place = list(steps).index(linked) if linked in steps else len(steps) - 1
+        name = st.selectbox(
+            "Checkpoint", list(steps), place, format_func=lambda each: f"{each} (step {steps[each]})"
+        )
+        return f"{self.run.id}:{name}"
+
+    def submit(self, values: dict[str, Any], key: str) -> Run:
+        if self.mode == "edit":
+            return client().edit(self.run.id, values)
+        return client().clone(self.run.id, values, key=key)
+
+
+def linked_origin() -> Origin | None:
+    modes = [mode for mode in _HEADINGS if st.query_params.get(mode)]
+    return Origin(modes[0], client().run(st.query_params[modes[0]])) if modes else None

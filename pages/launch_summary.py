@@ -1,0 +1,85 @@
+"""The side of the launch form that checks the settings and starts them."""
+
+from collections.abc import Callable
+from typing import Any
+
+import streamlit as st
+
+from rollboard.backend import queue_wording, wording
+from rollboard.backend.errors import BadInput
+from rollboard.backend.records import TaskInfo
+from rollboard.backend.spec import RunSpec
+from rollboard.backend.spec_files import parse_json_object, sweep_yaml, to_command, to_yaml
+from rollboard.backend.sweep_plans import plan_sweep
+from rollboard.pages import sweep_form
+from rollboard.pages.connection import client
+from rollboard.pages.launch_origin import Origin
+from rollboard.pages.navigation import go_to
+from rollboard.pages.starting import once
+from rollboard.pages.widgets import notice
+
+
+def show(
+    task: TaskInfo,
+    values: dict[str, Any],
+    extra: str,
+    sweep: tuple[str, list[str]] | None,
+    origin: Origin | None,
+) -> None:
+    """`extra` is what was typed for TRL."""
+    label = "Save" if origin and origin.mode == "edit" else "Start"
+    try:
+        values["trl"] = parse_json_object(extra, "trl")
+        swept = sweep and {**values, "sweep": sweep_form.section(*sweep)}
+        size = plan_sweep(swept).size if swept else 1
+        with st.spinner("Checking the settings"):
+            spec = client().check(values)
+            counted = client().task_info(values) if spec.dataset.source else task
+    except BadInput as error:
+        notice("bad", "Fix this before starting", str(error))
+        st.button(label, type="primary", icon=":material/play_arrow:", width="stretch", disabled=True)
+        return
+    if swept:
+        label = f"Start {queue_wording.counted(size, 'run')}"
+        _start(label, spec, "sweep", swept, lambda key: client().submit_sweep(swept, key=key).id)
+    elif origin:
+        _start(label, spec, "run", values, lambda key: origin.submit(values, key).id)
+    else:
+        _start(label, spec, "run", values, lambda key: client().submit(values, key=key).id)
+    st.caption(_plan(spec, counted))
+    if counted.overlap:
+        notice("warning", "The splits overlap", wording.overlap(counted.overlap))
+    if swept:
+        st.markdown("**The same sweep as a file**, for `rollboard sweep sweep.yaml`")
+        st.code(sweep_yaml(spec, swept["sweep"]), language="yaml", height=380)
+        return
+    if spec.definition is None:
+        st.markdown("**The same run as a command**")
+        st.code(to_command(spec, task.presets), language="bash", wrap_lines=True)
+    st.markdown(f"**The same run as a file**, for `rollboard {spec.kind} spec.yaml`")
+    st.code(to_yaml(spec), language="yaml", height=380)
+
+
+def _start(label: str, spec: RunSpec, page: str, values: object, submit: Callable[[str], str]) -> None:
+    if st.button(label, type="primary", icon=":material/play_arrow:", width="stretch"):
+        try:
+            with st.spinner("Checking the endpoint" if spec.server else "Starting"):
+                started = once(values, submit)
+            go_to(page, id=started)
+        except BadInput as error:
+            notice("bad", "It cannot start", str(error))
+
+
+def _plan(spec: RunSpec, task: TaskInfo) -> str:
+    counts, grpo = task.scenarios, spec.grpo
+    cases = (
+        f"The task has {counts['train']:,} training, {counts['validation']:,} validation "
+        f"and {counts['held_out']:,} held-out cases."
+    )
+    if spec.kind == "eval":
+        return cases
+    if spec.uses_stored_states and spec.steps is None:  # The states are counted by the job.
+        return f"{spec.epochs:g} passes over the stored states, each tried {grpo.group_size} times. {cases}"
+    unit = "stored states" if spec.uses_stored_states else "scenarios"
+    steps = spec.total_steps(counts["train"])
+    return f"{steps} steps of {grpo.prompts_per_step} {unit}, each tried {grpo.group_size} times. {cases}"

@@ -1,0 +1,120 @@
+"""What can be done with a run from its page, and where it comes from."""
+
+from html import escape
+
+import streamlit as st
+
+from rollboard.backend import queue_wording
+from rollboard.backend.errors import BadInput
+from rollboard.backend.queue_records import MAX_NOTE_CHARACTERS, MAX_TAGS
+from rollboard.backend.records import Relative, Run
+from rollboard.pages.connection import client
+from rollboard.pages.navigation import anchor, go_to, link
+from rollboard.pages.widgets import notice
+
+_CHILDREN_SHOWN = 10
+
+
+def resume_button(run: Run) -> None:
+    if run.resumes_from is None:
+        return
+    label = (
+        f"Resume from step {run.resumes_from}"
+        if run.resumes_from
+        else "Start again"
+        if run.attempt
+        else "Queue again"
+    )
+    if st.button(label, type="primary", icon=":material/play_arrow:"):
+        try:
+            client().resume(run.id)
+        except BadInput as error:
+            st.session_state["run-refusal"] = str(error)
+        st.rerun()
+
+
+def menu(run: Run) -> None:
+    with st.popover("Manage", icon=":material/tune:", key=f"manage-{run.id}", on_change="rerun") as opened:
+        if opened.open:
+            _copies(run)
+            _labels(run)
+            if run.is_finished:
+                _removal(run)
+
+
+def about(run: Run) -> None:
+    if refusal := st.session_state.pop("run-refusal", None):
+        notice("bad", "That was not done", refusal)
+    parts = ['<span class="rb-chip rb-neutral">archived</span>'] * run.archived
+    parts += [f'<span class="rb-chip">{escape(tag)}</span>' for tag in run.tags]
+    if run.sweep:
+        parts.append(f"<span>Part of {anchor('a sweep', 'sweep', id=run.sweep)}</span>")
+    if run.ancestors:
+        parts.append(f"<span>From {' ← '.join(map(_relative, run.ancestors))}</span>")
+    if run.children:
+        more = f" and {len(run.children) - _CHILDREN_SHOWN} more" * (len(run.children) > _CHILDREN_SHOWN)
+        parts.append(f"<span>Led to {', '.join(map(_relative, run.children[:_CHILDREN_SHOWN]))}{more}</span>")
+    if run.note:
+        parts.append(f'<div class="rb-note">{escape(run.note)}</div>')
+    if parts:
+        st.html(f'<div class="rb-about">{"".join(parts)}</div>')
+
+
+def _relative(each: Relative) -> str:
+    name = (
+        f"{escape(each.name)}, now deleted" if each.is_deleted else anchor(each.name, "run", id=each.run_id)
+    )
+    return f'{name} <span class="rb-muted">({escape(queue_wording.relation(each))})</span>'
+
+
+def _copies(run: Run) -> None:
+    if run.provenance.get("source") == "inspector":
+        return
+    if run.status == "queued" and not run.attempt:
+        link("launch", "Edit its settings", "edit", edit=run.id)
+    link("launch", "Clone: a new run with these settings", "content_copy", clone=run.id)
+    if names := [each.name for each in run.checkpoints if run.is_finished or each.name != "trained"]:
+        link(
+            "launch", "Branch: train on from a checkpoint", "call_split", branch=run.id, checkpoint=names[-1]
+        )
+
+
+def _labels(run: Run) -> None:
+    with st.form(f"labels-{run.id}", border=False, width=380):
+        name = st.text_input("Name", run.name)
+        tags = st.multiselect(
+            "Tags",
+            run.tags,
+            run.tags,
+            accept_new_options=True,
+            max_selections=MAX_TAGS,
+            placeholder="Type a tag",
+        )
+        note = st.text_area("Note", run.note, max_chars=MAX_NOTE_CHARACTERS)
+        if st.form_submit_button("Save"):
+            try:
+                client().label(run.id, name=name, tags=tags, note=note)
+                st.rerun()
+            except BadInput as error:
+                notice("bad", "Not saved", str(error))
+
+
+def _removal(run: Run) -> None:
+    with st.container(horizontal=True):
+        if st.button("Unarchive" if run.archived else "Archive", icon=":material/inventory_2:"):
+            client().label(run.id, archived=not run.archived)
+            st.rerun()
+        if st.button("Delete", icon=":material/delete:"):
+            _confirm_deleting(run)
+
+
+@st.dialog("Delete this run?")
+def _confirm_deleting(run: Run) -> None:
+    checkpoints = queue_wording.counted(len(run.checkpoints), "checkpoint")
+    notice("bad", run.name, f"Its curves, episodes, exports and {checkpoints} will be gone for good.")
+    if st.button("Delete for good", type="primary", icon=":material/delete:"):
+        try:
+            client().delete(run.id, confirm=run.id)
+            go_to("runs")
+        except BadInput as error:
+            notice("warning", "It was not deleted", str(error))

@@ -1,0 +1,147 @@
+"""One sweep: its cells, ranked by their mean over seeds."""
+
+from html import escape
+
+import pandas as pd
+import plotly.graph_objects as go
+import streamlit as st
+
+from rollboard.backend import queue_wording, wording
+from rollboard.backend.client import Client
+from rollboard.backend.errors import NotFound
+from rollboard.backend.records import MAX_COMPARED_RUNS
+from rollboard.backend.sweep_plans import cell_label, value_text
+from rollboard.backend.sweep_records import Sweep, SweepCell
+from rollboard.pages import charts
+from rollboard.pages.connection import client, redraw_on_change, shared
+from rollboard.pages.navigation import go_to, link
+from rollboard.pages.widgets import STATUS_COLOURS, clicked_cell, notice, title
+
+_CELLS_DRAWN = 24
+_LABEL_CHARACTERS = 60
+
+
+def show() -> None:
+    if not (sweep_id := st.query_params.get("id")):
+        raise NotFound("This link names no sweep.")
+    usual = sweep = shared(Client.sweep, sweep_id)
+    with st.container(horizontal=True, vertical_alignment="center"):
+        size = " by ".join(map(queue_wording.counted, (len(sweep.cells), len(sweep.seeds)), ("cell", "seed")))
+        title(sweep.name, [f"sweep {sweep.id}", size, queue_wording.statuses(sweep)])
+        if usual.ranked_by == "validation" and _ranks_on_held_out():
+            sweep = shared(Client.sweep, sweep_id, "held_out")
+        if not sweep.is_finished and st.button("Stop all", icon=":material/stop:"):
+            client().stop_sweep(sweep.id)
+            st.rerun()
+    with st.container():
+        if sweep.verdict:
+            notice("neutral", sweep.verdict)
+        if sweep.cautions:
+            notice("warning", "Read the ranking with care", "\n".join(sweep.cautions))
+        if not sweep.is_finished:
+            redraw_on_change(usual, lambda: shared(Client.sweep, sweep_id), seconds=2)
+    _ranking(sweep)
+    if ranked := [cell for cell in sweep.cells if cell.rank][:_CELLS_DRAWN]:
+        charts.draw(_dots(sweep, ranked), "sweep-scores")
+    _runs(sweep)
+
+
+def _ranks_on_held_out() -> bool:
+    chosen = st.segmented_control(
+        "Rank on",
+        list(queue_wording.SPLITS),
+        default="validation",
+        required=True,
+        format_func=lambda split: f"Rank on {queue_wording.SPLITS[split]}",
+        label_visibility="collapsed",
+    )
+    return chosen == "held_out"
+
+
+def _ranking(sweep: Sweep) -> None:
+    frame = pd.DataFrame(
+        {
+            "Rank": str(cell.rank or wording.MISSING),
+            **{key: value_text(value) for key, value in cell.settings.items()},
+            **{name.capitalize(): text for name, text in queue_wording.cell_scores(sweep, cell).items()},
+        }
+        for cell in sweep.cells
+    )
+    with st.container(key="ranking"):
+        st.dataframe(frame, hide_index=True)
+    st.html(f'<div class="rb-muted">{escape(queue_wording.ranking_method(sweep))}</div>')
+
+
+def _dots(sweep: Sweep, cells: list[SweepCell]) -> go.Figure:
+    """Each seed as a dot, over its cell's mean and standard deviation."""
+    spreads = [getattr(cell, sweep.ranked_by) for cell in cells]
+    seeds = [
+        (place, score, run.seed)
+        for place, cell in enumerate(cells)
+        for run in cell.runs
+        if (score := getattr(run, sweep.ranked_by)) is not None
+    ]
+    colour = charts.PALETTE[0]
+    means = go.Scatter(
+        name="Mean ± standard deviation",
+        x=[each.mean for each in spreads],
+        y=list(range(len(cells))),
+        mode="markers",
+        marker={"color": colour, "size": 13, "symbol": "diamond"},
+        error_x={"array": [each.std or 0 for each in spreads], "color": colour, "thickness": 2},
+        hovertext=[f"Mean {queue_wording.score(sweep, each.mean)}" for each in spreads],
+        hoverinfo="text",
+    )
+    dots = go.Scatter(
+        name="One seed",
+        x=[score for _, score, _ in seeds],
+        y=[place + 0.25 for place, _, _ in seeds],
+        mode="markers",
+        marker={"color": charts.tint(colour, 0.45), "size": 9},
+        hovertext=[f"Seed {seed}: {queue_wording.score(sweep, score)}" for _, score, seed in seeds],
+        hoverinfo="text",
+    )
+    labels = [escape(cell_label(cell.settings)[:_LABEL_CHARACTERS] or "All seeds", False) for cell in cells]
+    return charts.figure_of(
+        [means, dots],
+        110 + 44 * len(cells),
+        True,
+        xaxis={
+            "title": f"{queue_wording.SPLITS[sweep.ranked_by]} {sweep.measure}".capitalize(),
+            "showgrid": True,
+            "tickformat": ".3~%" if sweep.measure == "success" else ".3~g",
+        },
+        yaxis={
+            "tickvals": list(range(len(cells))),
+            "ticktext": labels,
+            "range": [len(cells) - 0.4, -0.5],
+            "zeroline": False,
+        },
+    )
+
+
+def _runs(sweep: Sweep) -> None:
+    members = [run for cell in sweep.cells for run in cell.runs]
+    with st.container(horizontal=True, vertical_alignment="bottom"):
+        st.subheader("Runs", anchor=False)
+        if finished := [run.id for run in members if run.status == "succeeded"][:MAX_COMPARED_RUNS]:
+            link("curves", "Overlay their curves", "monitoring", run=finished)
+            link("compare", "Compare them case by case", "compare_arrows", run=finished, policy=sweep.policy)
+    frame = pd.DataFrame(
+        {
+            "Name": run.name,
+            "Status": [run.status],
+            "Seed": str(run.seed),
+            f"Validation {sweep.measure}": queue_wording.score(sweep, run.validation),
+            f"Held-out {sweep.measure}": queue_wording.score(sweep, run.held_out),
+        }
+        for run in members
+    )
+    status = st.column_config.MultiselectColumn(
+        options=list(STATUS_COLOURS), color=list(STATUS_COLOURS.values())
+    )
+    if cell := clicked_cell(
+        "sweep-runs", frame, [run.id for run in members], column_config={"Status": status}
+    ):
+        go_to("run", id=members[cell[0]].id)
+    st.caption("Click a run to open it.")

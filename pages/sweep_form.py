@@ -1,0 +1,38 @@
+"""The part of the launch form that turns one run into a sweep."""
+
+from typing import Any
+
+import streamlit as st
+
+from rollboard.backend.sweep_plans import parse_grid, value_text
+from rollboard.pages.spec_form import FIELDS
+
+_NOT_VARIED = ("seed", "name", "kind", "task", "preset", "trl", "evaluation.policies", "definition.")
+
+
+def show(values: dict[str, Any]) -> tuple[str, list[str]] | None:
+    """The seeds and the grid's lines as typed, if a sweep is wanted. `values` are the form's."""
+    wanted = st.toggle(
+        "Sweep: run a grid of settings, each with several seeds", "sweep" in st.query_params, key="is-sweep"
+    )
+    if not wanted:
+        return None
+    with st.container(border=True):
+        with st.container(horizontal=True):
+            names = [name for name in FIELDS if not name.startswith(_NOT_VARIED)]
+            varied = st.multiselect(
+                "Settings to vary", names, key="varied", placeholder="Such as grpo.learning_rate"
+            )
+            seeds = st.text_input("Seeds", "0, 1, 2", width=200)
+        lines = []
+        for name in varied:
+            first = st.session_state.setdefault(f"first-{name}", value_text(values.get(name)))
+            typed = st.text_input(
+                f"Values of `{name}`", first, key=f"grid-{name}", help="With commas between them."
+            )
+            lines.append(f"{name}={typed}")
+    return seeds, lines
+
+
+def section(seeds: str, lines: list[str]) -> dict[str, Any]:
+    return {"seeds": seeds.replace(",", " ").split() or None, "grid": parse_grid(lines)}

@@ -1,0 +1,106 @@
+"""What holds for Ray alone. ray_cluster.py runs these."""
+
+from functools import partial
+
+import httpx
+from test_executors import configure, runner_process
+from test_executors import gate as gate
+from test_executors import settings as settings
+
+from rollboard.backend import checkpoints
+from rollboard.backend.api.servers import private_runner
+from rollboard.backend.client import Client
+from rollboard.backend.home import Home
+from rollboard.backend.runner import ingest
+from rollboard.backend.runner.ray_executor import RayExecutor
+from rollboard.backend.runner.settings import load_settings
+from rollboard.backend.spec_building import overlay
+from support.gated import GATED
+from support.hosts import tunnel
+from support.processes import finished, wait_until
+from support.ray_cluster import DASHBOARD
+
+
+def ray_job(run_id):
+    return httpx.get(f"{DASHBOARD}/api/jobs/{run_id}").json()
+
+
+def test_a_sweep_trains_on_both_nodes_with_checkpoints_in_the_shared_folder(home, settings, tiny_spec):
+    configure(home, **settings, cpu_slots=2)
+    section = {"seeds": [0, 1], "grid": {"grpo.learning_rate": [1e-3, 1e-2]}}
+    with runner_process(home) as client:
+        sweep = client.submit_sweep({**tiny_spec, "name": "$(touch hacked); 'x'", "sweep": section})
+        wait_until(lambda: client.sweep(sweep.id).is_finished, 900)
+        sweep = client.sweep(sweep.id)
+    assert sweep.statuses == {"succeeded": 4}
+    assert [cell.held_out.n for cell in sweep.cells] == [2, 2]
+    jobs = {run.id: ray_job(run.id) for cell in sweep.cells for run in cell.runs}
+    assert len({job["driver_node_id"] for job in jobs.values()}) == 2
+    for run_id, job in jobs.items():
+        assert job["entrypoint"] == f'exec "$ROLLBOARD_PYTHON" -P -m rollboard.backend.jobs.keeper {run_id}'
+        assert checkpoints.last_whole_step(Home(home.runs.resolve().parent).run_folder(run_id)) == 4
+        assert home.token() not in str(job)
+    assert str(home.runs.resolve().parent) == settings["shared_folder"]
+
+
+def test_stop_saves_a_checkpoint_and_is_not_left_to_ray(home, settings, tiny_spec):
+    configure(home, **settings | {"stop_grace_seconds": 120})
+    slow_steps = {"steps": 1000, "grpo": {"prompts_per_step": 64, "group_size": 32, "checkpoint_every": 1000}}
+    with runner_process(home) as client:
+        run = client.submit(overlay(tiny_spec, {**slow_steps, "warm_start": {"source": "none"}}))
+        wait_until(lambda: client.run(run.id).step >= 1, 600)
+        client.stop(run.id)
+        stopped = finished(client, run)
+    assert (stopped.status, stopped.error, stopped.resumes_from) == ("stopped", None, stopped.step)
+    assert ray_job(run.id)["status"] != "STOPPED"
+
+
+def test_a_job_that_ray_gives_up_waiting_for_is_submitted_again(home, settings, gate):
+    configure(home, **settings, cpu_slots=4)
+    with runner_process(home) as client:
+        gate.held(client), gate.held(client)
+        third, cancelled = client.submit(GATED), client.submit(GATED)
+        first_try = ray_job(third.id)["start_time"]
+        client.stop(cancelled.id)
+        wait_until(
+            lambda: (
+                httpx.get(f"{DASHBOARD}/api/jobs/{third.id}").is_success
+                and ray_job(third.id)["start_time"] > first_try
+            )
+        )
+        assert (client.run(third.id).status, finished(client, cancelled).status) == ("starting", "stopped")
+        gate.open()
+        assert (finished(client, third).status, gate.starts(third), gate.starts(cancelled)) == (
+            "succeeded",
+            [1],
+            [],
+        )
+
+
+def test_a_cluster_that_cannot_be_reached_loses_no_run(home, settings, gate):
+    with tunnel(DASHBOARD) as port:
+        configure(home, **settings | {"ray_address": f"http://127.0.0.1:{port}"})
+        with runner_process(home) as client:
+            run = gate.held(client)
+    with runner_process(home) as client:
+        assert "cannot be used" in wait_until(lambda: client.queue().problem)
+        assert client.run(run.id).status == "running"
+        gate.open()
+        assert finished(client, run).status == "succeeded"
+
+
+def test_a_node_without_rollboard_says_so(home, settings, gate):
+    configure(home, **settings | {"ray_python": "/no/such/python"})
+    with runner_process(home) as client:
+        run = finished(client, client.submit(GATED))
+    assert run.status == "failed"
+    assert "/no/such/python" in run.error
+
+
+def test_events_arrive_by_the_jobs_token_when_the_folder_shows_none(home, settings, gate, monkeypatch):
+    monkeypatch.setattr(ingest.events, "read_events", lambda _, offset: ([], offset))
+    with private_runner(home) as url, Client(url, home.token()) as client:
+        executor = RayExecutor(home, load_settings(home).model_copy(update={"events_url": url}), DASHBOARD)
+        monkeypatch.setattr(RayExecutor, "_variables", partial(RayExecutor._variables, executor))
+        run = finished(client, client.submit(GATED))
+        assert (run.status, len(client.episodes(run.id))) == ("succeeded", 3)

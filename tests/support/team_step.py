@@ -1,0 +1,20 @@
+"""`python -m support.team_step MODEL MEETING RANK LOSS`: a step on fixed replies, in two processes."""
+
+import sys
+from pathlib import Path
+
+import torch
+from test_same_update import _one_step, _our_trainer, _prepare
+
+from rollboard.backend.jobs.meeting import Meeting
+from rollboard.backend.training.team import Team
+
+
+def main(model, folder, rank, loss):
+    with Meeting(Path(folder)).joined(int(rank), 2, "cpu"):
+        prepared = _prepare(Path(model), Path(folder), {"loss_type": loss}, batch_tokens=16)
+        torch.save(_one_step(_our_trainer(*prepared, team=Team(int(rank), 2))), Path(folder, f"{rank}.pt"))
+
+
+if __name__ == "__main__":
+    main(*sys.argv[1:])

@@ -1,0 +1,232 @@
+"""A runner and a dashboard with a data folder each, joined by a URL and a token."""
+
+import zipfile
+
+import httpx
+import pytest
+from playwright.sync_api import expect
+from support.browser import guarded_page
+from support.hosts import RUNNER, SERVE, Front, http_server, new_home, port_of, started
+from support.planted import RIGHT, WRONG, PlantedRun
+from support.planted_exports import plant_export
+from support.processes import command
+from support.split_hosts import ADAPTER, download, plant_a_whole_run, unzipped, visit_every_page
+
+from rollboard.backend.archive_client import ArchiveClient
+from rollboard.backend.client import Client
+from rollboard.backend.errors import (
+    BadInput,
+    NotFound,
+    RollboardError,
+    RunnerUnreachable,
+    TokenRefused,
+    VersionMismatch,
+)
+from rollboard.backend.versions import own_version, release
+from rollboard.pages.export import MAX_DOWNLOAD_BYTES
+
+OURS = own_version()
+A_PATCH_ON = "{}.{}.99".format(*release(OURS))
+OLDER, NEWER = "0.0.9", "99.0.0"
+UNKNOWN_SHAPE, UNKNOWN_ROUTE = (200, b'{"runs": []}'), (404, b'{"detail":"Not Found"}')
+
+
+@pytest.fixture(scope="module")
+def gpu_host(tmp_path_factory):
+    return new_home(tmp_path_factory)
+
+
+@pytest.fixture(scope="module")
+def run(gpu_host):
+    return plant_a_whole_run(gpu_host)
+
+
+@pytest.fixture(scope="module")
+def running_front(gpu_host, run):
+    with started(gpu_host, RUNNER) as url, Front().before(url) as front:
+        yield front
+
+
+@pytest.fixture
+def front(running_front):
+    running_front.__init__()
+    return running_front
+
+
+@pytest.fixture
+def client(front, gpu_host):
+    with ArchiveClient(front.url, gpu_host.token()) as client:
+        yield client
+
+
+@pytest.fixture(scope="module")
+def laptop(tmp_path_factory, gpu_host):
+    """Its token is in its file, which a test can change while the dashboard is up."""
+    home = new_home(tmp_path_factory)
+    (home.path / "token").write_text(gpu_host.token())
+    return home
+
+
+@pytest.fixture(scope="module")
+def url(running_front, laptop):
+    with started(laptop, SERVE, ROLLBOARD_URL=running_front.url) as url:
+        yield url
+    assert {file.name for file in laptop.path.iterdir()} == {"token", "server.log"}
+
+
+@pytest.fixture
+def page(front):
+    with guarded_page() as page:
+        yield page
+
+
+@pytest.mark.parametrize("status", [502, 503, 504])
+def test_a_gateways_error_means_that_the_runner_is_unreachable(client, front, run, tmp_path, status):
+    (export,) = client.exports(run.id)
+    front.status = status
+    for call in (client.runs, lambda: client.download_export(export, tmp_path / "new")):
+        with pytest.raises(RunnerUnreachable, match=f"proxy in front of it says HTTP {status}"):
+            call()
+    front.status = None
+    assert client.run(run.id).name == "far away"
+
+
+def test_a_missing_token_and_a_wrong_one_are_told_apart(front, home, monkeypatch):
+    monkeypatch.setenv("ROLLBOARD_HOME", str(home.path))
+    monkeypatch.setenv("ROLLBOARD_URL", front.url)
+    with Client() as client, pytest.raises(TokenRefused, match="ROLLBOARD_TOKEN is not set"):
+        client.runs()
+    monkeypatch.setenv("ROLLBOARD_TOKEN", "wrong")
+    with Client() as client, pytest.raises(TokenRefused, match="refused the token"):
+        client.runs()
+    with pytest.raises(BadInput, match="one line") as refusal:
+        Client(front.url, "two\nlines")
+    assert "two" not in str(refusal.value)
+
+
+@pytest.mark.parametrize(
+    ("answer", "words"),
+    [
+        ((200, {}, b"<html>"), "not a Rollboard runner"),
+        ((404, {}, b"<html>"), "not a Rollboard runner"),
+        ((301, {"Location": "https://runner.example.org/api/runs"}, b""), "redirects to https://runner"),
+    ],
+)
+def test_a_wrong_url_is_said_to_be_one(answer, words):
+    with (
+        http_server(lambda *_: answer) as url,
+        Client(url, "any") as client,
+        pytest.raises(RollboardError, match=words),
+    ):
+        client.runs()
+
+
+def test_a_compatible_release_costs_no_request_and_no_warning(client, front, run, caplog):
+    front.version = A_PATCH_ON
+    assert client.run(run.id).name == "far away"
+    assert (client.runner_version, client.version_warning, caplog.text) == (A_PATCH_ON, None, "")
+    assert front.asked == [f"/api/runs/{run.id}"]
+
+
+@pytest.mark.parametrize("has_header", [True, False])
+@pytest.mark.parametrize(
+    ("version", "advice"),
+    [(OLDER, f"Upgrade the runner to {OURS}"), (NEWER, f"Upgrade this install to {NEWER}")],
+)
+def test_another_release_works_as_far_as_it_can_and_is_named(
+    client, front, caplog, has_header, version, advice
+):
+    front.version, front.has_header = version, has_header
+    named = f"is Rollboard {version}, and this install is {OURS}. {advice}"
+    assert client.runs() == client.runs() != []
+    assert caplog.text.count(named) == 1
+    assert front.asked.count("/api/health") == (0 if has_header else 1)
+    with pytest.raises(NotFound):
+        client.run("nope")
+    with pytest.raises(BadInput, match=named):
+        client.check({"task": "bank", "a_newer_setting": 1})
+    for front.answers["/api/runs"] in (UNKNOWN_SHAPE, UNKNOWN_ROUTE):
+        with pytest.raises(VersionMismatch, match=named):
+            client.runs()
+
+
+def test_a_command_names_the_mismatch_beside_its_result(front, gpu_host, home):
+    front.version = NEWER
+    remote = {"ROLLBOARD_URL": front.url, "ROLLBOARD_TOKEN": gpu_host.token()}
+    result = command(home, "runs", "--json", **remote)
+    assert (result.returncode, result.stdout[0]) == (0, "[")
+    assert f"Upgrade this install to {NEWER}" in result.stderr
+
+
+def test_a_dashboard_refuses_a_malformed_runner_url(home):
+    result = command(home, "serve", "--port", 0, ROLLBOARD_URL="ftp://127.0.0.1")
+    assert (result.returncode, "not usable" in result.stderr) == (2, True)
+
+
+def test_an_export_streams_as_a_zip_or_says_why_not(url, front, client, run, tmp_path):
+    def get(name):
+        return httpx.get(f"{url}/downloads/{run.id}/{name}.zip", trust_env=False)
+
+    (tmp_path / "export.zip").write_bytes(get("trained-adapter").content)
+    assert unzipped(tmp_path / "export.zip") == ADAPTER
+    assert get("nope").status_code == 404
+    front.answers[f"/api/runs/{run.id}/exports/trained-adapter/README.md"] = (200, b"cut")
+    with pytest.raises(RollboardError, match="has changed on the runner"):
+        list(client.export_as_zip(client.exports(run.id)[0]))
+    front.status = 502
+    assert "does not answer" in get("trained-adapter").text
+
+
+def test_without_a_login_the_dashboard_does_not_answer_a_proxy(url):
+    answer = httpx.get(url, headers={"X-Forwarded-For": "192.0.2.1"}, trust_env=False)
+    assert (answer.status_code, "ROLLBOARD_PASSWORD" in answer.text) == (403, True)
+
+
+def test_a_page_says_what_is_wrong_and_recovers_with_no_click(page, url, front, laptop, gpu_host, run):
+    def comes_back_from(heading, words, repair):
+        page.goto(f"{url}/run?id={run.id}")
+        expect(page.locator(".rb-notice", has_text=heading)).to_contain_text(words)
+        repair()
+        expect(page.locator(".rb-title")).to_have_text("far away")
+        expect(page.get_by_text(heading)).to_have_count(0)
+
+    front.status = 503
+    comes_back_from("The runner cannot be reached", "HTTP 503", front.__init__)
+    (file := laptop.path / "token").write_text("wrong")
+    comes_back_from("needs its token", "ROLLBOARD_TOKEN", lambda: file.write_text(gpu_host.token()))
+    front.version, front.answers = OLDER, {"/api/inspector/store-version": UNKNOWN_ROUTE}
+    comes_back_from("needs matching versions", f"is Rollboard {OLDER}, and this install is", front.__init__)
+
+    front.version = NEWER
+    page.reload()
+    expect(page.locator(".rb-notice", has_text="The versions differ")).to_contain_text(NEWER)
+    expect(page.locator(".rb-title")).to_have_text("far away")
+
+
+@pytest.mark.slow
+def test_every_page_log_and_download_works_with_no_shared_disk(page, url, run):
+    visit_every_page(page, url, run)
+
+
+@pytest.mark.slow
+def test_an_open_page_outlives_its_runner_and_downloads_a_large_export(page, home, tmp_path_factory):
+    with started(home, RUNNER) as runner:
+        run = plant_a_whole_run(home)
+        plant_export(home, run.id, {"model.safetensors": MAX_DOWNLOAD_BYTES + 1}, "merged")
+    remote = {"ROLLBOARD_URL": runner, "ROLLBOARD_TOKEN": home.token()}
+    with started(new_home(tmp_path_factory), SERVE, **remote) as url:
+        page.goto(url)
+        expect(page.locator(".rb-notice")).to_contain_text("The runner cannot be reached")
+        with started(home, RUNNER, port_of(runner)):
+            expect(page.get_by_test_id("stDataFrame").first).to_contain_text("far away")
+        expect(page.get_by_text("this page may be out of date")).to_be_visible()
+        PlantedRun(home, name="meanwhile").train([[RIGHT, WRONG]]).store()
+        with started(home, RUNNER, port_of(runner)):
+            expect(page.get_by_test_id("stDataFrame").first).to_contain_text("meanwhile")
+            expect(page.get_by_text("this page may be out of date")).to_have_count(0)
+
+            page.goto(f"{url}/run?id={run.id}")
+            page.get_by_role("tab", name="Export").click()
+            with zipfile.ZipFile(download(page.get_by_role("link", name="Download ("))) as archive:
+                assert [each.file_size for each in archive.filelist] == [MAX_DOWNLOAD_BYTES + 1]
+                assert archive.testzip() is None
