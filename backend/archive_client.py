@@ -1,45 +1,43 @@
-"""The pages' client, which can also pass an export on as a zip file while it arrives."""
+"""The pages' client, which also passes files on as they arrive, in both directions."""
 
-import io
-import time
-import zipfile
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
+from typing import IO
 from urllib.parse import quote
 
 from rollboard.backend.errors import RollboardError
-from rollboard.backend.export_records import Export
+from rollboard.backend.export_records import Export, ExportFile
 from rollboard.backend.inspector_client import InspectorClient
+from rollboard.backend.records import ImportedRun
+from rollboard.backend.zip_files import streamed_zip
 
 
 def archive_name(export: Export) -> str:
     return f"{export.run_id}-{export.name}"
 
 
-class _Pipe(io.BytesIO):
-    """It cannot seek, so zipfile writes each byte once, in order."""
-
-    def tell(self) -> int:
-        raise io.UnsupportedOperation
-
-    def drained(self) -> bytes:
-        written = self.getvalue()
-        self.seek(0)
-        self.truncate()
-        return written
-
-
 class ArchiveClient(InspectorClient):
+    def import_upload(
+        self, file: IO[bytes], file_name: str, columns: Mapping[str, str] | None = None
+    ) -> list[ImportedRun]:
+        return self._import(file, file_name, None, columns)
+
+    def columns_of(self, file: IO[bytes]) -> list[str]:
+        return self._upload(list[str], "/inspector/columns", file)
+
+    def run_as_zip(self, run: str, checkpoints: bool) -> Iterator[bytes]:
+        return self._archive(run, checkpoints)
+
     def export_as_zip(self, export: Export) -> Iterator[bytes]:
-        """Nothing is held whole, in memory or on disk."""
-        pipe, folder = _Pipe(), f"/runs/{quote(export.run_id)}/exports/{quote(export.name)}"
-        with zipfile.ZipFile(pipe, "w") as archive:
-            for file in export.files:
-                entry = zipfile.ZipInfo(f"{archive_name(export)}/{file.name}", time.localtime()[:6])
-                entry.file_size, entry.external_attr = file.size, 0o100644 << 16
-                with archive.open(entry, "w") as member:
-                    for piece in self._pieces(f"{folder}/{quote(file.name)}"):
-                        member.write(piece)
-                        yield pipe.drained()
-                if entry.file_size != file.size:
-                    raise RollboardError(f"{file.name} has changed on the runner. Export again.")
-        yield pipe.drained()
+        return streamed_zip(
+            (f"{archive_name(export)}/{file.name}", self._content(export, file)) for file in export.files
+        )
+
+    def _content(self, export: Export, file: ExportFile) -> Iterator[bytes]:
+        size = 0
+        for piece in self._pieces(
+            f"/runs/{quote(export.run_id)}/exports/{quote(export.name)}/{quote(file.name)}"
+        ):
+            size += len(piece)
+            yield piece
+        if size != file.size:
+            raise RollboardError(f"{file.name} has changed on the runner. Export again.")

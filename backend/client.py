@@ -7,13 +7,15 @@ from typing import TYPE_CHECKING, Any, Literal
 from urllib.parse import quote
 from zipfile import BadZipFile
 
-import httpx
+from pydantic import BaseModel
 
 from rollboard.backend.endpoint_records import Preflight
 from rollboard.backend.episodes import Split
-from rollboard.backend.errors import BadInput, RollboardError, RunnerUnreachable
+from rollboard.backend.errors import BadInput, RollboardError
+from rollboard.backend.exchange_client import ExchangeClient
 from rollboard.backend.export_folders import filling
 from rollboard.backend.export_records import Export, ExportFile
+from rollboard.backend.outside_spec import AnySpec
 from rollboard.backend.queue_client import QueueClient
 from rollboard.backend.records import (
     CaseChange,
@@ -27,20 +29,22 @@ from rollboard.backend.records import (
     TaskInfo,
 )
 from rollboard.backend.replay_records import Groups, Rerun, ScenarioPoint
-from rollboard.backend.spec import RunSpec
 from rollboard.backend.transport import path_of
 
 if TYPE_CHECKING:
+    from pandas import DataFrame
+
     from rollboard.backend.curve_records import RunCurves
 
 
-class Client(QueueClient):
+class Client(QueueClient, ExchangeClient):
     def tasks(self) -> list[TaskInfo]:
         return self._call(list[TaskInfo], "GET", "/tasks")
 
-    def check(self, values: Mapping[str, Any]) -> RunSpec:
+    def check(self, values: Mapping[str, Any]) -> AnySpec:
         """The whole spec that `submit` would queue."""
-        return self._call(RunSpec, "POST", "/specs/check", body=values)
+        spec: AnySpec = self._call(AnySpec, "POST", "/specs/check", body=values)  # type: ignore[arg-type]
+        return spec
 
     def preflight(self, values: Mapping[str, Any]) -> Preflight:
         """Test the server that these settings name, such as `{"task": URL}`, as a run would use it."""
@@ -69,6 +73,23 @@ class Client(QueueClient):
             return unpack(content)
         except (ValueError, KeyError, EOFError, BadZipFile):
             raise RollboardError(f"{self.url} did not answer as this version of Rollboard does.") from None
+
+    def metrics_frame(self, run: str, names: Sequence[str] | None = None) -> "DataFrame":
+        """A column for each metric, indexed by step."""
+        from rollboard.backend.export.metric_files import metrics_table
+
+        frame: DataFrame = metrics_table(self.curves([run], names)[0].curves).to_pandas()
+        return frame.set_index("step")
+
+    def runs_frame(self, search: str = "", limit: int = 1000, archived: bool = False) -> "DataFrame":
+        return _frame(
+            self.runs(search, limit, archived), RunSummary, {"progress", "reward_sparkline", "checkpoints"}
+        )
+
+    def episodes_frame(self, run: str, split: Split = "held_out", step: int | None = None) -> "DataFrame":
+        """With a column `rewards.NAME` for each part of the reward. An unscored episode's are NaN."""
+        frame = _frame(self.episodes(run, split, step), EpisodeSummary, {"transcript"})
+        return frame.astype({"reward": float, "advantage": float, "success": "boolean"})
 
     def log(self, run: str) -> str:
         return self._request("GET", f"{_run_path(run)}/log").text
@@ -152,17 +173,20 @@ class Client(QueueClient):
 
     def _download(self, export: Export, file: ExportFile, target: Path) -> None:
         path = f"{_run_path(export.run_id)}/exports/{quote(export.name)}/{quote(file.name)}"
-        try:
-            with self._http.stream("GET", path, timeout=60) as response, target.open("wb") as written:
-                if not response.is_success:
-                    raise RollboardError(
-                        f"The runner answered HTTP {response.status_code} for {file.name}. Export again."
-                    )
-                written.writelines(response.iter_bytes())
-        except httpx.TransportError as error:
-            raise RunnerUnreachable(f"The runner at {self.url} did not send {file.name}: {error}") from None
+        with target.open("wb") as written:
+            written.writelines(self._pieces(path))
         if target.stat().st_size != file.size:
             raise RollboardError(f"{file.name} has changed on the runner. Export again.")
+
+
+def _frame(records: Sequence[BaseModel], kind: type[BaseModel], left_out: set[str]) -> "DataFrame":
+    import pandas as pd  # It would slow every command's start.
+
+    if not records:
+        return pd.DataFrame(columns=[name for name in kind.model_fields if name not in left_out]).set_index(
+            "id"
+        )
+    return pd.json_normalize([each.model_dump(exclude=left_out) for each in records]).set_index("id")
 
 
 def _run_path(run: str) -> str:

@@ -1,14 +1,13 @@
 """A crash in a user's code, as text that is safe to store."""
 
-import os
-import re
 import traceback
 from pathlib import Path
+
+from rollboard.backend.redaction import without_secrets
 
 # A call of `sys.exit` in a user's function must not end the job.
 USER_ERRORS = (Exception, SystemExit)
 _MAX_CHARACTERS = 1500
-_SECRET_NAME = re.compile(r"TOKEN|SECRET|PASSWORD|API_?KEY|ACCESS_KEY", re.IGNORECASE)
 _OUR_FOLDER = str(Path(__file__).parent)
 
 
@@ -22,10 +21,3 @@ def crash_report(who: str, error: BaseException) -> str:
         trace = f"{trace[: _MAX_CHARACTERS // 2]}\n...\n{trace[-_MAX_CHARACTERS // 2 :]}"
     report = f"{who} raised {cause}" + (f"\n{trace}" if "\n" in trace else "")
     return report.encode(errors="replace").decode()
-
-
-def without_secrets(text: str) -> str:
-    for name, value in os.environ.items():
-        if len(value) >= 8 and _SECRET_NAME.search(name):
-            text = text.replace(value, f"${name}")
-    return text

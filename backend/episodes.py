@@ -66,7 +66,7 @@ class Scenario(BaseModel):
     model_config = ConfigDict(frozen=True)
 
     name: str
-    seed: int
+    seed: int = Field(gt=-(2**63), lt=2**63)  # SQLite's range.
     reset_arguments: JsonObject = {}
     reference: JsonObject = {}  # For graders, such as the right answer. It reaches no prompt and no server.
     # A stored state: the replies that lead to it, and a hash of what they led to.

@@ -12,6 +12,8 @@ from pydantic import BaseModel, Field, ValidationError, field_validator
 
 from rollboard.backend.endpoint_records import Outage, Preflight
 from rollboard.backend.episodes import Episode, JsonObject, Split
+from rollboard.backend.group_filter import LAST_STEP
+from rollboard.backend.outside_spec import OutsideSpec
 from rollboard.backend.records import Checkpoint, Number, Progress
 from rollboard.backend.replay_records import ForkRequest
 from rollboard.backend.spec import RunSpec
@@ -19,9 +21,8 @@ from rollboard.backend.spec import RunSpec
 logger = logging.getLogger(__name__)
 
 _BATCH_BYTES = 4 * 2**20
-_LAST_STEP = 2**40
 _LAST_TIME = 2**33
-_Step = Annotated[int, Field(ge=0, le=_LAST_STEP)]
+_Step = Annotated[int, Field(ge=0, le=LAST_STEP)]
 
 
 class Order(BaseModel):
@@ -65,7 +66,7 @@ class MetricsEvent(BaseModel):
 
 class PlayedEpisode(BaseModel):
     episode: Episode
-    group: int | None = None
+    group: _Step | None = None
     advantage: float | None = None
 
 
@@ -88,8 +89,8 @@ class CheckpointEvent(BaseModel):
         name = checkpoint.name
         if not re.fullmatch(r"\w[\w-]{0,99}", name) or checkpoint.path != f"checkpoints/{name}":
             raise ValueError("its path must be checkpoints/NAME")
-        if not 0 <= checkpoint.step <= _LAST_STEP:
-            raise ValueError(f"its step must be from 0 to {_LAST_STEP}")
+        if not 0 <= checkpoint.step <= LAST_STEP:
+            raise ValueError(f"its step must be from 0 to {LAST_STEP}")
         return checkpoint
 
 
@@ -126,6 +127,37 @@ class Envelope(BaseModel):
     attempt: int
     time: float = Field(ge=0, le=_LAST_TIME)
     event: Annotated[Event, Field(discriminator="type")]
+
+
+class Reported(BaseModel):
+    """A line from a user's trainer. It cannot name a checkpoint, or vouch for its own run."""
+
+    time: float = Field(ge=0, le=_LAST_TIME)
+    event: Annotated[ProgressEvent | MetricsEvent | EpisodesEvent | FinishEvent, Field(discriminator="type")]
+
+    @classmethod
+    def read(cls, line: str | bytes) -> "Reported | None":
+        """None for a damaged one."""
+        try:
+            return cls.model_validate_json(line)
+        except ValidationError:
+            return None
+
+
+class Delivery(BaseModel):
+    """From an attached trainer's outbox. Any part of it may have come before."""
+
+    key: str = Field(pattern=r"^[0-9a-f]{32}$")
+    spec: OutsideSpec
+    first: int = Field(ge=1, le=LAST_STEP)  # The number of its first event.
+    events: list[str]
+    is_over: bool = False  # The trainer has gone.
+
+
+class ScriptOrder(BaseModel):
+    attempt: int
+    script: OutsideSpec
+    home: Path
 
 
 class EventWriter:

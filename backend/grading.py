@@ -3,12 +3,11 @@
 import logging
 from collections.abc import Callable, Sequence
 
+from rollboard.backend.attach.replies import MAX_REWARD
 from rollboard.backend.episodes import FALLBACK, Episode
 from rollboard.backend.tasks.base import Task, Ungradable
 
 logger = logging.getLogger(__name__)
-
-MAX_REWARD = 1e12
 
 
 def grade_all(task: Task, episodes: Sequence[Episode], step: int = 0) -> None:

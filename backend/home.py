@@ -7,8 +7,6 @@ from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
-from platformdirs import user_data_path
-
 from rollboard.backend import locks
 from rollboard.backend.errors import BadInput
 from rollboard.backend.urls import fits_a_header, server_key
@@ -43,12 +41,20 @@ class RunFolder:
         return self.path / "exports"
 
     @property
+    def output(self) -> Path:
+        """A script's working folder."""
+        return self.path / "output"
+
+    @property
     def reserve(self) -> Path:
         """Room that a job gives up when the disk is full, so that the cause can still be written."""
         return self.path / "job.reserve"
 
     def events(self, attempt: int) -> Path:
         return self.path / f"events-{attempt}.jsonl"
+
+    def script_events(self, attempt: int) -> Path:
+        return self.path / f"script-{attempt}.jsonl"
 
     def stop_request(self, attempt: int) -> Path:
         return self.path / f"stop-{attempt}"
@@ -64,7 +70,7 @@ class Home:
 
     @classmethod
     def from_environment(cls) -> "Home":
-        path = Path(os.environ.get("ROLLBOARD_HOME") or user_data_path("rollboard")).expanduser().absolute()
+        path = Path(os.environ.get("ROLLBOARD_HOME") or _platforms_folder()).expanduser().absolute()
         try:
             path.mkdir(mode=0o700, parents=True, exist_ok=True)
         except OSError as error:
@@ -91,6 +97,15 @@ class Home:
     def tasks(self) -> Path:
         """The only place that users' code is taken from."""
         return self.path / "tasks"
+
+    @property
+    def outbox(self) -> Path:
+        """Attached trainers' events, until a runner has stored them."""
+        return self.path / "outbox"
+
+    @property
+    def uploads(self) -> Path:
+        return self.path / "uploads"
 
     @property
     def runner_lock(self) -> Path:
@@ -135,6 +150,12 @@ class Home:
 def runner_url(home: Home) -> str | None:
     """ROLLBOARD_URL, else the runner that is up for this data folder, if there is one."""
     return os.environ.get("ROLLBOARD_URL") or locks.holders_note(home.runner_lock) or None
+
+
+def _platforms_folder() -> Path:
+    from platformdirs import user_data_path  # A trainer's own environment may lack it.
+
+    return user_data_path("rollboard")
 
 
 def _usable(token: str, source: str) -> str:

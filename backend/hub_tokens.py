@@ -7,9 +7,9 @@ from pathlib import Path
 from urllib.parse import urlsplit
 
 from rollboard.backend.errors import BadInput
+from rollboard.backend.redaction import HUB_TOKEN
 from rollboard.backend.urls import http_url
 
-HUB_TOKEN = re.compile(r"\b(?:hf|api_org)_\w{20,}")
 # HF_TOKEN, and its spellings in other tools: HUGGING_FACE_HUB_TOKEN, HUGGINGFACEHUB_API_TOKEN, HF_API_KEY.
 _VARIABLE = re.compile(r"(HF|HUGGING_?FACE)(_?HUB)?(_API|_ACCESS|_AUTH|_READ|_WRITE)?_(TOKEN|KEY)")
 _HOST = re.compile(r"([a-z0-9-]+\.)*(huggingface\.co|hf\.co|hf\.space|endpoints\.huggingface\.cloud)")

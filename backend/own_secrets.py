@@ -11,9 +11,3 @@ def is_own_variable(name: str) -> bool:
 
 def own_secrets() -> list[str]:
     return [value for name in _SECRETS if (value := os.environ.get(name, "").strip())]
-
-
-def without_own_secrets(text: str) -> str:
-    for secret in own_secrets():
-        text = text.replace(secret, "[withheld]")
-    return text

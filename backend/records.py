@@ -10,6 +10,7 @@ from pydantic import BaseModel, JsonValue, PlainSerializer
 from rollboard.backend.endpoint_records import Outage, Preflight
 from rollboard.backend.episodes import Episode, JsonObject, Outcome, Split
 from rollboard.backend.group_filter import GroupFilter
+from rollboard.backend.outside_spec import AnySpec, Source
 from rollboard.backend.rollout_settings import Mode
 from rollboard.backend.spec import RunSpec
 
@@ -64,9 +65,26 @@ class TaskFile(BaseModel):
     policies: list[str] = []
 
 
+class Parameter(BaseModel):
+    default: bool | int | float | str
+    help: str = ""
+    choices: list[int | float | str] = []
+
+
+class Script(BaseModel):
+    """A file in the tasks folder that is run, and never imported."""
+
+    name: str
+    description: str = ""
+    interpreter: list[str] = []  # Empty means the runner's own Python.
+    gpus: int = 1
+    parameters: dict[str, Parameter] = {}
+
+
 class TasksFolder(BaseModel):
     path: str
     files: list[TaskFile]
+    scripts: list[Script] = []
 
 
 class Progress(BaseModel):
@@ -123,6 +141,7 @@ class RunSummary(BaseModel):
     note: str = ""
     archived: bool = False
     sweep: str | None = None
+    source: Source = "rollboard"
 
     @property
     def is_finished(self) -> bool:
@@ -130,7 +149,7 @@ class RunSummary(BaseModel):
 
 
 class Run(RunSummary):
-    spec: RunSpec
+    spec: AnySpec
     attempt: int
     provenance: JsonObject
     error: str | None
@@ -140,10 +159,20 @@ class Run(RunSummary):
     preflight: Preflight | None = None
     outages: list[Outage] = []
     metric_names: list[str] = []
+    has_training_episodes: bool = False
     cursor: str = ""  # Of its curves as they are now.
     resumes_from: int | None = None  # The step of its last whole checkpoint. None if it cannot be resumed.
     ancestors: list[Relative] = []  # Nearest first.
     children: list[Relative] = []
+
+    @property
+    def own_spec(self) -> RunSpec | None:
+        """None where other code did the training."""
+        return self.spec if isinstance(self.spec, RunSpec) else None
+
+
+class ImportedRun(Run):
+    is_new: bool  # Else the same data was imported before.
 
 
 class EpisodeSummary(BaseModel):
@@ -169,8 +198,8 @@ class EpisodeSummary(BaseModel):
 
     @property
     def opening(self) -> str:
-        """Equal for episodes with one first prompt."""
-        return self.transcript.partition(" ")[0]
+        """Equal for episodes with one first prompt. Empty where no prompt is known."""
+        return self.transcript.partition(" ")[0] if self.question else ""
 
 
 def is_episode_number(text: str) -> bool:

@@ -13,6 +13,7 @@ import yaml
 from rollboard.backend.definition import TaskDefinition
 from rollboard.backend.episodes import JsonObject, require_sendable
 from rollboard.backend.errors import BadInput
+from rollboard.backend.outside_spec import AnySpec, OutsideSpec
 from rollboard.backend.spec import RunSpec
 from rollboard.backend.spec_building import SECTIONS, Values, changed_settings, nest
 
@@ -33,17 +34,34 @@ _JSON_NUMBER = re.compile(r"-?(0|[1-9][0-9]{0,400})(\.[0-9]+)?([eE][-+]?[0-9]+)?
 
 
 def read_spec_file(path: Path) -> dict[str, Any]:
+    return parse_spec(read_start(path), str(path))
+
+
+def read_start(path: Path) -> bytes:
+    """Enough to tell that it is too large."""
     try:
         with path.open("rb") as file:
-            data = file.read(MAX_FILE_BYTES + 1)
+            return file.read(MAX_FILE_BYTES + 1)
     except OSError as error:
         raise BadInput(f"{path} cannot be read: {error.strerror}.") from None
-    return parse_spec(data, str(path))
+
+
+def parse_typed_yaml(data: bytes, name: str) -> Any:
+    """With numbers and truth values as JSON reads them, so that `5e-6` is a number."""
+    _require_small(data, name)
+    try:
+        return _parse(_decode(data), is_typed=True)
+    except BadInput as error:
+        raise BadInput(f"{name}: {error}") from None
+
+
+def _require_small(data: bytes, name: str) -> None:
+    if len(data) > MAX_FILE_BYTES:
+        raise BadInput(f"{name} is too large for a spec: the limit is {MAX_FILE_BYTES // 1024} KiB.")
 
 
 def parse_spec(data: bytes, name: str) -> dict[str, Any]:
-    if len(data) > MAX_FILE_BYTES:
-        raise BadInput(f"{name} is too large for a spec: the limit is {MAX_FILE_BYTES // 1024} KiB.")
+    _require_small(data, name)
     try:
         values = _parse(_decode(data))
         if not isinstance(values, dict):
@@ -86,21 +104,23 @@ def parse_json_object(text: str, name: str) -> JsonObject:
     raise BadInput(f'{name}: expected a JSON object with double quotes, such as {{"level": 2}}, but {cause}.')
 
 
-def to_yaml(spec: RunSpec) -> str:
-    return _dump(spec.model_dump(mode="json", exclude=set() if spec.definition else {"definition"}))
+def to_yaml(spec: AnySpec) -> str:
+    if isinstance(spec, OutsideSpec):
+        return values_yaml(spec.as_values() if spec.source == "script" else spec.model_dump(mode="json"))
+    return values_yaml(spec.model_dump(mode="json", exclude=set() if spec.definition else {"definition"}))
 
 
 def sweep_yaml(spec: RunSpec, section: Values) -> str:
-    return _dump({"sweep": section}) + to_yaml(spec)
+    return values_yaml({"sweep": section}) + to_yaml(spec)
 
 
 def definition_yaml(values: Values) -> str:
     """A URL task alone, so that the file suits any model and preset."""
     definition = TaskDefinition.model_validate(values["definition"])
-    return _dump({"task": values["task"], "definition": definition.model_dump(mode="json")})
+    return values_yaml({"task": values["task"], "definition": definition.model_dump(mode="json")})
 
 
-def _dump(values: Values) -> str:
+def values_yaml(values: Values) -> str:
     text = yaml.dump(values, Dumper=_Dumper, sort_keys=False, allow_unicode=True, width=110)
     return text.replace("\N{NO-BREAK SPACE}", "\\_")  # A bare one would be read back as a space.
 

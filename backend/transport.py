@@ -6,7 +6,7 @@ import ssl
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from functools import cache
-from typing import Any, Literal, Self, TypeVar
+from typing import IO, Any, Literal, Self, TypeVar
 from urllib.parse import quote
 
 import httpx
@@ -35,6 +35,7 @@ _HEALTH = "/health"
 # These cost a runner nothing, so silence means a dead link, and a page should say so soon.
 _QUICK_SECONDS = dict.fromkeys([_HEALTH, "/inspector/store-version"], 10)
 _PIECE_BYTES = 2**20
+_UPLOAD_SECONDS = 3600
 
 
 def path_of(kind: Literal["run", "sweep"], reference: str) -> str:
@@ -92,7 +93,9 @@ class Transport:
         return versions.mismatch(self.url, self.runner_version)
 
     def _call(self, result: type[T], method: str, path: str, body: object = None, **query: Any) -> T:
-        response = self._request(method, path, body, **query)
+        return self._parsed(result, self._request(method, path, body, **query))
+
+    def _parsed(self, result: type[T], response: httpx.Response) -> T:
         try:
             parsed: T = _adapter(result).validate_json(response.content)
         except ValidationError:
@@ -111,9 +114,28 @@ class Transport:
             raise self._refusal(response)
         return response
 
-    def _pieces(self, path: str) -> Iterator[bytes]:
+    def _upload(self, result: type[T], path: str, file: IO[bytes], /, **query: Any) -> T:
+        """A large body, from its start. The runner may take long to read it."""
+        headers = {
+            "Content-Length": str(file.seek(0, os.SEEK_END)),
+            "Content-Type": "application/octet-stream",
+        }
+        file.seek(0)
+        with self._reaching():
+            response = self._http.post(
+                path,
+                params={name: value for name, value in query.items() if value is not None},
+                content=iter(lambda: file.read(_PIECE_BYTES), b""),
+                headers=headers,
+                timeout=httpx.Timeout(_UPLOAD_SECONDS, connect=5),
+            )
+        if not response.is_success:
+            raise self._refusal(response)
+        return self._parsed(result, response)
+
+    def _pieces(self, path: str, **query: Any) -> Iterator[bytes]:
         """A large answer, as it arrives."""
-        with self._reaching(), self._http.stream("GET", path, timeout=60) as response:
+        with self._reaching(), self._http.stream("GET", path, params=query, timeout=60) as response:
             if not response.is_success:
                 response.read()
                 raise self._refusal(response)

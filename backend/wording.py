@@ -1,7 +1,7 @@
 """How numbers and findings are put into words, alike on the pages and in the terminal."""
 
 from rollboard.backend.endpoint_records import Outage, Preflight
-from rollboard.backend.records import Alert, EpisodeSummary, Interval, Pair, Progress
+from rollboard.backend.records import Alert, EpisodeSummary, ImportedRun, Interval, Pair, Progress
 from rollboard.backend.replay_records import Difference, Rerun
 
 MISSING = "-"
@@ -85,6 +85,16 @@ def reward_parts(episode: EpisodeSummary) -> str:
 def alert(found: Alert) -> str:
     since = f", from step {found.step}" if found.step and found.advice else ""
     return f"{found.code}{since}: {found.message} {found.advice}".strip()
+
+
+def imported(run: ImportedRun) -> str:
+    held = (
+        f"{run.held_out_episodes:,} episodes"
+        if run.kind == "eval"
+        else f"{len(run.metric_names)} metrics to step {run.step:,}"
+    )
+    read = run.provenance.get("format") if run.source == "import" else "archive"
+    return f"{'imported' if run.is_new else 'already imported'} ({read}), {held}"
 
 
 def overlap(count: int) -> str:

@@ -1,5 +1,6 @@
-"""The dashboard's route for an export that is too large for Streamlit's own downloads."""
+"""The dashboard's routes for files that are too large for Streamlit's own downloads."""
 
+from collections.abc import Callable, Iterator
 from itertools import chain
 from urllib.parse import quote
 
@@ -7,7 +8,6 @@ from starlette.requests import Request
 from starlette.responses import PlainTextResponse, Response, StreamingResponse
 from starlette.routing import Route
 
-from rollboard.backend.archive_client import archive_name
 from rollboard.backend.errors import NotFound, RollboardError
 from rollboard.backend.export_records import Export
 from rollboard.pages.connection import client
@@ -17,18 +17,34 @@ def address_of(export: Export) -> str:
     return f"/downloads/{quote(export.run_id)}/{quote(export.name)}.zip"
 
 
-def _download(request: Request) -> Response:
+def address_of_run(run_id: str, with_checkpoints: bool) -> str:
+    return f"/downloads/{quote(run_id)}.zip" + "?checkpoints=false" * (not with_checkpoints)
+
+
+def _export(request: Request) -> Response:
     run, name = request.path_params["run"], request.path_params["name"]
-    try:
+
+    def pieces() -> Iterator[bytes]:
         export = next((each for each in client().exports(run) if each.name == name and each.files), None)
         if export is None:
             raise NotFound("The run has no such export. Export again.")
-        pieces = client().export_as_zip(export)
-        first = next(pieces)  # While a failure can still be put in words.
+        return client().export_as_zip(export)
+
+    return _streamed(f"{run}-{name}", pieces)
+
+
+def _run(request: Request) -> Response:
+    run, with_checkpoints = request.path_params["run"], request.query_params.get("checkpoints") != "false"
+    return _streamed(run, lambda: client().run_as_zip(run, with_checkpoints))
+
+
+def _streamed(name: str, begin: Callable[[], Iterator[bytes]]) -> Response:
+    try:
+        first = next(pieces := begin())  # While a failure can still be put in words.
     except RollboardError as error:
         return PlainTextResponse(str(error), 404 if isinstance(error, NotFound) else 502)
-    headers = {"Content-Disposition": f'attachment; filename="{quote(archive_name(export))}.zip"'}
+    headers = {"Content-Disposition": f'attachment; filename="{quote(name)}.zip"'}
     return StreamingResponse(chain([first], pieces), headers=headers, media_type="application/zip")
 
 
-ROUTE = Route("/downloads/{run}/{name}.zip", _download)
+ROUTES = [Route("/downloads/{run}/{name}.zip", _export), Route("/downloads/{run}.zip", _run)]

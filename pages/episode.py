@@ -30,10 +30,15 @@ def show() -> None:
     notice(
         result_tone(stored),
         wording.marked_result(stored),
-        episode.error or _STOPS.get(episode.stop_reason, ""),
+        episode.error or (_STOPS.get(episode.stop_reason, "") if run.own_spec else ""),
     )
     turns, side = st.columns([5, 2], gap="large")
     with turns:
+        if run.own_spec is None:  # It has no environment, so the prompt is all that the policy saw.
+            for message in (each for turn in episode.turns[:1] for each in turn.prompt):
+                conversation.bubble(message["role"].capitalize(), message["content"])
+            if not episode.turns:
+                st.caption("The table holds this episode's result, and not its turns.")
         shown = _player(stored)
         # While stepping, a window that follows the newest turn.
         is_stepping = shown < len(episode.turns) or st.session_state.get(f"stepped-{stored.id}")
@@ -42,9 +47,10 @@ def show() -> None:
     with side:
         _scores(stored, shown)
         _same_case(stored)
-        with st.container(border=True):
-            forking.show(stored, run, shown if is_stepping else 1)
-        forking.rerun_button(stored)
+        if run.own_spec is not None:
+            with st.container(border=True):
+                forking.show(stored, run, shown if is_stepping else 1)
+            forking.rerun_button(stored)
 
 
 def _header(stored: StoredEpisode, run: Run) -> None:

@@ -5,8 +5,8 @@ import streamlit as st
 from rollboard.backend.archive_client import archive_name
 from rollboard.backend.errors import BadInput
 from rollboard.backend.export_records import Export
-from rollboard.backend.records import Run
-from rollboard.pages import downloads
+from rollboard.backend.records import Checkpoint, Run
+from rollboard.pages import downloads, run_files
 from rollboard.pages.connection import client, is_runner_elsewhere, redraw_on_change
 from rollboard.pages.widgets import notice
 
@@ -18,9 +18,12 @@ _WORKING = {"building": "Writing the files", "uploading": "Uploading"}
 
 def show(run: Run) -> None:
     choices = [each for each in run.checkpoints if run.is_finished or each.name != "trained"]
-    if not choices:
-        st.caption("This run has saved no checkpoint to export.")
-        return
+    if choices:
+        _model(run, choices)
+    run_files.show(run)
+
+
+def _model(run: Run, choices: list[Checkpoint]) -> None:
     choices.sort(key=lambda each: (each.name != "trained", -each.step))
     form, made = st.columns([2, 3], gap="large")
     with form:
@@ -39,10 +42,14 @@ def show(run: Run) -> None:
 def _form(run: Run, labels: dict[str, str]) -> None:
     key = f"export-{run.id}"
     checkpoint = st.selectbox("Checkpoint", list(labels), format_func=labels.__getitem__, key=f"{key}-name")
-    merged = run.spec.tuning != "full" and st.toggle(
-        "Merge into the base model",
-        key=f"{key}-merged",
-        help="An adapter is small and loads with PEFT. A merged model needs only transformers.",
+    merged = (
+        run.own_spec is not None
+        and run.own_spec.tuning != "full"
+        and st.toggle(
+            "Merge into the base model",
+            key=f"{key}-merged",
+            help="An adapter is small and loads with PEFT. A merged model needs only transformers.",
+        )
     )
     hub, public = None, False
     if st.toggle("Upload to the Hugging Face Hub", key=f"{key}-upload", help="With the runner's own token."):

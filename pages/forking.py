@@ -90,9 +90,9 @@ def rerun_tab(run: Run) -> None:
 
 
 def _other_server(run: Run, key: str) -> str | None:
-    if run.spec.server is None:
+    if (server := run.own_spec.server if run.own_spec else None) is None:
         return None
-    return st.text_input("Server, if it has moved", placeholder=run.spec.server, key=key).strip() or None
+    return st.text_input("Server, if it has moved", placeholder=server, key=key).strip() or None
 
 
 def _rerun(numbers: list[int], endpoint: str | None) -> list[Rerun]:

@@ -5,10 +5,12 @@ from typing import Any
 
 import streamlit as st
 
-from rollboard.backend.records import TaskInfo
+from rollboard.backend.errors import NotFound
+from rollboard.backend.outside_spec import own_spec
+from rollboard.backend.records import Script, TaskInfo, TasksFolder
 from rollboard.backend.spec_building import nest, override
 from rollboard.backend.urls import is_address
-from rollboard.pages import launch_summary, sweep_form, tasks_folder
+from rollboard.pages import launch_recipe, launch_script, launch_summary, sweep_form, tasks_folder
 from rollboard.pages.connection import client
 from rollboard.pages.launch_origin import Origin, linked_origin
 from rollboard.pages.navigation import link
@@ -43,15 +45,17 @@ def show() -> None:
             ["Train with GRPO, or only evaluate; either ends by comparing policies on held-out cases"],
         )
     settings, summary = st.columns([3, 2], gap="large")
+    folder = client().tasks_folder()  # Before the tasks, or one that loads in between would be missed.
     with settings:
-        folder = client().tasks_folder()  # Before the tasks, or one that loads in between would be missed.
-        if origin:
-            task = client().task_info(origin.values)
-            form = SpecForm(task, origin.run.spec.preset, origin.values, f"{origin.mode}-{origin.run.id}")
-            form.values["kind"] = origin.run.kind
-        else:
-            task, form = _task_and_preset()
-            tasks_folder.show(folder)
+        form = _from_origin(origin, folder) if origin else _from_choices(folder)
+    if isinstance(form, Script):
+        with settings:
+            parameters = launch_script.form(form, origin.values if origin else {})
+        with summary, st.container(border=True):
+            launch_script.summary(form, parameters, origin)
+        return
+    task = form.task
+    with settings:
         _source(task, form)
         if form.values["kind"] == "eval":
             _policies(task, form, [name for file in folder.files for name in file.policies])
@@ -147,23 +151,42 @@ def _url_task() -> dict[str, tuple[TaskInfo, dict[str, Any]]]:
     return {handed[0].name: handed} if handed else {}
 
 
-def _task_and_preset() -> tuple[TaskInfo, SpecForm]:
-    tasks = {
-        task.name: task for task in (*client().known_tasks(), *(task for task, _ in _url_task().values()))
-    }
+def _from_origin(origin: Origin, folder: TasksFolder) -> SpecForm | Script:
+    run = origin.run
+    if run.source == "script" and origin.mode != "branch":
+        if (script := next((each for each in folder.scripts if each.name == run.task), None)) is None:
+            raise NotFound(f"The script {run.task} is no longer in the tasks folder, or cannot be read.")
+        return script
+    preset = own_spec(run.spec, "Rollboard cannot run it again").preset
+    form = SpecForm(client().task_info(origin.values), preset, origin.values, f"{origin.mode}-{run.id}")
+    form.values["kind"] = run.kind
+    return form
+
+
+def _from_choices(folder: TasksFolder) -> SpecForm | Script:
+    found: list[TaskInfo | Script] = [
+        *client().known_tasks(),
+        *(task for task, _ in _url_task().values()),
+        *folder.scripts,
+    ]
+    tasks = {task.name: task for task in found}
+    choices, about = st.container(horizontal=True), st.container()
+    recipe = launch_recipe.show()
     # The widget starts afresh when a file's tasks join the list, so the link carries the choice.
-    linked = st.query_params.get("task", "")
-    with st.container(horizontal=True):
+    linked = st.query_params.get("task") or (recipe.values.get("task") if recipe else None)
+    with choices:
         task = tasks[
             st.selectbox(
                 "Task",
                 list(tasks),
                 list(tasks).index(linked) if linked in tasks else 0,
-                key=(key := key_for("task", list(tasks))),
+                key=(key := key_for("task", (list(tasks), recipe is None))),
                 on_change=lambda: st.query_params.update(task=st.session_state[key]),
                 help=FIELDS["task"].description,
             )
         ]
+        if isinstance(task, Script):
+            return task
         preset = st.segmented_control(
             "Preset",
             list(task.presets),
@@ -176,15 +199,15 @@ def _task_and_preset() -> tuple[TaskInfo, SpecForm]:
         kind = st.segmented_control(
             "Run", list(_KINDS), default=linked_kind, required=True, format_func=_KINDS.__getitem__
         )
-    st.text(task.description)
-    link(
-        "endpoint",
-        "Edit this task" if task.name in _url_task() else "Or make a task from an OpenEnv URL",
-        "cable",
-    )
-    form = SpecForm(task, preset)
+    with about:
+        st.text(task.description)
+        label = "Edit this task" if task.name in _url_task() else "Or make a task from an OpenEnv URL"
+        link("endpoint", label, "cable")
+        tasks_folder.show(folder)
+    start = launch_recipe.values_for(recipe, task, preset) if recipe else None
+    form = SpecForm(task, preset, start, key_for("recipe", start) if start else "")
     form.values["kind"] = kind
-    return task, form
+    return form
 
 
 def _model(form: SpecForm, origin: Origin | None) -> None:

@@ -6,6 +6,7 @@ from typing import Any
 import streamlit as st
 
 from rollboard.backend.errors import NotFound
+from rollboard.backend.outside_spec import OutsideSpec
 from rollboard.backend.records import Run
 from rollboard.backend.spec_building import overlay
 from rollboard.pages.connection import client
@@ -28,7 +29,8 @@ class Origin:
 
     @property
     def values(self) -> dict[str, Any]:
-        values = self.run.spec.model_dump(mode="json")
+        spec = self.run.spec
+        values = spec.as_values() if isinstance(spec, OutsideSpec) else spec.model_dump(mode="json")
         changes: dict[str, Any] = {} if self.mode == "edit" else {"name": None}
         return overlay(
             values, changes | ({"warm_start": {"source": "none"}} if self.mode == "branch" else {})

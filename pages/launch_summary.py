@@ -7,6 +7,7 @@ import streamlit as st
 
 from rollboard.backend import queue_wording, wording
 from rollboard.backend.errors import BadInput
+from rollboard.backend.outside_spec import own_spec
 from rollboard.backend.records import TaskInfo
 from rollboard.backend.spec import RunSpec
 from rollboard.backend.spec_files import parse_json_object, sweep_yaml, to_command, to_yaml
@@ -33,19 +34,20 @@ def show(
         swept = sweep and {**values, "sweep": sweep_form.section(*sweep)}
         size = plan_sweep(swept).size if swept else 1
         with st.spinner("Checking the settings"):
-            spec = client().check(values)
+            spec = own_spec(client().check(values), "it has a form of its own")
             counted = client().task_info(values) if spec.dataset.source else task
     except BadInput as error:
         notice("bad", "Fix this before starting", str(error))
         st.button(label, type="primary", icon=":material/play_arrow:", width="stretch", disabled=True)
         return
+    waiting = "Checking the endpoint" if spec.server else "Starting"
     if swept:
         label = f"Start {queue_wording.counted(size, 'run')}"
-        _start(label, spec, "sweep", swept, lambda key: client().submit_sweep(swept, key=key).id)
+        start_button(label, waiting, "sweep", swept, lambda key: client().submit_sweep(swept, key=key).id)
     elif origin:
-        _start(label, spec, "run", values, lambda key: origin.submit(values, key).id)
+        start_button(label, waiting, "run", values, lambda key: origin.submit(values, key).id)
     else:
-        _start(label, spec, "run", values, lambda key: client().submit(values, key=key).id)
+        start_button(label, waiting, "run", values, lambda key: client().submit(values, key=key).id)
     st.caption(_plan(spec, counted))
     if counted.overlap:
         notice("warning", "The splits overlap", wording.overlap(counted.overlap))
@@ -60,10 +62,10 @@ def show(
     st.code(to_yaml(spec), language="yaml", height=380)
 
 
-def _start(label: str, spec: RunSpec, page: str, values: object, submit: Callable[[str], str]) -> None:
+def start_button(label: str, waiting: str, page: str, values: object, submit: Callable[[str], str]) -> None:
     if st.button(label, type="primary", icon=":material/play_arrow:", width="stretch"):
         try:
-            with st.spinner("Checking the endpoint" if spec.server else "Starting"):
+            with st.spinner(waiting):
                 started = once(values, submit)
             go_to(page, id=started)
         except BadInput as error:

@@ -12,12 +12,13 @@ from rollboard.pages.widgets import notice, policy_choices
 
 
 def show(runs: list[Run]) -> None:
-    if not runs:
+    specs = {run.id: spec for run in runs if (spec := run.own_spec)}
+    if not specs:
         link("launch", "Choose a task and policies to evaluate", "play_arrow", kind="eval")
         return
     by_id = {run.id: run for run in runs}
     with st.container(width=460):
-        like = by_id[st.selectbox("On the cases of", list(by_id), format_func=lambda each: by_id[each].name)]
+        like = by_id[st.selectbox("On the cases of", list(specs), format_func=lambda each: by_id[each].name)]
         choices = policy_choices(like)
         policies = st.multiselect(
             "Policies to play",
@@ -27,7 +28,9 @@ def show(runs: list[Run]) -> None:
             help="Choose, or type a model's name or an OpenAI-compatible server as `http://host:8000/v1#MODEL`.",
             key=f"new-policies-{like.id}",
         )
-        episodes = st.number_input("Most cases", 1, value=like.spec.evaluation.episodes, placeholder="All")
+        episodes = st.number_input(
+            "Most cases", 1, value=specs[like.id].evaluation.episodes, placeholder="All"
+        )
         keeps = st.checkbox("Show them beside the runs chosen now", True)
         if st.button("Play and compare", type="primary", disabled=not policies, width="stretch"):
             try:

@@ -151,12 +151,13 @@ def _line(
         return None
     if len(runs) == 1:
         return charts.Line(f"{runs[0].name} ({runs[0].id})", colour, steps, places[0], values, key=runs[0].id)
-    label = f"{runs[0].name} and {len(runs) - 1} more: seeds {', '.join(str(run.spec.seed) for run in runs)}"
+    seeds = [run.own_spec.seed for run in runs if run.own_spec]
+    label = f"{runs[0].name} and {len(runs) - 1} more: seeds {', '.join(map(str, seeds))}"
     # A half step marks a plain gap, as where some seed has no value. A NaN keeps its step, and its flag.
     broken = np.concatenate([own[~np.isfinite(y)] for own, y in each])
     steps = np.where(np.isnan(values) & ~np.isin(steps, broken), steps // 1 + 0.5, steps)
     if len({own[-1] for own, _ in each}) > 1:
-        last, seed = min((own[-1], run.spec.seed) for (own, _), run in zip(each, runs, strict=True))
+        last, seed = min((own[-1], seed) for (own, _), seed in zip(each, seeds, strict=True))
         label += f" (seed {seed} ends at step {last:g})"
     return charts.Line(label, colour, steps, np.mean(places, axis=0), values, (low, high))
 

@@ -12,6 +12,7 @@ from rollboard.backend import wording
 from rollboard.backend.client import Client
 from rollboard.backend.errors import NotFound
 from rollboard.backend.records import EpisodeSummary, Phase, Run
+from rollboard.backend.spec import RunSpec
 from rollboard.backend.spec_building import flatten
 from rollboard.backend.spec_files import to_yaml
 from rollboard.backend.user.references import is_user_reference
@@ -33,6 +34,7 @@ from rollboard.pages.widgets import (
 _POLL_SECONDS = 0.5
 _OUTAGES_SHOWN = 20
 _ALERTS_SHOWN = 3
+_SOURCES = {"rollboard": "task", "import": "imported from", "attached": "reported by", "script": "script"}
 
 
 def show() -> None:
@@ -55,17 +57,22 @@ def show() -> None:
 
 
 def _tabs(run: Run, is_live: bool) -> None:
-    has_job = run.provenance.get("source") != "inspector"
+    spec = run.own_spec
+    has_job = run.provenance.get("source") != "inspector" and run.source in ("rollboard", "script")
+    server = spec.server if spec and has_job else None
     tabs: dict[str, tuple[object, Callable[[], None]]] = {
-        "Curves": (
-            has_job and (run.kind == "train" or run.spec.server),
-            lambda: run_curves.show(run),
+        "Curves": (run.kind == "train" or server, lambda: run_curves.show(run)),
+        "By scenario": (spec and run.kind == "train", lambda: run_curves.by_scenario(run)),
+        "Latest replies": (
+            run.kind == "train" and (spec or run.has_training_episodes),
+            lambda: _replies(run, is_live),
         ),
-        "By scenario": (run.kind == "train", lambda: run_curves.by_scenario(run)),
-        "Latest replies": (run.kind == "train", lambda: _replies(run, is_live)),
-        "Endpoint": (has_job and run.spec.server, lambda: _endpoint(run)),
-        "Re-run": (run.is_finished and run.spec.rollouts.mode != "agent", lambda: forking.rerun_tab(run)),
-        "Export": (run.checkpoints, lambda: export.show(run)),
+        "Endpoint": (server, lambda: _endpoint(run, server or "")),
+        "Re-run": (
+            run.is_finished and spec and spec.rollouts.mode != "agent",
+            lambda: forking.rerun_tab(run),
+        ),
+        "Export": (True, lambda: export.show(run)),
         "Log": (has_job, lambda: _log(run)),
         "Spec": (True, lambda: _spec(run)),
     }
@@ -78,8 +85,8 @@ def _log(run: Run) -> None:
         st.code(client().log(run.id) or "Nothing is logged yet.", language=None, wrap_lines=True)
 
 
-def _endpoint(run: Run) -> None:
-    link("endpoint", "Inspect this endpoint", "cable", url=run.spec.server or "")
+def _endpoint(run: Run, server: str) -> None:
+    link("endpoint", "Inspect this endpoint", "cable", url=server)
     for outage in run.outages[-_OUTAGES_SHOWN:]:
         notice("warning", f"Outage {outage.number}", wording.outage(outage))
     if run.preflight is None:
@@ -92,9 +99,9 @@ def _header(run: Run) -> bool:
     """Says whether the page should follow the run."""
     details = [
         run.id,
-        f"task {run.task}",
-        run.model if run.kind == "train" else "evaluation",
-        f"seed {run.spec.seed}",
+        f"{_SOURCES[run.source]} {run.task}",
+        *filter(None, [run.model if run.kind == "train" else "evaluation"]),
+        *([f"seed {run.own_spec.seed}"] if run.own_spec else []),
     ]
     details += [f"attempt {run.attempt}"] * (run.attempt > 1)
     if run.started_at:
@@ -102,7 +109,10 @@ def _header(run: Run) -> bool:
         details.append(f"took {elapsed}" if run.is_finished else f"{elapsed} so far")
     with st.container(horizontal=True, vertical_alignment="center", gap="medium"):
         title(run.name, details)
-        st.badge(run.status, color=STATUS_COLOURS[run.status])
+        if run.source == "import":  # A log does not say how its run ended.
+            st.badge("imported", color="gray")
+        else:
+            st.badge(run.status, color=STATUS_COLOURS[run.status])
         run_actions.menu(run)
         if run.is_finished:
             run_actions.resume_button(run)
@@ -116,7 +126,9 @@ def _header(run: Run) -> bool:
         is_live = st.toggle(
             "Live", True, help="Turn off to zoom or to look at earlier steps. The run goes on."
         )
-        if st.button("Stop", icon=":material/stop:", disabled=run.status == "stopping", key=f"stop-{run.id}"):
+        if run.source != "attached" and st.button(
+            "Stop", icon=":material/stop:", disabled=run.status == "stopping", key=f"stop-{run.id}"
+        ):
             client().stop(run.id)
             st.rerun()
         return is_live
@@ -124,13 +136,15 @@ def _header(run: Run) -> bool:
 
 def _state(run: Run) -> None:
     if not run.is_finished:
-        _phases(run)
+        if run.own_spec is not None:
+            _phases(run, run.own_spec)
         _progress_bar(run)
     elif run.provenance.get("source") == "inspector":
         for each in client().episodes(run.id, "inspector"):
             link("episode", "Replay the session that was saved here", "replay", id=str(each.id))
     elif run.status == "succeeded":
-        policy_cards(shared(Client.compare, (run.id,)))
+        if run.held_out_episodes:
+            policy_cards(shared(Client.compare, (run.id,)))
         if run.provenance.get("trained_chosen_by") == "validation":
             step = int(str(run.provenance["trained_step"]))
             st.caption(
@@ -145,9 +159,7 @@ def _state(run: Run) -> None:
             "\n".join(filter(None, [run.error, saved and f"Checkpoints to evaluate or start from: {saved}"])),
         )
     else:
-        notice(
-            "bad", "This run failed" if run.status == "failed" else "This run's job was lost", run.error or ""
-        )
+        notice("bad", "This run failed" if run.status == "failed" else "This run was lost", run.error or "")
     _alerts(run)
 
 
@@ -159,26 +171,29 @@ def _alerts(run: Run) -> None:
     ]:
         notice("warning", "The preflight has warnings. The Endpoint tab says what to do", "\n".join(brief))
     own = [each for each in run.alerts if each.code not in found]
+    if read := [each.message for each in run.notes if each.code == "import"]:
+        notice("neutral", "How the file was read", "\n".join(read))
+    notes = [each for each in run.notes if each.code != "import"]
     alert_notices(run.id, own[:_ALERTS_SHOWN])
-    if len(own) > _ALERTS_SHOWN or run.notes:
-        counts = {"more warning": len(own[_ALERTS_SHOWN:]), "note": len(run.notes)}
+    if len(own) > _ALERTS_SHOWN or notes:
+        counts = {"more warning": len(own[_ALERTS_SHOWN:]), "note": len(notes)}
         label = " and ".join(f"{count} {noun}{'s' * (count > 1)}" for noun, count in counts.items() if count)
-        codes = ", ".join(each.code for each in (*own[_ALERTS_SHOWN:], *run.notes))
+        codes = ", ".join(each.code for each in (*own[_ALERTS_SHOWN:], *notes))
         with st.expander(as_label(f"{label}: {codes}"), type="compact"):
             alert_notices(run.id, own[_ALERTS_SHOWN:])
-            alert_notices(run.id, run.notes, "neutral")
+            alert_notices(run.id, notes, "neutral")
 
 
-def _phases(run: Run) -> None:
+def _phases(run: Run, spec: RunSpec) -> None:
     phases: list[Phase] = ["evaluating"]
     if run.kind == "train":
-        warm: list[Phase] = [] if run.spec.warm_start.source == "none" else ["warm start"]
+        warm: list[Phase] = [] if spec.warm_start.source == "none" else ["warm start"]
         phases = ["downloading", *warm, "training", "evaluating"]
-    if run.spec.uses_stored_states:
+    if spec.uses_stored_states:
         phases = ["collecting states", *phases]
-    if run.spec.server:
+    if spec.server:
         phases = ["checking", *phases]
-    if run.spec.dataset.source or is_user_reference(run.task):
+    if spec.dataset.source or is_user_reference(run.task):
         phases = ["reading the task", *phases]
     now = phases.index(run.progress.phase) if run.progress and run.progress.phase in phases else -1
     chips = [
@@ -194,7 +209,11 @@ def _progress_bar(run: Run) -> None:
     progress = run.progress
     st.progress(min(1.0, progress.done / progress.total) if progress and progress.total else 0.0)
     if run.status == "stopping":
-        st.text("Stopping. A training step in progress is finished and saved first.")
+        st.text(
+            "Stopping. A training step in progress is finished and saved first."
+            if run.own_spec
+            else "Stopping."
+        )
     elif run.status == "paused" and run.outages:
         notice(
             "warning",
@@ -215,7 +234,8 @@ def _replies(run: Run, is_live: bool) -> None:
     if not run.step:
         st.caption("Replies appear with the first training step.")
         return
-    step = run.step if is_live else st.number_input("Step", 1, run.step, run.step, width=160)
+    newest = run.step if run.own_spec else shared(_newest_step_with_replies, run.id)
+    step = newest if is_live else st.number_input("Step", 0, max(run.step, newest), newest, width=160)
     with st.container(horizontal=True, vertical_alignment="center"):
         st.caption(
             f"Step {step}. A reply that beats its group has a positive advantage. Click a row to replay it."
@@ -240,6 +260,12 @@ def _replies(run: Run, is_live: bool) -> None:
     formats = {"Advantage": st.column_config.NumberColumn(format="%+.2f")}
     ids: list[dict[str | None, int]] = [{None: episode.id} for episode, *_ in alike.values()]
     replay_table("replies", frame, ids, height=560, column_config=formats)
+
+
+def _newest_step_with_replies(runner: Client, run_id: str) -> int:
+    """Another trainer may have saved them for only some steps."""
+    last = runner.groups(run_id, offset=max(0, runner.groups(run_id, limit=1).total - 1), limit=1)
+    return last.groups[0].members[0].step if last.groups else 0
 
 
 def _best_of_group_first(episode: EpisodeSummary) -> tuple[int, float]:

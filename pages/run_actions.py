@@ -68,7 +68,7 @@ def _relative(each: Relative) -> str:
 
 
 def _copies(run: Run) -> None:
-    if run.provenance.get("source") == "inspector":
+    if run.provenance.get("source") == "inspector" or run.source in ("import", "attached"):
         return
     if run.status == "queued" and not run.attempt:
         link("launch", "Edit its settings", "edit", edit=run.id)

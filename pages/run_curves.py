@@ -12,25 +12,12 @@ from rollboard.pages import charts
 from rollboard.pages.connection import client, shared
 from rollboard.pages.groups import open_step
 from rollboard.pages.held_curves import curves_of, scenario_curves
+from rollboard.pages.navigation import link
+from rollboard.pages.run_panels import LATENCY, Panel, panels_of
 from rollboard.pages.sharing import kept
 from rollboard.pages.widgets import as_label
 
 _COLUMNS = 3
-
-
-@dataclass(frozen=True)
-class _Panel:
-    title: str
-    help: str
-    lines: dict[str, str]  # Legend label to metric name.
-    is_share: bool = False
-    why_empty: str | None = None
-    note: str | None = None  # Plain text under the chart.
-    marks_best: bool = False
-
-    @property
-    def has_own_steps(self) -> bool:
-        return "warm_start/loss" in self.lines.values()
 
 
 @dataclass(frozen=True)
@@ -39,101 +26,8 @@ class _View:
     smoothing: float
 
 
-_LATENCY = "environment/latency_"
-_SERVER_PANELS = [
-    _Panel(
-        "Server latency, ms",
-        "From sending a reset or a step to its answer.",
-        {"median": f"{_LATENCY}median", "slowest": f"{_LATENCY}max"},
-    ),
-    _Panel(
-        "Server errors",
-        "Failed requests are tried again by replay. Episodes that still fail are unscored: they have no "
-        "reward.",
-        {"failed requests": "environment/errors", "unscored episodes": "episodes/unscored"},
-    ),
-]
-
-
-def _panels(run: Run) -> list[_Panel]:
-    if run.kind == "eval":
-        curves = [name for name in run.metric_names if name.startswith("held_out/")]
-        lines = {name.removeprefix("held_out/").removesuffix("/reward"): name for name in curves}
-        return [_Panel("Reward", "The mean over each batch's scored episodes.", lines), *_SERVER_PANELS]
-    reward, *others = _training_panels(run)
-    return [reward, *_SERVER_PANELS, *others] if run.spec.server else [reward, *others]
-
-
-def _training_panels(run: Run) -> list[_Panel]:
-    parts = [name for name in run.metric_names if name.startswith("rewards/") and name.endswith("/mean")]
-    definition = run.spec.definition
-    start = f"{run.model} after the warm start" if run.spec.warm_start.source != "none" else run.model
-    one_move = run.spec.uses_stored_states
-    panels = [
-        _Panel(
-            "Total reward",
-            "The mean over scored episodes. Training samples its replies; validation takes the likeliest.",
-            {"training": "reward", "validation": "eval_reward", "held out": "held_out_reward"},
-            note="Training scores one move; the checks score whole episodes." if one_move else None,
-            marks_best=True,
-        ),
-        _Panel(
-            "Success",
-            "The share of scored episodes that reached the task's goal, whatever their reward.",
-            {
-                "training": "success_rate",
-                "validation": "eval_success_rate",
-                "held out": "held_out_success_rate",
-            },
-            marks_best=True,
-            is_share=True,
-            why_empty="The task defines no success." if definition and not definition.success else None,
-        ),
-        _Panel(
-            "Each reward",
-            "The parts that add up to the total.",
-            {name.removeprefix("rewards/").removesuffix("/mean"): name for name in parts},
-        ),
-        _Panel(
-            "KL",
-            "How far the policy has moved from its reference, per token.",
-            {"KL": "kl"},
-            note=f"Against {run.provenance.get('kl_reference_model', start)}",
-            why_empty="KL is not computed, because grpo.beta is 0." if run.spec.grpo.beta == 0 else None,
-        ),
-        _Panel("Loss", "It stays near 0 in GRPO, and does not show progress.", {"loss": "loss"}),
-        _Panel(
-            "Entropy",
-            "How unsure the policy is, per token. At 0 it no longer explores.",
-            {"entropy": "entropy"},
-        ),
-        _Panel(
-            "Reply length", "The mean number of tokens in a reply.", {"tokens": "completions/mean_length"}
-        ),
-        _Panel(
-            "Tied groups",
-            "The share of groups whose replies all earned the same. They teach nothing, "
-            "which is fine once they are all right.",
-            {"tied": "frac_reward_zero_std"},
-            is_share=True,
-        ),
-    ]
-    columns = {
-        name.removeprefix("columns/"): name for name in run.metric_names if name.startswith("columns/")
-    }
-    counts = curves_of(client(), run, columns.values()).curves
-    if any((counts.get(name, NO_POINTS).values != 1).any() for name in columns.values()):
-        panels.append(
-            _Panel("Counts", "The mean over a step's scored episodes. No part of the reward.", columns)
-        )
-    if run.spec.warm_start.source != "none":
-        help_text = "The supervised loss before GRPO, over the warm start's own steps."
-        panels.append(_Panel("Warm-start loss", help_text, {"loss": "warm_start/loss"}))
-    return panels
-
-
 def show(run: Run) -> None:
-    panels = _panels(run)
+    panels = panels_of(run)
     found = curves_of(client(), run, [name for panel in panels for name in panel.lines.values()])
     with st.container(horizontal=True, vertical_alignment="center"):
         hint_place = st.container()
@@ -143,10 +37,18 @@ def show(run: Run) -> None:
         (found.cursor, panels, run.outages, run.provenance),
         lambda: [_chart(run, panel, found.curves, view) for panel in panels],
     )
-    hints = ["Click a point to read that step's replies."] * (run.kind == "train")
+    hints = ["Click a point to read that step's replies."] * run.has_training_episodes
     hints += ["Shaded: the run was paused there, waiting for the server."] * bool(run.outages)
     hints += [charts.THINNED, charts.NARROW_IT] * any(chart and chart.is_thinned for chart in drawn)
-    hint_place.caption(" ".join(hints))
+    with hint_place.container(horizontal=True, vertical_alignment="center"):
+        st.caption(" ".join(hints), width="content")
+        if run.own_spec is None and run.metric_names:
+            link(
+                "curves",
+                f"Chart any of its {len(run.metric_names)} metrics",
+                "stacked_line_chart",
+                run=run.id,
+            )
     for place, (panel, chart) in enumerate(zip(panels, drawn, strict=True)):
         if place % _COLUMNS == 0:
             columns = st.columns(_COLUMNS)
@@ -210,7 +112,7 @@ def _view(run: Run) -> _View:
         )
 
 
-def _chart(run: Run, panel: _Panel, curves: Curves, view: _View) -> charts.LineChart | None:
+def _chart(run: Run, panel: Panel, curves: Curves, view: _View) -> charts.LineChart | None:
     if not any(name in curves for name in panel.lines.values()):
         return None
     first, last = window = (None, None) if panel.has_own_steps else view.window
@@ -235,11 +137,11 @@ def _chart(run: Run, panel: _Panel, curves: Curves, view: _View) -> charts.LineC
 
 
 def _in_shown_units(name: str, curve: Curve) -> Curve:
-    return Curve(curve.steps, 1000 * curve.values) if name.startswith(_LATENCY) else curve
+    return Curve(curve.steps, 1000 * curve.values) if name.startswith(LATENCY) else curve
 
 
-def _draw(run: Run, panel: _Panel, chart: charts.LineChart | None) -> None:
-    st.markdown(f"**{panel.title}**", help=panel.help)
+def _draw(run: Run, panel: Panel, chart: charts.LineChart | None) -> None:
+    st.markdown(f"**{as_label(panel.title)}**", help=panel.help)
     if chart is None:
         st.caption(panel.why_empty or ("This run logged none." if run.is_finished else "No steps yet."))
         return
@@ -248,7 +150,9 @@ def _draw(run: Run, panel: _Panel, chart: charts.LineChart | None) -> None:
         open_step(run.id, panel.lines[label], step)
 
     charts.draw(
-        chart, f"curve-{panel.title}", None if run.kind == "eval" or panel.has_own_steps else on_click
+        chart,
+        f"curve-{panel.title}",
+        on_click if run.has_training_episodes and not panel.has_own_steps else None,
     )
     if panel.note:
         st.caption(as_label(panel.note))

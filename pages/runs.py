@@ -58,7 +58,9 @@ def _welcome() -> None:
             "Quick start: train the bank agent", type="primary", icon=":material/play_arrow:", width=320
         ):
             go_to("run", id=once(QUICK_START, lambda key: client().submit(QUICK_START, key=key)).id)
-        link("endpoint", "Or bring your own OpenEnv URL", "cable")
+        with st.container(horizontal=True, horizontal_alignment="center"):
+            link("endpoint", "Or bring your own OpenEnv URL", "cable")
+            link("import", "Or import a finished run", "upload")
         st.space("medium")
         steps = {
             ":material/monitoring: Watch it learn": "Reward, KL and real replies arrive step by step.",
@@ -89,7 +91,7 @@ def _table(runs: list[RunSummary]) -> list[RunSummary]:
             "Status": [run.status],
             "Reward": run.reward_sparkline or None,
             "Step": run.step if run.kind == "train" else None,
-            "Task": run.task,
+            "Task": run.task if run.source == "rollboard" else f"{run.source}: {run.task}",
             "Model": run.model if run.kind == "train" else "(evaluation)",
             **({"Tags": run.tags} if has_tags else {}),
             "Created": run.created_at,

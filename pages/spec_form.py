@@ -17,7 +17,8 @@ class SpecForm:
     """Widgets are keyed by task, preset and default, so a change to any of them loads new values."""
 
     def __init__(self, task: TaskInfo, preset: str, start: Values | None = None, origin: str = "") -> None:
-        """`start` is another run's settings, which `origin` names."""
+        """`start` is another run's settings or a recipe's, which `origin` names."""
+        self.task = task
         self.values: dict[str, Any] = {"task": task.name, "preset": preset}
         spec = build_spec(start or self.values, task.presets)
         self._defaults, self.trl, self.origin = flatten(spec.model_dump()), spec.trl, origin

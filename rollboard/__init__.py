@@ -7,6 +7,8 @@ from rollboard.backend.errors import BadInput, NotFound, RollboardError, RunnerU
 
 # Every command imports this package, so the rest loads on first use.
 _MODULES = {
+    "backend.attach.callback": {"RollboardCallback": "RollboardCallback"},
+    "backend.attach.run_log": {"init": "init", "log": "log"},
     "backend.client": {"Client": "Client"},
     "backend.environments.base": {"InvalidAction": "InvalidAction"},
     "backend.graders.math": {"math_is_right": "is_right"},
@@ -16,6 +18,8 @@ _MODULES = {
 }
 
 if TYPE_CHECKING:
+    from rollboard.backend.attach.callback import RollboardCallback
+    from rollboard.backend.attach.run_log import init, log
     from rollboard.backend.client import Client
     from rollboard.backend.environments.base import InvalidAction
     from rollboard.backend.graders.math import is_right as math_is_right
@@ -40,8 +44,11 @@ __all__ = [
     "EnvironmentTask",
     "InvalidAction",
     "NotFound",
+    "RollboardCallback",
     "RollboardError",
     "RunnerUnreachable",
     "Step",
+    "init",
+    "log",
     "math_is_right",
 ]

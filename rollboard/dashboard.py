@@ -63,7 +63,7 @@ def server_options() -> dict[str, Any]:
     mount = None if api is None else Mount("/api", api)
     return {
         "lifespan": lifespan,
-        "routes": [downloads.ROUTE] if mount is None else [mount, downloads.ROUTE],
+        "routes": downloads.ROUTES if mount is None else [mount, *downloads.ROUTES],
         "middleware": [
             Middleware(HostCheck, Names.of_dashboard(host, has_login=login is not None)),
             Middleware(Gate, login, mount),

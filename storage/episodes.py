@@ -4,7 +4,7 @@ from collections.abc import Collection, Sequence
 from functools import cache
 from typing import Any
 
-from sqlalchemy import Connection, Double, Select, func, insert, select
+from sqlalchemy import Connection, Double, Select, exists, func, insert, select
 
 from rollboard.storage.database import Row
 from rollboard.storage.details import details_of
@@ -64,6 +64,15 @@ def whole(connection: Connection, episode_id: int) -> Row | None:
 def count(connection: Connection, run: int, split: str) -> int:
     query = select(func.count()).where(episodes.c.run == run, episodes.c.split == split, is_current(episodes))
     return connection.execute(query).scalar_one()
+
+
+def has_any(connection: Connection, run: int, split: str) -> bool:
+    return bool(connection.scalar(select(exists().where(episodes.c.run == run, episodes.c.split == split))))
+
+
+def current_ids(connection: Connection, run: int) -> list[int]:
+    query = select(episodes.c.id).where(episodes.c.run == run, is_current(episodes))
+    return list(connection.scalars(query.order_by(episodes.c.id)))
 
 
 def held_out_means(connection: Connection, run: int, policy: str) -> Row:

@@ -12,6 +12,7 @@ from rollboard.storage.database import Row
 from rollboard.storage.schema import attempts, checkpoints, runs
 
 _FROM_SPEC = {key: runs.c.spec[key].as_string().label(key) for key in ("kind", "task", "model")}
+_FROM_SPEC["source"] = func.coalesce(runs.c.spec["source"].as_string(), "rollboard").label("source")
 _WHOLE = select(runs, *_FROM_SPEC.values())
 _LISTED = select(
     *(each for each in runs.c if each.name not in ("spec", "sources", "provenance")), *_FROM_SPEC.values()
@@ -44,8 +45,13 @@ def by_name(connection: Connection, name: str) -> list[Row]:
 
 
 def with_status(connection: Connection, statuses: Collection[str]) -> list[Row]:
-    """In the queue's order."""
-    return _rows(connection, _WHOLE.where(runs.c.status.in_(statuses)).order_by(runs.c.position))
+    """In the queue's order. An attached run has no place in it."""
+    query = _WHOLE.where(runs.c.status.in_(statuses), _FROM_SPEC["source"] != "attached")
+    return _rows(connection, query.order_by(runs.c.position))
+
+
+def attached_and_running(connection: Connection) -> list[Row]:
+    return _rows(connection, _WHOLE.where(runs.c.status == "running", _FROM_SPEC["source"] == "attached"))
 
 
 def with_slot(connection: Connection) -> list[Row]:
@@ -74,7 +80,7 @@ def naming_files_of(connection: Connection, run_id: str) -> list[Row]:
 
 def search(connection: Connection, text: str, limit: int, archived: bool = False) -> list[Row]:
     """Newest first, without their specs. Each word must occur in one of the fields below."""
-    fields = [runs.c.id, runs.c.name, runs.c.status, _FROM_SPEC["task"], _FROM_SPEC["model"]]
+    fields = [runs.c.id, runs.c.name, runs.c.status, *(_FROM_SPEC[key] for key in ("task", "model"))]
     tags = select(func.group_concat(func.json_each(runs.c.tags).table_valued("value").c.value, " "))
     fields += [runs.c.note, runs.c.sweep, tags.correlate(runs).scalar_subquery()]
     matches = [or_(*(field.icontains(word, autoescape=True) for field in fields)) for word in text.split()]

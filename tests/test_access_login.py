@@ -181,7 +181,7 @@ def test_bodies_are_limited(http):
     assert http.post("/login", content=b"x" * (MAX_FORM_BYTES + 1)).status_code == 413
     assert http.post("/login", content=iter([b"x" * (MAX_FORM_BYTES + 1)])).status_code == 413
     sign_in(http)
-    assert http.put("/_stcore/upload_file/a/b", content=b"x" * (MAX_UPLOAD_BYTES + 1)).status_code == 413
+    assert http.put("/_stcore/upload_file/a/b", content=bytes(MAX_UPLOAD_BYTES + 1)).status_code == 413
 
 
 def test_signing_out_ends_an_open_socket_and_any_copy_of_the_cookie(http):

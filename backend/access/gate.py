@@ -16,7 +16,7 @@ from rollboard.backend.access.settings import LoginSettings
 from rollboard.backend.urls import is_loopback
 
 USER_HEADER = "rollboard-user"  # Tells the pages who is signed in.
-MAX_UPLOAD_BYTES = 2 * 2**20
+MAX_UPLOAD_BYTES = 201 * 2**20  # Streamlit's own limit for a file, and the form around it.
 MAX_FORM_BYTES = 16 * 2**10
 _PROXY_HEADERS = ("forwarded", "x-forwarded-for", "x-forwarded-host", "x-real-ip")
 _SAFETY_HEADERS = [

@@ -9,7 +9,8 @@ from authlib.integrations.starlette_client import OAuth, OAuthError
 
 from rollboard.backend.access.settings import OidcSettings, is_safe_provider_url
 from rollboard.backend.errors import BadInput, RollboardError
-from rollboard.backend.own_secrets import without_own_secrets
+from rollboard.backend.own_secrets import own_secrets
+from rollboard.backend.redaction import redactor
 from rollboard.backend.urls import is_loopback
 
 _ANSWER_SECONDS = 15
@@ -98,5 +99,5 @@ class Provider:
             raise
         except Exception as error:  # noqa: BLE001 - a provider can fail through three libraries' errors.
             what = "refused the sign-in" if isinstance(error, OAuthError) else "gave no usable answer"
-            cause = without_own_secrets(str(error) or type(error).__name__)[:300]
+            cause = redactor(own_secrets())(str(error) or type(error).__name__)[:300]
             raise RollboardError(f"{self.name} {what}: {cause}") from None

@@ -5,9 +5,9 @@ from dataclasses import dataclass
 
 from rollboard.backend.agents.addresses import hide_secrets
 from rollboard.backend.agents.conversation import GAVE_UP, Conversation
-from rollboard.backend.crashes import without_secrets
+from rollboard.backend.attach.replies import MAX_REWARD
 from rollboard.backend.episodes import Scenario, StopReason
-from rollboard.backend.grading import MAX_REWARD
+from rollboard.backend.redaction import without_secrets
 from rollboard.backend.tasks.base import Agent, AgentResult
 
 MAX_TRACEBACK_CHARACTERS = 4000

@@ -9,7 +9,14 @@ from sqlalchemy.exc import OperationalError
 
 from rollboard.backend import disk, locks
 from rollboard.backend.access.refusals import api_error
-from rollboard.backend.api import export_routes, inspector_routes, queue_routes, result_routes, routes
+from rollboard.backend.api import (
+    exchange_routes,
+    export_routes,
+    inspector_routes,
+    queue_routes,
+    result_routes,
+    routes,
+)
 from rollboard.backend.api.guard import Guard
 from rollboard.backend.errors import BadInput, NotFound
 from rollboard.backend.export.service import Exports
@@ -32,6 +39,7 @@ def create_api() -> FastAPI:
     api.include_router(result_routes.router)
     api.include_router(inspector_routes.router)
     api.include_router(export_routes.router)
+    api.include_router(exchange_routes.router)
     api.add_middleware(Guard, token=lambda: api.state.token)
 
     @api.exception_handler(BadInput)

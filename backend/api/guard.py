@@ -13,6 +13,11 @@ from rollboard.backend.versions import VERSION_HEADER, own_version
 
 MAX_BODY_BYTES = 2**20
 MAX_EVENTS_BYTES = 32 * 2**20
+MAX_IMPORT_BYTES = 2**39  # An archive holds checkpoints. It goes to disk, where it must fit.
+_LARGER_LIMITS = {
+    "/api/deliveries": MAX_EVENTS_BYTES,
+    **dict.fromkeys(["/api/imports", "/api/inspector/columns"], MAX_IMPORT_BYTES),
+}
 _EVENTS = re.compile(r"/api/runs/([^/]+)/events")
 
 
@@ -40,7 +45,7 @@ class Guard:
         # The server holds a request to the length that it states.
         if "transfer-encoding" in headers:
             return refusal(scope, 411, "A request must state its Content-Length.")
-        limit = MAX_EVENTS_BYTES if events else MAX_BODY_BYTES
+        limit = MAX_EVENTS_BYTES if events else _LARGER_LIMITS.get(path, MAX_BODY_BYTES)
         if int(headers.get("content-length", 0)) > limit:
             return refusal(scope, 413, f"A request's body may be at most {limit} bytes.")
         return self._app

@@ -23,7 +23,7 @@ def show_queue(runner: TheRunner) -> Queue:
 
 @router.get("/host")
 def show_host(runner: TheRunner) -> Host:
-    return host_use(runner.queue.home)
+    return host_use(runner.home)
 
 
 @router.post("/runs/{run}/resume")
@@ -75,19 +75,19 @@ def submit_sweep(runner: TheRunner, values: SpecValues, key: RequestKey = None) 
 
 @router.get("/sweeps")
 def list_sweeps(runner: TheRunner) -> list[SweepSummary]:
-    with runner.queue.database.reading() as connection:
+    with runner.database.reading() as connection:
         return sweeps.list_sweeps(connection)
 
 
 @router.get("/sweeps/{sweep}")
 def show_sweep(runner: TheRunner, sweep: str, by: RankedBy | None = None) -> Sweep:
-    with runner.queue.database.reading() as connection:
+    with runner.database.reading() as connection:
         return ranked_sweep(connection, sweep, by)
 
 
 @router.post("/sweeps/{sweep}/stop")
 def stop_sweep(runner: TheRunner, sweep: str) -> Sweep:
-    with runner.queue.database.writing() as connection:
+    with runner.database.writing() as connection:
         sweeps.stop_sweep(connection, sweep)
     runner.supervisor.tick()
     return show_sweep(runner, sweep)

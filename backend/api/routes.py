@@ -9,6 +9,7 @@ from fastapi.responses import PlainTextResponse
 from rollboard.backend.curve_records import pack
 from rollboard.backend.endpoint_records import Preflight
 from rollboard.backend.episodes import Split
+from rollboard.backend.outside_spec import AnySpec
 from rollboard.backend.records import (
     MAX_LISTED_RUNS,
     MAX_SEARCH_CHARACTERS,
@@ -21,7 +22,6 @@ from rollboard.backend.records import (
 )
 from rollboard.backend.runner.catalog import LISTING_SECONDS
 from rollboard.backend.runner.service import Runner
-from rollboard.backend.spec import RunSpec
 
 MAX_SQLITE_INTEGER = 2**63 - 1
 
@@ -55,7 +55,7 @@ def check_endpoint(runner: TheRunner, values: SpecValues) -> Preflight:
 
 
 @router.post("/specs/check")
-def check_spec(runner: TheRunner, values: SpecValues) -> RunSpec:
+def check_spec(runner: TheRunner, values: SpecValues) -> AnySpec:
     return runner.check(values)
 
 

@@ -1,19 +1,24 @@
-"""The command that exports a checkpoint."""
+"""The command that exports a checkpoint, a whole run or its metrics."""
 
 import time
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Literal
 
 import typer
 
 from rollboard.backend.cli.connection import connect
-from rollboard.backend.cli.output import JsonFlag, note, print_json, say
+from rollboard.backend.cli.output import JsonFlag, note, print_json, save_file, say
 from rollboard.backend.client import Client
-from rollboard.backend.errors import NotFound, RollboardError
+from rollboard.backend.errors import BadInput, NotFound, RollboardError
 from rollboard.backend.export_folders import require_vacant
 from rollboard.backend.export_records import Export
 
 _POLL_SECONDS = 0.3
+_METRIC_FILES: dict[str, Literal["csv", "parquet", "json"]] = {
+    ".csv": "csv",
+    ".parquet": "parquet",
+    ".json": "json",
+}
 
 
 def export(
@@ -32,9 +37,23 @@ def export(
         typer.Option(metavar="OWNER/NAME", help="Upload to this Hub repository, with the runner's token."),
     ] = None,
     public: Annotated[bool, typer.Option("--public", help="Let the upload be public.")] = False,
+    archive: Annotated[
+        Path | None, typer.Option(metavar="FILE", help="Instead, the whole run as a zip file for `import`.")
+    ] = None,
+    checkpoints: Annotated[bool, typer.Option(help="Whether the archive holds them.")] = True,
+    metrics: Annotated[
+        Path | None, typer.Option(metavar="FILE", help="Instead, its metrics as .csv, .parquet or .json.")
+    ] = None,
     as_json: JsonFlag = False,
 ) -> None:
-    """Export a checkpoint with its tokenizer and a model card."""
+    """Export a checkpoint with its tokenizer and a model card, or a whole run, or its metrics."""
+    if archive or metrics:
+        if merged or to or hub or public:
+            raise BadInput("--archive and --metrics export no model. Ask for that in a command of its own.")
+        _export_data(target, archive, checkpoints, metrics)
+        if as_json:
+            print_json({"files": [str(each) for each in (archive, metrics) if each]})
+        return
     if to is not None:
         require_vacant(to)  # Before the work, and before any upload.
     with connect() as client:
@@ -52,6 +71,17 @@ def export(
         raise RollboardError(done.error)
     if public and not done.public:
         note("The repository was private already, and stays so. Change that in its settings on the Hub.")
+
+
+def _export_data(run: str, archive: Path | None, checkpoints: bool, metrics: Path | None) -> None:
+    if metrics is not None and metrics.suffix.lower() not in _METRIC_FILES:
+        raise BadInput(f"--metrics: the file's name must end in one of {', '.join(_METRIC_FILES)}.")
+    with connect() as client:
+        if archive is not None:
+            client.save_archive(run, archive, checkpoints=checkpoints)
+            note(f"Wrote {archive}")
+        if metrics is not None:
+            save_file(metrics, client.metrics_file(run, _METRIC_FILES[metrics.suffix.lower()]))
 
 
 def _run_and_checkpoint(client: Client, target: str) -> tuple[str, str]:

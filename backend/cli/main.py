@@ -46,6 +46,9 @@ COMMANDS = {
     "fork": "episodes.fork",
     "rerun": "episodes.rerun",
     "export": "export.export",
+    "import": "importing.import_runs",
+    "recipe": "importing.recipe",
+    "sync": "importing.sync",
 }
 
 

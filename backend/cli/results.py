@@ -29,7 +29,9 @@ def tasks(as_json: JsonFlag = False) -> None:
     print_table(["task", "train", "validation", "held out", "description"], rows)
     if policies := [each for file in folder.files for each in file.policies]:
         say(f"Python policies: {', '.join(policies)}")
-    return say(f"Your own tasks go in {folder.path}")
+    for script in folder.scripts:
+        say(f"Script {script.name} ({', '.join(script.parameters) or 'no parameters'}): {script.description}")
+    return say(f"Your own tasks and scripts go in {folder.path}")
 
 
 def show(

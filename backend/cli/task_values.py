@@ -9,10 +9,10 @@ import typer
 from rollboard.backend.errors import BadInput
 from rollboard.backend.inspector_client import InspectorClient
 from rollboard.backend.spec import NAMED_POLICIES
-from rollboard.backend.spec_building import nest, override
+from rollboard.backend.spec_building import nest, overlay, override
 from rollboard.backend.spec_files import parse_json_object, parse_settings, read_spec_file
 from rollboard.backend.urls import is_address
-from rollboard.backend.user.references import is_user_reference
+from rollboard.backend.user.references import is_script, is_user_reference
 
 _DATASET_SUFFIXES = (".jsonl", ".ndjson", ".csv", ".tsv", ".parquet")
 
@@ -20,7 +20,8 @@ TaskArgument = Annotated[
     str,
     typer.Argument(
         metavar="TASK",
-        help="A task's name, FILE:NAME from the tasks folder, an OpenEnv URL, a spec file or a dataset file.",
+        help="A task's name, FILE:NAME or a script from the tasks folder, an OpenEnv URL, "
+        "a spec file or a dataset file.",
     ),
 ]
 Endpoint = Annotated[str | None, typer.Option(help="An OpenEnv server to use instead of the task's own.")]
@@ -42,7 +43,8 @@ def gather(
         flags = {**flags, "definition.scenarios": [_scenario(reset)]}
     given = nest({key: value for key, value in flags.items() if value is not None})
     values = _task_values(client, task)
-    return _with_absolute_paths(override(override(values, parse_settings(settings or [])), given))
+    merge = overlay if is_script(values.get("task")) else override  # A script may take steps and epochs.
+    return _with_absolute_paths(merge(merge(values, parse_settings(settings or [])), given))
 
 
 def changes_from(settings: list[str] | None, **flags: Any) -> dict[str, Any]:
@@ -68,14 +70,16 @@ def _scenario(reset: str) -> dict[str, Any]:
 
 
 def _task_values(client: InspectorClient, task: str) -> dict[str, Any]:
-    if "://" in task or is_user_reference(task):
+    if "://" in task or is_user_reference(task) or is_script(task):
         return {"task": task}
     if task in (known := [each.name for each in client.known_tasks()]):
         return {"task": task}
     if task.lower().endswith(_DATASET_SUFFIXES):
         return {"task": "dataset", "dataset": {"source": str(Path(task).absolute())}}
     if task.endswith(".py"):
-        raise BadInput(f"task: put the file in {client.tasks_folder().path}, and give FILE:NAME.")
+        raise BadInput(
+            f"task: put the file in {client.tasks_folder().path}, and give FILE:NAME, or a script's name."
+        )
     if os.path.exists(task) or task.lower().endswith((".yaml", ".yml", ".json")):  # noqa: PTH110
         return read_spec_file(Path(task))
     if is_address(task):

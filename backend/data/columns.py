@@ -57,16 +57,24 @@ def choose_columns(names: Sequence[str], settings: DatasetSettings) -> dict[str,
         "schema": needs_schema,
     }.items():
         if is_needed and part not in chosen:
-            raise BadInput(
-                f"no column has a usual name for the {part}. Set dataset.{part}_column, "
-                f"or remove any lines above the header. {listing}"
-            )
+            raise BadInput(f"no column has a usual name for the {part}. Set dataset.{part}_column. {listing}")
     if settings.grader == "regex" and not settings.compares_answers and "answer" in chosen:
         raise BadInput(
             f"dataset.pattern has no group, so nothing would be compared with {chosen['answer']!r}. "
             "Put (parentheses) around the answer, or name that column as dataset.solution_column."
         )
     return chosen
+
+
+def is_known(column: str, settings: DatasetSettings) -> bool:
+    named = (
+        settings.question_column,
+        settings.answer_column,
+        settings.solution_column,
+        settings.schema_column,
+    )
+    usual = (name for names in _USUAL_NAMES.values() for name in names)
+    return bool(_matching([column], [*filter(None, named), *usual]))
 
 
 def text_cell(row: Row, column: str) -> str:

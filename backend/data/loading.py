@@ -7,7 +7,7 @@ from difflib import get_close_matches
 from itertools import islice
 from pathlib import Path
 
-from rollboard.backend.data.columns import choose_columns, question_cell, text_cell
+from rollboard.backend.data.columns import choose_columns, is_known, question_cell, text_cell
 from rollboard.backend.data.rows import Row, Rows
 from rollboard.backend.data.streams import hub_rows, parquet_rows
 from rollboard.backend.data.text_files import csv_rows, json_rows
@@ -39,7 +39,7 @@ def load_splits(settings: DatasetSettings) -> Splits:
 
 def _read(setting: str, source: str, split: str, settings: DatasetSettings) -> list[Scenario]:
     try:
-        rows = _file_rows(source) if is_path(source) else hub_rows(source, settings.config, split)
+        rows = _file_rows(source, settings) if is_path(source) else hub_rows(source, settings.config, split)
         with closing(rows):
             return _scenarios(rows, settings)
     except BadInput as error:
@@ -50,14 +50,16 @@ def _read(setting: str, source: str, split: str, settings: DatasetSettings) -> l
         raise BadInput(f"dataset.{setting}: {source} is cut off, or is not text. Save it as UTF-8.") from None
 
 
-def _file_rows(source: str) -> Rows:
+def _file_rows(source: str, settings: DatasetSettings) -> Rows:
     path = Path(source).expanduser()
     if not path.exists():
         close = get_close_matches(path.name, os.listdir(path.parent), 1) if path.parent.is_dir() else []  # noqa: PTH208
         raise BadInput(f"there is no such file on the runner.{f' Did you mean {close[0]}?' if close else ''}")
     if not path.is_file() or (suffix := path.suffix.lower()) not in FILE_KINDS:
         raise BadInput(f"it must be a file whose name ends in one of: {', '.join(FILE_KINDS)}.")
-    return {".csv": csv_rows, ".tsv": csv_rows, ".parquet": parquet_rows}.get(suffix, json_rows)(path)
+    if suffix in (".csv", ".tsv"):
+        return csv_rows(path, lambda name: is_known(name, settings))
+    return parquet_rows(path) if suffix == ".parquet" else json_rows(path)
 
 
 def _scenarios(rows: Rows, settings: DatasetSettings) -> list[Scenario]:

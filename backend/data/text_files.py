@@ -4,10 +4,11 @@ import csv
 import json
 import re
 from collections import Counter
-from collections.abc import Iterator
-from itertools import chain
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import suppress
+from itertools import islice
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from rollboard.backend.data.rows import Row, Rows, WrittenNumber
 from rollboard.backend.errors import BadInput
@@ -15,24 +16,51 @@ from rollboard.backend.errors import BadInput
 MAX_LINE_CHARACTERS = 2**24
 MAX_JSON_BYTES = 2**28
 _DELIMITERS = ",;\t|"
+_HEADER_WITHIN = 50  # Lines that are not blank.
 _UNDECODED = re.compile("[\udc80-\udcff\0]")
 
 
-def csv_rows(path: Path) -> Rows:
-    csv.field_size_limit(max(csv.field_size_limit(), MAX_LINE_CHARACTERS))
-    lines = _lines(path)
-    skipped, first = 0, ""
-    for first in lines:
-        if first.strip(f'{_DELIMITERS}" \n') and not re.fullmatch(r"sep=.\s*", first):  # Excel's hint.
+class Header(NamedTuple):
+    lines_above: int
+    delimiter: str
+    is_known: bool  # One of its names is.
+
+
+def find_header(path: Path, is_known: Callable[[str], bool]) -> Header:
+    """The line with the most known names, so that a title above it is passed over. Else the first."""
+    filled = (
+        (number, line)
+        for number, line in enumerate(lines(path, is_strict=False))
+        if line.strip(f'{_DELIMITERS}" \n') and not re.fullmatch(r"sep=.\s*", line)  # Excel's hint.
+    )
+    best, most, above = None, (0, 0), list[list[str]]()
+    for number, line in islice(filled, _HEADER_WITHIN):
+        delimiter = max(_DELIMITERS, key=re.sub(r'"[^"]*"', "", line).count)
+        cells = []
+        with suppress(csv.Error):
+            cells = next(csv.reader([line], delimiter=delimiter, skipinitialspace=True))
+        named = [each for each in cells if each.strip()]
+        # Under two full rows of its own width, it is a row of that table.
+        is_inside = sum(len(each) == len(named) > 1 for each in above) > (0 if most[0] > 1 else 1)
+        score = (sum(map(is_known, named)), len(named))
+        is_better = score[0] > most[0] or (score[0] == most[0] == 1 == most[1] < score[1])
+        if best is None or (is_better and not is_inside and len(named) > 1):
+            best, most = Header(number, delimiter, score[0] > 0), score
+        if most[0] > 1 and len(above) > 2:
             break
-        skipped += 1
-    else:
-        return
-    delimiter = max(_DELIMITERS, key=re.sub(r'"[^"]*"', "", first).count)
-    reader = csv.reader(chain([first], lines), delimiter=delimiter, strict=True, skipinitialspace=True)
+        above.append(named)
+    return best or Header(0, ",", False)
+
+
+def csv_rows(path: Path, is_known: Callable[[str], bool]) -> Rows:
+    csv.field_size_limit(max(csv.field_size_limit(), MAX_LINE_CHARACTERS))
+    skipped, delimiter, _ = find_header(path, is_known)
+    reader = csv.reader(
+        islice(lines(path), skipped, None), delimiter=delimiter, strict=True, skipinitialspace=True
+    )
     place = f"line {skipped + 1}"
     try:
-        header = next(reader)
+        header = next(reader, [])
         _refuse_repeats([each.strip() for each in header if each.strip()], place)
         place = f"line {skipped + reader.line_num + 1}"
         for cells in reader:
@@ -41,7 +69,7 @@ def csv_rows(path: Path) -> Rows:
                     raise BadInput(
                         f"{place} has {len(cells)} cells, but the header on line {skipped + 1} has "
                         f"{len(header)}. Put quotes around a cell that holds {delimiter!r}, "
-                        "and check that the file is whole and starts with its header."
+                        "and check that the file is whole and not cut short."
                     )
                 yield Row(place, dict(zip(header, cells, strict=True)))
             place = f"line {skipped + reader.line_num + 1}"
@@ -60,41 +88,63 @@ def json_rows(path: Path) -> Rows:
         rest.lstrip().startswith("{") or path.suffix.lower() != ".json"
     )
     if is_one_a_line and not first.rstrip().endswith(("{", "[")):
-        for number, line in enumerate(_lines(path), start=1):
-            if line.strip():
-                yield _row(f"line {number}", _parsed(line.strip(), number))
+        yield from json_lines(path)
     elif start:
-        for number, item in enumerate(_listed(path), start=1):
-            yield _row(f"row {number}", item)
+        found = json_document(path)
+        # A list may be wrapped, as in {"data": [...]}.
+        candidates = found.values() if isinstance(found, dict) else [found]
+        if len(lists := [each for each in candidates if isinstance(each, list)]) != 1:
+            raise BadInput("it must hold one list of objects, or one object a line.")
+        yield from listed_rows(lists[0])
 
 
-def _listed(path: Path) -> list[Any]:
+def json_lines(path: Path, keeps_spelling: bool = True) -> Rows:
+    for number, line in enumerate(lines(path), start=1):
+        if line.strip():
+            yield _row(f"line {number}", _parsed(line.strip(), number, keeps_spelling))
+
+
+def json_document(path: Path, keeps_spelling: bool = True) -> Any:
     if path.stat().st_size > MAX_JSON_BYTES:
-        raise BadInput(f"a JSON list may be at most {MAX_JSON_BYTES >> 20} MiB. Save it as JSONL.")
-    found = _parsed("".join(_lines(path, MAX_JSON_BYTES)), 1)
-    # A list may be wrapped, as in {"data": [...]}.
-    lists = [
-        each for each in (found.values() if isinstance(found, dict) else [found]) if isinstance(each, list)
-    ]
-    if len(lists) != 1:
-        raise BadInput("it must hold one list of objects, or one object a line.")
-    return lists[0]
+        raise BadInput(f"a JSON file may be at most {MAX_JSON_BYTES >> 20} MiB. Save it as JSONL.")
+    return _parsed("".join(lines(path, MAX_JSON_BYTES)), 1, keeps_spelling)
+
+
+def listed_rows(items: Iterable[object]) -> Rows:
+    for number, item in enumerate(items, start=1):
+        yield _row(f"row {number}", item)
+
+
+def lines(path: Path, limit: int = MAX_LINE_CHARACTERS, is_strict: bool = True) -> Iterator[str]:
+    """Unless strict, bytes that are not text are let through."""
+    with _opened(path) as file:
+        try:
+            for number, line in enumerate(iter(lambda: file.readline(limit + 1), ""), start=1):
+                if len(line) > limit:
+                    raise BadInput(f"line {number} is longer than {limit:,} characters.")
+                if is_strict and _UNDECODED.search(line):
+                    raise BadInput(f"line {number} is not UTF-8 text. Save the file as UTF-8.")
+                yield line.removeprefix("\N{BYTE ORDER MARK}")
+        except UnicodeError:
+            raise BadInput("it is cut off, or is not text. Save it as UTF-8.") from None
 
 
 def _row(place: str, item: object) -> Row:
     if not isinstance(item, dict):
-        raise BadInput(f'{place} is not an object such as {{"question": "...", "answer": "..."}}.')
+        raise BadInput(f'{place} is not an object such as {{"name": "value"}}.')
     return Row(place, item)
 
 
-def _parsed(text: str, line: int) -> Any:
+def _parsed(text: str, line: int, keeps_spelling: bool) -> Any:
     def as_object(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
         if len(found := dict(pairs)) < len(pairs):
             _refuse_repeats([name for name, _ in pairs], f"the JSON from line {line}")
         return found
 
     try:
-        return json.loads(text, parse_float=WrittenNumber, object_pairs_hook=as_object)
+        return json.loads(
+            text, parse_float=WrittenNumber if keeps_spelling else None, object_pairs_hook=as_object
+        )
     except json.JSONDecodeError as error:
         place = f"line {line + error.lineno - 1}"
         raise BadInput(
@@ -115,13 +165,3 @@ def _opened(path: Path) -> Any:
     with path.open("rb") as file:
         encoding = json.detect_encoding(file.read(4))
     return path.open(encoding=encoding, errors="surrogateescape")
-
-
-def _lines(path: Path, limit: int = MAX_LINE_CHARACTERS) -> Iterator[str]:
-    with _opened(path) as file:
-        for number, line in enumerate(iter(lambda: file.readline(limit + 1), ""), start=1):
-            if len(line) > limit:
-                raise BadInput(f"line {number} is longer than {limit:,} characters.")
-            if _UNDECODED.search(line):
-                raise BadInput(f"line {number} is not UTF-8 text. Save the file as UTF-8.")
-            yield line.removeprefix("\N{BYTE ORDER MARK}")

@@ -8,6 +8,7 @@ from typing import Any
 
 from pydantic import JsonValue
 
+from rollboard.backend.outside_spec import AnySpec, OutsideSpec
 from rollboard.backend.records import Run
 from rollboard.backend.spec import RunSpec
 from rollboard.backend.spec_building import flatten
@@ -33,7 +34,9 @@ def differing(rows: Sequence[Mapping[str, Any]]) -> dict[str, list[JsonValue]]:
     return {name: each for name, each in values.items() if any(value != each[0] for value in each)}
 
 
-def settings_of(spec: RunSpec) -> dict[str, Any]:
+def settings_of(spec: AnySpec) -> dict[str, Any]:
+    if isinstance(spec, OutsideSpec):
+        return {**spec.settings, **spec.model_dump(include={"source", "task", "model"})}
     return flatten(spec.model_dump(mode="json", exclude={"name"}, exclude_none=True))
 
 
@@ -51,6 +54,9 @@ def seed_families(runs: Sequence[Run]) -> list[list[Run]]:
     families: dict[tuple[str, int], list[Run]] = {}
     repeats: Counter[tuple[str, int]] = Counter()
     for run in runs:
+        if isinstance(run.spec, OutsideSpec):  # Its code is not known.
+            families[run.id, 0] = [run]
+            continue
         key = json.dumps([settings_of(run.spec) | {"seed": 0}, versions_of(run.provenance)], sort_keys=True)
         families.setdefault((key, repeats[key, run.spec.seed]), []).append(run)
         repeats[key, run.spec.seed] += 1

@@ -20,7 +20,7 @@ from rollboard.backend.records import Alert
 
 METRICS = ("kl", "entropy", "completions/clipped_ratio")
 WINDOW = 5  # Steps. One step's few groups say little.
-_SHORTEST_WINDOW = 3  # For a run that has ended sooner.
+SHORTEST_WINDOW = 3  # For a run that has ended sooner.
 _TIED, _STUCK, _SOLVED = 0.8, 0.3, 0.7
 _CUT_OFF, _INVALID = 0.25, 0.3
 _KL_SPIKES = ((1.0, 10, 0), (0.5, 100, WINDOW))  # Its size, times the usual, and steps that went before.
@@ -66,9 +66,22 @@ def check_health(metrics: Curves, train: Groups, validation: Groups, is_finished
     return _Checks(metrics, train, validation, is_finished).run()
 
 
-def _finite(curve: Curve) -> Curve:
+def finite(curve: Curve) -> Curve:
     is_finite = np.isfinite(curve.values)
     return Curve(curve.steps[is_finite], curve.values[is_finite])
+
+
+def newest_spell(
+    in_windows: NDArray[np.bool_], alone: NDArray[np.bool_], width: int
+) -> tuple[int, int, int] | None:
+    """The places of its first and last step that meet the condition alone, and of its newest window."""
+    if not len(found := np.flatnonzero(in_windows)):
+        return None
+    # Windows belong together unless a whole one that is clear of the condition ends before the later.
+    breaks = np.flatnonzero(np.diff(found) > width) + 1
+    oldest, newest = int(found[breaks[-1] if len(breaks) else 0]), int(found[-1])
+    first = oldest + int(alone[oldest : oldest + width].argmax())
+    return first, newest + width - 1 - int(alone[newest : newest + width][::-1].argmax()), newest
 
 
 def _window_ratios(above: NDArray[Any], below: NDArray[Any], width: int) -> NDArray[np.float64]:
@@ -82,11 +95,11 @@ class _Checks:
     """A live run is checked after every step, so all windows are judged at once, as arrays."""
 
     def __init__(self, metrics: Curves, train: Groups, validation: Groups, is_finished: bool) -> None:
-        self._series = {name: _finite(metrics.get(name, NO_POINTS)) for name in METRICS}
+        self._series = {name: finite(metrics.get(name, NO_POINTS)) for name in METRICS}
         self._train, self._validation = train, validation
         self._columns = dict(zip(GroupTotals._fields, zip(*train, strict=True), strict=False))
         self._steps, self._places = np.unique(self._column("step").astype(int), return_inverse=True)
-        self._width = max(_SHORTEST_WINDOW, min(WINDOW, len(self._steps))) if is_finished else WINDOW
+        self._width = max(SHORTEST_WINDOW, min(WINDOW, len(self._steps))) if is_finished else WINDOW
         self._health = Health()
 
     def run(self) -> Health:
@@ -113,16 +126,10 @@ class _Checks:
         return partial(_window_ratios, above, below)
 
     def _spell(self, holds: _Condition) -> _Spell | None:
-        """The newest. Within its first window, it starts at the first step that meets the condition alone."""
         width = self._width
-        if not len(found := np.flatnonzero(holds(width))):
+        if (found := newest_spell(holds(width), holds(1), width)) is None:
             return None
-        # Windows belong together unless a whole one that is clear of the condition ends before the later.
-        breaks = np.flatnonzero(np.diff(found) > width) + 1
-        oldest, newest = int(found[breaks[-1] if len(breaks) else 0]), int(found[-1])
-        alone = holds(1)
-        first = oldest + int(alone[oldest : oldest + width].argmax())
-        last = newest + width - 1 - int(alone[newest : newest + width][::-1].argmax())
+        first, last, newest = found
         # A condition that hovers at its threshold has not passed until a whole window is clear of it.
         has_passed = last < len(self._steps) - width
         members = np.flatnonzero((self._places >= newest) & (self._places < newest + width))
@@ -209,7 +216,7 @@ class _Checks:
             self._report(spell, "invalid_actions", message, advice, "invalid")
 
     def _entropy(self) -> None:
-        start = fmean(self._series["entropy"].values[:_SHORTEST_WINDOW].tolist() or [math.nan])
+        start = fmean(self._series["entropy"].values[:SHORTEST_WINDOW].tolist() or [math.nan])
         entropy, success = self._mean("entropy"), self._success
 
         def has_collapsed(width: int) -> NDArray[np.bool_]:

@@ -71,7 +71,7 @@ def as_csv(comparison: Comparison) -> str:
     text = io.StringIO()
     writer = csv.writer(text)
     names = list(dict.fromkeys(name for row in rows for name in row))
-    writer.writerows([names, *([_as_text(row.get(name)) for name in names] for row in rows)])
+    writer.writerows([names, *([spreadsheet_text(row.get(name)) for name in names] for row in rows)])
     return f"\ufeff{text.getvalue()}"  # Without the mark, Excel does not read it as UTF-8.
 
 
@@ -133,7 +133,7 @@ def _score_row(kind: str, policy: PolicyScore, score: Score) -> dict[str, Any]:
     }
 
 
-def _as_text(cell: object) -> object:
+def spreadsheet_text(cell: object) -> object:
     """A spreadsheet would run a name such as =A1 as a formula."""
     is_risky = isinstance(cell, str) and (
         cell.startswith(_FORMULA_STARTS) or cell.lstrip().startswith(_FORMULA_STARTS)

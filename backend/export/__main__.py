@@ -6,10 +6,10 @@ import traceback
 from pathlib import Path
 
 from rollboard.backend.errors import RollboardError
-from rollboard.backend.export.privacy import without_secrets
 from rollboard.backend.export.workplace import ExportOrder, Workplace
 from rollboard.backend.export_records import Export
 from rollboard.backend.jobs.process import prepare_process
+from rollboard.backend.redaction import redactor
 
 _CAUSE_CHARACTERS = 1000
 
@@ -45,9 +45,9 @@ def main(place: Workplace) -> None:
             export.url, export.public = hub.upload(export, export.hub, order.hub_card, token)
         export.status = "ready"
     except Exception as error:  # noqa: BLE001 - whatever stops an export is for the user to read.
-        print(without_secrets(traceback.format_exc(), [token]), file=sys.stderr)
+        print(redactor([token])(traceback.format_exc()), file=sys.stderr)
         cause = str(error) if isinstance(error, RollboardError) else f"{type(error).__name__}: {error}"
-        cause = without_secrets(cause, [token])[:_CAUSE_CHARACTERS].encode(errors="replace").decode()
+        cause = redactor([token])(cause)[:_CAUSE_CHARACTERS].encode(errors="replace").decode()
         what = "The files are ready, but the upload failed." if export.files else "The export failed."
         export.status, export.error = "failed", f"{what} {cause}"
     place.report(export)

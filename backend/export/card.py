@@ -9,9 +9,10 @@ import yaml
 
 from rollboard.backend import wording
 from rollboard.backend.episodes import Message
-from rollboard.backend.export.privacy import WITHHELD
 from rollboard.backend.export_records import Kind
 from rollboard.backend.records import Checkpoint, Comparison, Run
+from rollboard.backend.redaction import WITHHELD
+from rollboard.backend.spec import RunSpec
 from rollboard.backend.urls import is_address
 
 _TITLES = {
@@ -46,6 +47,7 @@ print(tokenizer.decode(output[0, inputs["input_ids"].shape[1] :], skip_special_t
 @dataclass(frozen=True)
 class CardFacts:
     run: Run
+    spec: RunSpec
     checkpoint: Checkpoint
     kind: Kind
     base: str | None  # None for a local folder.
@@ -86,7 +88,7 @@ def _summary(facts: CardFacts) -> list[str]:
         f"Checkpoint: {_code(checkpoint.name)}, {step}",
         f"Rollboard run: {_code(run.id)}, status {run.status}",
     ]
-    if run.spec.server:
+    if facts.spec.server:
         lines.append("Environment: a server whose address is withheld")
     if run.provenance.get("adapter"):
         lines.append("Training continued an earlier adapter. The policy `base` below is that adapter")
@@ -110,7 +112,7 @@ def _use(facts: CardFacts, repository: str | None) -> list[str]:
         loader=loader,
         source=f'"{repository}"' if repository else '"."  # The folder that holds this file.',
         messages=pformat(messages, width=90, sort_dicts=False).replace("\n", "\n" + " " * len("messages = ")),
-        tokens=facts.run.spec.sampling.max_reply_tokens,
+        tokens=facts.spec.sampling.max_reply_tokens,
     )
     ending = (
         "Rollboard ends a reply once it holds a complete action, so this may print more than the run did."
@@ -159,7 +161,7 @@ def _alerts(facts: CardFacts) -> list[str]:
 
 
 def _training(facts: CardFacts) -> list[str]:
-    spec, provenance = facts.run.spec, facts.run.provenance
+    spec, provenance = facts.spec, facts.run.provenance
     dumped = spec.model_dump()
     values: dict[str, object] = {key: dumped[key] for key in ("steps", "epochs", "seed")}
     if (source := spec.dataset.source) is not None:

@@ -2,19 +2,19 @@
 
 import os
 import re
-from collections.abc import Callable, Iterable
 from pathlib import Path
 from typing import Any
 from urllib.parse import urlsplit
 
 from rollboard.backend.endpoints.access import saved_token
 from rollboard.backend.home import Home
-from rollboard.backend.hub_tokens import HUB_TOKEN, hub_tokens
+from rollboard.backend.hub_tokens import hub_tokens
+from rollboard.backend.outside_spec import AnySpec
 from rollboard.backend.own_secrets import own_secrets
+from rollboard.backend.redaction import WITHHELD, Redact, redactor
 from rollboard.backend.spec import RunSpec
 from rollboard.backend.urls import http_url
 
-WITHHELD = "[withheld]"
 _PLACES = [
     r"\b[a-z][a-z0-9+]{1,15}://[^\s\"'<>]*[^\s\"'<>.,;:)]",
     r"\b(?:localhost|(?:\d{1,3}\.){3}\d{1,3})\b(?::\d+)?",
@@ -25,26 +25,27 @@ _PLACES = [
 _PATH_KEY = re.compile(r"_(path|file|dir)$")
 
 
-def without_secrets(text: str, secrets: Iterable[str | None]) -> str:
-    for secret in filter(None, secrets):
-        text = text.replace(secret, WITHHELD)
-    return HUB_TOKEN.sub(WITHHELD, text)
+def redactor_for(spec: AnySpec, home: Home) -> Redact:
+    """For every secret that the runner knows and that this run may have met."""
+    secrets: list[str | None] = [home.token(), *own_secrets(), *hub_tokens()]
+    if isinstance(spec, RunSpec):
+        variables = (spec.endpoint_token_variable, spec.evaluation.api_key_variable)
+        secrets += [os.environ.get(name, "").strip() for name in variables if name]
+        secrets.append(spec.server and saved_token(home, spec.server))
+    return redactor(secrets)
 
 
-def censor_for(spec: RunSpec, home: Home, base: str) -> Callable[[str], str]:
+def censor_for(spec: RunSpec, home: Home, base: str) -> Redact:
     """For text that a server, a task or an error wrote. It cannot tell a public URL from a private one."""
-    variables = (spec.endpoint_token_variable, spec.evaluation.api_key_variable)
-    secrets: list[str | None] = [os.environ.get(name, "").strip() for name in variables if name]
-    secrets += [home.token(), *own_secrets(), *hub_tokens()]
+    redact = redactor_for(spec, home)
     # These may hold spaces, which end any other path.
     folders = [each for each in (str(home.path), base) if Path(each).is_absolute()]
     known = [rf"{re.escape(each)}(?:/[\w.@+-]+)*" for each in folders]
     hosts = []
     if spec.server is not None:
-        secrets.append(saved_token(home, spec.server))
         hosts = [rf"(?<!\w){re.escape(urlsplit(http_url(spec.server)).hostname or '')}(?!\w)(?::\d+)?"]
     places = re.compile("|".join([*known, *_PLACES, *hosts]), re.IGNORECASE)
-    return lambda text: places.sub(WITHHELD, without_secrets(text, secrets))
+    return lambda text: places.sub(WITHHELD, redact(text))
 
 
 def without_paths(config: Any) -> Any:

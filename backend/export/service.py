@@ -16,6 +16,7 @@ from rollboard.backend.export.privacy import censor_for
 from rollboard.backend.export.workplace import ExportOrder, Workplace
 from rollboard.backend.export_records import Export, ExportRequest, Kind
 from rollboard.backend.home import Home
+from rollboard.backend.outside_spec import own_spec
 from rollboard.backend.records import Checkpoint, Run
 from rollboard.backend.runner.executor import child_environment
 from rollboard.backend.runner.service import Runner
@@ -63,6 +64,7 @@ class Exports:
         return export
 
     def _plan(self, run: Run, request: ExportRequest) -> tuple[Export, ExportOrder]:
+        spec = own_spec(run.spec, "Rollboard has no checkpoint of it. Export it with --archive or --metrics")
         checkpoint, folder = _find_checkpoint(run, request.checkpoint), self._home.run_folder(run.id)
         source = folder.path / checkpoint.path
         if not any(source.glob("*.safetensors")):
@@ -77,6 +79,7 @@ class Exports:
             )
         facts = CardFacts(
             run=run,
+            spec=spec,
             checkpoint=checkpoint,
             kind=kind,
             base=None if Path(base).is_absolute() else base,
@@ -84,7 +87,7 @@ class Exports:
             adapter=adapter or {},
             comparison=self._runner.compare([run.id]) if run.held_out_episodes else None,
             prompt=self._training_prompt(run),
-            censor=censor_for(run.spec, self._home, base),
+            censor=censor_for(spec, self._home, base),
         )
         name = f"{checkpoint.name}-{kind}"
         export = Export(

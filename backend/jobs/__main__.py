@@ -5,9 +5,11 @@ import sys
 from collections.abc import Sequence
 from pathlib import Path
 
+from pydantic import TypeAdapter
+
 from rollboard.backend.endpoints.outages import ServerGone
 from rollboard.backend.episodes import Scenario
-from rollboard.backend.events import FinishEvent, Order
+from rollboard.backend.events import FinishEvent, Order, ScriptOrder
 from rollboard.backend.home import Home, RunFolder
 from rollboard.backend.jobs.arena import open_arena
 from rollboard.backend.jobs.causes import cause_of
@@ -16,6 +18,7 @@ from rollboard.backend.jobs.lineage import lineage_facts
 from rollboard.backend.jobs.process import end_with_parent, prepare_process
 from rollboard.backend.jobs.provenance import peak_memory, software_and_task
 from rollboard.backend.jobs.reporter import Reporter
+from rollboard.backend.jobs.script import run_script
 from rollboard.backend.play import Arena
 from rollboard.backend.spec import RunSpec
 from rollboard.backend.training.states import collect_states
@@ -63,8 +66,12 @@ def _carry_out(order: Order, folder: RunFolder, reporter: Reporter) -> None:
 
 
 def main(folder: RunFolder) -> int:
+    order = TypeAdapter(ScriptOrder | Order).validate_json(folder.order.read_bytes())
+    if isinstance(order, ScriptOrder):  # Before the process is prepared: a script keeps all its GPUs.
+        reporter = Reporter(folder, order.attempt)
+        reporter.write(finish := run_script(order, folder, reporter))
+        return int(finish.status == "failed")
     prepare_process()
-    order = Order.model_validate_json(folder.order.read_bytes())
     reporter = Reporter(folder, order.attempt)
     try:
         _carry_out(order, folder, reporter)

@@ -5,8 +5,8 @@ import re
 from pathlib import Path
 
 from rollboard.backend import disk
-from rollboard.backend.crashes import without_secrets
 from rollboard.backend.errors import RollboardError
+from rollboard.backend.redaction import without_secrets
 
 _NO_MEMORY = re.compile(r"out of memory|can't allocate memory|bad_alloc|ALLOC_FAILED", re.IGNORECASE)
 

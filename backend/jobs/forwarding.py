@@ -6,9 +6,10 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
+from rollboard.backend.attach.outbox import whole_lines
+
 EVENTS_URL, JOB_TOKEN = "ROLLBOARD_JOB_EVENTS_URL", "ROLLBOARD_JOB_TOKEN"
 _PAUSE_SECONDS = 0.5
-_BATCH_BYTES = 4 * 2**20
 
 
 @contextmanager
@@ -36,12 +37,6 @@ def _forward(events: Path, done: threading.Event) -> None:
         while not is_last:
             is_last = done.wait(_PAUSE_SECONDS)
             with suppress(httpx.HTTPError, OSError):
-                while lines := _whole_lines(events, offset):
+                while lines := whole_lines(events, offset):
                     http.post(os.environ[EVENTS_URL], content=b"[%b]" % b",".join(lines)).raise_for_status()
                     offset += sum(map(len, lines))
-
-
-def _whole_lines(path: Path, offset: int) -> list[bytes]:
-    with path.open("rb") as file:
-        file.seek(offset)
-        return [line for line in file.readlines(_BATCH_BYTES) if line.endswith(b"\n")]

@@ -7,7 +7,7 @@ from pathlib import Path
 from sqlalchemy import Connection
 
 from rollboard.backend import checkpoints
-from rollboard.backend.events import Order
+from rollboard.backend.events import Order, ScriptOrder
 from rollboard.backend.home import Home
 from rollboard.backend.records import RESUMABLE
 from rollboard.backend.runner import summaries
@@ -18,7 +18,7 @@ from rollboard.storage.database import Row
 
 def resume_step(connection: Connection, home: Home, run: Row) -> int | None:
     """None if it cannot be resumed, or only by writing over checkpoints that hold nothing but weights."""
-    if run["status"] not in RESUMABLE:
+    if run["status"] not in RESUMABLE or run["source"] in ("import", "attached"):
         return None
     folder = home.run_folder(run["id"])
     step = checkpoints.last_whole_step(folder)
@@ -43,8 +43,20 @@ def begin_attempt(connection: Connection, home: Home, run: Row, slot: Slot) -> R
 
 
 def write_order(connection: Connection, home: Home, run: Row, jobs_home: Path) -> None:
-    facts, folder = run["provenance"], home.run_folder(run["id"])
-    order = Order(
+    folder = home.run_folder(run["id"])
+    if run["source"] == "script":
+        order: Order | ScriptOrder = ScriptOrder(attempt=run["attempt"], script=run["spec"], home=jobs_home)
+    else:
+        order = _order(connection, run, jobs_home)
+    folder.path.mkdir(parents=True, exist_ok=True)
+    draft = folder.order.with_suffix(".partial")
+    draft.write_text(order.model_dump_json(indent=2), encoding="utf-8")
+    draft.replace(folder.order)
+
+
+def _order(connection: Connection, run: Row, jobs_home: Path) -> Order:
+    facts = run["provenance"]
+    return Order(
         attempt=run["attempt"],
         spec=run["spec"],
         # Another machine sees the shared folder, and not the links to it.
@@ -57,7 +69,3 @@ def write_order(connection: Connection, home: Home, run: Row, jobs_home: Path) -
         resume_step=max(0, runs.attempt(connection, run["number"], run["attempt"])["first_step"] - 1),
         model_revision=None if facts.get("adapter") else facts.get("model_revision"),
     )
-    folder.path.mkdir(parents=True, exist_ok=True)
-    draft = folder.order.with_suffix(".partial")
-    draft.write_text(order.model_dump_json(indent=2), encoding="utf-8")
-    draft.replace(folder.order)

@@ -10,6 +10,7 @@ from rollboard.backend.errors import BadInput
 from rollboard.backend.events import BranchOrder, PlayedEpisode
 from rollboard.backend.home import Home
 from rollboard.backend.inspector_records import BY_HAND
+from rollboard.backend.outside_spec import own_spec, stored_spec
 from rollboard.backend.records import StoredEpisode
 from rollboard.backend.replay_records import ForkRequest, Rerun, RerunRequest
 from rollboard.backend.runner.admission import locate_policy
@@ -17,7 +18,6 @@ from rollboard.backend.runner.catalog import Catalog
 from rollboard.backend.runner.ingest import episode_row
 from rollboard.backend.runner.lookup import find_episode, find_run
 from rollboard.backend.runner.task_fit import require_fit
-from rollboard.backend.spec import RunSpec
 from rollboard.backend.spec_building import build_spec
 from rollboard.storage import endpoints, episodes, runs
 from rollboard.storage.database import Database
@@ -65,7 +65,8 @@ class Branches:
         self, connection: Connection, stored: Sequence[StoredEpisode], endpoint: str | None
     ) -> BranchOrder:
         run = find_run(connection, stored[0].run_id)
-        spec, preflight = RunSpec(**run["spec"]), endpoints.preflight(connection, run["number"])
+        spec = own_spec(stored_spec(run["spec"]), "Rollboard has no environment to play its episodes in")
+        preflight = endpoints.preflight(connection, run["number"])
         if has_moved := endpoint not in (None, spec.server):
             # The run's token belongs to the run's own server.
             moved: dict[str, Any] = {"endpoint": endpoint, "endpoint_token_variable": None}

@@ -8,11 +8,12 @@ from typing import Any
 from rollboard.backend.errors import BadInput
 from rollboard.backend.events import BranchOrder
 from rollboard.backend.home import Home
-from rollboard.backend.records import TaskFile, TaskInfo, TasksFolder
+from rollboard.backend.records import Script, TaskFile, TaskInfo, TasksFolder
 from rollboard.backend.runner.probes import Answer, Probes
 from rollboard.backend.spec import RunSpec
 from rollboard.backend.tasks import TASKS, task_for, task_info
 from rollboard.backend.user.references import FILE_NAME, is_user_reference, locate
+from rollboard.backend.user.scripts import declares_a_script, read_script
 
 MAX_FILES = 200
 LISTING_SECONDS = 45.0
@@ -34,7 +35,9 @@ class Catalog:
 
     def folder(self, wait_seconds: float = 0) -> TasksFolder:
         """A file that is still being imported says so."""
-        paths = sorted(each for each in self._home.tasks.glob("*.py") if each.name[0] not in "_.")
+        found = sorted(each for kind in ("py", "sh") for each in self._home.tasks.glob(f"[!_.]*.{kind}"))
+        scripts = {each: _script(each) for each in found if declares_a_script(each)}
+        paths = [each for each in found if each.suffix == ".py" and each not in scripts]
         stamp = self._stamp()
         answers = {
             path: self._ask_file(path, stamp, retry=wait_seconds > 0)
@@ -42,8 +45,11 @@ class Catalog:
             if FILE_NAME.fullmatch(path.stem)
         }
         wait(answers.values(), wait_seconds)
+        files = [_file(each, answers.get(each)) for each in paths]
         return TasksFolder(
-            path=str(self._home.tasks), files=[_file(each, answers.get(each)) for each in paths]
+            path=str(self._home.tasks),
+            files=files + [each for each in scripts.values() if isinstance(each, TaskFile)],
+            scripts=[each for each in scripts.values() if isinstance(each, Script)],
         )
 
     def user_task(self, reference: str) -> TaskInfo:
@@ -91,6 +97,8 @@ class Catalog:
 
     def _find(self, reference: str) -> tuple[TaskFile, str]:
         path, name = locate(self._home, reference)
+        if declares_a_script(path):
+            raise BadInput(f"{path.name} is a script, so it is never imported. Give {path.name} as the task.")
         return TaskFile(**_result(self._ask_file(path, self._stamp(), retry=True))), f"{path.stem}:{name}"
 
     def _ask_file(self, path: Path, stamp: object, retry: bool) -> Future[Answer]:
@@ -122,6 +130,16 @@ def _result(answer: Future[Answer]) -> Any:
     if (error := answer.result().error) is not None:
         raise BadInput(error)
     return answer.result().result
+
+
+def _script(path: Path) -> Script | TaskFile:
+    """Or what is wrong with it."""
+    if not FILE_NAME.fullmatch(path.stem):
+        return _file(path, None)
+    try:
+        return read_script(path)
+    except BadInput as error:
+        return TaskFile(name=path.name, problem=str(error))
 
 
 def _file(path: Path, answer: Future[Answer] | None) -> TaskFile:

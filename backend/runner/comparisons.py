@@ -16,6 +16,7 @@ from rollboard.backend.evaluation.compare import (
     policy_labels,
 )
 from rollboard.backend.evaluation.differences import differing, settings_of, unlike_conditions, versions_of
+from rollboard.backend.outside_spec import stored_spec
 from rollboard.backend.records import CaseChange, Comparison, EpisodeSummary, PolicyName, RunDifferences
 from rollboard.backend.runner.lookup import find_episode, find_run
 from rollboard.backend.spec import RunSpec
@@ -49,7 +50,7 @@ def compare_policies(
     ]
     for policy in comparison.policies:
         comparison.cautions += _missing_rewards(policy.label, played[policy.name])
-    unlike = unlike_conditions([RunSpec(**row["spec"]) for row in rows])
+    unlike = unlike_conditions([RunSpec(**row["spec"]) for row in rows if row["source"] == "rollboard"])
     unlike += ["the task's code"] * (len({row["provenance"].get("task_file_hash") for row in rows}) > 1)
     if unlike:
         comparison.cautions.append(
@@ -83,7 +84,7 @@ def compare_runs(connection: Connection, references: Sequence[str]) -> RunDiffer
     prompts, note = _prompts(connection, rows)
     return RunDifferences(
         runs=[row["id"] for row in rows],
-        settings=differing([settings_of(RunSpec(**row["spec"])) for row in rows]),
+        settings=differing([settings_of(stored_spec(row["spec"])) for row in rows]),
         versions=differing([versions_of(row["provenance"]) for row in rows]),
         prompts=prompts if len(set(prompts) - {None}) > 1 else [],
         prompts_note=note,
@@ -113,10 +114,10 @@ def _firsts(connection: Connection, rows: Sequence[Row]) -> Mapping[str, Episode
     held_out = []
     for row in rows:
         if not (played := episodes.first_of_each_policy(connection, row["number"])):
-            raise BadInput(
-                f"Run {row['id']} has no held-out episodes to compare: it is {row['status']}, "
-                "and policies are evaluated at a run's end."
-            )
+            cause = f"it is {row['status']}, and policies are evaluated at a run's end"
+            if row["source"] != "rollboard":
+                cause = "it has only its training. Overlay its curves, or import a table of its evaluation"
+            raise BadInput(f"Run {row['id']} has no held-out episodes to compare: {cause}.")
         held_out += [EpisodeSummary(**each) for each in played]
     return by_policy(held_out)
 
@@ -139,8 +140,10 @@ def _missing_rewards(label: str, played: Episodes) -> Iterator[str]:
 
 
 def _origin(connection: Connection, row: Row) -> Origin:
-    preflight, spec = endpoints.preflight(connection, row["number"]), RunSpec(**row["spec"])
-    return Origin(row["name"], spec.task, bool(preflight and Preflight(**preflight).ignores_seeds))
+    preflight = endpoints.preflight(connection, row["number"])
+    # Nothing says that two imported tables are of one task, unless they share cases.
+    subject = row["task"] if row["source"] == "rollboard" else row["id"]
+    return Origin(row["name"], subject, bool(preflight and Preflight(**preflight).ignores_seeds))
 
 
 def _prompts(connection: Connection, rows: Sequence[Row]) -> tuple[list[str | None], str]:

@@ -55,7 +55,7 @@ def _store(
     runs.change(connection, number, when=["starting"], status="running")
     for envelope in batch:
         if envelope.number > last_event:
-            _apply(connection, number, envelope)
+            apply_event(connection, number, envelope)
             last_event = envelope.number
     if any(isinstance(each.event, events.CheckpointEvent) for each in batch):
         prune_checkpoints(connection, folder)
@@ -64,7 +64,7 @@ def _store(
     return last_event
 
 
-def _apply(connection: Connection, run: int, envelope: events.Envelope) -> None:
+def apply_event(connection: Connection, run: int, envelope: events.Envelope) -> None:
     match event := envelope.event:
         case events.ProgressEvent():
             runs.change(connection, run, progress=event.progress.model_dump())

@@ -22,7 +22,8 @@ _FOR_ANY_DATA = ("system", "grader", "pattern", "json_schema")
 def with_training_settings(values: dict[str, Any], spec: RunSpec, connection: Connection) -> dict[str, Any]:
     """From the first policy that is a run on the same task."""
     found = (runs.by_id(connection, policy.partition(":")[0]) for policy in spec.evaluation.policies)
-    if (run := next((each for each in found if each and each["spec"]["task"] == spec.task), None)) is None:
+    own = (each for each in found if each and (each["source"], each["task"]) == ("rollboard", spec.task))
+    if (run := next(own, None)) is None:
         return values
     trained = RunSpec(**run["spec"])
     inherited = trained.model_dump(mode="json", include=_INHERITED)

@@ -10,22 +10,26 @@ from urllib.parse import urlsplit
 from sqlalchemy import Connection
 
 from rollboard.backend.endpoint_records import Description
-from rollboard.backend.spec import RunSpec
+from rollboard.backend.outside_spec import AnySpec, OutsideSpec
 from rollboard.storage import runs
 
 
 def add_run(
-    connection: Connection, spec: RunSpec, description: Description | None, label: str = "", **values: Any
+    connection: Connection, spec: AnySpec, description: Description | None, label: str = "", **values: Any
 ) -> tuple[str, int]:
     """Returns its id and its number."""
     run_id = new_id()
     label = label or ("eval" if spec.kind == "eval" else "")
     name = spec.name or "-".join(filter(None, [subject(spec, description), label, run_id[:4]]))
     stored = spec.model_dump(mode="json")
-    return run_id, runs.add(connection, id=run_id, name=name, spec=stored, created_at=time.time(), **values)
+    return run_id, runs.add(
+        connection, id=run_id, name=name, spec=stored, **{"created_at": time.time(), **values}
+    )
 
 
-def subject(spec: RunSpec, description: Description | None) -> str:
+def subject(spec: AnySpec, description: Description | None) -> str:
+    if isinstance(spec, OutsideSpec):
+        return spec.task.rpartition(".")[0] or spec.task
     if spec.definition is None:
         return spec.task
     stated = description and description.metadata.get("name")

@@ -10,6 +10,7 @@ from rollboard.backend.endpoint_records import Preflight
 from rollboard.backend.errors import BadInput
 from rollboard.backend.home import Home
 from rollboard.backend.inspector.service import Inspector
+from rollboard.backend.outside_spec import AnySpec, OutsideSpec, own_spec, stored_spec
 from rollboard.backend.preflight.verdict import obstacles
 from rollboard.backend.queue_records import BranchRequest, Queue, QueuedRun
 from rollboard.backend.records import RESUMABLE, UNFINISHED, WITH_JOB
@@ -23,16 +24,17 @@ from rollboard.backend.runner.new_runs import add_run
 from rollboard.backend.runner.relatives import origin_of
 from rollboard.backend.runner.slots import Slot
 from rollboard.backend.runner.supervisor import Supervisor
-from rollboard.backend.spec import RunSpec
 from rollboard.backend.spec_building import overlay, override
 from rollboard.backend.tasks.drafting import drafted
+from rollboard.backend.user.references import is_script
+from rollboard.backend.user.scripts import find_script, script_spec
 from rollboard.storage import endpoints, runs
 from rollboard.storage.database import Database, Row
 
 
 @dataclass(frozen=True)
 class Admitted:
-    spec: RunSpec
+    spec: AnySpec
     sources: dict[str, str]
     preflight: Preflight | None
 
@@ -59,10 +61,17 @@ class RunQueue:
     inspector: Inspector
     supervisor: Supervisor
 
-    def check(self, values: dict[str, Any]) -> tuple[RunSpec, dict[str, str]]:
-        runs_here = self.supervisor.settings.executor == "local"
-        with self.database.reading() as connection:
-            spec, sources = admit(values, connection, self.home, self.catalog, runs_here)
+    def check(self, values: dict[str, Any]) -> tuple[AnySpec, dict[str, str]]:
+        spec: AnySpec
+        if is_script(values.get("task")):
+            spec, sources = (
+                script_spec(find_script(self.home, values["task"].strip()), values),
+                dict[str, str](),
+            )
+        else:
+            runs_here = self.supervisor.settings.executor == "local"
+            with self.database.reading() as connection:
+                spec, sources = admit(values, connection, self.home, self.catalog, runs_here)
         if cause := self.supervisor.slots.obstacle(spec.model_dump(), sources):
             raise BadInput(cause)
         return spec, sources
@@ -71,7 +80,9 @@ class RunQueue:
         spec, sources = self.check(values)
         # A URL task is drafted from its server, and stored states need one that replays: these must answer
         # now. Any other server is checked by the job.
-        if not (spec.definition or (spec.endpoint and spec.uses_stored_states)):
+        if isinstance(spec, OutsideSpec) or not (
+            spec.definition or (spec.endpoint and spec.uses_stored_states)
+        ):
             return Admitted(spec, sources, None)
         preflight = self.inspector.preflight(spec)
         if cause := obstacles(preflight, spec):
@@ -86,17 +97,18 @@ class RunQueue:
 
     def clone(self, reference: str, changes: dict[str, Any], key: str | None = None) -> str:
         run = self._run(reference)
-        return self.submit(override(run["spec"] | {"name": None}, changes), key, cloned=run)
+        return self.submit(_changed(run, {"name": None} | changes), key, cloned=run)
 
     def branch(self, reference: str, request: BranchRequest, key: str | None = None) -> str:
         run = self._run(reference)
+        own_spec(stored_spec(run["spec"]), "Rollboard has no checkpoint of it")
         # A warm start would undo what it has learnt.
         start = {"name": None, "model": f"{run['id']}:{request.checkpoint}", "warm_start": {"source": "none"}}
         return self.submit(override(overlay(run["spec"], start), request.changes), key)
 
     def edit(self, reference: str, changes: dict[str, Any]) -> str:
         run = _never_started(self._run(reference))
-        admitted = self.admit(override(run["spec"], changes))
+        admitted = self.admit(_changed(run, changes))
         spec = admitted.spec.model_dump(mode="json")
         with self.database.writing() as connection:
             run = _never_started(find_run(connection, run["id"]))
@@ -109,10 +121,8 @@ class RunQueue:
             if spec["name"] and spec["name"] != run["spec"]["name"]:
                 new["name"] = spec["name"]
             if spec | {"name": None} != run["spec"] | {"name": None}:
-                new |= {
-                    "sweep": None,
-                    "cell": None,
-                }  # Its result would be ranked under settings that it lacks.
+                # Its result would be ranked under settings that it lacks.
+                new |= {"sweep": None, "cell": None}
             runs.change(connection, run["number"], **new)
             admitted.put_preflight(connection, run["number"])
         return str(run["id"])
@@ -173,6 +183,8 @@ class RunQueue:
             return find_run(connection, reference)
 
     def _require_resumable(self, connection: Connection, run: Row) -> None:
+        if run["source"] != "script":
+            own_spec(stored_spec(run["spec"]), "it cannot be resumed here")
         if run["status"] not in RESUMABLE:
             raise BadInput(f"Run {run['id']} has succeeded. To train further, use `rollboard branch`.")
         if resume_step(connection, self.home, run) is None:
@@ -193,9 +205,18 @@ class RunQueue:
 
 def stop_run(connection: Connection, run: Row) -> None:
     """Stopping a run that has finished changes nothing."""
+    if run["source"] == "attached" and run["status"] == "running":
+        own_spec(stored_spec(run["spec"]), "it must be stopped where it was started")
     now, going = time.time(), set(WITH_JOB) - {"stopping"}
     runs.change(connection, run["number"], when=["queued"], status="stopped", finished_at=now)
     runs.change(connection, run["number"], when=going, status="stopping", stop_requested_at=now)
+
+
+def _changed(run: Row, changes: dict[str, Any]) -> dict[str, Any]:
+    if isinstance(spec := stored_spec(run["spec"]), OutsideSpec) and spec.source == "script":
+        return spec.as_values() | changes
+    own_spec(spec, "Rollboard cannot run it again")
+    return override(run["spec"], changes)
 
 
 def _never_started(run: Row) -> Row:

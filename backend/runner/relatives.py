@@ -2,6 +2,7 @@
 
 from sqlalchemy import Connection
 
+from rollboard.backend.outside_spec import AnySpec
 from rollboard.backend.records import Relative
 from rollboard.backend.spec import RunSpec
 from rollboard.storage import runs
@@ -10,10 +11,10 @@ from rollboard.storage.database import Row
 _MOST_ANCESTORS = 50
 
 
-def origin_of(connection: Connection, spec: RunSpec, cloned: Row | None = None) -> Row | None:
+def origin_of(connection: Connection, spec: AnySpec, cloned: Row | None = None) -> Row | None:
     """To be stored with a new run. Where its weights come from matters more than where its settings do."""
     run_id, _, name = spec.model.partition(":")
-    if spec.kind == "train" and (parent := runs.by_id(connection, run_id)):
+    if isinstance(spec, RunSpec) and spec.kind == "train" and (parent := runs.by_id(connection, run_id)):
         name = name or "trained"
         steps = {each["name"]: each["step"] for each in runs.list_checkpoints(connection, parent["number"])}
         origin = Relative(

@@ -10,14 +10,13 @@ from rollboard.backend.curve_records import RunCurves
 from rollboard.backend.endpoint_records import Preflight
 from rollboard.backend.episodes import Split
 from rollboard.backend.errors import BadInput, NotFound
-from rollboard.backend.evaluation.alerts import (
-    preflight_alerts,
-)
+from rollboard.backend.evaluation.alerts import preflight_alerts
 from rollboard.backend.evaluation.history import scenario_curves
 from rollboard.backend.events import Envelope
 from rollboard.backend.group_filter import GroupFilter
 from rollboard.backend.home import Home
 from rollboard.backend.inspector.service import Inspector
+from rollboard.backend.outside_spec import AnySpec, OutsideSpec
 from rollboard.backend.queue_records import Labels
 from rollboard.backend.records import (
     WITH_JOB,
@@ -47,7 +46,6 @@ from rollboard.backend.runner.run_metrics import cursor_of, read_curves
 from rollboard.backend.runner.store import open_database as open_database
 from rollboard.backend.runner.supervisor import Supervisor
 from rollboard.backend.runner.warnings import Warnings, group_totals
-from rollboard.backend.spec import RunSpec
 from rollboard.backend.tasks.drafting import drafted, needs_drafting
 from rollboard.storage import endpoints, episodes, groups, metrics, runs
 from rollboard.storage.database import Database
@@ -57,7 +55,7 @@ LOG_TAIL_BYTES = 64 * 1024
 
 class Runner:
     def __init__(self, home: Home, database: Database) -> None:
-        self._home, self._database = home, database
+        self.home, self.database = home, database
         self.supervisor = Supervisor(home, database)
         self.inspector = Inspector(home, database)
         self.catalog = Catalog(home)
@@ -66,9 +64,9 @@ class Runner:
         self._warnings = Warnings()
         self._started = time.time_ns()
 
-    def check(self, values: dict[str, Any]) -> RunSpec:
+    def check(self, values: dict[str, Any]) -> AnySpec:
         spec = self.queue.check(values)[0]
-        if not needs_drafting(spec):
+        if isinstance(spec, OutsideSpec) or not needs_drafting(spec):
             return spec
         overview = self.inspector.overview(values)
         if overview.problem is not None:
@@ -94,44 +92,45 @@ class Runner:
         return self.run(run_id)
 
     def label(self, reference: str, labels: Labels) -> Run:
-        with self._database.writing() as connection:
+        with self.database.writing() as connection:
             label_run(connection, row := find_run(connection, reference), labels)
         return self.run(row["id"])
 
     def delete(self, reference: str, confirmation: str) -> None:
         self.supervisor.tick()  # A job that has just ended gives up its slot.
-        with self._database.writing() as connection:
+        with self.database.writing() as connection:
             row = find_run(connection, reference)
             if confirmation != row["id"]:
                 raise BadInput(f"confirm: give the run's id, {row['id']}. Deleting cannot be undone.")
-            delete_run(connection, self._home, row)
+            delete_run(connection, self.home, row)
 
     def add_events(self, run_id: str, batch: Sequence[Envelope]) -> int:
         """By id alone: a job's token is made from that, and any run could take it as its name."""
-        with self._database.writing() as connection:
+        with self.database.writing() as connection:
             if (row := runs.by_id(connection, run_id)) is None:
                 raise NotFound("There is no run with that id.")
-            return ingest_sent(connection, row, self._home.run_folder(run_id), batch)
+            return ingest_sent(connection, row, self.home.run_folder(run_id), batch)
 
     def runs(self, search: str, limit: int, archived: bool = False) -> list[RunSummary]:
-        with self._database.reading() as connection:
+        with self.database.reading() as connection:
             return summaries.list_runs(connection, search, limit, archived)
 
     def run(self, reference: str) -> Run:
-        with self._database.reading() as connection:
+        with self.database.reading() as connection:
             row = find_run(connection, reference)
             health = self._warnings.of(connection, row)
             stored = endpoints.preflight(connection, row["number"])
             preflight = None if stored is None else Preflight(**stored)
             alerts = [*health.alerts, *(preflight_alerts(preflight) if preflight else [])]
             outages = endpoints.outages(connection, row["number"])
-            pid = local_pid(self._home.run_folder(row["id"])) if row["status"] in WITH_JOB else None
+            pid = local_pid(self.home.run_folder(row["id"])) if row["status"] in WITH_JOB else None
             return Run(
                 **summaries.summarised(connection, [row])[0],
                 metric_names=metrics.names_of(connection, row["number"]),
+                has_training_episodes=episodes.has_any(connection, row["number"], "train"),
                 cursor=cursor_of(row),
                 pid=pid,
-                resumes_from=resume_step(connection, self._home, row),
+                resumes_from=resume_step(connection, self.home, row),
                 ancestors=relatives.ancestors(connection, row),
                 children=relatives.children(connection, row),
                 alerts=alerts,
@@ -148,7 +147,7 @@ class Runner:
     ) -> list[RunCurves]:
         if cursors and len(cursors) != len(references):
             raise BadInput("after: give one for each run, or none. An empty one asks for whole curves.")
-        with self._database.reading() as connection:
+        with self.database.reading() as connection:
             return [
                 read_curves(connection, find_run(connection, reference), names, cursor)
                 for reference, cursor in zip_longest(references, cursors, fillvalue="")
@@ -156,11 +155,11 @@ class Runner:
 
     def version(self) -> str:
         """It changes whenever the store does."""
-        return f"{self._started}.{self._database.version()}"
+        return f"{self._started}.{self.database.version()}"
 
     def log(self, reference: str) -> str:
-        with self._database.reading() as connection:
-            path = self._home.run_folder(find_run(connection, reference)["id"]).log
+        with self.database.reading() as connection:
+            path = self.home.run_folder(find_run(connection, reference)["id"]).log
         if not path.exists():
             return ""
         with path.open("rb") as file:
@@ -168,21 +167,21 @@ class Runner:
             return file.read().decode(errors="replace")
 
     def episodes(self, reference: str, split: Split, step: int | None = None) -> list[EpisodeSummary]:
-        with self._database.reading() as connection:
+        with self.database.reading() as connection:
             rows = episodes.summaries(connection, find_run(connection, reference)["number"], split, step)
         return [EpisodeSummary(**row) for row in rows]
 
     def episode(self, episode_id: int) -> StoredEpisode:
-        with self._database.reading() as connection:
+        with self.database.reading() as connection:
             return find_episode(connection, episode_id)
 
     def episode_lines(self, reference: str, split: Split, step: int | None) -> Iterator[str]:
         return browsing.episode_lines(
-            self._database, [each.id for each in self.episodes(reference, split, step)]
+            self.database, [each.id for each in self.episodes(reference, split, step)]
         )
 
     def groups(self, reference: str, wanted: GroupFilter, offset: int = 0, limit: int = 20) -> Groups:
-        with self._database.reading() as connection:
+        with self.database.reading() as connection:
             return browsing.find_groups(
                 connection, find_run(connection, reference)["number"], wanted, offset, limit
             )
@@ -190,28 +189,28 @@ class Runner:
     def scenario_curves(
         self, reference: str, split: Split, first_step: int = 0
     ) -> dict[str, list[ScenarioPoint]]:
-        with self._database.reading() as connection:
+        with self.database.reading() as connection:
             number = find_run(connection, reference)["number"]
             return scenario_curves(group_totals(connection, number, split, first_step))
 
     def scenario_names(self, reference: str, split: Split) -> list[str]:
-        with self._database.reading() as connection:
+        with self.database.reading() as connection:
             return groups.scenario_names(connection, find_run(connection, reference)["number"], split)
 
     def compare(self, references: Sequence[str], policies: Sequence[str] = ()) -> Comparison:
-        with self._database.reading() as connection:
+        with self.database.reading() as connection:
             return comparisons.compare_policies(connection, references, policies)
 
     def policy_names(self, references: Sequence[str]) -> list[PolicyName]:
-        with self._database.reading() as connection:
+        with self.database.reading() as connection:
             return comparisons.policy_names(connection, references)
 
     def compare_cases(self, references: Sequence[str], a: str, b: str) -> list[CaseChange]:
-        with self._database.reading() as connection:
+        with self.database.reading() as connection:
             return comparisons.compare_cases(connection, references, a, b)
 
     def differences(self, references: Sequence[str]) -> RunDifferences:
-        with self._database.reading() as connection:
+        with self.database.reading() as connection:
             return comparisons.compare_runs(connection, references)
 
 

@@ -38,6 +38,8 @@ class Slots:
 
     def gpus_wanted(self, spec: dict[str, Any], sources: dict[str, str]) -> int:
         """A run that loads no model has no use for one."""
+        if "source" in spec:
+            return int(spec["gpus"]) if self.gpus else 0
         compute = spec.get("compute", {})
         if not sources or compute.get("device") == "cpu" or not self.gpus:
             return 0
@@ -52,7 +54,8 @@ class Slots:
                 "trust_remote_code = true in runner.toml, in its data folder."
             )
         if (wanted := self.gpus_wanted(spec, sources)) > len(self.gpus):
-            return f"compute.processes: it asks for {wanted} GPUs, and the runner has {len(self.gpus)}."
+            setting = "gpus" if "source" in spec else "compute.processes"
+            return f"{setting}: it asks for {wanted} GPUs, and the runner has {len(self.gpus)}."
         if self._settings.executor == "ray" and sources and compute.get("device") == "cuda" and not self.gpus:
             return "compute.device is cuda, but the runner's ray_gpus is 0."
         return None

@@ -24,7 +24,7 @@ def runs_without_a_server(home: Home, search: str, limit: int, archived: bool) -
     with closing(open_database(home)) as database:
         with database.reading() as connection:
             has_work = bool(runs.with_status(connection, UNFINISHED))
-        if has_work:
+        if has_work or any(home.outbox.glob("[!.]*")):
             from rollboard.backend.runner.supervisor import Supervisor
 
             with Supervisor(home, database).running():

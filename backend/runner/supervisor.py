@@ -11,6 +11,7 @@ from rollboard.backend import locks
 from rollboard.backend.errors import RollboardError
 from rollboard.backend.home import Home
 from rollboard.backend.records import UNFINISHED, WITH_JOB
+from rollboard.backend.runner.attachments import Attachments
 from rollboard.backend.runner.attempts import begin_attempt, write_order
 from rollboard.backend.runner.executor import Ending, Executor, Launch
 from rollboard.backend.runner.host import disk_of
@@ -36,6 +37,7 @@ class Supervisor:
         if self.settings.shared_folder is not None:
             link_shared_folder(home, self.settings.shared_folder)
         self.slots = Slots(self.settings)
+        self.attachments = Attachments(home, database)
         self.problem: str | None = None  # What held the last tick up.
         self._executors: dict[str | None, Executor] = {None: LocalExecutor(home, self.settings)}
         self._charge: TextIO | None = None
@@ -74,6 +76,10 @@ class Supervisor:
                     for run in filter(_has_job, self._active()):
                         with self._trying():
                             self._watch(run)
+                    for outbox in self.attachments.local():
+                        with self._trying():
+                            self.attachments.collect(outbox)
+                    self.attachments.notice_silence()
                     self._start_what_fits()
             self.problem = next(iter(self._problems), None)
 

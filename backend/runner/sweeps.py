@@ -12,6 +12,7 @@ from rollboard.backend.runner.queue import Admitted, RunQueue, stop_run
 from rollboard.backend.spec_building import flatten
 from rollboard.backend.sweep_plans import SweepPlan, cell_label, plan_sweep
 from rollboard.backend.sweep_records import SweepSummary
+from rollboard.backend.user.references import is_script
 from rollboard.storage import runs, sweeps
 from rollboard.storage.database import Row
 
@@ -19,6 +20,10 @@ _NAME_CHARACTERS = 200
 
 
 def submit_sweep(queue: RunQueue, values: dict[str, Any], key: str | None) -> str:
+    if is_script(values.get("task")):
+        raise BadInput(
+            "sweep: a script has no held-out score to rank. Start or clone it once for each setting."
+        )
     plan = plan_sweep(values)
     admitted = _admit_cells(queue, plan)
     # As the spec reads them, so that 1e-4 is a number.
@@ -30,7 +35,10 @@ def submit_sweep(queue: RunQueue, values: dict[str, Any], key: str | None) -> st
         raise BadInput(f"sweep.grid: it holds {cell_label(repeated[0])} twice. Give each value once.")
     first, sweep = admitted[0], new_id()
     about = subject(first.spec, first.preflight.description if first.preflight else None)
-    name, seeds = first.spec.name or f"{about}-sweep-{sweep[:4]}", plan.seeds or [first.spec.seed]
+    name, seeds = (
+        first.spec.name or f"{about}-sweep-{sweep[:4]}",
+        plan.seeds or [first.spec.model_dump()["seed"]],
+    )
     with queue.database.writing() as connection:
         if earlier := sweeps.id_by_request_key(connection, key):
             return earlier

@@ -7,10 +7,10 @@ from dataclasses import dataclass
 
 from sqlalchemy import Connection
 
-from rollboard.backend.evaluation import health
+from rollboard.backend.evaluation import health, logged_health
 from rollboard.backend.evaluation.alerts import non_finite_alerts, provenance_alerts, unscored_alert
 from rollboard.backend.evaluation.history import GroupTotals
-from rollboard.backend.records import UNFINISHED, StoredEpisode
+from rollboard.backend.records import UNFINISHED, Alert, StoredEpisode
 from rollboard.backend.runner.run_metrics import read_curves
 from rollboard.storage import episodes, groups, runs
 from rollboard.storage.database import Row
@@ -64,12 +64,25 @@ def _check(connection: Connection, run: Row, train: list[GroupTotals]) -> health
         "kl",
         "entropy",
         "warm_start/loss",
-        *["grad_norm"] * (run["provenance"].get("dtype") != "fp16"),
+        *["grad_norm"]
+        * (run["provenance"].get("dtype") != "fp16" and not run["spec"].get("settings", {}).get("fp16")),
+        *["reward"] * (run["source"] != "rollboard"),
     ]
-    curves = read_curves(connection, run, {*finite, *health.METRICS}).curves
+    curves = read_curves(connection, run, {*finite, *health.METRICS, *logged_health.METRICS}).curves
     alerts = non_finite_alerts({name: series for name, series in curves.items() if name in finite})
     if unscored := episodes.first_unscored(connection, number):
         alerts.append(unscored_alert(unscored[0], StoredEpisode(**unscored[1])))
-    validation = group_totals(connection, number, "validation")
-    found = health.check_health(curves, train, validation, run["status"] not in UNFINISHED)
-    return health.Health([*alerts, *provenance_alerts(run["provenance"]), *found.alerts], found.notes)
+    alerts += provenance_alerts(run["provenance"])
+    is_finished = run["status"] not in UNFINISHED
+    if run["source"] == "rollboard":
+        found = health.check_health(
+            curves, train, group_totals(connection, number, "validation"), is_finished
+        )
+        return health.Health(alerts + found.alerts, found.notes)
+    found = logged_health.check_logged_health(curves, train, is_finished)
+    alerts, notes = (
+        [logged_health.in_trainers_words(alert, bool(train or unscored)) for alert in each]
+        for each in (alerts + found.alerts, found.notes)
+    )
+    read = [Alert(code="import", step=0, message=each) for each in run["provenance"].get("import_notes", ())]
+    return health.Health(alerts, read + notes)

@@ -7,11 +7,16 @@ from rollboard.backend.errors import BadInput
 from rollboard.backend.home import Home
 
 FILE_NAME = re.compile(r"[^\W_][\w-]{0,99}")
+SCRIPT_NAME = re.compile(rf"{FILE_NAME.pattern}\.(py|sh)")
 _REFERENCE = re.compile(rf"({FILE_NAME.pattern})(?:\.py)?:([^\W\d]\w*)")
 
 
 def is_user_reference(text: str) -> bool:
     return _REFERENCE.fullmatch(text) is not None
+
+
+def is_script(task: object) -> bool:
+    return isinstance(task, str) and SCRIPT_NAME.fullmatch(task.strip()) is not None
 
 
 def locate(home: Home, reference: str) -> tuple[Path, str]:

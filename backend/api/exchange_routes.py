@@ -1,0 +1,88 @@
+"""The routes by which runs come in from other tools, and go out again."""
+
+import shutil
+import tempfile
+from collections.abc import AsyncIterator
+from pathlib import Path
+from typing import Annotated
+
+from fastapi import APIRouter, Depends, Query, Request, Response
+from fastapi.responses import StreamingResponse
+from starlette.concurrency import run_in_threadpool
+from starlette.requests import ClientDisconnect
+
+from rollboard.backend.api.routes import TheRunner
+from rollboard.backend.errors import BadInput
+from rollboard.backend.events import Delivery
+from rollboard.backend.export.metric_files import MEDIA_TYPES, Kind, metrics_file
+from rollboard.backend.importers.reading import column_names
+from rollboard.backend.records import ImportedRun
+from rollboard.backend.runner.archive_writing import run_archive
+from rollboard.backend.runner.importing import import_file
+from rollboard.backend.spec_base import Line
+
+router = APIRouter()
+_FILE = {
+    "requestBody": {
+        "content": {"application/octet-stream": {"schema": {"type": "string", "format": "binary"}}}
+    }
+}
+
+
+async def _uploaded(request: Request) -> AsyncIterator[Path]:
+    """The body goes to disk as it comes, and is gone after the request."""
+    uploads = request.app.state.home.uploads
+    uploads.mkdir(exist_ok=True)
+    if int(request.headers.get("content-length", 0)) > shutil.disk_usage(uploads).free:
+        raise BadInput("The runner's disk has no room for this file.")
+    with tempfile.TemporaryDirectory(dir=uploads) as folder:
+        try:
+            with (path := Path(folder, "upload")).open("wb") as file:
+                async for piece in request.stream():
+                    await run_in_threadpool(file.write, piece)
+        except (OSError, ClientDisconnect) as error:
+            raise BadInput(f"The file did not arrive whole: {error}.") from None
+        yield path
+
+
+Upload = Annotated[Path, Depends(_uploaded, scope="function")]
+
+
+@router.post("/imports", openapi_extra=_FILE)
+def import_runs(
+    runner: TheRunner,
+    upload: Upload,
+    file: Annotated[str, Query(max_length=4096)] = "",
+    name: Annotated[Line | None, Query()] = None,
+    column: Annotated[list[Line] | None, Query(max_length=100)] = None,
+) -> list[ImportedRun]:
+    pairs = [[part.strip() for part in each.partition("=")] for each in column or ()]
+    if not all(map(all, pairs)):
+        raise BadInput("column: give what it holds and its name in the file, such as reward=points.")
+    mapping = {part: found for part, _, found in pairs}
+    if len(set(mapping.values())) < len(pairs):
+        raise BadInput("column: give each part once, and each column once.")
+    found = import_file(runner.database, runner.home, upload, file, name, mapping)
+    return [ImportedRun(**dict(runner.run(run_id)), is_new=is_new) for run_id, is_new in found]
+
+
+@router.post("/inspector/columns", include_in_schema=False)
+def read_columns(upload: Upload) -> list[str]:
+    return column_names(upload)
+
+
+@router.post("/deliveries", include_in_schema=False)
+def receive_delivery(runner: TheRunner, delivery: Delivery) -> int:
+    return runner.supervisor.attachments.receive(delivery)
+
+
+@router.get("/runs/{run}/archive.zip", response_class=StreamingResponse)
+def read_archive(runner: TheRunner, run: str, checkpoints: bool = True) -> Response:
+    return StreamingResponse(
+        run_archive(runner.database, runner.home, run, checkpoints), media_type="application/zip"
+    )
+
+
+@router.get("/runs/{run}/metrics.{kind}", response_class=Response)
+def read_metrics_file(runner: TheRunner, run: str, kind: Kind) -> Response:
+    return Response(metrics_file(runner.curves([run], None)[0].curves, kind), media_type=MEDIA_TYPES[kind])

@@ -1,0 +1,97 @@
+"""A batch of replies as a trainer has them, in the form of stored episodes."""
+
+import hashlib
+import json
+import math
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+MAX_REWARD = 1e12
+MAX_TEXT_CHARACTERS = 200_000
+_MAX_MESSAGES = 1000
+
+
+def as_text(value: object) -> str:
+    text = value if isinstance(value, str) else json.dumps(value, ensure_ascii=False, default=str)
+    if len(text) > MAX_TEXT_CHARACTERS:
+        text = f"{text[:MAX_TEXT_CHARACTERS]}\n[{len(text) - MAX_TEXT_CHARACTERS:,} more characters]"
+    return text.encode(errors="replace").decode()
+
+
+def as_number(value: Any) -> float | None:
+    """Also of a tensor with one element. None for whatever is no number."""
+    try:
+        return float(value)
+    except (TypeError, ValueError, OverflowError, RuntimeError):
+        return None
+
+
+def played_episodes(
+    prompts: Sequence[Any],
+    replies: Sequence[Any],
+    rewards: Mapping[str, Sequence[Any]],
+    advantages: Sequence[Any] | None = None,
+    group_size: int | None = None,
+    weights: Mapping[str, float] | None = None,
+    successes: Sequence[Any] | None = None,
+) -> list[dict[str, Any]]:
+    """Without a group size, replies to one prompt are a group."""
+    columns = [replies, *rewards.values(), *(each for each in (advantages, successes) if each is not None)]
+    if any(len(each) != len(prompts) for each in columns):
+        raise ValueError("prompts, replies and rewards differ in length")
+    played, groups = [], dict[str, int]()
+    for place, (prompt, reply) in enumerate(zip(prompts, replies, strict=True)):
+        messages = _messages(prompt, "user")
+        key = hashlib.sha256(json.dumps(messages).encode()).hexdigest()[:16]
+        outcome = _outcome({name: each[place] for name, each in rewards.items()}, weights or {})
+        is_scored = "error" not in outcome
+        advantage = None if advantages is None or not is_scored else as_number(advantages[place])
+        success = None if successes is None or not is_scored else successes[place]
+        episode = {
+            "scenario": {"name": "prompt", "seed": 0, "reset_arguments": {"prompt_hash": key}},
+            "turns": [{"prompt": messages, "reply": {"text": _reply_text(reply)}}],
+            "success": None if success is None else bool(success),
+            **outcome,
+        }
+        group = place // group_size if group_size else groups.setdefault(key, len(groups))
+        is_known = advantage is not None and math.isfinite(advantage)
+        played.append({"episode": episode, "group": group, "advantage": advantage if is_known else None})
+    return played
+
+
+def _outcome(values: Mapping[str, Any], weights: Mapping[str, float]) -> dict[str, Any]:
+    """As in TRL, a function that gives None is left out, and a reply with no reward at all is unscored."""
+    numbers = {name: as_number(value) for name, value in values.items()}
+    parts = {
+        as_text(name): value * weights.get(name, 1.0)
+        for name, value in numbers.items()
+        if value is not None and not math.isnan(value)
+    }
+    if parts and all(abs(each) <= MAX_REWARD for each in parts.values()):
+        return {"stop_reason": "done", "rewards": parts}
+    cause = "A reward is not a finite number." if parts else "No reward function gave a value."
+    return {"stop_reason": "grader_error", "error": cause}
+
+
+def _messages(value: Any, role: str) -> list[dict[str, str]]:
+    if not isinstance(value, list | tuple) or not all(isinstance(each, Mapping) for each in value):
+        return [{"role": role, "content": as_text(value)}]
+    return [
+        {"role": as_text(each.get("role") or role)[:50], "content": _content(each)}
+        for each in value[-_MAX_MESSAGES:]
+    ]
+
+
+def _content(message: Mapping[str, Any]) -> str:
+    content = message.get("content") or ""
+    if isinstance(content, list) and all(isinstance(part, Mapping) for part in content):
+        content = "\n".join(as_text(part.get("text") or f"[{part.get('type')}]") for part in content)
+    parts = [message.get("reasoning_content"), content, message.get("tool_calls")]
+    return "\n".join(as_text(each) for each in parts if each)
+
+
+def _reply_text(reply: Any) -> str:
+    messages = _messages(reply, "assistant")
+    if len(messages) == 1:
+        return messages[0]["content"]
+    return as_text("\n".join(f"[{each['role']}] {each['content']}" for each in messages))

@@ -1,0 +1,249 @@
+"""Reporting a run from any training loop."""
+
+import atexit
+import json
+import logging
+import math
+import os
+import sys
+import threading
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager, suppress
+from pathlib import Path
+from typing import Any, Literal, TextIO
+
+from rollboard.backend.attach.outbox import Outbox, append_event
+from rollboard.backend.attach.replies import as_number, as_text, played_episodes
+from rollboard.backend.attach.sending import Sender, runner_address
+from rollboard.backend.home import Home
+from rollboard.backend.metric_names import metric_name, plain
+from rollboard.backend.redaction import is_secret_name, redacted, redactor
+
+logger = logging.getLogger("rollboard")
+
+SCRIPT_EVENTS = "ROLLBOARD_SCRIPT_EVENTS"  # Set for a script that Rollboard launched.
+_RANKS = ("RANK", "OMPI_COMM_WORLD_RANK", "PMI_RANK", "SLURM_PROCID")
+_LAST_STEP = 10**9
+_MAX_SETTINGS, _MAX_METRICS = 500, 2000
+_EVENT_CHARACTERS = 2**20
+_EXIT_SECONDS = 5.0
+
+_newest: list["RunLog"] = []
+
+
+def init(
+    name: str | None = None,
+    *,
+    config: Mapping[str, Any] | None = None,
+    model: str | None = None,
+    url: str | None = None,
+    token: str | None = None,
+) -> "RunLog":
+    """Begin a run. `url` and `token` default to ROLLBOARD_URL and ROLLBOARD_TOKEN, else the local runner."""
+    rank = next((os.environ[each].strip() for each in _RANKS if os.environ.get(each)), "0")
+    run = RunLog()
+    if rank in ("0", "-1"):
+        run.begin(Path(sys.argv[0]).name if sys.argv else "", name, config or {}, model, url, token)
+    _newest[:] = [run]
+    return run
+
+
+def log(metrics: Mapping[str, Any], step: int | None = None) -> None:
+    """To the run that `init` began last. If there is none, it begins one."""
+    (_newest[0] if _newest else init()).log(metrics, step)
+
+
+class RunLog:
+    """No method raises, or waits for the network. A problem is logged once, as a warning."""
+
+    def __init__(self) -> None:
+        self._file: Path | None = None
+        self._lock: TextIO | None = None
+        self._sender: Sender | None = None
+        self._pid, self._writing = os.getpid(), threading.Lock()
+        self._redact = redactor()
+        self._step, self._groups = 0, (-1, 0)
+        self._is_finished = False
+        self._warned: set[str] = set()
+
+    def __enter__(self) -> "RunLog":
+        return self
+
+    def __exit__(self, _kind: object, error: BaseException | None, _trace: object) -> None:
+        is_clean = error is None or (isinstance(error, SystemExit) and not error.code)
+        if is_clean:
+            self.finish()
+        else:
+            self._end_with(error)
+
+    def log(self, metrics: Mapping[str, Any], step: int | None = None) -> None:
+        """Without a step, it is the one after the last. What is no number is left out."""
+        with self.guarded("metrics"):
+            if self._file is not None:
+                values = _under_usual_names(metrics)
+                if len(values) > _MAX_METRICS:
+                    raise ValueError(f"a step may have at most {_MAX_METRICS:,}")
+                self._step = _as_step(self._step + 1 if step is None else step)
+                self.write({"type": "metrics", "step": self._step, "values": values})
+
+    def log_replies(
+        self,
+        prompts: Sequence[Any],
+        replies: Sequence[Any],
+        rewards: Sequence[Any] | Mapping[str, Sequence[Any]],
+        *,
+        step: int,
+        advantages: Sequence[Any] | None = None,
+        successes: Sequence[Any] | None = None,
+        group_size: int | None = None,
+    ) -> None:
+        """Each is text or a list of messages. A reward of None or NaN leaves its reply unscored."""
+        with self.guarded("replies"):
+            if self._file is None:
+                return
+            named = rewards if isinstance(rewards, Mapping) else {"total": rewards}
+            played = played_episodes(prompts, replies, named, advantages, group_size, successes=successes)
+            first = self._groups[1] if self._groups[0] == (step := _as_step(step)) else 0
+            for each in played:
+                each["group"] += first
+            self._groups = step, max((each["group"] + 1 for each in played), default=first)
+            where = {"type": "episodes", "split": "train", "policy": "training", "step": step}
+            for part in _in_parts(played):
+                self.write(where | {"episodes": part})
+
+    def finish(
+        self, status: Literal["succeeded", "failed", "stopped"] = "succeeded", error: str | None = None
+    ) -> None:
+        """Only the first call counts. Later metrics, such as a last evaluation's, are still stored."""
+        with self.guarded("the end"):
+            if status not in ("succeeded", "failed", "stopped"):
+                raise ValueError("its status must be succeeded, failed or stopped")
+            if not self._is_finished:
+                self._is_finished = True
+                self.write({"type": "finish", "status": status, "error": error and as_text(error)[:2000]})
+
+    def begin(
+        self,
+        subject: str,
+        name: str | None,
+        config: Mapping[str, Any],
+        model: str | None,
+        url: str | None,
+        token: str | None,
+    ) -> None:
+        with self.guarded("this run"):
+            self._redact = redactor([token])
+            if self._claim_script():
+                return
+            home, url = Home.from_environment(), url or os.environ.get("ROLLBOARD_URL")
+            url = runner_address(url) if url else None
+            spec = {
+                "source": "attached",
+                "task": _line(subject) or "trainer",
+                "name": _line(name or "") or None,
+                "model": _line(model or ""),
+                "settings": _settings(config),
+            }
+            outbox, self._lock = Outbox.create(home.outbox, redacted(spec, self._redact), url)
+            self._file = outbox.events
+            self.progress(0, 0)
+            atexit.register(self._close)
+            if url is not None:
+                self._sender = Sender(outbox, url, (token or home.token()).strip())
+
+    @property
+    def script_events(self) -> Path | None:
+        """Where it writes, if it reports for a script that Rollboard launched."""
+        return self._file if self._lock is None else None
+
+    def progress(self, done: int, total: int, seconds_left: float | None = None) -> None:
+        detail = f"Step {done} of {total}" if total else "Waiting for the first step"
+        counts = {"done": done, "total": total, "seconds_left": seconds_left}
+        self.write({"type": "progress", "progress": {"phase": "training", "detail": detail, **counts}})
+
+    def write(self, event: dict[str, Any]) -> None:
+        if self._file is not None and os.getpid() == self._pid:
+            with self._writing:
+                append_event(self._file, redacted(event, self._redact))
+
+    @contextmanager
+    def guarded(self, what: str) -> Iterator[None]:
+        try:
+            yield
+        except Exception as error:  # noqa: BLE001 - training must go on whatever happens here.
+            if what not in self._warned:
+                self._warned.add(what)
+                cause = self._redact(f"{type(error).__name__}: {error}")
+                logger.warning("Rollboard could not record %s, and training goes on. %s", what, cause)
+
+    def _claim_script(self) -> bool:
+        """The first run in a script is the script's own. A later one is attached beside it."""
+        with suppress(KeyError, FileExistsError):
+            (file := Path(os.environ[SCRIPT_EVENTS])).touch(exist_ok=False)
+            self._file = file
+        return self._file is not None
+
+    def _end_with(self, error: BaseException | None) -> None:
+        if error is None:
+            self.finish("stopped", "The program ended without saying that its run had finished.")
+        elif isinstance(error, KeyboardInterrupt):
+            self.finish("stopped", "It was interrupted.")
+        else:
+            self.finish("failed", f"{type(error).__name__}: {error}")
+
+    def _close(self) -> None:
+        if os.getpid() != self._pid or self._lock is None:
+            return
+        self._end_with(getattr(sys, "last_value", None))
+        self._lock.close()
+        self._file = None
+        if self._sender is not None:
+            self._sender.close(_EXIT_SECONDS)
+
+
+def _as_step(step: Any) -> int:
+    if not 0 <= int(step) <= _LAST_STEP:
+        raise ValueError(f"a step must be from 0 to {_LAST_STEP:,}")
+    return int(step)
+
+
+def _line(text: object) -> str:
+    return " ".join("".join(each if each.isprintable() else " " for each in str(text)).split())[:200]
+
+
+def _flattened(values: Mapping[str, Any], prefix: str = "", depth: int = 8) -> Iterator[tuple[str, Any]]:
+    for name, value in values.items():
+        if isinstance(value, Mapping) and depth:
+            yield from _flattened(value, f"{prefix}{name}/", depth - 1)
+        else:
+            yield f"{prefix}{name}", value
+
+
+def _under_usual_names(metrics: Mapping[str, Any]) -> dict[str, float]:
+    """Of two that stand for one metric, the one with its very name has it, and the other keeps its own."""
+    values: dict[str, float] = {}
+    for name, value in sorted(_flattened(metrics), key=lambda each: plain(each[0]) != metric_name(each[0])):
+        if (number := as_number(value)) is not None and plain(name):
+            values[plain(name) if metric_name(name) in values else metric_name(name)] = number
+    return values
+
+
+def _settings(config: Mapping[str, Any]) -> dict[str, Any]:
+    settings = {}
+    for name, value in _flattened(config):
+        is_number = type(value) in (bool, int, float) and abs(value) < 2**63 and math.isfinite(value)
+        if value is not None and _line(name) and (is_number or not is_secret_name(name)):
+            settings[_line(name)] = value if is_number else as_text(value)[:2000]
+    return dict(list(settings.items())[:_MAX_SETTINGS])
+
+
+def _in_parts(played: list[dict[str, Any]]) -> Iterator[list[dict[str, Any]]]:
+    """Each stays well within what a request may hold."""
+    part, size = [], 0
+    for each in played:
+        part.append(each)
+        if (size := size + len(json.dumps(each))) > _EVENT_CHARACTERS:
+            yield part
+            part, size = [], 0
+    if part:
+        yield part

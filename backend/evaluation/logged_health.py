@@ -1,0 +1,78 @@
+"""Health checks on a run that other code trained. Its replies may be unknown, so its metrics stand in."""
+
+from collections.abc import Iterator
+
+from numpy.lib.stride_tricks import sliding_window_view
+
+from rollboard.backend.curve_records import NO_POINTS, Curve, Curves
+from rollboard.backend.evaluation import health
+from rollboard.backend.group_filter import GroupFilter
+from rollboard.backend.records import Alert
+
+METRICS = ("frac_reward_zero_std", "reward_std")
+# Runs with long reasoning cut off a quarter of their replies and learn well.
+_TIED, _CUT_OFF = 0.8, 0.5
+_ENTROPY_LEFT = 0.1
+_ADVICE = {
+    "tied_groups": "Check that the reward tells good replies from bad ones. If the replies are all the same, "
+    "raise temperature or num_generations. If they are all right, the task is solved.",
+    "cut_off": "Raise max_completion_length. If the replies ramble, ask for less.",
+    "entropy_collapse": "Unless the task is solved, lower learning_rate, or raise beta or temperature.",
+    "kl_spike": "If reward falls after it, go back to an earlier checkpoint with a lower learning_rate or "
+    "max_grad_norm. One rare token can cause a lone spike.",
+    "non_finite": "Go back to an earlier checkpoint with a lower learning_rate, or train in bf16 or float32.",
+}
+
+
+def check_logged_health(metrics: Curves, train: health.Groups, is_finished: bool) -> health.Health:
+    """Where the replies say which succeeded, the full checks apply."""
+    if any(group.judged for group in train):
+        return health.check_health(metrics, train, [], is_finished)
+    found = health.check_health(metrics, [], [], is_finished)
+    series = {name: health.finite(metrics.get(name, NO_POINTS)) for name in (*METRICS, *health.METRICS)}
+    for alert, has_passed in _spells(series, is_finished):
+        (found.notes if has_passed else found.alerts).append(alert)
+    return found
+
+
+def in_trainers_words(alert: Alert, has_replies: bool) -> Alert:
+    """The usual advice names Rollboard's settings."""
+    changes = {
+        "advice": _ADVICE.get(alert.code, alert.advice),
+        "replies": alert.replies if has_replies else None,
+    }
+    return alert.model_copy(update=changes)
+
+
+def _spells(series: Curves, is_finished: bool) -> Iterator[tuple[Alert, bool]]:
+    tied, entropy = series["frac_reward_zero_std"], series["entropy"]
+    if not len(tied.steps):  # Old logs have only the mean spread within groups, which is 0 if all tie.
+        tied = Curve(series["reward_std"].steps, (series["reward_std"].values == 0).astype(float))
+    start = float(entropy.values[: health.SHORTEST_WINDOW].mean()) if len(entropy.steps) else 0.0
+    checks = {
+        "tied_groups": (tied, _TIED, "{:.0%} of groups are tied. A tied group teaches nothing."),
+        "cut_off": (
+            series["completions/clipped_ratio"],
+            _CUT_OFF,
+            "{:.0%} of replies are cut off at their token limit.",
+        ),
+        "entropy_collapse": (
+            Curve(entropy.steps, 1 - entropy.values / start) if start > 0 else NO_POINTS,
+            1 - _ENTROPY_LEFT,
+            "Entropy has fallen by {:.0%} since the start: the policy has stopped exploring.",
+        ),
+    }
+    for code, ((steps, values), least, message) in checks.items():
+        width = max(health.SHORTEST_WINDOW, min(health.WINDOW, len(steps))) if is_finished else health.WINDOW
+        if len(steps) < width:
+            continue
+        means = sliding_window_view(values, width).mean(axis=1)
+        if (spell := health.newest_spell(means >= least, values >= least, width)) is not None:
+            first, last, window = spell
+            has_passed = last < len(steps) - width
+            ending = f" This ended after step {steps[last]}." * has_passed
+            replies = GroupFilter(
+                step=steps[first], last_step=steps[last], only=["tied"] * (code == "tied_groups")
+            )
+            words = message.format(means[window]) + ending
+            yield Alert(code=code, step=steps[first], message=words, replies=replies), has_passed

@@ -1,0 +1,81 @@
+"""The part of `Client` that imports other tools' runs, and exports a run's data."""
+
+import os
+import shutil
+import tempfile
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from pathlib import Path
+from typing import IO, Literal
+
+from rollboard.backend.errors import BadInput
+from rollboard.backend.importers.output_folders import pack_folder
+from rollboard.backend.records import ImportedRun
+from rollboard.backend.transport import Transport, path_of
+
+_STANDARD_NAMES = ("trainer_state.json", "log_history.json")
+
+
+class ExchangeClient(Transport):
+    def import_runs(
+        self,
+        path: str | os.PathLike[str],
+        *,
+        name: str | None = None,
+        columns: Mapping[str, str] | None = None,
+    ) -> list[ImportedRun]:
+        """A log, a table, an output folder or an archive. `columns` is as in `{"reward": "points"}`."""
+        place = Path(os.path.abspath(path))  # noqa: PTH100 - a link keeps its own name.
+        if name is None and place.name in _STANDARD_NAMES:  # Its folder's name says more.
+            folder = place.parent.parent if place.parent.name.startswith("checkpoint-") else place.parent
+            name = "".join(filter(str.isprintable, folder.name)).strip() or None
+        try:
+            with _as_one_file(place) as file:
+                return self._import(file, place.name + ".zip" * place.is_dir(), name, columns)
+        except OSError as error:
+            raise BadInput(f"{error.filename or path} cannot be read: {error.strerror}.") from None
+
+    def save_archive(self, run: str, path: str | os.PathLike[str], *, checkpoints: bool = True) -> None:
+        """The whole run as a zip file for `import_runs`. It appears whole or not at all."""
+        target = Path(path)
+        if os.path.lexists(target):
+            raise BadInput(f"{target} exists already. Name a new file.")
+        try:
+            with tempfile.TemporaryDirectory(prefix=".partial-", dir=target.parent) as folder:
+                with (draft := Path(folder, "run.zip")).open("wb") as file:
+                    file.writelines(self._archive(run, checkpoints))
+                draft.rename(target)
+        except OSError as error:
+            raise BadInput(f"{target} cannot be written: {error.strerror}.") from None
+
+    def metrics_file(self, run: str, kind: Literal["csv", "parquet", "json"]) -> bytes:
+        """A row for each step. `json` is a TRL log history."""
+        return self._request("GET", f"{path_of('run', run)}/metrics.{kind}").content
+
+    def _import(
+        self, file: IO[bytes], file_name: str, name: str | None, columns: Mapping[str, str] | None
+    ) -> list[ImportedRun]:
+        pairs = [f"{part}={column}" for part, column in (columns or {}).items()]
+        file_name = file_name.encode(errors="replace").decode()
+        return self._upload(list[ImportedRun], "/imports", file, file=file_name, name=name, column=pairs)
+
+    def _archive(self, run: str, checkpoints: bool) -> Iterator[bytes]:
+        return self._pieces(f"{path_of('run', run)}/archive.zip", checkpoints=checkpoints)
+
+
+@contextmanager
+def _as_one_file(path: Path) -> Iterator[IO[bytes]]:
+    """Of known length, which a folder and a pipe are not."""
+    if path.is_file():
+        with path.open("rb") as file:
+            yield file
+        return
+    with tempfile.TemporaryFile() as copy:
+        if path.is_dir():
+            pack_folder(path, copy)
+        elif path.is_fifo() or not path.exists():
+            with path.open("rb") as pipe:
+                shutil.copyfileobj(pipe, copy)
+        else:
+            raise BadInput(f"{path} is neither a file nor a folder.")
+        yield copy

@@ -1,0 +1,1 @@
+"""Reading other tools' logs, tables and recipes. Nothing here touches the store."""

@@ -1,0 +1,46 @@
+"""What a reader makes of a file."""
+
+import hashlib
+import json
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+from rollboard.backend.curve_records import Curve
+from rollboard.backend.episodes import JsonObject, Split
+from rollboard.backend.events import PlayedEpisode
+
+MAX_RUNS = 50
+MAX_EPISODES = 200_000
+
+
+class FoundEpisode(NamedTuple):
+    split: Split
+    policy: str | None  # None where the file names none.
+    step: int
+    played: PlayedEpisode
+    case: str  # What pairs it with other files' episodes.
+
+
+@dataclass
+class FoundRun:
+    format: str  # In words.
+    label: str = ""  # Tells it from the file's other runs.
+    curves: dict[str, Curve] = field(default_factory=dict)
+    episodes: list[FoundEpisode] = field(default_factory=list)
+    model: str = ""
+    settings: JsonObject = field(default_factory=dict)
+    notes: list[str] = field(default_factory=list)  # What was assumed or left out.
+
+
+def fingerprint(runs: Sequence[FoundRun]) -> str:
+    """Of the data alone, so that a file is known under another name or in another encoding."""
+    digest = hashlib.sha256()
+    for run in runs:
+        digest.update(b"run")
+        for name, (steps, values) in sorted(run.curves.items()):
+            digest.update(json.dumps([name, len(steps)]).encode() + steps.tobytes() + values.tobytes())
+        for each in run.episodes:
+            digest.update(json.dumps([each.policy, each.step, each.case]).encode())
+            digest.update(each.played.model_dump_json().encode())
+    return digest.hexdigest()

@@ -1,0 +1,86 @@
+"""Numbers as people and spreadsheets write them."""
+
+import re
+from collections.abc import Callable, Iterable
+from decimal import Decimal
+from functools import cached_property
+
+from rollboard.backend.errors import BadInput
+
+_MISSING = {"", "-", "--", "\N{EM DASH}", "null", "none", "na", "n/a", "#n/a", "<na>", "no log"}
+_LONGEST = 100
+_SPACED = re.compile(r"(?<=\d)[\s'\N{RIGHT SINGLE QUOTATION MARK}](?=\d{3}(?!\d))")
+_PLAIN = re.compile(r"[-+]?(\d+\.?\d*|\.\d+)(e[-+]?\d+)?|[-+]?(nan|inf|infinity)", re.ASCII)
+_GROUPED = {
+    ",": re.compile(r"[-+]?[1-9]\d{0,2}(,\d{3})+(\.\d+)?", re.ASCII),
+    ".": re.compile(r"[-+]?[1-9]\d{0,2}(\.\d{3})+(,\d+)?", re.ASCII),
+}
+_EITHER = re.compile(r"[-+]?[1-9]\d{0,2}([.,])\d{3}", re.ASCII)
+_DECIMAL = re.compile(r"[-+]?(?:[\d.]*\d(,)|[\d,]*(\.))\d+(e[-+]?\d+)?%?", re.ASCII)
+
+
+class NotANumber(ValueError):
+    pass
+
+
+def is_missing(cell: object) -> bool:
+    return cell is None or (isinstance(cell, str) and cell.strip().lower() in _MISSING)
+
+
+class Numbers:
+    """`1,234` and `1.234` are read as the rest of the file's numbers are written."""
+
+    def __init__(self, cells: Callable[[], Iterable[object]] = tuple, delimiter: str = "") -> None:
+        self._cells, self._delimiter = cells, delimiter
+
+    def read(self, cell: object, is_count: bool = False) -> float | None:
+        """None for an empty cell."""
+        if is_missing(cell):
+            return None
+        if isinstance(cell, int | float | Decimal) and not isinstance(cell, bool):
+            try:
+                return float(cell)
+            except OverflowError:
+                raise NotANumber from None
+        if not isinstance(cell, str) or len(cell) > _LONGEST:
+            raise NotANumber
+        text = _tidy(cell)
+        if is_percentage := text.endswith("%"):
+            text = text[:-1].rstrip()
+        if either := _EITHER.fullmatch(text):
+            is_decimal = self._is_decimal(either[1], text, is_count)
+            text = text.replace(either[1], "." if is_decimal else "")
+        elif not _PLAIN.fullmatch(text):
+            grouping = next((mark for mark, form in _GROUPED.items() if form.fullmatch(text)), "")
+            if not _PLAIN.fullmatch(text := text.replace(grouping, "").replace(",", ".")):
+                raise NotANumber
+        return float(text) / 100 if is_percentage else float(text)
+
+    def _is_decimal(self, mark: str, text: str, is_count: bool) -> bool:
+        if is_count:
+            return text.endswith("000") and self._marks == {mark}
+        if len(self._marks) == 1:
+            return mark in self._marks
+        if not self._marks and (mark == "." or self._delimiter == ";"):
+            return True
+        raise BadInput(
+            f"{text} may mean {text.replace(mark, '')} or {text.replace(mark, '.')}, and the other numbers "
+            "do not settle it. Save the file with decimal points and no thousands separators."
+        )
+
+    @cached_property
+    def _marks(self) -> set[str]:
+        """The decimal marks of numbers that can be read only one way."""
+        marks = set()
+        for cell in self._cells():
+            if isinstance(cell, str) and len(cell) <= _LONGEST:
+                found = _DECIMAL.fullmatch(text := _tidy(cell))
+                if found and not _EITHER.fullmatch(text):
+                    marks.add(found[1] or found[2])
+                    if marks == {"."} and self._delimiter == ",":
+                        break
+        return marks
+
+
+def _tidy(cell: str) -> str:
+    return _SPACED.sub("", cell.strip().removeprefix("'").lower().replace("\N{MINUS SIGN}", "-"))

@@ -1,0 +1,67 @@
+"""Which files of a trainer's output folder tell its story. They travel to the runner as a zip file."""
+
+import re
+import zipfile
+from collections import defaultdict
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+from pathlib import Path, PurePosixPath
+from typing import IO
+
+from rollboard.backend.errors import BadInput
+
+_MAX_ENTRIES = 200_000
+_CHECKPOINT = re.compile(r"checkpoint-([0-9]{1,12})")
+NOTHING_THERE = (
+    "it holds no trainer_state.json and no completions/*.parquet. A trainer writes the first with each "
+    "checkpoint. To import another file in it, name that file."
+)
+
+
+@dataclass
+class Output:
+    """Its files' names within the folder that was given."""
+
+    state: str | None = None
+    adapter_config: str | None = None
+    completions: list[str] = field(default_factory=list)
+
+    @property
+    def files(self) -> list[str]:
+        return [*filter(None, [self.state, self.adapter_config]), *self.completions]
+
+
+def outputs_among(files: Iterable[str]) -> dict[str, Output]:
+    """By folder. Each state holds the whole history so far, so only the last is wanted."""
+    found: dict[str, Output] = defaultdict(Output)
+    for path in sorted(map(PurePosixPath, files), key=_oldest_first):
+        folder = path.parent
+        is_inside = _CHECKPOINT.fullmatch(folder.name) or folder.name == "completions"
+        root = str(folder.parent if is_inside else folder)
+        if path.name.startswith("."):
+            continue
+        if path.name == "trainer_state.json":
+            found[root].state = str(path)
+        elif path.name == "adapter_config.json":
+            found[root].adapter_config = str(path)
+        elif path.suffix == ".parquet" and path.name.startswith("completions_"):
+            found[root].completions.append(str(path))
+    return {root: each for root, each in sorted(found.items()) if each.state or each.completions}
+
+
+def _oldest_first(path: PurePosixPath) -> tuple[float, str]:
+    """A state beside the checkpoints is written at the end."""
+    return (int(found[1]) if (found := _CHECKPOINT.fullmatch(path.parent.name)) else float("inf"), str(path))
+
+
+def pack_folder(folder: Path, target: IO[bytes]) -> None:
+    files = []
+    for count, path in enumerate(folder.rglob("*")):
+        if count > _MAX_ENTRIES:
+            raise BadInput(f"{folder} holds more than {_MAX_ENTRIES:,} files. Name one run's output folder.")
+        files += [str(path.relative_to(folder))] * path.is_file()
+    if not (outputs := outputs_among(files)):
+        raise BadInput(f"{folder}: {NOTHING_THERE}")
+    with zipfile.ZipFile(target, "w", strict_timestamps=False) as packed:
+        for name in (name for each in outputs.values() for name in each.files):
+            packed.write(folder / name, name)

@@ -1,0 +1,103 @@
+"""From a file, of whichever kind, to its runs."""
+
+import json
+import shutil
+import tempfile
+import zipfile
+from collections.abc import Iterator, Mapping
+from contextlib import closing, contextmanager, suppress
+from itertools import chain, islice
+from pathlib import Path, PurePosixPath
+
+from rollboard.backend.data.rows import Row
+from rollboard.backend.errors import BadInput
+from rollboard.backend.importers.completions import add_completions, is_completions
+from rollboard.backend.importers.found import MAX_RUNS, FoundRun
+from rollboard.backend.importers.logs import read_log
+from rollboard.backend.importers.output_folders import NOTHING_THERE, Output, outputs_among
+from rollboard.backend.importers.sources import MAX_FILE_BYTES, open_source, parquet_rows
+from rollboard.backend.importers.tables import is_table, read_table
+from rollboard.backend.zip_files import is_zip, opened_zip
+
+_ROWS_LOOKED_AT = 200
+_MAX_CONFIG_BYTES = 2**20
+
+
+def read_runs(path: Path, mapping: Mapping[str, str]) -> list[FoundRun]:
+    """`mapping` is from what a column holds, such as `reward`, to its name in the file."""
+    if not is_zip(path):
+        return _read_file(path, mapping)
+    with opened_zip(path) as packed, tempfile.TemporaryDirectory(dir=path.parent) as scratch:
+        return _read_folder(packed, Path(scratch, "member"), mapping)
+
+
+def column_names(path: Path) -> list[str]:
+    """For a user to choose from. Empty if the file has none."""
+    with suppress(BadInput), closing(open_source(path, {}).rows()) as rows:
+        found = (name for row in islice(rows, _ROWS_LOOKED_AT) for name in row.cells)
+        return [
+            name[:200].encode(errors="replace").decode() for name in dict.fromkeys(found) if name.strip()
+        ][:200]
+    return []
+
+
+def _read_file(path: Path, mapping: Mapping[str, str]) -> list[FoundRun]:
+    source = open_source(path, mapping)
+    with closing(source.rows()) as rows:
+        if not (head := list(islice(rows, _ROWS_LOOKED_AT))):
+            raise BadInput("it has no rows.")
+        if source.format == "Parquet" and is_completions(head[0]):
+            add_completions(run := FoundRun("TRL completions"), chain(head, rows))
+            return [run]
+        if is_table(head, mapping):
+            return [read_table(source, chain(head, rows), mapping)]
+        return read_log(source, chain(head, rows), mapping)
+
+
+def _read_folder(packed: zipfile.ZipFile, scratch: Path, mapping: Mapping[str, str]) -> list[FoundRun]:
+    sizes = {
+        str(PurePosixPath(each.filename)): each.file_size for each in packed.infolist() if not each.is_dir()
+    }
+    if "[Content_Types].xml" in sizes or "mimetype" in sizes:
+        raise BadInput("it is a spreadsheet or a document. Save the table as CSV.")
+    if not (outputs := outputs_among(sizes)) and len(sizes) != 1:
+        raise BadInput(NOTHING_THERE)
+    outputs = outputs or {".": Output(state=next(iter(sizes)))}
+    if len(outputs) > MAX_RUNS:
+        raise BadInput(f"it holds {len(outputs):,} runs, and the limit is {MAX_RUNS}. Import some at a time.")
+    if sum(sizes[name] for each in outputs.values() for name in each.files) > MAX_FILE_BYTES:
+        raise BadInput(f"its logs unpack to more than {MAX_FILE_BYTES >> 30} GiB.")
+    members = {str(PurePosixPath(each.filename)): each for each in packed.infolist()}
+
+    @contextmanager
+    def unpacked(name: str) -> Iterator[Path]:
+        with packed.open(members[name]) as member, scratch.open("wb") as file:
+            shutil.copyfileobj(member, file)
+        try:
+            yield scratch
+        except BadInput as error:
+            raise BadInput(f"{name[-200:]}: {error}") from None
+
+    def replies(output: Output) -> Iterator[Row]:
+        for name in output.completions:
+            with unpacked(name) as file:
+                yield from (Row(f"{name[-200:]}, {place}", cells) for place, cells in parquet_rows(file))
+
+    runs = []
+    for root, output in outputs.items():
+        found = [FoundRun("")]
+        if output.state is not None:
+            with unpacked(output.state) as file:
+                found = _read_file(file, mapping)
+        add_completions(found[-1], replies(output))
+        for run in found:
+            run.format = "TRL output folder" if output.completions else run.format
+            run.label = f"{root if len(outputs) > 1 and root != '.' else ''} {run.label}".strip()
+            if output.adapter_config is not None and sizes[output.adapter_config] < _MAX_CONFIG_BYTES:
+                with suppress(ValueError, KeyError, TypeError, RecursionError):
+                    config = json.loads(packed.read(members[output.adapter_config]))
+                    run.model = str(config["base_model_name_or_path"] or "")
+        runs += [run for run in found if run.curves or run.episodes]
+    if not runs:
+        raise BadInput("its completions files hold no replies.")
+    return runs

@@ -1,0 +1,162 @@
+"""A job that runs a user's script, and passes on what it prints and reports."""
+
+import hashlib
+import io
+import os
+import shlex
+import signal
+import subprocess
+import sys
+import tempfile
+import threading
+from collections import deque
+from collections.abc import Iterator
+from contextlib import suppress
+from pathlib import Path
+from typing import IO
+
+import rollboard
+from rollboard.backend.attach.outbox import whole_lines
+from rollboard.backend.attach.replies import as_number
+from rollboard.backend.attach.run_log import SCRIPT_EVENTS
+from rollboard.backend.attach.stopping import StopRequest
+from rollboard.backend.data.rows import Row
+from rollboard.backend.errors import BadInput
+from rollboard.backend.events import FinishEvent, Reported, ScriptOrder
+from rollboard.backend.group_filter import LAST_STEP
+from rollboard.backend.home import Home, RunFolder
+from rollboard.backend.importers import console, names
+from rollboard.backend.jobs.reporter import Reporter
+from rollboard.backend.metric_names import metric_name
+from rollboard.backend.redaction import redactor
+from rollboard.backend.user.scripts import command_for
+
+_POLL_SECONDS = 0.2
+_LAST_OUTPUT_SECONDS = 2.0  # A process that the script left behind may hold its output open.
+_LINE_CHARACTERS = 2**20
+
+
+def run_script(order: ScriptOrder, folder: RunFolder, reporter: Reporter) -> FinishEvent:
+    home = Home(order.home)
+    try:
+        command = command_for(home, order.script)
+        content = (home.tasks / order.script.task).read_bytes()
+        reporter.provenance(
+            {"command": shlex.join(command), "task_file_hash": hashlib.sha256(content).hexdigest()[:16]}
+        )
+        reporter.provenance({"output_folder": str(folder.output)})
+        reporter.progress("training", "The script is running")
+        return _ScriptJob(folder, order.attempt, reporter).run(command)
+    except BadInput as error:
+        return FinishEvent(status="failed", error=str(error))
+    except OSError as error:
+        return FinishEvent(status="failed", error=f"The script could not be run: {error}")
+
+
+class _ScriptJob:
+    def __init__(self, folder: RunFolder, attempt: int, reporter: Reporter) -> None:
+        self._folder, self._reporter = folder, reporter
+        self._events, self._offset = folder.script_events(attempt), 0
+        self._is_asked_to_stop = False
+        self._own_ending: FinishEvent | None = None
+        self._last_lines: deque[str] = deque(maxlen=5)
+
+    def run(self, command: list[str]) -> FinishEvent:
+        signal.signal(signal.SIGTERM, self._on_sigterm)
+        self._folder.output.mkdir(exist_ok=True)
+        with tempfile.TemporaryDirectory() as importable:
+            # So that any interpreter finds the callback, without an install.
+            Path(importable, "rollboard").symlink_to(Path(rollboard.__file__).parent)
+            paths = os.pathsep.join(filter(None, [os.environ.get("PYTHONPATH"), importable]))
+            own = {SCRIPT_EVENTS: str(self._events), "PYTHONPATH": paths, "PYTHONUNBUFFERED": "1"}
+            script = subprocess.Popen(
+                command,
+                cwd=self._folder.output,
+                env={"HF_HUB_DISABLE_TELEMETRY": "1", **os.environ, **own},
+                stdin=subprocess.DEVNULL,
+                stdout=subprocess.PIPE,
+                stderr=subprocess.STDOUT,
+                process_group=0,
+            )
+            reader = threading.Thread(target=self._read_output, args=(script.stdout,), daemon=True)
+            reader.start()
+            code = self._wait(script)
+        reader.join(_LAST_OUTPUT_SECONDS)
+        self._pass_on_events()
+        return self._ending(code)
+
+    def _on_sigterm(self, *_: object) -> None:
+        self._is_asked_to_stop = True
+
+    def _wait(self, script: subprocess.Popen[bytes]) -> int:
+        stop, is_told = StopRequest(self._events), False
+        while True:
+            with suppress(subprocess.TimeoutExpired):
+                return script.wait(_POLL_SECONDS)
+            self._pass_on_events()
+            if self._is_asked_to_stop and not is_told:
+                is_told = True
+                if stop.is_listened_for:
+                    stop.make()
+                else:
+                    with suppress(ProcessLookupError):
+                        os.killpg(script.pid, signal.SIGTERM)
+
+    def _ending(self, code: int) -> FinishEvent:
+        if self._is_asked_to_stop:
+            return FinishEvent(status="stopped")
+        if code == 0:
+            return self._own_ending or FinishEvent(status="succeeded")
+        how = f"exit status {code}" if code > 0 else f"signal {-code} ({signal.strsignal(-code)})"
+        hint = " It may have run out of memory." * (code == -signal.SIGKILL)
+        return FinishEvent(
+            status="failed", error="\n".join([f"The script ended with {how}.{hint}", *self._last_lines])
+        )
+
+    def _pass_on_events(self) -> None:
+        while self._events.exists() and (lines := whole_lines(self._events, self._offset)):
+            self._offset += sum(map(len, lines))
+            for reported in map(Reported.read, lines):
+                if reported is None:
+                    self._reporter.provenance({"damaged_events": True})
+                elif isinstance(reported.event, FinishEvent):
+                    self._own_ending = reported.event  # The script may go on, and then fail.
+                else:
+                    self._reporter.write(reported.event)
+
+    def _read_output(self, output: IO[bytes]) -> None:
+        """A script that reports nothing still gets curves, from the metrics that it prints."""
+        step = 0
+        for row in console.printed_rows(self._logged(output), is_strict=False):
+            values = _printed_metrics(row)
+            if values and not self._events.exists():
+                step = _printed_step(row) or step + any(not name.startswith("eval_") for name in values)
+                with suppress(OSError):
+                    self._reporter.metrics(step, values)
+
+    def _logged(self, output: IO[bytes]) -> Iterator[str]:
+        redact, text = redactor(), io.TextIOWrapper(output, "utf-8", "replace", newline="")
+        for line in map(redact, iter(lambda: text.readline(_LINE_CHARACTERS), "")):
+            if line.endswith("\n"):  # The rest are a progress bar's redraws.
+                with suppress(OSError):
+                    sys.stdout.buffer.write(line.encode())
+                if line.strip():
+                    self._last_lines.append(line.rstrip()[-300:])
+            yield line
+
+
+def _printed_metrics(row: Row) -> dict[str, float]:
+    left_out = names.first_of(names.STEP_NAMES, row.cells)
+    numbers = {
+        metric_name(name): as_number(cell)
+        for name, cell in row.cells.items()
+        if name != left_out and not names.is_bookkeeping(name)
+    }
+    is_summary = "runtime" in numbers
+    return {name: value for name, value in numbers.items() if value is not None and not is_summary}
+
+
+def _printed_step(row: Row) -> int | None:
+    columns = (names.first_of(names.STEP_NAMES, row.cells) or "", console.BAR_AFTER, console.BAR_BEFORE)
+    steps = (as_number(row.cells.get(name)) for name in columns)
+    return next((int(each) for each in steps if each is not None and 0 < each <= LAST_STEP), None)

@@ -1,0 +1,58 @@
+"""A run as one zip file. Later releases must go on reading every version of it."""
+
+from typing import Annotated, Literal
+
+from pydantic import BaseModel, Field
+
+from rollboard.backend.endpoint_records import Outage, Preflight
+from rollboard.backend.episodes import JsonObject, Split
+from rollboard.backend.events import CheckpointEvent, PlayedEpisode
+from rollboard.backend.group_filter import LAST_STEP
+from rollboard.backend.outside_spec import AnySpec
+from rollboard.backend.queue_records import Labels
+from rollboard.backend.records import Number, Progress, Relative
+
+FORMAT = 1
+MANIFEST, CURVES, EPISODES = "rollboard-run.json", "curves.jsonl", "episodes.jsonl"
+OWN_FILES = ("job.log", "trained-on.txt")
+
+_Count = Annotated[int, Field(ge=0, le=LAST_STEP)]
+_Time = Annotated[float, Field(ge=0, le=2**33)]
+
+
+class Manifest(BaseModel):
+    format: int
+    version: str
+    id: str = Field(pattern=r"^[a-z][a-z0-9]{7}$")
+    labels: Labels
+    status: Literal["succeeded", "failed", "stopped", "lost"]
+    attempt: _Count
+    spec: AnySpec
+    sources: dict[str, str]
+    provenance: JsonObject
+    origin: Relative | None
+    progress: Progress | None
+    error: str | None
+    created_at: _Time
+    started_at: _Time | None
+    finished_at: _Time | None
+    checkpoints: list[CheckpointEvent]
+    preflight: Preflight | None
+    outages: list[Outage]
+
+
+class ArchivedCurve(BaseModel):
+    """A stretch of one, so that no line is long."""
+
+    name: str = Field(max_length=1000)
+    points: list[tuple[_Count, Number]] = Field(min_length=1)
+
+
+class ArchivedEpisode(PlayedEpisode):
+    id: int
+    split: Split
+    policy: str
+    step: _Count
+    scenario_key: str
+    parent: int | None = None  # For a fork, with the turn at which it left.
+    turn: _Count | None = None

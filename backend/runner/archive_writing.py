@@ -1,0 +1,113 @@
+"""Writing a run's archive as it is sent."""
+
+import json
+from collections.abc import Iterator
+from pathlib import Path
+
+from pydantic import BaseModel
+from sqlalchemy import Connection
+
+from rollboard.backend.curve_records import Curve
+from rollboard.backend.errors import BadInput
+from rollboard.backend.export.privacy import redactor_for
+from rollboard.backend.home import Home, RunFolder
+from rollboard.backend.outside_spec import stored_spec
+from rollboard.backend.queue_records import Labels
+from rollboard.backend.records import UNFINISHED
+from rollboard.backend.redaction import Redact, redacted
+from rollboard.backend.runner import archive_format as form
+from rollboard.backend.runner.lookup import find_run
+from rollboard.backend.versions import own_version
+from rollboard.backend.zip_files import streamed_zip
+from rollboard.storage import endpoints, episodes, metrics, runs
+from rollboard.storage.database import Database, Row
+
+_POINTS_A_LINE = 10_000
+_EPISODES_AT_ONCE = 200
+_PIECE_BYTES = 2**20
+
+Member = tuple[str, Iterator[bytes]]
+
+
+def run_archive(database: Database, home: Home, reference: str, with_checkpoints: bool) -> Iterator[bytes]:
+    """What can be refused is refused before the first byte."""
+    with database.reading() as connection:
+        run = find_run(connection, reference)
+        if run["status"] in UNFINISHED:
+            raise BadInput(
+                f"Run {run['id']} is {run['status']}. Archive it when it has ended, or export its metrics."
+            )
+        manifest = _manifest(connection, run, with_checkpoints)
+        ids = episodes.current_ids(connection, run["number"])
+        curves = metrics.read(connection, run["number"])
+    redact = redactor_for(stored_spec(run["spec"]), home)
+    stretches = (
+        form.ArchivedCurve(name=name, points=Curve(steps[part], values[part]).points())
+        for name, (steps, values) in curves.items()
+        for part in (slice(at, at + _POINTS_A_LINE) for at in range(0, len(steps), _POINTS_A_LINE))
+    )
+    return streamed_zip(
+        [
+            (form.MANIFEST, iter([_line(manifest, redact)])),
+            (form.CURVES, (_line(each, redact) for each in stretches)),
+            (form.EPISODES, _episode_lines(database, ids, redact)),
+            *_files(home.run_folder(run["id"]), manifest, redact),
+        ]
+    )
+
+
+def _line(record: BaseModel, redact: Redact) -> bytes:
+    return json.dumps(redacted(record.model_dump(mode="json"), redact)).encode() + b"\n"
+
+
+def _manifest(connection: Connection, run: Row, with_checkpoints: bool) -> form.Manifest:
+    saved = runs.list_checkpoints(connection, run["number"]) if with_checkpoints else []
+    return form.Manifest(
+        **run,
+        format=form.FORMAT,
+        version=own_version(),
+        labels=Labels(name=run["name"][:500], tags=run["tags"], note=run["note"]),
+        checkpoints=[{"checkpoint": each} for each in saved],
+        preflight=endpoints.preflight(connection, run["number"]),
+        outages=endpoints.outages(connection, run["number"]),
+    )
+
+
+def _episode_lines(database: Database, ids: list[int], redact: Redact) -> Iterator[bytes]:
+    for start in range(0, len(ids), _EPISODES_AT_ONCE):
+        with database.reading() as connection:
+            rows = episodes.wholes(connection, ids[start : start + _EPISODES_AT_ONCE])
+            for row in (each for each in rows if each["split"] == "fork"):
+                for fork in episodes.related_forks(connection, row["id"]):
+                    row |= (
+                        {"parent": fork["parent"], "turn": fork["turn"]}
+                        if fork["episode"] == row["id"]
+                        else {}
+                    )
+        yield b"".join(_line(form.ArchivedEpisode(**row), redact) for row in rows)
+
+
+def _files(folder: RunFolder, manifest: form.Manifest, redact: Redact) -> Iterator[Member]:
+    """No link is followed out of the run's folder."""
+    saved = (
+        path
+        for each in manifest.checkpoints
+        for path in sorted((folder.path / each.checkpoint.path).rglob("*"))
+    )
+    for path in (*(folder.path / name for name in form.OWN_FILES), *saved):
+        if path.is_file() and path.resolve().is_relative_to(folder.path.resolve()):
+            yield (
+                str(path.relative_to(folder.path)),
+                _text(path, redact) if path == folder.log else _content(path),
+            )
+
+
+def _content(path: Path) -> Iterator[bytes]:
+    with path.open("rb") as file:
+        yield from iter(lambda: file.read(_PIECE_BYTES), b"")
+
+
+def _text(path: Path, redact: Redact) -> Iterator[bytes]:
+    with path.open(encoding="utf-8", errors="replace", newline="") as file:
+        while lines := file.readlines(_PIECE_BYTES):
+            yield redact("".join(lines)).encode()

@@ -1,0 +1,78 @@
+"""Storing the runs that a file holds: all of them, or none."""
+
+import time
+from collections.abc import Mapping
+from itertools import islice
+from pathlib import Path, PurePosixPath
+
+from sqlalchemy import Connection
+
+from rollboard.backend.errors import BadInput
+from rollboard.backend.home import Home
+from rollboard.backend.importers.found import FoundRun, fingerprint
+from rollboard.backend.importers.reading import read_runs
+from rollboard.backend.outside_spec import OutsideSpec
+from rollboard.backend.redaction import redacted, redactor
+from rollboard.backend.runner import summaries
+from rollboard.backend.runner.archive_reading import import_archive, is_archive
+from rollboard.backend.runner.ingest import episode_row
+from rollboard.backend.runner.new_runs import add_run
+from rollboard.storage import episodes, metrics, runs
+from rollboard.storage.database import Database
+
+_EPISODES_AT_ONCE = 2000
+
+
+def import_file(
+    database: Database, home: Home, path: Path, file_name: str, name: str | None, mapping: Mapping[str, str]
+) -> list[tuple[str, bool]]:
+    """Each run's id, and whether it is new."""
+    file_name = _line(file_name) or "upload"
+    try:
+        if is_archive(path):
+            return [import_archive(database, home, path, name)]
+        found = read_runs(path, mapping)
+    except BadInput as error:
+        raise BadInput(f"{file_name}: {error}") from None
+    digest, results = fingerprint(found), []
+    with database.writing() as connection:
+        for place, run in enumerate(found):
+            if known := runs.by_request_key(connection, key := f"import:{digest}:{place}"):
+                results.append((known["id"], False))
+            else:
+                results.append((_add(connection, run, file_name, name, key), True))
+    return results
+
+
+def _line(text: str) -> str:
+    return " ".join("".join(each if each.isprintable() else " " for each in text).split())[-200:]
+
+
+def _add(connection: Connection, run: FoundRun, file_name: str, name: str | None, key: str) -> str:
+    redact, now = redactor(), time.time()
+    stem = PurePosixPath(file_name).stem.strip() or file_name
+    spec = OutsideSpec(
+        source="import",
+        kind="eval" if any(each.split == "held_out" for each in run.episodes) else "train",
+        task=file_name,
+        name=_line(f"{name or stem} {run.label}") or stem,
+        model=_line(redact(run.model)),
+        settings=run.settings,
+    )
+    run_id, number = add_run(
+        connection, spec, None, status="succeeded", sources={}, request_key=key, finished_at=now
+    )
+    runs.begin_attempt(connection, number, 1)
+    notes = [redact(each).encode(errors="replace").decode() for each in run.notes]
+    runs.add_provenance(connection, number, {"format": run.format, "import_notes": notes})
+    metrics.add_curves(connection, number, 1, run.curves)
+    rows = (
+        redacted(episode_row(each.played), redact)
+        | {"run": number, "attempt": 1, "split": each.split, "step": each.step, "scenario_key": each.case}
+        | {"policy": each.policy or name or stem}
+        for each in run.episodes
+    )
+    while batch := list(islice(rows, _EPISODES_AT_ONCE)):
+        episodes.add(connection, batch)
+    summaries.refresh(connection, number)
+    return run_id

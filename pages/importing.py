@@ -1,0 +1,174 @@
+"""Bringing in runs from other tools: files, a live trainer or a script."""
+
+import io
+import zipfile
+from collections.abc import Mapping, Sequence
+from pathlib import PurePosixPath
+from typing import IO
+
+import streamlit as st
+from streamlit.runtime.uploaded_file_manager import UploadedFile
+
+from rollboard.backend import wording
+from rollboard.backend.errors import BadInput
+from rollboard.backend.importers.output_folders import NOTHING_THERE, outputs_among
+from rollboard.backend.records import MAX_COMPARED_RUNS, ImportedRun
+from rollboard.pages.connection import client, is_runner_elsewhere
+from rollboard.pages.navigation import link
+from rollboard.pages.widgets import as_label, key_for, notice, title
+
+_PARTS = {
+    "A training log": ("step", "reward", "kl", "loss", "run"),
+    "A table of episodes": ("policy", "case", "seed", "reward", "success", "error"),
+}
+_CALLBACK = """from rollboard import RollboardCallback
+
+trainer = GRPOTrainer(..., callbacks=[RollboardCallback()])"""
+_LOG = """import rollboard
+
+with rollboard.init("my-run") as run:
+    run.log({"reward": 0.4, "kl": 0.01}, step=1)"""
+_SCRIPT = """# /// script
+# [tool.rollboard.parameters]
+# learning_rate = 1e-5
+# ///"""
+
+Outcome = list[ImportedRun] | str  # Or why it was refused.
+
+
+def show() -> None:
+    title("Import", ["Bring finished runs, or connect the training that you already have"])
+    files, others = st.columns([3, 2], gap="large")
+    with files:
+        kinds = ["Files", "A TRL output folder"]
+        is_folder = (
+            st.segmented_control(
+                "Import", kinds, default=kinds[0], required=True, label_visibility="collapsed"
+            )
+            != kinds[0]
+        )
+        runs = _folder() if is_folder else _files()
+        _comparisons(runs)
+        st.caption(
+            "A file is recognised by its content, and is stored only if all of it can be read. "
+            "For one above 200 MB, use `rollboard import FILE`."
+        )
+    with others:
+        _other_ways()
+
+
+def _files() -> list[ImportedRun]:
+    uploads = st.file_uploader(
+        "trainer_state.json, a log as JSON, CSV or console output, a table of episodes, or a run's archive",
+        accept_multiple_files=True,
+    )
+    runs = []
+    for upload in uploads:
+        with st.container(border=True):
+            mapping = st.session_state.get(f"mapping-{upload.file_id}", {})
+            runs += _report(upload.name, outcome := _imported(upload, upload.name, upload.file_id, mapping))
+            _map_columns(upload, is_open=isinstance(outcome, str) and "Map the columns" in outcome)
+    return runs
+
+
+def _folder() -> list[ImportedRun]:
+    uploads = st.file_uploader(
+        "The trainer's output_dir. Its weights are not sent.",
+        ["json", "parquet"],
+        accept_multiple_files="directory",
+    )
+    if not (by_name := {str(PurePosixPath(each.name)): each for each in uploads}):
+        return []
+    name = PurePosixPath(uploads[0].name).parts[0]
+    if not (outputs := outputs_among(by_name)):
+        return _report(name, f"{name}: {NOTHING_THERE}")
+    with zipfile.ZipFile(packed := io.BytesIO(), "w") as writing:
+        for file in (file for each in outputs.values() for file in each.files):
+            writing.writestr(file, by_name[file].getvalue())
+    with st.container(border=True):
+        return _report(name, _imported(packed, f"{name}.zip", str([each.file_id for each in uploads]), {}))
+
+
+def _imported(file: IO[bytes], name: str, identity: str, mapping: Mapping[str, str]) -> Outcome:
+    """Once for each upload, however often the page is drawn."""
+    if (key := key_for("imported", (identity, mapping))) not in st.session_state:
+        try:
+            with st.spinner("Reading", show_time=True):
+                st.session_state[key] = client().import_upload(file, name, mapping)
+        except BadInput as error:
+            st.session_state[key] = str(error)
+    outcome: Outcome = st.session_state[key]
+    return outcome
+
+
+def _report(name: str, outcome: Outcome) -> list[ImportedRun]:
+    if isinstance(outcome, str):
+        notice("bad", f"{name} was not imported", outcome.removeprefix(f"{name}: "))
+        return []
+    for run in outcome:
+        notes = [each.message for each in run.notes if each.code == "import"]
+        warnings = [f"Warning: {each.message}" for each in run.alerts]
+        with st.container(horizontal=True, vertical_alignment="center"):
+            notice("good", f"{run.name}: {wording.imported(run)}", "\n".join(notes + warnings))
+            link("run", "Open", "monitoring", id=run.id)
+    return outcome
+
+
+def _map_columns(upload: UploadedFile, is_open: bool) -> None:
+    key = upload.file_id
+    if f"columns-{key}" not in st.session_state:
+        st.session_state[f"columns-{key}"] = client().columns_of(upload)
+    if not (columns := st.session_state[f"columns-{key}"]):
+        return
+    with st.expander("Map the columns", expanded=is_open, type="compact"):
+        kind = st.segmented_control(
+            "It is", list(_PARTS), default=next(iter(_PARTS)), required=True, key=f"kind-{key}"
+        )
+        with st.form(f"map-{key}", border=False):
+            chosen = {}
+            for place, part in enumerate(_PARTS[kind]):
+                if place % 3 == 0:
+                    row = st.columns(3)
+                chosen[part] = row[place % 3].selectbox(
+                    "KL" if part == "kl" else part.capitalize(),
+                    columns,
+                    None,
+                    placeholder="By its usual name",
+                    key=f"{part}-{key}",
+                )
+            if st.form_submit_button("Import with these columns"):
+                st.session_state[f"mapping-{key}"] = {
+                    part: column for part, column in chosen.items() if column
+                }
+                st.rerun()
+
+
+def _comparisons(runs: Sequence[ImportedRun]) -> None:
+    trained, evaluated = (
+        list(dict.fromkeys(run.id for run in runs if has(run)))[:MAX_COMPARED_RUNS]
+        for has in (lambda run: run.kind == "train", lambda run: run.held_out_episodes)
+    )
+    with st.container(horizontal=True):
+        if len(trained) > 1:
+            link("curves", "Overlay their curves", "stacked_line_chart", run=trained)
+        if evaluated:
+            link("compare", "Compare the policies", "compare_arrows", run=evaluated)
+
+
+def _other_ways() -> None:
+    with st.container(border=True):
+        st.markdown("**Watch your own trainer**")
+        st.caption("One line in any transformers or TRL trainer. For GRPO it sends the replies too.")
+        st.code(_CALLBACK, wrap_lines=True)
+        st.caption("Or from any other loop:")
+        st.code(_LOG, wrap_lines=True)
+        if is_runner_elsewhere():
+            st.caption("On another machine than the runner's, set `ROLLBOARD_URL` and `ROLLBOARD_TOKEN`.")
+    with st.container(border=True):
+        st.markdown("**Launch your own script**")
+        st.caption(
+            f"Put it in {as_label(client().tasks_folder().path)} with a comment like this, "
+            "and it appears under New run."
+        )
+        st.code(_SCRIPT)
+    link("launch", "Start a new run from a TRL recipe", "description", recipe="open")

@@ -1,0 +1,47 @@
+"""Filling the launch form from a TRL recipe."""
+
+from collections import Counter
+from typing import Any
+
+import pandas as pd
+import streamlit as st
+
+from rollboard.backend.errors import BadInput
+from rollboard.backend.importers.recipes import Recipe, read_recipe
+from rollboard.backend.records import TaskInfo
+from rollboard.pages.widgets import notice
+
+
+def show() -> Recipe | None:
+    with st.expander(
+        "From a TRL recipe", expanded="recipe" in st.query_params, icon=":material/description:"
+    ):
+        upload = st.file_uploader(
+            "A YAML file of GRPOConfig fields. Uploads and outside reporting stay off.", max_upload_size=1
+        )
+        if upload is None:
+            return None
+        try:
+            recipe = read_recipe(upload.getvalue(), upload.name)
+        except BadInput as error:
+            notice("bad", "It was not loaded", str(error))
+            return None
+        counts = Counter(each.fate for each in recipe.keys)
+        notice(
+            "good",
+            f"The form is filled in: {counts['kept']} keys kept, "
+            f"{counts['translated']} translated, {counts['dropped']} dropped",
+            f"TRL's defaults fill in {', '.join(recipe.assumed)}." if recipe.assumed else "",
+        )
+        rows = (
+            {"Key": e.key, "Fate": e.fate, "Setting": e.setting or "", "Note": e.note} for e in recipe.keys
+        )
+        st.dataframe(pd.DataFrame(rows), hide_index=True, height=260, key="recipe-keys")
+    return recipe
+
+
+def values_for(recipe: Recipe, task: TaskInfo, preset: str) -> dict[str, Any]:
+    """A task with cases of its own takes no dataset."""
+    has_data = task.dataset != "none" and "source" in recipe.values.get("dataset", {})
+    values = {name: value for name, value in recipe.values.items() if name != "dataset" or has_data}
+    return {**values, "task": task.name, "preset": preset}

@@ -1,0 +1,63 @@
+"""The launch form of a script from the tasks folder."""
+
+import shlex
+from collections.abc import Mapping
+from typing import Any
+
+import streamlit as st
+
+from rollboard.backend.errors import BadInput
+from rollboard.backend.records import Parameter, Script
+from rollboard.pages.connection import client
+from rollboard.pages.launch_origin import Origin
+from rollboard.pages.launch_summary import start_button
+from rollboard.pages.widgets import as_label, notice
+
+_COLUMNS = 3
+
+
+def form(script: Script, start: Mapping[str, Any]) -> dict[str, Any]:
+    st.text(script.description or "A script from the tasks folder.")
+    values: dict[str, Any] = {"task": script.name}
+    for place, (name, parameter) in enumerate(script.parameters.items()):
+        if place % _COLUMNS == 0:
+            row = st.columns(_COLUMNS, vertical_alignment="bottom")
+        with row[place % _COLUMNS]:
+            value = start.get(name, parameter.default)
+            values[name] = _field(name, parameter, value, f"{script.name}-{name}-{value}")
+    return values | {
+        "name": st.text_input("Name", start.get("name") or "", placeholder="Made up if empty").strip() or None
+    }
+
+
+def summary(script: Script, values: dict[str, Any], origin: Origin | None) -> None:
+    label = "Save" if origin and origin.mode == "edit" else "Start"
+    try:
+        checked = client().check(values).model_dump()["settings"]
+    except BadInput as error:
+        notice("bad", "Fix this before starting", str(error))
+        st.button(label, type="primary", icon=":material/play_arrow:", width="stretch", disabled=True)
+        return
+    submit = origin.submit if origin else lambda values, key: client().submit(values, key=key)
+    start_button(label, "Starting", "run", values, lambda key: submit(values, key).id)
+    interpreter = shlex.join(script.interpreter) or "the runner's own interpreter"
+    st.caption(f"It waits in the queue like any run, and runs with {as_label(interpreter)}.")
+    changed = [
+        f"{name}={value}" for name, value in checked.items() if value != script.parameters[name].default
+    ]
+    words = ["rollboard", "train", script.name, *(word for each in changed for word in ("--set", each))]
+    st.markdown("**The same run as a command**")
+    st.code(
+        shlex.join(words + ["--name", values["name"] or ""] * bool(values["name"])),
+        language="bash",
+        wrap_lines=True,
+    )
+
+
+def _field(name: str, parameter: Parameter, value: Any, key: str) -> Any:
+    label, options = as_label(name), dict[str, Any](key=key, help=as_label(parameter.help) or None)
+    if choices := parameter.choices:
+        return st.selectbox(label, choices, choices.index(value) if value in choices else 0, **options)
+    if isinstance(parameter.default, bool):
+        return st.toggle(label, bool(value), **options)
+    return st.text_input(label, str(value), **options)

@@ -1,0 +1,169 @@
+"""Which curves a run's page shows, and what it says of each."""
+
+from dataclasses import dataclass, replace
+from typing import Any
+
+from rollboard.backend.curve_records import NO_POINTS
+from rollboard.backend.records import Run
+from rollboard.backend.spec import RunSpec
+from rollboard.pages.connection import client
+from rollboard.pages.held_curves import curves_of
+
+_MOST_LOGGED = 9
+_SELDOM_READ = ("clip_ratio/", "completions/", "rewards/", "epoch", "num_", "eval_", "reward_std")
+
+
+@dataclass(frozen=True)
+class Panel:
+    title: str
+    help: str
+    lines: dict[str, str]  # Legend label to metric name.
+    is_share: bool = False
+    why_empty: str | None = None
+    note: str | None = None  # Plain text under the chart.
+    marks_best: bool = False
+
+    @property
+    def has_own_steps(self) -> bool:
+        return "warm_start/loss" in self.lines.values()
+
+
+LATENCY = "environment/latency_"
+_SERVER_PANELS = [
+    Panel(
+        "Server latency, ms",
+        "From sending a reset or a step to its answer.",
+        {"median": f"{LATENCY}median", "slowest": f"{LATENCY}max"},
+    ),
+    Panel(
+        "Server errors",
+        "Failed requests are tried again by replay. Episodes that still fail are unscored: they have no "
+        "reward.",
+        {"failed requests": "environment/errors", "unscored episodes": "episodes/unscored"},
+    ),
+]
+
+
+def panels_of(run: Run) -> list[Panel]:
+    if run.kind == "eval":
+        curves = [name for name in run.metric_names if name.startswith("held_out/")]
+        lines = {name.removeprefix("held_out/").removesuffix("/reward"): name for name in curves}
+        return [Panel("Reward", "The mean over each batch's scored episodes.", lines), *_SERVER_PANELS]
+    if (spec := run.own_spec) is None:
+        return _logged_panels(run)
+    reward, *others = _own_panels(run, spec)
+    return [reward, *_SERVER_PANELS, *others] if spec.server else [reward, *others]
+
+
+def _logged_panels(run: Run) -> list[Panel]:
+    """Of another trainer's run, only what it logs. What is not logged is never drawn as 0."""
+    why = {
+        "Total reward": "No reward is logged, as in supervised fine-tuning.",
+        "KL": "KL is not logged. TRL computes it only when beta is above 0.",
+    }
+    changes: dict[str, dict[str, Any]] = {
+        "Total reward": {"help": "The mean reward, as the trainer logged it."},
+        "Each reward": {"help": "Each reward function's mean, before any weight."},
+        "Loss": {"lines": {"training": "loss", "validation": "eval_loss"}},
+    }
+    if "reward" not in run.metric_names:
+        changes["Loss"]["help"] = "The loss, as the trainer logged it."
+    panels = [replace(each, **changes.get(each.title, {})) for each in _usual_panels(run)]
+    panels.append(
+        Panel(
+            "Cut off",
+            "The share of replies that reached their token limit.",
+            {"cut off": "completions/clipped_ratio"},
+            is_share=True,
+        )
+    )
+    logged = [each for each in panels if set(each.lines.values()) & set(run.metric_names)]
+    drawn = {name for each in logged for name in each.lines.values()}
+    others = [name for name in run.metric_names if name not in drawn and not name.startswith(_SELDOM_READ)]
+    logged += [
+        Panel(name, "As the trainer logged it.", {name: name})
+        for name in others[: max(0, _MOST_LOGGED - len(logged))]
+    ]
+    lacking = [
+        replace(each, why_empty=why[each.title] if run.metric_names else None)
+        for each in panels
+        if each.title in why and each not in logged
+    ]
+    return logged + lacking
+
+
+def _own_panels(run: Run, spec: RunSpec) -> list[Panel]:
+    start = f"{run.model} after the warm start" if spec.warm_start.source != "none" else run.model
+    has_no_success = spec.definition is not None and not spec.definition.success
+    notes = {
+        "Total reward": "Training scores one move; the checks score whole episodes."
+        * spec.uses_stored_states,
+        "KL": f"Against {run.provenance.get('kl_reference_model', start)}",
+    }
+    why = {
+        "Success": "The task defines no success." * has_no_success,
+        "KL": "KL is not computed, because grpo.beta is 0." * (spec.grpo.beta == 0),
+    }
+    panels = [
+        replace(each, note=notes.get(each.title), why_empty=why.get(each.title))
+        for each in _usual_panels(run)
+    ]
+    columns = {
+        name.removeprefix("columns/"): name for name in run.metric_names if name.startswith("columns/")
+    }
+    counts = curves_of(client(), run, columns.values()).curves
+    if any((counts.get(name, NO_POINTS).values != 1).any() for name in columns.values()):
+        panels.append(
+            Panel("Counts", "The mean over a step's scored episodes. No part of the reward.", columns)
+        )
+    if spec.warm_start.source != "none":
+        help_text = "The supervised loss before GRPO, over the warm start's own steps."
+        panels.append(Panel("Warm-start loss", help_text, {"loss": "warm_start/loss"}))
+    return panels
+
+
+def _usual_panels(run: Run) -> list[Panel]:
+    parts = [name for name in run.metric_names if name.startswith("rewards/") and name.endswith("/mean")]
+    return [
+        Panel(
+            "Total reward",
+            "The mean over scored episodes. Training samples its replies; validation takes the likeliest.",
+            {"training": "reward", "validation": "eval_reward", "held out": "held_out_reward"},
+            marks_best=True,
+        ),
+        Panel(
+            "Success",
+            "The share of scored episodes that reached the task's goal, whatever their reward.",
+            {
+                "training": "success_rate",
+                "validation": "eval_success_rate",
+                "held out": "held_out_success_rate",
+            },
+            marks_best=True,
+            is_share=True,
+        ),
+        Panel(
+            "Each reward",
+            "The parts that add up to the total.",
+            {name.removeprefix("rewards/").removesuffix("/mean"): name for name in parts},
+        ),
+        Panel(
+            "KL",
+            "How far the policy has moved from its reference, per token.",
+            {"KL": "kl"},
+        ),
+        Panel("Loss", "It stays near 0 in GRPO, and does not show progress.", {"loss": "loss"}),
+        Panel(
+            "Entropy",
+            "How unsure the policy is, per token. At 0 it no longer explores.",
+            {"entropy": "entropy"},
+        ),
+        Panel("Reply length", "The mean number of tokens in a reply.", {"tokens": "completions/mean_length"}),
+        Panel(
+            "Tied groups",
+            "The share of groups whose replies all earned the same. They teach nothing, "
+            "which is fine once they are all right.",
+            {"tied": "frac_reward_zero_std"},
+            is_share=True,
+        ),
+    ]

@@ -1,0 +1,142 @@
+"""A run's way out: its archive, files of its metrics, and data frames."""
+
+import csv
+import io
+import json
+import math
+import zipfile
+
+import pandas as pd
+import pytest
+from support.logs import TABLE, as_csv, saved
+from support.planted import RIGHT, WRONG, PlantedRun
+from support.processes import command, finished
+from support.results import results_of
+
+from rollboard import BadInput, Client
+from rollboard.backend.api.servers import private_runner
+from rollboard.backend.home import Home
+
+
+@pytest.fixture
+def elsewhere(tmp_path):
+    (home := Home(tmp_path / "elsewhere")).path.mkdir()
+    with private_runner(home) as url, Client(url, home.token()) as client:
+        yield client, home
+
+
+@pytest.fixture
+def planted(home):
+    run = PlantedRun(home, name="planted")
+    for kl in (0.5, math.nan, -math.inf):
+        run.train([[RIGHT, WRONG, {"reward": None}]], kl=kl, **{"=cmd()": 1.0})
+    return run.play("base", [WRONG, {"reward": None}]).store()
+
+
+def contents(client, run):
+    shown = client.run(run).model_dump(mode="json", exclude={"cursor"})
+    episodes = [
+        client.episode(each.id).model_dump(
+            exclude={
+                "id": True,
+                "forks": {"__all__": {"episode", "parent"}},
+                "forked_from": {"episode", "parent"},
+            }
+        )
+        for split in ("train", "validation", "held_out", "fork")
+        for each in client.episodes(run, split)
+    ]
+    return shown, episodes, repr(client.metrics(run)), client.log(run)
+
+
+def test_a_trained_run_arrives_whole_and_its_checkpoints_work(runner, home, tiny_spec, elsewhere, tmp_path):
+    (there, other_home), run = elsewhere, runner.submit(tiny_spec)
+    runner.supervisor.tick()
+    with private_runner(home) as url, Client(url, home.token()) as client:
+        client.label(run.id, tags=["kept"], note="A note")
+        client.fork(client.episodes(run.id)[0].id, 1, policy="expert")
+        client.save_archive(run.id, tmp_path / "run.zip")
+        there.import_runs(saved(tmp_path, as_csv(TABLE)))  # So that episodes get other numbers.
+        (arrived,) = there.import_runs(tmp_path / "run.zip")
+        for found, sent in zip(contents(there, arrived.id), contents(client, run.id), strict=True):
+            assert found == sent
+        assert results_of(there, other_home, arrived) == results_of(client, home, client.run(run.id))
+        assert [each.import_runs(tmp_path / "run.zip")[0].is_new for each in (client, there)] == [
+            False,
+            False,
+        ]
+    played = there.submit(
+        {"task": "bank", "kind": "eval", "evaluation": {"policies": [arrived.id], "episodes": 6}}
+    )
+    assert finished(there, played).status == "succeeded"
+    (pair,) = there.compare([arrived.id, played.id], ["trained", arrived.id]).pairs
+    assert (pair.n, pair.ties) == (6, 6)
+
+
+def test_an_imported_table_still_pairs_after_the_journey(client, elsewhere, tmp_path):
+    (run,) = client.import_runs(saved(tmp_path, as_csv(TABLE)))
+    client.save_archive(run.id, tmp_path / "run.zip")
+    assert contents(elsewhere[0], elsewhere[0].import_runs(tmp_path / "run.zip")[0].id) == contents(
+        client, run.id
+    )
+
+
+def test_an_archive_holds_no_secret_and_follows_no_link(client, home, planted, tmp_path, monkeypatch):
+    monkeypatch.setenv("WANDB_API_KEY", "correct-horse")
+    leak = f"correct-horse {home.token()} hf_{'k' * 34} https://ada:battery@host.invalid"
+    planted.play("leaky", [{"reply": leak}]).store()
+    client.label(planted.id, note=leak)
+    home.run_folder(planted.id).log.write_text(leak)
+    home.run_folder(planted.id).trained_on.symlink_to(home.path / "token")
+    client.save_archive(planted.id, tmp_path / "run.zip")
+    with zipfile.ZipFile(tmp_path / "run.zip") as packed:
+        text = b"".join(map(packed.read, packed.namelist())).decode()
+    assert [each for each in ("correct-horse", home.token(), "kkkk", "battery") if each in text] == []
+    assert text.count("$WANDB_API_KEY") >= 3
+
+
+@pytest.mark.parametrize(
+    ("change", "cause"),
+    [
+        (lambda files: files.pop("episodes.jsonl"), "lacks episodes.jsonl"),
+        (
+            lambda files: files.update({"episodes.jsonl": files["episodes.jsonl"][:-30]}),
+            "line 11 of its episodes.jsonl",
+        ),
+        (
+            lambda files: files.update({"rollboard-run.json": b'{"format": 2, "version": "9.0"}'}),
+            "Rollboard 9.0",
+        ),
+    ],
+)
+def test_a_damaged_or_newer_archive_stores_nothing(client, planted, elsewhere, tmp_path, change, cause):
+    client.save_archive(planted.id, tmp_path / "run.zip")
+    with zipfile.ZipFile(tmp_path / "run.zip") as packed, zipfile.ZipFile(tmp_path / "bad.zip", "w") as bad:
+        change(files := {name: packed.read(name) for name in packed.namelist()})
+        for name, content in {**files, "../escaped": b"", "job.json": b""}.items():
+            bad.writestr(name, content)
+    with pytest.raises(BadInput, match=cause):
+        elsewhere[0].import_runs(tmp_path / "bad.zip")
+    assert (elsewhere[0].runs(), list(elsewhere[1].runs.iterdir())) == ([], [])
+
+
+def test_each_file_of_metrics_imports_as_the_same_curves(client, home, planted, tmp_path):
+    for kind in ("csv", "parquet", "json"):
+        (run,) = client.import_runs(saved(tmp_path, client.metrics_file(planted.id, kind)))
+        assert repr(client.metrics(run.id)) == repr(client.metrics(planted.id)), kind
+    assert command(home, "export", "planted", "--metrics", tmp_path / "m.csv").returncode == 0
+    rows = list(csv.reader((tmp_path / "m.csv").read_text("utf-8-sig").splitlines()))
+    assert "'=cmd()" in rows[0] and "'-inf" in rows[3]
+    assert json.loads(client.metrics_file(planted.id, "json"))[0]["reward"] == 0.5
+    assert list(pd.read_parquet(io.BytesIO(client.metrics_file(planted.id, "parquet")))["step"]) == [1, 2, 3]
+
+
+def test_the_client_returns_frames(client, planted):
+    assert client.metrics_frame(planted.id, ["reward"]).to_dict() == {"reward": {1: 0.5, 2: 0.5, 3: 0.5}}
+    assert client.runs_frame().loc[planted.id, "name"] == "planted"
+    frame = client.episodes_frame(planted.id, "train", 1)
+    assert (frame["reward"].mean(), frame["rewards.task"].count(), frame["success"].mean()) == (0.5, 2, 0.5)
+    assert (
+        client.episodes_frame(planted.id, "validation").empty
+        and client.metrics_frame(planted.id, ["none"]).empty
+    )

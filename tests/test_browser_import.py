@@ -1,0 +1,79 @@
+"""Importing, recipes and scripts in Chromium."""
+
+import pytest
+from playwright.sync_api import expect
+from support.browser import MARKUP, choose, dashboard, fill, guarded_page, press, settle, wait_for_points
+from support.logs import TABLE, as_csv, as_state, saved
+from support.split_hosts import download
+from test_import_runs import write_output_folder
+from test_recipes import RECIPE
+from test_scripts import HEADER
+
+from rollboard.backend.home import Home
+
+
+@pytest.fixture(scope="module")
+def home(tmp_path_factory):
+    return Home(tmp_path_factory.mktemp("home"))
+
+
+@pytest.fixture(scope="module")
+def client(home):
+    with dashboard(home) as client:
+        yield client
+
+
+def upload(page, files):
+    settle(page)
+    page.locator("input[type=file]").set_input_files(files)
+
+
+def test_files_are_uploaded_mapped_shown_and_exported(client, tmp_path):
+    log = saved(
+        tmp_path, as_state([{"step": step, "reward": step / 9, MARKUP: 1} for step in (1, 2, 3)]), "log.txt"
+    )
+    table = saved(tmp_path, as_csv(TABLE).replace("total_reward,success", "pts,won"), "table.csv")
+    with guarded_page() as page:
+        page.goto(f"{client.url}/import")
+        upload(page, [table])
+        expect(page.get_by_text("table.csv was not imported")).to_be_visible()
+        page.get_by_role("radio", name="A table of episodes").click()
+        expect(page.get_by_role("combobox", name="Policy")).to_be_visible()
+        choose(page, "Reward", "pts")
+        press(page, "Import with these columns")
+        page.get_by_role("link", name="Compare the policies").click()
+        expect(page.locator(".rb-notice.rb-good").first).to_contain_text("tuned")
+
+        page.goto(f"{client.url}/import")
+        upload(page, [log])
+        page.get_by_role("link", name="Open").click()
+        assert wait_for_points(page, "curve-Total-reward", 1) == 3
+        expect(page.get_by_text("KL is not logged")).to_be_visible()
+        page.get_by_role("tab", name="Export").click()
+        assert download(page.get_by_role("button", name="CSV")).read_text("utf-8-sig").startswith("step,")
+        assert not client.import_runs(download(page.get_by_role("link", name="Archive")))[0].is_new
+
+        page.goto(f"{client.url}/import")
+        page.get_by_role("radio", name="A TRL output folder").click()
+        expect(page.get_by_text("Its weights are not sent")).to_be_visible()
+        upload(page, write_output_folder(tmp_path / "out"))
+        expect(page.get_by_text("out: imported (TRL output folder)")).to_be_visible()
+    assert [run.name for run in client.runs()] == ["out", "log", "table"]
+
+
+def test_a_recipe_fills_the_form_and_a_script_starts_from_it(client, home, tmp_path):
+    (home.tasks / "mine.py").write_text(f"{HEADER}import sys\nprint({{'loss': sys.argv[1][8:]}})\n")
+    with guarded_page() as page:
+        page.goto(f"{client.url}/launch?recipe=open")
+        upload(page, saved(tmp_path, RECIPE.replace("dataset_name", "# dataset_name"), "recipe.yaml"))
+        expect(page.get_by_text("3 keys kept, 8 translated, 5 dropped")).to_be_visible()
+        expect(page.get_by_test_id("stCode").filter(has_text="rollboard train bank")).to_contain_text(
+            "grpo.learning_rate=5e-06"
+        )
+
+        choose(page, "Task", "mine.py")
+        fill(page, "steps", 4)
+        expect(page.get_by_text("rollboard train mine.py --set steps=4")).to_be_visible()
+        press(page, "Start")
+        assert wait_for_points(page, "curve-Loss", 1) == 1
+    assert client.metrics(client.runs()[0].id) == {"loss": [(1, 4)]}

@@ -1,0 +1,211 @@
+"""Imported runs in the store: logs, tables of episodes and TRL's output folders."""
+
+import json
+import re
+
+import pandas as pd
+import pytest
+from support.logs import CURVES, ROWS, TABLE, as_csv, as_lines, as_state, renamed, saved
+from support.processes import command, command_json
+
+from rollboard import BadInput
+
+
+@pytest.fixture
+def bring(client, tmp_path):
+    return lambda content, file="file", **options: client.import_runs(
+        saved(tmp_path, content, file), **options
+    )
+
+
+def test_the_same_data_comes_back_as_the_same_run(bring, client):
+    (first,) = bring(as_state(ROWS), "misnamed.csv")
+    (again,) = bring(as_csv(ROWS).encode("utf-16"), "other.json")
+    assert (first.name, first.source, first.step, first.is_new) == ("misnamed", "import", 15, True)
+    assert (again.id, again.is_new, client.metrics(first.id)) == (first.id, False, CURVES)
+    assert first.spec.settings == {"max_steps": 15}  # And none of Rollboard's defaults.
+    assert bring(as_state(ROWS[:2]))[0].is_new
+
+
+def test_a_refusal_stores_nothing(bring, client, home):
+    with pytest.raises(BadInput, match=r"^log\.csv: line 7 gives step 10 a second value"):
+        bring(as_csv([*ROWS, *ROWS[:2], {**ROWS[1], "kl": 5}]), "log.csv")
+    assert (client.runs(), list(home.uploads.iterdir())) == ([], [])
+
+
+@pytest.mark.parametrize(
+    ("metrics", "codes"),
+    [
+        (
+            lambda _: {"frac_reward_zero_std": 0.99, "completions/clipped_ratio": 1},
+            ["tied_groups", "cut_off"],
+        ),
+        (lambda _: {"reward_std": 0}, ["tied_groups"]),
+        (lambda _: {"loss": 0, "reward_std": 0.2, "completions/clipped_ratio": 0.3}, []),
+        (lambda step: {"frac_reward_zero_std": (step < 8 and 1) or 0}, []),
+        (lambda step: {"kl": 5 if step == 12 else 0.01}, ["kl_spike"]),
+        (lambda step: {"entropy": 0.7**step}, ["entropy_collapse"]),
+        (lambda step: {"loss": float("nan" if step == 12 else 0)}, ["non_finite"]),
+    ],
+)
+def test_alerts_come_from_the_metrics_alone(bring, metrics, codes):
+    (run,) = bring(as_state([{"step": step, "reward": 0.5, **metrics(step)} for step in range(1, 21)]))
+    assert [each.code for each in run.alerts] == codes
+    assert all(each.replies is None and "grpo." not in each.advice for each in run.alerts)
+
+
+def test_what_needs_rollboards_own_training_is_refused_in_words(bring, client):
+    (log,), (table,) = bring(as_state(ROWS)), bring(as_csv(TABLE))
+    episode = client.episodes(table.id)[0].id
+    for act in (client.clone, client.branch, client.resume, client.export):
+        with pytest.raises(BadInput, match="This run was imported"):
+            act(log.id)
+    with pytest.raises(BadInput, match="no environment"):
+        client.rerun([episode])
+    assert client.differences([log.id, table.id]).settings["max_steps"] == [15, None]
+    assert b"tuned" in client.report([table.id], "html")
+
+
+def test_a_table_becomes_policies_to_compare(bring, client):
+    (run,) = bring(as_csv(TABLE))
+    comparison = client.compare([run.id])
+    assert [(each.name, each.cases, each.success_rate) for each in comparison.policies] == [
+        ("base", 8, 0),
+        ("tuned", 8, 1),
+    ]
+    (pair,) = comparison.pairs
+    assert (pair.paired, pair.n, pair.delta, pair.verdict, comparison.cautions) == (
+        True,
+        8,
+        0.5,
+        "better",
+        [],
+    )
+    german = as_csv(TABLE, delimiter=";").replace(".", ",").replace("True", "WAHR").replace("False", "FALSCH")
+    assert (
+        bring(f"Results, final;;;;\r\n{german}".replace("policy;", "Agent;").encode("utf-16"))[0].id == run.id
+    )
+
+
+def test_two_files_with_the_same_cases_compare_pairwise(home, tmp_path):
+    names = {"policy": "model", "scenario_id": "task_id", "total_reward": "score"}
+    a = saved(
+        tmp_path, as_csv([{k: v for k, v in row.items() if k != "policy"} for row in TABLE[:8]]), "before.csv"
+    )
+    b = saved(tmp_path, as_lines(renamed(TABLE[:8:-1], lambda name: names.get(name, name))), "after.txt")
+    first, second = command_json(home, "import", a, b)
+    (pair,) = command_json(home, "compare", first["id"], second["id"])["pairs"]
+    assert (pair["a"], pair["paired"], pair["n"], pair["delta"]) == (f"{first['id']}:before", True, 7, 0.5)
+    refused = command(home, "import", saved(tmp_path, "Hello"), "--json")
+    assert (refused.returncode, refused.stdout, "Traceback" in refused.stderr) == (2, "", False)
+
+
+def test_a_failure_is_no_reward_and_done_is_no_success(bring, client):
+    (run,) = bring(
+        "task,reward,done,error,steps\na,1,True,,3\nb,,True,,1\nc,0,True,socket closed,1\nd,NaN,True,,1\n"
+    )
+    (policy,) = client.compare([run.id]).policies
+    assert (policy.scored, policy.unscored, policy.mean_reward, policy.success_rate) == (1, 3, 1, None)
+    assert policy.columns == {"turns": 3}
+    assert [each.code for each in run.alerts] == ["unscored"]
+
+
+def test_cases_are_told_apart_by_id_and_never_paired_by_position(bring, client):
+    rows = [
+        {"agent": agent, "task": kind, "task_id": n, "reward": 1, "response": "ok"}
+        for agent in "ab"
+        for kind in "xy"
+        for n in range(3)
+    ]
+    comparison = client.compare([bring(as_csv(rows))[0].id])
+    assert (comparison.pairs[0].n, [each.name for each in comparison.policies[0].scenarios]) == (
+        6,
+        ["x", "y"],
+    )
+    (run,) = bring(as_csv([{"policy": row["policy"], "reward": row["total_reward"]} for row in TABLE]))
+    assert not client.compare([run.id]).pairs[0].paired and "unpaired" in run.notes[-1].message
+
+
+def test_the_user_maps_what_is_not_recognised(bring, client):
+    text = as_csv(TABLE).replace("policy,scenario_id,seed,total_reward,success", "bot,item,rng,pts,won")
+    with pytest.raises(BadInput, match="Its columns are: "):
+        bring(text)
+    with pytest.raises(BadInput, match="no column 'point'"):
+        bring(text, columns={"policy": "bot", "reward": "point"})
+    (run,) = bring(
+        text, columns={"policy": "bot", "case": "item", "seed": "rng", "reward": "pts", "success": "won"}
+    )
+    assert run.id == bring(as_csv(TABLE))[0].id
+
+
+@pytest.mark.parametrize(
+    ("row", "cause"),
+    [
+        ("a,s,1,high,1", "line 2: 'high' under 'reward' is not a number"),
+        ("a,s,1,1,0.5", "line 2: '0.5' under 'success' is neither true nor false"),
+        (",s,1,1,1", "line 2: there is nothing under 'policy'"),
+        ("a,s,0.5,1,1", "line 2: the seed 0.5 is not a whole number"),
+    ],
+)
+def test_a_bad_cell_is_named(bring, row, cause):
+    with pytest.raises(BadInput, match=re.escape(cause)):
+        bring(f"policy,task,seed,reward,success\n{row}\n")
+
+
+def write_output_folder(folder):
+    """Its reward is 2 right + 0.5 short. TRL writes an evaluation's replies over step 3's."""
+    history, chat = [], lambda role, text: [{"role": role, "content": text}]
+    (folder / "completions").mkdir(parents=True)
+    for step in range(1, 5):
+        batch = {"right": [1.0, 0.0, float(step % 2), None], "short": [step / 4, 0.0, 0.0, None]}
+        means = pd.DataFrame(batch).mean()
+        history.append(
+            {
+                "step": step,
+                "reward": 2 * means["right"] + means["short"] / 2,
+                **{f"rewards/{k}/mean": v for k, v in means.items()},
+            }
+        )
+        texts = {
+            "prompt": [chat("user", each) for each in "AABB"],
+            "completion": [chat("assistant", f"r{n}") for n in range(4)],
+        }
+        table = pd.DataFrame(
+            {"step": step, **texts, **batch, "length": 5.0, "advantage": [1.0, -1.0, 0.0, 0.0]}
+        )
+        table.to_parquet(folder / "completions" / f"completions_{step:05}.parquet")
+    history.insert(3, {"step": 3, "eval_reward": 1.0})
+    for name, rows in (("checkpoint-9", history[:2]), ("checkpoint-10", history)):
+        (folder / name).mkdir()
+        saved(folder / name, as_state(rows), "trainer_state.json")
+        saved(folder / name, json.dumps({"base_model_name_or_path": "ada/base"}), "adapter_config.json")
+    return folder
+
+
+def test_an_output_folder_brings_its_newest_state_and_its_replies(client, tmp_path):
+    (run,) = client.import_runs(write_output_folder(tmp_path / "grpo-1.5b"))
+    assert (run.name, run.model, run.step) == ("grpo-1.5b", "ada/base", 4)
+    episodes = client.episodes(run.id, "train")
+    assert (
+        sorted({each.step for each in episodes}) == [1, 2, 4]
+        and "evaluation's over them" in run.notes[0].message
+    )
+    assert [
+        (each.group, each.question, each.reply, each.reward, each.advantage) for each in episodes[:4]
+    ] == [
+        (0, "A", "r0", 2.125, 1),
+        (0, "A", "r1", 0, -1),
+        (1, "B", "r2", 2, 0),
+        (1, "B", "r3", None, None),
+    ]
+    (alone,) = client.import_runs(tmp_path / "grpo-1.5b" / "completions")
+    assert "plain sum" in alone.notes[0].message and len(client.metrics(alone.id)["reward"]) == 4
+    (tmp_path / "empty").mkdir()
+    with pytest.raises(BadInput, match=r"holds no trainer_state\.json"):
+        client.import_runs(tmp_path / "empty")
+
+
+def test_a_policy_is_one_however_its_name_is_typed(bring, client):
+    names = ["Café", "cafe\N{COMBINING ACUTE ACCENT}", *["café"] * 6]
+    (run,) = bring(as_csv([row | {"policy": name} for row, name in zip(TABLE, names, strict=False)]))
+    assert [(each.name, each.scored) for each in client.compare([run.id]).policies] == [("café", 8)]

@@ -1,0 +1,82 @@
+"""TRL recipes as settings."""
+
+import dataclasses
+
+import pytest
+from support.logs import saved
+from support.processes import command_json
+
+from rollboard.backend.errors import BadInput
+from rollboard.backend.importers.recipes import TRL_DEFAULTS, read_recipe
+from rollboard.backend.spec_building import build_spec
+from rollboard.backend.spec_files import read_spec_file
+from rollboard.backend.tasks import presets_for
+
+RECIPE = """
+model_name_or_path: ada/small
+dataset_name: ada/sums
+learning_rate: 5e-6
+num_generations: 16
+per_device_train_batch_size: 16
+gradient_accumulation_steps: 4
+max_steps: 200
+warmup_steps: 20
+use_peft: True
+lora_r: 8
+epsilon_high: 0.28
+lr_scheduler_type: polynomial
+temperature: 0
+max_prompt_length: 512
+push_to_hub: true
+hub_token: hf_not_to_be_repeated
+report_to: [wandb]
+"""
+
+
+@pytest.mark.parametrize("save", [str.encode, lambda text: text.replace("\n", "\r\n").encode("utf-16")])
+def test_each_key_is_kept_translated_or_dropped(save):
+    recipe = read_recipe(save(RECIPE), "r.yaml")
+    fates = {fate: [each.key for each in recipe.keys if each.fate == fate] for fate in ("kept", "dropped")}
+    assert fates == {
+        "kept": ["learning_rate", "epsilon_high", "lr_scheduler_type"],
+        "dropped": ["temperature", "max_prompt_length", "push_to_hub", "hub_token", "report_to"],
+    }
+    assert len(recipe.keys) == 17 and "hf_not" not in recipe.model_dump_json()
+    spec = build_spec(recipe.values, presets_for("dataset"))
+    assert (spec.grpo.learning_rate, spec.grpo.prompts_per_step, spec.grpo.warmup_fraction) == (5e-6, 4, 0.1)
+    assert (spec.steps, spec.tuning, spec.lora.rank, spec.dataset.source) == (200, "lora", 8, "ada/sums")
+    assert spec.trl == {"epsilon_high": 0.28, "lr_scheduler_type": "polynomial"}
+    assert spec.grpo.beta == 0 and "grpo.beta" in recipe.assumed
+
+
+def test_the_assumed_defaults_are_trls():
+    from trl import GRPOConfig, ModelConfig
+
+    theirs = {
+        each.name: each.default for kind in (GRPOConfig, ModelConfig) for each in dataclasses.fields(kind)
+    }
+    assert {name: theirs[name] for name in TRL_DEFAULTS} == TRL_DEFAULTS
+
+
+@pytest.mark.parametrize(
+    ("text", "cause"),
+    [("task: bank", "not a TRL recipe"), ("beta: 1\nbeta: 2", "second time"), ("beta: [", "line 1")],
+)
+def test_what_is_no_recipe_says_so(text, cause):
+    with pytest.raises(BadInput, match=cause):
+        read_recipe(text.encode(), "r.yaml")
+
+
+def test_the_command_writes_a_spec_that_reads_back(home, tmp_path):
+    values = command_json(home, "recipe", saved(tmp_path, RECIPE), "--to", tmp_path / "spec.yaml")["values"]
+    presets = presets_for("dataset")
+    assert build_spec(read_spec_file(tmp_path / "spec.yaml"), presets) == build_spec(values, presets)
+
+
+def test_numbers_in_quotes_are_numbers():
+    settings = {"max_steps": 10, "warmup_steps": 2, "per_device_train_batch_size": 16, "beta": 0.1}
+    plain, quoted = (
+        read_recipe("".join(form.format(*each) for each in settings.items()).encode(), "recipe").values
+        for form in ("{}: {}\n", '{}: "{}"\n')
+    )
+    assert (quoted, plain["steps"], plain["grpo"]["prompts_per_step"]) == (plain, 10, 2)
