@@ -13,7 +13,8 @@ from peft import PeftModel
 from transformers import AutoModelForCausalLM, AutoTokenizer, BitsAndBytesConfig
 
 from rollboard.backend.compute_settings import ComputeSettings
-from rollboard.backend.episodes import Message
+from rollboard.backend.models.chat_template import closing_ids
+from rollboard.backend.models.chat_template import prompt_ids as prompt_ids
 from rollboard.backend.models.cpu_linear import speed_up_cpu_layers
 from rollboard.backend.models.download import ModelFiles
 from rollboard.backend.models.hardware import Hardware
@@ -50,6 +51,17 @@ class LoadedModel:
 
     @cached_property
     def end_token_ids(self) -> frozenset[int]:
+        """As in TRL, with the template's own end of a turn, which a model's settings may leave out."""
+        return self._listed_end_ids.union(closing_ids(self.tokenizer)[-1:])
+
+    @cached_property
+    def end_of_turn_id(self) -> int:
+        """The one that a reply should end in: the template's, if `generate` stops there too."""
+        usable = (each for each in closing_ids(self.tokenizer) if each in self._listed_end_ids)
+        return next(usable, self.tokenizer.eos_token_id)
+
+    @property
+    def _listed_end_ids(self) -> frozenset[int]:
         configured = self.network.generation_config.eos_token_id
         ids = [*(configured if isinstance(configured, list) else [configured]), self.tokenizer.eos_token_id]
         return frozenset(each for each in ids if each is not None)
@@ -78,7 +90,7 @@ class LoadedModel:
             self.network.train(was_training)
 
     def context_problem(self, prompt_tokens: int, reply_tokens: int) -> str | None:
-        limit = getattr(self.network.config, "max_position_embeddings", None)
+        limit = getattr(self.network.config.get_text_config(), "max_position_embeddings", None)
         if limit is None or prompt_tokens + reply_tokens <= limit:
             return None
         return (
@@ -93,12 +105,6 @@ class LoadedModel:
 def _can_share_prefixes(config: Any) -> bool:
     layers = set(getattr(config, "layer_types", None) or ["full_attention"])
     return config.model_type in _TREE_ARCHITECTURES and layers == {"full_attention"}
-
-
-def prompt_ids(tokenizer: Any, messages: list[Message]) -> list[int]:
-    return list(
-        tokenizer.apply_chat_template(messages, add_generation_prompt=True, tokenize=True, return_dict=False)
-    )
 
 
 def load_tokenizer(files: ModelFiles, trusts_code: bool = False) -> Any:

@@ -4,6 +4,8 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import cached_property, partial
 
+from jinja2 import TemplateError
+
 from rollboard.backend.episodes import FinishReason, Reply
 from rollboard.backend.models.loading import LoadedModel, prompt_ids
 from rollboard.backend.models.prefix_cache import PrefixCache
@@ -61,15 +63,23 @@ class ModelPolicy:
         sample(self.model, prompts, Decoding(self.settings, self.greedy), self._cache, on_reply)
         self.read_ahead(replies)
 
-    def _tokenized(self, requests: Sequence[Request]) -> list[list[int]]:
+    def _tokenized(self, requests: Sequence[Request]) -> list[list[int] | PolicyFailure]:
         """Once for each distinct prompt."""
         keys = [repr(request.messages) for request in requests]
         distinct = dict(zip(keys, requests, strict=True))
-        ids = {key: prompt_ids(self.model.tokenizer, each.messages) for key, each in distinct.items()}
+        ids = {key: self._prompt_ids(each) for key, each in distinct.items()}
         return [ids[key] for key in keys]
 
-    def _plan(self, request: Request, ids: list[int]) -> _Plan | OutOfTokens:
+    def _prompt_ids(self, request: Request) -> list[int] | PolicyFailure:
+        try:
+            return prompt_ids(self.model.tokenizer, request.messages)
+        except TemplateError as error:
+            return PolicyFailure(f"The model's chat template refuses the prompt: {error}")
+
+    def _plan(self, request: Request, ids: list[int] | PolicyFailure) -> _Plan | PolicyFailure:
         """A prompt is never cut."""
+        if isinstance(ids, PolicyFailure):
+            return ids
         room = min(self.settings.max_reply_tokens, request.max_tokens or self.settings.max_reply_tokens)
         if len(ids) > (limit := self.settings.max_prompt_tokens or len(ids)):
             return OutOfTokens(f"A prompt of {len(ids)} tokens exceeds sampling.max_prompt_tokens, {limit}.")

@@ -79,7 +79,7 @@ def _teacher(task: Task, source: str, seed: int) -> Policy:
 
 def _tokenized(model: LoadedModel, turn: Turn) -> Reply:
     # The end token teaches the adapter to stop when it is used outside Rollboard.
-    ids = [*model.tokenizer.encode(turn.reply.text, add_special_tokens=False), model.tokenizer.eos_token_id]
+    ids = [*model.tokenizer.encode(turn.reply.text, add_special_tokens=False), model.end_of_turn_id]
     prompt = prompt_ids(model.tokenizer, turn.prompt)
     if problem := model.context_problem(len(prompt), len(ids)):
         raise RollboardError(problem)

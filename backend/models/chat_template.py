@@ -1,0 +1,48 @@
+"""What a tokenizer's chat template takes, and how it ends a turn."""
+
+from contextlib import suppress
+from typing import Any
+
+from jinja2 import TemplateError
+
+from rollboard.backend.episodes import Message
+
+_MARK = "Rollboard's answer"
+
+
+def prompt_ids(tokenizer: Any, messages: list[Message]) -> list[int]:
+    """Some templates want roles to alternate, and some take no system message. The texts are all kept."""
+    with suppress(TemplateError):
+        return _rendered(tokenizer, messages)
+    with suppress(TemplateError):
+        return _rendered(tokenizer, _alternating(messages, keeps_system=True))
+    return _rendered(tokenizer, _alternating(messages, keeps_system=False))
+
+
+def closing_ids(tokenizer: Any) -> list[int]:
+    """The special tokens that the template writes after the last reply."""
+    exchange = [Message(role="user", content="Hello"), Message(role="assistant", content=_MARK)]
+    try:
+        after = tokenizer.apply_chat_template(exchange, tokenize=False).partition(_MARK)[2]
+    except TemplateError:
+        return []
+    special = {number for number, token in tokenizer.added_tokens_decoder.items() if token.special}
+    return [each for each in tokenizer.encode(after, add_special_tokens=False) if each in special]
+
+
+def _rendered(tokenizer: Any, messages: list[Message]) -> list[int]:
+    return list(
+        tokenizer.apply_chat_template(messages, add_generation_prompt=True, tokenize=True, return_dict=False)
+    )
+
+
+def _alternating(messages: list[Message], keeps_system: bool) -> list[Message]:
+    """Neighbours of one role are joined. A system message is the user's, unless it may open the prompt."""
+    turns: list[tuple[str, list[str]]] = []
+    for message in messages:
+        keeps_system = keeps_system and message["role"] == "system"
+        role = "user" if message["role"] == "system" and not keeps_system else message["role"]
+        if not turns or turns[-1][0] != role:
+            turns.append((role, []))
+        turns[-1][1].append(message["content"])
+    return [Message(role=role, content="\n\n".join(filter(None, texts))) for role, texts in turns]
