@@ -26,6 +26,7 @@ from rollboard.backend.models.tuning import trainable_weights
 from rollboard.backend.policies.model import ReadAhead
 from rollboard.backend.training.order import scenarios_by_step
 from rollboard.backend.training.reference import Reference
+from rollboard.backend.training.reference_adapter import copying_adapter
 from rollboard.backend.training.rollouts import Rollouts
 from rollboard.backend.training.team import ALONE, Team, WithinOneProcess
 from rollboard.backend.training.vllm_engine import VllmEngine, starting_vllm
@@ -68,7 +69,10 @@ class EpisodeTrainer(GRPOTrainer):  # type: ignore[misc]
             config = copy.copy(config)
             config.beta = 0.0  # Or TRL would load a reference by the model's name, without the warm start.
         in_float32 = [(weight, weight.data) for weight in trainable_weights(model)]
-        with starting_vllm(model) if config.use_vllm else nullcontext():
+        with (
+            starting_vllm(model) if config.use_vllm else nullcontext(),
+            copying_adapter(model.network) if model.has_adapter else nullcontext(),
+        ):
             super().__init__(
                 model=model.network,
                 args=config,
@@ -83,6 +87,7 @@ class EpisodeTrainer(GRPOTrainer):  # type: ignore[misc]
             add_fused_lm_head(reference, temperature=self.temperature)
             self.ref_model, self.beta, config.beta = reference, beta, beta
         self.remove_callback(PrinterCallback)
+        self._router_weight: float = self.router_aux_loss_coef
         self._loaded, self._scenarios, self._collect, self._team = model, scenarios, collect, team
         per_step = config.per_device_train_batch_size // config.num_generations
         self._order = enumerate(
@@ -180,8 +185,9 @@ class EpisodeTrainer(GRPOTrainer):  # type: ignore[misc]
             share = tokens / all_tokens
         else:
             share = len(batch["advantages"]) / all_replies
-        # The entropy bonus is a mean over tokens, whatever the loss is a mean over.
+        # The entropy bonus and the experts' balance are means over tokens, whatever the loss is a mean over.
         self.entropy_coef = self.args.entropy_coef * (tokens / all_tokens) / share
+        self.router_aux_loss_coef: float = self._router_weight * (tokens / all_tokens) / share
         with self.compute_loss_context_manager(), self._within_this_process():
             loss = self.compute_loss(self.model, batch) * share
         self.accelerator.backward(loss)
@@ -205,7 +211,7 @@ class EpisodeTrainer(GRPOTrainer):  # type: ignore[misc]
             parts += theirs
             for name, values in by_name.items():
                 metrics[name] += values
-        for name in {"kl", "entropy"} & metrics.keys():
+        for name in {"kl", "entropy", "aux_loss"} & metrics.keys():
             metrics[name] = [fmean(metrics[name], [each.tokens for each in parts])]
         if self.args.entropy_coef:
             shares = [each.share for each in parts]
