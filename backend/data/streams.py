@@ -48,13 +48,19 @@ def _revision(name: str) -> str | None:
     """Asked first, because `datasets` would retry for long and then fall back to any copy in its cache."""
     from huggingface_hub import HfApi, errors
 
+    from rollboard.backend.models.hub_client import ask_hub
+
     try:
-        return HfApi().dataset_info(name, timeout=_HUB_SECONDS).sha
+        return ask_hub(lambda: HfApi().dataset_info(name, timeout=_HUB_SECONDS)).sha
     except errors.RepositoryNotFoundError:
         raise BadInput(
             "the Hub has no such dataset, or it is private or gated. "
             "Check the spelling, or set HF_TOKEN on the runner."
         ) from None
+    except errors.HfHubHTTPError as error:
+        if (status := error.response.status_code) in (401, 403):
+            raise BadInput(f"the Hub refused the runner (HTTP {status}). Check its HF_TOKEN.") from error
+        raise BadInput(f"the Hub answered HTTP {status}. Try again later, or use a file.") from error
     except Exception as error:
         raise BadInput(
             f"the Hub cannot be reached ({type(error).__name__}). "

@@ -4,16 +4,16 @@ from fnmatch import fnmatch
 from pathlib import Path
 
 from httpx2 import HTTPError
-from huggingface_hub import CommitOperationAdd, HfApi, ModelInfo, get_session
+from huggingface_hub import CommitOperationAdd, HfApi, ModelInfo
 from huggingface_hub import get_token as get_token
 from huggingface_hub.errors import HfHubHTTPError, OfflineModeIsEnabled, RepositoryNotFoundError
 
 from rollboard.backend.errors import RollboardError
 from rollboard.backend.export_records import Export
+from rollboard.backend.models.hub_client import limit_waiting
 from rollboard.backend.urls import fits_a_header
 
 _ANSWER_SECONDS = 30
-_SILENCE_SECONDS = 300
 # Left beside an export, one of these could be loaded in its place.
 _RIVALS = ("adapter_config.json", "model.safetensors", "model.safetensors.index.json", "pytorch_model*.bin")
 _LOG_IN = "Set HF_TOKEN to a token with write access where the runner starts, or run `hf auth login` there."
@@ -24,7 +24,7 @@ def upload(export: Export, repository: str, card: str, token: str | None) -> tup
     if not token or not fits_a_header(token):
         raise RollboardError(f"The runner has no usable Hub token. {_LOG_IN}")
     api = HfApi(token=token)
-    get_session().timeout = _SILENCE_SECONDS  # By default it waits for ever.
+    limit_waiting()
     try:
         found = _find_or_create(api, repository, export.public)
         _check(found, export)

@@ -11,9 +11,13 @@ from typing import Any
 from huggingface_hub import snapshot_download
 from tqdm import tqdm
 
+from rollboard.backend.models.hub_client import ask_hub
+
 # Safetensors only: pickled weights would run code.
 _WEIGHTS = ["*.safetensors"]
 _SMALL_FILES = ["*.json", "*.txt", "*.model", "*.jinja", "*.tiktoken"]
+# Mistral's models hold their weights twice, and transformers never reads this copy.
+_UNREAD = ["*/*", "consolidated*.safetensors"]
 
 OnBytes = Callable[[int, int], None]
 
@@ -54,8 +58,10 @@ def _fetch(name: str, revision: str | None, wanted: list[str], on_bytes: OnBytes
         if not Path(name).is_dir():
             raise FileNotFoundError(f"the folder {name} does not exist")
         return ModelFiles(name, None, Path(name))
-    snapshot = snapshot_download(
-        name, revision=revision, allow_patterns=wanted, ignore_patterns=["*/*"], tqdm_class=_bar(on_bytes)
+    snapshot = ask_hub(
+        lambda: snapshot_download(
+            name, revision=revision, allow_patterns=wanted, ignore_patterns=_UNREAD, tqdm_class=_bar(on_bytes)
+        )
     )
     return ModelFiles(name, Path(snapshot).name, Path(snapshot))
 

@@ -1,0 +1,128 @@
+"""The Hub's client against a stand-in that stalls, fails for a moment, or refuses."""
+
+import hashlib
+import json
+import threading
+from contextlib import contextmanager
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from types import SimpleNamespace
+from urllib.parse import urlsplit
+
+import pytest
+from huggingface_hub import close_session, constants
+
+from rollboard.backend.data.streams import hub_rows
+from rollboard.backend.errors import BadInput
+from rollboard.backend.models import hub_client
+from rollboard.backend.models.download import fetch_model
+
+COMMIT = "c" * 40
+SILENCE = "silence"
+MODEL = {"config.json": b"{}", "model.safetensors": b"weights"}
+
+
+@pytest.fixture
+def hub(monkeypatch, tmp_path):
+    """`troubles` are the next answers: each a status with its headers, or silence."""
+    state = SimpleNamespace(files=dict(MODEL), troubles=[], pauses=[], was_waited_for=False)
+    with _serving(state) as url:
+        monkeypatch.setattr(constants, "ENDPOINT", url)
+        template = url + "/{repo_id}/resolve/{revision}/{filename}"
+        monkeypatch.setattr(constants, "HUGGINGFACE_CO_URL_TEMPLATE", template)
+        monkeypatch.setattr(constants, "HF_HUB_CACHE", str(tmp_path))
+        monkeypatch.setattr(constants, "HF_HUB_OFFLINE", False)
+        monkeypatch.setattr(constants, "HF_HUB_DISABLE_IMPLICIT_TOKEN", True)
+        monkeypatch.setattr(hub_client, "time", SimpleNamespace(sleep=state.pauses.append))
+        yield state
+
+
+@contextmanager
+def _serving(state):
+    done = threading.Event()
+
+    class Handler(BaseHTTPRequestHandler):
+        def do_GET(self):
+            path = urlsplit(self.path).path
+            if "us/it" not in path:
+                return self._send(404)
+            if state.troubles and (trouble := state.troubles.pop(0)) != SILENCE:
+                return self._send(trouble[0], b"", trouble[1])
+            return self._answer(path)
+
+        do_HEAD = do_GET
+
+        def _answer(self, path):
+            if "/tree/" in path:
+                files = state.files.items()
+                listed = [{"type": "file", "path": n, "size": len(data), "oid": COMMIT} for n, data in files]
+                return self._send(200, json.dumps(listed).encode())
+            if "/resolve/" in path:
+                data = state.files[path.partition(f"{COMMIT}/")[2]]
+                return self._send(
+                    200, data, {"ETag": hashlib.sha1(data).hexdigest(), "X-Repo-Commit": COMMIT}
+                )
+            return self._send(200, json.dumps({"id": "us/it", "sha": COMMIT}).encode())
+
+        def handle(self):
+            if state.troubles[:1] != [SILENCE]:
+                return super().handle()
+            state.was_waited_for = not done.wait(60)  # So that a client without a time-out ends too.
+            return None
+
+        def _send(self, status, body=b"", headers=None):
+            self.send_response(status)
+            for name, value in {"Content-Length": len(body), **(headers or {})}.items():
+                self.send_header(name, str(value))
+            self.end_headers()
+            self.wfile.write(b"" if self.command == "HEAD" else body)
+
+        def log_message(self, *_):
+            pass
+
+    with ThreadingHTTPServer(("127.0.0.1", 0), Handler) as server:
+        threading.Thread(target=server.serve_forever, args=(0.01,), daemon=True).start()
+        try:
+            yield f"http://127.0.0.1:{server.server_port}"
+        finally:
+            done.set()
+            server.shutdown()
+
+
+def fetched(**options):
+    return {file.name for file in fetch_model("us/it", lambda *_: None, **options).folder.iterdir()}
+
+
+def test_a_silent_hub_gives_way_to_the_cached_model(hub, monkeypatch):
+    assert fetched() == MODEL.keys()
+    close_session()  # As the library does after a failed connection.
+    monkeypatch.setattr(hub_client, "ANSWER_SECONDS", 0.05)
+    monkeypatch.setattr(constants, "HF_HUB_DOWNLOAD_TIMEOUT", 0)
+    hub.troubles.append(SILENCE)
+    assert fetched() == MODEL.keys()
+    assert not hub.was_waited_for
+
+
+def test_a_busy_hub_is_asked_again(hub):
+    hub.troubles += [(503, {}), (429, {"Retry-After": 7})]
+    assert fetched() == MODEL.keys()
+    assert hub.pauses == [1, 7]
+
+
+def test_a_second_copy_of_the_weights_is_not_downloaded(hub):
+    hub.files |= {"consolidated.safetensors": b"again", "consolidated-00001-of-00002.safetensors": b"half"}
+    assert fetched() == MODEL.keys()
+
+
+@pytest.mark.parametrize(
+    ("trouble", "cause", "tries"),
+    [
+        ((401, {"X-Error-Message": "Invalid credentials in Authorization header"}), "refused .* HF_TOKEN", 1),
+        ((429, {"Retry-After": 300}), "HTTP 429", 1),
+        ((503, {}), "HTTP 503", 3),
+    ],
+)
+def test_a_datasets_failure_names_its_cause(hub, trouble, cause, tries):
+    hub.troubles += [trouble] * 5
+    with pytest.raises(BadInput, match=cause):
+        next(hub_rows("us/it", None, "train"))
+    assert len(hub.troubles) == 5 - tries
