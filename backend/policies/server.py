@@ -1,6 +1,8 @@
 """An OpenAI-compatible server as a policy, written http://host:8000/v1#MODEL."""
 
+import logging
 import re
+import threading
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
@@ -8,7 +10,7 @@ from typing import Any
 from urllib.parse import unquote, urlsplit
 
 import httpx
-from pydantic import BaseModel, Field, ValidationError
+from pydantic import BaseModel, Field, JsonValue, ValidationError
 
 from rollboard.backend.episodes import Reply
 from rollboard.backend.errors import BadInput
@@ -17,20 +19,27 @@ from rollboard.backend.policies.server_calls import Caller, CallFailed, Patience
 from rollboard.backend.spec import SamplingSettings
 from rollboard.backend.urls import fits_a_header, http_url
 
+logger = logging.getLogger(__name__)
+
 MAX_CONCURRENT_REQUESTS = 8
+_MAX_STOPS = 4  # OpenAI refuses more.
 _EXAMPLE = "http://127.0.0.1:8000/v1#MODEL"
 _CHAT = "/chat/completions"
 _NO_ROOM = re.compile(r"context[ _](length|size|window)|maximum model length", re.IGNORECASE)
-_NOT_THE_MODELS_END = ("content_filter", "abort", "error")
+_NOT_THE_MODELS_END = ("content_filter", "abort", "aborted", "error", "insufficient_system_resource")
+_OUT_OF_TOKENS = ("length", "model_length")
+_UNSUPPORTED = re.compile(r"unsupported|not support|deprecated", re.IGNORECASE)
 
 
 class _Part(BaseModel):
-    text: str
+    text: str = ""  # A part that holds reasoning or a citation has none.
 
 
 class _Message(BaseModel):
     content: str | list[_Part] | None = None
     refusal: str | None = None
+    reasoning: JsonValue = None
+    reasoning_content: JsonValue = None
 
 
 class _Choice(BaseModel):
@@ -93,7 +102,9 @@ class ServerPolicy:
         key = (api_key or "").strip() or None
         if key is not None and not fits_a_header(key):
             raise BadInput("The server's API key must be one line of ASCII text.")
-        self._max_tokens, self._limit_field = settings.max_reply_tokens, "max_tokens"
+        self._max_tokens = settings.max_reply_tokens
+        self._refused_fields: frozenset[str] = frozenset()
+        self._learning = threading.Lock()
         patience = patience or Patience(answer_seconds=120 + settings.max_reply_tokens / 10)
         self._caller = Caller(base_url, key, patience)
 
@@ -133,22 +144,50 @@ class ServerPolicy:
         text = choice.message.refusal if text is None else text
         if reason in _NOT_THE_MODELS_END:
             return PolicyFailure(f"The server cut the reply short, with the finish reason {reason}.")
-        if text is None and reason != "length":  # A model may spend all its tokens on hidden reasoning.
+        is_cut_off = reason in _OUT_OF_TOKENS
+        # A model may write nothing but hidden reasoning, and that is its own failure.
+        if text is None and not (is_cut_off or choice.message.reasoning or choice.message.reasoning_content):
             return PolicyFailure("The server's reply holds no text.")
         text = self._caller.without_key(text or "")
-        return Reply(text=text, finish_reason="length" if reason == "length" else "end_token")
+        if stops := [text.index(stop) for stop in request.stop if stop in text]:  # It may not have had them.
+            text, is_cut_off = text[: min(stops)], False
+        return Reply(text=text, finish_reason="length" if is_cut_off else "end_token")
 
     def _complete(self, http: httpx.Client, request: Request) -> bytes:
+        """Reasoning models refuse some fields. One is left out for good once that has been seen to help."""
+        refused = self._refused_fields
+        while True:
+            body = self._body(request, refused)
+            try:
+                answer = self._caller.call(http, _CHAT, body)
+            except CallFailed as failure:
+                if (field := _refused_field(failure, body)) is None:
+                    raise
+                refused |= {field}
+            else:
+                self._leave_out(refused)
+                return answer
+
+    def _body(self, request: Request, refused: frozenset[str]) -> dict[str, Any]:
         body: dict[str, Any] = {"model": self.model, "messages": request.messages, "temperature": 0}
         if request.stop:
-            body["stop"] = list(request.stop)
-        limit, field = min(self._max_tokens, request.max_tokens or self._max_tokens), self._limit_field
-        try:
-            return self._caller.call(http, _CHAT, {**body, field: limit})
-        except CallFailed as failure:
-            # Some servers know only the older name, and some models only the newer.
-            wants_newer = "max_completion_tokens" in str(failure) and not _NO_ROOM.search(str(failure))
-            if not (failure.status == 400 and field == "max_tokens" and wants_newer):
-                raise
-        self._limit_field = "max_completion_tokens"
-        return self._caller.call(http, _CHAT, {**body, self._limit_field: limit})
+            body["stop"] = list(request.stop[:_MAX_STOPS])
+        # Some servers know only the older name, and some models only the newer.
+        limit = "max_completion_tokens" if "max_tokens" in refused else "max_tokens"
+        body[limit] = min(self._max_tokens, request.max_tokens or self._max_tokens)
+        return {field: value for field, value in body.items() if field not in refused}
+
+    def _leave_out(self, fields: frozenset[str]) -> None:
+        with self._learning:
+            if "temperature" in fields - self._refused_fields:
+                logger.warning("%s refuses temperature 0, so its replies are not greedy.", self.model)
+            self._refused_fields |= fields
+
+
+def _refused_field(failure: CallFailed, body: dict[str, Any]) -> str | None:
+    if failure.status != 400 or _NO_ROOM.search(said := str(failure)):
+        return None
+    if "max_tokens" in body and "max_completion_tokens" in said:
+        return "max_tokens"
+    named = (each for each in ("temperature", "stop") if each in body and re.search(rf"\b{each}\b", said))
+    return next(named, None) if _UNSUPPORTED.search(said) else None

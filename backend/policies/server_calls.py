@@ -24,7 +24,7 @@ class Patience:
     answer_seconds: float
     tries: int = 5
     first_pause_seconds: float = 0.5  # It doubles.
-    longest_pause_seconds: float = 60.0  # A server that asks for more is not tried again.
+    longest_pause_seconds: float = 120.0  # A server that asks for more is not tried again.
     rest_seconds: float = 60.0  # How long a server that has gone silent is left alone.
 
 
@@ -131,15 +131,18 @@ class Caller:
         if 300 <= status < 400:
             return CallFailed(f"{opening}. Redirects are not followed: give the final address.", status)
         message = f"{opening}: {self.quote(said)}"
-        if status not in (408, 429) and status < 500:
+        may_pass = status in (408, 409, 429) or status >= 500
+        if not may_pass or response.headers.get("X-Should-Retry") == "false":
             return CallFailed(message, status)
         failure = _Passing(message, status)
-        failure.retry_after = _seconds_asked(response.headers.get("Retry-After", ""))
+        failure.retry_after = _seconds_asked(response.headers)
         return failure
 
 
-def _seconds_asked(retry_after: str) -> float:
-    """It holds seconds or a date."""
+def _seconds_asked(headers: httpx.Headers) -> float:
+    with suppress(ValueError):
+        return max(0.0, float(headers.get("Retry-After-Ms", "")) / 1000)
+    retry_after = headers.get("Retry-After", "")  # Seconds, or a date.
     with suppress(ValueError):
         return max(0.0, float(retry_after))
     with suppress(ValueError, OverflowError):

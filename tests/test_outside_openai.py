@@ -1,0 +1,74 @@
+"""What hosted OpenAI-compatible services really answer."""
+
+import pytest
+from test_server_policy import SAMPLING, mock, one_reply, request, said
+from test_server_policy import pauses as pauses
+
+from rollboard.backend.episodes import Reply
+from rollboard.backend.policies.base import PolicyFailure
+from rollboard.backend.policies.server import ServerPolicy
+
+THOUGHT = {"type": "thinking", "thinking": [{"type": "text", "text": "Hm."}]}
+
+
+def refused(message):
+    return 400, {"error": {"message": message, "type": "invalid_request_error"}}
+
+
+def reasoning_model(body):
+    if "max_tokens" in body:
+        return refused("Unsupported parameter: 'max_tokens'. Use 'max_completion_tokens' instead.")
+    if "temperature" in body:
+        return refused("Unsupported value: 'temperature' does not support 0 with this model.")
+    if "stop" in body:
+        return refused("Unsupported parameter: 'stop' is not supported with this model.")
+    return said("one; two")
+
+
+def test_a_reasoning_model_is_asked_without_what_it_refuses(caplog):
+    with mock(reasoning_model) as (url, seen):
+        policy = ServerPolicy(f"{url}#m", None, SAMPLING)
+        replies = [policy.reply([request(stop=[";"])])[0] for _ in range(2)]
+    assert replies == [Reply(text="one", finish_reason="end_token")] * 2
+    assert len(seen) == 5
+    assert caplog.text.count("not greedy") == 1
+
+
+def test_another_refusal_that_repeats_the_request_leaves_it_greedy():
+    with mock(*[refused("Role not supported in {'temperature': 0}")] * 2, said()) as (url, seen):
+        policy = ServerPolicy(f"{url}#m", None, SAMPLING)
+        assert [type(policy.reply([request()])[0]) for _ in range(2)] == [PolicyFailure, Reply]
+    assert seen[-1].body["temperature"] == 0
+
+
+def test_four_stop_texts_are_sent_and_all_are_kept_to():
+    with mock(said("one; two", "length")) as (url, seen):
+        (reply,) = ServerPolicy(f"{url}#m", None, SAMPLING).reply([request(stop=list("1234;"))])
+    assert (reply, seen[0].body["stop"]) == (Reply(text="one", finish_reason="end_token"), list("1234"))
+
+
+@pytest.mark.parametrize(
+    ("answer", "text", "reason"),
+    [
+        (said([THOUGHT, {"type": "text", "text": "4"}]), "4", "end_token"),
+        (said([THOUGHT], "length"), "", "length"),
+        (said(None, reasoning_content="Hm."), "", "end_token"),
+        (said(None, reasoning="Hm."), "", "end_token"),
+        (said("cut", "model_length"), "cut", "length"),
+    ],
+)
+def test_the_models_own_replies_are_graded(answer, text, reason):
+    assert one_reply(answer)[0] == Reply(text=text, finish_reason=reason)
+
+
+@pytest.mark.parametrize("reason", ["insufficient_system_resource", "aborted"])
+def test_a_reply_that_the_server_broke_off_is_not(reason):
+    assert reason in one_reply(said("half", reason))[0].cause
+
+
+def test_retries_follow_the_official_client(pauses):
+    answers = (409, b""), (429, b"", {"retry-after-ms": "7500"}), (429, b"", {"Retry-After": "120"})
+    assert one_reply(*answers, said())[0].text == "ok"
+    assert pauses[1:] == [7.5, 120]
+    failure, seen = one_reply((500, b"", {"x-should-retry": "false"}))
+    assert (type(failure), len(seen)) == (PolicyFailure, 1)
