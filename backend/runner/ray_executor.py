@@ -16,6 +16,7 @@ from rollboard.backend.runner.settings import RunnerSettings
 _LOOK_SECONDS = 1.0
 _RETRY_SECONDS = 5.0
 _WAITED_TOO_LONG = "failed to start within"  # Ray's words, after 900 s without room.
+_UNKNOWN_JOB = "does not exist"  # Ray's words too. A proxy in front of it may answer 404 while it is down.
 
 
 class RayExecutor:
@@ -23,6 +24,8 @@ class RayExecutor:
         self._home, self._settings, self._address = home, settings, address
         self._seen_alive: dict[str, float] = {}
         self._failure, self._retry_at = "", 0.0
+        # Made here, since a request that ignores the environment's proxies would ignore SSL_CERT_FILE too.
+        self._certificates = address.startswith("https") and httpx.create_ssl_context()
 
     def start(self, launch: Launch) -> None:
         self._ask("DELETE", launch.run_id, expected=(200, 404))  # Ray takes an id only once.
@@ -94,14 +97,16 @@ class RayExecutor:
                 json=body,
                 headers={"Authorization": f"Bearer {token}"} if token else {},
                 timeout=httpx.Timeout(10, connect=2),
-                verify=self._address.startswith("https"),
+                verify=self._certificates,
                 trust_env=False,
             )
         except httpx.HTTPError as error:
             raise self._unreachable(str(error) or type(error).__name__) from None
         if answer.status_code in (401, 403):
             raise self._unreachable("it wants its token in the runner's RAY_AUTH_TOKEN")
-        if answer.status_code not in expected:
+        if answer.status_code not in expected or (
+            answer.status_code == 404 and _UNKNOWN_JOB not in answer.text
+        ):
             raise self._unreachable(f"it answered HTTP {answer.status_code}, {answer.text.strip()[-200:]}")
         return answer
 
