@@ -56,6 +56,11 @@ def read_frame(text: str, expected: str, action: JsonObject | None = None) -> Js
 
 def step_result(data: JsonObject, seconds: float) -> StepResult:
     observed = _validated(_Observed, data)
+    match observed.observation:
+        # The one kind of a tool's failure that its call cannot have caused.
+        case {"tool_name": tool, "error": {"error_type": "transport_error", "message": said}}:
+            message = f"The server could not reach its tool {tool}: {str(said).rstrip('.')}."
+            raise ConnectionTrouble(message[:_MAX_MESSAGE_CHARACTERS])
     return StepResult(observed.observation, observed.reward, bool(observed.done), seconds)
 
 
