@@ -3,7 +3,7 @@
 import time
 from collections.abc import Callable
 from functools import cache
-from typing import TypeVar
+from typing import Any, TypeVar
 
 import httpx2
 from huggingface_hub import constants, get_session, set_client_factory
@@ -20,8 +20,8 @@ T = TypeVar("T")
 @cache
 def limit_waiting() -> None:
     """By a factory, because the library replaces its client after a failed connection."""
-    hooks = get_session().event_hooks
-    hooks = {**hooks, "request": [*hooks["request"], _fill_in_time_outs]}
+    hooks: dict[str, list[Any]] = dict(get_session().event_hooks)
+    hooks["request"] = [*hooks["request"], _fill_in_time_outs]
     set_client_factory(lambda: httpx2.Client(event_hooks=hooks, follow_redirects=True, timeout=None))
 
 
