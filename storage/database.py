@@ -26,7 +26,7 @@ class Database:
     def __init__(self, path: Path) -> None:
         self._path = path
         with FileLock(path.with_name(f"{path.name}.lock")):
-            revision = _stored_revision(path)
+            revision = stored_revision(path)
             self._engine = create_engine(
                 URL.create("sqlite", database=str(path)),
                 connect_args={"timeout": _BUSY_SECONDS},
@@ -86,7 +86,7 @@ def _configure(connection: sqlite3.Connection, _record: object) -> None:
     connection.execute("PRAGMA foreign_keys=ON")
 
 
-def _stored_revision(path: Path) -> str | None:
+def stored_revision(path: Path) -> str | None:
     """Read without writing a byte. None means that the store is new."""
     if not path.exists():
         return None

@@ -12,47 +12,58 @@ from rollboard.backend.cli import serve
 from rollboard.backend.cli.output import note
 from rollboard.backend.errors import BadInput, RollboardError
 
-# Each command's module and function.
-COMMANDS = {
-    "serve": "serve.serve",
-    "runner": "serve.runner",
-    "tasks": "results.tasks",
-    "inspect": "endpoints.inspect",
-    "play": "endpoints.play",
-    "draft": "endpoints.draft",
-    "train": "launch.train",
-    "eval": "launch.evaluate",
-    "runs": "listing.runs",
-    "show": "results.show",
-    "stop": "launch.stop",
-    "resume": "launch.resume",
-    "clone": "launch.clone",
-    "branch": "launch.branch",
-    "sweep": "sweeps.sweep",
-    "sweeps": "sweeps.sweeps",
-    "queue": "queue.queue",
-    "move": "queue.move",
-    "edit": "queue.edit",
-    "host": "queue.host",
-    "label": "queue.label",
-    "delete": "queue.delete",
-    "backup": "queue.backup",
-    "restore": "queue.restore",
-    "metrics": "results.metrics",
-    "compare": "comparing.compare",
-    "diff": "comparing.diff",
-    "groups": "episodes.groups",
-    "replay": "episodes.replay",
-    "fork": "episodes.fork",
-    "rerun": "episodes.rerun",
-    "export": "export.export",
-    "import": "importing.import_runs",
-    "recipe": "importing.recipe",
-    "sync": "importing.sync",
+# By the heading that --help gives it, each command's module and function.
+_SECTIONS = {
+    "Start": {
+        "serve": "serve.serve",
+        "runner": "serve.runner",
+        "doctor": "doctor.doctor",
+        "tasks": "results.tasks",
+        "train": "launch.train",
+        "eval": "launch.evaluate",
+        "sweep": "sweeps.sweep",
+    },
+    "Try an environment": {
+        "inspect": "endpoints.inspect",
+        "play": "endpoints.play",
+        "draft": "endpoints.draft",
+    },
+    "Read results": {
+        "runs": "listing.runs",
+        "show": "results.show",
+        "metrics": "results.metrics",
+        "compare": "comparing.compare",
+        "diff": "comparing.diff",
+        "sweeps": "sweeps.sweeps",
+        "groups": "episodes.groups",
+        "replay": "episodes.replay",
+        "fork": "episodes.fork",
+        "rerun": "episodes.rerun",
+    },
+    "Look after runs": {
+        "queue": "queue.queue",
+        "stop": "launch.stop",
+        "resume": "launch.resume",
+        "clone": "launch.clone",
+        "branch": "launch.branch",
+        "move": "queue.move",
+        "edit": "queue.edit",
+        "label": "queue.label",
+        "delete": "queue.delete",
+        "host": "queue.host",
+        "backup": "queue.backup",
+        "restore": "queue.restore",
+    },
+    "Import and export": {
+        "import": "importing.import_runs",
+        "recipe": "importing.recipe",
+        "sync": "importing.sync",
+        "export": "export.export",
+    },
 }
 
 
-def _app(asked_for: str) -> typer.Typer:
+def command_line(asked_for: str = "") -> typer.Typer:
     """A known command imports only its own module, so that it starts sooner."""
     app = typer.Typer(
         help="Train LLM agents with GRPO and find out whether it worked.",
@@ -60,12 +71,16 @@ def _app(asked_for: str) -> typer.Typer:
         add_completion=False,
         pretty_exceptions_enable=False,
     )
-    for name in [asked_for] if asked_for in COMMANDS else COMMANDS:
-        module, function = COMMANDS[name].split(".")
-        app.command(name)(getattr(import_module(f"rollboard.backend.cli.{module}"), function))
+    commands = {name: (heading, place) for heading, own in _SECTIONS.items() for name, place in own.items()}
+    for name in [asked_for] if asked_for in commands else commands:
+        heading, place = commands[name]
+        module, function = place.split(".")
+        app.command(name, rich_help_panel=heading)(
+            getattr(import_module(f"rollboard.backend.cli.{module}"), function)
+        )
     environments = typer.Typer(help="The bundled environments.", no_args_is_help=True)
     environments.command("serve")(serve.environment)
-    app.add_typer(environments, name="env")
+    app.add_typer(environments, name="env", rich_help_panel="Try an environment")
     return app
 
 
@@ -76,7 +91,7 @@ def main() -> None:
     gc.set_threshold(100_000)
     atexit.register(gc.freeze)
     try:
-        _app("".join(sys.argv[1:2]))(prog_name="rollboard")
+        command_line("".join(sys.argv[1:2]))(prog_name="rollboard")
     except RollboardError as error:
         note(f"Error: {error}")
         sys.exit(2 if isinstance(error, BadInput) else 1)

@@ -23,7 +23,7 @@ def serve(
     ] = None,
     browser: Annotated[bool, typer.Option(help="Open the dashboard in a browser.")] = True,
 ) -> None:
-    """Open the dashboard. Unless ROLLBOARD_URL names a runner, it is its own.
+    """Open the dashboard. It runs the jobs too, unless ROLLBOARD_URL names a runner elsewhere.
 
     Off loopback it needs a login: set ROLLBOARD_PASSWORD, or ROLLBOARD_OIDC_ISSUER for single sign-on.
     """

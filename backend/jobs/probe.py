@@ -10,6 +10,7 @@ from rollboard.backend.crashes import crash_report
 from rollboard.backend.errors import RollboardError
 from rollboard.backend.events import BranchOrder
 from rollboard.backend.home import Home
+from rollboard.backend.jobs import readiness
 from rollboard.backend.jobs.branches import play_branch
 from rollboard.backend.jobs.process import prepare_process
 from rollboard.backend.jobs.tasks import load_task
@@ -23,6 +24,10 @@ def _answer(question: dict[str, Any]) -> object:
         return describe_file(Path(question["path"])).model_dump(mode="json")
     if question["about"] == "branch":
         return play_branch(BranchOrder(**question["order"]))
+    if question["about"] == "device":
+        return readiness.device()
+    if question["about"] == "model":
+        return readiness.model(question["model"])
     spec = RunSpec.model_validate(question["spec"])
     if question["about"] == "data":
         return task_info(load_task(spec, Home(Path(question["home"])))).model_dump(mode="json")

@@ -1,0 +1,61 @@
+"""What `rollboard doctor` asks of a process that may load torch."""
+
+from pathlib import Path
+
+from rollboard.backend.errors import RollboardError
+from rollboard.backend.runner.host import usable_cores, visible_gpus
+from rollboard.backend.tasks.presets import CPU_MODEL
+
+
+def device() -> dict[str, str]:
+    import torch
+
+    import rollboard.backend.jobs.grpo  # noqa: F401 - all that training needs must import.
+
+    if torch.cuda.is_available():
+        gpu = torch.cuda.get_device_properties(0)
+        size = f"{gpu.total_memory / 1e9:.0f} GB"
+        return {"status": "ok", "detail": f"{gpu.name}, {size}, CUDA {torch.version.cuda}."}
+    if visible_gpus():
+        cause = "its driver may be too old" if torch.version.cuda else "it is a build for CPUs"
+        return {
+            "status": "note",
+            "detail": f"There is a GPU, but torch {torch.__version__} cannot use it: {cause}.",
+        }
+    return {
+        "status": "ok",
+        "detail": f"{usable_cores()} CPU cores and no GPU, which is enough for small models.",
+    }
+
+
+def model(name: str | None) -> dict[str, str]:
+    """Nothing is downloaded."""
+    from huggingface_hub import errors, get_hf_file_metadata, get_token, hf_hub_url, try_to_load_from_cache
+
+    name = name or CPU_MODEL
+    if Path(name).is_absolute():
+        if not any(Path(name, each).is_file() for each in ("config.json", "adapter_config.json")):
+            raise RollboardError(f"{name} has no config.json, so it is not a model's folder.")
+        return {"status": "ok", "detail": f"{name} is a model's folder."}
+    try:
+        found = try_to_load_from_cache(name, "config.json")
+        is_cached = isinstance(found, str) and any(Path(found).parent.glob("*.safetensors"))
+        if not is_cached:
+            get_hf_file_metadata(hf_hub_url(name, "config.json"), timeout=10)
+    except errors.GatedRepoError:
+        raise RollboardError(f"{name} is gated. Accept its terms on the Hub, and set HF_TOKEN.") from None
+    except (errors.RepositoryNotFoundError, errors.EntryNotFoundError, errors.HFValidationError):
+        raise RollboardError(f"The Hub has no model {name}. A private one needs HF_TOKEN.") from None
+    except errors.HfHubHTTPError as error:
+        status = error.response.status_code
+        raise RollboardError(
+            f"The Hub answered HTTP {status} for {name}. Check the name and HF_TOKEN."
+        ) from None
+    except Exception as error:  # noqa: BLE001 - its HTTP library has many kinds.
+        raise RollboardError(f"{name} is not cached, and the Hub did not send it: {error}") from None
+    token = (
+        "A Hub token is set."
+        if get_token()
+        else "No Hub token is set; only gated and private models need one."
+    )
+    return {"status": "ok", "detail": f"{name} {'is cached' if is_cached else 'can be downloaded'}. {token}"}

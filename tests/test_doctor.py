@@ -1,0 +1,58 @@
+"""`rollboard doctor`."""
+
+import json
+
+import pytest
+from support.processes import command
+
+from rollboard.backend import doctor
+
+
+@pytest.fixture
+def without_train(monkeypatch, home):
+    """As on a laptop. It also spares these tests the import of torch."""
+    installed = doctor._installed
+    monkeypatch.setenv("ROLLBOARD_HOME", str(home.path))
+    monkeypatch.setattr(doctor, "_installed", lambda each: None if each.name == "torch" else installed(each))
+
+
+def statuses(status):
+    return {each.name: each.detail for each in doctor.checks(None) if each.status == status}
+
+
+def test_no_gpu_and_no_extra_is_no_failure_but_a_named_model_must_be_there(home, tiny_model):
+    result = command(home, "doctor", "--model", tiny_model, "--json")
+    found = {each["name"]: each for each in json.loads(result.stdout)["checks"]}
+    assert (result.returncode, found["device"]["status"], found["model"]["status"]) == (0, "ok", "ok")
+    assert "trl 1." in found["extra train"]["detail"]
+    assert '".[vllm]"' in found["extra vllm"]["detail"] or found["extra vllm"]["status"] == "ok"
+    assert not home.database.exists()
+
+    result = command(home, "doctor", "--model", home.path)
+    assert (result.returncode, result.stdout.splitlines()[-1]) == (1, "To mend: model.")
+    assert "has no config.json" in result.stdout
+
+
+def test_a_dashboard_alone_is_sound(without_train):
+    assert statuses("problem") == {}
+    assert '".[train]"' in statuses("note")["extra train"]
+
+
+def test_each_problem_is_named(without_train, home, dead_url, monkeypatch):
+    installed = doctor._installed
+    monkeypatch.setattr(
+        doctor, "_installed", lambda each: "1.0" if each.name == "pandas" else installed(each)
+    )
+    monkeypatch.setenv("ROLLBOARD_URL", dead_url)
+    home.runner_settings.write_text("min_free_megabytes = 900000000")
+    home.database.write_text("Not a database, and longer than SQLite's header would be. " * 5)
+    problems = statuses("problem")
+    assert problems.keys() == {"packages", "data folder", "disk", "runner"}
+    assert problems["packages"].startswith("pandas is 1.0, and must be")
+    assert "left untouched" in problems["data folder"]
+    assert "does not answer" in problems["runner"]
+
+
+def test_a_runner_that_is_up_is_described(without_train, client, monkeypatch):
+    monkeypatch.setenv("ROLLBOARD_URL", client.url)
+    assert statuses("ok")["runner"].startswith(f"{client.url}: CPU ")
