@@ -2,7 +2,7 @@
 
     .venv/bin/python benchmarks/grpo_step.py [--shapes 4 8 quick_start long_4 long_8] [--json]
 
-docs/speed.md has the method. On 2 cores the long shapes take most of the time, and 17 GB of memory.
+docs/architecture.md has the method. On 2 cores the long shapes take most of the time, and 17 GB of memory.
 """
 
 import argparse

@@ -50,7 +50,7 @@ def test_every_field_of_trl_is_accepted_or_has_one_reason():
 
 
 def test_the_manual_names_every_accepted_field():
-    manual = (Path(__file__).parents[1] / "docs/gpu.md").read_text(encoding="utf-8")
+    manual = (Path(__file__).parents[1] / "docs/settings.md").read_text(encoding="utf-8")
     assert not [name for name in ACCEPTED if f"`{name}`" not in manual]
 
 

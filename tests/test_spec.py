@@ -14,7 +14,7 @@ from rollboard.backend.tasks import TASKS
 from rollboard.backend.urls import websocket_url
 
 PRESETS = TASKS["bank"].presets
-SETTINGS_PAGES = ("settings.md", "url-tasks.md", "datasets.md", "gpu.md")
+SETTINGS_PAGES = ("settings.md", "own-server.md", "writing-tasks.md")
 CLEAN = "task: bank\nname: café\nseed: 10\ngrpo:\n  learning_rate: 5e-6\n"
 
 
