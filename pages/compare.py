@@ -22,6 +22,7 @@ from rollboard.pages.widgets import (
     notice,
     policy_cards,
     title,
+    ways_to_begin,
     whole_runs,
 )
 
@@ -42,6 +43,7 @@ def show() -> None:
     if not (run_ids := [run.id for run in runs if run.held_out_episodes or run.status == "succeeded"]):
         if not runs:
             st.info("Choose a run, or start a new comparison. Runs appear once they have evaluated policies.")
+            ways_to_begin()
         return
     with choices:
         comparison, policies = _chosen_policies(run_ids)

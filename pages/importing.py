@@ -23,11 +23,11 @@ _PARTS = {
 }
 _CALLBACK = """from rollboard import RollboardCallback
 
-trainer = GRPOTrainer(..., callbacks=[RollboardCallback()])"""
+trainer.add_callback(RollboardCallback())"""
 _LOG = """import rollboard
 
 with rollboard.init("my-run") as run:
-    run.log({"reward": 0.4, "kl": 0.01}, step=1)"""
+    run.log({"reward": 0.4}, step=1)"""
 _SCRIPT = """# /// script
 # [tool.rollboard.parameters]
 # learning_rate = 1e-5

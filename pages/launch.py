@@ -51,7 +51,7 @@ def show() -> None:
     if isinstance(form, Script):
         with settings:
             parameters = launch_script.form(form, origin.values if origin else {})
-        with summary, st.container(border=True):
+        with summary, st.container(border=True, key="launch-summary"):
             launch_script.summary(form, parameters, origin)
         return
     task = form.task
@@ -70,7 +70,7 @@ def show() -> None:
         values = override(origin.values, nest(form.values))
     else:
         values = {**nest(form.values), **_url_task().get(task.name, (task, {}))[1]}
-    with summary, st.container(border=True):
+    with summary, st.container(border=True, key="launch-summary"):
         launch_summary.show(task, values, extra, sweep, origin)
 
 
@@ -206,6 +206,8 @@ def _from_choices(folder: TasksFolder) -> SpecForm | Script:
         tasks_folder.show(folder)
     start = launch_recipe.values_for(recipe, task, preset) if recipe else None
     form = SpecForm(task, preset, start, key_for("recipe", start) if start else "")
+    if inspected := st.session_state.get("endpoints", {}).get(task.name):  # From the endpoint page.
+        form.prefer("endpoint", inspected)
     form.values["kind"] = kind
     return form
 

@@ -21,7 +21,7 @@ from rollboard.pages.connection import client, redraw_on_change, shared
 from rollboard.pages.held_curves import curves_of
 from rollboard.pages.navigation import link
 from rollboard.pages.sharing import kept
-from rollboard.pages.widgets import choose_runs, key_for, title, whole_runs
+from rollboard.pages.widgets import choose_runs, key_for, title, ways_to_begin, whole_runs
 
 _USUAL = ["reward", "kl"]
 _UNITS: dict[curves.Axis, str] = {"step": "step", "time": "minutes in training steps", "tokens": "tokens"}
@@ -43,6 +43,7 @@ def show() -> None:
     runs = choose_runs([run for run in shared(Client.runs) if run.kind == "train" or run.step])
     if not runs:
         st.info("Choose runs to overlay. Training runs appear here as soon as they are queued.")
+        ways_to_begin()
         return
     draw(runs)
     if going := [run for run in runs if not run.is_finished]:

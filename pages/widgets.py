@@ -26,7 +26,7 @@ from rollboard.backend.records import (
     is_episode_number,
 )
 from rollboard.pages.connection import client, shared
-from rollboard.pages.navigation import anchor, go_to
+from rollboard.pages.navigation import anchor, go_to, link
 from rollboard.pages.score_charts import policy_colours
 
 Tone = Literal["good", "bad", "warning", "neutral"]
@@ -75,6 +75,12 @@ def introduce(steps: Mapping[str, str]) -> None:
     for column, (heading, text) in zip(st.columns(len(steps), border=True), steps.items(), strict=True):
         column.markdown(f"**{heading}**")
         column.caption(text)
+
+
+def ways_to_begin() -> None:
+    with st.container(horizontal=True):
+        link("launch", "Start a run", "add")
+        link("import", "Import one", "upload")
 
 
 def figures(values: Mapping[str, str]) -> None:

@@ -4,6 +4,7 @@ import json
 
 import pandas as pd
 import streamlit as st
+from streamlit.delta_generator import DeltaGenerator
 
 from rollboard.backend.endpoint_records import Description
 from rollboard.pages.connection import client
@@ -11,7 +12,8 @@ from rollboard.pages.endpoint.state import Inspection
 from rollboard.pages.widgets import notice
 
 
-def summary(inspection: Inspection) -> None:
+def summary(inspection: Inspection) -> DeltaGenerator:
+    """Returns its row, which has room for a button."""
     overview = inspection.overview
     description = overview.description
     name, version = (description.metadata.get(key) for key in ("name", "version"))
@@ -21,12 +23,13 @@ def summary(inspection: Inspection) -> None:
         f"health: {description.health or 'no answer'}",
         f"{len(description.tools)} tools" if description.tools else "",
     ]
-    with st.container(horizontal=True, vertical_alignment="center"):
+    with (row := st.container(horizontal=True, vertical_alignment="center")):
         notice("bad" if overview.problem else "good", " · ".join(filter(None, facts)), overview.problem or "")
         if overview.has_saved_token and st.button("Forget its token", icon=":material/key_off:"):
             client().change_token(description.url, None)
             overview.has_saved_token = False
             st.rerun()
+    return row
 
 
 def schemas(description: Description) -> None:

@@ -24,10 +24,10 @@ def show() -> None:
     if inspection is None:
         _introduction()
         return
-    about.summary(inspection)
+    header = about.summary(inspection)
     play, check, task, schemas = st.tabs(["Play", "Preflight", "Task", "Schemas"], key="endpoint-tabs")
     with task:  # First, since the other tabs use its settings.
-        task_editor.show(inspection)
+        task_editor.show(inspection, header)
     with play:
         session.show(inspection)
     with check:
@@ -66,7 +66,9 @@ def _connection_form() -> None:
                 max_upload_size=1,
                 key=f"file-{generation}",
             )
-        is_asked = st.form_submit_button("Connect", type="primary", icon=":material/cable:")
+        is_asked = st.form_submit_button(
+            "Connect", type="secondary" if known else "primary", icon=":material/cable:"
+        )
     if not is_asked:
         return
     try:

@@ -3,6 +3,7 @@
 from typing import Any
 
 import streamlit as st
+from streamlit.delta_generator import DeltaGenerator
 
 from rollboard.backend.definition import TaskDefinition
 from rollboard.backend.errors import BadInput
@@ -53,9 +54,13 @@ class _Editor:
         self._edits[name] = None if picked == usual and name == "fields" else picked
 
 
-def show(inspection: Inspection) -> None:
-    if inspection.overview.spec.definition is None:
+def show(inspection: Inspection, header: DeltaGenerator) -> None:
+    """Train goes in `header`, where every tab has it in view."""
+    if (spec := inspection.overview.spec).definition is None:
         st.caption("A bundled task brings its own prompt, scenarios and rewards.")
+        if _train_button(header):
+            st.session_state["endpoints"] = {spec.task: spec.endpoint}
+            go_to("launch", task=spec.task)
         return
     form, preview = st.columns([3, 2], gap="large")
     with form:
@@ -64,7 +69,7 @@ def show(inspection: Inspection) -> None:
         try:
             definition = {**inspection.edits, **task_lists.parsed(inspection.edits)}
             values = {"task": inspection.values["task"], "definition": definition}
-            _summary(inspection, values)
+            _summary(inspection, values, header)
         except BadInput as error:
             notice("bad", "Fix this first", str(error))
 
@@ -105,19 +110,23 @@ def _form(inspection: Inspection) -> None:
         task_lists.bonuses(inspection, usual)
 
 
-def _summary(inspection: Inspection, values: dict[str, Any]) -> None:
+def _train_button(header: DeltaGenerator) -> bool:
+    return header.button(
+        "Train", type="primary", icon=":material/play_arrow:", help="Opens the training settings."
+    )
+
+
+def _summary(inspection: Inspection, values: dict[str, Any], header: DeltaGenerator) -> None:
     def fetch() -> Preview:
         sample = inspection.overview.description.first_observation or {}
         return client().preview(values, sample, inspection.session)
 
     preview = fetch()
     inspection.values = values
+    if _train_button(header):
+        st.session_state["url_task"] = (preview.task, values)
+        go_to("launch", task=preview.task.name)
     with st.container(horizontal=True):
-        if st.button(
-            "Train", type="primary", icon=":material/play_arrow:", help="Opens the training settings."
-        ):
-            st.session_state["url_task"] = (preview.task, values)
-            go_to("launch", task=preview.task.name)
         is_evaluated = st.button("Evaluate random", help="Plays the random policy on the held-out cases.")
         st.download_button(
             "Save as YAML",
