@@ -30,7 +30,8 @@ class LoraSettings(Settings):
     target_modules: list[Line] = Field(
         [],
         max_length=64,
-        description="Layers to adapt, such as q_proj and v_proj. Empty means every linear layer.",
+        description="Layers to adapt, such as q_proj and v_proj. Empty means every linear layer "
+        "but the output's, which cannot be adapted.",
     )
 
 
