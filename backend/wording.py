@@ -14,6 +14,11 @@ _MARKS = {"success": "✓", "failure": "✗", "invalid action": "⚠", "unscored
 SEVERITIES = {"error": "stops every run", "eval_only": "stops training", "warning": "warning", "note": "note"}
 
 
+def heading(code: str) -> str:
+    """An alert's or a finding's code, as words."""
+    return code.replace("_", " ").capitalize().replace("Kl ", "KL ").replace("openenv", "OpenEnv")
+
+
 def number(value: float | None, sign: str = "") -> str:
     return MISSING if value is None else f"{value:{sign}z.3f}"
 

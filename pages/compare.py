@@ -37,7 +37,8 @@ def show() -> None:
         runs = choose_runs([run for run in shared(Client.runs) if run.held_out_episodes])
     with header:
         title("Compare policies", ["Each plays the same held-out cases, which are kept out of training"])
-        with st.popover("New comparison", icon=":material/add:", type="primary"):
+        key = key_for("new-comparison", [run.id for run in runs])  # It closes once its run has joined them.
+        with st.popover("New comparison", icon=":material/add:", type="primary", key=key):
             new_comparison.show(runs)
     _unfinished(runs)
     if not (run_ids := [run.id for run in runs if run.held_out_episodes or run.status == "succeeded"]):

@@ -1,6 +1,7 @@
 """Bringing in runs from other tools: files, a live trainer or a script."""
 
 import io
+import re
 import zipfile
 from collections.abc import Mapping, Sequence
 from pathlib import PurePosixPath
@@ -103,7 +104,10 @@ def _imported(file: IO[bytes], name: str, identity: str, mapping: Mapping[str, s
 
 def _report(name: str, outcome: Outcome) -> list[ImportedRun]:
     if isinstance(outcome, str):
-        notice("bad", f"{name} was not imported", outcome.removeprefix(f"{name}: "))
+        cause = outcome.removeprefix(f"{name}: ")
+        notice(
+            "bad", f"{name} was not imported", re.sub(r"^[a-z]+ ", lambda word: word[0].capitalize(), cause)
+        )
         return []
     for run in outcome:
         notes = [each.message for each in run.notes if each.code == "import"]

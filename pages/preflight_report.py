@@ -19,7 +19,7 @@ def show(report: Preflight) -> None:
         for finding in sorted(report.findings, key=lambda each: list(_TONES).index(each.severity)):
             notice(
                 _TONES[finding.severity],
-                f"{finding.code} · {wording.SEVERITIES[finding.severity]}",
+                f"{wording.heading(finding.code)} · {wording.SEVERITIES[finding.severity]}",
                 finding.message,
             )
         if not report.findings:

@@ -167,7 +167,7 @@ def _alerts(run: Run) -> None:
     """The preflight's are cut to a sentence each, to keep the curves in view."""
     found = {each.code for each in run.preflight.findings} if run.preflight else set()
     if brief := [
-        f"{each.code}: {each.message.partition('. ')[0]}." for each in run.alerts if each.code in found
+        f"{each.message.partition('. ')[0].rstrip('.')}." for each in run.alerts if each.code in found
     ]:
         notice("warning", "The preflight has warnings. The Endpoint tab says what to do", "\n".join(brief))
     own = [each for each in run.alerts if each.code not in found]
@@ -178,7 +178,7 @@ def _alerts(run: Run) -> None:
     if len(own) > _ALERTS_SHOWN or notes:
         counts = {"more warning": len(own[_ALERTS_SHOWN:]), "note": len(notes)}
         label = " and ".join(f"{count} {noun}{'s' * (count > 1)}" for noun, count in counts.items() if count)
-        codes = ", ".join(each.code for each in (*own[_ALERTS_SHOWN:], *notes))
+        codes = ", ".join(wording.heading(each.code) for each in (*own[_ALERTS_SHOWN:], *notes))
         with st.expander(as_label(f"{label}: {codes}"), type="compact"):
             alert_notices(run.id, own[_ALERTS_SHOWN:])
             alert_notices(run.id, notes, "neutral")

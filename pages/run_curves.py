@@ -41,7 +41,8 @@ def show(run: Run) -> None:
     hints += ["Shaded: the run was paused there, waiting for the server."] * bool(run.outages)
     hints += [charts.THINNED, charts.NARROW_IT] * any(chart and chart.is_thinned for chart in drawn)
     with hint_place.container(horizontal=True, vertical_alignment="center"):
-        st.caption(" ".join(hints), width="content")
+        if hints:
+            st.caption(" ".join(hints), width="content")
         if run.own_spec is None and run.metric_names:
             link(
                 "curves",

@@ -38,7 +38,7 @@ def show(run: Run) -> None:
             + " It can be made once the run has ended." * (not run.is_finished)
         )
         with st.container(horizontal=True):
-            choices = {"Archive": True, **({"Without checkpoints": False} if run.checkpoints else {})}
+            choices = {"Zip file": True, **({"Without checkpoints": False} if run.checkpoints else {})}
             for label, is_whole in choices.items():
                 address = downloads.address_of_run(run.id, is_whole)
                 st.link_button(label, address, icon=":material/download:", disabled=not run.is_finished)

@@ -1,9 +1,9 @@
 """A comparison's figures: bars with intervals, and the heat map."""
 
+import zlib
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from html import escape
-from itertools import cycle
 from typing import Any
 
 import plotly.graph_objects as go
@@ -57,10 +57,12 @@ def measures(comparison: Comparison) -> dict[str, Measure]:
 
 
 def policy_colours(policies: Sequence[PolicyScore]) -> dict[str, str]:
-    """By name. A policy keeps its colour from run to run."""
-    kinds = dict.fromkeys(policy.policy for policy in policies)
-    spare = cycle(colour for colour in PALETTE if colour not in map(_POLICY_COLOURS.get, kinds))
-    colours = {kind: _POLICY_COLOURS.get(kind) or next(spare) for kind in kinds}
+    """By name. A policy keeps its colour from page to page, unless another here would have the same."""
+    spare = [colour for colour in PALETTE if colour not in _POLICY_COLOURS.values()]
+    colours = dict(_POLICY_COLOURS)
+    for kind in sorted({policy.policy for policy in policies} - colours.keys()):
+        first = zlib.crc32(kind.encode(errors="replace")) % len(spare)
+        colours[kind] = min(spare[first:] + spare[:first], key=list(colours.values()).count)
     return {policy.name: colours[policy.policy] for policy in policies}
 
 

@@ -31,6 +31,7 @@ from rollboard.pages.score_charts import policy_colours
 
 Tone = Literal["good", "bad", "warning", "neutral"]
 
+_COMMAND = re.compile(r"`(rollboard [^`\n]{1,80})`")
 STATUS_COLOURS: dict[Status, Literal["gray", "blue", "orange", "green", "red"]] = {
     "queued": "gray",
     "starting": "blue",
@@ -51,10 +52,8 @@ def title(text: str, details: Sequence[str] = ()) -> None:
 
 
 def notice(tone: Tone, heading: str, body: str = "") -> None:
-    st.html(
-        f'<div class="rb-notice rb-{tone}" role="status"><b>{escape(heading)}</b>'
-        f"<div>{escape(body)}</div></div>"
-    )
+    body = _COMMAND.sub(r"<code>\1</code>", escape(body))
+    st.html(f'<div class="rb-notice rb-{tone}" role="status"><b>{escape(heading)}</b><div>{body}</div></div>')
 
 
 def alert_notices(run_id: str, alerts: Sequence[Alert], tone: Tone = "warning") -> None:
@@ -65,7 +64,7 @@ def alert_notices(run_id: str, alerts: Sequence[Alert], tone: Tone = "warning") 
             "See the replies", "groups", run=run_id, **alert.replies.as_query()
         )
         st.html(
-            f'<div class="rb-notice rb-{tone}" role="status"><header><b>{escape(alert.code)}{since}</b>'
+            f'<div class="rb-notice rb-{tone}" role="status"><header><b>{escape(wording.heading(alert.code))}{since}</b>'
             f"{replies or ''}</header><div>{escape(alert.message)}</div>{advice}</div>"
         )
 

@@ -174,7 +174,7 @@ def test_from_a_url_to_a_saved_episode_a_task_file_and_a_paused_run(page, client
 
         page.get_by_role("tab", name="Preflight").click()
         press(page, "Run the checks")
-        expect(page.get_by_text("single_session · note")).to_be_visible()
+        expect(page.get_by_text("Single session · note")).to_be_visible()
 
         page.get_by_role("tab", name="Task").click()
         template = page.get_by_role("textbox", name="Template")
@@ -196,7 +196,6 @@ def test_from_a_url_to_a_saved_episode_a_task_file_and_a_paused_run(page, client
         expect(page.locator(".rb-title")).to_have_text("Played by hand")
 
         page.get_by_role("link", name="Endpoint").click()
-        page.get_by_role("tab", name="Task").click()
         press(page, "Train")
         expect(page.locator(".rb-title")).to_have_text("New run")
         for label, value in (("Model", tiny_model), ("Steps", 100_000)):

@@ -51,7 +51,7 @@ def test_files_are_uploaded_mapped_shown_and_exported(client, tmp_path):
         expect(page.get_by_text("KL is not logged")).to_be_visible()
         page.get_by_role("tab", name="Export").click()
         assert download(page.get_by_role("button", name="CSV")).read_text("utf-8-sig").startswith("step,")
-        assert not client.import_runs(download(page.get_by_role("link", name="Archive")))[0].is_new
+        assert not client.import_runs(download(page.get_by_role("link", name="Zip file")))[0].is_new
 
         page.goto(f"{client.url}/import")
         page.get_by_role("radio", name="A TRL output folder").click()

@@ -128,7 +128,7 @@ def test_from_a_point_or_an_alert_to_the_groups_and_through_their_filters(page, 
     expect(page.get_by_text("No group matches.")).to_be_visible()
 
     page.goto(f"{client.url}/run?id={hostile.id}")
-    page.locator(".rb-warning", has_text="kl_spike · from step 5").get_by_text("See the replies").click()
+    page.locator(".rb-warning", has_text="KL spike · from step 5").get_by_text("See the replies").click()
     page.locator(".rb-member").last.get_by_text("Replay").click()
     expect(page.locator(".rb-policy pre")).to_have_text(f"{MARKUP} 5")
     expect(page.locator(".rb-title")).to_have_text(f"training on {MARKUP}")
