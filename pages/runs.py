@@ -88,11 +88,11 @@ def _table(runs: list[RunSummary]) -> list[RunSummary]:
         {
             "open": "Open",
             "Name": run.name,
-            "Status": [run.status],
+            "Status": ["imported" if run.source == "import" else run.status],
             "Reward": run.reward_sparkline or None,
             "Step": run.step if run.kind == "train" else None,
-            "Task": run.task if run.source == "rollboard" else f"{run.source}: {run.task}",
-            "Model": run.model if run.kind == "train" else "(evaluation)",
+            "Task": run.task.removeprefix("http://"),
+            "Model": run.model.rpartition("/")[2] if run.kind == "train" else "(evaluation)",
             **({"Tags": run.tags} if has_tags else {}),
             "Created": run.created_at,
             "Id": run.id,
@@ -113,13 +113,14 @@ def _table(runs: list[RunSummary]) -> list[RunSummary]:
         column_config={
             "open": columns.ButtonColumn("", on_click=remember_click, key=open_key, width=70),
             "Status": columns.MultiselectColumn(
-                options=list(STATUS_COLOURS), color=list(STATUS_COLOURS.values()), width=110
+                options=[*STATUS_COLOURS, "imported"], color=[*STATUS_COLOURS.values(), "gray"], width=100
             ),
             "Reward": columns.LineChartColumn(
-                width=170,
+                width=110,
                 color=charts.PALETTE[0],
                 help="A long run is thinned to each stretch's lowest and highest.",
             ),
+            "Task": columns.TextColumn(width=140),
             "Tags": columns.ListColumn(),
             "Created": columns.DatetimeColumn(format="distance"),
         },

@@ -63,8 +63,9 @@ def alert_notices(run_id: str, alerts: Sequence[Alert], tone: Tone = "warning") 
         replies = alert.replies and anchor(
             "See the replies", "groups", run=run_id, **alert.replies.as_query()
         )
+        heading = escape(wording.heading(alert.code))
         st.html(
-            f'<div class="rb-notice rb-{tone}" role="status"><header><b>{escape(wording.heading(alert.code))}{since}</b>'
+            f'<div class="rb-notice rb-{tone}" role="status"><header><b>{heading}{since}</b>'
             f"{replies or ''}</header><div>{escape(alert.message)}</div>{advice}</div>"
         )
 
