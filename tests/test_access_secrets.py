@@ -9,7 +9,7 @@ from support.hosts import http_server, new_home
 from websockets.sync.server import serve
 
 from rollboard.backend.api.servers import private_runner
-from rollboard.backend.endpoints.access import require_usable_key, saved_token
+from rollboard.backend.endpoints.access import saved_token
 from rollboard.backend.environments.base import ConnectionTrouble
 from rollboard.backend.environments.openenv_client import Endpoint, OpenEnvSession
 from rollboard.backend.environments.openenv_routes import read_description
@@ -76,13 +76,13 @@ def test_a_hub_token_goes_to_no_other_server(client, listener, monkeypatch, tmp_
     for name, value in {**variables, "HF_HOME": str(tmp_path)}.items():
         monkeypatch.setenv(name, value)
     token = variables[named].strip()
-    spec = whole_spec({**EXPERT, "evaluation": {"policies": [f"{url}#model"], "api_key_variable": named}})
+    on_a_server = {**EXPERT, "evaluation": {"policies": [f"{url}#model"], "api_key_variable": named}}
     for attempt in (
         lambda: client.submit({**EXPERT, "endpoint": url, "endpoint_token_variable": named}),
         lambda: client.overview({"task": url, "endpoint_token_variable": named}),
         lambda: client.change_token(url, f"Bearer {token}"),
-        lambda: require_usable_key(spec),
-        lambda: ServerPolicy(url, token, spec.sampling),
+        lambda: client.submit(on_a_server),
+        lambda: ServerPolicy(url, token, whole_spec(on_a_server).sampling),
     ):
         with pytest.raises(BadInput, match="only to Hugging Face") as refusal:
             attempt()

@@ -9,7 +9,7 @@ from typing import Any
 
 from sqlalchemy import Connection
 
-from rollboard.backend.endpoints.access import secret_from_variable, token_from_variable
+from rollboard.backend.endpoints.access import require_usable_key, token_from_variable
 from rollboard.backend.errors import BadInput
 from rollboard.backend.home import Home
 from rollboard.backend.policies.server import check_server_reference, is_server
@@ -64,7 +64,7 @@ def admit(
     if spec.kind == "train" and _has_been_trained(sources[spec.model], home):
         # Unless asked for: a warm start would undo what it has learnt.
         spec = whole_spec(overlay({"warm_start": {"source": "none"}}, values), catalog)
-    secret_from_variable("evaluation.api_key_variable", spec.evaluation.api_key_variable)
+    require_usable_key(spec)
     require_cases_and_scripts(spec, catalog.info_with_data(spec))
     if runs_here and needs_probe(spec):
         catalog.require_support(spec)
