@@ -5,7 +5,7 @@ from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import Executor, Future, ThreadPoolExecutor, wait
 from contextlib import ExitStack, closing
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import partial
 from itertools import count
 from typing import Protocol
@@ -64,16 +64,11 @@ class _Player:
 
     def move(self, arena: "ServerArena", request: Request, reply: Reply | PolicyFailure) -> None:
         episode = self.episode
-        if isinstance(reply, OutOfTokens) and episode.own_turns:
-            episode.stop_reason = "token_limit"
-        elif isinstance(reply, PolicyFailure):
-            episode.leave_unscored("policy_error", reply.cause)
-        else:
-            play_turn(arena.task, self.game, episode, Turn(prompt=request.messages, reply=reply))
-            if episode.stop_reason == "invalid_action" and arena.fallback is not None:
-                self._fall_back(arena.task, arena.fallback, request)
-            if episode.scenario.state_hash is not None:
-                episode.stop_reason = episode.stop_reason or "one_move"
+        play_reply(arena.task, self.game, episode, request, reply)
+        if episode.stop_reason == "invalid_action" and arena.fallback is not None:
+            self._fall_back(arena.task, arena.fallback, request)
+        if episode.scenario.state_hash is not None:
+            episode.stop_reason = episode.stop_reason or "one_move"
         self.leave_if_over()
 
     def leave_if_over(self) -> None:
@@ -87,7 +82,7 @@ class _Player:
             self.episode.leave_unscored("policy_error", f"The fallback failed. {reply.cause}")
             return
         self.episode.stop_reason = None
-        play_turn(task, self.game, self.episode, Turn(prompt=request.messages, reply=reply, player=FALLBACK))
+        play_reply(task, self.game, self.episode, request, reply, FALLBACK)
 
 
 @dataclass(frozen=True)
@@ -168,11 +163,9 @@ class ServerArena:
     def _request(self, player: _Player) -> Request | None:
         if player.episode.stop_reason is not None:
             return None
-        request = next_request(self.task, player.episode, player.repeat)
+        request = next_request(self.task, player.episode, player.repeat, self.max_trajectory_tokens)
         player.leave_if_over()
-        return request and replace(
-            request, token_budget=tokens_left(player.episode, self.max_trajectory_tokens)
-        )
+        return request
 
 
 def repeat_numbers(scenarios: Sequence[Scenario]) -> list[int]:
@@ -208,7 +201,9 @@ def start(environment: Environment, episode: Episode) -> None:
         episode.leave_unscored("environment_error", str(failure))
 
 
-def next_request(task: Task, episode: Episode, repeat: int = 0) -> Request | None:
+def next_request(
+    task: Task, episode: Episode, repeat: int = 0, max_trajectory_tokens: int | None = None
+) -> Request | None:
     """None, with the episode left unscored, if no prompt can be made."""
     try:
         messages = task.prompt(episode)
@@ -219,8 +214,26 @@ def next_request(task: Task, episode: Episode, repeat: int = 0) -> Request | Non
         episode.leave_unscored("grader_error", str(error))
     else:
         seed = derive_seed(repeat, episode.scenario.key, len(episode.turns))
-        return Request(messages, episode.observation, seed, len(episode.turns))
+        budget = tokens_left(episode, max_trajectory_tokens)
+        return Request(messages, episode.observation, seed, len(episode.turns), token_budget=budget)
     return None
+
+
+def play_reply(
+    task: Task,
+    environment: Environment,
+    episode: Episode,
+    request: Request,
+    reply: Reply | PolicyFailure,
+    player: str | None = None,
+) -> None:
+    """A failure ends the episode: unscored, unless it only ran out of tokens on the way."""
+    if isinstance(reply, OutOfTokens) and episode.own_turns:
+        episode.stop_reason = "token_limit"
+    elif isinstance(reply, PolicyFailure):
+        episode.leave_unscored("policy_error", reply.cause)
+    else:
+        play_turn(task, environment, episode, Turn(prompt=request.messages, reply=reply, player=player))
 
 
 def play_turn(task: Task, environment: Environment, episode: Episode, turn: Turn) -> None:

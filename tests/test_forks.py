@@ -95,6 +95,12 @@ def test_a_stored_state_is_forked_to_its_runs_own_checkpoint(runner, tiny_spec):
     assert fork(runner, held_out, 1, policy="trained").reply == held_out.reply
 
 
+def test_a_fork_keeps_to_the_runs_token_limit(runner, tiny_model):
+    (parent,) = evaluated(runner, "bank-calls", "expert", rollouts={"max_trajectory_tokens": 16})
+    branch = fork(runner, parent, 2, policy=str(tiny_model)).episode
+    assert (branch.stop_reason, len(branch.turns)) == ("token_limit", 1)
+
+
 @pytest.mark.parametrize(
     ("turn", "request_", "message"),
     [
@@ -150,14 +156,14 @@ def test_a_rerun_reports_the_first_difference_and_a_failure_is_none(runner):
     assert runner.episodes(stored.run_id, "fork") == []
 
 
-def test_neither_a_random_server_nor_a_failed_grader_is_a_change(runner):
+def test_neither_a_random_server_nor_a_failed_grader_is_a_change(runner, home):
     with scripted_server(lambda *_: observation({"status": "resolved"}, random.random(), True)) as url:
         (stored,) = evaluated(runner, "bank", "random", endpoint=url)
         assert "did not repeat itself" in rerun(runner, stored)[0].cause
     with bank_server({}) as url:
         (_, ungraded) = evaluated(runner, "bank", "random", 2, endpoint=url)
         ungraded.episode.leave_unscored("grader_error", "It crashed.")
-        order = {"spec": runner.run(ungraded.run_id).spec, "home": runner._home.path, "preflight": None}
+        order = {"spec": runner.run(ungraded.run_id).spec, "home": home.path, "preflight": None}
         (result,) = play_branch(BranchOrder(**order, has_moved=False, episodes={1: ungraded.episode}))
     assert (result["result"], ungraded.episode.last_fork_turn) == ("same", 1)
 

@@ -10,15 +10,15 @@ from rollboard.backend.endpoints.access import pool_for, secret_from_variable
 from rollboard.backend.endpoints.game import Game
 from rollboard.backend.endpoints.outages import OutageWatch
 from rollboard.backend.environments.base import EnvironmentFailure, InvalidAction
-from rollboard.backend.episodes import SCRIPT, Episode, Turn
+from rollboard.backend.episodes import SCRIPT, Episode
 from rollboard.backend.errors import BadInput
 from rollboard.backend.events import BranchOrder
 from rollboard.backend.grading import grade_all
 from rollboard.backend.home import Home
 from rollboard.backend.inspector_records import BY_HAND
 from rollboard.backend.jobs.tasks import load_task
-from rollboard.backend.play import ServerArena, next_request, play_turn
-from rollboard.backend.policies.base import OutOfTokens, Policy, PolicyFailure
+from rollboard.backend.play import ServerArena, next_request, play_reply
+from rollboard.backend.policies.base import Policy
 from rollboard.backend.policies.scripted import FunctionPolicy, scripted_policy
 from rollboard.backend.policies.server import ServerPolicy, is_server
 from rollboard.backend.preflight.checks import run_preflight
@@ -48,7 +48,7 @@ def _arena(order: BranchOrder) -> Iterator[ServerArena]:
     if spec.rollouts.mode == "agent" and not (
         order.fork and order.fork.turn == 1 and "episodes" in task.modes
     ):
-        first_turn = " Fork it at turn 1 to answer the question anew." * ("episodes" in task.modes)
+        first_turn = " Fork it at turn 1 to answer the question anew." if "episodes" in task.modes else ""
         raise BadInput(
             f"An agent program played this, so there is no environment to replay it on.{first_turn}"
         )
@@ -100,6 +100,15 @@ def _fork(arena: ServerArena, order: BranchOrder, request: ForkRequest) -> Episo
     # Loaded first, so that no session idles meanwhile.
     policy = None if request.policy is None else _policy(order, task, request.policy)
     branch = _prefix(parent, request.turn - 1, order)
+    token_limit = order.spec.rollouts.max_trajectory_tokens
+
+    def move(game: Game, mover: Policy, player: str | None) -> None:
+        if branch.stop_reason is None and (
+            asked := next_request(task, branch, max_trajectory_tokens=token_limit)
+        ):
+            (reply,) = mover.reply([asked])
+            play_reply(task, game, branch, asked, reply, player)
+
     with game_for(arena, parent) as game:
         try:
             difference = replay(task, game, parent, request.turn - 1)
@@ -110,9 +119,9 @@ def _fork(arena: ServerArena, order: BranchOrder, request: ForkRequest) -> Episo
         for place, text in enumerate(request.replies):
             if branch.stop_reason is not None and branch.error is None:
                 raise BadInput(f"replies: the episode ended after {place} of the {len(request.replies)}.")
-            _play(task, game, branch, FunctionPolicy(lambda _: text), BY_HAND)  # noqa: B023
+            move(game, FunctionPolicy(lambda _: text), BY_HAND)  # noqa: B023
         while policy is not None and branch.stop_reason is None:
-            _play(task, game, branch, policy, request.policy)
+            move(game, policy, request.policy)
     grade_all(task, [branch])
     if branch.error is not None:
         raise BadInput(f"The fork could not be played, and nothing was stored. {branch.error}")
@@ -143,18 +152,6 @@ def _prefix(parent: Episode, turns: int, order: BranchOrder) -> Episode:
             for turn in parent.turns[:turns]
         ],
     )
-
-
-def _play(task: Task, game: Game, branch: Episode, policy: Policy, player: str | None) -> None:
-    if branch.stop_reason is not None or (request := next_request(task, branch)) is None:
-        return
-    (reply,) = policy.reply([request])
-    if isinstance(reply, OutOfTokens) and branch.turns:
-        branch.stop_reason = "token_limit"
-    elif isinstance(reply, PolicyFailure):
-        branch.leave_unscored("policy_error", reply.cause)
-    else:
-        play_turn(task, game, branch, Turn(prompt=request.messages, reply=reply, player=player))
 
 
 def _policy(order: BranchOrder, task: Task, name: str) -> Policy:
