@@ -16,7 +16,7 @@ from rollboard.backend.api.guard import MAX_BODY_BYTES, MAX_EVENTS_BYTES
 from rollboard.backend.api.servers import private_runner
 from rollboard.backend.client import Client
 from rollboard.backend.errors import BadInput
-from rollboard.backend.job_tokens import job_token
+from rollboard.backend.own_secrets import job_token
 from rollboard.backend.versions import VERSION_HEADER, own_version
 
 SCHEMATHESIS = "schemathesis==4.32.5"

@@ -16,7 +16,7 @@ from support.processes import command, command_json, finished, wait_until
 from rollboard.backend.api.servers import private_runner
 from rollboard.backend.client import Client
 from rollboard.backend.errors import BadInput, NotFound
-from rollboard.backend.job_tokens import job_token
+from rollboard.backend.own_secrets import job_token
 from rollboard.backend.runner import host
 from rollboard.backend.runner.settings import RunnerSettings, link_shared_folder, load_settings
 from rollboard.backend.runner.slots import Slot, Slots

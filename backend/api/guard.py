@@ -8,7 +8,7 @@ from starlette.datastructures import Headers
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from rollboard.backend.access.refusals import refusal
-from rollboard.backend.job_tokens import job_token
+from rollboard.backend.own_secrets import job_token
 from rollboard.backend.versions import VERSION_HEADER, own_version
 
 MAX_BODY_BYTES = 2**20

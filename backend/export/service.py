@@ -2,13 +2,12 @@
 
 import json
 import re
-import subprocess
-import sys
 import threading
 from pathlib import Path
 from typing import TextIO
 
 from rollboard.backend import locks
+from rollboard.backend.child_processes import module_command, start_detached
 from rollboard.backend.episodes import Message
 from rollboard.backend.errors import BadInput, NotFound
 from rollboard.backend.export.card import CardFacts, model_card
@@ -18,7 +17,6 @@ from rollboard.backend.export_records import Export, ExportRequest, Kind
 from rollboard.backend.home import Home
 from rollboard.backend.outside_spec import own_spec
 from rollboard.backend.records import Checkpoint, Run
-from rollboard.backend.runner.executor import child_environment
 from rollboard.backend.runner.service import Runner
 
 _REPOSITORY = re.compile(r"(?!.*(--|\.\.|\.git$))\w([\w.-]{0,94}\w)?/\w([\w.-]{0,94}\w)?", re.ASCII)
@@ -166,17 +164,8 @@ def _begin(place: Workplace, export: Export, order: ExportOrder) -> None:
 
 
 def _start_process(place: Workplace, lock: TextIO) -> None:
-    """It inherits the lock, so there is no moment at which it lives and looks dead."""
+    command = module_command("rollboard.backend.export", place.folder, unbuffered=True)
     with place.log.open("wb") as log:
-        child = subprocess.Popen(
-            [sys.executable, "-u", "-P", "-m", "rollboard.backend.export", str(place.folder)],
-            cwd=place.private,
-            env=child_environment(),
-            stdin=subprocess.DEVNULL,
-            stdout=log,
-            stderr=subprocess.STDOUT,
-            pass_fds=[lock.fileno()],
-            start_new_session=True,
-        )
+        child = start_detached(command, place.private, log, lock)
     lock.write(str(child.pid))
     threading.Thread(target=child.wait, name="export", daemon=True).start()  # Leaves no zombie.

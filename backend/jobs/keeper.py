@@ -16,6 +16,7 @@ from collections import deque
 from contextlib import suppress
 from pathlib import Path
 
+from rollboard.backend.child_processes import module_command
 from rollboard.backend.home import Home, RunFolder
 from rollboard.backend.job_processes import end_processes, mark_of
 from rollboard.backend.jobs.forwarding import EVENTS_URL, JOB_TOKEN, forwarding
@@ -60,7 +61,7 @@ class _Keeper:
         variables = {name: value for name, value in os.environ.items() if name not in own}
         with self._folder.log.open("ab") as log:
             job = subprocess.Popen(
-                [sys.executable, "-u", "-P", "-m", "rollboard.backend.jobs", str(self._folder.path)],
+                module_command("rollboard.backend.jobs", self._folder.path, unbuffered=True),
                 cwd=self._folder.path,
                 env=variables | mark_of(self._folder),
                 stdin=subprocess.DEVNULL,

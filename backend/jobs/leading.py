@@ -2,7 +2,6 @@
 
 import os
 import subprocess
-import sys
 import tempfile
 import time
 from collections.abc import Iterator, Sequence
@@ -12,6 +11,7 @@ from pathlib import Path
 
 import torch
 
+from rollboard.backend.child_processes import module_command
 from rollboard.backend.endpoints.outages import ServerGone
 from rollboard.backend.errors import RollboardError
 from rollboard.backend.events import Order
@@ -72,15 +72,7 @@ def _start(meeting: Meeting, rank: int, device: str) -> Helper:
         "CUDA_VISIBLE_DEVICES": gpu_of(rank) if device == "cuda" else "",
         "OMP_NUM_THREADS": str(torch.get_num_threads()),
     }
-    program = [
-        sys.executable,
-        "-u",
-        "-P",
-        "-m",
-        "rollboard.backend.jobs.helper",
-        str(meeting.path),
-        str(rank),
-    ]
+    program = module_command("rollboard.backend.jobs.helper", meeting.path, rank, unbuffered=True)
     return subprocess.Popen(program, env=os.environ | own)
 
 

@@ -1,13 +1,11 @@
 """What the supervisor needs of whatever runs jobs. tests/test_executors.py holds each one to it."""
 
-import os
 from contextlib import suppress
 from dataclasses import dataclass
 from typing import Protocol
 
 from rollboard.backend.errors import RollboardError
 from rollboard.backend.home import RunFolder
-from rollboard.backend.own_secrets import is_own_variable
 from rollboard.backend.runner.slots import Slot
 
 KEEPER = "rollboard.backend.jobs.keeper"
@@ -53,7 +51,3 @@ class Executor(Protocol):
         """None while the job lives or waits. Otherwise none of its processes is left."""
 
     def kill(self, launch: Launch) -> None: ...
-
-
-def child_environment() -> dict[str, str]:
-    return {name: value for name, value in os.environ.items() if not is_own_variable(name)}

@@ -2,14 +2,14 @@
 
 import os
 import subprocess
-import sys
 from collections.abc import Sequence
 
 from rollboard.backend import locks
+from rollboard.backend.child_processes import module_command, start_detached
 from rollboard.backend.home import Home, RunFolder
 from rollboard.backend.job_processes import end_processes, mark_of
 from rollboard.backend.jobs.keeper import LOCK_DESCRIPTOR
-from rollboard.backend.runner.executor import KEEPER, Ending, Launch, child_environment
+from rollboard.backend.runner.executor import KEEPER, Ending, Launch
 from rollboard.backend.runner.host import usable_cores, visible_gpus
 from rollboard.backend.runner.settings import RunnerSettings
 
@@ -26,22 +26,14 @@ class LocalExecutor:
 
     def start(self, launch: Launch) -> None:
         folder = launch.folder
-        # The keeper inherits the lock, so there is no moment at which it lives and looks dead.
         lock = locks.try_hold(folder.lock, patience_seconds=1)
         if lock is None:
             raise OSError("this run already has a job")
         own = {"ROLLBOARD_HOME": str(self._home.path), LOCK_DESCRIPTOR: str(lock.fileno()), **mark_of(folder)}
+        command = module_command(KEEPER, launch.run_id)
+        variables = self._share_of_the_machine(launch.slot.gpus) | own
         with lock, folder.log.open("ab") as log:
-            self._children[folder] = subprocess.Popen(
-                [sys.executable, "-P", "-m", KEEPER, launch.run_id],
-                cwd=folder.path,
-                env=child_environment() | self._share_of_the_machine(launch.slot.gpus) | own,
-                stdin=subprocess.DEVNULL,
-                stdout=log,
-                stderr=subprocess.STDOUT,
-                pass_fds=[lock.fileno()],
-                start_new_session=True,
-            )
+            self._children[folder] = start_detached(command, folder.path, log, lock, variables)
 
     def ending(self, launch: Launch) -> Ending | None:
         if locks.holders_note(launch.folder.lock) is not None:

@@ -4,7 +4,6 @@ import json
 import os
 import signal
 import subprocess
-import sys
 import tempfile
 import threading
 import time
@@ -14,7 +13,8 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from rollboard.backend.runner.executor import child_environment
+from rollboard.backend.child_processes import module_command
+from rollboard.backend.own_secrets import child_environment
 
 TIME_LIMIT_SECONDS = 180.0
 PLAY_LIMIT_SECONDS = 600.0
@@ -86,7 +86,7 @@ class Probes:
             if self._is_closed:
                 return Answer(error="The runner is shutting down.")
             child = subprocess.Popen(
-                [sys.executable, "-P", "-m", "rollboard.backend.jobs.probe", str(file)],
+                module_command("rollboard.backend.jobs.probe", file),
                 cwd=self._folder,
                 env=child_environment(),
                 stdin=subprocess.PIPE,

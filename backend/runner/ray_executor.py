@@ -8,8 +8,8 @@ import httpx
 
 from rollboard.backend.home import Home
 from rollboard.backend.job_processes import mark_of
-from rollboard.backend.job_tokens import job_token
 from rollboard.backend.jobs.forwarding import EVENTS_URL, JOB_TOKEN
+from rollboard.backend.own_secrets import job_token
 from rollboard.backend.runner.executor import KEEPER, Ending, ExecutorUnreachable, Launch
 from rollboard.backend.runner.settings import RunnerSettings
 
