@@ -553,7 +553,7 @@ def test_a_seeded_model_repeats_and_keeps_its_token_ids(tiny_model):
     import torch
     from support.tiny_model import load
 
-    from rollboard.backend.models.loading import prompt_ids
+    from rollboard.backend.models.chat_template import prompt_ids
     from rollboard.backend.policies.model import ModelPolicy
 
     def agent(url, scenario):

@@ -11,7 +11,7 @@ from transformers import AutoConfig
 from trl.chat_template_utils import get_chat_template_end_of_turn_token_id
 
 from rollboard.backend.episodes import Reply, Turn
-from rollboard.backend.models.loading import prompt_ids
+from rollboard.backend.models.chat_template import prompt_ids
 from rollboard.backend.policies.base import PolicyFailure, Request
 from rollboard.backend.policies.model import ModelPolicy
 from rollboard.backend.spec import SamplingSettings

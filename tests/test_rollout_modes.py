@@ -12,7 +12,7 @@ from support.tiny_model import load
 
 from rollboard.backend.episodes import Episode, Reply, Scenario, Turn
 from rollboard.backend.errors import BadInput, RollboardError
-from rollboard.backend.models.loading import prompt_ids
+from rollboard.backend.models.chat_template import prompt_ids
 from rollboard.backend.policies.model import ModelPolicy
 from rollboard.backend.policies.scripted import FunctionPolicy
 from rollboard.backend.runner.admission import whole_spec

@@ -69,7 +69,7 @@ def _adapter_on_its_base(order: ExportOrder, folder: Path, with_weights: bool) -
     pinned = {"base_model_name_or_path": order.base, "revision": order.revision}
     _write_json(folder / "adapter_config.json", config | pinned)
     try:
-        return fetch_model(str(folder), lambda *_: None, with_weights)
+        return fetch_model(str(folder), with_weights=with_weights)
     except Exception as error:
         raise RollboardError(
             f"It needs the base model {order.base} as the run had it, which could not be fetched: {error}"

@@ -6,7 +6,6 @@ import sys
 from functools import lru_cache
 from typing import Any
 
-from rollboard.backend.compute_settings import ComputeSettings
 from rollboard.backend.jobs.process import prepare_process
 from rollboard.backend.spec import SamplingSettings
 from rollboard.backend.tasks.parsing import holds_json_object
@@ -17,21 +16,18 @@ def _tokenizer(source: str) -> Any:
     from rollboard.backend.models.download import fetch_model
     from rollboard.backend.models.loading import load_tokenizer
 
-    return load_tokenizer(fetch_model(source, lambda *_: None, with_weights=False))
+    return load_tokenizer(fetch_model(source, with_weights=False))
 
 
 @lru_cache(maxsize=1)
 def _model(source: str) -> Any:
-    from rollboard.backend.models.download import fetch_model
-    from rollboard.backend.models.hardware import detect_hardware
-    from rollboard.backend.models.loading import load_model
+    from rollboard.backend.jobs.models import model_on_cpu
 
-    compute = ComputeSettings(device="cpu")  # A GPU's memory belongs to the runs.
-    return load_model(fetch_model(source, lambda *_: None), detect_hardware(compute), compute)
+    return model_on_cpu(source)
 
 
 def _answer(request: dict[str, Any]) -> object:
-    from rollboard.backend.models.loading import prompt_ids
+    from rollboard.backend.models.chat_template import prompt_ids
     from rollboard.backend.policies.base import PolicyFailure, Request
     from rollboard.backend.policies.model import ModelPolicy
 

@@ -2,6 +2,7 @@
 
 import logging
 from collections.abc import Callable
+from typing import Literal
 
 from huggingface_hub.errors import GatedRepoError, LocalEntryNotFoundError, RepositoryNotFoundError
 
@@ -66,14 +67,19 @@ def greedy_policy(job: Job, model: LoadedModel) -> ModelPolicy:
     return ModelPolicy(model, job.spec.sampling, job.arena.task.is_complete, greedy=True)
 
 
-def policy_on_cpu(source: str, spec: RunSpec, task: Task) -> ModelPolicy:
+def model_on_cpu(source: str, quantization: Literal["none", "4bit"] = "none") -> LoadedModel:
     """For play outside the queue, since a GPU's memory belongs to the runs."""
-    compute = ComputeSettings(device="cpu", quantization=spec.compute.quantization)
+    compute = ComputeSettings(device="cpu", quantization=quantization)
+    model = load_model(fetch_model(source), detect_hardware(compute), compute)
+    fall_back_if_trees_differ(model)
+    return model
+
+
+def policy_on_cpu(source: str, spec: RunSpec, task: Task) -> ModelPolicy:
     try:
-        model = load_model(fetch_model(source, lambda *_: None), detect_hardware(compute), compute)
+        model = model_on_cpu(source, spec.compute.quantization)
     except Exception as error:
         raise _not_loaded(source, error) from error
-    fall_back_if_trees_differ(model)
     return ModelPolicy(model, spec.sampling, task.is_complete, greedy=True)
 
 

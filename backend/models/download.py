@@ -37,13 +37,17 @@ class ModelFiles:
 
 def fetch_model(
     reference: str,
-    on_bytes: OnBytes,
+    on_bytes: OnBytes = lambda *_: None,
     with_weights: bool = True,
     revision: str | None = None,
     with_code: bool = False,
 ) -> ModelFiles:
     """A model, or an adapter together with the base model and revision that it was trained on."""
-    wanted = _SMALL_FILES + _WEIGHTS * with_weights + ["*.py"] * with_code
+    wanted = [*_SMALL_FILES]
+    if with_weights:
+        wanted += _WEIGHTS
+    if with_code:
+        wanted.append("*.py")
     files = _fetch(reference, revision, wanted, on_bytes)
     adapter_config = files.folder / "adapter_config.json"
     if not adapter_config.is_file():

@@ -14,7 +14,6 @@ from transformers import AutoModelForCausalLM, AutoTokenizer, BitsAndBytesConfig
 
 from rollboard.backend.compute_settings import ComputeSettings
 from rollboard.backend.models.chat_template import closing_ids
-from rollboard.backend.models.chat_template import prompt_ids as prompt_ids
 from rollboard.backend.models.cpu_linear import speed_up_cpu_layers
 from rollboard.backend.models.download import ModelFiles
 from rollboard.backend.models.hardware import Hardware

@@ -7,7 +7,8 @@ from functools import cached_property, partial
 from jinja2 import TemplateError
 
 from rollboard.backend.episodes import FinishReason, Reply
-from rollboard.backend.models.loading import LoadedModel, prompt_ids
+from rollboard.backend.models.chat_template import prompt_ids
+from rollboard.backend.models.loading import LoadedModel
 from rollboard.backend.models.prefix_cache import PrefixCache
 from rollboard.backend.models.sampling import Decoding, Prompt, sample
 from rollboard.backend.policies.base import Deliver, OutOfTokens, PolicyFailure, Request

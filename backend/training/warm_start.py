@@ -8,7 +8,8 @@ import torch
 
 from rollboard.backend.episodes import Reply, Turn
 from rollboard.backend.errors import RollboardError
-from rollboard.backend.models.loading import LoadedModel, prompt_ids
+from rollboard.backend.models.chat_template import prompt_ids
+from rollboard.backend.models.loading import LoadedModel
 from rollboard.backend.models.scoring import log_probs_with_gradients
 from rollboard.backend.play import Arena
 from rollboard.backend.policies.base import Policy
