@@ -3,21 +3,31 @@
 import traceback
 from pathlib import Path
 
-from rollboard.backend.redaction import without_secrets
+from rollboard.backend.redaction import Redact, without_secrets
 
 # A call of `sys.exit` in a user's function must not end the job.
 USER_ERRORS = (Exception, SystemExit)
-_MAX_CHARACTERS = 1500
+_MAX_CAUSE_CHARACTERS = 300
 _OUR_FOLDER = str(Path(__file__).parent)
 
 
-def crash_report(who: str, error: BaseException) -> str:
-    """The cause, then the traceback without our own frames."""
+def crash_report(
+    who: str, error: BaseException, redact: Redact = without_secrets, max_characters: int = 1500
+) -> str:
+    """The cause, then the traceback without our frames. Each is redacted before a cut can split a secret."""
     crash = traceback.TracebackException.from_exception(error)
     crash.stack[:] = [each for each in crash.stack if not each.filename.startswith((_OUR_FOLDER, "<frozen"))]
-    cause = without_secrets(list(crash.format_exception_only())[-1]).strip()[:300]
-    trace = without_secrets("".join(crash.format())).strip()
-    if len(trace) > _MAX_CHARACTERS:
-        trace = f"{trace[: _MAX_CHARACTERS // 2]}\n...\n{trace[-_MAX_CHARACTERS // 2 :]}"
-    report = f"{who} raised {cause}" + (f"\n{trace}" if "\n" in trace else "")
+    # A syntax error's place comes before its cause, indented. Notes come after it.
+    cause = next(line for line in crash.format_exception_only() if not line.startswith(" "))
+    trace = redact("".join(crash.format())).strip()
+    if len(trace) > max_characters:
+        # Without the errors that led to it, the user's own frames come first.
+        trace = _shortened(redact("".join(crash.format(chain=False))).strip(), max_characters)
+    report = f"{who} raised {redact(cause).strip()[:_MAX_CAUSE_CHARACTERS]}"
+    if "\n" in trace:
+        report += f"\n{trace}"
     return report.encode(errors="replace").decode()
+
+
+def _shortened(text: str, limit: int) -> str:
+    return text if len(text) <= limit else f"{text[: limit // 2]}\n...\n{text[-limit // 2 :]}"

@@ -1,17 +1,16 @@
 """Running an agent, and what its result means for its episode."""
 
-import traceback
 from dataclasses import dataclass
 
 from rollboard.backend.agents.addresses import hide_secrets
 from rollboard.backend.agents.conversation import GAVE_UP, Conversation
 from rollboard.backend.attach.replies import MAX_REWARD
+from rollboard.backend.crashes import crash_report
 from rollboard.backend.episodes import Scenario, StopReason
 from rollboard.backend.redaction import without_secrets
 from rollboard.backend.tasks.base import Agent, AgentResult
 
-MAX_TRACEBACK_CHARACTERS = 4000
-_MAX_MESSAGE_CHARACTERS = 1000
+_MAX_TRACEBACK_CHARACTERS = 4000  # A client library's frames are many.
 
 
 @dataclass(frozen=True)
@@ -24,7 +23,7 @@ def run_agent(agent: Agent, base_url: str, scenario: Scenario) -> AgentResult | 
         # A copy, because a group's episodes share the scenario and its key is its content.
         return _checked(agent(base_url, scenario.model_copy(deep=True)))
     except BaseException as error:  # noqa: BLE001  SystemExit would end the thread without a word.
-        return AgentFailure(_describe(error))
+        return AgentFailure(crash_report("The agent", error, _hidden, _MAX_TRACEBACK_CHARACTERS))
 
 
 def conclude(conversation: Conversation, result: AgentResult | AgentFailure) -> None:
@@ -80,21 +79,5 @@ def _checked(result: object) -> AgentResult | AgentFailure:
     return AgentResult(rewards, None if result.success is None else bool(result.success))
 
 
-def _describe(error: BaseException) -> str:
-    """Secrets are hidden first: a cut could leave part of one."""
-    message = _hidden("".join(traceback.format_exception_only(error))).strip()
-    own_frames = error.__traceback__ and error.__traceback__.tb_next
-    trace = _hidden("".join(traceback.format_exception(type(error), error, own_frames))).strip()
-    if len(trace) > MAX_TRACEBACK_CHARACTERS:
-        # Without the causes, the agent's own frames come first; a library's many follow.
-        trace = _hidden("".join(traceback.format_exception(type(error), error, own_frames, chain=False)))
-        trace = _shortened(trace.strip(), MAX_TRACEBACK_CHARACTERS)
-    return f"The agent raised {_shortened(message, _MAX_MESSAGE_CHARACTERS)}\n\n{trace}"
-
-
 def _hidden(text: str) -> str:
     return without_secrets(hide_secrets(text))
-
-
-def _shortened(text: str, limit: int) -> str:
-    return text if len(text) <= limit else f"{text[: limit // 2]}\n[...]\n{text[-limit // 2 :]}"
