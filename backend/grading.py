@@ -3,8 +3,8 @@
 import logging
 from collections.abc import Callable, Sequence
 
-from rollboard.backend.attach.replies import MAX_REWARD
 from rollboard.backend.episodes import FALLBACK, Episode
+from rollboard.backend.outside_values import MAX_REWARD
 from rollboard.backend.tasks.base import Task, Ungradable
 
 logger = logging.getLogger(__name__)

@@ -4,9 +4,9 @@ from dataclasses import dataclass
 
 from rollboard.backend.agents.addresses import hide_secrets
 from rollboard.backend.agents.conversation import GAVE_UP, Conversation
-from rollboard.backend.attach.replies import MAX_REWARD
 from rollboard.backend.crashes import crash_report
 from rollboard.backend.episodes import Scenario, StopReason
+from rollboard.backend.outside_values import MAX_REWARD
 from rollboard.backend.redaction import without_secrets
 from rollboard.backend.tasks.base import Agent, AgentResult
 

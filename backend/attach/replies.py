@@ -6,24 +6,9 @@ import math
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-MAX_REWARD = 1e12
-MAX_TEXT_CHARACTERS = 200_000
+from rollboard.backend.outside_values import MAX_REWARD, as_number, as_text
+
 _MAX_MESSAGES = 1000
-
-
-def as_text(value: object) -> str:
-    text = value if isinstance(value, str) else json.dumps(value, ensure_ascii=False, default=str)
-    if len(text) > MAX_TEXT_CHARACTERS:
-        text = f"{text[:MAX_TEXT_CHARACTERS]}\n[{len(text) - MAX_TEXT_CHARACTERS:,} more characters]"
-    return text.encode(errors="replace").decode()
-
-
-def as_number(value: Any) -> float | None:
-    """Also of a tensor with one element. None for whatever is no number."""
-    try:
-        return float(value)
-    except (TypeError, ValueError, OverflowError, RuntimeError):
-        return None
 
 
 def played_episodes(

@@ -13,10 +13,11 @@ from pathlib import Path
 from typing import Any, Literal, TextIO
 
 from rollboard.backend.attach.outbox import Outbox, append_event
-from rollboard.backend.attach.replies import as_number, as_text, played_episodes
+from rollboard.backend.attach.replies import played_episodes
 from rollboard.backend.attach.sending import Sender, runner_address
 from rollboard.backend.home import Home
 from rollboard.backend.metric_names import metric_name, plain
+from rollboard.backend.outside_values import as_line, as_number, as_text, flattened
 from rollboard.backend.redaction import is_secret_name, redacted, redactor
 
 logger = logging.getLogger("rollboard")
@@ -25,6 +26,7 @@ SCRIPT_EVENTS = "ROLLBOARD_SCRIPT_EVENTS"  # Set for a script that Rollboard lau
 _RANKS = ("RANK", "OMPI_COMM_WORLD_RANK", "PMI_RANK", "SLURM_PROCID")
 _LAST_STEP = 10**9
 _MAX_SETTINGS, _MAX_METRICS = 500, 2000
+_MAX_NESTING = 8
 _EVENT_CHARACTERS = 2**20
 _EXIT_SECONDS = 5.0
 
@@ -139,9 +141,9 @@ class RunLog:
             url = runner_address(url) if url else None
             spec = {
                 "source": "attached",
-                "task": _line(subject) or "trainer",
-                "name": _line(name or "") or None,
-                "model": _line(model or ""),
+                "task": _label(subject) or "trainer",
+                "name": _label(name or "") or None,
+                "model": _label(model or ""),
                 "settings": _settings(config),
             }
             outbox, self._lock = Outbox.create(home.outbox, redacted(spec, self._redact), url)
@@ -207,22 +209,15 @@ def _as_step(step: Any) -> int:
     return int(step)
 
 
-def _line(text: object) -> str:
-    return " ".join("".join(each if each.isprintable() else " " for each in str(text)).split())[:200]
-
-
-def _flattened(values: Mapping[str, Any], prefix: str = "", depth: int = 8) -> Iterator[tuple[str, Any]]:
-    for name, value in values.items():
-        if isinstance(value, Mapping) and depth:
-            yield from _flattened(value, f"{prefix}{name}/", depth - 1)
-        else:
-            yield f"{prefix}{name}", value
+def _label(text: object) -> str:
+    return as_line(text)[:200]
 
 
 def _under_usual_names(metrics: Mapping[str, Any]) -> dict[str, float]:
     """Of two that stand for one metric, the one with its very name has it, and the other keeps its own."""
     values: dict[str, float] = {}
-    for name, value in sorted(_flattened(metrics), key=lambda each: plain(each[0]) != metric_name(each[0])):
+    flat = flattened(metrics, _MAX_NESTING)
+    for name, value in sorted(flat, key=lambda each: plain(each[0]) != metric_name(each[0])):
         if (number := as_number(value)) is not None and plain(name):
             values[plain(name) if metric_name(name) in values else metric_name(name)] = number
     return values
@@ -230,10 +225,10 @@ def _under_usual_names(metrics: Mapping[str, Any]) -> dict[str, float]:
 
 def _settings(config: Mapping[str, Any]) -> dict[str, Any]:
     settings = {}
-    for name, value in _flattened(config):
+    for name, value in flattened(config, _MAX_NESTING):
         is_number = type(value) in (bool, int, float) and abs(value) < 2**63 and math.isfinite(value)
-        if value is not None and _line(name) and (is_number or not is_secret_name(name)):
-            settings[_line(name)] = value if is_number else as_text(value)[:2000]
+        if value is not None and _label(name) and (is_number or not is_secret_name(name)):
+            settings[_label(name)] = value if is_number else as_text(value)[:2000]
     return dict(list(settings.items())[:_MAX_SETTINGS])
 
 

@@ -15,9 +15,10 @@ from rollboard.backend.errors import BadInput
 from rollboard.backend.importers import names
 from rollboard.backend.importers.numbers import NotANumber, Numbers
 from rollboard.backend.metric_names import is_usual_metric, metric_name, plain
+from rollboard.backend.outside_values import flattened
 
 MAX_COLUMNS = 2000
-_MAX_NESTING = 3
+_MAX_NESTING = 2
 
 
 class Column(NamedTuple):
@@ -51,7 +52,7 @@ def gather(rows: Iterable[Row], numbers: Numbers, mapping: Mapping[str, str]) ->
     run_names = [plain(mapping["run"])] if "run" in mapping else names.RUN_NAMES
     for index, (place, cells) in enumerate(_as_wide_rows(first, rows) if first else ()):
         label = ""
-        for name, cell in _flattened(cells):
+        for name, cell in flattened(cells, _MAX_NESTING):
             if plain(name) in run_names:
                 label = label or str("" if cell is None else cell).strip()[:100]
                 continue
@@ -116,14 +117,6 @@ def _joined(name: str, columns: list[str], found: Gathered) -> dict[str, Column]
                 f"Say which with --column {name}=COLUMN, or under Map the columns."
             )
     return joined
-
-
-def _flattened(cells: Mapping[str, Any], prefix: str = "", depth: int = 1) -> Iterator[tuple[str, Any]]:
-    for name, cell in cells.items():
-        if type(cell) is dict and depth < _MAX_NESTING:
-            yield from _flattened(cell, f"{prefix}{name}/", depth + 1)
-        else:
-            yield prefix + name, cell
 
 
 def _key_and_value(row: Row) -> tuple[str | None, str | None]:

@@ -10,7 +10,6 @@ from contextlib import suppress
 from itertools import islice
 from typing import Any
 
-from rollboard.backend.attach.replies import MAX_REWARD, as_text
 from rollboard.backend.data.rows import Row
 from rollboard.backend.episodes import Episode, Reply, Scenario, Turn
 from rollboard.backend.errors import BadInput
@@ -20,6 +19,7 @@ from rollboard.backend.importers.found import MAX_EPISODES, FoundEpisode, FoundR
 from rollboard.backend.importers.numbers import NotANumber, Numbers, is_missing
 from rollboard.backend.importers.sources import Source
 from rollboard.backend.metric_names import metric_name, plain
+from rollboard.backend.outside_values import MAX_REWARD, as_text
 
 _MAX_POLICIES = 100
 _MOST_SCENARIOS = 50  # More distinct ids than this are cases, and no kinds of case.

@@ -17,7 +17,6 @@ from typing import IO
 
 import rollboard
 from rollboard.backend.attach.outbox import whole_lines
-from rollboard.backend.attach.replies import as_number
 from rollboard.backend.attach.run_log import SCRIPT_EVENTS
 from rollboard.backend.attach.stopping import StopRequest
 from rollboard.backend.data.rows import Row
@@ -28,6 +27,7 @@ from rollboard.backend.home import Home, RunFolder
 from rollboard.backend.importers import console, names
 from rollboard.backend.jobs.reporter import Reporter
 from rollboard.backend.metric_names import metric_name
+from rollboard.backend.outside_values import as_number
 from rollboard.backend.redaction import redactor
 from rollboard.backend.user.scripts import command_for
 

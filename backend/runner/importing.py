@@ -12,6 +12,7 @@ from rollboard.backend.home import Home
 from rollboard.backend.importers.found import FoundRun, fingerprint
 from rollboard.backend.importers.reading import read_runs
 from rollboard.backend.outside_spec import OutsideSpec
+from rollboard.backend.outside_values import as_line
 from rollboard.backend.redaction import redacted, redactor
 from rollboard.backend.runner import summaries
 from rollboard.backend.runner.archive_reading import import_archive, is_archive
@@ -27,7 +28,7 @@ def import_file(
     database: Database, home: Home, path: Path, file_name: str, name: str | None, mapping: Mapping[str, str]
 ) -> list[tuple[str, bool]]:
     """Each run's id, and whether it is new."""
-    file_name = _line(file_name) or "upload"
+    file_name = _label(file_name) or "upload"
     try:
         if is_archive(path):
             return [import_archive(database, home, path, name)]
@@ -44,8 +45,9 @@ def import_file(
     return results
 
 
-def _line(text: str) -> str:
-    return " ".join("".join(each if each.isprintable() else " " for each in text).split())[-200:]
+def _label(text: str) -> str:
+    """A long one keeps its end, which tells one file or run from another."""
+    return as_line(text)[-200:]
 
 
 def _add(connection: Connection, run: FoundRun, file_name: str, name: str | None, key: str) -> str:
@@ -55,8 +57,8 @@ def _add(connection: Connection, run: FoundRun, file_name: str, name: str | None
         source="import",
         kind="eval" if any(each.split == "held_out" for each in run.episodes) else "train",
         task=file_name,
-        name=_line(f"{name or stem} {run.label}") or stem,
-        model=_line(redact(run.model)),
+        name=_label(f"{name or stem} {run.label}") or stem,
+        model=_label(redact(run.model)),
         settings=run.settings,
     )
     run_id, number = add_run(

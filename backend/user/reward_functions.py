@@ -8,10 +8,10 @@ from functools import partial
 from types import SimpleNamespace
 from typing import Any
 
-from rollboard.backend.attach.replies import MAX_REWARD
 from rollboard.backend.crashes import USER_ERRORS, crash_report
 from rollboard.backend.episodes import Episode
 from rollboard.backend.errors import BadInput
+from rollboard.backend.outside_values import MAX_REWARD
 from rollboard.backend.tasks.base import Ungradable
 from rollboard.backend.tasks.questions import last_reply
 from rollboard.backend.user.calling import awaited
