@@ -31,7 +31,7 @@ from rollboard.backend.export.__main__ import main
 from rollboard.backend.export.building import write_export
 from rollboard.backend.export.card import CardFacts, model_card
 from rollboard.backend.export.privacy import censor_for
-from rollboard.backend.export.workplace import ExportOrder, Workplace
+from rollboard.backend.export.workplace import Card, ExportOrder, Workplace
 from rollboard.backend.export_records import ExportFile
 from rollboard.backend.home import Home
 from rollboard.backend.records import Alert
@@ -44,6 +44,7 @@ BASE = "acme/tiny"
 SHARED_FILES = {"README.md", "chat_template.jinja", "tokenizer.json", "tokenizer_config.json"}
 ADAPTER_FILES = {*SHARED_FILES, "adapter_config.json", "adapter_model.safetensors"}
 MODEL_FILES = {*SHARED_FILES, "config.json", "generation_config.json", "model.safetensors"}
+BLANK_CARD = Card(prompt=None, text="", hub_text="")
 
 
 @pytest.fixture(scope="module", autouse=True)
@@ -180,6 +181,33 @@ def test_the_cards_snippets_run_and_agree(exported, monkeypatch, capsys):
     assert printed[0].strip() and printed[0] == printed[1]
 
 
+def test_the_snippet_suits_a_template_that_takes_no_system_message(
+    hub, tiny_spec, tiny_model, tmp_path, monkeypatch
+):
+    base = shutil.copytree(tiny_model, tmp_path / "base")
+    refusal = "{% if messages[0].role == 'system' %}{{ raise_exception('No system role') }}{% endif %}"
+    template = base / "chat_template.jinja"
+    template.write_text(refusal + template.read_text())
+    short = {
+        "model": str(base),
+        "steps": 1,
+        "warm_start": {"source": "none"},
+        "evaluation": {"episodes": 1, "validate_every": 0},
+    }
+    own_home = Home(tmp_path / "home")
+    with inline_runner(own_home) as runner:
+        run = run_to_end(runner, overlay(tiny_spec, short))
+    with a_runner(own_home) as client:
+        export = ended(client, client.export(run.id, merged=True, hub="ada/strict"))
+        system, user = client.episode(client.episodes(run.id, "train", 1)[0].id).episode.turns[0].prompt
+    monkeypatch.chdir(export.folder)
+    card = Path("README.md").read_text()
+    exec(snippet_of(card), {})
+    joined = [{"role": "user", "content": f"{system['content']}\n\n{user['content']}"}]
+    uploaded = hub.repositories["ada/strict"].files["README.md"].decode()
+    assert messages_of(card) == messages_of(uploaded) == joined
+
+
 def test_the_card_holds_what_the_run_stored(client, hub, run, exported):
     text = (exported / "adapter/README.md").read_text()
     data = ModelCard(text).data
@@ -207,7 +235,8 @@ def messages_of(card):
 def facts(client, home, run):
     checkpoint = next(each for each in run.checkpoints if each.name == "checkpoint-2")
     censor = censor_for(run.spec, home, BASE)
-    return CardFacts(run, checkpoint, "adapter", BASE, None, {}, client.compare([run.id]), None, censor)
+    comparison = client.compare([run.id])
+    return CardFacts(run, run.spec, checkpoint, "adapter", BASE, None, {}, comparison, None, censor)
 
 
 def test_a_card_says_when_its_checkpoint_was_not_evaluated(facts):
@@ -246,7 +275,7 @@ def test_a_card_withholds_addresses_paths_and_secrets(facts, monkeypatch):
     alerts = [Alert(code="unscored", step=1, message=leak)]
     run = facts.run.model_copy(update={"spec": spec, "task": url, "name": "gpu7-corp", "alerts": alerts})
     prompt, censor = [{"role": "user", "content": leak}], censor_for(spec, home, "/models/base")
-    card = model_card(replace(facts, run=run, base=None, prompt=prompt, censor=censor), None)
+    card = model_card(replace(facts, run=run, spec=spec, base=None, prompt=prompt, censor=censor), None)
     for private in ("gpu7", "192.0", "db.lan", "sesame", "hf_k", "ada/", "/srv", "data/runs", "hush"):
         assert private not in card
     assert "unscored: At [withheld], " in card and "`trl.epsilon` | `0.3`" in card
@@ -361,13 +390,13 @@ def test_a_merge_that_would_change_the_logits_is_refused(home, tmp_path):
     adapted.save_pretrained(tmp_path / "saved", save_embedding_layers=False)
     places = {"checkpoint": tmp_path / "saved", "base": str(base), "merge_lock": home.merge_lock}
     with pytest.raises(RollboardError, match="Export the adapter instead"):
-        write_export(ExportOrder(revision=None, card="", hub_card="", **places), "merged", tmp_path)
+        write_export(ExportOrder(revision=None, cards=[BLANK_CARD], **places), "merged", tmp_path)
 
 
 def test_a_damaged_checkpoint_or_a_lost_base_is_named(home, local_run, tmp_path):
     checkpoint = shutil.copytree(home.run_folder(local_run.id).checkpoints / "trained", tmp_path / "saved")
     places = {"checkpoint": checkpoint, "base": str(tmp_path / "gone"), "merge_lock": home.merge_lock}
-    order = ExportOrder(revision=None, card="", hub_card="", **places)
+    order = ExportOrder(revision=None, cards=[BLANK_CARD], **places)
     with pytest.raises(RollboardError, match=r"needs the base model .*gone"):
         write_export(order, "merged", tmp_path / "first")
     os.truncate(checkpoint / "adapter_model.safetensors", 10_000)

@@ -42,7 +42,8 @@ def main(place: Workplace) -> None:
         if export.hub is not None:
             export.status = "uploading"
             place.report(export)
-            export.url, export.public = hub.upload(export, export.hub, order.hub_card, token)
+            card = order.card_in(place.folder) or order.cards[0]
+            export.url, export.public = hub.upload(export, export.hub, card.hub_text, token)
         export.status = "ready"
     except Exception as error:  # noqa: BLE001 - whatever stops an export is for the user to read.
         print(redactor([token])(traceback.format_exc()), file=sys.stderr)

@@ -14,8 +14,9 @@ from rollboard.backend import locks
 from rollboard.backend.compute_settings import ComputeSettings
 from rollboard.backend.errors import RollboardError
 from rollboard.backend.export.privacy import without_paths
-from rollboard.backend.export.workplace import ExportOrder
+from rollboard.backend.export.workplace import Card, ExportOrder
 from rollboard.backend.export_records import Kind
+from rollboard.backend.models.chat_template import template_takes
 from rollboard.backend.models.download import ModelFiles, fetch_model
 from rollboard.backend.models.hardware import Hardware
 from rollboard.backend.models.loading import load_model, load_tokenizer
@@ -44,8 +45,13 @@ def write_export(order: ExportOrder, kind: Kind, scratch: Path) -> Path:
     for config in (folder / name for name in _CONFIGS):
         if config.exists():
             _write_json(config, without_paths(json.loads(config.read_bytes())))
-    (folder / "README.md").write_bytes(order.card.encode())
+    (folder / "README.md").write_bytes(_fitting_card(order.cards, tokenizer).text.encode())
     return folder
+
+
+def _fitting_card(cards: list[Card], tokenizer: Any) -> Card:
+    """Its snippet shows the prompt in the form that the model was trained on."""
+    return next((card for card in cards if card.prompt and template_takes(tokenizer, card.prompt)), cards[0])
 
 
 def _copy(checkpoint: Path, patterns: tuple[str, ...], folder: Path) -> None:

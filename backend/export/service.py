@@ -3,6 +3,7 @@
 import json
 import re
 import threading
+from dataclasses import replace
 from pathlib import Path
 from typing import TextIO
 
@@ -12,9 +13,10 @@ from rollboard.backend.episodes import Message
 from rollboard.backend.errors import BadInput, NotFound
 from rollboard.backend.export.card import CardFacts, model_card
 from rollboard.backend.export.privacy import censor_for
-from rollboard.backend.export.workplace import ExportOrder, Workplace
+from rollboard.backend.export.workplace import Card, ExportOrder, Workplace
 from rollboard.backend.export_records import Export, ExportRequest, Kind
 from rollboard.backend.home import Home
+from rollboard.backend.models.chat_template import prompt_forms
 from rollboard.backend.outside_spec import own_spec
 from rollboard.backend.records import Checkpoint, Run
 from rollboard.backend.runner.service import Runner
@@ -68,7 +70,9 @@ class Exports:
         if not any(source.glob("*.safetensors")):
             raise BadInput(f"The weights of {run.id}:{checkpoint.name} are no longer in {source}.")
         adapter = _adapter_config(source)
-        kind: Kind = "model" if adapter is None else "merged" if request.merged else "adapter"
+        kind: Kind = "merged" if request.merged else "adapter"
+        if adapter is None:
+            kind = "model"
         base, revision = str(run.provenance["model"]), run.provenance.get("model_revision")
         if request.hub and kind == "adapter" and Path(base).is_absolute():
             raise BadInput(
@@ -103,8 +107,7 @@ class Exports:
             checkpoint=source,
             base=base,
             revision=facts.revision,
-            card=model_card(facts, None),
-            hub_card=model_card(facts, request.hub),
+            cards=_cards(facts, request.hub),
             merge_lock=self._home.merge_lock,
         )
 
@@ -144,10 +147,18 @@ def _adapter_config(checkpoint: Path) -> dict[str, object] | None:
         raise BadInput(f"{file} is damaged: {error}. Export another checkpoint.") from None
 
 
+def _cards(facts: CardFacts, repository: str | None) -> list[Card]:
+    forms = [replace(facts, prompt=form) for form in prompt_forms(facts.prompt)] if facts.prompt else [facts]
+    return [
+        Card(prompt=each.prompt, text=model_card(each, None), hub_text=model_card(each, repository))
+        for each in forms
+    ]
+
+
 def _is_up_to_date(place: Workplace, order: ExportOrder) -> bool:
-    card = place.folder / "README.md"
+    built_at = (place.folder / "README.md").stat().st_mtime
     saved_at = max(file.stat().st_mtime for file in order.checkpoint.glob("*.safetensors"))
-    return card.read_bytes() == order.card.encode() and card.stat().st_mtime >= saved_at
+    return order.card_in(place.folder) is not None and built_at >= saved_at
 
 
 def _begin(place: Workplace, export: Export, order: ExportOrder) -> None:

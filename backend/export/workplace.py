@@ -6,6 +6,7 @@ from pathlib import Path
 from pydantic import BaseModel
 
 from rollboard.backend import locks
+from rollboard.backend.episodes import Message
 from rollboard.backend.export_records import Export, ExportFile
 
 _LOST = (
@@ -15,13 +16,24 @@ _LOST = (
 _CHANGED = "The export's files were changed or removed on the runner. Export again."
 
 
+class Card(BaseModel):
+    prompt: list[Message] | None
+    text: str
+    hub_text: str  # The same, but its snippet loads the repository.
+
+
 class ExportOrder(BaseModel):
     checkpoint: Path
     base: str
     revision: str | None
-    card: str
-    hub_card: str  # The same, but its snippet loads the repository.
+    # One for each form of the prompt. Only the export's process can ask the chat template which it takes.
+    cards: list[Card]
     merge_lock: Path
+
+    def card_in(self, folder: Path) -> Card | None:
+        """The one that the export was built with. None if it has an older one."""
+        written = (folder / "README.md").read_bytes()
+        return next((card for card in self.cards if card.text.encode() == written), None)
 
 
 @dataclass(frozen=True)

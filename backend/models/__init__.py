@@ -1,1 +1,1 @@
-"""Loading, sampling and scoring language models. Imported by jobs only."""
+"""Loading, sampling and scoring language models. The runner may import only chat_template."""

@@ -1,6 +1,6 @@
 """What a tokenizer's chat template takes, and how it ends a turn."""
 
-from contextlib import suppress
+from collections.abc import Iterator
 from typing import Any
 
 from jinja2 import TemplateError
@@ -10,13 +10,29 @@ from rollboard.backend.episodes import Message
 _MARK = "Rollboard's answer"
 
 
-def prompt_ids(tokenizer: Any, messages: list[Message]) -> list[int]:
+def prompt_forms(messages: list[Message]) -> Iterator[list[Message]]:
     """Some templates want roles to alternate, and some take no system message. The texts are all kept."""
-    with suppress(TemplateError):
-        return _rendered(tokenizer, messages)
-    with suppress(TemplateError):
-        return _rendered(tokenizer, _alternating(messages, keeps_system=True))
-    return _rendered(tokenizer, _alternating(messages, keeps_system=False))
+    yield messages
+    yield _alternating(messages, keeps_system=True)
+    yield _alternating(messages, keeps_system=False)
+
+
+def prompt_ids(tokenizer: Any, messages: list[Message]) -> list[int]:
+    """Of the first form that the template takes. Raises its TemplateError if it takes none."""
+    for form in prompt_forms(messages):
+        try:
+            return _rendered(tokenizer, form)
+        except TemplateError as error:
+            refusal = error
+    raise refusal
+
+
+def template_takes(tokenizer: Any, messages: list[Message]) -> bool:
+    try:
+        _rendered(tokenizer, messages)
+    except TemplateError:
+        return False
+    return True
 
 
 def closing_ids(tokenizer: Any) -> list[int]:
