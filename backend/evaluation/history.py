@@ -25,6 +25,9 @@ class GroupTotals(NamedTuple):
         return self.scored > 1 and self.highest - self.lowest < 1e-8
 
 
+Groups = Sequence[GroupTotals]
+
+
 def by_step(groups: Iterable[GroupTotals]) -> dict[int, list[GroupTotals]]:
     steps = defaultdict(list)
     for group in groups:
@@ -39,12 +42,12 @@ def by_scenario(groups: Iterable[GroupTotals]) -> dict[str, list[GroupTotals]]:
     return dict(sorted(scenarios.items()))
 
 
-def success_of(groups: Sequence[GroupTotals]) -> float | None:
+def success_of(groups: Groups) -> float | None:
     judged = sum(group.judged for group in groups)
     return sum(group.successes for group in groups) / judged if judged else None
 
 
-def point(groups: Sequence[GroupTotals]) -> ScenarioPoint:
+def point(groups: Groups) -> ScenarioPoint:
     episodes = sum(group.scored for group in groups)
     reward = sum(group.total for group in groups) / episodes
     return ScenarioPoint(

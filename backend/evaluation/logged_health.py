@@ -6,6 +6,8 @@ from numpy.lib.stride_tricks import sliding_window_view
 
 from rollboard.backend.curve_records import NO_POINTS, Curve, Curves
 from rollboard.backend.evaluation import health
+from rollboard.backend.evaluation.history import Groups
+from rollboard.backend.evaluation.spells import SHORTEST_WINDOW, finite, newest_spell, window_width
 from rollboard.backend.group_filter import GroupFilter
 from rollboard.backend.records import Alert
 
@@ -24,12 +26,12 @@ _ADVICE = {
 }
 
 
-def check_logged_health(metrics: Curves, train: health.Groups, is_finished: bool) -> health.Health:
+def check_logged_health(metrics: Curves, train: Groups, is_finished: bool) -> health.Health:
     """Where the replies say which succeeded, the full checks apply."""
     if any(group.judged for group in train):
         return health.check_health(metrics, train, [], is_finished)
     found = health.check_health(metrics, [], [], is_finished)
-    series = {name: health.finite(metrics.get(name, NO_POINTS)) for name in (*METRICS, *health.METRICS)}
+    series = {name: finite(metrics.get(name, NO_POINTS)) for name in (*METRICS, *health.METRICS)}
     for alert, has_passed in _spells(series, is_finished):
         (found.notes if has_passed else found.alerts).append(alert)
     return found
@@ -48,7 +50,7 @@ def _spells(series: Curves, is_finished: bool) -> Iterator[tuple[Alert, bool]]:
     tied, entropy = series["frac_reward_zero_std"], series["entropy"]
     if not len(tied.steps):  # Old logs have only the mean spread within groups, which is 0 if all tie.
         tied = Curve(series["reward_std"].steps, (series["reward_std"].values == 0).astype(float))
-    start = float(entropy.values[: health.SHORTEST_WINDOW].mean()) if len(entropy.steps) else 0.0
+    start = float(entropy.values[:SHORTEST_WINDOW].mean()) if len(entropy.steps) else 0.0
     checks = {
         "tied_groups": (tied, _TIED, "{:.0%} of groups are tied. A tied group teaches nothing."),
         "cut_off": (
@@ -63,16 +65,16 @@ def _spells(series: Curves, is_finished: bool) -> Iterator[tuple[Alert, bool]]:
         ),
     }
     for code, ((steps, values), least, message) in checks.items():
-        width = max(health.SHORTEST_WINDOW, min(health.WINDOW, len(steps))) if is_finished else health.WINDOW
+        width = window_width(len(steps), is_finished)
         if len(steps) < width:
             continue
         means = sliding_window_view(values, width).mean(axis=1)
-        if (spell := health.newest_spell(means >= least, values >= least, width)) is not None:
+        if (spell := newest_spell(means >= least, values >= least, width)) is not None:
             first, last, window = spell
             has_passed = last < len(steps) - width
-            ending = f" This ended after step {steps[last]}." * has_passed
+            ending = f" This ended after step {steps[last]}." if has_passed else ""
             replies = GroupFilter(
-                step=steps[first], last_step=steps[last], only=["tied"] * (code == "tied_groups")
+                step=steps[first], last_step=steps[last], only=["tied"] if code == "tied_groups" else []
             )
             words = message.format(means[window]) + ending
             yield Alert(code=code, step=steps[first], message=words, replies=replies), has_passed
