@@ -199,11 +199,13 @@ def test_the_snippet_suits_a_template_that_takes_no_system_message(
         run = run_to_end(runner, overlay(tiny_spec, short))
     with a_runner(own_home) as client:
         export = ended(client, client.export(run.id, merged=True, hub="ada/strict"))
-        system, user = client.episode(client.episodes(run.id, "train", 1)[0].id).episode.turns[0].prompt
+        system, user, *later = (
+            client.episode(client.episodes(run.id, "train", 1)[0].id).episode.turns[0].prompt
+        )
     monkeypatch.chdir(export.folder)
     card = Path("README.md").read_text()
     exec(snippet_of(card), {})
-    joined = [{"role": "user", "content": f"{system['content']}\n\n{user['content']}"}]
+    joined = [{"role": "user", "content": f"{system['content']}\n\n{user['content']}"}, *later]
     uploaded = hub.repositories["ada/strict"].files["README.md"].decode()
     assert messages_of(card) == messages_of(uploaded) == joined
 
@@ -475,6 +477,7 @@ def test_the_page_offers_a_small_export_and_names_the_command_for_a_large_one(
     monkeypatch.setattr(export_page, "MAX_DOWNLOAD_BYTES", client.export(run.id).size)
     script = f"from rollboard.pages import export\nexport.show(export.client().run({run.id!r}))"
     page = AppTest.from_string(script, default_timeout=60).run()
-    assert not page.exception and len(page.get("download_button")) == 1
+    offered = [each.key for each in page.get("download_button") if each.key]
+    assert not page.exception and offered == [f"download-{run.id}-trained-adapter"]
     assert "too large" in page.caption[0].value
     assert page.code[1].value.startswith(f"rollboard export {run.id}:trained --merged --to ")

@@ -40,7 +40,7 @@ class Exports:
         for export in self.of_run(reference):
             if export.name == name and file in [each.name for each in export.files]:
                 return Path(export.folder, file)
-        raise NotFound("The run has no such export, or the export has no such file.")
+        raise NotFound("The run has no such export, or the export has no such file. Export again.")
 
     def start(self, reference: str, request: ExportRequest) -> Export:
         """An export that is under way, or up to date, is not made again."""
