@@ -54,10 +54,11 @@ def _excerpts(stored: str, now: str) -> tuple[str, str]:
     same = next((place for place, (a, b) in enumerate(zip(stored, now, strict=False)) if a != b), None)
     start = max(0, (min(len(stored), len(now)) if same is None else same) - _SHOWN_CHARACTERS // 2)
     end = start + _SHOWN_CHARACTERS
-    first, second = (
-        "..." * (start > 0) + each[start:end] + "..." * (len(each) > end) for each in (stored, now)
-    )
-    return first, second
+
+    def excerpt(text: str) -> str:
+        return ("..." if start else "") + text[start:end] + ("..." if len(text) > end else "")
+
+    return excerpt(stored), excerpt(now)
 
 
 def first_differing_turn(a: Episode, b: Episode) -> int | None:

@@ -31,7 +31,8 @@ class ExchangeClient(Transport):
             name = "".join(filter(str.isprintable, folder.name)).strip() or None
         try:
             with _as_one_file(place) as file:
-                return self._import(file, place.name + ".zip" * place.is_dir(), name, columns)
+                file_name = f"{place.name}.zip" if place.is_dir() else place.name
+                return self._import(file, file_name, name, columns)
         except OSError as error:
             raise BadInput(f"{error.filename or path} cannot be read: {error.strerror}.") from None
 

@@ -17,7 +17,7 @@ class Gauge(NamedTuple):
 
 
 def counted(count: int, noun: str) -> str:
-    return f"{count:,} {noun}{'s' * (count != 1)}"
+    return f"1 {noun}" if count == 1 else f"{count:,} {noun}s"
 
 
 def gauges(host: Host) -> list[Gauge]:
@@ -87,4 +87,6 @@ def cell_scores(sweep: Sweep, cell: SweepCell) -> dict[str, str]:
 def ranking_method(sweep: Sweep) -> str:
     split = SPLITS[sweep.ranked_by]
     method = f"The policy {sweep.policy}: mean ± standard deviation over seeds, ranked on {split} cases."
-    return method + " Held-out cases played no part in the ranking." * (sweep.ranked_by == "validation")
+    if sweep.ranked_by == "validation":
+        return f"{method} Held-out cases played no part in the ranking."
+    return method

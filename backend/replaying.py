@@ -32,15 +32,20 @@ def replay(task: Task, game: Game, stored: Episode, turns: int) -> Difference | 
         return difference
     for number, turn in enumerate(stored.turns[:turns], start=1):
         # Anything else never reached the server, or got no answer.
-        if turn.action is not None and (turn.observation is not None or turn.invalid_reason):
-            is_last = number == len(stored.turns)
-            # By hand, a session may go on past its end.
-            ended = stored.stop_reason == "done" if is_last else False if turn.prompt else None
-            if is_last and stored.stop_reason == "grader_error":  # That has replaced how it ended.
-                ended = None
-            if difference := _step(task, game, number, turn, ended):
-                return difference
+        was_answered = turn.action is not None and (turn.observation is not None or turn.invalid_reason)
+        if was_answered and (difference := _step(task, game, number, turn, _ended_at(stored, number))):
+            return difference
     return None
+
+
+def _ended_at(stored: Episode, number: int) -> bool | None:
+    """Whether the server said `done` after that turn. None if the record does not tell."""
+    if number < len(stored.turns):
+        # A turn without a prompt may have been played by hand, where a session can go on past its end.
+        return False if stored.turns[number - 1].prompt else None
+    if stored.stop_reason == "grader_error":  # That has replaced how it ended.
+        return None
+    return stored.stop_reason == "done"
 
 
 def _step(task: Task, game: Game, number: int, turn: Turn, ended: bool | None) -> Difference | None:

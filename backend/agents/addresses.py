@@ -48,7 +48,9 @@ def loopback_without_proxy() -> Iterator[None]:
     listed = before["no_proxy"] or before["NO_PROXY"]
     for name, value in before.items():
         hosts = value or listed
-        os.environ[name] = "*" if hosts == "*" else f"{hosts},{HOST}" if hosts else HOST
+        if hosts != "*":
+            hosts = f"{hosts},{HOST}" if hosts else HOST
+        os.environ[name] = hosts
     try:
         yield
     finally:

@@ -61,7 +61,9 @@ def _message(chat: Chat, reply: Reply, turn: int) -> tuple[dict[str, Any], str]:
             }
             for index, call in enumerate(calls)
         ]
-    return message, "length" if is_cut_off else "tool_calls" if calls else "stop"
+    if is_cut_off:
+        return message, "length"
+    return message, "tool_calls" if calls else "stop"
 
 
 def _chunks(message: dict[str, Any], reason: str, usage: dict[str, int] | None) -> Iterator[dict[str, Any]]:

@@ -103,8 +103,9 @@ def _location(problem: JsonObject) -> list[JsonValue]:
 
 def _parts(value: JsonValue) -> Iterator[JsonValue]:
     yield value
-    for inner in value.values() if isinstance(value, dict) else value if isinstance(value, list) else ():
-        yield from _parts(inner)
+    if isinstance(value, dict | list):
+        for inner in value.values() if isinstance(value, dict) else value:
+            yield from _parts(inner)
 
 
 def _is_about(action: JsonObject, problem: JsonObject) -> bool:

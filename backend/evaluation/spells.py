@@ -75,7 +75,7 @@ class Windows:
 
     def ratio(self, above: str, below: str) -> Measure:
         """Of two fields, each summed over a window's groups."""
-        return partial(_window_ratios, *(self._by_step(self._column(name)) for name in (above, below)))
+        return partial(_window_ratios, self._by_step(self._column(above)), self._by_step(self._column(below)))
 
     def share(self, marks: Sequence[bool]) -> Measure:
         """Of a window's groups that are marked."""

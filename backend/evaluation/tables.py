@@ -86,10 +86,13 @@ def _cells(score: Score, own: list[str]) -> dict[str, str]:
 
     success = wording.percent(score.success_rate)
     reward = wording.number(score.mean_reward)
+    if score.success_interval:
+        success += f" ({wording.span(score.success_interval, True)})"
+    if score.reward_interval:
+        reward += f" ({wording.span(score.reward_interval)})"
     return {
-        "Success": success
-        + f" ({wording.span(score.success_interval, True)})" * bool(score.success_interval),
-        "Reward": reward + f" ({wording.span(score.reward_interval)})" * bool(score.reward_interval),
+        "Success": success,
+        "Reward": reward,
         "Steps": mean_of(_STEPS),
         "Scored": str(score.scored),
         "Invalid": str(score.invalid),

@@ -19,7 +19,7 @@ def put_into_words(pair: Pair, a: str, b: str, comparisons: int) -> None:
     measures = f"reward differs by {reward}"
     if pair.success_delta is not None:
         measures = f"success differs by {wording.success_gain(pair)} and reward by {reward}"
-    sentences = [f"Over {wording.cases(pair)} case{'s' * (pair.n != 1)}, {measures}."]
+    sentences = [f"Over {wording.cases(pair)} {'case' if pair.n == 1 else 'cases'}, {measures}."]
     if pair.paired:
         sentences.append(f"Wins {pair.wins}, ties {pair.ties}, losses {pair.losses}.")
     else:
@@ -37,7 +37,9 @@ def _success_disagrees(pair: Pair) -> bool:
 def tone(pair: Pair) -> Literal["good", "bad", "warning", "neutral"]:
     if pair.verdict == "unclear":
         return "warning" if _only_success_differs(pair) else "neutral"
-    return "warning" if _success_disagrees(pair) else "good" if pair.verdict == "better" else "bad"
+    if _success_disagrees(pair):
+        return "warning"
+    return "good" if pair.verdict == "better" else "bad"
 
 
 def headline_pairs(comparison: Comparison) -> list[Pair]:

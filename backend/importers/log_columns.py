@@ -90,7 +90,8 @@ def as_metrics(found: Gathered, chosen: Mapping[str, str], notes: list[str]) -> 
         if text := found.first_text.get(column):
             if column in given or is_usual_metric(name):
                 raise BadInput(f"{text}, which is not a number. Correct it, or empty the cell.")
-            notes += [f"The column {column[:60]!r} is left out: {text}."] * has_numbers
+            if has_numbers:
+                notes.append(f"The column {column[:60]!r} is left out: {text}.")
         elif has_numbers and name != "step":
             by_metric[name].append(column)
     metrics: dict[str, Column] = {}

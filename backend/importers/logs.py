@@ -215,8 +215,10 @@ def _curves(
                 "rows are of several runs, name the column that tells them apart with --column run=COLUMN. "
                 "If each is an episode, name its case with --column case=COLUMN."
             )
-        repeated += [name] * (name in ("eval_loss", "eval_reward") and bool(differs.any()))
+        if name in ("eval_loss", "eval_reward") and differs.any():
+            repeated.append(name)
         if len(rows):
             curves[name] = Curve(steps[rows][is_first], values[is_first])
-    notes += ["A step was evaluated more than once. Its first result is kept."] * bool(repeated)
+    if repeated:
+        notes.append("A step was evaluated more than once. Its first result is kept.")
     return curves

@@ -59,7 +59,8 @@ def pack_folder(folder: Path, target: IO[bytes]) -> None:
     for count, path in enumerate(folder.rglob("*")):
         if count > _MAX_ENTRIES:
             raise BadInput(f"{folder} holds more than {_MAX_ENTRIES:,} files. Name one run's output folder.")
-        files += [str(path.relative_to(folder))] * path.is_file()
+        if path.is_file():
+            files.append(str(path.relative_to(folder)))
     if not (outputs := outputs_among(files)):
         raise BadInput(f"{folder}: {NOTHING_THERE}")
     with zipfile.ZipFile(target, "w", strict_timestamps=False) as packed:

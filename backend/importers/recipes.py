@@ -155,8 +155,9 @@ class _Translation:
     def _vllm(self) -> None:
         if isinstance(wanted := self.recipe.get("use_vllm"), bool):
             mode = self.recipe.get("vllm_mode", "colocate") if wanted else "off"
-            for key in ("use_vllm", *["vllm_mode"] * ("vllm_mode" in self.recipe)):
-                self._set(key, "compute.vllm", mode)
+            self._set("use_vllm", "compute.vllm", mode)
+            if "vllm_mode" in self.recipe:
+                self._set("vllm_mode", "compute.vllm", mode)
 
     def _batch(self) -> None:
         if "generation_batch_size" in self.recipe:

@@ -65,7 +65,9 @@ def read_table(source: Source, rows: Iterable[Row], mapping: Mapping[str, str]) 
     salt = "" if parts.keys() & {"case", "seed", "prompt"} else _hash([row.cells for row in table])
     for number, (policy, case, episode) in enumerate(read):
         kind, seed = episode.scenario.name, episode.scenario.seed
-        identity = [salt, number] if salt else [case, seed, *[kind] * repeats_across_kinds]
+        identity = [salt, number] if salt else [case, seed]
+        if repeats_across_kinds and not salt:
+            identity.append(kind)
         name = kind or (case if is_few else "all")
         episode.scenario = Scenario(name=name, seed=seed, reset_arguments={"case": case} if case else {})
         run.episodes.append(
@@ -159,7 +161,7 @@ class _Reader:
         )
         prompt, reply = (as_text(cells.get(part) or "") for part in ("prompt", "reply"))
         if prompt or reply:
-            asked = [{"role": "user", "content": prompt}] * bool(prompt)
+            asked = [{"role": "user", "content": prompt}] if prompt else []
             episode.turns = [Turn(prompt=asked, reply=Reply(text=reply))]
         if error := _error(cells.get("error")):
             episode.leave_unscored("environment_error", f"The table gives the error: {error}")

@@ -108,7 +108,7 @@ class _ScriptJob:
         if code == 0:
             return self._own_ending or FinishEvent(status="succeeded")
         how = f"exit status {code}" if code > 0 else f"signal {-code} ({signal.strsignal(-code)})"
-        hint = " It may have run out of memory." * (code == -signal.SIGKILL)
+        hint = " It may have run out of memory." if code == -signal.SIGKILL else ""
         return FinishEvent(
             status="failed", error="\n".join([f"The script ended with {how}.{hint}", *self._last_lines])
         )

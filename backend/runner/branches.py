@@ -31,9 +31,11 @@ class Branches:
         if not request.replies and request.policy is None:
             raise BadInput("Give a reply to play at that turn, a policy to hand over to, or both.")
         with self._database.reading() as connection:
-            parent, run = (found := find_episode(connection, number)), find_run(connection, found.run_id)
+            parent = find_episode(connection, number)
+            run = find_run(connection, parent.run_id)
             if request.turn > (last := parent.episode.last_fork_turn):
-                raise BadInput(f"turn: this episode can be forked at turn {'1 to ' * (last > 1)}{last}.")
+                turns = f"1 to {last}" if last > 1 else "1"
+                raise BadInput(f"turn: this episode can be forked at turn {turns}.")
             order = self._order(connection, [parent], request.endpoint)
             order.fork, order.parent_policy = request, parent.policy
             if (policy := request.policy) is not None:
@@ -41,11 +43,13 @@ class Branches:
                 reference = f"{run['id']}:{policy}" if policy in own else policy
                 order.model = locate_policy(reference, order.spec, connection, self._home, self._catalog)
         episode = Episode(**self._catalog.play("The fork", order))
-        players = [BY_HAND] * bool(request.replies) + [policy] * (policy is not None)
+        players = [BY_HAND] if request.replies else []
+        if policy is not None:
+            players.append(policy)
         where = {"run": run["number"], "attempt": run["attempt"], "split": "fork", "step": parent.step}
         row = {
             **where,
-            "policy": " + ".join(map(str, players)),
+            "policy": " + ".join(players),
             **episode_row(PlayedEpisode(episode=episode)),
         }
         with self._database.writing() as connection:

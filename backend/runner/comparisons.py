@@ -51,7 +51,8 @@ def compare_policies(
     for policy in comparison.policies:
         comparison.cautions += _missing_rewards(policy.label, played[policy.name])
     unlike = unlike_conditions([RunSpec(**row["spec"]) for row in rows if row["source"] == "rollboard"])
-    unlike += ["the task's code"] * (len({row["provenance"].get("task_file_hash") for row in rows}) > 1)
+    if len({row["provenance"].get("task_file_hash") for row in rows}) > 1:
+        unlike.append("the task's code")
     if unlike:
         comparison.cautions.append(
             f"The runs differ in {', '.join(unlike)}, which can change a score by itself."

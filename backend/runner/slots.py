@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any
 
+from rollboard.backend.queue_wording import counted
 from rollboard.backend.runner.host import visible_gpus
 from rollboard.backend.runner.settings import RunnerSettings
 from rollboard.storage.database import Row
@@ -22,7 +23,7 @@ class Slot:
 
     def __str__(self) -> str:
         if self.ray_address is not None:
-            return f"Ray, {len(self.gpus)} GPU" + "s" * (len(self.gpus) > 1) if self.gpus else "Ray, CPU"
+            return f"Ray, {counted(len(self.gpus), 'GPU')}" if self.gpus else "Ray, CPU"
         return f"GPU {', '.join(self.gpus)}" if self.gpus else "CPU"
 
 

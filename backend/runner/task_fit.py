@@ -28,7 +28,8 @@ def require_cases_and_scripts(spec: RunSpec, task: TaskInfo) -> None:
             raise BadInput(f"grpo.prompts_per_step: must be at most the task's {count} training scenarios.")
     for field, script in _scripts(spec):
         if script == "expert" and not task.has_expert:
-            raise BadInput(f"{field}: the task {task.name} has no expert." + " Use random." * task.has_random)
+            hint = " Use random." if task.has_random else ""
+            raise BadInput(f"{field}: the task {task.name} has no expert.{hint}")
         if script == "random" and not task.has_random:
             raise BadInput(f"{field}: the task {task.name} has no random legal actions.")
 

@@ -56,18 +56,19 @@ def group_totals(connection: Connection, run: int, split: str, first_step: int =
     return list(map(GroupTotals._make, groups.totals(connection, run, split, first_step)))
 
 
+def _must_be_finite(run: Row) -> list[str]:
+    names = ["loss", "kl", "entropy", "warm_start/loss"]
+    # In fp16 the scaler finds its scale by letting gradients overflow.
+    if run["provenance"].get("dtype") != "fp16" and not run["spec"].get("settings", {}).get("fp16"):
+        names.append("grad_norm")
+    if run["source"] != "rollboard":
+        names.append("reward")
+    return names
+
+
 def _check(connection: Connection, run: Row, train: list[GroupTotals]) -> health.Health:
     number = run["number"]
-    # In fp16 the scaler finds its scale by letting gradients overflow.
-    finite = [
-        "loss",
-        "kl",
-        "entropy",
-        "warm_start/loss",
-        *["grad_norm"]
-        * (run["provenance"].get("dtype") != "fp16" and not run["spec"].get("settings", {}).get("fp16")),
-        *["reward"] * (run["source"] != "rollboard"),
-    ]
+    finite = _must_be_finite(run)
     curves = read_curves(connection, run, {*finite, *health.METRICS, *logged_health.METRICS}).curves
     alerts = non_finite_alerts({name: series for name, series in curves.items() if name in finite})
     if unscored := episodes.first_unscored(connection, number):

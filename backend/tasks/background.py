@@ -31,7 +31,9 @@ def _question(prompt: JsonValue) -> JsonValue:
 
 
 def _clipped(value: JsonValue, most: int) -> str:
-    text = value if isinstance(value, str) else "" if value is None else json.dumps(value, ensure_ascii=False)
+    if value is None:
+        return ""
+    text = value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)
     text = " ".join(text.split())
     return text if len(text) <= most else f"{text[: most - 3]}..."
 
