@@ -2,10 +2,8 @@
 
 from collections.abc import Iterator, Mapping
 from typing import IO
-from urllib.parse import quote
 
-from rollboard.backend.errors import RollboardError
-from rollboard.backend.export_records import Export, ExportFile
+from rollboard.backend.export_records import Export
 from rollboard.backend.inspector_client import InspectorClient
 from rollboard.backend.records import ImportedRun
 from rollboard.backend.zip_files import streamed_zip
@@ -29,15 +27,5 @@ class ArchiveClient(InspectorClient):
 
     def export_as_zip(self, export: Export) -> Iterator[bytes]:
         return streamed_zip(
-            (f"{archive_name(export)}/{file.name}", self._content(export, file)) for file in export.files
+            (f"{archive_name(export)}/{file.name}", self._export_file(export, file)) for file in export.files
         )
-
-    def _content(self, export: Export, file: ExportFile) -> Iterator[bytes]:
-        size = 0
-        for piece in self._pieces(
-            f"/runs/{quote(export.run_id)}/exports/{quote(export.name)}/{quote(file.name)}"
-        ):
-            size += len(piece)
-            yield piece
-        if size != file.size:
-            raise RollboardError(f"{file.name} has changed on the runner. Export again.")

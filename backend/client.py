@@ -1,7 +1,7 @@
 """A typed client for the runner's API. Pages and commands use nothing else."""
 
 import os
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal
 from urllib.parse import quote
@@ -169,13 +169,15 @@ class Client(QueueClient, ExchangeClient):
             raise BadInput(f"{export.name} has no files to download: its status is {export.status}.")
         with filling(Path(folder)) as draft:
             for file in export.files:
-                self._download(export, file, draft / file.name)
+                with (draft / file.name).open("wb") as written:
+                    written.writelines(self._export_file(export, file))
 
-    def _download(self, export: Export, file: ExportFile, target: Path) -> None:
-        path = f"{_run_path(export.run_id)}/exports/{quote(export.name)}/{quote(file.name)}"
-        with target.open("wb") as written:
-            written.writelines(self._pieces(path))
-        if target.stat().st_size != file.size:
+    def _export_file(self, export: Export, file: ExportFile) -> Iterator[bytes]:
+        path, size = f"{_run_path(export.run_id)}/exports/{quote(export.name)}/{quote(file.name)}", 0
+        for piece in self._pieces(path):
+            size += len(piece)
+            yield piece
+        if size != file.size:
             raise RollboardError(f"{file.name} has changed on the runner. Export again.")
 
 
