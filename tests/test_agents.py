@@ -1,3 +1,5 @@
+"""Episodes that an agent program plays: their batches, limits, failures and rewards."""
+
 import json
 import logging
 import os
@@ -15,16 +17,10 @@ from contextlib import suppress
 import httpx
 import openai
 import pytest
-from hypothesis import given
-from hypothesis import strategies as st
-from openai.types.chat import ChatCompletion
-from support.agents import GRADED, Recording, agent_task, ask, cases, play, send
+from support.agents import GRADED, HI, PAID, Recording, agent_task, ask, cases, client, play, send, served
 from support.processes import wait_until
 
 from rollboard.backend.agents import arena, conversation
-from rollboard.backend.agents.chat_server import MAX_BODY_BYTES
-from rollboard.backend.agents.tool_text import ToolCall, call_text, split_calls
-from rollboard.backend.episodes import Reply
 from rollboard.backend.errors import BadInput
 from rollboard.backend.policies.base import OutOfTokens, PolicyFailure
 from rollboard.backend.policies.scripted import scripted_policy
@@ -33,11 +29,6 @@ from rollboard.backend.spec import SamplingSettings
 from rollboard.backend.tasks import math_clients
 from rollboard.backend.tasks.base import AgentResult
 from rollboard.backend.tasks.math_clients import CHECK, math_agent, missing_client
-
-HI = [{"role": "user", "content": "hi"}]
-PAID = AgentResult([1.0])
-ADD = {"type": "function", "function": {"name": "add", "parameters": {"type": "object"}}}
-ADD_CALL = '<tool_call>\n{"name": "add", "arguments": {"a": 1}}\n</tool_call>'
 
 
 @pytest.fixture(autouse=True)
@@ -53,18 +44,6 @@ def calling(count, result=PAID):
         return result
 
     return agent
-
-
-def served(work, policy=None, **options):
-    """What `work(url)` gives as an agent, and its episode."""
-    seen = []
-    (episode,) = play(lambda url, _: seen.append(work(url)) or PAID, policy, **options)
-    assert seen, episode.error
-    return seen[0], episode
-
-
-def client(url, **options):
-    return openai.OpenAI(base_url=url, api_key="anything", **options)
 
 
 def texts(requests):
@@ -363,135 +342,6 @@ def test_clients_bypass_a_proxy_and_the_environment_is_restored(monkeypatch, dea
 
     assert served(work)[0] == ("policy", 200, "inside.example,127.0.0.1")
     assert (os.environ["NO_PROXY"], os.environ.get("no_proxy")) == ("inside.example", None)
-
-
-def test_a_request_is_read_and_answered_as_the_api_does():
-    parts = [{"type": "text", "text": "one"}, {"type": "text", "text": "twö"}]
-    messages = [{"role": "developer", "content": "Be brief."}, {"role": "user", "content": parts}]
-    fields = {"messages": messages, "max_tokens": 9, "max_completion_tokens": 5, "stop": "END", "top_p": 0}
-    policy = Recording(lambda _: "4 END.")
-    answer, episode = served(lambda url: ask(url, **fields), policy)
-    (request,) = policy.requests
-    assert request.messages == [
-        {"role": "system", "content": "Be brief."},
-        {"role": "user", "content": "one\ntwö"},
-    ]
-    assert (request.max_tokens, request.stop, episode.turns[0].reply.text) == (5, ("END",), "4 END.")
-    completion = ChatCompletion.model_validate(answer.json())
-    assert (completion.choices[0].message.content, completion.choices[0].finish_reason) == ("4 ", "stop")
-    assert (completion.usage.prompt_tokens, completion.usage.total_tokens) == (10, 12)
-
-
-def test_a_cut_off_reply_streams_with_its_reason_and_usage():
-    def work(url):
-        with client(url) as api:
-            options = {"stream": True, "stream_options": {"include_usage": True}}
-            return list(api.chat.completions.create(model="m", messages=HI, **options))
-
-    reply = Reply(text="a\n\nb\u2028", finish_reason="length", token_ids=[1, 2, 3])
-    (text, end, usage), episode = served(work, Recording(lambda _: reply))
-    assert (text.choices[0].delta.content, end.choices[0].finish_reason) == (reply.text, "length")
-    assert (usage.usage.completion_tokens, episode.reward) == (3, 1)
-
-
-@pytest.mark.parametrize("streams", [False, True])
-def test_tools_go_to_the_policy_as_text_and_come_back_as_calls(streams):
-    def work(url):
-        with client(url) as api:
-            options = {"model": "m", "messages": HI, "tools": [ADD]}
-            if streams:
-                options["tools"] = [{**ADD, "function": {**ADD["function"], "strict": True}}]
-                with api.chat.completions.stream(**options) as stream:
-                    choice = stream.get_final_completion().choices[0]
-            else:
-                choice = api.chat.completions.create(**options).choices[0]
-            results = [
-                {"role": "tool", "tool_call_id": c.id, "content": "2"} for c in choice.message.tool_calls
-            ]
-            api.chat.completions.create(**{**options, "messages": [*HI, choice.message.to_dict(), *results]})
-            return choice
-
-    policy = Recording(lambda _: f"Adding.\n{ADD_CALL}\n{ADD_CALL}")
-    choice, episode = served(work, policy)
-    assert (choice.finish_reason, choice.message.content) == ("tool_calls", "Adding.")
-    assert len({call.id for call in choice.message.tool_calls}) == 2
-    assert choice.message.tool_calls[0].function.arguments == '{"a": 1}'
-    offer, said, results = episode.turns[1].prompt
-    assert '<tools>\n{"type": "function", "function": {"name": "add"' in offer["content"]
-    assert said == {"role": "assistant", "content": episode.turns[0].reply.text}
-    assert results == {"role": "user", "content": "\n".join(["<tool_response>\n2\n</tool_response>"] * 2)}
-
-
-@pytest.mark.parametrize(
-    ("fields", "asked", "has_calls"),
-    [
-        ({"tools": [ADD], "tool_choice": "none"}, "Be brief.", False),
-        ({"tools": [ADD], "tool_choice": "required"}, "You must call a function now.", True),
-        ({"tools": [ADD], "tool_choice": ADD}, "You must call add now.", True),
-        (
-            {"response_format": {"type": "json_schema", "json_schema": {"schema": {"a": 1}}}},
-            '{"a": 1}',
-            False,
-        ),
-    ],
-)
-def test_choices_and_formats_are_asked_for_in_words(fields, asked, has_calls):
-    messages = [{"role": "system", "content": "Be brief."}, *HI]
-    answer, episode = served(lambda url: ask(url, messages=messages, **fields), Recording(lambda _: ADD_CALL))
-    assert episode.turns[0].prompt[0]["content"].endswith(asked)
-    assert ("tool_calls" in answer.json()["choices"][0]["message"]) == has_calls
-
-
-@pytest.mark.parametrize(
-    "reply",
-    [
-        '<tool_call>{"name": ["add"]}</tool_call>',
-        '<tool_call>{"name": "add", "arguments": 3}</tool_call>',
-        '<tool_call>{"name": "add", "arguments": {"a": NaN}}</tool_call>',
-        '<tool_call>{"name": "add", "argum',
-        pytest.param("<tool_call>" + "[" * 10**5, id="deep"),
-        f"<think>{ADD_CALL}</think> No.",
-    ],
-)
-def test_a_malformed_tool_call_stays_text(reply):
-    assert split_calls(reply) == (reply, [])
-
-
-@given(st.dictionaries(st.text(), st.text() | st.sampled_from(["</tool_call>", "<think>", "</think>"])))
-def test_a_written_tool_call_reads_back(arguments):
-    assert split_calls(call_text("f", json.dumps(arguments))) == ("", [ToolCall("f", arguments)])
-
-
-def test_bad_requests_get_their_cause_and_the_episode_goes_on():
-    image = [{"role": "user", "content": [{"type": "image_url", "image_url": {"url": "data:,"}}]}]
-    bodies = {
-        "n must be 1": {"messages": HI, "n": 2},
-        "only text": {"messages": image},
-        "messages: List should have at least 1": {"messages": []},
-        "messages.0.role": {"messages": [{"role": "robot"}]},
-        "max_tokens": {"messages": HI, "max_tokens": 0},
-        "at most 16": {"messages": HI, "stop": ["a"] * 17},
-        "logprobs": {"messages": HI, "logprobs": True},
-        "levels deep": b'{"a":' * 70 + b"1" + b"}" * 70,
-        "recursion limit": b"[" * 10**5,
-        "Invalid JSON": b'{"messages": [{"role": "user", "content": "\\ud800"}]}',
-        "cannot be read": b"\xff",
-        "larger than 8 MiB": b" " * (MAX_BODY_BYTES + 1),
-        "Content-Length": iter([b"{}"]),
-    }
-
-    def work(url):
-        answers = {"are served": send("POST", f"{url}/responses", json={})}
-        for cause, body in bodies.items():
-            content = json.dumps(body) if isinstance(body, dict) else body
-            answers[cause] = send("POST", f"{url}/chat/completions", content=content)
-        ask(url)
-        return answers
-
-    answers, episode = served(work)
-    for cause, answer in answers.items():
-        assert answer.is_client_error and cause in answer.json()["error"]["message"]
-    assert (len(episode.turns), episode.reward) == (1, 1)
 
 
 def test_a_refused_last_call_or_too_few_rewards_leave_no_score():

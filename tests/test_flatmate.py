@@ -1,153 +1,36 @@
-"""The flat-share task: its rules, its expert, its rewards, and the mistakes seen against a real server."""
+"""The flat-share task: its rules, its expert and its settings."""
 
 import json
-import pickle
 import random
 from collections import defaultdict
-from dataclasses import replace
-from functools import cache
-from itertools import combinations, count
+from itertools import combinations
 
 import pytest
-from hypothesis import given, settings
-from hypothesis import strategies as st
-from support.arenas import Batched
-from support.bundled import bundled_arena
+from support.flatmate import (
+    FIRST,
+    Game,
+    OtherServer,
+    expert,
+    move_rewards,
+    replies_of,
+    solved,
+)
 from support.processes import command_json
 
-from rollboard.backend.endpoints.pool import Pool
-from rollboard.backend.environments.base import HungUp, InvalidAction, Refusal
-from rollboard.backend.environments.flatmate import contract, pools
+from rollboard.backend.environments.flatmate import contract
 from rollboard.backend.environments.flatmate.cases import draw_case
 from rollboard.backend.environments.flatmate.contract import (
     HIDDEN_FLEX,
-    KINDS,
     MULTI,
     SELLER_FOLLOWUP,
     SINGLE,
 )
-from rollboard.backend.environments.flatmate.simulator import MAX_STEPS, FlatmateSimulator
-from rollboard.backend.environments.openenv_client import Endpoint
+from rollboard.backend.environments.flatmate.simulator import FlatmateSimulator
 from rollboard.backend.environments.openenv_server import serving
-from rollboard.backend.environments.slots import Slots
-from rollboard.backend.episodes import Episode, Reply, Scenario, Turn, require_sendable
-from rollboard.backend.grading import grade
-from rollboard.backend.play import ServerArena, next_request, play_turn, start, state_hash
-from rollboard.backend.policies.scripted import FunctionPolicy, scripted_policy, seeded_policy
+from rollboard.backend.play import state_hash
 from rollboard.backend.spec_building import build_spec
 from rollboard.backend.tasks.flatmate import FLATMATE
 from rollboard.backend.tasks.flatmate_prompt import call, say, summary
-from rollboard.backend.tasks.flatmate_situation import situation
-
-EVERY_SCENARIO = [*FLATMATE.train, *FLATMATE.validation, *FLATMATE.held_out]
-FIRST = {scenario.name: scenario for scenario in FLATMATE.train[:4]}
-EXPERT = scripted_policy("expert", FLATMATE, 0)
-expert = FLATMATE.expert
-
-
-class OtherServer(FlatmateSimulator):
-    """The contract as someone else might serve it: other prose and shapes, clocks, and pay for chatter."""
-
-    clock = count()
-
-    def reset(self, arguments):
-        self.echoes = {}
-        return self._reworded(super().reset(arguments))
-
-    def step(self, action):
-        message = action.assistant_message
-        if message:  # It knows no underscores, and its ids are longer.
-            spoken = message.replace("post_0", "p").replace("_", "QQ")
-            action = action.model_copy(update={"assistant_message": spoken})
-        else:
-            arguments = json.loads(json.dumps(action.tool_arguments).replace("post_0", "p"))
-            action = action.model_copy(update={"tool_arguments": arguments})
-        result = super().step(action)
-        if message and "confirm" in message:  # Even a refusal repeats the slot.
-            self.echoes[len(result.observation["conversation_history"]) - 1] = f" You said: {message}"
-        return replace(self._reworded(result), reward=0.1)
-
-    def _reworded(self, result):
-        text = json.dumps(result.observation).replace("QQ", "_")
-        for post in pools.POST_IDS:
-            text = text.replace(post, f"post_0{post[1:]}")
-        seen = json.loads(text)
-        seen["conversation_history"] = [
-            {"speaker": each["role"].title(), "text": f"Well… {each['content']}{self.echoes.get(number, '')}"}
-            for number, each in enumerate(seen["conversation_history"])
-        ]
-        seen["last_user_message"] = seen["conversation_history"][-1]["text"]
-        if seen["scenario_id"] == MULTI and not seen["prerequisites_satisfied"]["posts_searched"]:
-            seen["remaining_required_fields"].append("listing_choices")
-        for each in (seen, seen["last_tool_result"] or {}, *seen["tool_results"], *seen["tool_trace"]):
-            each.pop("message", None)
-            each["at"] = next(self.clock)
-            if "matches" in each:
-                each["matches"] = {post: {"match": verdict} for post, verdict in each["matches"].items()}
-        for name in ("recent_tool_calls", "feedback_summary", "total_reward", "current_user_request"):
-            del seen[name]
-        return replace(result, observation=seen)
-
-
-class Game:
-    """An episode played by hand, without a socket."""
-
-    def __init__(self, scenario, replies=(), simulator=FlatmateSimulator):
-        self.simulator, self.episode = simulator(), Episode(scenario=scenario)
-        start(self, self.episode)
-        self.play(*replies)
-
-    def reset(self, scenario):
-        return self.simulator.reset({**scenario.reset_arguments, "seed": scenario.seed})
-
-    def step(self, action):
-        return self.simulator.step(self.simulator.action_type.model_validate(action))
-
-    @property
-    def seen(self):
-        return self.episode.observation
-
-    def play(self, *replies):
-        for reply in replies:
-            play_turn(FLATMATE, self, self.episode, Turn(prompt=[], reply=Reply(text=reply)))
-        return self
-
-    def finish(self, write=expert):
-        while self.episode.stop_reason is None:
-            self.play(write(self.seen))
-        grade(FLATMATE, self.episode)
-        return self.episode
-
-    def until(self, text):
-        """Follow the expert to just before the reply that holds the text."""
-        while text not in expert(self.seen):
-            self.play(expert(self.seen))
-        return self
-
-
-@cache
-def solved():
-    with bundled_arena(FLATMATE) as arena:
-        return arena.play(EXPERT, EVERY_SCENARIO)
-
-
-def replies_of(episode):
-    return [turn.reply.text for turn in episode.turns]
-
-
-def states_of(episode):
-    return [episode.first_observation, *(turn.observation for turn in episode.turns[:-1])]
-
-
-def stored(game):
-    changes = {"prefix": replies_of(game.episode), "state_hash": state_hash(FLATMATE, game.episode)}
-    return game.episode.scenario.model_copy(update=changes)
-
-
-def move_rewards(game, reply, task=FLATMATE, **options):
-    with bundled_arena(task, **options) as arena:
-        (episode,) = arena.play(FunctionPolicy(lambda _: reply), [stored(game)])
-    return episode
 
 
 def test_the_expert_books_every_scenario_over_a_socket():
@@ -320,157 +203,6 @@ def test_two_visits_need_a_choice_and_two_times():
     assert game.finish().success
 
 
-def wrong_moves(scenario, observation):
-    """Legal, but neither the right step nor a part of it."""
-    right, now, case = (
-        json.loads(expert(observation)),
-        situation(observation),
-        draw_case(scenario.name, scenario.seed),
-    )
-    posts, slots = [*case.posts], [slot for post in case.posts.values() for slot in post.slots]
-    yield from (say("Okay."), say("Please confirm Sunday 3am"), say("Which of p1, p2?"))
-    post, slot = now.visit or (posts[0], slots[0])
-    for tool in contract.ARGUMENTS.keys() - {right.get("tool")}:
-        yield call(tool, posts=posts, post=post, time=slot)
-    if "posts" in right:
-        yield json.dumps(right | {"posts": [*right["posts"], "p1"]})
-        yield from (json.dumps(right | {"posts": [each]}) for each in posts if each not in right["posts"])
-    if "post" in right:
-        lacking = [name for name, each in case.posts.items() if right["time"] not in each.slots]
-        yield from (json.dumps(right | {"post": each}) for each in ("p1", *lacking) if each != post)
-        wrong_slots = [each for each in ("Sunday 3am", *slots) if each not in case.free_slots]
-        yield from (json.dumps(right | {"time": each}) for each in wrong_slots)
-    if now.slots is None:
-        yield say(f"Please confirm {slot}")
-    elif observation["last_tool_result"] == {}:
-        yield say(observation["conversation_history"][-2]["content"])
-
-
-def test_the_right_move_clearly_beats_wrong_ones_in_every_state_that_the_expert_visits():
-    rng = random.Random(0)
-    for episode in solved():
-        scenario, game = episode.scenario, Game(episode.scenario)
-        for number, (observation, turn) in enumerate(zip(states_of(episode), episode.turns, strict=True)):
-            moves = sorted(wrong_moves(scenario, observation))
-            # Every wrong move on two cases of each kind, and a few on each of the others.
-            for reply in moves if scenario.seed < 8 else rng.sample(moves, 2):
-                copy = pickle.loads(pickle.dumps(game.simulator))
-                result = copy.step(copy.action_type(**FLATMATE.parse(reply)))
-                assert result.reward <= turn.reward - 0.5, (scenario, number, reply)
-            game.step(turn.action)
-
-
-@pytest.mark.parametrize(
-    ("before", "reply", "rewards"),
-    [
-        ("search_", None, (0.25, 0.65)),
-        ("search_", say("Okay."), (0.25, -0.35)),
-        ("store_", call("search_posts"), (0.25, -1.1)),
-        ("book_", None, (0.25, 1.65)),
-        ("search_", "search, please", (-1, 0)),
-        ("search_", say(" \n"), (-1, 0)),
-    ],
-)
-def test_a_move_from_a_stored_state_earns_the_recipes_rewards(before, reply, rewards):
-    game = Game(FIRST[MULTI]).until(before)
-    episode = move_rewards(game, reply or expert(game.seen))
-    assert (episode.rewards["format"], episode.rewards["transition"]) == pytest.approx(rewards)
-
-
-def test_the_transition_is_clipped_and_counts_only_what_is_new():
-    game = Game(FIRST[SINGLE]).until("book_")
-    assert move_rewards(game, expert(game.seen)).rewards["transition"] == 2
-    game = Game(FIRST[SINGLE], [call("search_posts")])
-    assert move_rewards(game, call("search_posts")).rewards["transition"] == pytest.approx(-0.35)
-    game = Game(FIRST[SINGLE], simulator=OtherServer).until("book_")
-    finishing = move_rewards(game, expert(game.seen), replace(FLATMATE, simulator=OtherServer))
-    assert finishing.rewards["transition"] == pytest.approx(0.1 + 0.15 + 1 + 0.5)
-
-
-def test_a_null_reward_leaves_a_move_unscored():
-    class Unpaid(FlatmateSimulator):
-        def step(self, action):
-            return replace(super().step(action), reward=None)
-
-    episode = move_rewards(Game(FIRST[SINGLE]), say("Hello"), replace(FLATMATE, simulator=Unpaid))
-    assert (episode.stop_reason, episode.reward) == ("grader_error", None)
-
-
-def test_a_fallbacks_move_is_not_credited_to_the_policy():
-    game = Game(FIRST[SINGLE]).until("book_")
-    assert move_rewards(game, "no idea", fallback=EXPERT).rewards == {"format": -1, "transition": 0}
-    stumbling = FunctionPolicy(
-        lambda request: "no idea" if request.turn == 3 else expert(request.observation)
-    )
-    with bundled_arena(FLATMATE, fallback=EXPERT) as arena:
-        (episode,) = arena.play(stumbling, [FIRST[SINGLE]])
-    assert (episode.outcome, episode.success) == ("invalid", True)
-    assert episode.reward == pytest.approx(solved()[0].reward - 1)
-
-
-def test_replies_beyond_a_servers_four_sessions_are_scored_like_the_rest(tmp_path):
-    game = Game(FIRST[SINGLE]).until("search_")
-    numbers = count()
-    policy = FunctionPolicy(lambda _: call("search_posts", note=next(numbers)))
-    with serving(FlatmateSimulator, max_sessions=4) as url:
-        arena = ServerArena(FLATMATE, Pool(Endpoint(url), Slots(tmp_path, 4), replays=True))
-        episodes = arena.play(Batched(policy), [stored(game)] * 12)
-    assert [each.reward for each in episodes] == pytest.approx([0.9] * 12)
-
-
-def test_the_states_of_the_recipes_twelve_episodes_are_nearly_all_distinct():
-    states = [FLATMATE.fingerprint(each) for episode in solved()[:12] for each in states_of(episode)]
-    assert len(set(states)) > 0.95 * len(states) > 108
-
-
-def test_chatter_earns_nothing_from_our_environment_and_cannot_go_on_for_ever():
-    game = Game(FIRST[SINGLE])
-    everything = "confirm which budget diet areas occupation visit_availability"
-    results = [game.step(FLATMATE.parse(say(f"{everything} {number}"))) for number in range(MAX_STEPS)]
-    assert max(each.reward for each in results[1:]) < 0
-    assert results[99].observation["total_reward"] < 0 < solved()[0].observation["total_reward"]
-    assert [each.done for each in results[-2:]] == [False, True]
-
-
-@pytest.mark.parametrize("simulator", [FlatmateSimulator, OtherServer])
-def test_nothing_outscores_solving(simulator):
-    def stall_at_the_end(observation, rng):
-        reply = expert(observation)
-        return FLATMATE.empty_reply(observation, rng) if "book_" in reply or "schedule_" in reply else reply
-
-    writers = {
-        "junk": FLATMATE.junk_reply,
-        "empty": FLATMATE.empty_reply,
-        "random": FLATMATE.random_reply,
-        "nearly": stall_at_the_end,
-        "repeating": lambda *_: say("Hello"),
-        "quitting": lambda *_: call("quit"),
-        "invalid": lambda *_: "quit",
-    }
-    task, scenarios = replace(FLATMATE, simulator=simulator), FLATMATE.held_out[:4]
-    with bundled_arena(task) as arena:
-        solving = arena.play(EXPERT, FLATMATE.held_out)
-        played = {name: arena.play(seeded_policy(write, 0), scenarios) for name, write in writers.items()}
-    assert all(each.success for each in solving)
-    assert {each.outcome for name in writers if name != "invalid" for each in played[name]} == {"scored"}
-    assert {each.stop_reason for each in played["junk"] + played["empty"]} == {"turn_limit"}
-    rewards = {name: [each.reward for each in episodes] for name, episodes in played.items()}
-    assert max(map(max, rewards.values())) < min(each.reward for each in solving) - 1
-    assert min(rewards["nearly"]) > 0 > max(rewards["junk"] + rewards["empty"])
-    giving_up = rewards["repeating"] + rewards["quitting"] + rewards["invalid"]
-    assert max(giving_up) < min(rewards["junk"] + rewards["random"])
-
-
-def test_each_step_towards_the_goal_adds_credit():
-    for episode in solved()[:4]:
-        parts = [
-            episode.model_copy(update={"turns": episode.turns[:end]}) for end in range(len(episode.turns))
-        ]
-        credit = [FLATMATE.rewards["progress"](each) for each in (*parts, episode)]
-        assert (credit[0], credit[-1], credit) == (0, 1, sorted(credit))
-        assert len(set(credit)) >= 10
-
-
 @pytest.mark.parametrize("simulator", [FlatmateSimulator, OtherServer])
 def test_replays_are_identical(simulator):
     for scenario in FIRST.values():
@@ -488,103 +220,6 @@ def test_the_expert_recovers_from_random_detours():
         while game.seen["status"] not in ("completed", "failed"):
             game.play(FLATMATE.random_reply(game.seen, rng) if rng.random() < 0.4 else expert(game.seen))
         assert FLATMATE.success(game.episode), scenario
-
-
-def test_parse_takes_the_compact_and_the_wire_form():
-    arguments = {"post_id": "p1", "time_text": "Sunday 5pm"}
-    wire = {"action_type": "tool_call", "tool_name": "book_viewing", "tool_arguments": arguments}
-    for reply in (
-        call("book_viewing", post="p1", time="Sunday 5pm"),
-        f"Sure: {call('book_viewing', **arguments)}",
-        json.dumps({**wire, "assistant_message": None}),
-    ):
-        assert FLATMATE.parse(reply) == wire
-    assert FLATMATE.parse(say("Hi")) == {"action_type": "assistant_message", "assistant_message": "Hi"}
-
-
-@pytest.mark.parametrize(
-    ("reply", "cause"),
-    [
-        (say(""), "blank"),
-        ('{"action_type": "assistant_message", "assistant_message": " "}', "blank"),
-        ('{"tool": ["search_posts"]}', "tool_name"),
-        ('{"say": "Hi", "tool": "search_posts"}', "exactly one"),
-        (say("a" * 4000), "longer than 4000"),
-    ],
-)
-def test_parse_names_what_is_wrong(reply, cause):
-    with pytest.raises(InvalidAction, match=cause):
-        FLATMATE.parse(reply)
-
-
-def test_only_an_action_that_breaks_the_contract_is_suspected():
-    for failure in (Refusal("no", "VALIDATION_ERROR", names_action=True), HungUp("bye", names_action=True)):
-        for reply, suspicion in (
-            (say("Hi"), "none"),
-            (call("search_posts"), "none"),
-            (call("fly"), "strong"),
-        ):
-            assert FLATMATE.suspicion(failure, FLATMATE.parse(reply), {}) == suspicion
-        assert FLATMATE.suspicion(failure, {"action_type": "assistant_message"}, {}) == "certain"
-
-
-WORDS = st.sampled_from([*contract.ARGUMENTS, *draw_case(MULTI, 2).posts, "tool_call", "assistant_message"])
-KEYS = st.sampled_from(
-    [
-        "say",
-        "tool",
-        "posts",
-        "post",
-        "time",
-        "action_type",
-        "tool_name",
-        "tool_arguments",
-        "args",
-        "success",
-        "post_ids",
-        "matches",
-    ]
-)
-JSON = st.recursive(
-    st.none() | st.booleans() | st.integers() | st.text(max_size=8) | WORDS,
-    lambda inner: st.lists(inner, max_size=3) | st.dictionaries(KEYS, inner, max_size=3),
-    max_leaves=6,
-)
-CALLS = st.fixed_dictionaries({"tool": WORDS, "posts": st.lists(WORDS) | JSON, "post": JSON, "time": JSON})
-
-
-@settings(max_examples=150)
-@given(st.integers(0, 3), st.integers(0, 8), st.lists(st.text() | (JSON | CALLS).map(json.dumps), max_size=3))
-def test_no_reply_crashes_anything(kind, turns, replies):
-    game = Game(FIRST[KINDS[kind]], replies_of(solved()[kind])[:turns])
-    for reply in replies:
-        if game.episode.stop_reason is None:
-            require_sendable(game.play(reply).seen)
-            assert all(abs(each(game.episode)) <= 2 for each in FLATMATE.move_rewards.values())
-    assert game.finish().outcome != "unscored"
-
-
-@settings(max_examples=150)
-@given(st.integers(0, 3), st.integers(0, 12), st.data())
-def test_no_observation_crashes_anything(kind, turn, data):
-    states = states_of(solved()[kind])
-    seen = dict(states[turn % len(states)])
-    names = st.sampled_from(sorted(seen.keys() - {"status"}))
-    for name in data.draw(st.sets(names, max_size=3)):
-        del seen[name]
-    seen |= data.draw(st.dictionaries(names, JSON, max_size=3))
-    for write in (FLATMATE.random_reply, FLATMATE.empty_reply, lambda *_: expert(seen)):
-        assert FLATMATE.parse(write(seen, random.Random(0)))
-    turns = [Turn(prompt=[], reply=Reply(text=""), observation=seen, reward=0)]
-    episode = Episode(scenario=FIRST[KINDS[kind]], turns=turns)
-    grade(FLATMATE, episode)
-    assert next_request(FLATMATE, episode) and FLATMATE.fingerprint(seen) and episode.outcome == "scored"
-
-
-def test_another_kind_of_server_is_named_as_the_cause():
-    episode = Episode(scenario=Scenario(name="any", seed=0), first_observation={"caller": "Hello"})
-    assert next_request(FLATMATE, episode) is None
-    assert "no field 'status'" in episode.error
 
 
 def test_the_gpu_preset_has_the_recipes_settings():

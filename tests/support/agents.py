@@ -3,12 +3,16 @@
 import ssl
 
 import httpx
+import openai
 
 from rollboard.backend.agents.arena import open_agent_arena
 from rollboard.backend.episodes import Reply, Scenario
 from rollboard.backend.rollout_settings import RolloutSettings
+from rollboard.backend.tasks.base import AgentResult
 from rollboard.backend.tasks.questions import last_reply, question_task
 
+HI = [{"role": "user", "content": "hi"}]
+PAID = AgentResult([1.0])
 _HTTP = {"trust_env": False, "verify": ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT), "timeout": 60}
 
 
@@ -70,3 +74,15 @@ def send(method, url, **options):
 def ask(url, text="hi", timeout=60, **fields):
     body = {"messages": [{"role": "user", "content": text}], **fields}
     return send("POST", f"{url}/chat/completions", json=body, timeout=timeout)
+
+
+def served(work, policy=None, **options):
+    """What `work(url)` gives as an agent, and its episode."""
+    seen = []
+    (episode,) = play(lambda url, _: seen.append(work(url)) or PAID, policy, **options)
+    assert seen, episode.error
+    return seen[0], episode
+
+
+def client(url, **options):
+    return openai.OpenAI(base_url=url, api_key="anything", **options)

@@ -1,0 +1,145 @@
+"""The chat API that an agent program calls: requests, streams and tools."""
+
+import json
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from openai.types.chat import ChatCompletion
+from support.agents import HI, Recording, ask, client, send, served
+
+from rollboard.backend.agents.chat_server import MAX_BODY_BYTES
+from rollboard.backend.agents.tool_text import ToolCall, call_text, split_calls
+from rollboard.backend.episodes import Reply
+
+ADD = {"type": "function", "function": {"name": "add", "parameters": {"type": "object"}}}
+ADD_CALL = '<tool_call>\n{"name": "add", "arguments": {"a": 1}}\n</tool_call>'
+
+
+def test_a_request_is_read_and_answered_as_the_api_does():
+    parts = [{"type": "text", "text": "one"}, {"type": "text", "text": "twö"}]
+    messages = [{"role": "developer", "content": "Be brief."}, {"role": "user", "content": parts}]
+    fields = {"messages": messages, "max_tokens": 9, "max_completion_tokens": 5, "stop": "END", "top_p": 0}
+    policy = Recording(lambda _: "4 END.")
+    answer, episode = served(lambda url: ask(url, **fields), policy)
+    (request,) = policy.requests
+    assert request.messages == [
+        {"role": "system", "content": "Be brief."},
+        {"role": "user", "content": "one\ntwö"},
+    ]
+    assert (request.max_tokens, request.stop, episode.turns[0].reply.text) == (5, ("END",), "4 END.")
+    completion = ChatCompletion.model_validate(answer.json())
+    assert (completion.choices[0].message.content, completion.choices[0].finish_reason) == ("4 ", "stop")
+    assert (completion.usage.prompt_tokens, completion.usage.total_tokens) == (10, 12)
+
+
+def test_a_cut_off_reply_streams_with_its_reason_and_usage():
+    def work(url):
+        with client(url) as api:
+            options = {"stream": True, "stream_options": {"include_usage": True}}
+            return list(api.chat.completions.create(model="m", messages=HI, **options))
+
+    reply = Reply(text="a\n\nb\u2028", finish_reason="length", token_ids=[1, 2, 3])
+    (text, end, usage), episode = served(work, Recording(lambda _: reply))
+    assert (text.choices[0].delta.content, end.choices[0].finish_reason) == (reply.text, "length")
+    assert (usage.usage.completion_tokens, episode.reward) == (3, 1)
+
+
+@pytest.mark.parametrize("streams", [False, True])
+def test_tools_go_to_the_policy_as_text_and_come_back_as_calls(streams):
+    def work(url):
+        with client(url) as api:
+            options = {"model": "m", "messages": HI, "tools": [ADD]}
+            if streams:
+                options["tools"] = [{**ADD, "function": {**ADD["function"], "strict": True}}]
+                with api.chat.completions.stream(**options) as stream:
+                    choice = stream.get_final_completion().choices[0]
+            else:
+                choice = api.chat.completions.create(**options).choices[0]
+            results = [
+                {"role": "tool", "tool_call_id": c.id, "content": "2"} for c in choice.message.tool_calls
+            ]
+            api.chat.completions.create(**{**options, "messages": [*HI, choice.message.to_dict(), *results]})
+            return choice
+
+    policy = Recording(lambda _: f"Adding.\n{ADD_CALL}\n{ADD_CALL}")
+    choice, episode = served(work, policy)
+    assert (choice.finish_reason, choice.message.content) == ("tool_calls", "Adding.")
+    assert len({call.id for call in choice.message.tool_calls}) == 2
+    assert choice.message.tool_calls[0].function.arguments == '{"a": 1}'
+    offer, said, results = episode.turns[1].prompt
+    assert '<tools>\n{"type": "function", "function": {"name": "add"' in offer["content"]
+    assert said == {"role": "assistant", "content": episode.turns[0].reply.text}
+    assert results == {"role": "user", "content": "\n".join(["<tool_response>\n2\n</tool_response>"] * 2)}
+
+
+@pytest.mark.parametrize(
+    ("fields", "asked", "has_calls"),
+    [
+        ({"tools": [ADD], "tool_choice": "none"}, "Be brief.", False),
+        ({"tools": [ADD], "tool_choice": "required"}, "You must call a function now.", True),
+        ({"tools": [ADD], "tool_choice": ADD}, "You must call add now.", True),
+        (
+            {"response_format": {"type": "json_schema", "json_schema": {"schema": {"a": 1}}}},
+            '{"a": 1}',
+            False,
+        ),
+    ],
+)
+def test_choices_and_formats_are_asked_for_in_words(fields, asked, has_calls):
+    messages = [{"role": "system", "content": "Be brief."}, *HI]
+    answer, episode = served(lambda url: ask(url, messages=messages, **fields), Recording(lambda _: ADD_CALL))
+    assert episode.turns[0].prompt[0]["content"].endswith(asked)
+    assert ("tool_calls" in answer.json()["choices"][0]["message"]) == has_calls
+
+
+@pytest.mark.parametrize(
+    "reply",
+    [
+        '<tool_call>{"name": ["add"]}</tool_call>',
+        '<tool_call>{"name": "add", "arguments": 3}</tool_call>',
+        '<tool_call>{"name": "add", "arguments": {"a": NaN}}</tool_call>',
+        '<tool_call>{"name": "add", "argum',
+        pytest.param("<tool_call>" + "[" * 10**5, id="deep"),
+        f"<think>{ADD_CALL}</think> No.",
+    ],
+)
+def test_a_malformed_tool_call_stays_text(reply):
+    assert split_calls(reply) == (reply, [])
+
+
+@given(st.dictionaries(st.text(), st.text() | st.sampled_from(["</tool_call>", "<think>", "</think>"])))
+def test_a_written_tool_call_reads_back(arguments):
+    assert split_calls(call_text("f", json.dumps(arguments))) == ("", [ToolCall("f", arguments)])
+
+
+def test_bad_requests_get_their_cause_and_the_episode_goes_on():
+    image = [{"role": "user", "content": [{"type": "image_url", "image_url": {"url": "data:,"}}]}]
+    bodies = {
+        "n must be 1": {"messages": HI, "n": 2},
+        "only text": {"messages": image},
+        "messages: List should have at least 1": {"messages": []},
+        "messages.0.role": {"messages": [{"role": "robot"}]},
+        "max_tokens": {"messages": HI, "max_tokens": 0},
+        "at most 16": {"messages": HI, "stop": ["a"] * 17},
+        "logprobs": {"messages": HI, "logprobs": True},
+        "levels deep": b'{"a":' * 70 + b"1" + b"}" * 70,
+        "recursion limit": b"[" * 10**5,
+        "Invalid JSON": b'{"messages": [{"role": "user", "content": "\\ud800"}]}',
+        "cannot be read": b"\xff",
+        "larger than 8 MiB": b" " * (MAX_BODY_BYTES + 1),
+        "Content-Length": iter([b"{}"]),
+    }
+
+    def work(url):
+        answers = {"are served": send("POST", f"{url}/responses", json={})}
+        for cause, body in bodies.items():
+            content = json.dumps(body) if isinstance(body, dict) else body
+            answers[cause] = send("POST", f"{url}/chat/completions", content=content)
+        ask(url)
+        return answers
+
+    answers, episode = served(work)
+    for cause, answer in answers.items():
+        assert answer.is_client_error and cause in answer.json()["error"]["message"]
+    assert (len(episode.turns), episode.reward) == (1, 1)

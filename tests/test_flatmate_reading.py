@@ -1,0 +1,126 @@
+"""Reading the flat-share task's replies and observations, whatever they hold."""
+
+import json
+import random
+
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from support.flatmate import (
+    FIRST,
+    Game,
+    expert,
+    replies_of,
+    solved,
+    states_of,
+)
+
+from rollboard.backend.environments.base import HungUp, InvalidAction, Refusal
+from rollboard.backend.environments.flatmate import contract
+from rollboard.backend.environments.flatmate.cases import draw_case
+from rollboard.backend.environments.flatmate.contract import (
+    KINDS,
+    MULTI,
+)
+from rollboard.backend.episodes import Episode, Reply, Scenario, Turn, require_sendable
+from rollboard.backend.grading import grade
+from rollboard.backend.play import next_request
+from rollboard.backend.tasks.flatmate import FLATMATE
+from rollboard.backend.tasks.flatmate_prompt import call, say
+
+
+def test_parse_takes_the_compact_and_the_wire_form():
+    arguments = {"post_id": "p1", "time_text": "Sunday 5pm"}
+    wire = {"action_type": "tool_call", "tool_name": "book_viewing", "tool_arguments": arguments}
+    for reply in (
+        call("book_viewing", post="p1", time="Sunday 5pm"),
+        f"Sure: {call('book_viewing', **arguments)}",
+        json.dumps({**wire, "assistant_message": None}),
+    ):
+        assert FLATMATE.parse(reply) == wire
+    assert FLATMATE.parse(say("Hi")) == {"action_type": "assistant_message", "assistant_message": "Hi"}
+
+
+@pytest.mark.parametrize(
+    ("reply", "cause"),
+    [
+        (say(""), "blank"),
+        ('{"action_type": "assistant_message", "assistant_message": " "}', "blank"),
+        ('{"tool": ["search_posts"]}', "tool_name"),
+        ('{"say": "Hi", "tool": "search_posts"}', "exactly one"),
+        (say("a" * 4000), "longer than 4000"),
+    ],
+)
+def test_parse_names_what_is_wrong(reply, cause):
+    with pytest.raises(InvalidAction, match=cause):
+        FLATMATE.parse(reply)
+
+
+def test_only_an_action_that_breaks_the_contract_is_suspected():
+    for failure in (Refusal("no", "VALIDATION_ERROR", names_action=True), HungUp("bye", names_action=True)):
+        for reply, suspicion in (
+            (say("Hi"), "none"),
+            (call("search_posts"), "none"),
+            (call("fly"), "strong"),
+        ):
+            assert FLATMATE.suspicion(failure, FLATMATE.parse(reply), {}) == suspicion
+        assert FLATMATE.suspicion(failure, {"action_type": "assistant_message"}, {}) == "certain"
+
+
+WORDS = st.sampled_from([*contract.ARGUMENTS, *draw_case(MULTI, 2).posts, "tool_call", "assistant_message"])
+KEYS = st.sampled_from(
+    [
+        "say",
+        "tool",
+        "posts",
+        "post",
+        "time",
+        "action_type",
+        "tool_name",
+        "tool_arguments",
+        "args",
+        "success",
+        "post_ids",
+        "matches",
+    ]
+)
+JSON = st.recursive(
+    st.none() | st.booleans() | st.integers() | st.text(max_size=8) | WORDS,
+    lambda inner: st.lists(inner, max_size=3) | st.dictionaries(KEYS, inner, max_size=3),
+    max_leaves=6,
+)
+CALLS = st.fixed_dictionaries({"tool": WORDS, "posts": st.lists(WORDS) | JSON, "post": JSON, "time": JSON})
+
+
+@settings(max_examples=150)
+@given(st.integers(0, 3), st.integers(0, 8), st.lists(st.text() | (JSON | CALLS).map(json.dumps), max_size=3))
+def test_no_reply_crashes_anything(kind, turns, replies):
+    game = Game(FIRST[KINDS[kind]], replies_of(solved()[kind])[:turns])
+    for reply in replies:
+        if game.episode.stop_reason is None:
+            require_sendable(game.play(reply).seen)
+            assert all(abs(each(game.episode)) <= 2 for each in FLATMATE.move_rewards.values())
+    assert game.finish().outcome != "unscored"
+
+
+@settings(max_examples=150)
+@given(st.integers(0, 3), st.integers(0, 12), st.data())
+def test_no_observation_crashes_anything(kind, turn, data):
+    states = states_of(solved()[kind])
+    seen = dict(states[turn % len(states)])
+    names = st.sampled_from(sorted(seen.keys() - {"status"}))
+    for name in data.draw(st.sets(names, max_size=3)):
+        del seen[name]
+    seen |= data.draw(st.dictionaries(names, JSON, max_size=3))
+    for write in (FLATMATE.random_reply, FLATMATE.empty_reply, lambda *_: expert(seen)):
+        assert FLATMATE.parse(write(seen, random.Random(0)))
+    turns = [Turn(prompt=[], reply=Reply(text=""), observation=seen, reward=0)]
+    episode = Episode(scenario=FIRST[KINDS[kind]], turns=turns)
+    grade(FLATMATE, episode)
+    assert next_request(FLATMATE, episode) and FLATMATE.fingerprint(seen) and episode.outcome == "scored"
+
+
+def test_another_kind_of_server_is_named_as_the_cause():
+    episode = Episode(scenario=Scenario(name="any", seed=0), first_observation={"caller": "Hello"})
+    assert next_request(FLATMATE, episode) is None
+    assert "no field 'status'" in episode.error

@@ -1,0 +1,190 @@
+"""The flat-share task's rewards, for one move and for a whole episode."""
+
+import json
+import pickle
+import random
+from dataclasses import replace
+from itertools import count
+
+import pytest
+from support.arenas import Batched
+from support.bundled import bundled_arena
+from support.flatmate import (
+    EXPERT,
+    FIRST,
+    Game,
+    OtherServer,
+    expert,
+    move_rewards,
+    solved,
+    states_of,
+    stored,
+)
+
+from rollboard.backend.endpoints.pool import Pool
+from rollboard.backend.environments.flatmate import contract
+from rollboard.backend.environments.flatmate.cases import draw_case
+from rollboard.backend.environments.flatmate.contract import (
+    MULTI,
+    SINGLE,
+)
+from rollboard.backend.environments.flatmate.simulator import MAX_STEPS, FlatmateSimulator
+from rollboard.backend.environments.openenv_client import Endpoint
+from rollboard.backend.environments.openenv_server import serving
+from rollboard.backend.environments.slots import Slots
+from rollboard.backend.play import ServerArena
+from rollboard.backend.policies.scripted import FunctionPolicy, seeded_policy
+from rollboard.backend.tasks.flatmate import FLATMATE
+from rollboard.backend.tasks.flatmate_prompt import call, say
+from rollboard.backend.tasks.flatmate_situation import situation
+
+
+def wrong_moves(scenario, observation):
+    """Legal, but neither the right step nor a part of it."""
+    right, now, case = (
+        json.loads(expert(observation)),
+        situation(observation),
+        draw_case(scenario.name, scenario.seed),
+    )
+    posts, slots = [*case.posts], [slot for post in case.posts.values() for slot in post.slots]
+    yield from (say("Okay."), say("Please confirm Sunday 3am"), say("Which of p1, p2?"))
+    post, slot = now.visit or (posts[0], slots[0])
+    for tool in contract.ARGUMENTS.keys() - {right.get("tool")}:
+        yield call(tool, posts=posts, post=post, time=slot)
+    if "posts" in right:
+        yield json.dumps(right | {"posts": [*right["posts"], "p1"]})
+        yield from (json.dumps(right | {"posts": [each]}) for each in posts if each not in right["posts"])
+    if "post" in right:
+        lacking = [name for name, each in case.posts.items() if right["time"] not in each.slots]
+        yield from (json.dumps(right | {"post": each}) for each in ("p1", *lacking) if each != post)
+        wrong_slots = [each for each in ("Sunday 3am", *slots) if each not in case.free_slots]
+        yield from (json.dumps(right | {"time": each}) for each in wrong_slots)
+    if now.slots is None:
+        yield say(f"Please confirm {slot}")
+    elif observation["last_tool_result"] == {}:
+        yield say(observation["conversation_history"][-2]["content"])
+
+
+def test_the_right_move_clearly_beats_wrong_ones_in_every_state_that_the_expert_visits():
+    rng = random.Random(0)
+    for episode in solved():
+        scenario, game = episode.scenario, Game(episode.scenario)
+        for number, (observation, turn) in enumerate(zip(states_of(episode), episode.turns, strict=True)):
+            moves = sorted(wrong_moves(scenario, observation))
+            # Every wrong move on two cases of each kind, and a few on each of the others.
+            for reply in moves if scenario.seed < 8 else rng.sample(moves, 2):
+                copy = pickle.loads(pickle.dumps(game.simulator))
+                result = copy.step(copy.action_type(**FLATMATE.parse(reply)))
+                assert result.reward <= turn.reward - 0.5, (scenario, number, reply)
+            game.step(turn.action)
+
+
+@pytest.mark.parametrize(
+    ("before", "reply", "rewards"),
+    [
+        ("search_", None, (0.25, 0.65)),
+        ("search_", say("Okay."), (0.25, -0.35)),
+        ("store_", call("search_posts"), (0.25, -1.1)),
+        ("book_", None, (0.25, 1.65)),
+        ("search_", "search, please", (-1, 0)),
+        ("search_", say(" \n"), (-1, 0)),
+    ],
+)
+def test_a_move_from_a_stored_state_earns_the_recipes_rewards(before, reply, rewards):
+    game = Game(FIRST[MULTI]).until(before)
+    episode = move_rewards(game, reply or expert(game.seen))
+    assert (episode.rewards["format"], episode.rewards["transition"]) == pytest.approx(rewards)
+
+
+def test_the_transition_is_clipped_and_counts_only_what_is_new():
+    game = Game(FIRST[SINGLE]).until("book_")
+    assert move_rewards(game, expert(game.seen)).rewards["transition"] == 2
+    game = Game(FIRST[SINGLE], [call("search_posts")])
+    assert move_rewards(game, call("search_posts")).rewards["transition"] == pytest.approx(-0.35)
+    game = Game(FIRST[SINGLE], simulator=OtherServer).until("book_")
+    finishing = move_rewards(game, expert(game.seen), replace(FLATMATE, simulator=OtherServer))
+    assert finishing.rewards["transition"] == pytest.approx(0.1 + 0.15 + 1 + 0.5)
+
+
+def test_a_null_reward_leaves_a_move_unscored():
+    class Unpaid(FlatmateSimulator):
+        def step(self, action):
+            return replace(super().step(action), reward=None)
+
+    episode = move_rewards(Game(FIRST[SINGLE]), say("Hello"), replace(FLATMATE, simulator=Unpaid))
+    assert (episode.stop_reason, episode.reward) == ("grader_error", None)
+
+
+def test_a_fallbacks_move_is_not_credited_to_the_policy():
+    game = Game(FIRST[SINGLE]).until("book_")
+    assert move_rewards(game, "no idea", fallback=EXPERT).rewards == {"format": -1, "transition": 0}
+    stumbling = FunctionPolicy(
+        lambda request: "no idea" if request.turn == 3 else expert(request.observation)
+    )
+    with bundled_arena(FLATMATE, fallback=EXPERT) as arena:
+        (episode,) = arena.play(stumbling, [FIRST[SINGLE]])
+    assert (episode.outcome, episode.success) == ("invalid", True)
+    assert episode.reward == pytest.approx(solved()[0].reward - 1)
+
+
+def test_replies_beyond_a_servers_four_sessions_are_scored_like_the_rest(tmp_path):
+    game = Game(FIRST[SINGLE]).until("search_")
+    numbers = count()
+    policy = FunctionPolicy(lambda _: call("search_posts", note=next(numbers)))
+    with serving(FlatmateSimulator, max_sessions=4) as url:
+        arena = ServerArena(FLATMATE, Pool(Endpoint(url), Slots(tmp_path, 4), replays=True))
+        episodes = arena.play(Batched(policy), [stored(game)] * 12)
+    assert [each.reward for each in episodes] == pytest.approx([0.9] * 12)
+
+
+def test_the_states_of_the_recipes_twelve_episodes_are_nearly_all_distinct():
+    states = [FLATMATE.fingerprint(each) for episode in solved()[:12] for each in states_of(episode)]
+    assert len(set(states)) > 0.95 * len(states) > 108
+
+
+def test_chatter_earns_nothing_from_our_environment_and_cannot_go_on_for_ever():
+    game = Game(FIRST[SINGLE])
+    everything = "confirm which budget diet areas occupation visit_availability"
+    results = [game.step(FLATMATE.parse(say(f"{everything} {number}"))) for number in range(MAX_STEPS)]
+    assert max(each.reward for each in results[1:]) < 0
+    assert results[99].observation["total_reward"] < 0 < solved()[0].observation["total_reward"]
+    assert [each.done for each in results[-2:]] == [False, True]
+
+
+@pytest.mark.parametrize("simulator", [FlatmateSimulator, OtherServer])
+def test_nothing_outscores_solving(simulator):
+    def stall_at_the_end(observation, rng):
+        reply = expert(observation)
+        return FLATMATE.empty_reply(observation, rng) if "book_" in reply or "schedule_" in reply else reply
+
+    writers = {
+        "junk": FLATMATE.junk_reply,
+        "empty": FLATMATE.empty_reply,
+        "random": FLATMATE.random_reply,
+        "nearly": stall_at_the_end,
+        "repeating": lambda *_: say("Hello"),
+        "quitting": lambda *_: call("quit"),
+        "invalid": lambda *_: "quit",
+    }
+    task, scenarios = replace(FLATMATE, simulator=simulator), FLATMATE.held_out[:4]
+    with bundled_arena(task) as arena:
+        solving = arena.play(EXPERT, FLATMATE.held_out)
+        played = {name: arena.play(seeded_policy(write, 0), scenarios) for name, write in writers.items()}
+    assert all(each.success for each in solving)
+    assert {each.outcome for name in writers if name != "invalid" for each in played[name]} == {"scored"}
+    assert {each.stop_reason for each in played["junk"] + played["empty"]} == {"turn_limit"}
+    rewards = {name: [each.reward for each in episodes] for name, episodes in played.items()}
+    assert max(map(max, rewards.values())) < min(each.reward for each in solving) - 1
+    assert min(rewards["nearly"]) > 0 > max(rewards["junk"] + rewards["empty"])
+    giving_up = rewards["repeating"] + rewards["quitting"] + rewards["invalid"]
+    assert max(giving_up) < min(rewards["junk"] + rewards["random"])
+
+
+def test_each_step_towards_the_goal_adds_credit():
+    for episode in solved()[:4]:
+        parts = [
+            episode.model_copy(update={"turns": episode.turns[:end]}) for end in range(len(episode.turns))
+        ]
+        credit = [FLATMATE.rewards["progress"](each) for each in (*parts, episode)]
+        assert (credit[0], credit[-1], credit) == (0, 1, sorted(credit))
+        assert len(set(credit)) >= 10
