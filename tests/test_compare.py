@@ -31,7 +31,7 @@ def played(policy, rewards, run="r"):
             **{
                 "advantage": None,
                 "success": None if reward is None else reward == 1,
-                "question": "",
+                "question": "Which?",
                 "reply": "",
             },
         )
