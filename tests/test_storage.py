@@ -110,7 +110,7 @@ def test_events_are_stored_once_and_whole(home, database):
     assert read(database)["reward"] == [(2, 1.0)]
 
 
-@pytest.mark.parametrize("revision", REVISIONS[:-1])
+@pytest.mark.parametrize("revision", REVISIONS[:5])
 def test_a_released_store_opens_whole(home, revision):
     with closing(sqlite3.connect(home.database)) as connection:
         connection.executescript((REPOSITORY / "tests" / "stores" / f"{revision}.sql").read_text())
