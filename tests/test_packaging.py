@@ -4,12 +4,13 @@ import subprocess
 import sys
 import zipfile
 
-import httpx
 import pytest
 from support.browser import guarded_page
+from support.faulty_server import Corridor, FaultyServer
 from support.hosts import RUNNER, new_home, started
 from support.processes import REPOSITORY, command_json, server
 from support.split_hosts import plant_a_whole_run, visit_every_page
+from support.working_day import work_a_day
 
 
 def run(*arguments, **options):
@@ -70,7 +71,7 @@ def test_the_wheel_holds_every_file_and_only_under_rollboard(wheel):
 
 @pytest.mark.slow
 @pytest.mark.parametrize("source", ["wheel", "git"])
-def test_an_install_runs_the_quick_start_from_another_folder(source, wheel, checkout, home, tmp_path):
+def test_a_working_day_from_an_install_in_another_folder(source, wheel, checkout, home, tiny_model, tmp_path):
     venv, project = tmp_path / "venv", tmp_path / "project"
     target = f"{wheel}[train]" if source == "wheel" else f"rollboard[train] @ git+file://localhost{checkout}"
     install(target, venv)
@@ -78,12 +79,16 @@ def test_an_install_runs_the_quick_start_from_another_folder(source, wheel, chec
         (project / name).mkdir(parents=True)
         (project / name / "__init__.py").write_text("raise SystemExit('the wrong package')")
     program = [str(venv / "bin/rollboard")]
-    with server(home, [*program, "serve", "--port", "0", "--no-browser"], cwd=project) as (_, url):
-        assert httpx.get(url, trust_env=False).is_success
-        short = ["--steps", 1, "--set", "warm_start.steps=1", "--set", "evaluation.episodes=3"]
-        trained = command_json(home, "train", "bank", *short, "--wait", program=program, cwd=project)
-    assert trained["held_out_episodes"] == 12
-    assert len(trained["provenance"]["model_revision"]) == 40
+    with (
+        server(home, [*program, "serve", "--port", "0", "--no-browser"], cwd=project) as (_, url),
+        FaultyServer(Corridor) as endpoint,
+        guarded_page() as page,
+    ):
+        work_a_day(page, url, endpoint.url, tiny_model)
+        assert command_json(home, "doctor", program=program, cwd=project)["ok"]
+        runs = command_json(home, "runs", program=program, cwd=project)
+    assert [each["status"] for each in runs] == ["succeeded"] * 6
+    assert "Traceback" not in (home.path / "server.log").read_text()
     shutil.rmtree(venv)
 
 
