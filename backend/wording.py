@@ -84,7 +84,7 @@ def rerun(result: Rerun) -> str:
 
 def reward_parts(episode: EpisodeSummary) -> str:
     parts = ", ".join(f"{name} {value:z.4g}" for name, value in episode.rewards.items())
-    return number(episode.reward) + f" ({parts})" * bool(parts)
+    return number(episode.reward) + (f" ({parts})" if parts else "")
 
 
 def alert(found: Alert) -> str:

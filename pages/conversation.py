@@ -47,7 +47,8 @@ def exchanges(episode: Episode, policy: str) -> Iterator[str]:
             parts.append(_bubble("Invalid action", _text(turn.invalid_reason), "rb-refusal"))
         if turn.observation or turn.reward is not None:
             facts = ["Environment", "no reward" if turn.reward is None else f"reward {turn.reward:g}"]
-            facts += [f"{total:g} so far"] * (number > 1 and turn.reward is not None)
+            if number > 1 and turn.reward is not None:
+                facts.append(f"{total:g} so far")
             facts.append(wording.milliseconds(turn.latency_seconds or 0))
             parts.append(_bubble(" · ".join(facts), _answer(before, turn.observation or {})))
         before = turn.observation or before
@@ -55,7 +56,7 @@ def exchanges(episode: Episode, policy: str) -> Iterator[str]:
 
 
 def bubble(speaker: str, text: str, is_policy: bool = False) -> None:
-    st.html(_bubble(speaker, _text(text), "rb-policy" * is_policy))
+    st.html(_bubble(speaker, _text(text), "rb-policy" if is_policy else ""))
 
 
 def fields(values: JsonObject) -> str:

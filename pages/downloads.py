@@ -18,7 +18,7 @@ def address_of(export: Export) -> str:
 
 
 def address_of_run(run_id: str, with_checkpoints: bool) -> str:
-    return f"/downloads/{quote(run_id)}.zip" + "?checkpoints=false" * (not with_checkpoints)
+    return f"/downloads/{quote(run_id)}.zip" + ("" if with_checkpoints else "?checkpoints=false")
 
 
 def _export(request: Request) -> Response:

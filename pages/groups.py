@@ -56,9 +56,8 @@ def show() -> None:
     page = st.session_state.get(page_key, 1)
     found = client().groups(run.id, **wanted.as_query(), offset=(page - 1) * _PER_PAGE, limit=_PER_PAGE)
     with st.container(horizontal=True, vertical_alignment="center"):
-        dimmed = " Replies that do not match are dimmed." * any(
-            not m.matches for g in found.groups for m in g.members
-        )
+        all_match = all(member.matches for group in found.groups for member in group.members)
+        dimmed = "" if all_match else " Replies that do not match are dimmed."
         st.caption(
             f"{found.total:,} group{'s' * (found.total != 1)}.{dimmed}"
             if found.total
@@ -157,7 +156,7 @@ def _group(group: Group) -> str:
 
 
 def _member(member: Member) -> str:
-    heading = wording.marked_result(member) + f" \u00d7{member.times}" * (member.times > 1)
+    heading = wording.marked_result(member) + (f" \u00d7{member.times}" if member.times > 1 else "")
     heading = heading if member.policy == "training" else f"{member.policy}: {heading}"
     advantage = ""
     if member.advantage is not None:
@@ -188,5 +187,5 @@ def _turn(number: int, turn: BriefTurn, is_one_of_many: bool) -> str:
     reply = f'<pre class="rb-reply">{escape(turn.reply)}</pre>'
     if not is_one_of_many:
         return f"{reply}<dl>{facts}</dl>"
-    is_open = " open" * bool(turn.invalid_reason or lines["Cut off"])
+    is_open = " open" if turn.invalid_reason or lines["Cut off"] else ""
     return f'<details{is_open}><summary title="Turn {number}">{reply}</summary><dl>{facts}</dl></details>'

@@ -15,7 +15,7 @@ from rollboard.pages.connection import client
 from rollboard.pages.launch_origin import Origin, linked_origin
 from rollboard.pages.navigation import link
 from rollboard.pages.spec_form import FIELDS, SpecForm
-from rollboard.pages.widgets import key_for, saved_adapters, title
+from rollboard.pages.widgets import key_for, saved_adapters, scripted_policies, title
 
 _TABS = {
     "GRPO": "grpo.",
@@ -127,7 +127,7 @@ def _source(task: TaskInfo, form: SpecForm) -> None:
 
 
 def _policies(task: TaskInfo, form: SpecForm, functions: list[str]) -> None:
-    scripts = ["expert"] * task.has_expert + ["random"] * task.has_random
+    scripts = scripted_policies(task)
     adapters = saved_adapters()
     chosen = form.default("evaluation.policies") or scripts or ["base"]
     form.values["evaluation.policies"] = st.multiselect(

@@ -48,7 +48,7 @@ def summary(script: Script, values: dict[str, Any], origin: Origin | None) -> No
     words = ["rollboard", "train", script.name, *(word for each in changed for word in ("--set", each))]
     st.markdown("**The same run as a command**")
     st.code(
-        shlex.join(words + ["--name", values["name"] or ""] * bool(values["name"])),
+        shlex.join([*words, "--name", values["name"]] if values["name"] else words),
         language="bash",
         wrap_lines=True,
     )

@@ -31,12 +31,12 @@ def _draw(maze: _Maze) -> str:
     for row, line in enumerate(maze.grid):
         cells = []
         for column, mark in enumerate(line):
-            kinds = ["rb-wall"] * (mark == "#") + ["rb-goal"] * (mark == "G")
+            kinds = {"#": ["rb-wall"], "G": ["rb-goal"]}.get(mark, [])
             text = mark.strip("#.") + arrows.get((row, column), "")
             kinds += ["rb-walked"] * ((row, column) in arrows)
             if (row, column) == end:
                 kinds.append("rb-arrived" if maze.status == "solved" else "rb-stuck")
-                text = mark.strip("#.") + "✗" * (maze.status != "solved")
+                text = mark.strip("#.") + ("" if maze.status == "solved" else "✗")
             cells.append(f'<span class="{" ".join(kinds)}">{text}</span>')
         rows.append(f"<div>{''.join(cells)}</div>")
     return f'<div class="rb-maze" role="img" aria-label="The maze and the path taken">{"".join(rows)}</div>'

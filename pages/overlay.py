@@ -61,11 +61,12 @@ def draw(runs: Sequence[Run]) -> None:
         with columns[place % 2].container(border=True):
             _draw_chart(name, chart, view)
     with st.container(horizontal=True, vertical_alignment="center"):
-        band = (
-            "A line with a band is the mean over seeds, between their lowest and highest. " * view.joins_seeds
-        )
-        thinned = f" {charts.THINNED} {charts.NARROW_IT}" * any(each and each.is_thinned for each in drawn)
-        st.caption(f"{band}Click a point of a single run to read that step's replies.{thinned}")
+        hints = ["Click a point of a single run to read that step's replies."]
+        if view.joins_seeds:
+            hints.insert(0, "A line with a band is the mean over seeds, between their lowest and highest.")
+        if any(each and each.is_thinned for each in drawn):
+            hints += [charts.THINNED, charts.NARROW_IT]
+        st.caption(" ".join(hints))
         if evaluated := [run.id for run in runs if run.held_out_episodes]:
             link("compare", "Compare their policies", "compare_arrows", run=evaluated)
     if len(runs) > 1:
@@ -135,7 +136,7 @@ def _draw_chart(name: str, chart: charts.LineChart | None, view: _View) -> None:
     st.text(name)
     if chart is None:
         axis = _axis(name, view)
-        st.caption("None of these runs has it" + f" by {axis}" * (axis != "step") + ".")
+        st.caption("None of these runs has it" + ("." if axis == "step" else f" by {axis}."))
     else:
         charts.draw(chart, f"overlay-{name}", lambda run_id, step: groups.open_step(run_id, name, step))
 

@@ -63,7 +63,7 @@ def _host() -> None:
 
 
 def _bar(share: float, warns: bool = False) -> str:
-    return f'<div class="rb-bar{" rb-warning" * warns}"><i style="width: {min(1, share):.1%}"></i></div>'
+    return f'<div class="rb-bar{" rb-warning" if warns else ""}"><i style="width: {min(1, share):.1%}"></i></div>'
 
 
 def _row(key: str) -> st.delta_generator.DeltaGenerator:
@@ -111,7 +111,7 @@ def _all_waiting(waiting: list[QueuedRun]) -> None:
 
 def _waiting(run: QueuedRun, place: int, count: int) -> None:
     with _row(f"waiting-{run.id}"):
-        details = [run.task, queue_wording.slot_wanted(run), "resumes" * run.has_started_before]
+        details = [run.task, queue_wording.slot_wanted(run), "resumes" if run.has_started_before else ""]
         _name(f"{place}. {run.name}", "run", run.id, details)
         _button("First", "vertical_align_top", run, lambda: client().move(run.id, 1), place == 1)
         _button("Up", "arrow_upward", run, lambda: client().move(run.id, place - 1), place == 1)

@@ -103,7 +103,8 @@ def _header(run: Run) -> bool:
         *filter(None, [run.model if run.kind == "train" else "evaluation"]),
         *([f"seed {run.own_spec.seed}"] if run.own_spec else []),
     ]
-    details += [f"attempt {run.attempt}"] * (run.attempt > 1)
+    if run.attempt > 1:
+        details.append(f"attempt {run.attempt}")
     if run.started_at:
         elapsed = wording.duration(((run.finished_at or datetime.now(UTC)) - run.started_at).total_seconds())
         details.append(f"took {elapsed}" if run.is_finished else f"{elapsed} so far")

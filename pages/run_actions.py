@@ -45,7 +45,7 @@ def menu(run: Run) -> None:
 def about(run: Run) -> None:
     if refusal := st.session_state.pop("run-refusal", None):
         notice("bad", "That was not done", refusal)
-    parts = ['<span class="rb-chip rb-neutral">archived</span>'] * run.archived
+    parts = ['<span class="rb-chip rb-neutral">archived</span>'] if run.archived else []
     parts += [f'<span class="rb-chip">{escape(tag)}</span>' for tag in run.tags]
     if run.sweep:
         parts.append(f"<span>Part of {anchor('a sweep', 'sweep', id=run.sweep)}</span>")

@@ -37,9 +37,11 @@ def show(run: Run) -> None:
         (found.cursor, panels, run.outages, run.provenance),
         lambda: [_chart(run, panel, found.curves, view) for panel in panels],
     )
-    hints = ["Click a point to read that step's replies."] * run.has_training_episodes
-    hints += ["Shaded: the run was paused there, waiting for the server."] * bool(run.outages)
-    hints += [charts.THINNED, charts.NARROW_IT] * any(chart and chart.is_thinned for chart in drawn)
+    hints = ["Click a point to read that step's replies."] if run.has_training_episodes else []
+    if run.outages:
+        hints.append("Shaded: the run was paused there, waiting for the server.")
+    if any(chart and chart.is_thinned for chart in drawn):
+        hints += [charts.THINNED, charts.NARROW_IT]
     with hint_place.container(horizontal=True, vertical_alignment="center"):
         if hints:
             st.caption(" ".join(hints), width="content")

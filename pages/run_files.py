@@ -35,7 +35,8 @@ def show(run: Run) -> None:
         st.markdown("**The whole run**")
         st.caption(
             "One file that another Rollboard imports."
-            + " It can be made once the run has ended." * (not run.is_finished)
+            if run.is_finished
+            else "It can be saved once the run has ended."
         )
         with st.container(horizontal=True):
             choices = {"Zip file": True, **({"Without checkpoints": False} if run.checkpoints else {})}

@@ -101,8 +101,8 @@ def _own_panels(run: Run, spec: RunSpec) -> list[Panel]:
         "KL": f"Against {run.provenance.get('kl_reference_model', start)}",
     }
     why = {
-        "Success": "The task defines no success." * has_no_success,
-        "KL": "KL is not computed, because grpo.beta is 0." * (spec.grpo.beta == 0),
+        "Success": "The task defines no success." if has_no_success else "",
+        "KL": "KL is not computed, because grpo.beta is 0." if spec.grpo.beta == 0 else "",
     }
     panels = [
         replace(each, note=notes.get(each.title), why_empty=why.get(each.title))

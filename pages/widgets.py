@@ -23,6 +23,7 @@ from rollboard.backend.records import (
     RunSummary,
     Status,
     StoredEpisode,
+    TaskInfo,
     is_episode_number,
 )
 from rollboard.pages.connection import client, shared
@@ -210,10 +211,14 @@ def choose_runs(offered: Sequence[RunSummary]) -> list[Run]:
     return list(linked.values())
 
 
+def scripted_policies(task: TaskInfo) -> list[str]:
+    return [name for name, has in (("expert", task.has_expert), ("random", task.has_random)) if has]
+
+
 def policy_choices(run: Run) -> dict[str, str]:
     """Who could play a run's task, with names for a list. Checkpoints are those of runs on that task."""
     task = next((each for each in client().known_tasks() if each.name == run.task), None)
-    scripts = ["expert"] * bool(task and task.has_expert) + ["random"] * (task is None or task.has_random)
+    scripts = scripted_policies(task) if task else ["random"]
     functions = [name for file in client().tasks_folder().files for name in file.policies]
     named = [*scripts, "base", *functions]
     return {**dict(zip(named, named, strict=True)), **saved_adapters(run.task)}

@@ -9,7 +9,7 @@ from rollboard.backend.evaluation import compare as comparing
 from rollboard.backend.evaluation.compare import Origin, by_policy, case_changes
 from rollboard.backend.evaluation.estimates import holm, unpaired
 from rollboard.backend.evaluation.tables import as_csv
-from rollboard.backend.evaluation.verdicts import tone
+from rollboard.backend.evaluation.verdicts import headline_pairs, tone
 from rollboard.backend.records import EpisodeSummary
 
 
@@ -245,3 +245,13 @@ def test_cases_that_a_seed_did_not_pick_are_not_paired():
     assert (apart.paired, apart.n, apart.verdict) == (False, 7, "unclear")
     expected = tuple(ttest_ind(b, a, equal_var=False).confidence_interval())
     assert (apart.ci_low, apart.ci_high) == pytest.approx(expected, rel=0.01)
+
+
+def test_a_checkpoint_that_is_played_beside_trained_makes_the_headline():
+    usual = [each for name in ("base", "warm-start", "trained") for each in played(name, [0, 1])]
+    for extra, expected in [
+        ([], ["base", "warm-start"]),
+        (played("r:checkpoint-5", [1, 1]), ["r:checkpoint-5"]),
+    ]:
+        pairs = headline_pairs(compare(usual + extra))
+        assert [name for pair in pairs for name in (pair.a, pair.b) if name != "trained"] == expected

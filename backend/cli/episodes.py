@@ -114,7 +114,7 @@ def groups(
             [
                 each.id,
                 each.times,
-                wording.result(each) + ", cut off" * each.cut_off,
+                wording.result(each) + (", cut off" if each.cut_off else ""),
                 wording.reward_parts(each),
                 wording.number(each.advantage, "+"),
                 "\n".join(turn.reply for turn in each.turns),
@@ -195,7 +195,7 @@ def _print_beside(a: StoredEpisode, b: StoredEpisode, as_json: bool) -> None:
     first = first_differing_turn(a.episode, b.episode)
     rows = [
         [
-            f"{number}{' <- first difference' * (number == first)}",
+            f"{number} <- first difference" if number == first else str(number),
             *(turn.reply.text if turn else "" for turn in turns),
         ]
         for number, turns in enumerate(zip_longest(a.episode.turns, b.episode.turns), start=1)

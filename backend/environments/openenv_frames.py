@@ -76,7 +76,8 @@ def _validated(model: type[Model], value: str | JsonObject) -> Model:
 def _failure(error: _Error, action: JsonObject | None) -> EnvironmentFailure:
     problems = [each for each in error.errors or [] if isinstance(each, dict)]
     details = [f"{'.'.join(map(str, _location(each)))}: {each.get('msg')}" for each in problems]
-    said = "; ".join(filter(None, [error.message, *details]))[:_MAX_MESSAGE_CHARACTERS]
+    summary = None if any(error.message in each for each in details) else error.message
+    said = "; ".join(filter(None, [summary, *details]))[:_MAX_MESSAGE_CHARACTERS]
     message = f"The server answered {error.code}: {said.rstrip('.')}."
     match error.code:
         case "CAPACITY_REACHED":

@@ -7,6 +7,7 @@ from rollboard.backend.evaluation.estimates import ALPHA
 from rollboard.backend.records import Comparison, Pair
 
 _MOST_TOLD = 6
+_MOST_RIVALS = 3  # Such as checkpoints that were played to be set against `trained`.
 
 
 def put_into_words(pair: Pair, a: str, b: str, comparisons: int) -> None:
@@ -43,11 +44,15 @@ def tone(pair: Pair) -> Literal["good", "bad", "warning", "neutral"]:
 
 
 def headline_pairs(comparison: Comparison) -> list[Pair]:
-    """Two runs' trained policies; else trained against what it started from; else the only pair."""
+    """The few that a reader most likely came for."""
     policy = {each.name: each.policy for each in comparison.policies}
-    for wanted in ([("trained", "trained")], [("base", "trained"), ("warm-start", "trained")]):
-        found = [pair for pair in comparison.pairs if (policy[pair.a], policy[pair.b]) in wanted]
-        if found:
+    rivals = set(policy.values()) - {"base", "warm-start", "expert", "random", "trained"}
+    for wanted in (
+        [{"trained"}],
+        [{"trained", each} for each in rivals] if len(rivals) <= _MOST_RIVALS else [],
+        [{"trained", "base"}, {"trained", "warm-start"}],
+    ):
+        if found := [pair for pair in comparison.pairs if {policy[pair.a], policy[pair.b]} in wanted]:
             return found if len(found) <= len(wanted) else []
     return comparison.pairs if len(comparison.pairs) == 1 else []
 
