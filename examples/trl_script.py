@@ -11,6 +11,7 @@
 """An ordinary TRL script with one line added. Run it by hand, or copy it to the tasks folder to launch it."""
 
 import argparse
+import re
 
 import torch
 from datasets import Dataset
@@ -39,7 +40,7 @@ sums = Dataset.from_list(
 
 def correct(completions, answer, **_):
     return [
-        float(reply[0]["content"].strip(" .") == right)
+        float(re.findall(r"\d+", reply[0]["content"])[-1:] == [right])
         for reply, right in zip(completions, answer, strict=True)
     ]
 
@@ -55,7 +56,7 @@ config = GRPOConfig(
     learning_rate=arguments.learning_rate,
     per_device_train_batch_size=8,
     num_generations=4,
-    max_completion_length=8,
+    max_completion_length=32,
     beta=0.02,
     logging_steps=1,
     use_cpu=not on_gpu,

@@ -128,7 +128,9 @@ def line_chart(
     xs = np.concatenate([[], *(line.x[inside] for line, inside in zip(lines, insides, strict=True))])
     is_short = unit in ("step", "batch") and (not len(xs) or np.ptp(xs) < 8)
     yaxis: dict[str, Any] = (
-        {"tickformat": ".0%", "range": [-0.04, 1.04]} if is_share else {"hoverformat": ".4g"}
+        {"tickformat": ".0%", "range": [-0.04, 1.04]}
+        if is_share
+        else {"hoverformat": ".4g", "exponentformat": "e"}
     )
     if limits is not None:
         margin = 0.12 * (limits[1] - limits[0] or 1)

@@ -63,7 +63,8 @@ def _host() -> None:
 
 
 def _bar(share: float, warns: bool = False) -> str:
-    return f'<div class="rb-bar{" rb-warning" if warns else ""}"><i style="width: {min(1, share):.1%}"></i></div>'
+    tone = "rb-warning" if warns else ""
+    return f'<div class="rb-bar {tone}"><i style="width: {min(1, share):.1%}"></i></div>'
 
 
 def _row(key: str) -> st.delta_generator.DeltaGenerator:

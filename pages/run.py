@@ -60,6 +60,9 @@ def _tabs(run: Run, is_live: bool) -> None:
     spec = run.own_spec
     has_job = run.provenance.get("source") != "inspector" and run.source in ("rollboard", "script")
     server = spec.server if spec and has_job else None
+    is_blank = run.status in ("failed", "lost") and not (run.metric_names or run.held_out_episodes)
+    if has_job and is_blank and not run.preflight:
+        return open_tab("run-tabs", {"Log": lambda: _log(run), "Spec": lambda: _spec(run)})
     tabs: dict[str, tuple[object, Callable[[], None]]] = {
         "Curves": (run.kind == "train" or server, lambda: run_curves.show(run)),
         "By scenario": (spec and run.kind == "train", lambda: run_curves.by_scenario(run)),
@@ -77,7 +80,7 @@ def _tabs(run: Run, is_live: bool) -> None:
         "Spec": (True, lambda: _spec(run)),
     }
     shown = {name: draw for name, (applies, draw) in tabs.items() if applies}
-    open_tab("run-tabs", shown)
+    return open_tab("run-tabs", shown)
 
 
 def _log(run: Run) -> None:
@@ -161,6 +164,8 @@ def _state(run: Run) -> None:
         )
     else:
         notice("bad", "This run failed" if run.status == "failed" else "This run was lost", run.error or "")
+        if run.source in ("rollboard", "script"):
+            link("launch", "Change the settings, and start a new run", "tune", clone=run.id)
     _alerts(run)
 
 

@@ -13,6 +13,7 @@ from rollboard.pages.widgets import STATUS_COLOURS, introduce, key_for, title, w
 
 QUICK_START = {"task": "bank"}
 _MAX_LISTED = 500
+_ROWS_IN_VIEW, _ROW_PIXELS = 16, 34
 
 
 def show() -> None:
@@ -109,6 +110,7 @@ def _table(runs: list[RunSummary]) -> list[RunSummary]:
             "selection": {"rows": [row for row, run_id in enumerate(ids) if run_id in selected]}
         },
         hide_index=True,
+        height="content" if len(runs) <= _ROWS_IN_VIEW else _ROW_PIXELS * (_ROWS_IN_VIEW + 1),
         placeholder="",
         column_config={
             "open": columns.ButtonColumn("", on_click=remember_click, key=open_key, width=70),
