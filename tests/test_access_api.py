@@ -12,7 +12,7 @@ from support.hosts import RUNNER, in_own_network, new_home, port_of, started
 from support.planted import PlantedRun
 from support.planted_exports import plant_export
 
-from rollboard.backend.api.guard import MAX_BODY_BYTES, MAX_EVENTS_BYTES
+from rollboard.backend.api.guard import MAX_BODY_BYTES, MAX_EVENTS_BYTES, MAX_IMPORT_BYTES
 from rollboard.backend.api.servers import private_runner
 from rollboard.backend.client import Client
 from rollboard.backend.errors import BadInput
@@ -84,9 +84,15 @@ def test_a_jobs_token_opens_one_method_on_one_path(http, token):
     assert http.request(*EVENTS, headers=bearer(job_token("another runner's", "mine"))).status_code == 401
 
 
-def test_only_events_may_be_large(http, token):
+def test_only_events_and_imports_may_be_large(http, token):
+    larger = {
+        "/deliveries": MAX_EVENTS_BYTES,
+        "/imports": MAX_IMPORT_BYTES,
+        "/inspector/columns": MAX_IMPORT_BYTES,
+    }
     for method, path in set(operations("mine")) - {EVENTS}:
-        assert status_before_the_body(http, method, path, token, MAX_BODY_BYTES + 1) == 413, path
+        limit = larger.get(path, MAX_BODY_BYTES)
+        assert status_before_the_body(http, method, path, token, limit + 1) == 413, path
     own = job_token(token, "mine")
     assert status_before_the_body(http, *EVENTS, own, MAX_EVENTS_BYTES + 1) == 413
     assert status_before_the_body(http, *EVENTS, "wrong", MAX_EVENTS_BYTES) == 401

@@ -222,6 +222,7 @@ def test_the_callback_streams_a_real_grpo_run_and_its_folder_imports_alike(
     wait_until(lambda: "eval_late" in client.metrics(run.id))
 
 
+@pytest.mark.slow
 def test_the_callback_does_not_import_streamlit(home):
     program = [
         sys.executable,

@@ -22,6 +22,7 @@ def elsewhere(tmp_path):
     return Home(tmp_path / "elsewhere")
 
 
+@pytest.mark.slow
 def test_a_run_caught_in_training_is_restored_and_resumes_to_the_same_end(
     client, home, elsewhere, tiny_spec, tmp_path
 ):

@@ -117,6 +117,7 @@ def test_a_paused_page_keeps_the_chosen_step_while_the_run_goes_on(page, client,
     expect(page.get_by_text("Step 1. A reply that beats")).to_be_visible()
 
 
+@pytest.mark.slow
 def test_failures_and_outside_text_are_shown_as_they_are(page, client, tmp_path):
     broken = client.submit({"task": "bank", "model": str(tmp_path)})
     page.goto(f"{client.url}/run?id={broken.id}")

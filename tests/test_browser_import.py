@@ -61,6 +61,7 @@ def test_files_are_uploaded_mapped_shown_and_exported(client, tmp_path):
     assert [run.name for run in client.runs()] == ["out", "log", "table"]
 
 
+@pytest.mark.slow
 def test_a_recipe_fills_the_form_and_a_script_starts_from_it(client, home, tmp_path):
     (home.tasks / "mine.py").write_text(f"{HEADER}import sys\nprint({{'loss': sys.argv[1][8:]}})\n")
     with guarded_page() as page:

@@ -15,6 +15,7 @@ def test_a_live_page_asks_only_for_new_points_and_ends_as_a_fresh_one_does(home)
         for step in range(1, 1001):
             run.reporter.metrics(step, {"reward": 0.5, "kl": 9.0 if step == 333 else 0.01, "grad_norm": 1.0})
         run.step = 1000
+        run.play("training", [{}], "train")  # Only a run with replies has points to click.
         with counted_dashboard(home) as (url, sent), guarded_page() as page:
             page.goto(f"{url}/run?id={run.store().id}")
             wait_for_chart(page, "curve-KL", "data[0].x.at(-1) == 1000 && data.at(-1).x[0] == 333")
@@ -31,7 +32,7 @@ def test_a_live_page_asks_only_for_new_points_and_ends_as_a_fresh_one_does(home)
             assert sorted(sent) == [("eval_reward", 1001), ("kl", 1001), ("reward", 1001)]
             followed = page.evaluate(SHOWN)
 
-            # The open tab and another's settings outlast a tab that joins the row.
+            # The open tab and another's settings outlast a change to the run.
             press(page, "Range and smoothing")
             fill(page, "From step", 990)
             wait_for_chart(page, "curve-KL", "data[0].x[0] == 990")
@@ -39,7 +40,7 @@ def test_a_live_page_asks_only_for_new_points_and_ends_as_a_fresh_one_does(home)
             page.get_by_role("tab", name="Spec").click()
             expect(page.get_by_text("Provenance")).to_be_visible()
             run.reporter.checkpoint(home.run_folder(run.id).checkpoints / "step-1001", 1001)
-            expect(page.get_by_role("tab", name="Export")).to_be_visible()
+            expect(page.get_by_text("checkpoint step-1001")).to_be_attached()
             expect(page.get_by_role("tab", name="Spec")).to_have_attribute("aria-selected", "true")
             expect(page.get_by_text("Provenance")).to_be_visible()
             page.get_by_role("tab", name="Curves").click()

@@ -48,6 +48,7 @@ def test_a_double_click_on_start_makes_one_run(page, client):
     assert len(waiting(client)) == 1
 
 
+@pytest.mark.slow
 def test_waiting_runs_are_reordered_edited_cloned_and_cancelled(page, client):
     first, second = (
         client.submit(
@@ -79,6 +80,7 @@ def test_waiting_runs_are_reordered_edited_cloned_and_cancelled(page, client):
     wait_until(lambda: waiting(client) == [MARKUP, clone.name])
 
 
+@pytest.mark.slow
 def test_a_sweep_starts_from_the_form_and_its_page_ranks(page, client, own_home):
     page.goto(f"{client.url}/launch?sweep=1")
     choose(page, "Settings to vary", "grpo.beta")
@@ -98,6 +100,7 @@ def test_a_sweep_starts_from_the_form_and_its_page_ranks(page, client, own_home)
     wait_for_chart(page, "sweep-scores", "layout.yaxis.ticktext[0] == 'beta=0'")
 
 
+@pytest.mark.slow
 def test_a_run_is_labelled_resumed_archived_and_deleted(page, client, own_home):
     run = PlantedRun(own_home, "lost").train([[RIGHT, RIGHT]]).store().id
     page.goto(f"{client.url}/run?id={run}")

@@ -134,6 +134,7 @@ def test_from_a_point_or_an_alert_to_the_groups_and_through_their_filters(page, 
     expect(page.locator(".rb-title")).to_have_text(f"training on {MARKUP}")
 
 
+@pytest.mark.slow
 def test_runs_are_overlaid_with_a_band_and_a_new_point_keeps_the_choices(page, client, home, hostile):
     seeds = [PlantedRun(home, seed=seed, grpo={"beta": 0.5}) for seed in (1, 2)]
     for run, high in zip(seeds, (1.0, 3.0), strict=True):
@@ -162,6 +163,7 @@ def test_runs_are_overlaid_with_a_band_and_a_new_point_keeps_the_choices(page, c
     wait_for_chart(page, "overlay-reward", "data[0].x[4] == 2.5 && data.length == 2")
 
 
+@pytest.mark.slow
 def test_an_episode_is_played_through_forked_and_checked(page, client):
     run, stored = evaluated(client, "bank-calls", "expert")
     page.goto(f"{client.url}/episode?id={stored.id}")
@@ -195,6 +197,7 @@ def test_an_episode_is_played_through_forked_and_checked(page, client):
     expect(page.locator(".rb-good")).to_contain_text("Of 2 episodes: 2 the same")
 
 
+@pytest.mark.slow
 def test_a_maze_is_drawn_and_a_new_comparison_starts_from_the_page(page, client):
     run, stored = evaluated(client, "maze", "expert")
     page.goto(f"{client.url}/episode?id={stored.id}")

@@ -82,6 +82,7 @@ def test_the_launch_pages_command_gives_its_spec(home, client):
     )
 
 
+@pytest.mark.slow
 def test_a_model_that_cannot_be_loaded_exits_1_with_its_cause(home, tmp_path):
     result = command(home, "eval", "bank", "--policy", tmp_path, "--wait", "--json")
     assert (result.returncode, strict_json(result.stdout)["status"]) == (1, "failed")

@@ -111,7 +111,7 @@ BROKEN = [
     (
         "a.csv",
         "frage,antwort\na,1\n",
-        "dataset.question_column, .* header. Its columns are: 'frage', 'antwort'",
+        "Set dataset.question_column. Its columns are: 'frage', 'antwort'",
     ),
     ("a.csv", "instruction,input,output\na,b,c\n", "'instruction' or 'input' could hold the question"),
     ("a.csv", "question,answer\n", "no rows"),

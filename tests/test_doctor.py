@@ -20,6 +20,7 @@ def statuses(status):
     return {each.name: each.detail for each in doctor.checks(None) if each.status == status}
 
 
+@pytest.mark.slow
 def test_no_gpu_and_no_extra_is_no_failure_but_a_named_model_must_be_there(home, tiny_model):
     result = command(home, "doctor", "--model", tiny_model, "--json")
     found = {each["name"]: each for each in json.loads(result.stdout)["checks"]}

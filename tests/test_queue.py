@@ -195,6 +195,7 @@ def test_a_jobs_token_adds_each_event_once_to_its_own_run_alone(standing, home):
     assert (standing.metrics(own), standing.metrics(other)) == ({"kl": [(1, 1), (2, 2), (3, 3)]}, {})
 
 
+@pytest.mark.slow
 def test_eight_writers_and_ten_readers_meet_no_lock(client, home):
     planted, done = [PlantedRun(home) for _ in range(8)], threading.Event()
 

@@ -99,6 +99,7 @@ def test_a_run_broken_off_in_every_phase_ends_exactly_as_an_unbroken_one(runner,
 
 
 @pytest.mark.parametrize("damage", ["resume/files.json", "optimizer.pt"])
+@pytest.mark.slow
 def test_a_half_written_checkpoint_is_passed_over(runner, home, spec, unbroken, damage):
     with at("training: Step 7", kill):
         runner.submit(spec)
@@ -116,6 +117,7 @@ def test_a_half_written_checkpoint_is_passed_over(runner, home, spec, unbroken, 
     ],
     ids=["full", "plain with dropout"],
 )
+@pytest.mark.slow
 def test_other_kinds_of_run_resume_exactly_too(runner, home, tiny_spec, changes):
     expected = results_of(runner, home, run_to_end(runner, overlay(tiny_spec, changes)))
     with at("training: Step 3", stop):
@@ -123,6 +125,7 @@ def test_other_kinds_of_run_resume_exactly_too(runner, home, tiny_spec, changes)
     assert results_of(runner, home, resumed(runner, settled(runner))) == expected
 
 
+@pytest.mark.slow
 def test_weights_alone_are_never_written_over_by_a_resume(runner, tiny_spec):
     with at("training: Step 3", stop):
         runner.submit(overlay(tiny_spec, {"trl": {"save_only_model": True}}))
@@ -144,6 +147,7 @@ def test_a_resume_refuses_other_cases(runner, home, tiny_spec, tmp_path):
     assert "cases have changed" in refused.error
 
 
+@pytest.mark.slow
 def test_a_branch_shows_its_lineage_and_keeps_its_checkpoint_from_pruning(runner, home, tiny_spec):
     pruned = overlay(tiny_spec, {"steps": 5, "grpo": {"checkpoint_every": 1, "keep_checkpoints": 2}})
     with at("training: Step 2", stop):

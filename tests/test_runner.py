@@ -91,6 +91,7 @@ def test_stop_during_training_saves_a_checkpoint(client, tiny_spec):
     assert f"checkpoint-{stopped.step}" in [each.name for each in stopped.checkpoints]
 
 
+@pytest.mark.slow
 def test_a_run_outlives_a_killed_runner_and_loses_nothing(home, tiny_spec):
     with (
         server(home, [*ROLLBOARD, "runner", "--port", "0"]) as (process, url),

@@ -124,6 +124,7 @@ def test_a_missing_interpreter_is_named(write, client):
     assert "/no/such/python" in finished(client, client.submit({"task": "mine.py"})).error
 
 
+@pytest.mark.slow
 def test_the_example_is_watched_and_saves_a_checkpoint_when_stopped(client, home, tiny_model):
     shutil.copy(REPOSITORY / "examples" / "trl_script.py", home.tasks)
     run = client.submit({"task": "trl_script.py", "model": str(tiny_model), "steps": 5000})

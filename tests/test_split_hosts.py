@@ -182,6 +182,7 @@ def test_without_a_login_the_dashboard_does_not_answer_a_proxy(url):
     assert (answer.status_code, "ROLLBOARD_PASSWORD" in answer.text) == (403, True)
 
 
+@pytest.mark.slow
 def test_a_page_says_what_is_wrong_and_recovers_with_no_click(page, url, front, laptop, gpu_host, run):
     def comes_back_from(heading, words, repair):
         page.goto(f"{url}/run?id={run.id}")

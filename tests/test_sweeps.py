@@ -121,6 +121,7 @@ def test_the_verdict_claims_no_more_than_the_seeds_show(client, home, first, sec
     assert words in client.sweep("s").verdict
 
 
+@pytest.mark.slow
 def test_the_command_runs_a_sweep_to_its_end_with_no_server(home):
     (home.path / "s.yaml").write_text(
         "task: bank\nkind: eval\nevaluation: {policies: [random]}\nsweep: {seeds: [0, 1]}"

@@ -17,6 +17,7 @@ from rollboard.backend.spec_building import overlay
 TWO = {"compute": {"processes": 2, "device": "cpu"}}
 
 
+@pytest.mark.slow
 def test_rewards_and_episodes_are_recorded_once_each(client, home, tiny_spec):
     run = finished(client, client.submit(overlay(tiny_spec, TWO)))
     assert run.status == "succeeded", run.error

@@ -164,6 +164,7 @@ def test_the_fingerprint_sees_one_last_digit():
     assert fingerprint([weight]) != before
 
 
+@pytest.mark.slow
 def test_full_tuning_in_bf16_keeps_small_updates_and_frees_the_trainer(
     home, runner, further, full_run, monkeypatch
 ):
@@ -226,6 +227,7 @@ def test_a_model_that_is_stored_quantised_cannot_be_fully_tuned(tiny_model, tmp_
         prepare_to_train(load(tmp_path), RunSpec(task="bank", model="tiny", steps=1, tuning="full"))
 
 
+@pytest.mark.slow
 def test_trl_fields_reach_the_schedule_the_optimiser_and_the_checkpoints(home, runner, further):
     schedule = {"lr_scheduler_type": "cosine_with_min_lr", "lr_scheduler_kwargs": {"min_lr_rate": 0.5}}
     trl = {**schedule, "optim": "rmsprop", "save_total_limit": 1}

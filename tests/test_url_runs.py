@@ -66,6 +66,7 @@ def test_from_a_url_to_a_trained_policy_on_one_session(home, tiny_model):
     )
 
 
+@pytest.mark.slow
 def test_inspect_draft_play_and_eval(home):
     with FaultyServer(Corridor, cap=2) as server:
         report = command_json(home, "inspect", server.url, "--reset", '{"lenght": 2, "seed": 5}')
@@ -128,6 +129,7 @@ def test_a_server_without_rewards_gives_episodes_and_no_number(client):
     assert [alert.code for alert in run.alerts] == ["unscored", "no_reward"]
 
 
+@pytest.mark.slow
 def test_an_outage_pauses_a_run_which_goes_on_by_itself_and_can_be_stopped(client, training):
     with FaultyServer(Corridor, cap=2) as server:
         run = client.submit({"task": server.url, **training})
@@ -152,6 +154,7 @@ def test_an_outage_pauses_a_run_which_goes_on_by_itself_and_can_be_stopped(clien
     assert not any(metrics["episodes/unscored"][step] for step in range(1, run.step + 1))
 
 
+@pytest.mark.slow
 def test_a_lasting_outage_stops_a_run_with_a_checkpoint(client, home, training):
     with FaultyServer(Corridor, cap=2) as server:
         run = client.submit(
@@ -184,6 +187,7 @@ def test_an_outage_in_the_warm_start_keeps_what_was_learnt(client, training):
     assert (run.status, [each.name for each in run.checkpoints]) == ("stopped", ["checkpoint-0"])
 
 
+@pytest.mark.slow
 def test_an_evaluation_that_loses_its_server_finishes_with_its_unscored_count(client):
     with FaultyServer(Corridor, cap=2) as server:
         evaluation = {"policies": ["random"], "episodes": 3000}

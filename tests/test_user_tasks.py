@@ -58,6 +58,7 @@ def test_an_example_is_short_and_trains(name, runner, home, tiny_model):
     assert runner.metrics(run.id, None)["episodes/unscored"] == [(1, 0), (2, 0)]
 
 
+@pytest.mark.slow
 def test_from_the_command_line_a_broken_file_shows_its_traceback_and_harms_no_other(home):
     install(home, "sums.py")
     install(home, "broken.py", "print('noise')\nimport no_such_package")
