@@ -1,9 +1,9 @@
 """Filling the launch form from a TRL recipe."""
 
 from collections import Counter
+from html import escape
 from typing import Any
 
-import pandas as pd
 import streamlit as st
 
 from rollboard.backend.errors import BadInput
@@ -33,10 +33,12 @@ def show() -> Recipe | None:
             f"{counts['translated']} translated, {counts['dropped']} dropped",
             f"TRL's defaults fill in {', '.join(recipe.assumed)}." if recipe.assumed else "",
         )
+        # A data frame would cut the notes off.
         rows = (
-            {"Key": e.key, "Fate": e.fate, "Setting": e.setting or "", "Note": e.note} for e in recipe.keys
+            (each.key, each.fate, ": ".join(filter(None, [each.setting, each.note]))) for each in recipe.keys
         )
-        st.dataframe(pd.DataFrame(rows), hide_index=True, height=260, key="recipe-keys")
+        cells = ("".join(f"<td>{escape(cell)}</td>" for cell in row) for row in rows)
+        st.html(f'<div class="rb-keys"><table>{"".join(f"<tr>{row}</tr>" for row in cells)}</table></div>')
     return recipe
 
 

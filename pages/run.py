@@ -62,7 +62,7 @@ def _tabs(run: Run, is_live: bool) -> None:
     server = spec.server if spec and has_job else None
     is_blank = run.status in ("failed", "lost") and not (run.metric_names or run.held_out_episodes)
     if has_job and is_blank and not run.preflight:
-        return open_tab("run-tabs", {"Log": lambda: _log(run), "Spec": lambda: _spec(run)})
+        return open_tab("run-tabs", {"Spec": lambda: _spec(run), "Log": lambda: _log(run)})
     tabs: dict[str, tuple[object, Callable[[], None]]] = {
         "Curves": (run.kind == "train" or server, lambda: run_curves.show(run)),
         "By scenario": (spec and run.kind == "train", lambda: run_curves.by_scenario(run)),
