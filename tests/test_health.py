@@ -149,3 +149,10 @@ def test_an_overflow_that_the_fp16_scaler_expects_is_no_alert(home, runner):
     run = with_fault(home, grad_norm=math.inf)
     run.reporter.provenance({"dtype": "fp16"})
     assert found(runner, run.store()) == {}
+
+
+@pytest.mark.parametrize(("last", "codes"), [([WRONG, WRONG], ["weights_unchanged"]), ([RIGHT, WRONG], [])])
+def test_weights_that_only_drifted_are_not_taken_for_training(home, runner, last, codes):
+    run = PlantedRun(home).train([[WRONG, WRONG]]).train([last])
+    run.reporter.provenance({"weights_changed": True})
+    assert [each.code for each in runner.run(run.store().id).alerts] == codes

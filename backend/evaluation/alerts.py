@@ -5,6 +5,7 @@ import numpy as np
 from rollboard.backend.curve_records import Curves
 from rollboard.backend.endpoint_records import Preflight
 from rollboard.backend.episodes import JsonObject
+from rollboard.backend.evaluation.history import Groups
 from rollboard.backend.group_filter import GroupFilter
 from rollboard.backend.records import Alert, StoredEpisode
 from rollboard.backend.wording import overlap
@@ -58,6 +59,14 @@ def provenance_alerts(facts: JsonObject) -> list[Alert]:
             "GRPO left the weights as they were. Either every group tied, or no episode was scored."
         )
     return [Alert(code=code, step=0, message=message) for code, message in messages.items()]
+
+
+def untaught_alerts(train: Groups) -> list[Alert]:
+    """The weights cannot show it: AdamW takes full steps on the rounding errors of a KL that should be 0."""
+    if not train or not all(group.is_tied or group.scored < 2 for group in train):
+        return []
+    message = "Every group tied, so the rewards taught nothing. Any change in the weights is drift."
+    return [Alert(code="weights_unchanged", step=0, message=message)]
 
 
 def preflight_alerts(preflight: Preflight) -> list[Alert]:

@@ -8,7 +8,12 @@ from dataclasses import dataclass
 from sqlalchemy import Connection
 
 from rollboard.backend.evaluation import health, logged_health
-from rollboard.backend.evaluation.alerts import non_finite_alerts, provenance_alerts, unscored_alert
+from rollboard.backend.evaluation.alerts import (
+    non_finite_alerts,
+    provenance_alerts,
+    unscored_alert,
+    untaught_alerts,
+)
 from rollboard.backend.evaluation.history import GroupTotals
 from rollboard.backend.records import UNFINISHED, Alert, StoredEpisode
 from rollboard.backend.runner.run_metrics import read_curves
@@ -79,6 +84,10 @@ def _check(connection: Connection, run: Row, train: list[GroupTotals]) -> health
         found = health.check_health(
             curves, train, group_totals(connection, number, "validation"), is_finished
         )
+        # With a discount, equal totals may still rank calls.
+        discount = run["spec"].get("rollouts", {}).get("turn_discount")
+        if run["provenance"].get("weights_changed") and discount is None:
+            alerts += untaught_alerts(train)
         return health.Health(alerts + found.alerts, found.notes)
     found = logged_health.check_logged_health(curves, train, is_finished)
     alerts, notes = (
