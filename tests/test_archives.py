@@ -49,6 +49,7 @@ def contents(client, run):
     return shown, episodes, repr(client.metrics(run)), client.log(run)
 
 
+@pytest.mark.slow
 def test_a_trained_run_arrives_whole_and_its_checkpoints_work(runner, home, tiny_spec, elsewhere, tmp_path):
     (there, other_home), run = elsewhere, runner.submit(tiny_spec)
     runner.supervisor.tick()

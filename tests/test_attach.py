@@ -88,6 +88,7 @@ def test_events_wait_for_a_local_runner_and_only_rank_0_reports(home):
     ]
 
 
+@pytest.mark.slow
 def test_a_remote_runner_gets_everything_once_after_being_away(home, laptop):
     with socket.create_server(("127.0.0.1", 0)) as silent:  # It accepts, and never answers.
         port = silent.getsockname()[1]

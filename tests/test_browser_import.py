@@ -28,6 +28,7 @@ def upload(page, files):
     page.locator("input[type=file]").set_input_files(files)
 
 
+@pytest.mark.slow
 def test_files_are_uploaded_mapped_shown_and_exported(client, tmp_path):
     log = saved(
         tmp_path, as_state([{"step": step, "reward": step / 9, MARKUP: 1} for step in (1, 2, 3)]), "log.txt"

@@ -2,6 +2,7 @@
 
 import math
 
+import pytest
 from playwright.sync_api import expect
 from support.browser import click_line, fill, guarded_page, press, wait_for_chart
 from support.live_runs import counted_dashboard, going_run
@@ -10,6 +11,7 @@ SHOWN = """() => [...document.querySelectorAll(".js-plotly-plot")].map(
     chart => chart.data.map(trace => [trace.name, trace.x, trace.y]))"""
 
 
+@pytest.mark.slow
 def test_a_live_page_asks_only_for_new_points_and_ends_as_a_fresh_one_does(home):
     with going_run(home) as run:
         for step in range(1, 1001):

@@ -94,6 +94,7 @@ def test_from_a_verdict_to_the_worst_regression_and_the_exports(page, client, ho
     expect(page.get_by_role("cell", name=MARKUP, exact=True).first).to_be_visible()
 
 
+@pytest.mark.slow
 def test_from_a_point_or_an_alert_to_the_groups_and_through_their_filters(page, client, hostile):
     page.goto(f"{client.url}/run?id={hostile.id}")
     expect(page.locator(".rb-title")).to_have_text(MARKUP)

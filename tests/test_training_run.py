@@ -120,6 +120,7 @@ def test_plain_peft_gives_the_stored_reply(client, home, run, tiny_model):
     assert tokenizer.decode(ids).startswith(turn.reply.text)
 
 
+@pytest.mark.slow
 def test_an_evaluation_of_its_adapters_repeats_its_results(client, run, tiny_model):
     evaluation = {"policies": ["base", run.id, f"{run.id}:warm-start"], "episodes": 6}
     again = finished(
