@@ -1,6 +1,7 @@
 """Starting one of Rollboard's modules as a process: to outlive its parent, or to answer its questions."""
 
 import json
+import signal
 import subprocess
 import sys
 import threading
@@ -37,6 +38,10 @@ def start_detached(
         pass_fds=[lock.fileno()],
         start_new_session=True,
     )
+
+
+def how_it_ended(code: int) -> str:
+    return f"signal {-code} ({signal.strsignal(-code)})" if code < 0 else f"exit status {code}"
 
 
 class EndedWithoutAnswer(Exception):

@@ -16,7 +16,7 @@ from rollboard.backend.client import Client
 from rollboard.backend.errors import RollboardError
 from rollboard.backend.home import Home, runner_url
 from rollboard.backend.redaction import without_secrets
-from rollboard.backend.runner.host import host_use
+from rollboard.backend.runner.host import disk_of
 from rollboard.backend.runner.probes import Probes
 from rollboard.backend.runner.settings import load_settings
 from rollboard.backend.versions import own_version
@@ -88,7 +88,7 @@ def _data_folder(home: Home) -> Iterator[Check]:
         yield Check(name="data folder", status="ok", detail=str(home.path))
     except (RollboardError, UnreadableStore) as error:
         yield Check(name="data folder", status="problem", detail=str(error))
-    free = host_use(home).disk_free
+    free = disk_of(home).free
     detail = f"{free / 1e9:,.1f} GB free."
     if free < least_bytes:
         yield Check(name="disk", status="problem", detail=f"{detail} No job starts until there is more.")

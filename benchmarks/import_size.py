@@ -8,8 +8,6 @@ Each log has 15 random metrics a step, and is stored by a fresh process into a n
 import argparse
 import json
 import random
-import resource
-import sys
 import tempfile
 import time
 from collections.abc import Callable
@@ -20,6 +18,7 @@ from pathlib import Path
 
 from rollboard.backend.cli.output import print_table
 from rollboard.backend.home import Home
+from rollboard.backend.jobs.provenance import peak_memory
 from rollboard.backend.runner.importing import import_file
 from rollboard.backend.runner.store import open_database
 
@@ -44,9 +43,7 @@ def write_log(path: Path, form: str, size: int) -> None:
 
 
 def peak_megabytes() -> float:
-    return (
-        resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * (1 if sys.platform == "darwin" else 1024) / 1e6
-    )
+    return int(str(peak_memory()["peak_memory_bytes"])) / 1e6
 
 
 def measure(path: Path) -> tuple[float, float]:

@@ -14,6 +14,7 @@ from rollboard.backend.client import Client
 from rollboard.backend.errors import BadInput, NotFound
 from rollboard.backend.group_filter import LAST_STEP, GroupFilter, Kind
 from rollboard.backend.inspector_client import InspectorClient
+from rollboard.backend.queue_wording import counted
 from rollboard.backend.records import Run
 from rollboard.backend.replay_records import BriefTurn, Group, Member
 from rollboard.pages.connection import client, shared
@@ -58,11 +59,7 @@ def show() -> None:
     with st.container(horizontal=True, vertical_alignment="center"):
         all_match = all(member.matches for group in found.groups for member in group.members)
         dimmed = "" if all_match else " Replies that do not match are dimmed."
-        st.caption(
-            f"{found.total:,} group{'s' * (found.total != 1)}.{dimmed}"
-            if found.total
-            else "No group matches."
-        )
+        st.caption(f"{counted(found.total, 'group')}.{dimmed}" if found.total else "No group matches.")
         if found.total > _PER_PAGE:
             st.pagination(math.ceil(found.total / _PER_PAGE), key=page_key)
     for group in found.groups:

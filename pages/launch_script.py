@@ -10,8 +10,8 @@ from rollboard.backend.errors import BadInput
 from rollboard.backend.records import Parameter, Script
 from rollboard.pages.connection import client
 from rollboard.pages.launch_origin import Origin
-from rollboard.pages.launch_summary import start_button
-from rollboard.pages.widgets import as_label, notice
+from rollboard.pages.launch_summary import cannot_start, run_button
+from rollboard.pages.widgets import as_label
 
 _COLUMNS = 3
 
@@ -31,15 +31,12 @@ def form(script: Script, start: Mapping[str, Any]) -> dict[str, Any]:
 
 
 def summary(script: Script, values: dict[str, Any], origin: Origin | None) -> None:
-    label = "Save" if origin and origin.mode == "edit" else "Start"
     try:
         checked = client().check(values).model_dump()["settings"]
     except BadInput as error:
-        notice("bad", "Fix this before starting", str(error))
-        st.button(label, type="primary", icon=":material/play_arrow:", width="stretch", disabled=True)
+        cannot_start(error, origin)
         return
-    submit = origin.submit if origin else lambda values, key: client().submit(values, key=key)
-    start_button(label, "Starting", "run", values, lambda key: submit(values, key).id)
+    run_button(values, origin)
     interpreter = shlex.join(script.interpreter) or "the runner's own interpreter"
     st.caption(f"It waits in the queue like any run, and runs with {as_label(interpreter)}.")
     changed = [

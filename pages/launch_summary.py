@@ -28,7 +28,6 @@ def show(
     origin: Origin | None,
 ) -> None:
     """`extra` is what was typed for TRL."""
-    label = "Save" if origin and origin.mode == "edit" else "Start"
     try:
         values["trl"] = parse_json_object(extra, "trl")
         swept = sweep and {**values, "sweep": sweep_form.section(*sweep)}
@@ -37,17 +36,14 @@ def show(
             spec = own_spec(client().check(values), "it has a form of its own")
             counted = client().task_info(values) if spec.dataset.source else task
     except BadInput as error:
-        notice("bad", "Fix this before starting", str(error))
-        st.button(label, type="primary", icon=":material/play_arrow:", width="stretch", disabled=True)
+        cannot_start(error, origin)
         return
     waiting = "Checking the endpoint" if spec.server else "Starting"
     if swept:
         label = f"Start {queue_wording.counted(size, 'run')}"
-        start_button(label, waiting, "sweep", swept, lambda key: client().submit_sweep(swept, key=key).id)
-    elif origin:
-        start_button(label, waiting, "run", values, lambda key: origin.submit(values, key).id)
+        _start_button(label, waiting, "sweep", swept, lambda key: client().submit_sweep(swept, key=key).id)
     else:
-        start_button(label, waiting, "run", values, lambda key: client().submit(values, key=key).id)
+        run_button(values, origin, waiting)
     st.caption(_plan(spec, counted))
     if counted.overlap:
         notice("warning", "The splits overlap", wording.overlap(counted.overlap))
@@ -62,7 +58,23 @@ def show(
     st.code(to_yaml(spec), language="yaml", height=380)
 
 
-def start_button(label: str, waiting: str, page: str, values: object, submit: Callable[[str], str]) -> None:
+def cannot_start(error: BadInput, origin: Origin | None) -> None:
+    notice("bad", "Fix this before starting", str(error))
+    st.button(_label(origin), type="primary", icon=":material/play_arrow:", width="stretch", disabled=True)
+
+
+def run_button(values: dict[str, Any], origin: Origin | None, waiting: str = "Starting") -> None:
+    def submit(key: str) -> str:
+        return (origin.submit(values, key) if origin else client().submit(values, key=key)).id
+
+    _start_button(_label(origin), waiting, "run", values, submit)
+
+
+def _label(origin: Origin | None) -> str:
+    return "Save" if origin and origin.mode == "edit" else "Start"
+
+
+def _start_button(label: str, waiting: str, page: str, values: object, submit: Callable[[str], str]) -> None:
     if st.button(label, type="primary", icon=":material/play_arrow:", width="stretch"):
         try:
             with st.spinner(waiting):

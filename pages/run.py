@@ -11,6 +11,7 @@ import streamlit as st
 from rollboard.backend import wording
 from rollboard.backend.client import Client
 from rollboard.backend.errors import NotFound
+from rollboard.backend.queue_wording import counted
 from rollboard.backend.records import EpisodeSummary, Phase, Run
 from rollboard.backend.spec import RunSpec
 from rollboard.backend.spec_building import flatten
@@ -183,7 +184,7 @@ def _alerts(run: Run) -> None:
     alert_notices(run.id, own[:_ALERTS_SHOWN])
     if len(own) > _ALERTS_SHOWN or notes:
         counts = {"more warning": len(own[_ALERTS_SHOWN:]), "note": len(notes)}
-        label = " and ".join(f"{count} {noun}{'s' * (count > 1)}" for noun, count in counts.items() if count)
+        label = " and ".join(counted(count, noun) for noun, count in counts.items() if count)
         codes = ", ".join(wording.heading(each.code) for each in (*own[_ALERTS_SHOWN:], *notes))
         with st.expander(as_label(f"{label}: {codes}"), type="compact"):
             alert_notices(run.id, own[_ALERTS_SHOWN:])

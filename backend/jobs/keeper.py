@@ -16,7 +16,7 @@ from collections import deque
 from contextlib import suppress
 from pathlib import Path
 
-from rollboard.backend.child_processes import module_command
+from rollboard.backend.child_processes import how_it_ended, module_command
 from rollboard.backend.home import Home, RunFolder
 from rollboard.backend.job_processes import end_processes, mark_of
 from rollboard.backend.jobs.forwarding import EVENTS_URL, JOB_TOKEN, forwarding
@@ -106,8 +106,7 @@ def _in_words(code: int, was_memory_short: bool) -> str:
         )
     if code == -signal.SIGKILL:
         return "The job was killed with SIGKILL: by a person, a scheduler or a memory limit."
-    how = f"signal {-code} ({signal.strsignal(-code)})" if code < 0 else f"exit status {code}"
-    return f"The job ended with {how} and no result. Its log may say why."
+    return f"The job ended with {how_it_ended(code)} and no result. Its log may say why."
 
 
 def main(run_id: str) -> int:

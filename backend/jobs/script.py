@@ -19,6 +19,7 @@ import rollboard
 from rollboard.backend.attach.outbox import whole_lines
 from rollboard.backend.attach.run_log import SCRIPT_EVENTS
 from rollboard.backend.attach.stopping import StopRequest
+from rollboard.backend.child_processes import how_it_ended
 from rollboard.backend.data.rows import Row
 from rollboard.backend.errors import BadInput
 from rollboard.backend.events import FinishEvent, Reported, ScriptOrder
@@ -107,7 +108,7 @@ class _ScriptJob:
             return FinishEvent(status="stopped")
         if code == 0:
             return self._own_ending or FinishEvent(status="succeeded")
-        how = f"exit status {code}" if code > 0 else f"signal {-code} ({signal.strsignal(-code)})"
+        how = how_it_ended(code)
         hint = " It may have run out of memory." if code == -signal.SIGKILL else ""
         return FinishEvent(
             status="failed", error="\n".join([f"The script ended with {how}.{hint}", *self._last_lines])

@@ -79,11 +79,8 @@ def _episode_lines(database: Database, ids: list[int], redact: Redact) -> Iterat
             rows = episodes.wholes(connection, ids[start : start + _EPISODES_AT_ONCE])
             for row in (each for each in rows if each["split"] == "fork"):
                 for fork in episodes.related_forks(connection, row["id"]):
-                    row |= (
-                        {"parent": fork["parent"], "turn": fork["turn"]}
-                        if fork["episode"] == row["id"]
-                        else {}
-                    )
+                    if fork["episode"] == row["id"]:
+                        row |= {"parent": fork["parent"], "turn": fork["turn"]}
         yield b"".join(_line(form.ArchivedEpisode(**row), redact) for row in rows)
 
 

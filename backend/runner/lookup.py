@@ -9,14 +9,19 @@ from rollboard.storage.database import Row
 
 
 def find_run(connection: Connection, reference: str) -> Row:
-    if row := runs.by_id(connection, reference):
-        return row
-    named = runs.by_name(connection, reference)
-    if len(named) > 1:
-        raise BadInput(f"Several runs have that name. Give an id: {', '.join(row['id'] for row in named)}.")
-    if not named:
-        raise NotFound(f"There is no run {reference!r}. `rollboard runs` lists them.")
-    return named[0]
+    return runs.by_id(connection, reference) or the_only(
+        "run", reference, runs.by_name(connection, reference)
+    )
+
+
+def the_only(kind: str, reference: str, found: list[Row]) -> Row:
+    if len(found) > 1:
+        raise BadInput(
+            f"Several {kind}s have that name. Give an id: {', '.join(row['id'] for row in found)}."
+        )
+    if not found:
+        raise NotFound(f"There is no {kind} {reference!r}. `rollboard {kind}s` lists them.")
+    return found[0]
 
 
 def find_episode(connection: Connection, number: int) -> StoredEpisode:

@@ -6,7 +6,8 @@ from typing import Any
 
 from sqlalchemy import Connection
 
-from rollboard.backend.errors import BadInput, NotFound
+from rollboard.backend.errors import BadInput
+from rollboard.backend.runner.lookup import the_only
 from rollboard.backend.runner.new_runs import new_id, subject
 from rollboard.backend.runner.queue import Admitted, RunQueue, stop_run
 from rollboard.backend.spec_building import flatten
@@ -59,12 +60,7 @@ def list_sweeps(connection: Connection) -> list[SweepSummary]:
 
 
 def find_sweep(connection: Connection, reference: str) -> Row:
-    found = sweeps.find(connection, reference)
-    if len(found) > 1:
-        raise BadInput(f"Several sweeps have that name. Give an id: {', '.join(row['id'] for row in found)}.")
-    if not found:
-        raise NotFound(f"There is no sweep {reference!r}. `rollboard sweeps` lists them.")
-    return found[0]
+    return the_only("sweep", reference, sweeps.find(connection, reference))
 
 
 def stop_sweep(connection: Connection, reference: str) -> None:
