@@ -122,6 +122,7 @@ def _table(runs: list[RunSummary]) -> list[RunSummary]:
                 color=charts.PALETTE[0],
                 help="A long run is thinned to each stretch's lowest and highest.",
             ),
+            "Name": columns.TextColumn(width=280),
             "Task": columns.TextColumn(width=140),
             "Tags": columns.ListColumn(),
             "Created": columns.DatetimeColumn(format="distance"),

@@ -159,7 +159,7 @@ class RunLog:
         return self._file if self._lock is None else None
 
     def progress(self, done: int, total: int, seconds_left: float | None = None) -> None:
-        detail = f"Step {done} of {total}" if total else "Waiting for the first step"
+        detail = f"Step {done} of {total}" if total else "It is running, and has not said for how many steps"
         counts = {"done": done, "total": total, "seconds_left": seconds_left}
         self.write({"type": "progress", "progress": {"phase": "training", "detail": detail, **counts}})
 
