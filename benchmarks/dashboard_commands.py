@@ -10,7 +10,7 @@ from support.live_runs import going_run
 from support.planted import RIGHT, WRONG
 from support.processes import ROLLBOARD, command, server
 
-from rollboard.backend.runner.store import open_database
+from rollboard.backend.server.store import open_database
 from rollboard.storage import schema
 
 _REPEATS = 5

@@ -19,8 +19,8 @@ from support.processes import ROLLBOARD, kill_jobs, server
 from websockets.sync.client import connect
 
 from rollboard import Client
-from rollboard.backend.events import MetricsEvent, read_events
-from rollboard.backend.home import Home
+from rollboard.backend.core.home import Home
+from rollboard.backend.schemas.events import MetricsEvent, read_events
 
 PAGES = 10
 _OLD_STEPS, _NEW_STEPS = 2000, 5

@@ -16,8 +16,8 @@ from support.planted import PlantedRun
 from support.processes import ROLLBOARD, server
 
 from rollboard import Client
-from rollboard.backend.home import Home
-from rollboard.backend.runner.store import open_database
+from rollboard.backend.core.home import Home
+from rollboard.backend.server.store import open_database
 
 RUNS, STEPS, WANTED = 20, 2000, ["reward", "kl", "loss"]
 PEERS = {"trackio": "0.47.0", "mlflow": "3.18.2"}

@@ -12,16 +12,16 @@ import numpy as np
 from support.processes import finished
 
 from rollboard import Client
-from rollboard.backend.api.servers import private_runner
-from rollboard.backend.environments.openenv_server import serving
-from rollboard.backend.events import PlayedEpisode
-from rollboard.backend.home import Home
-from rollboard.backend.runner import summaries
-from rollboard.backend.runner.admission import whole_spec
-from rollboard.backend.runner.ingest import episode_row
-from rollboard.backend.runner.new_runs import add_run
-from rollboard.backend.runner.store import open_database
-from rollboard.backend.tasks import TASKS
+from rollboard.backend.core.home import Home
+from rollboard.backend.envs.openenv.server import serving
+from rollboard.backend.envs.registry import TASKS
+from rollboard.backend.schemas.events import PlayedEpisode
+from rollboard.backend.server.admission.pipeline import whole_spec
+from rollboard.backend.server.api.servers import private_runner
+from rollboard.backend.server.new_runs import add_run
+from rollboard.backend.server.queries import summaries
+from rollboard.backend.server.scheduling.ingest import episode_row
+from rollboard.backend.server.store import open_database
 from rollboard.storage import episodes, metrics, runs
 
 RUNS, POINTS, EPISODES = 500, 10_000_000, 100_000

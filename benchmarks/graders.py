@@ -6,9 +6,9 @@ import time
 from collections.abc import Callable
 from pathlib import Path
 
-from rollboard.backend.data.loading import load_splits
-from rollboard.backend.dataset_settings import DatasetSettings
-from rollboard.backend.graders.math import is_right
+from rollboard.backend.config.dataset import DatasetSettings
+from rollboard.backend.envs.data.loading import load_splits
+from rollboard.backend.envs.graders.math import is_right
 
 
 def _final(solution: str) -> int:

@@ -4,9 +4,9 @@ import random
 from dataclasses import dataclass
 from typing import Any
 
-from rollboard.backend.environments.bank.callers import answer_key
-from rollboard.backend.episodes import Episode, Message
-from rollboard.backend.tasks.bank import BANK
+from rollboard.backend.core.episodes import Episode, Message
+from rollboard.backend.envs.tasks.bank.callers import answer_key
+from rollboard.backend.envs.tasks.bank.task import BANK
 
 LORA_RANK, LORA_ALPHA, BETA, LEARNING_RATE = 16, 32, 0.02, 1e-5
 

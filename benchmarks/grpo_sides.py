@@ -14,14 +14,14 @@ from typing import Any
 
 from grpo_shapes import BETA, LEARNING_RATE, LORA_ALPHA, LORA_RANK, Shape, prompts_in_order, reward
 
-from rollboard.backend import events
-from rollboard.backend.bundled import bundled_arena
-from rollboard.backend.episodes import Episode
-from rollboard.backend.home import Home
-from rollboard.backend.jobs.job import Job
-from rollboard.backend.jobs.process import prepare_process
-from rollboard.backend.spec import RunSpec
-from rollboard.backend.tasks.bank import BANK
+from rollboard.backend.config.spec import RunSpec
+from rollboard.backend.core.episodes import Episode
+from rollboard.backend.core.home import Home
+from rollboard.backend.envs.tasks.bank.task import BANK
+from rollboard.backend.rollouts.bundled import bundled_arena
+from rollboard.backend.schemas import events
+from rollboard.backend.training.jobs.job import Job
+from rollboard.backend.training.jobs.process import prepare_process
 
 sys.path.insert(0, str(Path(__file__).parents[1] / "tests"))
 from support.planted import PlantedRun
@@ -115,9 +115,9 @@ def rollboard(trial: Trial) -> dict[str, float]:
     logging.getLogger("rollboard").setLevel(logging.WARNING)
     from grpo_work import step_flops
 
-    from rollboard.backend.jobs.grpo import run_grpo
-    from rollboard.backend.jobs.models import open_model
-    from rollboard.backend.models.tuning import prepare_to_train
+    from rollboard.backend.training.jobs.models import open_model
+    from rollboard.backend.training.loop import run_grpo
+    from rollboard.backend.training.models.tuning import prepare_to_train
 
     shape, spec = trial.shape, _spec(trial)
 
@@ -165,7 +165,7 @@ def rollboard(trial: Trial) -> dict[str, float]:
 def _spec(trial: Trial) -> RunSpec:
     import torch
 
-    from rollboard.backend.tasks.presets import GPU_PRESET
+    from rollboard.backend.envs.presets import GPU_PRESET
 
     shape = trial.shape
     return RunSpec(

@@ -17,8 +17,8 @@ from typing import Any
 from grpo_shapes import SHAPES, Shape
 from grpo_sides import Trial, rollboard, stock_trl
 
-from rollboard.backend.cli.output import print_table
-from rollboard.backend.tasks.presets import CPU_MODEL
+from rollboard.backend.client.cli.output import print_table
+from rollboard.backend.envs.presets import CPU_MODEL
 
 # Stock TRL takes over 2 MB a token in float32, so larger micro-batches are not tried on a CPU.
 CPU_MICRO_BATCH_TOKENS = range(150, 5000)

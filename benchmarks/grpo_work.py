@@ -7,8 +7,8 @@ from typing import Any
 
 import torch
 
-from rollboard.backend.episodes import Reply
-from rollboard.backend.models.prefix_tree import PrefixTree
+from rollboard.backend.core.episodes import Reply
+from rollboard.backend.training.models.prefix_tree import PrefixTree
 
 
 def step_flops(config: Any, replies: Sequence[Reply]) -> float:

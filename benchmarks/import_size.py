@@ -16,11 +16,11 @@ from itertools import count
 from multiprocessing import get_context
 from pathlib import Path
 
-from rollboard.backend.cli.output import print_table
-from rollboard.backend.home import Home
-from rollboard.backend.jobs.provenance import peak_memory
-from rollboard.backend.runner.importing import import_file
-from rollboard.backend.runner.store import open_database
+from rollboard.backend.client.cli.output import print_table
+from rollboard.backend.core.home import Home
+from rollboard.backend.server.archives.importing import import_file
+from rollboard.backend.server.store import open_database
+from rollboard.backend.training.jobs.provenance import peak_memory
 
 NAMES = ["reward", "kl", "loss", *(f"rewards/part_{number}/mean" for number in range(12))]
 

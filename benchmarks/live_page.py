@@ -18,8 +18,8 @@ from statistics import median
 import psutil
 
 from rollboard import Client
-from rollboard.backend.events import MetricsEvent, read_events
-from rollboard.backend.home import Home
+from rollboard.backend.core.home import Home
+from rollboard.backend.schemas.events import MetricsEvent, read_events
 
 sys.path.insert(0, str(Path(__file__).parents[1] / "tests"))
 from support.browser import open_page

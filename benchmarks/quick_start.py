@@ -11,9 +11,9 @@ import json
 import sys
 from statistics import fmean
 
-from rollboard.backend.cli.connection import connect
-from rollboard.backend.cli.output import print_table
-from rollboard.backend.cli.waiting import wait_for
+from rollboard.backend.client.cli.connection import connect
+from rollboard.backend.client.cli.output import print_table
+from rollboard.backend.client.cli.waiting import wait_for
 
 POLICIES = ("base", "warm-start", "trained", "expert")
 

@@ -4,25 +4,20 @@ from pathlib import Path
 
 import streamlit as st
 
-from rollboard.backend.errors import RollboardError, RunnerUnreachable, TokenRefused, VersionMismatch
-from rollboard.pages import (
-    compare,
-    episode,
-    groups,
-    importing,
-    launch,
-    overlay,
-    queue,
-    run,
-    runs,
-    side_by_side,
-    sign_out,
-    sweep,
-)
-from rollboard.pages.connection import client, drawing, redraw_when_runner
+from rollboard.backend.core.errors import RollboardError, RunnerUnreachable, TokenRefused, VersionMismatch
+from rollboard.pages import sign_out
+from rollboard.pages.compare import overlay
+from rollboard.pages.compare import page as compare
+from rollboard.pages.components.navigation import follow_callback, register
+from rollboard.pages.components.widgets import notice
+from rollboard.pages.data.connection import client, drawing, redraw_when_runner
 from rollboard.pages.endpoint import page as endpoint
-from rollboard.pages.navigation import follow_callback, register
-from rollboard.pages.widgets import notice
+from rollboard.pages.episodes import groups, side_by_side
+from rollboard.pages.episodes import page as episode
+from rollboard.pages.launch import importing
+from rollboard.pages.launch import page as launch
+from rollboard.pages.runs import listing, queue, sweep
+from rollboard.pages.runs import page as run
 
 _FOLDER = Path(__file__).parent
 
@@ -32,7 +27,7 @@ def main() -> None:
     st.logo(str(_FOLDER / "logo.svg"))
     st.html(_FOLDER / "style.css")
     pages = {
-        "runs": st.Page(runs.show, title="Runs", url_path="runs", default=True),
+        "runs": st.Page(listing.show, title="Runs", url_path="runs", default=True),
         "launch": st.Page(launch.show, title="New run", url_path="launch"),
         "queue": st.Page(queue.show, title="Queue", url_path="queue"),
         "sweep": st.Page(sweep.show, title="Sweep", url_path="sweep", visibility="hidden"),

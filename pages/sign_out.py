@@ -5,9 +5,9 @@ from urllib.parse import unquote
 
 import streamlit as st
 
-from rollboard.backend.access.gate import USER_HEADER
-from rollboard.backend.access.login import LOGIN_PATH
-from rollboard.pages.widgets import title
+from rollboard.backend.server.auth.gate import USER_HEADER
+from rollboard.backend.server.auth.login import LOGIN_PATH
+from rollboard.pages.components.widgets import title
 
 
 def is_signed_in() -> bool:

@@ -3,27 +3,27 @@
 from importlib import import_module
 from typing import TYPE_CHECKING
 
-from rollboard.backend.errors import BadInput, NotFound, RollboardError, RunnerUnreachable
+from rollboard.backend.core.errors import BadInput, NotFound, RollboardError, RunnerUnreachable
 
 # Every command imports this package, so the rest loads on first use.
 _MODULES = {
-    "backend.attach.callback": {"RollboardCallback": "RollboardCallback"},
-    "backend.attach.run_log": {"init": "init", "log": "log"},
-    "backend.client": {"Client": "Client"},
-    "backend.environments.base": {"InvalidAction": "InvalidAction"},
-    "backend.graders.math": {"math_is_right": "is_right"},
-    "backend.user.declarations": {
+    "backend.integrations.attach.callback": {"RollboardCallback": "RollboardCallback"},
+    "backend.integrations.attach.run_log": {"init": "init", "log": "log"},
+    "backend.client.public": {"Client": "Client"},
+    "backend.envs.environment": {"InvalidAction": "InvalidAction"},
+    "backend.envs.graders.math": {"math_is_right": "is_right"},
+    "backend.envs.plugins.declarations": {
         name: name for name in ("AgentTask", "DatasetTask", "EnvironmentTask", "Step")
     },
 }
 
 if TYPE_CHECKING:
-    from rollboard.backend.attach.callback import RollboardCallback
-    from rollboard.backend.attach.run_log import init, log
-    from rollboard.backend.client import Client
-    from rollboard.backend.environments.base import InvalidAction
-    from rollboard.backend.graders.math import is_right as math_is_right
-    from rollboard.backend.user.declarations import AgentTask, DatasetTask, EnvironmentTask, Step
+    from rollboard.backend.client.public import Client
+    from rollboard.backend.envs.environment import InvalidAction
+    from rollboard.backend.envs.graders.math import is_right as math_is_right
+    from rollboard.backend.envs.plugins.declarations import AgentTask, DatasetTask, EnvironmentTask, Step
+    from rollboard.backend.integrations.attach.callback import RollboardCallback
+    from rollboard.backend.integrations.attach.run_log import init, log
 else:
 
     def __getattr__(name: str) -> object:

@@ -1,5 +1,5 @@
 """`python -m rollboard` is the `rollboard` command."""
 
-from rollboard.backend.cli.main import main
+from rollboard.backend.client.cli.main import main
 
 main()

@@ -14,15 +14,15 @@ import streamlit as st
 from starlette.middleware import Middleware
 from starlette.routing import Mount
 
-from rollboard.backend.access.gate import Gate
-from rollboard.backend.access.hosts import HostCheck, Names
-from rollboard.backend.access.settings import dashboard_login
-from rollboard.backend.api.app import announced, backed_by, create_api
-from rollboard.backend.api.servers import hasten_listener, warn_of_plain_http
-from rollboard.backend.errors import BadInput
-from rollboard.backend.home import Home
-from rollboard.backend.urls import local_url
-from rollboard.pages import downloads
+from rollboard.backend.core.errors import BadInput
+from rollboard.backend.core.home import Home
+from rollboard.backend.core.urls import local_url
+from rollboard.backend.server.api.app import announced, backed_by, create_api
+from rollboard.backend.server.api.servers import hasten_listener, warn_of_plain_http
+from rollboard.backend.server.auth.gate import Gate
+from rollboard.backend.server.auth.hosts import HostCheck, Names
+from rollboard.backend.server.auth.settings import dashboard_login
+from rollboard.pages.data import downloads
 from rollboard.pages.main import main as main
 
 

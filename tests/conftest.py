@@ -6,10 +6,10 @@ from hypothesis import settings
 from support.jobs import inline_runner
 from support.processes import kill_jobs
 
-from rollboard.backend import locks
-from rollboard.backend.api.servers import private_runner
-from rollboard.backend.home import Home
-from rollboard.backend.inspector_client import InspectorClient
+from rollboard.backend.client.internal import InspectorClient
+from rollboard.backend.core import locks
+from rollboard.backend.core.home import Home
+from rollboard.backend.server.api.servers import private_runner
 
 os.environ["HF_HUB_DISABLE_TELEMETRY"] = "1"
 for variable in ("ROLLBOARD_URL", "ROLLBOARD_TOKEN"):

@@ -2,13 +2,13 @@
 
 import numpy as np
 
-from rollboard.backend.curve_records import Curves
-from rollboard.backend.endpoint_records import Preflight
-from rollboard.backend.episodes import JsonObject
-from rollboard.backend.evaluation.history import Groups
-from rollboard.backend.group_filter import GroupFilter
-from rollboard.backend.records import Alert, StoredEpisode
-from rollboard.backend.wording import overlap
+from rollboard.backend.analysis.history import Groups
+from rollboard.backend.core.episodes import JsonObject
+from rollboard.backend.schemas.curves import Curves
+from rollboard.backend.schemas.endpoints import Preflight
+from rollboard.backend.schemas.formatting import overlap
+from rollboard.backend.schemas.group_filter import GroupFilter
+from rollboard.backend.schemas.runs import Alert, StoredEpisode
 
 
 def non_finite_alerts(metrics: Curves) -> list[Alert]:

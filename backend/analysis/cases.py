@@ -3,7 +3,7 @@
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
 
-from rollboard.backend.records import EpisodeSummary
+from rollboard.backend.schemas.runs import EpisodeSummary
 
 
 def openings_that_hide_a_state(policies: Iterable[Sequence[EpisodeSummary]]) -> set[str]:

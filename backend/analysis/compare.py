@@ -11,12 +11,12 @@ from typing import Any, NamedTuple, TypeVar
 import numpy as np
 from numpy.typing import NDArray
 
-from rollboard.backend.episodes import column_means, success_rate
-from rollboard.backend.evaluation import estimates
-from rollboard.backend.evaluation.cases import case_of, openings_that_hide_a_state
-from rollboard.backend.evaluation.estimates import ALPHA
-from rollboard.backend.evaluation.verdicts import put_into_words
-from rollboard.backend.records import CaseChange, Comparison, EpisodeSummary, Pair, PolicyScore, Score
+from rollboard.backend.analysis import estimates
+from rollboard.backend.analysis.cases import case_of, openings_that_hide_a_state
+from rollboard.backend.analysis.estimates import ALPHA
+from rollboard.backend.analysis.verdicts import put_into_words
+from rollboard.backend.core.episodes import column_means, success_rate
+from rollboard.backend.schemas.runs import CaseChange, Comparison, EpisodeSummary, Pair, PolicyScore, Score
 
 Key = TypeVar("Key", bound=Hashable)
 Episodes = Sequence[EpisodeSummary]

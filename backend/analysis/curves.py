@@ -6,8 +6,8 @@ from typing import Any, Literal
 import numpy as np
 from numpy.typing import NDArray
 
-from rollboard.backend.curve_records import NO_POINTS, Curve, Curves
-from rollboard.backend.records import Interval
+from rollboard.backend.schemas.curves import NO_POINTS, Curve, Curves
+from rollboard.backend.schemas.runs import Interval
 
 Values = NDArray[np.float64]
 Axis = Literal["step", "time", "tokens"]

@@ -8,10 +8,10 @@ from typing import Any
 
 from pydantic import JsonValue
 
-from rollboard.backend.outside_spec import AnySpec, OutsideSpec
-from rollboard.backend.records import Run
-from rollboard.backend.spec import RunSpec
-from rollboard.backend.spec_building import flatten
+from rollboard.backend.config.building import flatten
+from rollboard.backend.config.external import AnySpec, OutsideSpec
+from rollboard.backend.config.spec import RunSpec
+from rollboard.backend.schemas.runs import Run
 
 _PROVENANCE = (
     "versions",

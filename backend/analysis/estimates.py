@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 from numpy.typing import NDArray
 
-from rollboard.backend.records import Interval
+from rollboard.backend.schemas.runs import Interval
 
 ALPHA = 0.05
 # A distinct case's value, and how many scenarios turned out to be that case.

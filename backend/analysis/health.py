@@ -8,13 +8,13 @@ from statistics import fmean, median
 import numpy as np
 from numpy.typing import NDArray
 
-from rollboard.backend.curve_records import NO_POINTS, Curves
-from rollboard.backend.evaluation import estimates
-from rollboard.backend.evaluation.history import Groups, by_scenario, by_step, success_of
-from rollboard.backend.evaluation.spells import SHORTEST_WINDOW, WINDOW, Spell, Windows, finite
-from rollboard.backend.evaluation.ties import TIE_ADVICE, Ties
-from rollboard.backend.group_filter import GroupFilter, Kind
-from rollboard.backend.records import Alert
+from rollboard.backend.analysis import estimates
+from rollboard.backend.analysis.history import Groups, by_scenario, by_step, success_of
+from rollboard.backend.analysis.ties import TIE_ADVICE, Ties
+from rollboard.backend.analysis.windows import SHORTEST_WINDOW, WINDOW, Spell, Windows, finite
+from rollboard.backend.schemas.curves import NO_POINTS, Curves
+from rollboard.backend.schemas.group_filter import GroupFilter, Kind
+from rollboard.backend.schemas.runs import Alert
 
 METRICS = ("kl", "entropy", "completions/clipped_ratio")
 _TIED, _STUCK, _SOLVED = 0.8, 0.3, 0.7

@@ -4,7 +4,7 @@ from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
-from rollboard.backend.replay_records import ScenarioPoint
+from rollboard.backend.schemas.replay import ScenarioPoint
 
 
 class GroupTotals(NamedTuple):

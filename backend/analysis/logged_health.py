@@ -4,12 +4,12 @@ from collections.abc import Iterator
 
 from numpy.lib.stride_tricks import sliding_window_view
 
-from rollboard.backend.curve_records import NO_POINTS, Curve, Curves
-from rollboard.backend.evaluation import health
-from rollboard.backend.evaluation.history import Groups
-from rollboard.backend.evaluation.spells import SHORTEST_WINDOW, finite, newest_spell, window_width
-from rollboard.backend.group_filter import GroupFilter
-from rollboard.backend.records import Alert
+from rollboard.backend.analysis import health
+from rollboard.backend.analysis.history import Groups
+from rollboard.backend.analysis.windows import SHORTEST_WINDOW, finite, newest_spell, window_width
+from rollboard.backend.schemas.curves import NO_POINTS, Curve, Curves
+from rollboard.backend.schemas.group_filter import GroupFilter
+from rollboard.backend.schemas.runs import Alert
 
 METRICS = ("frac_reward_zero_std", "reward_std")
 # Runs with long reasoning cut off a quarter of their replies and learn well.

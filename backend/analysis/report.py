@@ -7,10 +7,10 @@ from typing import Any, NamedTuple
 
 from jinja2 import Environment, StrictUndefined
 
-from rollboard.backend import wording
-from rollboard.backend.evaluation import tables
-from rollboard.backend.evaluation.verdicts import headline_pairs, telling_pairs, tone
-from rollboard.backend.records import CaseChange, Comparison, Pair, Run, Score
+from rollboard.backend.analysis import tables
+from rollboard.backend.analysis.verdicts import headline_pairs, telling_pairs, tone
+from rollboard.backend.schemas import formatting
+from rollboard.backend.schemas.runs import CaseChange, Comparison, Pair, Run, Score
 
 _REGRESSIONS_SHOWN = 10
 
@@ -54,7 +54,7 @@ def _value(score: Score, is_share: bool) -> float | None:
 
 
 def _text(value: float | None, is_share: bool) -> str:
-    return wording.percent(value) if is_share else wording.number(value)
+    return formatting.percent(value) if is_share else formatting.number(value)
 
 
 def _scale(values: Sequence[float], is_share: bool) -> Callable[[float], float]:

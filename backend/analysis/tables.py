@@ -5,8 +5,8 @@ import io
 from collections.abc import Iterator, Sequence
 from typing import Any
 
-from rollboard.backend import wording
-from rollboard.backend.records import CaseChange, Comparison, Pair, PolicyScore, Score
+from rollboard.backend.schemas import formatting
+from rollboard.backend.schemas.runs import CaseChange, Comparison, Pair, PolicyScore, Score
 
 Table = list[dict[str, str]]
 _STEPS = "turns"
@@ -36,12 +36,12 @@ def pair_table(comparison: Comparison) -> Table:
         {
             "Policy": labels[pair.b],
             "Against": labels[pair.a],
-            "Verdict on reward": wording.verdict(pair),
-            "Reward": wording.number(pair.delta, "+"),
-            "95% interval": wording.interval(pair),
-            "Success (95% interval)": wording.success_gain(pair),
-            "Wins / ties / losses": wording.record(pair),
-            "Cases": wording.cases(pair),
+            "Verdict on reward": formatting.verdict(pair),
+            "Reward": formatting.number(pair.delta, "+"),
+            "95% interval": formatting.interval(pair),
+            "Success (95% interval)": formatting.success_gain(pair),
+            "Wins / ties / losses": formatting.record(pair),
+            "Cases": formatting.cases(pair),
         }
         for pair in comparison.pairs
     ]
@@ -53,9 +53,9 @@ def change_table(comparison: Comparison, pair: Pair, changes: Sequence[CaseChang
         {
             "Scenario": each.b.scenario,
             "Seed": str(each.b.seed),
-            "Change": wording.number(each.delta, "+"),
+            "Change": formatting.number(each.delta, "+"),
             **{
-                f" {labels[name]}": f"{wording.marked_result(episode)}  {wording.number(episode.reward)}"
+                f" {labels[name]}": f"{formatting.marked_result(episode)}  {formatting.number(episode.reward)}"
                 for name, episode in ((pair.a, each.a), (pair.b, each.b))
             },
             "Asked": each.b.question,
@@ -82,14 +82,14 @@ def _own_columns(comparison: Comparison) -> list[str]:
 
 def _cells(score: Score, own: list[str]) -> dict[str, str]:
     def mean_of(name: str) -> str:
-        return f"{score.columns[name]:.2f}" if name in score.columns else wording.MISSING
+        return f"{score.columns[name]:.2f}" if name in score.columns else formatting.MISSING
 
-    success = wording.percent(score.success_rate)
-    reward = wording.number(score.mean_reward)
+    success = formatting.percent(score.success_rate)
+    reward = formatting.number(score.mean_reward)
     if score.success_interval:
-        success += f" ({wording.span(score.success_interval, True)})"
+        success += f" ({formatting.span(score.success_interval, True)})"
     if score.reward_interval:
-        reward += f" ({wording.span(score.reward_interval)})"
+        reward += f" ({formatting.span(score.reward_interval)})"
     return {
         "Success": success,
         "Reward": reward,

@@ -4,7 +4,7 @@ import math
 from collections import Counter
 from statistics import median
 
-from rollboard.backend.evaluation.history import Groups, GroupTotals
+from rollboard.backend.analysis.history import Groups, GroupTotals
 
 # For the kinds that mean training is stuck. The others, `right` and `high`, mean the case is solved.
 TIE_ADVICE = {

@@ -2,9 +2,9 @@
 
 from typing import Literal
 
-from rollboard.backend import wording
-from rollboard.backend.evaluation.estimates import ALPHA
-from rollboard.backend.records import Comparison, Pair
+from rollboard.backend.analysis.estimates import ALPHA
+from rollboard.backend.schemas import formatting
+from rollboard.backend.schemas.runs import Comparison, Pair
 
 _MOST_TOLD = 6
 _MOST_RIVALS = 3  # Such as checkpoints that were played to be set against `trained`.
@@ -16,11 +16,11 @@ def put_into_words(pair: Pair, a: str, b: str, comparisons: int) -> None:
         pair.explanation = "They have no scored case of one task between them."
         return
     pair.summary = _summary(pair, a, b)
-    reward = f"{wording.number(pair.delta, '+')} (95% interval: {wording.interval(pair)})"
+    reward = f"{formatting.number(pair.delta, '+')} (95% interval: {formatting.interval(pair)})"
     measures = f"reward differs by {reward}"
     if pair.success_delta is not None:
-        measures = f"success differs by {wording.success_gain(pair)} and reward by {reward}"
-    sentences = [f"Over {wording.cases(pair)} {'case' if pair.n == 1 else 'cases'}, {measures}."]
+        measures = f"success differs by {formatting.success_gain(pair)} and reward by {reward}"
+    sentences = [f"Over {formatting.cases(pair)} {'case' if pair.n == 1 else 'cases'}, {measures}."]
     if pair.paired:
         sentences.append(f"Wins {pair.wins}, ties {pair.ties}, losses {pair.losses}.")
     else:

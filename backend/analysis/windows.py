@@ -9,9 +9,9 @@ import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 from numpy.typing import NDArray
 
-from rollboard.backend.curve_records import Curve
-from rollboard.backend.evaluation.history import Groups, GroupTotals
-from rollboard.backend.group_filter import GroupFilter, Kind
+from rollboard.backend.analysis.history import Groups, GroupTotals
+from rollboard.backend.schemas.curves import Curve
+from rollboard.backend.schemas.group_filter import GroupFilter, Kind
 
 WINDOW = 5  # Steps. One step's few groups say little.
 SHORTEST_WINDOW = 3  # For a run that has ended sooner.

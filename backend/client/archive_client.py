@@ -3,10 +3,10 @@
 from collections.abc import Iterator, Mapping
 from typing import IO
 
-from rollboard.backend.export_records import Export
-from rollboard.backend.inspector_client import InspectorClient
-from rollboard.backend.records import ImportedRun
-from rollboard.backend.zip_files import streamed_zip
+from rollboard.backend.client.internal import InspectorClient
+from rollboard.backend.core.zip_files import streamed_zip
+from rollboard.backend.schemas.exports import Export
+from rollboard.backend.schemas.runs import ImportedRun
 
 
 def archive_name(export: Export) -> str:

@@ -11,15 +11,15 @@ from typing import Literal
 from packaging.requirements import Requirement
 from pydantic import BaseModel
 
-from rollboard.backend import queue_wording
-from rollboard.backend.client import Client
-from rollboard.backend.errors import RollboardError
-from rollboard.backend.home import Home, runner_url
-from rollboard.backend.redaction import without_secrets
-from rollboard.backend.runner.host import disk_of
-from rollboard.backend.runner.probes import Probes
-from rollboard.backend.runner.settings import load_settings
-from rollboard.backend.versions import own_version
+from rollboard.backend.client.public import Client
+from rollboard.backend.core.errors import RollboardError
+from rollboard.backend.core.home import Home, runner_url
+from rollboard.backend.core.secrets import without_secrets
+from rollboard.backend.core.versions import own_version
+from rollboard.backend.schemas import queue_formatting
+from rollboard.backend.server.admission.probes import Probes
+from rollboard.backend.server.host import disk_of
+from rollboard.backend.server.settings import load_settings
 from rollboard.storage.database import UnreadableStore, stored_revision
 
 _ROOMY_BYTES = 5 * 10**9
@@ -103,7 +103,7 @@ def _runner(home: Home) -> Check:
         return Check(name="runner", status="note", detail="None is up. `rollboard serve` starts one.")
     try:
         with Client(url, home.token()) as client:
-            uses = "; ".join(f"{each.name} {each.text}" for each in queue_wording.gauges(client.host()))
+            uses = "; ".join(f"{each.name} {each.text}" for each in queue_formatting.gauges(client.host()))
     except RollboardError as error:
         return Check(name="runner", status="problem", detail=without_secrets(str(error)))
     if client.version_warning:

@@ -8,10 +8,10 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import IO, Literal
 
-from rollboard.backend.errors import BadInput
-from rollboard.backend.importers.output_folders import pack_folder
-from rollboard.backend.records import ImportedRun
-from rollboard.backend.transport import Transport, path_of
+from rollboard.backend.client.transport import Transport, path_of
+from rollboard.backend.core.errors import BadInput
+from rollboard.backend.integrations.importers.output_folders import pack_folder
+from rollboard.backend.schemas.runs import ImportedRun
 
 _STANDARD_NAMES = ("trainer_state.json", "log_history.json")
 

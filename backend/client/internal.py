@@ -3,10 +3,10 @@
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from rollboard.backend.client import Client
-from rollboard.backend.episodes import JsonObject, Split
-from rollboard.backend.inspector_records import Overview, Preview, Session
-from rollboard.backend.records import PolicyName, TaskInfo, TasksFolder
+from rollboard.backend.client.public import Client
+from rollboard.backend.core.episodes import JsonObject, Split
+from rollboard.backend.schemas.inspector import Overview, Preview, Session
+from rollboard.backend.schemas.runs import PolicyName, TaskInfo, TasksFolder
 
 Values = Mapping[str, Any]
 

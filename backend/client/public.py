@@ -9,15 +9,17 @@ from zipfile import BadZipFile
 
 from pydantic import BaseModel
 
-from rollboard.backend.endpoint_records import Preflight
-from rollboard.backend.episodes import Split
-from rollboard.backend.errors import BadInput, RollboardError
-from rollboard.backend.exchange_client import ExchangeClient
-from rollboard.backend.export_folders import filling
-from rollboard.backend.export_records import Export, ExportFile
-from rollboard.backend.outside_spec import AnySpec
-from rollboard.backend.queue_client import QueueClient
-from rollboard.backend.records import (
+from rollboard.backend.client.exchange import ExchangeClient
+from rollboard.backend.client.queue import QueueClient
+from rollboard.backend.client.transport import path_of
+from rollboard.backend.config.external import AnySpec
+from rollboard.backend.core.episodes import Split
+from rollboard.backend.core.errors import BadInput, RollboardError
+from rollboard.backend.core.export_folders import filling
+from rollboard.backend.schemas.endpoints import Preflight
+from rollboard.backend.schemas.exports import Export, ExportFile
+from rollboard.backend.schemas.replay import Groups, Rerun, ScenarioPoint
+from rollboard.backend.schemas.runs import (
     CaseChange,
     Comparison,
     EpisodeSummary,
@@ -28,13 +30,11 @@ from rollboard.backend.records import (
     StoredEpisode,
     TaskInfo,
 )
-from rollboard.backend.replay_records import Groups, Rerun, ScenarioPoint
-from rollboard.backend.transport import path_of
 
 if TYPE_CHECKING:
     from pandas import DataFrame
 
-    from rollboard.backend.curve_records import RunCurves
+    from rollboard.backend.schemas.curves import RunCurves
 
 
 class Client(QueueClient, ExchangeClient):
@@ -65,7 +65,7 @@ class Client(QueueClient, ExchangeClient):
         self, runs: Sequence[str], names: Sequence[str] | None = None, after: Sequence[str] | None = None
     ) -> "list[RunCurves]":
         """Metrics as NumPy arrays, for each run in turn. With a cursor for each, only what has come since."""
-        from rollboard.backend.curve_records import unpack  # NumPy would slow every command's start.
+        from rollboard.backend.schemas.curves import unpack  # NumPy would slow every command's start.
 
         wanted = {"run": list(runs), "name": names and list(names), "after": after and list(after)}
         content = self._request("GET", "/curves", **wanted).content
@@ -76,7 +76,7 @@ class Client(QueueClient, ExchangeClient):
 
     def metrics_frame(self, run: str, names: Sequence[str] | None = None) -> "DataFrame":
         """A column for each metric, indexed by step."""
-        from rollboard.backend.export.metric_files import metrics_table
+        from rollboard.backend.integrations.export.metric_files import metrics_table
 
         frame: DataFrame = metrics_table(self.curves([run], names)[0].curves).to_pandas()
         return frame.set_index("step")

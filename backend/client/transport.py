@@ -12,8 +12,9 @@ from urllib.parse import quote
 import httpx
 from pydantic import TypeAdapter, ValidationError
 
-from rollboard.backend import versions
-from rollboard.backend.errors import (
+from rollboard.backend.config.spec import MAX_CHECK_SECONDS
+from rollboard.backend.core import versions
+from rollboard.backend.core.errors import (
     BadInput,
     NotFound,
     RollboardError,
@@ -21,9 +22,8 @@ from rollboard.backend.errors import (
     TokenRefused,
     VersionMismatch,
 )
-from rollboard.backend.home import Home, runner_url
-from rollboard.backend.spec import MAX_CHECK_SECONDS
-from rollboard.backend.urls import fits_a_header, is_loopback
+from rollboard.backend.core.home import Home, runner_url
+from rollboard.backend.core.urls import fits_a_header, is_loopback
 
 logger = logging.getLogger(__name__)
 

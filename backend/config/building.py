@@ -8,10 +8,10 @@ from pydantic import BaseModel, ValidationError
 from pydantic.fields import FieldInfo
 from pydantic_core import ErrorDetails
 
-from rollboard.backend.definition import Bonus, ScenarioSettings, TaskDefinition
-from rollboard.backend.errors import BadInput
-from rollboard.backend.spec import RunSpec
-from rollboard.backend.urls import http_url, is_address
+from rollboard.backend.config.definition import Bonus, ScenarioSettings, TaskDefinition
+from rollboard.backend.config.spec import RunSpec
+from rollboard.backend.core.errors import BadInput
+from rollboard.backend.core.urls import http_url, is_address
 
 Values = Mapping[str, Any]
 _LENGTHS = ("steps", "epochs")

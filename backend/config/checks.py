@@ -2,9 +2,9 @@
 
 from importlib.util import find_spec
 
-from rollboard.backend.errors import BadInput
-from rollboard.backend.spec import SCRIPTED_POLICIES, RunSpec
-from rollboard.backend.trl_settings import refuse_secrets, trl_fields
+from rollboard.backend.config.spec import SCRIPTED_POLICIES, RunSpec
+from rollboard.backend.config.trl_fields import refuse_secrets, trl_fields
+from rollboard.backend.core.errors import BadInput
 
 
 def refuse_what_cannot_run(spec: RunSpec) -> None:

@@ -4,8 +4,8 @@ from typing import Literal, Self
 
 from pydantic import Field, field_validator, model_validator
 
-from rollboard.backend.spec_base import Line, Settings
-from rollboard.backend.urls import http_url
+from rollboard.backend.config.base import Line, Settings
+from rollboard.backend.core.urls import http_url
 
 
 class ComputeSettings(Settings):

@@ -5,8 +5,8 @@ from typing import Annotated, Literal, Self
 
 from pydantic import AfterValidator, Field, StringConstraints, field_validator, model_validator
 
-from rollboard.backend.graders.schema_text import read_schema
-from rollboard.backend.spec_base import Line, Settings
+from rollboard.backend.config.base import Line, Settings
+from rollboard.backend.config.json_schema import read_schema
 
 MAX_ROWS = 200_000
 FILE_KINDS = (".jsonl", ".ndjson", ".json", ".csv", ".tsv", ".parquet")

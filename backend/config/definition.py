@@ -14,9 +14,9 @@ from pydantic import (
     model_validator,
 )
 
-from rollboard.backend.episodes import JsonObject, Split, require_sendable
-from rollboard.backend.spec_base import Line, Settings
-from rollboard.backend.templates import compile_rule, compile_template
+from rollboard.backend.config.base import Line, Settings
+from rollboard.backend.config.templates import compile_rule, compile_template
+from rollboard.backend.core.episodes import JsonObject, Split, require_sendable
 
 MAX_SEEDS = 100_000
 MAX_SHAPING = 1e6

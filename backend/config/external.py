@@ -5,9 +5,9 @@ from typing import Annotated, Any, Literal
 
 from pydantic import Discriminator, Field, Tag
 
-from rollboard.backend.errors import BadInput
-from rollboard.backend.spec import RunSpec
-from rollboard.backend.spec_base import Line, Settings
+from rollboard.backend.config.base import Line, Settings
+from rollboard.backend.config.spec import RunSpec
+from rollboard.backend.core.errors import BadInput
 
 Source = Literal["rollboard", "import", "attached", "script"]
 Scalar = bool | int | float | Annotated[str, Field(max_length=10_000)] | None

@@ -10,12 +10,12 @@ from typing import Any
 
 import yaml
 
-from rollboard.backend.definition import TaskDefinition
-from rollboard.backend.episodes import JsonObject, require_sendable
-from rollboard.backend.errors import BadInput
-from rollboard.backend.outside_spec import AnySpec, OutsideSpec
-from rollboard.backend.spec import RunSpec
-from rollboard.backend.spec_building import SECTIONS, Values, changed_settings, nest
+from rollboard.backend.config.building import SECTIONS, Values, changed_settings, nest
+from rollboard.backend.config.definition import TaskDefinition
+from rollboard.backend.config.external import AnySpec, OutsideSpec
+from rollboard.backend.config.spec import RunSpec
+from rollboard.backend.core.episodes import JsonObject, require_sendable
+from rollboard.backend.core.errors import BadInput
 
 MAX_FILE_BYTES = 64 * 1024
 MAX_DEPTH = 16

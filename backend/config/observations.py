@@ -3,7 +3,7 @@
 import re
 from collections.abc import Iterable
 
-from rollboard.backend.definition import TaskDefinition
+from rollboard.backend.config.definition import TaskDefinition
 
 _BOOKKEEPING = re.compile(
     r"metadata|(episode|session|request|trace|run|call)_?id|uuid|nonce|timestamp|"

@@ -4,7 +4,7 @@ from typing import Literal
 
 from pydantic import Field
 
-from rollboard.backend.spec_base import Settings
+from rollboard.backend.config.base import Settings
 
 Mode = Literal["episodes", "states", "agent"]
 

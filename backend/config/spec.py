@@ -4,12 +4,12 @@ from typing import Literal, Self
 
 from pydantic import Field, JsonValue, field_validator, model_validator
 
-from rollboard.backend.compute_settings import ComputeSettings
-from rollboard.backend.dataset_settings import DatasetSettings
-from rollboard.backend.definition import TaskDefinition
-from rollboard.backend.rollout_settings import RolloutSettings
-from rollboard.backend.spec_base import Line, Settings
-from rollboard.backend.urls import is_address, websocket_url
+from rollboard.backend.config.base import Line, Settings
+from rollboard.backend.config.compute import ComputeSettings
+from rollboard.backend.config.dataset import DatasetSettings
+from rollboard.backend.config.definition import TaskDefinition
+from rollboard.backend.config.rollouts import RolloutSettings
+from rollboard.backend.core.urls import is_address, websocket_url
 
 MAX_REPLIES_PER_STEP = 4096
 MAX_STEPS = 1_000_000

@@ -7,9 +7,9 @@ from itertools import product
 from math import prod
 from typing import Any
 
-from rollboard.backend.errors import BadInput
-from rollboard.backend.spec_building import Values, flatten, nest, override
-from rollboard.backend.spec_files import parse_settings
+from rollboard.backend.config.building import Values, flatten, nest, override
+from rollboard.backend.config.files import parse_settings
+from rollboard.backend.core.errors import BadInput
 
 MAX_RUNS = 256
 _FIXED = {

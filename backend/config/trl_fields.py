@@ -6,9 +6,9 @@ from typing import Annotated, Any, Literal
 
 from pydantic import Field, TypeAdapter, ValidationError
 
-from rollboard.backend.errors import BadInput
-from rollboard.backend.spec import RunSpec
-from rollboard.backend.trl_refusals import OWNED, OWNED_VALUES, REFUSED
+from rollboard.backend.config.spec import RunSpec
+from rollboard.backend.config.trl_refusals import OWNED, OWNED_VALUES, REFUSED
+from rollboard.backend.core.errors import BadInput
 
 _Positive = Annotated[float, Field(gt=0, allow_inf_nan=False)]
 _Count = Annotated[int, Field(ge=1, le=10**9)]

@@ -4,8 +4,8 @@ import json
 import re
 from pathlib import Path
 
-from rollboard.backend import disk
-from rollboard.backend.home import RunFolder
+from rollboard.backend.core import files
+from rollboard.backend.core.home import RunFolder
 
 _NUMBERED = re.compile(r"checkpoint-([0-9]{1,9})")
 
@@ -27,10 +27,10 @@ def resume_folder(checkpoint: Path) -> Path:
 def seal(checkpoint: Path) -> None:
     resume_folder(checkpoint).mkdir(exist_ok=True)
     paths = [each for each in checkpoint.rglob("*") if each != _manifest(checkpoint)]
-    disk.flush(*paths, checkpoint, checkpoint.parent)
+    files.flush(*paths, checkpoint, checkpoint.parent)
     sizes = {str(each.relative_to(checkpoint)): each.stat().st_size for each in paths if each.is_file()}
     _manifest(checkpoint).write_text(json.dumps(sizes), encoding="ascii")
-    disk.flush(_manifest(checkpoint), resume_folder(checkpoint))
+    files.flush(_manifest(checkpoint), resume_folder(checkpoint))
 
 
 def is_whole(checkpoint: Path) -> bool:

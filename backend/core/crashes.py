@@ -3,12 +3,12 @@
 import traceback
 from pathlib import Path
 
-from rollboard.backend.redaction import Redact, without_secrets
+from rollboard.backend.core.secrets import Redact, without_secrets
 
 # A call of `sys.exit` in a user's function must not end the job.
 USER_ERRORS = (Exception, SystemExit)
 _MAX_CAUSE_CHARACTERS = 300
-_OUR_FOLDER = str(Path(__file__).parent)
+_OUR_FOLDER = str(Path(__file__).parents[1])
 
 
 def crash_report(

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 
 from pydantic import JsonValue
 
-from rollboard.backend.episodes import Episode, JsonObject, Turn
+from rollboard.backend.core.episodes import Episode, JsonObject, Turn
 
 _SHOWN_CHARACTERS = 300
 ABSENT = "absent"

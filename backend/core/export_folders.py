@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
-from rollboard.backend.errors import BadInput
+from rollboard.backend.core.errors import BadInput
 
 
 def require_vacant(folder: Path) -> None:

@@ -7,9 +7,9 @@ from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
-from rollboard.backend import locks
-from rollboard.backend.errors import BadInput
-from rollboard.backend.urls import fits_a_header, server_key
+from rollboard.backend.core import locks
+from rollboard.backend.core.errors import BadInput
+from rollboard.backend.core.urls import fits_a_header, server_key
 
 
 @dataclass(frozen=True)

@@ -6,9 +6,9 @@ from contextlib import suppress
 from pathlib import Path
 from urllib.parse import urlsplit
 
-from rollboard.backend.errors import BadInput
-from rollboard.backend.redaction import HUB_TOKEN
-from rollboard.backend.urls import http_url
+from rollboard.backend.core.errors import BadInput
+from rollboard.backend.core.secrets import HUB_TOKEN
+from rollboard.backend.core.urls import http_url
 
 # HF_TOKEN, and its spellings in other tools: HUGGING_FACE_HUB_TOKEN, HUGGINGFACEHUB_API_TOKEN, HF_API_KEY.
 _VARIABLE = re.compile(r"(HF|HUGGING_?FACE)(_?HUB)?(_API|_ACCESS|_AUTH|_READ|_WRITE)?_(TOKEN|KEY)")

@@ -6,7 +6,7 @@ from contextlib import suppress
 
 import psutil
 
-from rollboard.backend.home import RunFolder
+from rollboard.backend.core.home import RunFolder
 
 MARK = "ROLLBOARD_JOB"
 _PATIENCE_SECONDS = 5.0

@@ -5,8 +5,8 @@ import os
 import stat
 from pathlib import Path
 
-from rollboard.backend.errors import BadInput
-from rollboard.backend.home import Home
+from rollboard.backend.core.errors import BadInput
+from rollboard.backend.core.home import Home
 
 logger = logging.getLogger(__name__)
 

@@ -11,7 +11,7 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any, BinaryIO, TextIO
 
-from rollboard.backend.own_secrets import child_environment
+from rollboard.backend.core.own_secrets import child_environment
 
 
 def module_command(module: str, *arguments: object, unbuffered: bool = False) -> list[str]:

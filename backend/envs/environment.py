@@ -3,7 +3,7 @@
 from dataclasses import dataclass, field
 from typing import Protocol
 
-from rollboard.backend.episodes import JsonObject, Scenario
+from rollboard.backend.core.episodes import JsonObject, Scenario
 
 
 class InvalidAction(Exception):

@@ -4,8 +4,8 @@ import re
 
 from pydantic import TypeAdapter
 
-from rollboard.backend.environments.base import InvalidAction
-from rollboard.backend.episodes import JsonObject, require_sendable
+from rollboard.backend.core.episodes import JsonObject, require_sendable
+from rollboard.backend.envs.environment import InvalidAction
 
 # Each failed try may scan the rest of the reply, so the tries are bounded.
 _MAX_TRIES = 32

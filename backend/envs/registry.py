@@ -4,21 +4,21 @@ from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any
 
-from rollboard.backend.endpoint_records import Description, RewardHabits
-from rollboard.backend.errors import BadInput
-from rollboard.backend.records import TaskInfo
-from rollboard.backend.spec import RunSpec
-from rollboard.backend.tasks.audit import AUDIT
-from rollboard.backend.tasks.bank import BANK
-from rollboard.backend.tasks.bank_calls import BANK_CALLS
-from rollboard.backend.tasks.base import Task
-from rollboard.backend.tasks.dataset import DATASET
-from rollboard.backend.tasks.flatmate import FLATMATE
-from rollboard.backend.tasks.from_url import url_task
-from rollboard.backend.tasks.math import MATH
-from rollboard.backend.tasks.maze import MAZE
-from rollboard.backend.tasks.presets import URL_PRESETS
-from rollboard.backend.urls import is_address
+from rollboard.backend.config.spec import RunSpec
+from rollboard.backend.core.errors import BadInput
+from rollboard.backend.core.urls import is_address
+from rollboard.backend.envs.data.task import DATASET
+from rollboard.backend.envs.presets import URL_PRESETS
+from rollboard.backend.envs.task import Task
+from rollboard.backend.envs.tasks.audit.task import AUDIT
+from rollboard.backend.envs.tasks.bank.task import BANK
+from rollboard.backend.envs.tasks.bank_calls.task import BANK_CALLS
+from rollboard.backend.envs.tasks.flatmate.task import FLATMATE
+from rollboard.backend.envs.tasks.math.task import MATH
+from rollboard.backend.envs.tasks.maze.task import MAZE
+from rollboard.backend.envs.url.task import url_task
+from rollboard.backend.schemas.endpoints import Description, RewardHabits
+from rollboard.backend.schemas.runs import TaskInfo
 
 OTHER_TASKS = "or give a URL, or FILE:NAME from the tasks folder"
 TASKS = {task.name: task for task in (BANK, BANK_CALLS, AUDIT, FLATMATE, MAZE, MATH, DATASET)}

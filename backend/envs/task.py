@@ -6,13 +6,13 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, Literal
 
-from rollboard.backend.environments.base import HungUp, Refusal
-from rollboard.backend.environments.openenv_server import Simulator
-from rollboard.backend.episodes import Episode, JsonObject, Message, Scenario, Split
-from rollboard.backend.policies.base import Policy
-from rollboard.backend.records import DatasetUse
-from rollboard.backend.rollout_settings import Mode
-from rollboard.backend.spec import RunSpec
+from rollboard.backend.config.rollouts import Mode
+from rollboard.backend.config.spec import RunSpec
+from rollboard.backend.core.episodes import Episode, JsonObject, Message, Scenario, Split
+from rollboard.backend.envs.environment import HungUp, Refusal
+from rollboard.backend.envs.openenv.server import Simulator
+from rollboard.backend.rollouts.policies.base import Policy
+from rollboard.backend.schemas.runs import DatasetUse
 
 Splits = Mapping[Split, Sequence[Scenario]]
 Rewards = Mapping[str, Callable[[Episode], float]]

@@ -5,13 +5,13 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
-from rollboard.backend.endpoints.pool import Pool
-from rollboard.backend.environments.openenv_client import Endpoint
-from rollboard.backend.environments.openenv_server import serving
-from rollboard.backend.environments.slots import Slots
-from rollboard.backend.errors import BadInput
-from rollboard.backend.play import ServerArena
-from rollboard.backend.tasks.base import Task
+from rollboard.backend.core.errors import BadInput
+from rollboard.backend.envs.openenv.client import Endpoint
+from rollboard.backend.envs.openenv.server import serving
+from rollboard.backend.envs.openenv.slots import Slots
+from rollboard.backend.envs.task import Task
+from rollboard.backend.rollouts.runner import ServerArena
+from rollboard.backend.rollouts.sessions.pool import Pool
 
 _SESSIONS = 32
 

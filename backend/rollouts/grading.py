@@ -3,9 +3,9 @@
 import logging
 from collections.abc import Callable, Sequence
 
-from rollboard.backend.episodes import FALLBACK, Episode
-from rollboard.backend.outside_values import MAX_REWARD
-from rollboard.backend.tasks.base import Task, Ungradable
+from rollboard.backend.core.episodes import FALLBACK, Episode
+from rollboard.backend.core.external_values import MAX_REWARD
+from rollboard.backend.envs.task import Task, Ungradable
 
 logger = logging.getLogger(__name__)
 

@@ -5,14 +5,14 @@ from contextlib import closing, contextmanager
 
 from pydantic import JsonValue
 
-from rollboard.backend.changes import differing_fields, shown
-from rollboard.backend.endpoints.game import Game
-from rollboard.backend.endpoints.pool import Batch
-from rollboard.backend.environments.base import InvalidAction
-from rollboard.backend.episodes import Episode, JsonObject, Turn
-from rollboard.backend.play import ServerArena
-from rollboard.backend.replay_records import Difference
-from rollboard.backend.tasks.base import Task
+from rollboard.backend.core.diffs import differing_fields, shown
+from rollboard.backend.core.episodes import Episode, JsonObject, Turn
+from rollboard.backend.envs.environment import InvalidAction
+from rollboard.backend.envs.task import Task
+from rollboard.backend.rollouts.runner import ServerArena
+from rollboard.backend.rollouts.sessions.pool import Batch
+from rollboard.backend.rollouts.sessions.retrying_env import Game
+from rollboard.backend.schemas.replay import Difference
 
 
 @contextmanager

@@ -10,16 +10,22 @@ from functools import partial
 from itertools import count
 from typing import Protocol
 
-from rollboard.backend.endpoints.game import Game
-from rollboard.backend.endpoints.outages import OutageWatch
-from rollboard.backend.endpoints.pool import Batch, Pool
-from rollboard.backend.endpoints.seat import NoRoom
-from rollboard.backend.environments.base import Environment, EnvironmentFailure, InvalidAction
-from rollboard.backend.episodes import FALLBACK, SCRIPT, Episode, Reply, Scenario, Turn
-from rollboard.backend.grading import grade_all
-from rollboard.backend.policies.base import OutOfTokens, Policy, PolicyFailure, Request, deliver_replies
-from rollboard.backend.seeds import derive_seed
-from rollboard.backend.tasks.base import Task, Ungradable
+from rollboard.backend.core.episodes import FALLBACK, SCRIPT, Episode, Reply, Scenario, Turn
+from rollboard.backend.core.seeds import derive_seed
+from rollboard.backend.envs.environment import Environment, EnvironmentFailure, InvalidAction
+from rollboard.backend.envs.task import Task, Ungradable
+from rollboard.backend.rollouts.grading import grade_all
+from rollboard.backend.rollouts.policies.base import (
+    OutOfTokens,
+    Policy,
+    PolicyFailure,
+    Request,
+    deliver_replies,
+)
+from rollboard.backend.rollouts.sessions.lease import NoRoom
+from rollboard.backend.rollouts.sessions.outages import OutageWatch
+from rollboard.backend.rollouts.sessions.pool import Batch, Pool
+from rollboard.backend.rollouts.sessions.retrying_env import Game
 
 NOT_THE_STORED_STATE = "Replaying the stored actions led to another state than the stored one."
 

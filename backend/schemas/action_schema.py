@@ -6,7 +6,7 @@ from typing import Any
 
 from pydantic import BaseModel, JsonValue
 
-from rollboard.backend.episodes import JsonObject
+from rollboard.backend.core.episodes import JsonObject
 
 # A schema may refer to itself, so unfolding it is bounded.
 _MAX_DEPTH = 12

@@ -5,7 +5,7 @@ from typing import Literal
 
 from pydantic import BaseModel, computed_field
 
-from rollboard.backend.episodes import JsonObject
+from rollboard.backend.core.episodes import JsonObject
 
 # `error` stops any run, `eval_only` stops training, and a `note` is no reason to distrust a result.
 Severity = Literal["error", "eval_only", "warning", "note"]

@@ -10,13 +10,13 @@ from typing import Annotated, Literal
 
 from pydantic import BaseModel, Field, ValidationError, field_validator
 
-from rollboard.backend.endpoint_records import Outage, Preflight
-from rollboard.backend.episodes import Episode, JsonObject, Split
-from rollboard.backend.group_filter import LAST_STEP
-from rollboard.backend.outside_spec import OutsideSpec
-from rollboard.backend.records import Checkpoint, Number, Progress
-from rollboard.backend.replay_records import ForkRequest
-from rollboard.backend.spec import RunSpec
+from rollboard.backend.config.external import OutsideSpec
+from rollboard.backend.config.spec import RunSpec
+from rollboard.backend.core.episodes import Episode, JsonObject, Split
+from rollboard.backend.schemas.endpoints import Outage, Preflight
+from rollboard.backend.schemas.group_filter import LAST_STEP
+from rollboard.backend.schemas.replay import ForkRequest
+from rollboard.backend.schemas.runs import Checkpoint, Number, Progress
 
 logger = logging.getLogger(__name__)
 

@@ -1,8 +1,8 @@
 """How numbers and findings are put into words, alike on the pages and in the terminal."""
 
-from rollboard.backend.endpoint_records import Outage, Preflight
-from rollboard.backend.records import Alert, EpisodeSummary, ImportedRun, Interval, Pair, Progress
-from rollboard.backend.replay_records import Difference, Rerun
+from rollboard.backend.schemas.endpoints import Outage, Preflight
+from rollboard.backend.schemas.replay import Difference, Rerun
+from rollboard.backend.schemas.runs import Alert, EpisodeSummary, ImportedRun, Interval, Pair, Progress
 
 MISSING = "-"
 NO_SPREAD = "all cases alike"  # An interval of no width would claim certainty.

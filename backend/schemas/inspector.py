@@ -4,13 +4,13 @@ from typing import Any, Literal
 
 from pydantic import BaseModel, Field
 
-from rollboard.backend.definition import Sendable
-from rollboard.backend.endpoint_records import Description
-from rollboard.backend.episodes import Episode, JsonObject, Message
-from rollboard.backend.records import TaskInfo
-from rollboard.backend.shapes import Shape
-from rollboard.backend.spec import RunSpec
-from rollboard.backend.spec_base import Line
+from rollboard.backend.config.base import Line
+from rollboard.backend.config.definition import Sendable
+from rollboard.backend.config.spec import RunSpec
+from rollboard.backend.core.episodes import Episode, JsonObject, Message
+from rollboard.backend.schemas.action_schema import Shape
+from rollboard.backend.schemas.endpoints import Description
+from rollboard.backend.schemas.runs import TaskInfo
 
 BY_HAND = "hand"
 

@@ -4,8 +4,8 @@ from typing import Annotated, Any, Literal
 
 from pydantic import AfterValidator, BaseModel, Field, StringConstraints
 
-from rollboard.backend.records import RunSummary
-from rollboard.backend.spec_base import Line, Settings
+from rollboard.backend.config.base import Line, Settings
+from rollboard.backend.schemas.runs import RunSummary
 
 MAX_NOTE_CHARACTERS = 10_000
 MAX_TAGS = 32

@@ -2,10 +2,10 @@
 
 from typing import NamedTuple
 
-from rollboard.backend import wording
-from rollboard.backend.queue_records import Host, Queue, QueuedRun
-from rollboard.backend.records import Relative
-from rollboard.backend.sweep_records import Spread, Sweep, SweepCell, SweepSummary
+from rollboard.backend.schemas import formatting
+from rollboard.backend.schemas.queue import Host, Queue, QueuedRun
+from rollboard.backend.schemas.runs import Relative
+from rollboard.backend.schemas.sweeps import Spread, Sweep, SweepCell, SweepSummary
 
 SPLITS = {"validation": "validation", "held_out": "held-out"}
 
@@ -28,7 +28,7 @@ def gauges(host: Host) -> list[Gauge]:
     ]
     for gpu in host.gpus:
         busy = None if gpu.percent is None else gpu.percent / 100
-        found.append(Gauge(f"GPU {gpu.index}", busy, f"{wording.percent(busy)} busy, {gpu.name}"))
+        found.append(Gauge(f"GPU {gpu.index}", busy, f"{formatting.percent(busy)} busy, {gpu.name}"))
         if gpu.memory_used is not None and gpu.memory_total:
             found.append(_room(f"GPU {gpu.index} memory", gpu.memory_used, gpu.memory_total))
     return found
@@ -66,7 +66,7 @@ def statuses(sweep: SweepSummary) -> str:
 def score(sweep: Sweep, value: float | None) -> str:
     if value is not None and sweep.measure == "success":
         return f"{value:.1%}"
-    return wording.number(value)
+    return formatting.number(value)
 
 
 def cell_scores(sweep: Sweep, cell: SweepCell) -> dict[str, str]:

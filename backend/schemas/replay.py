@@ -5,9 +5,9 @@ from typing import Annotated, Literal
 
 from pydantic import BaseModel, ConfigDict, Field
 
-from rollboard.backend.episodes import FinishReason, JsonObject
-from rollboard.backend.records import EpisodeSummary
-from rollboard.backend.spec_base import Line
+from rollboard.backend.config.base import Line
+from rollboard.backend.core.episodes import FinishReason, JsonObject
+from rollboard.backend.schemas.runs import EpisodeSummary
 
 MAX_RERUN_EPISODES = 1000
 EpisodeNumber = Annotated[int, Field(ge=0, lt=2**63)]

@@ -7,12 +7,12 @@ from typing import Annotated, Any, Literal
 
 from pydantic import BaseModel, JsonValue, PlainSerializer
 
-from rollboard.backend.endpoint_records import Outage, Preflight
-from rollboard.backend.episodes import Episode, JsonObject, Outcome, Split
-from rollboard.backend.group_filter import GroupFilter
-from rollboard.backend.outside_spec import AnySpec, Source
-from rollboard.backend.rollout_settings import Mode
-from rollboard.backend.spec import RunSpec
+from rollboard.backend.config.external import AnySpec, Source
+from rollboard.backend.config.rollouts import Mode
+from rollboard.backend.config.spec import RunSpec
+from rollboard.backend.core.episodes import Episode, JsonObject, Outcome, Split
+from rollboard.backend.schemas.endpoints import Outage, Preflight
+from rollboard.backend.schemas.group_filter import GroupFilter
 
 Status = Literal[
     "queued", "starting", "running", "paused", "stopping", "succeeded", "failed", "stopped", "lost"

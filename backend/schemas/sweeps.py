@@ -5,7 +5,7 @@ from typing import Literal
 
 from pydantic import BaseModel, JsonValue
 
-from rollboard.backend.records import UNFINISHED, Status
+from rollboard.backend.schemas.runs import UNFINISHED, Status
 
 RankedBy = Literal["validation", "held_out"]
 

@@ -7,19 +7,19 @@ from dataclasses import replace
 from pathlib import Path
 from typing import TextIO
 
-from rollboard.backend import locks
-from rollboard.backend.child_processes import module_command, start_detached
-from rollboard.backend.episodes import Message
-from rollboard.backend.errors import BadInput, NotFound
-from rollboard.backend.export.card import CardFacts, model_card
-from rollboard.backend.export.privacy import censor_for
-from rollboard.backend.export.workplace import Card, ExportOrder, Workplace
-from rollboard.backend.export_records import Export, ExportRequest, Kind
-from rollboard.backend.home import Home
-from rollboard.backend.models.chat_template import prompt_forms
-from rollboard.backend.outside_spec import own_spec
-from rollboard.backend.records import Checkpoint, Run
-from rollboard.backend.runner.service import Runner
+from rollboard.backend.config.external import own_spec
+from rollboard.backend.core import locks
+from rollboard.backend.core.episodes import Message
+from rollboard.backend.core.errors import BadInput, NotFound
+from rollboard.backend.core.home import Home
+from rollboard.backend.core.processes import module_command, start_detached
+from rollboard.backend.integrations.export.card import CardFacts, model_card
+from rollboard.backend.integrations.export.folder import Card, ExportOrder, Workplace
+from rollboard.backend.integrations.export.privacy import censor_for
+from rollboard.backend.schemas.exports import Export, ExportRequest, Kind
+from rollboard.backend.schemas.runs import Checkpoint, Run
+from rollboard.backend.server.service import Runner
+from rollboard.backend.training.models.chat_template import prompt_forms
 
 _REPOSITORY = re.compile(r"(?!.*(--|\.\.|\.git$))\w([\w.-]{0,94}\w)?/\w([\w.-]{0,94}\w)?", re.ASCII)
 _EPISODES_TRIED = 20
@@ -175,7 +175,7 @@ def _begin(place: Workplace, export: Export, order: ExportOrder) -> None:
 
 
 def _start_process(place: Workplace, lock: TextIO) -> None:
-    command = module_command("rollboard.backend.export", place.folder, unbuffered=True)
+    command = module_command("rollboard.backend.integrations.export", place.folder, unbuffered=True)
     with place.log.open("wb") as log:
         child = start_detached(command, place.private, log, lock)
     lock.write(str(child.pid))

@@ -5,20 +5,20 @@ from typing import Any
 
 from sqlalchemy import Connection
 
-from rollboard.backend.episodes import Episode
-from rollboard.backend.errors import BadInput
-from rollboard.backend.events import BranchOrder, PlayedEpisode
-from rollboard.backend.home import Home
-from rollboard.backend.inspector_records import BY_HAND
-from rollboard.backend.outside_spec import own_spec, stored_spec
-from rollboard.backend.records import StoredEpisode
-from rollboard.backend.replay_records import ForkRequest, Rerun, RerunRequest
-from rollboard.backend.runner.admission import locate_policy
-from rollboard.backend.runner.catalog import Catalog
-from rollboard.backend.runner.ingest import episode_row
-from rollboard.backend.runner.lookup import find_episode, find_run
-from rollboard.backend.runner.task_fit import require_fit
-from rollboard.backend.spec_building import build_spec
+from rollboard.backend.config.building import build_spec
+from rollboard.backend.config.external import own_spec, stored_spec
+from rollboard.backend.core.episodes import Episode
+from rollboard.backend.core.errors import BadInput
+from rollboard.backend.core.home import Home
+from rollboard.backend.schemas.events import BranchOrder, PlayedEpisode
+from rollboard.backend.schemas.inspector import BY_HAND
+from rollboard.backend.schemas.replay import ForkRequest, Rerun, RerunRequest
+from rollboard.backend.schemas.runs import StoredEpisode
+from rollboard.backend.server.admission.catalog import Catalog
+from rollboard.backend.server.admission.checks import require_fit
+from rollboard.backend.server.admission.pipeline import locate_policy
+from rollboard.backend.server.queries.lookup import find_episode, find_run
+from rollboard.backend.server.scheduling.ingest import episode_row
 from rollboard.storage import endpoints, episodes, runs
 from rollboard.storage.database import Database
 

@@ -9,8 +9,8 @@ from typing import Any
 
 import psutil
 
-from rollboard.backend.home import Home
-from rollboard.backend.queue_records import Gpu, Host
+from rollboard.backend.core.home import Home
+from rollboard.backend.schemas.queue import Gpu, Host
 
 _CPU_SAMPLE_SECONDS = 0.2
 

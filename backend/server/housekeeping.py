@@ -5,11 +5,11 @@ from pathlib import Path
 
 from sqlalchemy import Connection
 
-from rollboard.backend import checkpoints, locks
-from rollboard.backend.errors import BadInput
-from rollboard.backend.home import Home, RunFolder
-from rollboard.backend.queue_records import Labels
-from rollboard.backend.records import UNFINISHED
+from rollboard.backend.core import checkpoints, locks
+from rollboard.backend.core.errors import BadInput
+from rollboard.backend.core.home import Home, RunFolder
+from rollboard.backend.schemas.queue import Labels
+from rollboard.backend.schemas.runs import UNFINISHED
 from rollboard.storage import runs, sweeps
 from rollboard.storage.database import Row
 

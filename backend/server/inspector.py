@@ -7,19 +7,28 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import Any
 
-from rollboard.backend.endpoint_records import Description, Preflight
-from rollboard.backend.endpoints.access import endpoint_for, save_token, saved_token, slots_for
-from rollboard.backend.endpoints.describing import describe
-from rollboard.backend.endpoints.pool import Pool
-from rollboard.backend.environments.base import EnvironmentFailure
-from rollboard.backend.episodes import Episode, Reply, Scenario, Turn
-from rollboard.backend.errors import BadInput, NotFound, RollboardError
-from rollboard.backend.home import Home
-from rollboard.backend.inspector.assistant import Assistant
-from rollboard.backend.inspector.live import LiveSession
-from rollboard.backend.inspector.saving import save_session
-from rollboard.backend.inspector.token_counts import TokenCounts
-from rollboard.backend.inspector_records import (
+from rollboard.backend.config.spec import SCRIPTED_POLICIES, RunSpec
+from rollboard.backend.core.episodes import Episode, Reply, Scenario, Turn
+from rollboard.backend.core.errors import BadInput, NotFound, RollboardError
+from rollboard.backend.core.home import Home
+from rollboard.backend.core.urls import http_url
+from rollboard.backend.envs.environment import EnvironmentFailure
+from rollboard.backend.envs.registry import task_for, task_info
+from rollboard.backend.envs.url.actions import ActionSpace
+from rollboard.backend.envs.url.drafting import drafted
+from rollboard.backend.rollouts.inspector.live import LiveSession
+from rollboard.backend.rollouts.inspector.model_worker import Assistant
+from rollboard.backend.rollouts.inspector.token_counts import TokenCounts
+from rollboard.backend.rollouts.policies.base import PolicyFailure
+from rollboard.backend.rollouts.policies.scripted import scripted_policy
+from rollboard.backend.rollouts.preflight.checks import run_preflight
+from rollboard.backend.rollouts.preflight.connection import why_unplayable
+from rollboard.backend.rollouts.runner import next_request
+from rollboard.backend.rollouts.sessions.access import endpoint_for, save_token, saved_token, slots_for
+from rollboard.backend.rollouts.sessions.description import describe
+from rollboard.backend.rollouts.sessions.pool import Pool
+from rollboard.backend.schemas.endpoints import Description, Preflight
+from rollboard.backend.schemas.inspector import (
     BY_HAND,
     Move,
     Overview,
@@ -29,17 +38,8 @@ from rollboard.backend.inspector_records import (
     SessionStart,
     TokenChange,
 )
-from rollboard.backend.play import next_request
-from rollboard.backend.policies.base import PolicyFailure
-from rollboard.backend.policies.scripted import scripted_policy
-from rollboard.backend.preflight.checks import run_preflight
-from rollboard.backend.preflight.connection import why_unplayable
-from rollboard.backend.runner.admission import locate_model, whole_spec
-from rollboard.backend.spec import SCRIPTED_POLICIES, RunSpec
-from rollboard.backend.tasks import task_for, task_info
-from rollboard.backend.tasks.actions import ActionSpace
-from rollboard.backend.tasks.drafting import drafted
-from rollboard.backend.urls import http_url
+from rollboard.backend.server.admission.pipeline import locate_model, whole_spec
+from rollboard.backend.server.saving import save_session
 from rollboard.storage.database import Database
 
 MAX_SESSIONS = 32

@@ -9,8 +9,8 @@ from urllib.parse import urlsplit
 
 from sqlalchemy import Connection
 
-from rollboard.backend.endpoint_records import Description
-from rollboard.backend.outside_spec import AnySpec, OutsideSpec
+from rollboard.backend.config.external import AnySpec, OutsideSpec
+from rollboard.backend.schemas.endpoints import Description
 from rollboard.storage import runs
 
 

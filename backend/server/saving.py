@@ -2,12 +2,12 @@
 
 import time
 
-from rollboard.backend.endpoint_records import Description
-from rollboard.backend.episodes import Episode
-from rollboard.backend.events import PlayedEpisode
-from rollboard.backend.runner.ingest import episode_row
-from rollboard.backend.runner.new_runs import add_run
-from rollboard.backend.spec import RunSpec
+from rollboard.backend.config.spec import RunSpec
+from rollboard.backend.core.episodes import Episode
+from rollboard.backend.schemas.endpoints import Description
+from rollboard.backend.schemas.events import PlayedEpisode
+from rollboard.backend.server.new_runs import add_run
+from rollboard.backend.server.scheduling.ingest import episode_row
 from rollboard.storage import episodes, runs
 from rollboard.storage.database import Database
 

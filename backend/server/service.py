@@ -6,19 +6,20 @@ from contextlib import closing, contextmanager
 from itertools import zip_longest
 from typing import Any
 
-from rollboard.backend.curve_records import RunCurves
-from rollboard.backend.endpoint_records import Preflight
-from rollboard.backend.episodes import Split
-from rollboard.backend.errors import BadInput, NotFound
-from rollboard.backend.evaluation.alerts import preflight_alerts
-from rollboard.backend.evaluation.history import scenario_curves
-from rollboard.backend.events import Envelope
-from rollboard.backend.group_filter import GroupFilter
-from rollboard.backend.home import Home
-from rollboard.backend.inspector.service import Inspector
-from rollboard.backend.outside_spec import AnySpec, OutsideSpec
-from rollboard.backend.queue_records import Labels
-from rollboard.backend.records import (
+from rollboard.backend.analysis.alerts import preflight_alerts
+from rollboard.backend.analysis.history import scenario_curves
+from rollboard.backend.config.external import AnySpec, OutsideSpec
+from rollboard.backend.core.episodes import Split
+from rollboard.backend.core.errors import BadInput, NotFound
+from rollboard.backend.core.home import Home
+from rollboard.backend.envs.url.drafting import drafted, needs_drafting
+from rollboard.backend.schemas.curves import RunCurves
+from rollboard.backend.schemas.endpoints import Preflight
+from rollboard.backend.schemas.events import Envelope
+from rollboard.backend.schemas.group_filter import GroupFilter
+from rollboard.backend.schemas.queue import Labels
+from rollboard.backend.schemas.replay import Groups, ScenarioPoint
+from rollboard.backend.schemas.runs import (
     WITH_JOB,
     CaseChange,
     Comparison,
@@ -31,22 +32,22 @@ from rollboard.backend.records import (
     StoredEpisode,
     TaskInfo,
 )
-from rollboard.backend.replay_records import Groups, ScenarioPoint
-from rollboard.backend.runner import browsing, comparisons, relatives, summaries
-from rollboard.backend.runner.admission import whole_spec
-from rollboard.backend.runner.attempts import resume_step
-from rollboard.backend.runner.branches import Branches
-from rollboard.backend.runner.catalog import Catalog
-from rollboard.backend.runner.housekeeping import delete_run, label_run
-from rollboard.backend.runner.ingest import ingest_sent
-from rollboard.backend.runner.local_executor import local_pid
-from rollboard.backend.runner.lookup import find_episode, find_run
-from rollboard.backend.runner.queue import RunQueue
-from rollboard.backend.runner.run_metrics import cursor_of, read_curves
-from rollboard.backend.runner.store import open_database as open_database
-from rollboard.backend.runner.supervisor import Supervisor
-from rollboard.backend.runner.warnings import Warnings, group_totals
-from rollboard.backend.tasks.drafting import drafted, needs_drafting
+from rollboard.backend.server.admission.catalog import Catalog
+from rollboard.backend.server.admission.pipeline import whole_spec
+from rollboard.backend.server.forks import Branches
+from rollboard.backend.server.housekeeping import delete_run, label_run
+from rollboard.backend.server.inspector import Inspector
+from rollboard.backend.server.queries import comparisons, lineage, summaries
+from rollboard.backend.server.queries import episodes as browsing
+from rollboard.backend.server.queries.alerts import Warnings, group_totals
+from rollboard.backend.server.queries.lookup import find_episode, find_run
+from rollboard.backend.server.queries.metrics import cursor_of, read_curves
+from rollboard.backend.server.scheduling.attempts import resume_step
+from rollboard.backend.server.scheduling.ingest import ingest_sent
+from rollboard.backend.server.scheduling.local_executor import local_pid
+from rollboard.backend.server.scheduling.queue import RunQueue
+from rollboard.backend.server.scheduling.supervisor import Supervisor
+from rollboard.backend.server.store import open_database as open_database
 from rollboard.storage import endpoints, episodes, groups, metrics, runs
 from rollboard.storage.database import Database
 
@@ -131,8 +132,8 @@ class Runner:
                 cursor=cursor_of(row),
                 pid=pid,
                 resumes_from=resume_step(connection, self.home, row),
-                ancestors=relatives.ancestors(connection, row),
-                children=relatives.children(connection, row),
+                ancestors=lineage.ancestors(connection, row),
+                children=lineage.children(connection, row),
                 alerts=alerts,
                 notes=health.notes,
                 preflight=preflight,

@@ -7,10 +7,10 @@ from typing import Annotated, Literal
 
 from pydantic import Field, StringConstraints, ValidationError, field_validator
 
-from rollboard.backend.errors import BadInput
-from rollboard.backend.home import Home
-from rollboard.backend.spec_base import Line, Settings
-from rollboard.backend.urls import http_url
+from rollboard.backend.config.base import Line, Settings
+from rollboard.backend.core.errors import BadInput
+from rollboard.backend.core.home import Home
+from rollboard.backend.core.urls import http_url
 
 _MAX_FILE_BYTES = 64 * 1024
 _SHARED = ("runs", "tasks", "endpoints")

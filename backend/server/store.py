@@ -2,10 +2,10 @@
 
 from contextlib import closing
 
-from rollboard.backend.errors import BadInput
-from rollboard.backend.home import Home
-from rollboard.backend.records import UNFINISHED, RunSummary
-from rollboard.backend.runner import summaries
+from rollboard.backend.core.errors import BadInput
+from rollboard.backend.core.home import Home
+from rollboard.backend.schemas.runs import UNFINISHED, RunSummary
+from rollboard.backend.server.queries import summaries
 from rollboard.storage import runs
 from rollboard.storage.database import Database, UnreadableStore
 
@@ -25,7 +25,7 @@ def runs_without_a_server(home: Home, search: str, limit: int, archived: bool) -
         with database.reading() as connection:
             has_work = bool(runs.with_status(connection, UNFINISHED))
         if has_work or any(home.outbox.glob("[!.]*")):
-            from rollboard.backend.runner.supervisor import Supervisor
+            from rollboard.backend.server.scheduling.supervisor import Supervisor
 
             with Supervisor(home, database).running():
                 pass  # Its first tick stores jobs' events, notices a lost job and starts a queued one.

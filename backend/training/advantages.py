@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from statistics import fmean, stdev
 
-from rollboard.backend.episodes import Episode, column_means, success_rate
+from rollboard.backend.core.episodes import Episode, column_means, success_rate
 from rollboard.backend.training.discount import call_rewards, discounted
 
 Group = Sequence[Episode]

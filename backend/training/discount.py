@@ -4,7 +4,7 @@ import math
 from collections.abc import Sequence
 from itertools import accumulate
 
-from rollboard.backend.episodes import Episode
+from rollboard.backend.core.episodes import Episode
 
 
 def discounted(rewards: Sequence[float], discount: float) -> list[float]:

@@ -16,20 +16,20 @@ from transformers import PrinterCallback
 from trl import GRPOConfig, GRPOTrainer
 from trl.trainer.utils import add_fused_lm_head, pad, use_adapter
 
-from rollboard.backend import checkpoints
-from rollboard.backend.episodes import Reply, Scenario
-from rollboard.backend.models.adapters import restore_weights, write_weights
-from rollboard.backend.models.loading import LoadedModel
-from rollboard.backend.models.prefix_cache import PrefixCache
-from rollboard.backend.models.scoring import TokenScores, micro_batches, scores_with_gradients
-from rollboard.backend.models.tuning import trainable_weights
-from rollboard.backend.policies.model import ReadAhead
+from rollboard.backend.core import checkpoints
+from rollboard.backend.core.episodes import Reply, Scenario
+from rollboard.backend.training.distributed import ALONE, Team, WithinOneProcess
+from rollboard.backend.training.models.adapters import restore_weights, write_weights
+from rollboard.backend.training.models.loading import LoadedModel
+from rollboard.backend.training.models.policy import ReadAhead
+from rollboard.backend.training.models.prefix_cache import PrefixCache
+from rollboard.backend.training.models.scoring import TokenScores, micro_batches, scores_with_gradients
+from rollboard.backend.training.models.tuning import trainable_weights
 from rollboard.backend.training.order import scenarios_by_step
 from rollboard.backend.training.reference import Reference
 from rollboard.backend.training.reference_adapter import copying_adapter
 from rollboard.backend.training.rollouts import Rollouts
-from rollboard.backend.training.team import ALONE, Team, WithinOneProcess
-from rollboard.backend.training.vllm_engine import VllmEngine, starting_vllm
+from rollboard.backend.training.vllm_sampler import VllmEngine, starting_vllm
 
 Collect = Callable[[Sequence[Scenario], int, ReadAhead, PrefixCache], Rollouts]
 Batch = dict[str, torch.Tensor]

@@ -7,23 +7,23 @@ from collections.abc import Sequence
 
 from pydantic import BaseModel
 
-from rollboard.backend import checkpoints
-from rollboard.backend.endpoints.outages import ServerGone
-from rollboard.backend.episodes import Scenario
-from rollboard.backend.errors import RollboardError
-from rollboard.backend.jobs.best import Best, Choice
-from rollboard.backend.jobs.job import Job, Stopped
-from rollboard.backend.jobs.provenance import scenarios_hash
-from rollboard.backend.jobs.validation import validate
-from rollboard.backend.models.adapters import restore_weights
-from rollboard.backend.models.loading import LoadedModel
-from rollboard.backend.models.prefix_cache import PrefixCache
-from rollboard.backend.policies.model import ReadAhead
+from rollboard.backend.core import checkpoints
+from rollboard.backend.core.episodes import Scenario
+from rollboard.backend.core.errors import RollboardError
+from rollboard.backend.rollouts.sessions.outages import ServerGone
 from rollboard.backend.training.callback import StepCallback
-from rollboard.backend.training.config import grpo_config
+from rollboard.backend.training.distributed import ALONE, Team
+from rollboard.backend.training.jobs.best import Best, Choice
+from rollboard.backend.training.jobs.job import Job, Stopped
+from rollboard.backend.training.jobs.provenance import scenarios_hash
+from rollboard.backend.training.jobs.validation import validate
+from rollboard.backend.training.learner import EpisodeTrainer
+from rollboard.backend.training.models.adapters import restore_weights
+from rollboard.backend.training.models.loading import LoadedModel
+from rollboard.backend.training.models.policy import ReadAhead
+from rollboard.backend.training.models.prefix_cache import PrefixCache
 from rollboard.backend.training.rollouts import Rollouts, play_groups
-from rollboard.backend.training.team import ALONE, Team
-from rollboard.backend.training.trainer import EpisodeTrainer
+from rollboard.backend.training.trl_config import grpo_config
 
 logger = logging.getLogger(__name__)
 

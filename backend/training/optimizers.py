@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 import torch
 
-from rollboard.backend.spec import RunSpec
+from rollboard.backend.config.spec import RunSpec
 
 
 def warm_start_optimizer(parameters: Sequence[torch.Tensor], spec: RunSpec) -> torch.optim.Optimizer:

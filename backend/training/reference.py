@@ -9,10 +9,10 @@ from typing import Any
 
 import torch
 
-from rollboard.backend.episodes import Reply
-from rollboard.backend.models.loading import LoadedModel
-from rollboard.backend.models.prefix_cache import PrefixCache
-from rollboard.backend.models.scoring import cached_log_probs
+from rollboard.backend.core.episodes import Reply
+from rollboard.backend.training.models.loading import LoadedModel
+from rollboard.backend.training.models.prefix_cache import PrefixCache
+from rollboard.backend.training.models.scoring import cached_log_probs
 
 # Between steps, the least recently used replies beyond this many are forgotten.
 REPLIES_KEPT = 20_000

@@ -5,16 +5,16 @@ from dataclasses import dataclass
 
 import torch
 
-from rollboard.backend.episodes import Reply, Scenario
-from rollboard.backend.events import PlayedEpisode
-from rollboard.backend.models.loading import LoadedModel
-from rollboard.backend.models.prefix_cache import PrefixCache
-from rollboard.backend.play import Arena
-from rollboard.backend.policies.model import ModelPolicy, ReadAhead
-from rollboard.backend.seeds import derive_seed
-from rollboard.backend.spec import RunSpec
-from rollboard.backend.training.groups import Group, advantages, group_metrics, rank_calls
-from rollboard.backend.training.team import ALONE, Team
+from rollboard.backend.config.spec import RunSpec
+from rollboard.backend.core.episodes import Reply, Scenario
+from rollboard.backend.core.seeds import derive_seed
+from rollboard.backend.rollouts.runner import Arena
+from rollboard.backend.schemas.events import PlayedEpisode
+from rollboard.backend.training.advantages import Group, advantages, group_metrics, rank_calls
+from rollboard.backend.training.distributed import ALONE, Team
+from rollboard.backend.training.models.loading import LoadedModel
+from rollboard.backend.training.models.policy import ModelPolicy, ReadAhead
+from rollboard.backend.training.models.prefix_cache import PrefixCache
 
 
 @dataclass(frozen=True)

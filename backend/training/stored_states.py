@@ -6,14 +6,14 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import cycle, islice
 
-from rollboard.backend.episodes import Episode, Reply, Scenario
-from rollboard.backend.errors import RollboardError
-from rollboard.backend.play import Arena, state_hash
-from rollboard.backend.policies.base import Policy, PolicyFailure, Request
-from rollboard.backend.policies.scripted import scripted_policy
-from rollboard.backend.seeds import derive_seed
-from rollboard.backend.spec import RunSpec
-from rollboard.backend.wording import NO_REPLAY
+from rollboard.backend.config.spec import RunSpec
+from rollboard.backend.core.episodes import Episode, Reply, Scenario
+from rollboard.backend.core.errors import RollboardError
+from rollboard.backend.core.seeds import derive_seed
+from rollboard.backend.rollouts.policies.base import Policy, PolicyFailure, Request
+from rollboard.backend.rollouts.policies.scripted import scripted_policy
+from rollboard.backend.rollouts.runner import Arena, state_hash
+from rollboard.backend.schemas.formatting import NO_REPLAY
 
 
 @dataclass(frozen=True)

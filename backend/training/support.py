@@ -5,16 +5,16 @@ from pathlib import Path
 
 import torch
 
-from rollboard.backend.errors import BadInput
-from rollboard.backend.models.hardware import Hardware, detect_hardware
-from rollboard.backend.runner.compute_checks import (
+from rollboard.backend.config.checks import (
     bitsandbytes_settings,
     loads_a_model,
     refuse_what_cannot_run,
     require_gpu_for,
 )
-from rollboard.backend.spec import RunSpec
-from rollboard.backend.trl_settings import CLIPPING_FIELDS
+from rollboard.backend.config.spec import RunSpec
+from rollboard.backend.config.trl_fields import CLIPPING_FIELDS
+from rollboard.backend.core.errors import BadInput
+from rollboard.backend.training.models.hardware import Hardware, detect_hardware
 
 logger = logging.getLogger(__name__)
 
@@ -50,7 +50,7 @@ def _try_trl_fields(spec: RunSpec, hardware: Hardware) -> None:
     # Imported late: an evaluation never needs TRL.
     from transformers import get_scheduler
 
-    from rollboard.backend.training.config import grpo_config
+    from rollboard.backend.training.trl_config import grpo_config
 
     steps = spec.steps or _STAND_IN_STEPS
     try:

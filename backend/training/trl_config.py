@@ -5,9 +5,9 @@ from typing import Any
 
 from trl import GRPOConfig
 
-from rollboard.backend.models.hardware import Hardware
-from rollboard.backend.spec import RunSpec
-from rollboard.backend.trl_settings import corrects_for_vllm, trl_fields
+from rollboard.backend.config.spec import RunSpec
+from rollboard.backend.config.trl_fields import corrects_for_vllm, trl_fields
+from rollboard.backend.training.models.hardware import Hardware
 
 
 def grpo_config(spec: RunSpec, hardware: Hardware, steps: int, folder: Path) -> GRPOConfig:

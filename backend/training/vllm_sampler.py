@@ -6,10 +6,10 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any
 
-from rollboard.backend.episodes import Reply
-from rollboard.backend.errors import RollboardError
-from rollboard.backend.models.loading import LoadedModel
-from rollboard.backend.models.sampling import Prompt
+from rollboard.backend.core.episodes import Reply
+from rollboard.backend.core.errors import RollboardError
+from rollboard.backend.training.models.loading import LoadedModel
+from rollboard.backend.training.models.sampling import Prompt
 
 
 @contextmanager

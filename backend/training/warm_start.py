@@ -6,17 +6,17 @@ from collections.abc import Iterator
 
 import torch
 
-from rollboard.backend.episodes import Reply, Turn
-from rollboard.backend.errors import RollboardError
-from rollboard.backend.models.chat_template import prompt_ids
-from rollboard.backend.models.loading import LoadedModel
-from rollboard.backend.models.scoring import log_probs_with_gradients
-from rollboard.backend.play import Arena
-from rollboard.backend.policies.base import Policy
-from rollboard.backend.policies.scripted import FunctionPolicy, random_writer, scripted_policy
-from rollboard.backend.seeds import derive_seed
-from rollboard.backend.spec import RunSpec
-from rollboard.backend.tasks.base import Task
+from rollboard.backend.config.spec import RunSpec
+from rollboard.backend.core.episodes import Reply, Turn
+from rollboard.backend.core.errors import RollboardError
+from rollboard.backend.core.seeds import derive_seed
+from rollboard.backend.envs.task import Task
+from rollboard.backend.rollouts.policies.base import Policy
+from rollboard.backend.rollouts.policies.scripted import FunctionPolicy, random_writer, scripted_policy
+from rollboard.backend.rollouts.runner import Arena
+from rollboard.backend.training.models.chat_template import prompt_ids
+from rollboard.backend.training.models.loading import LoadedModel
+from rollboard.backend.training.models.scoring import log_probs_with_gradients
 from rollboard.backend.training.optimizers import warm_start_optimizer
 
 

@@ -3,14 +3,14 @@
 import pandas as pd
 import streamlit as st
 
-from rollboard.backend import wording
-from rollboard.backend.client import Client
-from rollboard.backend.evaluation.tables import change_table
-from rollboard.backend.evaluation.verdicts import headline_pairs
-from rollboard.backend.records import Comparison, EpisodeSummary, Pair
-from rollboard.pages.connection import shared
-from rollboard.pages.navigation import go_to
-from rollboard.pages.widgets import clicked_cell, key_for, open_tab, replay_table
+from rollboard.backend.analysis.tables import change_table
+from rollboard.backend.analysis.verdicts import headline_pairs
+from rollboard.backend.client.public import Client
+from rollboard.backend.schemas import formatting
+from rollboard.backend.schemas.runs import Comparison, EpisodeSummary, Pair
+from rollboard.pages.components.navigation import go_to
+from rollboard.pages.components.widgets import clicked_cell, key_for, open_tab, replay_table
+from rollboard.pages.data.connection import shared
 
 _RESULT_TINTS = {"✓": "#0ca67826", "✗": "#e0313126", "⚠": "#f08c0026"}
 _MAX_ROWS = 1000
@@ -86,7 +86,8 @@ def _every_policy(comparison: Comparison) -> None:
         if only_failures and main.success is not False:
             continue
         results = {
-            name: f"{wording.marked_result(e)}  {wording.number(e.reward)}" for name, e in played.items()
+            name: f"{formatting.marked_result(e)}  {formatting.number(e.reward)}"
+            for name, e in played.items()
         }
         rows.append({"Scenario": main.scenario, "Seed": main.seed, "Asked": main.question, **results})
         episode_ids.append({None: main.id, **{name: episode.id for name, episode in played.items()}})

@@ -4,11 +4,11 @@ from typing import Any
 
 import streamlit as st
 
-from rollboard.backend.errors import BadInput
-from rollboard.backend.records import Run
-from rollboard.pages.connection import client
-from rollboard.pages.navigation import go_to, link
-from rollboard.pages.widgets import notice, policy_choices
+from rollboard.backend.core.errors import BadInput
+from rollboard.backend.schemas.runs import Run
+from rollboard.pages.components.navigation import go_to, link
+from rollboard.pages.components.widgets import notice, policy_choices
+from rollboard.pages.data.connection import client
 
 
 def show(runs: list[Run]) -> None:

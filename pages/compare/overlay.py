@@ -10,18 +10,19 @@ import numpy as np
 import pandas as pd
 import streamlit as st
 
-from rollboard.backend.changes import shown
-from rollboard.backend.client import Client
-from rollboard.backend.curve_records import Curves
-from rollboard.backend.evaluation import curves
-from rollboard.backend.evaluation.differences import seed_families
-from rollboard.backend.records import Run
-from rollboard.pages import charts, groups
-from rollboard.pages.connection import client, redraw_on_change, shared
-from rollboard.pages.held_curves import curves_of
-from rollboard.pages.navigation import link
-from rollboard.pages.sharing import kept
-from rollboard.pages.widgets import choose_runs, key_for, title, ways_to_begin, whole_runs
+from rollboard.backend.analysis import curves
+from rollboard.backend.analysis.differences import seed_families
+from rollboard.backend.client.public import Client
+from rollboard.backend.core.diffs import shown
+from rollboard.backend.schemas.curves import Curves
+from rollboard.backend.schemas.runs import Run
+from rollboard.pages.components import charts
+from rollboard.pages.components.navigation import link
+from rollboard.pages.components.widgets import choose_runs, key_for, title, ways_to_begin, whole_runs
+from rollboard.pages.data.cache import kept
+from rollboard.pages.data.connection import client, redraw_on_change, shared
+from rollboard.pages.data.curves import curves_of
+from rollboard.pages.episodes import groups
 
 _USUAL = ["reward", "kl"]
 _UNITS: dict[curves.Axis, str] = {"step": "step", "time": "minutes in training steps", "tokens": "tokens"}

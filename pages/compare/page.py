@@ -6,16 +6,16 @@ from functools import partial
 import pandas as pd
 import streamlit as st
 
-from rollboard.backend import wording
-from rollboard.backend.client import Client
-from rollboard.backend.evaluation import tables
-from rollboard.backend.evaluation.verdicts import headline_pairs, tone
-from rollboard.backend.inspector_client import InspectorClient
-from rollboard.backend.records import Comparison, Run
-from rollboard.pages import charts, compare_cases, new_comparison, score_charts
-from rollboard.pages.connection import client, redraw_on_change, shared
-from rollboard.pages.navigation import link
-from rollboard.pages.widgets import (
+from rollboard.backend.analysis import tables
+from rollboard.backend.analysis.verdicts import headline_pairs, tone
+from rollboard.backend.client.internal import InspectorClient
+from rollboard.backend.client.public import Client
+from rollboard.backend.schemas import formatting
+from rollboard.backend.schemas.runs import Comparison, Run
+from rollboard.pages.compare import cases, new
+from rollboard.pages.components import charts, score_charts
+from rollboard.pages.components.navigation import link
+from rollboard.pages.components.widgets import (
     alert_notices,
     choose_runs,
     key_for,
@@ -25,6 +25,7 @@ from rollboard.pages.widgets import (
     ways_to_begin,
     whole_runs,
 )
+from rollboard.pages.data.connection import client, redraw_on_change, shared
 
 _MAX_CARDS = 12
 _MOST_SHOWN_UNASKED = 24  # Beyond that, pairs run into thousands and bury the answer.
@@ -39,7 +40,7 @@ def show() -> None:
         title("Compare policies", ["Each plays the same held-out cases, which are kept out of training"])
         key = key_for("new-comparison", [run.id for run in runs])  # It closes once its run has joined them.
         with st.popover("New comparison", icon=":material/add:", type="primary", key=key):
-            new_comparison.show(runs)
+            new.show(runs)
     _unfinished(runs)
     if not (run_ids := [run.id for run in runs if run.held_out_episodes or run.status == "succeeded"]):
         if not runs:
@@ -59,7 +60,7 @@ def show() -> None:
     _overall(comparison)
     _by_scenario(comparison)
     _differences(comparison)
-    compare_cases.show(comparison, run_ids)
+    cases.show(comparison, run_ids)
     for run in (each for each in runs if each.alerts):
         st.subheader("Warnings", anchor=False)
         st.text(run.name)
@@ -126,7 +127,7 @@ def _overall(comparison: Comparison) -> None:
         charts.draw(score_charts.overall_bars(comparison.policies, score_charts.REWARD), "reward")
     with st.container(key="scores"):
         st.dataframe(
-            pd.DataFrame(tables.score_table(comparison)), hide_index=True, placeholder=wording.MISSING
+            pd.DataFrame(tables.score_table(comparison)), hide_index=True, placeholder=formatting.MISSING
         )
 
 

@@ -12,10 +12,10 @@ import numpy as np
 import plotly.graph_objects as go
 import streamlit as st
 
-from rollboard.backend.curve_records import Curves
-from rollboard.backend.endpoint_records import Outage
-from rollboard.backend.evaluation.curves import Values, as_arrays, kept_points, readable_range, smoothed
-from rollboard.backend.records import Interval
+from rollboard.backend.analysis.curves import Values, as_arrays, kept_points, readable_range, smoothed
+from rollboard.backend.schemas.curves import Curves
+from rollboard.backend.schemas.endpoints import Outage
+from rollboard.backend.schemas.runs import Interval
 
 # Told apart with the common kinds of colour blindness.
 PALETTE = ("#4263eb", "#e69f00", "#009e73", "#cc79a7", "#56b4e9", "#d55e00", "#8c6d31", "#7048e8")

@@ -7,10 +7,10 @@ from html import escape
 
 import streamlit as st
 
-from rollboard.backend import wording
-from rollboard.backend.changes import news
-from rollboard.backend.episodes import Episode, JsonObject, Turn
-from rollboard.pages.maze_picture import maze_picture
+from rollboard.backend.core.diffs import news
+from rollboard.backend.core.episodes import Episode, JsonObject, Turn
+from rollboard.backend.schemas import formatting
+from rollboard.pages.components.maze_picture import maze_picture
 
 _WIDE = 10  # Fields. Of a wider observation only what changed is shown.
 _FINISHES = {
@@ -49,7 +49,7 @@ def exchanges(episode: Episode, policy: str) -> Iterator[str]:
             facts = ["Environment", "no reward" if turn.reward is None else f"reward {turn.reward:g}"]
             if number > 1 and turn.reward is not None:
                 facts.append(f"{total:g} so far")
-            facts.append(wording.milliseconds(turn.latency_seconds or 0))
+            facts.append(formatting.milliseconds(turn.latency_seconds or 0))
             parts.append(_bubble(" · ".join(facts), _answer(before, turn.observation or {})))
         before = turn.observation or before
         yield f'<div class="rb-exchange">{"".join(parts)}</div>'

@@ -3,23 +3,23 @@
 import pandas as pd
 import streamlit as st
 
-from rollboard.backend import wording
-from rollboard.backend.endpoint_records import Preflight, Severity
-from rollboard.pages.widgets import Tone, figures, notice
+from rollboard.backend.schemas import formatting
+from rollboard.backend.schemas.endpoints import Preflight, Severity
+from rollboard.pages.components.widgets import Tone, figures, notice
 
 _TONES: dict[Severity, Tone] = {"error": "bad", "eval_only": "bad", "warning": "warning", "note": "neutral"}
 
 
 def show(report: Preflight) -> None:
-    st.subheader(wording.preflight_verdict(report), anchor=False)
+    st.subheader(formatting.preflight_verdict(report), anchor=False)
     if report.ok:
-        figures({**wording.preflight_facts(report), "Checked in": f"{report.seconds:.1f} s"})
+        figures({**formatting.preflight_facts(report), "Checked in": f"{report.seconds:.1f} s"})
     findings, baselines = st.columns([4, 3], gap="large")
     with findings:
         for finding in sorted(report.findings, key=lambda each: list(_TONES).index(each.severity)):
             notice(
                 _TONES[finding.severity],
-                f"{wording.heading(finding.code)} · {wording.SEVERITIES[finding.severity]}",
+                f"{formatting.heading(finding.code)} · {formatting.SEVERITIES[finding.severity]}",
                 finding.message,
             )
         if not report.findings:
@@ -31,8 +31,8 @@ def show(report: Preflight) -> None:
         frame = pd.DataFrame(
             {
                 "Actions": each.name,
-                "Mean": wording.number(each.mean_reward),
-                "Best": wording.number(each.best_reward),
+                "Mean": formatting.number(each.mean_reward),
+                "Best": formatting.number(each.best_reward),
                 "Scored": each.scored,
                 "Invalid": each.invalid,
                 "Unscored": each.unscored,

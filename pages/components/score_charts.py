@@ -10,9 +10,9 @@ from typing import Any
 import plotly.graph_objects as go
 import streamlit as st
 
-from rollboard.backend.evaluation.tables import scenario_names
-from rollboard.backend.records import Comparison, Interval, PolicyScore, Score
-from rollboard.pages.charts import PALETTE, figure_of, tint
+from rollboard.backend.analysis.tables import scenario_names
+from rollboard.backend.schemas.runs import Comparison, Interval, PolicyScore, Score
+from rollboard.pages.components.charts import PALETTE, figure_of, tint
 
 _POLICY_COLOURS = {"base": "#8d96a7", "trained": PALETTE[0], "warm-start": PALETTE[1], "expert": PALETTE[2]}
 _RUN_PATTERNS = ("", "/", ".", "x", "-")

@@ -5,8 +5,8 @@ from typing import Any, Literal, get_args, get_origin
 
 import streamlit as st
 
-from rollboard.backend.records import TaskInfo
-from rollboard.backend.spec_building import Values, build_spec, flatten, spec_fields
+from rollboard.backend.config.building import Values, build_spec, flatten, spec_fields
+from rollboard.backend.schemas.runs import TaskInfo
 
 FIELDS = dict(spec_fields())
 _COLUMNS = 3

@@ -10,10 +10,10 @@ from typing import Any, Literal
 import pandas as pd
 import streamlit as st
 
-from rollboard.backend import wording
-from rollboard.backend.client import Client
-from rollboard.backend.errors import NotFound
-from rollboard.backend.records import (
+from rollboard.backend.client.public import Client
+from rollboard.backend.core.errors import NotFound
+from rollboard.backend.schemas import formatting
+from rollboard.backend.schemas.runs import (
     MAX_COMPARED_RUNS,
     Alert,
     Comparison,
@@ -26,9 +26,9 @@ from rollboard.backend.records import (
     TaskInfo,
     is_episode_number,
 )
-from rollboard.pages.connection import client, shared
-from rollboard.pages.navigation import anchor, go_to, link
-from rollboard.pages.score_charts import policy_colours
+from rollboard.pages.components.navigation import anchor, go_to, link
+from rollboard.pages.components.score_charts import policy_colours
+from rollboard.pages.data.connection import client, shared
 
 Tone = Literal["good", "bad", "warning", "neutral"]
 
@@ -64,7 +64,7 @@ def alert_notices(run_id: str, alerts: Sequence[Alert], tone: Tone = "warning") 
         replies = alert.replies and anchor(
             "See the replies", "groups", run=run_id, **alert.replies.as_query()
         )
-        heading = escape(wording.heading(alert.code))
+        heading = escape(formatting.heading(alert.code))
         st.html(
             f'<div class="rb-notice rb-{tone}" role="status"><header><b>{heading}{since}</b>'
             f"{replies or ''}</header><div>{escape(alert.message)}</div>{advice}</div>"
@@ -111,7 +111,7 @@ def saved_adapters(task: str | None = None) -> dict[str, str]:
 
 def result_tone(episode: EpisodeSummary) -> Tone:
     tones: dict[str, Tone] = {"success": "good", "failure": "bad", "invalid action": "warning"}
-    return tones.get(wording.result(episode), "neutral")
+    return tones.get(formatting.result(episode), "neutral")
 
 
 def linked_episode(name: str) -> StoredEpisode:
@@ -129,11 +129,11 @@ def policy_cards(comparison: Comparison) -> None:
 
 def _policy_card(policy: PolicyScore, colour: str) -> str:
     counts = f"{policy.scored} scored ({policy.invalid} invalid), {policy.unscored} unscored"
-    figure, label = wording.number(policy.mean_reward), "mean reward"
+    figure, label = formatting.number(policy.mean_reward), "mean reward"
     detail = "Success is not defined" if policy.scored else "No episode was scored"
     if policy.success_rate is not None:
-        figure, label, detail = wording.percent(policy.success_rate), "success", f"{figure} {label}"
-        label += f' <span class="rb-muted">({wording.span(policy.success_interval, True)})</span>'
+        figure, label, detail = formatting.percent(policy.success_rate), "success", f"{figure} {label}"
+        label += f' <span class="rb-muted">({formatting.span(policy.success_interval, True)})</span>'
     return (
         f'<div class="rb-card" style="--tone: {colour}"><b>{escape(policy.label)}</b>'
         f'<div><span class="rb-figure">{figure}</span> {label}</div><div>{detail}</div>'
@@ -155,7 +155,7 @@ def clicked_cell(name: str, table: Any, rows: object, **options: Any) -> tuple[i
             on_select="rerun",
             selection_mode="single-cell",
             hide_index=True,
-            placeholder=wording.MISSING,
+            placeholder=formatting.MISSING,
             **options,
         )
     return next(iter(event.selection.cells), None)

@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 from functools import lru_cache
 from typing import Any, TypeVar
 
-from rollboard.backend.inspector_client import InspectorClient
+from rollboard.backend.client.internal import InspectorClient
 
 T = TypeVar("T")
 _VALUES_KEPT = 200

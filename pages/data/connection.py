@@ -10,11 +10,11 @@ from typing import TypeVar
 
 import streamlit as st
 
-from rollboard.backend.archive_client import ArchiveClient
-from rollboard.backend.errors import RollboardError, RunnerUnreachable
-from rollboard.backend.home import Home, runner_url
-from rollboard.pages.pace import Pace
-from rollboard.pages.sharing import StoreVersion, kept
+from rollboard.backend.client.archive_client import ArchiveClient
+from rollboard.backend.core.errors import RollboardError, RunnerUnreachable
+from rollboard.backend.core.home import Home, runner_url
+from rollboard.pages.data.cache import StoreVersion, kept
+from rollboard.pages.data.polling import Pace
 
 T = TypeVar("T")
 

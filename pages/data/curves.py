@@ -6,11 +6,11 @@ from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
-from rollboard.backend.client import Client
-from rollboard.backend.curve_records import NO_POINTS, Curve, RunCurves
-from rollboard.backend.episodes import Split
-from rollboard.backend.records import Run
-from rollboard.pages.sharing import kept
+from rollboard.backend.client.public import Client
+from rollboard.backend.core.episodes import Split
+from rollboard.backend.schemas.curves import NO_POINTS, Curve, RunCurves
+from rollboard.backend.schemas.runs import Run
+from rollboard.pages.data.cache import kept
 
 _POINTS_KEPT = 4_000_000  # 64 MB.
 

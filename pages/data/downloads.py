@@ -8,9 +8,9 @@ from starlette.requests import Request
 from starlette.responses import PlainTextResponse, Response, StreamingResponse
 from starlette.routing import Route
 
-from rollboard.backend.errors import NotFound, RollboardError
-from rollboard.backend.export_records import Export
-from rollboard.pages.connection import client
+from rollboard.backend.core.errors import NotFound, RollboardError
+from rollboard.backend.schemas.exports import Export
+from rollboard.pages.data.connection import client
 
 
 def address_of(export: Export) -> str:

@@ -6,10 +6,10 @@ import pandas as pd
 import streamlit as st
 from streamlit.delta_generator import DeltaGenerator
 
-from rollboard.backend.endpoint_records import Description
-from rollboard.pages.connection import client
+from rollboard.backend.schemas.endpoints import Description
+from rollboard.pages.components.widgets import notice
+from rollboard.pages.data.connection import client
 from rollboard.pages.endpoint.state import Inspection
-from rollboard.pages.widgets import notice
 
 
 def summary(inspection: Inspection) -> DeltaGenerator:

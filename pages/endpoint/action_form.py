@@ -6,11 +6,11 @@ from typing import Any
 import streamlit as st
 from pydantic import JsonValue
 
-from rollboard.backend.episodes import JsonObject
-from rollboard.backend.errors import BadInput
-from rollboard.backend.shapes import Shape
-from rollboard.backend.spec_files import parse_json_object
-from rollboard.pages.widgets import as_label
+from rollboard.backend.config.files import parse_json_object
+from rollboard.backend.core.episodes import JsonObject
+from rollboard.backend.core.errors import BadInput
+from rollboard.backend.schemas.action_schema import Shape
+from rollboard.pages.components.widgets import as_label
 
 _MAX_FIELDS = 50
 

@@ -4,15 +4,15 @@ from typing import Any
 
 import streamlit as st
 
-from rollboard.backend.errors import BadInput
-from rollboard.backend.spec_building import overlay
-from rollboard.backend.spec_files import parse_json_object, parse_spec
-from rollboard.backend.urls import is_address
-from rollboard.pages import preflight_report
-from rollboard.pages.connection import client
+from rollboard.backend.config.building import overlay
+from rollboard.backend.config.files import parse_json_object, parse_spec
+from rollboard.backend.core.errors import BadInput
+from rollboard.backend.core.urls import is_address
+from rollboard.pages.components import preflight_report
+from rollboard.pages.components.widgets import introduce, notice, title
+from rollboard.pages.data.connection import client
 from rollboard.pages.endpoint import about, session, task_editor
 from rollboard.pages.endpoint.state import Inspection
-from rollboard.pages.widgets import introduce, notice, title
 
 _DRAFTED = "A task drafted from its schema"
 

@@ -6,17 +6,17 @@ from contextlib import contextmanager
 
 import streamlit as st
 
-from rollboard.backend import wording
-from rollboard.backend.episodes import JsonObject
-from rollboard.backend.errors import BadInput, NotFound
-from rollboard.backend.inspector_records import Session
-from rollboard.backend.spec_files import parse_json_object
-from rollboard.pages import conversation
-from rollboard.pages.connection import client, redraw_on_change
+from rollboard.backend.config.files import parse_json_object
+from rollboard.backend.core.episodes import JsonObject
+from rollboard.backend.core.errors import BadInput, NotFound
+from rollboard.backend.schemas import formatting
+from rollboard.backend.schemas.inspector import Session
+from rollboard.pages.components import conversation
+from rollboard.pages.components.navigation import go_to
+from rollboard.pages.components.widgets import figures, notice, saved_adapters
+from rollboard.pages.data.connection import client, redraw_on_change
 from rollboard.pages.endpoint.action_form import ActionForm
 from rollboard.pages.endpoint.state import Inspection
-from rollboard.pages.navigation import go_to
-from rollboard.pages.widgets import figures, notice, saved_adapters
 
 _MODES = ("Form", "JSON", "Policy")
 _TURNS_SHOWN = 30
@@ -156,7 +156,7 @@ def _status(session: Session) -> None:
             "Turn": str(len(turns)),
             "Reward": f"{turns[-1].reward:g}" if turns and turns[-1].reward is not None else "none",
             "Sum of rewards": f"{sum(paid):g}" if paid else "none",
-            "Done": wording.yes_or_no(session.episode.stop_reason == "done"),
-            "Latency": wording.MISSING if seconds is None else wording.milliseconds(seconds),
+            "Done": formatting.yes_or_no(session.episode.stop_reason == "done"),
+            "Latency": formatting.MISSING if seconds is None else formatting.milliseconds(seconds),
         }
     )

@@ -4,8 +4,8 @@ import secrets
 from dataclasses import dataclass, field
 from typing import Any
 
-from rollboard.backend.endpoint_records import Preflight
-from rollboard.backend.inspector_records import Overview
+from rollboard.backend.schemas.endpoints import Preflight
+from rollboard.backend.schemas.inspector import Overview
 
 
 @dataclass

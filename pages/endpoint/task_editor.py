@@ -5,18 +5,18 @@ from typing import Any
 import streamlit as st
 from streamlit.delta_generator import DeltaGenerator
 
-from rollboard.backend.definition import TaskDefinition
-from rollboard.backend.errors import BadInput
-from rollboard.backend.inspector_records import Preview
-from rollboard.backend.observations import prompt_fields
-from rollboard.backend.shapes import shape_of
-from rollboard.backend.spec_files import definition_yaml
-from rollboard.pages import conversation
-from rollboard.pages.connection import client, redraw_on_change
+from rollboard.backend.config.definition import TaskDefinition
+from rollboard.backend.config.files import definition_yaml
+from rollboard.backend.config.observations import prompt_fields
+from rollboard.backend.core.errors import BadInput
+from rollboard.backend.schemas.action_schema import shape_of
+from rollboard.backend.schemas.inspector import Preview
+from rollboard.pages.components import conversation
+from rollboard.pages.components.navigation import go_to
+from rollboard.pages.components.widgets import notice
+from rollboard.pages.data.connection import client, redraw_on_change
 from rollboard.pages.endpoint import task_lists
 from rollboard.pages.endpoint.state import Inspection
-from rollboard.pages.navigation import go_to
-from rollboard.pages.widgets import notice
 
 
 class _Editor:

@@ -7,8 +7,8 @@ from typing import Any
 
 import streamlit as st
 
-from rollboard.backend.definition import TaskDefinition
-from rollboard.backend.spec_files import parse_json_object
+from rollboard.backend.config.definition import TaskDefinition
+from rollboard.backend.config.files import parse_json_object
 from rollboard.pages.endpoint.state import Inspection
 
 Row = dict[str, Any]

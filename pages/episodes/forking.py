@@ -5,14 +5,14 @@ from collections import Counter
 import pandas as pd
 import streamlit as st
 
-from rollboard.backend import wording
-from rollboard.backend.episodes import Split
-from rollboard.backend.errors import BadInput
-from rollboard.backend.records import Run, StoredEpisode
-from rollboard.backend.replay_records import MAX_RERUN_EPISODES, Rerun, evenly
-from rollboard.pages.connection import client
-from rollboard.pages.navigation import go_to
-from rollboard.pages.widgets import Tone, notice, policy_choices, replay_table
+from rollboard.backend.core.episodes import Split
+from rollboard.backend.core.errors import BadInput
+from rollboard.backend.schemas import formatting
+from rollboard.backend.schemas.replay import MAX_RERUN_EPISODES, Rerun, evenly
+from rollboard.backend.schemas.runs import Run, StoredEpisode
+from rollboard.pages.components.navigation import go_to
+from rollboard.pages.components.widgets import Tone, notice, policy_choices, replay_table
+from rollboard.pages.data.connection import client
 
 _SPLITS: dict[Split, str] = {
     "held_out": "Held out",
@@ -68,7 +68,7 @@ def rerun_button(stored: StoredEpisode) -> None:
     explanation = "Sends this episode's actions to the live environment, and reports the first difference."
     if st.button("Check that it still replays", icon=":material/replay:", help=explanation, width="stretch"):
         for result in _rerun([stored.id], None):
-            notice(*_RESULTS[result.result], wording.rerun(result))
+            notice(*_RESULTS[result.result], formatting.rerun(result))
 
 
 def rerun_tab(run: Run) -> None:
@@ -111,6 +111,7 @@ def _report(results: list[Rerun]) -> None:
     notice(*_RESULTS[worst], f"Of {len(results)} episodes: {summary}")
     if others := [each for each in results if each.result != "same"]:
         rows = (
-            {"Episode": e.episode, "Result": e.result, "First difference": wording.rerun(e)} for e in others
+            {"Episode": e.episode, "Result": e.result, "First difference": formatting.rerun(e)}
+            for e in others
         )
         replay_table("reruns", pd.DataFrame(rows), [{None: each.episode} for each in others])

@@ -9,18 +9,18 @@ from typing import Any
 import streamlit as st
 from pydantic import ValidationError
 
-from rollboard.backend import wording
-from rollboard.backend.client import Client
-from rollboard.backend.errors import BadInput, NotFound
-from rollboard.backend.group_filter import LAST_STEP, GroupFilter, Kind
-from rollboard.backend.inspector_client import InspectorClient
-from rollboard.backend.queue_wording import counted
-from rollboard.backend.records import Run
-from rollboard.backend.replay_records import BriefTurn, Group, Member
-from rollboard.pages.connection import client, shared
-from rollboard.pages.conversation import fields, plain_first
-from rollboard.pages.navigation import anchor, go_next, link
-from rollboard.pages.widgets import key_for, result_tone, title
+from rollboard.backend.client.internal import InspectorClient
+from rollboard.backend.client.public import Client
+from rollboard.backend.core.errors import BadInput, NotFound
+from rollboard.backend.schemas import formatting
+from rollboard.backend.schemas.group_filter import LAST_STEP, GroupFilter, Kind
+from rollboard.backend.schemas.queue_formatting import counted
+from rollboard.backend.schemas.replay import BriefTurn, Group, Member
+from rollboard.backend.schemas.runs import Run
+from rollboard.pages.components.conversation import fields, plain_first
+from rollboard.pages.components.navigation import anchor, go_next, link
+from rollboard.pages.components.widgets import key_for, result_tone, title
+from rollboard.pages.data.connection import client, shared
 
 _PER_PAGE = 8
 _MAX_MEMBERS = 48
@@ -153,13 +153,13 @@ def _group(group: Group) -> str:
 
 
 def _member(member: Member) -> str:
-    heading = wording.marked_result(member) + (f" \u00d7{member.times}" if member.times > 1 else "")
+    heading = formatting.marked_result(member) + (f" \u00d7{member.times}" if member.times > 1 else "")
     heading = heading if member.policy == "training" else f"{member.policy}: {heading}"
     advantage = ""
     if member.advantage is not None:
         tone = "good" if member.advantage > 1e-9 else "bad" if member.advantage < -1e-9 else "neutral"
         advantage = f'<span class="rb-chip rb-{tone}">advantage {member.advantage:+.2f}</span>'
-    earned = member.error or f"Reward {wording.reward_parts(member)}"
+    earned = member.error or f"Reward {formatting.reward_parts(member)}"
     turns = "".join(
         _turn(number, turn, len(member.turns) > 1) for number, turn in enumerate(member.turns, start=1)
     )

@@ -3,14 +3,15 @@
 import plotly.graph_objects as go
 import streamlit as st
 
-from rollboard.backend import wording
-from rollboard.backend.client import Client
-from rollboard.backend.group_filter import GroupFilter
-from rollboard.backend.records import Run, StoredEpisode
-from rollboard.pages import charts, conversation, forking
-from rollboard.pages.connection import after_seconds, shared
-from rollboard.pages.navigation import go_to, link
-from rollboard.pages.widgets import facts_table, linked_episode, notice, result_tone, title
+from rollboard.backend.client.public import Client
+from rollboard.backend.schemas import formatting
+from rollboard.backend.schemas.group_filter import GroupFilter
+from rollboard.backend.schemas.runs import Run, StoredEpisode
+from rollboard.pages.components import charts, conversation
+from rollboard.pages.components.navigation import go_to, link
+from rollboard.pages.components.widgets import facts_table, linked_episode, notice, result_tone, title
+from rollboard.pages.data.connection import after_seconds, shared
+from rollboard.pages.episodes import forking
 
 _SECONDS_A_TURN = 1.5
 _STOPS = {
@@ -29,7 +30,7 @@ def show() -> None:
     _header(stored, run)
     notice(
         result_tone(stored),
-        wording.marked_result(stored),
+        formatting.marked_result(stored),
         episode.error or (_STOPS.get(episode.stop_reason, "") if run.own_spec else ""),
     )
     turns, side = st.columns([5, 2], gap="large")
@@ -109,9 +110,9 @@ def _player(stored: StoredEpisode) -> int:
 
 def _scores(stored: StoredEpisode, shown: int) -> None:
     if stored.reward is not None:
-        st.metric("Reward", wording.number(stored.reward))
-        parts = {f"{name} reward": wording.number(value) for name, value in stored.rewards.items()}
-        parts |= {} if stored.advantage is None else {"advantage": wording.number(stored.advantage, "+")}
+        st.metric("Reward", formatting.number(stored.reward))
+        parts = {f"{name} reward": formatting.number(value) for name, value in stored.rewards.items()}
+        parts |= {} if stored.advantage is None else {"advantage": formatting.number(stored.advantage, "+")}
         counts = (
             {}
             if stored.columns == {"turns": 1}
@@ -137,7 +138,7 @@ def _same_case(stored: StoredEpisode) -> None:
     others = {fork.episode: f"fork at turn {fork.turn}: {fork.policy}" for fork in stored.forks}
     for each in shared(Client.episodes, stored.run_id) if stored.split == "held_out" else ():
         if each.scenario_key == stored.scenario_key and each.id != stored.id:
-            others[each.id] = f"{each.policy}: {wording.marked_result(each)}"
+            others[each.id] = f"{each.policy}: {formatting.marked_result(each)}"
     if others:
         chosen = st.selectbox(
             "Show it beside",

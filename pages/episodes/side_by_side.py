@@ -5,14 +5,15 @@ from itertools import zip_longest
 
 import streamlit as st
 
-from rollboard.backend import wording
-from rollboard.backend.changes import first_differing_turn
-from rollboard.backend.client import Client
-from rollboard.backend.records import StoredEpisode
-from rollboard.pages import conversation, forking
-from rollboard.pages.connection import shared
-from rollboard.pages.navigation import anchor, link
-from rollboard.pages.widgets import linked_episode, notice, result_tone, title
+from rollboard.backend.client.public import Client
+from rollboard.backend.core.diffs import first_differing_turn
+from rollboard.backend.schemas import formatting
+from rollboard.backend.schemas.runs import StoredEpisode
+from rollboard.pages.components import conversation
+from rollboard.pages.components.navigation import anchor, link
+from rollboard.pages.components.widgets import linked_episode, notice, result_tone, title
+from rollboard.pages.data.connection import shared
+from rollboard.pages.episodes import forking
 
 _CONTEXT_TURNS = 1  # Before the first difference. Earlier ones are folded away.
 
@@ -48,8 +49,8 @@ def show() -> None:
 
 def _heading(stored: StoredEpisode, run_name: str) -> str:
     who = f"Fork by {stored.policy}" if stored.split == "fork" else stored.policy
-    result = "still open" if stored.episode.stop_reason is None else wording.marked_result(stored)
-    earned = stored.episode.error or f"Reward {wording.reward_parts(stored)}"
+    result = "still open" if stored.episode.stop_reason is None else formatting.marked_result(stored)
+    earned = stored.episode.error or f"Reward {formatting.reward_parts(stored)}"
     return (
         f'<div class="rb-notice rb-{result_tone(stored)}"><header><b>{escape(who)} · {result}</b>'
         f"{anchor('Replay or fork', 'episode', id=str(stored.id))}</header><div>{escape(earned)}</div>"

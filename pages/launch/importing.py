@@ -10,13 +10,13 @@ from typing import IO
 import streamlit as st
 from streamlit.runtime.uploaded_file_manager import UploadedFile
 
-from rollboard.backend import wording
-from rollboard.backend.errors import BadInput
-from rollboard.backend.importers.output_folders import NOTHING_THERE, outputs_among
-from rollboard.backend.records import MAX_COMPARED_RUNS, ImportedRun
-from rollboard.pages.connection import client, is_runner_elsewhere
-from rollboard.pages.navigation import link
-from rollboard.pages.widgets import as_label, key_for, notice, title
+from rollboard.backend.core.errors import BadInput
+from rollboard.backend.integrations.importers.output_folders import NOTHING_THERE, outputs_among
+from rollboard.backend.schemas import formatting
+from rollboard.backend.schemas.runs import MAX_COMPARED_RUNS, ImportedRun
+from rollboard.pages.components.navigation import link
+from rollboard.pages.components.widgets import as_label, key_for, notice, title
+from rollboard.pages.data.connection import client, is_runner_elsewhere
 
 _PARTS = {
     "A training log": ("step", "reward", "kl", "loss", "run"),
@@ -113,7 +113,7 @@ def _report(name: str, outcome: Outcome) -> list[ImportedRun]:
         notes = [each.message for each in run.notes if each.code == "import"]
         warnings = [f"Warning: {each.message}" for each in run.alerts]
         with st.container(horizontal=True, vertical_alignment="center"):
-            notice("good", f"{run.name}: {wording.imported(run)}", "\n".join(notes + warnings))
+            notice("good", f"{run.name}: {formatting.imported(run)}", "\n".join(notes + warnings))
             link("run", "Open", "monitoring", id=run.id)
     return outcome
 

@@ -5,12 +5,12 @@ from typing import Any
 
 import streamlit as st
 
-from rollboard.backend.errors import NotFound
-from rollboard.backend.outside_spec import OutsideSpec
-from rollboard.backend.records import Run
-from rollboard.backend.spec_building import overlay
-from rollboard.pages.connection import client
-from rollboard.pages.widgets import title
+from rollboard.backend.config.building import overlay
+from rollboard.backend.config.external import OutsideSpec
+from rollboard.backend.core.errors import NotFound
+from rollboard.backend.schemas.runs import Run
+from rollboard.pages.components.widgets import title
+from rollboard.pages.data.connection import client
 
 _HEADINGS = {
     "clone": ("Clone", "A new run from the start. Change any setting"),

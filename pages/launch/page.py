@@ -5,17 +5,20 @@ from typing import Any
 
 import streamlit as st
 
-from rollboard.backend.errors import NotFound
-from rollboard.backend.outside_spec import own_spec
-from rollboard.backend.records import Script, TaskInfo, TasksFolder
-from rollboard.backend.spec_building import nest, override
-from rollboard.backend.urls import is_address
-from rollboard.pages import launch_recipe, launch_script, launch_summary, sweep_form, tasks_folder
-from rollboard.pages.connection import client
-from rollboard.pages.launch_origin import Origin, linked_origin
-from rollboard.pages.navigation import link
-from rollboard.pages.spec_form import FIELDS, SpecForm
-from rollboard.pages.widgets import key_for, saved_adapters, scripted_policies, title
+from rollboard.backend.config.building import nest, override
+from rollboard.backend.config.external import own_spec
+from rollboard.backend.core.errors import NotFound
+from rollboard.backend.core.urls import is_address
+from rollboard.backend.schemas.runs import Script, TaskInfo, TasksFolder
+from rollboard.pages.components.navigation import link
+from rollboard.pages.components.spec_form import FIELDS, SpecForm
+from rollboard.pages.components.widgets import key_for, saved_adapters, scripted_policies, title
+from rollboard.pages.data.connection import client
+from rollboard.pages.launch import recipe as launch_recipe
+from rollboard.pages.launch import script as launch_script
+from rollboard.pages.launch import summary as launch_summary
+from rollboard.pages.launch import sweep_form, tasks_folder
+from rollboard.pages.launch.origin import Origin, linked_origin
 
 _TABS = {
     "GRPO": "grpo.",

@@ -6,10 +6,10 @@ from typing import Any
 
 import streamlit as st
 
-from rollboard.backend.errors import BadInput
-from rollboard.backend.importers.recipes import Recipe, read_recipe
-from rollboard.backend.records import TaskInfo
-from rollboard.pages.widgets import notice
+from rollboard.backend.core.errors import BadInput
+from rollboard.backend.integrations.importers.recipes import Recipe, read_recipe
+from rollboard.backend.schemas.runs import TaskInfo
+from rollboard.pages.components.widgets import notice
 
 
 def show() -> Recipe | None:

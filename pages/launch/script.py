@@ -6,12 +6,12 @@ from typing import Any
 
 import streamlit as st
 
-from rollboard.backend.errors import BadInput
-from rollboard.backend.records import Parameter, Script
-from rollboard.pages.connection import client
-from rollboard.pages.launch_origin import Origin
-from rollboard.pages.launch_summary import cannot_start, run_button
-from rollboard.pages.widgets import as_label
+from rollboard.backend.core.errors import BadInput
+from rollboard.backend.schemas.runs import Parameter, Script
+from rollboard.pages.components.widgets import as_label
+from rollboard.pages.data.connection import client
+from rollboard.pages.launch.origin import Origin
+from rollboard.pages.launch.summary import cannot_start, run_button
 
 _COLUMNS = 3
 

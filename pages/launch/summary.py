@@ -5,19 +5,19 @@ from typing import Any
 
 import streamlit as st
 
-from rollboard.backend import queue_wording, wording
-from rollboard.backend.errors import BadInput
-from rollboard.backend.outside_spec import own_spec
-from rollboard.backend.records import TaskInfo
-from rollboard.backend.spec import RunSpec
-from rollboard.backend.spec_files import parse_json_object, sweep_yaml, to_command, to_yaml
-from rollboard.backend.sweep_plans import plan_sweep
-from rollboard.pages import sweep_form
-from rollboard.pages.connection import client
-from rollboard.pages.launch_origin import Origin
-from rollboard.pages.navigation import go_to
-from rollboard.pages.starting import once
-from rollboard.pages.widgets import notice
+from rollboard.backend.config.external import own_spec
+from rollboard.backend.config.files import parse_json_object, sweep_yaml, to_command, to_yaml
+from rollboard.backend.config.spec import RunSpec
+from rollboard.backend.config.sweeps import plan_sweep
+from rollboard.backend.core.errors import BadInput
+from rollboard.backend.schemas import formatting, queue_formatting
+from rollboard.backend.schemas.runs import TaskInfo
+from rollboard.pages.components.navigation import go_to
+from rollboard.pages.components.starting import once
+from rollboard.pages.components.widgets import notice
+from rollboard.pages.data.connection import client
+from rollboard.pages.launch import sweep_form
+from rollboard.pages.launch.origin import Origin
 
 
 def show(
@@ -40,13 +40,13 @@ def show(
         return
     waiting = "Checking the endpoint" if spec.server else "Starting"
     if swept:
-        label = f"Start {queue_wording.counted(size, 'run')}"
+        label = f"Start {queue_formatting.counted(size, 'run')}"
         _start_button(label, waiting, "sweep", swept, lambda key: client().submit_sweep(swept, key=key).id)
     else:
         run_button(values, origin, waiting)
     st.caption(_plan(spec, counted))
     if counted.overlap:
-        notice("warning", "The splits overlap", wording.overlap(counted.overlap))
+        notice("warning", "The splits overlap", formatting.overlap(counted.overlap))
     if swept:
         st.markdown("**The same sweep as a file**, for `rollboard sweep sweep.yaml`")
         st.code(sweep_yaml(spec, swept["sweep"]), language="yaml", height=380)

@@ -4,8 +4,8 @@ from typing import Any
 
 import streamlit as st
 
-from rollboard.backend.sweep_plans import parse_grid, value_text
-from rollboard.pages.spec_form import FIELDS
+from rollboard.backend.config.sweeps import parse_grid, value_text
+from rollboard.pages.components.spec_form import FIELDS
 
 _NOT_VARIED = ("seed", "name", "kind", "task", "preset", "trl", "evaluation.policies", "definition.")
 

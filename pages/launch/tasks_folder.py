@@ -2,9 +2,9 @@
 
 import streamlit as st
 
-from rollboard.backend.records import TasksFolder
-from rollboard.pages.connection import client, is_runner_elsewhere, redraw_on_change
-from rollboard.pages.widgets import as_label
+from rollboard.backend.schemas.runs import TasksFolder
+from rollboard.pages.components.widgets import as_label
+from rollboard.pages.data.connection import client, is_runner_elsewhere, redraw_on_change
 
 _POLL_SECONDS = 1.0
 

@@ -4,13 +4,13 @@ from html import escape
 
 import streamlit as st
 
-from rollboard.backend import queue_wording
-from rollboard.backend.errors import BadInput
-from rollboard.backend.queue_records import MAX_NOTE_CHARACTERS, MAX_TAGS
-from rollboard.backend.records import Relative, Run
-from rollboard.pages.connection import client
-from rollboard.pages.navigation import anchor, go_to, link
-from rollboard.pages.widgets import notice
+from rollboard.backend.core.errors import BadInput
+from rollboard.backend.schemas import queue_formatting
+from rollboard.backend.schemas.queue import MAX_NOTE_CHARACTERS, MAX_TAGS
+from rollboard.backend.schemas.runs import Relative, Run
+from rollboard.pages.components.navigation import anchor, go_to, link
+from rollboard.pages.components.widgets import notice
+from rollboard.pages.data.connection import client
 
 _CHILDREN_SHOWN = 10
 
@@ -64,7 +64,7 @@ def _relative(each: Relative) -> str:
     name = (
         f"{escape(each.name)}, now deleted" if each.is_deleted else anchor(each.name, "run", id=each.run_id)
     )
-    return f'{name} <span class="rb-muted">({escape(queue_wording.relation(each))})</span>'
+    return f'{name} <span class="rb-muted">({escape(queue_formatting.relation(each))})</span>'
 
 
 def _copies(run: Run) -> None:
@@ -110,7 +110,7 @@ def _removal(run: Run) -> None:
 
 @st.dialog("Delete this run?")
 def _confirm_deleting(run: Run) -> None:
-    checkpoints = queue_wording.counted(len(run.checkpoints), "checkpoint")
+    checkpoints = queue_formatting.counted(len(run.checkpoints), "checkpoint")
     notice("bad", run.name, f"Its curves, episodes, exports and {checkpoints} will be gone for good.")
     if st.button("Delete for good", type="primary", icon=":material/delete:"):
         try:

@@ -4,18 +4,18 @@ from dataclasses import dataclass
 
 import streamlit as st
 
-from rollboard.backend.curve_records import NO_POINTS, Curve, Curves
-from rollboard.backend.episodes import Split
-from rollboard.backend.group_filter import LAST_STEP
-from rollboard.backend.records import Run
-from rollboard.pages import charts
-from rollboard.pages.connection import client, shared
-from rollboard.pages.groups import open_step
-from rollboard.pages.held_curves import curves_of, scenario_curves
-from rollboard.pages.navigation import link
-from rollboard.pages.run_panels import LATENCY, Panel, panels_of
-from rollboard.pages.sharing import kept
-from rollboard.pages.widgets import as_label
+from rollboard.backend.core.episodes import Split
+from rollboard.backend.schemas.curves import NO_POINTS, Curve, Curves
+from rollboard.backend.schemas.group_filter import LAST_STEP
+from rollboard.backend.schemas.runs import Run
+from rollboard.pages.components import charts
+from rollboard.pages.components.navigation import link
+from rollboard.pages.components.widgets import as_label
+from rollboard.pages.data.cache import kept
+from rollboard.pages.data.connection import client, shared
+from rollboard.pages.data.curves import curves_of, scenario_curves
+from rollboard.pages.episodes.groups import open_step
+from rollboard.pages.runs.panels import LATENCY, Panel, panels_of
 
 _COLUMNS = 3
 

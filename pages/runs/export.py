@@ -2,13 +2,14 @@
 
 import streamlit as st
 
-from rollboard.backend.archive_client import archive_name
-from rollboard.backend.errors import BadInput
-from rollboard.backend.export_records import Export
-from rollboard.backend.records import Checkpoint, Run
-from rollboard.pages import downloads, run_files
-from rollboard.pages.connection import client, is_runner_elsewhere, redraw_on_change
-from rollboard.pages.widgets import notice
+from rollboard.backend.client.archive_client import archive_name
+from rollboard.backend.core.errors import BadInput
+from rollboard.backend.schemas.exports import Export
+from rollboard.backend.schemas.runs import Checkpoint, Run
+from rollboard.pages.components.widgets import notice
+from rollboard.pages.data import downloads
+from rollboard.pages.data.connection import client, is_runner_elsewhere, redraw_on_change
+from rollboard.pages.runs import files
 
 MAX_DOWNLOAD_BYTES = 200 * 10**6  # Streamlit holds a download in memory.
 _POLL_SECONDS = 1.0
@@ -20,7 +21,7 @@ def show(run: Run) -> None:
     choices = [each for each in run.checkpoints if run.is_finished or each.name != "trained"]
     if choices:
         _model(run, choices)
-    run_files.show(run)
+    files.show(run)
 
 
 def _model(run: Run, choices: list[Checkpoint]) -> None:

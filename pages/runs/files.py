@@ -5,9 +5,9 @@ from typing import Literal
 
 import streamlit as st
 
-from rollboard.backend.records import Run
-from rollboard.pages import downloads
-from rollboard.pages.connection import client
+from rollboard.backend.schemas.runs import Run
+from rollboard.pages.data import downloads
+from rollboard.pages.data.connection import client
 
 _KINDS: dict[Literal["csv", "parquet", "json"], str] = {
     "csv": "CSV",

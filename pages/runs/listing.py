@@ -3,13 +3,14 @@
 import pandas as pd
 import streamlit as st
 
-from rollboard.backend.client import Client
-from rollboard.backend.records import MAX_COMPARED_RUNS, RunSummary
-from rollboard.pages import charts, overlay
-from rollboard.pages.connection import client, redraw_on_change, shared
-from rollboard.pages.navigation import go_next, go_to, link
-from rollboard.pages.starting import once
-from rollboard.pages.widgets import STATUS_COLOURS, introduce, key_for, title, whole_runs
+from rollboard.backend.client.public import Client
+from rollboard.backend.schemas.runs import MAX_COMPARED_RUNS, RunSummary
+from rollboard.pages.compare import overlay
+from rollboard.pages.components import charts
+from rollboard.pages.components.navigation import go_next, go_to, link
+from rollboard.pages.components.starting import once
+from rollboard.pages.components.widgets import STATUS_COLOURS, introduce, key_for, title, whole_runs
+from rollboard.pages.data.connection import client, redraw_on_change, shared
 
 QUICK_START = {"task": "bank"}
 _MAX_LISTED = 500

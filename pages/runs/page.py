@@ -8,19 +8,18 @@ from datetime import UTC, datetime
 import pandas as pd
 import streamlit as st
 
-from rollboard.backend import wording
-from rollboard.backend.client import Client
-from rollboard.backend.errors import NotFound
-from rollboard.backend.queue_wording import counted
-from rollboard.backend.records import EpisodeSummary, Phase, Run
-from rollboard.backend.spec import RunSpec
-from rollboard.backend.spec_building import flatten
-from rollboard.backend.spec_files import to_yaml
-from rollboard.backend.user.references import is_user_reference
-from rollboard.pages import export, forking, preflight_report, run_actions, run_curves
-from rollboard.pages.connection import client, redraw_on_change, shared
-from rollboard.pages.navigation import go_to, link
-from rollboard.pages.widgets import (
+from rollboard.backend.client.public import Client
+from rollboard.backend.config.building import flatten
+from rollboard.backend.config.files import to_yaml
+from rollboard.backend.config.spec import RunSpec
+from rollboard.backend.core.errors import NotFound
+from rollboard.backend.envs.plugins.references import is_user_reference
+from rollboard.backend.schemas import formatting
+from rollboard.backend.schemas.queue_formatting import counted
+from rollboard.backend.schemas.runs import EpisodeSummary, Phase, Run
+from rollboard.pages.components import preflight_report
+from rollboard.pages.components.navigation import go_to, link
+from rollboard.pages.components.widgets import (
     STATUS_COLOURS,
     alert_notices,
     as_label,
@@ -31,6 +30,9 @@ from rollboard.pages.widgets import (
     replay_table,
     title,
 )
+from rollboard.pages.data.connection import client, redraw_on_change, shared
+from rollboard.pages.episodes import forking
+from rollboard.pages.runs import actions, curves, export
 
 _POLL_SECONDS = 0.5
 _OUTAGES_SHOWN = 20
@@ -50,7 +52,7 @@ def show() -> None:
         run = st.session_state.setdefault(f"paused-{run.id}", run)
     # One container whatever the state, so that the tabs below keep their place and their charts.
     with st.container():
-        run_actions.about(run)
+        actions.about(run)
         _state(run)
         if is_live:
             redraw_on_change(run, lambda: shared(Client.run, run_id), _POLL_SECONDS)
@@ -65,8 +67,8 @@ def _tabs(run: Run, is_live: bool) -> None:
     if has_job and is_blank and not run.preflight:
         return open_tab("run-tabs", {"Spec": lambda: _spec(run), "Log": lambda: _log(run)})
     tabs: dict[str, tuple[object, Callable[[], None]]] = {
-        "Curves": (run.kind == "train" or server, lambda: run_curves.show(run)),
-        "By scenario": (spec and run.kind == "train", lambda: run_curves.by_scenario(run)),
+        "Curves": (run.kind == "train" or server, lambda: curves.show(run)),
+        "By scenario": (spec and run.kind == "train", lambda: curves.by_scenario(run)),
         "Latest replies": (
             run.kind == "train" and (spec or run.has_training_episodes),
             lambda: _replies(run, is_live),
@@ -92,7 +94,7 @@ def _log(run: Run) -> None:
 def _endpoint(run: Run, server: str) -> None:
     link("endpoint", "Inspect this endpoint", "cable", url=server)
     for outage in run.outages[-_OUTAGES_SHOWN:]:
-        notice("warning", f"Outage {outage.number}", wording.outage(outage))
+        notice("warning", f"Outage {outage.number}", formatting.outage(outage))
     if run.preflight is None:
         st.caption("This run has no preflight on record.")
     else:
@@ -110,7 +112,9 @@ def _header(run: Run) -> bool:
     if run.attempt > 1:
         details.append(f"attempt {run.attempt}")
     if run.started_at:
-        elapsed = wording.duration(((run.finished_at or datetime.now(UTC)) - run.started_at).total_seconds())
+        elapsed = formatting.duration(
+            ((run.finished_at or datetime.now(UTC)) - run.started_at).total_seconds()
+        )
         details.append(f"took {elapsed}" if run.is_finished else f"{elapsed} so far")
     with st.container(horizontal=True, vertical_alignment="center", gap="medium"):
         title(run.name, details)
@@ -118,9 +122,9 @@ def _header(run: Run) -> bool:
             st.badge("imported", color="gray")
         else:
             st.badge(run.status, color=STATUS_COLOURS[run.status])
-        run_actions.menu(run)
+        actions.menu(run)
         if run.is_finished:
-            run_actions.resume_button(run)
+            actions.resume_button(run)
             if run.held_out_episodes and st.button(
                 "Compare policies",
                 type="primary" if run.resumes_from is None else "secondary",
@@ -185,7 +189,7 @@ def _alerts(run: Run) -> None:
     if len(own) > _ALERTS_SHOWN or notes:
         counts = {"more warning": len(own[_ALERTS_SHOWN:]), "note": len(notes)}
         label = " and ".join(counted(count, noun) for noun, count in counts.items() if count)
-        codes = ", ".join(wording.heading(each.code) for each in (*own[_ALERTS_SHOWN:], *notes))
+        codes = ", ".join(formatting.heading(each.code) for each in (*own[_ALERTS_SHOWN:], *notes))
         with st.expander(as_label(f"{label}: {codes}"), type="compact"):
             alert_notices(run.id, own[_ALERTS_SHOWN:])
             alert_notices(run.id, notes, "neutral")
@@ -225,7 +229,7 @@ def _progress_bar(run: Run) -> None:
         notice(
             "warning",
             "Paused: the run continues by itself when the server is back",
-            wording.outage(run.outages[-1]),
+            formatting.outage(run.outages[-1]),
         )
     elif progress is None:
         with st.container(horizontal=True, vertical_alignment="center"):
@@ -234,7 +238,7 @@ def _progress_bar(run: Run) -> None:
         if problem := client().queue().problem:
             notice("warning", "The queue is held up", problem)
     else:
-        st.text(" · ".join(filter(None, [progress.detail, wording.time_left(progress)])))
+        st.text(" · ".join(filter(None, [progress.detail, formatting.time_left(progress)])))
 
 
 def _replies(run: Run, is_live: bool) -> None:
@@ -257,7 +261,7 @@ def _replies(run: Run, is_live: bool) -> None:
             "Asked": episode.question,
             "Reply": episode.reply,
             "Times": 1 + len(repeats),
-            "Result": wording.marked_result(episode),
+            "Result": formatting.marked_result(episode),
             "Reward": episode.reward,
             **{f"{name} reward": value for name, value in episode.rewards.items()},
             "Advantage": episode.advantage,

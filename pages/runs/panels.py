@@ -3,11 +3,11 @@
 from dataclasses import dataclass, replace
 from typing import Any
 
-from rollboard.backend.curve_records import NO_POINTS
-from rollboard.backend.records import Run
-from rollboard.backend.spec import RunSpec
-from rollboard.pages.connection import client
-from rollboard.pages.held_curves import curves_of
+from rollboard.backend.config.spec import RunSpec
+from rollboard.backend.schemas.curves import NO_POINTS
+from rollboard.backend.schemas.runs import Run
+from rollboard.pages.data.connection import client
+from rollboard.pages.data.curves import curves_of
 
 _MOST_LOGGED = 9
 _SELDOM_READ = ("clip_ratio/", "completions/", "rewards/", "epoch", "num_", "eval_", "reward_std")

@@ -6,14 +6,14 @@ from html import escape
 
 import streamlit as st
 
-from rollboard.backend import queue_wording, wording
-from rollboard.backend.client import Client
-from rollboard.backend.errors import RollboardError
-from rollboard.backend.queue_records import QueuedRun
-from rollboard.backend.sweep_records import SweepSummary
-from rollboard.pages.connection import client, redraw_on_change, shared
-from rollboard.pages.navigation import anchor, go_to
-from rollboard.pages.widgets import STATUS_COLOURS, notice, title
+from rollboard.backend.client.public import Client
+from rollboard.backend.core.errors import RollboardError
+from rollboard.backend.schemas import formatting, queue_formatting
+from rollboard.backend.schemas.queue import QueuedRun
+from rollboard.backend.schemas.sweeps import SweepSummary
+from rollboard.pages.components.navigation import anchor, go_to
+from rollboard.pages.components.widgets import STATUS_COLOURS, notice, title
+from rollboard.pages.data.connection import client, redraw_on_change, shared
 
 _HOST_SECONDS = 3
 _WAITING_AT_ONCE = 15
@@ -24,7 +24,7 @@ _NEARLY_FULL = 0.9
 def show() -> None:
     queue, sweeps = client().queue(), shared(Client.sweeps)
     with st.container(horizontal=True, vertical_alignment="center"):
-        title("Queue", [queue_wording.capacity(queue)])
+        title("Queue", [queue_formatting.capacity(queue)])
         if st.button("New sweep", icon=":material/grid_on:"):
             go_to("launch", sweep="1")
         if st.button("New run", type="primary", icon=":material/add:"):
@@ -57,7 +57,7 @@ def _host() -> None:
         cards = "".join(
             f'<div><div class="rb-muted">{escape(gauge.name)}</div><b>{escape(gauge.text)}</b>'
             f"{_bar(gauge.share or 0, gauge.name != 'CPU' and (gauge.share or 0) > _NEARLY_FULL)}</div>"
-            for gauge in queue_wording.gauges(host)
+            for gauge in queue_formatting.gauges(host)
         )
         st.html(f'<div class="rb-gauges" aria-label="{escape(host.name)}">{cards}</div>')
 
@@ -81,7 +81,7 @@ def _name(label: str, page: str, item: str, details: list[str], below: str = "")
 def _running(run: QueuedRun) -> None:
     progress, details = run.progress, [run.slot or ""]
     if progress:
-        details += [progress.phase, progress.detail, wording.time_left(progress)]
+        details += [progress.phase, progress.detail, formatting.time_left(progress)]
     with _row(f"running-{run.id}"):
         _name(
             run.name,
@@ -112,7 +112,7 @@ def _all_waiting(waiting: list[QueuedRun]) -> None:
 
 def _waiting(run: QueuedRun, place: int, count: int) -> None:
     with _row(f"waiting-{run.id}"):
-        details = [run.task, queue_wording.slot_wanted(run), "resumes" if run.has_started_before else ""]
+        details = [run.task, queue_formatting.slot_wanted(run), "resumes" if run.has_started_before else ""]
         _name(f"{place}. {run.name}", "run", run.id, details)
         _button("First", "vertical_align_top", run, lambda: client().move(run.id, 1), place == 1)
         _button("Up", "arrow_upward", run, lambda: client().move(run.id, place - 1), place == 1)
@@ -147,7 +147,7 @@ def _sweeps(sweeps: list[SweepSummary]) -> None:
         with st.container(gap="small"):
             for sweep in some:
                 with _row(f"sweep-{sweep.id}"):
-                    _name(sweep.name, "sweep", sweep.id, [queue_wording.statuses(sweep)])
+                    _name(sweep.name, "sweep", sweep.id, [queue_formatting.statuses(sweep)])
 
     rows(sweeps[:_SWEEPS_SHOWN])
     if older := sweeps[_SWEEPS_SHOWN:]:

@@ -6,16 +6,16 @@ import pandas as pd
 import plotly.graph_objects as go
 import streamlit as st
 
-from rollboard.backend import queue_wording, wording
-from rollboard.backend.client import Client
-from rollboard.backend.errors import NotFound
-from rollboard.backend.records import MAX_COMPARED_RUNS
-from rollboard.backend.sweep_plans import cell_label, value_text
-from rollboard.backend.sweep_records import Sweep, SweepCell
-from rollboard.pages import charts
-from rollboard.pages.connection import client, redraw_on_change, shared
-from rollboard.pages.navigation import go_to, link
-from rollboard.pages.widgets import STATUS_COLOURS, clicked_cell, notice, title
+from rollboard.backend.client.public import Client
+from rollboard.backend.config.sweeps import cell_label, value_text
+from rollboard.backend.core.errors import NotFound
+from rollboard.backend.schemas import formatting, queue_formatting
+from rollboard.backend.schemas.runs import MAX_COMPARED_RUNS
+from rollboard.backend.schemas.sweeps import Sweep, SweepCell
+from rollboard.pages.components import charts
+from rollboard.pages.components.navigation import go_to, link
+from rollboard.pages.components.widgets import STATUS_COLOURS, clicked_cell, notice, title
+from rollboard.pages.data.connection import client, redraw_on_change, shared
 
 _CELLS_DRAWN = 24
 _LABEL_CHARACTERS = 60
@@ -26,8 +26,10 @@ def show() -> None:
         raise NotFound("This link names no sweep.")
     usual = sweep = shared(Client.sweep, sweep_id)
     with st.container(horizontal=True, vertical_alignment="center"):
-        size = " by ".join(map(queue_wording.counted, (len(sweep.cells), len(sweep.seeds)), ("cell", "seed")))
-        title(sweep.name, [f"sweep {sweep.id}", size, queue_wording.statuses(sweep)])
+        size = " by ".join(
+            map(queue_formatting.counted, (len(sweep.cells), len(sweep.seeds)), ("cell", "seed"))
+        )
+        title(sweep.name, [f"sweep {sweep.id}", size, queue_formatting.statuses(sweep)])
         if usual.ranked_by == "validation" and _ranks_on_held_out():
             sweep = shared(Client.sweep, sweep_id, "held_out")
         if not sweep.is_finished and st.button("Stop all", icon=":material/stop:"):
@@ -49,10 +51,10 @@ def show() -> None:
 def _ranks_on_held_out() -> bool:
     chosen = st.segmented_control(
         "Rank on",
-        list(queue_wording.SPLITS),
+        list(queue_formatting.SPLITS),
         default="validation",
         required=True,
-        format_func=lambda split: f"Rank on {queue_wording.SPLITS[split]}",
+        format_func=lambda split: f"Rank on {queue_formatting.SPLITS[split]}",
         label_visibility="collapsed",
     )
     return chosen == "held_out"
@@ -61,15 +63,15 @@ def _ranks_on_held_out() -> bool:
 def _ranking(sweep: Sweep) -> None:
     frame = pd.DataFrame(
         {
-            "Rank": str(cell.rank or wording.MISSING),
+            "Rank": str(cell.rank or formatting.MISSING),
             **{key: value_text(value) for key, value in cell.settings.items()},
-            **{name.capitalize(): text for name, text in queue_wording.cell_scores(sweep, cell).items()},
+            **{name.capitalize(): text for name, text in queue_formatting.cell_scores(sweep, cell).items()},
         }
         for cell in sweep.cells
     )
     with st.container(key="ranking"):
         st.dataframe(frame, hide_index=True)
-    st.html(f'<div class="rb-muted">{escape(queue_wording.ranking_method(sweep))}</div>')
+    st.html(f'<div class="rb-muted">{escape(queue_formatting.ranking_method(sweep))}</div>')
 
 
 def _dots(sweep: Sweep, cells: list[SweepCell]) -> go.Figure:
@@ -89,7 +91,7 @@ def _dots(sweep: Sweep, cells: list[SweepCell]) -> go.Figure:
         mode="markers",
         marker={"color": colour, "size": 13, "symbol": "diamond"},
         error_x={"array": [each.std or 0 for each in spreads], "color": colour, "thickness": 2},
-        hovertext=[f"Mean {queue_wording.score(sweep, each.mean)}" for each in spreads],
+        hovertext=[f"Mean {queue_formatting.score(sweep, each.mean)}" for each in spreads],
         hoverinfo="text",
     )
     dots = go.Scatter(
@@ -98,7 +100,7 @@ def _dots(sweep: Sweep, cells: list[SweepCell]) -> go.Figure:
         y=[place + 0.25 for place, _, _ in seeds],
         mode="markers",
         marker={"color": charts.tint(colour, 0.45), "size": 9},
-        hovertext=[f"Seed {seed}: {queue_wording.score(sweep, score)}" for _, score, seed in seeds],
+        hovertext=[f"Seed {seed}: {queue_formatting.score(sweep, score)}" for _, score, seed in seeds],
         hoverinfo="text",
     )
     labels = [escape(cell_label(cell.settings)[:_LABEL_CHARACTERS] or "All seeds", False) for cell in cells]
@@ -107,7 +109,7 @@ def _dots(sweep: Sweep, cells: list[SweepCell]) -> go.Figure:
         110 + 44 * len(cells),
         True,
         xaxis={
-            "title": f"{queue_wording.SPLITS[sweep.ranked_by]} {sweep.measure}".capitalize(),
+            "title": f"{queue_formatting.SPLITS[sweep.ranked_by]} {sweep.measure}".capitalize(),
             "showgrid": True,
             "tickformat": ".3~%" if sweep.measure == "success" else ".3~g",
         },
@@ -132,8 +134,8 @@ def _runs(sweep: Sweep) -> None:
             "Name": run.name,
             "Status": [run.status],
             "Seed": str(run.seed),
-            f"Validation {sweep.measure}": queue_wording.score(sweep, run.validation),
-            f"Held-out {sweep.measure}": queue_wording.score(sweep, run.held_out),
+            f"Validation {sweep.measure}": queue_formatting.score(sweep, run.validation),
+            f"Held-out {sweep.measure}": queue_formatting.score(sweep, run.held_out),
         }
         for run in members
     )

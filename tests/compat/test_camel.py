@@ -6,8 +6,8 @@ import subprocess
 import sys
 
 import pytest
+from e2e.test_packaging import checkout, run  # noqa: F401
 from support.processes import REPOSITORY
-from test_packaging import checkout, run  # noqa: F401
 
 pytestmark = pytest.mark.slow
 
@@ -34,7 +34,7 @@ def test_a_real_chat_agent_plays_through_the_arena(python):
 
 
 def test_sessions_work_on_the_versions_that_camel_allows(python):
-    run_tests(python, "tests/test_sessions.py", "tests/test_play.py")
+    run_tests(python, "tests/unit/rollouts/test_sessions.py", "tests/unit/rollouts/test_play.py")
 
 
 def test_the_extra_resolves_together_with_training(python, checkout):  # noqa: F811

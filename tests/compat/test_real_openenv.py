@@ -9,7 +9,7 @@ import pytest
 from support.arenas import Batched, acting, arena_on, codes, preflight
 from support.processes import REPOSITORY, ROLLBOARD, command_json
 
-from rollboard.backend.policies.scripted import scripted_policy
+from rollboard.backend.rollouts.policies.scripted import scripted_policy
 
 pytestmark = pytest.mark.slow
 

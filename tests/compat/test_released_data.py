@@ -5,7 +5,7 @@ import json
 import pytest
 from support.released_store import STORES, client_of, stored_facts
 
-from rollboard.backend.runner.archive_format import FORMAT
+from rollboard.backend.server.archives.format import FORMAT
 from rollboard.storage.database import REVISIONS
 
 RECORDED = {each.stem: json.loads(each.read_text()) for each in sorted(STORES.glob("*.json"))}

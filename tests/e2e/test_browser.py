@@ -11,9 +11,9 @@ from support.faulty_server import Corridor, FaultyServer, action_schema
 from support.processes import finished, wait_until
 from support.servers import observation, scripted_server
 
-from rollboard.backend.spec_building import build_spec, overlay
-from rollboard.backend.spec_files import read_spec_file
-from rollboard.backend.tasks import TASKS
+from rollboard.backend.config.building import build_spec, overlay
+from rollboard.backend.config.files import read_spec_file
+from rollboard.backend.envs.registry import TASKS
 
 
 @pytest.fixture

@@ -1,15 +1,15 @@
 """Importing, recipes and scripts in Chromium."""
 
 import pytest
+from integration.test_import_runs import write_output_folder
+from integration.test_scripts import HEADER
 from playwright.sync_api import expect
 from support.browser import MARKUP, choose, dashboard, fill, guarded_page, press, settle, wait_for_points
 from support.logs import TABLE, as_csv, as_state, saved
 from support.split_hosts import download
-from test_import_runs import write_output_folder
-from test_recipes import RECIPE
-from test_scripts import HEADER
+from unit.integrations.test_recipes import RECIPE
 
-from rollboard.backend.home import Home
+from rollboard.backend.core.home import Home
 
 
 @pytest.fixture(scope="module")

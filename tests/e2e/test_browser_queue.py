@@ -3,14 +3,14 @@
 import re
 
 import pytest
+from integration.test_sweeps import plant_sweep
 from playwright.sync_api import expect
 from support.browser import MARKUP, choose, dashboard, fill, guarded_page, press, settle, wait_for_chart
 from support.planted import RIGHT, PlantedRun
 from support.processes import wait_until
-from test_sweeps import plant_sweep
 
-from rollboard.backend import locks
-from rollboard.backend.home import Home
+from rollboard.backend.core import locks
+from rollboard.backend.core.home import Home
 
 
 @pytest.fixture(scope="module")

@@ -23,7 +23,7 @@ from support.browser import (
 from support.planted import INVALID, RIGHT, WRONG, PlantedRun
 from support.processes import finished, kill_jobs
 
-from rollboard.backend.home import Home
+from rollboard.backend.core.home import Home
 
 
 @pytest.fixture(scope="module")

@@ -3,8 +3,8 @@ import pytest
 from support.planted import PlantedRun
 from support.processes import strict_json
 
-from rollboard.backend.client import Client
-from rollboard.backend.errors import BadInput, NotFound, RunnerUnreachable
+from rollboard.backend.client.public import Client
+from rollboard.backend.core.errors import BadInput, NotFound, RunnerUnreachable
 
 EXPERT = {"kind": "eval", "task": "bank", "evaluation": {"policies": ["expert"], "episodes": 3}}
 

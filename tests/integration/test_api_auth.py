@@ -12,12 +12,12 @@ from support.hosts import RUNNER, in_own_network, new_home, port_of, started
 from support.planted import PlantedRun
 from support.planted_exports import plant_export
 
-from rollboard.backend.api.guard import MAX_BODY_BYTES, MAX_EVENTS_BYTES, MAX_IMPORT_BYTES
-from rollboard.backend.api.servers import private_runner
-from rollboard.backend.client import Client
-from rollboard.backend.errors import BadInput
-from rollboard.backend.own_secrets import job_token
-from rollboard.backend.versions import VERSION_HEADER, own_version
+from rollboard.backend.client.public import Client
+from rollboard.backend.core.errors import BadInput
+from rollboard.backend.core.own_secrets import job_token
+from rollboard.backend.core.versions import VERSION_HEADER, own_version
+from rollboard.backend.server.api.guard import MAX_BODY_BYTES, MAX_EVENTS_BYTES, MAX_IMPORT_BYTES
+from rollboard.backend.server.api.servers import private_runner
 
 SCHEMATHESIS = "schemathesis==4.32.5"
 EVENTS = ("POST", "/runs/mine/events")

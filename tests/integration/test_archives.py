@@ -14,8 +14,8 @@ from support.processes import command, finished
 from support.results import results_of
 
 from rollboard import BadInput, Client
-from rollboard.backend.api.servers import private_runner
-from rollboard.backend.home import Home
+from rollboard.backend.core.home import Home
+from rollboard.backend.server.api.servers import private_runner
 
 
 @pytest.fixture

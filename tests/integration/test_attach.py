@@ -19,9 +19,9 @@ from support.processes import (
 )
 
 import rollboard
-from rollboard.backend.attach import sending
-from rollboard.backend.home import Home
-from rollboard.backend.runner import attachments
+from rollboard.backend.core.home import Home
+from rollboard.backend.integrations.attach import sending
+from rollboard.backend.server.scheduling import attachments
 
 LOOP = """
 import sys, rollboard

@@ -9,11 +9,11 @@ from support.planted import RIGHT, PlantedRun
 from support.processes import command, command_json, finished, wait_until
 from support.results import results_of
 
-from rollboard.backend.errors import BadInput
-from rollboard.backend.home import Home
-from rollboard.backend.runner.backup import back_up
-from rollboard.backend.runner.restoring import restore_backup
-from rollboard.backend.spec_building import overlay
+from rollboard.backend.config.building import overlay
+from rollboard.backend.core.errors import BadInput
+from rollboard.backend.core.home import Home
+from rollboard.backend.server.archives.backup import back_up
+from rollboard.backend.server.archives.restore import restore_backup
 
 
 @pytest.fixture

@@ -5,10 +5,10 @@ from contextlib import closing
 import pytest
 from support.processes import REPOSITORY, ROLLBOARD, command, command_json, server, strict_json
 
-from rollboard.backend.cli.output import printable
-from rollboard.backend.home import Home
-from rollboard.backend.spec_files import to_command
-from rollboard.backend.tasks import TASKS
+from rollboard.backend.client.cli.output import printable
+from rollboard.backend.config.files import to_command
+from rollboard.backend.core.home import Home
+from rollboard.backend.envs.registry import TASKS
 
 
 def test_train_then_read_everything_back(home, tiny_model):

@@ -5,7 +5,7 @@ import json
 import pytest
 from support.processes import command
 
-from rollboard.backend import doctor
+from rollboard.backend.client import doctor
 
 
 @pytest.fixture

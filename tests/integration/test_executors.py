@@ -11,8 +11,8 @@ import pytest
 from support.gated import GATED, Gate, processes_in
 from support.processes import ROLLBOARD, finished, server, wait_until
 
-from rollboard.backend.client import Client
-from rollboard.backend.runner.settings import link_shared_folder
+from rollboard.backend.client.public import Client
+from rollboard.backend.server.settings import link_shared_folder
 
 
 def configure(home, **settings):
@@ -48,7 +48,7 @@ def runner_process(home, port=0):
 
 
 def job_process(home):
-    (job,) = (each for each in processes_in(home.runs) if "rollboard.backend.jobs" in each.cmdline())
+    (job,) = (each for each in processes_in(home.runs) if "rollboard.backend.training.jobs" in each.cmdline())
     return job
 
 

@@ -22,22 +22,23 @@ from support.processes import command, command_json, kill_jobs, wait_until
 from support.tiny_model import save_tiny_model
 from transformers import AutoModelForCausalLM, AutoTokenizer
 
-from rollboard.backend import locks, wording
-from rollboard.backend.api.servers import private_runner
-from rollboard.backend.client import Client
-from rollboard.backend.errors import BadInput, RollboardError
-from rollboard.backend.export import service
-from rollboard.backend.export.__main__ import main
-from rollboard.backend.export.building import write_export
-from rollboard.backend.export.card import CardFacts, model_card
-from rollboard.backend.export.privacy import censor_for
-from rollboard.backend.export.workplace import Card, ExportOrder, Workplace
-from rollboard.backend.export_records import ExportFile
-from rollboard.backend.home import Home
-from rollboard.backend.records import Alert
-from rollboard.backend.runner.service import open_database
-from rollboard.backend.spec_building import overlay
-from rollboard.pages import export as export_page
+from rollboard.backend.client.public import Client
+from rollboard.backend.config.building import overlay
+from rollboard.backend.core import locks
+from rollboard.backend.core.errors import BadInput, RollboardError
+from rollboard.backend.core.home import Home
+from rollboard.backend.integrations.export.__main__ import main
+from rollboard.backend.integrations.export.building import write_export
+from rollboard.backend.integrations.export.card import CardFacts, model_card
+from rollboard.backend.integrations.export.folder import Card, ExportOrder, Workplace
+from rollboard.backend.integrations.export.privacy import censor_for
+from rollboard.backend.schemas import formatting
+from rollboard.backend.schemas.exports import ExportFile
+from rollboard.backend.schemas.runs import Alert
+from rollboard.backend.server import exports
+from rollboard.backend.server.api.servers import private_runner
+from rollboard.backend.server.service import open_database
+from rollboard.pages.runs import export as export_page
 from rollboard.storage import runs
 
 BASE = "acme/tiny"
@@ -56,15 +57,15 @@ def hub(tmp_path_factory):
 @pytest.fixture(scope="module", autouse=True)
 def start_process():
     """Most exports run in this process, which saves each the seconds that importing torch takes."""
-    real = service._start_process
+    real = exports._start_process
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(service, "_start_process", lambda place, _lock: main(place))
+        patch.setattr(exports, "_start_process", lambda place, _lock: main(place))
         yield real
 
 
 @pytest.fixture
 def real_processes(start_process, monkeypatch):
-    monkeypatch.setattr(service, "_start_process", start_process)
+    monkeypatch.setattr(exports, "_start_process", start_process)
 
 
 @pytest.fixture(scope="module")
@@ -220,7 +221,7 @@ def test_the_card_holds_what_the_run_stored(client, hub, run, exported):
     assert "| `grpo.learning_rate` | `0.001` |" in text
     for each in client.compare([run.id]).policies:
         mark = " **(this checkpoint)**" if each.name == "trained" else ""
-        scores = f"{wording.percent(each.success_rate)} | {wording.number(each.mean_reward)}"
+        scores = f"{formatting.percent(each.success_rate)} | {formatting.number(each.mean_reward)}"
         assert f"| `{each.name}`{mark} | {scores} | 6 | {each.invalid} | 0 |" in text
     assert (
         messages_of(text) == client.episode(client.episodes(run.id, "train", 1)[0].id).episode.turns[0].prompt
@@ -475,7 +476,7 @@ def test_the_page_offers_a_small_export_and_names_the_command_for_a_large_one(
     monkeypatch.setenv("ROLLBOARD_HOME", str(home.path))
     monkeypatch.setenv("ROLLBOARD_URL", client.url)
     monkeypatch.setattr(export_page, "MAX_DOWNLOAD_BYTES", client.export(run.id).size)
-    script = f"from rollboard.pages import export\nexport.show(export.client().run({run.id!r}))"
+    script = f"from rollboard.pages.runs import export\nexport.show(export.client().run({run.id!r}))"
     page = AppTest.from_string(script, default_timeout=60).run()
     offered = [each.key for each in page.get("download_button") if each.key]
     assert not page.exception and offered == [f"download-{run.id}-trained-adapter"]

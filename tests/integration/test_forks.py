@@ -8,12 +8,12 @@ from support.jobs import run_to_end
 from support.processes import command
 from support.servers import error, observation, scripted_server
 
-from rollboard.backend.changes import differing_fields, first_differing_turn, news
-from rollboard.backend.errors import BadInput
-from rollboard.backend.events import BranchOrder
-from rollboard.backend.jobs.branches import play_branch
-from rollboard.backend.replay_records import ForkRequest, RerunRequest
-from rollboard.backend.spec_building import overlay
+from rollboard.backend.config.building import overlay
+from rollboard.backend.core.diffs import differing_fields, first_differing_turn, news
+from rollboard.backend.core.errors import BadInput
+from rollboard.backend.schemas.events import BranchOrder
+from rollboard.backend.schemas.replay import ForkRequest, RerunRequest
+from rollboard.backend.training.jobs.forks import play_branch
 
 HELLO, BALANCE = '{"say": "Hello"}', '{"tool": "check_balance"}'
 

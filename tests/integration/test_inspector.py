@@ -7,8 +7,8 @@ import pytest
 from support.faulty_server import Corridor, FaultyServer
 from support.processes import finished, wait_until
 
-from rollboard.backend.errors import BadInput, NotFound
-from rollboard.backend.inspector import live
+from rollboard.backend.core.errors import BadInput, NotFound
+from rollboard.backend.rollouts.inspector import live
 
 RIGHT = {"move": "right"}
 

@@ -17,10 +17,10 @@ from support.gated import GATED, Gate, processes_in
 from support.processes import REPOSITORY, ROLLBOARD, finished, server, wait_until
 from support.results import results_of
 
-from rollboard.backend.client import Client
-from rollboard.backend.errors import RollboardError
-from rollboard.backend.events import Envelope
-from rollboard.backend.spec_building import overlay
+from rollboard.backend.client.public import Client
+from rollboard.backend.config.building import overlay
+from rollboard.backend.core.errors import RollboardError
+from rollboard.backend.schemas.events import Envelope
 
 pytestmark = pytest.mark.slow
 

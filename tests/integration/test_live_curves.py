@@ -11,9 +11,9 @@ from support.planted import RIGHT, WRONG, PlantedRun
 from support.processes import command, command_json
 
 from rollboard import BadInput, NotFound
-from rollboard.backend.runner.store import open_database
-from rollboard.pages.held_curves import HeldCurves, scenario_curves
-from rollboard.pages.pace import Pace
+from rollboard.backend.server.store import open_database
+from rollboard.pages.data.curves import HeldCurves, scenario_curves
+from rollboard.pages.data.polling import Pace
 from rollboard.storage import metrics, runs
 
 ODD_NAME = "a'b\"; DROP TABLE runs --\0 é"

@@ -18,10 +18,10 @@ from support.processes import REPOSITORY, command
 from websockets.exceptions import ConnectionClosed, InvalidStatus
 from websockets.sync.client import connect
 
-from rollboard.backend.access import password, sessions
-from rollboard.backend.access.gate import MAX_FORM_BYTES, MAX_UPLOAD_BYTES
-from rollboard.backend.access.settings import dashboard_login
-from rollboard.backend.errors import BadInput
+from rollboard.backend.core.errors import BadInput
+from rollboard.backend.server.auth import password, sessions
+from rollboard.backend.server.auth.gate import MAX_FORM_BYTES, MAX_UPLOAD_BYTES
+from rollboard.backend.server.auth.settings import dashboard_login
 
 AS_A_PAGE = {"Accept": "text/html"}
 OIDC = {
@@ -110,7 +110,7 @@ def test_single_sign_on_names_its_extra(monkeypatch):
     for name, value in OIDC.items():
         monkeypatch.setenv(name, value)
     assert dashboard_login("0.0.0.0").oidc.users == ("ada@example.org",)
-    monkeypatch.setattr("rollboard.backend.access.settings.find_spec", lambda _: None)
+    monkeypatch.setattr("rollboard.backend.server.auth.settings.find_spec", lambda _: None)
     with pytest.raises(BadInput, match=r"rollboard\[oidc\]"):
         dashboard_login("0.0.0.0")
 

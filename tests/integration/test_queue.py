@@ -13,14 +13,14 @@ from support.gated import GATED, Gate
 from support.planted import RIGHT, WRONG, PlantedRun
 from support.processes import command, command_json, finished, wait_until
 
-from rollboard.backend.api.servers import private_runner
-from rollboard.backend.client import Client
-from rollboard.backend.errors import BadInput, NotFound
-from rollboard.backend.own_secrets import job_token
-from rollboard.backend.runner import host
-from rollboard.backend.runner.settings import RunnerSettings, link_shared_folder, load_settings
-from rollboard.backend.runner.slots import Slot, Slots
-from rollboard.backend.runner.store import open_database
+from rollboard.backend.client.public import Client
+from rollboard.backend.core.errors import BadInput, NotFound
+from rollboard.backend.core.own_secrets import job_token
+from rollboard.backend.server import host
+from rollboard.backend.server.api.servers import private_runner
+from rollboard.backend.server.scheduling.slots import Slot, Slots
+from rollboard.backend.server.settings import RunnerSettings, link_shared_folder, load_settings
+from rollboard.backend.server.store import open_database
 from rollboard.storage import schema
 
 EXPERT = {"kind": "eval", "task": "bank", "evaluation": {"policies": ["expert"], "episodes": 3}}

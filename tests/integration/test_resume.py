@@ -11,13 +11,13 @@ from support.jobs import inline_runner, run_to_end
 from support.results import results_of
 from trl.trainer.utils import RepeatSampler
 
-from rollboard.backend import checkpoints
-from rollboard.backend.errors import BadInput
-from rollboard.backend.home import Home
-from rollboard.backend.jobs.reporter import Reporter
-from rollboard.backend.queue_records import BranchRequest
-from rollboard.backend.spec_building import overlay
-from rollboard.backend.tasks import TASKS, presets_for
+from rollboard.backend.config.building import overlay
+from rollboard.backend.core import checkpoints
+from rollboard.backend.core.errors import BadInput
+from rollboard.backend.core.home import Home
+from rollboard.backend.envs.registry import TASKS, presets_for
+from rollboard.backend.schemas.queue import BranchRequest
+from rollboard.backend.training.jobs.reporter import Reporter
 from rollboard.backend.training.order import scenarios_by_step
 
 

@@ -10,16 +10,16 @@ from support.jobs import run_to_end
 from support.servers import observation, scripted_server
 from support.tiny_model import load
 
-from rollboard.backend.episodes import Episode, Reply, Scenario, Turn
-from rollboard.backend.errors import BadInput, RollboardError
-from rollboard.backend.models.chat_template import prompt_ids
-from rollboard.backend.policies.model import ModelPolicy
-from rollboard.backend.policies.scripted import FunctionPolicy
-from rollboard.backend.runner.admission import whole_spec
-from rollboard.backend.spec import SamplingSettings
+from rollboard.backend.config.spec import SamplingSettings
+from rollboard.backend.core.episodes import Episode, Reply, Scenario, Turn
+from rollboard.backend.core.errors import BadInput, RollboardError
+from rollboard.backend.rollouts.policies.scripted import FunctionPolicy
+from rollboard.backend.server.admission.pipeline import whole_spec
 from rollboard.backend.training.discount import call_rewards, discounted
+from rollboard.backend.training.models.chat_template import prompt_ids
+from rollboard.backend.training.models.policy import ModelPolicy
 from rollboard.backend.training.rollouts import play_groups, rank_groups
-from rollboard.backend.training.states import collect_states
+from rollboard.backend.training.stored_states import collect_states
 
 FORWARD, BACK = {"move": 1}, {"move": -1}
 DEFINITION = {

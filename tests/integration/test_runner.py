@@ -13,11 +13,11 @@ from support.jobs import inline_runner, run_to_end
 from support.processes import ROLLBOARD, command, finished, server, wait_until
 from support.servers import observation, scripted_server
 
-from rollboard.backend.api.servers import private_runner
-from rollboard.backend.client import Client
-from rollboard.backend.runner.executor import KEEPER
-from rollboard.backend.runner.local_executor import local_pid
-from rollboard.backend.spec_building import overlay
+from rollboard.backend.client.public import Client
+from rollboard.backend.config.building import overlay
+from rollboard.backend.server.api.servers import private_runner
+from rollboard.backend.server.scheduling.executor import KEEPER
+from rollboard.backend.server.scheduling.local_executor import local_pid
 
 EXPERT = {"kind": "eval", "task": "bank", "evaluation": {"policies": ["expert"], "episodes": 3}}
 
@@ -78,7 +78,9 @@ def test_a_second_runner_on_the_same_folder_is_refused(home):
 
 
 def test_running_out_of_memory_is_named(runner, tiny_spec, monkeypatch):
-    monkeypatch.setattr("rollboard.backend.jobs.train.prepare_to_train", lambda *_: torch.empty(2**55))
+    monkeypatch.setattr(
+        "rollboard.backend.training.jobs.train.prepare_to_train", lambda *_: torch.empty(2**55)
+    )
     assert run_to_end(runner, tiny_spec, "failed").error.startswith("The machine ran out of memory.")
 
 

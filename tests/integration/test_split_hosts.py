@@ -12,9 +12,9 @@ from support.planted_exports import plant_export
 from support.processes import command
 from support.split_hosts import ADAPTER, download, plant_a_whole_run, unzipped, visit_every_page
 
-from rollboard.backend.archive_client import ArchiveClient
-from rollboard.backend.client import Client
-from rollboard.backend.errors import (
+from rollboard.backend.client.archive_client import ArchiveClient
+from rollboard.backend.client.public import Client
+from rollboard.backend.core.errors import (
     BadInput,
     NotFound,
     RollboardError,
@@ -22,8 +22,8 @@ from rollboard.backend.errors import (
     TokenRefused,
     VersionMismatch,
 )
-from rollboard.backend.versions import own_version, release
-from rollboard.pages.export import MAX_DOWNLOAD_BYTES
+from rollboard.backend.core.versions import own_version, release
+from rollboard.pages.runs.export import MAX_DOWNLOAD_BYTES
 
 OURS = own_version()
 A_PATCH_ON = "{}.{}.99".format(*release(OURS))

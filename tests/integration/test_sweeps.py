@@ -7,10 +7,10 @@ import pytest
 from support.planted import RIGHT, WRONG, PlantedRun
 from support.processes import command, command_json
 
-from rollboard.backend.errors import BadInput
-from rollboard.backend.runner.store import open_database
-from rollboard.backend.spec_files import parse_spec
-from rollboard.backend.sweep_plans import parse_grid
+from rollboard.backend.config.files import parse_spec
+from rollboard.backend.config.sweeps import parse_grid
+from rollboard.backend.core.errors import BadInput
+from rollboard.backend.server.store import open_database
 from rollboard.storage import runs, sweeps
 
 FILE = b"""

@@ -10,11 +10,11 @@ from support.processes import finished, kill_jobs
 from support.servers import error, observation, scripted_server
 from transformers import AutoTokenizer
 
-from rollboard.backend.api.servers import private_runner
-from rollboard.backend.client import Client
-from rollboard.backend.errors import BadInput
-from rollboard.backend.home import Home
-from rollboard.backend.spec_building import overlay
+from rollboard.backend.client.public import Client
+from rollboard.backend.config.building import overlay
+from rollboard.backend.core.errors import BadInput
+from rollboard.backend.core.home import Home
+from rollboard.backend.server.api.servers import private_runner
 
 NO_EXTRAS = {"warm_start": {"source": "none"}, "evaluation": {"validate_every": 0}}
 

@@ -13,17 +13,17 @@ from support.jobs import inline_runner, run_to_end
 from support.tiny_model import DEVICE, load
 from transformers import AutoModelForCausalLM, AutoTokenizer
 
-from rollboard.backend.errors import RollboardError
-from rollboard.backend.home import Home
-from rollboard.backend.jobs import train
-from rollboard.backend.models.sampling import Prompt
-from rollboard.backend.models.tuning import fingerprint, prepare_to_train
-from rollboard.backend.runner import compute_checks
-from rollboard.backend.spec import RunSpec
-from rollboard.backend.spec_building import overlay
+from rollboard.backend.config import checks
+from rollboard.backend.config.building import overlay
+from rollboard.backend.config.spec import RunSpec
+from rollboard.backend.core.errors import RollboardError
+from rollboard.backend.core.home import Home
 from rollboard.backend.training import support
+from rollboard.backend.training.jobs import train
+from rollboard.backend.training.models.sampling import Prompt
+from rollboard.backend.training.models.tuning import fingerprint, prepare_to_train
 from rollboard.backend.training.optimizers import warm_start_optimizer
-from rollboard.backend.training.vllm_engine import VllmEngine
+from rollboard.backend.training.vllm_sampler import VllmEngine
 
 
 @pytest.fixture(scope="module")
@@ -250,7 +250,7 @@ def test_vllm_samples_from_each_steps_weights(
     changes, home, runner, further, full_run, tiny_model, monkeypatch
 ):
     vllm = FakeVllm(monkeypatch, tiny_model)
-    monkeypatch.setattr(compute_checks, "find_spec", lambda name: name)
+    monkeypatch.setattr(checks, "find_spec", lambda name: name)
     monkeypatch.setattr(support, "require_gpu_for", lambda *_: None)
     monkeypatch.setattr(runner.catalog, "require_support", support.require_support)
     monkeypatch.setenv("VLLM_NO_USAGE_STATS", "0")

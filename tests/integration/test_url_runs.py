@@ -9,8 +9,8 @@ import pytest
 from support.faulty_server import Corridor, FaultyServer, Quiz
 from support.processes import ROLLBOARD, command, command_json, finished, strict_json, wait_until
 
-from rollboard.backend.errors import BadInput
-from rollboard.backend.spec_building import overlay
+from rollboard.backend.config.building import overlay
+from rollboard.backend.core.errors import BadInput
 
 RANDOM = {"kind": "eval", "evaluation": {"policies": ["random"]}}
 

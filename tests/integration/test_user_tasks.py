@@ -14,11 +14,11 @@ from support.processes import REPOSITORY, command, command_json
 from trl.rewards import get_soft_overlong_punishment, think_format_reward
 
 from rollboard import DatasetTask, EnvironmentTask, Step
-from rollboard.backend.errors import BadInput
-from rollboard.backend.policies.scripted import FunctionPolicy
-from rollboard.backend.runner import probes
-from rollboard.backend.tasks import task_info
-from rollboard.backend.user.building import build_task
+from rollboard.backend.core.errors import BadInput
+from rollboard.backend.envs.plugins.building import build_task
+from rollboard.backend.envs.registry import task_info
+from rollboard.backend.rollouts.policies.scripted import FunctionPolicy
+from rollboard.backend.server.admission import probes
 
 ROWS = [{"prompt": f"Say {number}", "number": number} for number in range(4)]
 

@@ -10,9 +10,9 @@ import torch
 from support.gated import processes_in
 from support.processes import REPOSITORY, finished, wait_until
 from support.results import results_of
-from test_same_update import _one_step, _our_trainer, _prepare
 
-from rollboard.backend.spec_building import overlay
+from parity.test_same_update import _one_step, _our_trainer, _prepare
+from rollboard.backend.config.building import overlay
 
 TWO = {"compute": {"processes": 2, "device": "cpu"}}
 

@@ -4,12 +4,12 @@ import pytest
 import torch
 from peft import LoraConfig, get_peft_model
 from support.tiny_model import load, on_device, save_tiny_model
-from test_same_update import _one_step, _our_trainer, _prepare
 
-from rollboard.backend.errors import RollboardError
-from rollboard.backend.models.tuning import prepare_to_train, trainable_weights
-from rollboard.backend.spec import RunSpec
-from rollboard.backend.training.config import grpo_config
+from parity.test_same_update import _one_step, _our_trainer, _prepare
+from rollboard.backend.config.spec import RunSpec
+from rollboard.backend.core.errors import RollboardError
+from rollboard.backend.training.models.tuning import prepare_to_train, trainable_weights
+from rollboard.backend.training.trl_config import grpo_config
 
 
 def spec_with(beta=0.3, **more):

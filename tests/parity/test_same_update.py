@@ -11,15 +11,15 @@ from support.tiny_model import DEVICE, generated, load, save_tiny_model
 from transformers import TrainerCallback
 from trl import GRPOTrainer
 
-from rollboard.backend.episodes import Episode, Reply, Scenario, Turn
-from rollboard.backend.models import prefix_cache, scoring, trunk
-from rollboard.backend.models.sampling import Decoding, Prompt, sample
-from rollboard.backend.models.tuning import prepare_to_train, trainable_weights
-from rollboard.backend.spec import RunSpec, SamplingSettings
-from rollboard.backend.training.config import grpo_config
+from rollboard.backend.config.spec import RunSpec, SamplingSettings
+from rollboard.backend.core.episodes import Episode, Reply, Scenario, Turn
+from rollboard.backend.training.distributed import ALONE
+from rollboard.backend.training.learner import EpisodeTrainer
+from rollboard.backend.training.models import prefix_cache, scoring, shared_prefixes
+from rollboard.backend.training.models.sampling import Decoding, Prompt, sample
+from rollboard.backend.training.models.tuning import prepare_to_train, trainable_weights
 from rollboard.backend.training.rollouts import rank_groups
-from rollboard.backend.training.team import ALONE
-from rollboard.backend.training.trainer import EpisodeTrainer
+from rollboard.backend.training.trl_config import grpo_config
 
 SHARED = list(range(10, 40))
 # Prompts of different lengths, one the start of another; replies that repeat, branch and are one token long.
@@ -163,7 +163,7 @@ def quiet_trl(monkeypatch):
 
 @pytest.fixture(autouse=True)
 def hold_every_shared_prefix(monkeypatch):
-    monkeypatch.setitem(trunk.LEAST_SAVING, DEVICE, 1)
+    monkeypatch.setitem(shared_prefixes.LEAST_SAVING, DEVICE, 1)
 
 
 @pytest.mark.parametrize(("batch_tokens", "taped"), [(16, False), (1024, False), (1024, True)])

@@ -5,11 +5,11 @@ import ssl
 import httpx
 import openai
 
-from rollboard.backend.agents.arena import open_agent_arena
-from rollboard.backend.episodes import Reply, Scenario
-from rollboard.backend.rollout_settings import RolloutSettings
-from rollboard.backend.tasks.base import AgentResult
-from rollboard.backend.tasks.questions import last_reply, question_task
+from rollboard.backend.config.rollouts import RolloutSettings
+from rollboard.backend.core.episodes import Reply, Scenario
+from rollboard.backend.envs.data.questions import last_reply, question_task
+from rollboard.backend.envs.task import AgentResult
+from rollboard.backend.rollouts.agents.runner import open_agent_arena
 
 HI = [{"role": "user", "content": "hi"}]
 PAID = AgentResult([1.0])

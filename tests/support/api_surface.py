@@ -5,7 +5,7 @@ import re
 from fastapi import FastAPI
 from fastapi.routing import APIRoute, iter_route_contexts
 
-from rollboard.backend.api.app import create_api
+from rollboard.backend.server.api.app import create_api
 
 
 def operations(value="1"):

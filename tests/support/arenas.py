@@ -2,14 +2,14 @@
 
 import json
 
-from rollboard.backend.endpoints.access import pool_for
-from rollboard.backend.endpoints.outages import OutageWatch
-from rollboard.backend.play import ServerArena
-from rollboard.backend.policies.scripted import FunctionPolicy
-from rollboard.backend.preflight.checks import run_preflight
-from rollboard.backend.runner.admission import whole_spec
-from rollboard.backend.tasks import task_for
-from rollboard.backend.tasks.drafting import drafted
+from rollboard.backend.envs.registry import task_for
+from rollboard.backend.envs.url.drafting import drafted
+from rollboard.backend.rollouts.policies.scripted import FunctionPolicy
+from rollboard.backend.rollouts.preflight.checks import run_preflight
+from rollboard.backend.rollouts.runner import ServerArena
+from rollboard.backend.rollouts.sessions.access import pool_for
+from rollboard.backend.rollouts.sessions.outages import OutageWatch
+from rollboard.backend.server.admission.pipeline import whole_spec
 
 
 def preflight(home, url, definition=None, **settings):

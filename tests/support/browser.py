@@ -10,7 +10,7 @@ from pathlib import Path
 import pytest
 from playwright.sync_api import expect, sync_playwright
 
-from rollboard.backend.client import Client
+from rollboard.backend.client.public import Client
 from support.processes import REPOSITORY, server, wait_until
 
 APP = [sys.executable, "-m", "streamlit", "run", "app.py", "--server.port=0", "--server.headless=true"]

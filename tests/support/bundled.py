@@ -3,7 +3,7 @@
 from contextlib import contextmanager
 from dataclasses import replace
 
-from rollboard.backend import bundled
+from rollboard.backend.rollouts import bundled
 
 
 @contextmanager

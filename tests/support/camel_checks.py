@@ -6,11 +6,11 @@ import sys
 import openai
 import pytest
 
-from rollboard.backend.episodes import Scenario
-from rollboard.backend.policies.base import PolicyFailure
-from rollboard.backend.policies.scripted import scripted_policy
-from rollboard.backend.tasks.base import AgentResult
-from rollboard.backend.tasks.math_clients import math_agent, missing_client
+from rollboard.backend.core.episodes import Scenario
+from rollboard.backend.envs.task import AgentResult
+from rollboard.backend.envs.tasks.math.agents import math_agent, missing_client
+from rollboard.backend.rollouts.policies.base import PolicyFailure
+from rollboard.backend.rollouts.policies.scripted import scripted_policy
 from support.agents import GRADED, Recording, agent_task, cases, play
 
 AGENT = math_agent("camel", "Be brief.")
@@ -65,7 +65,7 @@ def test_earlier_messages_are_kept():
 
 
 def test_a_chat_agent_uses_a_tool():
-    from rollboard.backend.agents.camel_agent import chat_agent
+    from rollboard.backend.envs.tasks.math.camel_agent import chat_agent
 
     def add(a: int, b: int) -> int:
         """Adds two numbers.

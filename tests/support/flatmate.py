@@ -5,16 +5,14 @@ from dataclasses import replace
 from functools import cache
 from itertools import count
 
-from rollboard.backend.environments.flatmate import pools
-from rollboard.backend.environments.flatmate.contract import (
-    MULTI,
-)
-from rollboard.backend.environments.flatmate.simulator import FlatmateSimulator
-from rollboard.backend.episodes import Episode, Reply, Turn
-from rollboard.backend.grading import grade
-from rollboard.backend.play import play_turn, start, state_hash
-from rollboard.backend.policies.scripted import FunctionPolicy, scripted_policy
-from rollboard.backend.tasks.flatmate import FLATMATE
+from rollboard.backend.core.episodes import Episode, Reply, Turn
+from rollboard.backend.envs.tasks.flatmate import pools
+from rollboard.backend.envs.tasks.flatmate.contract import MULTI
+from rollboard.backend.envs.tasks.flatmate.simulator import FlatmateSimulator
+from rollboard.backend.envs.tasks.flatmate.task import FLATMATE
+from rollboard.backend.rollouts.grading import grade
+from rollboard.backend.rollouts.policies.scripted import FunctionPolicy, scripted_policy
+from rollboard.backend.rollouts.runner import play_turn, start, state_hash
 from support.bundled import bundled_arena
 
 EVERY_SCENARIO = [*FLATMATE.train, *FLATMATE.validation, *FLATMATE.held_out]

@@ -7,10 +7,10 @@ from pathlib import Path
 
 import pytest
 
-from rollboard.backend.api.servers import private_runner
-from rollboard.backend.client import Client
-from rollboard.backend.errors import RollboardError
-from rollboard.backend.home import Home
+from rollboard.backend.client.public import Client
+from rollboard.backend.core.errors import RollboardError
+from rollboard.backend.core.home import Home
+from rollboard.backend.server.api.servers import private_runner
 from support.processes import finished, wait_until
 from support.results import results_of
 

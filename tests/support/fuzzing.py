@@ -5,10 +5,10 @@ import subprocess
 import sys
 from pathlib import Path
 
-from rollboard.backend import locks
-from rollboard.backend.client import Client
-from rollboard.backend.home import Home
-from rollboard.backend.spec import RunSpec
+from rollboard.backend.client.public import Client
+from rollboard.backend.config.spec import RunSpec
+from rollboard.backend.core import locks
+from rollboard.backend.core.home import Home
 from support.api_surface import whole_schema
 from support.hosts import RUNNER, require_own_network, started
 from support.planted import INVALID, RIGHT, WRONG, PlantedRun

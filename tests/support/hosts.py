@@ -14,8 +14,8 @@ import httpx
 import psutil
 import pytest
 
-from rollboard.backend.home import Home
-from rollboard.backend.versions import VERSION_HEADER
+from rollboard.backend.core.home import Home
+from rollboard.backend.core.versions import VERSION_HEADER
 from support.processes import ROLLBOARD, environment, wait_until
 
 PASSWORD = "correct horse & battery é"

@@ -2,8 +2,8 @@
 
 from contextlib import closing, contextmanager
 
-from rollboard.backend.jobs.__main__ import main
-from rollboard.backend.runner.service import Runner, open_database
+from rollboard.backend.server.service import Runner, open_database
+from rollboard.backend.training.jobs.__main__ import main
 
 
 @contextmanager

@@ -7,9 +7,9 @@ from unittest.mock import patch
 
 import httpx
 
-from rollboard.backend import locks
-from rollboard.backend.api.servers import private_runner
-from rollboard.backend.runner.service import Runner
+from rollboard.backend.core import locks
+from rollboard.backend.server.api.servers import private_runner
+from rollboard.backend.server.service import Runner
 from support.planted import PlantedRun
 from support.processes import ROLLBOARD, environment, wait_until
 

@@ -4,7 +4,7 @@ import csv
 import io
 import json
 
-from rollboard.backend.importers.reading import read_runs
+from rollboard.backend.integrations.importers.reading import read_runs
 
 ROWS = [
     {"step": 5, "reward": 0.25, "kl": 0.001, "loss": 0.0, "rewards/format/mean": 0.5},

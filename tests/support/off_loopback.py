@@ -6,8 +6,8 @@ from pathlib import Path
 
 import httpx
 
-from rollboard.backend.client import Client
-from rollboard.backend.home import Home
+from rollboard.backend.client.public import Client
+from rollboard.backend.core.home import Home
 from support.hosts import PASSWORD, RUNNER, SERVE, port_of, require_own_network, started
 
 ADDRESS = "192.0.2.7"

@@ -2,14 +2,14 @@
 
 from contextlib import closing
 
-from rollboard.backend.episodes import Episode, Reply, Scenario, Turn
-from rollboard.backend.events import FinishEvent, PlayedEpisode
-from rollboard.backend.jobs.reporter import Reporter
-from rollboard.backend.runner.admission import whole_spec
-from rollboard.backend.runner.ingest import ingest
-from rollboard.backend.runner.new_runs import add_run
-from rollboard.backend.runner.service import open_database
-from rollboard.backend.training.groups import advantages, group_metrics
+from rollboard.backend.core.episodes import Episode, Reply, Scenario, Turn
+from rollboard.backend.schemas.events import FinishEvent, PlayedEpisode
+from rollboard.backend.server.admission.pipeline import whole_spec
+from rollboard.backend.server.new_runs import add_run
+from rollboard.backend.server.scheduling.ingest import ingest
+from rollboard.backend.server.service import open_database
+from rollboard.backend.training.advantages import advantages, group_metrics
+from rollboard.backend.training.jobs.reporter import Reporter
 from rollboard.storage import runs
 
 RIGHT, WRONG = {"reward": 1.0, "success": True}, {"reward": 0.0, "success": False}

@@ -1,7 +1,7 @@
 """An export whose files a test chooses, so that nothing has to be trained."""
 
-from rollboard.backend.export.workplace import Workplace
-from rollboard.backend.export_records import Export
+from rollboard.backend.integrations.export.folder import Workplace
+from rollboard.backend.schemas.exports import Export
 
 
 def plant_export(home, run_id, files, kind="adapter"):

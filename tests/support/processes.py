@@ -10,9 +10,9 @@ from pathlib import Path
 
 import httpx
 
-from rollboard.backend import locks
-from rollboard.backend.home import RunFolder
-from rollboard.backend.job_processes import end_processes
+from rollboard.backend.core import locks
+from rollboard.backend.core.home import RunFolder
+from rollboard.backend.core.job_processes import end_processes
 
 REPOSITORY = Path(__file__).parents[2]
 ROLLBOARD = [sys.executable, "-m", "rollboard"]

@@ -6,10 +6,10 @@ from pathlib import Path
 from typer.main import get_command
 
 import rollboard
-from rollboard.backend.api.app import create_api
-from rollboard.backend.attach.run_log import RunLog
-from rollboard.backend.cli.main import command_line
-from rollboard.backend.runner.settings import RunnerSettings
+from rollboard.backend.client.cli.main import command_line
+from rollboard.backend.integrations.attach.run_log import RunLog
+from rollboard.backend.server.api.app import create_api
+from rollboard.backend.server.settings import RunnerSettings
 
 PINNED = Path(__file__).parents[1] / "public_surface.txt"
 

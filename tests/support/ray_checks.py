@@ -3,18 +3,18 @@
 from functools import partial
 
 import httpx
-from test_executors import configure, runner_process
-from test_executors import gate as gate
-from test_executors import settings as settings
+from integration.test_executors import configure, runner_process
+from integration.test_executors import gate as gate
+from integration.test_executors import settings as settings
 
-from rollboard.backend import checkpoints
-from rollboard.backend.api.servers import private_runner
-from rollboard.backend.client import Client
-from rollboard.backend.home import Home
-from rollboard.backend.runner import ingest
-from rollboard.backend.runner.ray_executor import RayExecutor
-from rollboard.backend.runner.settings import load_settings
-from rollboard.backend.spec_building import overlay
+from rollboard.backend.client.public import Client
+from rollboard.backend.config.building import overlay
+from rollboard.backend.core import checkpoints
+from rollboard.backend.core.home import Home
+from rollboard.backend.server.api.servers import private_runner
+from rollboard.backend.server.scheduling import ingest
+from rollboard.backend.server.scheduling.ray_executor import RayExecutor
+from rollboard.backend.server.settings import load_settings
 from support.gated import GATED
 from support.hosts import tunnel
 from support.processes import finished, wait_until
@@ -37,7 +37,10 @@ def test_a_sweep_trains_on_both_nodes_with_checkpoints_in_the_shared_folder(home
     jobs = {run.id: ray_job(run.id) for cell in sweep.cells for run in cell.runs}
     assert len({job["driver_node_id"] for job in jobs.values()}) == 2
     for run_id, job in jobs.items():
-        assert job["entrypoint"] == f'exec "$ROLLBOARD_PYTHON" -P -m rollboard.backend.jobs.keeper {run_id}'
+        assert (
+            job["entrypoint"]
+            == f'exec "$ROLLBOARD_PYTHON" -P -m rollboard.backend.training.jobs.watchdog {run_id}'
+        )
         assert checkpoints.last_whole_step(Home(home.runs.resolve().parent).run_folder(run_id)) == 4
         assert home.token() not in str(job)
     assert str(home.runs.resolve().parent) == settings["shared_folder"]

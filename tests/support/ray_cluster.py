@@ -57,7 +57,7 @@ def main(ray, *flags):
             node = subprocess.Popen([ray, "start", *role, *common], env=variables)
             stack.callback(end_tree, node)
             wait_until(lambda count=count: living_nodes() == count, 240)
-        files = ["tests/test_executors.py", "tests/support/ray_checks.py"]
+        files = ["tests/integration/test_executors.py", "tests/support/ray_checks.py"]
         program = [sys.executable, "-m", "pytest", "-q", "-rP", "--tb=short", *files, *flags]
         return subprocess.call(program, cwd=REPOSITORY, env=os.environ | {"TEST_RAY_ADDRESS": DASHBOARD})
 

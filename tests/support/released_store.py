@@ -9,9 +9,9 @@ from contextlib import closing, contextmanager
 from pathlib import Path
 
 import rollboard
-from rollboard.backend.api.servers import private_runner
-from rollboard.backend.home import Home
-from rollboard.backend.runner.archive_format import FORMAT
+from rollboard.backend.core.home import Home
+from rollboard.backend.server.api.servers import private_runner
+from rollboard.backend.server.archives.format import FORMAT
 from rollboard.storage.database import REVISIONS
 from support.logs import ROWS, TABLE, as_csv, as_state, saved
 from support.processes import REPOSITORY, finished, wait_until

@@ -6,8 +6,8 @@ import zipfile
 
 from playwright.sync_api import expect
 
-from rollboard.backend.events import CheckpointEvent
-from rollboard.backend.records import Checkpoint
+from rollboard.backend.schemas.events import CheckpointEvent
+from rollboard.backend.schemas.runs import Checkpoint
 from support.browser import press, settle, wait_for_points
 from support.planted import RIGHT, WRONG, PlantedRun
 from support.planted_exports import plant_export

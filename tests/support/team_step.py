@@ -4,10 +4,10 @@ import sys
 from pathlib import Path
 
 import torch
-from test_same_update import _one_step, _our_trainer, _prepare
+from parity.test_same_update import _one_step, _our_trainer, _prepare
 
-from rollboard.backend.jobs.meeting import Meeting
-from rollboard.backend.training.team import Team
+from rollboard.backend.training.distributed import Team
+from rollboard.backend.training.jobs.rendezvous import Meeting
 
 
 def main(model, folder, rank, loss):

@@ -4,11 +4,11 @@ import torch
 from tokenizers import Tokenizer, decoders, models, pre_tokenizers, trainers
 from transformers import AutoConfig, AutoModelForCausalLM, PreTrainedTokenizerFast
 
-from rollboard.backend.compute_settings import ComputeSettings
-from rollboard.backend.environments.bank.callers import answer_key
-from rollboard.backend.models.download import ModelFiles
-from rollboard.backend.models.hardware import Hardware
-from rollboard.backend.models.loading import load_model
+from rollboard.backend.config.compute import ComputeSettings
+from rollboard.backend.envs.tasks.bank.callers import answer_key
+from rollboard.backend.training.models.download import ModelFiles
+from rollboard.backend.training.models.hardware import Hardware
+from rollboard.backend.training.models.loading import load_model
 
 DEVICE = "cuda" if torch.cuda.is_available() else "cpu"
 TEMPLATE = (

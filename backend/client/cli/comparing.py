@@ -6,13 +6,21 @@ from typing import Annotated
 
 import typer
 
-from rollboard.backend import wording
-from rollboard.backend.changes import shown
-from rollboard.backend.cli.connection import connect
-from rollboard.backend.cli.output import JsonFlag, note, print_json, print_rows, print_table, save_file, say
-from rollboard.backend.evaluation import tables
-from rollboard.backend.evaluation.verdicts import headline_pairs, telling_pairs
-from rollboard.backend.records import Comparison
+from rollboard.backend.analysis import tables
+from rollboard.backend.analysis.verdicts import headline_pairs, telling_pairs
+from rollboard.backend.client.cli.connection import connect
+from rollboard.backend.client.cli.output import (
+    JsonFlag,
+    note,
+    print_json,
+    print_rows,
+    print_table,
+    save_file,
+    say,
+)
+from rollboard.backend.core.diffs import shown
+from rollboard.backend.schemas import formatting
+from rollboard.backend.schemas.runs import Comparison
 
 Runs = Annotated[list[str], typer.Argument(metavar="RUN...", help="One or more runs.")]
 _REGRESSIONS_SHOWN = 10
@@ -64,7 +72,7 @@ def print_comparison(comparison: Comparison) -> None:
         ]
         print_table(
             ["Success on", *(policy.label for policy in comparison.policies)],
-            ([name, *(wording.percent(each.get(name)) for each in rates)] for name in scenarios),
+            ([name, *(formatting.percent(each.get(name)) for each in rates)] for name in scenarios),
         )
     print_rows(tables.pair_table(comparison))
     for pair in headline_pairs(comparison):

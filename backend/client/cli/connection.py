@@ -3,8 +3,8 @@
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-from rollboard.backend.home import Home, runner_url
-from rollboard.backend.inspector_client import InspectorClient
+from rollboard.backend.client.internal import InspectorClient
+from rollboard.backend.core.home import Home, runner_url
 
 
 @contextmanager
@@ -14,7 +14,7 @@ def connect() -> Iterator[InspectorClient]:
         with InspectorClient(url, home.token()) as client:
             yield client
         return
-    from rollboard.backend.api.servers import private_runner  # Slow to import.
+    from rollboard.backend.server.api.servers import private_runner  # Slow to import.
 
     with private_runner(home) as url, InspectorClient(url, home.token()) as client:
         yield client

@@ -5,7 +5,7 @@ from typing import Annotated
 
 import typer
 
-from rollboard.backend.cli.output import JsonFlag, print_json, say
+from rollboard.backend.client.cli.output import JsonFlag, print_json, say
 
 _STYLES = {"ok": None, "note": "dim", "problem": "bold red"}
 
@@ -17,7 +17,7 @@ def doctor(
     as_json: JsonFlag = False,
 ) -> None:
     """Check the device, versions, disk, model access and extras."""
-    from rollboard.backend.doctor import checks
+    from rollboard.backend.client.doctor import checks
 
     if model and Path(model).expanduser().is_dir():
         model = str(Path(model).expanduser().absolute())

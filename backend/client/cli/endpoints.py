@@ -6,17 +6,24 @@ from typing import Annotated
 
 import typer
 
-from rollboard.backend import wording
-from rollboard.backend.cli.connection import connect
-from rollboard.backend.cli.episodes import print_turns
-from rollboard.backend.cli.output import JsonFlag, note, print_file, print_json, print_table, say
-from rollboard.backend.cli.task_values import Assignments, Endpoint, Reset, TaskArgument, absolute, gather
-from rollboard.backend.endpoint_records import Preflight
-from rollboard.backend.episodes import JsonObject
-from rollboard.backend.errors import BadInput, RollboardError
-from rollboard.backend.inspector_client import InspectorClient
-from rollboard.backend.inspector_records import Session
-from rollboard.backend.spec_files import definition_yaml, parse_json_object
+from rollboard.backend.client.cli.connection import connect
+from rollboard.backend.client.cli.episodes import print_turns
+from rollboard.backend.client.cli.output import JsonFlag, note, print_file, print_json, print_table, say
+from rollboard.backend.client.cli.task_values import (
+    Assignments,
+    Endpoint,
+    Reset,
+    TaskArgument,
+    absolute,
+    gather,
+)
+from rollboard.backend.client.internal import InspectorClient
+from rollboard.backend.config.files import definition_yaml, parse_json_object
+from rollboard.backend.core.episodes import JsonObject
+from rollboard.backend.core.errors import BadInput, RollboardError
+from rollboard.backend.schemas import formatting
+from rollboard.backend.schemas.endpoints import Preflight
+from rollboard.backend.schemas.inspector import Session
 
 _POLL_SECONDS = 0.2
 _STYLES = {"error": "bold red", "eval_only": "bold red", "warning": "bold yellow", "note": "bold"}
@@ -46,7 +53,7 @@ def _print_preflight(report: Preflight) -> None:
         "Name": description.metadata.get("name"),
         "Health": description.health or "no answer",
         "Tools": ", ".join(tool.name for tool in description.tools),
-        **(wording.preflight_facts(report) if report.ok else {}),
+        **(formatting.preflight_facts(report) if report.ok else {}),
     }
     print_table(
         ["endpoint", description.url], ((key.lower(), value) for key, value in facts.items() if value)
@@ -57,8 +64,8 @@ def _print_preflight(report: Preflight) -> None:
             (
                 [
                     b.name,
-                    wording.number(b.mean_reward),
-                    wording.number(b.best_reward),
+                    formatting.number(b.mean_reward),
+                    formatting.number(b.best_reward),
                     b.scored,
                     b.invalid,
                     b.unscored,
@@ -67,9 +74,9 @@ def _print_preflight(report: Preflight) -> None:
             ),
         )
     for finding in report.findings:
-        say(f"{finding.code} ({wording.SEVERITIES[finding.severity]})", _STYLES[finding.severity])
+        say(f"{finding.code} ({formatting.SEVERITIES[finding.severity]})", _STYLES[finding.severity])
         say(f"{finding.message}\n")
-    say(f"{wording.preflight_verdict(report)}. Checked in {report.seconds:.1f} s.", "bold")
+    say(f"{formatting.preflight_verdict(report)}. Checked in {report.seconds:.1f} s.", "bold")
 
 
 def draft(

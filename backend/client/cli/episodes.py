@@ -8,16 +8,24 @@ from typing import Annotated
 
 import typer
 
-from rollboard.backend import wording
-from rollboard.backend.changes import first_differing_turn
-from rollboard.backend.cli.connection import connect
-from rollboard.backend.cli.output import JsonFlag, RunArgument, note, print_json, print_table, save_file, say
-from rollboard.backend.cli.task_values import absolute
-from rollboard.backend.client import Client
-from rollboard.backend.episodes import Episode, Split
-from rollboard.backend.errors import BadInput, RollboardError
-from rollboard.backend.records import EpisodeSummary, StoredEpisode, is_episode_number
-from rollboard.backend.replay_records import MAX_RERUN_EPISODES, Rerun, evenly
+from rollboard.backend.client.cli.connection import connect
+from rollboard.backend.client.cli.output import (
+    JsonFlag,
+    RunArgument,
+    note,
+    print_json,
+    print_table,
+    save_file,
+    say,
+)
+from rollboard.backend.client.cli.task_values import absolute
+from rollboard.backend.client.public import Client
+from rollboard.backend.core.diffs import first_differing_turn
+from rollboard.backend.core.episodes import Episode, Split
+from rollboard.backend.core.errors import BadInput, RollboardError
+from rollboard.backend.schemas import formatting
+from rollboard.backend.schemas.replay import MAX_RERUN_EPISODES, Rerun, evenly
+from rollboard.backend.schemas.runs import EpisodeSummary, StoredEpisode, is_episode_number
 
 Target = Annotated[str, typer.Argument(metavar="EPISODE|RUN", help="An episode's number, or a run.")]
 OfPolicy = Annotated[str | None, typer.Option(help="Of a run: only this policy's episodes.")]
@@ -67,7 +75,7 @@ def replay(
     if not found:
         return say("The run has no such episodes.")
     rows = (
-        [e.id, e.policy, e.scenario, e.seed, wording.result(e), wording.number(e.reward), e.reply]
+        [e.id, e.policy, e.scenario, e.seed, formatting.result(e), formatting.number(e.reward), e.reply]
         for e in found
     )
     return print_table(["id", "policy", "scenario", "seed", "result", "reward", "reply"], rows)
@@ -114,9 +122,9 @@ def groups(
             [
                 each.id,
                 each.times,
-                wording.result(each) + (", cut off" if each.cut_off else ""),
-                wording.reward_parts(each),
-                wording.number(each.advantage, "+"),
+                formatting.result(each) + (", cut off" if each.cut_off else ""),
+                formatting.reward_parts(each),
+                formatting.number(each.advantage, "+"),
                 "\n".join(turn.reply for turn in each.turns),
             ]
             for each in group.members
@@ -170,7 +178,7 @@ def rerun(
         print_json(results, list[Rerun])
     elif others := [each for each in results if each.result != "same"]:
         print_table(
-            ["id", "result", "first difference"], ([e.episode, e.result, wording.rerun(e)] for e in others)
+            ["id", "result", "first difference"], ([e.episode, e.result, formatting.rerun(e)] for e in others)
         )
     counts = Counter(each.result for each in results)
     note(f"Played {len(results)} of {len(numbers)} episodes: {counts['same']} the same.")
@@ -201,7 +209,7 @@ def _print_beside(a: StoredEpisode, b: StoredEpisode, as_json: bool) -> None:
         for number, turns in enumerate(zip_longest(a.episode.turns, b.episode.turns), start=1)
     ]
     rows.append(
-        ["result", *(f"{wording.result(each)}, reward {wording.reward_parts(each)}" for each in (a, b))]
+        ["result", *(f"{formatting.result(each)}, reward {formatting.reward_parts(each)}" for each in (a, b))]
     )
     return print_table(["turn", *(f"{each.policy} (episode {each.id})" for each in (a, b))], rows)
 
@@ -213,8 +221,8 @@ def _print_episode(stored: StoredEpisode) -> None:
         "bold",
     )
     print_turns(episode)
-    earned = f"reward {wording.reward_parts(stored)}"
-    say(f"\n{wording.result(stored)}: {episode.error or earned}", "bold")
+    earned = f"reward {formatting.reward_parts(stored)}"
+    say(f"\n{formatting.result(stored)}: {episode.error or earned}", "bold")
     for each in stored.forks:
         say(f"Forked at turn {each.turn} by {each.policy}: episode {each.episode}")
 
@@ -230,7 +238,7 @@ def print_turns(episode: Episode) -> None:
             say(f"invalid      {turn.invalid_reason}")
         if turn.observation is not None:
             say(f"observation  {json.dumps(turn.observation, ensure_ascii=False)}")
-            latency = wording.milliseconds(turn.latency_seconds or 0)
-            say(f"reward       {wording.number(turn.reward)}, after {latency}")
+            latency = formatting.milliseconds(turn.latency_seconds or 0)
+            say(f"reward       {formatting.number(turn.reward)}, after {latency}")
         if turn.discounted_reward is not None:
-            say(f"discounted   {wording.number(turn.discounted_reward)}")
+            say(f"discounted   {formatting.number(turn.discounted_reward)}")

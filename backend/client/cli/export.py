@@ -6,12 +6,12 @@ from typing import Annotated, Literal
 
 import typer
 
-from rollboard.backend.cli.connection import connect
-from rollboard.backend.cli.output import JsonFlag, note, print_json, save_file, say
-from rollboard.backend.client import Client
-from rollboard.backend.errors import BadInput, NotFound, RollboardError
-from rollboard.backend.export_folders import require_vacant
-from rollboard.backend.export_records import Export
+from rollboard.backend.client.cli.connection import connect
+from rollboard.backend.client.cli.output import JsonFlag, note, print_json, save_file, say
+from rollboard.backend.client.public import Client
+from rollboard.backend.core.errors import BadInput, NotFound, RollboardError
+from rollboard.backend.core.export_folders import require_vacant
+from rollboard.backend.schemas.exports import Export
 
 _POLL_SECONDS = 0.3
 _METRIC_FILES: dict[str, Literal["csv", "parquet", "json"]] = {

@@ -7,15 +7,23 @@ from typing import Annotated
 
 import typer
 
-from rollboard.backend import wording
-from rollboard.backend.attach.outbox import Outbox
-from rollboard.backend.cli.connection import connect
-from rollboard.backend.cli.output import JsonFlag, note, print_file, print_json, print_table, save_file, say
-from rollboard.backend.errors import BadInput
-from rollboard.backend.home import Home
-from rollboard.backend.importers.recipes import read_recipe
-from rollboard.backend.records import ImportedRun
-from rollboard.backend.spec_files import read_start, values_yaml
+from rollboard.backend.client.cli.connection import connect
+from rollboard.backend.client.cli.output import (
+    JsonFlag,
+    note,
+    print_file,
+    print_json,
+    print_table,
+    save_file,
+    say,
+)
+from rollboard.backend.config.files import read_start, values_yaml
+from rollboard.backend.core.errors import BadInput
+from rollboard.backend.core.home import Home
+from rollboard.backend.integrations.attach.outbox import Outbox
+from rollboard.backend.integrations.importers.recipes import read_recipe
+from rollboard.backend.schemas import formatting
+from rollboard.backend.schemas.runs import ImportedRun
 
 
 def import_runs(
@@ -40,11 +48,11 @@ def import_runs(
     with connect() as client:
         for run in (run for each in file for run in client.import_runs(each, name=name, columns=columns)):
             runs.append(run)
-            (note if as_json else say)(f"{run.id} {run.name}: {wording.imported(run)}")
+            (note if as_json else say)(f"{run.id} {run.name}: {formatting.imported(run)}")
             for each in (each for each in run.notes if each.code == "import"):
                 note(f"Note: {each.message}")
             for each in run.alerts:
-                note(f"Warning: {wording.alert(each)}")
+                note(f"Warning: {formatting.alert(each)}")
     if as_json:
         print_json(runs, list[ImportedRun])
 
@@ -74,7 +82,7 @@ def recipe(
 
 def sync(as_json: JsonFlag = False) -> None:
     """Send attached trainers' waiting events to the runner at ROLLBOARD_URL."""
-    from rollboard.backend.attach.sending import post, runner_address
+    from rollboard.backend.integrations.attach.sending import post, runner_address
 
     home = Home.from_environment()
     try:

@@ -4,14 +4,21 @@ from typing import Annotated, Any
 
 import typer
 
-from rollboard.backend.cli.comparing import print_comparison
-from rollboard.backend.cli.connection import connect
-from rollboard.backend.cli.output import JsonFlag, RunArgument, note, print_json, say
-from rollboard.backend.cli.task_values import Assignments, Endpoint, Reset, TaskArgument, changes_from, gather
-from rollboard.backend.cli.waiting import wait_for
-from rollboard.backend.errors import RollboardError
-from rollboard.backend.home import Home, runner_url
-from rollboard.backend.records import Alert, Run
+from rollboard.backend.client.cli.comparing import print_comparison
+from rollboard.backend.client.cli.connection import connect
+from rollboard.backend.client.cli.output import JsonFlag, RunArgument, note, print_json, say
+from rollboard.backend.client.cli.task_values import (
+    Assignments,
+    Endpoint,
+    Reset,
+    TaskArgument,
+    changes_from,
+    gather,
+)
+from rollboard.backend.client.cli.waiting import wait_for
+from rollboard.backend.core.errors import RollboardError
+from rollboard.backend.core.home import Home, runner_url
+from rollboard.backend.schemas.runs import Alert, Run
 
 Model = Annotated[str | None, typer.Option(help="A Hub name, a folder, or an earlier run's id.")]
 Dataset = Annotated[str | None, typer.Option(help="A Hub name, or a JSONL, CSV or Parquet file.")]

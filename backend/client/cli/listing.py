@@ -4,10 +4,10 @@ from typing import Annotated
 
 import typer
 
-from rollboard.backend.cli.output import JsonFlag, print_json, print_table, say
-from rollboard.backend.errors import BadInput
-from rollboard.backend.home import Home, runner_url
-from rollboard.backend.records import MAX_LISTED_RUNS, MAX_SEARCH_CHARACTERS, RunSummary
+from rollboard.backend.client.cli.output import JsonFlag, print_json, print_table, say
+from rollboard.backend.core.errors import BadInput
+from rollboard.backend.core.home import Home, runner_url
+from rollboard.backend.schemas.runs import MAX_LISTED_RUNS, MAX_SEARCH_CHARACTERS, RunSummary
 
 
 def runs(
@@ -43,10 +43,10 @@ def _find(search: str, limit: int, archived: bool) -> list[RunSummary]:
     search = search.encode(errors="replace").decode()  # An argument may hold bytes that are not text.
     home = Home.from_environment()
     if url := runner_url(home):
-        from rollboard.backend.client import Client
+        from rollboard.backend.client.public import Client
 
         with Client(url, home.token()) as client:
             return client.runs(search, limit, archived)
-    from rollboard.backend.runner.store import runs_without_a_server
+    from rollboard.backend.server.store import runs_without_a_server
 
     return runs_without_a_server(home, search, limit, archived)

@@ -8,9 +8,9 @@ from importlib import import_module
 
 import typer
 
-from rollboard.backend.cli import serve
-from rollboard.backend.cli.output import note
-from rollboard.backend.errors import BadInput, RollboardError
+from rollboard.backend.client.cli import serve
+from rollboard.backend.client.cli.output import note
+from rollboard.backend.core.errors import BadInput, RollboardError
 
 # By the heading that --help gives it, each command's module and function.
 _SECTIONS = {
@@ -76,7 +76,7 @@ def command_line(asked_for: str = "") -> typer.Typer:
         heading, place = commands[name]
         module, function = place.split(".")
         app.command(name, rich_help_panel=heading)(
-            getattr(import_module(f"rollboard.backend.cli.{module}"), function)
+            getattr(import_module(f"rollboard.backend.client.cli.{module}"), function)
         )
     environments = typer.Typer(help="The bundled environments.", no_args_is_help=True)
     environments.command("serve")(serve.environment)

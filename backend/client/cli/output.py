@@ -14,7 +14,7 @@ from rich.cells import cell_len
 from rich.console import Console
 from rich.table import Table
 
-from rollboard.backend.errors import BadInput
+from rollboard.backend.core.errors import BadInput
 
 JsonFlag = Annotated[bool, typer.Option("--json", help="Print one JSON value and nothing else.")]
 RunArgument = Annotated[str, typer.Argument(metavar="RUN", help="A run's id or name.")]

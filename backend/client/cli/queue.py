@@ -6,14 +6,22 @@ from typing import Annotated
 
 import typer
 
-from rollboard.backend import queue_wording
-from rollboard.backend.cli.connection import connect
-from rollboard.backend.cli.output import JsonFlag, RunArgument, note, print_json, print_table, printable, say
-from rollboard.backend.cli.task_values import Assignments, changes_from
-from rollboard.backend.errors import BadInput
-from rollboard.backend.home import Home
-from rollboard.backend.queue_records import Queue
-from rollboard.backend.records import Run
+from rollboard.backend.client.cli.connection import connect
+from rollboard.backend.client.cli.output import (
+    JsonFlag,
+    RunArgument,
+    note,
+    print_json,
+    print_table,
+    printable,
+    say,
+)
+from rollboard.backend.client.cli.task_values import Assignments, changes_from
+from rollboard.backend.core.errors import BadInput
+from rollboard.backend.core.home import Home
+from rollboard.backend.schemas import queue_formatting
+from rollboard.backend.schemas.queue import Queue
+from rollboard.backend.schemas.runs import Run
 
 
 def queue(as_json: JsonFlag = False) -> None:
@@ -28,7 +36,9 @@ def host(as_json: JsonFlag = False) -> None:
         found = client.host()
     if as_json:
         return print_json(found)
-    return print_table(["host", found.name], ((each.name, each.text) for each in queue_wording.gauges(found)))
+    return print_table(
+        ["host", found.name], ((each.name, each.text) for each in queue_formatting.gauges(found))
+    )
 
 
 def move(
@@ -92,7 +102,7 @@ def backup(
     file: Annotated[Path, typer.Argument(metavar="FILE", help="A new .tar file.")], as_json: JsonFlag = False
 ) -> None:
     """Copy this machine's data folder as of one moment. Runs may go on meanwhile."""
-    from rollboard.backend.runner.backup import back_up
+    from rollboard.backend.server.archives.backup import back_up
 
     count = back_up(Home.from_environment(), file)
     return print_json({"file": str(file), "runs": count}) if as_json else say(f"Wrote {count} runs to {file}")
@@ -102,7 +112,7 @@ def restore(
     file: Annotated[Path, typer.Argument(metavar="FILE", help="A backup.")], as_json: JsonFlag = False
 ) -> None:
     """Unpack a backup into a data folder that has no runs."""
-    from rollboard.backend.runner.restoring import restore_backup
+    from rollboard.backend.server.archives.restore import restore_backup
 
     count = restore_backup(home := Home.from_environment(), file)
     return print_json({"runs": count}) if as_json else say(f"Restored {count} runs to {home.path}")
@@ -115,13 +125,15 @@ def _print_queue(found: Queue, as_json: bool) -> None:
         return print_json(found)
     rows = [["", run.id, run.name, run.status, run.slot] for run in found.running]
     rows += [
-        [str(place), run.id, run.name, run.status, queue_wording.slot_wanted(run)]
+        [str(place), run.id, run.name, run.status, queue_formatting.slot_wanted(run)]
         for place, run in enumerate(found.waiting, start=1)
     ]
     if rows:
         print_table(["place", "id", "name", "status", "slot"], rows)
     return say(
-        queue_wording.capacity(found) if rows else f"Nothing runs or waits. {queue_wording.capacity(found)}"
+        queue_formatting.capacity(found)
+        if rows
+        else f"Nothing runs or waits. {queue_formatting.capacity(found)}"
     )
 
 

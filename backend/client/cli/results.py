@@ -4,16 +4,21 @@ from typing import Annotated
 
 import typer
 
-from rollboard.backend import queue_wording, wording
-from rollboard.backend.cli.connection import connect
-from rollboard.backend.cli.output import JsonFlag, RunArgument, note, print_file, print_json, print_table, say
-from rollboard.backend.errors import BadInput
-from rollboard.backend.records import (
-    Metrics,
-    TaskInfo,
+from rollboard.backend.client.cli.connection import connect
+from rollboard.backend.client.cli.output import (
+    JsonFlag,
+    RunArgument,
+    note,
+    print_file,
+    print_json,
+    print_table,
+    say,
 )
-from rollboard.backend.spec_building import flatten
-from rollboard.backend.spec_files import to_yaml
+from rollboard.backend.config.building import flatten
+from rollboard.backend.config.files import to_yaml
+from rollboard.backend.core.errors import BadInput
+from rollboard.backend.schemas import formatting, queue_formatting
+from rollboard.backend.schemas.runs import Metrics, TaskInfo
 
 
 def tasks(as_json: JsonFlag = False) -> None:
@@ -59,7 +64,7 @@ def show(
     }
     if found.progress and not found.is_finished:
         facts["progress"] = (
-            f"{found.progress.phase}: {found.progress.detail} {wording.time_left(found.progress)}"
+            f"{found.progress.phase}: {found.progress.detail} {formatting.time_left(found.progress)}"
         )
     facts["error"] = found.error
     facts["checkpoints"] = ", ".join(each.name for each in found.checkpoints) or None
@@ -70,16 +75,16 @@ def show(
         ("your note", found.note or None),
         ("sweep", found.sweep),
         *(
-            ("comes from", f"{each.run_id} {each.name}: {queue_wording.relation(each)}")
+            ("comes from", f"{each.run_id} {each.name}: {queue_formatting.relation(each)}")
             for each in found.ancestors
         ),
         *(
-            ("led to", f"{each.run_id} {each.name}: {queue_wording.relation(each)}")
+            ("led to", f"{each.run_id} {each.name}: {queue_formatting.relation(each)}")
             for each in found.children
         ),
-        *(("warning", wording.alert(each)) for each in found.alerts),
-        *(("note", wording.alert(each)) for each in found.notes),
-        *(("outage", wording.outage(each)) for each in found.outages),
+        *(("warning", formatting.alert(each)) for each in found.alerts),
+        *(("note", formatting.alert(each)) for each in found.notes),
+        *(("outage", formatting.outage(each)) for each in found.outages),
         *flatten(found.provenance).items(),
     ]
     return print_table(["run", found.id], ((key, value) for key, value in rows if value is not None))

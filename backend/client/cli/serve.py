@@ -9,9 +9,9 @@ from typing import Annotated
 
 import typer
 
-from rollboard.backend import locks
-from rollboard.backend.errors import BadInput
-from rollboard.backend.home import Home
+from rollboard.backend.core import locks
+from rollboard.backend.core.errors import BadInput
+from rollboard.backend.core.home import Home
 
 Host = Annotated[str, typer.Option(help="The address to listen on.")]
 
@@ -27,13 +27,13 @@ def serve(
 
     Off loopback it needs a login: set ROLLBOARD_PASSWORD, or ROLLBOARD_OIDC_ISSUER for single sign-on.
     """
-    from rollboard.backend.access.settings import dashboard_login
-    from rollboard.backend.api.app import already_up
-    from rollboard.backend.api.servers import listen
-    from rollboard.backend.private_files import private_token
-    from rollboard.backend.runner.settings import link_shared_folder, load_settings
-    from rollboard.backend.runner.store import open_database
-    from rollboard.backend.transport import Transport
+    from rollboard.backend.client.transport import Transport
+    from rollboard.backend.core.private_files import private_token
+    from rollboard.backend.server.api.app import already_up
+    from rollboard.backend.server.api.servers import listen
+    from rollboard.backend.server.auth.settings import dashboard_login
+    from rollboard.backend.server.settings import link_shared_folder, load_settings
+    from rollboard.backend.server.store import open_database
 
     # Checked here too, because a refusal inside Streamlit's server comes with a traceback.
     dashboard_login(host)
@@ -57,7 +57,7 @@ def serve(
 
 def runner(host: Host = "127.0.0.1", port: Annotated[int, typer.Option(min=0, max=65535)] = 8600) -> None:
     """Serve the API and run the queue, without the dashboard."""
-    from rollboard.backend.api.servers import serve_runner
+    from rollboard.backend.server.api.servers import serve_runner
 
     serve_runner(Home.from_environment(), host, port)
 
@@ -69,9 +69,9 @@ def environment(
     max_sessions: Annotated[int, typer.Option(min=1, max=256, help="Sessions at once.")] = 64,
 ) -> None:
     """Serve a bundled environment to any OpenEnv client."""
-    from rollboard.backend.api.servers import listen
-    from rollboard.backend.environments.openenv_server import serving
-    from rollboard.backend.tasks import find_task
+    from rollboard.backend.envs.openenv.server import serving
+    from rollboard.backend.envs.registry import find_task
+    from rollboard.backend.server.api.servers import listen
 
     simulator = find_task(task).simulator
     if simulator is None:

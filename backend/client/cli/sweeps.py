@@ -5,16 +5,16 @@ from typing import Annotated
 
 import typer
 
-from rollboard.backend import queue_wording, wording
-from rollboard.backend.cli.connection import connect
-from rollboard.backend.cli.launch import Wait, note_if_unattended
-from rollboard.backend.cli.output import JsonFlag, note, print_json, print_rows, print_table, say
-from rollboard.backend.cli.task_values import Assignments, TaskArgument, gather
-from rollboard.backend.cli.waiting import wait_for
-from rollboard.backend.errors import BadInput, RollboardError
-from rollboard.backend.spec_building import nest, overlay
-from rollboard.backend.sweep_plans import parse_grid, value_text
-from rollboard.backend.sweep_records import RankedBy, Sweep, SweepSummary
+from rollboard.backend.client.cli.connection import connect
+from rollboard.backend.client.cli.launch import Wait, note_if_unattended
+from rollboard.backend.client.cli.output import JsonFlag, note, print_json, print_rows, print_table, say
+from rollboard.backend.client.cli.task_values import Assignments, TaskArgument, gather
+from rollboard.backend.client.cli.waiting import wait_for
+from rollboard.backend.config.building import nest, overlay
+from rollboard.backend.config.sweeps import parse_grid, value_text
+from rollboard.backend.core.errors import BadInput, RollboardError
+from rollboard.backend.schemas import formatting, queue_formatting
+from rollboard.backend.schemas.sweeps import RankedBy, Sweep, SweepSummary
 
 
 def sweep(
@@ -85,21 +85,21 @@ def _print_list(found: list[SweepSummary], as_json: bool) -> None:
             "No sweeps yet. Start one with: rollboard sweep bank --seeds 0,1,2 --grid grpo.beta=0,0.04"
         )
     return print_table(
-        ["id", "name", "runs"], ([each.id, each.name, queue_wording.statuses(each)] for each in found)
+        ["id", "name", "runs"], ([each.id, each.name, queue_formatting.statuses(each)] for each in found)
     )
 
 
 def _print_ranking(found: Sweep) -> None:
-    say(f"{found.id} {found.name}: {queue_wording.statuses(found)}")
+    say(f"{found.id} {found.name}: {queue_formatting.statuses(found)}")
     print_rows(
         [
             {
-                "rank": cell.rank or wording.MISSING,
+                "rank": cell.rank or formatting.MISSING,
                 **{key: value_text(value) for key, value in cell.settings.items()},
-                **queue_wording.cell_scores(found, cell),
+                **queue_formatting.cell_scores(found, cell),
             }
             for cell in found.cells
         ]
     )
-    for line in filter(None, [queue_wording.ranking_method(found), found.verdict, *found.cautions]):
+    for line in filter(None, [queue_formatting.ranking_method(found), found.verdict, *found.cautions]):
         say(line)

@@ -4,11 +4,11 @@ import time
 
 from rich.progress import BarColumn, Progress, SpinnerColumn, TextColumn
 
-from rollboard.backend import wording
-from rollboard.backend.cli.connection import connect
-from rollboard.backend.cli.output import console, note, printable
-from rollboard.backend.errors import RunnerUnreachable
-from rollboard.backend.records import Run
+from rollboard.backend.client.cli.connection import connect
+from rollboard.backend.client.cli.output import console, note, printable
+from rollboard.backend.core.errors import RunnerUnreachable
+from rollboard.backend.schemas import formatting
+from rollboard.backend.schemas.runs import Run
 
 _POLL_SECONDS = 0.3
 _LINE_EVERY_SECONDS = 15
@@ -64,9 +64,9 @@ class _Display:
     def show(self, run: Run) -> None:
         progress = run.progress if run.status == "running" else None
         stage: str = progress.phase if progress else run.status
-        parts = [stage, progress.detail, wording.time_left(progress)] if progress else [stage]
+        parts = [stage, progress.detail, formatting.time_left(progress)] if progress else [stage]
         if run.status == "paused" and run.outages:
-            parts.append(wording.outage(run.outages[-1]))
+            parts.append(formatting.outage(run.outages[-1]))
         line = " · ".join(filter(None, parts))
         share = progress.done / progress.total if progress and progress.total else 0
         self._bar.update(self._task, description=printable(line), total=100, completed=min(99.9, 100 * share))

@@ -9,9 +9,9 @@ from decimal import Decimal
 
 from pydantic import JsonValue
 
-from rollboard.backend.data.rows import Row, WrittenNumber
-from rollboard.backend.dataset_settings import DatasetSettings
-from rollboard.backend.errors import BadInput
+from rollboard.backend.config.dataset import DatasetSettings
+from rollboard.backend.core.errors import BadInput
+from rollboard.backend.envs.data.rows import Row, WrittenNumber
 
 MAX_CELL_CHARACTERS = 100_000
 _USUAL_NAMES = {

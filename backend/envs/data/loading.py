@@ -7,15 +7,15 @@ from difflib import get_close_matches
 from itertools import islice
 from pathlib import Path
 
-from rollboard.backend.data.columns import choose_columns, is_known, question_cell, text_cell
-from rollboard.backend.data.rows import Row, Rows
-from rollboard.backend.data.streams import hub_rows, parquet_rows
-from rollboard.backend.data.text_files import csv_rows, json_rows
-from rollboard.backend.dataset_settings import FILE_KINDS, MAX_ROWS, DatasetSettings, is_path
-from rollboard.backend.episodes import JsonObject, Scenario
-from rollboard.backend.errors import BadInput
-from rollboard.backend.tasks.base import Splits
-from rollboard.backend.tasks.questions import three_splits
+from rollboard.backend.config.dataset import FILE_KINDS, MAX_ROWS, DatasetSettings, is_path
+from rollboard.backend.core.episodes import JsonObject, Scenario
+from rollboard.backend.core.errors import BadInput
+from rollboard.backend.envs.data.columns import choose_columns, is_known, question_cell, text_cell
+from rollboard.backend.envs.data.questions import three_splits
+from rollboard.backend.envs.data.rows import Row, Rows
+from rollboard.backend.envs.data.streams import hub_rows, parquet_rows
+from rollboard.backend.envs.data.text_files import csv_rows, json_rows
+from rollboard.backend.envs.task import Splits
 
 MAX_CHARACTERS = 500_000_000  # Of the chosen columns, which are all kept in memory.
 

@@ -6,11 +6,11 @@ from collections.abc import Mapping, Sequence
 from functools import partial
 from typing import Any
 
-from rollboard.backend.environments.base import InvalidAction
-from rollboard.backend.environments.questions import Question, QuestionSimulator
-from rollboard.backend.episodes import Episode, JsonObject, Message, Scenario, Split, require_sendable
-from rollboard.backend.seeds import derive_seed
-from rollboard.backend.tasks.base import Splits, Task
+from rollboard.backend.core.episodes import Episode, JsonObject, Message, Scenario, Split, require_sendable
+from rollboard.backend.core.seeds import derive_seed
+from rollboard.backend.envs.data.simulator import Question, QuestionSimulator
+from rollboard.backend.envs.environment import InvalidAction
+from rollboard.backend.envs.task import Splits, Task
 
 MAX_CHECKED_CASES = 500  # Of a split that is set aside unasked: every policy has to play it.
 

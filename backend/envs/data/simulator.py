@@ -2,8 +2,8 @@
 
 from pydantic import BaseModel, ConfigDict
 
-from rollboard.backend.environments.base import StepResult
-from rollboard.backend.episodes import JsonObject, Message
+from rollboard.backend.core.episodes import JsonObject, Message
+from rollboard.backend.envs.environment import StepResult
 
 
 class Answer(BaseModel):

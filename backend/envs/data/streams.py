@@ -6,8 +6,8 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
-from rollboard.backend.data.rows import Row, Rows
-from rollboard.backend.errors import BadInput
+from rollboard.backend.core.errors import BadInput
+from rollboard.backend.envs.data.rows import Row, Rows
 
 _HUB_SECONDS = 20
 _TABLE_FORMATS = ("parquet", "arrow", "json", "csv")
@@ -48,7 +48,7 @@ def _revision(name: str) -> str | None:
     """Asked first, because `datasets` would retry for long and then fall back to any copy in its cache."""
     from huggingface_hub import HfApi, errors
 
-    from rollboard.backend.models.hub_client import ask_hub
+    from rollboard.backend.training.models.hub_client import ask_hub
 
     try:
         return ask_hub(lambda: HfApi().dataset_info(name, timeout=_HUB_SECONDS)).sha

@@ -5,14 +5,14 @@ from dataclasses import replace
 from functools import partial
 from typing import Any
 
-from rollboard.backend.dataset_settings import DatasetSettings
-from rollboard.backend.episodes import Episode, JsonObject, Message, Scenario
-from rollboard.backend.errors import BadInput
-from rollboard.backend.graders import exact, math, regex, schemas
-from rollboard.backend.spec import RunSpec
-from rollboard.backend.tasks.base import Splits, Task, Ungradable
-from rollboard.backend.tasks.presets import CPU_MODEL, PROJECTIONS
-from rollboard.backend.tasks.questions import last_reply, question_task
+from rollboard.backend.config.dataset import DatasetSettings
+from rollboard.backend.config.spec import RunSpec
+from rollboard.backend.core.episodes import Episode, JsonObject, Message, Scenario
+from rollboard.backend.core.errors import BadInput
+from rollboard.backend.envs.data.questions import last_reply, question_task
+from rollboard.backend.envs.graders import exact, math, regex, schemas
+from rollboard.backend.envs.presets import CPU_MODEL, PROJECTIONS
+from rollboard.backend.envs.task import Splits, Task, Ungradable
 
 _TRIAL_ROWS = 50
 QUESTION_PRESETS: dict[str, dict[str, Any]] = {

@@ -10,8 +10,8 @@ from itertools import islice
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from rollboard.backend.data.rows import Row, Rows, WrittenNumber
-from rollboard.backend.errors import BadInput
+from rollboard.backend.core.errors import BadInput
+from rollboard.backend.envs.data.rows import Row, Rows, WrittenNumber
 
 MAX_LINE_CHARACTERS = 2**24
 MAX_JSON_BYTES = 2**28

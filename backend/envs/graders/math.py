@@ -5,9 +5,9 @@ from decimal import Decimal
 from itertools import accumulate
 from typing import Any
 
-from rollboard.backend.graders.exact import after_thinking
-from rollboard.backend.graders.final_answer import final_answers
-from rollboard.backend.graders.process import judge
+from rollboard.backend.envs.graders.exact import after_thinking
+from rollboard.backend.envs.graders.final_answer import final_answers
+from rollboard.backend.envs.graders.process import judge
 
 # Past these a reply is babble. It must be wrong, and not leave the results by running into the time limit.
 MAX_ANSWER_CHARACTERS = 300

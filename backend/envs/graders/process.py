@@ -3,12 +3,12 @@
 import atexit
 import signal
 
-from rollboard.backend.child_processes import EndedWithoutAnswer, Worker
+from rollboard.backend.core.processes import EndedWithoutAnswer, Worker
 
 CPU_SECONDS = 5.0  # For one reply. Processor time, so that a busy machine gives the same verdicts.
 
 # In its own session, so that a signal which asks a job to finish its step does not end the grading.
-_WORKER = Worker("rollboard.backend.graders.worker", start_new_session=True)
+_WORKER = Worker("rollboard.backend.envs.graders.worker", start_new_session=True)
 atexit.register(_WORKER.stop)
 
 
@@ -23,6 +23,6 @@ def judge(grader: str, *arguments: str | None) -> bool:
         verdict = f"it ran past its limit of {CPU_SECONDS:g} s" if is_out_of_time else str(ending)
     if isinstance(verdict, bool):
         return verdict
-    from rollboard.backend.tasks.base import Ungradable  # Late, since the tasks import the graders.
+    from rollboard.backend.envs.task import Ungradable  # Late, since the tasks import the graders.
 
     raise Ungradable(f"The {grader} grader gave no verdict: {verdict}.")

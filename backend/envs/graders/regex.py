@@ -2,8 +2,8 @@
 
 import re
 
-from rollboard.backend.graders.exact import after_thinking, same_text
-from rollboard.backend.graders.process import judge
+from rollboard.backend.envs.graders.exact import after_thinking, same_text
+from rollboard.backend.envs.graders.process import judge
 
 
 def is_right(reply: str, pattern: str, gold: str | None) -> bool:

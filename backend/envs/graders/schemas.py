@@ -4,9 +4,9 @@ import re
 
 from pydantic_core import from_json
 
-from rollboard.backend.graders.exact import after_thinking
-from rollboard.backend.graders.process import judge
-from rollboard.backend.graders.schema_text import read_schema
+from rollboard.backend.config.json_schema import read_schema
+from rollboard.backend.envs.graders.exact import after_thinking
+from rollboard.backend.envs.graders.process import judge
 
 _FENCED = re.compile(r"```(?:json)?(.*?)```", re.DOTALL | re.IGNORECASE)
 

@@ -9,7 +9,7 @@ from collections.abc import Callable
 from contextlib import suppress
 from functools import cache
 
-from rollboard.backend.graders import math, regex, schemas
+from rollboard.backend.envs.graders import math, regex, schemas
 
 _WALL_SECONDS = 120
 _MEMORY_BYTES = 2 * 2**30

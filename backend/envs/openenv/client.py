@@ -14,7 +14,10 @@ from websockets.exceptions import ConnectionClosed, InvalidStatus, WebSocketExce
 from websockets.frames import CloseCode
 from websockets.sync.client import connect
 
-from rollboard.backend.environments.base import (
+from rollboard.backend.core.episodes import JsonObject, Scenario
+from rollboard.backend.core.hub_tokens import keep_hub_token_home
+from rollboard.backend.core.urls import is_loopback, websocket_url
+from rollboard.backend.envs.environment import (
     ConnectionTrouble,
     HandshakeRefused,
     HungUp,
@@ -22,11 +25,8 @@ from rollboard.backend.environments.base import (
     StepResult,
     TimedOut,
 )
-from rollboard.backend.environments.openenv_frames import read_frame, step_result
-from rollboard.backend.environments.traffic import Traffic
-from rollboard.backend.episodes import JsonObject, Scenario
-from rollboard.backend.hub_tokens import keep_hub_token_home
-from rollboard.backend.urls import is_loopback, websocket_url
+from rollboard.backend.envs.openenv.frames import read_frame, step_result
+from rollboard.backend.envs.openenv.traffic import Traffic
 
 MAX_FRAME_BYTES = 16 * 2**20
 _DISTINCTIVE_TOKEN_LENGTH = 10

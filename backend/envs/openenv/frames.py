@@ -6,7 +6,8 @@ from typing import Annotated, TypeVar
 
 from pydantic import AfterValidator, BaseModel, FiniteFloat, JsonValue, ValidationError
 
-from rollboard.backend.environments.base import (
+from rollboard.backend.core.episodes import JsonObject, require_storable
+from rollboard.backend.envs.environment import (
     ConnectionTrouble,
     EnvironmentFailure,
     NotOpenEnv,
@@ -14,7 +15,6 @@ from rollboard.backend.environments.base import (
     ServerFull,
     StepResult,
 )
-from rollboard.backend.episodes import JsonObject, require_storable
 
 _MAX_MESSAGE_CHARACTERS = 2000
 # pydantic's names for the rules that it also writes into a schema.

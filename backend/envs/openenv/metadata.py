@@ -8,11 +8,11 @@ from urllib.parse import quote
 import httpx
 from pydantic import JsonValue, TypeAdapter
 
-from rollboard.backend.endpoint_records import Description
-from rollboard.backend.environments.base import OutOfTime
-from rollboard.backend.environments.openenv_client import Endpoint
-from rollboard.backend.episodes import JsonObject, require_storable
-from rollboard.backend.urls import http_url
+from rollboard.backend.core.episodes import JsonObject, require_storable
+from rollboard.backend.core.urls import http_url
+from rollboard.backend.envs.environment import OutOfTime
+from rollboard.backend.envs.openenv.client import Endpoint
+from rollboard.backend.schemas.endpoints import Description
 
 MAX_DOCUMENT_BYTES = 2**20
 WAKE_SECONDS = 12.0

@@ -14,10 +14,10 @@ from websockets.exceptions import ConnectionClosed
 from websockets.http11 import Request, Response
 from websockets.sync.server import ServerConnection, serve
 
-from rollboard.backend.environments.base import InvalidAction, StepResult
-from rollboard.backend.environments.openenv_client import MAX_FRAME_BYTES
-from rollboard.backend.episodes import JsonObject
-from rollboard.backend.urls import local_url
+from rollboard.backend.core.episodes import JsonObject
+from rollboard.backend.core.urls import local_url
+from rollboard.backend.envs.environment import InvalidAction, StepResult
+from rollboard.backend.envs.openenv.client import MAX_FRAME_BYTES
 
 logger = logging.getLogger(__name__)
 # The library logs every connection at INFO, which would fill a run's log.

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import TextIO
 
-from rollboard.backend import locks
+from rollboard.backend.core import locks
 
 _POLL_SECONDS = 0.005
 

@@ -4,7 +4,7 @@ import threading
 import time
 from statistics import median
 
-from rollboard.backend.endpoint_records import Latency
+from rollboard.backend.schemas.endpoints import Latency
 
 
 class Traffic:

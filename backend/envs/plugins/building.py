@@ -9,19 +9,19 @@ from itertools import islice
 from numbers import Integral, Real
 from typing import Any
 
-from rollboard.backend.episodes import Episode, Message, Scenario
-from rollboard.backend.errors import BadInput
-from rollboard.backend.policies.base import Request
-from rollboard.backend.policies.scripted import FunctionPolicy
-from rollboard.backend.spec_building import Values, build_spec, nest, override
-from rollboard.backend.tasks.base import AgentResult, Task
-from rollboard.backend.tasks.presets import USER_PRESETS
-from rollboard.backend.tasks.questions import parse_text, question_task
-from rollboard.backend.user.calling import awaited
-from rollboard.backend.user.declarations import AgentTask, DatasetTask, Declaration, EnvironmentTask
-from rollboard.backend.user.environment import UserSimulator
-from rollboard.backend.user.reward_functions import TrlGrader
-from rollboard.backend.user.rows import MAX_ROWS, Table, read_table
+from rollboard.backend.config.building import Values, build_spec, nest, override
+from rollboard.backend.core.episodes import Episode, Message, Scenario
+from rollboard.backend.core.errors import BadInput
+from rollboard.backend.envs.data.questions import parse_text, question_task
+from rollboard.backend.envs.plugins.calling import awaited
+from rollboard.backend.envs.plugins.declarations import AgentTask, DatasetTask, Declaration, EnvironmentTask
+from rollboard.backend.envs.plugins.environment import UserSimulator
+from rollboard.backend.envs.plugins.reward_functions import TrlGrader
+from rollboard.backend.envs.plugins.rows import MAX_ROWS, Table, read_table
+from rollboard.backend.envs.presets import USER_PRESETS
+from rollboard.backend.envs.task import AgentResult, Task
+from rollboard.backend.rollouts.policies.base import Request
+from rollboard.backend.rollouts.policies.scripted import FunctionPolicy
 
 _AGENT_DEFAULTS = {"rollouts": {"mode": "agent", "turn_discount": 0.9}}
 

@@ -7,12 +7,12 @@ from typing import Any
 
 from pydantic import BaseModel
 
-from rollboard.backend.crashes import USER_ERRORS, crash_report
-from rollboard.backend.environments.base import EnvironmentFailure, InvalidAction, StepResult
-from rollboard.backend.environments.questions import Answer, StepCount
-from rollboard.backend.episodes import JsonObject
-from rollboard.backend.user.calling import awaited
-from rollboard.backend.user.declarations import Step
+from rollboard.backend.core.crashes import USER_ERRORS, crash_report
+from rollboard.backend.core.episodes import JsonObject
+from rollboard.backend.envs.data.simulator import Answer, StepCount
+from rollboard.backend.envs.environment import EnvironmentFailure, InvalidAction, StepResult
+from rollboard.backend.envs.plugins.calling import awaited
+from rollboard.backend.envs.plugins.declarations import Step
 
 
 class _Said(BaseModel):

@@ -10,16 +10,16 @@ from pathlib import Path
 from types import ModuleType
 from typing import Any
 
-from rollboard.backend.crashes import USER_ERRORS, crash_report
-from rollboard.backend.errors import BadInput
-from rollboard.backend.home import Home
-from rollboard.backend.policies.base import Policy
-from rollboard.backend.records import TaskFile
-from rollboard.backend.tasks import task_info
-from rollboard.backend.tasks.base import Task
-from rollboard.backend.user.building import build_task, prompted_policy
-from rollboard.backend.user.declarations import Declaration
-from rollboard.backend.user.references import locate
+from rollboard.backend.core.crashes import USER_ERRORS, crash_report
+from rollboard.backend.core.errors import BadInput
+from rollboard.backend.core.home import Home
+from rollboard.backend.envs.plugins.building import build_task, prompted_policy
+from rollboard.backend.envs.plugins.declarations import Declaration
+from rollboard.backend.envs.plugins.references import locate
+from rollboard.backend.envs.registry import task_info
+from rollboard.backend.envs.task import Task
+from rollboard.backend.rollouts.policies.base import Policy
+from rollboard.backend.schemas.runs import TaskFile
 
 
 def describe_file(path: Path) -> TaskFile:

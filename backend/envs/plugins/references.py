@@ -3,8 +3,8 @@
 import re
 from pathlib import Path
 
-from rollboard.backend.errors import BadInput
-from rollboard.backend.home import Home
+from rollboard.backend.core.errors import BadInput
+from rollboard.backend.core.home import Home
 
 FILE_NAME = re.compile(r"[^\W_][\w-]{0,99}")
 SCRIPT_NAME = re.compile(rf"{FILE_NAME.pattern}\.(py|sh)")

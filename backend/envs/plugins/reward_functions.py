@@ -8,15 +8,15 @@ from functools import partial
 from types import SimpleNamespace
 from typing import Any
 
-from rollboard.backend.crashes import USER_ERRORS, crash_report
-from rollboard.backend.episodes import Episode
-from rollboard.backend.errors import BadInput
-from rollboard.backend.outside_values import MAX_REWARD
-from rollboard.backend.tasks.base import Ungradable
-from rollboard.backend.tasks.questions import last_reply
-from rollboard.backend.user.calling import awaited
-from rollboard.backend.user.declarations import DatasetTask
-from rollboard.backend.user.rows import Table
+from rollboard.backend.core.crashes import USER_ERRORS, crash_report
+from rollboard.backend.core.episodes import Episode
+from rollboard.backend.core.errors import BadInput
+from rollboard.backend.core.external_values import MAX_REWARD
+from rollboard.backend.envs.data.questions import last_reply
+from rollboard.backend.envs.plugins.calling import awaited
+from rollboard.backend.envs.plugins.declarations import DatasetTask
+from rollboard.backend.envs.plugins.rows import Table
+from rollboard.backend.envs.task import Ungradable
 
 Function = Callable[..., Any]
 

@@ -10,12 +10,12 @@ from typing import Any
 
 from pydantic import JsonValue, ValidationError
 
-from rollboard.backend.environments.questions import Question
-from rollboard.backend.episodes import Scenario, require_sendable
-from rollboard.backend.errors import BadInput
-from rollboard.backend.tasks.base import Splits
-from rollboard.backend.tasks.questions import three_splits
-from rollboard.backend.user.declarations import Row
+from rollboard.backend.core.episodes import Scenario, require_sendable
+from rollboard.backend.core.errors import BadInput
+from rollboard.backend.envs.data.questions import three_splits
+from rollboard.backend.envs.data.simulator import Question
+from rollboard.backend.envs.plugins.declarations import Row
+from rollboard.backend.envs.task import Splits
 
 MAX_ROWS = 500_000
 _MAX_STORED_CHARACTERS = 4000  # Of a cell. Every episode stores its scenario.

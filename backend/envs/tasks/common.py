@@ -2,9 +2,9 @@
 
 from pydantic import BaseModel
 
-from rollboard.backend.environments.base import HungUp, Refusal
-from rollboard.backend.episodes import SCRIPT, Episode, JsonObject
-from rollboard.backend.tasks.base import Suspicion, Ungradable
+from rollboard.backend.core.episodes import SCRIPT, Episode, JsonObject
+from rollboard.backend.envs.environment import HungUp, Refusal
+from rollboard.backend.envs.task import Suspicion, Ungradable
 
 
 def environment_reward(episode: Episode) -> float:

@@ -9,10 +9,10 @@ from jsonschema import Draft202012Validator, validators
 from pydantic import JsonValue
 from referencing import Registry
 
-from rollboard.backend.endpoint_records import Description
-from rollboard.backend.episodes import JsonObject
-from rollboard.backend.shapes import Shape, shape_of, values_in_prose
-from rollboard.backend.tasks.parsing import require_json_object
+from rollboard.backend.core.episodes import JsonObject
+from rollboard.backend.envs.parsing import require_json_object
+from rollboard.backend.schemas.action_schema import Shape, shape_of, values_in_prose
+from rollboard.backend.schemas.endpoints import Description
 
 _LEGAL_LISTS = re.compile(r"(legal|valid|available|allowed|admissible|possible)_(actions|moves|commands)")
 # A server's pattern could take exponential time on a model's text, so the server alone judges those.

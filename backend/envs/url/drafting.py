@@ -4,12 +4,12 @@ import json
 import random
 import textwrap
 
-from rollboard.backend.definition import MAX_SYSTEM_CHARACTERS, TaskDefinition
-from rollboard.backend.endpoint_records import Description
-from rollboard.backend.shapes import Shape, shape_of
-from rollboard.backend.spec import RunSpec
-from rollboard.backend.tasks.actions import ActionSpace
-from rollboard.backend.tasks.random_actions import ActionWriter
+from rollboard.backend.config.definition import MAX_SYSTEM_CHARACTERS, TaskDefinition
+from rollboard.backend.config.spec import RunSpec
+from rollboard.backend.envs.url.actions import ActionSpace
+from rollboard.backend.envs.url.random_actions import ActionWriter
+from rollboard.backend.schemas.action_schema import Shape, shape_of
+from rollboard.backend.schemas.endpoints import Description
 
 _SUCCESS_FIELDS = ("success", "is_success", "solved", "won", "correct", "is_correct")
 _MAX_VALUES_LISTED = 30

@@ -8,10 +8,10 @@ from dataclasses import dataclass
 
 from pydantic import JsonValue
 
-from rollboard.backend.episodes import JsonObject
-from rollboard.backend.shapes import Shape
-from rollboard.backend.tasks.actions import ActionSpace
-from rollboard.backend.tasks.base import NONSENSE
+from rollboard.backend.core.episodes import JsonObject
+from rollboard.backend.envs.task import NONSENSE
+from rollboard.backend.envs.url.actions import ActionSpace
+from rollboard.backend.schemas.action_schema import Shape
 
 _JUNK_NUMBER = 987_654
 _UNBOUNDED_SPAN = 9

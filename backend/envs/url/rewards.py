@@ -6,11 +6,11 @@ from itertools import pairwise
 
 from pydantic import JsonValue
 
-from rollboard.backend.definition import Bonus, TaskDefinition
-from rollboard.backend.endpoint_records import RewardHabits
-from rollboard.backend.episodes import Episode, JsonObject
-from rollboard.backend.tasks.base import Ungradable
-from rollboard.backend.templates import TemplateProblem, compile_rule, render
+from rollboard.backend.config.definition import Bonus, TaskDefinition
+from rollboard.backend.config.templates import TemplateProblem, compile_rule, render
+from rollboard.backend.core.episodes import Episode, JsonObject
+from rollboard.backend.envs.task import Ungradable
+from rollboard.backend.schemas.endpoints import RewardHabits
 
 Reward = Callable[[Episode], float]
 _DECLARED_HABITS = {

@@ -3,18 +3,18 @@
 from collections.abc import Callable, Iterable
 from functools import partial
 
-from rollboard.backend.definition import TaskDefinition
-from rollboard.backend.endpoint_records import Description, RewardHabits
-from rollboard.backend.environments.base import HungUp, Refusal
-from rollboard.backend.episodes import Episode, JsonObject, Message, Scenario, Split
-from rollboard.backend.observations import compared_fields, prompt_fields
-from rollboard.backend.tasks import shaping
-from rollboard.backend.tasks.actions import ActionSpace
-from rollboard.backend.tasks.base import Suspicion, Task, Ungradable
-from rollboard.backend.tasks.parsing import holds_json_object
-from rollboard.backend.tasks.presets import URL_PRESETS
-from rollboard.backend.tasks.random_actions import ActionWriter
-from rollboard.backend.templates import TemplateProblem, compile_template, render
+from rollboard.backend.config.definition import TaskDefinition
+from rollboard.backend.config.observations import compared_fields, prompt_fields
+from rollboard.backend.config.templates import TemplateProblem, compile_template, render
+from rollboard.backend.core.episodes import Episode, JsonObject, Message, Scenario, Split
+from rollboard.backend.envs.environment import HungUp, Refusal
+from rollboard.backend.envs.parsing import holds_json_object
+from rollboard.backend.envs.presets import URL_PRESETS
+from rollboard.backend.envs.task import Suspicion, Task, Ungradable
+from rollboard.backend.envs.url import rewards
+from rollboard.backend.envs.url.actions import ActionSpace
+from rollboard.backend.envs.url.random_actions import ActionWriter
+from rollboard.backend.schemas.endpoints import Description, RewardHabits
 
 
 def url_task(definition: TaskDefinition, description: Description, habits: RewardHabits) -> Task:
@@ -32,9 +32,9 @@ def url_task(definition: TaskDefinition, description: Description, habits: Rewar
         suspicion=partial(_suspicion, definition, space),
         stable_part=partial(_only, compared_fields, definition),
         is_complete=holds_json_object,
-        rewards=shaping.rewards(definition, habits),
+        rewards=rewards.rewards(definition, habits),
         is_never_paid=bool(definition.reward_weight) and not habits.pays,
-        success=partial(shaping.succeeded, definition.success) if definition.success else None,
+        success=partial(rewards.succeeded, definition.success) if definition.success else None,
         random_reply=writer.legal,
         junk_reply=writer.junk,
         empty_reply=writer.empty,

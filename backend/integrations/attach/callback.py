@@ -6,8 +6,8 @@ import time
 from contextlib import suppress
 from typing import Any
 
-from rollboard.backend.attach.run_log import RunLog
-from rollboard.backend.attach.stopping import StopRequest
+from rollboard.backend.integrations.attach.run_log import RunLog
+from rollboard.backend.integrations.attach.stopping import StopRequest
 
 try:
     from transformers import TrainerCallback

@@ -11,7 +11,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, TextIO
 
-from rollboard.backend import locks
+from rollboard.backend.core import locks
 
 _BATCH_BYTES = 4 * 2**20
 

@@ -6,7 +6,7 @@ import math
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from rollboard.backend.outside_values import MAX_REWARD, as_number, as_text
+from rollboard.backend.core.external_values import MAX_REWARD, as_number, as_text
 
 _MAX_MESSAGES = 1000
 

@@ -12,13 +12,13 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any, Literal, TextIO
 
-from rollboard.backend.attach.outbox import Outbox, append_event
-from rollboard.backend.attach.replies import played_episodes
-from rollboard.backend.attach.sending import Sender, runner_address
-from rollboard.backend.home import Home
-from rollboard.backend.metric_names import metric_name, plain
-from rollboard.backend.outside_values import as_line, as_number, as_text, flattened
-from rollboard.backend.redaction import is_secret_name, redacted, redactor
+from rollboard.backend.core.external_values import as_line, as_number, as_text, flattened
+from rollboard.backend.core.home import Home
+from rollboard.backend.core.secrets import is_secret_name, redacted, redactor
+from rollboard.backend.integrations.attach.outbox import Outbox, append_event
+from rollboard.backend.integrations.attach.replies import played_episodes
+from rollboard.backend.integrations.attach.sending import Sender, runner_address
+from rollboard.backend.integrations.metric_names import metric_name, plain
 
 logger = logging.getLogger("rollboard")
 

@@ -9,8 +9,8 @@ from contextlib import closing
 from typing import Any
 from urllib.parse import urlsplit
 
-from rollboard.backend.attach.outbox import Outbox
-from rollboard.backend.errors import RollboardError
+from rollboard.backend.core.errors import RollboardError
+from rollboard.backend.integrations.attach.outbox import Outbox
 
 logger = logging.getLogger("rollboard")
 

@@ -1,21 +1,21 @@
-"""`python -m rollboard.backend.export FOLDER`: build the export that was ordered there, and upload it."""
+"""`python -m rollboard.backend.integrations.export FOLDER`: build the export that was ordered there, and upload it."""
 
 import shutil
 import sys
 import traceback
 from pathlib import Path
 
-from rollboard.backend.errors import RollboardError
-from rollboard.backend.export.workplace import ExportOrder, Workplace
-from rollboard.backend.export_records import Export
-from rollboard.backend.jobs.process import prepare_process
-from rollboard.backend.redaction import redactor
+from rollboard.backend.core.errors import RollboardError
+from rollboard.backend.core.secrets import redactor
+from rollboard.backend.integrations.export.folder import ExportOrder, Workplace
+from rollboard.backend.schemas.exports import Export
+from rollboard.backend.training.jobs.process import prepare_process
 
 _CAUSE_CHARACTERS = 1000
 
 
 def _build(place: Workplace, export: Export, order: ExportOrder) -> None:
-    from rollboard.backend.export.building import write_export  # An upload alone needs no torch.
+    from rollboard.backend.integrations.export.building import write_export  # An upload alone needs no torch.
 
     shutil.rmtree(place.scratch, ignore_errors=True)
     try:
@@ -34,7 +34,7 @@ def main(place: Workplace) -> None:
     assert export is not None
     token = None
     try:
-        from rollboard.backend.export import hub
+        from rollboard.backend.integrations.export import hub
 
         token = hub.get_token()
         if not export.files:

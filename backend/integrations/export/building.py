@@ -10,16 +10,16 @@ from typing import Any
 import torch
 from safetensors import safe_open
 
-from rollboard.backend import locks
-from rollboard.backend.compute_settings import ComputeSettings
-from rollboard.backend.errors import RollboardError
-from rollboard.backend.export.privacy import without_paths
-from rollboard.backend.export.workplace import Card, ExportOrder
-from rollboard.backend.export_records import Kind
-from rollboard.backend.models.chat_template import template_takes
-from rollboard.backend.models.download import ModelFiles, fetch_model
-from rollboard.backend.models.hardware import Hardware
-from rollboard.backend.models.loading import load_model, load_tokenizer
+from rollboard.backend.config.compute import ComputeSettings
+from rollboard.backend.core import locks
+from rollboard.backend.core.errors import RollboardError
+from rollboard.backend.integrations.export.folder import Card, ExportOrder
+from rollboard.backend.integrations.export.privacy import without_paths
+from rollboard.backend.schemas.exports import Kind
+from rollboard.backend.training.models.chat_template import template_takes
+from rollboard.backend.training.models.download import ModelFiles, fetch_model
+from rollboard.backend.training.models.hardware import Hardware
+from rollboard.backend.training.models.loading import load_model, load_tokenizer
 
 _WHOLE_MODEL = ("config.json", "generation_config.json", "model*.safetensors", "model.safetensors.index.json")
 _CONFIGS = ("config.json", "generation_config.json", "tokenizer_config.json")

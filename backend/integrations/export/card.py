@@ -7,13 +7,13 @@ from pprint import pformat
 
 import yaml
 
-from rollboard.backend import wording
-from rollboard.backend.episodes import Message
-from rollboard.backend.export_records import Kind
-from rollboard.backend.records import Checkpoint, Comparison, Run
-from rollboard.backend.redaction import WITHHELD
-from rollboard.backend.spec import RunSpec
-from rollboard.backend.urls import is_address
+from rollboard.backend.config.spec import RunSpec
+from rollboard.backend.core.episodes import Message
+from rollboard.backend.core.secrets import WITHHELD
+from rollboard.backend.core.urls import is_address
+from rollboard.backend.schemas import formatting
+from rollboard.backend.schemas.exports import Kind
+from rollboard.backend.schemas.runs import Checkpoint, Comparison, Run
 
 _TITLES = {
     "adapter": "LoRA adapter",
@@ -127,7 +127,7 @@ def _results(facts: CardFacts) -> list[str]:
     rows = (
         [
             _code(facts.censor(each.name)) + (" **(this checkpoint)**" if each.policy == name else ""),
-            *(wording.percent(each.success_rate), wording.number(each.mean_reward)),
+            *(formatting.percent(each.success_rate), formatting.number(each.mean_reward)),
             *(each.scored, each.invalid, each.unscored),
         ]
         for each in comparison.policies
@@ -147,7 +147,12 @@ def _results(facts: CardFacts) -> list[str]:
         differences = (
             [
                 *(_code(facts.censor(each)) for each in (pair.a, pair.b)),
-                *(wording.cases(pair), wording.number(pair.delta, "+"), wording.interval(pair), pair.verdict),
+                *(
+                    formatting.cases(pair),
+                    formatting.number(pair.delta, "+"),
+                    formatting.interval(pair),
+                    pair.verdict,
+                ),
             ]
             for pair in pairs
         )

@@ -5,9 +5,9 @@ from pathlib import Path
 
 from pydantic import BaseModel
 
-from rollboard.backend import locks
-from rollboard.backend.episodes import Message
-from rollboard.backend.export_records import Export, ExportFile
+from rollboard.backend.core import locks
+from rollboard.backend.core.episodes import Message
+from rollboard.backend.schemas.exports import Export, ExportFile
 
 _LOST = (
     "The export's process ended without a result: it was killed, memory ran out, or the machine restarted. "

@@ -8,8 +8,8 @@ from typing import TYPE_CHECKING, Literal
 
 import numpy as np
 
-from rollboard.backend.curve_records import NO_POINTS, Curves
-from rollboard.backend.evaluation.tables import spreadsheet_text
+from rollboard.backend.analysis.tables import spreadsheet_text
+from rollboard.backend.schemas.curves import NO_POINTS, Curves
 
 if TYPE_CHECKING:
     import pyarrow

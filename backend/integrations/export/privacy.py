@@ -6,14 +6,14 @@ from pathlib import Path
 from typing import Any
 from urllib.parse import urlsplit
 
-from rollboard.backend.endpoints.access import saved_token
-from rollboard.backend.home import Home
-from rollboard.backend.hub_tokens import hub_tokens
-from rollboard.backend.outside_spec import AnySpec
-from rollboard.backend.own_secrets import own_secrets
-from rollboard.backend.redaction import WITHHELD, Redact, redactor
-from rollboard.backend.spec import RunSpec
-from rollboard.backend.urls import http_url
+from rollboard.backend.config.external import AnySpec
+from rollboard.backend.config.spec import RunSpec
+from rollboard.backend.core.home import Home
+from rollboard.backend.core.hub_tokens import hub_tokens
+from rollboard.backend.core.own_secrets import own_secrets
+from rollboard.backend.core.secrets import WITHHELD, Redact, redactor
+from rollboard.backend.core.urls import http_url
+from rollboard.backend.rollouts.sessions.access import saved_token
 
 _PLACES = [
     r"\b[a-z][a-z0-9+]{1,15}://[^\s\"'<>]*[^\s\"'<>.,;:)]",

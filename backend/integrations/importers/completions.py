@@ -8,13 +8,13 @@ from typing import Any
 
 import numpy as np
 
-from rollboard.backend.attach.replies import played_episodes
-from rollboard.backend.curve_records import Curve, Curves
-from rollboard.backend.data.rows import Row
-from rollboard.backend.errors import BadInput
-from rollboard.backend.events import PlayedEpisode
-from rollboard.backend.group_filter import LAST_STEP
-from rollboard.backend.importers.found import MAX_EPISODES, FoundEpisode, FoundRun
+from rollboard.backend.core.errors import BadInput
+from rollboard.backend.envs.data.rows import Row
+from rollboard.backend.integrations.attach.replies import played_episodes
+from rollboard.backend.integrations.importers.found import MAX_EPISODES, FoundEpisode, FoundRun
+from rollboard.backend.schemas.curves import Curve, Curves
+from rollboard.backend.schemas.events import PlayedEpisode
+from rollboard.backend.schemas.group_filter import LAST_STEP
 
 _OWN_COLUMNS = {"step", "prompt", "completion", "advantage"}
 

@@ -6,10 +6,10 @@ from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from typing import Any
 
-from rollboard.backend.data.rows import Row, Rows
-from rollboard.backend.errors import BadInput
-from rollboard.backend.importers import names
-from rollboard.backend.metric_names import metric_name
+from rollboard.backend.core.errors import BadInput
+from rollboard.backend.envs.data.rows import Row, Rows
+from rollboard.backend.integrations.importers import names
+from rollboard.backend.integrations.metric_names import metric_name
 
 # A printed row has no step, so it carries the counts of the progress bars on either side of it.
 BAR_BEFORE, BAR_AFTER = "_bar_before", "_bar_after"

@@ -6,9 +6,9 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-from rollboard.backend.curve_records import Curve
-from rollboard.backend.episodes import JsonObject, Split
-from rollboard.backend.events import PlayedEpisode
+from rollboard.backend.core.episodes import JsonObject, Split
+from rollboard.backend.schemas.curves import Curve
+from rollboard.backend.schemas.events import PlayedEpisode
 
 MAX_RUNS = 50
 MAX_EPISODES = 200_000

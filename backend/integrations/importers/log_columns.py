@@ -10,12 +10,12 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from rollboard.backend.data.rows import Row
-from rollboard.backend.errors import BadInput
-from rollboard.backend.importers import names
-from rollboard.backend.importers.numbers import NotANumber, Numbers
-from rollboard.backend.metric_names import is_usual_metric, metric_name, plain
-from rollboard.backend.outside_values import flattened
+from rollboard.backend.core.errors import BadInput
+from rollboard.backend.core.external_values import flattened
+from rollboard.backend.envs.data.rows import Row
+from rollboard.backend.integrations.importers import names
+from rollboard.backend.integrations.importers.numbers import NotANumber, Numbers
+from rollboard.backend.integrations.metric_names import is_usual_metric, metric_name, plain
 
 MAX_COLUMNS = 2000
 _MAX_NESTING = 2

@@ -7,16 +7,16 @@ from typing import TypeVar
 import numpy as np
 from numpy.typing import NDArray
 
-from rollboard.backend.curve_records import Curve
-from rollboard.backend.data.rows import Row
-from rollboard.backend.errors import BadInput
-from rollboard.backend.group_filter import LAST_STEP
-from rollboard.backend.importers import names
-from rollboard.backend.importers.console import BAR_AFTER, BAR_BEFORE
-from rollboard.backend.importers.found import MAX_RUNS, FoundRun
-from rollboard.backend.importers.log_columns import Column, Gathered, as_metrics, gather
-from rollboard.backend.importers.sources import Source
-from rollboard.backend.metric_names import SUMMARY, is_usual_metric
+from rollboard.backend.core.errors import BadInput
+from rollboard.backend.envs.data.rows import Row
+from rollboard.backend.integrations.importers import names
+from rollboard.backend.integrations.importers.console import BAR_AFTER, BAR_BEFORE
+from rollboard.backend.integrations.importers.found import MAX_RUNS, FoundRun
+from rollboard.backend.integrations.importers.log_columns import Column, Gathered, as_metrics, gather
+from rollboard.backend.integrations.importers.sources import Source
+from rollboard.backend.integrations.metric_names import SUMMARY, is_usual_metric
+from rollboard.backend.schemas.curves import Curve
+from rollboard.backend.schemas.group_filter import LAST_STEP
 
 _IN_EVERY_ROW = ("epoch", "num_tokens", "num_input_tokens_seen")
 _NONE = -1

@@ -3,8 +3,8 @@
 import re
 from collections.abc import Iterable, Mapping
 
-from rollboard.backend.errors import BadInput
-from rollboard.backend.metric_names import is_usual_metric, metric_name, plain
+from rollboard.backend.core.errors import BadInput
+from rollboard.backend.integrations.metric_names import is_usual_metric, metric_name, plain
 
 # The first that a file has is taken.
 STEP_NAMES = (

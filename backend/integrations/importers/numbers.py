@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterable
 from decimal import Decimal
 from functools import cached_property
 
-from rollboard.backend.errors import BadInput
+from rollboard.backend.core.errors import BadInput
 
 _MISSING = {"", "-", "--", "\N{EM DASH}", "null", "none", "na", "n/a", "#n/a", "<na>", "no log"}
 _LONGEST = 100

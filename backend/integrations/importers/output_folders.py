@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 from pathlib import Path, PurePosixPath
 from typing import IO
 
-from rollboard.backend.errors import BadInput
+from rollboard.backend.core.errors import BadInput
 
 _MAX_ENTRIES = 200_000
 _CHECKPOINT = re.compile(r"checkpoint-([0-9]{1,12})")

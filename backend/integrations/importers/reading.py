@@ -9,15 +9,15 @@ from contextlib import closing, contextmanager, suppress
 from itertools import chain, islice
 from pathlib import Path, PurePosixPath
 
-from rollboard.backend.data.rows import Row
-from rollboard.backend.errors import BadInput
-from rollboard.backend.importers.completions import add_completions, is_completions
-from rollboard.backend.importers.found import MAX_RUNS, FoundRun
-from rollboard.backend.importers.logs import read_log
-from rollboard.backend.importers.output_folders import NOTHING_THERE, Output, outputs_among
-from rollboard.backend.importers.sources import MAX_FILE_BYTES, open_source, parquet_rows
-from rollboard.backend.importers.tables import is_table, read_table
-from rollboard.backend.zip_files import is_zip, opened_zip
+from rollboard.backend.core.errors import BadInput
+from rollboard.backend.core.zip_files import is_zip, opened_zip
+from rollboard.backend.envs.data.rows import Row
+from rollboard.backend.integrations.importers.completions import add_completions, is_completions
+from rollboard.backend.integrations.importers.found import MAX_RUNS, FoundRun
+from rollboard.backend.integrations.importers.logs import read_log
+from rollboard.backend.integrations.importers.output_folders import NOTHING_THERE, Output, outputs_among
+from rollboard.backend.integrations.importers.sources import MAX_FILE_BYTES, open_source, parquet_rows
+from rollboard.backend.integrations.importers.tables import is_table, read_table
 
 _ROWS_LOOKED_AT = 200
 _MAX_CONFIG_BYTES = 2**20

@@ -6,12 +6,12 @@ from typing import Any, Literal
 
 from pydantic import BaseModel
 
-from rollboard.backend.errors import BadInput
-from rollboard.backend.spec import RunSpec
-from rollboard.backend.spec_building import build_spec, flatten, nest
-from rollboard.backend.spec_files import parse_typed_yaml
-from rollboard.backend.trl_refusals import OWNED, REFUSED
-from rollboard.backend.trl_settings import ACCEPTED, trl_fields
+from rollboard.backend.config.building import build_spec, flatten, nest
+from rollboard.backend.config.files import parse_typed_yaml
+from rollboard.backend.config.spec import RunSpec
+from rollboard.backend.config.trl_fields import ACCEPTED, trl_fields
+from rollboard.backend.config.trl_refusals import OWNED, REFUSED
+from rollboard.backend.core.errors import BadInput
 
 _RENAMED = """run_name seed num_generations learning_rate beta weight_decay adam_beta1 adam_beta2
     max_grad_norm max_completion_length temperature top_p top_k gradient_checkpointing

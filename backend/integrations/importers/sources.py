@@ -8,14 +8,14 @@ from itertools import islice
 from pathlib import Path
 from typing import Any
 
-from rollboard.backend.data import text_files
-from rollboard.backend.data.rows import Row, Rows
-from rollboard.backend.episodes import JsonObject
-from rollboard.backend.errors import BadInput
-from rollboard.backend.importers import names
-from rollboard.backend.importers.console import printed_rows
-from rollboard.backend.importers.numbers import Numbers
-from rollboard.backend.metric_names import plain
+from rollboard.backend.core.episodes import JsonObject
+from rollboard.backend.core.errors import BadInput
+from rollboard.backend.envs.data import text_files
+from rollboard.backend.envs.data.rows import Row, Rows
+from rollboard.backend.integrations.importers import names
+from rollboard.backend.integrations.importers.console import printed_rows
+from rollboard.backend.integrations.importers.numbers import Numbers
+from rollboard.backend.integrations.metric_names import plain
 
 MAX_FILE_BYTES = 2**30
 _MAX_PARQUET_CELLS = 50_000_000

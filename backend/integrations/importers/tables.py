@@ -10,16 +10,16 @@ from contextlib import suppress
 from itertools import islice
 from typing import Any
 
-from rollboard.backend.data.rows import Row
-from rollboard.backend.episodes import Episode, Reply, Scenario, Turn
-from rollboard.backend.errors import BadInput
-from rollboard.backend.events import PlayedEpisode
-from rollboard.backend.importers import names
-from rollboard.backend.importers.found import MAX_EPISODES, FoundEpisode, FoundRun
-from rollboard.backend.importers.numbers import NotANumber, Numbers, is_missing
-from rollboard.backend.importers.sources import Source
-from rollboard.backend.metric_names import metric_name, plain
-from rollboard.backend.outside_values import MAX_REWARD, as_text
+from rollboard.backend.core.episodes import Episode, Reply, Scenario, Turn
+from rollboard.backend.core.errors import BadInput
+from rollboard.backend.core.external_values import MAX_REWARD, as_text
+from rollboard.backend.envs.data.rows import Row
+from rollboard.backend.integrations.importers import names
+from rollboard.backend.integrations.importers.found import MAX_EPISODES, FoundEpisode, FoundRun
+from rollboard.backend.integrations.importers.numbers import NotANumber, Numbers, is_missing
+from rollboard.backend.integrations.importers.sources import Source
+from rollboard.backend.integrations.metric_names import metric_name, plain
+from rollboard.backend.schemas.events import PlayedEpisode
 
 _MAX_POLICIES = 100
 _MOST_SCENARIOS = 50  # More distinct ids than this are cases, and no kinds of case.

@@ -6,9 +6,9 @@ from typing import Literal
 
 from pydantic import BaseModel, Field, JsonValue, TypeAdapter, ValidationError
 
-from rollboard.backend.agents import tool_text
-from rollboard.backend.agents.addresses import hide_secrets
-from rollboard.backend.episodes import JsonObject, Message, require_sendable
+from rollboard.backend.core.episodes import JsonObject, Message, require_sendable
+from rollboard.backend.rollouts.agents import tool_text
+from rollboard.backend.rollouts.agents.addresses import hide_secrets
 
 MAX_STOPS = 16
 _OBJECT = TypeAdapter(JsonObject)

@@ -6,9 +6,9 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
 
-from rollboard.backend.agents.chat_request import Chat, Refused
-from rollboard.backend.agents.tool_text import as_json, split_calls
-from rollboard.backend.episodes import Reply
+from rollboard.backend.core.episodes import Reply
+from rollboard.backend.rollouts.agents.chat_request import Chat, Refused
+from rollboard.backend.rollouts.agents.tool_text import as_json, split_calls
 
 
 @dataclass(frozen=True)

@@ -10,10 +10,10 @@ from http.server import BaseHTTPRequestHandler
 from socketserver import ThreadingTCPServer
 from typing import Any
 
-from rollboard.backend.agents.addresses import HOST
-from rollboard.backend.agents.chat_request import Refused, read_chat
-from rollboard.backend.agents.chat_response import Response, completion, model_list, refusal
-from rollboard.backend.agents.conversation import NO_EPISODE, Conversation
+from rollboard.backend.rollouts.agents.addresses import HOST
+from rollboard.backend.rollouts.agents.chat_request import Refused, read_chat
+from rollboard.backend.rollouts.agents.chat_response import Response, completion, model_list, refusal
+from rollboard.backend.rollouts.agents.conversation import NO_EPISODE, Conversation
 
 MAX_BODY_BYTES = 8 * 2**20
 _RECEIPT_SECONDS = 2.0

@@ -2,13 +2,13 @@
 
 from dataclasses import dataclass
 
-from rollboard.backend.agents.addresses import hide_secrets
-from rollboard.backend.agents.conversation import GAVE_UP, Conversation
-from rollboard.backend.crashes import crash_report
-from rollboard.backend.episodes import Scenario, StopReason
-from rollboard.backend.outside_values import MAX_REWARD
-from rollboard.backend.redaction import without_secrets
-from rollboard.backend.tasks.base import Agent, AgentResult
+from rollboard.backend.core.crashes import crash_report
+from rollboard.backend.core.episodes import Scenario, StopReason
+from rollboard.backend.core.external_values import MAX_REWARD
+from rollboard.backend.core.secrets import without_secrets
+from rollboard.backend.envs.task import Agent, AgentResult
+from rollboard.backend.rollouts.agents.addresses import hide_secrets
+from rollboard.backend.rollouts.agents.conversation import GAVE_UP, Conversation
 
 _MAX_TRACEBACK_CHARACTERS = 4000  # A client library's frames are many.
 

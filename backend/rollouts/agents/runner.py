@@ -8,18 +8,22 @@ from contextlib import contextmanager
 from dataclasses import dataclass, field
 from functools import partial
 
-from rollboard.backend.agents.addresses import loopback_without_proxy, new_secret, secrets_hidden_from_logs
-from rollboard.backend.agents.chat_server import ChatServer, serving_chat
-from rollboard.backend.agents.conversation import Conversation
-from rollboard.backend.agents.outcome import AgentFailure, conclude, run_agent
-from rollboard.backend.endpoints.outages import OutageWatch
-from rollboard.backend.episodes import Episode, Reply, Scenario
-from rollboard.backend.errors import BadInput
-from rollboard.backend.grading import grade_all
-from rollboard.backend.play import repeat_numbers
-from rollboard.backend.policies.base import Policy, PolicyFailure, Request, deliver_replies
-from rollboard.backend.rollout_settings import RolloutSettings
-from rollboard.backend.tasks.base import Agent, AgentResult, Task
+from rollboard.backend.config.rollouts import RolloutSettings
+from rollboard.backend.core.episodes import Episode, Reply, Scenario
+from rollboard.backend.core.errors import BadInput
+from rollboard.backend.envs.task import Agent, AgentResult, Task
+from rollboard.backend.rollouts.agents.addresses import (
+    loopback_without_proxy,
+    new_secret,
+    secrets_hidden_from_logs,
+)
+from rollboard.backend.rollouts.agents.chat_server import ChatServer, serving_chat
+from rollboard.backend.rollouts.agents.conversation import Conversation
+from rollboard.backend.rollouts.agents.outcome import AgentFailure, conclude, run_agent
+from rollboard.backend.rollouts.grading import grade_all
+from rollboard.backend.rollouts.policies.base import Policy, PolicyFailure, Request, deliver_replies
+from rollboard.backend.rollouts.runner import repeat_numbers
+from rollboard.backend.rollouts.sessions.outages import OutageWatch
 
 GRACE_SECONDS = 2.0  # How long a batch waits for the slower agents once no other has joined it.
 

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 
 from pydantic import JsonValue
 
-from rollboard.backend.episodes import JsonObject, require_sendable
+from rollboard.backend.core.episodes import JsonObject, require_sendable
 
 _MAX_CALLS = 128  # Each failed try may scan the rest of the reply.
 _OPENING = re.compile(r"<tool_call>\s*")

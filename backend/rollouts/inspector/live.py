@@ -8,19 +8,19 @@ from collections import deque
 from collections.abc import Callable
 from dataclasses import replace
 
-from rollboard.backend.endpoint_records import Description, RewardHabits
-from rollboard.backend.endpoints.game import Game
-from rollboard.backend.endpoints.pool import Batch, Pool
-from rollboard.backend.environments.base import EnvironmentFailure
-from rollboard.backend.environments.openenv_client import Direction
-from rollboard.backend.episodes import Episode, JsonObject, Scenario, Turn
-from rollboard.backend.errors import BadInput, RollboardError
-from rollboard.backend.grading import grade
-from rollboard.backend.inspector_records import Frame, Session
-from rollboard.backend.play import play_turn
-from rollboard.backend.spec import RunSpec
-from rollboard.backend.tasks import task_for
-from rollboard.backend.tasks.actions import ActionSpace
+from rollboard.backend.config.spec import RunSpec
+from rollboard.backend.core.episodes import Episode, JsonObject, Scenario, Turn
+from rollboard.backend.core.errors import BadInput, RollboardError
+from rollboard.backend.envs.environment import EnvironmentFailure
+from rollboard.backend.envs.openenv.client import Direction
+from rollboard.backend.envs.registry import task_for
+from rollboard.backend.envs.url.actions import ActionSpace
+from rollboard.backend.rollouts.grading import grade
+from rollboard.backend.rollouts.runner import play_turn
+from rollboard.backend.rollouts.sessions.pool import Batch, Pool
+from rollboard.backend.rollouts.sessions.retrying_env import Game
+from rollboard.backend.schemas.endpoints import Description, RewardHabits
+from rollboard.backend.schemas.inspector import Frame, Session
 
 logger = logging.getLogger(__name__)
 

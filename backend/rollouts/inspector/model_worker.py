@@ -4,8 +4,8 @@ import subprocess
 from pathlib import Path
 from typing import Any
 
-from rollboard.backend.child_processes import EndedWithoutAnswer, Worker
-from rollboard.backend.errors import RollboardError
+from rollboard.backend.core.errors import RollboardError
+from rollboard.backend.core.processes import EndedWithoutAnswer, Worker
 
 _IDLE_SECONDS = 300
 
@@ -14,7 +14,9 @@ class Assistant:
     """Started by its first question, and ended when idle to give its memory back."""
 
     def __init__(self, folder: Path) -> None:
-        self._worker = Worker("rollboard.backend.jobs.assistant", cwd=folder, stderr=subprocess.DEVNULL)
+        self._worker = Worker(
+            "rollboard.backend.training.jobs.model_worker", cwd=folder, stderr=subprocess.DEVNULL
+        )
 
     def ask(self, **request: Any) -> Any:
         try:

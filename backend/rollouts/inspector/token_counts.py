@@ -4,8 +4,8 @@ import json
 import threading
 from concurrent.futures import Future, ThreadPoolExecutor, wait
 
-from rollboard.backend.episodes import Message
-from rollboard.backend.inspector.assistant import Assistant
+from rollboard.backend.core.episodes import Message
+from rollboard.backend.rollouts.inspector.model_worker import Assistant
 
 _PATIENCE_SECONDS = 0.5
 _REMEMBERED = 64

@@ -4,7 +4,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Protocol, runtime_checkable
 
-from rollboard.backend.episodes import JsonObject, Message, Reply
+from rollboard.backend.core.episodes import JsonObject, Message, Reply
 
 
 @dataclass(frozen=True)

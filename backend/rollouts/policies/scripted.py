@@ -4,12 +4,12 @@ import random
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
-from rollboard.backend.crashes import USER_ERRORS, crash_report
-from rollboard.backend.episodes import Reply
-from rollboard.backend.errors import BadInput
-from rollboard.backend.policies.base import Policy, PolicyFailure, Request
-from rollboard.backend.seeds import derive_seed
-from rollboard.backend.tasks.base import RandomReply, Task
+from rollboard.backend.core.crashes import USER_ERRORS, crash_report
+from rollboard.backend.core.episodes import Reply
+from rollboard.backend.core.errors import BadInput
+from rollboard.backend.core.seeds import derive_seed
+from rollboard.backend.envs.task import RandomReply, Task
+from rollboard.backend.rollouts.policies.base import Policy, PolicyFailure, Request
 
 
 @dataclass(frozen=True)

@@ -12,12 +12,12 @@ from urllib.parse import unquote, urlsplit
 import httpx
 from pydantic import BaseModel, Field, JsonValue, ValidationError
 
-from rollboard.backend.episodes import Reply
-from rollboard.backend.errors import BadInput
-from rollboard.backend.policies.base import OutOfTokens, PolicyFailure, Request
-from rollboard.backend.policies.server_calls import Caller, CallFailed, Patience
-from rollboard.backend.spec import SamplingSettings
-from rollboard.backend.urls import fits_a_header, http_url
+from rollboard.backend.config.spec import SamplingSettings
+from rollboard.backend.core.episodes import Reply
+from rollboard.backend.core.errors import BadInput
+from rollboard.backend.core.urls import fits_a_header, http_url
+from rollboard.backend.rollouts.policies.base import OutOfTokens, PolicyFailure, Request
+from rollboard.backend.rollouts.policies.server_calls import Caller, CallFailed, Patience
 
 logger = logging.getLogger(__name__)
 

@@ -11,7 +11,7 @@ from typing import Any
 
 import httpx
 
-from rollboard.backend.environments.openenv_client import Endpoint
+from rollboard.backend.envs.openenv.client import Endpoint
 
 MAX_RESPONSE_BYTES = 8 * 2**20
 _MAX_QUOTED_CHARACTERS = 500

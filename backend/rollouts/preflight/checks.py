@@ -3,22 +3,22 @@
 import time
 from datetime import UTC, datetime
 
-from rollboard.backend.endpoint_records import Finding, Preflight
-from rollboard.backend.endpoints.access import endpoint_for, slots_for
-from rollboard.backend.endpoints.describing import describe, is_draftable
-from rollboard.backend.endpoints.pool import Pool
-from rollboard.backend.environments.base import OutOfTime
-from rollboard.backend.episodes import Episode
-from rollboard.backend.grading import grade
-from rollboard.backend.home import Home
-from rollboard.backend.observations import looks_like_an_answer
-from rollboard.backend.policies.scripted import scripted_policy
-from rollboard.backend.preflight import replay, rewards
-from rollboard.backend.preflight.connection import probe_sessions, why_unplayable
-from rollboard.backend.preflight.trials import Trials, played_out
-from rollboard.backend.spec import RunSpec
-from rollboard.backend.tasks import task_for
-from rollboard.backend.tasks.drafting import drafted
+from rollboard.backend.config.observations import looks_like_an_answer
+from rollboard.backend.config.spec import RunSpec
+from rollboard.backend.core.episodes import Episode
+from rollboard.backend.core.home import Home
+from rollboard.backend.envs.environment import OutOfTime
+from rollboard.backend.envs.registry import task_for
+from rollboard.backend.envs.url.drafting import drafted
+from rollboard.backend.rollouts.grading import grade
+from rollboard.backend.rollouts.policies.scripted import scripted_policy
+from rollboard.backend.rollouts.preflight import replay, rewards
+from rollboard.backend.rollouts.preflight.connection import probe_sessions, why_unplayable
+from rollboard.backend.rollouts.preflight.trials import Trials, played_out
+from rollboard.backend.rollouts.sessions.access import endpoint_for, slots_for
+from rollboard.backend.rollouts.sessions.description import describe, is_draftable
+from rollboard.backend.rollouts.sessions.pool import Pool
+from rollboard.backend.schemas.endpoints import Finding, Preflight
 
 _SLOW_SECONDS = 1.0
 # Roughly how many episodes the checks play for each case that they use.

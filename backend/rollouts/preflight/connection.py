@@ -4,8 +4,7 @@ import time
 from contextlib import ExitStack, closing, suppress
 from dataclasses import replace
 
-from rollboard.backend.endpoint_records import Description, Finding
-from rollboard.backend.environments.base import (
+from rollboard.backend.envs.environment import (
     ConnectionTrouble,
     EnvironmentFailure,
     HandshakeRefused,
@@ -15,9 +14,10 @@ from rollboard.backend.environments.base import (
     ServerFull,
     TimedOut,
 )
-from rollboard.backend.environments.openenv_client import OpenEnvSession
-from rollboard.backend.environments.slots import known_capacity, remember_capacity
-from rollboard.backend.preflight.trials import Trials
+from rollboard.backend.envs.openenv.client import OpenEnvSession
+from rollboard.backend.envs.openenv.slots import known_capacity, remember_capacity
+from rollboard.backend.rollouts.preflight.trials import Trials
+from rollboard.backend.schemas.endpoints import Description, Finding
 
 MAX_PROBED_SESSIONS = 32
 _PROBE_SECONDS = 4.0

@@ -6,11 +6,11 @@ from itertools import islice, takewhile
 
 from pydantic import JsonValue
 
-from rollboard.backend.endpoints.describing import in_session
-from rollboard.backend.environments.base import EnvironmentFailure, StepResult
-from rollboard.backend.environments.openenv_client import OpenEnvSession
-from rollboard.backend.episodes import Episode, Scenario
-from rollboard.backend.preflight.trials import Trials, played_out
+from rollboard.backend.core.episodes import Episode, Scenario
+from rollboard.backend.envs.environment import EnvironmentFailure, StepResult
+from rollboard.backend.envs.openenv.client import OpenEnvSession
+from rollboard.backend.rollouts.preflight.trials import Trials, played_out
+from rollboard.backend.rollouts.sessions.description import in_session
 
 _FRESH_DRAWS = 8
 _RECURRENCE_DRAWS = 48

@@ -5,11 +5,16 @@ import random
 from collections.abc import Mapping, Sequence
 from statistics import fmean
 
-from rollboard.backend.endpoint_records import Baseline, RewardHabits
-from rollboard.backend.episodes import Episode, Scenario
-from rollboard.backend.policies.base import Request
-from rollboard.backend.policies.scripted import FunctionPolicy, random_writer, scripted_policy, seeded_policy
-from rollboard.backend.preflight.trials import Trials, played_out
+from rollboard.backend.core.episodes import Episode, Scenario
+from rollboard.backend.rollouts.policies.base import Request
+from rollboard.backend.rollouts.policies.scripted import (
+    FunctionPolicy,
+    random_writer,
+    scripted_policy,
+    seeded_policy,
+)
+from rollboard.backend.rollouts.preflight.trials import Trials, played_out
+from rollboard.backend.schemas.endpoints import Baseline, RewardHabits
 
 Played = Mapping[str, Sequence[Episode]]
 _USUALLY = 2 / 3

@@ -3,13 +3,13 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
-from rollboard.backend.endpoint_records import Finding, Preflight, Severity
-from rollboard.backend.endpoints.pool import Pool
-from rollboard.backend.episodes import Episode, Scenario
-from rollboard.backend.play import ServerArena
-from rollboard.backend.policies.base import Policy, Request
-from rollboard.backend.policies.scripted import FunctionPolicy
-from rollboard.backend.tasks.base import Task
+from rollboard.backend.core.episodes import Episode, Scenario
+from rollboard.backend.envs.task import Task
+from rollboard.backend.rollouts.policies.base import Policy, Request
+from rollboard.backend.rollouts.policies.scripted import FunctionPolicy
+from rollboard.backend.rollouts.runner import ServerArena
+from rollboard.backend.rollouts.sessions.pool import Pool
+from rollboard.backend.schemas.endpoints import Finding, Preflight, Severity
 
 
 @dataclass(frozen=True)

@@ -1,8 +1,8 @@
 """Whether a preflight lets a given run start."""
 
-from rollboard.backend.endpoint_records import Preflight
-from rollboard.backend.spec import RunSpec
-from rollboard.backend.wording import NO_REPLAY
+from rollboard.backend.config.spec import RunSpec
+from rollboard.backend.schemas.endpoints import Preflight
+from rollboard.backend.schemas.formatting import NO_REPLAY
 
 
 def obstacles(preflight: Preflight, spec: RunSpec) -> str:

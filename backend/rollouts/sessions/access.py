@@ -4,19 +4,19 @@ import math
 import os
 from contextlib import suppress
 
-from rollboard.backend.endpoint_records import Preflight
-from rollboard.backend.endpoints.outages import OutageWatch
-from rollboard.backend.endpoints.pool import MAX_RESETS, Pool
-from rollboard.backend.environments.openenv_client import Endpoint
-from rollboard.backend.environments.slots import Slots, known_capacity
-from rollboard.backend.errors import BadInput
-from rollboard.backend.home import Home
-from rollboard.backend.hub_tokens import keep_hub_token_home
-from rollboard.backend.own_secrets import is_own_variable, own_secrets
-from rollboard.backend.policies.server import is_server
-from rollboard.backend.private_files import keep_private
-from rollboard.backend.spec import RunSpec
-from rollboard.backend.urls import fits_a_header
+from rollboard.backend.config.spec import RunSpec
+from rollboard.backend.core.errors import BadInput
+from rollboard.backend.core.home import Home
+from rollboard.backend.core.hub_tokens import keep_hub_token_home
+from rollboard.backend.core.own_secrets import is_own_variable, own_secrets
+from rollboard.backend.core.private_files import keep_private
+from rollboard.backend.core.urls import fits_a_header
+from rollboard.backend.envs.openenv.client import Endpoint
+from rollboard.backend.envs.openenv.slots import Slots, known_capacity
+from rollboard.backend.rollouts.policies.server import is_server
+from rollboard.backend.rollouts.sessions.outages import OutageWatch
+from rollboard.backend.rollouts.sessions.pool import MAX_RESETS, Pool
+from rollboard.backend.schemas.endpoints import Preflight
 
 _NEVER_SENT = "the runner's own token and login settings are never sent to another server."
 

@@ -7,20 +7,20 @@ from typing import TypeVar
 
 from pydantic import TypeAdapter, ValidationError
 
-from rollboard.backend.endpoint_records import Description, Tool
-from rollboard.backend.endpoints.pool import Batch, Pool
-from rollboard.backend.endpoints.seat import Seat
-from rollboard.backend.environments.base import (
+from rollboard.backend.core.episodes import Scenario
+from rollboard.backend.envs.environment import (
     ConnectionTrouble,
     EnvironmentFailure,
     Refusal,
     ServerFull,
     StepResult,
 )
-from rollboard.backend.environments.openenv_client import OpenEnvSession
-from rollboard.backend.environments.openenv_routes import read_description
-from rollboard.backend.episodes import Scenario
-from rollboard.backend.shapes import shape_of
+from rollboard.backend.envs.openenv.client import OpenEnvSession
+from rollboard.backend.envs.openenv.metadata import read_description
+from rollboard.backend.rollouts.sessions.lease import Seat
+from rollboard.backend.rollouts.sessions.pool import Batch, Pool
+from rollboard.backend.schemas.action_schema import shape_of
+from rollboard.backend.schemas.endpoints import Description, Tool
 
 T = TypeVar("T")
 _TOOLS = TypeAdapter(list[Tool])

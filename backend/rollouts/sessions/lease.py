@@ -5,10 +5,10 @@ import time
 from collections.abc import Callable
 from typing import TextIO
 
-from rollboard.backend.endpoints.pool import Batch
-from rollboard.backend.environments.base import OutOfTime, ServerFull, StepResult
-from rollboard.backend.environments.openenv_client import OpenEnvSession
-from rollboard.backend.episodes import Scenario
+from rollboard.backend.core.episodes import Scenario
+from rollboard.backend.envs.environment import OutOfTime, ServerFull, StepResult
+from rollboard.backend.envs.openenv.client import OpenEnvSession
+from rollboard.backend.rollouts.sessions.pool import Batch
 
 _FULL_SECONDS = 5.0
 _LONGEST_PAUSE_SECONDS = 0.5

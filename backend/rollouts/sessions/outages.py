@@ -5,8 +5,8 @@ import time
 from collections.abc import Callable
 from datetime import UTC, datetime, timedelta
 
-from rollboard.backend.endpoint_records import Outage
-from rollboard.backend.wording import duration
+from rollboard.backend.schemas.endpoints import Outage
+from rollboard.backend.schemas.formatting import duration
 
 _FIRST_PROBE_SECONDS = 0.5
 _LONGEST_PROBE_SECONDS = 5.0

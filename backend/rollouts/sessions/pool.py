@@ -6,11 +6,11 @@ from collections.abc import Callable, Hashable
 from concurrent.futures import Future
 from dataclasses import dataclass, field
 
-from rollboard.backend.endpoints.outages import OutageWatch
-from rollboard.backend.environments.base import StepResult
-from rollboard.backend.environments.openenv_client import Endpoint
-from rollboard.backend.environments.slots import Slots
-from rollboard.backend.episodes import JsonObject, Scenario
+from rollboard.backend.core.episodes import JsonObject, Scenario
+from rollboard.backend.envs.environment import StepResult
+from rollboard.backend.envs.openenv.client import Endpoint
+from rollboard.backend.envs.openenv.slots import Slots
+from rollboard.backend.rollouts.sessions.outages import OutageWatch
 
 MAX_RESETS = 200
 

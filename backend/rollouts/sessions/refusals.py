@@ -6,17 +6,17 @@ from contextlib import suppress
 from dataclasses import dataclass
 from functools import partial
 
-from rollboard.backend.endpoints.pool import Pool
-from rollboard.backend.endpoints.seat import Seat
-from rollboard.backend.environments.base import (
+from rollboard.backend.core.episodes import JsonObject, Scenario
+from rollboard.backend.envs.environment import (
     ConnectionTrouble,
     EnvironmentFailure,
     HungUp,
     InvalidAction,
     Refusal,
 )
-from rollboard.backend.episodes import JsonObject, Scenario
-from rollboard.backend.tasks.base import Task
+from rollboard.backend.envs.task import Task
+from rollboard.backend.rollouts.sessions.lease import Seat
+from rollboard.backend.rollouts.sessions.pool import Pool
 
 _GUESSES = 6
 _TRIES_PER_TEST = 3

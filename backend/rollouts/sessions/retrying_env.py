@@ -7,10 +7,8 @@ from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import replace
 
-from rollboard.backend.endpoints.blame import Examiner
-from rollboard.backend.endpoints.pool import Batch
-from rollboard.backend.endpoints.seat import Seat
-from rollboard.backend.environments.base import (
+from rollboard.backend.core.episodes import JsonObject, Scenario
+from rollboard.backend.envs.environment import (
     ConnectionTrouble,
     EnvironmentFailure,
     HungUp,
@@ -21,9 +19,11 @@ from rollboard.backend.environments.base import (
     StepResult,
     TimedOut,
 )
-from rollboard.backend.environments.openenv_client import OpenEnvSession
-from rollboard.backend.episodes import JsonObject, Scenario
-from rollboard.backend.tasks.base import Task
+from rollboard.backend.envs.openenv.client import OpenEnvSession
+from rollboard.backend.envs.task import Task
+from rollboard.backend.rollouts.sessions.lease import Seat
+from rollboard.backend.rollouts.sessions.pool import Batch
+from rollboard.backend.rollouts.sessions.refusals import Examiner
 
 FIRST_BACKOFF_SECONDS = 0.25
 _LONGEST_BACKOFF_SECONDS = 5.0

@@ -5,15 +5,15 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
-from rollboard.backend.errors import BadInput
-from rollboard.backend.events import BranchOrder
-from rollboard.backend.home import Home
-from rollboard.backend.records import Script, TaskFile, TaskInfo, TasksFolder
-from rollboard.backend.runner.probes import Answer, Probes
-from rollboard.backend.spec import RunSpec
-from rollboard.backend.tasks import TASKS, task_for, task_info
-from rollboard.backend.user.references import FILE_NAME, is_user_reference, locate
-from rollboard.backend.user.scripts import declares_a_script, read_script
+from rollboard.backend.config.spec import RunSpec
+from rollboard.backend.core.errors import BadInput
+from rollboard.backend.core.home import Home
+from rollboard.backend.envs.plugins.references import FILE_NAME, is_user_reference, locate
+from rollboard.backend.envs.plugins.scripts import declares_a_script, read_script
+from rollboard.backend.envs.registry import TASKS, task_for, task_info
+from rollboard.backend.schemas.events import BranchOrder
+from rollboard.backend.schemas.runs import Script, TaskFile, TaskInfo, TasksFolder
+from rollboard.backend.server.admission.probes import Answer, Probes
 
 MAX_FILES = 200
 LISTING_SECONDS = 45.0

@@ -1,8 +1,8 @@
 """Whether a spec asks only for what its task has."""
 
-from rollboard.backend.errors import BadInput
-from rollboard.backend.records import TaskInfo
-from rollboard.backend.spec import RunSpec
+from rollboard.backend.config.spec import RunSpec
+from rollboard.backend.core.errors import BadInput
+from rollboard.backend.schemas.runs import TaskInfo
 
 
 def require_fit(spec: RunSpec, task: TaskInfo) -> None:

@@ -4,8 +4,8 @@ from typing import Any
 
 from sqlalchemy import Connection
 
-from rollboard.backend.spec import RunSpec
-from rollboard.backend.spec_building import overlay
+from rollboard.backend.config.building import overlay
+from rollboard.backend.config.spec import RunSpec
 from rollboard.storage import runs
 
 _INHERITED: dict[str, Any] = {

@@ -9,20 +9,20 @@ from typing import Any
 
 from sqlalchemy import Connection
 
-from rollboard.backend.endpoints.access import require_usable_key, token_from_variable
-from rollboard.backend.errors import BadInput
-from rollboard.backend.home import Home
-from rollboard.backend.policies.server import check_server_reference, is_server
-from rollboard.backend.records import UNFINISHED
-from rollboard.backend.runner.catalog import Catalog
-from rollboard.backend.runner.compute_checks import needs_probe, refuse_what_cannot_run
-from rollboard.backend.runner.inheriting import with_training_settings
-from rollboard.backend.runner.task_fit import require_cases_and_scripts, require_fit
-from rollboard.backend.spec import NAMED_POLICIES, SCRIPTED_POLICIES, RunSpec
-from rollboard.backend.spec_building import build_spec, overlay
-from rollboard.backend.tasks import TASKS, presets_for, task_for
-from rollboard.backend.tasks.math_clients import missing_client
-from rollboard.backend.user.references import is_user_reference
+from rollboard.backend.config.building import build_spec, overlay
+from rollboard.backend.config.checks import needs_probe, refuse_what_cannot_run
+from rollboard.backend.config.spec import NAMED_POLICIES, SCRIPTED_POLICIES, RunSpec
+from rollboard.backend.core.errors import BadInput
+from rollboard.backend.core.home import Home
+from rollboard.backend.envs.plugins.references import is_user_reference
+from rollboard.backend.envs.registry import TASKS, presets_for, task_for
+from rollboard.backend.envs.tasks.math.agents import missing_client
+from rollboard.backend.rollouts.policies.server import check_server_reference, is_server
+from rollboard.backend.rollouts.sessions.access import require_usable_key, token_from_variable
+from rollboard.backend.schemas.runs import UNFINISHED
+from rollboard.backend.server.admission.catalog import Catalog
+from rollboard.backend.server.admission.checks import require_cases_and_scripts, require_fit
+from rollboard.backend.server.admission.inheriting import with_training_settings
 from rollboard.storage import runs
 from rollboard.storage.database import Row
 

@@ -13,8 +13,8 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from rollboard.backend.child_processes import module_command
-from rollboard.backend.own_secrets import child_environment
+from rollboard.backend.core.own_secrets import child_environment
+from rollboard.backend.core.processes import module_command
 
 TIME_LIMIT_SECONDS = 180.0
 PLAY_LIMIT_SECONDS = 600.0
@@ -86,7 +86,7 @@ class Probes:
             if self._is_closed:
                 return Answer(error="The runner is shutting down.")
             child = subprocess.Popen(
-                module_command("rollboard.backend.jobs.probe", file),
+                module_command("rollboard.backend.training.jobs.probe", file),
                 cwd=self._folder,
                 env=child_environment(),
                 stdin=subprocess.PIPE,

@@ -7,9 +7,11 @@ from fastapi import FastAPI, Request, Response
 from fastapi.exceptions import RequestValidationError
 from sqlalchemy.exc import OperationalError
 
-from rollboard.backend import disk, locks
-from rollboard.backend.access.refusals import api_error
-from rollboard.backend.api import (
+from rollboard.backend.core import files, locks
+from rollboard.backend.core.errors import BadInput, NotFound
+from rollboard.backend.core.home import Home
+from rollboard.backend.core.private_files import private_token
+from rollboard.backend.server.api import (
     exchange_routes,
     export_routes,
     inspector_routes,
@@ -17,12 +19,10 @@ from rollboard.backend.api import (
     result_routes,
     routes,
 )
-from rollboard.backend.api.guard import Guard
-from rollboard.backend.errors import BadInput, NotFound
-from rollboard.backend.export.service import Exports
-from rollboard.backend.home import Home
-from rollboard.backend.private_files import private_token
-from rollboard.backend.runner.service import open_runner
+from rollboard.backend.server.api.guard import Guard
+from rollboard.backend.server.auth.refusals import api_error
+from rollboard.backend.server.exports import Exports
+from rollboard.backend.server.service import open_runner
 
 
 def _field(place: Sequence[str | int]) -> str:
@@ -52,7 +52,7 @@ def create_api() -> FastAPI:
 
     @api.exception_handler(OperationalError)
     def store_refused(_: Request, error: OperationalError) -> Response:
-        if not disk.is_full(api.state.home.path):
+        if not files.is_full(api.state.home.path):
             raise error
         return api_error(507, "The runner's disk is full, so nothing was changed. Make room, and try again.")
 

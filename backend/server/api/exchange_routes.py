@@ -11,15 +11,15 @@ from fastapi.responses import StreamingResponse
 from starlette.concurrency import run_in_threadpool
 from starlette.requests import ClientDisconnect
 
-from rollboard.backend.api.routes import TheRunner
-from rollboard.backend.errors import BadInput
-from rollboard.backend.events import Delivery
-from rollboard.backend.export.metric_files import MEDIA_TYPES, Kind, metrics_file
-from rollboard.backend.importers.reading import column_names
-from rollboard.backend.records import ImportedRun
-from rollboard.backend.runner.archive_writing import run_archive
-from rollboard.backend.runner.importing import import_file
-from rollboard.backend.spec_base import Line
+from rollboard.backend.config.base import Line
+from rollboard.backend.core.errors import BadInput
+from rollboard.backend.integrations.export.metric_files import MEDIA_TYPES, Kind, metrics_file
+from rollboard.backend.integrations.importers.reading import column_names
+from rollboard.backend.schemas.events import Delivery
+from rollboard.backend.schemas.runs import ImportedRun
+from rollboard.backend.server.api.routes import TheRunner
+from rollboard.backend.server.archives.importing import import_file
+from rollboard.backend.server.archives.writing import run_archive
 
 router = APIRouter()
 _FILE = {

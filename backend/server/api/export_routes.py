@@ -5,11 +5,11 @@ from typing import Annotated
 from fastapi import APIRouter, Depends, Request
 from fastapi.responses import FileResponse
 
-from rollboard.backend.api.routes import TheRunner
-from rollboard.backend.errors import NotFound
-from rollboard.backend.export.service import Exports
-from rollboard.backend.export_records import Export, ExportRequest
-from rollboard.backend.home import Home
+from rollboard.backend.core.errors import NotFound
+from rollboard.backend.core.home import Home
+from rollboard.backend.schemas.exports import Export, ExportRequest
+from rollboard.backend.server.api.routes import TheRunner
+from rollboard.backend.server.exports import Exports
 
 router = APIRouter(prefix="/runs/{run}/exports")
 

@@ -7,9 +7,9 @@ from collections.abc import Callable
 from starlette.datastructures import Headers
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
-from rollboard.backend.access.refusals import refusal
-from rollboard.backend.own_secrets import job_token
-from rollboard.backend.versions import VERSION_HEADER, own_version
+from rollboard.backend.core.own_secrets import job_token
+from rollboard.backend.core.versions import VERSION_HEADER, own_version
+from rollboard.backend.server.auth.refusals import refusal
 
 MAX_BODY_BYTES = 2**20
 MAX_EVENTS_BYTES = 32 * 2**20

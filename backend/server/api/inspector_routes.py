@@ -2,10 +2,8 @@
 
 from fastapi import APIRouter
 
-from rollboard.backend.api.result_routes import Runs
-from rollboard.backend.api.routes import SpecValues, TheRunner
-from rollboard.backend.episodes import Split
-from rollboard.backend.inspector_records import (
+from rollboard.backend.core.episodes import Split
+from rollboard.backend.schemas.inspector import (
     Move,
     Overview,
     Preview,
@@ -14,7 +12,9 @@ from rollboard.backend.inspector_records import (
     SessionStart,
     TokenChange,
 )
-from rollboard.backend.records import PolicyName, TaskInfo, TasksFolder
+from rollboard.backend.schemas.runs import PolicyName, TaskInfo, TasksFolder
+from rollboard.backend.server.api.result_routes import Runs
+from rollboard.backend.server.api.routes import SpecValues, TheRunner
 
 router = APIRouter(prefix="/inspector", include_in_schema=False)
 

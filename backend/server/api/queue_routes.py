@@ -4,14 +4,14 @@ from typing import Annotated
 
 from fastapi import APIRouter, Body, Query
 
-from rollboard.backend.api.routes import RequestKey, SpecValues, TheRunner
-from rollboard.backend.events import Envelope
-from rollboard.backend.queue_records import BranchRequest, Host, Labels, Queue
-from rollboard.backend.records import Run
-from rollboard.backend.runner import sweeps
-from rollboard.backend.runner.host import host_use
-from rollboard.backend.runner.sweep_ranking import ranked_sweep
-from rollboard.backend.sweep_records import RankedBy, Sweep, SweepSummary
+from rollboard.backend.schemas.events import Envelope
+from rollboard.backend.schemas.queue import BranchRequest, Host, Labels, Queue
+from rollboard.backend.schemas.runs import Run
+from rollboard.backend.schemas.sweeps import RankedBy, Sweep, SweepSummary
+from rollboard.backend.server.api.routes import RequestKey, SpecValues, TheRunner
+from rollboard.backend.server.host import host_use
+from rollboard.backend.server.queries.sweep_ranking import ranked_sweep
+from rollboard.backend.server.scheduling import sweeps
 
 router = APIRouter()
 

@@ -6,13 +6,19 @@ from fastapi import APIRouter, Path, Query, Response
 from fastapi.responses import HTMLResponse, StreamingResponse
 from pydantic import Field
 
-from rollboard.backend.api.routes import MAX_SQLITE_INTEGER, TheRunner
-from rollboard.backend.episodes import Split
-from rollboard.backend.evaluation.report import as_html
-from rollboard.backend.evaluation.tables import as_csv
-from rollboard.backend.group_filter import GroupFilter
-from rollboard.backend.records import MAX_COMPARED_RUNS, CaseChange, Comparison, RunDifferences, StoredEpisode
-from rollboard.backend.replay_records import ForkRequest, Groups, Rerun, RerunRequest, ScenarioPoint
+from rollboard.backend.analysis.report import as_html
+from rollboard.backend.analysis.tables import as_csv
+from rollboard.backend.core.episodes import Split
+from rollboard.backend.schemas.group_filter import GroupFilter
+from rollboard.backend.schemas.replay import ForkRequest, Groups, Rerun, RerunRequest, ScenarioPoint
+from rollboard.backend.schemas.runs import (
+    MAX_COMPARED_RUNS,
+    CaseChange,
+    Comparison,
+    RunDifferences,
+    StoredEpisode,
+)
+from rollboard.backend.server.api.routes import MAX_SQLITE_INTEGER, TheRunner
 
 Runs = Annotated[list[str], Query(min_length=1, max_length=MAX_COMPARED_RUNS)]
 Policies = Annotated[list[str] | None, Query(max_length=200)]

@@ -6,11 +6,11 @@ from typing import Annotated, Any
 from fastapi import APIRouter, Body, Depends, Path, Query, Request, Response
 from fastapi.responses import PlainTextResponse
 
-from rollboard.backend.curve_records import pack
-from rollboard.backend.endpoint_records import Preflight
-from rollboard.backend.episodes import Split
-from rollboard.backend.outside_spec import AnySpec
-from rollboard.backend.records import (
+from rollboard.backend.config.external import AnySpec
+from rollboard.backend.core.episodes import Split
+from rollboard.backend.schemas.curves import pack
+from rollboard.backend.schemas.endpoints import Preflight
+from rollboard.backend.schemas.runs import (
     MAX_LISTED_RUNS,
     MAX_SEARCH_CHARACTERS,
     EpisodeSummary,
@@ -20,8 +20,8 @@ from rollboard.backend.records import (
     StoredEpisode,
     TaskInfo,
 )
-from rollboard.backend.runner.catalog import LISTING_SECONDS
-from rollboard.backend.runner.service import Runner
+from rollboard.backend.server.admission.catalog import LISTING_SECONDS
+from rollboard.backend.server.service import Runner
 
 MAX_SQLITE_INTEGER = 2**63 - 1
 

@@ -14,11 +14,11 @@ from starlette.applications import Starlette
 from starlette.middleware import Middleware
 from starlette.routing import Mount
 
-from rollboard.backend.access.hosts import HostCheck, Names
-from rollboard.backend.api.app import announced, backed_by, create_api
-from rollboard.backend.errors import BadInput
-from rollboard.backend.home import Home
-from rollboard.backend.urls import is_loopback, local_url
+from rollboard.backend.core.errors import BadInput
+from rollboard.backend.core.home import Home
+from rollboard.backend.core.urls import is_loopback, local_url
+from rollboard.backend.server.api.app import announced, backed_by, create_api
+from rollboard.backend.server.auth.hosts import HostCheck, Names
 
 
 def listen(host: str, port: int) -> socket.socket:

@@ -9,11 +9,11 @@ import tempfile
 from contextlib import ExitStack, closing
 from pathlib import Path
 
-from rollboard.backend import disk
-from rollboard.backend.errors import BadInput, RollboardError
-from rollboard.backend.home import Home, RunFolder
-from rollboard.backend.runner.store import open_database
-from rollboard.backend.versions import own_version
+from rollboard.backend.core import files
+from rollboard.backend.core.errors import BadInput, RollboardError
+from rollboard.backend.core.home import Home, RunFolder
+from rollboard.backend.core.versions import own_version
+from rollboard.backend.server.store import open_database
 
 MANIFEST = "rollboard-backup.json"
 _LEFT_OUT = shutil.ignore_patterns("exports", "*.lock", "*.reserve", "*.partial", "__pycache__")
@@ -38,7 +38,7 @@ def back_up(home: Home, file: Path) -> int:
             count, sizes = _freeze(home, Path(links), store)
             _write(home, draft, store, Path(links), sizes)
             draft.chmod(0o600)
-            disk.flush(draft)
+            files.flush(draft)
             draft.rename(file)
     except (OSError, sqlite3.Error) as error:
         raise RollboardError(f"The backup was not made: {error}") from None
@@ -74,7 +74,7 @@ def _link(folder: RunFolder, target: Path) -> dict[Path, int]:
         shutil.rmtree(target, ignore_errors=True)
         try:
             before = listing()
-            shutil.copytree(folder.path, target, ignore=_LEFT_OUT, copy_function=disk.link_or_copy)
+            shutil.copytree(folder.path, target, ignore=_LEFT_OUT, copy_function=files.link_or_copy)
             sizes = {each: each.stat().st_size for each in target.rglob("*") if each.is_file()}
             if listing() == before:
                 return sizes

@@ -4,13 +4,13 @@ from typing import Annotated, Literal
 
 from pydantic import BaseModel, Field
 
-from rollboard.backend.endpoint_records import Outage, Preflight
-from rollboard.backend.episodes import JsonObject, Split
-from rollboard.backend.events import CheckpointEvent, PlayedEpisode
-from rollboard.backend.group_filter import LAST_STEP
-from rollboard.backend.outside_spec import AnySpec
-from rollboard.backend.queue_records import Labels
-from rollboard.backend.records import Number, Progress, Relative
+from rollboard.backend.config.external import AnySpec
+from rollboard.backend.core.episodes import JsonObject, Split
+from rollboard.backend.schemas.endpoints import Outage, Preflight
+from rollboard.backend.schemas.events import CheckpointEvent, PlayedEpisode
+from rollboard.backend.schemas.group_filter import LAST_STEP
+from rollboard.backend.schemas.queue import Labels
+from rollboard.backend.schemas.runs import Number, Progress, Relative
 
 FORMAT = 1
 MANIFEST, CURVES, EPISODES = "rollboard-run.json", "curves.jsonl", "episodes.jsonl"

@@ -7,17 +7,17 @@ from pathlib import Path, PurePosixPath
 
 from sqlalchemy import Connection
 
-from rollboard.backend.errors import BadInput
-from rollboard.backend.home import Home
-from rollboard.backend.importers.found import FoundRun, fingerprint
-from rollboard.backend.importers.reading import read_runs
-from rollboard.backend.outside_spec import OutsideSpec
-from rollboard.backend.outside_values import as_line
-from rollboard.backend.redaction import redacted, redactor
-from rollboard.backend.runner import summaries
-from rollboard.backend.runner.archive_reading import import_archive, is_archive
-from rollboard.backend.runner.ingest import episode_row
-from rollboard.backend.runner.new_runs import add_run
+from rollboard.backend.config.external import OutsideSpec
+from rollboard.backend.core.errors import BadInput
+from rollboard.backend.core.external_values import as_line
+from rollboard.backend.core.home import Home
+from rollboard.backend.core.secrets import redacted, redactor
+from rollboard.backend.integrations.importers.found import FoundRun, fingerprint
+from rollboard.backend.integrations.importers.reading import read_runs
+from rollboard.backend.server.archives.reading import import_archive, is_archive
+from rollboard.backend.server.new_runs import add_run
+from rollboard.backend.server.queries import summaries
+from rollboard.backend.server.scheduling.ingest import episode_row
 from rollboard.storage import episodes, metrics, runs
 from rollboard.storage.database import Database
 

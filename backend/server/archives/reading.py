@@ -13,14 +13,14 @@ from zipfile import ZipFile
 from pydantic import BaseModel, ValidationError
 from sqlalchemy import Connection
 
-from rollboard.backend.curve_records import Curve
-from rollboard.backend.errors import BadInput
-from rollboard.backend.home import Home
-from rollboard.backend.runner import archive_format as form
-from rollboard.backend.runner import summaries
-from rollboard.backend.runner.ingest import episode_row
-from rollboard.backend.runner.new_runs import new_id
-from rollboard.backend.zip_files import is_zip, opened_zip
+from rollboard.backend.core.errors import BadInput
+from rollboard.backend.core.home import Home
+from rollboard.backend.core.zip_files import is_zip, opened_zip
+from rollboard.backend.schemas.curves import Curve
+from rollboard.backend.server.archives import format as form
+from rollboard.backend.server.new_runs import new_id
+from rollboard.backend.server.queries import summaries
+from rollboard.backend.server.scheduling.ingest import episode_row
 from rollboard.storage import endpoints, episodes, metrics, runs
 from rollboard.storage.database import Database
 

@@ -9,11 +9,11 @@ import tempfile
 from contextlib import closing
 from pathlib import Path
 
-from rollboard.backend import checkpoints, locks
-from rollboard.backend.errors import BadInput
-from rollboard.backend.home import Home
-from rollboard.backend.runner.backup import MANIFEST
-from rollboard.backend.runner.store import open_database
+from rollboard.backend.core import checkpoints, locks
+from rollboard.backend.core.errors import BadInput
+from rollboard.backend.core.home import Home
+from rollboard.backend.server.archives.backup import MANIFEST
+from rollboard.backend.server.store import open_database
 from rollboard.storage import runs
 
 

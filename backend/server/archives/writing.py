@@ -7,18 +7,18 @@ from pathlib import Path
 from pydantic import BaseModel
 from sqlalchemy import Connection
 
-from rollboard.backend.curve_records import Curve
-from rollboard.backend.errors import BadInput
-from rollboard.backend.export.privacy import redactor_for
-from rollboard.backend.home import Home, RunFolder
-from rollboard.backend.outside_spec import stored_spec
-from rollboard.backend.queue_records import Labels
-from rollboard.backend.records import UNFINISHED
-from rollboard.backend.redaction import Redact, redacted
-from rollboard.backend.runner import archive_format as form
-from rollboard.backend.runner.lookup import find_run
-from rollboard.backend.versions import own_version
-from rollboard.backend.zip_files import streamed_zip
+from rollboard.backend.config.external import stored_spec
+from rollboard.backend.core.errors import BadInput
+from rollboard.backend.core.home import Home, RunFolder
+from rollboard.backend.core.secrets import Redact, redacted
+from rollboard.backend.core.versions import own_version
+from rollboard.backend.core.zip_files import streamed_zip
+from rollboard.backend.integrations.export.privacy import redactor_for
+from rollboard.backend.schemas.curves import Curve
+from rollboard.backend.schemas.queue import Labels
+from rollboard.backend.schemas.runs import UNFINISHED
+from rollboard.backend.server.archives import format as form
+from rollboard.backend.server.queries.lookup import find_run
 from rollboard.storage import endpoints, episodes, metrics, runs
 from rollboard.storage.database import Database, Row
 

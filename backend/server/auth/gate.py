@@ -9,11 +9,11 @@ from starlette.responses import RedirectResponse
 from starlette.routing import BaseRoute, Match
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
-from rollboard.backend.access.login import LOGIN_PATH, Login
-from rollboard.backend.access.refusals import POLICY_VIOLATION, refusal
-from rollboard.backend.access.sessions import Session
-from rollboard.backend.access.settings import LoginSettings
-from rollboard.backend.urls import is_loopback
+from rollboard.backend.core.urls import is_loopback
+from rollboard.backend.server.auth.login import LOGIN_PATH, Login
+from rollboard.backend.server.auth.refusals import POLICY_VIOLATION, refusal
+from rollboard.backend.server.auth.sessions import Session
+from rollboard.backend.server.auth.settings import LoginSettings
 
 USER_HEADER = "rollboard-user"  # Tells the pages who is signed in.
 MAX_UPLOAD_BYTES = 201 * 2**20  # Streamlit's own limit for a file, and the form around it.

@@ -7,9 +7,9 @@ from dataclasses import dataclass
 from starlette.datastructures import Headers, MutableHeaders
 from starlette.types import ASGIApp, Receive, Scope, Send
 
-from rollboard.backend.access.refusals import refusal
-from rollboard.backend.access.settings import allowed_hosts
-from rollboard.backend.urls import Authority, authority, is_ip_address, is_loopback
+from rollboard.backend.core.urls import Authority, authority, is_ip_address, is_loopback
+from rollboard.backend.server.auth.refusals import refusal
+from rollboard.backend.server.auth.settings import allowed_hosts
 
 _DEFAULT_PORTS = {"http": 80, "https": 443}
 

@@ -11,10 +11,10 @@ from starlette.requests import Request
 from starlette.responses import HTMLResponse, RedirectResponse, Response
 from starlette.routing import Route, Router
 
-from rollboard.backend.access.password import Password
-from rollboard.backend.access.sessions import Sessions, SignedCookie
-from rollboard.backend.access.settings import LoginSettings
-from rollboard.backend.errors import BadInput, RollboardError
+from rollboard.backend.core.errors import BadInput, RollboardError
+from rollboard.backend.server.auth.password import Password
+from rollboard.backend.server.auth.sessions import Sessions, SignedCookie
+from rollboard.backend.server.auth.settings import LoginSettings
 
 LOGIN_PATH = "/login"
 _CALLBACK_PATH = f"{LOGIN_PATH}/callback"
@@ -33,11 +33,11 @@ class Login:
         self._password = Password(settings.password) if settings.password else None
         self._provider = None
         if settings.oidc:
-            from rollboard.backend.access.oidc import Provider  # Authlib is an extra.
+            from rollboard.backend.server.auth.oidc import Provider  # Authlib is an extra.
 
             self._provider = Provider(settings.oidc)
         self._flow = SignedCookie("rollboard_sign_in", _FLOW_SECONDS, LOGIN_PATH)
-        source = files("rollboard.backend.access").joinpath("login.html").read_text(encoding="utf-8")
+        source = files("rollboard.backend.server.auth").joinpath("login.html").read_text(encoding="utf-8")
         self._template = Environment(autoescape=True).from_string(source)
         routes = [
             Route(LOGIN_PATH, self._show),

@@ -7,11 +7,11 @@ from urllib.parse import urlsplit
 
 from authlib.integrations.starlette_client import OAuth, OAuthError
 
-from rollboard.backend.access.settings import OidcSettings, is_safe_provider_url
-from rollboard.backend.errors import BadInput, RollboardError
-from rollboard.backend.own_secrets import own_secrets
-from rollboard.backend.redaction import redactor
-from rollboard.backend.urls import is_loopback
+from rollboard.backend.core.errors import BadInput, RollboardError
+from rollboard.backend.core.own_secrets import own_secrets
+from rollboard.backend.core.secrets import redactor
+from rollboard.backend.core.urls import is_loopback
+from rollboard.backend.server.auth.settings import OidcSettings, is_safe_provider_url
 
 _ANSWER_SECONDS = 15
 _ENDPOINTS = ("authorization_endpoint", "token_endpoint", "jwks_uri")

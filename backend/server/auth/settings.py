@@ -6,8 +6,8 @@ from dataclasses import dataclass, field
 from importlib.util import find_spec
 from urllib.parse import urlsplit
 
-from rollboard.backend.errors import BadInput
-from rollboard.backend.urls import Authority, authority, is_loopback
+from rollboard.backend.core.errors import BadInput
+from rollboard.backend.core.urls import Authority, authority, is_loopback
 
 MIN_PASSWORD_CHARACTERS = 8
 _USER = re.compile(r"sub:\S+|[^@\s*]*@[^@\s*]+")

@@ -7,16 +7,16 @@ from dataclasses import dataclass
 
 from sqlalchemy import Connection
 
-from rollboard.backend.evaluation import health, logged_health
-from rollboard.backend.evaluation.alerts import (
+from rollboard.backend.analysis import health, logged_health
+from rollboard.backend.analysis.alerts import (
     non_finite_alerts,
     provenance_alerts,
     unscored_alert,
     untaught_alerts,
 )
-from rollboard.backend.evaluation.history import GroupTotals
-from rollboard.backend.records import UNFINISHED, Alert, StoredEpisode
-from rollboard.backend.runner.run_metrics import read_curves
+from rollboard.backend.analysis.history import GroupTotals
+from rollboard.backend.schemas.runs import UNFINISHED, Alert, StoredEpisode
+from rollboard.backend.server.queries.metrics import read_curves
 from rollboard.storage import episodes, groups, runs
 from rollboard.storage.database import Row
 

@@ -5,9 +5,7 @@ from collections.abc import Iterator, Mapping, Sequence
 
 from sqlalchemy import Connection
 
-from rollboard.backend.endpoint_records import Preflight
-from rollboard.backend.errors import BadInput
-from rollboard.backend.evaluation.compare import (
+from rollboard.backend.analysis.compare import (
     Episodes,
     Origin,
     by_policy,
@@ -15,11 +13,13 @@ from rollboard.backend.evaluation.compare import (
     compare,
     policy_labels,
 )
-from rollboard.backend.evaluation.differences import differing, settings_of, unlike_conditions, versions_of
-from rollboard.backend.outside_spec import stored_spec
-from rollboard.backend.records import CaseChange, Comparison, EpisodeSummary, PolicyName, RunDifferences
-from rollboard.backend.runner.lookup import find_episode, find_run
-from rollboard.backend.spec import RunSpec
+from rollboard.backend.analysis.differences import differing, settings_of, unlike_conditions, versions_of
+from rollboard.backend.config.external import stored_spec
+from rollboard.backend.config.spec import RunSpec
+from rollboard.backend.core.errors import BadInput
+from rollboard.backend.schemas.endpoints import Preflight
+from rollboard.backend.schemas.runs import CaseChange, Comparison, EpisodeSummary, PolicyName, RunDifferences
+from rollboard.backend.server.queries.lookup import find_episode, find_run
 from rollboard.storage import endpoints, episodes
 from rollboard.storage.database import Row
 

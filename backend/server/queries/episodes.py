@@ -6,11 +6,11 @@ from collections.abc import Iterator, Sequence
 
 from sqlalchemy import Connection
 
-from rollboard.backend.changes import news
-from rollboard.backend.group_filter import GroupFilter
-from rollboard.backend.records import StoredEpisode
-from rollboard.backend.replay_records import BriefTurn, Group, Groups, Member
-from rollboard.backend.runner.lookup import find_episode
+from rollboard.backend.core.diffs import news
+from rollboard.backend.schemas.group_filter import GroupFilter
+from rollboard.backend.schemas.replay import BriefTurn, Group, Groups, Member
+from rollboard.backend.schemas.runs import StoredEpisode
+from rollboard.backend.server.queries.lookup import find_episode
 from rollboard.storage import episodes, groups
 from rollboard.storage.database import Database
 

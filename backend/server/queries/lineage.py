@@ -2,9 +2,9 @@
 
 from sqlalchemy import Connection
 
-from rollboard.backend.outside_spec import AnySpec
-from rollboard.backend.records import Relative
-from rollboard.backend.spec import RunSpec
+from rollboard.backend.config.external import AnySpec
+from rollboard.backend.config.spec import RunSpec
+from rollboard.backend.schemas.runs import Relative
 from rollboard.storage import runs
 from rollboard.storage.database import Row
 

@@ -2,8 +2,8 @@
 
 from sqlalchemy import Connection
 
-from rollboard.backend.errors import BadInput, NotFound
-from rollboard.backend.records import Fork, StoredEpisode
+from rollboard.backend.core.errors import BadInput, NotFound
+from rollboard.backend.schemas.runs import Fork, StoredEpisode
 from rollboard.storage import episodes, runs
 from rollboard.storage.database import Row
 

@@ -5,7 +5,7 @@ from collections.abc import Collection
 
 from sqlalchemy import Connection
 
-from rollboard.backend.curve_records import Curve, RunCurves
+from rollboard.backend.schemas.curves import Curve, RunCurves
 from rollboard.storage import metrics
 from rollboard.storage.database import Row
 

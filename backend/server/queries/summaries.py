@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 from sqlalchemy import Connection
 
-from rollboard.backend.records import RunSummary
+from rollboard.backend.schemas.runs import RunSummary
 from rollboard.storage import episodes, runs
 from rollboard.storage.database import Database, Row
 
@@ -48,7 +48,7 @@ def _work_out(connection: Connection, run: int) -> Row:
     # `rollboard runs` seldom gets here, and would otherwise wait for NumPy.
     import numpy as np
 
-    from rollboard.backend.evaluation.curves import kept_points
+    from rollboard.backend.analysis.curves import kept_points
     from rollboard.storage import metrics
 
     curves = metrics.read(connection, run, ["reward", "step_time"])

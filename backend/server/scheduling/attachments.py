@@ -7,13 +7,13 @@ from typing import Any
 from pydantic import ValidationError
 from sqlalchemy import Connection
 
-from rollboard.backend.attach.outbox import Outbox
-from rollboard.backend.errors import BadInput
-from rollboard.backend.events import Delivery, Envelope, Reported
-from rollboard.backend.home import Home
-from rollboard.backend.runner import summaries
-from rollboard.backend.runner.ingest import apply_event
-from rollboard.backend.runner.new_runs import add_run
+from rollboard.backend.core.errors import BadInput
+from rollboard.backend.core.home import Home
+from rollboard.backend.integrations.attach.outbox import Outbox
+from rollboard.backend.schemas.events import Delivery, Envelope, Reported
+from rollboard.backend.server.new_runs import add_run
+from rollboard.backend.server.queries import summaries
+from rollboard.backend.server.scheduling.ingest import apply_event
 from rollboard.storage import runs
 from rollboard.storage.database import Database, Row
 

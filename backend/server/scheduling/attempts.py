@@ -6,12 +6,12 @@ from pathlib import Path
 
 from sqlalchemy import Connection
 
-from rollboard.backend import checkpoints
-from rollboard.backend.events import Order, ScriptOrder
-from rollboard.backend.home import Home
-from rollboard.backend.records import RESUMABLE
-from rollboard.backend.runner import summaries
-from rollboard.backend.runner.slots import Slot
+from rollboard.backend.core import checkpoints
+from rollboard.backend.core.home import Home
+from rollboard.backend.schemas.events import Order, ScriptOrder
+from rollboard.backend.schemas.runs import RESUMABLE
+from rollboard.backend.server.queries import summaries
+from rollboard.backend.server.scheduling.slots import Slot
 from rollboard.storage import endpoints, runs
 from rollboard.storage.database import Row
 

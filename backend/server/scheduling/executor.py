@@ -1,14 +1,14 @@
-"""What the supervisor needs of whatever runs jobs. tests/test_executors.py holds each one to it."""
+"""What the supervisor needs of whatever runs jobs. test_executors.py holds each one to it."""
 
 from contextlib import suppress
 from dataclasses import dataclass
 from typing import Protocol
 
-from rollboard.backend.errors import RollboardError
-from rollboard.backend.home import RunFolder
-from rollboard.backend.runner.slots import Slot
+from rollboard.backend.core.errors import RollboardError
+from rollboard.backend.core.home import RunFolder
+from rollboard.backend.server.scheduling.slots import Slot
 
-KEEPER = "rollboard.backend.jobs.keeper"
+KEEPER = "rollboard.backend.training.jobs.watchdog"
 
 
 class ExecutorUnreachable(RollboardError):

@@ -5,12 +5,12 @@ from typing import assert_never
 
 from sqlalchemy import Connection
 
-from rollboard.backend import events
-from rollboard.backend.errors import BadInput
-from rollboard.backend.home import RunFolder
-from rollboard.backend.records import WITH_JOB
-from rollboard.backend.runner import summaries
-from rollboard.backend.runner.housekeeping import prune_checkpoints
+from rollboard.backend.core.errors import BadInput
+from rollboard.backend.core.home import RunFolder
+from rollboard.backend.schemas import events
+from rollboard.backend.schemas.runs import WITH_JOB
+from rollboard.backend.server.housekeeping import prune_checkpoints
+from rollboard.backend.server.queries import summaries
 from rollboard.storage import endpoints, episodes, metrics, runs
 from rollboard.storage.database import Database, Row
 

@@ -4,14 +4,14 @@ import os
 import subprocess
 from collections.abc import Sequence
 
-from rollboard.backend import locks
-from rollboard.backend.child_processes import module_command, start_detached
-from rollboard.backend.home import Home, RunFolder
-from rollboard.backend.job_processes import end_processes, mark_of
-from rollboard.backend.jobs.keeper import LOCK_DESCRIPTOR
-from rollboard.backend.runner.executor import KEEPER, Ending, Launch
-from rollboard.backend.runner.host import usable_cores, visible_gpus
-from rollboard.backend.runner.settings import RunnerSettings
+from rollboard.backend.core import locks
+from rollboard.backend.core.home import Home, RunFolder
+from rollboard.backend.core.job_processes import end_processes, mark_of
+from rollboard.backend.core.processes import module_command, start_detached
+from rollboard.backend.server.host import usable_cores, visible_gpus
+from rollboard.backend.server.scheduling.executor import KEEPER, Ending, Launch
+from rollboard.backend.server.settings import RunnerSettings
+from rollboard.backend.training.jobs.watchdog import LOCK_DESCRIPTOR
 
 
 def local_pid(folder: RunFolder) -> int | None:

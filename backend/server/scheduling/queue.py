@@ -6,28 +6,28 @@ from typing import Any
 
 from sqlalchemy import Connection
 
-from rollboard.backend.endpoint_records import Preflight
-from rollboard.backend.errors import BadInput
-from rollboard.backend.home import Home
-from rollboard.backend.inspector.service import Inspector
-from rollboard.backend.outside_spec import AnySpec, OutsideSpec, own_spec, stored_spec
-from rollboard.backend.preflight.verdict import obstacles
-from rollboard.backend.queue_records import BranchRequest, Queue, QueuedRun
-from rollboard.backend.records import RESUMABLE, UNFINISHED, WITH_JOB
-from rollboard.backend.runner import summaries
-from rollboard.backend.runner.admission import admit
-from rollboard.backend.runner.attempts import resume_step
-from rollboard.backend.runner.catalog import Catalog
-from rollboard.backend.runner.housekeeping import users_of
-from rollboard.backend.runner.lookup import find_run
-from rollboard.backend.runner.new_runs import add_run
-from rollboard.backend.runner.relatives import origin_of
-from rollboard.backend.runner.slots import Slot
-from rollboard.backend.runner.supervisor import Supervisor
-from rollboard.backend.spec_building import overlay, override
-from rollboard.backend.tasks.drafting import drafted
-from rollboard.backend.user.references import is_script
-from rollboard.backend.user.scripts import find_script, script_spec
+from rollboard.backend.config.building import overlay, override
+from rollboard.backend.config.external import AnySpec, OutsideSpec, own_spec, stored_spec
+from rollboard.backend.core.errors import BadInput
+from rollboard.backend.core.home import Home
+from rollboard.backend.envs.plugins.references import is_script
+from rollboard.backend.envs.plugins.scripts import find_script, script_spec
+from rollboard.backend.envs.url.drafting import drafted
+from rollboard.backend.rollouts.preflight.verdict import obstacles
+from rollboard.backend.schemas.endpoints import Preflight
+from rollboard.backend.schemas.queue import BranchRequest, Queue, QueuedRun
+from rollboard.backend.schemas.runs import RESUMABLE, UNFINISHED, WITH_JOB
+from rollboard.backend.server.admission.catalog import Catalog
+from rollboard.backend.server.admission.pipeline import admit
+from rollboard.backend.server.housekeeping import users_of
+from rollboard.backend.server.inspector import Inspector
+from rollboard.backend.server.new_runs import add_run
+from rollboard.backend.server.queries import summaries
+from rollboard.backend.server.queries.lineage import origin_of
+from rollboard.backend.server.queries.lookup import find_run
+from rollboard.backend.server.scheduling.attempts import resume_step
+from rollboard.backend.server.scheduling.slots import Slot
+from rollboard.backend.server.scheduling.supervisor import Supervisor
 from rollboard.storage import endpoints, runs
 from rollboard.storage.database import Database, Row
 

@@ -6,12 +6,12 @@ from typing import Any
 
 import httpx
 
-from rollboard.backend.home import Home
-from rollboard.backend.job_processes import mark_of
-from rollboard.backend.jobs.forwarding import EVENTS_URL, JOB_TOKEN
-from rollboard.backend.own_secrets import job_token
-from rollboard.backend.runner.executor import KEEPER, Ending, ExecutorUnreachable, Launch
-from rollboard.backend.runner.settings import RunnerSettings
+from rollboard.backend.core.home import Home
+from rollboard.backend.core.job_processes import mark_of
+from rollboard.backend.core.own_secrets import job_token
+from rollboard.backend.server.scheduling.executor import KEEPER, Ending, ExecutorUnreachable, Launch
+from rollboard.backend.server.settings import RunnerSettings
+from rollboard.backend.training.jobs.forwarding import EVENTS_URL, JOB_TOKEN
 
 _LOOK_SECONDS = 1.0
 _RETRY_SECONDS = 5.0

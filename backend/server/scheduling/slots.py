@@ -6,9 +6,9 @@ from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any
 
-from rollboard.backend.queue_wording import counted
-from rollboard.backend.runner.host import visible_gpus
-from rollboard.backend.runner.settings import RunnerSettings
+from rollboard.backend.schemas.queue_formatting import counted
+from rollboard.backend.server.host import visible_gpus
+from rollboard.backend.server.settings import RunnerSettings
 from rollboard.storage.database import Row
 
 

@@ -7,18 +7,18 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import TextIO
 
-from rollboard.backend import locks
-from rollboard.backend.errors import RollboardError
-from rollboard.backend.home import Home
-from rollboard.backend.records import UNFINISHED, WITH_JOB
-from rollboard.backend.runner.attachments import Attachments
-from rollboard.backend.runner.attempts import begin_attempt, write_order
-from rollboard.backend.runner.executor import Ending, Executor, Launch
-from rollboard.backend.runner.host import disk_of
-from rollboard.backend.runner.ingest import ingest
-from rollboard.backend.runner.local_executor import LocalExecutor
-from rollboard.backend.runner.settings import link_shared_folder, load_settings
-from rollboard.backend.runner.slots import Slot, Slots
+from rollboard.backend.core import locks
+from rollboard.backend.core.errors import RollboardError
+from rollboard.backend.core.home import Home
+from rollboard.backend.schemas.runs import UNFINISHED, WITH_JOB
+from rollboard.backend.server.host import disk_of
+from rollboard.backend.server.scheduling.attachments import Attachments
+from rollboard.backend.server.scheduling.attempts import begin_attempt, write_order
+from rollboard.backend.server.scheduling.executor import Ending, Executor, Launch
+from rollboard.backend.server.scheduling.ingest import ingest
+from rollboard.backend.server.scheduling.local_executor import LocalExecutor
+from rollboard.backend.server.scheduling.slots import Slot, Slots
+from rollboard.backend.server.settings import link_shared_folder, load_settings
 from rollboard.storage import metrics, runs
 from rollboard.storage.database import Database, Row
 
@@ -106,7 +106,9 @@ class Supervisor:
     def _job_of(self, run: Row) -> tuple[Executor, Launch]:
         slot = Slot.of(run)
         if slot.ray_address not in self._executors:
-            from rollboard.backend.runner.ray_executor import RayExecutor  # httpx is slow to import.
+            from rollboard.backend.server.scheduling.ray_executor import (
+                RayExecutor,  # httpx is slow to import.
+            )
 
             self._executors[slot.ray_address] = RayExecutor(self._home, self.settings, str(slot.ray_address))
         launch = Launch(run["id"], run["attempt"], self._home.run_folder(run["id"]), slot)

@@ -6,14 +6,14 @@ from typing import Any
 
 from sqlalchemy import Connection
 
-from rollboard.backend.errors import BadInput
-from rollboard.backend.runner.lookup import the_only
-from rollboard.backend.runner.new_runs import new_id, subject
-from rollboard.backend.runner.queue import Admitted, RunQueue, stop_run
-from rollboard.backend.spec_building import flatten
-from rollboard.backend.sweep_plans import SweepPlan, cell_label, plan_sweep
-from rollboard.backend.sweep_records import SweepSummary
-from rollboard.backend.user.references import is_script
+from rollboard.backend.config.building import flatten
+from rollboard.backend.config.sweeps import SweepPlan, cell_label, plan_sweep
+from rollboard.backend.core.errors import BadInput
+from rollboard.backend.envs.plugins.references import is_script
+from rollboard.backend.schemas.sweeps import SweepSummary
+from rollboard.backend.server.new_runs import new_id, subject
+from rollboard.backend.server.queries.lookup import the_only
+from rollboard.backend.server.scheduling.queue import Admitted, RunQueue, stop_run
 from rollboard.storage import runs, sweeps
 from rollboard.storage.database import Row
 

@@ -1,4 +1,4 @@
-"""`python -m rollboard.backend.jobs RUN_FOLDER`: carry out the order in that folder."""
+"""`python -m rollboard.backend.training.jobs RUN_FOLDER`: carry out the order in that folder."""
 
 import logging
 import sys
@@ -7,21 +7,21 @@ from pathlib import Path
 
 from pydantic import TypeAdapter
 
-from rollboard.backend.endpoints.outages import ServerGone
-from rollboard.backend.episodes import Scenario
-from rollboard.backend.events import FinishEvent, Order, ScriptOrder
-from rollboard.backend.home import Home, RunFolder
-from rollboard.backend.jobs.arena import open_arena
-from rollboard.backend.jobs.causes import cause_of
-from rollboard.backend.jobs.job import Job, Stopped
-from rollboard.backend.jobs.lineage import lineage_facts
-from rollboard.backend.jobs.process import end_with_parent, prepare_process
-from rollboard.backend.jobs.provenance import peak_memory, software_and_task
-from rollboard.backend.jobs.reporter import Reporter
-from rollboard.backend.jobs.script import run_script
-from rollboard.backend.play import Arena
-from rollboard.backend.spec import RunSpec
-from rollboard.backend.training.states import collect_states
+from rollboard.backend.config.spec import RunSpec
+from rollboard.backend.core.episodes import Scenario
+from rollboard.backend.core.home import Home, RunFolder
+from rollboard.backend.rollouts.runner import Arena
+from rollboard.backend.rollouts.sessions.outages import ServerGone
+from rollboard.backend.schemas.events import FinishEvent, Order, ScriptOrder
+from rollboard.backend.training.jobs.failures import cause_of
+from rollboard.backend.training.jobs.job import Job, Stopped
+from rollboard.backend.training.jobs.lineage import lineage_facts
+from rollboard.backend.training.jobs.process import end_with_parent, prepare_process
+from rollboard.backend.training.jobs.provenance import peak_memory, software_and_task
+from rollboard.backend.training.jobs.reporter import Reporter
+from rollboard.backend.training.jobs.rollout_runner import open_arena
+from rollboard.backend.training.jobs.script import run_script
+from rollboard.backend.training.stored_states import collect_states
 
 logger = logging.getLogger("rollboard.job")
 
@@ -56,11 +56,11 @@ def _carry_out(order: Order, folder: RunFolder, reporter: Reporter) -> None:
         # Imported late: torch takes seconds to load, and a scripted evaluation never needs it.
         if order.spec.kind == "train":
             reporter.progress("downloading", "Loading PyTorch and TRL")
-            from rollboard.backend.jobs.train import train
+            from rollboard.backend.training.jobs.train import train
 
             train(job, order)
         else:
-            from rollboard.backend.jobs.evaluate import evaluate
+            from rollboard.backend.training.jobs.evaluate import evaluate
 
             evaluate(job)
 

@@ -5,10 +5,10 @@ from pathlib import Path
 
 from pydantic import BaseModel
 
-from rollboard.backend import disk
-from rollboard.backend.jobs.job import Job
-from rollboard.backend.models.adapters import save_weights
-from rollboard.backend.models.loading import LoadedModel
+from rollboard.backend.core import files
+from rollboard.backend.training.jobs.job import Job
+from rollboard.backend.training.models.adapters import save_weights
+from rollboard.backend.training.models.loading import LoadedModel
 
 Score = tuple[float, float]  # Success rate, then mean reward.
 
@@ -33,12 +33,12 @@ class Best:
     def copy_to(self, folder: Path) -> None:
         """A later step may replace `trained`, and then be undone by a resume."""
         if self.choice is not None:
-            shutil.copytree(self._folder, folder / "best", copy_function=disk.link_or_copy)
+            shutil.copytree(self._folder, folder / "best", copy_function=files.link_or_copy)
 
     def restore(self, choice: Choice | None, folder: Path) -> None:
         if choice is not None:
             shutil.rmtree(self._folder, ignore_errors=True)
-            shutil.copytree(folder / "best", self._folder, copy_function=disk.link_or_copy)
+            shutil.copytree(folder / "best", self._folder, copy_function=files.link_or_copy)
             self._take(choice)
 
     def _take(self, choice: Choice) -> None:

@@ -5,18 +5,18 @@ from collections.abc import Sequence
 from dataclasses import replace
 from statistics import fmean
 
-from rollboard.backend import wording
-from rollboard.backend.endpoints.access import secret_from_variable
-from rollboard.backend.episodes import FALLBACK, Episode, JsonObject, Scenario, success_rate
-from rollboard.backend.errors import RollboardError
-from rollboard.backend.events import PlayedEpisode
-from rollboard.backend.jobs.job import Job
-from rollboard.backend.play import Arena, ServerArena
-from rollboard.backend.policies.base import Policy
-from rollboard.backend.policies.scripted import scripted_policy
-from rollboard.backend.policies.server import ServerPolicy, is_server
-from rollboard.backend.spec import SCRIPTED_POLICIES
-from rollboard.backend.user.loading import load_policy
+from rollboard.backend.config.spec import SCRIPTED_POLICIES
+from rollboard.backend.core.episodes import FALLBACK, Episode, JsonObject, Scenario, success_rate
+from rollboard.backend.core.errors import RollboardError
+from rollboard.backend.envs.plugins.loading import load_policy
+from rollboard.backend.rollouts.policies.base import Policy
+from rollboard.backend.rollouts.policies.scripted import scripted_policy
+from rollboard.backend.rollouts.policies.server import ServerPolicy, is_server
+from rollboard.backend.rollouts.runner import Arena, ServerArena
+from rollboard.backend.rollouts.sessions.access import secret_from_variable
+from rollboard.backend.schemas import formatting
+from rollboard.backend.schemas.events import PlayedEpisode
+from rollboard.backend.training.jobs.job import Job
 
 logger = logging.getLogger(__name__)
 
@@ -72,7 +72,7 @@ class HeldOutEvaluation:
             played += episodes
         self.report(f"Evaluated {name}")
         scored = sum(each.outcome != "unscored" for each in played)
-        success = wording.percent(success_rate(each.success for each in played))
+        success = formatting.percent(success_rate(each.success for each in played))
         logger.info("%s: %d of %d held-out cases scored, success %s", name, scored, cases, success)
 
     def _play_batch(
@@ -122,7 +122,7 @@ def _script(job: Job, name: str) -> Policy:
 def _play_model(job: Job, evaluation: HeldOutEvaluation, name: str, facts: JsonObject) -> None:
     """The model is freed on return, so only one is in memory at a time."""
     evaluation.report(f"Loading {name}")
-    from rollboard.backend.jobs.models import greedy_policy, model_facts, open_model
+    from rollboard.backend.training.jobs.models import greedy_policy, model_facts, open_model
 
     model = open_model(
         job, job.spec.model if name == "base" else name, lambda detail, *_: evaluation.report(detail)

@@ -4,31 +4,31 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import replace
 
-from rollboard.backend import wording
-from rollboard.backend.bundled import bundled_arena
-from rollboard.backend.endpoints.access import pool_for, secret_from_variable
-from rollboard.backend.endpoints.game import Game
-from rollboard.backend.endpoints.outages import OutageWatch
-from rollboard.backend.environments.base import EnvironmentFailure, InvalidAction
-from rollboard.backend.episodes import SCRIPT, Episode
-from rollboard.backend.errors import BadInput
-from rollboard.backend.events import BranchOrder
-from rollboard.backend.grading import grade_all
-from rollboard.backend.home import Home
-from rollboard.backend.inspector_records import BY_HAND
-from rollboard.backend.jobs.tasks import load_task
-from rollboard.backend.play import ServerArena, next_request, play_reply
-from rollboard.backend.policies.base import Policy
-from rollboard.backend.policies.scripted import FunctionPolicy, scripted_policy
-from rollboard.backend.policies.server import ServerPolicy, is_server
-from rollboard.backend.preflight.checks import run_preflight
-from rollboard.backend.preflight.verdict import obstacles
-from rollboard.backend.replay_records import ForkRequest, Rerun
-from rollboard.backend.replaying import game_for, replay
-from rollboard.backend.spec import SCRIPTED_POLICIES
-from rollboard.backend.tasks import task_for
-from rollboard.backend.tasks.base import Task
-from rollboard.backend.user.loading import load_policy
+from rollboard.backend.config.spec import SCRIPTED_POLICIES
+from rollboard.backend.core.episodes import SCRIPT, Episode
+from rollboard.backend.core.errors import BadInput
+from rollboard.backend.core.home import Home
+from rollboard.backend.envs.environment import EnvironmentFailure, InvalidAction
+from rollboard.backend.envs.plugins.loading import load_policy
+from rollboard.backend.envs.registry import task_for
+from rollboard.backend.envs.task import Task
+from rollboard.backend.rollouts.bundled import bundled_arena
+from rollboard.backend.rollouts.grading import grade_all
+from rollboard.backend.rollouts.policies.base import Policy
+from rollboard.backend.rollouts.policies.scripted import FunctionPolicy, scripted_policy
+from rollboard.backend.rollouts.policies.server import ServerPolicy, is_server
+from rollboard.backend.rollouts.preflight.checks import run_preflight
+from rollboard.backend.rollouts.preflight.verdict import obstacles
+from rollboard.backend.rollouts.replay import game_for, replay
+from rollboard.backend.rollouts.runner import ServerArena, next_request, play_reply
+from rollboard.backend.rollouts.sessions.access import pool_for, secret_from_variable
+from rollboard.backend.rollouts.sessions.outages import OutageWatch
+from rollboard.backend.rollouts.sessions.retrying_env import Game
+from rollboard.backend.schemas import formatting
+from rollboard.backend.schemas.events import BranchOrder
+from rollboard.backend.schemas.inspector import BY_HAND
+from rollboard.backend.schemas.replay import ForkRequest, Rerun
+from rollboard.backend.training.jobs.tasks import load_task
 
 _SLOT_WAIT_SECONDS = 60.0
 _FAILURES_IN_A_ROW = 3
@@ -86,7 +86,9 @@ def _rerun(arena: ServerArena, order: BranchOrder) -> Iterator[Rerun]:
             else:
                 failures.clear()
                 if difference and order.preflight and order.preflight.replayable is False:
-                    cause = f"This server did not repeat itself then either. {wording.difference(difference)}"
+                    cause = (
+                        f"This server did not repeat itself then either. {formatting.difference(difference)}"
+                    )
                     yield Rerun(episode=number, result="unchecked", cause=cause)
                     continue
                 yield Rerun(episode=number, result="changed" if difference else "same", difference=difference)
@@ -115,7 +117,9 @@ def _fork(arena: ServerArena, order: BranchOrder, request: ForkRequest) -> Episo
         except EnvironmentFailure as failure:
             raise BadInput(f"The episode could not be replayed. {failure}") from None
         if difference is not None:
-            raise BadInput(f"The environment does not repeat this episode. {wording.difference(difference)}")
+            raise BadInput(
+                f"The environment does not repeat this episode. {formatting.difference(difference)}"
+            )
         for place, text in enumerate(request.replies):
             if branch.stop_reason is not None and branch.error is None:
                 raise BadInput(f"replies: the episode ended after {place} of the {len(request.replies)}.")
@@ -157,7 +161,7 @@ def _prefix(parent: Episode, turns: int, order: BranchOrder) -> Episode:
 def _policy(order: BranchOrder, task: Task, name: str) -> Policy:
     spec = order.spec
     if order.model is not None:
-        from rollboard.backend.jobs.models import policy_on_cpu
+        from rollboard.backend.training.jobs.models import policy_on_cpu
 
         return policy_on_cpu(order.model, spec, task)
     if name in SCRIPTED_POLICIES:

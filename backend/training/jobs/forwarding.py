@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
-from rollboard.backend.attach.outbox import whole_lines
+from rollboard.backend.integrations.attach.outbox import whole_lines
 
 EVENTS_URL, JOB_TOKEN = "ROLLBOARD_JOB_EVENTS_URL", "ROLLBOARD_JOB_TOKEN"
 _PAUSE_SECONDS = 0.5

@@ -3,11 +3,11 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from rollboard.backend.episodes import Scenario
-from rollboard.backend.home import Home, RunFolder
-from rollboard.backend.jobs.reporter import Reporter
-from rollboard.backend.play import Arena
-from rollboard.backend.spec import RunSpec
+from rollboard.backend.config.spec import RunSpec
+from rollboard.backend.core.episodes import Scenario
+from rollboard.backend.core.home import Home, RunFolder
+from rollboard.backend.rollouts.runner import Arena
+from rollboard.backend.training.jobs.reporter import Reporter
 
 
 class Stopped(Exception):

@@ -11,15 +11,15 @@ from pathlib import Path
 
 import torch
 
-from rollboard.backend.child_processes import module_command
-from rollboard.backend.endpoints.outages import ServerGone
-from rollboard.backend.errors import RollboardError
-from rollboard.backend.events import Order
-from rollboard.backend.jobs.job import Job, Stopped
-from rollboard.backend.jobs.meeting import Briefing, Meeting
-from rollboard.backend.jobs.process import gpu_of
-from rollboard.backend.models.loading import LoadedModel
-from rollboard.backend.training.team import ALONE, Team
+from rollboard.backend.core.errors import RollboardError
+from rollboard.backend.core.processes import module_command
+from rollboard.backend.rollouts.sessions.outages import ServerGone
+from rollboard.backend.schemas.events import Order
+from rollboard.backend.training.distributed import ALONE, Team
+from rollboard.backend.training.jobs.job import Job, Stopped
+from rollboard.backend.training.jobs.process import gpu_of
+from rollboard.backend.training.jobs.rendezvous import Briefing, Meeting
+from rollboard.backend.training.models.loading import LoadedModel
 
 _EXIT_SECONDS = 2.0
 
@@ -72,7 +72,7 @@ def _start(meeting: Meeting, rank: int, device: str) -> Helper:
         "CUDA_VISIBLE_DEVICES": gpu_of(rank) if device == "cuda" else "",
         "OMP_NUM_THREADS": str(torch.get_num_threads()),
     }
-    program = module_command("rollboard.backend.jobs.helper", meeting.path, rank, unbuffered=True)
+    program = module_command("rollboard.backend.training.jobs.worker", meeting.path, rank, unbuffered=True)
     return subprocess.Popen(program, env=os.environ | own)
 
 

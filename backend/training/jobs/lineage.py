@@ -5,11 +5,11 @@ import re
 from contextlib import suppress
 from pathlib import Path
 
-from rollboard.backend.episodes import JsonObject, Scenario
-from rollboard.backend.evaluation.differences import differing, settings_of
-from rollboard.backend.events import Order
-from rollboard.backend.home import Home, RunFolder
-from rollboard.backend.tasks.base import Task
+from rollboard.backend.analysis.differences import differing, settings_of
+from rollboard.backend.core.episodes import JsonObject, Scenario
+from rollboard.backend.core.home import Home, RunFolder
+from rollboard.backend.envs.task import Task
+from rollboard.backend.schemas.events import Order
 
 _SHAPES_PROMPTS = re.compile(
     r"rollouts\.(max_.*|agent_client)|sampling\.max_.*|dataset\.system|compute\.quantization"

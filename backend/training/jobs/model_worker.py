@@ -6,30 +6,30 @@ import sys
 from functools import lru_cache
 from typing import Any
 
-from rollboard.backend.jobs.process import prepare_process
-from rollboard.backend.spec import SamplingSettings
-from rollboard.backend.tasks.parsing import holds_json_object
+from rollboard.backend.config.spec import SamplingSettings
+from rollboard.backend.envs.parsing import holds_json_object
+from rollboard.backend.training.jobs.process import prepare_process
 
 
 @lru_cache(maxsize=2)
 def _tokenizer(source: str) -> Any:
-    from rollboard.backend.models.download import fetch_model
-    from rollboard.backend.models.loading import load_tokenizer
+    from rollboard.backend.training.models.download import fetch_model
+    from rollboard.backend.training.models.loading import load_tokenizer
 
     return load_tokenizer(fetch_model(source, with_weights=False))
 
 
 @lru_cache(maxsize=1)
 def _model(source: str) -> Any:
-    from rollboard.backend.jobs.models import model_on_cpu
+    from rollboard.backend.training.jobs.models import model_on_cpu
 
     return model_on_cpu(source)
 
 
 def _answer(request: dict[str, Any]) -> object:
-    from rollboard.backend.models.chat_template import prompt_ids
-    from rollboard.backend.policies.base import PolicyFailure, Request
-    from rollboard.backend.policies.model import ModelPolicy
+    from rollboard.backend.rollouts.policies.base import PolicyFailure, Request
+    from rollboard.backend.training.models.chat_template import prompt_ids
+    from rollboard.backend.training.models.policy import ModelPolicy
 
     if "sampling" not in request:
         return len(prompt_ids(_tokenizer(request["source"]), request["messages"]))

@@ -6,18 +6,18 @@ from typing import Literal
 
 from huggingface_hub.errors import GatedRepoError, LocalEntryNotFoundError, RepositoryNotFoundError
 
-from rollboard.backend.compute_settings import ComputeSettings
-from rollboard.backend.episodes import JsonObject
-from rollboard.backend.errors import RollboardError
-from rollboard.backend.jobs.job import Job
-from rollboard.backend.models.download import fetch_model
-from rollboard.backend.models.hardware import detect_hardware
-from rollboard.backend.models.loading import LoadedModel, load_model
-from rollboard.backend.models.self_check import fall_back_if_trees_differ
-from rollboard.backend.policies.model import ModelPolicy
-from rollboard.backend.runner.compute_checks import refuse_what_cannot_run
-from rollboard.backend.spec import RunSpec
-from rollboard.backend.tasks.base import Task
+from rollboard.backend.config.checks import refuse_what_cannot_run
+from rollboard.backend.config.compute import ComputeSettings
+from rollboard.backend.config.spec import RunSpec
+from rollboard.backend.core.episodes import JsonObject
+from rollboard.backend.core.errors import RollboardError
+from rollboard.backend.envs.task import Task
+from rollboard.backend.training.jobs.job import Job
+from rollboard.backend.training.models.download import fetch_model
+from rollboard.backend.training.models.hardware import detect_hardware
+from rollboard.backend.training.models.loading import LoadedModel, load_model
+from rollboard.backend.training.models.policy import ModelPolicy
+from rollboard.backend.training.models.self_check import fall_back_if_trees_differ
 
 logger = logging.getLogger(__name__)
 

@@ -1,4 +1,4 @@
-"""`python -m rollboard.backend.jobs.probe ANSWER_FILE`: answer a question that needs torch or users' code."""
+"""`python -m rollboard.backend.training.jobs.probe ANSWER_FILE`: answer a question that needs torch or users' code."""
 
 import json
 import os
@@ -6,17 +6,17 @@ import sys
 from pathlib import Path
 from typing import Any
 
-from rollboard.backend.crashes import crash_report
-from rollboard.backend.errors import RollboardError
-from rollboard.backend.events import BranchOrder
-from rollboard.backend.home import Home
-from rollboard.backend.jobs import readiness
-from rollboard.backend.jobs.branches import play_branch
-from rollboard.backend.jobs.process import prepare_process
-from rollboard.backend.jobs.tasks import load_task
-from rollboard.backend.spec import RunSpec
-from rollboard.backend.tasks import task_info
-from rollboard.backend.user.loading import describe_file
+from rollboard.backend.config.spec import RunSpec
+from rollboard.backend.core.crashes import crash_report
+from rollboard.backend.core.errors import RollboardError
+from rollboard.backend.core.home import Home
+from rollboard.backend.envs.plugins.loading import describe_file
+from rollboard.backend.envs.registry import task_info
+from rollboard.backend.schemas.events import BranchOrder
+from rollboard.backend.training.jobs import readiness
+from rollboard.backend.training.jobs.forks import play_branch
+from rollboard.backend.training.jobs.process import prepare_process
+from rollboard.backend.training.jobs.tasks import load_task
 
 
 def _answer(question: dict[str, Any]) -> object:

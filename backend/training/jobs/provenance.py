@@ -9,11 +9,11 @@ from collections.abc import Sequence
 from contextlib import suppress
 from importlib.metadata import PackageNotFoundError, version
 
-from rollboard.backend.episodes import JsonObject, Scenario
-from rollboard.backend.home import Home
-from rollboard.backend.spec import RunSpec
-from rollboard.backend.tasks.base import Task
-from rollboard.backend.user.references import is_user_reference, locate
+from rollboard.backend.config.spec import RunSpec
+from rollboard.backend.core.episodes import JsonObject, Scenario
+from rollboard.backend.core.home import Home
+from rollboard.backend.envs.plugins.references import is_user_reference, locate
+from rollboard.backend.envs.task import Task
 
 _PACKAGES = ("rollboard", "torch", "transformers", "trl", "peft", "accelerate", "datasets", "websockets")
 

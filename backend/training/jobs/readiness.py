@@ -2,15 +2,15 @@
 
 from pathlib import Path
 
-from rollboard.backend.errors import RollboardError
-from rollboard.backend.runner.host import usable_cores, visible_gpus
-from rollboard.backend.tasks.presets import CPU_MODEL
+from rollboard.backend.core.errors import RollboardError
+from rollboard.backend.envs.presets import CPU_MODEL
+from rollboard.backend.server.host import usable_cores, visible_gpus
 
 
 def device() -> dict[str, str]:
     import torch
 
-    import rollboard.backend.jobs.grpo  # noqa: F401 - all that training needs must import.
+    import rollboard.backend.training.loop  # noqa: F401 - all that training needs must import.
 
     if torch.cuda.is_available():
         gpu = torch.cuda.get_device_properties(0)

@@ -10,8 +10,8 @@ from pathlib import Path
 
 from pydantic import BaseModel
 
-from rollboard.backend.episodes import Scenario
-from rollboard.backend.events import Order
+from rollboard.backend.core.episodes import Scenario
+from rollboard.backend.schemas.events import Order
 
 # The others wait through the leader's validation, and through outages. A death is noticed at once.
 _PATIENCE = timedelta(days=30)

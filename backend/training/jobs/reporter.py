@@ -5,11 +5,12 @@ import time
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 
-from rollboard.backend import disk, events
-from rollboard.backend.endpoint_records import Outage, Preflight
-from rollboard.backend.episodes import JsonObject, Split
-from rollboard.backend.home import RunFolder
-from rollboard.backend.records import Checkpoint, Phase, Progress
+from rollboard.backend.core import files
+from rollboard.backend.core.episodes import JsonObject, Split
+from rollboard.backend.core.home import RunFolder
+from rollboard.backend.schemas import events
+from rollboard.backend.schemas.endpoints import Outage, Preflight
+from rollboard.backend.schemas.runs import Checkpoint, Phase, Progress
 
 logger = logging.getLogger(__name__)
 
@@ -37,7 +38,7 @@ class Reporter:
         self.write(events.ProgressEvent(progress=progress))
 
     def flush(self) -> None:
-        disk.flush(self._file)
+        files.flush(self._file)
 
     def provenance(self, facts: JsonObject) -> None:
         self.write(events.ProvenanceEvent(facts=facts))

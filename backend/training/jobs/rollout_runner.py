@@ -5,21 +5,21 @@ from contextlib import contextmanager
 from dataclasses import replace
 from datetime import UTC, datetime, timedelta
 
-from rollboard.backend.agents.arena import open_agent_arena
-from rollboard.backend.bundled import bundled_arena
-from rollboard.backend.endpoint_records import Preflight
-from rollboard.backend.endpoints.access import pool_for
-from rollboard.backend.endpoints.outages import OutageWatch
-from rollboard.backend.errors import RollboardError
-from rollboard.backend.events import Order
-from rollboard.backend.home import Home
-from rollboard.backend.jobs.reporter import Reporter
-from rollboard.backend.jobs.tasks import load_task
-from rollboard.backend.play import Arena, ServerArena
-from rollboard.backend.preflight.checks import run_preflight
-from rollboard.backend.preflight.verdict import obstacles
-from rollboard.backend.tasks import task_for
-from rollboard.backend.user.references import is_user_reference
+from rollboard.backend.core.errors import RollboardError
+from rollboard.backend.core.home import Home
+from rollboard.backend.envs.plugins.references import is_user_reference
+from rollboard.backend.envs.registry import task_for
+from rollboard.backend.rollouts.agents.runner import open_agent_arena
+from rollboard.backend.rollouts.bundled import bundled_arena
+from rollboard.backend.rollouts.preflight.checks import run_preflight
+from rollboard.backend.rollouts.preflight.verdict import obstacles
+from rollboard.backend.rollouts.runner import Arena, ServerArena
+from rollboard.backend.rollouts.sessions.access import pool_for
+from rollboard.backend.rollouts.sessions.outages import OutageWatch
+from rollboard.backend.schemas.endpoints import Preflight
+from rollboard.backend.schemas.events import Order
+from rollboard.backend.training.jobs.reporter import Reporter
+from rollboard.backend.training.jobs.tasks import load_task
 
 _FRESH_FOR = timedelta(minutes=5)
 _NEVER_UP_SECONDS = 1.0  # A server that has never answered is more likely a wrong URL than an outage.

@@ -16,21 +16,21 @@ from pathlib import Path
 from typing import IO
 
 import rollboard
-from rollboard.backend.attach.outbox import whole_lines
-from rollboard.backend.attach.run_log import SCRIPT_EVENTS
-from rollboard.backend.attach.stopping import StopRequest
-from rollboard.backend.child_processes import how_it_ended
-from rollboard.backend.data.rows import Row
-from rollboard.backend.errors import BadInput
-from rollboard.backend.events import FinishEvent, Reported, ScriptOrder
-from rollboard.backend.group_filter import LAST_STEP
-from rollboard.backend.home import Home, RunFolder
-from rollboard.backend.importers import console, names
-from rollboard.backend.jobs.reporter import Reporter
-from rollboard.backend.metric_names import metric_name
-from rollboard.backend.outside_values import as_number
-from rollboard.backend.redaction import redactor
-from rollboard.backend.user.scripts import command_for
+from rollboard.backend.core.errors import BadInput
+from rollboard.backend.core.external_values import as_number
+from rollboard.backend.core.home import Home, RunFolder
+from rollboard.backend.core.processes import how_it_ended
+from rollboard.backend.core.secrets import redactor
+from rollboard.backend.envs.data.rows import Row
+from rollboard.backend.envs.plugins.scripts import command_for
+from rollboard.backend.integrations.attach.outbox import whole_lines
+from rollboard.backend.integrations.attach.run_log import SCRIPT_EVENTS
+from rollboard.backend.integrations.attach.stopping import StopRequest
+from rollboard.backend.integrations.importers import console, names
+from rollboard.backend.integrations.metric_names import metric_name
+from rollboard.backend.schemas.events import FinishEvent, Reported, ScriptOrder
+from rollboard.backend.schemas.group_filter import LAST_STEP
+from rollboard.backend.training.jobs.reporter import Reporter
 
 _POLL_SECONDS = 0.2
 _LAST_OUTPUT_SECONDS = 2.0  # A process that the script left behind may hold its output open.

@@ -1,12 +1,12 @@
 """A run's task, with its dataset read. It may load a user's code, so only child processes call it."""
 
-from rollboard.backend.data.loading import load_splits
-from rollboard.backend.home import Home
-from rollboard.backend.spec import RunSpec
-from rollboard.backend.tasks import limited, task_for
-from rollboard.backend.tasks.base import Task
-from rollboard.backend.user.loading import load_user_task
-from rollboard.backend.user.references import is_user_reference
+from rollboard.backend.config.spec import RunSpec
+from rollboard.backend.core.home import Home
+from rollboard.backend.envs.data.loading import load_splits
+from rollboard.backend.envs.plugins.loading import load_user_task
+from rollboard.backend.envs.plugins.references import is_user_reference
+from rollboard.backend.envs.registry import limited, task_for
+from rollboard.backend.envs.task import Task
 
 
 def load_task(spec: RunSpec, home: Home) -> Task:

@@ -8,24 +8,24 @@ from functools import partial
 
 import torch
 
-from rollboard.backend import checkpoints
-from rollboard.backend.bundled import bundled_arena
-from rollboard.backend.endpoints.outages import ServerGone
-from rollboard.backend.errors import RollboardError
-from rollboard.backend.events import Order
-from rollboard.backend.jobs.evaluate import HeldOutEvaluation, planned_policies
-from rollboard.backend.jobs.grpo import run_grpo
-from rollboard.backend.jobs.job import Job
-from rollboard.backend.jobs.leading import leading_a_team
-from rollboard.backend.jobs.models import greedy_policy, model_facts, open_model
-from rollboard.backend.models.adapters import restore_adapter, restore_weights, save_weights
-from rollboard.backend.models.download import ModelFiles
-from rollboard.backend.models.loading import LoadedModel, load_model
-from rollboard.backend.models.tuning import fingerprint, prepare_to_train, trainable_weights
-from rollboard.backend.play import Arena
-from rollboard.backend.spec import RunSpec
+from rollboard.backend.config.spec import RunSpec
+from rollboard.backend.core import checkpoints
+from rollboard.backend.core.errors import RollboardError
+from rollboard.backend.rollouts.bundled import bundled_arena
+from rollboard.backend.rollouts.runner import Arena
+from rollboard.backend.rollouts.sessions.outages import ServerGone
+from rollboard.backend.schemas.events import Order
+from rollboard.backend.training.distributed import Team
+from rollboard.backend.training.jobs.evaluate import HeldOutEvaluation, planned_policies
+from rollboard.backend.training.jobs.job import Job
+from rollboard.backend.training.jobs.launcher import leading_a_team
+from rollboard.backend.training.jobs.models import greedy_policy, model_facts, open_model
+from rollboard.backend.training.loop import run_grpo
+from rollboard.backend.training.models.adapters import restore_adapter, restore_weights, save_weights
+from rollboard.backend.training.models.download import ModelFiles
+from rollboard.backend.training.models.loading import LoadedModel, load_model
+from rollboard.backend.training.models.tuning import fingerprint, prepare_to_train, trainable_weights
 from rollboard.backend.training.support import require_support
-from rollboard.backend.training.team import Team
 from rollboard.backend.training.warm_start import warm_start
 
 logger = logging.getLogger(__name__)

@@ -4,13 +4,13 @@ import logging
 from collections.abc import Sequence
 from statistics import fmean
 
-from rollboard.backend import wording
-from rollboard.backend.episodes import Episode, Scenario, success_rate
-from rollboard.backend.events import PlayedEpisode
-from rollboard.backend.jobs.best import Score
-from rollboard.backend.jobs.job import Job
-from rollboard.backend.jobs.models import greedy_policy
-from rollboard.backend.models.loading import LoadedModel
+from rollboard.backend.core.episodes import Episode, Scenario, success_rate
+from rollboard.backend.schemas import formatting
+from rollboard.backend.schemas.events import PlayedEpisode
+from rollboard.backend.training.jobs.best import Score
+from rollboard.backend.training.jobs.job import Job
+from rollboard.backend.training.jobs.models import greedy_policy
+from rollboard.backend.training.models.loading import LoadedModel
 
 logger = logging.getLogger(__name__)
 
@@ -38,5 +38,5 @@ def _check(
     reward, success = fmean(rewards), success_rate(each.success for each in episodes)
     rate = {} if success is None else {f"{name}_success_rate": success}
     job.reporter.metrics(step, {f"{name}_reward": reward, **rate})
-    logger.info("Step %d, %s: reward %.3f, success %s", step, name, reward, wording.percent(success))
+    logger.info("Step %d, %s: reward %.3f, success %s", step, name, reward, formatting.percent(success))
     return episodes, (success or 0.0, reward)

@@ -1,4 +1,4 @@
-"""`python -m rollboard.backend.jobs.keeper RUN_ID`: what every executor starts.
+"""`python -m rollboard.backend.training.jobs.watchdog RUN_ID`: what every executor starts.
 
 It runs the job as its child, passes a stop on, ends whatever the job leaves behind and notes how it ended. It
 is small, so it outlives a job that runs out of memory, and it needs no runner to be up.
@@ -16,10 +16,10 @@ from collections import deque
 from contextlib import suppress
 from pathlib import Path
 
-from rollboard.backend.child_processes import how_it_ended, module_command
-from rollboard.backend.home import Home, RunFolder
-from rollboard.backend.job_processes import end_processes, mark_of
-from rollboard.backend.jobs.forwarding import EVENTS_URL, JOB_TOKEN, forwarding
+from rollboard.backend.core.home import Home, RunFolder
+from rollboard.backend.core.job_processes import end_processes, mark_of
+from rollboard.backend.core.processes import how_it_ended, module_command
+from rollboard.backend.training.jobs.forwarding import EVENTS_URL, JOB_TOKEN, forwarding
 
 LOCK_DESCRIPTOR = "ROLLBOARD_LOCK_DESCRIPTOR"
 _POLL_SECONDS = 0.1
@@ -61,7 +61,7 @@ class _Keeper:
         variables = {name: value for name, value in os.environ.items() if name not in own}
         with self._folder.log.open("ab") as log:
             job = subprocess.Popen(
-                module_command("rollboard.backend.jobs", self._folder.path, unbuffered=True),
+                module_command("rollboard.backend.training.jobs", self._folder.path, unbuffered=True),
                 cwd=self._folder.path,
                 env=variables | mark_of(self._folder),
                 stdin=subprocess.DEVNULL,

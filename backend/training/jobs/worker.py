@@ -1,4 +1,4 @@
-"""`python -m rollboard.backend.jobs.helper MEETING RANK`: one more process of a job. It records nothing."""
+"""`python -m rollboard.backend.training.jobs.worker MEETING RANK`: one more process of a job. It records nothing."""
 
 import logging
 import sys
@@ -7,24 +7,24 @@ import time
 from contextlib import suppress
 from pathlib import Path
 
-from rollboard.backend.endpoints.outages import ServerGone
-from rollboard.backend.home import Home, RunFolder
-from rollboard.backend.jobs.arena import open_arena
-from rollboard.backend.jobs.causes import cause_of
-from rollboard.backend.jobs.job import Job, Stopped
-from rollboard.backend.jobs.meeting import Briefing, Meeting
-from rollboard.backend.jobs.process import end_with_parent, prepare_process
-from rollboard.backend.jobs.reporter import Reporter
+from rollboard.backend.core.home import Home, RunFolder
+from rollboard.backend.rollouts.sessions.outages import ServerGone
+from rollboard.backend.training.jobs.failures import cause_of
+from rollboard.backend.training.jobs.job import Job, Stopped
+from rollboard.backend.training.jobs.process import end_with_parent, prepare_process
+from rollboard.backend.training.jobs.rendezvous import Briefing, Meeting
+from rollboard.backend.training.jobs.reporter import Reporter
+from rollboard.backend.training.jobs.rollout_runner import open_arena
 
 logger = logging.getLogger("rollboard.job")
 
 
 def _help(meeting: Meeting, briefing: Briefing, rank: int) -> None:
-    from rollboard.backend.jobs.grpo import run_grpo
-    from rollboard.backend.jobs.models import open_model
-    from rollboard.backend.models.adapters import restore_weights
-    from rollboard.backend.models.tuning import prepare_to_train
-    from rollboard.backend.training.team import Team
+    from rollboard.backend.training.distributed import Team
+    from rollboard.backend.training.jobs.models import open_model
+    from rollboard.backend.training.loop import run_grpo
+    from rollboard.backend.training.models.adapters import restore_weights
+    from rollboard.backend.training.models.tuning import prepare_to_train
 
     order, spec, folder = briefing.order, briefing.order.spec, RunFolder(briefing.folder)
     reporter = Reporter(folder, order.attempt, is_silent=True)

@@ -12,10 +12,10 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from rollboard.backend.models.cpu_decoder import CpuDecoder, Layer, Projection
-from rollboard.backend.models.cpu_linear import product
-from rollboard.backend.models.prefix_tree import PrefixTree
-from rollboard.backend.models.tree_attention import plan_pass
+from rollboard.backend.training.models.cpu_decoder import CpuDecoder, Layer, Projection
+from rollboard.backend.training.models.cpu_linear import product
+from rollboard.backend.training.models.prefix_tree import PrefixTree
+from rollboard.backend.training.models.tree_attention import plan_pass
 
 _INPUT = "input"
 Notes = dict[str, Tensor]  # A layer's input and its projections' results, with a row for each node.

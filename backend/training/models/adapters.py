@@ -6,10 +6,10 @@ from pathlib import Path
 import torch
 from peft import LoraConfig, get_peft_model, load_peft_weights, set_peft_model_state_dict
 
-from rollboard.backend import disk
-from rollboard.backend.errors import RollboardError
-from rollboard.backend.models.loading import LoadedModel
-from rollboard.backend.spec import LoraSettings
+from rollboard.backend.config.spec import LoraSettings
+from rollboard.backend.core import files
+from rollboard.backend.core.errors import RollboardError
+from rollboard.backend.training.models.loading import LoadedModel
 
 
 def add_adapter(model: LoadedModel, settings: LoraSettings, seed: int) -> None:
@@ -55,7 +55,7 @@ def save_weights(model: LoadedModel, folder: Path) -> None:
     partial = folder.with_name(f".{folder.name}.partial")
     shutil.rmtree(partial, ignore_errors=True)
     write_weights(model, partial)
-    disk.flush(*partial.iterdir())
+    files.flush(*partial.iterdir())
     shutil.rmtree(folder, ignore_errors=True)
     partial.rename(folder)
 

@@ -5,7 +5,7 @@ from typing import Any
 
 from jinja2 import TemplateError
 
-from rollboard.backend.episodes import Message
+from rollboard.backend.core.episodes import Message
 
 _MARK = "Rollboard's answer"
 

@@ -12,8 +12,8 @@ import torch
 from torch import Tensor, nn
 from torch.nn.functional import silu
 
-from rollboard.backend.models.cpu_linear import CpuLinear, CpuLoraLinear, product
-from rollboard.backend.models.tree_attention import TreePass
+from rollboard.backend.training.models.cpu_linear import CpuLinear, CpuLoraLinear, product
+from rollboard.backend.training.models.tree_attention import TreePass
 
 _PROJECTIONS = {"self_attn": ("q", "k", "v", "o"), "mlp": ("gate", "up", "down")}
 

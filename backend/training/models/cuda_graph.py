@@ -7,10 +7,10 @@ from functools import cache
 
 import torch
 
-from rollboard.backend.models.key_value_store import KeyValueStore, StoreWriter
-from rollboard.backend.models.loading import LoadedModel
-from rollboard.backend.models.prefix_tree import PrefixTree
-from rollboard.backend.models.tree_attention import TreePass
+from rollboard.backend.training.models.key_value_store import KeyValueStore, StoreWriter
+from rollboard.backend.training.models.loading import LoadedModel
+from rollboard.backend.training.models.prefix_tree import PrefixTree
+from rollboard.backend.training.models.tree_attention import TreePass
 
 logger = logging.getLogger(__name__)
 

@@ -4,8 +4,8 @@ from dataclasses import dataclass
 
 import torch
 
-from rollboard.backend.compute_settings import ComputeSettings
-from rollboard.backend.errors import BadInput
+from rollboard.backend.config.compute import ComputeSettings
+from rollboard.backend.core.errors import BadInput
 
 _DTYPES = {"bf16": torch.bfloat16, "fp16": torch.float16, "float32": torch.float32}
 

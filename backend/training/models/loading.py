@@ -12,12 +12,12 @@ import torch
 from peft import PeftModel
 from transformers import AutoModelForCausalLM, AutoTokenizer, BitsAndBytesConfig
 
-from rollboard.backend.compute_settings import ComputeSettings
-from rollboard.backend.models.chat_template import closing_ids
-from rollboard.backend.models.cpu_linear import speed_up_cpu_layers
-from rollboard.backend.models.download import ModelFiles
-from rollboard.backend.models.hardware import Hardware
-from rollboard.backend.models.tree_attention import accept_trees
+from rollboard.backend.config.compute import ComputeSettings
+from rollboard.backend.training.models.chat_template import closing_ids
+from rollboard.backend.training.models.cpu_linear import speed_up_cpu_layers
+from rollboard.backend.training.models.download import ModelFiles
+from rollboard.backend.training.models.hardware import Hardware
+from rollboard.backend.training.models.tree_attention import accept_trees
 
 logger = logging.getLogger(__name__)
 

@@ -6,13 +6,13 @@ from functools import cached_property, partial
 
 from jinja2 import TemplateError
 
-from rollboard.backend.episodes import FinishReason, Reply
-from rollboard.backend.models.chat_template import prompt_ids
-from rollboard.backend.models.loading import LoadedModel
-from rollboard.backend.models.prefix_cache import PrefixCache
-from rollboard.backend.models.sampling import Decoding, Prompt, sample
-from rollboard.backend.policies.base import Deliver, OutOfTokens, PolicyFailure, Request
-from rollboard.backend.spec import SamplingSettings
+from rollboard.backend.config.spec import SamplingSettings
+from rollboard.backend.core.episodes import FinishReason, Reply
+from rollboard.backend.rollouts.policies.base import Deliver, OutOfTokens, PolicyFailure, Request
+from rollboard.backend.training.models.chat_template import prompt_ids
+from rollboard.backend.training.models.loading import LoadedModel
+from rollboard.backend.training.models.prefix_cache import PrefixCache
+from rollboard.backend.training.models.sampling import Decoding, Prompt, sample
 
 # Work on a turn's replies that needs no reward, done while the environments answer them.
 ReadAhead = Callable[[Sequence[Reply]], None]

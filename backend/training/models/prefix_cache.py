@@ -6,13 +6,13 @@ from functools import cached_property
 
 import torch
 
-from rollboard.backend.models.cpu_decoder import CpuDecoder, cpu_decoder
-from rollboard.backend.models.cuda_graph import GraphDecoder
-from rollboard.backend.models.key_value_store import KeyValueStore, StoreWriter
-from rollboard.backend.models.loading import LoadedModel
-from rollboard.backend.models.prefix_tree import PrefixTree, common_length, split_by_tokens
-from rollboard.backend.models.tape import Tape, can_be_taped
-from rollboard.backend.models.tree_attention import plan_pass, tree_hidden_states
+from rollboard.backend.training.models.activation_cache import Tape, can_be_taped
+from rollboard.backend.training.models.cpu_decoder import CpuDecoder, cpu_decoder
+from rollboard.backend.training.models.cuda_graph import GraphDecoder
+from rollboard.backend.training.models.key_value_store import KeyValueStore, StoreWriter
+from rollboard.backend.training.models.loading import LoadedModel
+from rollboard.backend.training.models.prefix_tree import PrefixTree, common_length, split_by_tokens
+from rollboard.backend.training.models.tree_attention import plan_pass, tree_hidden_states
 
 # Keys and values take far less memory than a training pass's activations, so more tokens fit.
 _PASSES_KEPT = 8

@@ -8,12 +8,12 @@ from itertools import count
 import torch
 from transformers import GenerationConfig, TopKLogitsWarper, TopPLogitsWarper
 
-from rollboard.backend.errors import RollboardError
-from rollboard.backend.models.loading import LoadedModel
-from rollboard.backend.models.prefix_cache import PrefixCache
-from rollboard.backend.models.prefix_tree import split_by_tokens
-from rollboard.backend.models.scoring import PROJECTION_ROWS
-from rollboard.backend.spec import SamplingSettings
+from rollboard.backend.config.spec import SamplingSettings
+from rollboard.backend.core.errors import RollboardError
+from rollboard.backend.training.models.loading import LoadedModel
+from rollboard.backend.training.models.prefix_cache import PrefixCache
+from rollboard.backend.training.models.prefix_tree import split_by_tokens
+from rollboard.backend.training.models.scoring import PROJECTION_ROWS
 
 OnReply = Callable[[int, list[int]], None]  # With the place of its prompt.
 

@@ -6,13 +6,13 @@ from typing import NamedTuple
 import torch
 from torch.utils.checkpoint import checkpoint
 
-from rollboard.backend.episodes import Reply
-from rollboard.backend.models.cpu_linear import CpuLinear, product
-from rollboard.backend.models.loading import LoadedModel
-from rollboard.backend.models.prefix_cache import PrefixCache
-from rollboard.backend.models.prefix_tree import PrefixTree, split_by_tokens
-from rollboard.backend.models.tape import TapedTree
-from rollboard.backend.models.trunk import Trunk
+from rollboard.backend.core.episodes import Reply
+from rollboard.backend.training.models.activation_cache import TapedTree
+from rollboard.backend.training.models.cpu_linear import CpuLinear, product
+from rollboard.backend.training.models.loading import LoadedModel
+from rollboard.backend.training.models.prefix_cache import PrefixCache
+from rollboard.backend.training.models.prefix_tree import PrefixTree, split_by_tokens
+from rollboard.backend.training.models.shared_prefixes import Trunk
 
 # Positions projected to the vocabulary at once: 256 rows of 150,000 floats are 150 MB.
 PROJECTION_ROWS = {"cpu": 256, "cuda": 1024}

@@ -4,8 +4,8 @@ import logging
 
 import torch
 
-from rollboard.backend.models.loading import LoadedModel
-from rollboard.backend.models.prefix_cache import PrefixCache
+from rollboard.backend.training.models.loading import LoadedModel
+from rollboard.backend.training.models.prefix_cache import PrefixCache
 
 logger = logging.getLogger(__name__)
 

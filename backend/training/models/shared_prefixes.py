@@ -10,9 +10,9 @@ from itertools import groupby
 
 import torch
 
-from rollboard.backend.models.loading import LoadedModel
-from rollboard.backend.models.prefix_tree import PrefixTree
-from rollboard.backend.models.tree_attention import tree_hidden_states
+from rollboard.backend.training.models.loading import LoadedModel
+from rollboard.backend.training.models.prefix_tree import PrefixTree
+from rollboard.backend.training.models.tree_attention import tree_hidden_states
 
 # Holding a prefix takes one more pass, which costs as much as this many tokens.
 LEAST_SAVING = {"cpu": 32, "cuda": 2048}

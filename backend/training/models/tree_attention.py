@@ -9,7 +9,7 @@ from transformers import AttentionInterface, AttentionMaskInterface
 from transformers.integrations.sdpa_attention import sdpa_attention_forward
 from transformers.masking_utils import sdpa_mask
 
-from rollboard.backend.models.prefix_tree import PrefixTree
+from rollboard.backend.training.models.prefix_tree import PrefixTree
 
 _NAME = "sdpa_over_trees"
 # Rows in a block, and the masked pairs that cost as much as one more block. A GPU pays for each launch.

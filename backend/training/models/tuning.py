@@ -6,10 +6,10 @@ from collections.abc import Sequence
 import torch
 from peft.tuners.tuners_utils import BaseTunerLayer
 
-from rollboard.backend.errors import RollboardError
-from rollboard.backend.models.adapters import add_adapter
-from rollboard.backend.models.loading import LoadedModel
-from rollboard.backend.spec import RunSpec
+from rollboard.backend.config.spec import RunSpec
+from rollboard.backend.core.errors import RollboardError
+from rollboard.backend.training.models.adapters import add_adapter
+from rollboard.backend.training.models.loading import LoadedModel
 
 logger = logging.getLogger(__name__)
 

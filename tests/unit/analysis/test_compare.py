@@ -5,12 +5,12 @@ import random
 import pytest
 from scipy.stats import binomtest, ttest_1samp, ttest_ind, ttest_rel
 
-from rollboard.backend.evaluation import compare as comparing
-from rollboard.backend.evaluation.compare import Origin, by_policy, case_changes
-from rollboard.backend.evaluation.estimates import holm, unpaired
-from rollboard.backend.evaluation.tables import as_csv
-from rollboard.backend.evaluation.verdicts import headline_pairs, tone
-from rollboard.backend.records import EpisodeSummary
+from rollboard.backend.analysis import compare as comparing
+from rollboard.backend.analysis.compare import Origin, by_policy, case_changes
+from rollboard.backend.analysis.estimates import holm, unpaired
+from rollboard.backend.analysis.tables import as_csv
+from rollboard.backend.analysis.verdicts import headline_pairs, tone
+from rollboard.backend.schemas.runs import EpisodeSummary
 
 
 def compare(episodes, **origins):

@@ -6,9 +6,9 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from rollboard.backend.curve_records import Curve
-from rollboard.backend.evaluation import curves
-from rollboard.pages import charts
+from rollboard.backend.analysis import curves
+from rollboard.backend.schemas.curves import Curve
+from rollboard.pages.components import charts
 
 CALM = [(step, 0.01 + 0.001 * (step % 7)) for step in range(1, 41)]
 

@@ -12,17 +12,17 @@ from hypothesis import strategies as st
 from transformers import Trainer
 from trl import GRPOConfig
 
-from rollboard.backend.compute_settings import ComputeSettings
-from rollboard.backend.errors import BadInput
-from rollboard.backend.models.hardware import Hardware
-from rollboard.backend.runner import compute_checks
-from rollboard.backend.runner.compute_checks import needs_probe, refuse_what_cannot_run
-from rollboard.backend.spec import RunSpec
-from rollboard.backend.spec_building import spec_fields
-from rollboard.backend.training.config import grpo_config
+from rollboard.backend.config import checks
+from rollboard.backend.config.building import spec_fields
+from rollboard.backend.config.checks import needs_probe, refuse_what_cannot_run
+from rollboard.backend.config.compute import ComputeSettings
+from rollboard.backend.config.spec import RunSpec
+from rollboard.backend.config.trl_fields import ACCEPTED
+from rollboard.backend.config.trl_refusals import OWNED, REFUSED
+from rollboard.backend.core.errors import BadInput
+from rollboard.backend.training.models.hardware import Hardware
 from rollboard.backend.training.support import require_support
-from rollboard.backend.trl_refusals import OWNED, REFUSED
-from rollboard.backend.trl_settings import ACCEPTED
+from rollboard.backend.training.trl_config import grpo_config
 
 CPU = Hardware("cpu", "float32")
 VLLM = {"compute": {"vllm": "colocate"}}
@@ -38,7 +38,7 @@ def evaluating(policy="base", **values):
 
 @pytest.fixture(autouse=True)
 def every_package_and_no_gpu(monkeypatch):
-    monkeypatch.setattr(compute_checks, "find_spec", lambda name: name)
+    monkeypatch.setattr(checks, "find_spec", lambda name: name)
     monkeypatch.setattr(torch.cuda, "is_available", lambda: False)
 
 
@@ -50,7 +50,7 @@ def test_every_field_of_trl_is_accepted_or_has_one_reason():
 
 
 def test_the_manual_names_every_accepted_field():
-    manual = (Path(__file__).parents[1] / "docs/settings.md").read_text(encoding="utf-8")
+    manual = (Path(__file__).parents[3] / "docs/settings.md").read_text(encoding="utf-8")
     assert not [name for name in ACCEPTED if f"`{name}`" not in manual]
 
 
@@ -132,7 +132,7 @@ def test_ordinary_runs_need_no_probe():
     ],
 )
 def test_a_missing_package_comes_with_its_install_command(spec, package, monkeypatch):
-    monkeypatch.setattr(compute_checks, "find_spec", lambda _: None)
+    monkeypatch.setattr(checks, "find_spec", lambda _: None)
     with pytest.raises(BadInput, match=re.escape(f'pip install ".[{package}]"')):
         refuse_what_cannot_run(spec)
 

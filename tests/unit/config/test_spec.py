@@ -6,12 +6,12 @@ from hypothesis import given
 from hypothesis import strategies as st
 from support.processes import REPOSITORY
 
-from rollboard.backend.environments.openenv_server import serving
-from rollboard.backend.errors import BadInput
-from rollboard.backend.spec_building import build_spec, nest, spec_fields
-from rollboard.backend.spec_files import parse_settings, read_spec_file, to_command, to_yaml
-from rollboard.backend.tasks import TASKS
-from rollboard.backend.urls import websocket_url
+from rollboard.backend.config.building import build_spec, nest, spec_fields
+from rollboard.backend.config.files import parse_settings, read_spec_file, to_command, to_yaml
+from rollboard.backend.core.errors import BadInput
+from rollboard.backend.core.urls import websocket_url
+from rollboard.backend.envs.openenv.server import serving
+from rollboard.backend.envs.registry import TASKS
 
 PRESETS = TASKS["bank"].presets
 SETTINGS_PAGES = ("settings.md", "own-server.md", "writing-tasks.md")

@@ -1,6 +1,6 @@
 import pytest
 
-from rollboard.backend.templates import TemplateProblem, compile_template, render
+from rollboard.backend.config.templates import TemplateProblem, compile_template, render
 
 OBSERVATION = {
     "items": ["key", 2],

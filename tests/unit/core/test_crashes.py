@@ -2,7 +2,7 @@
 
 import pytest
 
-from rollboard.backend.crashes import crash_report
+from rollboard.backend.core.crashes import crash_report
 
 
 def test_the_first_line_names_the_error_and_not_its_note_or_place():

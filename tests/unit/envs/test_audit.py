@@ -14,22 +14,22 @@ from support.arenas import Batched, codes
 from support.bundled import bundled_arena
 from support.jobs import run_to_end
 
-from rollboard.backend.endpoints.access import pool_for
-from rollboard.backend.endpoints.outages import OutageWatch
-from rollboard.backend.environments.audit import words
-from rollboard.backend.environments.audit.cases import DECISIONS, TIERS, CaseRequest, make_case
-from rollboard.backend.environments.audit.simulator import AuditAction, AuditSimulator
-from rollboard.backend.environments.base import StepResult
-from rollboard.backend.environments.openenv_server import serving
-from rollboard.backend.episodes import Episode, Scenario
-from rollboard.backend.errors import BadInput
-from rollboard.backend.play import ServerArena, state_hash
-from rollboard.backend.policies.scripted import FunctionPolicy, scripted_policy, seeded_policy
-from rollboard.backend.preflight.checks import run_preflight
-from rollboard.backend.runner.admission import whole_spec
-from rollboard.backend.tasks import overlap
-from rollboard.backend.tasks.audit import AUDIT as TASK
-from rollboard.backend.tasks.audit_text import case_text
+from rollboard.backend.core.episodes import Episode, Scenario
+from rollboard.backend.core.errors import BadInput
+from rollboard.backend.envs.environment import StepResult
+from rollboard.backend.envs.openenv.server import serving
+from rollboard.backend.envs.registry import overlap
+from rollboard.backend.envs.tasks.audit import words
+from rollboard.backend.envs.tasks.audit.cases import DECISIONS, TIERS, CaseRequest, make_case
+from rollboard.backend.envs.tasks.audit.prompt import case_text
+from rollboard.backend.envs.tasks.audit.simulator import AuditAction, AuditSimulator
+from rollboard.backend.envs.tasks.audit.task import AUDIT as TASK
+from rollboard.backend.rollouts.policies.scripted import FunctionPolicy, scripted_policy, seeded_policy
+from rollboard.backend.rollouts.preflight.checks import run_preflight
+from rollboard.backend.rollouts.runner import ServerArena, state_hash
+from rollboard.backend.rollouts.sessions.access import pool_for
+from rollboard.backend.rollouts.sessions.outages import OutageWatch
+from rollboard.backend.server.admission.pipeline import whole_spec
 
 EXPERT = scripted_policy("expert", TASK, 0)
 SPLITS = (TASK.train, TASK.validation, TASK.held_out)

@@ -12,20 +12,20 @@ from support.arenas import codes
 from support.bundled import bundled_arena
 from support.servers import a_caller, error, observation, scripted_server
 
-from rollboard.backend.endpoints.pool import Pool
-from rollboard.backend.environments.bank.call_simulator import HANGS_UP_AFTER, CallAction, CallSimulator
-from rollboard.backend.environments.bank.callers import TOOL_FOR
-from rollboard.backend.environments.bank.calls import CallRequest, make_call
-from rollboard.backend.environments.base import InvalidAction
-from rollboard.backend.environments.openenv_client import Endpoint
-from rollboard.backend.environments.openenv_server import serving
-from rollboard.backend.environments.slots import Slots
-from rollboard.backend.play import ServerArena, state_hash
-from rollboard.backend.policies.scripted import FunctionPolicy, scripted_policy, seeded_policy
-from rollboard.backend.preflight.checks import run_preflight
-from rollboard.backend.runner.admission import whole_spec
-from rollboard.backend.tasks import overlap
-from rollboard.backend.tasks.bank_calls import BANK_CALLS as TASK
+from rollboard.backend.envs.environment import InvalidAction
+from rollboard.backend.envs.openenv.client import Endpoint
+from rollboard.backend.envs.openenv.server import serving
+from rollboard.backend.envs.openenv.slots import Slots
+from rollboard.backend.envs.registry import overlap
+from rollboard.backend.envs.tasks.bank.callers import TOOL_FOR
+from rollboard.backend.envs.tasks.bank_calls.cases import CallRequest, make_call
+from rollboard.backend.envs.tasks.bank_calls.simulator import HANGS_UP_AFTER, CallAction, CallSimulator
+from rollboard.backend.envs.tasks.bank_calls.task import BANK_CALLS as TASK
+from rollboard.backend.rollouts.policies.scripted import FunctionPolicy, scripted_policy, seeded_policy
+from rollboard.backend.rollouts.preflight.checks import run_preflight
+from rollboard.backend.rollouts.runner import ServerArena, state_hash
+from rollboard.backend.rollouts.sessions.pool import Pool
+from rollboard.backend.server.admission.pipeline import whole_spec
 
 EXPERT = scripted_policy("expert", TASK, 0)
 ASK, CONFIRM = '{"say":"Your code, please?"}', '{"say":"All done."}'

@@ -14,13 +14,13 @@ import pytest
 from support.dataset_hub import dataset_hub
 from support.jobs import run_to_end
 
-from rollboard.backend.data import loading
-from rollboard.backend.data.loading import load_splits
-from rollboard.backend.dataset_settings import DatasetSettings
-from rollboard.backend.errors import BadInput
-from rollboard.backend.spec_building import build_spec
-from rollboard.backend.spec_files import parse_settings, parse_spec, to_command, to_yaml
-from rollboard.backend.tasks.dataset import DATASET
+from rollboard.backend.config.building import build_spec
+from rollboard.backend.config.dataset import DatasetSettings
+from rollboard.backend.config.files import parse_settings, parse_spec, to_command, to_yaml
+from rollboard.backend.core.errors import BadInput
+from rollboard.backend.envs.data import loading
+from rollboard.backend.envs.data.loading import load_splits
+from rollboard.backend.envs.data.task import DATASET
 
 ANSWERS = ["007", "NA", "1,000", "None", "1e3", "2024-01-02", 'Zoë said "a; b"\nand left']
 ROWS = [{"question": f"What is item {number}?", "answer": each} for number, each in enumerate(ANSWERS, 1)]

@@ -17,20 +17,15 @@ from support.flatmate import (
 )
 from support.processes import command_json
 
-from rollboard.backend.environments.flatmate import contract
-from rollboard.backend.environments.flatmate.cases import draw_case
-from rollboard.backend.environments.flatmate.contract import (
-    HIDDEN_FLEX,
-    MULTI,
-    SELLER_FOLLOWUP,
-    SINGLE,
-)
-from rollboard.backend.environments.flatmate.simulator import FlatmateSimulator
-from rollboard.backend.environments.openenv_server import serving
-from rollboard.backend.play import state_hash
-from rollboard.backend.spec_building import build_spec
-from rollboard.backend.tasks.flatmate import FLATMATE
-from rollboard.backend.tasks.flatmate_prompt import call, say, summary
+from rollboard.backend.config.building import build_spec
+from rollboard.backend.envs.openenv.server import serving
+from rollboard.backend.envs.tasks.flatmate import contract
+from rollboard.backend.envs.tasks.flatmate.cases import draw_case
+from rollboard.backend.envs.tasks.flatmate.contract import HIDDEN_FLEX, MULTI, SELLER_FOLLOWUP, SINGLE
+from rollboard.backend.envs.tasks.flatmate.prompt import call, say, summary
+from rollboard.backend.envs.tasks.flatmate.simulator import FlatmateSimulator
+from rollboard.backend.envs.tasks.flatmate.task import FLATMATE
+from rollboard.backend.rollouts.runner import state_hash
 
 
 def test_the_expert_books_every_scenario_over_a_socket():

@@ -15,18 +15,15 @@ from support.flatmate import (
     states_of,
 )
 
-from rollboard.backend.environments.base import HungUp, InvalidAction, Refusal
-from rollboard.backend.environments.flatmate import contract
-from rollboard.backend.environments.flatmate.cases import draw_case
-from rollboard.backend.environments.flatmate.contract import (
-    KINDS,
-    MULTI,
-)
-from rollboard.backend.episodes import Episode, Reply, Scenario, Turn, require_sendable
-from rollboard.backend.grading import grade
-from rollboard.backend.play import next_request
-from rollboard.backend.tasks.flatmate import FLATMATE
-from rollboard.backend.tasks.flatmate_prompt import call, say
+from rollboard.backend.core.episodes import Episode, Reply, Scenario, Turn, require_sendable
+from rollboard.backend.envs.environment import HungUp, InvalidAction, Refusal
+from rollboard.backend.envs.tasks.flatmate import contract
+from rollboard.backend.envs.tasks.flatmate.cases import draw_case
+from rollboard.backend.envs.tasks.flatmate.contract import KINDS, MULTI
+from rollboard.backend.envs.tasks.flatmate.prompt import call, say
+from rollboard.backend.envs.tasks.flatmate.task import FLATMATE
+from rollboard.backend.rollouts.grading import grade
+from rollboard.backend.rollouts.runner import next_request
 
 
 def test_parse_takes_the_compact_and_the_wire_form():

@@ -21,22 +21,19 @@ from support.flatmate import (
     stored,
 )
 
-from rollboard.backend.endpoints.pool import Pool
-from rollboard.backend.environments.flatmate import contract
-from rollboard.backend.environments.flatmate.cases import draw_case
-from rollboard.backend.environments.flatmate.contract import (
-    MULTI,
-    SINGLE,
-)
-from rollboard.backend.environments.flatmate.simulator import MAX_STEPS, FlatmateSimulator
-from rollboard.backend.environments.openenv_client import Endpoint
-from rollboard.backend.environments.openenv_server import serving
-from rollboard.backend.environments.slots import Slots
-from rollboard.backend.play import ServerArena
-from rollboard.backend.policies.scripted import FunctionPolicy, seeded_policy
-from rollboard.backend.tasks.flatmate import FLATMATE
-from rollboard.backend.tasks.flatmate_prompt import call, say
-from rollboard.backend.tasks.flatmate_situation import situation
+from rollboard.backend.envs.openenv.client import Endpoint
+from rollboard.backend.envs.openenv.server import serving
+from rollboard.backend.envs.openenv.slots import Slots
+from rollboard.backend.envs.tasks.flatmate import contract
+from rollboard.backend.envs.tasks.flatmate.cases import draw_case
+from rollboard.backend.envs.tasks.flatmate.contract import MULTI, SINGLE
+from rollboard.backend.envs.tasks.flatmate.prompt import call, say
+from rollboard.backend.envs.tasks.flatmate.simulator import MAX_STEPS, FlatmateSimulator
+from rollboard.backend.envs.tasks.flatmate.situation import situation
+from rollboard.backend.envs.tasks.flatmate.task import FLATMATE
+from rollboard.backend.rollouts.policies.scripted import FunctionPolicy, seeded_policy
+from rollboard.backend.rollouts.runner import ServerArena
+from rollboard.backend.rollouts.sessions.pool import Pool
 
 
 def wrong_moves(scenario, observation):

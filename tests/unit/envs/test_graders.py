@@ -11,8 +11,8 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from rollboard.backend.graders import exact, math, process, regex, schemas
-from rollboard.backend.tasks.base import Ungradable
+from rollboard.backend.envs.graders import exact, math, process, regex, schemas
+from rollboard.backend.envs.task import Ungradable
 
 GOLD = "Each crate holds 9, so 9 * 2 = $<<9*2=18>>18.\n#### 18"
 PERSON = json.dumps({"type": "object", "required": ["age"], "properties": {"age": {"type": "integer"}}})
@@ -192,7 +192,7 @@ def test_a_killed_worker_is_replaced():
 
 def test_the_worker_ends_with_a_parent_that_is_killed():
     script = (
-        "import os; from rollboard.backend.graders import regex; "
+        "import os; from rollboard.backend.envs.graders import regex; "
         f"print(regex.is_right('a', 'a', None), flush=True); os.kill(os.getpid(), {signal.SIGKILL:d})"
     )
     # The worker shares this stderr pipe, so the call returns only once the worker has gone too.

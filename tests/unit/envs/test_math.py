@@ -7,11 +7,11 @@ from fractions import Fraction
 import pytest
 from support.jobs import run_to_end
 
-from rollboard.backend.errors import BadInput
-from rollboard.backend.spec_building import build_spec, overlay
-from rollboard.backend.tasks import overlap
-from rollboard.backend.tasks.math import MATH
-from rollboard.backend.tasks.word_problems import _NAMES, _THINGS, word_problems
+from rollboard.backend.config.building import build_spec, overlay
+from rollboard.backend.core.errors import BadInput
+from rollboard.backend.envs.registry import overlap
+from rollboard.backend.envs.tasks.math.task import MATH
+from rollboard.backend.envs.tasks.math.word_problems import _NAMES, _THINGS, word_problems
 
 EVALUATION = {
     "kind": "eval",

@@ -5,8 +5,8 @@ from contextlib import closing
 import pytest
 from support.servers import observation, scripted_server
 
-from rollboard.backend.environments.base import ConnectionTrouble
-from rollboard.backend.environments.openenv_client import Endpoint, OpenEnvSession
+from rollboard.backend.envs.environment import ConnectionTrouble
+from rollboard.backend.envs.openenv.client import Endpoint, OpenEnvSession
 
 
 def call_that_fails(kind):

@@ -11,16 +11,16 @@ from hypothesis import given
 from hypothesis import strategies as st
 from pydantic import BaseModel, ConfigDict, Field, TypeAdapter
 
-from rollboard.backend.endpoint_records import Description, RewardHabits, Tool
-from rollboard.backend.environments.base import InvalidAction, Refusal
-from rollboard.backend.episodes import Episode, Reply, Scenario, Turn
-from rollboard.backend.errors import BadInput
-from rollboard.backend.grading import grade
-from rollboard.backend.play import next_request
-from rollboard.backend.runner.admission import whole_spec
-from rollboard.backend.spec_files import definition_yaml, parse_settings, parse_spec, to_yaml
-from rollboard.backend.tasks import task_for
-from rollboard.backend.tasks.drafting import drafted
+from rollboard.backend.config.files import definition_yaml, parse_settings, parse_spec, to_yaml
+from rollboard.backend.core.episodes import Episode, Reply, Scenario, Turn
+from rollboard.backend.core.errors import BadInput
+from rollboard.backend.envs.environment import InvalidAction, Refusal
+from rollboard.backend.envs.registry import task_for
+from rollboard.backend.envs.url.drafting import drafted
+from rollboard.backend.rollouts.grading import grade
+from rollboard.backend.rollouts.runner import next_request
+from rollboard.backend.schemas.endpoints import Description, RewardHabits, Tool
+from rollboard.backend.server.admission.pipeline import whole_spec
 
 URL = "http://127.0.0.1:1"
 PAID = RewardHabits(pays=True)

@@ -25,9 +25,9 @@ from support.logs import (
     runs_in,
 )
 
-from rollboard.backend.errors import BadInput
-from rollboard.backend.importers.numbers import Numbers
-from rollboard.backend.importers.recipes import read_recipe
+from rollboard.backend.core.errors import BadInput
+from rollboard.backend.integrations.importers.numbers import Numbers
+from rollboard.backend.integrations.importers.recipes import read_recipe
 
 CSV = as_csv(ROWS)
 SEMICOLONS = as_csv(ROWS, delimiter=";").replace(".", ",")

@@ -6,11 +6,11 @@ import pytest
 from support.logs import saved
 from support.processes import command_json
 
-from rollboard.backend.errors import BadInput
-from rollboard.backend.importers.recipes import TRL_DEFAULTS, read_recipe
-from rollboard.backend.spec_building import build_spec
-from rollboard.backend.spec_files import read_spec_file
-from rollboard.backend.tasks import presets_for
+from rollboard.backend.config.building import build_spec
+from rollboard.backend.config.files import read_spec_file
+from rollboard.backend.core.errors import BadInput
+from rollboard.backend.envs.registry import presets_for
+from rollboard.backend.integrations.importers.recipes import TRL_DEFAULTS, read_recipe
 
 RECIPE = """
 model_name_or_path: ada/small

@@ -20,21 +20,21 @@ import pytest
 from support.agents import GRADED, HI, PAID, Recording, agent_task, ask, cases, client, play, send, served
 from support.processes import wait_until
 
-from rollboard.backend.agents import arena, conversation
-from rollboard.backend.errors import BadInput
-from rollboard.backend.policies.base import OutOfTokens, PolicyFailure
-from rollboard.backend.policies.scripted import scripted_policy
-from rollboard.backend.rollout_settings import RolloutSettings
-from rollboard.backend.spec import SamplingSettings
-from rollboard.backend.tasks import math_clients
-from rollboard.backend.tasks.base import AgentResult
-from rollboard.backend.tasks.math_clients import CHECK, math_agent, missing_client
+from rollboard.backend.config.rollouts import RolloutSettings
+from rollboard.backend.config.spec import SamplingSettings
+from rollboard.backend.core.errors import BadInput
+from rollboard.backend.envs.task import AgentResult
+from rollboard.backend.envs.tasks.math import agents
+from rollboard.backend.envs.tasks.math.agents import CHECK, math_agent, missing_client
+from rollboard.backend.rollouts.agents import conversation, runner
+from rollboard.backend.rollouts.policies.base import OutOfTokens, PolicyFailure
+from rollboard.backend.rollouts.policies.scripted import scripted_policy
 
 
 @pytest.fixture(autouse=True)
 def long_grace(monkeypatch):
     """So that batches are the same on a busy machine."""
-    monkeypatch.setattr(arena, "GRACE_SECONDS", 60)
+    monkeypatch.setattr(runner, "GRACE_SECONDS", 60)
 
 
 def calling(count, result=PAID):
@@ -90,7 +90,7 @@ def test_repeats_of_a_case_get_their_own_seeds_and_their_own_copy():
 
 
 def test_a_slow_agent_does_not_hold_up_the_others(monkeypatch):
-    monkeypatch.setattr(arena, "GRACE_SECONDS", 0.05)
+    monkeypatch.setattr(runner, "GRACE_SECONDS", 0.05)
     other_is_done = threading.Event()
 
     def agent(url, scenario):
@@ -196,7 +196,7 @@ def test_a_silent_agent_runs_out_of_time_and_cannot_come_back():
         statuses.append(ask(url).status_code)
         return PAID
 
-    with arena.open_agent_arena(agent_task(agent), RolloutSettings(agent_timeout_seconds=0.05)) as opened:
+    with runner.open_agent_arena(agent_task(agent), RolloutSettings(agent_timeout_seconds=0.05)) as opened:
         (episode,) = opened.play(Recording(), cases(1))
         release.set()
         wait_until(lambda: statuses)
@@ -391,11 +391,11 @@ def test_the_two_call_agent_is_graded_on_its_first_reply_when_tokens_run_out():
 
 def test_a_missing_client_is_named_without_importing_any(monkeypatch):
     program = (
-        "import sys; from rollboard.backend.tasks.math_clients import missing_client as missing; "
+        "import sys; from rollboard.backend.envs.tasks.math.agents import missing_client as missing; "
         "print(missing('plain'), missing('openai'), 'openai' in sys.modules)"
     )
     assert subprocess.check_output([sys.executable, "-c", program], text=True) == "None None False\n"
-    monkeypatch.setattr(math_clients, "find_spec", lambda _: None)
+    monkeypatch.setattr(agents, "find_spec", lambda _: None)
     assert 'pip install ".[camel]"' in missing_client("camel")
 
 
@@ -403,8 +403,8 @@ def test_a_seeded_model_repeats_and_keeps_its_token_ids(tiny_model):
     import torch
     from support.tiny_model import load
 
-    from rollboard.backend.models.chat_template import prompt_ids
-    from rollboard.backend.policies.model import ModelPolicy
+    from rollboard.backend.training.models.chat_template import prompt_ids
+    from rollboard.backend.training.models.policy import ModelPolicy
 
     def agent(url, scenario):
         time.sleep(random.random() / 50)

@@ -8,9 +8,9 @@ from hypothesis import strategies as st
 from openai.types.chat import ChatCompletion
 from support.agents import HI, Recording, ask, client, send, served
 
-from rollboard.backend.agents.chat_server import MAX_BODY_BYTES
-from rollboard.backend.agents.tool_text import ToolCall, call_text, split_calls
-from rollboard.backend.episodes import Reply
+from rollboard.backend.core.episodes import Reply
+from rollboard.backend.rollouts.agents.chat_server import MAX_BODY_BYTES
+from rollboard.backend.rollouts.agents.tool_text import ToolCall, call_text, split_calls
 
 ADD = {"type": "function", "function": {"name": "add", "parameters": {"type": "object"}}}
 ADD_CALL = '<tool_call>\n{"name": "add", "arguments": {"a": 1}}\n</tool_call>'

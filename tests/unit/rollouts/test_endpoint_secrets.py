@@ -8,16 +8,16 @@ import pytest
 from support.hosts import http_server, new_home
 from websockets.sync.server import serve
 
-from rollboard.backend.api.servers import private_runner
-from rollboard.backend.endpoints.access import saved_token
-from rollboard.backend.environments.base import ConnectionTrouble
-from rollboard.backend.environments.openenv_client import Endpoint, OpenEnvSession
-from rollboard.backend.environments.openenv_routes import read_description
-from rollboard.backend.errors import BadInput
-from rollboard.backend.export.privacy import censor_for
-from rollboard.backend.inspector_client import InspectorClient
-from rollboard.backend.policies.server import ServerPolicy
-from rollboard.backend.runner.admission import whole_spec
+from rollboard.backend.client.internal import InspectorClient
+from rollboard.backend.core.errors import BadInput
+from rollboard.backend.envs.environment import ConnectionTrouble
+from rollboard.backend.envs.openenv.client import Endpoint, OpenEnvSession
+from rollboard.backend.envs.openenv.metadata import read_description
+from rollboard.backend.integrations.export.privacy import censor_for
+from rollboard.backend.rollouts.policies.server import ServerPolicy
+from rollboard.backend.rollouts.sessions.access import saved_token
+from rollboard.backend.server.admission.pipeline import whole_spec
+from rollboard.backend.server.api.servers import private_runner
 
 HUB_TOKEN = f"hf_{'a' * 34}"
 OWN = ["ROLLBOARD_TOKEN", "ROLLBOARD_PASSWORD", "ROLLBOARD_OIDC_CLIENT_SECRET"]

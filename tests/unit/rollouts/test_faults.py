@@ -11,18 +11,18 @@ from support.faulty_server import FAULTS, Answer, Corridor, FaultyServer, Quiz
 from support.processes import wait_until
 from support.servers import error
 
-from rollboard.backend.endpoints import game, outages, seat
-from rollboard.backend.endpoints.outages import OutageWatch, ServerGone
-from rollboard.backend.policies.scripted import FunctionPolicy, scripted_policy
+from rollboard.backend.rollouts.policies.scripted import FunctionPolicy, scripted_policy
+from rollboard.backend.rollouts.sessions import lease, outages, retrying_env
+from rollboard.backend.rollouts.sessions.outages import OutageWatch, ServerGone
 
 RIGHT, LEFT, QUIT = ({"move": move} for move in ("right", "left", "quit"))
 
 
 @pytest.fixture(autouse=True)
 def short_waits(monkeypatch):
-    monkeypatch.setattr(game, "FIRST_BACKOFF_SECONDS", 0.002)
+    monkeypatch.setattr(retrying_env, "FIRST_BACKOFF_SECONDS", 0.002)
     monkeypatch.setattr(outages, "_FIRST_PROBE_SECONDS", 0.01)
-    monkeypatch.setattr(seat, "_FULL_SECONDS", 0.3)
+    monkeypatch.setattr(lease, "_FULL_SECONDS", 0.3)
 
 
 def results(episodes):

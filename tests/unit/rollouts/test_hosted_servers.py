@@ -1,12 +1,12 @@
 """What hosted OpenAI-compatible services really answer."""
 
 import pytest
-from test_server_policy import SAMPLING, mock, one_reply, request, said
-from test_server_policy import pauses as pauses
 
-from rollboard.backend.episodes import Reply
-from rollboard.backend.policies.base import PolicyFailure
-from rollboard.backend.policies.server import ServerPolicy
+from rollboard.backend.core.episodes import Reply
+from rollboard.backend.rollouts.policies.base import PolicyFailure
+from rollboard.backend.rollouts.policies.server import ServerPolicy
+from unit.rollouts.test_server_policy import SAMPLING, mock, one_reply, request, said
+from unit.rollouts.test_server_policy import pauses as pauses
 
 THOUGHT = {"type": "thinking", "thinking": [{"type": "text", "text": "Hm."}]}
 

@@ -6,12 +6,12 @@ from dataclasses import replace
 import pytest
 from support.servers import observation, scripted_server
 from support.tiny_model import load
-from test_play import LOST_CARD, play
 
-from rollboard.backend.episodes import Reply
-from rollboard.backend.policies.model import ModelPolicy
-from rollboard.backend.spec import SamplingSettings
-from rollboard.backend.tasks.bank import BANK
+from rollboard.backend.config.spec import SamplingSettings
+from rollboard.backend.core.episodes import Reply
+from rollboard.backend.envs.tasks.bank.task import BANK
+from rollboard.backend.training.models.policy import ModelPolicy
+from unit.rollouts.test_play import LOST_CARD, play
 
 PATIENCE_SECONDS = 20
 RESOLVED = observation({"caller": "", "status": "resolved"}, 1.0, True)

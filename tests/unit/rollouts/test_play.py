@@ -13,18 +13,18 @@ from hypothesis import strategies as st
 from support.servers import a_caller, error, observation, scripted_server
 from websockets.sync.client import connect
 
-from rollboard.backend.endpoints.pool import Pool
-from rollboard.backend.environments.bank.callers import answer_key
-from rollboard.backend.environments.base import EnvironmentFailure
-from rollboard.backend.environments.openenv_client import Endpoint, OpenEnvSession
-from rollboard.backend.environments.openenv_routes import read_description
-from rollboard.backend.environments.openenv_server import serving
-from rollboard.backend.environments.slots import Slots
-from rollboard.backend.play import ServerArena
-from rollboard.backend.policies.scripted import FunctionPolicy, scripted_policy
-from rollboard.backend.tasks.bank import BANK, WORKED_EXAMPLES
-from rollboard.backend.tasks.parsing import first_json_object
-from rollboard.backend.urls import websocket_url
+from rollboard.backend.core.urls import websocket_url
+from rollboard.backend.envs.environment import EnvironmentFailure
+from rollboard.backend.envs.openenv.client import Endpoint, OpenEnvSession
+from rollboard.backend.envs.openenv.metadata import read_description
+from rollboard.backend.envs.openenv.server import serving
+from rollboard.backend.envs.openenv.slots import Slots
+from rollboard.backend.envs.parsing import first_json_object
+from rollboard.backend.envs.tasks.bank.callers import answer_key
+from rollboard.backend.envs.tasks.bank.task import BANK, WORKED_EXAMPLES
+from rollboard.backend.rollouts.policies.scripted import FunctionPolicy, scripted_policy
+from rollboard.backend.rollouts.runner import ServerArena
+from rollboard.backend.rollouts.sessions.pool import Pool
 
 EXPERT = scripted_policy("expert", BANK, 0)
 LOST_CARD = next(scenario for scenario in BANK.train if scenario.name == "lost_card")

@@ -14,14 +14,14 @@ from support.faulty_server import Answer, Corridor, FaultyServer, Quiz
 from support.processes import wait_until
 from support.servers import error, scripted_server
 
-from rollboard.backend.endpoints import seat
-from rollboard.backend.endpoints.access import save_token
-from rollboard.backend.environments.openenv_client import Endpoint, OpenEnvSession
-from rollboard.backend.environments.openenv_server import serving
-from rollboard.backend.environments.slots import Slots
-from rollboard.backend.preflight.checks import run_preflight
-from rollboard.backend.runner.admission import whole_spec
-from rollboard.backend.tasks.bank import BANK
+from rollboard.backend.envs.openenv.client import Endpoint, OpenEnvSession
+from rollboard.backend.envs.openenv.server import serving
+from rollboard.backend.envs.openenv.slots import Slots
+from rollboard.backend.envs.tasks.bank.task import BANK
+from rollboard.backend.rollouts.preflight.checks import run_preflight
+from rollboard.backend.rollouts.sessions import lease
+from rollboard.backend.rollouts.sessions.access import save_token
+from rollboard.backend.server.admission.pipeline import whole_spec
 
 
 def check(home, environment, definition=None, **options):
@@ -309,7 +309,7 @@ def test_one_that_never_wakes_is_given_up_on(home):
 
 
 def test_a_full_server_is_busy_though_it_says_healthy(home, monkeypatch):
-    monkeypatch.setattr(seat, "_FULL_SECONDS", 0.2)
+    monkeypatch.setattr(lease, "_FULL_SECONDS", 0.2)
     with FaultyServer(Quiz, cap=1) as server, closing(OpenEnvSession(Endpoint(server.url))):
         wait_until(lambda: server.active)
         report = preflight(home, server.url)

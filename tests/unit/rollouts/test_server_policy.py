@@ -10,14 +10,14 @@ from types import SimpleNamespace
 import pytest
 from support.agents import Recording, play
 
-from rollboard.backend.episodes import Reply
-from rollboard.backend.errors import BadInput
-from rollboard.backend.policies import server_calls
-from rollboard.backend.policies.base import OutOfTokens, PolicyFailure, Request
-from rollboard.backend.policies.server import ServerPolicy, check_server_reference, is_server
-from rollboard.backend.policies.server_calls import MAX_RESPONSE_BYTES, Patience
-from rollboard.backend.spec import SamplingSettings
-from rollboard.backend.tasks.base import AgentResult
+from rollboard.backend.config.spec import SamplingSettings
+from rollboard.backend.core.episodes import Reply
+from rollboard.backend.core.errors import BadInput
+from rollboard.backend.envs.task import AgentResult
+from rollboard.backend.rollouts.policies import server_calls
+from rollboard.backend.rollouts.policies.base import OutOfTokens, PolicyFailure, Request
+from rollboard.backend.rollouts.policies.server import ServerPolicy, check_server_reference, is_server
+from rollboard.backend.rollouts.policies.server_calls import MAX_RESPONSE_BYTES, Patience
 
 KEY = "sk-very/secret-key"
 SAMPLING = SamplingSettings(max_reply_tokens=20, temperature=1.5)

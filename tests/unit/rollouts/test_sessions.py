@@ -12,10 +12,10 @@ from support.arenas import Batched, acting, arena_on, preflight
 from support.faulty_server import Corridor, FaultyServer, Quiz
 from support.processes import wait_until
 
-from rollboard.backend.endpoints import game
-from rollboard.backend.environments.openenv_client import Endpoint, OpenEnvSession
-from rollboard.backend.environments.slots import Slots
-from rollboard.backend.policies.scripted import FunctionPolicy, scripted_policy
+from rollboard.backend.envs.openenv.client import Endpoint, OpenEnvSession
+from rollboard.backend.envs.openenv.slots import Slots
+from rollboard.backend.rollouts.policies.scripted import FunctionPolicy, scripted_policy
+from rollboard.backend.rollouts.sessions import retrying_env
 
 
 def true_return(episode):
@@ -183,7 +183,7 @@ def test_a_session_that_sat_idle_is_not_trusted(home, monkeypatch):
         expired.append(True)
         return '{"move": "right"}'
 
-    monkeypatch.setattr(game, "TRUSTED_IDLE_SECONDS", 0.1)
+    monkeypatch.setattr(retrying_env, "TRUSTED_IDLE_SECONDS", 0.1)
     with FaultyServer(Expiring) as server:
         arena = arena_on(home, server.url)
         (episode,) = arena.play(FunctionPolicy(think_for_long), arena.task.train[1:2])

@@ -12,10 +12,10 @@ from cryptography import x509
 from cryptography.hazmat.primitives import hashes, serialization
 from cryptography.hazmat.primitives.asymmetric import ec
 
-from rollboard.backend.runner.executor import ExecutorUnreachable, Launch
-from rollboard.backend.runner.ray_executor import RayExecutor
-from rollboard.backend.runner.settings import RunnerSettings
-from rollboard.backend.runner.slots import Slot
+from rollboard.backend.server.scheduling.executor import ExecutorUnreachable, Launch
+from rollboard.backend.server.scheduling.ray_executor import RayExecutor
+from rollboard.backend.server.scheduling.slots import Slot
+from rollboard.backend.server.settings import RunnerSettings
 
 RUN = "abcd1234"
 UNKNOWN = f"Job {RUN} does not exist"

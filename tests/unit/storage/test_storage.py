@@ -9,11 +9,11 @@ from alembic.script import ScriptDirectory
 from sqlalchemy import func, select
 from support.processes import REPOSITORY
 
-from rollboard.backend.curve_records import Curve
-from rollboard.backend.events import Envelope, EventWriter, MetricsEvent
-from rollboard.backend.group_filter import GroupFilter
-from rollboard.backend.runner.ingest import ingest
-from rollboard.backend.runner.service import open_runner
+from rollboard.backend.schemas.curves import Curve
+from rollboard.backend.schemas.events import Envelope, EventWriter, MetricsEvent
+from rollboard.backend.schemas.group_filter import GroupFilter
+from rollboard.backend.server.scheduling.ingest import ingest
+from rollboard.backend.server.service import open_runner
 from rollboard.storage import metrics, runs, schema
 from rollboard.storage.database import MIGRATIONS, REVISIONS, Database, UnreadableStore
 

@@ -10,11 +10,11 @@ from support.tiny_model import load
 from transformers import AutoConfig
 from trl.chat_template_utils import get_chat_template_end_of_turn_token_id
 
-from rollboard.backend.episodes import Reply, Turn
-from rollboard.backend.models.chat_template import prompt_ids
-from rollboard.backend.policies.base import PolicyFailure, Request
-from rollboard.backend.policies.model import ModelPolicy
-from rollboard.backend.spec import SamplingSettings
+from rollboard.backend.config.spec import SamplingSettings
+from rollboard.backend.core.episodes import Reply, Turn
+from rollboard.backend.rollouts.policies.base import PolicyFailure, Request
+from rollboard.backend.training.models.chat_template import prompt_ids
+from rollboard.backend.training.models.policy import ModelPolicy
 from rollboard.backend.training.warm_start import _tokenized
 
 

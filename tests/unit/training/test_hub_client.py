@@ -11,10 +11,10 @@ from urllib.parse import urlsplit
 import pytest
 from huggingface_hub import close_session, constants
 
-from rollboard.backend.data.streams import hub_rows
-from rollboard.backend.errors import BadInput
-from rollboard.backend.models import hub_client
-from rollboard.backend.models.download import fetch_model
+from rollboard.backend.core.errors import BadInput
+from rollboard.backend.envs.data.streams import hub_rows
+from rollboard.backend.training.models import hub_client
+from rollboard.backend.training.models.download import fetch_model
 
 COMMIT = "c" * 40
 SILENCE = "silence"

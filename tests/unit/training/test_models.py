@@ -11,19 +11,19 @@ from safetensors.torch import load_file, save_file
 from scipy.stats import chisquare
 from support.tiny_model import generated, load, on_device, save_tiny_model
 
-from rollboard.backend.compute_settings import ComputeSettings
-from rollboard.backend.errors import RollboardError
-from rollboard.backend.models.adapters import add_adapter, save_weights
-from rollboard.backend.models.download import fetch_model
-from rollboard.backend.models.hardware import Hardware, choose_hardware
-from rollboard.backend.models.loading import load_model, load_tokenizer
-from rollboard.backend.models.prefix_cache import PrefixCache
-from rollboard.backend.models.prefix_tree import PrefixTree, split_by_tokens
-from rollboard.backend.models.sampling import Decoding, Prompt, sample
-from rollboard.backend.models.self_check import fall_back_if_trees_differ
-from rollboard.backend.policies.base import OutOfTokens, Request
-from rollboard.backend.policies.model import ModelPolicy
-from rollboard.backend.spec import LoraSettings, SamplingSettings
+from rollboard.backend.config.compute import ComputeSettings
+from rollboard.backend.config.spec import LoraSettings, SamplingSettings
+from rollboard.backend.core.errors import RollboardError
+from rollboard.backend.rollouts.policies.base import OutOfTokens, Request
+from rollboard.backend.training.models.adapters import add_adapter, save_weights
+from rollboard.backend.training.models.download import fetch_model
+from rollboard.backend.training.models.hardware import Hardware, choose_hardware
+from rollboard.backend.training.models.loading import load_model, load_tokenizer
+from rollboard.backend.training.models.policy import ModelPolicy
+from rollboard.backend.training.models.prefix_cache import PrefixCache
+from rollboard.backend.training.models.prefix_tree import PrefixTree, split_by_tokens
+from rollboard.backend.training.models.sampling import Decoding, Prompt, sample
+from rollboard.backend.training.models.self_check import fall_back_if_trees_differ
 
 PROMPTS = [[1, 20, 21, 22, 23, 24, 25], [1, 20, 21], [1, 20, 21, 22, 30], [1, 20, 21], list(range(40, 60))]
 HELLO = Request([{"role": "user", "content": "Hello"}], {})

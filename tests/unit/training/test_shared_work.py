@@ -9,15 +9,15 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from support.tiny_model import DEVICE, generated, load, on_device
 
-from rollboard.backend.episodes import Reply
-from rollboard.backend.models import cuda_graph, prefix_cache, trunk
-from rollboard.backend.models.adapters import add_adapter
-from rollboard.backend.models.prefix_cache import PrefixCache
-from rollboard.backend.models.sampling import Decoding, Prompt, sample
-from rollboard.backend.models.scoring import log_probs_with_gradients, micro_batches
-from rollboard.backend.models.tuning import trainable_weights
-from rollboard.backend.spec import LoraSettings, SamplingSettings
+from rollboard.backend.config.spec import LoraSettings, SamplingSettings
+from rollboard.backend.core.episodes import Reply
 from rollboard.backend.training import reference
+from rollboard.backend.training.models import cuda_graph, prefix_cache, shared_prefixes
+from rollboard.backend.training.models.adapters import add_adapter
+from rollboard.backend.training.models.prefix_cache import PrefixCache
+from rollboard.backend.training.models.sampling import Decoding, Prompt, sample
+from rollboard.backend.training.models.scoring import log_probs_with_gradients, micro_batches
+from rollboard.backend.training.models.tuning import trainable_weights
 from rollboard.backend.training.reference import Reference
 
 OPENING = list(range(10, 50))
@@ -85,14 +85,14 @@ def _plain_log_probs(model, reply, temperature):
 @given(steps, st.sampled_from([1, 6, 1000]))
 def test_prefixes_held_across_micro_batches_give_the_plain_gradients(models, replies, least_saving):
     with pytest.MonkeyPatch.context() as patch, _tokens_read(models[0]) as read:
-        patch.setitem(trunk.LEAST_SAVING, DEVICE, least_saving)
+        patch.setitem(shared_prefixes.LEAST_SAVING, DEVICE, least_saving)
         _assert_close(*(_scores_and_gradients(model, replies) for model in models))
     assert least_saving > 1 or sum(read) == _distinct_prefixes(replies)
 
 
 @pytest.mark.parametrize("checkpointing", [False, True])
 def test_a_wide_and_deep_tree_is_read_once_within_the_budget(checkpointing, tiny_model, monkeypatch):
-    monkeypatch.setitem(trunk.LEAST_SAVING, DEVICE, trunk.LEAST_SAVING["cpu"])
+    monkeypatch.setitem(shared_prefixes.LEAST_SAVING, DEVICE, shared_prefixes.LEAST_SAVING["cpu"])
     rng = random.Random(0)
     opening, *cases = (rng.sample(range(3, 500), size) for size in (330, 40, 120, 200))
     replies = [

@@ -7,10 +7,10 @@ from typing import Literal, get_args
 
 from pydantic import BaseModel
 
-from rollboard.backend.environments.audit import words
-from rollboard.backend.environments.dealing import DealtSplit, dealt
-from rollboard.backend.episodes import JsonObject
-from rollboard.backend.seeds import derive_seed
+from rollboard.backend.core.episodes import JsonObject
+from rollboard.backend.core.seeds import derive_seed
+from rollboard.backend.envs.tasks.audit import words
+from rollboard.backend.envs.tasks.splits import DealtSplit, dealt
 
 Tier = Literal["easy", "medium", "hard"]
 Decision = Literal["FLAG", "APPROVE", "REQUEST_INFO"]

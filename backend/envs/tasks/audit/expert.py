@@ -4,8 +4,8 @@ import re
 
 from pydantic import ValidationError
 
-from rollboard.backend.environments.audit.simulator import AuditObservation
-from rollboard.backend.episodes import JsonObject
+from rollboard.backend.core.episodes import JsonObject
+from rollboard.backend.envs.tasks.audit.simulator import AuditObservation
 
 _RULE = re.compile(r"^(FLAG|APPROVE|REQUEST_INFO) (.+): (R\d+)$", re.MULTILINE)
 _UNKNOWN = "the expert reads only the bundled regulations"

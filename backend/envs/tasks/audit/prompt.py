@@ -6,7 +6,7 @@ from collections.abc import Iterator
 
 from pydantic import JsonValue
 
-from rollboard.backend.episodes import JsonObject
+from rollboard.backend.core.episodes import JsonObject
 
 _SECTIONS = {"retrieved_regs": "Regulations", "transactions": "Transactions", "account_metadata": "Account"}
 _ID_KEY = re.compile(r"(?i:(.*_)?id)|.*[a-z]I[dD]")

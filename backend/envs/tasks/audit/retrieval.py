@@ -9,8 +9,8 @@ from collections import defaultdict
 
 from pydantic import JsonValue
 
-from rollboard.backend.errors import BadInput
-from rollboard.backend.tasks.base import Splits
+from rollboard.backend.core.errors import BadInput
+from rollboard.backend.envs.task import Splits
 
 logger = logging.getLogger(__name__)
 

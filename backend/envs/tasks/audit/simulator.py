@@ -2,9 +2,9 @@
 
 from pydantic import BaseModel, ConfigDict, Field
 
-from rollboard.backend.environments.audit.cases import Case, CaseRequest, Decision, Tier, make_case
-from rollboard.backend.environments.base import StepResult
-from rollboard.backend.episodes import JsonObject
+from rollboard.backend.core.episodes import JsonObject
+from rollboard.backend.envs.environment import StepResult
+from rollboard.backend.envs.tasks.audit.cases import Case, CaseRequest, Decision, Tier, make_case
 
 _WORTH = {"action_type": 0.4, "target_id": 0.3, "regulation_citation": 0.3}
 

@@ -6,20 +6,20 @@ from collections.abc import Callable
 from dataclasses import replace
 from functools import lru_cache, partial
 
-from rollboard.backend.environments.audit.cases import DECISIONS, CaseRequest, make_case, tier_for
-from rollboard.backend.environments.audit.expert import decide
-from rollboard.backend.environments.audit.simulator import AuditAction, AuditObservation, AuditSimulator
-from rollboard.backend.environments.base import InvalidAction
-from rollboard.backend.environments.dealing import DealtSplit
-from rollboard.backend.episodes import Episode, JsonObject, Message, Scenario
-from rollboard.backend.errors import BadInput
-from rollboard.backend.spec import RunSpec
-from rollboard.backend.tasks.audit_text import case_text, citations_in, ids_in
-from rollboard.backend.tasks.background import Background
-from rollboard.backend.tasks.base import NONSENSE, Splits, Task
-from rollboard.backend.tasks.parsing import holds_json_object, require_json_object
-from rollboard.backend.tasks.presets import CPU_MODEL, GPU_PRESET, PROJECTIONS
-from rollboard.backend.tasks.served import environment_reward, suspicion_by_contract
+from rollboard.backend.config.spec import RunSpec
+from rollboard.backend.core.episodes import Episode, JsonObject, Message, Scenario
+from rollboard.backend.core.errors import BadInput
+from rollboard.backend.envs.environment import InvalidAction
+from rollboard.backend.envs.parsing import holds_json_object, require_json_object
+from rollboard.backend.envs.presets import CPU_MODEL, GPU_PRESET, PROJECTIONS
+from rollboard.backend.envs.task import NONSENSE, Splits, Task
+from rollboard.backend.envs.tasks.audit.cases import DECISIONS, CaseRequest, make_case, tier_for
+from rollboard.backend.envs.tasks.audit.expert import decide
+from rollboard.backend.envs.tasks.audit.prompt import case_text, citations_in, ids_in
+from rollboard.backend.envs.tasks.audit.retrieval import Background
+from rollboard.backend.envs.tasks.audit.simulator import AuditAction, AuditObservation, AuditSimulator
+from rollboard.backend.envs.tasks.common import environment_reward, suspicion_by_contract
+from rollboard.backend.envs.tasks.splits import DealtSplit
 
 _INVALID = -1.0
 _WIRE_NAMES = {"action": "action_type", "target": "target_id", "rule": "regulation_citation"}

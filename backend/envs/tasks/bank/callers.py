@@ -4,7 +4,7 @@ from functools import cache
 from importlib.resources import files
 from typing import Literal
 
-from rollboard.backend.episodes import Split
+from rollboard.backend.core.episodes import Split
 
 Intent = Literal["balance", "lost_card", "dispute"]
 

@@ -5,9 +5,9 @@ from typing import Literal
 
 from pydantic import BaseModel, ConfigDict, Field, field_validator
 
-from rollboard.backend.environments.bank.callers import TOOL_FOR, Intent, wordings
-from rollboard.backend.environments.base import StepResult
-from rollboard.backend.episodes import JsonObject, Split
+from rollboard.backend.core.episodes import JsonObject, Split
+from rollboard.backend.envs.environment import StepResult
+from rollboard.backend.envs.tasks.bank.callers import TOOL_FOR, Intent, wordings
 
 _TOOL_RESULTS = {
     "check_balance": "The balance was read to the caller.",

@@ -3,13 +3,13 @@
 import json
 import random
 
-from rollboard.backend.environments.bank.callers import TOOL_FOR, answer_key, wordings
-from rollboard.backend.environments.bank.simulator import BankAction, BankSimulator
-from rollboard.backend.environments.base import HungUp, Refusal
-from rollboard.backend.episodes import Episode, JsonObject, Message, Scenario, Split
-from rollboard.backend.tasks.base import Suspicion, Task
-from rollboard.backend.tasks.parsing import holds_json_object, require_json_object
-from rollboard.backend.tasks.presets import BANK_GPU_PRESET, CPU_MODEL, FORMAT_WARM_START
+from rollboard.backend.core.episodes import Episode, JsonObject, Message, Scenario, Split
+from rollboard.backend.envs.environment import HungUp, Refusal
+from rollboard.backend.envs.parsing import holds_json_object, require_json_object
+from rollboard.backend.envs.presets import BANK_GPU_PRESET, CPU_MODEL, FORMAT_WARM_START
+from rollboard.backend.envs.task import Suspicion, Task
+from rollboard.backend.envs.tasks.bank.callers import TOOL_FOR, answer_key, wordings
+from rollboard.backend.envs.tasks.bank.simulator import BankAction, BankSimulator
 
 _FORMAT_REWARD = 0.25
 _INSTRUCTIONS = (

@@ -6,11 +6,11 @@ from typing import Literal
 
 from pydantic import BaseModel, ConfigDict, Field, TypeAdapter, field_validator
 
-from rollboard.backend.environments.bank.callers import TOOL_FOR
-from rollboard.backend.environments.bank.calls import Call, CallRequest, make_call
-from rollboard.backend.environments.bank.simulator import BankState
-from rollboard.backend.environments.base import StepResult
-from rollboard.backend.episodes import JsonObject
+from rollboard.backend.core.episodes import JsonObject
+from rollboard.backend.envs.environment import StepResult
+from rollboard.backend.envs.tasks.bank.callers import TOOL_FOR
+from rollboard.backend.envs.tasks.bank.simulator import BankState
+from rollboard.backend.envs.tasks.bank_calls.cases import Call, CallRequest, make_call
 
 # The caller's patience. It keeps the worst legal call above the penalty for a rejected action.
 HANGS_UP_AFTER = 12

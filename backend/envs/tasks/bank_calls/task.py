@@ -4,16 +4,16 @@ import json
 import random
 from functools import partial
 
-from rollboard.backend.environments.bank.call_simulator import CallAction, CallObservation, CallSimulator
-from rollboard.backend.environments.bank.callers import TOOL_FOR, answer_key
-from rollboard.backend.environments.bank.calls import CallRequest, make_call, manner_for
-from rollboard.backend.environments.dealing import DealtSplit
-from rollboard.backend.episodes import Episode, JsonObject, Message, Scenario
-from rollboard.backend.tasks.bank import WORKED_EXAMPLES
-from rollboard.backend.tasks.base import NONSENSE, Task
-from rollboard.backend.tasks.parsing import holds_json_object, require_json_object
-from rollboard.backend.tasks.presets import BANK_GPU_PRESET, CPU_MODEL
-from rollboard.backend.tasks.served import environment_reward, suspicion_by_contract
+from rollboard.backend.core.episodes import Episode, JsonObject, Message, Scenario
+from rollboard.backend.envs.parsing import holds_json_object, require_json_object
+from rollboard.backend.envs.presets import BANK_GPU_PRESET, CPU_MODEL
+from rollboard.backend.envs.task import NONSENSE, Task
+from rollboard.backend.envs.tasks.bank.callers import TOOL_FOR, answer_key
+from rollboard.backend.envs.tasks.bank.task import WORKED_EXAMPLES
+from rollboard.backend.envs.tasks.bank_calls.cases import CallRequest, make_call, manner_for
+from rollboard.backend.envs.tasks.bank_calls.simulator import CallAction, CallObservation, CallSimulator
+from rollboard.backend.envs.tasks.common import environment_reward, suspicion_by_contract
+from rollboard.backend.envs.tasks.splits import DealtSplit
 
 _BAD_JSON, _REJECTED = -5.0, -2.0
 

@@ -4,9 +4,9 @@ import random
 from collections.abc import Iterator
 from dataclasses import dataclass
 
-from rollboard.backend.environments.flatmate import pools
-from rollboard.backend.environments.flatmate.contract import HIDDEN_FLEX, MULTI, SELLER_FOLLOWUP, Kind, Phase
-from rollboard.backend.seeds import derive_seed
+from rollboard.backend.core.seeds import derive_seed
+from rollboard.backend.envs.tasks.flatmate import pools
+from rollboard.backend.envs.tasks.flatmate.contract import HIDDEN_FLEX, MULTI, SELLER_FOLLOWUP, Kind, Phase
 
 
 @dataclass(frozen=True)

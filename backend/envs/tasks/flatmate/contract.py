@@ -5,7 +5,7 @@ from typing import Literal, Self, get_args
 
 from pydantic import BaseModel, ConfigDict, Field, model_validator
 
-from rollboard.backend.episodes import JsonObject
+from rollboard.backend.core.episodes import JsonObject
 
 Kind = Literal[
     "task_visit_single",

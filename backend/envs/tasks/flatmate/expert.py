@@ -4,13 +4,13 @@ import random
 from collections.abc import Sequence
 from itertools import pairwise
 
-from rollboard.backend.environments.flatmate import contract
-from rollboard.backend.environments.flatmate.contract import ARGUMENTS, Visit
-from rollboard.backend.episodes import JsonObject
-from rollboard.backend.tasks import flatmate_reading as read
-from rollboard.backend.tasks.flatmate_prompt import call, say
-from rollboard.backend.tasks.flatmate_reading import as_object, as_texts
-from rollboard.backend.tasks.flatmate_situation import AGREEMENT, NOTHING, situation
+from rollboard.backend.core.episodes import JsonObject
+from rollboard.backend.envs.tasks.flatmate import contract
+from rollboard.backend.envs.tasks.flatmate import observations as read
+from rollboard.backend.envs.tasks.flatmate.contract import ARGUMENTS, Visit
+from rollboard.backend.envs.tasks.flatmate.observations import as_object, as_texts
+from rollboard.backend.envs.tasks.flatmate.prompt import call, say
+from rollboard.backend.envs.tasks.flatmate.situation import AGREEMENT, NOTHING, situation
 
 _TOOL_AFTER = {
     NOTHING: contract.STORE_BUYER,

@@ -6,8 +6,8 @@ from itertools import pairwise
 
 from pydantic import JsonValue
 
-from rollboard.backend.environments.flatmate.contract import Visit
-from rollboard.backend.episodes import JsonObject
+from rollboard.backend.core.episodes import JsonObject
+from rollboard.backend.envs.tasks.flatmate.contract import Visit
 
 _BROKER = re.compile(r"(assistant|broker|agent)\s*(:|$)", re.IGNORECASE)
 _STABLE_FIELDS = (

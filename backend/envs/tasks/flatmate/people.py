@@ -1,7 +1,7 @@
 """How the buyer and the seller answer a message."""
 
-from rollboard.backend.environments.flatmate.contract import mentions
-from rollboard.backend.environments.flatmate.desk import Desk
+from rollboard.backend.envs.tasks.flatmate.contract import mentions
+from rollboard.backend.envs.tasks.flatmate.state import Desk
 
 
 def greeting(desk: Desk) -> str:

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from rollboard.backend.episodes import Split
+from rollboard.backend.core.episodes import Split
 
 SEEDS_PER_SPLIT = 10_000
 SPLITS: tuple[Split, ...] = ("train", "validation", "held_out")

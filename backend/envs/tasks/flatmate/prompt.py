@@ -5,12 +5,12 @@ from collections.abc import Sequence
 
 from pydantic import JsonValue, ValidationError
 
-from rollboard.backend.environments.base import InvalidAction
-from rollboard.backend.environments.flatmate.contract import CHOICES_FIELD, FlatmateAction
-from rollboard.backend.episodes import Episode, JsonObject, Message
-from rollboard.backend.tasks.flatmate_reading import as_object, as_text
-from rollboard.backend.tasks.flatmate_situation import last_words, situation
-from rollboard.backend.tasks.parsing import require_json_object
+from rollboard.backend.core.episodes import Episode, JsonObject, Message
+from rollboard.backend.envs.environment import InvalidAction
+from rollboard.backend.envs.parsing import require_json_object
+from rollboard.backend.envs.tasks.flatmate.contract import CHOICES_FIELD, FlatmateAction
+from rollboard.backend.envs.tasks.flatmate.observations import as_object, as_text
+from rollboard.backend.envs.tasks.flatmate.situation import last_words, situation
 
 _INSTRUCTIONS = """\
 You book flat visits. Reply {"say":TEXT} or {"tool":NAME}. \

@@ -1,9 +1,9 @@
 """What a flat-share episode, or one move from a stored state, is worth."""
 
-from rollboard.backend.environments.flatmate import contract
-from rollboard.backend.episodes import FALLBACK, Episode, JsonObject, Turn
-from rollboard.backend.tasks import flatmate_reading as read
-from rollboard.backend.tasks.base import Rewards, Ungradable
+from rollboard.backend.core.episodes import FALLBACK, Episode, JsonObject, Turn
+from rollboard.backend.envs.task import Rewards, Ungradable
+from rollboard.backend.envs.tasks.flatmate import contract
+from rollboard.backend.envs.tasks.flatmate import observations as read
 
 _OPENING = (contract.STORE_BUYER, contract.SEARCH, contract.MATCH)
 _BUYER_TOOLS = {*_OPENING, contract.COMMUTE, contract.CALENDAR, contract.CONTACT}

@@ -4,13 +4,13 @@ import json
 
 from pydantic import BaseModel
 
-from rollboard.backend.environments.base import StepResult
-from rollboard.backend.environments.flatmate import contract, people
-from rollboard.backend.environments.flatmate.cases import draw_case
-from rollboard.backend.environments.flatmate.contract import FlatmateAction, FlatmateObservation, Kind, Status
-from rollboard.backend.environments.flatmate.desk import Desk
-from rollboard.backend.environments.flatmate.tools import Violation, use_tool
-from rollboard.backend.episodes import JsonObject
+from rollboard.backend.core.episodes import JsonObject
+from rollboard.backend.envs.environment import StepResult
+from rollboard.backend.envs.tasks.flatmate import contract, people
+from rollboard.backend.envs.tasks.flatmate.cases import draw_case
+from rollboard.backend.envs.tasks.flatmate.contract import FlatmateAction, FlatmateObservation, Kind, Status
+from rollboard.backend.envs.tasks.flatmate.state import Desk
+from rollboard.backend.envs.tasks.flatmate.tools import Violation, use_tool
 
 # A step is paid once and a wasted turn costs, so talk earns nothing however long it goes on.
 STEP_REWARD, WASTE_REWARD, COMPLETION_REWARD = 0.5, -0.5, 1.0

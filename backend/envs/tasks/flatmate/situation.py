@@ -3,11 +3,11 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from rollboard.backend.environments.flatmate import contract
-from rollboard.backend.environments.flatmate.contract import CHOICES_FIELD, Visit, mentions
-from rollboard.backend.episodes import JsonObject
-from rollboard.backend.tasks import flatmate_reading as read
-from rollboard.backend.tasks.flatmate_reading import as_object, as_text, as_texts
+from rollboard.backend.core.episodes import JsonObject
+from rollboard.backend.envs.tasks.flatmate import contract
+from rollboard.backend.envs.tasks.flatmate import observations as read
+from rollboard.backend.envs.tasks.flatmate.contract import CHOICES_FIELD, Visit, mentions
+from rollboard.backend.envs.tasks.flatmate.observations import as_object, as_text, as_texts
 
 # The steps that are not tools.
 NOTHING, AGREEMENT = "nothing", "buyer agreed"

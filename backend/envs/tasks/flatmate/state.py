@@ -3,9 +3,9 @@
 from collections import defaultdict
 from collections.abc import Collection
 
-from rollboard.backend.environments.flatmate import contract
-from rollboard.backend.environments.flatmate.cases import Case
-from rollboard.backend.environments.flatmate.contract import Phase, Visit, needed_bookings
+from rollboard.backend.envs.tasks.flatmate import contract
+from rollboard.backend.envs.tasks.flatmate.cases import Case
+from rollboard.backend.envs.tasks.flatmate.contract import Phase, Visit, needed_bookings
 
 
 class Desk:

@@ -1,17 +1,17 @@
 """A flat-share broker: interview a buyer, find a flat and book visits, over many turns."""
 
-from rollboard.backend.environments.base import HungUp, Refusal
-from rollboard.backend.environments.flatmate.contract import KINDS, FlatmateAction, call_fault
-from rollboard.backend.environments.flatmate.pools import SEEDS_PER_SPLIT, SPLITS
-from rollboard.backend.environments.flatmate.simulator import FlatmateSimulator
-from rollboard.backend.episodes import JsonObject, Scenario, Split
-from rollboard.backend.tasks.base import Suspicion, Task
-from rollboard.backend.tasks.flatmate_expert import empty_reply, expert, junk_reply, random_reply
-from rollboard.backend.tasks.flatmate_prompt import parse, prompt
-from rollboard.backend.tasks.flatmate_reading import stable_part
-from rollboard.backend.tasks.flatmate_rewards import EPISODE_REWARDS, MOVE_REWARDS, columns, success
-from rollboard.backend.tasks.parsing import holds_json_object
-from rollboard.backend.tasks.presets import CPU_MODEL, GPU_PRESET, PROJECTIONS
+from rollboard.backend.core.episodes import JsonObject, Scenario, Split
+from rollboard.backend.envs.environment import HungUp, Refusal
+from rollboard.backend.envs.parsing import holds_json_object
+from rollboard.backend.envs.presets import CPU_MODEL, GPU_PRESET, PROJECTIONS
+from rollboard.backend.envs.task import Suspicion, Task
+from rollboard.backend.envs.tasks.flatmate.contract import KINDS, FlatmateAction, call_fault
+from rollboard.backend.envs.tasks.flatmate.expert import empty_reply, expert, junk_reply, random_reply
+from rollboard.backend.envs.tasks.flatmate.observations import stable_part
+from rollboard.backend.envs.tasks.flatmate.pools import SEEDS_PER_SPLIT, SPLITS
+from rollboard.backend.envs.tasks.flatmate.prompt import parse, prompt
+from rollboard.backend.envs.tasks.flatmate.rewards import EPISODE_REWARDS, MOVE_REWARDS, columns, success
+from rollboard.backend.envs.tasks.flatmate.simulator import FlatmateSimulator
 
 
 def _scenarios(split: Split, count: int) -> list[Scenario]:

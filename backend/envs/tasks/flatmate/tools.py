@@ -2,9 +2,9 @@
 
 from typing import Any
 
-from rollboard.backend.environments.flatmate import contract
-from rollboard.backend.environments.flatmate.contract import TABLE_STEPS, Visit
-from rollboard.backend.environments.flatmate.desk import Desk
+from rollboard.backend.envs.tasks.flatmate import contract
+from rollboard.backend.envs.tasks.flatmate.contract import TABLE_STEPS, Visit
+from rollboard.backend.envs.tasks.flatmate.state import Desk
 
 Found = dict[str, Any]
 

@@ -9,9 +9,9 @@ from importlib import import_module
 from importlib.util import find_spec
 from typing import Any, Literal
 
-from rollboard.backend.environments.questions import Question
-from rollboard.backend.episodes import Message, Scenario
-from rollboard.backend.tasks.base import Agent, AgentResult
+from rollboard.backend.core.episodes import Message, Scenario
+from rollboard.backend.envs.data.simulator import Question
+from rollboard.backend.envs.task import Agent, AgentResult
 
 Client = Literal["plain", "openai", "camel"]
 
@@ -75,7 +75,7 @@ def _openai(system: str, base_url: str, scenario: Scenario) -> AgentResult:
 
 
 def _camel(system: str, base_url: str, scenario: Scenario) -> AgentResult:
-    camel_agent = import_module("rollboard.backend.agents.camel_agent")
+    camel_agent = import_module("rollboard.backend.envs.tasks.math.camel_agent")
     *earlier, question = _messages(system, scenario)
     with _openai_client(base_url) as client:
         camel_agent.ask(camel_agent.chat_agent(client, earlier), question["content"])

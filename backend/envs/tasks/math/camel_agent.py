@@ -4,7 +4,7 @@ import os
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from rollboard.backend.episodes import Message
+from rollboard.backend.core.episodes import Message
 
 # CAMEL reads these as it is imported, and would send each call to a tracing service.
 os.environ.pop("AGENTOPS_API_KEY", None)

@@ -2,13 +2,13 @@
 
 from dataclasses import replace
 
-from rollboard.backend.dataset_settings import DatasetSettings
-from rollboard.backend.errors import BadInput
-from rollboard.backend.spec import RunSpec
-from rollboard.backend.tasks.base import Splits, Task
-from rollboard.backend.tasks.dataset import QUESTION_PRESETS, graded_task, require_usable
-from rollboard.backend.tasks.math_clients import Client, math_agent
-from rollboard.backend.tasks.word_problems import word_problems
+from rollboard.backend.config.dataset import DatasetSettings
+from rollboard.backend.config.spec import RunSpec
+from rollboard.backend.core.errors import BadInput
+from rollboard.backend.envs.data.task import QUESTION_PRESETS, graded_task, require_usable
+from rollboard.backend.envs.task import Splits, Task
+from rollboard.backend.envs.tasks.math.agents import Client, math_agent
+from rollboard.backend.envs.tasks.math.word_problems import word_problems
 
 _INSTRUCTIONS = "Solve the problem step by step. End with #### and the number."
 _BUNDLED: Splits = {

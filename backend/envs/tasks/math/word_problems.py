@@ -3,7 +3,7 @@
 import random
 from collections.abc import Callable
 
-from rollboard.backend.episodes import Scenario, Split
+from rollboard.backend.core.episodes import Scenario, Split
 
 _NAMES = ("Ana", "Ben", "Chen", "Dara", "Eli", "Farah", "Gus", "Hana", "Ivan", "Jo", "Kofi", "Lena")
 _THINGS = ("apples", "pens", "cards", "shells", "stamps", "books", "eggs", "beads", "cups", "stickers")

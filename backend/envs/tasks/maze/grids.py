@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from functools import cache
 from itertools import product
 
-from rollboard.backend.episodes import Split
+from rollboard.backend.core.episodes import Split
 
 Cell = tuple[int, int]  # Row and column, from the top left.
 MOVES = {"U": (-1, 0), "D": (1, 0), "L": (0, -1), "R": (0, 1)}

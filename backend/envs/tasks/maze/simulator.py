@@ -4,9 +4,9 @@ from typing import Literal
 
 from pydantic import BaseModel, ConfigDict, Field
 
-from rollboard.backend.environments.base import StepResult
-from rollboard.backend.environments.maze.grids import Cell, Maze, maze_for
-from rollboard.backend.episodes import JsonObject
+from rollboard.backend.core.episodes import JsonObject
+from rollboard.backend.envs.environment import StepResult
+from rollboard.backend.envs.tasks.maze.grids import Cell, Maze, maze_for
 
 MAX_MOVES = 1000
 Status = Literal["waiting", "solved", "hit_wall", "stopped_short"]

@@ -4,12 +4,12 @@ import random
 import re
 from typing import Any
 
-from rollboard.backend.environments.base import InvalidAction
-from rollboard.backend.environments.maze.grids import DIFFICULTIES, MOVES, Maze, seeds
-from rollboard.backend.environments.maze.simulator import MAX_MOVES, MazeObservation, MazeSimulator
-from rollboard.backend.episodes import Episode, JsonObject, Message, Scenario, Split
-from rollboard.backend.tasks.base import Task
-from rollboard.backend.tasks.presets import CPU_MODEL, FOUR_BIT, GPU_PRESET, PROJECTIONS
+from rollboard.backend.core.episodes import Episode, JsonObject, Message, Scenario, Split
+from rollboard.backend.envs.environment import InvalidAction
+from rollboard.backend.envs.presets import CPU_MODEL, FOUR_BIT, GPU_PRESET, PROJECTIONS
+from rollboard.backend.envs.task import Task
+from rollboard.backend.envs.tasks.maze.grids import DIFFICULTIES, MOVES, Maze, seeds
+from rollboard.backend.envs.tasks.maze.simulator import MAX_MOVES, MazeObservation, MazeSimulator
 
 _INSTRUCTIONS = (
     "Find a way from S to G. # is a wall and . is open. Moves are U (up), D (down), L (left) and R (right). "
