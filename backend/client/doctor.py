@@ -18,7 +18,7 @@ from rollboard.backend.core.secrets import without_secrets
 from rollboard.backend.core.versions import own_version
 from rollboard.backend.schemas import queue_formatting
 from rollboard.backend.server.admission.probes import Probes
-from rollboard.backend.server.host import disk_of
+from rollboard.backend.server.host import disk_of, usable_cores, visible_gpus
 from rollboard.backend.server.settings import load_settings
 from rollboard.storage.database import UnreadableStore, stored_revision
 
@@ -115,7 +115,8 @@ def _runner(home: Home) -> Check:
 def _device_and_model(home: Home, model: str | None) -> Iterator[Check]:
     """In a child process, since a broken install of torch may crash whoever imports it."""
     with closing(Probes(home.path)) as probes:
-        device = probes.ask("Loading torch and TRL", {"about": "device"})
+        host = {"cores": usable_cores(), "has_gpu": bool(visible_gpus())}
+        device = probes.ask("Loading torch and TRL", {"about": "device", **host})
         access = probes.ask("Looking for the model", {"about": "model", "model": model})
         for name, future, failure in (
             ("device", device, "problem"),

@@ -4,6 +4,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Protocol, runtime_checkable
 
+from rollboard.backend.core.crashes import USER_ERRORS, crash_report
 from rollboard.backend.core.episodes import JsonObject, Message, Reply
 
 
@@ -55,3 +56,21 @@ def deliver_replies(policy: Policy, requests: Sequence[Request], deliver: Delive
     else:
         for place, reply in zip(range(len(requests)), policy.reply(requests), strict=True):
             deliver(place, reply)
+
+
+@dataclass(frozen=True)
+class FunctionPolicy:
+    function: Callable[[Request], str]
+    gains_from_batches = False
+
+    def reply(self, requests: Sequence[Request]) -> list[Reply | PolicyFailure]:
+        return [self._reply_to(request) for request in requests]
+
+    def _reply_to(self, request: Request) -> Reply | PolicyFailure:
+        try:
+            text = self.function(request)
+        except USER_ERRORS as error:
+            return PolicyFailure(crash_report("The policy", error))
+        if not isinstance(text, str):
+            return PolicyFailure(f"The policy returned {type(text).__name__}, and must return text.")
+        return Reply(text=text.encode(errors="replace").decode())

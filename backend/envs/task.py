@@ -9,9 +9,9 @@ from typing import Any, Literal
 from rollboard.backend.config.rollouts import Mode
 from rollboard.backend.config.spec import RunSpec
 from rollboard.backend.core.episodes import Episode, JsonObject, Message, Scenario, Split
+from rollboard.backend.core.policy import Policy
 from rollboard.backend.envs.environment import HungUp, Refusal
 from rollboard.backend.envs.openenv.server import Simulator
-from rollboard.backend.rollouts.policies.base import Policy
 from rollboard.backend.schemas.runs import DatasetUse
 
 Splits = Mapping[Split, Sequence[Scenario]]

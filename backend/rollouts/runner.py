@@ -11,17 +11,11 @@ from itertools import count
 from typing import Protocol
 
 from rollboard.backend.core.episodes import FALLBACK, SCRIPT, Episode, Reply, Scenario, Turn
+from rollboard.backend.core.policy import OutOfTokens, Policy, PolicyFailure, Request, deliver_replies
 from rollboard.backend.core.seeds import derive_seed
 from rollboard.backend.envs.environment import Environment, EnvironmentFailure, InvalidAction
 from rollboard.backend.envs.task import Task, Ungradable
 from rollboard.backend.rollouts.grading import grade_all
-from rollboard.backend.rollouts.policies.base import (
-    OutOfTokens,
-    Policy,
-    PolicyFailure,
-    Request,
-    deliver_replies,
-)
 from rollboard.backend.rollouts.sessions.lease import NoRoom
 from rollboard.backend.rollouts.sessions.outages import OutageWatch
 from rollboard.backend.rollouts.sessions.pool import Batch, Pool

@@ -175,7 +175,7 @@ def _begin(place: Workplace, export: Export, order: ExportOrder) -> None:
 
 
 def _start_process(place: Workplace, lock: TextIO) -> None:
-    command = module_command("rollboard.backend.integrations.export", place.folder, unbuffered=True)
+    command = module_command("rollboard.backend.training.jobs.export", place.folder, unbuffered=True)
     with place.log.open("wb") as log:
         child = start_detached(command, place.private, log, lock)
     lock.write(str(child.pid))

@@ -11,6 +11,7 @@ from rollboard.backend.config.spec import SCRIPTED_POLICIES, RunSpec
 from rollboard.backend.core.episodes import Episode, Reply, Scenario, Turn
 from rollboard.backend.core.errors import BadInput, NotFound, RollboardError
 from rollboard.backend.core.home import Home
+from rollboard.backend.core.policy import PolicyFailure
 from rollboard.backend.core.urls import http_url
 from rollboard.backend.envs.environment import EnvironmentFailure
 from rollboard.backend.envs.registry import task_for, task_info
@@ -19,7 +20,6 @@ from rollboard.backend.envs.url.drafting import drafted
 from rollboard.backend.rollouts.inspector.live import LiveSession
 from rollboard.backend.rollouts.inspector.model_worker import Assistant
 from rollboard.backend.rollouts.inspector.token_counts import TokenCounts
-from rollboard.backend.rollouts.policies.base import PolicyFailure
 from rollboard.backend.rollouts.policies.scripted import scripted_policy
 from rollboard.backend.rollouts.preflight.checks import run_preflight
 from rollboard.backend.rollouts.preflight.connection import why_unplayable

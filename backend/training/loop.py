@@ -13,7 +13,7 @@ from rollboard.backend.core.errors import RollboardError
 from rollboard.backend.rollouts.sessions.outages import ServerGone
 from rollboard.backend.training.callback import StepCallback
 from rollboard.backend.training.distributed import ALONE, Team
-from rollboard.backend.training.jobs.best import Best, Choice
+from rollboard.backend.training.jobs.best_checkpoint import Best, Choice
 from rollboard.backend.training.jobs.job import Job, Stopped
 from rollboard.backend.training.jobs.provenance import scenarios_hash
 from rollboard.backend.training.jobs.validation import validate

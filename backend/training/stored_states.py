@@ -9,8 +9,8 @@ from itertools import cycle, islice
 from rollboard.backend.config.spec import RunSpec
 from rollboard.backend.core.episodes import Episode, Reply, Scenario
 from rollboard.backend.core.errors import RollboardError
+from rollboard.backend.core.policy import Policy, PolicyFailure, Request
 from rollboard.backend.core.seeds import derive_seed
-from rollboard.backend.rollouts.policies.base import Policy, PolicyFailure, Request
 from rollboard.backend.rollouts.policies.scripted import scripted_policy
 from rollboard.backend.rollouts.runner import Arena, state_hash
 from rollboard.backend.schemas.formatting import NO_REPLAY

@@ -9,10 +9,10 @@ import torch
 from rollboard.backend.config.spec import RunSpec
 from rollboard.backend.core.episodes import Reply, Turn
 from rollboard.backend.core.errors import RollboardError
+from rollboard.backend.core.policy import FunctionPolicy, Policy
 from rollboard.backend.core.seeds import derive_seed
 from rollboard.backend.envs.task import Task
-from rollboard.backend.rollouts.policies.base import Policy
-from rollboard.backend.rollouts.policies.scripted import FunctionPolicy, random_writer, scripted_policy
+from rollboard.backend.rollouts.policies.scripted import random_writer, scripted_policy
 from rollboard.backend.rollouts.runner import Arena
 from rollboard.backend.training.models.chat_template import prompt_ids
 from rollboard.backend.training.models.loading import LoadedModel

@@ -27,8 +27,6 @@ from rollboard.backend.config.building import overlay
 from rollboard.backend.core import locks
 from rollboard.backend.core.errors import BadInput, RollboardError
 from rollboard.backend.core.home import Home
-from rollboard.backend.integrations.export.__main__ import main
-from rollboard.backend.integrations.export.building import write_export
 from rollboard.backend.integrations.export.card import CardFacts, model_card
 from rollboard.backend.integrations.export.folder import Card, ExportOrder, Workplace
 from rollboard.backend.integrations.export.privacy import censor_for
@@ -38,6 +36,8 @@ from rollboard.backend.schemas.runs import Alert
 from rollboard.backend.server import exports
 from rollboard.backend.server.api.servers import private_runner
 from rollboard.backend.server.service import open_database
+from rollboard.backend.training.jobs.export import main
+from rollboard.backend.training.models.exporting import write_export
 from rollboard.pages.runs import export as export_page
 from rollboard.storage import runs
 

@@ -13,7 +13,7 @@ from support.tiny_model import load
 from rollboard.backend.config.spec import SamplingSettings
 from rollboard.backend.core.episodes import Episode, Reply, Scenario, Turn
 from rollboard.backend.core.errors import BadInput, RollboardError
-from rollboard.backend.rollouts.policies.scripted import FunctionPolicy
+from rollboard.backend.core.policy import FunctionPolicy
 from rollboard.backend.server.admission.pipeline import whole_spec
 from rollboard.backend.training.discount import call_rewards, discounted
 from rollboard.backend.training.models.chat_template import prompt_ids

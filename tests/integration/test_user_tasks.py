@@ -15,9 +15,9 @@ from trl.rewards import get_soft_overlong_punishment, think_format_reward
 
 from rollboard import DatasetTask, EnvironmentTask, Step
 from rollboard.backend.core.errors import BadInput
+from rollboard.backend.core.policy import FunctionPolicy
 from rollboard.backend.envs.plugins.building import build_task
 from rollboard.backend.envs.registry import task_info
-from rollboard.backend.rollouts.policies.scripted import FunctionPolicy
 from rollboard.backend.server.admission import probes
 
 ROWS = [{"prompt": f"Say {number}", "number": number} for number in range(4)]

@@ -2,9 +2,9 @@
 
 import json
 
+from rollboard.backend.core.policy import FunctionPolicy
 from rollboard.backend.envs.registry import task_for
 from rollboard.backend.envs.url.drafting import drafted
-from rollboard.backend.rollouts.policies.scripted import FunctionPolicy
 from rollboard.backend.rollouts.preflight.checks import run_preflight
 from rollboard.backend.rollouts.runner import ServerArena
 from rollboard.backend.rollouts.sessions.access import pool_for

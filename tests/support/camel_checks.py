@@ -7,9 +7,9 @@ import openai
 import pytest
 
 from rollboard.backend.core.episodes import Scenario
+from rollboard.backend.core.policy import PolicyFailure
 from rollboard.backend.envs.task import AgentResult
 from rollboard.backend.envs.tasks.math.agents import math_agent, missing_client
-from rollboard.backend.rollouts.policies.base import PolicyFailure
 from rollboard.backend.rollouts.policies.scripted import scripted_policy
 from support.agents import GRADED, Recording, agent_task, cases, play
 

@@ -6,12 +6,13 @@ from functools import cache
 from itertools import count
 
 from rollboard.backend.core.episodes import Episode, Reply, Turn
+from rollboard.backend.core.policy import FunctionPolicy
 from rollboard.backend.envs.tasks.flatmate import pools
 from rollboard.backend.envs.tasks.flatmate.contract import MULTI
 from rollboard.backend.envs.tasks.flatmate.simulator import FlatmateSimulator
 from rollboard.backend.envs.tasks.flatmate.task import FLATMATE
 from rollboard.backend.rollouts.grading import grade
-from rollboard.backend.rollouts.policies.scripted import FunctionPolicy, scripted_policy
+from rollboard.backend.rollouts.policies.scripted import scripted_policy
 from rollboard.backend.rollouts.runner import play_turn, start, state_hash
 from support.bundled import bundled_arena
 

@@ -17,7 +17,7 @@ import pytest
 from huggingface_hub import constants, set_client_factory
 from huggingface_hub.utils._http import default_client_factory
 
-from rollboard.backend.training.models.hub_client import limit_waiting
+from rollboard.backend.core.hub_client import limit_waiting
 
 TOKEN = "a-write-token-of-the-mock-hub"
 PART_BYTES = 200_000  # A larger file goes up in parts, as a real model does.

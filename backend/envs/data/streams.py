@@ -48,7 +48,7 @@ def _revision(name: str) -> str | None:
     """Asked first, because `datasets` would retry for long and then fall back to any copy in its cache."""
     from huggingface_hub import HfApi, errors
 
-    from rollboard.backend.training.models.hub_client import ask_hub
+    from rollboard.backend.core.hub_client import ask_hub
 
     try:
         return ask_hub(lambda: HfApi().dataset_info(name, timeout=_HUB_SECONDS)).sha

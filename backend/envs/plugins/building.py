@@ -12,6 +12,7 @@ from typing import Any
 from rollboard.backend.config.building import Values, build_spec, nest, override
 from rollboard.backend.core.episodes import Episode, Message, Scenario
 from rollboard.backend.core.errors import BadInput
+from rollboard.backend.core.policy import FunctionPolicy, Request
 from rollboard.backend.envs.data.questions import parse_text, question_task
 from rollboard.backend.envs.plugins.calling import awaited
 from rollboard.backend.envs.plugins.declarations import AgentTask, DatasetTask, Declaration, EnvironmentTask
@@ -20,8 +21,6 @@ from rollboard.backend.envs.plugins.reward_functions import TrlGrader
 from rollboard.backend.envs.plugins.rows import MAX_ROWS, Table, read_table
 from rollboard.backend.envs.presets import USER_PRESETS
 from rollboard.backend.envs.task import AgentResult, Task
-from rollboard.backend.rollouts.policies.base import Request
-from rollboard.backend.rollouts.policies.scripted import FunctionPolicy
 
 _AGENT_DEFAULTS = {"rollouts": {"mode": "agent", "turn_discount": 0.9}}
 

@@ -9,9 +9,9 @@ from huggingface_hub import get_token as get_token
 from huggingface_hub.errors import HfHubHTTPError, OfflineModeIsEnabled, RepositoryNotFoundError
 
 from rollboard.backend.core.errors import RollboardError
+from rollboard.backend.core.hub_client import limit_waiting
 from rollboard.backend.core.urls import fits_a_header
 from rollboard.backend.schemas.exports import Export
-from rollboard.backend.training.models.hub_client import limit_waiting
 
 _ANSWER_SECONDS = 30
 # Left beside an export, one of these could be loaded in its place.

@@ -6,9 +6,9 @@ from concurrent.futures import Future
 from dataclasses import dataclass, field
 
 from rollboard.backend.core.episodes import Episode, Reply, StopReason, Turn
+from rollboard.backend.core.policy import OutOfTokens, PolicyFailure, Request
 from rollboard.backend.core.seeds import derive_seed
 from rollboard.backend.rollouts.agents.chat_request import Chat, Refused
-from rollboard.backend.rollouts.policies.base import OutOfTokens, PolicyFailure, Request
 from rollboard.backend.rollouts.runner import tokens_left
 
 NO_EPISODE = "No episode is running at this address."

@@ -11,6 +11,7 @@ from functools import partial
 from rollboard.backend.config.rollouts import RolloutSettings
 from rollboard.backend.core.episodes import Episode, Reply, Scenario
 from rollboard.backend.core.errors import BadInput
+from rollboard.backend.core.policy import Policy, PolicyFailure, Request, deliver_replies
 from rollboard.backend.envs.task import Agent, AgentResult, Task
 from rollboard.backend.rollouts.agents.addresses import (
     loopback_without_proxy,
@@ -21,7 +22,6 @@ from rollboard.backend.rollouts.agents.chat_server import ChatServer, serving_ch
 from rollboard.backend.rollouts.agents.conversation import Conversation
 from rollboard.backend.rollouts.agents.outcome import AgentFailure, conclude, run_agent
 from rollboard.backend.rollouts.grading import grade_all
-from rollboard.backend.rollouts.policies.base import Policy, PolicyFailure, Request, deliver_replies
 from rollboard.backend.rollouts.runner import repeat_numbers
 from rollboard.backend.rollouts.sessions.outages import OutageWatch
 

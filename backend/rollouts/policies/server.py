@@ -15,8 +15,8 @@ from pydantic import BaseModel, Field, JsonValue, ValidationError
 from rollboard.backend.config.spec import SamplingSettings
 from rollboard.backend.core.episodes import Reply
 from rollboard.backend.core.errors import BadInput
+from rollboard.backend.core.policy import OutOfTokens, PolicyFailure, Request
 from rollboard.backend.core.urls import fits_a_header, http_url
-from rollboard.backend.rollouts.policies.base import OutOfTokens, PolicyFailure, Request
 from rollboard.backend.rollouts.policies.server_calls import Caller, CallFailed, Patience
 
 logger = logging.getLogger(__name__)

@@ -6,13 +6,8 @@ from collections.abc import Mapping, Sequence
 from statistics import fmean
 
 from rollboard.backend.core.episodes import Episode, Scenario
-from rollboard.backend.rollouts.policies.base import Request
-from rollboard.backend.rollouts.policies.scripted import (
-    FunctionPolicy,
-    random_writer,
-    scripted_policy,
-    seeded_policy,
-)
+from rollboard.backend.core.policy import FunctionPolicy, Request
+from rollboard.backend.rollouts.policies.scripted import random_writer, scripted_policy, seeded_policy
 from rollboard.backend.rollouts.preflight.trials import Trials, played_out
 from rollboard.backend.schemas.endpoints import Baseline, RewardHabits
 

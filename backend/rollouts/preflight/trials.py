@@ -4,9 +4,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 from rollboard.backend.core.episodes import Episode, Scenario
+from rollboard.backend.core.policy import FunctionPolicy, Policy, Request
 from rollboard.backend.envs.task import Task
-from rollboard.backend.rollouts.policies.base import Policy, Request
-from rollboard.backend.rollouts.policies.scripted import FunctionPolicy
 from rollboard.backend.rollouts.runner import ServerArena
 from rollboard.backend.rollouts.sessions.pool import Pool
 from rollboard.backend.schemas.endpoints import Finding, Preflight, Severity

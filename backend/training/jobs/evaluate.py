@@ -8,8 +8,8 @@ from statistics import fmean
 from rollboard.backend.config.spec import SCRIPTED_POLICIES
 from rollboard.backend.core.episodes import FALLBACK, Episode, JsonObject, Scenario, success_rate
 from rollboard.backend.core.errors import RollboardError
+from rollboard.backend.core.policy import Policy
 from rollboard.backend.envs.plugins.loading import load_policy
-from rollboard.backend.rollouts.policies.base import Policy
 from rollboard.backend.rollouts.policies.scripted import scripted_policy
 from rollboard.backend.rollouts.policies.server import ServerPolicy, is_server
 from rollboard.backend.rollouts.runner import Arena, ServerArena

@@ -15,7 +15,7 @@ _CAUSE_CHARACTERS = 1000
 
 
 def _build(place: Workplace, export: Export, order: ExportOrder) -> None:
-    from rollboard.backend.integrations.export.building import write_export  # An upload alone needs no torch.
+    from rollboard.backend.training.models.exporting import write_export  # An upload alone needs no torch.
 
     shutil.rmtree(place.scratch, ignore_errors=True)
     try:

@@ -8,14 +8,14 @@ from rollboard.backend.config.spec import SCRIPTED_POLICIES
 from rollboard.backend.core.episodes import SCRIPT, Episode
 from rollboard.backend.core.errors import BadInput
 from rollboard.backend.core.home import Home
+from rollboard.backend.core.policy import FunctionPolicy, Policy
 from rollboard.backend.envs.environment import EnvironmentFailure, InvalidAction
 from rollboard.backend.envs.plugins.loading import load_policy
 from rollboard.backend.envs.registry import task_for
 from rollboard.backend.envs.task import Task
 from rollboard.backend.rollouts.bundled import bundled_arena
 from rollboard.backend.rollouts.grading import grade_all
-from rollboard.backend.rollouts.policies.base import Policy
-from rollboard.backend.rollouts.policies.scripted import FunctionPolicy, scripted_policy
+from rollboard.backend.rollouts.policies.scripted import scripted_policy
 from rollboard.backend.rollouts.policies.server import ServerPolicy, is_server
 from rollboard.backend.rollouts.preflight.checks import run_preflight
 from rollboard.backend.rollouts.preflight.verdict import obstacles

@@ -27,7 +27,7 @@ def _model(source: str) -> Any:
 
 
 def _answer(request: dict[str, Any]) -> object:
-    from rollboard.backend.rollouts.policies.base import PolicyFailure, Request
+    from rollboard.backend.core.policy import PolicyFailure, Request
     from rollboard.backend.training.models.chat_template import prompt_ids
     from rollboard.backend.training.models.policy import ModelPolicy
 

@@ -25,7 +25,7 @@ def _answer(question: dict[str, Any]) -> object:
     if question["about"] == "branch":
         return play_branch(BranchOrder(**question["order"]))
     if question["about"] == "device":
-        return readiness.device()
+        return readiness.device(question["cores"], question["has_gpu"])
     if question["about"] == "model":
         return readiness.model(question["model"])
     spec = RunSpec.model_validate(question["spec"])

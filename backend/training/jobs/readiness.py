@@ -4,19 +4,18 @@ from pathlib import Path
 
 from rollboard.backend.core.errors import RollboardError
 from rollboard.backend.envs.presets import CPU_MODEL
-from rollboard.backend.server.host import usable_cores, visible_gpus
 
 
-def device() -> dict[str, str]:
+def device(cores: int, has_gpu: bool) -> dict[str, str]:
     import torch
 
-    import rollboard.backend.training.loop  # noqa: F401 - all that training needs must import.
+    import rollboard.backend.training.jobs.train  # noqa: F401 - all that training needs must import.
 
     if torch.cuda.is_available():
         gpu = torch.cuda.get_device_properties(0)
         size = f"{gpu.total_memory / 1e9:.0f} GB"
         return {"status": "ok", "detail": f"{gpu.name}, {size}, CUDA {torch.version.cuda}."}
-    if visible_gpus():
+    if has_gpu:
         cause = "its driver may be too old" if torch.version.cuda else "it is a build for CPUs"
         return {
             "status": "note",
@@ -24,7 +23,7 @@ def device() -> dict[str, str]:
         }
     return {
         "status": "ok",
-        "detail": f"{usable_cores()} CPU cores and no GPU, which is enough for small models.",
+        "detail": f"{cores} CPU cores and no GPU, which is enough for small models.",
     }
 
 

@@ -7,7 +7,7 @@ from statistics import fmean
 from rollboard.backend.core.episodes import Episode, Scenario, success_rate
 from rollboard.backend.schemas import formatting
 from rollboard.backend.schemas.events import PlayedEpisode
-from rollboard.backend.training.jobs.best import Score
+from rollboard.backend.training.jobs.best_checkpoint import Score
 from rollboard.backend.training.jobs.job import Job
 from rollboard.backend.training.jobs.models import greedy_policy
 from rollboard.backend.training.models.loading import LoadedModel

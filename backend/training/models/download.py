@@ -11,7 +11,7 @@ from typing import Any
 from huggingface_hub import snapshot_download
 from tqdm import tqdm
 
-from rollboard.backend.training.models.hub_client import ask_hub
+from rollboard.backend.core.hub_client import ask_hub
 
 # Safetensors only: pickled weights would run code.
 _WEIGHTS = ["*.safetensors"]

@@ -8,7 +8,7 @@ from jinja2 import TemplateError
 
 from rollboard.backend.config.spec import SamplingSettings
 from rollboard.backend.core.episodes import FinishReason, Reply
-from rollboard.backend.rollouts.policies.base import Deliver, OutOfTokens, PolicyFailure, Request
+from rollboard.backend.core.policy import Deliver, OutOfTokens, PolicyFailure, Request
 from rollboard.backend.training.models.chat_template import prompt_ids
 from rollboard.backend.training.models.loading import LoadedModel
 from rollboard.backend.training.models.prefix_cache import PrefixCache

@@ -16,6 +16,7 @@ from support.jobs import run_to_end
 
 from rollboard.backend.core.episodes import Episode, Scenario
 from rollboard.backend.core.errors import BadInput
+from rollboard.backend.core.policy import FunctionPolicy
 from rollboard.backend.envs.environment import StepResult
 from rollboard.backend.envs.openenv.server import serving
 from rollboard.backend.envs.registry import overlap
@@ -24,7 +25,7 @@ from rollboard.backend.envs.tasks.audit.cases import DECISIONS, TIERS, CaseReque
 from rollboard.backend.envs.tasks.audit.prompt import case_text
 from rollboard.backend.envs.tasks.audit.simulator import AuditAction, AuditSimulator
 from rollboard.backend.envs.tasks.audit.task import AUDIT as TASK
-from rollboard.backend.rollouts.policies.scripted import FunctionPolicy, scripted_policy, seeded_policy
+from rollboard.backend.rollouts.policies.scripted import scripted_policy, seeded_policy
 from rollboard.backend.rollouts.preflight.checks import run_preflight
 from rollboard.backend.rollouts.runner import ServerArena, state_hash
 from rollboard.backend.rollouts.sessions.access import pool_for

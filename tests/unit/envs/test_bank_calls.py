@@ -12,6 +12,7 @@ from support.arenas import codes
 from support.bundled import bundled_arena
 from support.servers import a_caller, error, observation, scripted_server
 
+from rollboard.backend.core.policy import FunctionPolicy
 from rollboard.backend.envs.environment import InvalidAction
 from rollboard.backend.envs.openenv.client import Endpoint
 from rollboard.backend.envs.openenv.server import serving
@@ -21,7 +22,7 @@ from rollboard.backend.envs.tasks.bank.callers import TOOL_FOR
 from rollboard.backend.envs.tasks.bank_calls.cases import CallRequest, make_call
 from rollboard.backend.envs.tasks.bank_calls.simulator import HANGS_UP_AFTER, CallAction, CallSimulator
 from rollboard.backend.envs.tasks.bank_calls.task import BANK_CALLS as TASK
-from rollboard.backend.rollouts.policies.scripted import FunctionPolicy, scripted_policy, seeded_policy
+from rollboard.backend.rollouts.policies.scripted import scripted_policy, seeded_policy
 from rollboard.backend.rollouts.preflight.checks import run_preflight
 from rollboard.backend.rollouts.runner import ServerArena, state_hash
 from rollboard.backend.rollouts.sessions.pool import Pool

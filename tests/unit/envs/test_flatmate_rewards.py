@@ -21,6 +21,7 @@ from support.flatmate import (
     stored,
 )
 
+from rollboard.backend.core.policy import FunctionPolicy
 from rollboard.backend.envs.openenv.client import Endpoint
 from rollboard.backend.envs.openenv.server import serving
 from rollboard.backend.envs.openenv.slots import Slots
@@ -31,7 +32,7 @@ from rollboard.backend.envs.tasks.flatmate.prompt import call, say
 from rollboard.backend.envs.tasks.flatmate.simulator import MAX_STEPS, FlatmateSimulator
 from rollboard.backend.envs.tasks.flatmate.situation import situation
 from rollboard.backend.envs.tasks.flatmate.task import FLATMATE
-from rollboard.backend.rollouts.policies.scripted import FunctionPolicy, seeded_policy
+from rollboard.backend.rollouts.policies.scripted import seeded_policy
 from rollboard.backend.rollouts.runner import ServerArena
 from rollboard.backend.rollouts.sessions.pool import Pool
 

@@ -7,9 +7,9 @@ from support.bundled import bundled_arena
 from support.jobs import run_to_end
 
 from rollboard.backend.config.building import build_spec
+from rollboard.backend.core.policy import FunctionPolicy
 from rollboard.backend.envs.tasks.maze.grids import Maze, maze_for
 from rollboard.backend.envs.tasks.maze.task import MAZE
-from rollboard.backend.rollouts.policies.scripted import FunctionPolicy
 
 EVERYTHING = (*MAZE.train, *MAZE.validation, *MAZE.held_out)
 CASE = MAZE.held_out[0]

@@ -23,11 +23,11 @@ from support.processes import wait_until
 from rollboard.backend.config.rollouts import RolloutSettings
 from rollboard.backend.config.spec import SamplingSettings
 from rollboard.backend.core.errors import BadInput
+from rollboard.backend.core.policy import OutOfTokens, PolicyFailure
 from rollboard.backend.envs.task import AgentResult
 from rollboard.backend.envs.tasks.math import agents
 from rollboard.backend.envs.tasks.math.agents import CHECK, math_agent, missing_client
 from rollboard.backend.rollouts.agents import conversation, runner
-from rollboard.backend.rollouts.policies.base import OutOfTokens, PolicyFailure
 from rollboard.backend.rollouts.policies.scripted import scripted_policy
 
 

@@ -11,7 +11,8 @@ from support.faulty_server import FAULTS, Answer, Corridor, FaultyServer, Quiz
 from support.processes import wait_until
 from support.servers import error
 
-from rollboard.backend.rollouts.policies.scripted import FunctionPolicy, scripted_policy
+from rollboard.backend.core.policy import FunctionPolicy
+from rollboard.backend.rollouts.policies.scripted import scripted_policy
 from rollboard.backend.rollouts.sessions import lease, outages, retrying_env
 from rollboard.backend.rollouts.sessions.outages import OutageWatch, ServerGone
 

@@ -3,7 +3,7 @@
 import pytest
 
 from rollboard.backend.core.episodes import Reply
-from rollboard.backend.rollouts.policies.base import PolicyFailure
+from rollboard.backend.core.policy import PolicyFailure
 from rollboard.backend.rollouts.policies.server import ServerPolicy
 from unit.rollouts.test_server_policy import SAMPLING, mock, one_reply, request, said
 from unit.rollouts.test_server_policy import pauses as pauses

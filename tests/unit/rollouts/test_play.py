@@ -13,6 +13,7 @@ from hypothesis import strategies as st
 from support.servers import a_caller, error, observation, scripted_server
 from websockets.sync.client import connect
 
+from rollboard.backend.core.policy import FunctionPolicy
 from rollboard.backend.core.urls import websocket_url
 from rollboard.backend.envs.environment import EnvironmentFailure
 from rollboard.backend.envs.openenv.client import Endpoint, OpenEnvSession
@@ -22,7 +23,7 @@ from rollboard.backend.envs.openenv.slots import Slots
 from rollboard.backend.envs.parsing import first_json_object
 from rollboard.backend.envs.tasks.bank.callers import answer_key
 from rollboard.backend.envs.tasks.bank.task import BANK, WORKED_EXAMPLES
-from rollboard.backend.rollouts.policies.scripted import FunctionPolicy, scripted_policy
+from rollboard.backend.rollouts.policies.scripted import scripted_policy
 from rollboard.backend.rollouts.runner import ServerArena
 from rollboard.backend.rollouts.sessions.pool import Pool
 

@@ -13,9 +13,9 @@ from support.agents import Recording, play
 from rollboard.backend.config.spec import SamplingSettings
 from rollboard.backend.core.episodes import Reply
 from rollboard.backend.core.errors import BadInput
+from rollboard.backend.core.policy import OutOfTokens, PolicyFailure, Request
 from rollboard.backend.envs.task import AgentResult
 from rollboard.backend.rollouts.policies import server_calls
-from rollboard.backend.rollouts.policies.base import OutOfTokens, PolicyFailure, Request
 from rollboard.backend.rollouts.policies.server import ServerPolicy, check_server_reference, is_server
 from rollboard.backend.rollouts.policies.server_calls import MAX_RESPONSE_BYTES, Patience
 

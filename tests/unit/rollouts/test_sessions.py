@@ -12,9 +12,10 @@ from support.arenas import Batched, acting, arena_on, preflight
 from support.faulty_server import Corridor, FaultyServer, Quiz
 from support.processes import wait_until
 
+from rollboard.backend.core.policy import FunctionPolicy
 from rollboard.backend.envs.openenv.client import Endpoint, OpenEnvSession
 from rollboard.backend.envs.openenv.slots import Slots
-from rollboard.backend.rollouts.policies.scripted import FunctionPolicy, scripted_policy
+from rollboard.backend.rollouts.policies.scripted import scripted_policy
 from rollboard.backend.rollouts.sessions import retrying_env
 
 

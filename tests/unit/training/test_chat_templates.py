@@ -12,7 +12,7 @@ from trl.chat_template_utils import get_chat_template_end_of_turn_token_id
 
 from rollboard.backend.config.spec import SamplingSettings
 from rollboard.backend.core.episodes import Reply, Turn
-from rollboard.backend.rollouts.policies.base import PolicyFailure, Request
+from rollboard.backend.core.policy import PolicyFailure, Request
 from rollboard.backend.training.models.chat_template import prompt_ids
 from rollboard.backend.training.models.policy import ModelPolicy
 from rollboard.backend.training.warm_start import _tokenized

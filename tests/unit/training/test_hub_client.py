@@ -11,9 +11,9 @@ from urllib.parse import urlsplit
 import pytest
 from huggingface_hub import close_session, constants
 
+from rollboard.backend.core import hub_client
 from rollboard.backend.core.errors import BadInput
 from rollboard.backend.envs.data.streams import hub_rows
-from rollboard.backend.training.models import hub_client
 from rollboard.backend.training.models.download import fetch_model
 
 COMMIT = "c" * 40

@@ -14,7 +14,7 @@ from support.tiny_model import generated, load, on_device, save_tiny_model
 from rollboard.backend.config.compute import ComputeSettings
 from rollboard.backend.config.spec import LoraSettings, SamplingSettings
 from rollboard.backend.core.errors import RollboardError
-from rollboard.backend.rollouts.policies.base import OutOfTokens, Request
+from rollboard.backend.core.policy import OutOfTokens, Request
 from rollboard.backend.training.models.adapters import add_adapter, save_weights
 from rollboard.backend.training.models.download import fetch_model
 from rollboard.backend.training.models.hardware import Hardware, choose_hardware
