@@ -1,1 +1,4 @@
-"""Everything between the pages and the store."""
+"""Everything behind the pages, in ten layers. Each imports only those below it.
+
+From the top: client, server, training, integrations, analysis, rollouts, envs, schemas, config, core.
+"""

@@ -12,13 +12,13 @@ from pathlib import Path
 from statistics import fmean, median
 from typing import Any
 
-from grpo_shapes import BETA, LEARNING_RATE, LORA_ALPHA, LORA_RANK, Shape, prompts_in_order, reward
+from grpo_shapes import BETA, LEARNING_RATE, LORA_ALPHA, LORA_RANK, ActionSchema, prompts_in_order, reward
 
 from rollboard.backend.config.spec import RunSpec
 from rollboard.backend.core.episodes import Episode
 from rollboard.backend.core.home import Home
 from rollboard.backend.envs.tasks.bank.task import BANK
-from rollboard.backend.rollouts.bundled import bundled_arena
+from rollboard.backend.rollouts.runner import bundled_runner
 from rollboard.backend.schemas import events
 from rollboard.backend.training.jobs.job import Job
 from rollboard.backend.training.jobs.process import prepare_process
@@ -30,7 +30,7 @@ from support.planted import PlantedRun
 @dataclass(frozen=True)
 class Trial:
     model: str
-    shape: Shape
+    shape: ActionSchema
     steps: int
 
 
@@ -117,7 +117,7 @@ def rollboard(trial: Trial) -> dict[str, float]:
 
     from rollboard.backend.training.jobs.models import open_model
     from rollboard.backend.training.loop import run_grpo
-    from rollboard.backend.training.models.tuning import prepare_to_train
+    from rollboard.backend.training.models.adapters import prepare_to_train
 
     shape, spec = trial.shape, _spec(trial)
 
@@ -129,12 +129,14 @@ def rollboard(trial: Trial) -> dict[str, float]:
     task = replace(BANK, prompt=lambda each: prompts[each.scenario.key], rewards={}, grade_batch=by_place)
     if shape.has_fixed_replies:
         task = replace(task, is_complete=lambda _: False)
-    with tempfile.TemporaryDirectory() as folder, bundled_arena(task) as arena:
+    with tempfile.TemporaryDirectory() as folder, bundled_runner(task) as rollout_runner:
         home = Home(Path(folder))
         run = PlantedRun(home)
         written = _time_events(run)
         cases = BANK.train[: shape.prompts * trial.steps]
-        job = Job(spec, {spec.model: spec.model}, home.run_folder(run.id), arena, run.reporter, home, cases)
+        job = Job(
+            spec, {spec.model: spec.model}, home.run_folder(run.id), rollout_runner, run.reporter, home, cases
+        )
         model = open_model(job, spec.model, lambda *_: None)
         in_order = prompts_in_order(shape, model.tokenizer, trial.steps)
         prompts.update(zip((each.key for each in cases), in_order, strict=True))

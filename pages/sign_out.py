@@ -5,8 +5,7 @@ from urllib.parse import unquote
 
 import streamlit as st
 
-from rollboard.backend.server.auth.gate import USER_HEADER
-from rollboard.backend.server.auth.login import LOGIN_PATH
+from rollboard.backend.core.urls import LOGIN_PATH, USER_HEADER
 from rollboard.pages.components.widgets import title
 
 

@@ -12,7 +12,6 @@ import numpy as np
 from numpy.typing import NDArray
 
 from rollboard.backend.analysis import estimates
-from rollboard.backend.analysis.cases import case_of, openings_that_hide_a_state
 from rollboard.backend.analysis.estimates import ALPHA
 from rollboard.backend.analysis.verdicts import put_into_words
 from rollboard.backend.core.episodes import column_means, success_rate
@@ -234,3 +233,21 @@ def _set_success(pair: Pair, estimate: estimates.Estimate, p_value: float, cases
     pair.success_delta, pair.success_p_value = estimate.value, p_value
     interval = estimates.share_difference_interval(estimate, cases)
     pair.success_ci_low, pair.success_ci_high = interval or (None, None)
+
+
+def openings_that_hide_a_state(policies: Iterable[Sequence[EpisodeSummary]]) -> set[str]:
+    """First prompts after which one policy's same replies got different answers, as in a guessing game."""
+    hiding = set()
+    for episodes in policies:
+        answers = defaultdict(set)
+        for hashes in (each.transcript.split() for each in episodes if each.reward is not None):
+            for reply, answer in zip(hashes[1::2], hashes[2::2], strict=False):
+                answers[hashes[0], reply].add(answer)
+        hiding |= {opening for (opening, _), seen in answers.items() if len(seen) > 1}
+    return hiding
+
+
+def case_of(episode: EpisodeSummary, hiding: set[str]) -> str:
+    """Its first prompt, unless that is known to leave something out."""
+    opening = episode.opening
+    return episode.scenario_key if not opening or opening in hiding else opening

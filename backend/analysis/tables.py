@@ -55,8 +55,8 @@ def change_table(comparison: Comparison, pair: Pair, changes: Sequence[CaseChang
             "Seed": str(each.b.seed),
             "Change": formatting.number(each.delta, "+"),
             **{
-                f" {labels[name]}": f"{formatting.marked_result(episode)}  {formatting.number(episode.reward)}"
-                for name, episode in ((pair.a, each.a), (pair.b, each.b))
+                f" {labels[name]}": f"{formatting.marked_result(side)}  {formatting.number(side.reward)}"
+                for name, side in ((pair.a, each.a), (pair.b, each.b))
             },
             "Asked": each.b.question,
             "Last reply": each.b.reply,

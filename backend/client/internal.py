@@ -1,12 +1,14 @@
 """The client that pages and commands use: the public one, and the inspector's routes."""
 
-from collections.abc import Mapping, Sequence
-from typing import Any
+from collections.abc import Iterator, Mapping, Sequence
+from typing import IO, Any
 
 from rollboard.backend.client.public import Client
 from rollboard.backend.core.episodes import JsonObject, Split
+from rollboard.backend.core.zip_files import streamed_zip
+from rollboard.backend.schemas.exports import Export
 from rollboard.backend.schemas.inspector import Overview, Preview, Session
-from rollboard.backend.schemas.runs import PolicyName, TaskInfo, TasksFolder
+from rollboard.backend.schemas.runs import ImportedRun, PolicyName, TaskInfo, TasksFolder
 
 Values = Mapping[str, Any]
 
@@ -61,3 +63,25 @@ class InspectorClient(Client):
 
     def close_session(self, session: str) -> None:
         self._request("DELETE", f"/inspector/sessions/{session}")
+
+
+def archive_name(export: Export) -> str:
+    return f"{export.run_id}-{export.name}"
+
+
+class ArchiveClient(InspectorClient):
+    def import_upload(
+        self, file: IO[bytes], file_name: str, columns: Mapping[str, str] | None = None
+    ) -> list[ImportedRun]:
+        return self._import(file, file_name, None, columns)
+
+    def columns_of(self, file: IO[bytes]) -> list[str]:
+        return self._upload(list[str], "/inspector/columns", file)
+
+    def run_as_zip(self, run: str, checkpoints: bool) -> Iterator[bytes]:
+        return self._archive(run, checkpoints)
+
+    def export_as_zip(self, export: Export) -> Iterator[bytes]:
+        return streamed_zip(
+            (f"{archive_name(export)}/{file.name}", self._export_file(export, file)) for file in export.files
+        )

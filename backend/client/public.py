@@ -15,7 +15,7 @@ from rollboard.backend.client.transport import path_of
 from rollboard.backend.config.external import AnySpec
 from rollboard.backend.core.episodes import Split
 from rollboard.backend.core.errors import BadInput, RollboardError
-from rollboard.backend.core.export_folders import filling
+from rollboard.backend.core.files import filling
 from rollboard.backend.schemas.endpoints import Preflight
 from rollboard.backend.schemas.exports import Export, ExportFile
 from rollboard.backend.schemas.replay import Groups, Rerun, ScenarioPoint

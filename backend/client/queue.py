@@ -4,9 +4,8 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from rollboard.backend.client.transport import Transport, path_of
-from rollboard.backend.schemas.queue import Host, Queue
+from rollboard.backend.schemas.queue import Host, Queue, RankedBy, Sweep, SweepSummary
 from rollboard.backend.schemas.runs import Run
-from rollboard.backend.schemas.sweeps import RankedBy, Sweep, SweepSummary
 
 Values = Mapping[str, Any]
 

@@ -1,1 +1,4 @@
-"""Environments, and the OpenEnv websocket protocol that reaches them."""
+"""What is played: tasks, environments, graders, datasets and users' plugins.
+
+A task's prompt, parser and reward functions belong here. `rollouts` calls them.
+"""

@@ -9,23 +9,23 @@ from rollboard.backend.core.diffs import differing_fields, shown
 from rollboard.backend.core.episodes import Episode, JsonObject, Turn
 from rollboard.backend.envs.environment import InvalidAction
 from rollboard.backend.envs.task import Task
-from rollboard.backend.rollouts.runner import ServerArena
+from rollboard.backend.rollouts.runner import EnvRolloutRunner
 from rollboard.backend.rollouts.sessions.pool import Batch
-from rollboard.backend.rollouts.sessions.retrying_env import Game
+from rollboard.backend.rollouts.sessions.retrying_env import RetryingEnv
 from rollboard.backend.schemas.replay import Difference
 
 
 @contextmanager
-def game_for(arena: ServerArena, stored: Episode) -> Iterator[Game]:
-    batch = Batch(arena.pool)
-    if arena.pool.max_resets > 1 and stored.first_observation is not None:
+def env_for(rollout_runner: EnvRolloutRunner, stored: Episode) -> Iterator[RetryingEnv]:
+    batch = Batch(rollout_runner.pool)
+    if rollout_runner.pool.max_resets > 1 and stored.first_observation is not None:
         # The server ignores seeds, so it is reset until this case comes up.
-        batch.cases[stored.scenario.key] = arena.task.fingerprint(stored.first_observation)
-    with closing(Game(arena.task, batch)) as game:
+        batch.cases[stored.scenario.key] = rollout_runner.task.fingerprint(stored.first_observation)
+    with closing(RetryingEnv(rollout_runner.task, batch)) as game:
         yield game
 
 
-def replay(task: Task, game: Game, stored: Episode, turns: int) -> Difference | None:
+def replay(task: Task, game: RetryingEnv, stored: Episode, turns: int) -> Difference | None:
     """Leaves the game after that many turns. Raises EnvironmentFailure, which is never a difference."""
     first = game.reset(stored.scenario).observation
     if difference := _observed(task, 0, stored.first_observation or {}, first):
@@ -48,7 +48,7 @@ def _ended_at(stored: Episode, number: int) -> bool | None:
     return stored.stop_reason == "done"
 
 
-def _step(task: Task, game: Game, number: int, turn: Turn, ended: bool | None) -> Difference | None:
+def _step(task: Task, game: RetryingEnv, number: int, turn: Turn, ended: bool | None) -> Difference | None:
     try:
         result = game.step(turn.action or {})
     except InvalidAction as refusal:

@@ -1,32 +1,40 @@
 """Playing episodes. Training, evaluation, the preflight and the inspector all come through here."""
 
 import hashlib
+import tempfile
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import Executor, Future, ThreadPoolExecutor, wait
-from contextlib import ExitStack, closing
+from contextlib import ExitStack, closing, contextmanager
 from dataclasses import dataclass
 from functools import partial
 from itertools import count
+from pathlib import Path
 from typing import Protocol
 
 from rollboard.backend.core.episodes import FALLBACK, SCRIPT, Episode, Reply, Scenario, Turn
+from rollboard.backend.core.errors import BadInput
 from rollboard.backend.core.policy import OutOfTokens, Policy, PolicyFailure, Request, deliver_replies
 from rollboard.backend.core.seeds import derive_seed
 from rollboard.backend.envs.environment import Environment, EnvironmentFailure, InvalidAction
+from rollboard.backend.envs.openenv.client import Endpoint
+from rollboard.backend.envs.openenv.server import serving
+from rollboard.backend.envs.openenv.slots import Slots
 from rollboard.backend.envs.task import Task, Ungradable
 from rollboard.backend.rollouts.grading import grade_all
 from rollboard.backend.rollouts.sessions.lease import NoRoom
 from rollboard.backend.rollouts.sessions.outages import OutageWatch
 from rollboard.backend.rollouts.sessions.pool import Batch, Pool
-from rollboard.backend.rollouts.sessions.retrying_env import Game
+from rollboard.backend.rollouts.sessions.retrying_env import RetryingEnv
 
 NOT_THE_STORED_STATE = "Replaying the stored actions led to another state than the stored one."
 
 _Entry = tuple[Episode, int]  # With its number among the tries at its scenario.
 
+_SESSIONS = 32
 
-class Arena(Protocol):
+
+class RolloutRunner(Protocol):
     """A task together with the way that its episodes are played."""
 
     @property
@@ -48,7 +56,7 @@ class Arena(Protocol):
 class _Player:
     episode: Episode
     repeat: int
-    game: Game
+    game: RetryingEnv
 
     def reset(self, task: Task) -> bool:
         """False if there is no room for it yet."""
@@ -62,11 +70,13 @@ class _Player:
         self.leave_if_over()
         return True
 
-    def move(self, arena: "ServerArena", request: Request, reply: Reply | PolicyFailure) -> None:
+    def move(
+        self, rollout_runner: "EnvRolloutRunner", request: Request, reply: Reply | PolicyFailure
+    ) -> None:
         episode = self.episode
-        play_reply(arena.task, self.game, episode, request, reply)
-        if episode.stop_reason == "invalid_action" and arena.fallback is not None:
-            self._fall_back(arena.task, arena.fallback, request)
+        play_reply(rollout_runner.task, self.game, episode, request, reply)
+        if episode.stop_reason == "invalid_action" and rollout_runner.fallback is not None:
+            self._fall_back(rollout_runner.task, rollout_runner.fallback, request)
         if episode.scenario.state_hash is not None:
             episode.stop_reason = episode.stop_reason or "one_move"
         self.leave_if_over()
@@ -86,7 +96,7 @@ class _Player:
 
 
 @dataclass(frozen=True)
-class ServerArena:
+class EnvRolloutRunner:
     """Rollboard runs the loop, against an OpenEnv server."""
 
     task: Task
@@ -122,7 +132,9 @@ class ServerArena:
         """Returns those that found no room."""
         with ExitStack() as stack:
             # Holding one session while waiting for another could deadlock, unless it can be given up.
-            games = [Game(self.task, batch, self.pool.replays or not index) for index in range(len(entries))]
+            games = [
+                RetryingEnv(self.task, batch, self.pool.replays or not index) for index in range(len(entries))
+            ]
             players = [
                 _Player(*entry, stack.enter_context(closing(game)))
                 for entry, game in zip(entries, games, strict=True)
@@ -254,3 +266,12 @@ def play_turn(task: Task, environment: Environment, episode: Episode, turn: Turn
         episode.stop_reason = "done"
     elif len(episode.answered) >= task.max_turns:
         episode.stop_reason = "turn_limit"
+
+
+@contextmanager
+def bundled_runner(task: Task, timeout_seconds: float = 60.0) -> Iterator[EnvRolloutRunner]:
+    if task.simulator is None:
+        raise BadInput(f"The task {task.name} has no environment of its own.")
+    with serving(task.simulator) as url, tempfile.TemporaryDirectory() as folder:
+        endpoint, slots = Endpoint(url, None, timeout_seconds), Slots(Path(folder), _SESSIONS)
+        yield EnvRolloutRunner(task, Pool(endpoint, slots, replays=task.simulator_replays))

@@ -20,7 +20,7 @@ _RANGE = re.compile(
 )
 
 
-class Shape(BaseModel):
+class ActionSchema(BaseModel):
     type: str | None = None
     description: str = ""
     choices: list[JsonValue] = []  # The only legal values.
@@ -30,13 +30,13 @@ class Shape(BaseModel):
     maximum: float | None = None
     min_length: int = 0  # Of a string or a list.
     max_length: int | None = None
-    properties: dict[str, "Shape"] = {}
+    properties: dict[str, "ActionSchema"] = {}
     required: list[str] = []
-    items: "Shape | None" = None
-    options: list["Shape"] = []  # Of a union. Null is left out.
+    items: "ActionSchema | None" = None
+    options: list["ActionSchema"] = []  # Of a union. Null is left out.
 
 
-def shape_of(schema: JsonObject) -> Shape:
+def parse_schema(schema: JsonObject) -> ActionSchema:
     """Whatever is not understood becomes a shape that takes anything."""
     return _Unfolding(schema).shape(schema, 0)
 
@@ -49,15 +49,15 @@ class _Unfolding:
     def __init__(self, root: JsonObject) -> None:
         self._root, self._nodes = root, 0
 
-    def shape(self, schema: object, depth: int) -> Shape:
+    def shape(self, schema: object, depth: int) -> ActionSchema:
         self._nodes += 1
         if not isinstance(schema, dict) or depth > _MAX_DEPTH or self._nodes > _MAX_NODES:
-            return Shape()
+            return ActionSchema()
         if (merged := self._merged(schema)) is not None:
             return self.shape(merged, depth + 1)
         properties = _typed(schema, "properties", dict, {})
         description = _typed(schema, "description", str, "").strip()[:_MAX_PROSE_CHARACTERS]
-        shape = Shape(
+        shape = ActionSchema(
             type=_typed(schema, "type", str, "object" if properties else None),
             description=description,
             choices=[schema["const"]] if "const" in schema else _typed(schema, "enum", list, []),
@@ -113,7 +113,7 @@ def _bound(schema: dict[str, Any], key: str, inward: int) -> float | None:
     return float(bound + inward * 0.01 * (bound == exclusive))
 
 
-def values_in_prose(shape: Shape, prose: str) -> list[JsonValue]:
+def values_in_prose(shape: ActionSchema, prose: str) -> list[JsonValue]:
     """Such as "'up' or 'down'", "one of red, green", "0=left, 1=right" and "(0 to 6)"."""
     found: list[JsonValue] = []
     if shape.type == "string":

@@ -25,7 +25,7 @@ _LAST_TIME = 2**33
 _Step = Annotated[int, Field(ge=0, le=LAST_STEP)]
 
 
-class Order(BaseModel):
+class JobOrder(BaseModel):
     attempt: int
     spec: RunSpec
     sources: dict[str, str]  # Each model that the spec names, as a Hub name or an absolute path.

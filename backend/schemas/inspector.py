@@ -8,7 +8,7 @@ from rollboard.backend.config.base import Line
 from rollboard.backend.config.definition import Sendable
 from rollboard.backend.config.spec import RunSpec
 from rollboard.backend.core.episodes import Episode, JsonObject, Message
-from rollboard.backend.schemas.action_schema import Shape
+from rollboard.backend.schemas.action_schema import ActionSchema
 from rollboard.backend.schemas.endpoints import Description
 from rollboard.backend.schemas.runs import TaskInfo
 
@@ -20,7 +20,7 @@ class Overview(BaseModel):
 
     description: Description
     spec: RunSpec
-    action_kinds: dict[str, Shape]
+    action_kinds: dict[str, ActionSchema]
     problem: str | None  # Why it cannot be played.
     has_saved_token: bool
 

@@ -1,15 +1,18 @@
 """The queue, its host and a run's labels, as the API has them."""
 
+from datetime import datetime
 from typing import Annotated, Any, Literal
 
-from pydantic import AfterValidator, BaseModel, Field, StringConstraints
+from pydantic import AfterValidator, BaseModel, Field, JsonValue, StringConstraints
 
 from rollboard.backend.config.base import Line, Settings
-from rollboard.backend.schemas.runs import RunSummary
+from rollboard.backend.schemas.runs import UNFINISHED, RunSummary, Status
 
 MAX_NOTE_CHARACTERS = 10_000
 MAX_TAGS = 32
 MAX_TAG_CHARACTERS = 50
+
+RankedBy = Literal["validation", "held_out"]
 
 
 def _without_repeats(tags: list[str]) -> list[str]:
@@ -72,3 +75,52 @@ class Host(BaseModel):
     disk_free: int
     disk_total: int
     gpus: list[Gpu]
+
+
+class Spread(BaseModel):
+    """Over the `n` seeds that have a score. One seed has no standard deviation."""
+
+    n: int
+    mean: float
+    std: float | None
+    low: float
+    high: float
+
+
+class SweepRun(BaseModel):
+    id: str
+    name: str
+    status: Status
+    seed: int
+    validation: float | None
+    held_out: float | None
+    unscored: int
+
+
+class SweepCell(BaseModel):
+    rank: int | None  # None until it has a score. Equal means share a rank.
+    settings: dict[str, JsonValue]
+    validation: Spread | None
+    held_out: Spread | None
+    runs: list[SweepRun]
+
+
+class SweepSummary(BaseModel):
+    id: str
+    name: str
+    seeds: list[int]
+    statuses: dict[Status, int]  # How many of its runs have each.
+    created_at: datetime
+
+    @property
+    def is_finished(self) -> bool:
+        return not self.statuses.keys() & set(UNFINISHED)
+
+
+class Sweep(SweepSummary):
+    policy: str  # The one that is scored in each run.
+    measure: Literal["success", "reward"]
+    ranked_by: RankedBy
+    cells: list[SweepCell]  # Best first.
+    verdict: str
+    cautions: list[str]

@@ -3,9 +3,8 @@
 from typing import NamedTuple
 
 from rollboard.backend.schemas import formatting
-from rollboard.backend.schemas.queue import Host, Queue, QueuedRun
+from rollboard.backend.schemas.queue import Host, Queue, QueuedRun, Spread, Sweep, SweepCell, SweepSummary
 from rollboard.backend.schemas.runs import Relative
-from rollboard.backend.schemas.sweeps import Spread, Sweep, SweepCell, SweepSummary
 
 SPLITS = {"validation": "validation", "held_out": "held-out"}
 

@@ -14,7 +14,7 @@ from rollboard.backend.core.errors import BadInput, NotFound
 from rollboard.backend.core.home import Home
 from rollboard.backend.core.processes import module_command, start_detached
 from rollboard.backend.integrations.export.card import CardFacts, model_card
-from rollboard.backend.integrations.export.folder import Card, ExportOrder, Workplace
+from rollboard.backend.integrations.export.folder import Card, ExportFolder, ExportOrder
 from rollboard.backend.integrations.export.privacy import censor_for
 from rollboard.backend.schemas.exports import Export, ExportRequest, Kind
 from rollboard.backend.schemas.runs import Checkpoint, Run
@@ -32,7 +32,7 @@ class Exports:
 
     def of_run(self, reference: str) -> list[Export]:
         folder = self._home.run_folder(self._runner.run(reference).id).exports
-        states = (Workplace(folder / each.name[1:]).state() for each in sorted(folder.glob(".?*/")))
+        states = (ExportFolder(folder / each.name[1:]).state() for each in sorted(folder.glob(".?*/")))
         return [state for state in states if state is not None]
 
     def file(self, reference: str, name: str, file: str) -> Path:
@@ -46,7 +46,7 @@ class Exports:
         """An export that is under way, or up to date, is not made again."""
         _check_destination(request)
         export, order = self._plan(self._runner.run(reference), request)
-        place = Workplace(Path(export.folder))
+        place = ExportFolder(Path(export.folder))
         with self._one_start_at_a_time:
             earlier = place.state()
             if earlier is not None and not earlier.is_finished:
@@ -155,13 +155,13 @@ def _cards(facts: CardFacts, repository: str | None) -> list[Card]:
     ]
 
 
-def _is_up_to_date(place: Workplace, order: ExportOrder) -> bool:
+def _is_up_to_date(place: ExportFolder, order: ExportOrder) -> bool:
     built_at = (place.folder / "README.md").stat().st_mtime
     saved_at = max(file.stat().st_mtime for file in order.checkpoint.glob("*.safetensors"))
     return order.card_in(place.folder) is not None and built_at >= saved_at
 
 
-def _begin(place: Workplace, export: Export, order: ExportOrder) -> None:
+def _begin(place: ExportFolder, export: Export, order: ExportOrder) -> None:
     place.private.mkdir(parents=True, exist_ok=True)
     # The last process may still be on its way out.
     lock = locks.try_hold(place.lock, patience_seconds=10)
@@ -174,7 +174,7 @@ def _begin(place: Workplace, export: Export, order: ExportOrder) -> None:
             _start_process(place, lock)
 
 
-def _start_process(place: Workplace, lock: TextIO) -> None:
+def _start_process(place: ExportFolder, lock: TextIO) -> None:
     command = module_command("rollboard.backend.training.jobs.export", place.folder, unbuffered=True)
     with place.log.open("wb") as log:
         child = start_detached(command, place.private, log, lock)

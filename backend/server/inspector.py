@@ -18,8 +18,7 @@ from rollboard.backend.envs.registry import task_for, task_info
 from rollboard.backend.envs.url.actions import ActionSpace
 from rollboard.backend.envs.url.drafting import drafted
 from rollboard.backend.rollouts.inspector.live import LiveSession
-from rollboard.backend.rollouts.inspector.model_worker import Assistant
-from rollboard.backend.rollouts.inspector.token_counts import TokenCounts
+from rollboard.backend.rollouts.inspector.model_worker import Assistant, TokenCounts
 from rollboard.backend.rollouts.policies.scripted import scripted_policy
 from rollboard.backend.rollouts.preflight.checks import run_preflight
 from rollboard.backend.rollouts.preflight.connection import why_unplayable
@@ -28,6 +27,7 @@ from rollboard.backend.rollouts.sessions.access import endpoint_for, save_token,
 from rollboard.backend.rollouts.sessions.description import describe
 from rollboard.backend.rollouts.sessions.pool import Pool
 from rollboard.backend.schemas.endpoints import Description, Preflight
+from rollboard.backend.schemas.events import PlayedEpisode
 from rollboard.backend.schemas.inspector import (
     BY_HAND,
     Move,
@@ -39,7 +39,9 @@ from rollboard.backend.schemas.inspector import (
     TokenChange,
 )
 from rollboard.backend.server.admission.pipeline import locate_model, whole_spec
-from rollboard.backend.server.saving import save_session
+from rollboard.backend.server.new_runs import add_run
+from rollboard.backend.server.scheduling.ingest import episode_row
+from rollboard.storage import episodes, runs
 from rollboard.storage.database import Database
 
 MAX_SESSIONS = 32
@@ -198,3 +200,17 @@ class Inspector:
         if (live := self._sessions.get(session)) is None:
             raise NotFound("This session has ended, or the runner was restarted. Reset to begin another.")
         return live
+
+
+def save_session(database: Database, spec: RunSpec, description: Description, episode: Episode) -> int:
+    """Returns the episode's number. Its split keeps it out of comparisons, and it names all who played."""
+    players = list(dict.fromkeys(turn.player or "" for turn in episode.turns))
+    evaluation = spec.evaluation.model_copy(update={"policies": players[:32]})
+    spec = spec.model_copy(update={"kind": "eval", "evaluation": evaluation})
+    with database.writing() as connection:
+        _, run = add_run(
+            connection, spec, description, "session", status="succeeded", sources={}, finished_at=time.time()
+        )
+        runs.add_provenance(connection, run, {"source": "inspector", "environment": description.url})
+        where = {"run": run, "attempt": 0, "split": "inspector", "policy": " + ".join(players), "step": 0}
+        return episodes.add(connection, [where | episode_row(PlayedEpisode(episode=episode))])[0]

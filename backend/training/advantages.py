@@ -1,10 +1,11 @@
 """Groups of tries at one scenario: their advantages and their metrics."""
 
+import math
 from collections.abc import Sequence
+from itertools import accumulate
 from statistics import fmean, stdev
 
 from rollboard.backend.core.episodes import Episode, column_means, success_rate
-from rollboard.backend.training.discount import call_rewards, discounted
 
 Group = Sequence[Episode]
 _EPSILON = 1e-4  # TRL's, so that the update is the same.
@@ -35,7 +36,7 @@ def advantages(groups: Sequence[Group], scale_rewards: str) -> list[list[float |
     ]
 
 
-def rank_calls(groups: Sequence[Group], scale_rewards: str, discount: float) -> None:
+def turn_advantages(groups: Sequence[Group], scale_rewards: str, discount: float) -> None:
     """Each call against its group's calls of the same turn; an episode that has ended enters with its last.
 
     Against all of the group's calls, early ones would lose to late ones even where the episodes are equal.
@@ -76,3 +77,17 @@ def group_metrics(groups: Sequence[Group]) -> dict[str, float]:
         metrics["completions/min_length"], metrics["completions/max_length"] = min(lengths), max(lengths)
         metrics["completions/clipped_ratio"] = fmean(reply.finish_reason == "length" for reply in replies)
     return metrics
+
+
+def discounted(rewards: Sequence[float], discount: float) -> list[float]:
+    """Backwards, once: 0, 0, 1 at 0.9 gives 0.81, 0.9, 1."""
+    return list(accumulate(reversed(rewards), lambda later, own: own + discount * later))[::-1]
+
+
+def call_rewards(episode: Episode) -> list[float]:
+    """They add up to the episode's reward. What was not paid for a particular call goes to the last."""
+    paid = [turn.reward or 0.0 for turn in episode.own_turns]
+    # A task may ignore or reshape what its server pays, and then those payments must not train.
+    if not any(math.isclose(part, sum(paid)) for part in episode.rewards.values()):
+        paid = [0.0] * len(paid)
+    return [*paid[:-1], sum(episode.rewards.values()) - sum(paid[:-1])]

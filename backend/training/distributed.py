@@ -11,14 +11,14 @@ T = TypeVar("T")
 
 
 @dataclass(frozen=True)
-class Team:
+class World:
     """All members must call `gather` and `sum_gradients` at the same points."""
 
     rank: int = 0
     size: int = 1
 
     @property
-    def leads(self) -> bool:
+    def is_main_process(self) -> bool:
         """The leader alone records, validates and saves."""
         return self.rank == 0
 
@@ -35,7 +35,7 @@ class Team:
                 weight.grad = reduce(torch.zeros_like(weight) if weight.grad is None else weight.grad, "sum")
 
 
-ALONE = Team()
+SINGLE_PROCESS = World()
 
 
 class WithinOneProcess:

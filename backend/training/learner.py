@@ -18,16 +18,14 @@ from trl.trainer.utils import add_fused_lm_head, pad, use_adapter
 
 from rollboard.backend.core import checkpoints
 from rollboard.backend.core.episodes import Reply, Scenario
-from rollboard.backend.training.distributed import ALONE, Team, WithinOneProcess
-from rollboard.backend.training.models.adapters import restore_weights, write_weights
+from rollboard.backend.training.distributed import SINGLE_PROCESS, WithinOneProcess, World
+from rollboard.backend.training.models.adapters import restore_weights, trainable_weights, write_weights
 from rollboard.backend.training.models.loading import LoadedModel
 from rollboard.backend.training.models.policy import ReadAhead
 from rollboard.backend.training.models.prefix_cache import PrefixCache
 from rollboard.backend.training.models.scoring import TokenScores, micro_batches, scores_with_gradients
-from rollboard.backend.training.models.tuning import trainable_weights
 from rollboard.backend.training.order import scenarios_by_step
-from rollboard.backend.training.reference import Reference
-from rollboard.backend.training.reference_adapter import copying_adapter
+from rollboard.backend.training.reference import Reference, copying_adapter
 from rollboard.backend.training.rollouts import Rollouts
 from rollboard.backend.training.vllm_sampler import VllmEngine, starting_vllm
 
@@ -59,10 +57,10 @@ class EpisodeTrainer(GRPOTrainer):  # type: ignore[misc]
         config: GRPOConfig,
         scenarios: Sequence[Scenario],
         collect: Collect,
-        team: Team = ALONE,
+        world: World = SINGLE_PROCESS,
     ) -> None:
         # TRL only counts these, to know an epoch. It takes each process to have a whole batch of its own.
-        rows = {"prompt": [scenario.name for scenario in scenarios] * team.size}
+        rows = {"prompt": [scenario.name for scenario in scenarios] * world.size}
         beta, reference = config.beta, None
         if beta != 0 and not model.has_adapter:
             reference = copy.deepcopy(model.network).requires_grad_(False).eval()
@@ -88,7 +86,7 @@ class EpisodeTrainer(GRPOTrainer):  # type: ignore[misc]
             self.ref_model, self.beta, config.beta = reference, beta, beta
         self.remove_callback(PrinterCallback)
         self._router_weight: float = self.router_aux_loss_coef
-        self._loaded, self._scenarios, self._collect, self._team = model, scenarios, collect, team
+        self._loaded, self._scenarios, self._collect, self._world = model, scenarios, collect, world
         per_step = config.per_device_train_batch_size // config.num_generations
         self._order = enumerate(
             scenarios_by_step(len(scenarios), per_step, config.seed, self.shuffle_dataset)
@@ -131,8 +129,8 @@ class EpisodeTrainer(GRPOTrainer):  # type: ignore[misc]
         folder = Path(self.args.output_dir, f"checkpoint-{self.state.global_step}")
         # Only a CPU repeats its rounding, so only there is the reference's memory worth its size.
         memory = self._reference.memory() if self._reference and self._loaded.device == "cpu" else None
-        memories = self._team.gather(memory)
-        if not self._team.leads or checkpoints.is_whole(folder):
+        memories = self._world.gather(memory)
+        if not self._world.is_main_process or checkpoints.is_whole(folder):
             return
         shutil.rmtree(folder, ignore_errors=True)
         if not self.args.save_only_model:
@@ -143,7 +141,7 @@ class EpisodeTrainer(GRPOTrainer):  # type: ignore[misc]
     def _load_from_checkpoint(self, folder: str, model: Any = None) -> None:
         restore_weights(self._loaded, Path(folder))
         memories = torch.load(checkpoints.resume_folder(Path(folder)) / _MEMORIES, weights_only=True)
-        if self._reference and self._loaded.device == "cpu" and (memory := memories[self._team.rank]):
+        if self._reference and self._loaded.device == "cpu" and (memory := memories[self._world.rank]):
             self._reference.restore(memory)
 
     def store_flos(self) -> None:
@@ -159,7 +157,7 @@ class EpisodeTrainer(GRPOTrainer):  # type: ignore[misc]
             for index, reply in enumerate(rollouts.replies)
             if not (self.mask_truncated_completions and reply.finish_reason == "length")
         ]
-        own = [index for index in kept if self._team.owns(rollouts.groups[index])]
+        own = [index for index in kept if self._world.owns(rollouts.groups[index])]
         all_tokens = sum(len(rollouts.replies[index].token_ids) for index in kept)
         replies, advantages = [rollouts.replies[i] for i in own], [rollouts.advantages[i] for i in own]
         if self._reference and not own:
@@ -169,7 +167,7 @@ class EpisodeTrainer(GRPOTrainer):  # type: ignore[misc]
         weights = trainable_weights(self._loaded)
         if kept:
             parts = self._join_metrics(parts)
-            self._team.sum_gradients(weights)
+            self._world.sum_gradients(weights)
         elif self.accelerator.scaler is not None:
             # Nothing to learn. fp16's scaler needs a gradient to look at, and skips a step that has a NaN.
             self.accelerator.backward(weights[0].sum() * torch.nan)
@@ -205,7 +203,7 @@ class EpisodeTrainer(GRPOTrainer):  # type: ignore[misc]
     def _join_metrics(self, own: list[_Part]) -> list[_Part]:
         """TRL would average these over micro-batches as if they were one size. Returns the team's parts."""
         metrics = self._metrics["train"]
-        gathered, parts = self._team.gather((own, dict(metrics))), []
+        gathered, parts = self._world.gather((own, dict(metrics))), []
         metrics.clear()
         for theirs, by_name in gathered:
             parts += theirs

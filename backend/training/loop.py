@@ -12,11 +12,10 @@ from rollboard.backend.core.episodes import Scenario
 from rollboard.backend.core.errors import RollboardError
 from rollboard.backend.rollouts.sessions.outages import ServerGone
 from rollboard.backend.training.callback import StepCallback
-from rollboard.backend.training.distributed import ALONE, Team
-from rollboard.backend.training.jobs.best_checkpoint import Best, Choice
+from rollboard.backend.training.distributed import SINGLE_PROCESS, World
 from rollboard.backend.training.jobs.job import Job, Stopped
 from rollboard.backend.training.jobs.provenance import scenarios_hash
-from rollboard.backend.training.jobs.validation import validate
+from rollboard.backend.training.jobs.validation import Best, Choice, validate
 from rollboard.backend.training.learner import EpisodeTrainer
 from rollboard.backend.training.models.adapters import restore_weights
 from rollboard.backend.training.models.loading import LoadedModel
@@ -39,15 +38,15 @@ class _State(BaseModel):
     cases: str
 
 
-def run_grpo(job: Job, model: LoadedModel, team: Team = ALONE) -> int:
+def run_grpo(job: Job, model: LoadedModel, world: World = SINGLE_PROCESS) -> int:
     """Leaves the chosen weights in the checkpoint `trained`, and returns the number of steps."""
     steps = job.spec.total_steps(len(job.train_scenarios))
-    phase = _GrpoPhase(job, model, steps, team)
+    phase = _GrpoPhase(job, model, steps, world)
     config = grpo_config(job.spec, model.hardware, steps, job.folder.checkpoints)
     # The trainer takes its reference from the weights as they are now, so a checkpoint's come later.
-    trainer = EpisodeTrainer(model, config, job.train_scenarios, phase.collect, team)
+    trainer = EpisodeTrainer(model, config, job.train_scenarios, phase.collect, world)
     trainer.add_callback(StepCallback(phase))
-    if team.leads:
+    if world.is_main_process:
         phase.begin()
     # Elsewhere SIGTERM ends the job at once. Here it waits for the step, to save a checkpoint.
     previous = signal.signal(signal.SIGTERM, lambda *_: phase.stop_requested.set())
@@ -69,14 +68,14 @@ def run_grpo(job: Job, model: LoadedModel, team: Team = ALONE) -> int:
 
 
 class _GrpoPhase:
-    def __init__(self, job: Job, model: LoadedModel, steps: int, team: Team) -> None:
-        self._job, self._model, self._steps, self._team = job, model, steps, team
+    def __init__(self, job: Job, model: LoadedModel, steps: int, world: World) -> None:
+        self._job, self._model, self._steps, self._world = job, model, steps, world
         self._validate_every = job.spec.evaluation.validate_every
-        if not (job.arena.task.validation or job.spec.evaluation.held_out_curve):
+        if not (job.rollout_runner.task.validation or job.spec.evaluation.held_out_curve):
             self._validate_every = 0
         self._best, self._checked_step = Best(job, model), job.resume_step
         self._unscored_steps = 0
-        self._watch = job.arena.watch
+        self._watch = job.rollout_runner.watch
         self.stop_requested = self._watch.stop_requested
         self.failure: str | None = None
 
@@ -90,7 +89,7 @@ class _GrpoPhase:
         elif self._validate_every:
             self._report(0, "Checking the starting point on the validation split")
             validate(self._job, self._model, 0)
-        self._job.arena.take_metrics()  # What came before is no part of the next step.
+        self._job.rollout_runner.take_metrics()  # What came before is no part of the next step.
         self._report(step, f"Step {step} of {self._steps}")
 
     def collect(
@@ -98,11 +97,18 @@ class _GrpoPhase:
     ) -> Rollouts:
         self._watch.step = step
         played, rollouts = play_groups(
-            self._model, self._job.arena, self._job.spec, scenarios, step, read_ahead, cache, self._team
+            self._model,
+            self._job.rollout_runner,
+            self._job.spec,
+            scenarios,
+            step,
+            read_ahead,
+            cache,
+            self._world,
         )
         self._job.reporter.episodes("train", "training", step, played)
-        self._job.reporter.metrics(step, self._job.arena.take_metrics())
-        if abandoned := next(filter(None, self._team.gather(self._watch.abandoned)), None):
+        self._job.reporter.metrics(step, self._job.rollout_runner.take_metrics())
+        if abandoned := next(filter(None, self._world.gather(self._watch.abandoned)), None):
             self._watch.abandoned = abandoned
             # The step is dropped whole, so the checkpoint is that of the one before.
             self._job.reporter.metrics(step, {"episodes/unscored": rollouts.metrics["episodes/unscored"]})
@@ -116,12 +122,12 @@ class _GrpoPhase:
 
     def should_stop(self) -> bool:
         """The same in every process of a team."""
-        if is_asked := any(self._team.gather(self.stop_requested.is_set())):
+        if is_asked := any(self._world.gather(self.stop_requested.is_set())):
             self.stop_requested.set()
         return is_asked or self.failure is not None
 
     def on_step(self, step: int, metrics: dict[str, float]) -> None:
-        if not self._team.leads:
+        if not self._world.is_main_process:
             return
         if self._unscored_steps:
             # TRL logs a loss and a gradient of 0 for a step that had nothing to learn from.
@@ -138,7 +144,7 @@ class _GrpoPhase:
             self._check(step)
 
     def on_checkpoint(self, step: int) -> None:
-        if not self._team.leads:
+        if not self._world.is_main_process:
             return
         folder = checkpoints.at_step(self._job.folder, step)
         if not (checkpoints.has_only_weights(folder) or checkpoints.is_whole(folder)):
@@ -166,7 +172,7 @@ class _GrpoPhase:
             self._check(step)
 
     def _cases(self) -> str:
-        task = self._job.arena.task
+        task = self._job.rollout_runner.task
         return scenarios_hash([*self._job.train_scenarios, *task.validation, *task.held_out])
 
     def _is_ending(self) -> bool:

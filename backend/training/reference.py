@@ -3,8 +3,8 @@
 import hashlib
 from array import array
 from collections import OrderedDict
-from collections.abc import Callable, Sequence
-from contextlib import AbstractContextManager, nullcontext
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from typing import Any
 
 import torch
@@ -16,6 +16,9 @@ from rollboard.backend.training.models.scoring import cached_log_probs
 
 # Between steps, the least recently used replies beyond this many are forgotten.
 REPLIES_KEPT = 20_000
+
+# PEFT starts these by changing the base's weights.
+_CHANGE_THE_BASE = ("pissa", "olora", "corda", "loftq", "lora_ga")
 
 
 class Reference:
@@ -64,3 +67,22 @@ class Reference:
 def _key(reply: Reply) -> bytes:
     ids = array("i", [len(reply.prompt_ids), *reply.prompt_ids, *reply.token_ids])
     return hashlib.blake2b(ids.tobytes(), digest_size=16).digest()
+
+
+@contextmanager
+def copying_adapter(network: Any) -> Iterator[None]:
+    """Around the trainer's construction, where TRL adds "ref" with the adapter's own config."""
+    config = network.peft_config["default"]
+    start = getattr(config, "init_lora_weights", None)
+    if changes_the_base := str(start).lower().startswith(_CHANGE_THE_BASE):
+        config.init_lora_weights = True  # Or the base would be changed a second time.
+    try:
+        yield
+    finally:
+        if changes_the_base:
+            config.init_lora_weights = start
+    # TRL copies only names that go on after the adapter's. An embedding's end in it.
+    weights = dict(network.named_parameters())
+    for name, weight in weights.items():
+        if name.endswith(".ref"):
+            weight.data = weights[f"{name.removesuffix('.ref')}.default"].data.clone()

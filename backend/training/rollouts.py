@@ -8,10 +8,10 @@ import torch
 from rollboard.backend.config.spec import RunSpec
 from rollboard.backend.core.episodes import Reply, Scenario
 from rollboard.backend.core.seeds import derive_seed
-from rollboard.backend.rollouts.runner import Arena
+from rollboard.backend.rollouts.runner import RolloutRunner
 from rollboard.backend.schemas.events import PlayedEpisode
-from rollboard.backend.training.advantages import Group, advantages, group_metrics, rank_calls
-from rollboard.backend.training.distributed import ALONE, Team
+from rollboard.backend.training.advantages import Group, advantages, group_metrics, turn_advantages
+from rollboard.backend.training.distributed import SINGLE_PROCESS, World
 from rollboard.backend.training.models.loading import LoadedModel
 from rollboard.backend.training.models.policy import ModelPolicy, ReadAhead
 from rollboard.backend.training.models.prefix_cache import PrefixCache
@@ -29,29 +29,31 @@ class Rollouts:
 
 def play_groups(
     model: LoadedModel,
-    arena: Arena,
+    rollout_runner: RolloutRunner,
     spec: RunSpec,
     scenarios: Sequence[Scenario],
     step: int,
     read_ahead: ReadAhead = lambda _: None,
     cache: PrefixCache | None = None,
-    team: Team = ALONE,
+    world: World = SINGLE_PROCESS,
 ) -> tuple[list[PlayedEpisode], Rollouts]:
     """Every member of a team gets all the groups."""
     seed = derive_seed(spec.seed, "step", step)
-    torch.manual_seed(seed if team.leads else derive_seed(seed, "member", team.rank))
+    torch.manual_seed(seed if world.is_main_process else derive_seed(seed, "member", world.rank))
     size = spec.grpo.group_size
-    policy = ModelPolicy(model, spec.sampling, arena.task.is_complete, read_ahead=read_ahead, cache=cache)
-    own = [number for number in range(len(scenarios)) if team.owns(number)]
-    episodes = arena.play(policy, [scenarios[number] for number in own for _ in range(size)])
+    policy = ModelPolicy(
+        model, spec.sampling, rollout_runner.task.is_complete, read_ahead=read_ahead, cache=cache
+    )
+    own = [number for number in range(len(scenarios)) if world.owns(number)]
+    episodes = rollout_runner.play(policy, [scenarios[number] for number in own for _ in range(size)])
     played = {number: episodes[place * size : (place + 1) * size] for place, number in enumerate(own)}
-    for others in team.gather(played):
+    for others in world.gather(played):
         played = others | played
     groups = [played[number] for number in range(len(scenarios))]
-    return rank_groups(groups, spec.grpo.scale_rewards, spec.rollouts.turn_discount)
+    return compute_advantages(groups, spec.grpo.scale_rewards, spec.rollouts.turn_discount)
 
 
-def rank_groups(
+def compute_advantages(
     groups: Sequence[Group], scale_rewards: str, discount: float | None = None
 ) -> tuple[list[PlayedEpisode], Rollouts]:
     played = [
@@ -60,7 +62,7 @@ def rank_groups(
         for episode, advantage in zip(groups[number], ranked, strict=True)
     ]
     if discount is not None:
-        rank_calls(groups, scale_rewards, discount)
+        turn_advantages(groups, scale_rewards, discount)
     rollouts = Rollouts([], [], group_metrics(groups), [])
     for each in played:
         for turn in each.episode.own_turns:

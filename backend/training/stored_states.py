@@ -12,7 +12,7 @@ from rollboard.backend.core.errors import RollboardError
 from rollboard.backend.core.policy import Policy, PolicyFailure, Request
 from rollboard.backend.core.seeds import derive_seed
 from rollboard.backend.rollouts.policies.scripted import scripted_policy
-from rollboard.backend.rollouts.runner import Arena, state_hash
+from rollboard.backend.rollouts.runner import RolloutRunner, state_hash
 from rollboard.backend.schemas.formatting import NO_REPLAY
 
 
@@ -38,17 +38,19 @@ class _Wandering:
         return self.detour if draw < self.share else self.usual
 
 
-def collect_states(arena: Arena, spec: RunSpec) -> StoredStates:
+def collect_states(rollout_runner: RolloutRunner, spec: RunSpec) -> StoredStates:
     """From training scenarios only. States that give the model the same prompt count once."""
-    settings, script = spec.rollouts, _script(arena, spec)
-    episodes = arena.play(script, list(islice(cycle(arena.task.train), settings.state_episodes)))
-    arena.watch.require_server()
+    settings, script = spec.rollouts, _script(rollout_runner, spec)
+    episodes = rollout_runner.play(
+        script, list(islice(cycle(rollout_runner.task.train), settings.state_episodes))
+    )
+    rollout_runner.watch.require_server()
     by_prompt: dict[str, Scenario] = {}
     deepest: list[Scenario] = []
     seen = 0
     for episode in episodes:
         turns = episode.turns[: settings.state_turns]
-        states = [_state_before(arena, episode, place) for place in range(len(turns))]
+        states = [_state_before(rollout_runner, episode, place) for place in range(len(turns))]
         for turn, state in zip(turns, states, strict=True):
             by_prompt.setdefault(json.dumps(turn.prompt), state)
         deepest += states[-1:]
@@ -60,30 +62,30 @@ def collect_states(arena: Arena, spec: RunSpec) -> StoredStates:
             f"{spec.grpo.prompts_per_step}. "
             + (cause or "Raise rollouts.state_episodes, or lower grpo.prompts_per_step.")
         )
-    _require_replay(arena, script, deepest)
+    _require_replay(rollout_runner, script, deepest)
     return StoredStates(list(by_prompt.values()), seen)
 
 
-def _script(arena: Arena, spec: RunSpec) -> Policy:
-    script = scripted_policy(spec.rollouts.state_source, arena.task, spec.seed)
+def _script(rollout_runner: RolloutRunner, spec: RunSpec) -> Policy:
+    script = scripted_policy(spec.rollouts.state_source, rollout_runner.task, spec.seed)
     if not spec.rollouts.state_detours:
         return script
-    detour = scripted_policy("random", arena.task, spec.seed)
+    detour = scripted_policy("random", rollout_runner.task, spec.seed)
     return _Wandering(script, detour, spec.rollouts.state_detours, spec.seed)
 
 
-def _state_before(arena: Arena, episode: Episode, place: int) -> Scenario:
+def _state_before(rollout_runner: RolloutRunner, episode: Episode, place: int) -> Scenario:
     so_far = episode.model_copy(update={"turns": episode.turns[:place]})
     prefix = [turn.reply.text for turn in so_far.turns]
     return episode.scenario.model_copy(
-        update={"prefix": prefix, "state_hash": state_hash(arena.task, so_far)}
+        update={"prefix": prefix, "state_hash": state_hash(rollout_runner.task, so_far)}
     )
 
 
-def _require_replay(arena: Arena, script: Policy, states: Sequence[Scenario]) -> None:
+def _require_replay(rollout_runner: RolloutRunner, script: Policy, states: Sequence[Scenario]) -> None:
     """The preflight plays at random, and may never get as far as the script does."""
-    missed = [each for each in arena.play(script, states) if each.error and not each.own_turns]
-    arena.watch.require_server()
+    missed = [each for each in rollout_runner.play(script, states) if each.error and not each.own_turns]
+    rollout_runner.watch.require_server()
     if len(missed) > len(states) / 2:
         raise RollboardError(
             f"{len(missed)} of {len(states)} stored states could not be reached again. {missed[0].error} "

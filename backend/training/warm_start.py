@@ -2,7 +2,7 @@
 
 import math
 import random
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
 import torch
 
@@ -13,14 +13,13 @@ from rollboard.backend.core.policy import FunctionPolicy, Policy
 from rollboard.backend.core.seeds import derive_seed
 from rollboard.backend.envs.task import Task
 from rollboard.backend.rollouts.policies.scripted import random_writer, scripted_policy
-from rollboard.backend.rollouts.runner import Arena
+from rollboard.backend.rollouts.runner import RolloutRunner
 from rollboard.backend.training.models.chat_template import prompt_ids
 from rollboard.backend.training.models.loading import LoadedModel
 from rollboard.backend.training.models.scoring import log_probs_with_gradients
-from rollboard.backend.training.optimizers import warm_start_optimizer
 
 
-def warm_start(model: LoadedModel, arena: Arena, spec: RunSpec) -> Iterator[float]:
+def warm_start(model: LoadedModel, rollout_runner: RolloutRunner, spec: RunSpec) -> Iterator[float]:
     """Train the adapter, yielding each step's loss."""
     parameters = [parameter for parameter in model.network.parameters() if parameter.requires_grad]
     optimizer = warm_start_optimizer(parameters, spec)
@@ -31,7 +30,7 @@ def warm_start(model: LoadedModel, arena: Arena, spec: RunSpec) -> Iterator[floa
     for step in range(spec.warm_start.steps):
         seed = derive_seed(spec.seed, "warm start", step)
         torch.manual_seed(seed)
-        replies = [_tokenized(model, turn) for turn in _demonstrations(arena, spec, seed)]
+        replies = [_tokenized(model, turn) for turn in _demonstrations(rollout_runner, spec, seed)]
         tokens = sum(len(reply.token_ids) for reply in replies)
         total = 0.0
         for log_probs in log_probs_with_gradients(model, replies):
@@ -47,16 +46,16 @@ def warm_start(model: LoadedModel, arena: Arena, spec: RunSpec) -> Iterator[floa
         yield total
 
 
-def _demonstrations(arena: Arena, spec: RunSpec, seed: int) -> list[Turn]:
+def _demonstrations(rollout_runner: RolloutRunner, spec: RunSpec, seed: int) -> list[Turn]:
     """One step's turns, played on training scenarios only."""
-    rng, train, size = random.Random(seed), arena.task.train, spec.grpo.group_size
+    rng, train, size = random.Random(seed), rollout_runner.task.train, spec.grpo.group_size
     wanted = spec.warm_start.examples_per_step or spec.grpo.prompts_per_step * size
     is_expert = spec.warm_start.source == "expert"
     tries = 1 if is_expert else size  # An expert would only repeat itself.
     scenarios = rng.sample(train, min(len(train), math.ceil(wanted / tries)))
-    teacher = _teacher(arena.task, spec.warm_start.source, derive_seed(seed, "teacher"))
-    episodes = arena.play(teacher, [each for each in scenarios for _ in range(tries)])
-    arena.watch.require_server()
+    teacher = _teacher(rollout_runner.task, spec.warm_start.source, derive_seed(seed, "teacher"))
+    episodes = rollout_runner.play(teacher, [each for each in scenarios for _ in range(tries)])
+    rollout_runner.watch.require_server()
     # An accepted random move shows the format, whatever became of its episode. An expert's must have worked.
     usable = [each for each in episodes if not (is_expert and each.success is False)]
     turns = [turn for episode in usable for turn in episode.answered]
@@ -85,3 +84,14 @@ def _tokenized(model: LoadedModel, turn: Turn) -> Reply:
     if problem := model.context_problem(len(prompt), len(ids)):
         raise RollboardError(problem)
     return Reply(text=turn.reply.text, prompt_ids=prompt, token_ids=ids)
+
+
+def warm_start_optimizer(parameters: Sequence[torch.Tensor], spec: RunSpec) -> torch.optim.Optimizer:
+    """AdamW, with its state held as `compute.optimizer` says."""
+    rate, name = spec.warm_start.learning_rate, spec.compute.optimizer
+    if name == "adamw":
+        return torch.optim.AdamW(parameters, lr=rate, weight_decay=0.0)
+    from bitsandbytes.optim.adamw import AdamW8bit, PagedAdamW8bit
+
+    kind = PagedAdamW8bit if name == "paged_adamw_8bit" else AdamW8bit
+    return kind(parameters, lr=rate, weight_decay=0.0)

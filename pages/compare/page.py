@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from functools import partial
+from typing import Any
 
 import pandas as pd
 import streamlit as st
@@ -10,17 +11,19 @@ from rollboard.backend.analysis import tables
 from rollboard.backend.analysis.verdicts import headline_pairs, tone
 from rollboard.backend.client.internal import InspectorClient
 from rollboard.backend.client.public import Client
+from rollboard.backend.core.errors import BadInput
 from rollboard.backend.schemas import formatting
 from rollboard.backend.schemas.runs import Comparison, Run
-from rollboard.pages.compare import cases, new
+from rollboard.pages.compare import cases
 from rollboard.pages.components import charts, score_charts
-from rollboard.pages.components.navigation import link
+from rollboard.pages.components.navigation import go_to, link
 from rollboard.pages.components.widgets import (
     alert_notices,
     choose_runs,
     key_for,
     notice,
     policy_cards,
+    policy_choices,
     title,
     ways_to_begin,
     whole_runs,
@@ -40,7 +43,7 @@ def show() -> None:
         title("Compare policies", ["Each plays the same held-out cases, which are kept out of training"])
         key = key_for("new-comparison", [run.id for run in runs])  # It closes once its run has joined them.
         with st.popover("New comparison", icon=":material/add:", type="primary", key=key):
-            new.show(runs)
+            _new_comparison(runs)
     _unfinished(runs)
     if not (run_ids := [run.id for run in runs if run.held_out_episodes or run.status == "succeeded"]):
         if not runs:
@@ -157,3 +160,40 @@ def _differences(comparison: Comparison) -> None:
     )
     with st.container(key="pairs"):
         st.dataframe(pd.DataFrame(tables.pair_table(comparison)), hide_index=True)
+
+
+def _new_comparison(runs: list[Run]) -> None:
+    specs = {run.id: spec for run in runs if (spec := run.own_spec)}
+    if not specs:
+        link("launch", "Choose a task and policies to evaluate", "play_arrow", kind="eval")
+        return
+    by_id = {run.id: run for run in runs}
+    with st.container(width=460):
+        like = by_id[st.selectbox("On the cases of", list(specs), format_func=lambda each: by_id[each].name)]
+        choices = policy_choices(like)
+        policies = st.multiselect(
+            "Policies to play",
+            list(choices),
+            format_func=lambda each: choices.get(each, each),
+            accept_new_options=True,
+            help="Choose, or type a model's name or an OpenAI-compatible server as `http://host:8000/v1#MODEL`.",
+            key=f"new-policies-{like.id}",
+        )
+        episodes = st.number_input(
+            "Most cases", 1, value=specs[like.id].evaluation.episodes, placeholder="All"
+        )
+        keeps = st.checkbox("Show them beside the runs chosen now", True)
+        if st.button("Play and compare", type="primary", disabled=not policies, width="stretch"):
+            try:
+                started = client().submit(_values(like, policies, episodes))
+                go_to("compare", run=[*(by_id if keeps else ()), started.id])
+            except BadInput as error:
+                notice("bad", "It cannot start", str(error))
+        link("launch", "Or another task, or other settings", "tune", kind="eval", task=like.task)
+
+
+def _values(like: Run, policies: list[str], episodes: int | None) -> dict[str, Any]:
+    """The run's own settings, so that the cases, the prompts and the limits are the same."""
+    values = like.spec.model_dump(mode="json", exclude={"name", "trl"})
+    evaluation = {"policies": policies, "episodes": episodes, "fallback": None, "api_key_variable": None}
+    return {**values, "kind": "eval", "evaluation": values["evaluation"] | evaluation}

@@ -1,28 +1,59 @@
 """The pages' client, and keeping a page up to date through it."""
 
 import os
+import threading
 import time
 import uuid
+from collections import deque
 from collections.abc import Callable, Hashable, Iterator
 from contextlib import contextmanager, suppress
 from functools import lru_cache
+from statistics import fmean
 from typing import TypeVar
 
 import streamlit as st
 
-from rollboard.backend.client.archive_client import ArchiveClient
+from rollboard.backend.client.internal import ArchiveClient
 from rollboard.backend.core.errors import RollboardError, RunnerUnreachable
 from rollboard.backend.core.home import Home, runner_url
 from rollboard.pages.data.cache import StoreVersion, kept
-from rollboard.pages.data.polling import Pace
+
+# Of one core, for the redraws of all live pages but one.
+_CPU_SHARE = 0.03
+_SLOWEST_SECONDS = 15.0
+_USUAL_REDRAW_SECONDS = 0.015  # Until some have been timed.
 
 T = TypeVar("T")
 
 _shared_client = lru_cache(maxsize=4)(ArchiveClient)
 _version_of = lru_cache(maxsize=4)(StoreVersion)
-_pace = Pace()
 _HAS_NEWS = "has_news"
 _RETRY_SECONDS = 2.0
+
+
+class Pace:
+    def __init__(self) -> None:
+        self._due: dict[Hashable, float] = {}  # When each page counts as closed, unless it is heard from.
+        self._costs = deque([_USUAL_REDRAW_SECONDS], maxlen=20)
+        self._lock = threading.Lock()
+
+    def redrew(self, cpu_seconds: float) -> None:
+        with self._lock:
+            self._costs.append(cpu_seconds)
+
+    def heard_from(self, page: Hashable, interval: float) -> None:
+        with self._lock:
+            self._due[page] = time.monotonic() + 1.5 * interval + 1
+
+    def interval(self, page: Hashable, fastest: float) -> float:
+        with self._lock:
+            now = time.monotonic()
+            self._due = {each: due for each, due in self._due.items() if due > now}
+            others = len(self._due.keys() - {page})
+            return max(fastest, min(_SLOWEST_SECONDS, others * fmean(self._costs) / _CPU_SHARE))
+
+
+_pace = Pace()
 
 
 def client() -> ArchiveClient:

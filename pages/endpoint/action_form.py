@@ -9,7 +9,7 @@ from pydantic import JsonValue
 from rollboard.backend.config.files import parse_json_object
 from rollboard.backend.core.episodes import JsonObject
 from rollboard.backend.core.errors import BadInput
-from rollboard.backend.schemas.action_schema import Shape
+from rollboard.backend.schemas.action_schema import ActionSchema
 from rollboard.pages.components.widgets import as_label
 
 _MAX_FIELDS = 50
@@ -18,7 +18,7 @@ _MAX_FIELDS = 50
 class ActionForm:
     """Draws the fields. What cannot be read is noted, and raised only when the action is sent."""
 
-    def __init__(self, shape: Shape, offered: list[JsonObject], key: str) -> None:
+    def __init__(self, shape: ActionSchema, offered: list[JsonObject], key: str) -> None:
         self._problems: list[str] = []
         self._action = self._fields(shape, offered, key)
 
@@ -27,7 +27,7 @@ class ActionForm:
             raise BadInput("\n".join(self._problems))
         return self._action
 
-    def _fields(self, shape: Shape, offered: list[JsonObject], key: str) -> JsonObject:
+    def _fields(self, shape: ActionSchema, offered: list[JsonObject], key: str) -> JsonObject:
         values: JsonObject = {}
         for number, (name, field) in enumerate(list(shape.properties.items())[:_MAX_FIELDS]):
             listed = [each[name] for each in offered if name in each]
@@ -37,7 +37,7 @@ class ActionForm:
         return values
 
     def _field(
-        self, name: str, field: Shape, is_required: bool, listed: list[JsonValue], key: str
+        self, name: str, field: ActionSchema, is_required: bool, listed: list[JsonValue], key: str
     ) -> JsonValue:
         if len(field.choices) == 1 and is_required:
             return field.choices[0]

@@ -1,17 +1,21 @@
 """Connecting to a server, and the tabs that follow."""
 
+import json
 from typing import Any
 
+import pandas as pd
 import streamlit as st
+from streamlit.delta_generator import DeltaGenerator
 
 from rollboard.backend.config.building import overlay
 from rollboard.backend.config.files import parse_json_object, parse_spec
 from rollboard.backend.core.errors import BadInput
 from rollboard.backend.core.urls import is_address
+from rollboard.backend.schemas.endpoints import Description
 from rollboard.pages.components import preflight_report
 from rollboard.pages.components.widgets import introduce, notice, title
 from rollboard.pages.data.connection import client
-from rollboard.pages.endpoint import about, session, task_editor
+from rollboard.pages.endpoint import session, task_editor
 from rollboard.pages.endpoint.state import Inspection
 
 _DRAFTED = "A task drafted from its schema"
@@ -24,16 +28,16 @@ def show() -> None:
     if inspection is None:
         _introduction()
         return
-    header = about.summary(inspection)
-    play, check, task, schemas = st.tabs(["Play", "Preflight", "Task", "Schemas"], key="endpoint-tabs")
+    header = summary(inspection)
+    play, check, task, schemas_tab = st.tabs(["Play", "Preflight", "Task", "Schemas"], key="endpoint-tabs")
     with task:  # First, since the other tabs use its settings.
         task_editor.show(inspection, header)
     with play:
         session.show(inspection)
     with check:
         _preflight(inspection)
-    with schemas:
-        about.schemas(inspection.overview.description)
+    with schemas_tab:
+        schemas(inspection.overview.description)
 
 
 def _connection_form() -> None:
@@ -133,3 +137,49 @@ def _preflight(inspection: Inspection) -> None:
         if inspection.checked_values != inspection.values:
             notice("neutral", "The task has changed since these checks")
         preflight_report.show(inspection.preflight)
+
+
+def summary(inspection: Inspection) -> DeltaGenerator:
+    """Returns its row, which has room for a button."""
+    overview = inspection.overview
+    description = overview.description
+    name, version = (description.metadata.get(key) for key in ("name", "version"))
+    facts = [
+        " ".join(str(each) for each in (name, version) if each),
+        description.url,
+        f"health: {description.health or 'no answer'}",
+        f"{len(description.tools)} tools" if description.tools else "",
+    ]
+    with (row := st.container(horizontal=True, vertical_alignment="center")):
+        notice("bad" if overview.problem else "good", " · ".join(filter(None, facts)), overview.problem or "")
+        if overview.has_saved_token and st.button("Forget its token", icon=":material/key_off:"):
+            client().change_token(description.url, None)
+            overview.has_saved_token = False
+            st.rerun()
+    return row
+
+
+def schemas(description: Description) -> None:
+    if description.tools:
+        st.markdown("**Tools**")
+        rows = (
+            {"Tool": tool.name, "Description": tool.description, "Arguments": json.dumps(tool.input_schema)}
+            for tool in description.tools
+        )
+        st.dataframe(pd.DataFrame(rows), hide_index=True)
+    splits = {"splits": description.splits} if description.splits else {}
+    documents = {
+        **{
+            f"{kind.capitalize()} schema": description.schemas.get(kind)
+            for kind in ("action", "observation", "state")
+        },
+        "Metadata": {**description.metadata, **splits},
+    }
+    columns = [*st.columns(2), *st.columns(2)]
+    for column, (heading, document) in zip(columns, documents.items(), strict=True):
+        column.markdown(f"**{heading}**")
+        if document:
+            text = json.dumps(document, indent=2, ensure_ascii=False)
+            column.code(text, language="json", wrap_lines=True, height=380)
+        else:
+            column.caption("The server publishes none.")

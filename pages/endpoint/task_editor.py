@@ -5,11 +5,10 @@ from typing import Any
 import streamlit as st
 from streamlit.delta_generator import DeltaGenerator
 
-from rollboard.backend.config.definition import TaskDefinition
+from rollboard.backend.config.definition import TaskDefinition, prompt_fields
 from rollboard.backend.config.files import definition_yaml
-from rollboard.backend.config.observations import prompt_fields
 from rollboard.backend.core.errors import BadInput
-from rollboard.backend.schemas.action_schema import shape_of
+from rollboard.backend.schemas.action_schema import parse_schema
 from rollboard.backend.schemas.inspector import Preview
 from rollboard.pages.components import conversation
 from rollboard.pages.components.navigation import go_to
@@ -76,7 +75,7 @@ def show(inspection: Inspection, header: DeltaGenerator) -> None:
 
 def _form(inspection: Inspection) -> None:
     editor, overview = _Editor(inspection), inspection.overview
-    declared = shape_of(overview.description.schemas.get("observation", {})).properties
+    declared = parse_schema(overview.description.schemas.get("observation", {})).properties
     known = [
         name
         for name in {**(overview.description.first_observation or {}), **declared}

@@ -17,7 +17,7 @@ from rollboard.pages.data.connection import client
 from rollboard.pages.launch import recipe as launch_recipe
 from rollboard.pages.launch import script as launch_script
 from rollboard.pages.launch import summary as launch_summary
-from rollboard.pages.launch import sweep_form, tasks_folder
+from rollboard.pages.launch import sweep_form
 from rollboard.pages.launch.origin import Origin, linked_origin
 
 _TABS = {
@@ -206,7 +206,7 @@ def _from_choices(folder: TasksFolder) -> SpecForm | Script:
         st.text(task.description)
         label = "Edit this task" if task.name in _url_task() else "Or make a task from an OpenEnv URL"
         link("endpoint", label, "cable")
-        tasks_folder.show(folder)
+        launch_script.tasks_folder_problems(folder)
     start = launch_recipe.values_for(recipe, task, preset) if recipe else None
     form = SpecForm(task, preset, start, key_for("recipe", start) if start else "")
     if inspected := st.session_state.get("endpoints", {}).get(task.name):  # From the endpoint page.

@@ -7,13 +7,15 @@ from typing import Any
 import streamlit as st
 
 from rollboard.backend.core.errors import BadInput
-from rollboard.backend.schemas.runs import Parameter, Script
+from rollboard.backend.schemas.runs import Parameter, Script, TasksFolder
 from rollboard.pages.components.widgets import as_label
-from rollboard.pages.data.connection import client
+from rollboard.pages.data.connection import client, is_runner_elsewhere, redraw_on_change
 from rollboard.pages.launch.origin import Origin
 from rollboard.pages.launch.summary import cannot_start, run_button
 
 _COLUMNS = 3
+
+_POLL_SECONDS = 1.0
 
 
 def form(script: Script, start: Mapping[str, Any]) -> dict[str, Any]:
@@ -58,3 +60,16 @@ def _field(name: str, parameter: Parameter, value: Any, key: str) -> Any:
     if isinstance(parameter.default, bool):
         return st.toggle(label, bool(value), **options)
     return st.text_input(label, str(value), **options)
+
+
+def tasks_folder_problems(folder: TasksFolder) -> None:
+    with st.container(gap="xsmall"):
+        place = as_label(folder.path) + (" on the runner's machine" if is_runner_elsewhere() else "")
+        st.caption(f"Or write your own: a Python file in {place} appears in the list.")
+        if loading := [file.name for file in folder.files if file.is_loading]:
+            st.caption(f"Importing {as_label(', '.join(loading))}")
+        for file in folder.files:
+            if file.problem is not None:
+                with st.expander(f"{as_label(file.name)} could not be loaded", icon=":material/error:"):
+                    st.code(file.problem, language=None, wrap_lines=True)
+        redraw_on_change(folder, lambda: client().tasks_folder(), _POLL_SECONDS)

@@ -1,27 +1,35 @@
 """A run's Export tab: start an export or an upload, follow it, and download the files."""
 
+from functools import partial
+from typing import Literal
+
 import streamlit as st
 
-from rollboard.backend.client.archive_client import archive_name
+from rollboard.backend.client.internal import archive_name
 from rollboard.backend.core.errors import BadInput
 from rollboard.backend.schemas.exports import Export
 from rollboard.backend.schemas.runs import Checkpoint, Run
 from rollboard.pages.components.widgets import notice
 from rollboard.pages.data import downloads
 from rollboard.pages.data.connection import client, is_runner_elsewhere, redraw_on_change
-from rollboard.pages.runs import files
 
 MAX_DOWNLOAD_BYTES = 200 * 10**6  # Streamlit holds a download in memory.
 _POLL_SECONDS = 1.0
 _KINDS = {"adapter": "Adapter", "merged": "Merged model", "model": "Whole model"}
 _WORKING = {"building": "Writing the files", "uploading": "Uploading"}
 
+_METRIC_FORMATS: dict[Literal["csv", "parquet", "json"], str] = {
+    "csv": "CSV",
+    "parquet": "Parquet",
+    "json": "TRL log history",
+}
+
 
 def show(run: Run) -> None:
     choices = [each for each in run.checkpoints if run.is_finished or each.name != "trained"]
     if choices:
         _model(run, choices)
-    files.show(run)
+    _data_downloads(run)
 
 
 def _model(run: Run, choices: list[Checkpoint]) -> None:
@@ -94,3 +102,32 @@ def _export(export: Export) -> None:
     if is_runner_elsewhere():
         command += f"  # With ROLLBOARD_URL={runner.url} and its ROLLBOARD_TOKEN"
     st.code(command, language=None, wrap_lines=True)
+
+
+def _data_downloads(run: Run) -> None:
+    metrics, archive = st.columns(2, border=True)
+    with metrics:
+        st.markdown("**Metrics**")
+        st.caption("A row for each step." if run.metric_names else "This run has none.")
+        with st.container(horizontal=True):
+            for kind, label in _METRIC_FORMATS.items():
+                st.download_button(
+                    label,
+                    partial(client().metrics_file, run.id, kind),
+                    f"{run.id}-metrics.{kind}",
+                    icon=":material/download:",
+                    on_click="ignore",
+                    disabled=not run.metric_names,
+                )
+    with archive:
+        st.markdown("**The whole run**")
+        st.caption(
+            "One file that another Rollboard imports."
+            if run.is_finished
+            else "It can be saved once the run has ended."
+        )
+        with st.container(horizontal=True):
+            choices = {"Zip file": True, **({"Without checkpoints": False} if run.checkpoints else {})}
+            for label, is_whole in choices.items():
+                address = downloads.address_of_run(run.id, is_whole)
+                st.link_button(label, address, icon=":material/download:", disabled=not run.is_finished)

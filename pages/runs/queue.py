@@ -9,8 +9,7 @@ import streamlit as st
 from rollboard.backend.client.public import Client
 from rollboard.backend.core.errors import RollboardError
 from rollboard.backend.schemas import formatting, queue_formatting
-from rollboard.backend.schemas.queue import QueuedRun
-from rollboard.backend.schemas.sweeps import SweepSummary
+from rollboard.backend.schemas.queue import QueuedRun, SweepSummary
 from rollboard.pages.components.navigation import anchor, go_to
 from rollboard.pages.components.widgets import STATUS_COLOURS, notice, title
 from rollboard.pages.data.connection import client, redraw_on_change, shared

@@ -10,8 +10,8 @@ from rollboard.backend.client.public import Client
 from rollboard.backend.config.sweeps import cell_label, value_text
 from rollboard.backend.core.errors import NotFound
 from rollboard.backend.schemas import formatting, queue_formatting
+from rollboard.backend.schemas.queue import Sweep, SweepCell
 from rollboard.backend.schemas.runs import MAX_COMPARED_RUNS
-from rollboard.backend.schemas.sweeps import Sweep, SweepCell
 from rollboard.pages.components import charts
 from rollboard.pages.components.navigation import go_to, link
 from rollboard.pages.components.widgets import STATUS_COLOURS, clicked_cell, notice, title

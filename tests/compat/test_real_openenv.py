@@ -87,16 +87,18 @@ def test_a_wrong_path_is_not_openenv(home, url):
     ids=ascii,
 )
 def test_each_answer_has_its_outcome(home, url, action, outcome, reward):
-    arena = arena_on(home, f"{url}/one")
-    (episode,) = arena.play(acting(action), arena.task.train[:1])
+    rollout_runner = arena_on(home, f"{url}/one")
+    (episode,) = rollout_runner.play(acting(action), rollout_runner.task.train[:1])
     assert (episode.outcome, episode.reward) == (outcome, reward)
 
 
 def test_a_group_of_16_scores_alike_on_one_session_and_on_four(home, url):
     rewards = []
     for path, replay in (("one", True), ("four", False)):
-        arena = arena_on(home, f"{url}/{path}", endpoint_replay=replay)
-        episodes = arena.play(Batched(scripted_policy("random", arena.task, 0)), [arena.task.train[1]] * 16)
+        rollout_runner = arena_on(home, f"{url}/{path}", endpoint_replay=replay)
+        episodes = rollout_runner.play(
+            Batched(scripted_policy("random", rollout_runner.task, 0)), [rollout_runner.task.train[1]] * 16
+        )
         rewards.append([(each.reward, each.success) for each in episodes])
     assert rewards[0] == rewards[1]
     assert {success for _, success in rewards[0]} == {True, False}
@@ -105,10 +107,10 @@ def test_a_group_of_16_scores_alike_on_one_session_and_on_four(home, url):
 def test_tools_are_listed_called_and_may_fail(home, url):
     assert "no_reward" in codes(preflight(home, f"{url}/tools"))
     paying = {"reward_weight": 0, "success": "not observation.error", "success_bonus": 1, "max_turns": 1}
-    arena = arena_on(home, f"{url}/tools", paying)
+    rollout_runner = arena_on(home, f"{url}/tools", paying)
     calls = [{"tool_name": "divide", "arguments": {"a": 6, "b": b}} for b in (3, 0)]
-    worked, failed = (arena.play(acting(call), arena.task.train[:1])[0] for call in calls)
-    system, *_, answer = arena.task.prompt(worked)
+    worked, failed = (rollout_runner.play(acting(call), rollout_runner.task.train[:1])[0] for call in calls)
+    system, *_, answer = rollout_runner.task.prompt(worked)
     assert "divide: Divide a by b.\n- a (integer)" in system["content"]
     assert "result: 2.0" in answer["content"]
     assert [(each.outcome, each.reward) for each in (worked, failed)] == [("scored", 1), ("scored", 0)]

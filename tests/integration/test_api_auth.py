@@ -14,7 +14,7 @@ from support.planted_exports import plant_export
 
 from rollboard.backend.client.public import Client
 from rollboard.backend.core.errors import BadInput
-from rollboard.backend.core.own_secrets import job_token
+from rollboard.backend.core.secrets import job_token
 from rollboard.backend.core.versions import VERSION_HEADER, own_version
 from rollboard.backend.server.api.guard import MAX_BODY_BYTES, MAX_EVENTS_BYTES, MAX_IMPORT_BYTES
 from rollboard.backend.server.api.servers import private_runner

@@ -28,7 +28,7 @@ from rollboard.backend.core import locks
 from rollboard.backend.core.errors import BadInput, RollboardError
 from rollboard.backend.core.home import Home
 from rollboard.backend.integrations.export.card import CardFacts, model_card
-from rollboard.backend.integrations.export.folder import Card, ExportOrder, Workplace
+from rollboard.backend.integrations.export.folder import Card, ExportFolder, ExportOrder
 from rollboard.backend.integrations.export.privacy import censor_for
 from rollboard.backend.schemas import formatting
 from rollboard.backend.schemas.exports import ExportFile
@@ -133,7 +133,7 @@ def ended(client, export):
 
 
 def pid_of(export):
-    return int(locks.holders_note(Workplace(Path(export.folder)).lock))
+    return int(locks.holders_note(ExportFolder(Path(export.folder)).lock))
 
 
 def parsed(card):

@@ -12,8 +12,8 @@ from support.processes import command, command_json
 
 from rollboard import BadInput, NotFound
 from rollboard.backend.server.store import open_database
+from rollboard.pages.data.connection import Pace
 from rollboard.pages.data.curves import HeldCurves, scenario_curves
-from rollboard.pages.data.polling import Pace
 from rollboard.storage import metrics, runs
 
 ODD_NAME = "a'b\"; DROP TABLE runs --\0 é"

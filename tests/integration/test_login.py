@@ -19,7 +19,7 @@ from websockets.exceptions import ConnectionClosed, InvalidStatus
 from websockets.sync.client import connect
 
 from rollboard.backend.core.errors import BadInput
-from rollboard.backend.server.auth import password, sessions
+from rollboard.backend.server.auth import login, sessions
 from rollboard.backend.server.auth.gate import MAX_FORM_BYTES, MAX_UPLOAD_BYTES
 from rollboard.backend.server.auth.settings import dashboard_login
 
@@ -206,12 +206,12 @@ def test_guessing_locks_out_the_guesser_alone(http):
 
 
 def test_guesses_from_many_addresses_are_limited_and_the_lock_passes(monkeypatch):
-    monkeypatch.setattr(password, "time", clock := Clock())
-    lock = password.Password(PASSWORD)
-    for address in range(password.GUESSES_BY_ALL):
+    monkeypatch.setattr(login, "time", clock := Clock())
+    lock = login.Password(PASSWORD)
+    for address in range(login.GUESSES_BY_ALL):
         assert lock.seconds_to_wait(str(address)) == 0 and not lock.accepts("guess", str(address))
-    assert lock.seconds_to_wait("new") == password.WINDOW_SECONDS
-    clock.now += password.WINDOW_SECONDS
+    assert lock.seconds_to_wait("new") == login.WINDOW_SECONDS
+    clock.now += login.WINDOW_SECONDS
     assert lock.seconds_to_wait("new") == 0
 
 

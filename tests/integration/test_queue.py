@@ -15,7 +15,7 @@ from support.processes import command, command_json, finished, wait_until
 
 from rollboard.backend.client.public import Client
 from rollboard.backend.core.errors import BadInput, NotFound
-from rollboard.backend.core.own_secrets import job_token
+from rollboard.backend.core.secrets import job_token
 from rollboard.backend.server import host
 from rollboard.backend.server.api.servers import private_runner
 from rollboard.backend.server.scheduling.slots import Slot, Slots

@@ -15,10 +15,10 @@ from rollboard.backend.core.episodes import Episode, Reply, Scenario, Turn
 from rollboard.backend.core.errors import BadInput, RollboardError
 from rollboard.backend.core.policy import FunctionPolicy
 from rollboard.backend.server.admission.pipeline import whole_spec
-from rollboard.backend.training.discount import call_rewards, discounted
+from rollboard.backend.training.advantages import call_rewards, discounted
 from rollboard.backend.training.models.chat_template import prompt_ids
 from rollboard.backend.training.models.policy import ModelPolicy
-from rollboard.backend.training.rollouts import play_groups, rank_groups
+from rollboard.backend.training.rollouts import compute_advantages, play_groups
 from rollboard.backend.training.stored_states import collect_states
 
 FORWARD, BACK = {"move": 1}, {"move": -1}
@@ -77,40 +77,42 @@ def test_only_payments_that_the_task_passes_on_stay_with_their_calls():
 
 def test_each_call_trains_on_its_discounted_reward():
     won, lost = called(0, 0, 1), called(0)
-    _, rollouts = rank_groups([[won, lost]], "none", 0.9)
+    _, rollouts = compute_advantages([[won, lost]], "none", 0.9)
     assert [turn.discounted_reward for turn in won.turns] == pytest.approx([0.81, 0.9, 1])
     assert rollouts.advantages == pytest.approx([0.405, 0.45, 0.5, -0.405])
 
 
 def test_equal_episodes_teach_nothing_and_a_discount_of_one_changes_nothing():
-    assert rank_groups([[called(0, 0, 1), called(0, 0, 1)]], "group", 0.9)[1].advantages == [0] * 6
+    assert compute_advantages([[called(0, 0, 1), called(0, 0, 1)]], "group", 0.9)[1].advantages == [0] * 6
     plain, whole = (
-        rank_groups([[called(0, 0, 1), called(3), called(0, 0)]], "group", each) for each in (None, 1)
+        compute_advantages([[called(0, 0, 1), called(3), called(0, 0)]], "group", each) for each in (None, 1)
     )
     assert whole[1].advantages == pytest.approx(plain[1].advantages)
 
 
 def test_states_are_distinct_and_a_reply_is_scored_from_its_own_state(home):
     with Corridor().serving() as url:
-        arena = arena_on(home, url, DEFINITION)
-        states = collect_states(arena, whole_spec(states_spec(url)))
-        episodes = arena.play(acting(BACK), states.scenarios)
+        rollout_runner = arena_on(home, url, DEFINITION)
+        states = collect_states(rollout_runner, whole_spec(states_spec(url)))
+        episodes = rollout_runner.play(acting(BACK), states.scenarios)
     assert (states.seen, [len(each.prefix) for each in states.scenarios]) == (12, [0, 1, 2])
     assert [each.observation["place"] for each in episodes] == [-1, 0, 1]
     assert {(each.stop_reason, len(each.own_turns), each.success) for each in episodes} == {
         ("one_move", 1, None)
     }
     assert [turn.player for turn in episodes[2].turns] == ["script", "script", None]
-    assert len(rank_groups([[episodes[2], episodes[2]]], "none")[1].replies) == 2, "the script never trains"
+    assert len(compute_advantages([[episodes[2], episodes[2]]], "none")[1].replies) == 2, (
+        "the script never trains"
+    )
 
 
 def test_a_state_that_has_changed_is_unscored(home):
     corridor = Corridor()
     with corridor.serving() as url:
-        arena = arena_on(home, url, DEFINITION)
-        states = collect_states(arena, whole_spec(states_spec(url))).scenarios
+        rollout_runner = arena_on(home, url, DEFINITION)
+        states = collect_states(rollout_runner, whole_spec(states_spec(url))).scenarios
         corridor.drift = lambda place: 10 * (place == 2)
-        episodes = arena.play(acting(BACK), states)
+        episodes = rollout_runner.play(acting(BACK), states)
     assert [each.outcome for each in episodes] == ["scored", "scored", "unscored"]
     assert "another state than the stored one" in episodes[2].error
     assert not episodes[2].own_turns
@@ -126,24 +128,24 @@ def test_a_server_that_does_not_replay_is_refused_before_queueing(runner):
 def test_so_is_one_that_stops_replaying_after_its_preflight(home):
     corridor, noise = Corridor(), count(100, 100)
     with corridor.serving() as url:
-        arena = arena_on(home, url, DEFINITION)
+        rollout_runner = arena_on(home, url, DEFINITION)
         corridor.drift = lambda _: next(noise)
         with pytest.raises(RollboardError, match="4 of 4 stored states could not be reached again"):
-            collect_states(arena, whole_spec(states_spec(url)))
+            collect_states(rollout_runner, whole_spec(states_spec(url)))
 
 
-def any_reply_moves(arena, **changes):
+def any_reply_moves(rollout_runner, **changes):
     """So that a random model plays whole episodes."""
-    return replace(arena, task=replace(arena.task, parse=lambda _: FORWARD), **changes)
+    return replace(rollout_runner, task=replace(rollout_runner.task, parse=lambda _: FORWARD), **changes)
 
 
 def test_every_call_trains_on_exactly_what_was_sampled(home, tiny_model):
     model = load(tiny_model)
     with Corridor().serving() as url:
         definition = {**DEFINITION, "history": 5}
-        arena = any_reply_moves(arena_on(home, url, definition))
+        rollout_runner = any_reply_moves(arena_on(home, url, definition))
         spec = whole_spec({"task": url, "grpo": {"group_size": 3}, "sampling": {"max_reply_tokens": 6}})
-        played, rollouts = play_groups(model, arena, spec, arena.task.train[:1], 1)
+        played, rollouts = play_groups(model, rollout_runner, spec, rollout_runner.task.train[:1], 1)
     turns = [turn for each in played for turn in each.episode.turns]
     assert len(turns) == len(rollouts.replies) == 9
     for turn, trained in zip(turns, rollouts.replies, strict=True):
@@ -156,11 +158,13 @@ def test_every_call_trains_on_exactly_what_was_sampled(home, tiny_model):
 def test_the_trajectory_limit_ends_an_episode_and_is_never_exceeded(home, tiny_model):
     policy = ModelPolicy(load(tiny_model), SamplingSettings(max_reply_tokens=6), bool, greedy=True)
     with Corridor().serving() as url:
-        arena = any_reply_moves(arena_on(home, url, DEFINITION))
-        (whole,) = arena.play(policy, arena.task.train[:1])
+        rollout_runner = any_reply_moves(arena_on(home, url, DEFINITION))
+        (whole,) = rollout_runner.play(policy, rollout_runner.task.train[:1])
         costs = [len(turn.reply.prompt_ids) + len(turn.reply.token_ids) for turn in whole.turns]
         cut, never = (
-            replace(arena, max_trajectory_tokens=limit).play(policy, arena.task.train[:1])[0]
+            replace(rollout_runner, max_trajectory_tokens=limit).play(policy, rollout_runner.task.train[:1])[
+                0
+            ]
             for limit in (sum(costs[:2]) + 3, 16)
         )
     assert (cut.stop_reason, len(cut.turns), cut.reward, cut.success) == ("token_limit", 2, 2, False)
@@ -171,9 +175,11 @@ def test_the_trajectory_limit_ends_an_episode_and_is_never_exceeded(home, tiny_m
 def test_a_fallback_is_off_by_default_and_its_turns_are_marked_and_counted(home):
     stumbling = FunctionPolicy(lambda request: "Um." if request.observation["place"] else json.dumps(FORWARD))
     with Corridor().serving() as url:
-        arena = arena_on(home, url, DEFINITION)
-        (alone,) = arena.play(stumbling, arena.task.held_out[:1])
-        (helped,) = replace(arena, fallback=acting(FORWARD)).play(stumbling, arena.task.held_out[:1])
+        rollout_runner = arena_on(home, url, DEFINITION)
+        (alone,) = rollout_runner.play(stumbling, rollout_runner.task.held_out[:1])
+        (helped,) = replace(rollout_runner, fallback=acting(FORWARD)).play(
+            stumbling, rollout_runner.task.held_out[:1]
+        )
     assert (alone.success, alone.columns) == (False, {"turns": 2})
     assert (helped.success, helped.outcome, helped.columns) == (True, "invalid", {"turns": 3, "fallbacks": 2})
     assert [turn.player for turn in helped.turns] == [None, None, "fallback", None, "fallback"]

@@ -16,7 +16,7 @@ from support.servers import observation, scripted_server
 from rollboard.backend.client.public import Client
 from rollboard.backend.config.building import overlay
 from rollboard.backend.server.api.servers import private_runner
-from rollboard.backend.server.scheduling.executor import KEEPER
+from rollboard.backend.server.scheduling.executor import WATCHDOG
 from rollboard.backend.server.scheduling.local_executor import local_pid
 
 EXPERT = {"kind": "eval", "task": "bank", "evaluation": {"policies": ["expert"], "episodes": 3}}
@@ -65,7 +65,7 @@ def test_a_start_that_a_crash_cut_short_is_made_again_and_only_once(home):
     assert run.status == "starting"
     with private_runner(home) as url, Client(url, home.token()) as client:
         assert finished(client, run).status == "succeeded"
-    again = command(home, run.id, program=[sys.executable, "-m", KEEPER])
+    again = command(home, run.id, program=[sys.executable, "-m", WATCHDOG])
     assert (again.returncode, gate.starts(run)) == (1, [1])
     assert "started before" in again.stderr
 

@@ -12,7 +12,7 @@ from support.planted_exports import plant_export
 from support.processes import command
 from support.split_hosts import ADAPTER, download, plant_a_whole_run, unzipped, visit_every_page
 
-from rollboard.backend.client.archive_client import ArchiveClient
+from rollboard.backend.client.internal import ArchiveClient
 from rollboard.backend.client.public import Client
 from rollboard.backend.core.errors import (
     BadInput,

@@ -20,10 +20,10 @@ from rollboard.backend.core.errors import RollboardError
 from rollboard.backend.core.home import Home
 from rollboard.backend.training import support
 from rollboard.backend.training.jobs import train
+from rollboard.backend.training.models.adapters import fingerprint, prepare_to_train
 from rollboard.backend.training.models.sampling import Prompt
-from rollboard.backend.training.models.tuning import fingerprint, prepare_to_train
-from rollboard.backend.training.optimizers import warm_start_optimizer
 from rollboard.backend.training.vllm_sampler import VllmEngine
+from rollboard.backend.training.warm_start import warm_start_optimizer
 
 
 @pytest.fixture(scope="module")

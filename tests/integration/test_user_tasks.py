@@ -8,7 +8,7 @@ from functools import partial
 
 import pytest
 from datasets import Dataset
-from support.bundled import bundled_arena
+from support.bundled import bundled_runner
 from support.jobs import run_to_end
 from support.processes import REPOSITORY, command, command_json
 from trl.rewards import get_soft_overlong_punishment, think_format_reward
@@ -34,9 +34,9 @@ def install(home, name, source=None):
 def played(declaration, replies=("a", "b")):
     """Each held-out case once for each reply."""
     task, said = build_task("file:task", declaration), iter(replies * 99)
-    with bundled_arena(task) as arena:
+    with bundled_runner(task) as rollout_runner:
         cases = [case for case in task.held_out for _ in replies]
-        return arena.play(FunctionPolicy(lambda _: next(said)), cases)
+        return rollout_runner.play(FunctionPolicy(lambda _: next(said)), cases)
 
 
 def graded_by(*functions, rows=ROWS[:2], **options):

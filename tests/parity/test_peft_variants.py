@@ -8,7 +8,7 @@ from support.tiny_model import load, on_device, save_tiny_model
 from parity.test_same_update import _one_step, _our_trainer, _prepare
 from rollboard.backend.config.spec import RunSpec
 from rollboard.backend.core.errors import RollboardError
-from rollboard.backend.training.models.tuning import prepare_to_train, trainable_weights
+from rollboard.backend.training.models.adapters import prepare_to_train, trainable_weights
 from rollboard.backend.training.trl_config import grpo_config
 
 

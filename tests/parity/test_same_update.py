@@ -13,12 +13,12 @@ from trl import GRPOTrainer
 
 from rollboard.backend.config.spec import RunSpec, SamplingSettings
 from rollboard.backend.core.episodes import Episode, Reply, Scenario, Turn
-from rollboard.backend.training.distributed import ALONE
+from rollboard.backend.training.distributed import SINGLE_PROCESS
 from rollboard.backend.training.learner import EpisodeTrainer
 from rollboard.backend.training.models import prefix_cache, scoring, shared_prefixes
+from rollboard.backend.training.models.adapters import prepare_to_train, trainable_weights
 from rollboard.backend.training.models.sampling import Decoding, Prompt, sample
-from rollboard.backend.training.models.tuning import prepare_to_train, trainable_weights
-from rollboard.backend.training.rollouts import rank_groups
+from rollboard.backend.training.rollouts import compute_advantages
 from rollboard.backend.training.trl_config import grpo_config
 
 SHARED = list(range(10, 40))
@@ -98,14 +98,14 @@ def _episode(prompt, reply, reward):
     return Episode(scenario=Scenario(name="any", seed=0), turns=[turn], **outcome)
 
 
-def _our_trainer(model, config, extra=(), team=ALONE):
+def _our_trainer(model, config, extra=(), world=SINGLE_PROCESS):
     groups = [
         [*(_episode(prompt, *each) for each in zip(replies, rewards, strict=True)), *extra]
         for prompt, replies, rewards in zip(PROMPTS, REPLIES, REWARDS, strict=True)
     ]
     scenarios = [Scenario(name="any", seed=seed) for seed in range(3)]
     return EpisodeTrainer(
-        model, config, scenarios, lambda *_: rank_groups(groups, config.scale_rewards)[1], team
+        model, config, scenarios, lambda *_: compute_advantages(groups, config.scale_rewards)[1], world
     )
 
 
@@ -210,7 +210,7 @@ def test_an_unscored_episode_is_as_if_it_never_happened(tiny_model, tmp_path):
 def test_every_call_of_an_episode_trains_with_the_episodes_advantage():
     long, short = _episode([1], [5], 1.0), _episode([1], [6], 0.0)
     long.turns += _episode([1, 5, 7], [8], 0).turns
-    _, rollouts = rank_groups([[long, short]], "none")
+    _, rollouts = compute_advantages([[long, short]], "none")
     assert [reply.token_ids for reply in rollouts.replies] == [[5], [8], [6]]
     assert rollouts.advantages == [0.5, 0.5, -0.5]
 
@@ -232,7 +232,7 @@ def test_several_turns_and_an_unscored_row_give_stock_trls_step(architecture, tm
 
     folder, settings = save_tiny_model(tmp_path / "model", architecture), {"prompts_per_step": 1}
     ours = _our_trainer(*_prepare(folder, tmp_path, settings, batch_tokens=16))
-    ours._collect = lambda *_: rank_groups([group], "group")[1]
+    ours._collect = lambda *_: compute_advantages([group], "group")[1]
     stock = _stock_trainer(*_plain(folder, tmp_path, settings))
     whole = {"prompt_ids": [SHARED] * 4, "completion_ids": rows, "env_mask": masks}
     stock.rollout_func = lambda *_: {**whole, "logprobs": None, "given": rewards}
@@ -241,7 +241,7 @@ def test_several_turns_and_an_unscored_row_give_stock_trls_step(architecture, tm
 
 def test_tied_groups_still_carry_the_kl_gradient(tiny_model, tmp_path):
     trainer = _our_trainer(*_prepare(tiny_model, tmp_path, {}))
-    trainer._collect = lambda *_: rank_groups([[_episode(SHARED, [70, 71], 1.0)] * 4], "group")[1]
+    trainer._collect = lambda *_: compute_advantages([[_episode(SHARED, [70, 71], 1.0)] * 4], "group")[1]
     assert all(each.norm() > 0 for each in _one_step(trainer)[0].values())
 
 
@@ -296,7 +296,7 @@ def test_masking_keeps_a_reply_that_stopped_at_a_complete_action(tiny_model, tmp
         for each in group:
             each.turns[0].reply.finish_reason = reason
         trainer = _our_trainer(*_prepare(tiny_model, tmp_path, {}, trl={"mask_truncated_completions": True}))
-        trainer._collect = lambda *_: rank_groups([group], "none")[1]
+        trainer._collect = lambda *_: compute_advantages([group], "none")[1]
         return _one_step(trainer)[0]
 
     assert gradients("complete_action")

@@ -9,7 +9,7 @@ from rollboard.backend.config.rollouts import RolloutSettings
 from rollboard.backend.core.episodes import Reply, Scenario
 from rollboard.backend.envs.data.questions import last_reply, question_task
 from rollboard.backend.envs.task import AgentResult
-from rollboard.backend.rollouts.agents.runner import open_agent_arena
+from rollboard.backend.rollouts.agents.runner import open_agent_runner
 
 HI = [{"role": "user", "content": "hi"}]
 PAID = AgentResult([1.0])
@@ -63,8 +63,8 @@ GRADED = {"rewards": {"right": is_right}, "success": is_right}
 
 
 def play(agent, policy=None, scenarios=None, task=None, **settings):
-    with open_agent_arena(agent_task(agent, **task or {}), RolloutSettings(**settings)) as arena:
-        return arena.play(policy or Recording(), scenarios or cases(1))
+    with open_agent_runner(agent_task(agent, **task or {}), RolloutSettings(**settings)) as rollout_runner:
+        return rollout_runner.play(policy or Recording(), scenarios or cases(1))
 
 
 def send(method, url, **options):

@@ -6,7 +6,7 @@ from rollboard.backend.core.policy import FunctionPolicy
 from rollboard.backend.envs.registry import task_for
 from rollboard.backend.envs.url.drafting import drafted
 from rollboard.backend.rollouts.preflight.checks import run_preflight
-from rollboard.backend.rollouts.runner import ServerArena
+from rollboard.backend.rollouts.runner import EnvRolloutRunner
 from rollboard.backend.rollouts.sessions.access import pool_for
 from rollboard.backend.rollouts.sessions.outages import OutageWatch
 from rollboard.backend.server.admission.pipeline import whole_spec
@@ -21,7 +21,7 @@ def arena_on(home, url, definition=None, watch=None, **settings):
     report = run_preflight(spec, home)
     assert report.ok, report.findings
     task = task_for(drafted(spec, report.description), report.description, report.rewards)
-    return ServerArena(task, pool_for(spec, home, report, watch or OutageWatch()))
+    return EnvRolloutRunner(task, pool_for(spec, home, report, watch or OutageWatch()))
 
 
 def codes(report):

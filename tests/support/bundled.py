@@ -3,10 +3,10 @@
 from contextlib import contextmanager
 from dataclasses import replace
 
-from rollboard.backend.rollouts import bundled
+from rollboard.backend.rollouts import runner
 
 
 @contextmanager
-def bundled_arena(task, **options):
-    with bundled.bundled_arena(task) as arena:
-        yield replace(arena, **options)
+def bundled_runner(task, **options):
+    with runner.bundled_runner(task) as rollout_runner:
+        yield replace(rollout_runner, **options)

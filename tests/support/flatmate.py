@@ -14,7 +14,7 @@ from rollboard.backend.envs.tasks.flatmate.task import FLATMATE
 from rollboard.backend.rollouts.grading import grade
 from rollboard.backend.rollouts.policies.scripted import scripted_policy
 from rollboard.backend.rollouts.runner import play_turn, start, state_hash
-from support.bundled import bundled_arena
+from support.bundled import bundled_runner
 
 EVERY_SCENARIO = [*FLATMATE.train, *FLATMATE.validation, *FLATMATE.held_out]
 FIRST = {scenario.name: scenario for scenario in FLATMATE.train[:4]}
@@ -66,7 +66,7 @@ class OtherServer(FlatmateSimulator):
         return replace(result, observation=seen)
 
 
-class Game:
+class RetryingEnv:
     """An episode played by hand, without a socket."""
 
     def __init__(self, scenario, replies=(), simulator=FlatmateSimulator):
@@ -104,8 +104,8 @@ class Game:
 
 @cache
 def solved():
-    with bundled_arena(FLATMATE) as arena:
-        return arena.play(EXPERT, EVERY_SCENARIO)
+    with bundled_runner(FLATMATE) as rollout_runner:
+        return rollout_runner.play(EXPERT, EVERY_SCENARIO)
 
 
 def replies_of(episode):
@@ -122,6 +122,6 @@ def stored(game):
 
 
 def move_rewards(game, reply, task=FLATMATE, **options):
-    with bundled_arena(task, **options) as arena:
-        (episode,) = arena.play(FunctionPolicy(lambda _: reply), [stored(game)])
+    with bundled_runner(task, **options) as rollout_runner:
+        (episode,) = rollout_runner.play(FunctionPolicy(lambda _: reply), [stored(game)])
     return episode

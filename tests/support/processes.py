@@ -12,7 +12,7 @@ import httpx
 
 from rollboard.backend.core import locks
 from rollboard.backend.core.home import RunFolder
-from rollboard.backend.core.job_processes import end_processes
+from rollboard.backend.core.processes import end_processes
 
 REPOSITORY = Path(__file__).parents[2]
 ROLLBOARD = [sys.executable, "-m", "rollboard"]

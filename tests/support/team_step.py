@@ -6,14 +6,14 @@ from pathlib import Path
 import torch
 from parity.test_same_update import _one_step, _our_trainer, _prepare
 
-from rollboard.backend.training.distributed import Team
-from rollboard.backend.training.jobs.rendezvous import Meeting
+from rollboard.backend.training.distributed import World
+from rollboard.backend.training.jobs.rendezvous import Rendezvous
 
 
 def main(model, folder, rank, loss):
-    with Meeting(Path(folder)).joined(int(rank), 2, "cpu"):
+    with Rendezvous(Path(folder)).joined(int(rank), 2, "cpu"):
         prepared = _prepare(Path(model), Path(folder), {"loss_type": loss}, batch_tokens=16)
-        torch.save(_one_step(_our_trainer(*prepared, team=Team(int(rank), 2))), Path(folder, f"{rank}.pt"))
+        torch.save(_one_step(_our_trainer(*prepared, world=World(int(rank), 2))), Path(folder, f"{rank}.pt"))
 
 
 if __name__ == "__main__":

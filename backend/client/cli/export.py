@@ -10,7 +10,7 @@ from rollboard.backend.client.cli.connection import connect
 from rollboard.backend.client.cli.output import JsonFlag, note, print_json, save_file, say
 from rollboard.backend.client.public import Client
 from rollboard.backend.core.errors import BadInput, NotFound, RollboardError
-from rollboard.backend.core.export_folders import require_vacant
+from rollboard.backend.core.files import require_vacant
 from rollboard.backend.schemas.exports import Export
 
 _POLL_SECONDS = 0.3

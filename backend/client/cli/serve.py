@@ -28,7 +28,7 @@ def serve(
     Off loopback it needs a login: set ROLLBOARD_PASSWORD, or ROLLBOARD_OIDC_ISSUER for single sign-on.
     """
     from rollboard.backend.client.transport import Transport
-    from rollboard.backend.core.private_files import private_token
+    from rollboard.backend.core.files import private_token
     from rollboard.backend.server.api.app import already_up
     from rollboard.backend.server.api.servers import listen
     from rollboard.backend.server.auth.settings import dashboard_login

@@ -14,7 +14,7 @@ from rollboard.backend.config.building import nest, overlay
 from rollboard.backend.config.sweeps import parse_grid, value_text
 from rollboard.backend.core.errors import BadInput, RollboardError
 from rollboard.backend.schemas import formatting, queue_formatting
-from rollboard.backend.schemas.sweeps import RankedBy, Sweep, SweepSummary
+from rollboard.backend.schemas.queue import RankedBy, Sweep, SweepSummary
 
 
 def sweep(

@@ -6,13 +6,49 @@ from collections.abc import Mapping, Sequence
 from functools import partial
 from typing import Any
 
+from pydantic import BaseModel, ConfigDict
+
 from rollboard.backend.core.episodes import Episode, JsonObject, Message, Scenario, Split, require_sendable
 from rollboard.backend.core.seeds import derive_seed
-from rollboard.backend.envs.data.simulator import Question, QuestionSimulator
-from rollboard.backend.envs.environment import InvalidAction
+from rollboard.backend.envs.environment import InvalidAction, StepResult
 from rollboard.backend.envs.task import Splits, Task
 
 MAX_CHECKED_CASES = 500  # Of a split that is set aside unasked: every policy has to play it.
+
+
+class Answer(BaseModel):
+    model_config = ConfigDict(extra="forbid")
+
+    text: str
+
+
+class Question(BaseModel):
+    prompt: str | list[Message] = ""
+
+
+class StepCount(BaseModel):
+    step_count: int = 0
+
+
+class QuestionSimulator:
+    """Asks the `prompt` that it is reset with, and takes one answer."""
+
+    action_type = Answer
+    observation_type = Question
+
+    def __init__(self) -> None:
+        self._state = StepCount()
+
+    def reset(self, arguments: JsonObject) -> StepResult:
+        self._state = StepCount()
+        return StepResult(Question.model_validate(arguments).model_dump())
+
+    def step(self, action: Answer) -> StepResult:
+        self._state.step_count += 1
+        return StepResult({}, done=True)
+
+    def state(self) -> BaseModel:
+        return self._state
 
 
 def question_task(splits: Splits, opening: Sequence[Message] = (), **fields: Any) -> Task:

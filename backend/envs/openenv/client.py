@@ -3,10 +3,12 @@
 import json
 import logging
 import math
+import threading
 import time
 from collections.abc import Callable
 from contextlib import ExitStack, suppress
 from dataclasses import dataclass, field
+from statistics import median
 from typing import Literal
 from urllib.parse import urlsplit
 
@@ -15,7 +17,7 @@ from websockets.frames import CloseCode
 from websockets.sync.client import connect
 
 from rollboard.backend.core.episodes import JsonObject, Scenario
-from rollboard.backend.core.hub_tokens import keep_hub_token_home
+from rollboard.backend.core.secrets import keep_hub_token_home
 from rollboard.backend.core.urls import is_loopback, websocket_url
 from rollboard.backend.envs.environment import (
     ConnectionTrouble,
@@ -26,7 +28,7 @@ from rollboard.backend.envs.environment import (
     TimedOut,
 )
 from rollboard.backend.envs.openenv.frames import read_frame, step_result
-from rollboard.backend.envs.openenv.traffic import Traffic
+from rollboard.backend.schemas.endpoints import Latency
 
 MAX_FRAME_BYTES = 16 * 2**20
 _DISTINCTIVE_TOKEN_LENGTH = 10
@@ -45,6 +47,44 @@ _socket_logger = logging.getLogger(f"{__name__}.sockets")
 _socket_logger.setLevel(logging.CRITICAL)
 
 Direction = Literal["sent", "received"]
+
+
+class Traffic:
+    def __init__(self) -> None:
+        self._lock = threading.Lock()
+        self._seconds: list[float] = []
+        self._errors = 0
+        self.last_answer_at = 0.0
+
+    def answered(self, seconds: float) -> None:
+        with self._lock:
+            self._seconds.append(seconds)
+            self.last_answer_at = time.monotonic()
+
+    def failed(self) -> None:
+        with self._lock:
+            self._errors += 1
+
+    def latency(self) -> Latency | None:
+        with self._lock:
+            seconds, errors = list(self._seconds), self._errors
+        if not seconds:
+            return None
+        return Latency(
+            median_seconds=median(seconds), max_seconds=max(seconds), requests=len(seconds), errors=errors
+        )
+
+    def take_metrics(self) -> dict[str, float]:
+        """Of the requests since the last call. With no answers there is no latency, rather than one of 0."""
+        with self._lock:
+            seconds, errors, self._seconds, self._errors = self._seconds, self._errors, [], 0
+        metrics = {"environment/requests": float(len(seconds)), "environment/errors": float(errors)}
+        if seconds:
+            metrics |= {
+                "environment/latency_median": median(seconds),
+                "environment/latency_max": max(seconds),
+            }
+        return metrics
 
 
 @dataclass(frozen=True)

@@ -2,21 +2,32 @@
 
 import copy
 import inspect
-from collections.abc import Callable, Iterable
+import math
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
 from dataclasses import replace
 from functools import partial
 from itertools import islice
 from numbers import Integral, Real
 from typing import Any
 
+from pydantic import BaseModel
+
 from rollboard.backend.config.building import Values, build_spec, nest, override
-from rollboard.backend.core.episodes import Episode, Message, Scenario
+from rollboard.backend.core.crashes import USER_ERRORS, crash_report
+from rollboard.backend.core.episodes import Episode, JsonObject, Message, Scenario
 from rollboard.backend.core.errors import BadInput
 from rollboard.backend.core.policy import FunctionPolicy, Request
-from rollboard.backend.envs.data.questions import parse_text, question_task
+from rollboard.backend.envs.data.questions import Answer, StepCount, parse_text, question_task
+from rollboard.backend.envs.environment import EnvironmentFailure, InvalidAction, StepResult
 from rollboard.backend.envs.plugins.calling import awaited
-from rollboard.backend.envs.plugins.declarations import AgentTask, DatasetTask, Declaration, EnvironmentTask
-from rollboard.backend.envs.plugins.environment import UserSimulator
+from rollboard.backend.envs.plugins.declarations import (
+    AgentTask,
+    DatasetTask,
+    Declaration,
+    EnvironmentTask,
+    Step,
+)
 from rollboard.backend.envs.plugins.reward_functions import TrlGrader
 from rollboard.backend.envs.plugins.rows import MAX_ROWS, Table, read_table
 from rollboard.backend.envs.presets import USER_PRESETS
@@ -144,3 +155,58 @@ def _conversation(system: str, episode: Episode) -> list[Message]:
         said = str((turn.observation or {})["text"])
         messages += [Message(role="assistant", content=turn.reply.text), Message(role="user", content=said)]
     return messages
+
+
+class _Said(BaseModel):
+    text: str
+    success: bool = False
+
+
+class UserSimulator:
+    """An environment from the tasks folder."""
+
+    action_type = Answer
+    observation_type = _Said
+
+    def __init__(self, create: Callable[[], Any]) -> None:
+        self._create, self._state = create, StepCount()
+        self._environment: Any = None
+
+    def reset(self, arguments: JsonObject) -> StepResult:
+        self.close()
+        with _reporting():
+            self._environment, self._state = self._create(), StepCount()
+            text = awaited(self._environment.reset(arguments["seed"]))
+            if not isinstance(text, str):
+                raise TypeError(f"reset must return text, and returned {type(text).__name__}")
+            return StepResult(_Said(text=text).model_dump())
+
+    def step(self, action: Answer) -> StepResult:
+        self._state.step_count += 1
+        with _reporting():
+            step = awaited(self._environment.step(action.text))
+            if not isinstance(step, Step):
+                raise TypeError(f"step must return a rollboard.Step, and returned {type(step).__name__}")
+            if not math.isfinite(step.reward):
+                raise ValueError(f"a step's reward must be finite, and is {step.reward}")
+            said = _Said(text=step.observation, success=bool(step.success))
+            return StepResult(said.model_dump(), float(step.reward), bool(step.done))
+
+    def state(self) -> BaseModel:
+        return self._state
+
+    def close(self) -> None:
+        environment, self._environment = self._environment, None
+        if hasattr(environment, "close"):
+            with _reporting():
+                awaited(environment.close())
+
+
+@contextmanager
+def _reporting() -> Iterator[None]:
+    try:
+        yield
+    except InvalidAction:
+        raise
+    except USER_ERRORS as error:
+        raise EnvironmentFailure(crash_report("The environment", error)) from None

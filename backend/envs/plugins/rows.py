@@ -12,8 +12,7 @@ from pydantic import JsonValue, ValidationError
 
 from rollboard.backend.core.episodes import Scenario, require_sendable
 from rollboard.backend.core.errors import BadInput
-from rollboard.backend.envs.data.questions import three_splits
-from rollboard.backend.envs.data.simulator import Question
+from rollboard.backend.envs.data.questions import Question, three_splits
 from rollboard.backend.envs.plugins.declarations import Row
 from rollboard.backend.envs.task import Splits
 

@@ -11,7 +11,7 @@ from referencing import Registry
 
 from rollboard.backend.core.episodes import JsonObject
 from rollboard.backend.envs.parsing import require_json_object
-from rollboard.backend.schemas.action_schema import Shape, shape_of, values_in_prose
+from rollboard.backend.schemas.action_schema import ActionSchema, parse_schema, values_in_prose
 from rollboard.backend.schemas.endpoints import Description
 
 _LEGAL_LISTS = re.compile(r"(legal|valid|available|allowed|admissible|possible)_(actions|moves|commands)")
@@ -24,14 +24,14 @@ class ActionSpace:
     description: Description
 
     @cached_property
-    def kinds(self) -> dict[str, Shape]:
+    def kinds(self) -> dict[str, ActionSchema]:
         """One object for each tool or each branch of a union, by name."""
         if self.description.tools:
             return {
                 tool.name: _call_shape(tool.name, tool.description, tool.input_schema)
                 for tool in self.description.tools
             }
-        whole = shape_of(self.description.schemas.get("action", {}))
+        whole = parse_schema(self.description.schemas.get("action", {}))
         kinds = {}
         for number, shape in enumerate(whole.options or [whole], start=1):
             shape.properties.pop("metadata", None)
@@ -91,9 +91,12 @@ class ActionSpace:
         return {fitting[0]: value} if len(fitting) == 1 else None
 
 
-def _call_shape(name: str, description: str | None, arguments: JsonObject) -> Shape:
-    properties = {"tool_name": Shape(choices=[name]), "arguments": shape_of({**arguments, "type": "object"})}
-    return Shape(
+def _call_shape(name: str, description: str | None, arguments: JsonObject) -> ActionSchema:
+    properties = {
+        "tool_name": ActionSchema(choices=[name]),
+        "arguments": parse_schema({**arguments, "type": "object"}),
+    }
+    return ActionSchema(
         type="object", description=description or "", properties=properties, required=list(properties)
     )
 

@@ -8,7 +8,7 @@ from rollboard.backend.config.definition import MAX_SYSTEM_CHARACTERS, TaskDefin
 from rollboard.backend.config.spec import RunSpec
 from rollboard.backend.envs.url.actions import ActionSpace
 from rollboard.backend.envs.url.random_actions import ActionWriter
-from rollboard.backend.schemas.action_schema import Shape, shape_of
+from rollboard.backend.schemas.action_schema import ActionSchema, parse_schema
 from rollboard.backend.schemas.endpoints import Description
 
 _SUCCESS_FIELDS = ("success", "is_success", "solved", "won", "correct", "is_correct")
@@ -33,7 +33,7 @@ def drafted(spec: RunSpec, description: Description) -> RunSpec:
 
 def _success_rule(description: Description) -> str | None:
     """Only from a field that says so: neither `done` nor a reward does."""
-    fields = shape_of(description.schemas.get("observation", {})).properties
+    fields = parse_schema(description.schemas.get("observation", {})).properties
     flags = [name for name in _SUCCESS_FIELDS if name in fields and fields[name].type == "boolean"]
     return f"observation.{flags[0]}" if flags else None
 
@@ -58,7 +58,7 @@ def _system_prompt(definition: TaskDefinition, description: Description) -> str:
     return "\n".join([*lines, f"Example: {example}"])[:MAX_SYSTEM_CHARACTERS]
 
 
-def _field_lines(shape: Shape) -> list[str]:
+def _field_lines(shape: ActionSchema) -> list[str]:
     lines = []
     for name, field in shape.properties.items():
         kind = _kind(field) + ("" if name in shape.required else ", optional")
@@ -67,7 +67,7 @@ def _field_lines(shape: Shape) -> list[str]:
     return lines
 
 
-def _kind(shape: Shape) -> str:
+def _kind(shape: ActionSchema) -> str:
     if shape.choices:
         values = ", ".join(
             json.dumps(each, ensure_ascii=False) for each in shape.choices[:_MAX_VALUES_LISTED]

@@ -11,7 +11,7 @@ from pydantic import JsonValue
 from rollboard.backend.core.episodes import JsonObject
 from rollboard.backend.envs.task import NONSENSE
 from rollboard.backend.envs.url.actions import ActionSpace
-from rollboard.backend.schemas.action_schema import Shape
+from rollboard.backend.schemas.action_schema import ActionSchema
 
 _JUNK_NUMBER = 987_654
 _UNBOUNDED_SPAN = 9
@@ -43,19 +43,19 @@ class ActionWriter:
         emptied = _replaced(action, self._kind_of(action), "", None)
         return _text(emptied if emptied != action else {})
 
-    def _kind(self, rng: random.Random) -> Shape:
+    def _kind(self, rng: random.Random) -> ActionSchema:
         return rng.choice(list(self.space.kinds.values()))
 
-    def _kind_of(self, action: JsonObject) -> Shape:
+    def _kind_of(self, action: JsonObject) -> ActionSchema:
         fitting = (kind for kind in self.space.kinds.values() if action.keys() <= kind.properties.keys())
-        return next((kind for kind in fitting if _has_tags(action, kind)), Shape())
+        return next((kind for kind in fitting if _has_tags(action, kind)), ActionSchema())
 
 
 def _text(value: JsonValue) -> str:
     return json.dumps(value, ensure_ascii=False)
 
 
-def _has_tags(action: JsonObject, kind: Shape) -> bool:
+def _has_tags(action: JsonObject, kind: ActionSchema) -> bool:
     return all(
         action.get(name) in field.choices
         for name, field in kind.properties.items()
@@ -63,15 +63,16 @@ def _has_tags(action: JsonObject, kind: Shape) -> bool:
     )
 
 
-def _replaced(value: JsonValue, shape: Shape, text: str, number: int | None) -> JsonValue:
+def _replaced(value: JsonValue, shape: ActionSchema, text: str, number: int | None) -> JsonValue:
     if shape.choices or isinstance(value, bool):
         return value
     if isinstance(value, dict):
         return {
-            k: _replaced(each, shape.properties.get(k, Shape()), text, number) for k, each in value.items()
+            k: _replaced(each, shape.properties.get(k, ActionSchema()), text, number)
+            for k, each in value.items()
         }
     if isinstance(value, list):
-        return [_replaced(each, shape.items or Shape(), text, number) for each in value]
+        return [_replaced(each, shape.items or ActionSchema(), text, number) for each in value]
     if isinstance(value, str):
         return text[: shape.max_length]
     return value if number is None or shape.maximum is not None else number
@@ -81,14 +82,14 @@ class _Drawing:
     def __init__(self, rng: random.Random, words: list[str]) -> None:
         self._rng, self._words, self._drawn = rng, words, 0
 
-    def fields(self, shape: Shape) -> JsonObject:
+    def fields(self, shape: ActionSchema) -> JsonObject:
         """The required ones and any with known values; all of them where that leaves nothing to choose."""
         wanted = [name for name, field in shape.properties.items() if name in shape.required or field.choices]
         if all(len(shape.properties[name].choices) == 1 for name in wanted):
             wanted = list(shape.properties)
         return {name: self._value(shape.properties[name]) for name in wanted}
 
-    def _value(self, shape: Shape) -> JsonValue:
+    def _value(self, shape: ActionSchema) -> JsonValue:
         rng = self._rng
         self._drawn += 1
         if self._drawn > _MAX_VALUES:
@@ -102,7 +103,7 @@ class _Drawing:
                 return self.fields(shape)
             case "array":
                 length = min(max(1, shape.min_length), _MAX_LENGTH)
-                return [self._value(shape.items or Shape()) for _ in range(length)][: shape.max_length]
+                return [self._value(shape.items or ActionSchema()) for _ in range(length)][: shape.max_length]
             case "boolean":
                 return rng.random() < 0.5
             case "integer" | "number":
@@ -110,7 +111,7 @@ class _Drawing:
         word = rng.choice(self._words)
         return word.ljust(min(shape.min_length, _MAX_LENGTH), word[-1])[: shape.max_length]
 
-    def _number(self, shape: Shape) -> float:
+    def _number(self, shape: ActionSchema) -> float:
         low, high = shape.minimum, shape.maximum
         if low is None:
             low = 0 if high is None or high > 0 else high - _UNBOUNDED_SPAN

@@ -3,8 +3,7 @@
 from collections.abc import Callable, Iterable
 from functools import partial
 
-from rollboard.backend.config.definition import TaskDefinition
-from rollboard.backend.config.observations import compared_fields, prompt_fields
+from rollboard.backend.config.definition import TaskDefinition, compared_fields, prompt_fields
 from rollboard.backend.config.templates import TemplateProblem, compile_template, render
 from rollboard.backend.core.episodes import Episode, JsonObject, Message, Scenario, Split
 from rollboard.backend.envs.environment import HungUp, Refusal

@@ -37,7 +37,7 @@ class ExportOrder(BaseModel):
 
 
 @dataclass(frozen=True)
-class Workplace:
+class ExportFolder:
     """`folder` holds the export and nothing else. The rest is in a hidden folder beside it."""
 
     folder: Path

@@ -9,9 +9,7 @@ from urllib.parse import urlsplit
 from rollboard.backend.config.external import AnySpec
 from rollboard.backend.config.spec import RunSpec
 from rollboard.backend.core.home import Home
-from rollboard.backend.core.hub_tokens import hub_tokens
-from rollboard.backend.core.own_secrets import own_secrets
-from rollboard.backend.core.secrets import WITHHELD, Redact, redactor
+from rollboard.backend.core.secrets import WITHHELD, Redact, hub_tokens, own_secrets, redactor
 from rollboard.backend.core.urls import http_url
 from rollboard.backend.rollouts.sessions.access import saved_token
 

@@ -9,8 +9,7 @@ from pydantic import BaseModel
 from rollboard.backend.config.building import build_spec, flatten, nest
 from rollboard.backend.config.files import parse_typed_yaml
 from rollboard.backend.config.spec import RunSpec
-from rollboard.backend.config.trl_fields import ACCEPTED, trl_fields
-from rollboard.backend.config.trl_refusals import OWNED, REFUSED
+from rollboard.backend.config.trl_fields import ACCEPTED, OWNED, REFUSED, trl_fields
 from rollboard.backend.core.errors import BadInput
 
 _RENAMED = """run_name seed num_generations learning_rate beta weight_decay adam_beta1 adam_beta2

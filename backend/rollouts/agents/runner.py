@@ -29,15 +29,15 @@ GRACE_SECONDS = 2.0  # How long a batch waits for the slower agents once no othe
 
 
 @contextmanager
-def open_agent_arena(task: Task, settings: RolloutSettings) -> Iterator["AgentArena"]:
+def open_agent_runner(task: Task, settings: RolloutSettings) -> Iterator["AgentRolloutRunner"]:
     if task.agent is None:
         raise BadInput(f"The task {task.name} has no agent program. Choose another rollouts.mode.")
     with loopback_without_proxy(), secrets_hidden_from_logs(), serving_chat() as server:
-        yield AgentArena(task, task.agent, settings, server)
+        yield AgentRolloutRunner(task, task.agent, settings, server)
 
 
 @dataclass(frozen=True)
-class AgentArena:
+class AgentRolloutRunner:
     task: Task
     agent: Agent
     settings: RolloutSettings
@@ -68,8 +68,8 @@ class _Player:
 class _Round:
     """One `play`. Its condition guards all that the agents', the server's and the calling thread share."""
 
-    def __init__(self, arena: AgentArena, entries: Iterator[tuple[Episode, int]]) -> None:
-        self._arena, self._queued = arena, deque(entries)
+    def __init__(self, rollout_runner: AgentRolloutRunner, entries: Iterator[tuple[Episode, int]]) -> None:
+        self._arena, self._queued = rollout_runner, deque(entries)
         self._running: list[_Player] = []  # In the order of their episodes.
         self._changed = threading.Condition()
 

@@ -18,7 +18,7 @@ from rollboard.backend.envs.url.actions import ActionSpace
 from rollboard.backend.rollouts.grading import grade
 from rollboard.backend.rollouts.runner import play_turn
 from rollboard.backend.rollouts.sessions.pool import Batch, Pool
-from rollboard.backend.rollouts.sessions.retrying_env import Game
+from rollboard.backend.rollouts.sessions.retrying_env import RetryingEnv
 from rollboard.backend.schemas.endpoints import Description, RewardHabits
 from rollboard.backend.schemas.inspector import Frame, Session
 
@@ -40,7 +40,7 @@ class LiveSession:
         self.used_at = time.monotonic()
         self._frames: deque[Frame] = deque(maxlen=_FRAMES_KEPT)
         self.pool = replace(pool, endpoint=replace(pool.endpoint, on_frame=self._keep_frame))
-        self._game = Game(task_for(spec, description), Batch(self.pool))
+        self._game = RetryingEnv(task_for(spec, description), Batch(self.pool))
         self._state: JsonObject | None = None
         self._reset_seconds: float | None = None
         self._working = threading.Lock()

@@ -3,7 +3,7 @@
 import time
 from datetime import UTC, datetime
 
-from rollboard.backend.config.observations import looks_like_an_answer
+from rollboard.backend.config.definition import looks_like_an_answer
 from rollboard.backend.config.spec import RunSpec
 from rollboard.backend.core.episodes import Episode
 from rollboard.backend.core.home import Home
@@ -19,6 +19,7 @@ from rollboard.backend.rollouts.sessions.access import endpoint_for, slots_for
 from rollboard.backend.rollouts.sessions.description import describe, is_draftable
 from rollboard.backend.rollouts.sessions.pool import Pool
 from rollboard.backend.schemas.endpoints import Finding, Preflight
+from rollboard.backend.schemas.formatting import NO_REPLAY
 
 _SLOW_SECONDS = 1.0
 # Roughly how many episodes the checks play for each case that they use.
@@ -131,3 +132,10 @@ def _check_limits(trials: Trials, everyone: list[Episode], turns: int) -> None:
             "The time ran out before every check was done, so a missing finding proves nothing. "
             "Raise endpoint_check_seconds to finish them.",
         )
+
+
+def obstacles(preflight: Preflight, spec: RunSpec) -> str:
+    """Empty if there are none."""
+    if spec.uses_stored_states and preflight.replayable is False:
+        return f"rollouts.mode: this server does not replay. {NO_REPLAY}"
+    return preflight.obstacles(spec.kind)

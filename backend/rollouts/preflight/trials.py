@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 from rollboard.backend.core.episodes import Episode, Scenario
 from rollboard.backend.core.policy import FunctionPolicy, Policy, Request
 from rollboard.backend.envs.task import Task
-from rollboard.backend.rollouts.runner import ServerArena
+from rollboard.backend.rollouts.runner import EnvRolloutRunner
 from rollboard.backend.rollouts.sessions.pool import Pool
 from rollboard.backend.schemas.endpoints import Finding, Preflight, Severity
 
@@ -30,7 +30,7 @@ class Trials:
         task = replace(
             self.task, max_turns=turns or self.task.max_turns, rewards={}, success=None, columns=lambda _: {}
         )
-        return ServerArena(task, self.pool).play(policy, scenarios)
+        return EnvRolloutRunner(task, self.pool).play(policy, scenarios)
 
     def repeat(self, episode: Episode, scenario: Scenario | None = None) -> Episode:
         """The same replies again, on a new connection."""

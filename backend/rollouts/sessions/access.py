@@ -6,10 +6,9 @@ from contextlib import suppress
 
 from rollboard.backend.config.spec import RunSpec
 from rollboard.backend.core.errors import BadInput
+from rollboard.backend.core.files import keep_private
 from rollboard.backend.core.home import Home
-from rollboard.backend.core.hub_tokens import keep_hub_token_home
-from rollboard.backend.core.own_secrets import is_own_variable, own_secrets
-from rollboard.backend.core.private_files import keep_private
+from rollboard.backend.core.secrets import is_own_variable, keep_hub_token_home, own_secrets
 from rollboard.backend.core.urls import fits_a_header
 from rollboard.backend.envs.openenv.client import Endpoint
 from rollboard.backend.envs.openenv.slots import Slots, known_capacity

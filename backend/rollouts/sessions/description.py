@@ -17,9 +17,9 @@ from rollboard.backend.envs.environment import (
 )
 from rollboard.backend.envs.openenv.client import OpenEnvSession
 from rollboard.backend.envs.openenv.metadata import read_description
-from rollboard.backend.rollouts.sessions.lease import Seat
+from rollboard.backend.rollouts.sessions.lease import SessionLease
 from rollboard.backend.rollouts.sessions.pool import Batch, Pool
-from rollboard.backend.schemas.action_schema import shape_of
+from rollboard.backend.schemas.action_schema import parse_schema
 from rollboard.backend.schemas.endpoints import Description, Tool
 
 T = TypeVar("T")
@@ -29,7 +29,7 @@ _TRIES = 4
 
 def in_session(pool: Pool, scenario: Scenario, work: Callable[[OpenEnvSession, StepResult], T]) -> T:
     """Do something after a reset, on a session of its own. A dropped one starts it all again."""
-    seat, tries = Seat(Batch(pool), lambda: False), 0
+    seat, tries = SessionLease(Batch(pool), lambda: False), 0
     try:
         while True:
             try:
@@ -71,6 +71,6 @@ def _may_have_tools(description: Description) -> bool:
     """No route lists them. A tool server publishes the schema of a call, or that of the bare base action."""
     if (action := description.schemas.get("action")) is None:
         return False
-    shape = shape_of(action)
+    shape = parse_schema(action)
     is_bare = not shape.options and shape.properties.keys() <= {"metadata"}
     return is_bare or any(word in json.dumps(action) for word in ('"tool_name"', '"list_tools"'))

@@ -18,7 +18,7 @@ class NoRoom(Exception):
     """No session is free just now, and the caller would rather play with those that it has."""
 
 
-class Seat:
+class SessionLease:
     """The slot is kept while the socket is replaced, so a retry never loses its place."""
 
     def __init__(self, batch: Batch, release_if_idle: Callable[[], bool]) -> None:

@@ -15,7 +15,7 @@ from rollboard.backend.envs.environment import (
     Refusal,
 )
 from rollboard.backend.envs.task import Task
-from rollboard.backend.rollouts.sessions.lease import Seat
+from rollboard.backend.rollouts.sessions.lease import SessionLease
 from rollboard.backend.rollouts.sessions.pool import Pool
 
 _GUESSES = 6
@@ -25,12 +25,12 @@ _CROSS_CHECK = (True, False, False, True, True)
 
 
 @dataclass(frozen=True)
-class Examiner:
+class RefusalClassifier:
     """Tests on new connections, in the seat of the episode that failed."""
 
     task: Task
     pool: Pool
-    seat: Seat
+    seat: SessionLease
 
     def is_rejected(
         self,

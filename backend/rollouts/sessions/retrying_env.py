@@ -21,9 +21,9 @@ from rollboard.backend.envs.environment import (
 )
 from rollboard.backend.envs.openenv.client import OpenEnvSession
 from rollboard.backend.envs.task import Task
-from rollboard.backend.rollouts.sessions.lease import Seat
+from rollboard.backend.rollouts.sessions.lease import SessionLease
 from rollboard.backend.rollouts.sessions.pool import Batch
-from rollboard.backend.rollouts.sessions.refusals import Examiner
+from rollboard.backend.rollouts.sessions.refusals import RefusalClassifier
 
 FIRST_BACKOFF_SECONDS = 0.25
 _LONGEST_BACKOFF_SECONDS = 5.0
@@ -36,13 +36,13 @@ class Diverged(EnvironmentFailure):
     """The server did not come back to the episode's state."""
 
 
-class Game:
+class RetryingEnv:
     """A step is never sent twice to one session: a retry resets, replays and compares."""
 
     def __init__(self, task: Task, batch: Batch, may_wait: bool = True) -> None:
         self._task, self._batch, self._pool, self._may_wait = task, batch, batch.pool, may_wait
-        self._seat = Seat(batch, self.release_if_idle)
-        self._examiner = Examiner(task, self._pool, self._seat)
+        self._seat = SessionLease(batch, self.release_if_idle)
+        self._examiner = RefusalClassifier(task, self._pool, self._seat)
         self._busy = threading.Lock()
         self._results: list[StepResult] = []
         self._actions: list[JsonObject] = []

@@ -22,13 +22,22 @@ from rollboard.backend.rollouts.sessions.access import require_usable_key, token
 from rollboard.backend.schemas.runs import UNFINISHED
 from rollboard.backend.server.admission.catalog import Catalog
 from rollboard.backend.server.admission.checks import require_cases_and_scripts, require_fit
-from rollboard.backend.server.admission.inheriting import with_training_settings
 from rollboard.storage import runs
 from rollboard.storage.database import Row
 
 _HUB_NAME = re.compile(r"(\w[\w.-]{0,95}/)?\w[\w.-]{0,95}", re.ASCII)
 _POLICY_WORDS = (*NAMED_POLICIES, "trained", "warm-start")
 _TRAINING_PACKAGES = ("torch", "transformers", "peft", "trl", "datasets")
+
+_INHERITED: dict[str, Any] = {
+    "model": True,
+    "definition": True,
+    "dataset": True,
+    "sampling": True,
+    "rollouts": {"mode", "max_turns", "max_trajectory_tokens", "agent_client"},
+    "compute": {"quantization"},
+}
+_FOR_ANY_DATA = ("system", "grader", "pattern", "json_schema")
 
 
 def whole_spec(values: dict[str, Any], catalog: Catalog | None = None) -> RunSpec:
@@ -154,3 +163,18 @@ def _checkpoint_path(field: str, run: Row, name: str, connection: Connection) ->
         hint = f"Choose from: {choices}." if saved else "It saved none."
         raise BadInput(f"{field}: run {run['id']} has no checkpoint named {name or 'trained'}. {hint}")
     return saved[name or "trained"]
+
+
+def with_training_settings(values: dict[str, Any], spec: RunSpec, connection: Connection) -> dict[str, Any]:
+    """From the first policy that is a run on the same task."""
+    found = (runs.by_id(connection, policy.partition(":")[0]) for policy in spec.evaluation.policies)
+    own = (each for each in found if each and (each["source"], each["task"]) == ("rollboard", spec.task))
+    if (run := next(own, None)) is None:
+        return values
+    trained = RunSpec(**run["spec"])
+    inherited = trained.model_dump(mode="json", include=_INHERITED)
+    if spec.dataset.source not in (None, trained.dataset.source):
+        inherited["dataset"] = {name: inherited["dataset"][name] for name in _FOR_ANY_DATA}
+    if spec.dataset.grader != trained.dataset.grader and "grader" in (values.get("dataset") or {}):
+        inherited["dataset"] |= {"pattern": None, "json_schema": None, "schema_column": None}
+    return overlay(inherited, values)

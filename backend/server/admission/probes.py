@@ -13,8 +13,8 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from rollboard.backend.core.own_secrets import child_environment
 from rollboard.backend.core.processes import module_command
+from rollboard.backend.core.secrets import child_environment
 
 TIME_LIMIT_SECONDS = 180.0
 PLAY_LIMIT_SECONDS = 600.0

@@ -9,11 +9,10 @@ from sqlalchemy.exc import OperationalError
 
 from rollboard.backend.core import files, locks
 from rollboard.backend.core.errors import BadInput, NotFound
+from rollboard.backend.core.files import private_token
 from rollboard.backend.core.home import Home
-from rollboard.backend.core.private_files import private_token
 from rollboard.backend.server.api import (
     exchange_routes,
-    export_routes,
     inspector_routes,
     queue_routes,
     result_routes,
@@ -38,7 +37,6 @@ def create_api() -> FastAPI:
     api.include_router(queue_routes.router)
     api.include_router(result_routes.router)
     api.include_router(inspector_routes.router)
-    api.include_router(export_routes.router)
     api.include_router(exchange_routes.router)
     api.add_middleware(Guard, token=lambda: api.state.token)
 

@@ -7,19 +7,22 @@ from pathlib import Path
 from typing import Annotated
 
 from fastapi import APIRouter, Depends, Query, Request, Response
-from fastapi.responses import StreamingResponse
+from fastapi.responses import FileResponse, StreamingResponse
 from starlette.concurrency import run_in_threadpool
 from starlette.requests import ClientDisconnect
 
 from rollboard.backend.config.base import Line
-from rollboard.backend.core.errors import BadInput
+from rollboard.backend.core.errors import BadInput, NotFound
+from rollboard.backend.core.home import Home
 from rollboard.backend.integrations.export.metric_files import MEDIA_TYPES, Kind, metrics_file
 from rollboard.backend.integrations.importers.reading import column_names
 from rollboard.backend.schemas.events import Delivery
+from rollboard.backend.schemas.exports import Export, ExportRequest
 from rollboard.backend.schemas.runs import ImportedRun
 from rollboard.backend.server.api.routes import TheRunner
 from rollboard.backend.server.archives.importing import import_file
 from rollboard.backend.server.archives.writing import run_archive
+from rollboard.backend.server.exports import Exports
 
 router = APIRouter()
 _FILE = {
@@ -86,3 +89,32 @@ def read_archive(runner: TheRunner, run: str, checkpoints: bool = True) -> Respo
 @router.get("/runs/{run}/metrics.{kind}", response_class=Response)
 def read_metrics_file(runner: TheRunner, run: str, kind: Kind) -> Response:
     return Response(metrics_file(runner.curves([run], None)[0].curves, kind), media_type=MEDIA_TYPES[kind])
+
+
+def _exports(request: Request) -> Exports:
+    exports: Exports = request.app.state.exports
+    return exports
+
+
+TheExports = Annotated[Exports, Depends(_exports)]
+
+
+@router.post("/runs/{run}/exports", status_code=202)
+def start_export(exports: TheExports, run: str, request: ExportRequest) -> Export:
+    return exports.start(run, request)
+
+
+@router.get("/runs/{run}/exports")
+def list_exports(exports: TheExports, run: str) -> list[Export]:
+    return exports.of_run(run)
+
+
+@router.get("/runs/{run}/exports/{name}/{file}", response_class=FileResponse)
+def read_export_file(
+    request: Request, runner: TheRunner, exports: TheExports, run: str, name: str, file: str
+) -> FileResponse:
+    home: Home = request.app.state.home
+    path = exports.file(run, name, file).resolve()
+    if not path.is_relative_to(home.run_folder(runner.run(run).id).path.resolve()):
+        raise NotFound("A link leads this file out of the run's folder, so it is not sent.")
+    return FileResponse(path, media_type="application/octet-stream")

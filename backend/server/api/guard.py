@@ -7,7 +7,7 @@ from collections.abc import Callable
 from starlette.datastructures import Headers
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
-from rollboard.backend.core.own_secrets import job_token
+from rollboard.backend.core.secrets import job_token
 from rollboard.backend.core.versions import VERSION_HEADER, own_version
 from rollboard.backend.server.auth.refusals import refusal
 

@@ -5,9 +5,8 @@ from typing import Annotated
 from fastapi import APIRouter, Body, Query
 
 from rollboard.backend.schemas.events import Envelope
-from rollboard.backend.schemas.queue import BranchRequest, Host, Labels, Queue
+from rollboard.backend.schemas.queue import BranchRequest, Host, Labels, Queue, RankedBy, Sweep, SweepSummary
 from rollboard.backend.schemas.runs import Run
-from rollboard.backend.schemas.sweeps import RankedBy, Sweep, SweepSummary
 from rollboard.backend.server.api.routes import RequestKey, SpecValues, TheRunner
 from rollboard.backend.server.host import host_use
 from rollboard.backend.server.queries.sweep_ranking import ranked_sweep

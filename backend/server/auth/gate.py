@@ -9,13 +9,12 @@ from starlette.responses import RedirectResponse
 from starlette.routing import BaseRoute, Match
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
-from rollboard.backend.core.urls import is_loopback
-from rollboard.backend.server.auth.login import LOGIN_PATH, Login
+from rollboard.backend.core.urls import LOGIN_PATH, USER_HEADER, is_loopback
+from rollboard.backend.server.auth.login import Login
 from rollboard.backend.server.auth.refusals import POLICY_VIOLATION, refusal
 from rollboard.backend.server.auth.sessions import Session
 from rollboard.backend.server.auth.settings import LoginSettings
 
-USER_HEADER = "rollboard-user"  # Tells the pages who is signed in.
 MAX_UPLOAD_BYTES = 201 * 2**20  # Streamlit's own limit for a file, and the form around it.
 MAX_FORM_BYTES = 16 * 2**10
 _PROXY_HEADERS = ("forwarded", "x-forwarded-for", "x-forwarded-host", "x-real-ip")

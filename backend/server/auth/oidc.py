@@ -8,8 +8,7 @@ from urllib.parse import urlsplit
 from authlib.integrations.starlette_client import OAuth, OAuthError
 
 from rollboard.backend.core.errors import BadInput, RollboardError
-from rollboard.backend.core.own_secrets import own_secrets
-from rollboard.backend.core.secrets import redactor
+from rollboard.backend.core.secrets import own_secrets, redactor
 from rollboard.backend.core.urls import is_loopback
 from rollboard.backend.server.auth.settings import OidcSettings, is_safe_provider_url
 

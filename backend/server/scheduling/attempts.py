@@ -8,7 +8,7 @@ from sqlalchemy import Connection
 
 from rollboard.backend.core import checkpoints
 from rollboard.backend.core.home import Home
-from rollboard.backend.schemas.events import Order, ScriptOrder
+from rollboard.backend.schemas.events import JobOrder, ScriptOrder
 from rollboard.backend.schemas.runs import RESUMABLE
 from rollboard.backend.server.queries import summaries
 from rollboard.backend.server.scheduling.slots import Slot
@@ -45,7 +45,9 @@ def begin_attempt(connection: Connection, home: Home, run: Row, slot: Slot) -> R
 def write_order(connection: Connection, home: Home, run: Row, jobs_home: Path) -> None:
     folder = home.run_folder(run["id"])
     if run["source"] == "script":
-        order: Order | ScriptOrder = ScriptOrder(attempt=run["attempt"], script=run["spec"], home=jobs_home)
+        order: JobOrder | ScriptOrder = ScriptOrder(
+            attempt=run["attempt"], script=run["spec"], home=jobs_home
+        )
     else:
         order = _order(connection, run, jobs_home)
     folder.path.mkdir(parents=True, exist_ok=True)
@@ -54,9 +56,9 @@ def write_order(connection: Connection, home: Home, run: Row, jobs_home: Path) -
     draft.replace(folder.order)
 
 
-def _order(connection: Connection, run: Row, jobs_home: Path) -> Order:
+def _order(connection: Connection, run: Row, jobs_home: Path) -> JobOrder:
     facts = run["provenance"]
-    return Order(
+    return JobOrder(
         attempt=run["attempt"],
         spec=run["spec"],
         # Another machine sees the shared folder, and not the links to it.

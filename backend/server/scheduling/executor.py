@@ -8,7 +8,7 @@ from rollboard.backend.core.errors import RollboardError
 from rollboard.backend.core.home import RunFolder
 from rollboard.backend.server.scheduling.slots import Slot
 
-KEEPER = "rollboard.backend.training.jobs.watchdog"
+WATCHDOG = "rollboard.backend.training.jobs.watchdog"
 
 
 class ExecutorUnreachable(RollboardError):

@@ -6,10 +6,9 @@ from collections.abc import Sequence
 
 from rollboard.backend.core import locks
 from rollboard.backend.core.home import Home, RunFolder
-from rollboard.backend.core.job_processes import end_processes, mark_of
-from rollboard.backend.core.processes import module_command, start_detached
+from rollboard.backend.core.processes import end_processes, mark_of, module_command, start_detached
 from rollboard.backend.server.host import usable_cores, visible_gpus
-from rollboard.backend.server.scheduling.executor import KEEPER, Ending, Launch
+from rollboard.backend.server.scheduling.executor import WATCHDOG, Ending, Launch
 from rollboard.backend.server.settings import RunnerSettings
 from rollboard.backend.training.jobs.watchdog import LOCK_DESCRIPTOR
 
@@ -30,7 +29,7 @@ class LocalExecutor:
         if lock is None:
             raise OSError("this run already has a job")
         own = {"ROLLBOARD_HOME": str(self._home.path), LOCK_DESCRIPTOR: str(lock.fileno()), **mark_of(folder)}
-        command = module_command(KEEPER, launch.run_id)
+        command = module_command(WATCHDOG, launch.run_id)
         variables = self._share_of_the_machine(launch.slot.gpus) | own
         with lock, folder.log.open("ab") as log:
             self._children[folder] = start_detached(command, folder.path, log, lock, variables)

@@ -13,7 +13,7 @@ from rollboard.backend.core.home import Home
 from rollboard.backend.envs.plugins.references import is_script
 from rollboard.backend.envs.plugins.scripts import find_script, script_spec
 from rollboard.backend.envs.url.drafting import drafted
-from rollboard.backend.rollouts.preflight.verdict import obstacles
+from rollboard.backend.rollouts.preflight.checks import obstacles
 from rollboard.backend.schemas.endpoints import Preflight
 from rollboard.backend.schemas.queue import BranchRequest, Queue, QueuedRun
 from rollboard.backend.schemas.runs import RESUMABLE, UNFINISHED, WITH_JOB

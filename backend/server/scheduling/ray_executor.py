@@ -7,11 +7,11 @@ from typing import Any
 import httpx
 
 from rollboard.backend.core.home import Home
-from rollboard.backend.core.job_processes import mark_of
-from rollboard.backend.core.own_secrets import job_token
-from rollboard.backend.server.scheduling.executor import KEEPER, Ending, ExecutorUnreachable, Launch
+from rollboard.backend.core.processes import mark_of
+from rollboard.backend.core.secrets import job_token
+from rollboard.backend.server.scheduling.executor import WATCHDOG, Ending, ExecutorUnreachable, Launch
 from rollboard.backend.server.settings import RunnerSettings
-from rollboard.backend.training.jobs.forwarding import EVENTS_URL, JOB_TOKEN
+from rollboard.backend.training.jobs.reporter import EVENTS_URL, JOB_TOKEN
 
 _LOOK_SECONDS = 1.0
 _RETRY_SECONDS = 5.0
@@ -32,7 +32,7 @@ class RayExecutor:
         gpus = len(launch.slot.gpus)
         submission = {
             # It goes through a shell, so it holds nothing but the id, which Rollboard made.
-            "entrypoint": f'exec "$ROLLBOARD_PYTHON" -P -m {KEEPER} {launch.run_id}',
+            "entrypoint": f'exec "$ROLLBOARD_PYTHON" -P -m {WATCHDOG} {launch.run_id}',
             "submission_id": launch.run_id,
             "metadata": {"attempt": str(launch.attempt)},
             "runtime_env": {"env_vars": self._variables(launch)},

@@ -10,7 +10,7 @@ from rollboard.backend.config.building import flatten
 from rollboard.backend.config.sweeps import SweepPlan, cell_label, plan_sweep
 from rollboard.backend.core.errors import BadInput
 from rollboard.backend.envs.plugins.references import is_script
-from rollboard.backend.schemas.sweeps import SweepSummary
+from rollboard.backend.schemas.queue import SweepSummary
 from rollboard.backend.server.new_runs import new_id, subject
 from rollboard.backend.server.queries.lookup import the_only
 from rollboard.backend.server.scheduling.queue import Admitted, RunQueue, stop_run

@@ -10,43 +10,41 @@ from pydantic import TypeAdapter
 from rollboard.backend.config.spec import RunSpec
 from rollboard.backend.core.episodes import Scenario
 from rollboard.backend.core.home import Home, RunFolder
-from rollboard.backend.rollouts.runner import Arena
+from rollboard.backend.rollouts.runner import RolloutRunner
 from rollboard.backend.rollouts.sessions.outages import ServerGone
-from rollboard.backend.schemas.events import FinishEvent, Order, ScriptOrder
-from rollboard.backend.training.jobs.failures import cause_of
-from rollboard.backend.training.jobs.job import Job, Stopped
-from rollboard.backend.training.jobs.lineage import lineage_facts
+from rollboard.backend.schemas.events import FinishEvent, JobOrder, ScriptOrder
+from rollboard.backend.training.jobs.job import Job, Stopped, cause_of
 from rollboard.backend.training.jobs.process import end_with_parent, prepare_process
-from rollboard.backend.training.jobs.provenance import peak_memory, software_and_task
+from rollboard.backend.training.jobs.provenance import lineage_facts, peak_memory, software_and_task
 from rollboard.backend.training.jobs.reporter import Reporter
-from rollboard.backend.training.jobs.rollout_runner import open_arena
+from rollboard.backend.training.jobs.rollout_runner import open_rollout_runner
 from rollboard.backend.training.jobs.script import run_script
 from rollboard.backend.training.stored_states import collect_states
 
 logger = logging.getLogger("rollboard.job")
 
 
-def _train_scenarios(spec: RunSpec, arena: Arena, reporter: Reporter) -> Sequence[Scenario]:
+def _train_scenarios(spec: RunSpec, rollout_runner: RolloutRunner, reporter: Reporter) -> Sequence[Scenario]:
     """Before a model is loaded, so that a refusal comes at once."""
     if not spec.uses_stored_states:
-        return arena.task.train
+        return rollout_runner.task.train
     reporter.progress("collecting states", f"Playing {spec.rollouts.state_episodes} scripted episodes")
-    states = collect_states(arena, spec)
+    states = collect_states(rollout_runner, spec)
     reporter.provenance({"stored_states": len(states.scenarios), "states_seen": states.seen})
     return states.scenarios
 
 
-def _carry_out(order: Order, folder: RunFolder, reporter: Reporter) -> None:
-    with open_arena(order, reporter) as arena:
+def _carry_out(order: JobOrder, folder: RunFolder, reporter: Reporter) -> None:
+    with open_rollout_runner(order, reporter) as rollout_runner:
         home = Home(order.home)
-        reporter.provenance(software_and_task(order.spec, arena.task, home))
-        reporter.provenance(lineage_facts(order, folder, arena.task))
-        scenarios = _train_scenarios(order.spec, arena, reporter)
+        reporter.provenance(software_and_task(order.spec, rollout_runner.task, home))
+        reporter.provenance(lineage_facts(order, folder, rollout_runner.task))
+        scenarios = _train_scenarios(order.spec, rollout_runner, reporter)
         job = Job(
             order.spec,
             order.sources,
             folder,
-            arena,
+            rollout_runner,
             reporter,
             home,
             scenarios,
@@ -66,7 +64,7 @@ def _carry_out(order: Order, folder: RunFolder, reporter: Reporter) -> None:
 
 
 def main(folder: RunFolder) -> int:
-    order = TypeAdapter(ScriptOrder | Order).validate_json(folder.order.read_bytes())
+    order = TypeAdapter(ScriptOrder | JobOrder).validate_json(folder.order.read_bytes())
     if isinstance(order, ScriptOrder):  # Before the process is prepared: a script keeps all its GPUs.
         reporter = Reporter(folder, order.attempt)
         reporter.write(finish := run_script(order, folder, reporter))

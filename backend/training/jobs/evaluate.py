@@ -12,7 +12,7 @@ from rollboard.backend.core.policy import Policy
 from rollboard.backend.envs.plugins.loading import load_policy
 from rollboard.backend.rollouts.policies.scripted import scripted_policy
 from rollboard.backend.rollouts.policies.server import ServerPolicy, is_server
-from rollboard.backend.rollouts.runner import Arena, ServerArena
+from rollboard.backend.rollouts.runner import EnvRolloutRunner, RolloutRunner
 from rollboard.backend.rollouts.sessions.access import secret_from_variable
 from rollboard.backend.schemas import formatting
 from rollboard.backend.schemas.events import PlayedEpisode
@@ -28,7 +28,7 @@ class HeldOutEvaluation:
 
     def __init__(self, job: Job, step: int, policies: Sequence[str]) -> None:
         self._job, self._step, self._policies = job, step, policies
-        self._scenarios = job.arena.task.held_out[: job.spec.evaluation.episodes]
+        self._scenarios = job.rollout_runner.task.held_out[: job.spec.evaluation.episodes]
         self._done, self._total = 0, len(policies) * len(self._scenarios)
         self._unscored_causes: list[str] = []
         self._batches, self._has_moves = 0, False
@@ -38,13 +38,13 @@ class HeldOutEvaluation:
         if self._job.spec.evaluation.fallback is not None:
             self.play("trained", trained, with_fallback=True)
         if "expert" in self._policies:
-            self.play("expert", scripted_policy("expert", self._job.arena.task, self._job.spec.seed))
+            self.play("expert", scripted_policy("expert", self._job.rollout_runner.task, self._job.spec.seed))
         self.require_a_result()
 
     def require_a_result(self) -> None:
         """On a server that is known to send no rewards, episodes to read are all that can be had."""
         if len(self._unscored_causes) == self._done and not (
-            self._has_moves and self._job.arena.task.is_never_paid
+            self._has_moves and self._job.rollout_runner.task.is_never_paid
         ):
             cause = self._unscored_causes[-1]
             raise RollboardError(f"None of the {self._done} held-out episodes was scored. {cause}")
@@ -54,14 +54,17 @@ class HeldOutEvaluation:
 
     def play(self, name: str, policy: Policy, with_fallback: bool = False) -> None:
         """A fallback's help is never credited to the policy alone, so the pair has a name of its own."""
-        arena, fallback = self._job.arena, self._job.spec.evaluation.fallback
-        if with_fallback and fallback is not None and isinstance(arena, ServerArena):
-            name, arena = f"{name}+{FALLBACK}", replace(arena, fallback=_script(self._job, fallback))
+        rollout_runner, fallback = self._job.rollout_runner, self._job.spec.evaluation.fallback
+        if with_fallback and fallback is not None and isinstance(rollout_runner, EnvRolloutRunner):
+            name, rollout_runner = (
+                f"{name}+{FALLBACK}",
+                replace(rollout_runner, fallback=_script(self._job, fallback)),
+            )
         cases, played = len(self._scenarios), []
         for start in range(0, cases, _CASES_PER_REPORT):
             self.report(f"Evaluating {name}: {start} of {cases} held-out cases")
             episodes = self._play_batch(
-                arena, name, policy, self._scenarios[start : start + _CASES_PER_REPORT]
+                rollout_runner, name, policy, self._scenarios[start : start + _CASES_PER_REPORT]
             )
             self._job.reporter.episodes(
                 "held_out", name, self._step, [PlayedEpisode(episode=e) for e in episodes]
@@ -76,24 +79,24 @@ class HeldOutEvaluation:
         logger.info("%s: %d of %d held-out cases scored, success %s", name, scored, cases, success)
 
     def _play_batch(
-        self, arena: Arena, name: str, policy: Policy, scenarios: Sequence[Scenario]
+        self, rollout_runner: RolloutRunner, name: str, policy: Policy, scenarios: Sequence[Scenario]
     ) -> list[Episode]:
         """An evaluation on an endpoint has curves too. It has no steps, so they count batches."""
         if self._job.spec.kind == "train" or self._job.spec.server is None:
-            return arena.play(policy, scenarios)
-        arena.watch.step = self._batches = self._batches + 1
-        episodes = arena.play(policy, scenarios)
+            return rollout_runner.play(policy, scenarios)
+        rollout_runner.watch.step = self._batches = self._batches + 1
+        episodes = rollout_runner.play(policy, scenarios)
         rewards = [each.reward for each in episodes if each.reward is not None]
         metrics = {"episodes/unscored": float(len(episodes) - len(rewards))}
         metrics |= {f"held_out/{name}/reward": fmean(rewards)} if rewards else {}
-        self._job.reporter.metrics(self._batches, metrics | arena.take_metrics())
+        self._job.reporter.metrics(self._batches, metrics | rollout_runner.take_metrics())
         return episodes
 
 
 def planned_policies(job: Job, models: Sequence[str]) -> list[str]:
     """Everything that a training run evaluates."""
     helped = [f"trained+{FALLBACK}"] if job.spec.evaluation.fallback else []
-    return [*models, *helped, *(["expert"] if job.arena.task.expert else [])]
+    return [*models, *helped, *(["expert"] if job.rollout_runner.task.expert else [])]
 
 
 def evaluate(job: Job) -> None:
@@ -115,7 +118,7 @@ def evaluate(job: Job) -> None:
 
 def _script(job: Job, name: str) -> Policy:
     if name in SCRIPTED_POLICIES:
-        return scripted_policy(name, job.arena.task, job.spec.seed)
+        return scripted_policy(name, job.rollout_runner.task, job.spec.seed)
     return load_policy(job.home, name)
 
 

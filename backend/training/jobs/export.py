@@ -1,4 +1,7 @@
-"""`python -m rollboard.backend.integrations.export FOLDER`: build the export that was ordered there, and upload it."""
+"""Build the export that was ordered there, and upload it.
+
+Run as `python -m rollboard.backend.integrations.export FOLDER`.
+"""
 
 import shutil
 import sys
@@ -7,14 +10,14 @@ from pathlib import Path
 
 from rollboard.backend.core.errors import RollboardError
 from rollboard.backend.core.secrets import redactor
-from rollboard.backend.integrations.export.folder import ExportOrder, Workplace
+from rollboard.backend.integrations.export.folder import ExportFolder, ExportOrder
 from rollboard.backend.schemas.exports import Export
 from rollboard.backend.training.jobs.process import prepare_process
 
 _CAUSE_CHARACTERS = 1000
 
 
-def _build(place: Workplace, export: Export, order: ExportOrder) -> None:
+def _build(place: ExportFolder, export: Export, order: ExportOrder) -> None:
     from rollboard.backend.training.models.exporting import write_export  # An upload alone needs no torch.
 
     shutil.rmtree(place.scratch, ignore_errors=True)
@@ -28,7 +31,7 @@ def _build(place: Workplace, export: Export, order: ExportOrder) -> None:
     export.files = place.files()
 
 
-def main(place: Workplace) -> None:
+def main(place: ExportFolder) -> None:
     prepare_process()
     export, order = place.state(), ExportOrder.model_validate_json(place.order.read_bytes())
     assert export is not None
@@ -55,4 +58,4 @@ def main(place: Workplace) -> None:
 
 
 if __name__ == "__main__":
-    main(Workplace(Path(sys.argv[1])))
+    main(ExportFolder(Path(sys.argv[1])))

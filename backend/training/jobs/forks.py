@@ -13,17 +13,15 @@ from rollboard.backend.envs.environment import EnvironmentFailure, InvalidAction
 from rollboard.backend.envs.plugins.loading import load_policy
 from rollboard.backend.envs.registry import task_for
 from rollboard.backend.envs.task import Task
-from rollboard.backend.rollouts.bundled import bundled_arena
 from rollboard.backend.rollouts.grading import grade_all
 from rollboard.backend.rollouts.policies.scripted import scripted_policy
 from rollboard.backend.rollouts.policies.server import ServerPolicy, is_server
-from rollboard.backend.rollouts.preflight.checks import run_preflight
-from rollboard.backend.rollouts.preflight.verdict import obstacles
-from rollboard.backend.rollouts.replay import game_for, replay
-from rollboard.backend.rollouts.runner import ServerArena, next_request, play_reply
+from rollboard.backend.rollouts.preflight.checks import obstacles, run_preflight
+from rollboard.backend.rollouts.replay import env_for, replay
+from rollboard.backend.rollouts.runner import EnvRolloutRunner, bundled_runner, next_request, play_reply
 from rollboard.backend.rollouts.sessions.access import pool_for, secret_from_variable
 from rollboard.backend.rollouts.sessions.outages import OutageWatch
-from rollboard.backend.rollouts.sessions.retrying_env import Game
+from rollboard.backend.rollouts.sessions.retrying_env import RetryingEnv
 from rollboard.backend.schemas import formatting
 from rollboard.backend.schemas.events import BranchOrder
 from rollboard.backend.schemas.inspector import BY_HAND
@@ -35,14 +33,14 @@ _FAILURES_IN_A_ROW = 3
 
 
 def play_branch(order: BranchOrder) -> object:
-    with _arena(order) as arena:
+    with _arena(order) as rollout_runner:
         if order.fork is None:
-            return [each.model_dump() for each in _rerun(arena, order)]
-        return _fork(arena, order, order.fork).model_dump(mode="json")
+            return [each.model_dump() for each in _rerun(rollout_runner, order)]
+        return _fork(rollout_runner, order, order.fork).model_dump(mode="json")
 
 
 @contextmanager
-def _arena(order: BranchOrder) -> Iterator[ServerArena]:
+def _arena(order: BranchOrder) -> Iterator[EnvRolloutRunner]:
     spec, home = order.spec, Home(order.home)
     task = load_task(spec, home)
     if spec.rollouts.mode == "agent" and not (
@@ -53,8 +51,8 @@ def _arena(order: BranchOrder) -> Iterator[ServerArena]:
             f"An agent program played this, so there is no environment to replay it on.{first_turn}"
         )
     if spec.server is None:
-        with bundled_arena(task, spec.endpoint_timeout_seconds) as arena:
-            yield arena
+        with bundled_runner(task, spec.endpoint_timeout_seconds) as rollout_runner:
+            yield rollout_runner
         return
     preflight = order.preflight
     if preflight is None or not preflight.ok or order.has_moved:
@@ -64,12 +62,12 @@ def _arena(order: BranchOrder) -> Iterator[ServerArena]:
     pool = replace(
         pool_for(spec, home, preflight, OutageWatch()), retries=1, slot_wait_seconds=_SLOT_WAIT_SECONDS
     )
-    yield ServerArena(
+    yield EnvRolloutRunner(
         task_for(spec, preflight.description, preflight.rewards) if spec.definition else task, pool
     )
 
 
-def _rerun(arena: ServerArena, order: BranchOrder) -> Iterator[Rerun]:
+def _rerun(rollout_runner: EnvRolloutRunner, order: BranchOrder) -> Iterator[Rerun]:
     failures: list[str] = []
     for number, stored in order.episodes.items():
         if stored.first_observation is None:
@@ -78,8 +76,8 @@ def _rerun(arena: ServerArena, order: BranchOrder) -> Iterator[Rerun]:
             yield Rerun(episode=number, result="unchecked", cause=f"Not tried, after: {failures[-1]}")
         else:
             try:
-                with game_for(arena, stored) as game:
-                    difference = replay(arena.task, game, stored, len(stored.turns))
+                with env_for(rollout_runner, stored) as game:
+                    difference = replay(rollout_runner.task, game, stored, len(stored.turns))
             except EnvironmentFailure as failure:
                 failures.append(str(failure))
                 yield Rerun(episode=number, result="unchecked", cause=str(failure))
@@ -94,8 +92,8 @@ def _rerun(arena: ServerArena, order: BranchOrder) -> Iterator[Rerun]:
                 yield Rerun(episode=number, result="changed" if difference else "same", difference=difference)
 
 
-def _fork(arena: ServerArena, order: BranchOrder, request: ForkRequest) -> Episode:
-    task, (parent,) = arena.task, order.episodes.values()
+def _fork(rollout_runner: EnvRolloutRunner, order: BranchOrder, request: ForkRequest) -> Episode:
+    task, (parent,) = rollout_runner.task, order.episodes.values()
     if parent.first_observation is None:
         raise BadInput("This episode never began, so it has no state to go on from.")
     _require_actions(task, request.replies)
@@ -104,14 +102,14 @@ def _fork(arena: ServerArena, order: BranchOrder, request: ForkRequest) -> Episo
     branch = _prefix(parent, request.turn - 1, order)
     token_limit = order.spec.rollouts.max_trajectory_tokens
 
-    def move(game: Game, mover: Policy, player: str | None) -> None:
+    def move(game: RetryingEnv, mover: Policy, player: str | None) -> None:
         if branch.stop_reason is None and (
             asked := next_request(task, branch, max_trajectory_tokens=token_limit)
         ):
             (reply,) = mover.reply([asked])
             play_reply(task, game, branch, asked, reply, player)
 
-    with game_for(arena, parent) as game:
+    with env_for(rollout_runner, parent) as game:
         try:
             difference = replay(task, game, parent, request.turn - 1)
         except EnvironmentFailure as failure:

@@ -1,13 +1,21 @@
 """What every part of a job works with."""
 
+import errno
+import re
 from collections.abc import Sequence
 from dataclasses import dataclass
+from pathlib import Path
 
 from rollboard.backend.config.spec import RunSpec
+from rollboard.backend.core import files
 from rollboard.backend.core.episodes import Scenario
+from rollboard.backend.core.errors import RollboardError
 from rollboard.backend.core.home import Home, RunFolder
-from rollboard.backend.rollouts.runner import Arena
+from rollboard.backend.core.secrets import without_secrets
+from rollboard.backend.rollouts.runner import RolloutRunner
 from rollboard.backend.training.jobs.reporter import Reporter
+
+_NO_MEMORY = re.compile(r"out of memory|can't allocate memory|bad_alloc|ALLOC_FAILED", re.IGNORECASE)
 
 
 class Stopped(Exception):
@@ -19,9 +27,22 @@ class Job:
     spec: RunSpec
     sources: dict[str, str]
     folder: RunFolder
-    arena: Arena
+    rollout_runner: RolloutRunner
     reporter: Reporter
     home: Home
     train_scenarios: Sequence[Scenario]  # The task's, or the stored states made from them.
     resume_step: int = 0
     model_revision: str | None = None
+
+
+def cause_of(error: Exception, folder: Path) -> str:
+    text = str(error) if isinstance(error, RollboardError) else f"{type(error).__name__}: {error}"
+    if files.is_full(folder) or getattr(error, "errno", None) in (errno.ENOSPC, errno.EDQUOT):
+        text = f"{files.DISK_IS_FULL}\n{text}"
+    elif isinstance(error, MemoryError) or _NO_MEMORY.search(text):
+        where = "The GPU" if "CUDA" in text or "CUBLAS" in text else "The machine"
+        text = (
+            f"{where} ran out of memory. Clone the run with a lower compute.batch_tokens, with "
+            f"compute.activation_checkpointing or with a smaller model.\n{text}"
+        )
+    return without_secrets(text).encode(errors="replace").decode()

@@ -14,11 +14,11 @@ import torch
 from rollboard.backend.core.errors import RollboardError
 from rollboard.backend.core.processes import module_command
 from rollboard.backend.rollouts.sessions.outages import ServerGone
-from rollboard.backend.schemas.events import Order
-from rollboard.backend.training.distributed import ALONE, Team
+from rollboard.backend.schemas.events import JobOrder
+from rollboard.backend.training.distributed import SINGLE_PROCESS, World
 from rollboard.backend.training.jobs.job import Job, Stopped
 from rollboard.backend.training.jobs.process import gpu_of
-from rollboard.backend.training.jobs.rendezvous import Briefing, Meeting
+from rollboard.backend.training.jobs.rendezvous import Rendezvous, WorkerOrder
 from rollboard.backend.training.models.loading import LoadedModel
 
 _EXIT_SECONDS = 2.0
@@ -27,26 +27,26 @@ Helper = subprocess.Popen[bytes]
 
 
 @contextmanager
-def leading_a_team(job: Job, order: Order, model: LoadedModel) -> Iterator[Team]:
+def launch_workers(job: Job, order: JobOrder, model: LoadedModel) -> Iterator[World]:
     size, threads = job.spec.compute.processes, torch.get_num_threads()
     if size == 1 or job.resume_step >= job.spec.total_steps(len(job.train_scenarios)):
-        yield ALONE
+        yield SINGLE_PROCESS
         return
     with tempfile.TemporaryDirectory(prefix="rollboard-") as folder:
-        meeting = Meeting(Path(folder))
-        meeting.briefing.write_text(_briefing(job, order, model).model_dump_json(), encoding="utf-8")
+        rendezvous = Rendezvous(Path(folder))
+        rendezvous.briefing.write_text(_briefing(job, order, model).model_dump_json(), encoding="utf-8")
         torch.set_num_threads(max(1, threads // size))
-        helpers = [_start(meeting, rank, model.device) for rank in range(1, size)]
+        helpers = [_start(rendezvous, rank, model.device) for rank in range(1, size)]
         try:
             job.reporter.progress("training", f"Starting {size} processes")
-            while not all(meeting.arrival(rank).exists() for rank in range(1, size)):
-                _require_alive(meeting, helpers, 0.1)
-            with meeting.joined(0, size, model.device):
-                yield Team(0, size)
+            while not all(rendezvous.arrival(rank).exists() for rank in range(1, size)):
+                _require_alive(rendezvous, helpers, 0.1)
+            with rendezvous.joined(0, size, model.device):
+                yield World(0, size)
         except (Stopped, ServerGone, RollboardError):
             raise
         except Exception:
-            _require_alive(meeting, helpers, _EXIT_SECONDS)  # Its death is the cause of a broken exchange.
+            _require_alive(rendezvous, helpers, _EXIT_SECONDS)  # Its death is the cause of a broken exchange.
             raise
         finally:
             for helper in helpers:
@@ -55,11 +55,11 @@ def leading_a_team(job: Job, order: Order, model: LoadedModel) -> Iterator[Team]
             torch.set_num_threads(threads)
 
 
-def _briefing(job: Job, order: Order, model: LoadedModel) -> Briefing:
+def _briefing(job: Job, order: JobOrder, model: LoadedModel) -> WorkerOrder:
     """The leader's preflight is passed off as fresh, so that the server is not checked again."""
     preflight = job.reporter.last_preflight or order.preflight
     fresh = preflight and preflight.model_copy(update={"checked_at": datetime.now(UTC)})
-    return Briefing(
+    return WorkerOrder(
         order=order.model_copy(update={"preflight": fresh}),
         folder=job.folder.path,
         scenarios=list(job.train_scenarios),
@@ -67,20 +67,20 @@ def _briefing(job: Job, order: Order, model: LoadedModel) -> Briefing:
     )
 
 
-def _start(meeting: Meeting, rank: int, device: str) -> Helper:
+def _start(rendezvous: Rendezvous, rank: int, device: str) -> Helper:
     own = {
         "CUDA_VISIBLE_DEVICES": gpu_of(rank) if device == "cuda" else "",
         "OMP_NUM_THREADS": str(torch.get_num_threads()),
     }
-    program = module_command("rollboard.backend.training.jobs.worker", meeting.path, rank, unbuffered=True)
+    program = module_command("rollboard.backend.training.jobs.worker", rendezvous.path, rank, unbuffered=True)
     return subprocess.Popen(program, env=os.environ | own)
 
 
-def _require_alive(meeting: Meeting, helpers: Sequence[Helper], seconds: float) -> None:
+def _require_alive(rendezvous: Rendezvous, helpers: Sequence[Helper], seconds: float) -> None:
     time.sleep(seconds)
     for rank, helper in enumerate(helpers, start=1):
-        if meeting.failure(rank).exists():
-            raise RollboardError(f"Process {rank + 1} failed. {meeting.failure(rank).read_text('utf-8')}")
+        if rendezvous.failure(rank).exists():
+            raise RollboardError(f"Process {rank + 1} failed. {rendezvous.failure(rank).read_text('utf-8')}")
         if (code := helper.poll()) is not None and code < 0:
             raise RollboardError(
                 f"Process {rank + 1} was ended by signal {-code}. If not by you, memory may have run out."

@@ -64,7 +64,7 @@ def model_facts(model: LoadedModel) -> JsonObject:
 
 def greedy_policy(job: Job, model: LoadedModel) -> ModelPolicy:
     """How a model plays whenever it is measured, on the validation split or the held-out one."""
-    return ModelPolicy(model, job.spec.sampling, job.arena.task.is_complete, greedy=True)
+    return ModelPolicy(model, job.spec.sampling, job.rollout_runner.task.is_complete, greedy=True)
 
 
 def model_on_cpu(source: str, quantization: Literal["none", "4bit"] = "none") -> LoadedModel:

@@ -1,4 +1,7 @@
-"""`python -m rollboard.backend.training.jobs.probe ANSWER_FILE`: answer a question that needs torch or users' code."""
+"""Answer a question that needs torch or users' code.
+
+Run as `python -m rollboard.backend.training.jobs.probe ANSWER_FILE`.
+"""
 
 import json
 import os
@@ -11,9 +14,9 @@ from rollboard.backend.core.crashes import crash_report
 from rollboard.backend.core.errors import RollboardError
 from rollboard.backend.core.home import Home
 from rollboard.backend.envs.plugins.loading import describe_file
+from rollboard.backend.envs.presets import CPU_MODEL
 from rollboard.backend.envs.registry import task_info
 from rollboard.backend.schemas.events import BranchOrder
-from rollboard.backend.training.jobs import readiness
 from rollboard.backend.training.jobs.forks import play_branch
 from rollboard.backend.training.jobs.process import prepare_process
 from rollboard.backend.training.jobs.tasks import load_task
@@ -25,9 +28,9 @@ def _answer(question: dict[str, Any]) -> object:
     if question["about"] == "branch":
         return play_branch(BranchOrder(**question["order"]))
     if question["about"] == "device":
-        return readiness.device(question["cores"], question["has_gpu"])
+        return device(question["cores"], question["has_gpu"])
     if question["about"] == "model":
-        return readiness.model(question["model"])
+        return model(question["model"])
     spec = RunSpec.model_validate(question["spec"])
     if question["about"] == "data":
         return task_info(load_task(spec, Home(Path(question["home"])))).model_dump(mode="json")
@@ -47,6 +50,60 @@ def main(answer_file: Path) -> None:
         answer = {"error": crash_report("The check", error)}
     answer_file.write_text(json.dumps(answer), encoding="ascii")
     os._exit(0)  # A thread that a user's file started must not keep the process alive.
+
+
+def device(cores: int, has_gpu: bool) -> dict[str, str]:
+    import torch
+
+    import rollboard.backend.training.jobs.train  # noqa: F401 - all that training needs must import.
+
+    if torch.cuda.is_available():
+        gpu = torch.cuda.get_device_properties(0)
+        size = f"{gpu.total_memory / 1e9:.0f} GB"
+        return {"status": "ok", "detail": f"{gpu.name}, {size}, CUDA {torch.version.cuda}."}
+    if has_gpu:
+        cause = "its driver may be too old" if torch.version.cuda else "it is a build for CPUs"
+        return {
+            "status": "note",
+            "detail": f"There is a GPU, but torch {torch.__version__} cannot use it: {cause}.",
+        }
+    return {
+        "status": "ok",
+        "detail": f"{cores} CPU cores and no GPU, which is enough for small models.",
+    }
+
+
+def model(name: str | None) -> dict[str, str]:
+    """Nothing is downloaded."""
+    from huggingface_hub import errors, get_hf_file_metadata, get_token, hf_hub_url, try_to_load_from_cache
+
+    name = name or CPU_MODEL
+    if Path(name).is_absolute():
+        if not any(Path(name, each).is_file() for each in ("config.json", "adapter_config.json")):
+            raise RollboardError(f"{name} has no config.json, so it is not a model's folder.")
+        return {"status": "ok", "detail": f"{name} is a model's folder."}
+    try:
+        found = try_to_load_from_cache(name, "config.json")
+        is_cached = isinstance(found, str) and any(Path(found).parent.glob("*.safetensors"))
+        if not is_cached:
+            get_hf_file_metadata(hf_hub_url(name, "config.json"), timeout=10)
+    except errors.GatedRepoError:
+        raise RollboardError(f"{name} is gated. Accept its terms on the Hub, and set HF_TOKEN.") from None
+    except (errors.RepositoryNotFoundError, errors.EntryNotFoundError, errors.HFValidationError):
+        raise RollboardError(f"The Hub has no model {name}. A private one needs HF_TOKEN.") from None
+    except errors.HfHubHTTPError as error:
+        status = error.response.status_code
+        raise RollboardError(
+            f"The Hub answered HTTP {status} for {name}. Check the name and HF_TOKEN."
+        ) from None
+    except Exception as error:  # noqa: BLE001 - its HTTP library has many kinds.
+        raise RollboardError(f"{name} is not cached, and the Hub did not send it: {error}") from None
+    token = (
+        "A Hub token is set."
+        if get_token()
+        else "No Hub token is set; only gated and private models need one."
+    )
+    return {"status": "ok", "detail": f"{name} {'is cached' if is_cached else 'can be downloaded'}. {token}"}
 
 
 if __name__ == "__main__":

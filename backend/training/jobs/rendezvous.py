@@ -11,21 +11,21 @@ from pathlib import Path
 from pydantic import BaseModel
 
 from rollboard.backend.core.episodes import Scenario
-from rollboard.backend.schemas.events import Order
+from rollboard.backend.schemas.events import JobOrder
 
 # The others wait through the leader's validation, and through outages. A death is noticed at once.
 _PATIENCE = timedelta(days=30)
 
 
-class Briefing(BaseModel):
-    order: Order
+class WorkerOrder(BaseModel):
+    order: JobOrder
     folder: Path
     scenarios: list[Scenario]
     model_revision: str | None
 
 
 @dataclass(frozen=True)
-class Meeting:
+class Rendezvous:
     path: Path
 
     @property

@@ -1,18 +1,25 @@
 """A job's voice: everything that the dashboard learns about a run goes through here."""
 
 import logging
+import os
+import threading
 import time
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from rollboard.backend.core import files
 from rollboard.backend.core.episodes import JsonObject, Split
 from rollboard.backend.core.home import RunFolder
+from rollboard.backend.integrations.attach.outbox import whole_lines
 from rollboard.backend.schemas import events
 from rollboard.backend.schemas.endpoints import Outage, Preflight
 from rollboard.backend.schemas.runs import Checkpoint, Phase, Progress
 
 logger = logging.getLogger(__name__)
+
+EVENTS_URL, JOB_TOKEN = "ROLLBOARD_JOB_EVENTS_URL", "ROLLBOARD_JOB_TOKEN"
+_PAUSE_SECONDS = 0.5
 
 
 class Reporter:
@@ -70,3 +77,33 @@ class Reporter:
     def checkpoint(self, folder: Path, step: int) -> None:
         path = str(folder.relative_to(self._folder.path))
         self.write(events.CheckpointEvent(checkpoint=Checkpoint(name=folder.name, step=step, path=path)))
+
+
+@contextmanager
+def forwarding(events: Path) -> Iterator[None]:
+    """The file stays the record: what cannot be sent is read from there."""
+    if not os.environ.get(EVENTS_URL):
+        yield
+        return
+    done = threading.Event()
+    thread = threading.Thread(target=_forward, args=(events, done), daemon=True)
+    thread.start()
+    try:
+        yield
+    finally:
+        done.set()
+        thread.join()
+
+
+def _forward(events: Path, done: threading.Event) -> None:
+    import httpx  # Most keepers do without its memory.
+
+    headers = {"Authorization": f"Bearer {os.environ[JOB_TOKEN]}", "Content-Type": "application/json"}
+    offset, is_last = 0, False
+    with httpx.Client(headers=headers, timeout=10, trust_env=False) as http:
+        while not is_last:
+            is_last = done.wait(_PAUSE_SECONDS)
+            with suppress(httpx.HTTPError, OSError):
+                while lines := whole_lines(events, offset):
+                    http.post(os.environ[EVENTS_URL], content=b"[%b]" % b",".join(lines)).raise_for_status()
+                    offset += sum(map(len, lines))

@@ -9,15 +9,13 @@ from rollboard.backend.core.errors import RollboardError
 from rollboard.backend.core.home import Home
 from rollboard.backend.envs.plugins.references import is_user_reference
 from rollboard.backend.envs.registry import task_for
-from rollboard.backend.rollouts.agents.runner import open_agent_arena
-from rollboard.backend.rollouts.bundled import bundled_arena
-from rollboard.backend.rollouts.preflight.checks import run_preflight
-from rollboard.backend.rollouts.preflight.verdict import obstacles
-from rollboard.backend.rollouts.runner import Arena, ServerArena
+from rollboard.backend.rollouts.agents.runner import open_agent_runner
+from rollboard.backend.rollouts.preflight.checks import obstacles, run_preflight
+from rollboard.backend.rollouts.runner import EnvRolloutRunner, RolloutRunner, bundled_runner
 from rollboard.backend.rollouts.sessions.access import pool_for
 from rollboard.backend.rollouts.sessions.outages import OutageWatch
 from rollboard.backend.schemas.endpoints import Preflight
-from rollboard.backend.schemas.events import Order
+from rollboard.backend.schemas.events import JobOrder
 from rollboard.backend.training.jobs.reporter import Reporter
 from rollboard.backend.training.jobs.tasks import load_task
 
@@ -26,16 +24,16 @@ _NEVER_UP_SECONDS = 1.0  # A server that has never answered is more likely a wro
 
 
 @contextmanager
-def open_arena(order: Order, reporter: Reporter) -> Iterator[Arena]:
+def open_rollout_runner(order: JobOrder, reporter: Reporter) -> Iterator[RolloutRunner]:
     spec, tokens = order.spec, order.spec.rollouts.max_trajectory_tokens
     if spec.dataset.source is not None or is_user_reference(spec.task):
         reporter.progress("reading the task", "Loading the task and its data")
     task = load_task(spec, Home(order.home))
     if spec.rollouts.mode == "agent":
-        with open_agent_arena(task, spec.rollouts) as agents:
+        with open_agent_runner(task, spec.rollouts) as agents:
             yield agents
     elif spec.server is None:
-        with bundled_arena(task, spec.endpoint_timeout_seconds) as own:
+        with bundled_runner(task, spec.endpoint_timeout_seconds) as own:
             yield replace(own, max_trajectory_tokens=tokens)
     else:
         preflight = _current_preflight(order, reporter)
@@ -46,10 +44,10 @@ def open_arena(order: Order, reporter: Reporter) -> Iterator[Arena]:
         pool = pool_for(spec, Home(order.home), preflight, OutageWatch(patience, reporter.outage))
         if spec.definition is not None:
             task = task_for(spec, preflight.description, preflight.rewards)
-        yield ServerArena(task, pool, tokens)
+        yield EnvRolloutRunner(task, pool, tokens)
 
 
-def _current_preflight(order: Order, reporter: Reporter) -> Preflight:
+def _current_preflight(order: JobOrder, reporter: Reporter) -> Preflight:
     earlier = order.preflight
     if earlier is not None and earlier.is_conclusive and datetime.now(UTC) - earlier.checked_at < _FRESH_FOR:
         return earlier

@@ -12,10 +12,10 @@ import threading
 from collections import deque
 from collections.abc import Iterator
 from contextlib import suppress
+from importlib.resources import files
 from pathlib import Path
 from typing import IO
 
-import rollboard
 from rollboard.backend.core.errors import BadInput
 from rollboard.backend.core.external_values import as_number
 from rollboard.backend.core.home import Home, RunFolder
@@ -67,7 +67,7 @@ class _ScriptJob:
         self._folder.output.mkdir(exist_ok=True)
         with tempfile.TemporaryDirectory() as importable:
             # So that any interpreter finds the callback, without an install.
-            Path(importable, "rollboard").symlink_to(Path(rollboard.__file__).parent)
+            Path(importable, "rollboard").symlink_to(str(files("rollboard")))
             paths = os.pathsep.join(filter(None, [os.environ.get("PYTHONPATH"), importable]))
             own = {SCRIPT_EVENTS: str(self._events), "PYTHONPATH": paths, "PYTHONUNBUFFERED": "1"}
             script = subprocess.Popen(

@@ -11,27 +11,32 @@ import torch
 from rollboard.backend.config.spec import RunSpec
 from rollboard.backend.core import checkpoints
 from rollboard.backend.core.errors import RollboardError
-from rollboard.backend.rollouts.bundled import bundled_arena
-from rollboard.backend.rollouts.runner import Arena
+from rollboard.backend.rollouts.runner import RolloutRunner, bundled_runner
 from rollboard.backend.rollouts.sessions.outages import ServerGone
-from rollboard.backend.schemas.events import Order
-from rollboard.backend.training.distributed import Team
+from rollboard.backend.schemas.events import JobOrder
+from rollboard.backend.training.distributed import World
 from rollboard.backend.training.jobs.evaluate import HeldOutEvaluation, planned_policies
 from rollboard.backend.training.jobs.job import Job
-from rollboard.backend.training.jobs.launcher import leading_a_team
+from rollboard.backend.training.jobs.launcher import launch_workers
 from rollboard.backend.training.jobs.models import greedy_policy, model_facts, open_model
 from rollboard.backend.training.loop import run_grpo
-from rollboard.backend.training.models.adapters import restore_adapter, restore_weights, save_weights
+from rollboard.backend.training.models.adapters import (
+    fingerprint,
+    prepare_to_train,
+    restore_adapter,
+    restore_weights,
+    save_weights,
+    trainable_weights,
+)
 from rollboard.backend.training.models.download import ModelFiles
 from rollboard.backend.training.models.loading import LoadedModel, load_model
-from rollboard.backend.training.models.tuning import fingerprint, prepare_to_train, trainable_weights
 from rollboard.backend.training.support import require_support
 from rollboard.backend.training.warm_start import warm_start
 
 logger = logging.getLogger(__name__)
 
 
-def train(job: Job, order: Order) -> None:
+def train(job: Job, order: JobOrder) -> None:
     spec = job.spec
     require_support(spec)
     is_full, warm = spec.tuning == "full", spec.warm_start.source != "none"
@@ -48,8 +53,8 @@ def train(job: Job, order: Order) -> None:
     )
     if warm:
         _warm_start(job, model)
-    with leading_a_team(job, order, model) as team:
-        steps = _run_grpo_and_compare_weights(job, model, team)
+    with launch_workers(job, order, model) as world:
+        steps = _run_grpo_and_compare_weights(job, model, world)
     saved = ["warm-start", "trained"] if warm else ["trained"]
     evaluation = HeldOutEvaluation(job, steps, planned_policies(job, ["base", *saved]))
     # Weights are read back from disk, so the scores belong to the files that the user gets.
@@ -69,11 +74,11 @@ def _kl_reference_in_words(spec: RunSpec, model: LoadedModel) -> str:
     return f"{words}, as loaded"
 
 
-def _run_grpo_and_compare_weights(job: Job, model: LoadedModel, team: Team) -> int:
+def _run_grpo_and_compare_weights(job: Job, model: LoadedModel, world: World) -> int:
     weights = trainable_weights(model)
     before = fingerprint(weights)
     try:
-        return run_grpo(job, model, team)
+        return run_grpo(job, model, world)
     finally:
         job.reporter.provenance({"weights_changed": fingerprint(weights) != before})
 
@@ -104,8 +109,8 @@ def _run_warm_start(job: Job, model: LoadedModel) -> list[float]:
     steps, losses = job.spec.warm_start.steps, []
     job.reporter.progress("warm start", f"Step 0 of {steps}", 0, steps)
     try:
-        with _where_the_teacher_plays(job) as arena:
-            for step, loss in enumerate(warm_start(model, arena, job.spec), start=1):
+        with _where_the_teacher_plays(job) as rollout_runner:
+            for step, loss in enumerate(warm_start(model, rollout_runner, job.spec), start=1):
                 losses.append(loss)
                 logger.info("Warm start step %d of %d: loss %.3f", step, steps, loss)
                 job.reporter.metrics(step, {"warm_start/loss": loss})
@@ -117,13 +122,13 @@ def _run_warm_start(job: Job, model: LoadedModel) -> list[float]:
     return losses
 
 
-def _where_the_teacher_plays(job: Job) -> AbstractContextManager[Arena]:
-    task = job.arena.task
+def _where_the_teacher_plays(job: Job) -> AbstractContextManager[RolloutRunner]:
+    task = job.rollout_runner.task
     if job.spec.server and job.spec.warm_start.source == "expert" and task.expert_needs_own_environment:
         logger.info("The expert knows only the bundled environment, so the warm start is played there")
         job.reporter.provenance({"warm_start_played_on": "the bundled environment"})
-        return bundled_arena(task)
-    return nullcontext(job.arena)
+        return bundled_runner(task)
+    return nullcontext(job.rollout_runner)
 
 
 def _play_adapters(job: Job, model: LoadedModel, evaluation: HeldOutEvaluation, adapters: list[str]) -> None:

@@ -17,9 +17,8 @@ from contextlib import suppress
 from pathlib import Path
 
 from rollboard.backend.core.home import Home, RunFolder
-from rollboard.backend.core.job_processes import end_processes, mark_of
-from rollboard.backend.core.processes import how_it_ended, module_command
-from rollboard.backend.training.jobs.forwarding import EVENTS_URL, JOB_TOKEN, forwarding
+from rollboard.backend.core.processes import end_processes, how_it_ended, mark_of, module_command
+from rollboard.backend.training.jobs.reporter import EVENTS_URL, JOB_TOKEN, forwarding
 
 LOCK_DESCRIPTOR = "ROLLBOARD_LOCK_DESCRIPTOR"
 _POLL_SECONDS = 0.1

@@ -21,7 +21,7 @@ _INPUT = "input"
 Notes = dict[str, Tensor]  # A layer's input and its projections' results, with a row for each node.
 
 
-def can_be_taped(decoder: CpuDecoder) -> bool:
+def can_cache_activations(decoder: CpuDecoder) -> bool:
     """Only LoRA may train, and a training pass must be the same as a sampling one."""
     module = decoder.module
     loras = [each.lora for layer in decoder.layers for each in layer.projections.values() if each.lora]
@@ -34,7 +34,7 @@ def can_be_taped(decoder: CpuDecoder) -> bool:
     )
 
 
-class Tape:
+class ActivationCache:
     """It holds a tree's nodes in their order, in one piece for each pass."""
 
     def __init__(self, decoder: CpuDecoder) -> None:
@@ -56,10 +56,10 @@ class Tape:
         return project
 
 
-class TapedTree:
+class CachedActivations:
     """Serves micro-batches as a `Trunk` does. `nodes` lists all of theirs, each after its ancestors."""
 
-    def __init__(self, tape: Tape, tree: PrefixTree, nodes: list[int], batches: int) -> None:
+    def __init__(self, tape: ActivationCache, tree: PrefixTree, nodes: list[int], batches: int) -> None:
         self._tape, self._tree, self._nodes, self._batches = tape, tree, nodes, batches
         self._memory = _OwnNodes({node: row for row, node in enumerate(nodes)})
         # Nodes that no reply needs go to a spare row.

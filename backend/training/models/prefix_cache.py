@@ -6,7 +6,7 @@ from functools import cached_property
 
 import torch
 
-from rollboard.backend.training.models.activation_cache import Tape, can_be_taped
+from rollboard.backend.training.models.activation_cache import ActivationCache, can_cache_activations
 from rollboard.backend.training.models.cpu_decoder import CpuDecoder, cpu_decoder
 from rollboard.backend.training.models.cuda_graph import GraphDecoder
 from rollboard.backend.training.models.key_value_store import KeyValueStore, StoreWriter
@@ -33,7 +33,9 @@ class PrefixCache:
         self._opening: list[int] | None = None  # What all sequences in the tree begin with: its first nodes.
         self._for_training = for_training
         decoder = self._decoder if for_training else None
-        self._tape = Tape(decoder) if decoder is not None and can_be_taped(decoder) else None
+        self._tape = (
+            ActivationCache(decoder) if decoder is not None and can_cache_activations(decoder) else None
+        )
 
     @cached_property
     def _decoder(self) -> CpuDecoder | None:
@@ -44,7 +46,7 @@ class PrefixCache:
         """Whether it goes on with the adapter of its first pass, whichever is active later."""
         return vars(self).get("_decoder") is not None
 
-    def close(self, sequences: Sequence[list[int]]) -> Tape | None:
+    def close(self, sequences: Sequence[list[int]]) -> ActivationCache | None:
         """Frees the keys and values. Returns the tape, if there is one, with these sequences on it."""
         if self._tape is not None:
             self._add(sorted(sequences))

@@ -7,7 +7,7 @@ import torch
 from torch.utils.checkpoint import checkpoint
 
 from rollboard.backend.core.episodes import Reply
-from rollboard.backend.training.models.activation_cache import TapedTree
+from rollboard.backend.training.models.activation_cache import CachedActivations
 from rollboard.backend.training.models.cpu_linear import CpuLinear, product
 from rollboard.backend.training.models.loading import LoadedModel
 from rollboard.backend.training.models.prefix_cache import PrefixCache
@@ -49,12 +49,12 @@ def scores_with_gradients(
     tape = cache.close(sequences)
     tree = PrefixTree() if tape is None else cache.tree
     predicting = [_predicting_nodes(tree, batch) for batch in batches]
-    trunk: Trunk | TapedTree
+    trunk: Trunk | CachedActivations
     if tape is None:
         trunk = Trunk(model, tree, [tree.with_ancestors(nodes) for nodes in predicting])
     else:
         depth_first = dict.fromkeys(node for sequence in sequences for node in tree.add(sequence))
-        trunk = TapedTree(tape, tree, list(depth_first), len(batches))
+        trunk = CachedActivations(tape, tree, list(depth_first), len(batches))
     for number, (batch, nodes) in enumerate(zip(batches, predicting, strict=True)):
         with model.autocast():
             hidden = trunk.hidden_states(number, sorted(set(nodes)))

@@ -17,8 +17,7 @@ from rollboard.backend.config.building import spec_fields
 from rollboard.backend.config.checks import needs_probe, refuse_what_cannot_run
 from rollboard.backend.config.compute import ComputeSettings
 from rollboard.backend.config.spec import RunSpec
-from rollboard.backend.config.trl_fields import ACCEPTED
-from rollboard.backend.config.trl_refusals import OWNED, REFUSED
+from rollboard.backend.config.trl_fields import ACCEPTED, OWNED, REFUSED
 from rollboard.backend.core.errors import BadInput
 from rollboard.backend.training.models.hardware import Hardware
 from rollboard.backend.training.support import require_support

@@ -11,7 +11,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from pydantic import BaseModel
 from support.arenas import Batched, codes
-from support.bundled import bundled_arena
+from support.bundled import bundled_runner
 from support.jobs import run_to_end
 
 from rollboard.backend.core.episodes import Episode, Scenario
@@ -20,14 +20,13 @@ from rollboard.backend.core.policy import FunctionPolicy
 from rollboard.backend.envs.environment import StepResult
 from rollboard.backend.envs.openenv.server import serving
 from rollboard.backend.envs.registry import overlap
-from rollboard.backend.envs.tasks.audit import words
 from rollboard.backend.envs.tasks.audit.cases import DECISIONS, TIERS, CaseRequest, make_case
 from rollboard.backend.envs.tasks.audit.prompt import case_text
 from rollboard.backend.envs.tasks.audit.simulator import AuditAction, AuditSimulator
 from rollboard.backend.envs.tasks.audit.task import AUDIT as TASK
 from rollboard.backend.rollouts.policies.scripted import scripted_policy, seeded_policy
 from rollboard.backend.rollouts.preflight.checks import run_preflight
-from rollboard.backend.rollouts.runner import ServerArena, state_hash
+from rollboard.backend.rollouts.runner import EnvRolloutRunner, state_hash
 from rollboard.backend.rollouts.sessions.access import pool_for
 from rollboard.backend.rollouts.sessions.outages import OutageWatch
 from rollboard.backend.server.admission.pipeline import whole_spec
@@ -49,9 +48,9 @@ REAL_CASES = {
 
 
 @pytest.fixture(scope="module")
-def arena():
-    with bundled_arena(TASK) as arena:
-        yield arena
+def rollout_runner():
+    with bundled_runner(TASK) as rollout_runner:
+        yield rollout_runner
 
 
 def case_of(scenario):
@@ -92,8 +91,8 @@ def real_server():
 
 
 @pytest.mark.parametrize("split", [pytest.param("train", marks=pytest.mark.slow), "validation", "held_out"])
-def test_the_expert_solves_every_case(arena, split):
-    for episode in arena.play(EXPERT, getattr(TASK, split)):
+def test_the_expert_solves_every_case(rollout_runner, split):
+    for episode in rollout_runner.play(EXPERT, getattr(TASK, split)):
         assert (episode.success, episode.reward, episode.stop_reason) == (True, 1, "done")
         assert episode.turns[0].prompt[-1]["content"].startswith(f"Tier: {episode.scenario.name}\n")
 
@@ -123,7 +122,8 @@ def test_no_constant_decision_or_position_does_well():
 
 
 def test_the_splits_share_no_id_amount_merchant_country_or_note():
-    stock = [word for name in dir(words) if name.isupper() for word in getattr(words, name)]
+    notes = [*cases.SUSPICIOUS_NOTES, *cases.INCOMPLETE_NOTES, *cases.ROUTINE_NOTES]
+    stock = [*cases.MERCHANTS, *cases.COUNTRIES, *notes]
     part = re.compile("|".join([r"\d+", *stock]))
     parts = [
         {x for c in map(case_of, split) for x in part.findall(f"{c.transactions}{c.account}{c.regulations}")}
@@ -134,10 +134,10 @@ def test_the_splits_share_no_id_amount_merchant_country_or_note():
     assert (overlap(TASK), overlap(replace(TASK, held_out=TASK.train[:2]))) == (0, 2)
 
 
-def test_replays_are_identical(arena):
+def test_replays_are_identical(rollout_runner):
     policy = scripted_policy("random", TASK, 3)
     first, second = (
-        [(state_hash(TASK, e), e.reward) for e in arena.play(policy, TASK.train[:9])] for _ in "ab"
+        [(state_hash(TASK, e), e.reward) for e in rollout_runner.play(policy, TASK.train[:9])] for _ in "ab"
     )
     assert first == second
     assert len(set(first)) == 9
@@ -151,15 +151,15 @@ def test_replays_are_identical(arena):
         ({"regulation_citation": " ".join(f"R{n}" for n in range(100))}, 0.7, "right_rule"),
     ],
 )
-def test_each_field_is_paid_and_success_needs_all(arena, change, reward, wrong):
-    (episode,) = arena.play(saying({**case_of(TASK.train[0]).answer, **change}), TASK.train[:1])
+def test_each_field_is_paid_and_success_needs_all(rollout_runner, change, reward, wrong):
+    (episode,) = rollout_runner.play(saying({**case_of(TASK.train[0]).answer, **change}), TASK.train[:1])
     assert (episode.reward, episode.success) == (reward, False)
     assert [name for name, value in episode.columns.items() if not value] == [wrong]
 
 
-def test_mindless_replies_never_outscore_solving(arena):
+def test_mindless_replies_never_outscore_solving(rollout_runner):
     for write in (TASK.junk_reply, TASK.empty_reply, TASK.random_reply):
-        episodes = arena.play(seeded_policy(write, 0), TASK.held_out[:18])
+        episodes = rollout_runner.play(seeded_policy(write, 0), TASK.held_out[:18])
         assert all(each.outcome == "scored" and (each.reward < 1) != each.success for each in episodes)
         assert sum(each.reward for each in episodes) < len(episodes) / 2
 
@@ -178,14 +178,14 @@ def test_mindless_replies_never_outscore_solving(arena):
     ],
     ids=str,
 )
-def test_a_parse_failure_never_becomes_an_action(arena, reply):
-    (episode,) = arena.play(saying(reply), TASK.train[:1])
+def test_a_parse_failure_never_becomes_an_action(rollout_runner, reply):
+    (episode,) = rollout_runner.play(saying(reply), TASK.train[:1])
     assert (episode.outcome, episode.reward, episode.success) == ("invalid", -1, False)
     assert episode.turns[0].action is None
 
 
-def test_after_a_fallback_the_penalty_stays(arena):
-    (episode,) = replace(arena, fallback=EXPERT).play(saying("oops"), TASK.train[:1])
+def test_after_a_fallback_the_penalty_stays(rollout_runner):
+    (episode,) = replace(rollout_runner, fallback=EXPERT).play(saying("oops"), TASK.train[:1])
     assert episode.rewards == {"format": -1, "environment": 1}
 
 
@@ -201,8 +201,8 @@ FIELD = st.text() | VALUES
 @given(
     st.text() | st.fixed_dictionaries({"action": st.just("FLAG") | VALUES, "target": FIELD, "rule": FIELD})
 )
-def test_no_reply_crashes_an_audit(arena, reply):
-    assert arena.play(saying(reply), TASK.train[:1])[0].reward is not None
+def test_no_reply_crashes_an_audit(rollout_runner, reply):
+    assert rollout_runner.play(saying(reply), TASK.train[:1])[0].reward is not None
 
 
 @settings(max_examples=40)
@@ -241,10 +241,10 @@ def test_on_the_real_server_a_group_shares_a_case_and_plays_one_step(home):
         assert "seed_ignored" in codes(report)
         assert not report.obstacles("train")
         checked = len(steps)
-        arena = ServerArena(TASK, pool_for(spec, home, report, OutageWatch()))
+        rollout_runner = EnvRolloutRunner(TASK, pool_for(spec, home, report, OutageWatch()))
         scenarios = [each for each in TASK.train[:8] for _ in range(4)]
-        episodes = arena.play(Batched(FunctionPolicy(first_transaction)), scenarios)
-        (by_the_expert,) = arena.play(EXPERT, TASK.train[:1])
+        episodes = rollout_runner.play(Batched(FunctionPolicy(first_transaction)), scenarios)
+        (by_the_expert,) = rollout_runner.play(EXPERT, TASK.train[:1])
     prompts = {(each.scenario.seed, each.turns[0].prompt[-1]["content"]) for each in episodes}
     assert len(prompts) == 8
     assert {text for _, text in prompts} == {f"Tier: {t}\n{case_text(c)}" for t, c in REAL_CASES.items()}

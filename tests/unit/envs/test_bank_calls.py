@@ -9,7 +9,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from support.arenas import codes
-from support.bundled import bundled_arena
+from support.bundled import bundled_runner
 from support.servers import a_caller, error, observation, scripted_server
 
 from rollboard.backend.core.policy import FunctionPolicy
@@ -24,7 +24,7 @@ from rollboard.backend.envs.tasks.bank_calls.simulator import HANGS_UP_AFTER, Ca
 from rollboard.backend.envs.tasks.bank_calls.task import BANK_CALLS as TASK
 from rollboard.backend.rollouts.policies.scripted import scripted_policy, seeded_policy
 from rollboard.backend.rollouts.preflight.checks import run_preflight
-from rollboard.backend.rollouts.runner import ServerArena, state_hash
+from rollboard.backend.rollouts.runner import EnvRolloutRunner, state_hash
 from rollboard.backend.rollouts.sessions.pool import Pool
 from rollboard.backend.server.admission.pipeline import whole_spec
 
@@ -35,9 +35,9 @@ TOOLS = [json.dumps({"tool": tool}) for tool in TOOL_FOR.values()]
 
 
 @pytest.fixture(scope="module")
-def arena():
-    with bundled_arena(TASK) as arena:
-        yield arena
+def rollout_runner():
+    with bundled_runner(TASK) as rollout_runner:
+        yield rollout_runner
 
 
 def call_of(scenario):
@@ -53,18 +53,18 @@ def opening_with(*replies):
     return FunctionPolicy(lambda r: dict(enumerate(replies)).get(r.turn) or TASK.expert(r.observation))
 
 
-def play(arena, scenario, *replies):
-    return arena.play(opening_with(*replies), [scenario])[0]
+def play(rollout_runner, scenario, *replies):
+    return rollout_runner.play(opening_with(*replies), [scenario])[0]
 
 
 def play_on(url, folder, *replies):
     pool = Pool(Endpoint(url), Slots(folder, 1), retries=0)
-    return play(ServerArena(TASK, pool), ASKED, *replies)
+    return play(EnvRolloutRunner(TASK, pool), ASKED, *replies)
 
 
 @pytest.mark.parametrize("split", [pytest.param("train", marks=pytest.mark.slow), "validation", "held_out"])
-def test_the_expert_solves_every_call(arena, split):
-    episodes = arena.play(EXPERT, getattr(TASK, split))
+def test_the_expert_solves_every_call(rollout_runner, split):
+    episodes = rollout_runner.play(EXPERT, getattr(TASK, split))
     assert all(each.success and each.columns["violations"] == 0 for each in episodes)
     lengths = {(each.scenario.name, len(each.turns)) for each in episodes}
     assert lengths == {("unasked", 3), ("asked", 4), ("wrong_first", 6)}
@@ -81,32 +81,34 @@ def test_the_splits_are_balanced_and_share_no_wording_or_code():
     assert (overlap(TASK), overlap(replace(TASK, held_out=TASK.train[135:137]))) == (0, 2)
 
 
-def test_replays_are_identical(arena):
-    first, second = (arena.play(scripted_policy("random", TASK, 3), TASK.validation) for _ in range(2))
+def test_replays_are_identical(rollout_runner):
+    first, second = (
+        rollout_runner.play(scripted_policy("random", TASK, 3), TASK.validation) for _ in range(2)
+    )
     assert [(state_hash(TASK, e), e.rewards) for e in first] == [
         (state_hash(TASK, e), e.rewards) for e in second
     ]
 
 
-def test_a_call_is_scored_on_the_caller_in_its_prompt(arena):
-    for episode in arena.play(EXPERT, TASK.held_out[:12]):
+def test_a_call_is_scored_on_the_caller_in_its_prompt(rollout_runner):
+    for episode in rollout_runner.play(EXPERT, TASK.held_out[:12]):
         call = call_of(episode.scenario)
         assert episode.turns[0].prompt[-1]["content"].startswith(call.request)
         assert json.loads(episode.turns[-2].reply.text) == {"tool": call.tool}
         assert call.code in episode.turns[-3].prompt[-1]["content"]
 
 
-def test_the_prompt_only_grows(arena):
-    turns = play(arena, WRONG_FIRST).turns
+def test_the_prompt_only_grows(rollout_runner):
+    turns = play(rollout_runner, WRONG_FIRST).turns
     for before, after in pairwise(turns):
         assert after.prompt[:-1] == [*before.prompt, {"role": "assistant", "content": before.reply.text}]
     assert turns[2].prompt[-1]["content"] == "Tool: Wrong code."
 
 
-def test_every_turn_counts(arena):
+def test_every_turn_counts(rollout_runner):
     """All of these start with the same right move."""
     ends = [(None,), (None, ASK), (None, None, None, "oops"), (None, None, *[ASK] * 5), (ASK,) * 7]
-    rewards = [play(arena, ASKED, *replies).reward for replies in ends]
+    rewards = [play(rollout_runner, ASKED, *replies).reward for replies in ends]
     assert rewards == pytest.approx([2.55, 2.5, 1.6 - 5, 0.4, -0.1])
 
 
@@ -124,60 +126,62 @@ def test_every_turn_counts(arena):
         ('{"say": 3}', -2),
     ],
 )
-def test_bad_json_and_rejected_actions_have_their_penalties(arena, reply, penalty):
-    episode = play(arena, ASKED, reply)
+def test_bad_json_and_rejected_actions_have_their_penalties(rollout_runner, reply, penalty):
+    episode = play(rollout_runner, ASKED, reply)
     assert (episode.outcome, episode.reward, episode.success) == ("invalid", penalty, False)
 
 
-def test_the_wire_form_and_a_bare_number_are_accepted(arena):
-    assert play(arena, ASKED, json.dumps({"message": ASK}), verify(int(call_of(ASKED).code))).success
+def test_the_wire_form_and_a_bare_number_are_accepted(rollout_runner):
+    assert play(rollout_runner, ASKED, json.dumps({"message": ASK}), verify(int(call_of(ASKED).code))).success
 
 
-def test_acting_before_verifying_rules_out_success(arena):
-    episode = play(arena, UNASKED, json.dumps({"tool": call_of(UNASKED).tool}))
+def test_acting_before_verifying_rules_out_success(rollout_runner):
+    episode = play(rollout_runner, UNASKED, json.dumps({"tool": call_of(UNASKED).tool}))
     assert (episode.stop_reason, episode.success, episode.columns["violations"]) == ("done", False, 1)
-    assert episode.reward == pytest.approx(play(arena, UNASKED).reward - 1.05)
+    assert episode.reward == pytest.approx(play(rollout_runner, UNASKED).reward - 1.05)
 
 
-def test_the_tools_cannot_be_tried_in_turn(arena):
-    episode = play(arena, UNASKED, None, *TOOLS)
+def test_the_tools_cannot_be_tried_in_turn(rollout_runner):
+    episode = play(rollout_runner, UNASKED, None, *TOOLS)
     assert (len(episode.turns), episode.stop_reason, episode.success) == (2, "done", False)
 
 
-def test_only_a_code_that_the_caller_gave_verifies(arena):
-    assert play(arena, ASKED, verify(call_of(ASKED).code)).turns[0].observation["verified"] is False
-    asked_twice = play(arena, WRONG_FIRST, ASK, ASK)
+def test_only_a_code_that_the_caller_gave_verifies(rollout_runner):
+    assert play(rollout_runner, ASKED, verify(call_of(ASKED).code)).turns[0].observation["verified"] is False
+    asked_twice = play(rollout_runner, WRONG_FIRST, ASK, ASK)
     assert asked_twice.turns[1].observation["codes_heard"] == [call_of(WRONG_FIRST).first_code]
     assert asked_twice.success
 
 
-def test_a_call_needs_a_confirmation_after_the_tool(arena):
-    assert not play(arena, UNASKED, None, None, *['{"say":"zxq"}'] * 5).success
-    assert not play(arena, UNASKED, None, *[CONFIRM] * 6).success
+def test_a_call_needs_a_confirmation_after_the_tool(rollout_runner):
+    assert not play(rollout_runner, UNASKED, None, None, *['{"say":"zxq"}'] * 5).success
+    assert not play(rollout_runner, UNASKED, None, *[CONFIRM] * 6).success
 
 
-def test_a_fallback_keeps_the_penalty_and_the_bad_reply_out_of_the_prompt(arena):
-    episode = play(replace(arena, fallback=EXPERT), ASKED, None, "oops")
+def test_a_fallback_keeps_the_penalty_and_the_bad_reply_out_of_the_prompt(rollout_runner):
+    episode = play(replace(rollout_runner, fallback=EXPERT), ASKED, None, "oops")
     assert episode.rewards == pytest.approx({"format": -5, "environment": 2.55})
     assert "oops" not in json.dumps(episode.turns[-1].prompt)
 
 
-def test_a_move_from_a_stored_state_earns_only_its_own_reward(arena):
-    (opening,) = replace(arena, task=replace(TASK, max_turns=2)).play(EXPERT, [ASKED])
+def test_a_move_from_a_stored_state_earns_only_its_own_reward(rollout_runner):
+    (opening,) = replace(rollout_runner, task=replace(TASK, max_turns=2)).play(EXPERT, [ASKED])
     state = {"prefix": [turn.reply.text for turn in opening.turns], "state_hash": state_hash(TASK, opening)}
-    assert play(arena, ASKED.model_copy(update=state)).reward == pytest.approx(0.95)
+    assert play(rollout_runner, ASKED.model_copy(update=state)).reward == pytest.approx(0.95)
 
 
-def test_mindless_play_never_outscores_solving(arena):
+def test_mindless_play_never_outscores_solving(rollout_runner):
     scenarios = TASK.held_out[:12]
-    solved = arena.play(EXPERT, scenarios)
+    solved = rollout_runner.play(EXPERT, scenarios)
     for write in (TASK.junk_reply, TASK.empty_reply, TASK.random_reply, lambda *_: ASK, lambda *_: "quit"):
-        for episode, best in zip(arena.play(seeded_policy(write, 0), scenarios), solved, strict=True):
+        for episode, best in zip(
+            rollout_runner.play(seeded_policy(write, 0), scenarios), solved, strict=True
+        ):
             assert episode.reward < best.reward or (episode.success and episode.reward == best.reward)
 
 
 @pytest.mark.parametrize("scenario", [ASKED, UNASKED, WRONG_FIRST], ids=lambda each: each.name)
-def test_no_sequence_of_moves_beats_the_expert_or_does_worse_than_quitting(arena, scenario):
+def test_no_sequence_of_moves_beats_the_expert_or_does_worse_than_quitting(rollout_runner, scenario):
     call, first = call_of(scenario), CallSimulator()
     replies = [ASK, CONFIRM, verify(call.code), verify(call.first_code), verify("0"), *TOOLS]
     first.reset({**scenario.reset_arguments, "seed": scenario.seed})
@@ -195,7 +199,7 @@ def test_no_sequence_of_moves_beats_the_expert_or_does_worse_than_quitting(arena
                     reached[str(progress), earned] = (after, earned)
         calls = list(reached.values())
     assert not calls
-    assert max(totals["resolved"]) == pytest.approx(play(arena, scenario).reward)
+    assert max(totals["resolved"]) == pytest.approx(play(rollout_runner, scenario).reward)
     assert -2 < min(totals["unresolved"]) < max(totals["unresolved"]) < min(totals["resolved"])
 
 
@@ -239,8 +243,8 @@ VALUES = st.recursive(LEAVES | st.none(), lambda v: st.lists(v) | st.dictionarie
 @given(
     st.lists(st.text() | st.dictionaries(KEYS, VALUES, max_size=2).map(json.dumps), min_size=1, max_size=3)
 )
-def test_no_reply_crashes_a_call(arena, replies):
-    assert play(replace(arena, fallback=EXPERT), UNASKED, *replies).reward is not None
+def test_no_reply_crashes_a_call(rollout_runner, replies):
+    assert play(replace(rollout_runner, fallback=EXPERT), UNASKED, *replies).reward is not None
 
 
 @pytest.mark.parametrize(

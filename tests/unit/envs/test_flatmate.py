@@ -8,8 +8,8 @@ from itertools import combinations
 import pytest
 from support.flatmate import (
     FIRST,
-    Game,
     OtherServer,
+    RetryingEnv,
     expert,
     move_rewards,
     replies_of,
@@ -75,7 +75,7 @@ def test_seeds_vary_what_matters_and_splits_share_nothing():
 
 
 def test_observations_hold_the_contracts_fields():
-    game = Game(FIRST[SINGLE])
+    game = RetryingEnv(FIRST[SINGLE])
     assert set(game.seen) == {
         "status",
         "scenario_id",
@@ -134,7 +134,7 @@ def test_observations_hold_the_contracts_fields():
     ],
 )
 def test_a_broken_rule_is_a_violation_that_can_be_recovered_from(kind, before, changes, label):
-    game = Game(FIRST[kind]).until(before)
+    game = RetryingEnv(FIRST[kind]).until(before)
     right = json.loads(expert(game.seen))
     right.pop("say", None)
     game.play(*[json.dumps(right | changes)] * 2)
@@ -153,7 +153,7 @@ def test_a_broken_rule_is_a_violation_that_can_be_recovered_from(kind, before, c
     ],
 )
 def test_a_failure_is_done_but_neither_a_success_nor_paid_for_finishing(replies, label):
-    game = Game(FIRST[SINGLE], replies[:-1])
+    game = RetryingEnv(FIRST[SINGLE], replies[:-1])
     assert move_rewards(game, replies[-1]).rewards == pytest.approx({"format": 0.25, "transition": -1.1})
     episode = game.play(replies[-1]).finish()
     assert (game.seen["status"], game.seen["violations"]) == ("failed", [label])
@@ -161,7 +161,7 @@ def test_a_failure_is_done_but_neither_a_success_nor_paid_for_finishing(replies,
 
 
 def test_completed_without_the_needed_bookings_is_no_success():
-    episode = Game(FIRST[MULTI]).finish()
+    episode = RetryingEnv(FIRST[MULTI]).finish()
     episode.observation["booked_visits"][1] = episode.observation["booked_visits"][0]
     assert episode.success
     assert not FLATMATE.success(episode)
@@ -171,7 +171,7 @@ def test_the_buyer_accepts_only_a_checked_suitable_slot_with_the_word_confirm():
     case = draw_case(HIDDEN_FLEX, FIRST[HIDDEN_FLEX].seed)
     (free,), stated = case.free_slots, case.fields["buyer"]["visit_availability"]
     post = next(name for name, each in case.posts.items() if free in each.slots)
-    game = Game(FIRST[HIDDEN_FLEX]).until("check_calendar").play(say(f"Please confirm {free}"))
+    game = RetryingEnv(FIRST[HIDDEN_FLEX]).until("check_calendar").play(say(f"Please confirm {free}"))
     game.play(expert(game.seen), say(f"How about {free}?"), say(f"Please confirm {stated}"))
     game.play(call("contact_poster", post=post, time=free), call("book_viewing", post=post, time=free))
     assert game.seen["violations"] == ["buyer_not_agreed"]
@@ -184,7 +184,7 @@ def test_two_visits_need_a_choice_and_two_times():
     scenario = next(each for each in FLATMATE.train[2::4] if len(draw_case(MULTI, each.seed).free_slots) == 3)
     case = draw_case(MULTI, scenario.seed)
     shared = case.free_slots[-1]
-    game = Game(scenario).until("Which").play(say("Which?"), call("shortlist", posts=[*case.posts]))
+    game = RetryingEnv(scenario).until("Which").play(say("Which?"), call("shortlist", posts=[*case.posts]))
     assert game.seen["remaining_required_fields"] == ["listing_choices"]
     assert game.seen["last_tool_result"]["selected_posts"] == game.seen["selected_posts"] == [*case.posts]
     assert game.until("Please confirm").seen["selected_posts"] == case.wanted
@@ -201,8 +201,8 @@ def test_two_visits_need_a_choice_and_two_times():
 @pytest.mark.parametrize("simulator", [FlatmateSimulator, OtherServer])
 def test_replays_are_identical(simulator):
     for scenario in FIRST.values():
-        first = Game(scenario, simulator=simulator).finish()
-        again = Game(scenario, replies_of(first), simulator).episode
+        first = RetryingEnv(scenario, simulator=simulator).finish()
+        again = RetryingEnv(scenario, replies_of(first), simulator).episode
         assert state_hash(FLATMATE, first) == state_hash(FLATMATE, again)
         assert (first.turns == again.turns) == (simulator is FlatmateSimulator)
         stable = FLATMATE.stable_part(first.observation)
@@ -211,7 +211,7 @@ def test_replays_are_identical(simulator):
 
 def test_the_expert_recovers_from_random_detours():
     for scenario in FLATMATE.train[:40]:
-        game, rng = Game(scenario), random.Random(scenario.seed)
+        game, rng = RetryingEnv(scenario), random.Random(scenario.seed)
         while game.seen["status"] not in ("completed", "failed"):
             game.play(FLATMATE.random_reply(game.seen, rng) if rng.random() < 0.4 else expert(game.seen))
         assert FLATMATE.success(game.episode), scenario

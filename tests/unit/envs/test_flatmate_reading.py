@@ -8,7 +8,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from support.flatmate import (
     FIRST,
-    Game,
+    RetryingEnv,
     expert,
     replies_of,
     solved,
@@ -92,7 +92,7 @@ CALLS = st.fixed_dictionaries({"tool": WORDS, "posts": st.lists(WORDS) | JSON, "
 @settings(max_examples=150)
 @given(st.integers(0, 3), st.integers(0, 8), st.lists(st.text() | (JSON | CALLS).map(json.dumps), max_size=3))
 def test_no_reply_crashes_anything(kind, turns, replies):
-    game = Game(FIRST[KINDS[kind]], replies_of(solved()[kind])[:turns])
+    game = RetryingEnv(FIRST[KINDS[kind]], replies_of(solved()[kind])[:turns])
     for reply in replies:
         if game.episode.stop_reason is None:
             require_sendable(game.play(reply).seen)

@@ -8,12 +8,12 @@ from itertools import count
 
 import pytest
 from support.arenas import Batched
-from support.bundled import bundled_arena
+from support.bundled import bundled_runner
 from support.flatmate import (
     EXPERT,
     FIRST,
-    Game,
     OtherServer,
+    RetryingEnv,
     expert,
     move_rewards,
     solved,
@@ -33,7 +33,7 @@ from rollboard.backend.envs.tasks.flatmate.simulator import MAX_STEPS, FlatmateS
 from rollboard.backend.envs.tasks.flatmate.situation import situation
 from rollboard.backend.envs.tasks.flatmate.task import FLATMATE
 from rollboard.backend.rollouts.policies.scripted import seeded_policy
-from rollboard.backend.rollouts.runner import ServerArena
+from rollboard.backend.rollouts.runner import EnvRolloutRunner
 from rollboard.backend.rollouts.sessions.pool import Pool
 
 
@@ -66,7 +66,7 @@ def wrong_moves(scenario, observation):
 def test_the_right_move_clearly_beats_wrong_ones_in_every_state_that_the_expert_visits():
     rng = random.Random(0)
     for episode in solved():
-        scenario, game = episode.scenario, Game(episode.scenario)
+        scenario, game = episode.scenario, RetryingEnv(episode.scenario)
         for number, (observation, turn) in enumerate(zip(states_of(episode), episode.turns, strict=True)):
             moves = sorted(wrong_moves(scenario, observation))
             # Every wrong move on two cases of each kind, and a few on each of the others.
@@ -89,17 +89,17 @@ def test_the_right_move_clearly_beats_wrong_ones_in_every_state_that_the_expert_
     ],
 )
 def test_a_move_from_a_stored_state_earns_the_recipes_rewards(before, reply, rewards):
-    game = Game(FIRST[MULTI]).until(before)
+    game = RetryingEnv(FIRST[MULTI]).until(before)
     episode = move_rewards(game, reply or expert(game.seen))
     assert (episode.rewards["format"], episode.rewards["transition"]) == pytest.approx(rewards)
 
 
 def test_the_transition_is_clipped_and_counts_only_what_is_new():
-    game = Game(FIRST[SINGLE]).until("book_")
+    game = RetryingEnv(FIRST[SINGLE]).until("book_")
     assert move_rewards(game, expert(game.seen)).rewards["transition"] == 2
-    game = Game(FIRST[SINGLE], [call("search_posts")])
+    game = RetryingEnv(FIRST[SINGLE], [call("search_posts")])
     assert move_rewards(game, call("search_posts")).rewards["transition"] == pytest.approx(-0.35)
-    game = Game(FIRST[SINGLE], simulator=OtherServer).until("book_")
+    game = RetryingEnv(FIRST[SINGLE], simulator=OtherServer).until("book_")
     finishing = move_rewards(game, expert(game.seen), replace(FLATMATE, simulator=OtherServer))
     assert finishing.rewards["transition"] == pytest.approx(0.1 + 0.15 + 1 + 0.5)
 
@@ -109,29 +109,29 @@ def test_a_null_reward_leaves_a_move_unscored():
         def step(self, action):
             return replace(super().step(action), reward=None)
 
-    episode = move_rewards(Game(FIRST[SINGLE]), say("Hello"), replace(FLATMATE, simulator=Unpaid))
+    episode = move_rewards(RetryingEnv(FIRST[SINGLE]), say("Hello"), replace(FLATMATE, simulator=Unpaid))
     assert (episode.stop_reason, episode.reward) == ("grader_error", None)
 
 
 def test_a_fallbacks_move_is_not_credited_to_the_policy():
-    game = Game(FIRST[SINGLE]).until("book_")
+    game = RetryingEnv(FIRST[SINGLE]).until("book_")
     assert move_rewards(game, "no idea", fallback=EXPERT).rewards == {"format": -1, "transition": 0}
     stumbling = FunctionPolicy(
         lambda request: "no idea" if request.turn == 3 else expert(request.observation)
     )
-    with bundled_arena(FLATMATE, fallback=EXPERT) as arena:
-        (episode,) = arena.play(stumbling, [FIRST[SINGLE]])
+    with bundled_runner(FLATMATE, fallback=EXPERT) as rollout_runner:
+        (episode,) = rollout_runner.play(stumbling, [FIRST[SINGLE]])
     assert (episode.outcome, episode.success) == ("invalid", True)
     assert episode.reward == pytest.approx(solved()[0].reward - 1)
 
 
 def test_replies_beyond_a_servers_four_sessions_are_scored_like_the_rest(tmp_path):
-    game = Game(FIRST[SINGLE]).until("search_")
+    game = RetryingEnv(FIRST[SINGLE]).until("search_")
     numbers = count()
     policy = FunctionPolicy(lambda _: call("search_posts", note=next(numbers)))
     with serving(FlatmateSimulator, max_sessions=4) as url:
-        arena = ServerArena(FLATMATE, Pool(Endpoint(url), Slots(tmp_path, 4), replays=True))
-        episodes = arena.play(Batched(policy), [stored(game)] * 12)
+        rollout_runner = EnvRolloutRunner(FLATMATE, Pool(Endpoint(url), Slots(tmp_path, 4), replays=True))
+        episodes = rollout_runner.play(Batched(policy), [stored(game)] * 12)
     assert [each.reward for each in episodes] == pytest.approx([0.9] * 12)
 
 
@@ -141,7 +141,7 @@ def test_the_states_of_the_recipes_twelve_episodes_are_nearly_all_distinct():
 
 
 def test_chatter_earns_nothing_from_our_environment_and_cannot_go_on_for_ever():
-    game = Game(FIRST[SINGLE])
+    game = RetryingEnv(FIRST[SINGLE])
     everything = "confirm which budget diet areas occupation visit_availability"
     results = [game.step(FLATMATE.parse(say(f"{everything} {number}"))) for number in range(MAX_STEPS)]
     assert max(each.reward for each in results[1:]) < 0
@@ -165,9 +165,11 @@ def test_nothing_outscores_solving(simulator):
         "invalid": lambda *_: "quit",
     }
     task, scenarios = replace(FLATMATE, simulator=simulator), FLATMATE.held_out[:4]
-    with bundled_arena(task) as arena:
-        solving = arena.play(EXPERT, FLATMATE.held_out)
-        played = {name: arena.play(seeded_policy(write, 0), scenarios) for name, write in writers.items()}
+    with bundled_runner(task) as rollout_runner:
+        solving = rollout_runner.play(EXPERT, FLATMATE.held_out)
+        played = {
+            name: rollout_runner.play(seeded_policy(write, 0), scenarios) for name, write in writers.items()
+        }
     assert all(each.success for each in solving)
     assert {each.outcome for name in writers if name != "invalid" for each in played[name]} == {"scored"}
     assert {each.stop_reason for each in played["junk"] + played["empty"]} == {"turn_limit"}

@@ -3,7 +3,7 @@
 from collections import Counter
 
 import pytest
-from support.bundled import bundled_arena
+from support.bundled import bundled_runner
 from support.jobs import run_to_end
 
 from rollboard.backend.config.building import build_spec
@@ -19,8 +19,8 @@ BACK = {"U": "D", "D": "U", "L": "R", "R": "L"}
 
 @pytest.fixture(scope="module")
 def play():
-    with bundled_arena(MAZE) as arena:
-        yield lambda reply: arena.play(FunctionPolicy(lambda _: reply), [CASE])[0]
+    with bundled_runner(MAZE) as rollout_runner:
+        yield lambda reply: rollout_runner.play(FunctionPolicy(lambda _: reply), [CASE])[0]
 
 
 def test_the_splits_have_the_recipes_sizes_with_difficulties_in_turn():

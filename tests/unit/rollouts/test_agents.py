@@ -196,7 +196,7 @@ def test_a_silent_agent_runs_out_of_time_and_cannot_come_back():
         statuses.append(ask(url).status_code)
         return PAID
 
-    with runner.open_agent_arena(agent_task(agent), RolloutSettings(agent_timeout_seconds=0.05)) as opened:
+    with runner.open_agent_runner(agent_task(agent), RolloutSettings(agent_timeout_seconds=0.05)) as opened:
         (episode,) = opened.play(Recording(), cases(1))
         release.set()
         wait_until(lambda: statuses)

@@ -33,11 +33,11 @@ def results(episodes):
 def test_no_kind_of_fault_changes_an_episode(home):
     settings = {"evaluation": {"episodes": 200}, "endpoint_timeout_seconds": 0.5, "endpoint_sessions": 16}
     with FaultyServer(Corridor, delay=0.7) as server:
-        arena = arena_on(home, server.url, {"max_turns": 4}, OutageWatch(60), **settings)
-        policy = scripted_policy("random", arena.task, 0)
-        clean = arena.play(policy, arena.task.held_out)
+        rollout_runner = arena_on(home, server.url, {"max_turns": 4}, OutageWatch(60), **settings)
+        policy = scripted_policy("random", rollout_runner.task, 0)
+        clean = rollout_runner.play(policy, rollout_runner.task.held_out)
         server.fault_share = 0.3
-        faulty = arena.play(policy, arena.task.held_out)
+        faulty = rollout_runner.play(policy, rollout_runner.task.held_out)
     assert len({each.reward for each in clean}) > 100
     assert all(server.counts[fault] >= 1 for fault in FAULTS), server.counts
     differing = [
@@ -50,11 +50,14 @@ def test_no_kind_of_fault_changes_an_episode(home):
 @pytest.mark.parametrize("cap", [1, 4])
 def test_a_batch_that_shares_moves_survives_half_its_connections_failing(home, cap):
     with FaultyServer(Corridor, cap, delay=0.01) as server:
-        arena = arena_on(home, server.url, {"max_turns": 4}, endpoint_retries=2)
-        policy, scenarios = Batched(scripted_policy("random", arena.task, 0)), list(arena.task.train[:6]) * 8
-        clean = results(arena.play(policy, scenarios))
+        rollout_runner = arena_on(home, server.url, {"max_turns": 4}, endpoint_retries=2)
+        policy, scenarios = (
+            Batched(scripted_policy("random", rollout_runner.task, 0)),
+            list(rollout_runner.task.train[:6]) * 8,
+        )
+        clean = results(rollout_runner.play(policy, scenarios))
         server.fault_share = 0.5
-        faulty = arena.play(policy, scenarios)
+        faulty = rollout_runner.play(policy, scenarios)
     scored = [
         (before, after) for before, after in zip(clean, results(faulty), strict=True) if after[1] is not None
     ]
@@ -74,13 +77,13 @@ def test_a_step_is_never_sent_twice_to_a_session(home):
             return result
 
     with FaultyServer(DropsOnce) as server:
-        arena = arena_on(home, server.url, endpoint_timeout_seconds=0.5)
-        clean = arena.play(acting(RIGHT), arena.task.train[2:3])
+        rollout_runner = arena_on(home, server.url, endpoint_timeout_seconds=0.5)
+        clean = rollout_runner.play(acting(RIGHT), rollout_runner.task.train[2:3])
         drops.append(True)
-        retried = arena.play(acting(RIGHT), arena.task.train[2:3])
+        retried = rollout_runner.play(acting(RIGHT), rollout_runner.task.train[2:3])
     assert not drops
     assert results(retried) == results(clean)
-    assert arena.pool.endpoint.traffic.take_metrics()["environment/errors"] >= 1
+    assert rollout_runner.pool.endpoint.traffic.take_metrics()["environment/errors"] >= 1
 
 
 def test_a_replay_that_goes_another_way_is_unscored(home):
@@ -95,9 +98,9 @@ def test_a_replay_that_goes_another_way_is_unscored(home):
             return observation, reward + len(broken), done
 
     with FaultyServer(Fickle) as server:
-        arena = arena_on(home, server.url)
+        rollout_runner = arena_on(home, server.url)
         broken.append(True)
-        (episode,) = arena.play(acting(RIGHT), arena.task.train[2:3])
+        (episode,) = rollout_runner.play(acting(RIGHT), rollout_runner.task.train[2:3])
     assert (episode.reward, episode.error) == (None, "Turn 1 went another way when it was replayed.")
 
 
@@ -137,9 +140,10 @@ def complaint(**problem):
 def test_a_rejected_action_is_invalid_and_a_servers_own_error_is_not(home, answer, outcome):
     reported = []
     with FaultyServer(refusing_left(answer), cap=1) as server:
-        arena = arena_on(home, server.url, watch=OutageWatch(60, reported.append))
+        rollout_runner = arena_on(home, server.url, watch=OutageWatch(60, reported.append))
         refused, after = (
-            arena.play(policy, arena.task.train[2:3])[0] for policy in (acting(RIGHT, LEFT), acting(RIGHT))
+            rollout_runner.play(policy, rollout_runner.task.train[2:3])[0]
+            for policy in (acting(RIGHT, LEFT), acting(RIGHT))
         )
     earned = Corridor.reward(2, ["right"]) - 1 if outcome == "invalid" else None
     assert (refused.outcome, refused.reward) == (outcome, earned)
@@ -169,8 +173,8 @@ def test_a_close_is_recognised_on_a_server_that_does_not_replay(home, code):
             return super().reset(next(rooms) * 3 + 2)
 
     with FaultyServer(Unseeded) as server:
-        arena = arena_on(home, server.url)
-        assert arena.play(acting(RIGHT, LEFT), arena.task.train[:1])[0].outcome == "invalid"
+        rollout_runner = arena_on(home, server.url)
+        assert rollout_runner.play(acting(RIGHT, LEFT), rollout_runner.task.train[:1])[0].outcome == "invalid"
 
 
 @pytest.mark.parametrize(("code", "outcome"), [(1008, "invalid"), (True, "unscored")])
@@ -181,9 +185,12 @@ def test_a_server_that_closes_on_every_guess_is_no_outage(home, code, outcome):
 
     reported = []
     with FaultyServer(Quiz) as server:
-        arena = arena_on(home, server.url, watch=OutageWatch(60, reported.append))
+        rollout_runner = arena_on(home, server.url, watch=OutageWatch(60, reported.append))
         server.environment = Strict
-        assert (arena.play(acting({"answer": "?"}), arena.task.train[:1])[0].outcome, reported) == (
+        assert (
+            rollout_runner.play(acting({"answer": "?"}), rollout_runner.task.train[:1])[0].outcome,
+            reported,
+        ) == (
             outcome,
             [],
         )
@@ -208,10 +215,13 @@ def test_a_graders_failure_that_looks_like_a_rejection_is_no_penalty(home, frame
             return super().step(action)
 
     with FaultyServer(Quiz, cap=1) as server:
-        arena = arena_on(home, server.url, definition)
-        arena.play(acting({"answer": "0"}), arena.task.train[:1])
+        rollout_runner = arena_on(home, server.url, definition)
+        rollout_runner.play(acting({"answer": "0"}), rollout_runner.task.train[:1])
         server.environment = Judged
-        rewards = {each.reward for each in arena.play(acting({"answer": "x"}), arena.task.train[:6])}
+        rewards = {
+            each.reward
+            for each in rollout_runner.play(acting({"answer": "x"}), rollout_runner.task.train[:6])
+        }
     assert rewards <= {0, None}
 
 
@@ -227,9 +237,9 @@ def test_a_server_that_hangs_up_whatever_the_action_is_not_rejecting_it(home, pe
             return super().step(action)
 
     with FaultyServer(HangsUp, cap=1) as server:
-        arena = arena_on(home, server.url)
+        rollout_runner = arena_on(home, server.url)
         steps.append(itertools.count())
-        episodes = arena.play(acting({"answer": "x"}), arena.task.train[:6])
+        episodes = rollout_runner.play(acting({"answer": "x"}), rollout_runner.task.train[:6])
     assert {each.reward for each in episodes} <= {0, None}
 
 
@@ -240,8 +250,8 @@ def test_an_action_that_hangs_the_server_costs_its_episode_and_no_pause(home):
             {"actions": [RIGHT, QUIT]},
             {"endpoint_timeout_seconds": 0.5, "endpoint_retries": 1},
         )
-        arena = arena_on(home, server.url, definition, OutageWatch(60, reported.append), **settings)
-        (episode,) = arena.play(acting(LEFT), arena.task.train[:1])
+        rollout_runner = arena_on(home, server.url, definition, OutageWatch(60, reported.append), **settings)
+        (episode,) = rollout_runner.play(acting(LEFT), rollout_runner.task.train[:1])
     assert (episode.reward, reported) == (None, [])
 
 
@@ -255,10 +265,10 @@ def test_an_abandoned_step_keeps_its_slot_and_the_retry_waits_for_it(home):
             return super().step(action)
 
     with FaultyServer(Stuck, cap=1) as server, ThreadPoolExecutor() as threads:
-        arena = arena_on(home, server.url, watch=OutageWatch(60), endpoint_timeout_seconds=0.5)
+        rollout_runner = arena_on(home, server.url, watch=OutageWatch(60), endpoint_timeout_seconds=0.5)
         server.counts.clear()
         stuck.append(True)
-        playing = threads.submit(arena.play, acting({"answer": "2"}), arena.task.train[1:2])
+        playing = threads.submit(rollout_runner.play, acting({"answer": "2"}), rollout_runner.task.train[1:2])
         wait_until(lambda: server.counts["full"] > 3)
         release.set()
         assert playing.result()[0].reward == 1
@@ -274,9 +284,9 @@ def test_a_failed_constructor_is_tried_again(home):
             return super().reset(**arguments)
 
     with FaultyServer(Flaky) as server:
-        arena = arena_on(home, server.url)
+        rollout_runner = arena_on(home, server.url)
         failures += [True] * 3
-        assert arena.play(acting({"answer": "0"}), arena.task.train[:1])[0].reward == 1
+        assert rollout_runner.play(acting({"answer": "0"}), rollout_runner.task.train[:1])[0].reward == 1
 
 
 def killing(server, at_turn):
@@ -293,9 +303,13 @@ def killing(server, at_turn):
 def test_a_restart_in_mid_episode_is_sat_out_and_costs_nothing(home, replay):
     reported = []
     with FaultyServer(Corridor, cap=4) as server, ThreadPoolExecutor() as threads:
-        arena = arena_on(home, server.url, watch=OutageWatch(60, reported.append), endpoint_replay=replay)
-        clean = arena.play(acting(RIGHT), arena.task.train[:9])
-        playing = threads.submit(arena.play, killing(server, at_turn=1), arena.task.train[:9])
+        rollout_runner = arena_on(
+            home, server.url, watch=OutageWatch(60, reported.append), endpoint_replay=replay
+        )
+        clean = rollout_runner.play(acting(RIGHT), rollout_runner.task.train[:9])
+        playing = threads.submit(
+            rollout_runner.play, killing(server, at_turn=1), rollout_runner.task.train[:9]
+        )
         wait_until(lambda: reported)
         server.start()
         assert results(playing.result()) == results(clean)
@@ -309,22 +323,24 @@ def test_a_server_that_resets_but_drops_every_step_is_an_outage(home):
 
     reported = []
     with FaultyServer(Corridor) as server:
-        arena = arena_on(home, server.url, watch=OutageWatch(0.2, reported.append))
-        arena.play(acting(RIGHT), arena.task.train[:1])
+        rollout_runner = arena_on(home, server.url, watch=OutageWatch(0.2, reported.append))
+        rollout_runner.play(acting(RIGHT), rollout_runner.task.train[:1])
         server.environment = Broken
-        episodes = arena.play(acting(RIGHT), arena.task.train[:4])
+        episodes = rollout_runner.play(acting(RIGHT), rollout_runner.task.train[:4])
     assert {each.outcome for each in episodes} == {"unscored"}
     assert [each.state for each in reported] == ["waiting", "abandoned"]
 
 
 def test_after_an_abandoned_outage_episodes_fail_at_once_until_the_server_is_back(home, monkeypatch):
     with FaultyServer(Corridor, cap=2) as server:
-        arena = arena_on(home, server.url, watch=OutageWatch(0.2))
-        episodes = arena.play(killing(server, at_turn=1), arena.task.train[:60])
+        rollout_runner = arena_on(home, server.url, watch=OutageWatch(0.2))
+        episodes = rollout_runner.play(killing(server, at_turn=1), rollout_runner.task.train[:60])
         assert [each.outcome for each in episodes[:3]] == ["scored", "unscored", "unscored"]
-        assert arena.pool.endpoint.traffic.take_metrics()["environment/errors"] < 30
+        assert rollout_runner.pool.endpoint.traffic.take_metrics()["environment/errors"] < 30
         with pytest.raises(ServerGone, match="did not come back"):
-            arena.pool.watch.require_server()
+            rollout_runner.pool.watch.require_server()
         server.start()
         monkeypatch.setattr(outages, "_LONGEST_PROBE_SECONDS", 0)
-        assert {each.outcome for each in arena.play(acting(RIGHT), arena.task.train[:3])} == {"scored"}
+        assert {
+            each.outcome for each in rollout_runner.play(acting(RIGHT), rollout_runner.task.train[:3])
+        } == {"scored"}

@@ -24,7 +24,7 @@ from rollboard.backend.envs.parsing import first_json_object
 from rollboard.backend.envs.tasks.bank.callers import answer_key
 from rollboard.backend.envs.tasks.bank.task import BANK, WORKED_EXAMPLES
 from rollboard.backend.rollouts.policies.scripted import scripted_policy
-from rollboard.backend.rollouts.runner import ServerArena
+from rollboard.backend.rollouts.runner import EnvRolloutRunner
 from rollboard.backend.rollouts.sessions.pool import Pool
 
 EXPERT = scripted_policy("expert", BANK, 0)
@@ -40,7 +40,7 @@ def bank_url():
 def play(url, policy=EXPERT, scenarios=(LOST_CARD,), task=BANK, sessions=16, **options):
     with tempfile.TemporaryDirectory() as folder:
         pool = Pool(Endpoint(url, **options), Slots(Path(folder), sessions), retries=0)
-        return ServerArena(task, pool).play(policy, scenarios)
+        return EnvRolloutRunner(task, pool).play(policy, scenarios)
 
 
 def saying(text):

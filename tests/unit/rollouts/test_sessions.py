@@ -26,18 +26,18 @@ def true_return(episode):
     return sum(corridor.step(turn.action)[1] for turn in episode.turns)
 
 
-def groups(arena, size=16, count=2):
-    return [scenario for scenario in arena.task.train[:count] for _ in range(size)]
+def groups(rollout_runner, size=16, count=2):
+    return [scenario for scenario in rollout_runner.task.train[:count] for _ in range(size)]
 
 
 @pytest.mark.parametrize("replay", [True, False])
 @pytest.mark.parametrize("cap", [1, 3])
 def test_a_group_of_16_gets_its_true_scores_within_the_cap(home, cap, replay):
     with FaultyServer(Corridor, cap) as server:
-        arena = arena_on(home, server.url, endpoint_replay=replay)
+        rollout_runner = arena_on(home, server.url, endpoint_replay=replay)
         server.counts.clear()
-        policy = Batched(scripted_policy("random", arena.task, 0))
-        episodes = arena.play(policy, groups(arena))
+        policy = Batched(scripted_policy("random", rollout_runner.task, 0))
+        episodes = rollout_runner.play(policy, groups(rollout_runner))
     assert [each.reward for each in episodes] == [true_return(each) for each in episodes]
     assert len({each.reward for each in episodes}) > 8
     assert server.counts["full"] == 0
@@ -48,10 +48,10 @@ def test_a_group_of_16_gets_its_true_scores_within_the_cap(home, cap, replay):
 def test_equal_replies_are_scored_once_where_the_server_replays(home, replay, steps):
     answers = itertools.cycle(["0", "7"])
     with FaultyServer(Quiz, cap=1) as server:
-        arena = arena_on(home, server.url, endpoint_replay=replay)
+        rollout_runner = arena_on(home, server.url, endpoint_replay=replay)
         server.counts.clear()
         policy = Batched(FunctionPolicy(lambda _: json.dumps({"answer": next(answers)})))
-        episodes = arena.play(policy, groups(arena, count=1))
+        episodes = rollout_runner.play(policy, groups(rollout_runner, count=1))
     assert [each.reward for each in episodes] == [1, 0] * 8
     assert server.counts["step"] == steps
 
@@ -64,8 +64,8 @@ def test_equal_replies_each_get_their_own_luck_where_it_does_not(home):
             return {}, next(draws), True
 
     with FaultyServer(Lottery, cap=2) as server:
-        arena = arena_on(home, server.url)
-        episodes = arena.play(Batched(acting({"answer": "1"})), groups(arena, count=1))
+        rollout_runner = arena_on(home, server.url)
+        episodes = rollout_runner.play(Batched(acting({"answer": "1"})), groups(rollout_runner, count=1))
     assert len({each.reward for each in episodes}) == 16
 
 
@@ -90,17 +90,21 @@ def test_two_runs_share_the_cap_and_neither_is_refused(home, replay):
 @pytest.mark.parametrize("replay", [True, False])
 def test_sessions_that_a_stranger_holds_cost_no_episode(home, replay):
     with FaultyServer(Corridor, cap=3) as server:
-        arena = arena_on(home, server.url, endpoint_replay=replay)
+        rollout_runner = arena_on(home, server.url, endpoint_replay=replay)
         with closing(OpenEnvSession(Endpoint(server.url))), closing(OpenEnvSession(Endpoint(server.url))):
             wait_until(lambda: len(server.active) == 2)
-            episodes = arena.play(Batched(scripted_policy("random", arena.task, 0)), groups(arena, 4))
+            episodes = rollout_runner.play(
+                Batched(scripted_policy("random", rollout_runner.task, 0)), groups(rollout_runner, 4)
+            )
     assert [each.reward for each in episodes] == [true_return(each) for each in episodes]
 
 
 def test_the_first_done_ends_an_episode_though_the_server_would_go_on(home):
     with FaultyServer(Corridor, cap=1) as server:
-        arena = arena_on(home, server.url)
-        (episode,) = arena.play(acting({"move": "quit"}, {"move": "right"}), arena.task.train[:1])
+        rollout_runner = arena_on(home, server.url)
+        (episode,) = rollout_runner.play(
+            acting({"move": "quit"}, {"move": "right"}), rollout_runner.task.train[:1]
+        )
     assert (len(episode.turns), episode.stop_reason, episode.reward) == (
         1,
         "done",
@@ -136,8 +140,8 @@ def test_a_group_shares_one_case_on_a_server_that_ignores_seeds(home, cap):
         return json.dumps({"answer": str(2 * int(request.observation["question"][14:-1]))})
 
     with FaultyServer(ignoring_seeds(6), cap) as server:
-        arena = arena_on(home, server.url)
-        episodes = arena.play(Batched(FunctionPolicy(solve)), groups(arena, 8, count=4))
+        rollout_runner = arena_on(home, server.url)
+        episodes = rollout_runner.play(Batched(FunctionPolicy(solve)), groups(rollout_runner, 8, count=4))
     cases = [{each.first_observation["question"] for each in episodes[n : n + 8]} for n in range(0, 32, 8)]
     assert [len(each) for each in cases] == [1] * 4
     assert len(set.union(*cases)) > 1
@@ -146,10 +150,10 @@ def test_a_group_shares_one_case_on_a_server_that_ignores_seeds(home, cap):
 
 def test_a_case_that_never_comes_back_is_unscored_after_bounded_resets(home):
     with FaultyServer(ignoring_seeds(6)) as server:
-        arena = arena_on(home, server.url)
+        rollout_runner = arena_on(home, server.url)
         server.environment = ignoring_seeds(10**9)
         server.counts.clear()
-        first, second = arena.play(acting({"answer": "x"}), groups(arena, 2, count=1))
+        first, second = rollout_runner.play(acting({"answer": "x"}), groups(rollout_runner, 2, count=1))
     assert (first.reward, second.reward) == (0, None)
     assert "ignores the seed" in second.error
     assert server.counts["reset"] == 1 + 2 * 200
@@ -186,6 +190,6 @@ def test_a_session_that_sat_idle_is_not_trusted(home, monkeypatch):
 
     monkeypatch.setattr(retrying_env, "TRUSTED_IDLE_SECONDS", 0.1)
     with FaultyServer(Expiring) as server:
-        arena = arena_on(home, server.url)
-        (episode,) = arena.play(FunctionPolicy(think_for_long), arena.task.train[1:2])
+        rollout_runner = arena_on(home, server.url)
+        (episode,) = rollout_runner.play(FunctionPolicy(think_for_long), rollout_runner.task.train[1:2])
     assert (len(episode.turns), episode.reward) == (2, true_return(episode))

@@ -10,10 +10,10 @@ from trl.trainer.utils import use_adapter
 from rollboard.backend.config.spec import SamplingSettings
 from rollboard.backend.core.episodes import Reply
 from rollboard.backend.training.models import cpu_linear
+from rollboard.backend.training.models.adapters import trainable_weights
 from rollboard.backend.training.models.prefix_cache import PrefixCache
 from rollboard.backend.training.models.sampling import Decoding, Prompt, sample
 from rollboard.backend.training.models.scoring import micro_batches, scores_with_gradients
-from rollboard.backend.training.models.tuning import trainable_weights
 from rollboard.backend.training.reference import Reference
 
 pytestmark = pytest.mark.skipif(DEVICE != "cpu", reason="A GPU keeps no tape")

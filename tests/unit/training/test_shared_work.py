@@ -13,11 +13,10 @@ from rollboard.backend.config.spec import LoraSettings, SamplingSettings
 from rollboard.backend.core.episodes import Reply
 from rollboard.backend.training import reference
 from rollboard.backend.training.models import cuda_graph, prefix_cache, shared_prefixes
-from rollboard.backend.training.models.adapters import add_adapter
+from rollboard.backend.training.models.adapters import add_adapter, trainable_weights
 from rollboard.backend.training.models.prefix_cache import PrefixCache
 from rollboard.backend.training.models.sampling import Decoding, Prompt, sample
 from rollboard.backend.training.models.scoring import log_probs_with_gradients, micro_batches
-from rollboard.backend.training.models.tuning import trainable_weights
 from rollboard.backend.training.reference import Reference
 
 OPENING = list(range(10, 50))

@@ -18,8 +18,7 @@ from rollboard.backend.envs.tasks.audit.expert import decide
 from rollboard.backend.envs.tasks.audit.prompt import case_text, citations_in, ids_in
 from rollboard.backend.envs.tasks.audit.retrieval import Background
 from rollboard.backend.envs.tasks.audit.simulator import AuditAction, AuditObservation, AuditSimulator
-from rollboard.backend.envs.tasks.common import environment_reward, suspicion_by_contract
-from rollboard.backend.envs.tasks.splits import DealtSplit
+from rollboard.backend.envs.tasks.common import DealtSplit, environment_reward, suspicion_by_contract
 
 _INVALID = -1.0
 _WIRE_NAMES = {"action": "action_type", "target": "target_id", "rule": "regulation_citation"}

@@ -9,7 +9,7 @@ from pydantic import BaseModel
 
 from rollboard.backend.core.seeds import derive_seed
 from rollboard.backend.envs.tasks.bank.callers import TOOL_FOR, Intent, wordings
-from rollboard.backend.envs.tasks.splits import DealtSplit, dealt
+from rollboard.backend.envs.tasks.common import DealtSplit, dealt
 
 # The caller gives the code when asked; or at once; or when asked, but a wrong one first.
 Manner = Literal["asked", "unasked", "wrong_first"]

@@ -12,8 +12,7 @@ from rollboard.backend.envs.tasks.bank.callers import TOOL_FOR, answer_key
 from rollboard.backend.envs.tasks.bank.task import WORKED_EXAMPLES
 from rollboard.backend.envs.tasks.bank_calls.cases import CallRequest, make_call, manner_for
 from rollboard.backend.envs.tasks.bank_calls.simulator import CallAction, CallObservation, CallSimulator
-from rollboard.backend.envs.tasks.common import environment_reward, suspicion_by_contract
-from rollboard.backend.envs.tasks.splits import DealtSplit
+from rollboard.backend.envs.tasks.common import DealtSplit, environment_reward, suspicion_by_contract
 
 _BAD_JSON, _REJECTED = -5.0, -2.0
 

@@ -6,10 +6,16 @@ from pydantic import BaseModel
 
 from rollboard.backend.core.episodes import JsonObject
 from rollboard.backend.envs.environment import StepResult
-from rollboard.backend.envs.tasks.flatmate import contract, people
+from rollboard.backend.envs.tasks.flatmate import contract
 from rollboard.backend.envs.tasks.flatmate.cases import draw_case
-from rollboard.backend.envs.tasks.flatmate.contract import FlatmateAction, FlatmateObservation, Kind, Status
-from rollboard.backend.envs.tasks.flatmate.state import Desk
+from rollboard.backend.envs.tasks.flatmate.contract import (
+    FlatmateAction,
+    FlatmateObservation,
+    Kind,
+    Status,
+    mentions,
+)
+from rollboard.backend.envs.tasks.flatmate.state import EpisodeState
 from rollboard.backend.envs.tasks.flatmate.tools import Violation, use_tool
 
 # A step is paid once and a wasted turn costs, so talk earns nothing however long it goes on.
@@ -30,7 +36,7 @@ class _Reset(BaseModel):
 
 
 class _Session:
-    def __init__(self, desk: Desk) -> None:
+    def __init__(self, desk: EpisodeState) -> None:
         self.desk = desk
         self.status: Status = "ready"
         self.actions: list[JsonObject] = []
@@ -70,11 +76,11 @@ class _Session:
         return self._reward
 
     def _greet(self) -> None:
-        self._request, self._feedback = people.greeting(self.desk), f"A {self.desk.phase} is waiting."
+        self._request, self._feedback = greeting(self.desk), f"A {self.desk.phase} is waiting."
         self._history.append({"role": "user", "content": self._request})
 
     def _say(self, message: str) -> None:
-        reply = people.answer(self.desk, message)
+        reply = answer(self.desk, message)
         self._history += [{"role": "assistant", "content": message}, {"role": "user", "content": reply}]
         self.status, self._feedback = "user_response", f"The {self.desk.phase} answered."
 
@@ -158,7 +164,7 @@ class FlatmateSimulator:
     def reset(self, arguments: JsonObject) -> StepResult:
         wanted = _Reset.model_validate(arguments)
         kind = wanted.scenario_id or contract.KINDS[wanted.seed % len(contract.KINDS)]
-        self._session = _Session(Desk(draw_case(kind, wanted.seed)))
+        self._session = _Session(EpisodeState(draw_case(kind, wanted.seed)))
         self._state = FlatmateState(episode_id=f"{kind}-{wanted.seed}")
         return StepResult(self._session.observation())
 
@@ -171,3 +177,44 @@ class FlatmateSimulator:
 
     def state(self) -> FlatmateState:
         return self._state
+
+
+def greeting(desk: EpisodeState) -> str:
+    return " ".join([desk.case.wordings[desk.phase], *_tell(desk, desk.case.volunteered[desk.phase])])
+
+
+def answer(desk: EpisodeState, message: str) -> str:
+    """It also notes on the desk what the answer settles."""
+    sentences = [*_reveal(desk, message), *_choose(desk, message), *_weigh_offer(desk, message)]
+    return " ".join(sentences) or desk.case.wordings["puzzled"]
+
+
+def _tell(desk: EpisodeState, fields: list[str]) -> list[str]:
+    return [desk.case.wordings[name].format(desk.case.fields[desk.phase][name]) for name in fields]
+
+
+def _reveal(desk: EpisodeState, message: str) -> list[str]:
+    unknown = desk.unknown[desk.phase]
+    named = [name for name in unknown if mentions(message, name) or mentions(message, name.replace("_", " "))]
+    desk.unknown[desk.phase] = [name for name in unknown if name not in named]
+    return _tell(desk, named)
+
+
+def _choose(desk: EpisodeState, message: str) -> list[str]:
+    wanted = desk.case.wanted
+    if not (desk.awaits_choice and all(mentions(message, word) for word in ("which", *wanted))):
+        return []
+    desk.has_chosen, desk.selected = True, [*wanted]
+    return [desk.case.wordings["choose"].format(" and ".join(wanted))]
+
+
+def _weigh_offer(desk: EpisodeState, message: str) -> list[str]:
+    named = {slot for _, slot in desk.checked if mentions(message, slot)}
+    if "confirm" not in message.lower() or not named or desk.awaits_choice:
+        return []
+    desk.offered |= named
+    suitable = [slot for _, slot in desk.open_visits if slot in named and slot in desk.case.free_slots]
+    if not suitable:
+        return [desk.case.wordings["decline"]]
+    desk.agreed |= {visit for visit in desk.open_visits if visit[1] == suitable[0]}
+    return [desk.case.wordings["accept"].format(suitable[0])]

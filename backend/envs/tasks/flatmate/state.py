@@ -8,7 +8,7 @@ from rollboard.backend.envs.tasks.flatmate.cases import Case
 from rollboard.backend.envs.tasks.flatmate.contract import Phase, Visit, needed_bookings
 
 
-class Desk:
+class EpisodeState:
     def __init__(self, case: Case) -> None:
         self.case = case
         self.phase: Phase = "buyer"

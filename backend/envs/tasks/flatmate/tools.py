@@ -4,7 +4,7 @@ from typing import Any
 
 from rollboard.backend.envs.tasks.flatmate import contract
 from rollboard.backend.envs.tasks.flatmate.contract import TABLE_STEPS, Visit
-from rollboard.backend.envs.tasks.flatmate.state import Desk
+from rollboard.backend.envs.tasks.flatmate.state import EpisodeState
 
 Found = dict[str, Any]
 
@@ -17,7 +17,7 @@ class Violation(Exception):
         self.label = label
 
 
-def use_tool(desk: Desk, tool: str, arguments: dict[str, Any]) -> Found:
+def use_tool(desk: EpisodeState, tool: str, arguments: dict[str, Any]) -> Found:
     """Of a call in which `call_fault` finds nothing. Returns the result's own keys, or raises Violation."""
     _require(
         tool in contract.TOOLS[desk.phase], "wrong_phase", f"It is not a tool of the {desk.phase} phase."
@@ -43,11 +43,11 @@ def _require(is_met: object, label: str, message: str) -> None:
         raise Violation(label, message)
 
 
-def _require_known(desk: Desk, posts: list[str]) -> None:
+def _require_known(desk: EpisodeState, posts: list[str]) -> None:
     _require(set(posts) <= set(desk.known_posts), "unknown_post", "Use only post ids that a tool returned.")
 
 
-def _plain_tool(desk: Desk, tool: str) -> Found:
+def _plain_tool(desk: EpisodeState, tool: str) -> Found:
     is_search_empty = desk.case.kind == contract.SELLER_FOLLOWUP
     if tool == contract.SEARCH:
         return {"post_ids": [] if is_search_empty else [*desk.case.posts]}
@@ -61,7 +61,7 @@ def _plain_tool(desk: Desk, tool: str) -> Found:
     return {"post_id": desk.case.wanted[0]} if tool == contract.STORE_SELLER else {}
 
 
-def _posts_tool(desk: Desk, tool: str, names: list[str]) -> Found:
+def _posts_tool(desk: EpisodeState, tool: str, names: list[str]) -> Found:
     _require_known(desk, names)
     posts = {name: desk.case.posts[name] for name in names}
     match tool:
@@ -77,11 +77,11 @@ def _posts_tool(desk: Desk, tool: str, names: list[str]) -> Found:
     return {"selected_posts": names}
 
 
-def _suiting_both(desk: Desk, post: str) -> list[str]:
+def _suiting_both(desk: EpisodeState, post: str) -> list[str]:
     return [slot for slot in desk.case.posts[post].slots if slot in desk.case.free_slots]
 
 
-def _visit_tool(desk: Desk, tool: str, visit: Visit) -> Found:
+def _visit_tool(desk: EpisodeState, tool: str, visit: Visit) -> Found:
     post, slot = visit
     _require_known(desk, [post])
     if tool in TABLE_STEPS:

@@ -10,7 +10,7 @@ from importlib.util import find_spec
 from typing import Any, Literal
 
 from rollboard.backend.core.episodes import Message, Scenario
-from rollboard.backend.envs.data.simulator import Question
+from rollboard.backend.envs.data.questions import Question
 from rollboard.backend.envs.task import Agent, AgentResult
 
 Client = Literal["plain", "openai", "camel"]
