@@ -9,7 +9,7 @@ from typing import Any
 from pydantic import JsonValue
 
 from rollboard.backend.config.building import flatten
-from rollboard.backend.config.external import AnySpec, OutsideSpec
+from rollboard.backend.config.outside_spec import AnySpec, OutsideSpec
 from rollboard.backend.config.spec import RunSpec
 from rollboard.backend.schemas.runs import Run
 

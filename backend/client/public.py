@@ -12,7 +12,7 @@ from pydantic import BaseModel
 from rollboard.backend.client.exchange import ExchangeClient
 from rollboard.backend.client.queue import QueueClient
 from rollboard.backend.client.transport import path_of
-from rollboard.backend.config.external import AnySpec
+from rollboard.backend.config.outside_spec import AnySpec
 from rollboard.backend.core.episodes import Split
 from rollboard.backend.core.errors import BadInput, RollboardError
 from rollboard.backend.core.files import filling

@@ -12,7 +12,7 @@ import yaml
 
 from rollboard.backend.config.building import SECTIONS, Values, changed_settings, nest
 from rollboard.backend.config.definition import TaskDefinition
-from rollboard.backend.config.external import AnySpec, OutsideSpec
+from rollboard.backend.config.outside_spec import AnySpec, OutsideSpec
 from rollboard.backend.config.spec import RunSpec
 from rollboard.backend.core.episodes import JsonObject, require_sendable
 from rollboard.backend.core.errors import BadInput

@@ -10,7 +10,7 @@ from typing import Annotated, Literal
 
 from pydantic import BaseModel, Field, ValidationError, field_validator
 
-from rollboard.backend.config.external import OutsideSpec
+from rollboard.backend.config.outside_spec import OutsideSpec
 from rollboard.backend.config.spec import RunSpec
 from rollboard.backend.core.episodes import Episode, JsonObject, Split
 from rollboard.backend.schemas.endpoints import Outage, Preflight

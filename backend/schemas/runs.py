@@ -7,7 +7,7 @@ from typing import Annotated, Any, Literal
 
 from pydantic import BaseModel, JsonValue, PlainSerializer
 
-from rollboard.backend.config.external import AnySpec, Source
+from rollboard.backend.config.outside_spec import AnySpec, Source
 from rollboard.backend.config.rollouts import Mode
 from rollboard.backend.config.spec import RunSpec
 from rollboard.backend.core.episodes import Episode, JsonObject, Outcome, Split

@@ -7,7 +7,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import TextIO
 
-from rollboard.backend.config.external import own_spec
+from rollboard.backend.config.outside_spec import own_spec
 from rollboard.backend.core import locks
 from rollboard.backend.core.episodes import Message
 from rollboard.backend.core.errors import BadInput, NotFound

@@ -6,7 +6,7 @@ from typing import Any
 from sqlalchemy import Connection
 
 from rollboard.backend.config.building import build_spec
-from rollboard.backend.config.external import own_spec, stored_spec
+from rollboard.backend.config.outside_spec import own_spec, stored_spec
 from rollboard.backend.core.episodes import Episode
 from rollboard.backend.core.errors import BadInput
 from rollboard.backend.core.home import Home

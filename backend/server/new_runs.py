@@ -9,7 +9,7 @@ from urllib.parse import urlsplit
 
 from sqlalchemy import Connection
 
-from rollboard.backend.config.external import AnySpec, OutsideSpec
+from rollboard.backend.config.outside_spec import AnySpec, OutsideSpec
 from rollboard.backend.schemas.endpoints import Description
 from rollboard.storage import runs
 

@@ -8,7 +8,7 @@ from typing import Any
 
 from rollboard.backend.analysis.alerts import preflight_alerts
 from rollboard.backend.analysis.history import scenario_curves
-from rollboard.backend.config.external import AnySpec, OutsideSpec
+from rollboard.backend.config.outside_spec import AnySpec, OutsideSpec
 from rollboard.backend.core.episodes import Split
 from rollboard.backend.core.errors import BadInput, NotFound
 from rollboard.backend.core.home import Home

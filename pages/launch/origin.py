@@ -6,7 +6,7 @@ from typing import Any
 import streamlit as st
 
 from rollboard.backend.config.building import overlay
-from rollboard.backend.config.external import OutsideSpec
+from rollboard.backend.config.outside_spec import OutsideSpec
 from rollboard.backend.core.errors import NotFound
 from rollboard.backend.schemas.runs import Run
 from rollboard.pages.components.widgets import title

@@ -6,7 +6,7 @@ from typing import Any
 import streamlit as st
 
 from rollboard.backend.config.building import nest, override
-from rollboard.backend.config.external import own_spec
+from rollboard.backend.config.outside_spec import own_spec
 from rollboard.backend.core.errors import NotFound
 from rollboard.backend.core.urls import is_address
 from rollboard.backend.schemas.runs import Script, TaskInfo, TasksFolder

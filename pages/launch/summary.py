@@ -5,8 +5,8 @@ from typing import Any
 
 import streamlit as st
 
-from rollboard.backend.config.external import own_spec
 from rollboard.backend.config.files import parse_json_object, sweep_yaml, to_command, to_yaml
+from rollboard.backend.config.outside_spec import own_spec
 from rollboard.backend.config.spec import RunSpec
 from rollboard.backend.config.sweeps import plan_sweep
 from rollboard.backend.core.errors import BadInput

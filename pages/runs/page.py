@@ -11,9 +11,9 @@ import streamlit as st
 from rollboard.backend.client.public import Client
 from rollboard.backend.config.building import flatten
 from rollboard.backend.config.files import to_yaml
+from rollboard.backend.config.references import is_user_reference
 from rollboard.backend.config.spec import RunSpec
 from rollboard.backend.core.errors import NotFound
-from rollboard.backend.envs.plugins.references import is_user_reference
 from rollboard.backend.schemas import formatting
 from rollboard.backend.schemas.queue_formatting import counted
 from rollboard.backend.schemas.runs import EpisodeSummary, Phase, Run

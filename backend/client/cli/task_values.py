@@ -9,10 +9,10 @@ import typer
 from rollboard.backend.client.internal import InspectorClient
 from rollboard.backend.config.building import nest, overlay, override
 from rollboard.backend.config.files import parse_json_object, parse_settings, read_spec_file
+from rollboard.backend.config.references import is_script, is_user_reference
 from rollboard.backend.config.spec import NAMED_POLICIES
 from rollboard.backend.core.errors import BadInput
 from rollboard.backend.core.urls import is_address
-from rollboard.backend.envs.plugins.references import is_script, is_user_reference
 
 _DATASET_SUFFIXES = (".jsonl", ".ndjson", ".csv", ".tsv", ".parquet")
 

@@ -10,13 +10,13 @@ from pathlib import Path
 from types import ModuleType
 from typing import Any
 
+from rollboard.backend.config.references import locate
 from rollboard.backend.core.crashes import USER_ERRORS, crash_report
 from rollboard.backend.core.errors import BadInput
 from rollboard.backend.core.home import Home
 from rollboard.backend.core.policy import Policy
 from rollboard.backend.envs.plugins.building import build_task, prompted_policy
 from rollboard.backend.envs.plugins.declarations import Declaration
-from rollboard.backend.envs.plugins.references import locate
 from rollboard.backend.envs.registry import task_info
 from rollboard.backend.envs.task import Task
 from rollboard.backend.schemas.runs import TaskFile

@@ -13,11 +13,11 @@ from typing import Any
 
 from pydantic import ValidationError
 
-from rollboard.backend.config.external import OutsideSpec
+from rollboard.backend.config.outside_spec import OutsideSpec
+from rollboard.backend.config.references import SCRIPT_NAME
 from rollboard.backend.core.errors import BadInput
 from rollboard.backend.core.home import Home
 from rollboard.backend.core.secrets import is_secret_name, without_secrets
-from rollboard.backend.envs.plugins.references import SCRIPT_NAME
 from rollboard.backend.schemas.runs import Parameter, Script
 
 _HEAD_BYTES = 64 * 1024

@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any
 from urllib.parse import urlsplit
 
-from rollboard.backend.config.external import AnySpec
+from rollboard.backend.config.outside_spec import AnySpec
 from rollboard.backend.config.spec import RunSpec
 from rollboard.backend.core.home import Home
 from rollboard.backend.core.secrets import WITHHELD, Redact, hub_tokens, own_secrets, redactor

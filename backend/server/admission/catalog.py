@@ -5,10 +5,10 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
+from rollboard.backend.config.references import FILE_NAME, is_user_reference, locate
 from rollboard.backend.config.spec import RunSpec
 from rollboard.backend.core.errors import BadInput
 from rollboard.backend.core.home import Home
-from rollboard.backend.envs.plugins.references import FILE_NAME, is_user_reference, locate
 from rollboard.backend.envs.plugins.scripts import declares_a_script, read_script
 from rollboard.backend.envs.registry import TASKS, task_for, task_info
 from rollboard.backend.schemas.events import BranchOrder

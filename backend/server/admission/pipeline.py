@@ -11,10 +11,10 @@ from sqlalchemy import Connection
 
 from rollboard.backend.config.building import build_spec, overlay
 from rollboard.backend.config.checks import needs_probe, refuse_what_cannot_run
+from rollboard.backend.config.references import is_user_reference
 from rollboard.backend.config.spec import NAMED_POLICIES, SCRIPTED_POLICIES, RunSpec
 from rollboard.backend.core.errors import BadInput
 from rollboard.backend.core.home import Home
-from rollboard.backend.envs.plugins.references import is_user_reference
 from rollboard.backend.envs.registry import TASKS, presets_for, task_for
 from rollboard.backend.envs.tasks.math.agents import missing_client
 from rollboard.backend.rollouts.policies.server import check_server_reference, is_server

@@ -6,7 +6,7 @@ from typing import Annotated, Any
 from fastapi import APIRouter, Body, Depends, Path, Query, Request, Response
 from fastapi.responses import PlainTextResponse
 
-from rollboard.backend.config.external import AnySpec
+from rollboard.backend.config.outside_spec import AnySpec
 from rollboard.backend.core.episodes import Split
 from rollboard.backend.schemas.curves import pack
 from rollboard.backend.schemas.endpoints import Preflight

@@ -4,7 +4,7 @@ from typing import Annotated, Literal
 
 from pydantic import BaseModel, Field
 
-from rollboard.backend.config.external import AnySpec
+from rollboard.backend.config.outside_spec import AnySpec
 from rollboard.backend.core.episodes import JsonObject, Split
 from rollboard.backend.schemas.endpoints import Outage, Preflight
 from rollboard.backend.schemas.events import CheckpointEvent, PlayedEpisode

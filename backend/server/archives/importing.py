@@ -7,7 +7,7 @@ from pathlib import Path, PurePosixPath
 
 from sqlalchemy import Connection
 
-from rollboard.backend.config.external import OutsideSpec
+from rollboard.backend.config.outside_spec import OutsideSpec
 from rollboard.backend.core.errors import BadInput
 from rollboard.backend.core.external_values import as_line
 from rollboard.backend.core.home import Home

@@ -7,7 +7,7 @@ from pathlib import Path
 from pydantic import BaseModel
 from sqlalchemy import Connection
 
-from rollboard.backend.config.external import stored_spec
+from rollboard.backend.config.outside_spec import stored_spec
 from rollboard.backend.core.errors import BadInput
 from rollboard.backend.core.home import Home, RunFolder
 from rollboard.backend.core.secrets import Redact, redacted

@@ -14,7 +14,7 @@ from rollboard.backend.analysis.compare import (
     policy_labels,
 )
 from rollboard.backend.analysis.differences import differing, settings_of, unlike_conditions, versions_of
-from rollboard.backend.config.external import stored_spec
+from rollboard.backend.config.outside_spec import stored_spec
 from rollboard.backend.config.spec import RunSpec
 from rollboard.backend.core.errors import BadInput
 from rollboard.backend.schemas.endpoints import Preflight

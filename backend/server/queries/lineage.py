@@ -2,7 +2,7 @@
 
 from sqlalchemy import Connection
 
-from rollboard.backend.config.external import AnySpec
+from rollboard.backend.config.outside_spec import AnySpec
 from rollboard.backend.config.spec import RunSpec
 from rollboard.backend.schemas.runs import Relative
 from rollboard.storage import runs

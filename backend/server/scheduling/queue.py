@@ -7,10 +7,10 @@ from typing import Any
 from sqlalchemy import Connection
 
 from rollboard.backend.config.building import overlay, override
-from rollboard.backend.config.external import AnySpec, OutsideSpec, own_spec, stored_spec
+from rollboard.backend.config.outside_spec import AnySpec, OutsideSpec, own_spec, stored_spec
+from rollboard.backend.config.references import is_script
 from rollboard.backend.core.errors import BadInput
 from rollboard.backend.core.home import Home
-from rollboard.backend.envs.plugins.references import is_script
 from rollboard.backend.envs.plugins.scripts import find_script, script_spec
 from rollboard.backend.envs.url.drafting import drafted
 from rollboard.backend.rollouts.preflight.checks import obstacles

@@ -7,9 +7,9 @@ from typing import Any
 from sqlalchemy import Connection
 
 from rollboard.backend.config.building import flatten
+from rollboard.backend.config.references import is_script
 from rollboard.backend.config.sweeps import SweepPlan, cell_label, plan_sweep
 from rollboard.backend.core.errors import BadInput
-from rollboard.backend.envs.plugins.references import is_script
 from rollboard.backend.schemas.queue import SweepSummary
 from rollboard.backend.server.new_runs import new_id, subject
 from rollboard.backend.server.queries.lookup import the_only

@@ -12,10 +12,10 @@ from importlib.metadata import PackageNotFoundError, version
 from pathlib import Path
 
 from rollboard.backend.analysis.differences import differing, settings_of
+from rollboard.backend.config.references import is_user_reference, locate
 from rollboard.backend.config.spec import RunSpec
 from rollboard.backend.core.episodes import JsonObject, Scenario
 from rollboard.backend.core.home import Home, RunFolder
-from rollboard.backend.envs.plugins.references import is_user_reference, locate
 from rollboard.backend.envs.task import Task
 from rollboard.backend.schemas.events import JobOrder
 

@@ -5,9 +5,9 @@ from contextlib import contextmanager
 from dataclasses import replace
 from datetime import UTC, datetime, timedelta
 
+from rollboard.backend.config.references import is_user_reference
 from rollboard.backend.core.errors import RollboardError
 from rollboard.backend.core.home import Home
-from rollboard.backend.envs.plugins.references import is_user_reference
 from rollboard.backend.envs.registry import task_for
 from rollboard.backend.rollouts.agents.runner import open_agent_runner
 from rollboard.backend.rollouts.preflight.checks import obstacles, run_preflight

@@ -1,10 +1,10 @@
 """A run's task, with its dataset read. It may load a user's code, so only child processes call it."""
 
+from rollboard.backend.config.references import is_user_reference
 from rollboard.backend.config.spec import RunSpec
 from rollboard.backend.core.home import Home
 from rollboard.backend.envs.data.loading import load_splits
 from rollboard.backend.envs.plugins.loading import load_user_task
-from rollboard.backend.envs.plugins.references import is_user_reference
 from rollboard.backend.envs.registry import limited, task_for
 from rollboard.backend.envs.task import Task
 
