@@ -20,6 +20,7 @@ from rollboard.backend.core.policy import FunctionPolicy
 from rollboard.backend.envs.environment import StepResult
 from rollboard.backend.envs.openenv.server import serving
 from rollboard.backend.envs.registry import overlap
+from rollboard.backend.envs.tasks.audit import cases
 from rollboard.backend.envs.tasks.audit.cases import DECISIONS, TIERS, CaseRequest, make_case
 from rollboard.backend.envs.tasks.audit.prompt import case_text
 from rollboard.backend.envs.tasks.audit.simulator import AuditAction, AuditSimulator
