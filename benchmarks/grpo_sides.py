@@ -115,8 +115,8 @@ def rollboard(trial: Trial) -> dict[str, float]:
     logging.getLogger("rollboard").setLevel(logging.WARNING)
     from grpo_work import step_flops
 
+    from rollboard.backend.training.jobs.grpo import run_grpo
     from rollboard.backend.training.jobs.models import open_model
-    from rollboard.backend.training.loop import run_grpo
     from rollboard.backend.training.models.adapters import prepare_to_train
 
     shape, spec = trial.shape, _spec(trial)

@@ -1,93 +1,116 @@
-"""Groups of tries at one scenario: their advantages and their metrics."""
+"""Advantages: how much better than its group each episode did, and so what weight each model call gets.
+
+These are pure functions of graded episodes. They need neither torch nor a model.
+"""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
 from itertools import accumulate
 from statistics import fmean, stdev
 
-from rollboard.backend.core.episodes import Episode, column_means, success_rate
+from rollboard.backend.core.episodes import Episode, Reply
 
-Group = Sequence[Episode]
+Group = Sequence[Episode]  # The rollouts of one scenario in one step.
 _EPSILON = 1e-4  # TRL's, so that the update is the same.
 
 
-def _rewards(episodes: Sequence[Episode]) -> list[float]:
-    return [episode.reward for episode in episodes if episode.reward is not None]
+@dataclass(frozen=True)
+class Advantage:
+    """The credit that one scored episode gets."""
+
+    episode: float  # Its whole reward against its group's.
+    turns: list[float]  # The weight of each of its own turns in the loss.
+    returns: list[float] | None = None  # With a turn discount, the return behind each of those weights.
 
 
-def _spread(values: Sequence[float]) -> float:
-    return stdev(values) if len(values) > 1 else 0.0
+@dataclass(frozen=True)
+class WeightedCall:
+    """The unit that the learner trains on: one reply, with the prompt's ids, and its advantage."""
+
+    reply: Reply
+    advantage: float
+    group: int
 
 
-def _advantage(value: float, among: Sequence[float], scale_rewards: str, batch_spread: float) -> float:
-    scale = {"group": _spread(among) + _EPSILON, "batch": batch_spread + _EPSILON, "none": 1.0}
-    return (value - fmean(among)) / scale[scale_rewards]
+def compute_advantages(
+    groups: Sequence[Group], scale_rewards: str, turn_discount: float | None = None
+) -> list[list[Advantage | None]]:
+    """Return each episode's advantage: its reward less its group's mean, scaled as `scale_rewards` says.
+
+    Every turn gets its episode's advantage, unless there is a `turn_discount`. An unscored episode gets
+    None, and has no effect on the others.
+    """
+    batch_std = std(scored_rewards(episode for group in groups for episode in group))
+
+    def normalize(value: float, baseline: Sequence[float]) -> float:
+        scale = {"group": std(baseline) + _EPSILON, "batch": batch_std + _EPSILON, "none": 1.0}
+        return (value - fmean(baseline)) / scale[scale_rewards]
+
+    def advantage_of(
+        episode: Episode, rewards: list[float], all_returns: list[list[float]]
+    ) -> Advantage | None:
+        if episode.reward is None:
+            return None
+        whole = normalize(episode.reward, rewards)
+        if turn_discount is None:
+            return Advantage(whole, [whole] * len(episode.own_turns))
+        returns = discounted_returns(turn_rewards(episode), turn_discount)
+        turns = [normalize(value, _returns_at(turn, all_returns)) for turn, value in enumerate(returns)]
+        return Advantage(whole, turns, returns)
+
+    advantages = []
+    for group in groups:
+        rewards, returns = scored_rewards(group), _group_returns(group, turn_discount)
+        advantages.append([advantage_of(episode, rewards, returns) for episode in group])
+    return advantages
 
 
-def advantages(groups: Sequence[Group], scale_rewards: str) -> list[list[float | None]]:
-    """Each reward against its group's mean. An unscored episode has none, and moves no other."""
-    spread = _spread([reward for group in groups for reward in _rewards(group)])
+def weighted_calls(
+    groups: Sequence[Group], advantages: Sequence[Sequence[Advantage | None]]
+) -> list[WeightedCall]:
+    """Flatten the scored episodes into their model calls. Turns that led to a stored state give none."""
     return [
-        [
-            None if each.reward is None else _advantage(each.reward, rewards, scale_rewards, spread)
-            for each in group
-        ]
-        for group, rewards in zip(groups, map(_rewards, groups), strict=True)
+        WeightedCall(turn.reply, weight, index)
+        for index, group in enumerate(groups)
+        for episode, advantage in zip(group, advantages[index], strict=True)
+        if advantage is not None
+        for turn, weight in zip(episode.own_turns, advantage.turns, strict=True)
     ]
 
 
-def turn_advantages(groups: Sequence[Group], scale_rewards: str, discount: float) -> None:
-    """Each call against its group's calls of the same turn; an episode that has ended enters with its last.
-
-    Against all of the group's calls, early ones would lose to late ones even where the episodes are equal.
-    """
-    spread = _spread([reward for group in groups for reward in _rewards(group)])
-    for group in groups:
-        scored = [episode for episode in group if episode.reward is not None]
-        returns = [discounted(call_rewards(episode), discount) for episode in scored]
-        for episode, own in zip(scored, returns, strict=True):
-            for place, (turn, value) in enumerate(zip(episode.own_turns, own, strict=True)):
-                among = [other[min(place, len(other) - 1)] for other in returns]
-                turn.discounted_reward = value
-                turn.advantage = _advantage(value, among, scale_rewards, spread)
+def scored_rewards(episodes: Iterable[Episode]) -> list[float]:
+    return [episode.reward for episode in episodes if episode.reward is not None]
 
 
-def group_metrics(groups: Sequence[Group]) -> dict[str, float]:
-    """Under TRL's names where it has one. What was not measured is left out, never set to 0."""
-    episodes = [episode for group in groups for episode in group]
-    scored = [episode for episode in episodes if episode.reward is not None]
-    replies = [turn.reply for episode in episodes for turn in episode.own_turns]
-    metrics = {"episodes/unscored": float(len(episodes) - len(scored))}
-    if scored:
-        metrics["reward"] = fmean(_rewards(scored))
-        metrics["reward_std"] = _spread(_rewards(scored))
-        if (rate := success_rate(episode.success for episode in scored)) is not None:
-            metrics["success_rate"] = rate
-        metrics["episodes/invalid"] = float(sum(episode.outcome == "invalid" for episode in scored))
-        for name in dict.fromkeys(name for episode in scored for name in episode.rewards):
-            values = [episode.rewards[name] for episode in scored if name in episode.rewards]
-            metrics[f"rewards/{name}/mean"], metrics[f"rewards/{name}/std"] = fmean(values), _spread(values)
-        for name, mean in column_means(episode.columns for episode in scored).items():
-            metrics[f"columns/{name}"] = mean
-    if comparable := [rewards for group in groups if len(rewards := _rewards(group)) > 1]:
-        metrics["frac_reward_zero_std"] = fmean(_spread(rewards) < 1e-8 for rewards in comparable)
-    if replies:
-        lengths = [len(reply.token_ids) for reply in replies]
-        metrics["completions/mean_length"] = fmean(lengths)
-        metrics["completions/min_length"], metrics["completions/max_length"] = min(lengths), max(lengths)
-        metrics["completions/clipped_ratio"] = fmean(reply.finish_reason == "length" for reply in replies)
-    return metrics
+def std(values: Sequence[float]) -> float:
+    """Return the sample standard deviation, or 0 for fewer than two values."""
+    return stdev(values) if len(values) > 1 else 0.0
 
 
-def discounted(rewards: Sequence[float], discount: float) -> list[float]:
-    """Backwards, once: 0, 0, 1 at 0.9 gives 0.81, 0.9, 1."""
+def discounted_returns(rewards: Sequence[float], discount: float) -> list[float]:
+    """Return the discounted return from each turn on: 0, 0, 1 at 0.9 gives 0.81, 0.9, 1."""
     return list(accumulate(reversed(rewards), lambda later, own: own + discount * later))[::-1]
 
 
-def call_rewards(episode: Episode) -> list[float]:
-    """They add up to the episode's reward. What was not paid for a particular call goes to the last."""
+def turn_rewards(episode: Episode) -> list[float]:
+    """Split an episode's reward over its own turns. What was not paid for one turn goes to the last."""
     paid = [turn.reward or 0.0 for turn in episode.own_turns]
     # A task may ignore or reshape what its server pays, and then those payments must not train.
     if not any(math.isclose(part, sum(paid)) for part in episode.rewards.values()):
         paid = [0.0] * len(paid)
     return [*paid[:-1], sum(episode.rewards.values()) - sum(paid[:-1])]
+
+
+def _group_returns(group: Group, discount: float | None) -> list[list[float]]:
+    if discount is None:
+        return []
+    return [discounted_returns(turn_rewards(each), discount) for each in group if each.reward is not None]
+
+
+def _returns_at(turn: int, all_returns: list[list[float]]) -> list[float]:
+    """The baseline for one turn: the group's returns at that turn, or at their last if they have ended.
+
+    Against all of the group's turns, early ones would lose to late ones even where the episodes are equal.
+    """
+    return [returns[min(turn, len(returns) - 1)] for returns in all_returns]

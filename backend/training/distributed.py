@@ -1,8 +1,8 @@
-"""Processes that train one model. Each plays some of a step's groups, and all make the same update."""
+"""The processes that train one model together."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any, TypeVar
+from typing import TypeVar
 
 import torch
 from accelerate.utils import gather_object, reduce
@@ -12,22 +12,27 @@ T = TypeVar("T")
 
 @dataclass(frozen=True)
 class World:
-    """All members must call `gather` and `sum_gradients` at the same points."""
+    """This process's place among a run's ranks.
+
+    Each rank plays some of a step's groups and computes their gradients, and all make the same update.
+    `gather` and `sum_gradients` are collective: every rank must call them at the same points.
+    """
 
     rank: int = 0
     size: int = 1
 
     @property
     def is_main_process(self) -> bool:
-        """The leader alone records, validates and saves."""
+        """Whether this is the one rank that records, validates and saves."""
         return self.rank == 0
 
     def owns(self, group: int) -> bool:
+        """Whether this rank plays and trains on a step's group of that index."""
         return group % self.size == self.rank
 
-    def gather(self, own: T) -> list[T]:
-        """Every member's, by rank."""
-        return [own] if self.size == 1 else list(gather_object([own]))
+    def gather(self, value: T) -> list[T]:
+        """Return every rank's value, in order of rank."""
+        return [value] if self.size == 1 else list(gather_object([value]))
 
     def sum_gradients(self, weights: Sequence[torch.nn.Parameter]) -> None:
         if self.size > 1:
@@ -36,20 +41,3 @@ class World:
 
 
 SINGLE_PROCESS = World()
-
-
-class WithinOneProcess:
-    """Stands in for the accelerator in TRL's loss, which would wait for the others in every micro-batch."""
-
-    num_processes = 1
-
-    def __init__(self, accelerator: Any) -> None:
-        self._accelerator = accelerator
-
-    def __getattr__(self, name: str) -> Any:
-        return getattr(self._accelerator, name)
-
-    def gather(self, own: T, **_: Any) -> T:
-        return own
-
-    reduce = gather_for_metrics = gather

@@ -1,4 +1,4 @@
-"""Stored states: where a scripted policy has been, as scenarios that ask for one move."""
+"""Stored states: the states that a scripted policy passed through, as scenarios that ask for one move."""
 
 import json
 import random
@@ -23,7 +23,9 @@ class StoredStates:
 
 
 @dataclass(frozen=True)
-class _Wandering:
+class _DetouringPolicy:
+    """Plays `detour` on a seeded share of turns, and `usual` on the rest."""
+
     usual: Policy
     detour: Policy
     share: float
@@ -39,7 +41,10 @@ class _Wandering:
 
 
 def collect_states(rollout_runner: RolloutRunner, spec: RunSpec) -> StoredStates:
-    """From training scenarios only. States that give the model the same prompt count once."""
+    """Play the scripted policy on training scenarios, and return each state that it met as a scenario.
+
+    States that give the model the same prompt count once.
+    """
     settings, script = spec.rollouts, _script(rollout_runner, spec)
     episodes = rollout_runner.play(
         script, list(islice(cycle(rollout_runner.task.train), settings.state_episodes))
@@ -71,7 +76,7 @@ def _script(rollout_runner: RolloutRunner, spec: RunSpec) -> Policy:
     if not spec.rollouts.state_detours:
         return script
     detour = scripted_policy("random", rollout_runner.task, spec.seed)
-    return _Wandering(script, detour, spec.rollouts.state_detours, spec.seed)
+    return _DetouringPolicy(script, detour, spec.rollouts.state_detours, spec.seed)
 
 
 def _state_before(rollout_runner: RolloutRunner, episode: Episode, place: int) -> Scenario:
@@ -83,7 +88,7 @@ def _state_before(rollout_runner: RolloutRunner, episode: Episode, place: int) -
 
 
 def _require_replay(rollout_runner: RolloutRunner, script: Policy, states: Sequence[Scenario]) -> None:
-    """The preflight plays at random, and may never get as far as the script does."""
+    """Check that the deepest states replay. The preflight plays at random, and may never get that far."""
     missed = [each for each in rollout_runner.play(script, states) if each.error and not each.own_turns]
     rollout_runner.watch.require_server()
     if len(missed) > len(states) / 2:

@@ -18,10 +18,11 @@ from rollboard.backend.training.models.hardware import Hardware, detect_hardware
 
 logger = logging.getLogger(__name__)
 
-_STAND_IN_STEPS = 1000  # A length in epochs is not known before the task is.
+_PLACEHOLDER_STEPS = 1000  # A length in epochs is not known before the task is.
 
 
 def require_support(spec: RunSpec) -> None:
+    """Raise `BadInput` unless the device, bitsandbytes and TRL all accept the spec."""
     refuse_what_cannot_run(spec)
     if not loads_a_model(spec):
         return
@@ -52,7 +53,7 @@ def _try_trl_fields(spec: RunSpec, hardware: Hardware) -> None:
 
     from rollboard.backend.training.trl_config import grpo_config
 
-    steps = spec.steps or _STAND_IN_STEPS
+    steps = spec.steps or _PLACEHOLDER_STEPS
     try:
         config = grpo_config(spec, hardware, steps, Path("unused"))
     except ValueError as error:

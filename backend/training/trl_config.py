@@ -11,12 +11,13 @@ from rollboard.backend.training.models.hardware import Hardware
 
 
 def grpo_config(spec: RunSpec, hardware: Hardware, steps: int, folder: Path) -> GRPOConfig:
+    """Translate the spec into TRL's settings. Fields that the user set under `trl` come last, and win."""
     grpo, sampling = spec.grpo, spec.sampling
     ours: dict[str, Any] = dict(  # noqa: C408 - reads like the call that it stands for.
         output_dir=str(folder),
         seed=spec.seed,
         max_steps=steps,
-        # One TRL batch is one whole step; the trainer splits it by tokens.
+        # One TRL batch is one whole step; the learner splits it by tokens.
         per_device_train_batch_size=grpo.prompts_per_step * grpo.group_size,
         gradient_accumulation_steps=1,
         num_generations=grpo.group_size,
@@ -39,9 +40,7 @@ def grpo_config(spec: RunSpec, hardware: Hardware, steps: int, folder: Path) -> 
         fp16=hardware.precision == "fp16",
         activation_checkpointing=False,  # Set on the model itself, so that the warm start has it too.
         pad_to_multiple_of=None,
-        dataloader_pin_memory=False,
         logging_steps=1,
-        logging_nan_inf_filter=False,  # It would show a NaN loss as a healthy number.
         save_steps=grpo.checkpoint_every,
         report_to="none",
         disable_tqdm=True,

@@ -6,14 +6,14 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any
 
-from rollboard.backend.core.episodes import Reply
 from rollboard.backend.core.errors import RollboardError
 from rollboard.backend.training.models.loading import LoadedModel
-from rollboard.backend.training.models.sampling import Prompt
+from rollboard.backend.training.models.sampling import OnSample, Prompt, Sample
 
 
 @contextmanager
 def starting_vllm(model: LoadedModel) -> Iterator[None]:
+    """Point vLLM at the model's local files while TRL starts it."""
     os.environ["VLLM_NO_USAGE_STATS"] = "1"
     base = model.network.get_base_model() if model.has_adapter else model.network
     # vLLM loads this. Given a Hub name, it would fetch the newest revision and not ours.
@@ -24,34 +24,26 @@ def starting_vllm(model: LoadedModel) -> Iterator[None]:
         base.name_or_path = model.files.name
 
 
-class VllmEngine:
-    def __init__(self, generation: Any) -> None:
-        self._generation = generation
-        self._is_stale = True
-        self._log_probs: dict[tuple[tuple[int, ...], tuple[int, ...]], list[float]] = {}
+class VllmSampler:
+    """A `Sampler` on vLLM. It sends vLLM the model's current weights before its first request."""
 
-    def begin_step(self) -> None:
-        """The weights have changed since the last step's replies."""
+    def __init__(self, generation: Any, policy_version: int) -> None:
+        self._generation, self._policy_version = generation, policy_version
         self._is_stale = True
-        self._log_probs.clear()
 
-    def __call__(self, prompts: Sequence[Prompt]) -> list[list[int]]:
-        replies: list[list[int]] = [[] for _ in prompts]
+    def sample(self, prompts: Sequence[Prompt], on_sample: OnSample) -> None:
+        samples: dict[int, Sample] = {}
         # A request has one limit, and a longer one than a prompt's own might not fit the context.
         for limit in sorted({prompt.max_tokens for prompt in prompts}):
-            places = [place for place, prompt in enumerate(prompts) if prompt.max_tokens == limit]
-            sampled = self._generate([prompts[place].ids for place in places], limit)
-            for place, ids, log_probs in zip(places, *sampled, strict=True):
-                reply = replies[place] = _until_finished(prompts[place], list(ids))
-                self._log_probs[tuple(prompts[place].ids), tuple(reply)] = [
-                    math.nan if first is None else first for first, *_ in log_probs[: len(reply)]
-                ]
-        return replies
-
-    def log_probs(self, reply: Reply) -> list[float]:
-        """vLLM's own, for a reply of this step. TRL leaves a token uncorrected where it is NaN."""
-        unknown = [math.nan] * len(reply.token_ids)
-        return self._log_probs.get((tuple(reply.prompt_ids), tuple(reply.token_ids)), unknown)
+            indices = [index for index, prompt in enumerate(prompts) if prompt.max_tokens == limit]
+            drawn = self._generate([prompts[index].ids for index in indices], limit)
+            for index, ids, ranked in zip(indices, *drawn, strict=True):
+                reply = _until_finished(prompts[index], list(ids))
+                # TRL leaves a token uncorrected where its log-probability is NaN.
+                log_probs = [math.nan if first is None else first for first, *_ in ranked[: len(reply)]]
+                samples[index] = Sample(reply, log_probs, self._policy_version)
+        for index in range(len(prompts)):
+            on_sample(index, samples[index])
 
     def _generate(self, prompts: list[list[int]], limit: int) -> tuple[Any, Any]:
         try:
@@ -67,7 +59,7 @@ class VllmEngine:
 
 
 def _until_finished(prompt: Prompt, ids: list[int]) -> list[int]:
-    """vLLM knows end tokens and lengths, but not where an action is complete."""
+    """Cut a reply where its action is complete. vLLM knows only end tokens and lengths."""
     if not ids:
         raise RollboardError(
             f"vLLM sent no token for a prompt of {len(prompt.ids)}. Check the context length it was given."

@@ -20,9 +20,9 @@ from rollboard.backend.training.models.scoring import log_probs_with_gradients
 
 
 def warm_start(model: LoadedModel, rollout_runner: RolloutRunner, spec: RunSpec) -> Iterator[float]:
-    """Train the adapter, yielding each step's loss."""
+    """Train the model to imitate the expert, or random legal actions, and yield each step's loss."""
     parameters = [parameter for parameter in model.network.parameters() if parameter.requires_grad]
-    optimizer = warm_start_optimizer(parameters, spec)
+    optimizer = _optimizer(parameters, spec)
     # Falling to 0, or the last batch's luck would leave the model favouring one action.
     schedule = torch.optim.lr_scheduler.LinearLR(optimizer, 1.0, 0.0, spec.warm_start.steps)
     scaler = torch.amp.GradScaler(model.device, enabled=model.hardware.precision == "fp16")
@@ -30,7 +30,7 @@ def warm_start(model: LoadedModel, rollout_runner: RolloutRunner, spec: RunSpec)
     for step in range(spec.warm_start.steps):
         seed = derive_seed(spec.seed, "warm start", step)
         torch.manual_seed(seed)
-        replies = [_tokenized(model, turn) for turn in _demonstrations(rollout_runner, spec, seed)]
+        replies = [_tokenize(model, turn) for turn in _demonstrations(rollout_runner, spec, seed)]
         tokens = sum(len(reply.token_ids) for reply in replies)
         total = 0.0
         for log_probs in log_probs_with_gradients(model, replies):
@@ -47,14 +47,14 @@ def warm_start(model: LoadedModel, rollout_runner: RolloutRunner, spec: RunSpec)
 
 
 def _demonstrations(rollout_runner: RolloutRunner, spec: RunSpec, seed: int) -> list[Turn]:
-    """One step's turns, played on training scenarios only."""
+    """Play the teacher on training scenarios, and return one step's turns to imitate."""
     rng, train, size = random.Random(seed), rollout_runner.task.train, spec.grpo.group_size
     wanted = spec.warm_start.examples_per_step or spec.grpo.prompts_per_step * size
     is_expert = spec.warm_start.source == "expert"
-    tries = 1 if is_expert else size  # An expert would only repeat itself.
-    scenarios = rng.sample(train, min(len(train), math.ceil(wanted / tries)))
+    rollouts = 1 if is_expert else size  # An expert would only repeat itself.
+    scenarios = rng.sample(train, min(len(train), math.ceil(wanted / rollouts)))
     teacher = _teacher(rollout_runner.task, spec.warm_start.source, derive_seed(seed, "teacher"))
-    episodes = rollout_runner.play(teacher, [each for each in scenarios for _ in range(tries)])
+    episodes = rollout_runner.play(teacher, [each for each in scenarios for _ in range(rollouts)])
     rollout_runner.watch.require_server()
     # An accepted random move shows the format, whatever became of its episode. An expert's must have worked.
     usable = [each for each in episodes if not (is_expert and each.success is False)]
@@ -77,7 +77,7 @@ def _teacher(task: Task, source: str, seed: int) -> Policy:
     return FunctionPolicy(lambda request: random_writer(task)(request.observation, rng))
 
 
-def _tokenized(model: LoadedModel, turn: Turn) -> Reply:
+def _tokenize(model: LoadedModel, turn: Turn) -> Reply:
     # The end token teaches the adapter to stop when it is used outside Rollboard.
     ids = [*model.tokenizer.encode(turn.reply.text, add_special_tokens=False), model.end_of_turn_id]
     prompt = prompt_ids(model.tokenizer, turn.prompt)
@@ -86,8 +86,8 @@ def _tokenized(model: LoadedModel, turn: Turn) -> Reply:
     return Reply(text=turn.reply.text, prompt_ids=prompt, token_ids=ids)
 
 
-def warm_start_optimizer(parameters: Sequence[torch.Tensor], spec: RunSpec) -> torch.optim.Optimizer:
-    """AdamW, with its state held as `compute.optimizer` says."""
+def _optimizer(parameters: Sequence[torch.Tensor], spec: RunSpec) -> torch.optim.Optimizer:
+    """Build AdamW, with its state held as `compute.optimizer` says. TRL builds GRPO's optimiser."""
     rate, name = spec.warm_start.learning_rate, spec.compute.optimizer
     if name == "adamw":
         return torch.optim.AdamW(parameters, lr=rate, weight_decay=0.0)

@@ -18,7 +18,7 @@ from rollboard.backend.core.home import Home
 from rollboard.backend.envs.registry import TASKS, presets_for
 from rollboard.backend.schemas.queue import BranchRequest
 from rollboard.backend.training.jobs.reporter import Reporter
-from rollboard.backend.training.order import scenarios_by_step
+from rollboard.backend.training.loop import scenario_batches
 
 
 class Killed(BaseException):
@@ -203,7 +203,7 @@ def test_a_models_own_code_runs_only_if_the_run_asks_and_the_runner_allows(
 
 def test_scenarios_come_in_trls_order():
     sampler = RepeatSampler(range(11), 1, 3, seed=5)
-    ours = [place for step in islice(scenarios_by_step(11, 3, 5, True), 9) for place in step]
+    ours = [place for step in islice(scenario_batches(range(11), 3, 5, True), 9) for place in step]
     assert ours == [*sampler, *sampler, *sampler]
 
 

@@ -11,15 +11,17 @@ from support.servers import observation, scripted_server
 from support.tiny_model import load
 
 from rollboard.backend.config.spec import SamplingSettings
-from rollboard.backend.core.episodes import Episode, Reply, Scenario, Turn
 from rollboard.backend.core.errors import BadInput, RollboardError
 from rollboard.backend.core.policy import FunctionPolicy
 from rollboard.backend.server.admission.pipeline import whole_spec
-from rollboard.backend.training.advantages import call_rewards, discounted
+from rollboard.backend.training.advantages import compute_advantages, weighted_calls
+from rollboard.backend.training.learner import Learner
+from rollboard.backend.training.loop import sample_groups
+from rollboard.backend.training.models.adapters import prepare_to_train
 from rollboard.backend.training.models.chat_template import prompt_ids
 from rollboard.backend.training.models.policy import ModelPolicy
-from rollboard.backend.training.rollouts import compute_advantages, play_groups
 from rollboard.backend.training.stored_states import collect_states
+from rollboard.backend.training.trl_config import grpo_config
 
 FORWARD, BACK = {"move": 1}, {"move": -1}
 DEFINITION = {
@@ -55,41 +57,6 @@ def states_spec(url, **rollouts):
     return {"task": url, "definition": DEFINITION, "rollouts": settings, "warm_start": {"source": "none"}}
 
 
-def called(*rewards, parts=None):
-    turns = [
-        Turn(prompt=[], reply=Reply(text="", prompt_ids=[1], token_ids=[place]), reward=reward)
-        for place, reward in enumerate(rewards)
-    ]
-    return Episode(
-        scenario=Scenario(name="any", seed=0), turns=turns, rewards=parts or {"agent": sum(rewards)}
-    )
-
-
-def test_rewards_are_discounted_backwards_once():
-    assert discounted([0, 0, 1], 0.9) == pytest.approx([0.81, 0.9, 1])
-    assert discounted([1, 0, 2], 0.5) == [1.5, 1, 2]
-
-
-def test_only_payments_that_the_task_passes_on_stay_with_their_calls():
-    assert call_rewards(called(1, 2, 3, parts={"environment": 6, "bonus": 4})) == [1, 2, 7]
-    assert call_rewards(called(1, 2, 3, parts={"progress": 4})) == [0, 0, 4]
-
-
-def test_each_call_trains_on_its_discounted_reward():
-    won, lost = called(0, 0, 1), called(0)
-    _, rollouts = compute_advantages([[won, lost]], "none", 0.9)
-    assert [turn.discounted_reward for turn in won.turns] == pytest.approx([0.81, 0.9, 1])
-    assert rollouts.advantages == pytest.approx([0.405, 0.45, 0.5, -0.405])
-
-
-def test_equal_episodes_teach_nothing_and_a_discount_of_one_changes_nothing():
-    assert compute_advantages([[called(0, 0, 1), called(0, 0, 1)]], "group", 0.9)[1].advantages == [0] * 6
-    plain, whole = (
-        compute_advantages([[called(0, 0, 1), called(3), called(0, 0)]], "group", each) for each in (None, 1)
-    )
-    assert whole[1].advantages == pytest.approx(plain[1].advantages)
-
-
 def test_states_are_distinct_and_a_reply_is_scored_from_its_own_state(home):
     with Corridor().serving() as url:
         rollout_runner = arena_on(home, url, DEFINITION)
@@ -101,9 +68,8 @@ def test_states_are_distinct_and_a_reply_is_scored_from_its_own_state(home):
         ("one_move", 1, None)
     }
     assert [turn.player for turn in episodes[2].turns] == ["script", "script", None]
-    assert len(compute_advantages([[episodes[2], episodes[2]]], "none")[1].replies) == 2, (
-        "the script never trains"
-    )
+    groups = [[episodes[2], episodes[2]]]
+    assert len(weighted_calls(groups, compute_advantages(groups, "none"))) == 2, "the script never trains"
 
 
 def test_a_state_that_has_changed_is_unscored(home):
@@ -139,20 +105,23 @@ def any_reply_moves(rollout_runner, **changes):
     return replace(rollout_runner, task=replace(rollout_runner.task, parse=lambda _: FORWARD), **changes)
 
 
-def test_every_call_trains_on_exactly_what_was_sampled(home, tiny_model):
+def test_every_call_trains_on_exactly_what_was_sampled(home, tiny_model, tmp_path):
     model = load(tiny_model)
     with Corridor().serving() as url:
         definition = {**DEFINITION, "history": 5}
         rollout_runner = any_reply_moves(arena_on(home, url, definition))
         spec = whole_spec({"task": url, "grpo": {"group_size": 3}, "sampling": {"max_reply_tokens": 6}})
-        played, rollouts = play_groups(model, rollout_runner, spec, rollout_runner.task.train[:1], 1)
-    turns = [turn for each in played for turn in each.episode.turns]
-    assert len(turns) == len(rollouts.replies) == 9
-    for turn, trained in zip(turns, rollouts.replies, strict=True):
+        prepare_to_train(model, spec)
+        learner = Learner(model, grpo_config(spec, model.hardware, 1, tmp_path), 1)
+        groups = sample_groups(learner, rollout_runner, rollout_runner.task.train[:1], spec, 1)
+    turns = [turn for episode in groups[0] for turn in episode.turns]
+    replies = [call.reply for call in weighted_calls(groups, compute_advantages(groups, "group"))]
+    assert len(turns) == len(replies) == 9
+    for turn, trained in zip(turns, replies, strict=True):
         assert trained.prompt_ids == prompt_ids(model.tokenizer, turn.prompt)
         assert model.decode(trained.token_ids) == turn.reply.text
-    retokenized = [model.tokenizer.encode(each.text, add_special_tokens=False) for each in rollouts.replies]
-    assert retokenized != [each.token_ids for each in rollouts.replies], "the text alone would give other ids"
+    retokenized = [model.tokenizer.encode(each.text, add_special_tokens=False) for each in replies]
+    assert retokenized != [each.token_ids for each in replies], "the text alone would give other ids"
 
 
 def test_the_trajectory_limit_ends_an_episode_and_is_never_exceeded(home, tiny_model):

@@ -22,7 +22,7 @@ from rollboard.backend.training import support
 from rollboard.backend.training.jobs import train
 from rollboard.backend.training.models.adapters import fingerprint, prepare_to_train
 from rollboard.backend.training.models.sampling import Prompt
-from rollboard.backend.training.vllm_sampler import VllmEngine
+from rollboard.backend.training.vllm_sampler import VllmSampler
 from rollboard.backend.training.warm_start import warm_start_optimizer
 
 
@@ -281,12 +281,18 @@ class Counting:
         return prompts, ids, [[[None]] * len(each) for each in ids], None, None
 
 
+def ids_from_vllm(prompts):
+    ids = []
+    VllmSampler(Counting(), 0).sample(prompts, lambda _, sample: ids.append(sample.token_ids))
+    return ids
+
+
 def test_each_prompt_keeps_its_own_limit_under_vllm():
     prompts = [Prompt([0], 4, lambda _: False), Prompt([1], 2, lambda _: False), Prompt([2], 4, bool)]
-    assert VllmEngine(Counting())(prompts) == [[0, 1, 2, 3], [1, 2], [2]]
+    assert ids_from_vllm(prompts) == [[0, 1, 2, 3], [1, 2], [2]]
 
 
 @pytest.mark.parametrize(("prompt", "cause"), [([9], "sent no token"), ([], "vLLM failed: IndexError")])
 def test_a_failure_of_vllm_is_an_error_and_no_reply(prompt, cause):
     with pytest.raises(RollboardError, match=cause):
-        VllmEngine(Counting())([Prompt(prompt, 4, bool)])
+        ids_from_vllm([Prompt(prompt, 4, bool)])

@@ -11,7 +11,7 @@ from support.gated import processes_in
 from support.processes import REPOSITORY, finished, wait_until
 from support.results import results_of
 
-from parity.test_same_update import _one_step, _our_trainer, _prepare
+from parity.test_same_update import _learner, _one_step, _prepare
 from rollboard.backend.config.building import overlay
 
 TWO = {"compute": {"processes": 2, "device": "cpu"}}
@@ -38,15 +38,15 @@ def test_rewards_and_episodes_are_recorded_once_each(client, home, tiny_spec):
 @pytest.mark.parametrize("loss", ["dapo", "grpo"])
 def test_two_processes_make_the_update_that_one_does(tiny_model, tmp_path, loss):
     paths = os.pathsep.join([str(REPOSITORY), str(REPOSITORY / "tests")])
-    members = [
+    ranks = [
         subprocess.Popen(
-            [sys.executable, "-m", "support.team_step", tiny_model, tmp_path, rank, loss],
+            [sys.executable, "-m", "support.distributed_step", tiny_model, tmp_path, rank, loss],
             env=os.environ | {"PYTHONPATH": paths, "CUDA_VISIBLE_DEVICES": ""},
         )
         for rank in "01"
     ]
-    assert [each.wait(600) for each in members] == [0, 0]
-    gradients, log = _one_step(_our_trainer(*_prepare(tiny_model, tmp_path / "one", {"loss_type": loss})))
+    assert [each.wait(600) for each in ranks] == [0, 0]
+    gradients, log = _one_step(_learner(*_prepare(tiny_model, tmp_path / "one", {"loss_type": loss})))
     for rank in "01":
         theirs, their_log = torch.load(tmp_path / f"{rank}.pt")
         for (name, expected), found in zip(gradients.items(), theirs.values(), strict=True):
@@ -56,7 +56,7 @@ def test_two_processes_make_the_update_that_one_does(tiny_model, tmp_path, loss)
 
 
 @pytest.mark.slow
-def test_a_team_resumes_exactly_after_a_stop_and_after_losing_a_member(client, home, tiny_spec):
+def test_two_ranks_resume_exactly_after_a_stop_and_after_losing_a_worker(client, home, tiny_spec):
     spec = overlay(overlay(tiny_spec, TWO), {"steps": 60, "evaluation": {"validate_every": 20}})
     expected = results_of(client, home, finished(client, client.submit(spec), 600))
     run = client.submit(spec)
@@ -66,9 +66,9 @@ def test_a_team_resumes_exactly_after_a_stop_and_after_losing_a_member(client, h
     assert (stopped.status, stopped.resumes_from) == ("stopped", stopped.step)
     client.resume(run.id)
     wait_until(lambda: client.run(run.id).step >= stopped.step + 3, 600)
-    (helper,) = psutil.Process(client.run(run.id).pid).children()
-    assert {each.laddr.ip for each in helper.net_connections()} == {"127.0.0.1"}
-    helper.kill()
+    (worker,) = psutil.Process(client.run(run.id).pid).children()
+    assert {each.laddr.ip for each in worker.net_connections()} == {"127.0.0.1"}
+    worker.kill()
     failed = finished(client, run)
     assert (failed.status, failed.error[:31]) == ("failed", "Process 2 was ended by signal 9")
     assert results_of(client, home, finished(client, client.resume(run.id), 600)) == expected

@@ -5,7 +5,7 @@ import torch
 from peft import LoraConfig, get_peft_model
 from support.tiny_model import load, on_device, save_tiny_model
 
-from parity.test_same_update import _one_step, _our_trainer, _prepare
+from parity.test_same_update import _learn, _learner, _one_step, _prepare
 from rollboard.backend.config.spec import RunSpec
 from rollboard.backend.core.errors import RollboardError
 from rollboard.backend.training.models.adapters import prepare_to_train, trainable_weights
@@ -42,10 +42,10 @@ def test_grpo_and_its_reference_start_from_the_adapter_as_given(tiny_model, tmp_
     for weight in trainable_weights(model):
         weight.data += 0.05 * torch.randn_like(weight)
     before = model.network(tokens).logits
-    trainer = _our_trainer(model, grpo_config(spec, model.hardware, 1, tmp_path))
+    learner = _learner(model, grpo_config(spec, model.hardware, 1, tmp_path))
     torch.testing.assert_close(model.network(tokens).logits, before)
-    trainer.train()
-    assert trainer.state.log_history[0]["kl"] < 1e-6
+    assert _learn(learner)["kl"] < 1e-6
+    learner.save_checkpoint()
     saved = LoraConfig.from_pretrained(tmp_path / "checkpoint-1")
     assert saved.init_lora_weights == lora.get("init_lora_weights", True)
 
@@ -69,6 +69,6 @@ def test_the_routers_loss_counts_once_however_a_step_is_split(tmp_path, loss_typ
         folder = save_tiny_model(tmp_path / str(weight), "qwen3_moe", router_aux_loss_coef=weight, **experts)
         model, config = _prepare(folder, folder / "run", {"loss_type": loss_type})
         model.batch_tokens = 64
-        logged = _one_step(_our_trainer(model, config))[1]
+        logged = _one_step(_learner(model, config))[1]
         losses.append(logged["loss"])
     assert losses[1] - losses[0] == pytest.approx(0.1 * logged["aux_loss"], rel=1e-3)

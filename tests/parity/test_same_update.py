@@ -1,24 +1,25 @@
 """The shared-prefix path against stock TRL: the same log-probabilities, loss, metrics and gradients.
 
-These are also the contract tests of the private hooks that the trainer overrides.
+These are also the contract tests of the private hooks that `TrlTrainer` uses.
 """
 
 import pytest
 import torch
 from datasets import Dataset
 from support.fake_vllm import FakeVllm
-from support.tiny_model import DEVICE, generated, load, save_tiny_model
-from transformers import TrainerCallback
+from support.tiny_model import DEVICE, generated, load, sampled, save_tiny_model
+from torch.optim.optimizer import register_optimizer_step_pre_hook
 from trl import GRPOTrainer
 
-from rollboard.backend.config.spec import RunSpec, SamplingSettings
+from rollboard.backend.config.spec import RunSpec
 from rollboard.backend.core.episodes import Episode, Reply, Scenario, Turn
+from rollboard.backend.training.advantages import compute_advantages, weighted_calls
 from rollboard.backend.training.distributed import SINGLE_PROCESS
-from rollboard.backend.training.learner import EpisodeTrainer
+from rollboard.backend.training.learner import Learner
+from rollboard.backend.training.metrics import rollout_metrics
 from rollboard.backend.training.models import prefix_cache, scoring, shared_prefixes
 from rollboard.backend.training.models.adapters import prepare_to_train, trainable_weights
-from rollboard.backend.training.models.sampling import Decoding, Prompt, sample
-from rollboard.backend.training.rollouts import compute_advantages
+from rollboard.backend.training.models.sampling import Prompt
 from rollboard.backend.training.trl_config import grpo_config
 
 SHARED = list(range(10, 40))
@@ -32,13 +33,6 @@ REPLIES = [
 REWARDS = [[1.0, 0.0, 1.0, -0.25], [0.5, 0.25, 2.0, 0.0], [1.0, 1.0, 1.0, 1.0]]
 
 
-class Gradients(TrainerCallback):
-    def on_pre_optimizer_step(self, args, state, control, model, **_):
-        self.values = {
-            name: each.grad.clone() for name, each in model.named_parameters() if each.grad is not None
-        }
-
-
 def _shake(network, seed):
     """A new adapter is a no-op with half its gradients 0, which would hide mistakes."""
     generator = torch.Generator().manual_seed(seed)
@@ -48,15 +42,15 @@ def _shake(network, seed):
             parameter.data += 0.02 * torch.randn(parameter.shape, generator=generator).to(DEVICE)
 
 
-def _prepare(folder, tmp_path, settings, tuning="lora", trl=None, precision="float32", **compute):
+def _prepare(folder, tmp_path, settings, tuning="lora", trl=None, precision="float32", steps=1, **compute):
     grpo = {"prompts_per_step": 3, "group_size": 4, "beta": 0.3, "max_grad_norm": 1e9, **settings}
     sampling = {"temperature": 0.7, "max_reply_tokens": 6}
     choices = {"tuning": tuning, "trl": trl or {}, "compute": compute}
-    spec = RunSpec(task="bank", model="tiny", steps=1, grpo=grpo, sampling=sampling, **choices)
+    spec = RunSpec(task="bank", model="tiny", steps=steps, grpo=grpo, sampling=sampling, **choices)
     model = load(folder, precision, **compute)
     prepare_to_train(model, spec)
     _shake(model.network, 1)  # As a warm start would, so the files on disk are no longer the reference.
-    return model, grpo_config(spec, model.hardware, 1, tmp_path)
+    return model, grpo_config(spec, model.hardware, steps, tmp_path)
 
 
 def _plain(*arguments, **options):
@@ -98,22 +92,38 @@ def _episode(prompt, reply, reward):
     return Episode(scenario=Scenario(name="any", seed=0), turns=[turn], **outcome)
 
 
-def _our_trainer(model, config, extra=(), world=SINGLE_PROCESS):
-    groups = [
+def _groups(extra=()):
+    return [
         [*(_episode(prompt, *each) for each in zip(replies, rewards, strict=True)), *extra]
         for prompt, replies, rewards in zip(PROMPTS, REPLIES, REWARDS, strict=True)
     ]
-    scenarios = [Scenario(name="any", seed=seed) for seed in range(3)]
-    return EpisodeTrainer(
-        model, config, scenarios, lambda *_: compute_advantages(groups, config.scale_rewards)[1], world
-    )
 
 
-def _one_step(trainer):
+def _learner(model, config, world=SINGLE_PROCESS):
+    return Learner(model, config, 1, world)
+
+
+def _learn(learner, groups=None):
+    groups = groups or _groups()
+    advantages = compute_advantages(groups, learner.config.scale_rewards)
+    return learner.step(weighted_calls(groups, advantages)) | rollout_metrics(groups)
+
+
+def _one_step(ours_or_stock, groups=None):
+    """Return the gradients that reach the optimiser, and the step's metrics."""
+    is_ours = isinstance(ours_or_stock, Learner)
+    trainer, gradients = ours_or_stock.trainer if is_ours else ours_or_stock, {}
     _shake(trainer.model, 2)  # Away from the reference, so that KL has a gradient.
-    trainer.add_callback(gradients := Gradients())
-    trainer.train()
-    return gradients.values, trainer.state.log_history[0]
+
+    def note(*_):
+        weights = trainer.model.named_parameters()
+        gradients.update({name: each.grad.clone() for name, each in weights if each.grad is not None})
+
+    with register_optimizer_step_pre_hook(note):
+        if is_ours:
+            return gradients, _learn(ours_or_stock, groups)
+        trainer.train()
+    return gradients, trainer.state.log_history[0]
 
 
 def _watch_scores(trainer):
@@ -135,10 +145,10 @@ def _watch_scores(trainer):
     return rows
 
 
-def _assert_same_step(ours, stock):
-    (our_gradients, our_log), (stock_gradients, stock_log) = _one_step(ours), _one_step(stock)
+def _assert_same_step(ours, stock, groups=None):
+    (our_gradients, our_log), (stock_gradients, stock_log) = _one_step(ours, groups), _one_step(stock)
     assert our_gradients.keys() == stock_gradients.keys()
-    assert len(stock_gradients) == (28 if ours._loaded.has_adapter else len(list(stock.model.parameters())))
+    assert len(stock_gradients) == (28 if ours.model.has_adapter else len(list(stock.model.parameters())))
     for name, expected in stock_gradients.items():
         assert (our_gradients[name] - expected).norm() < 1e-4 * expected.norm(), name
     assert stock_log["kl"] > 1e-3
@@ -166,19 +176,19 @@ def hold_every_shared_prefix(monkeypatch):
     monkeypatch.setitem(shared_prefixes.LEAST_SAVING, DEVICE, 1)
 
 
-@pytest.mark.parametrize(("batch_tokens", "taped"), [(16, False), (1024, False), (1024, True)])
+@pytest.mark.parametrize(("batch_tokens", "cached"), [(16, False), (1024, False), (1024, True)])
 @pytest.mark.parametrize("architecture", ["llama", "qwen2", "qwen3"])
 def test_log_probabilities_and_gradients_equal_stock_trl(
-    architecture, batch_tokens, taped, tmp_path, monkeypatch
+    architecture, batch_tokens, cached, tmp_path, monkeypatch
 ):
-    if not taped:
-        monkeypatch.setattr(prefix_cache, "can_be_taped", lambda _: False)
+    if not cached:
+        monkeypatch.setattr(prefix_cache, "can_cache_activations", lambda _: False)
     folder = save_tiny_model(tmp_path / "model", architecture)
     model, config = _prepare(folder, tmp_path, {}, batch_tokens=batch_tokens)
     assert model.shares_prefixes
-    ours, stock = _our_trainer(model, config), _stock_trainer(*_plain(folder, tmp_path, {}))
+    ours, stock = _learner(model, config), _stock_trainer(*_plain(folder, tmp_path, {}))
 
-    our_scores, stock_scores = _watch_scores(ours), _watch_scores(stock)
+    our_scores, stock_scores = _watch_scores(ours.trainer), _watch_scores(stock)
     our_log, stock_log = _assert_same_step(ours, stock)
     assert len(stock_scores) == 11
     torch.testing.assert_close(our_scores, stock_scores, rtol=1e-4, atol=1e-5)
@@ -197,22 +207,37 @@ def test_log_probabilities_and_gradients_equal_stock_trl(
 )
 def test_splitting_a_step_does_not_change_it(settings, compute, tiny_model, tmp_path, monkeypatch):
     monkeypatch.setitem(scoring.PROJECTION_ROWS, DEVICE, 3)
-    ours = _our_trainer(*_prepare(tiny_model, tmp_path, settings, **compute))
+    ours = _learner(*_prepare(tiny_model, tmp_path, settings, **compute))
     _assert_same_step(ours, _stock_trainer(*_plain(tiny_model, tmp_path, settings)))
 
 
 def test_an_unscored_episode_is_as_if_it_never_happened(tiny_model, tmp_path):
-    ours = _our_trainer(*_prepare(tiny_model, tmp_path, {}), extra=[_episode(SHARED, [99, 98], None)])
-    our_log, _ = _assert_same_step(ours, _stock_trainer(*_plain(tiny_model, tmp_path, {})))
+    ours = _learner(*_prepare(tiny_model, tmp_path, {}))
+    groups = _groups(extra=[_episode(SHARED, [99, 98], None)])
+    our_log, _ = _assert_same_step(ours, _stock_trainer(*_plain(tiny_model, tmp_path, {})), groups)
     assert our_log["episodes/unscored"] == 3
 
 
-def test_every_call_of_an_episode_trains_with_the_episodes_advantage():
-    long, short = _episode([1], [5], 1.0), _episode([1], [6], 0.0)
-    long.turns += _episode([1, 5, 7], [8], 0).turns
-    _, rollouts = compute_advantages([[long, short]], "none")
-    assert [reply.token_ids for reply in rollouts.replies] == [[5], [8], [6]]
-    assert rollouts.advantages == [0.5, 0.5, -0.5]
+@pytest.mark.parametrize("trl", [{}, {"lr_scheduler_type": "inverse_sqrt", "optim": "adafactor"}], ids=str)
+def test_several_steps_leave_the_weights_that_trls_own_loop_does(trl, tiny_model, tmp_path):
+    """Clipping, the schedule and the optimiser's state all act between steps, where the loop is ours."""
+    settings = {"max_grad_norm": 0.05, "learning_rate": 1e-3, "schedule": "linear", "warmup_fraction": 0.4}
+    if trl:
+        del settings["schedule"]
+    ours = _learner(*_prepare(tiny_model, tmp_path, settings, trl=trl, steps=5))
+    stock = _stock_trainer(*_plain(tiny_model, tmp_path, settings, trl=trl, steps=5))
+    before = torch.cat([each.detach().flatten() for each in trainable_weights(ours.model)])
+    logs = [_learn(ours) for _ in range(5)]
+    stock.train()
+    for our_log, stock_log in zip(logs, stock.state.log_history[:5], strict=True):
+        assert our_log["grad_norm"] > 0.05
+        for name in ("learning_rate", "grad_norm", "epoch", "num_tokens"):
+            assert our_log[name] == pytest.approx(stock_log[name], rel=1e-3), name
+    found, expected = (
+        torch.cat([each.detach().flatten() for each in network.parameters() if each.requires_grad]) - before
+        for network in (ours.model.network, stock.model)
+    )
+    assert (found - expected).norm() < 1e-2 * expected.norm()
 
 
 @pytest.mark.parametrize("architecture", ["llama", "qwen2", "qwen3"])
@@ -231,42 +256,42 @@ def test_several_turns_and_an_unscored_row_give_stock_trls_step(architecture, tm
         masks.append([0] * len(mask) if reward is None else mask)
 
     folder, settings = save_tiny_model(tmp_path / "model", architecture), {"prompts_per_step": 1}
-    ours = _our_trainer(*_prepare(folder, tmp_path, settings, batch_tokens=16))
-    ours._collect = lambda *_: compute_advantages([group], "group")[1]
+    ours = _learner(*_prepare(folder, tmp_path, settings, batch_tokens=16))
     stock = _stock_trainer(*_plain(folder, tmp_path, settings))
     whole = {"prompt_ids": [SHARED] * 4, "completion_ids": rows, "env_mask": masks}
     stock.rollout_func = lambda *_: {**whole, "logprobs": None, "given": rewards}
-    _assert_same_step(ours, stock)
+    _assert_same_step(ours, stock, [group])
 
 
 def test_tied_groups_still_carry_the_kl_gradient(tiny_model, tmp_path):
-    trainer = _our_trainer(*_prepare(tiny_model, tmp_path, {}))
-    trainer._collect = lambda *_: compute_advantages([[_episode(SHARED, [70, 71], 1.0)] * 4], "group")[1]
-    assert all(each.norm() > 0 for each in _one_step(trainer)[0].values())
+    learner = _learner(*_prepare(tiny_model, tmp_path, {}))
+    gradients, _ = _one_step(learner, [[_episode(SHARED, [70, 71], 1.0)] * 4])
+    assert gradients
+    assert all(each.norm() > 0 for each in gradients.values())
 
 
 @pytest.mark.parametrize("precision", ["bf16", "fp16"] if DEVICE == "cuda" else ["bf16"])
 def test_a_step_in_16_bits_is_close_to_float32(precision, tiny_model, tmp_path):
     logs = []
     for each in (precision, "float32"):
-        trainer = _our_trainer(*_prepare(tiny_model, tmp_path, {}, precision=each, batch_tokens=38))
-        if trainer.accelerator.scaler is not None:
-            trainer.accelerator.scaler._init_scale = 64.0  # At its default the first steps overflow.
-        logs.append(_one_step(trainer)[1])
+        learner = _learner(*_prepare(tiny_model, tmp_path, {}, precision=each, batch_tokens=38))
+        if learner.trainer.accelerator.scaler is not None:
+            learner.trainer.accelerator.scaler._init_scale = 64.0  # At its default the first steps overflow.
+        logs.append(_one_step(learner)[1])
     assert logs[0]["grad_norm"] != logs[1]["grad_norm"]
     assert logs[0]["grad_norm"] == pytest.approx(logs[1]["grad_norm"], rel=0.1)
 
 
 @pytest.mark.parametrize("compute", [{"batch_tokens": 38}, {"shared_prefixes": False}])
 def test_full_tuning_equals_stock_trl_with_the_given_weights_as_reference(compute, tiny_model, tmp_path):
-    ours = _our_trainer(*_prepare(tiny_model, tmp_path, {}, "full", **compute))
+    ours = _learner(*_prepare(tiny_model, tmp_path, {}, "full", **compute))
     _assert_same_step(ours, _stock_trainer(*_plain(tiny_model, tmp_path, {}, "full")))
 
 
 def test_full_tuning_at_beta_0_holds_no_second_model(tiny_model, tmp_path):
-    trainer = _our_trainer(*_prepare(tiny_model, tmp_path, {"beta": 0}, "full"))
-    assert trainer.ref_model is None
-    assert "kl" not in _one_step(trainer)[1]
+    learner = _learner(*_prepare(tiny_model, tmp_path, {"beta": 0}, "full"))
+    assert learner.trainer.ref_model is None
+    assert "kl" not in _one_step(learner)[1]
 
 
 @pytest.mark.parametrize(
@@ -282,8 +307,8 @@ def test_full_tuning_at_beta_0_holds_no_second_model(tiny_model, tmp_path):
 )
 def test_trl_fields_give_stock_trls_step_when_it_is_split(trl, tiny_model, tmp_path, monkeypatch):
     monkeypatch.setitem(scoring.PROJECTION_ROWS, DEVICE, 3)
-    ours = _our_trainer(*_prepare(tiny_model, tmp_path, {}, trl=trl, batch_tokens=38))
-    assert {name: getattr(ours.args, name) for name in trl} == trl
+    ours = _learner(*_prepare(tiny_model, tmp_path, {}, trl=trl, batch_tokens=38))
+    assert {name: getattr(ours.trainer.args, name) for name in trl} == trl
     our_log, stock_log = _assert_same_step(ours, _stock_trainer(*_plain(tiny_model, tmp_path, {}, trl=trl)))
     if "entropy_coef" in trl:
         for name in ("policy_loss", "entropy_coef"):
@@ -295,9 +320,8 @@ def test_masking_keeps_a_reply_that_stopped_at_a_complete_action(tiny_model, tmp
         group = [_episode(SHARED, [70, 71], 1.0), _episode(SHARED, [72], 0.0)]
         for each in group:
             each.turns[0].reply.finish_reason = reason
-        trainer = _our_trainer(*_prepare(tiny_model, tmp_path, {}, trl={"mask_truncated_completions": True}))
-        trainer._collect = lambda *_: compute_advantages([group], "none")[1]
-        return _one_step(trainer)[0]
+        learner = _learner(*_prepare(tiny_model, tmp_path, {}, trl={"mask_truncated_completions": True}))
+        return _one_step(learner, [group])[0]
 
     assert gradients("complete_action")
     assert not gradients("length")
@@ -308,7 +332,7 @@ def test_activation_checkpointing_runs_layers_again_for_the_same_step(tuning, sh
     model, config = _prepare(
         tiny_model, tmp_path, {}, tuning, activation_checkpointing=True, shared_prefixes=shared
     )
-    ours, passes = _our_trainer(model, config), []
+    ours, passes = _learner(model, config), []
     model.network.get_decoder().layers[0].mlp.register_forward_pre_hook(
         lambda *_: passes.append(torch.is_grad_enabled())
     )
@@ -322,24 +346,23 @@ def test_activation_checkpointing_runs_layers_again_for_the_same_step(tuning, sh
         scores.sum().backward()
     assert passes == [True, True], "the warm start's pass"
 
-    greedy = Decoding(SamplingSettings(), True)
-    (reply,) = sample(model, [Prompt(SHARED, 5, lambda ids: len(ids) == 5)], greedy)
+    (reply,) = sampled(model, [Prompt(SHARED, 5, lambda ids: len(ids) == 5)])
     assert reply == generated(model, SHARED, 5)
 
 
 def test_a_4_bit_base_equals_stock_trl(tiny_model, tmp_path):
     ours, stock = (
         build(*prepare(tiny_model, tmp_path, {}, quantization="4bit"))
-        for build, prepare in ((_our_trainer, _prepare), (_stock_trainer, _plain))
+        for build, prepare in ((_learner, _prepare), (_stock_trainer, _plain))
     )
-    assert ours._loaded.is_4bit
+    assert ours.model.is_4bit
     _assert_same_step(ours, stock)
 
 
 def test_the_adapter_on_a_4_bit_base_is_not_rounded_to_bf16(tiny_model, tmp_path):
     model, config = _prepare(tiny_model, tmp_path, {}, precision="bf16", quantization="4bit")
     before = [each.clone() for each in trainable_weights(model)]
-    _our_trainer(model, config)
+    _learner(model, config)
     torch.testing.assert_close(trainable_weights(model), before, rtol=0, atol=0)
 
 
@@ -349,21 +372,21 @@ def test_the_adapter_on_a_4_bit_base_is_not_rounded_to_bf16(tiny_model, tmp_path
 def test_vllms_probabilities_correct_the_loss_as_in_stock_trl(trl, tiny_model, tmp_path, monkeypatch):
     vllm = FakeVllm(monkeypatch, tiny_model)
     model, config = _prepare(tiny_model, tmp_path, {}, trl=trl, vllm="colocate", batch_tokens=38)
-    ours = _our_trainer(model, config)
-    rollouts = ours._collect()
-    overlong = ([*reply.token_ids, 99] for reply in rollouts.replies)
+    ours = _learner(model, config)
+    groups = _groups()
+    replies = [episode.turns[0].reply for group in groups for episode in group]
+    overlong = ([*reply.token_ids, 99] for reply in replies)
     vllm.script = lambda _: (ids := next(overlong), _vllm_log_probs(ids))
-
-    def collect(*_):
-        prompts = [Prompt(each.prompt_ids, 6, each.token_ids.__eq__) for each in rollouts.replies]
-        sampled = sample(model, prompts, Decoding(SamplingSettings(), False))
-        assert sampled == [each.token_ids for each in rollouts.replies]
-        return rollouts
-
-    ours._collect = collect
+    samples = {}
+    ours.sampler().sample(
+        [Prompt(each.prompt_ids, 6, each.token_ids.__eq__) for each in replies], samples.__setitem__
+    )
+    for index, reply in enumerate(replies):
+        assert (samples[index].token_ids, samples[index].policy_version) == (reply.token_ids, 0)
+        reply.log_probs = samples[index].log_probs
     monkeypatch.setenv(
         "LOCAL_RANK", "-1"
     )  # The first trainer set it, and it would make this one distributed.
     stock = _stock_trainer(*_plain(tiny_model, tmp_path, {}, trl=trl, vllm="colocate"))
-    our_log, _ = _assert_same_step(ours, stock)
+    our_log, _ = _assert_same_step(ours, stock, groups)
     assert our_log["sampling/sampling_logp_difference/mean"] > 0.1

@@ -1,4 +1,4 @@
-"""What every part of a job works with."""
+"""The context that every part of a job works with, and the ways in which a job ends early."""
 
 import errno
 import re
@@ -24,8 +24,10 @@ class Stopped(Exception):
 
 @dataclass(frozen=True)
 class Job:
+    """One attempt at a run, inside its process: what to do, where to play, and where to report."""
+
     spec: RunSpec
-    sources: dict[str, str]
+    sources: dict[str, str]  # Where each model that the spec names is found.
     folder: RunFolder
     rollout_runner: RolloutRunner
     reporter: Reporter
@@ -36,6 +38,7 @@ class Job:
 
 
 def cause_of(error: Exception, folder: Path) -> str:
+    """Say why a job failed and what to do, in text that is safe to store."""
     text = str(error) if isinstance(error, RollboardError) else f"{type(error).__name__}: {error}"
     if files.is_full(folder) or getattr(error, "errno", None) in (errno.ENOSPC, errno.EDQUOT):
         text = f"{files.DISK_IS_FULL}\n{text}"

@@ -31,6 +31,7 @@ OnProgress = Callable[[str, int, int], None]
 
 
 def open_model(job: Job, reference: str, on_progress: OnProgress, in_float32: bool = False) -> LoadedModel:
+    """Download and load one of the spec's models, and check the shared-prefix path on it."""
     refuse_what_cannot_run(job.spec)
     hardware = detect_hardware(job.spec.compute)
 
@@ -44,13 +45,14 @@ def open_model(job: Job, reference: str, on_progress: OnProgress, in_float32: bo
         on_progress("Loading the model", 0, 0)
         model = load_model(files, hardware, job.spec.compute, in_float32)
     except Exception as error:
-        raise _not_loaded(reference, error) from error
+        raise _load_error(reference, error) from error
     fall_back_if_trees_differ(model)
     logger.info("Loaded %s on %s in %s", reference, hardware.device, hardware.precision)
     return model
 
 
 def model_facts(model: LoadedModel) -> JsonObject:
+    """Return what the run's provenance records of its model."""
     return {
         "model": model.files.name,
         "model_revision": model.files.revision,
@@ -63,12 +65,12 @@ def model_facts(model: LoadedModel) -> JsonObject:
 
 
 def greedy_policy(job: Job, model: LoadedModel) -> ModelPolicy:
-    """How a model plays whenever it is measured, on the validation split or the held-out one."""
+    """Return the policy by which a model is measured, on the validation split or the held-out one."""
     return ModelPolicy(model, job.spec.sampling, job.rollout_runner.task.is_complete, greedy=True)
 
 
 def model_on_cpu(source: str, quantization: Literal["none", "4bit"] = "none") -> LoadedModel:
-    """For play outside the queue, since a GPU's memory belongs to the runs."""
+    """Load a model for play outside the queue. It uses the CPU, since a GPU's memory belongs to the runs."""
     compute = ComputeSettings(device="cpu", quantization=quantization)
     model = load_model(fetch_model(source), detect_hardware(compute), compute)
     fall_back_if_trees_differ(model)
@@ -79,11 +81,11 @@ def policy_on_cpu(source: str, spec: RunSpec, task: Task) -> ModelPolicy:
     try:
         model = model_on_cpu(source, spec.compute.quantization)
     except Exception as error:
-        raise _not_loaded(source, error) from error
+        raise _load_error(source, error) from error
     return ModelPolicy(model, spec.sampling, task.is_complete, greedy=True)
 
 
-def _not_loaded(reference: str, error: Exception) -> RollboardError:
+def _load_error(reference: str, error: Exception) -> RollboardError:
     advice = next((text for kind, text in _ADVICE.items() if isinstance(error, kind)), "")
     if "trust_remote_code" in str(error):
         return RollboardError(

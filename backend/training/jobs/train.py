@@ -1,4 +1,4 @@
-"""The training job: load, warm start, GRPO, then compare the policies on held-out cases."""
+"""The training job: load the model, warm-start it, run GRPO, then evaluate on held-out cases."""
 
 import gc
 import json
@@ -16,10 +16,10 @@ from rollboard.backend.rollouts.sessions.outages import ServerGone
 from rollboard.backend.schemas.events import JobOrder
 from rollboard.backend.training.distributed import World
 from rollboard.backend.training.jobs.evaluate import HeldOutEvaluation, planned_policies
+from rollboard.backend.training.jobs.grpo import run_grpo
 from rollboard.backend.training.jobs.job import Job
 from rollboard.backend.training.jobs.launcher import launch_workers
 from rollboard.backend.training.jobs.models import greedy_policy, model_facts, open_model
-from rollboard.backend.training.loop import run_grpo
 from rollboard.backend.training.models.adapters import (
     fingerprint,
     prepare_to_train,
@@ -37,6 +37,7 @@ logger = logging.getLogger(__name__)
 
 
 def train(job: Job, order: JobOrder) -> None:
+    """Run a training job's phases in order. A resumed attempt skips what an earlier one finished."""
     spec = job.spec
     require_support(spec)
     is_full, warm = spec.tuning == "full", spec.warm_start.source != "none"
@@ -48,7 +49,7 @@ def train(job: Job, order: JobOrder) -> None:
             **model_facts(model),
             "tuning": spec.tuning,
             "kl_reference": "warm-start" if warm else "base",
-            "kl_reference_model": _kl_reference_in_words(spec, model) if spec.grpo.beta else None,
+            "kl_reference_model": _describe_kl_reference(spec, model) if spec.grpo.beta else None,
         }
     )
     if warm:
@@ -58,11 +59,11 @@ def train(job: Job, order: JobOrder) -> None:
     saved = ["warm-start", "trained"] if warm else ["trained"]
     evaluation = HeldOutEvaluation(job, steps, planned_policies(job, ["base", *saved]))
     # Weights are read back from disk, so the scores belong to the files that the user gets.
-    (_play_whole_models if is_full else _play_adapters)(job, model, evaluation, saved)
+    (_evaluate_full_models if is_full else _evaluate_adapters)(job, model, evaluation, saved)
     evaluation.play_the_rest(greedy_policy(job, model))
 
 
-def _kl_reference_in_words(spec: RunSpec, model: LoadedModel) -> str:
+def _describe_kl_reference(spec: RunSpec, model: LoadedModel) -> str:
     is_adapter = model.files.adapter is not None
     words = f"the adapter {spec.model}" if is_adapter else spec.model
     if is_adapter and spec.tuning == "full":
@@ -84,7 +85,7 @@ def _run_grpo_and_compare_weights(job: Job, model: LoadedModel, world: World) ->
 
 
 def _warm_start(job: Job, model: LoadedModel) -> None:
-    """One that an earlier attempt finished is read back."""
+    """Run the warm start, or load the one that an earlier attempt finished."""
     folder = job.folder.checkpoints / "warm-start"
     record = checkpoints.resume_folder(folder) / "losses.json"
     if checkpoints.is_whole(folder):
@@ -109,7 +110,7 @@ def _run_warm_start(job: Job, model: LoadedModel) -> list[float]:
     steps, losses = job.spec.warm_start.steps, []
     job.reporter.progress("warm start", f"Step 0 of {steps}", 0, steps)
     try:
-        with _where_the_teacher_plays(job) as rollout_runner:
+        with _teacher_runner(job) as rollout_runner:
             for step, loss in enumerate(warm_start(model, rollout_runner, job.spec), start=1):
                 losses.append(loss)
                 logger.info("Warm start step %d of %d: loss %.3f", step, steps, loss)
@@ -122,7 +123,7 @@ def _run_warm_start(job: Job, model: LoadedModel) -> list[float]:
     return losses
 
 
-def _where_the_teacher_plays(job: Job) -> AbstractContextManager[RolloutRunner]:
+def _teacher_runner(job: Job) -> AbstractContextManager[RolloutRunner]:
     task = job.rollout_runner.task
     if job.spec.server and job.spec.warm_start.source == "expert" and task.expert_needs_own_environment:
         logger.info("The expert knows only the bundled environment, so the warm start is played there")
@@ -131,7 +132,9 @@ def _where_the_teacher_plays(job: Job) -> AbstractContextManager[RolloutRunner]:
     return nullcontext(job.rollout_runner)
 
 
-def _play_adapters(job: Job, model: LoadedModel, evaluation: HeldOutEvaluation, adapters: list[str]) -> None:
+def _evaluate_adapters(
+    job: Job, model: LoadedModel, evaluation: HeldOutEvaluation, adapters: list[str]
+) -> None:
     if model.files.adapter is None:
         with model.network.disable_adapter():
             evaluation.play("base", greedy_policy(job, model))
@@ -143,13 +146,15 @@ def _play_adapters(job: Job, model: LoadedModel, evaluation: HeldOutEvaluation, 
         evaluation.play(name, greedy_policy(job, model))
 
 
-def _play_whole_models(job: Job, model: LoadedModel, evaluation: HeldOutEvaluation, names: list[str]) -> None:
-    """Each is loaded as an evaluation would load it, in place of the one before. The last stays loaded."""
+def _evaluate_full_models(
+    job: Job, model: LoadedModel, evaluation: HeldOutEvaluation, names: list[str]
+) -> None:
+    """Load and play each model in turn, as an evaluation job would. The last stays loaded."""
     folders = [job.folder.checkpoints / name for name in names]
     saved = {folder.name: ModelFiles(str(folder), None, folder) for folder in folders}
     for name, files in {"base": model.files, **saved}.items():
         evaluation.report(f"Loading {name}")
-        model.network = model.engine = None
+        model.network = None
         gc.collect()  # The trainer is in a reference cycle, and holds the optimiser and the reference model.
         torch.cuda.empty_cache()
         model.network = load_model(files, model.hardware, job.spec.compute).network

@@ -1,4 +1,4 @@
-"""Checking the model between steps, on the validation split."""
+"""Validating the model between steps, and keeping its best weights."""
 
 import logging
 import shutil
@@ -24,35 +24,38 @@ logger = logging.getLogger(__name__)
 MIN_VALIDATED_SHARE = 0.8
 
 
-class Choice(BaseModel):
+class BestStep(BaseModel):
     step: int
     score: Score | None  # None for the last step, taken for want of a check.
 
 
-class Best:
+class BestCheckpoint:
+    """The checkpoint `trained`: the weights that have done best on the validation split so far."""
+
     def __init__(self, job: Job, model: LoadedModel) -> None:
         self._job, self._model = job, model
         self._folder = job.folder.checkpoints / "trained"
-        self.choice: Choice | None = None
+        self.choice: BestStep | None = None
 
     def consider(self, step: int, score: Score | None, is_last: bool) -> None:
+        """Save the current weights if they score at least as well, or are the last and none was scored."""
         so_far = self.choice.score if self.choice else None
         if (score is not None and (so_far is None or score >= so_far)) or (is_last and so_far is None):
             save_weights(self._model, self._folder)
-            self._take(Choice(step=step, score=score))
+            self._record(BestStep(step=step, score=score))
 
     def copy_to(self, folder: Path) -> None:
-        """A later step may replace `trained`, and then be undone by a resume."""
+        """Copy `trained` into a checkpoint: a later step may replace it, and then be undone by a resume."""
         if self.choice is not None:
             shutil.copytree(self._folder, folder / "best", copy_function=files.link_or_copy)
 
-    def restore(self, choice: Choice | None, folder: Path) -> None:
+    def restore(self, choice: BestStep | None, folder: Path) -> None:
         if choice is not None:
             shutil.rmtree(self._folder, ignore_errors=True)
             shutil.copytree(folder / "best", self._folder, copy_function=files.link_or_copy)
-            self._take(choice)
+            self._record(choice)
 
-    def _take(self, choice: Choice) -> None:
+    def _record(self, choice: BestStep) -> None:
         self.choice = choice
         chosen_by = "last step" if choice.score is None else "validation"
         self._job.reporter.checkpoint(self._folder, choice.step)
@@ -60,17 +63,17 @@ class Best:
 
 
 def validate(job: Job, model: LoadedModel, step: int) -> Score | None:
-    """A check with many unscored cases cannot be ranked."""
+    """Play the validation split greedily and record it. Returns None if too many cases were unscored."""
     task, settings = job.rollout_runner.task, job.spec.evaluation
     if settings.held_out_curve:
-        _check(job, model, step, "held_out", task.held_out[: settings.episodes])
-    episodes, score = _check(job, model, step, "eval", task.validation[: settings.validation_episodes])
+        _play_split(job, model, step, "held_out", task.held_out[: settings.episodes])
+    episodes, score = _play_split(job, model, step, "eval", task.validation[: settings.validation_episodes])
     job.reporter.episodes("validation", "training", step, [PlayedEpisode(episode=each) for each in episodes])
     scored = sum(each.reward is not None for each in episodes)
     return score if scored >= MIN_VALIDATED_SHARE * len(episodes) else None
 
 
-def _check(
+def _play_split(
     job: Job, model: LoadedModel, step: int, name: str, cases: Sequence[Scenario]
 ) -> tuple[list[Episode], Score | None]:
     episodes = job.rollout_runner.play(greedy_policy(job, model), cases)

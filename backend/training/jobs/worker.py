@@ -1,4 +1,4 @@
-"""One more process of a job. It records nothing.
+"""A worker: one more rank of a distributed job's GRPO phase. It records nothing.
 
 Run as `python -m rollboard.backend.training.jobs.worker MEETING RANK`.
 """
@@ -21,10 +21,10 @@ from rollboard.backend.training.jobs.rollout_runner import open_rollout_runner
 logger = logging.getLogger("rollboard.job")
 
 
-def _help(rendezvous: Rendezvous, briefing: WorkerOrder, rank: int) -> None:
+def _train(rendezvous: Rendezvous, briefing: WorkerOrder, rank: int) -> None:
     from rollboard.backend.training.distributed import World
+    from rollboard.backend.training.jobs.grpo import run_grpo
     from rollboard.backend.training.jobs.models import open_model
-    from rollboard.backend.training.loop import run_grpo
     from rollboard.backend.training.models.adapters import prepare_to_train, restore_weights
 
     order, spec, folder = briefing.order, briefing.order.spec, RunFolder(briefing.folder)
@@ -39,14 +39,14 @@ def _help(rendezvous: Rendezvous, briefing: WorkerOrder, rank: int) -> None:
         if spec.warm_start.source != "none":
             restore_weights(model, folder.checkpoints / "warm-start")
         watched = folder.stop_request(order.attempt), rollout_runner.watch.stop_requested
-        threading.Thread(target=_notice_a_stop, args=watched, daemon=True).start()
+        threading.Thread(target=_watch_for_stop, args=watched, daemon=True).start()
         rendezvous.arrival(rank).touch()
         with rendezvous.joined(rank, spec.compute.processes, model.device):
             run_grpo(job, model, World(rank, spec.compute.processes))
 
 
-def _notice_a_stop(request: Path, stop_requested: threading.Event) -> None:
-    """Or this process would sit out an outage while the leader waits for it."""
+def _watch_for_stop(request: Path, stop_requested: threading.Event) -> None:
+    """Pass a stop on, or this rank would wait out an outage while the main process waits for it."""
     while not request.exists():
         time.sleep(0.5)
     stop_requested.set()
@@ -58,7 +58,7 @@ def main(rendezvous: Rendezvous, rank: int) -> int:
     briefing = WorkerOrder.model_validate_json(rendezvous.briefing.read_bytes())
     try:
         with suppress(Stopped, ServerGone):
-            _help(rendezvous, briefing, rank)
+            _train(rendezvous, briefing, rank)
     except Exception as error:
         rendezvous.failure(rank).write_text(cause_of(error, briefing.folder), encoding="utf-8")
         logger.exception("Process %d failed", rank + 1)

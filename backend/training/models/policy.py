@@ -1,4 +1,4 @@
-"""A language model as a policy."""
+"""A language model as a policy: messages in, text out."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -12,7 +12,7 @@ from rollboard.backend.core.policy import Deliver, OutOfTokens, PolicyFailure, R
 from rollboard.backend.training.models.chat_template import prompt_ids
 from rollboard.backend.training.models.loading import LoadedModel
 from rollboard.backend.training.models.prefix_cache import PrefixCache
-from rollboard.backend.training.models.sampling import Decoding, Prompt, sample
+from rollboard.backend.training.models.sampling import Decoding, LocalSampler, Prompt, Sample, Sampler
 
 # Work on a turn's replies that needs no reward, done while the environments answer them.
 ReadAhead = Callable[[Sequence[Reply]], None]
@@ -20,26 +20,33 @@ ReadAhead = Callable[[Sequence[Reply]], None]
 
 @dataclass(frozen=True)
 class _Plan:
+    """A request that fits the limits, tokenized."""
+
     ids: list[int]
-    room: int
+    max_tokens: int
     stop: Sequence[str]
 
 
 @dataclass(frozen=True)
 class ModelPolicy:
-    """It remembers what it has read, so it stands for one set of weights: make another when they change."""
+    """Applies the chat template and the token limits, and has a `Sampler` draw the replies.
+
+    It stands for one version of the weights, since its sampler caches what the model has read. Make another
+    when they change.
+    """
 
     model: LoadedModel
     settings: SamplingSettings
     is_complete: Callable[[str], bool]
     greedy: bool = False
     read_ahead: ReadAhead = lambda _: None
-    cache: PrefixCache | None = None  # For a trainer that goes on with what was read.
+    sampler: Sampler | None = None  # By default the model itself, decoding as `settings` and `greedy` say.
     gains_from_batches = True
 
     @cached_property
-    def _cache(self) -> PrefixCache:
-        return self.cache or PrefixCache(self.model)
+    def _sampler(self) -> Sampler:
+        decoding = Decoding(self.settings, self.greedy)
+        return self.sampler or LocalSampler(self.model, decoding, PrefixCache(self.model))
 
     def reply(self, requests: Sequence[Request]) -> list[Reply | PolicyFailure]:
         replies: dict[int, Reply | PolicyFailure] = {}
@@ -47,25 +54,26 @@ class ModelPolicy:
         return [replies[place] for place in range(len(requests))]
 
     def stream(self, requests: Sequence[Request], deliver: Deliver) -> None:
+        """Deliver each reply as soon as it is finished."""
         fitting: list[tuple[int, _Plan]] = []
-        for place, plan in enumerate(map(self._plan, requests, self._tokenized(requests))):
+        for place, plan in enumerate(map(self._plan, requests, self._tokenize(requests))):
             if isinstance(plan, _Plan):
                 fitting.append((place, plan))
             else:
                 deliver(place, plan)
         replies: list[Reply] = []
 
-        def on_reply(index: int, ids: list[int]) -> None:
+        def on_sample(index: int, sample: Sample) -> None:
             place, plan = fitting[index]
-            replies.append(self._reply(plan, ids))
+            replies.append(self._reply(plan, sample))
             deliver(place, replies[-1])
 
-        prompts = [Prompt(plan.ids, plan.room, partial(self._is_finished, plan)) for _, plan in fitting]
-        sample(self.model, prompts, Decoding(self.settings, self.greedy), self._cache, on_reply)
+        prompts = [Prompt(plan.ids, plan.max_tokens, partial(self._is_finished, plan)) for _, plan in fitting]
+        self._sampler.sample(prompts, on_sample)
         self.read_ahead(replies)
 
-    def _tokenized(self, requests: Sequence[Request]) -> list[list[int] | PolicyFailure]:
-        """Once for each distinct prompt."""
+    def _tokenize(self, requests: Sequence[Request]) -> list[list[int] | PolicyFailure]:
+        """Apply the chat template, once for each distinct prompt."""
         keys = [repr(request.messages) for request in requests]
         distinct = dict(zip(keys, requests, strict=True))
         ids = {key: self._prompt_ids(each) for key, each in distinct.items()}
@@ -78,7 +86,7 @@ class ModelPolicy:
             return PolicyFailure(f"The model's chat template refuses the prompt: {error}")
 
     def _plan(self, request: Request, ids: list[int] | PolicyFailure) -> _Plan | PolicyFailure:
-        """A prompt is never cut."""
+        """Work out how long the reply may be. A prompt that is too long is refused, never truncated."""
         if isinstance(ids, PolicyFailure):
             return ids
         room = min(self.settings.max_reply_tokens, request.max_tokens or self.settings.max_reply_tokens)
@@ -95,9 +103,9 @@ class ModelPolicy:
             return OutOfTokens(problem)
         return _Plan(ids, room, request.stop)
 
-    def _reply(self, plan: _Plan, ids: list[int]) -> Reply:
-        reason = self._finish_reason(plan, ids) or "length"
-        return Reply(text=self.model.decode(ids), finish_reason=reason, prompt_ids=plan.ids, token_ids=ids)
+    def _reply(self, plan: _Plan, sample: Sample) -> Reply:
+        text, reason = self.model.decode(sample.token_ids), self._finish_reason(plan, sample.token_ids)
+        return Reply(text=text, finish_reason=reason or "length", prompt_ids=plan.ids, **vars(sample))
 
     def _is_finished(self, plan: _Plan, token_ids: list[int]) -> bool:
         return self._finish_reason(plan, token_ids) is not None
@@ -108,4 +116,4 @@ class ModelPolicy:
         text = self.model.decode(token_ids)
         if self.is_complete(text) or any(stop in text for stop in plan.stop):
             return "complete_action"
-        return "length" if len(token_ids) >= plan.room else None
+        return "length" if len(token_ids) >= plan.max_tokens else None

@@ -1,9 +1,10 @@
-"""Sampling replies: over a prefix tree where the model allows it, else with `generate`."""
+"""The `Sampler` interface, and the sampler that runs the model in this process."""
 
 from collections import Counter, defaultdict
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from itertools import count
+from typing import Protocol
 
 import torch
 from transformers import GenerationConfig, TopKLogitsWarper, TopPLogitsWarper
@@ -15,122 +16,157 @@ from rollboard.backend.training.models.prefix_cache import PrefixCache
 from rollboard.backend.training.models.prefix_tree import split_by_tokens
 from rollboard.backend.training.models.scoring import PROJECTION_ROWS
 
-OnReply = Callable[[int, list[int]], None]  # With the place of its prompt.
+Draw = tuple[int, float]  # A token and its log-probability.
 
 
 @dataclass(frozen=True)
 class Prompt:
+    """A tokenized prompt, and the limits on its reply."""
+
     ids: list[int]
     max_tokens: int
     is_finished: Callable[[list[int]], bool]  # Of the reply so far. True at `max_tokens` at the latest.
 
 
 @dataclass(frozen=True)
+class Sample:
+    """One reply, as it was drawn."""
+
+    token_ids: list[int]
+    # Under the distribution that was sampled from: 0 for a greedy token, NaN where the sampler gave none.
+    log_probs: list[float]
+    policy_version: int | None  # How many updates the weights had had. None outside training.
+
+    def append(self, token: int, log_prob: float) -> None:
+        self.token_ids.append(token)
+        self.log_probs.append(log_prob)
+
+
+OnSample = Callable[[int, Sample], None]  # With the index of its prompt.
+
+
+class Sampler(Protocol):
+    """Draws replies from one version of a model's weights: token ids in, token ids out.
+
+    Chat templates and text are the business of `ModelPolicy`. Make a new sampler when the weights change.
+    """
+
+    def sample(self, prompts: Sequence[Prompt], on_sample: OnSample) -> None:
+        """Draw a reply to each prompt, and hand each over when it is done, so its environment can start."""
+
+
+@dataclass(frozen=True)
 class Decoding:
+    """How a token is chosen from logits: greedily, or with the settings' temperature, top-k and top-p."""
+
     settings: SamplingSettings
     greedy: bool
 
-    def pick(self, logits: torch.Tensor, rows: list[int]) -> list[int]:
-        """An independent draw from each listed row of `logits`."""
+    def pick(self, logits: torch.Tensor, rows: list[int]) -> list[Draw]:
+        """Draw once, independently, for each listed row of `logits`. A row may be listed many times."""
         if logits.isnan().any():
             raise RollboardError(
                 "The model's output is not a number: training has diverged. "
                 "Lower the learning rate, or use a wider compute.dtype."
             )
         if self.greedy:
-            return logits.argmax(-1)[rows].tolist()
+            return [(token, 0.0) for token in logits.argmax(-1)[rows].tolist()]
         logits = logits.float() / self.settings.temperature
         if self.settings.top_k:
             logits = TopKLogitsWarper(self.settings.top_k)(None, logits)
         if self.settings.top_p < 1:
             logits = TopPLogitsWarper(self.settings.top_p)(None, logits)
         # One random number a draw, where torch.multinomial makes one for each token in the vocabulary.
-        cumulative = logits.softmax(-1).cumsum(-1, dtype=torch.float64)
+        probabilities = logits.softmax(-1)
+        cumulative = probabilities.cumsum(-1, dtype=torch.float64)
         # They are drawn on the CPU, so that a seed means the same on every device.
         draws = torch.zeros(len(logits), max(Counter(rows).values()), dtype=torch.float64)
         numbers = defaultdict[int, Iterator[int]](count)
         columns = [next(numbers[row]) for row in rows]
         draws[rows, columns] = torch.rand(len(rows), dtype=torch.float64)
         picks = torch.searchsorted(cumulative, draws.to(logits.device) * cumulative[:, -1:], right=True)
-        return picks.cpu()[rows, columns].tolist()
+        tokens = picks[rows, columns]
+        return list(zip(tokens.tolist(), probabilities[rows, tokens].log().tolist(), strict=True))
 
 
-def sample(
-    model: LoadedModel,
-    prompts: Sequence[Prompt],
-    decoding: Decoding,
-    cache: PrefixCache | None = None,
-    on_reply: OnReply = lambda *_: None,
-) -> list[list[int]]:
-    """The sampled token ids for each prompt, drawn from torch's global generator.
+@dataclass(frozen=True)
+class LocalSampler:
+    """Samples in this process, from torch's global generator.
 
-    `on_reply` is told of each as soon as it is known, while the others are still being sampled.
+    Replies grow on a prefix tree where the model allows it, and otherwise come from `generate`. The cache
+    holds what the model has read, so that a later turn reads only what is new.
     """
-    replies: list[list[int]] = [[] for _ in prompts]
 
-    def take(finished: Iterable[tuple[int, list[int]]]) -> None:
-        for place, ids in finished:
-            replies[place] = ids
-            on_reply(place, ids)
+    model: LoadedModel
+    decoding: Decoding
+    cache: PrefixCache
+    policy_version: int | None = None
 
-    if model.engine is not None and not decoding.greedy:
-        take(enumerate(model.engine(prompts)))
-    elif model.shares_prefixes:
-        cache = cache or PrefixCache(model)
+    def sample(self, prompts: Sequence[Prompt], on_sample: OnSample) -> None:
+        model, samples = self.model, [Sample([], [], self.policy_version) for _ in prompts]
         with model.inferring():
-            take(_sample_shared(model, prompts, decoding, cache))
-    else:
-        with model.inferring():
+            if model.shares_prefixes:
+                for index in _sample_shared(model, prompts, self.decoding, self.cache, samples):
+                    on_sample(index, samples[index])
+                return
             for part in split_by_tokens([each.ids for each in prompts], model.batch_tokens, shared=False):
-                take(enumerate(_sample_plain(model, prompts[part], decoding), part.start))
-    return replies
+                _sample_plain(model, prompts[part], self.decoding, samples[part])
+                for index, sample in enumerate(samples[part], part.start):
+                    on_sample(index, sample)
 
 
 def _sample_shared(
-    model: LoadedModel, prompts: Sequence[Prompt], decoding: Decoding, cache: PrefixCache
-) -> Iterator[tuple[int, list[int]]]:
-    """Replies grow as branches of the prompts' tree, so equal replies share their work too."""
+    model: LoadedModel,
+    prompts: Sequence[Prompt],
+    decoding: Decoding,
+    cache: PrefixCache,
+    samples: list[Sample],
+) -> Iterator[int]:
+    """Fill `samples`, yielding each one's index as it finishes.
+
+    Replies grow as branches of the prompts' tree, so equal replies share their work too.
+    """
     head = model.network.get_output_embeddings()
-    replies: list[list[int]] = [[] for _ in prompts]
     for places in cache.parts([prompt.ids for prompt in prompts]):
         # The node at which each unfinished reply ends.
         tips = {place: cache.tree.add(prompts[place].ids)[-1] for place in places}
         while tips:
             rows = {node: row for row, node in enumerate(dict.fromkeys(tips.values()))}
-            tokens = _pick(
+            draws = _pick(
                 head, cache.hidden_states(list(rows)), [rows[tip] for tip in tips.values()], decoding
             )
-            for (place, tip), token in zip(list(tips.items()), tokens, strict=True):
-                replies[place].append(token)
-                if prompts[place].is_finished(replies[place]):
+            for (place, tip), (token, log_prob) in zip(list(tips.items()), draws, strict=True):
+                samples[place].append(token, log_prob)
+                if prompts[place].is_finished(samples[place].token_ids):
                     del tips[place]
-                    yield place, replies[place]
+                    yield place
                 else:
                     tips[place] = cache.tree.child(tip, token)
 
 
-def _pick(head: torch.nn.Module, hidden: torch.Tensor, rows: list[int], decoding: Decoding) -> list[int]:
-    tokens: dict[int, int] = {}
+def _pick(head: torch.nn.Module, hidden: torch.Tensor, rows: list[int], decoding: Decoding) -> list[Draw]:
+    draws: dict[int, Draw] = {}
     height = PROJECTION_ROWS[hidden.device.type]
     for start in range(0, len(hidden), height):
         inside = {place: row - start for place, row in enumerate(rows) if 0 <= row - start < height}
         logits = head(hidden[start : start + height])
-        tokens.update(zip(inside, decoding.pick(logits, list(inside.values())), strict=True))
-    return [tokens[place] for place in range(len(rows))]
+        draws.update(zip(inside, decoding.pick(logits, list(inside.values())), strict=True))
+    return [draws[place] for place in range(len(rows))]
 
 
-def _sample_plain(model: LoadedModel, prompts: Sequence[Prompt], decoding: Decoding) -> list[list[int]]:
-    """`generate` runs the model; the tokens are picked here, so both paths decode alike."""
-    replies: list[list[int]] = [[] for _ in prompts]
+def _sample_plain(
+    model: LoadedModel, prompts: Sequence[Prompt], decoding: Decoding, samples: list[Sample]
+) -> None:
+    """Fill `samples`. `generate` runs the model, but tokens are picked here, so both paths decode alike."""
     finished = [False] * len(prompts)
 
     def force_pick(_ids: torch.Tensor, logits: torch.Tensor) -> torch.Tensor:
         forced = torch.full_like(logits, -torch.inf)
-        for index, token in enumerate(decoding.pick(logits, list(range(len(prompts))))):
+        for index, (token, log_prob) in enumerate(decoding.pick(logits, list(range(len(prompts))))):
             forced[index, token] = 0
             if not finished[index]:
-                replies[index].append(token)
-                finished[index] = prompts[index].is_finished(replies[index])
+                samples[index].append(token, log_prob)
+                finished[index] = prompts[index].is_finished(samples[index].token_ids)
         return forced
 
     rows = [prompt.ids for prompt in prompts]
@@ -151,4 +187,3 @@ def _sample_plain(model: LoadedModel, prompts: Sequence[Prompt], decoding: Decod
         logits_processor=[force_pick],
         stopping_criteria=[lambda *_, **__: torch.tensor(finished, device=model.device)],
     )
-    return replies

@@ -1,4 +1,5 @@
 import json
+import math
 import shutil
 from collections import Counter
 from dataclasses import replace
@@ -9,7 +10,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from safetensors.torch import load_file, save_file
 from scipy.stats import chisquare
-from support.tiny_model import generated, load, on_device, save_tiny_model
+from support.tiny_model import generated, load, on_device, sampled, save_tiny_model
 
 from rollboard.backend.config.compute import ComputeSettings
 from rollboard.backend.config.spec import LoraSettings, SamplingSettings
@@ -22,7 +23,7 @@ from rollboard.backend.training.models.loading import load_model, load_tokenizer
 from rollboard.backend.training.models.policy import ModelPolicy
 from rollboard.backend.training.models.prefix_cache import PrefixCache
 from rollboard.backend.training.models.prefix_tree import PrefixTree, split_by_tokens
-from rollboard.backend.training.models.sampling import Decoding, Prompt, sample
+from rollboard.backend.training.models.sampling import Decoding, LocalSampler, Prompt
 from rollboard.backend.training.models.self_check import fall_back_if_trees_differ
 
 PROMPTS = [[1, 20, 21, 22, 23, 24, 25], [1, 20, 21], [1, 20, 21, 22, 30], [1, 20, 21], list(range(40, 60))]
@@ -68,7 +69,7 @@ def test_later_turns_reuse_earlier_ones_and_reply_as_generate_does(batch_tokens,
         embeddings = model.network.get_input_embeddings()
         with embeddings.register_forward_hook(lambda _, ids, __: read.append(ids[0].numel())):
             prompts = [Prompt(each, 4, lambda ids: len(ids) == 4) for each in rows]
-            replies = sample(model, prompts, Decoding(SamplingSettings(), True), cache)
+            replies = sampled(model, prompts, cache)
         for row, reply in zip(rows, replies, strict=True):
             assert reply == generated(model, row, 4)
         rows = [[*row, *reply, 30 + turn] for row, reply in zip(rows, replies, strict=True)]
@@ -93,7 +94,7 @@ def test_greedy_replies_equal_generate(architecture, changes, shares, tmp_path):
     assert model.shares_prefixes == shares
     # Some replies end early, so finished rows must drop out without disturbing the rest.
     prompts = [Prompt(each, 9, lambda ids: len(ids) == 9 or ids[-1] % 5 == 2) for each in PROMPTS]
-    replies = sample(model, prompts, Decoding(SamplingSettings(), True))
+    replies = sampled(model, prompts)
     assert len({len(reply) for reply in replies}) > 1
     for prompt, reply in zip(PROMPTS, replies, strict=True):
         assert reply == generated(model, prompt, len(reply))
@@ -110,14 +111,13 @@ def test_sampled_pairs_of_tokens_follow_the_models_distribution(shared, tiny_mod
 
     expected = {(a, b): p * q for a, p in next_tokens(PROMPTS[1]) for b, q in next_tokens([*PROMPTS[1], a])}
     torch.manual_seed(0)
-    seen = Counter(
-        map(
-            tuple,
-            sample(
-                model, [Prompt(PROMPTS[1], 2, lambda ids: len(ids) == 2)] * 3000, Decoding(settings, False)
-            ),
-        )
+    samples, sampler = [], LocalSampler(model, Decoding(settings, False), PrefixCache(model))
+    sampler.sample(
+        [Prompt(PROMPTS[1], 2, lambda ids: len(ids) == 2)] * 3000, lambda _, each: samples.append(each)
     )
+    seen = Counter(tuple(each.token_ids) for each in samples)
+    reported = [math.exp(sum(each.log_probs)) for each in samples]
+    assert reported == pytest.approx([expected[tuple(each.token_ids)] for each in samples], rel=1e-3)
     assert seen.keys() <= expected.keys()
     assert chisquare([seen[pair] for pair in expected], [3000 * p for p in expected.values()]).pvalue > 0.001
 
@@ -136,7 +136,9 @@ def test_a_first_use_check_turns_a_faulty_shared_path_off(precision, tiny_model,
 def test_top_p_keeps_the_smallest_set_that_reaches_it():
     logits = torch.tensor([[0.15, 0.5, 0.05, 0.3]]).log()
     torch.manual_seed(0)
-    assert set(Decoding(SamplingSettings(top_p=0.7), False).pick(logits, [0] * 500)) == {1, 3}
+    assert dict(Decoding(SamplingSettings(top_p=0.7), False).pick(logits, [0] * 500)) == pytest.approx(
+        {1: math.log(0.5 / 0.8), 3: math.log(0.3 / 0.8)}
+    )
 
 
 def test_a_diverged_model_is_an_error_and_no_reply():

@@ -7,7 +7,7 @@ import pytest
 import torch
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from support.tiny_model import DEVICE, generated, load, on_device
+from support.tiny_model import DEVICE, generated, load, on_device, sampled
 
 from rollboard.backend.config.spec import LoraSettings, SamplingSettings
 from rollboard.backend.core.episodes import Reply
@@ -15,11 +15,11 @@ from rollboard.backend.training import reference
 from rollboard.backend.training.models import cuda_graph, prefix_cache, shared_prefixes
 from rollboard.backend.training.models.adapters import add_adapter, trainable_weights
 from rollboard.backend.training.models.prefix_cache import PrefixCache
-from rollboard.backend.training.models.sampling import Decoding, Prompt, sample
+from rollboard.backend.training.models.sampling import Decoding, LocalSampler, Prompt
 from rollboard.backend.training.models.scoring import log_probs_with_gradients, micro_batches
 from rollboard.backend.training.reference import Reference
 
-OPENING = list(range(10, 50))
+SYSTEM_PROMPT = list(range(10, 50))
 pieces = st.lists(st.sampled_from([[3], [4, 5, 6], [7] * 9]), min_size=1, max_size=4).map(
     lambda parts: [token for part in parts for token in part]
 )
@@ -40,10 +40,10 @@ def models(tiny_model):
 
 
 @pytest.fixture(scope="module", autouse=True)
-def without_a_tape():
-    """As on a GPU. The tape has its own tests."""
+def without_an_activation_cache():
+    """As on a GPU. The activation cache has its own tests."""
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(prefix_cache, "can_be_taped", lambda _: False)
+        patch.setattr(prefix_cache, "can_cache_activations", lambda _: False)
         yield
 
 
@@ -117,26 +117,28 @@ def test_a_wide_and_deep_tree_is_read_once_within_the_budget(checkpointing, tiny
 def test_the_reference_gives_the_plain_scores_whatever_it_has_kept(models, run):
     fast, plain = models
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(reference, "REPLIES_KEPT", 3)
-        kept = Reference(fast, 0.7, nullcontext)
-        kept._cache.capacity = 40
+        patch.setattr(reference, "MAX_CACHED_REPLIES", 3)
+        frozen = Reference(fast, 0.7, nullcontext)
+        frozen._cache.capacity = 40
         for first_turn, second_turn in run:
-            kept.read(first_turn)
+            frozen.score(first_turn)
             replies = second_turn + first_turn
-            _assert_close(kept.finish_step(replies), [_plain_log_probs(plain, each, 0.7) for each in replies])
+            _assert_close(
+                frozen.finish_step(replies), [_plain_log_probs(plain, each, 0.7) for each in replies]
+            )
 
 
 def test_the_reference_reads_a_system_prompt_once_in_a_run_and_a_reply_once(models):
     def step(*cases):
-        return [Reply(text="", prompt_ids=[*OPENING, case, 60], token_ids=[70, 71]) for case in cases]
+        return [Reply(text="", prompt_ids=[*SYSTEM_PROMPT, case, 60], token_ids=[70, 71]) for case in cases]
 
-    kept = Reference(models[0], 1.0, nullcontext)
+    frozen = Reference(models[0], 1.0, nullcontext)
     totals = []
     for replies in (step(3, 4), step(3, 4), step(4, 5, 6)):
         with _tokens_read(models[0]) as read:
-            kept.finish_step(replies)
+            frozen.finish_step(replies)
         totals.append(sum(read))
-    assert totals == [len(OPENING) + 2 * 3, 0, 2 * 3]
+    assert totals == [len(SYSTEM_PROMPT) + 2 * 3, 0, 2 * 3]
 
 
 def test_a_finished_reply_is_handed_over_while_the_others_are_still_sampled(models):
@@ -147,8 +149,8 @@ def test_a_finished_reply_is_handed_over_while_the_others_are_still_sampled(mode
         .network.get_output_embeddings()
         .register_forward_hook(lambda _, hidden, __: passes.append(len(hidden[0])))
     ):
-        greedy = Decoding(SamplingSettings(), True)
-        sample(models[0], prompts, greedy, on_reply=lambda place, _: seen.append((place, len(passes))))
+        sampler = LocalSampler(models[0], Decoding(SamplingSettings(), True), PrefixCache(models[0]))
+        sampler.sample(prompts, lambda place, _: seen.append((place, len(passes))))
     assert seen == [(1, 3), (0, 9)]
     assert passes == [2] * 3 + [1] * 6
 
@@ -156,14 +158,14 @@ def test_a_finished_reply_is_handed_over_while_the_others_are_still_sampled(mode
 def test_long_replies_over_several_turns_equal_generate_while_the_store_grows(models):
     """On a GPU this goes through CUDA graphs, which are recorded again as the store moves."""
     fast, plain = models
-    cache, rows = PrefixCache(fast), [[*OPENING, case] for case in range(3, 43)]
+    cache, rows = PrefixCache(fast), [[*SYSTEM_PROMPT, case] for case in range(3, 43)]
     cache.capacity = 10_000
     for turn in range(2):
         lengths = [5 + place for place in range(len(rows))]
         prompts = [
             Prompt(row, n, lambda ids, n=n: len(ids) == n) for row, n in zip(rows, lengths, strict=True)
         ]
-        replies = sample(fast, prompts, Decoding(SamplingSettings(), True), cache)
+        replies = sampled(fast, prompts, cache)
         for place in (0, 17, 39):
             assert replies[place] == generated(plain, rows[place], lengths[place])
         rows = [[*row, *reply, 60 + turn] for row, reply in zip(rows, replies, strict=True)]
