@@ -20,6 +20,8 @@ LISTING_SECONDS = 45.0
 
 
 class Catalog:
+    """Describes tasks without loading users' code or data in the runner: probes do that, and are cached."""
+
     def __init__(self, home: Home) -> None:
         self._home, self._probes = home, Probes(home.path)
         self._bundled: dict[str, TaskInfo] = {}
@@ -34,7 +36,7 @@ class Catalog:
         return [*map(self._bundled_info, TASKS), *own]
 
     def folder(self, wait_seconds: float = 0) -> TasksFolder:
-        """A file that is still being imported says so."""
+        """List the tasks folder. A file that is still being imported after the wait is marked as loading."""
         found = sorted(each for kind in ("py", "sh") for each in self._home.tasks.glob(f"[!_.]*.{kind}"))
         scripts = {each: _script(each) for each in found if declares_a_script(each)}
         paths = [each for each in found if each.suffix == ".py" and each not in scripts]
@@ -68,24 +70,29 @@ class Catalog:
             )
 
     def info(self, spec: RunSpec) -> TaskInfo:
-        """As it is before any dataset is read."""
+        """Describe the spec's task as it is before any dataset is read."""
         if is_user_reference(spec.task):
             return self.user_task(spec.task)
         return task_info(task_for(spec)) if spec.definition else self._bundled_info(spec.task)
 
     def info_with_data(self, spec: RunSpec) -> TaskInfo:
+        """Describe the spec's task with its dataset read, which may take a while the first time."""
         if spec.dataset.source is None:
             return self.info(spec)
-        question = {"about": "data", "home": str(self._home.path), "spec": _only(spec, "dataset")}
+        question = {"about": "data", "home": str(self._home.path), "spec": _minimal_spec(spec, "dataset")}
         stamp = [_version(Path(each)) for each in spec.dataset.model_dump().values() if isinstance(each, str)]
         return TaskInfo(**_result(self._probes.ask("Reading the dataset", question, stamp)))
 
-    def require_support(self, spec: RunSpec) -> None:
+    def hardware_problem(self, spec: RunSpec) -> str | None:
+        """Ask a process that loads torch why this machine could not run the spec."""
         question = {"about": "support", "spec": spec.model_dump(mode="json") | {"name": None, "seed": 0}}
-        _result(self._probes.ask("Checking the hardware", question))
+        return self._probes.ask("Checking the hardware", question).result().error
 
     def play(self, subject: str, order: BranchOrder) -> Any:
-        answer = self._probes.ask_afresh(subject, {"about": "branch", "order": order.model_dump(mode="json")})
+        """Play a fork or a re-run in a child process, and return its result."""
+        answer = self._probes.ask_uncached(
+            subject, {"about": "branch", "order": order.model_dump(mode="json")}
+        )
         if answer.error is not None:
             raise BadInput(answer.error)
         return answer.result
@@ -105,12 +112,12 @@ class Catalog:
         return self._probes.ask(f"Importing {path.name}", {"about": "file", "path": str(path)}, stamp, retry)
 
     def _stamp(self) -> object:
-        """Of every Python file there, since one may import another."""
+        """A value that changes with any Python file in the folder, since one may import another."""
         return hash(tuple(sorted((each.name, _version(each)) for each in self._home.tasks.glob("*.py"))))
 
 
-def _only(spec: RunSpec, *sections: str) -> dict[str, Any]:
-    """So that a change to another setting does not ask again."""
+def _minimal_spec(spec: RunSpec, *sections: str) -> dict[str, Any]:
+    """A spec with only these sections, so that a change to another setting finds the cached answer."""
     return {
         "task": spec.task,
         "model": "any",
@@ -133,7 +140,7 @@ def _result(answer: Future[Answer]) -> Any:
 
 
 def _script(path: Path) -> Script | TaskFile:
-    """Or what is wrong with it."""
+    """Read a script's declaration, or return the file with its problem."""
     if not FILE_NAME.fullmatch(path.stem):
         return _file(path, None)
     try:

@@ -1,12 +1,27 @@
-"""Whether a spec asks only for what its task has."""
+"""The reasons to refuse a run, as pure functions of its spec and of the facts gathered about it.
+
+Each raises `BadInput`, with the setting's name first.
+"""
+
+from dataclasses import dataclass
 
 from rollboard.backend.config.spec import RunSpec
 from rollboard.backend.core.errors import BadInput
 from rollboard.backend.schemas.runs import TaskInfo
 
 
+@dataclass(frozen=True)
+class Facts:
+    """What took I/O to find out about a run. A problem is a message for the user, or None."""
+
+    task: TaskInfo  # With its dataset read.
+    client_problem: str | None
+    hardware_problem: str | None
+    slot_problem: str | None
+
+
 def require_fit(spec: RunSpec, task: TaskInfo) -> None:
-    """What can be told without reading a dataset."""
+    """Refuse settings that the task does not take. This comes before any dataset is read."""
     if spec.endpoint is not None and not task.takes_endpoint:
         raise BadInput(f"endpoint: the task {task.name} is graded on the runner, and uses no server.")
     if spec.dataset.source is not None and task.dataset == "none":
@@ -19,19 +34,35 @@ def require_fit(spec: RunSpec, task: TaskInfo) -> None:
         raise BadInput("evaluation.fallback: an agent program runs its own loop, so nothing can step in.")
 
 
-def require_cases_and_scripts(spec: RunSpec, task: TaskInfo) -> None:
+def require_enough_cases(spec: RunSpec, facts: Facts) -> None:
+    task = facts.task
     if not task.scenarios["held_out"]:
         raise BadInput(f"task: {task.name} has no held-out cases.")
     if spec.kind == "train":
         needed = 1 if spec.uses_stored_states else spec.grpo.prompts_per_step
         if needed > (count := task.scenarios["train"]):
             raise BadInput(f"grpo.prompts_per_step: must be at most the task's {count} training scenarios.")
+
+
+def require_scripted_policies(spec: RunSpec, facts: Facts) -> None:
+    task = facts.task
     for field, script in _scripts(spec):
         if script == "expert" and not task.has_expert:
             hint = " Use random." if task.has_random else ""
             raise BadInput(f"{field}: the task {task.name} has no expert.{hint}")
         if script == "random" and not task.has_random:
             raise BadInput(f"{field}: the task {task.name} has no random legal actions.")
+
+
+def require_capable_runner(_spec: RunSpec, facts: Facts) -> None:
+    if facts.client_problem:
+        raise BadInput(f"rollouts.agent_client: {facts.client_problem}")
+    if problem := facts.hardware_problem or facts.slot_problem:
+        raise BadInput(problem)
+
+
+# The user is told of the first that fails.
+CHECKS = (require_enough_cases, require_scripted_policies, require_capable_runner)
 
 
 def _scripts(spec: RunSpec) -> list[tuple[str, str | None]]:

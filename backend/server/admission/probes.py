@@ -1,4 +1,7 @@
-"""Questions for a child process, with their answers kept. Whatever it loads cannot harm the runner."""
+"""Probes: short-lived child processes that answer a question which needs torch or a user's code.
+
+Whatever a probe loads cannot harm the runner. `training.jobs.probe` is the other end.
+"""
 
 import json
 import os
@@ -18,9 +21,9 @@ from rollboard.backend.core.secrets import child_environment
 
 TIME_LIMIT_SECONDS = 180.0
 PLAY_LIMIT_SECONDS = 600.0
-_AT_ONCE = 4
-_KEPT = 256
-_ERROR_KEPT_SECONDS = 10.0
+_MAX_CONCURRENT = 4
+_CACHE_SIZE = 256
+_ERROR_TTL_SECONDS = 10.0
 
 
 @dataclass(frozen=True)
@@ -31,18 +34,20 @@ class Answer:
 
 
 class Probes:
+    """Runs probes a few at a time, each within a time limit, and caches their answers."""
+
     def __init__(self, folder: Path) -> None:
         self._folder = folder
         self._answers: dict[str, Future[Answer]] = {}
-        self._lock, self._turns = threading.Lock(), threading.Semaphore(_AT_ONCE)
-        self._plays = threading.Semaphore(_AT_ONCE)
+        self._lock, self._question_slots = threading.Lock(), threading.Semaphore(_MAX_CONCURRENT)
+        self._play_slots = threading.Semaphore(_MAX_CONCURRENT)
         self._children: set[subprocess.Popen[str]] = set()
         self._is_closed = False
 
     def ask(
         self, subject: str, question: dict[str, Any], stamp: object = None, retry: bool = True
     ) -> Future[Answer]:
-        """An answer holds until `stamp` changes. With `retry`, an older error is asked about again."""
+        """Return the answer, cached until `stamp` changes. With `retry`, an old error is not reused."""
         text = json.dumps(question, sort_keys=True)
         key = f"{text} {stamp}"
         with self._lock:
@@ -51,18 +56,20 @@ class Probes:
                 known = Future()
                 threading.Thread(target=self._work, args=(subject, text, known), daemon=True).start()
             self._answers[key] = known
-            if len(self._answers) > _KEPT:
+            if len(self._answers) > _CACHE_SIZE:
                 del self._answers[next(iter(self._answers))]
         return known
 
-    def ask_afresh(self, subject: str, question: dict[str, Any]) -> Answer:
-        """For play on a live environment, whose answer is never kept."""
-        if not self._plays.acquire(blocking=False):
-            return Answer(error=f"{_AT_ONCE} forks or re-runs are under way. Try again when one has ended.")
+    def ask_uncached(self, subject: str, question: dict[str, Any]) -> Answer:
+        """Ask and wait, without the cache. This is for play on a live environment."""
+        if not self._play_slots.acquire(blocking=False):
+            return Answer(
+                error=f"{_MAX_CONCURRENT} forks or re-runs are under way. Try again when one has ended."
+            )
         try:
             return self._answer(subject, json.dumps(question), PLAY_LIMIT_SECONDS)
         finally:
-            self._plays.release()
+            self._play_slots.release()
 
     def close(self) -> None:
         with self._lock:
@@ -71,7 +78,7 @@ class Probes:
                 _kill(child)
 
     def _work(self, subject: str, question: str, answer: Future[Answer]) -> None:
-        with self._turns:
+        with self._question_slots:
             answer.set_result(self._answer(subject, question, TIME_LIMIT_SECONDS))
 
     def _answer(self, subject: str, question: str, seconds: float) -> Answer:
@@ -114,10 +121,10 @@ class Probes:
 def _is_old_error(known: Future[Answer]) -> bool:
     if not known.done() or known.result().error is None:
         return False
-    return time.monotonic() - known.result().given_at > _ERROR_KEPT_SECONDS
+    return time.monotonic() - known.result().given_at > _ERROR_TTL_SECONDS
 
 
 def _kill(child: subprocess.Popen[str]) -> None:
-    """With whatever it has started."""
+    """Kill the probe, and whatever it has started."""
     with suppress(ProcessLookupError, PermissionError):
         os.killpg(child.pid, signal.SIGKILL)

@@ -1,4 +1,4 @@
-"""Checks that need the runner's machine or its store, made before a run is queued."""
+"""Resolving a run: its complete spec, and the folder or Hub name of each model that it names."""
 
 import os
 import re
@@ -10,18 +10,15 @@ from typing import Any
 from sqlalchemy import Connection
 
 from rollboard.backend.config.building import build_spec, overlay
-from rollboard.backend.config.checks import needs_probe, refuse_what_cannot_run
 from rollboard.backend.config.references import is_user_reference
 from rollboard.backend.config.spec import NAMED_POLICIES, SCRIPTED_POLICIES, RunSpec
 from rollboard.backend.core.errors import BadInput
 from rollboard.backend.core.home import Home
 from rollboard.backend.envs.registry import TASKS, presets_for, task_for
-from rollboard.backend.envs.tasks.math.agents import missing_client
 from rollboard.backend.rollouts.policies.server import check_server_reference, is_server
-from rollboard.backend.rollouts.sessions.access import require_usable_key, token_from_variable
+from rollboard.backend.rollouts.sessions.access import token_from_variable
 from rollboard.backend.schemas.runs import UNFINISHED
 from rollboard.backend.server.admission.catalog import Catalog
-from rollboard.backend.server.admission.checks import require_cases_and_scripts, require_fit
 from rollboard.storage import runs
 from rollboard.storage.database import Row
 
@@ -41,7 +38,7 @@ _FOR_ANY_DATA = ("system", "grader", "pattern", "json_schema")
 
 
 def whole_spec(values: dict[str, Any], catalog: Catalog | None = None) -> RunSpec:
-    """Without a catalog, the tasks folder is not looked at."""
+    """Lay the user's values over the task's preset. Without a catalog, the tasks folder is not looked at."""
     if not isinstance(task := values.get("task"), str):
         raise BadInput(f"task: name one of: {', '.join(TASKS)}; or give a URL.")
     if catalog is not None and is_user_reference(task.strip()):
@@ -54,36 +51,31 @@ def whole_spec(values: dict[str, Any], catalog: Catalog | None = None) -> RunSpe
     return spec
 
 
-def admit(
-    values: dict[str, Any], connection: Connection, home: Home, catalog: Catalog, runs_here: bool = True
+def resolve_run(
+    values: dict[str, Any], connection: Connection, home: Home, catalog: Catalog
 ) -> tuple[RunSpec, dict[str, str]]:
-    """The whole spec, and where each model that it names is found."""
+    """Return the complete spec, and where each model that it names is found.
+
+    Beyond `whole_spec`, it fills in the settings that follow from earlier runs.
+    """
     spec = whole_spec(values, catalog)
     if spec.kind == "eval":
-        spec = whole_spec(with_training_settings(values, spec, connection), catalog)
-    require_fit(spec, catalog.info(spec))
-    refuse_what_cannot_run(spec)
-    if spec.rollouts.mode == "agent" and (cause := missing_client(spec.rollouts.agent_client)):
-        raise BadInput(f"rollouts.agent_client: {cause}")
+        spec = whole_spec(_inherit_from_training(values, spec, connection), catalog)
     sources = {
         reference: locate_model(field, reference, connection, home)
-        for field, reference in _players(spec)
+        for field, reference in _named_policies(spec)
         if _is_model(field, reference, connection, catalog)
     }
     if spec.kind == "train" and _has_been_trained(sources[spec.model], home):
         # Unless asked for: a warm start would undo what it has learnt.
         spec = whole_spec(overlay({"warm_start": {"source": "none"}}, values), catalog)
-    require_usable_key(spec)
-    require_cases_and_scripts(spec, catalog.info_with_data(spec))
-    if runs_here and needs_probe(spec):
-        catalog.require_support(spec)
     return spec, sources
 
 
 def locate_policy(
     reference: str, spec: RunSpec, connection: Connection, home: Home, catalog: Catalog
 ) -> str | None:
-    """Where its model is found. None for a script, a function or a server."""
+    """Return where a policy's model is found, or None for a script, a function or a server."""
     if reference == "base":
         return locate_model("model", spec.model, connection, home)
     if reference in SCRIPTED_POLICIES or not _is_model("policy", reference, connection, catalog):
@@ -92,24 +84,24 @@ def locate_policy(
 
 
 def _has_been_trained(source: str, home: Home) -> bool:
-    """An adapter, or a whole model that a run saved."""
+    """Whether it is an adapter, or a full model that a run saved."""
     if not Path(source).is_absolute():
         return False
     is_adapter = os.path.isfile(Path(source, "adapter_config.json"))  # noqa: PTH113
     return is_adapter or Path(source).is_relative_to(home.runs)
 
 
-def _players(spec: RunSpec) -> list[tuple[str, str]]:
-    """Each with the setting that names it. The task's own scripts are left out."""
+def _named_policies(spec: RunSpec) -> list[tuple[str, str]]:
+    """Return (setting, reference) for each policy that the spec names, except the task's scripted ones."""
     named = [("evaluation.policies", each) for each in spec.evaluation.policies]
-    players = [("model", spec.model) if name == "base" else (field, name) for field, name in named]
-    players += [("model", spec.model)] if spec.kind == "train" else []
-    players += [("evaluation.fallback", spec.evaluation.fallback)] if spec.evaluation.fallback else []
-    return [(field, name) for field, name in players if field == "model" or name not in SCRIPTED_POLICIES]
+    policies = [("model", spec.model) if name == "base" else (field, name) for field, name in named]
+    policies += [("model", spec.model)] if spec.kind == "train" else []
+    policies += [("evaluation.fallback", spec.evaluation.fallback)] if spec.evaluation.fallback else []
+    return [(field, name) for field, name in policies if field == "model" or name not in SCRIPTED_POLICIES]
 
 
 def _is_model(field: str, reference: str, connection: Connection, catalog: Catalog) -> bool:
-    """A server or a function is checked here instead."""
+    """Whether a reference names a model. One that names a server or a function is validated on the way."""
     if field == "model":
         return True
     is_function = is_user_reference(reference) and not runs.by_id(connection, reference.partition(":")[0])
@@ -125,7 +117,7 @@ def _is_model(field: str, reference: str, connection: Connection, catalog: Catal
 
 
 def locate_model(field: str, reference: str, connection: Connection, home: Home) -> str:
-    """A Hub name or an absolute path."""
+    """Turn a run's id, RUN:CHECKPOINT, a folder or a Hub name into an absolute path or a Hub name."""
     if not all(find_spec(package) for package in _TRAINING_PACKAGES):
         raise BadInput(
             "model: the runner lacks the packages that load models. Install Rollboard with its train extra: "
@@ -165,8 +157,11 @@ def _checkpoint_path(field: str, run: Row, name: str, connection: Connection) ->
     return saved[name or "trained"]
 
 
-def with_training_settings(values: dict[str, Any], spec: RunSpec, connection: Connection) -> dict[str, Any]:
-    """From the first policy that is a run on the same task."""
+def _inherit_from_training(values: dict[str, Any], spec: RunSpec, connection: Connection) -> dict[str, Any]:
+    """Have an evaluation prompt a run's checkpoint as its training did, unless `values` say otherwise.
+
+    The settings come from the first policy that is a run on the same task.
+    """
     found = (runs.by_id(connection, policy.partition(":")[0]) for policy in spec.evaluation.policies)
     own = (each for each in found if each and (each["source"], each["task"]) == ("rollboard", spec.task))
     if (run := next(own, None)) is None:

@@ -1,4 +1,4 @@
-"""Putting runs in the queue, changing them there and taking them out. Each method returns a run's id."""
+"""Putting runs in the queue, changing them there and taking them out."""
 
 import time
 from dataclasses import dataclass
@@ -7,99 +7,47 @@ from typing import Any
 from sqlalchemy import Connection
 
 from rollboard.backend.config.building import overlay, override
-from rollboard.backend.config.outside_spec import AnySpec, OutsideSpec, own_spec, stored_spec
-from rollboard.backend.config.references import is_script
+from rollboard.backend.config.outside_spec import OutsideSpec, own_spec, stored_spec
 from rollboard.backend.core.errors import BadInput
 from rollboard.backend.core.home import Home
-from rollboard.backend.envs.plugins.scripts import find_script, script_spec
-from rollboard.backend.envs.url.drafting import drafted
-from rollboard.backend.rollouts.preflight.checks import obstacles
-from rollboard.backend.schemas.endpoints import Preflight
 from rollboard.backend.schemas.queue import BranchRequest, Queue, QueuedRun
 from rollboard.backend.schemas.runs import RESUMABLE, UNFINISHED, WITH_JOB
-from rollboard.backend.server.admission.catalog import Catalog
-from rollboard.backend.server.admission.pipeline import admit
+from rollboard.backend.server.admission.pipeline import Admission
 from rollboard.backend.server.housekeeping import users_of
-from rollboard.backend.server.inspector import Inspector
-from rollboard.backend.server.new_runs import add_run
 from rollboard.backend.server.queries import summaries
 from rollboard.backend.server.queries.lineage import origin_of
 from rollboard.backend.server.queries.lookup import find_run
 from rollboard.backend.server.scheduling.attempts import resume_step
 from rollboard.backend.server.scheduling.slots import Slot
 from rollboard.backend.server.scheduling.supervisor import Supervisor
-from rollboard.storage import endpoints, runs
+from rollboard.storage import runs
 from rollboard.storage.database import Database, Row
 
 
 @dataclass(frozen=True)
-class Admitted:
-    spec: AnySpec
-    sources: dict[str, str]
-    preflight: Preflight | None
-
-    def add(self, connection: Connection, cloned: Row | None = None, **values: Any) -> str:
-        description = self.preflight.description if self.preflight else None
-        origin = origin_of(connection, self.spec, cloned)
-        run_id, number = add_run(
-            connection, self.spec, description, status="queued", sources=self.sources, origin=origin, **values
-        )
-        self.put_preflight(connection, number)
-        return run_id
-
-    def put_preflight(self, connection: Connection, number: int) -> None:
-        endpoints.put_preflight(
-            connection, number, self.preflight.model_dump(mode="json") if self.preflight else None
-        )
-
-
-@dataclass(frozen=True)
 class RunQueue:
+    """The queue is the runs table, in order of `position`. Each method that changes a run returns its id.
+
+    A `key` makes a request idempotent: sent again, it returns the run that it made the first time.
+    """
+
     home: Home
     database: Database
-    catalog: Catalog
-    inspector: Inspector
+    admission: Admission
     supervisor: Supervisor
 
-    def check(self, values: dict[str, Any]) -> tuple[AnySpec, dict[str, str]]:
-        spec: AnySpec
-        if is_script(values.get("task")):
-            spec, sources = (
-                script_spec(find_script(self.home, values["task"].strip()), values),
-                dict[str, str](),
-            )
-        else:
-            runs_here = self.supervisor.settings.executor == "local"
-            with self.database.reading() as connection:
-                spec, sources = admit(values, connection, self.home, self.catalog, runs_here)
-        if cause := self.supervisor.slots.obstacle(spec.model_dump(), sources):
-            raise BadInput(cause)
-        return spec, sources
-
-    def admit(self, values: dict[str, Any]) -> Admitted:
-        spec, sources = self.check(values)
-        # A URL task is drafted from its server, and stored states need one that replays: these must answer
-        # now. Any other server is checked by the job.
-        if isinstance(spec, OutsideSpec) or not (
-            spec.definition or (spec.endpoint and spec.uses_stored_states)
-        ):
-            return Admitted(spec, sources, None)
-        preflight = self.inspector.preflight(spec)
-        if cause := obstacles(preflight, spec):
-            raise BadInput(cause)
-        return Admitted(drafted(spec, preflight.description), sources, preflight)
-
     def submit(self, values: dict[str, Any], key: str | None = None, cloned: Row | None = None) -> str:
-        admitted = self.admit(values)
+        admitted = self.admission.admit(values)
         with self.database.writing() as connection:
             earlier = runs.by_request_key(connection, key)
-            return str(earlier["id"]) if earlier else admitted.add(connection, cloned, request_key=key)
+            return str(earlier["id"]) if earlier else admitted.enqueue(connection, cloned, request_key=key)
 
     def clone(self, reference: str, changes: dict[str, Any], key: str | None = None) -> str:
         run = self._run(reference)
-        return self.submit(_changed(run, {"name": None} | changes), key, cloned=run)
+        return self.submit(_values_with(run, {"name": None} | changes), key, cloned=run)
 
     def branch(self, reference: str, request: BranchRequest, key: str | None = None) -> str:
+        """Queue a new run that starts from one of this run's checkpoints."""
         run = self._run(reference)
         own_spec(stored_spec(run["spec"]), "Rollboard has no checkpoint of it")
         # A warm start would undo what it has learnt.
@@ -107,11 +55,12 @@ class RunQueue:
         return self.submit(override(overlay(run["spec"], start), request.changes), key)
 
     def edit(self, reference: str, changes: dict[str, Any]) -> str:
-        run = _never_started(self._run(reference))
-        admitted = self.admit(_changed(run, changes))
+        """Change the settings of a run that has never started. It goes through admission again."""
+        run = _require_unstarted(self._run(reference))
+        admitted = self.admission.admit(_values_with(run, changes))
         spec = admitted.spec.model_dump(mode="json")
         with self.database.writing() as connection:
-            run = _never_started(find_run(connection, run["id"]))
+            run = _require_unstarted(find_run(connection, run["id"]))
             cloned = run["origin"] if run["origin"] and run["origin"]["relation"] == "clone" else None
             new = {
                 "spec": spec,
@@ -124,11 +73,11 @@ class RunQueue:
                 # Its result would be ranked under settings that it lacks.
                 new |= {"sweep": None, "cell": None}
             runs.change(connection, run["number"], **new)
-            admitted.put_preflight(connection, run["number"])
+            admitted.store_preflight(connection, run["number"])
         return str(run["id"])
 
     def move(self, reference: str, place: int) -> str:
-        """Places count from 1, and one past the end means the end."""
+        """Move a waiting run to a place in the queue, counted from 1. A place past the end means the end."""
         with self.database.writing() as connection:
             run = find_run(connection, reference)
             if run["status"] != "queued":
@@ -147,7 +96,7 @@ class RunQueue:
         return str(run["id"])
 
     def resume(self, reference: str) -> str:
-        """Resuming a run that is under way changes nothing."""
+        """Queue a stopped or failed run again. One that is under way is left as it is."""
         with self.database.writing() as connection:
             run = find_run(connection, reference)
             if run["status"] not in UNFINISHED:
@@ -204,22 +153,22 @@ class RunQueue:
 
 
 def stop_run(connection: Connection, run: Row) -> None:
-    """Stopping a run that has finished changes nothing."""
+    """Stop a waiting run at once, or ask a running one to stop. A finished one is left as it is."""
     if run["source"] == "attached" and run["status"] == "running":
         own_spec(stored_spec(run["spec"]), "it must be stopped where it was started")
-    now, going = time.time(), set(WITH_JOB) - {"stopping"}
+    now, running = time.time(), set(WITH_JOB) - {"stopping"}
     runs.change(connection, run["number"], when=["queued"], status="stopped", finished_at=now)
-    runs.change(connection, run["number"], when=going, status="stopping", stop_requested_at=now)
+    runs.change(connection, run["number"], when=running, status="stopping", stop_requested_at=now)
 
 
-def _changed(run: Row, changes: dict[str, Any]) -> dict[str, Any]:
+def _values_with(run: Row, changes: dict[str, Any]) -> dict[str, Any]:
     if isinstance(spec := stored_spec(run["spec"]), OutsideSpec) and spec.source == "script":
         return spec.as_values() | changes
     own_spec(spec, "Rollboard cannot run it again")
     return override(run["spec"], changes)
 
 
-def _never_started(run: Row) -> Row:
+def _require_unstarted(run: Row) -> Row:
     if run["status"] != "queued" or run["attempt"]:
         raise BadInput(f"Only a run that waits for its first start can be edited. Clone {run['id']} instead.")
     return run

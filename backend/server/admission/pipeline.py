@@ -1,0 +1,107 @@
+"""A run's way into the queue: resolve its spec, gather the facts, check, enqueue."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+from sqlalchemy import Connection
+
+from rollboard.backend.config.checks import needs_probe, refuse_what_cannot_run
+from rollboard.backend.config.outside_spec import AnySpec, OutsideSpec
+from rollboard.backend.config.references import is_script
+from rollboard.backend.config.spec import RunSpec
+from rollboard.backend.core.errors import BadInput
+from rollboard.backend.core.home import Home
+from rollboard.backend.envs.plugins.scripts import find_script, script_spec
+from rollboard.backend.envs.tasks.math.agents import missing_client
+from rollboard.backend.envs.url.drafting import drafted
+from rollboard.backend.rollouts.preflight.checks import obstacles
+from rollboard.backend.rollouts.sessions.access import require_usable_key
+from rollboard.backend.schemas.endpoints import Preflight
+from rollboard.backend.server.admission.catalog import Catalog
+from rollboard.backend.server.admission.checks import CHECKS, Facts, require_fit
+from rollboard.backend.server.admission.resolve import locate_model as locate_model
+from rollboard.backend.server.admission.resolve import locate_policy as locate_policy
+from rollboard.backend.server.admission.resolve import resolve_run
+from rollboard.backend.server.admission.resolve import whole_spec as whole_spec
+from rollboard.backend.server.new_runs import add_run
+from rollboard.backend.server.queries.lineage import origin_of
+from rollboard.storage import endpoints
+from rollboard.storage.database import Database, Row
+
+
+@dataclass(frozen=True)
+class Admission:
+    """Decides whether a run may be queued. A refusal is a `BadInput`, and stores nothing."""
+
+    home: Home
+    database: Database
+    catalog: Catalog
+    runs_here: bool  # Whether jobs run on this machine, so that its hardware is worth checking.
+    slot_problem: Callable[[dict[str, Any], dict[str, str]], str | None]
+    preflight: Callable[[RunSpec], Preflight]
+
+    def check(self, values: dict[str, Any]) -> "AdmittedRun":
+        """Resolve and check a run without contacting its environment, as the launch form does."""
+        if is_script(values.get("task")):
+            return self._check_script(values)
+        with self.database.reading() as connection:
+            spec, sources = resolve_run(values, connection, self.home, self.catalog)
+        # Quick refusals come first, since gathering the facts may read a dataset or load torch.
+        require_fit(spec, self.catalog.info(spec))
+        refuse_what_cannot_run(spec)
+        require_usable_key(spec)
+        facts = self._gather_facts(spec, sources)
+        for check in CHECKS:
+            check(spec, facts)
+        return AdmittedRun(spec, sources)
+
+    def admit(self, values: dict[str, Any]) -> "AdmittedRun":
+        """Check a run, and then its server where the spec depends on it. The result is ready to enqueue."""
+        run = self.check(values)
+        spec = run.spec
+        # A URL task is drafted from its server, and stored states need one that replays: these must answer
+        # now. Any other server is checked by the job.
+        if isinstance(spec, OutsideSpec) or not (
+            spec.definition or (spec.endpoint and spec.uses_stored_states)
+        ):
+            return run
+        preflight = self.preflight(spec)
+        if cause := obstacles(preflight, spec):
+            raise BadInput(cause)
+        return AdmittedRun(drafted(spec, preflight.description), run.sources, preflight)
+
+    def _gather_facts(self, spec: RunSpec, sources: dict[str, str]) -> Facts:
+        is_agent, probes_hardware = spec.rollouts.mode == "agent", self.runs_here and needs_probe(spec)
+        return Facts(
+            task=self.catalog.info_with_data(spec),
+            client_problem=missing_client(spec.rollouts.agent_client) if is_agent else None,
+            hardware_problem=self.catalog.hardware_problem(spec) if probes_hardware else None,
+            slot_problem=self.slot_problem(spec.model_dump(), sources),
+        )
+
+    def _check_script(self, values: dict[str, Any]) -> "AdmittedRun":
+        spec = script_spec(find_script(self.home, values["task"].strip()), values)
+        if problem := self.slot_problem(spec.model_dump(), {}):
+            raise BadInput(problem)
+        return AdmittedRun(spec, {})
+
+
+@dataclass(frozen=True)
+class AdmittedRun:
+    """A run that has passed admission, and is not stored yet."""
+
+    spec: AnySpec
+    sources: dict[str, str]  # Where each model that the spec names is found.
+    preflight: Preflight | None = None
+
+    def enqueue(self, connection: Connection, cloned: Row | None = None, **columns: Any) -> str:
+        """Store it as queued, and return its id."""
+        description = self.preflight.description if self.preflight else None
+        columns |= {"sources": self.sources, "origin": origin_of(connection, self.spec, cloned)}
+        run_id, number = add_run(connection, self.spec, description, status="queued", **columns)
+        self.store_preflight(connection, number)
+        return run_id
+
+    def store_preflight(self, connection: Connection, number: int) -> None:
+        endpoints.put_preflight(connection, number, self.preflight and self.preflight.model_dump(mode="json"))

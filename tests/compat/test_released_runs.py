@@ -1,0 +1,49 @@
+"""Upgrading with work under way: this release finishes what an earlier one stopped or queued."""
+
+import json
+import subprocess
+
+import pytest
+from support.processes import REPOSITORY, command_json, finished, wait_until
+from support.results import results_of
+
+from rollboard.backend.client.internal import InspectorClient
+from rollboard.backend.config.building import overlay
+from rollboard.backend.core import locks
+from rollboard.backend.server.api.servers import private_runner
+
+RELEASES = ["a71fe9b"]
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("commit", RELEASES)
+def test_a_stopped_and_a_queued_run_end_as_the_release_would_have_ended_them(
+    commit, home, tiny_spec, tmp_path
+):
+    (source := tmp_path / commit).mkdir()
+    archive = subprocess.check_output(["git", "archive", commit], cwd=REPOSITORY)
+    subprocess.run(["tar", "-x"], input=archive, cwd=source, check=True)
+    changes = {"steps": 60, "grpo": {"checkpoint_every": 25}, "evaluation": {"validate_every": 20}}
+    (spec := tmp_path / "spec.yaml").write_text(json.dumps(overlay(tiny_spec, changes)))
+
+    def release(*arguments):
+        return command_json(home, *arguments, PYTHONPATH=str(source))
+
+    release("train", spec, "--name", "unbroken", "--wait")
+    release("train", spec, "--name", "stopped")
+    wait_until(lambda: release("show", "stopped")["step"] >= 2, 600)
+    release("stop", "stopped")
+    wait_until(lambda: release("show", "stopped")["status"] == "stopped", 600)
+    assert 2 <= release("show", "stopped")["resumes_from"] < 60
+    with locks.try_hold(home.supervisor_lock):
+        assert release("train", spec, "--name", "queued")["status"] == "queued"
+
+    with private_runner(home) as url, InspectorClient(url, home.token()) as client:
+        expected = results_of(client, home, client.run("unbroken"))
+        for run in (client.run("queued"), client.resume("stopped")):
+            found = results_of(client, home, finished(client, run, 600))
+            # The reported loss is a sum in double precision, which the release rounded to single.
+            curves = {
+                name: [pytest.approx(each) for each in points] for name, points in found["curves"].items()
+            }
+            assert found | {"curves": curves} == expected
