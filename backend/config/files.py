@@ -1,10 +1,10 @@
 """Specs as text: YAML files, and `key=value` settings on a command line."""
 
-import codecs
 import json
 import re
 import shlex
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
@@ -16,6 +16,7 @@ from rollboard.backend.config.outside_spec import AnySpec, OutsideSpec
 from rollboard.backend.config.spec import RunSpec
 from rollboard.backend.core.episodes import JsonObject, require_sendable
 from rollboard.backend.core.errors import BadInput
+from rollboard.backend.core.text import decode
 
 MAX_FILE_BYTES = 64 * 1024
 MAX_DEPTH = 16
@@ -46,31 +47,19 @@ def read_start(path: Path) -> bytes:
         raise BadInput(f"{path} cannot be read: {error.strerror}.") from None
 
 
-def parse_typed_yaml(data: bytes, name: str) -> Any:
-    """With numbers and truth values as JSON reads them, so that `5e-6` is a number."""
-    _require_small(data, name)
-    try:
-        return _parse(_decode(data), is_typed=True)
-    except BadInput as error:
-        raise BadInput(f"{name}: {error}") from None
-
-
-def _require_small(data: bytes, name: str) -> None:
-    if len(data) > MAX_FILE_BYTES:
-        raise BadInput(f"{name} is too large for a spec: the limit is {MAX_FILE_BYTES // 1024} KiB.")
-
-
 def parse_spec(data: bytes, name: str) -> dict[str, Any]:
-    _require_small(data, name)
-    try:
-        values = _parse(_decode(data))
+    with _file_text(data, name) as text:
+        values = _parse(text)
         if not isinstance(values, dict):
             raise BadInput("a spec is a list of `setting: value` lines, such as `task: bank`.")
         sections = [*SECTIONS, "trl"]
         # An empty section is one whose lines are all commented out.
         return nest({key: value for key, value in values.items() if value is not None or key not in sections})
-    except BadInput as error:
-        raise BadInput(f"{name}: {error}") from None
+
+
+def parse_typed_yaml(data: bytes, name: str) -> Any:
+    with _file_text(data, name) as text:
+        return _parse(text, is_typed=True)
 
 
 def parse_settings(assignments: Iterable[str]) -> dict[str, Any]:
@@ -156,13 +145,18 @@ class _Dumper(yaml.SafeDumper):
 _Dumper.add_representer(str, _Dumper.represent_text)
 
 
-def _decode(data: bytes) -> str:
-    is_utf16 = data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
+@contextmanager
+def _file_text(data: bytes, name: str) -> Iterator[str]:
+    """Yield a file's text, and put the file's name before any BadInput raised while parsing it."""
+    if len(data) > MAX_FILE_BYTES:
+        raise BadInput(f"{name} is too large for a spec: the limit is {MAX_FILE_BYTES // 1024} KiB.")
     try:
-        return data.decode("utf-16" if is_utf16 else "utf-8-sig")
+        yield decode(data)
     except UnicodeDecodeError as error:
         line = data.count(b"\n", 0, error.start) + 1
-        raise BadInput(f"line {line} is not UTF-8 text. Save the file as UTF-8.") from None
+        raise BadInput(f"{name}: line {line} is not UTF-8 text. Save the file as UTF-8.") from None
+    except BadInput as error:
+        raise BadInput(f"{name}: {error}") from None
 
 
 def _parse(text: str, is_typed: bool = False) -> Any:

@@ -4,6 +4,7 @@ import traceback
 from pathlib import Path
 
 from rollboard.backend.core.secrets import Redact, without_secrets
+from rollboard.backend.core.text import valid_utf8
 
 # A call of `sys.exit` in a user's function must not end the job.
 USER_ERRORS = (Exception, SystemExit)
@@ -22,12 +23,10 @@ def crash_report(
     trace = redact("".join(crash.format())).strip()
     if len(trace) > max_characters:
         # Without the errors that led to it, the user's own frames come first.
-        trace = _shortened(redact("".join(crash.format(chain=False))).strip(), max_characters)
+        trace = redact("".join(crash.format(chain=False))).strip()
+    if len(trace) > max_characters:
+        trace = f"{trace[: max_characters // 2]}\n...\n{trace[-max_characters // 2 :]}"
     report = f"{who} raised {redact(cause).strip()[:_MAX_CAUSE_CHARACTERS]}"
     if "\n" in trace:
         report += f"\n{trace}"
-    return report.encode(errors="replace").decode()
-
-
-def _shortened(text: str, limit: int) -> str:
-    return text if len(text) <= limit else f"{text[: limit // 2]}\n...\n{text[-limit // 2 :]}"
+    return valid_utf8(report)

@@ -10,6 +10,8 @@ from typing import Literal
 from pydantic import BaseModel, ConfigDict, Field, JsonValue
 from typing_extensions import TypedDict  # pydantic refuses the standard one before Python 3.12.
 
+from rollboard.backend.core.text import valid_utf8
+
 JsonObject = dict[str, JsonValue]
 
 Split = Literal["train", "validation", "held_out", "inspector", "fork"]
@@ -131,7 +133,7 @@ class Episode(BaseModel):
         return max(1, len(self.turns) + (not has_ended and not is_unanswered))
 
     def leave_unscored(self, reason: StopReason, cause: str) -> None:
-        self.stop_reason, self.error = reason, cause.encode(errors="replace").decode()
+        self.stop_reason, self.error = reason, valid_utf8(cause)
         self.rewards, self.success, self.columns = {}, None, {}
 
     @property

@@ -4,6 +4,8 @@ import json
 from collections.abc import Iterator, Mapping
 from typing import Any
 
+from rollboard.backend.core.text import valid_utf8
+
 MAX_REWARD = 1e12
 MAX_TEXT_CHARACTERS = 200_000
 
@@ -12,7 +14,7 @@ def as_text(value: object) -> str:
     text = value if isinstance(value, str) else json.dumps(value, ensure_ascii=False, default=str)
     if len(text) > MAX_TEXT_CHARACTERS:
         text = f"{text[:MAX_TEXT_CHARACTERS]}\n[{len(text) - MAX_TEXT_CHARACTERS:,} more characters]"
-    return text.encode(errors="replace").decode()
+    return valid_utf8(text)
 
 
 def as_number(value: Any) -> float | None:

@@ -9,6 +9,7 @@ from pathlib import Path
 
 from rollboard.backend.core import locks
 from rollboard.backend.core.errors import BadInput
+from rollboard.backend.core.text import decode
 from rollboard.backend.core.urls import fits_a_header, server_key
 
 
@@ -144,7 +145,7 @@ class Home:
                 draft.write(secrets.token_urlsafe(32))
                 draft.flush()
                 file.hardlink_to(draft.name)
-        return file.read_text(encoding="utf-8-sig", errors="replace").strip()
+        return decode(file.read_bytes(), errors="replace").strip()
 
 
 def runner_url(home: Home) -> str | None:

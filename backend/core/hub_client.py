@@ -1,6 +1,5 @@
 """Patience for huggingface_hub, whose questions about a repository wait for ever and are never repeated."""
 
-import time
 from collections.abc import Callable
 from functools import cache
 from typing import Any, TypeVar
@@ -8,12 +7,11 @@ from typing import Any, TypeVar
 import httpx2
 from huggingface_hub import constants, get_session, set_client_factory
 from huggingface_hub.errors import HfHubHTTPError
+from tenacity import RetryCallState, retry
 
 ANSWER_SECONDS = 30.0
 _WRITE_SECONDS = 300.0  # A large commit takes the Hub a while.
-_PAUSE_SECONDS = (1, 3)
-_LONGEST_PAUSE_SECONDS = 15
-_BUSY = (408, 429, 500, 502, 503, 504)
+_TRANSIENT_STATUSES = (408, 429, 500, 502, 503, 504)
 T = TypeVar("T")
 
 
@@ -33,19 +31,26 @@ def _fill_in_time_outs(request: httpx2.Request) -> None:
     request.extensions["timeout"] = {name: each or seconds for name, each in given.items()}
 
 
-def ask_hub(question: Callable[[], T]) -> T:
-    """Again while the Hub is busy, unless it asks for a long wait."""
+def _retry_delay(state: RetryCallState) -> float:
+    """Return the Hub's Retry-After, or else 1 s and then 3 s; infinity if the error is not transient."""
+    error = state.outcome.exception() if state.outcome else None
+    # A download's failure comes wrapped in another error.
+    cause = error if isinstance(error, HfHubHTTPError) else error and error.__cause__
+    if not isinstance(cause, HfHubHTTPError) or cause.response.status_code not in _TRANSIENT_STATUSES:
+        return float("inf")
+    retry_after = cause.response.headers.get("Retry-After", "")
+    return float(retry_after if retry_after.isdecimal() else 3 ** (state.attempt_number - 1))
+
+
+def _should_stop(state: RetryCallState) -> bool:
+    return state.attempt_number == 3 or state.upcoming_sleep > 15
+
+
+@retry(wait=_retry_delay, stop=_should_stop, reraise=True)
+def ask_hub(call: Callable[[], T]) -> T:
+    """Run a call to the Hub with timeouts, up to three times while the Hub is busy.
+
+    Any other error is raised at once, as is one for which the Hub asks for a wait of over 15 s.
+    """
     limit_waiting()
-    for pause in _PAUSE_SECONDS:
-        try:
-            return question()
-        except Exception as error:
-            # A download's failure comes wrapped in another error.
-            answer = error if isinstance(error, HfHubHTTPError) else error.__cause__
-            if not isinstance(answer, HfHubHTTPError) or answer.response.status_code not in _BUSY:
-                raise
-            asked = answer.response.headers.get("Retry-After", "")
-            if (seconds := int(asked) if asked.isdecimal() else pause) > _LONGEST_PAUSE_SECONDS:
-                raise
-        time.sleep(seconds)
-    return question()
+    return call()

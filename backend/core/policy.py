@@ -6,6 +6,7 @@ from typing import Protocol, runtime_checkable
 
 from rollboard.backend.core.crashes import USER_ERRORS, crash_report
 from rollboard.backend.core.episodes import JsonObject, Message, Reply
+from rollboard.backend.core.text import valid_utf8
 
 
 @dataclass(frozen=True)
@@ -73,4 +74,4 @@ class FunctionPolicy:
             return PolicyFailure(crash_report("The policy", error))
         if not isinstance(text, str):
             return PolicyFailure(f"The policy returned {type(text).__name__}, and must return text.")
-        return Reply(text=text.encode(errors="replace").decode())
+        return Reply(text=valid_utf8(text))

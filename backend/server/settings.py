@@ -10,6 +10,7 @@ from pydantic import Field, StringConstraints, ValidationError, field_validator
 from rollboard.backend.config.base import Line, Settings
 from rollboard.backend.core.errors import BadInput
 from rollboard.backend.core.home import Home
+from rollboard.backend.core.text import decode
 from rollboard.backend.core.urls import http_url
 
 _MAX_FILE_BYTES = 64 * 1024
@@ -71,9 +72,8 @@ def _read(file: Path) -> dict[str, object]:
     try:
         if file.stat().st_size > _MAX_FILE_BYTES:
             raise BadInput(f"{file} is too large: the limit is {_MAX_FILE_BYTES // 1024} KiB.")
-        data = file.read_bytes()
-        text = data.decode("utf-16" if data[:2] in (b"\xff\xfe", b"\xfe\xff") else "utf-8-sig")
-        return tomllib.loads("\n".join(text.replace("\N{NO-BREAK SPACE}", " ").splitlines()))
+        text = decode(file.read_bytes()).replace("\N{NO-BREAK SPACE}", " ")  # As copied from a web page.
+        return tomllib.loads("\n".join(text.splitlines()))
     except FileNotFoundError:
         return {}
     except (OSError, ValueError, RecursionError) as error:

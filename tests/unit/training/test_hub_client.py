@@ -32,7 +32,7 @@ def hub(monkeypatch, tmp_path):
         monkeypatch.setattr(constants, "HF_HUB_CACHE", str(tmp_path))
         monkeypatch.setattr(constants, "HF_HUB_OFFLINE", False)
         monkeypatch.setattr(constants, "HF_HUB_DISABLE_IMPLICIT_TOKEN", True)
-        monkeypatch.setattr(hub_client, "time", SimpleNamespace(sleep=state.pauses.append))
+        monkeypatch.setattr("tenacity.nap.time", SimpleNamespace(sleep=state.pauses.append))
         yield state
 
 
