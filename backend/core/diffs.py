@@ -1,18 +1,22 @@
-"""What differs between two observations, or between two episodes."""
+"""Finding what differs between two observations, two JSON values or two episodes."""
 
 import json
 from collections.abc import Iterator
+from os.path import commonprefix
 
 from pydantic import JsonValue
 
 from rollboard.backend.core.episodes import Episode, JsonObject, Turn
 
-_SHOWN_CHARACTERS = 300
-ABSENT = "absent"
+_MAX_CHARACTERS = 300
+_ABSENT = "absent"
 
 
 def news(before: JsonObject, now: JsonObject) -> JsonObject:
-    """The fields that changed; of a list that grew, its new items; of an object, what changed inside it."""
+    """Return the fields that changed between two observations, for display.
+
+    A list that only grew gives its new items, and an object gives the fields that changed inside it.
+    """
     changed: JsonObject = {}
     for name, value in now.items():
         old = before.get(name)
@@ -26,12 +30,12 @@ def news(before: JsonObject, now: JsonObject) -> JsonObject:
 
 
 def differing_fields(stored: JsonValue, now: JsonValue, path: str) -> Iterator[tuple[str, str, str]]:
-    """Each as its path and its two values, in the stored one's order."""
+    """Yield the path and both values, as JSON text, of each field that differs, in `stored`'s order."""
     parts: list[dict[str, JsonValue]]
     if isinstance(stored, dict) and isinstance(now, dict):
         parts = [{f"{path}.{key}": value for key, value in each.items()} for each in (stored, now)]
     elif isinstance(stored, list) and isinstance(now, list):
-        parts = [{f"{path}[{place}]": value for place, value in enumerate(each)} for each in (stored, now)]
+        parts = [{f"{path}[{index}]": value for index, value in enumerate(each)} for each in (stored, now)]
     else:
         if stored != now and json.dumps(stored) != json.dumps(now):  # 1 is 1.0, and NaN is NaN.
             yield path, *_excerpts(shown(stored, None), shown(now, None))
@@ -40,20 +44,20 @@ def differing_fields(stored: JsonValue, now: JsonValue, path: str) -> Iterator[t
         if all(name in each for each in parts):
             yield from differing_fields(parts[0][name], parts[1][name], name)
         else:
-            old, new = (shown(each[name]) if name in each else ABSENT for each in parts)
+            old, new = (shown(each[name]) if name in each else _ABSENT for each in parts)
             yield name, old, new
 
 
-def shown(value: JsonValue, limit: int | None = _SHOWN_CHARACTERS) -> str:
+def shown(value: JsonValue, limit: int | None = _MAX_CHARACTERS) -> str:
+    """Return a value as JSON text, cut after `limit` characters."""
     text = json.dumps(value, ensure_ascii=False)
     return text if limit is None or len(text) <= limit else f"{text[:limit]}..."
 
 
 def _excerpts(stored: str, now: str) -> tuple[str, str]:
-    """Of long texts, the part where they begin to differ."""
-    same = next((place for place, (a, b) in enumerate(zip(stored, now, strict=False)) if a != b), None)
-    start = max(0, (min(len(stored), len(now)) if same is None else same) - _SHOWN_CHARACTERS // 2)
-    end = start + _SHOWN_CHARACTERS
+    """Cut two long texts down to the part where they begin to differ."""
+    start = max(0, len(commonprefix([stored, now])) - _MAX_CHARACTERS // 2)  # noqa: RUF071 - not paths.
+    end = start + _MAX_CHARACTERS
 
     def excerpt(text: str) -> str:
         return ("..." if start else "") + text[start:end] + ("..." if len(text) > end else "")
@@ -62,12 +66,15 @@ def _excerpts(stored: str, now: str) -> tuple[str, str]:
 
 
 def first_differing_turn(a: Episode, b: Episode) -> int | None:
-    """From 1. Replies that were parsed to one action are the same move, however they were worded."""
+    """Return the number, from 1, of the first turn in which two episodes differ, or None if none does.
+
+    Replies that were parsed to the same action count as equal, however they were worded.
+    """
     for number, (one, other) in enumerate(zip(a.turns, b.turns, strict=False), start=1):
-        if _move(one) != _move(other):
+        if _action_or_text(one) != _action_or_text(other):
             return number
     return None if len(a.turns) == len(b.turns) else min(len(a.turns), len(b.turns)) + 1
 
 
-def _move(turn: Turn) -> JsonValue:
+def _action_or_text(turn: Turn) -> JsonValue:
     return turn.reply.text if turn.action is None else turn.action

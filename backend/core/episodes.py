@@ -1,4 +1,14 @@
-"""Scenarios, turns and episodes: what training, evaluation and replay all share."""
+"""Scenarios, replies, turns and episodes: the types that training, evaluation and replay all share.
+
+A policy plays a `Scenario`. Each `Reply` that it gives makes one `Turn`, and the turns make an `Episode`.
+Every episode has one of three outcomes, which are never mixed:
+
+- scored: it was played and graded. That says nothing about success.
+- invalid: a reply was not a legal action. That is the policy's fault, so the episode is graded and trained
+  on.
+- unscored: the network, a server or a grader failed. That is not the policy's fault, so the episode has no
+  reward (not even 0), and counts as neither a success nor a failure.
+"""
 
 import hashlib
 import json
@@ -21,24 +31,23 @@ StopReason = Literal[
     "done",
     "turn_limit",
     "token_limit",
-    "one_move",  # From a stored state.
+    "one_move",  # A single turn was played from a stored state.
     "invalid_action",
     "environment_error",
     "policy_error",
     "grader_error",
     "agent_error",
 ]
-# `invalid` is the policy's fault and has a reward; `unscored` is not, and has none.
+# Defined in the module's docstring.
 Outcome = Literal["scored", "invalid", "unscored"]
 
-
 MAX_JSON_DEPTH = 64
-# Players of turns that are not the policy's own.
+# Values of `Turn.player`: the script that leads to a stored state, and the fallback after an invalid action.
 SCRIPT, FALLBACK = "script", "fallback"
 
 
 def require_storable(value: JsonObject) -> JsonObject:
-    """Raises ValueError for JSON that could not be read back from inside an event."""
+    """Return `value`, or raise ValueError if it is nested too deeply to be read back from an event."""
     level: list[JsonValue] = [value]
     for _ in range(MAX_JSON_DEPTH):
         containers = [each for each in level if isinstance(each, dict | list)]
@@ -49,7 +58,11 @@ def require_storable(value: JsonObject) -> JsonObject:
 
 
 def require_sendable(value: JsonObject) -> JsonObject:
-    """Also refuses NaN, which is not JSON, and lone surrogates, which break a server's reply."""
+    """Return `value`, or raise ValueError if it cannot be both stored and sent to a server.
+
+    Beyond `require_storable`, it refuses NaN, which is not JSON, and lone surrogates, which break a server's
+    reply.
+    """
     try:
         json.dumps(require_storable(value), allow_nan=False, ensure_ascii=False).encode()
     except UnicodeEncodeError:
@@ -58,12 +71,18 @@ def require_sendable(value: JsonObject) -> JsonObject:
 
 
 class Message(TypedDict):
+    """One message of a chat prompt."""
+
     role: str
     content: str
 
 
 class Scenario(BaseModel):
-    """One case to play. Cases of one kind share a name and differ by seed."""
+    """One case to play: the counterpart of a dataset row, or of the arguments to Gymnasium's `reset`.
+
+    A task lists its scenarios for each split, and a GRPO group is several rollouts of one scenario. Cases of
+    one kind share a name and differ by seed.
+    """
 
     model_config = ConfigDict(frozen=True)
 
@@ -71,7 +90,7 @@ class Scenario(BaseModel):
     seed: int = Field(gt=-(2**63), lt=2**63)  # SQLite's range.
     reset_arguments: JsonObject = {}
     reference: JsonObject = {}  # For graders, such as the right answer. It reaches no prompt and no server.
-    # A stored state: the replies that lead to it, and a hash of what they led to.
+    # To start mid-episode from a stored state: the replies that lead to it, and a hash of their observations.
     prefix: list[str] = []
     state_hash: str | None = None
 
@@ -84,6 +103,12 @@ class Scenario(BaseModel):
 
 
 class Reply(BaseModel):
+    """What a policy answered to one prompt: a completion, before the task parses it into an action.
+
+    Only a model that Rollboard samples itself fills in the token ids. They are left out when a reply is
+    serialised, so one that was read back from the store has none.
+    """
+
     text: str
     finish_reason: FinishReason = "complete_action"
     # The exact ids that the model read and sampled. Training uses them; the store does not keep them.
@@ -92,6 +117,12 @@ class Reply(BaseModel):
 
 
 class Turn(BaseModel):
+    """One step of an episode: the prompt, the reply, the action parsed from it, and what came back.
+
+    `observation` and `reward` are the environment's answer to this turn's action. They stay None if the
+    action was invalid (see `invalid_reason`) or the environment failed.
+    """
+
     prompt: list[Message]
     reply: Reply
     action: JsonObject | None = None
@@ -99,13 +130,21 @@ class Turn(BaseModel):
     observation: JsonObject | None = None
     reward: float | None = None
     latency_seconds: float | None = None
-    player: str | None = None  # Where it is not the episode's policy.
-    # Where rewards are discounted, each call has its own.
+    player: str | None = None  # Who replied, if it was not the episode's policy.
+    # Set only when training discounts rewards, which gives each turn its own credit.
     discounted_reward: float | None = None
     advantage: float | None = None
 
 
 class Episode(BaseModel):
+    """One rollout of a scenario: its turns, why it stopped, and how it was graded.
+
+    A rollout runner appends turns until `stop_reason` is set. Grading then fills in `rewards` (named parts,
+    whose sum is `reward`), `success` and `columns`. Check `outcome` before using them: an unscored episode
+    has none. `success` is the task's own verdict, or None if it defines none; neither `done` nor a high
+    reward implies it.
+    """
+
     scenario: Scenario
     first_observation: JsonObject | None = None
     turns: list[Turn] = []
@@ -113,7 +152,7 @@ class Episode(BaseModel):
     error: str | None = None
     rewards: dict[str, float] = {}
     success: bool | None = None
-    columns: dict[str, float] = {}  # What the task counts, such as bookings. No part of the reward.
+    columns: dict[str, float] = {}  # Metrics that the task counts, such as bookings. Not part of the reward.
 
     @property
     def answered(self) -> list[Turn]:
@@ -122,45 +161,51 @@ class Episode(BaseModel):
 
     @property
     def own_turns(self) -> list[Turn]:
-        """Without the script's that led to a stored state."""
+        """The turns after the scripted prefix that leads to a stored state; all of them if there is none."""
         return self.turns[len(self.scenario.prefix) :]
 
     @property
     def last_fork_turn(self) -> int:
-        """One past its end if it could have gone on."""
+        """The last turn, from 1, at which a fork may start: one past the end if play could have gone on."""
         has_ended = self.stop_reason in ("done", "turn_limit", "invalid_action", "grader_error")
         is_unanswered = bool(self.turns) and self.turns[-1].observation is None
         return max(1, len(self.turns) + (not has_ended and not is_unanswered))
 
     def leave_unscored(self, reason: StopReason, cause: str) -> None:
+        """End the episode for a failure that is not the policy's fault, and drop any grades that it has."""
         self.stop_reason, self.error = reason, valid_utf8(cause)
         self.rewards, self.success, self.columns = {}, None, {}
 
     @property
     def observation(self) -> JsonObject:
-        """The newest thing that the environment said."""
+        """The latest observation, or an empty one if the environment has sent none."""
         seen = [self.first_observation, *(turn.observation for turn in self.turns)]
         return next((each for each in reversed(seen) if each is not None), {})
 
     @property
     def outcome(self) -> Outcome:
+        """Whether it is scored, invalid or unscored. A failure outranks an invalid action."""
         if self.error is not None:
             return "unscored"
         return "invalid" if any(turn.invalid_reason for turn in self.turns) else "scored"
 
     @property
     def reward(self) -> float | None:
+        """The sum of the named rewards, or None if the episode is unscored."""
         return None if self.outcome == "unscored" else sum(self.rewards.values())
 
 
 def success_rate(successes: Iterable[bool | None]) -> float | None:
-    """None stands for an unscored episode, or a task that defines no success. Neither is a failure."""
+    """Return the share of successes among the episodes that have a verdict, or None if none has.
+
+    None in the input stands for an unscored episode, or a task that defines no success. Neither is a failure.
+    """
     judged = [each for each in successes if each is not None]
     return sum(judged) / len(judged) if judged else None
 
 
 def column_means(rows: Iterable[Mapping[str, float]]) -> dict[str, float]:
-    """Each over the episodes that have it."""
+    """Return each column's mean over the episodes that have it."""
     values = defaultdict(list)
     for row in rows:
         for name, value in row.items():

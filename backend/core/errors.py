@@ -2,7 +2,7 @@
 
 
 class RollboardError(Exception):
-    """The work failed for a known cause."""
+    """The base class: the work failed for a known cause."""
 
 
 class BadInput(RollboardError):
@@ -18,7 +18,7 @@ class RunnerUnreachable(RollboardError):
 
 
 class TokenRefused(BadInput):
-    """The runner answered, and wants another token."""
+    """The runner answered, but did not accept the token."""
 
 
 class VersionMismatch(RollboardError):

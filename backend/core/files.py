@@ -1,4 +1,4 @@
-"""Writing files that outlast a power cut, and knowing a full disk."""
+"""File helpers: syncing to disk, detecting a full disk, private token files and all-or-nothing folders."""
 
 import logging
 import os
@@ -13,19 +13,23 @@ from rollboard.backend.core.errors import BadInput
 from rollboard.backend.core.home import Home
 
 DISK_IS_FULL = "The disk is full. Make room, for example by deleting old runs, then resume this one."
-_FULL_BYTES = 2**16
+_MIN_FREE_BYTES = 2**16
 
 logger = logging.getLogger(__name__)
 
 
 def is_full(folder: Path) -> bool:
-    """Libraries report it in many ways, so the disk itself is asked."""
+    """Return whether the folder's disk is full.
+
+    Libraries report a full disk in many ways, so this asks the disk instead of reading an error.
+    """
     with suppress(OSError):
-        return shutil.disk_usage(folder).free < _FULL_BYTES
+        return shutil.disk_usage(folder).free < _MIN_FREE_BYTES
     return False
 
 
 def flush(*paths: Path) -> None:
+    """Sync files or folders to disk, so that they survive a power cut."""
     for path in paths:
         descriptor = os.open(path, os.O_RDONLY)
         try:
@@ -35,7 +39,7 @@ def flush(*paths: Path) -> None:
 
 
 def link_or_copy(source: str | Path, target: str | Path) -> None:
-    """For a file that is never rewritten in place."""
+    """Hard-link a file, or copy it where that fails. Use it only for files never rewritten in place."""
     try:
         Path(target).hardlink_to(source)
     except FileNotFoundError:
@@ -45,11 +49,14 @@ def link_or_copy(source: str | Path, target: str | Path) -> None:
 
 
 def keep_private(file: Path, advice: str) -> None:
-    """A copy or a restored backup may have left it open to other users."""
+    """Take away other users' access to a token file, which a copy or a restored backup may have given.
+
+    Logs a warning with `advice` if it had to, and raises BadInput if it cannot. A missing file is ignored.
+    """
     try:
-        if _is_shared(file):
+        if _is_open_to_others(file):
             file.chmod(0o600)
-            if _is_shared(file):
+            if _is_open_to_others(file):
                 raise OSError(0, "its file system keeps no permissions")
             logger.warning("Other users had access to %s, so it was made private. %s", file, advice)
     except FileNotFoundError:
@@ -62,47 +69,51 @@ def keep_private(file: Path, advice: str) -> None:
 
 
 def private_token(home: Home) -> str:
-    """The API's token, for a server that is about to rely on it."""
+    """Return the API's token for a server that is about to rely on it, and make its file private."""
     token = home.token()
     if not os.environ.get("ROLLBOARD_TOKEN", "").strip():
         keep_private(home.path / "token", "If they may have read it, delete it and start the runner again.")
     return token
 
 
-def _is_shared(file: Path) -> bool:
+def _is_open_to_others(file: Path) -> bool:
     return bool(file.stat().st_mode & (stat.S_IRWXG | stat.S_IRWXO))
 
 
 def require_vacant(folder: Path) -> None:
+    """Raise BadInput unless the folder is empty or does not exist."""
     try:
-        is_taken = any(folder.iterdir())
+        has_entries = any(folder.iterdir())
     except FileNotFoundError:
         return
     except OSError as error:
-        raise _unusable(folder, error) from None
-    if is_taken:
+        raise _write_error(folder, error) from None
+    if has_entries:
         raise BadInput(f"{folder} is not empty, and nothing is overwritten. Name a new or empty folder.")
 
 
 @contextmanager
 def filling(folder: Path) -> Iterator[Path]:
-    """Files put in the yielded folder move to `folder` once all are there. A failure leaves none."""
+    """Yield a temporary folder whose files move to `folder` when the block ends. A failure leaves none.
+
+    `folder` must be empty or new.
+    """
     require_vacant(folder)
     is_new = not folder.exists()
     try:
         folder.mkdir(parents=True, exist_ok=True)
         # Inside it, since it may be a mount point or the current folder.
-        with tempfile.TemporaryDirectory(prefix=".partial-", dir=folder) as draft:
-            yield Path(draft)
-            for file in list(Path(draft).iterdir()):
+        with tempfile.TemporaryDirectory(prefix=".partial-", dir=folder) as staging:
+            yield Path(staging)
+            for file in list(Path(staging).iterdir()):
                 file.rename(folder / file.name)
     except OSError as error:
-        raise _unusable(folder, error) from None
+        raise _write_error(folder, error) from None
     finally:
         if is_new:
             with suppress(OSError):
                 folder.rmdir()  # Only if it stayed empty.
 
 
-def _unusable(folder: Path, error: OSError) -> BadInput:
+def _write_error(folder: Path, error: OSError) -> BadInput:
     return BadInput(f"Cannot write to the folder {folder}: {error.strerror}.")

@@ -1,4 +1,4 @@
-"""The data folder and what lies where in it."""
+"""The layout of the data folder (`Home`) and of each run's folder in it (`RunFolder`)."""
 
 import os
 import secrets
@@ -15,14 +15,23 @@ from rollboard.backend.core.urls import fits_a_header, server_key
 
 @dataclass(frozen=True)
 class RunFolder:
+    """The paths in one run's folder, through which the runner and the run's job communicate.
+
+    The runner writes the job order and stop requests. The job appends events, writes its log and saves
+    checkpoints. A run that is resumed starts a new attempt, and some files are numbered by attempt. This
+    class only names paths; it creates nothing.
+    """
+
     path: Path
 
     @property
     def order(self) -> Path:
+        """The job order: everything that the job is told to do, as JSON."""
         return self.path / "job.json"
 
     @property
     def lock(self) -> Path:
+        """The lock that is held for as long as the job lives."""
         return self.path / "job.lock"
 
     @property
@@ -31,6 +40,7 @@ class RunFolder:
 
     @property
     def trained_on(self) -> Path:
+        """Hashes of the cases that this run and its ancestors trained on, to detect held-out overlap."""
         return self.path / "trained-on.txt"
 
     @property
@@ -48,7 +58,7 @@ class RunFolder:
 
     @property
     def reserve(self) -> Path:
-        """Room that a job gives up when the disk is full, so that the cause can still be written."""
+        """A filler file that is deleted when the disk is full, so that the cause can still be written."""
         return self.path / "job.reserve"
 
     def events(self, attempt: int) -> Path:
@@ -61,17 +71,24 @@ class RunFolder:
         return self.path / f"stop-{attempt}"
 
     def ending(self, attempt: int) -> Path:
-        """How the job's process ended, in words."""
+        """The file that says, in words, how the job's process ended."""
         return self.path / f"ending-{attempt}.txt"
 
 
 @dataclass(frozen=True)
 class Home:
+    """The data folder, which holds the database, the runs, users' tasks, the settings and the locks.
+
+    Its place is ROLLBOARD_HOME, or else the platform's folder for user data. Entry points call
+    `from_environment` and pass the result down; other code asks it for paths instead of building them.
+    """
+
     path: Path
 
     @classmethod
     def from_environment(cls) -> "Home":
-        path = Path(os.environ.get("ROLLBOARD_HOME") or _platforms_folder()).expanduser().absolute()
+        """Find the data folder and create it if needed. Raises BadInput if it cannot be written to."""
+        path = Path(os.environ.get("ROLLBOARD_HOME") or _default_folder()).expanduser().absolute()
         try:
             path.mkdir(mode=0o700, parents=True, exist_ok=True)
         except OSError as error:
@@ -96,12 +113,12 @@ class Home:
 
     @property
     def tasks(self) -> Path:
-        """The only place that users' code is taken from."""
+        """The only folder that users' code is loaded from."""
         return self.path / "tasks"
 
     @property
     def outbox(self) -> Path:
-        """Attached trainers' events, until a runner has stored them."""
+        """Where attached trainers' events wait until a runner has stored them."""
         return self.path / "outbox"
 
     @property
@@ -110,56 +127,55 @@ class Home:
 
     @property
     def runner_lock(self) -> Path:
-        """Held by the server that is up for this folder, and holds its URL."""
+        """The lock held by the server that is running for this folder. The file contains its URL."""
         return self.path / "runner.lock"
 
     @property
     def supervisor_lock(self) -> Path:
+        """The lock that lets only one supervisor schedule this folder's jobs."""
         return self.path / "supervisor.lock"
 
     @property
     def merge_lock(self) -> Path:
+        """The lock that lets only one export at a time merge an adapter into its model."""
         return self.path / "merge.lock"
 
     def endpoint_folder(self, url: str) -> Path:
-        """Its session slots, and its token if one was saved."""
+        """Return the folder for an environment server's session slots, and its token if one was saved."""
         return self.path / "endpoints" / server_key(url)
 
     def run_folder(self, run_id: str) -> RunFolder:
         return RunFolder(self.runs / run_id)
 
     def token(self) -> str:
-        """ROLLBOARD_TOKEN, else the one in a file that only this user can read, made on first use."""
+        """Return the API's token: ROLLBOARD_TOKEN, or else the one in a private file made on first use."""
         if token := os.environ.get("ROLLBOARD_TOKEN", "").strip():
-            return _usable(token, "ROLLBOARD_TOKEN")
+            return _check_token(token, "ROLLBOARD_TOKEN")
         file = self.path / "token"
         try:
-            return _usable(self._read_or_create(file), str(file))
+            if not file.exists():
+                # Linked into place, so that two first uses agree on one complete token.
+                with tempfile.NamedTemporaryFile("w", dir=self.path) as draft, suppress(FileExistsError):
+                    draft.write(secrets.token_urlsafe(32))
+                    draft.flush()
+                    file.hardlink_to(draft.name)
+            return _check_token(decode(file.read_bytes(), errors="replace").strip(), str(file))
         except OSError as error:
             raise BadInput(f"The token file {file} cannot be used: {error.strerror}.") from None
 
-    def _read_or_create(self, file: Path) -> str:
-        if not file.exists():
-            # Linked into place, so that two first uses agree on one whole token.
-            with tempfile.NamedTemporaryFile("w", dir=self.path) as draft, suppress(FileExistsError):
-                draft.write(secrets.token_urlsafe(32))
-                draft.flush()
-                file.hardlink_to(draft.name)
-        return decode(file.read_bytes(), errors="replace").strip()
-
 
 def runner_url(home: Home) -> str | None:
-    """ROLLBOARD_URL, else the runner that is up for this data folder, if there is one."""
+    """Return ROLLBOARD_URL, or else the URL of the runner that is up for this data folder, if any."""
     return os.environ.get("ROLLBOARD_URL") or locks.holders_note(home.runner_lock) or None
 
 
-def _platforms_folder() -> Path:
-    from platformdirs import user_data_path  # A trainer's own environment may lack it.
+def _default_folder() -> Path:
+    from platformdirs import user_data_path  # An attached trainer's environment may lack it.
 
     return user_data_path("rollboard")
 
 
-def _usable(token: str, source: str) -> str:
+def _check_token(token: str, source: str) -> str:
     if not fits_a_header(token):
         raise BadInput(f"{source} must hold a token of printable ASCII characters.")
     return token

@@ -1,4 +1,4 @@
-"""Patience for huggingface_hub, whose questions about a repository wait for ever and are never repeated."""
+"""Timeouts and retries for huggingface_hub, whose metadata requests have neither."""
 
 from collections.abc import Callable
 from functools import cache
@@ -9,24 +9,27 @@ from huggingface_hub import constants, get_session, set_client_factory
 from huggingface_hub.errors import HfHubHTTPError
 from tenacity import RetryCallState, retry
 
-ANSWER_SECONDS = 30.0
-_WRITE_SECONDS = 300.0  # A large commit takes the Hub a while.
+READ_TIMEOUT_SECONDS = 30.0
+_WRITE_TIMEOUT_SECONDS = 300.0  # A large commit takes the Hub a while.
 _TRANSIENT_STATUSES = (408, 429, 500, 502, 503, 504)
 T = TypeVar("T")
 
 
 @cache
 def limit_waiting() -> None:
-    """By a factory, because the library replaces its client after a failed connection."""
+    """Give every huggingface_hub request in this process a timeout.
+
+    It installs a client factory, because the library replaces its client after a failed connection.
+    """
     hooks: dict[str, list[Any]] = dict(get_session().event_hooks)
-    hooks["request"] = [*hooks["request"], _fill_in_time_outs]
+    hooks["request"] = [*hooks["request"], _fill_in_timeouts]
     set_client_factory(lambda: httpx2.Client(event_hooks=hooks, follow_redirects=True, timeout=None))
 
 
-def _fill_in_time_outs(request: httpx2.Request) -> None:
-    """Many calls pass `timeout=None`, which overrides a client's own."""
-    least = ANSWER_SECONDS if request.method in ("GET", "HEAD") else _WRITE_SECONDS
-    seconds = max(least, constants.HF_HUB_DOWNLOAD_TIMEOUT)
+def _fill_in_timeouts(request: httpx2.Request) -> None:
+    # Set on each request, because many calls pass `timeout=None`, which overrides the client's own.
+    minimum = READ_TIMEOUT_SECONDS if request.method in ("GET", "HEAD") else _WRITE_TIMEOUT_SECONDS
+    seconds = max(minimum, constants.HF_HUB_DOWNLOAD_TIMEOUT)
     given = request.extensions["timeout"]
     request.extensions["timeout"] = {name: each or seconds for name, each in given.items()}
 

@@ -1,4 +1,4 @@
-"""File locks that show a process is alive: the system frees them however it ends."""
+"""File locks that show that a process is alive: the system frees them however it ends."""
 
 import fcntl
 import time
@@ -7,7 +7,10 @@ from typing import TextIO
 
 
 def try_hold(path: Path, patience_seconds: float = 0) -> TextIO | None:
-    """The emptied file, locked until every copy of its descriptor is closed; None if another holds it."""
+    """Lock a file and return it emptied, or return None if another holder does not let go in time.
+
+    The lock lasts until every copy of the descriptor is closed, including those that children inherit.
+    """
     file = path.open("a+", encoding="utf-8")
     deadline = time.monotonic() + patience_seconds
     while True:
@@ -17,14 +20,14 @@ def try_hold(path: Path, patience_seconds: float = 0) -> TextIO | None:
             if time.monotonic() >= deadline:
                 file.close()
                 return None
-            time.sleep(0.02)  # It may only be `holders_note` looking.
+            time.sleep(0.02)  # The holder may only be `read_holder_note`, for a moment.
         else:
             file.truncate(0)
             return file
 
 
 def holders_note(path: Path) -> str | None:
-    """What the lock's holder wrote in it; None if nobody holds it, so a stale note is never read."""
+    """Return what the lock's holder wrote in the file; None if nobody holds it, so it is never stale."""
     try:
         with path.open(encoding="utf-8") as file:
             try:

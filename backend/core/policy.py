@@ -1,4 +1,4 @@
-"""The policy interface."""
+"""The policy interface: requests in, replies out."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -11,10 +11,16 @@ from rollboard.backend.core.text import valid_utf8
 
 @dataclass(frozen=True)
 class Request:
+    """What a policy is asked in one turn of one episode.
+
+    A model reads `messages`, the chat prompt that the task built. A scripted policy may read the raw
+    `observation` instead, and should take any randomness from `seed`, so that the episode can be repeated.
+    """
+
     messages: list[Message]
     observation: JsonObject
-    seed: int = 0  # Follows from the case and the turn alone, whatever became of other episodes.
-    turn: int = 0  # How many came before.
+    seed: int = 0  # Derived from the case, its rollout's number and the turn, never from other episodes.
+    turn: int = 0  # How many turns came before.
     # Limits for a model, on top of the run's own.
     max_tokens: int | None = None
     token_budget: int | None = None  # For the prompt and the reply together.
@@ -23,7 +29,7 @@ class Request:
 
 @dataclass(frozen=True)
 class PolicyFailure:
-    """No reply could be had, which is not the same as a bad one: the episode is left unscored."""
+    """Stands in for a reply that could not be had. Unlike a bad reply, it leaves the episode unscored."""
 
     cause: str
 
@@ -34,33 +40,48 @@ class OutOfTokens(PolicyFailure):
 
 
 class Policy(Protocol):
+    """Whatever chooses replies: a model, an OpenAI-compatible server, or a function such as a task's expert.
+
+    Rollout runners call `reply` with one request for each episode that awaits a turn. A request that cannot
+    be answered gets a `PolicyFailure` instead of an exception, so that the other episodes go on. A policy
+    that has some replies before others may also define `stream(requests, deliver)`, which `stream_replies`
+    then uses.
+    """
+
     @property
-    def gains_from_batches(self) -> bool: ...
+    def gains_from_batches(self) -> bool:
+        """Whether one large batch is much cheaper than several small ones, as for a local model."""
+        ...
 
     def reply(self, requests: Sequence[Request]) -> Sequence[Reply | PolicyFailure]:
-        """One reply a request, in order. Taking many at once lets a model share their work."""
+        """Return one result for each request, in order. Taking many at once lets a model batch them."""
         ...
 
 
-Deliver = Callable[[int, Reply | PolicyFailure], None]  # With the place of its request.
+Deliver = Callable[[int, Reply | PolicyFailure], None]  # Takes the request's index and its result.
 
 
 @runtime_checkable
-class _Streaming(Protocol):
+class _StreamingPolicy(Protocol):
     def stream(self, requests: Sequence[Request], deliver: Deliver) -> None: ...
 
 
 def deliver_replies(policy: Policy, requests: Sequence[Request], deliver: Deliver) -> None:
-    """Each as soon as the policy has it, so that its environment can work while the policy still does."""
-    if isinstance(policy, _Streaming):
+    """Pass each reply to `deliver` as soon as the policy has it.
+
+    One episode's environment can then step while the policy is still sampling for the others.
+    """
+    if isinstance(policy, _StreamingPolicy):
         policy.stream(requests, deliver)
     else:
-        for place, reply in zip(range(len(requests)), policy.reply(requests), strict=True):
-            deliver(place, reply)
+        for index, reply in zip(range(len(requests)), policy.reply(requests), strict=True):
+            deliver(index, reply)
 
 
 @dataclass(frozen=True)
 class FunctionPolicy:
+    """A policy made from a function that returns a reply's text. If it raises, that is a `PolicyFailure`."""
+
     function: Callable[[Request], str]
     gains_from_batches = False
 

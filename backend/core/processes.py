@@ -1,4 +1,4 @@
-"""Starting one of Rollboard's modules as a process: to outlive its parent, or to answer its questions."""
+"""Child processes: starting detached jobs, querying a worker over pipes, and killing what a job left."""
 
 import json
 import os
@@ -17,12 +17,15 @@ import psutil
 from rollboard.backend.core.home import RunFolder
 from rollboard.backend.core.secrets import child_environment
 
-MARK = "ROLLBOARD_JOB"
-_PATIENCE_SECONDS = 5.0
+_JOB_VARIABLE = "ROLLBOARD_JOB"
+_KILL_TIMEOUT_SECONDS = 5.0
 
 
 def module_command(module: str, *arguments: object, unbuffered: bool = False) -> list[str]:
-    """With -P, a file in the working folder cannot stand in for a library."""
+    """Return the command that runs a module with this Python.
+
+    It passes -P, so that a file in the working folder cannot shadow a library.
+    """
     options = ["-u", "-P"] if unbuffered else ["-P"]
     return [sys.executable, *options, "-m", module, *map(str, arguments)]
 
@@ -34,7 +37,10 @@ def start_detached(
     lock: TextIO,
     variables: Mapping[str, str] | None = None,
 ) -> subprocess.Popen[bytes]:
-    """It inherits the lock, so there is no moment at which it lives and looks dead."""
+    """Start a process that outlives its parent, with its output going to `log`.
+
+    It inherits the held `lock`, so there is no moment at which it is alive but looks dead.
+    """
     return subprocess.Popen(
         command,
         cwd=folder,
@@ -48,17 +54,23 @@ def start_detached(
 
 
 def how_it_ended(code: int) -> str:
+    """Describe a process's return code as an exit status or a signal."""
     return f"signal {-code} ({signal.strsignal(-code)})" if code < 0 else f"exit status {code}"
 
 
 class EndedWithoutAnswer(Exception):
+    """A `Worker`'s process exited before it answered a request."""
+
     def __init__(self, status: int) -> None:
         super().__init__(f"its process ended with status {status}")
         self.status = status
 
 
 class Worker:
-    """A process that answers each line of JSON with another. A question starts it if it is not running."""
+    """A child process that answers each line of JSON with another, one request at a time.
+
+    A request starts it if it is not running. `stop` may be called from another thread to abort a request.
+    """
 
     def __init__(self, module: str, **popen_options: Any) -> None:
         self._module, self._popen_options = module, popen_options
@@ -66,14 +78,17 @@ class Worker:
         self._busy = threading.Lock()
         self._answered_at = 0.0
 
-    def ask(self, question: object) -> Any:
-        """Raises OSError if it cannot be started, and EndedWithoutAnswer."""
+    def ask(self, request: object) -> Any:
+        """Send a request and wait for its answer.
+
+        Raises OSError if the process cannot be started, and WorkerExited if it ends without answering.
+        """
         with self._busy:
-            process, line = self._running(), b""
+            process, line = self._ensure_started(), b""
             assert process.stdin and process.stdout
             try:
                 with suppress(OSError, ValueError):  # It has died, or another thread has stopped it.
-                    process.stdin.write(json.dumps(question).encode() + b"\n")
+                    process.stdin.write(json.dumps(request).encode() + b"\n")
                     process.stdin.flush()
                     line = process.stdout.readline()
             finally:
@@ -85,6 +100,7 @@ class Worker:
         return json.loads(line)
 
     def stop_if_idle(self, seconds: float) -> None:
+        """Stop the process if it is not busy and its last answer is more than `seconds` old."""
         if time.monotonic() - self._answered_at > seconds and self._busy.acquire(blocking=False):
             self.stop()
             self._busy.release()
@@ -96,7 +112,7 @@ class Worker:
                 process.kill()
             process.wait()
 
-    def _running(self) -> subprocess.Popen[bytes]:
+    def _ensure_started(self) -> subprocess.Popen[bytes]:
         if self._process is None or self._process.poll() is not None:
             self.stop()
             self._process = subprocess.Popen(
@@ -110,32 +126,32 @@ class Worker:
 
 
 def mark_of(folder: RunFolder) -> dict[str, str]:
-    """For a job's environment, which its descendants inherit."""
-    return {MARK: str(folder.path.resolve())}
+    """Return the environment variable that marks a job's processes. Its descendants inherit it."""
+    return {_JOB_VARIABLE: str(folder.path.resolve())}
 
 
-def processes_of(folder: RunFolder) -> set[psutil.Process]:
-    """Without the caller itself."""
-    mark, found = mark_of(folder)[MARK], set()
+def _find_job_processes(folder: RunFolder) -> set[psutil.Process]:
+    """Return the live processes that carry the job's marker, and their children, except the caller."""
+    marker, found = mark_of(folder)[_JOB_VARIABLE], set()
     for process in psutil.process_iter():
         with suppress(psutil.Error, OSError):
-            if process.environ().get(MARK) == mark:
+            if process.environ().get(_JOB_VARIABLE) == marker:
                 found |= {process, *process.children(recursive=True)}
-    return {each for each in found if each.pid != os.getpid() and _lives(each)}
+    return {each for each in found if each.pid != os.getpid() and _is_alive(each)}
 
 
 def end_processes(folder: RunFolder) -> None:
-    """In rounds, since one may start another as it is found."""
-    deadline = time.monotonic() + _PATIENCE_SECONDS
-    while (left := processes_of(folder)) and time.monotonic() < deadline:
-        for process in left:
+    """Kill all of a job's processes but the caller, in rounds, since one may start another meanwhile."""
+    deadline = time.monotonic() + _KILL_TIMEOUT_SECONDS
+    while (remaining := _find_job_processes(folder)) and time.monotonic() < deadline:
+        for process in remaining:
             with suppress(psutil.Error):
                 process.kill()
-        while any(map(_lives, left)) and time.monotonic() < deadline:
+        while any(map(_is_alive, remaining)) and time.monotonic() < deadline:
             time.sleep(0.02)
 
 
-def _lives(process: psutil.Process) -> bool:
+def _is_alive(process: psutil.Process) -> bool:
     try:
         return bool(process.is_running() and process.status() != psutil.STATUS_ZOMBIE)
     except psutil.Error:

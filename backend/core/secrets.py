@@ -1,4 +1,7 @@
-"""Taking secrets out of text that is about to be stored or sent. It needs only the standard library."""
+"""Keeping secrets in: redacting text, hiding them from child processes, and guarding Hub tokens.
+
+It needs only the standard library, because attached trainers import it.
+"""
 
 import hmac
 import os
@@ -16,15 +19,15 @@ WITHHELD = "[withheld]"
 HUB_TOKEN = re.compile(r"\b(?:hf|api_org)_\w{20,}")
 _SECRET_NAME = re.compile(r"TOKEN(?!S|IZ)|SECRET|PASSWORD|API_?KEY|ACCESS_KEY", re.IGNORECASE)
 _LOGIN_IN_URL = re.compile(r"(?<=://)[^\s/@:]{1,200}:[^\s/@]{1,500}(?=@)")
-_SHORTEST = 8
+_MIN_SECRET_CHARACTERS = 8
 
 Redact = Callable[[str], str]
 
-_SECRETS = ("ROLLBOARD_TOKEN", "ROLLBOARD_PASSWORD", "ROLLBOARD_OIDC_CLIENT_SECRET")
+_AUTH_VARIABLES = ("ROLLBOARD_TOKEN", "ROLLBOARD_PASSWORD", "ROLLBOARD_OIDC_CLIENT_SECRET")
 
 # HF_TOKEN, and its spellings in other tools: HUGGING_FACE_HUB_TOKEN, HUGGINGFACEHUB_API_TOKEN, HF_API_KEY.
-_VARIABLE = re.compile(r"(HF|HUGGING_?FACE)(_?HUB)?(_API|_ACCESS|_AUTH|_READ|_WRITE)?_(TOKEN|KEY)")
-_HOST = re.compile(r"([a-z0-9-]+\.)*(huggingface\.co|hf\.co|hf\.space|endpoints\.huggingface\.cloud)")
+_HUB_VARIABLE = re.compile(r"(HF|HUGGING_?FACE)(_?HUB)?(_API|_ACCESS|_AUTH|_READ|_WRITE)?_(TOKEN|KEY)")
+_HUB_HOST = re.compile(r"([a-z0-9-]+\.)*(huggingface\.co|hf\.co|hf\.space|endpoints\.huggingface\.cloud)")
 
 
 def is_secret_name(name: str) -> bool:
@@ -32,9 +35,13 @@ def is_secret_name(name: str) -> bool:
 
 
 def redactor(secrets: Iterable[str | None] = ()) -> Redact:
-    """For these, this process's variables that are named like secrets, Hub tokens and logins in URLs."""
+    """Return a function that takes secrets out of text.
+
+    It replaces the given `secrets`, the values of environment variables that are named like secrets, Hub
+    tokens, and logins in URLs. The environment is read once, now.
+    """
     known = {value: f"${name}" for name, value in os.environ.items() if is_secret_name(name)}
-    known = {value: name for value, name in known.items() if len(value) >= _SHORTEST}
+    known = {value: name for value, name in known.items() if len(value) >= _MIN_SECRET_CHARACTERS}
     known |= dict.fromkeys(filter(None, secrets), WITHHELD)
     longest_first = sorted(known, key=len, reverse=True)
 
@@ -47,11 +54,12 @@ def redactor(secrets: Iterable[str | None] = ()) -> Redact:
 
 
 def without_secrets(text: str) -> str:
+    """Redact one text with the default `make_redactor()`."""
     return redactor()(text)
 
 
 def redacted(value: Any, redact: Redact) -> Any:
-    """Every text in a JSON value."""
+    """Apply `redact` to every string in a JSON value, keys included."""
     if isinstance(value, dict):
         return {redact(str(name)): redacted(each, redact) for name, each in value.items()}
     if isinstance(value, list):
@@ -60,26 +68,35 @@ def redacted(value: Any, redact: Redact) -> Any:
 
 
 def is_own_variable(name: str) -> bool:
-    return name in _SECRETS or name.startswith("ROLLBOARD_OIDC_")
+    """Return whether an environment variable holds Rollboard's token or one of its login settings."""
+    return name in _AUTH_VARIABLES or name.startswith("ROLLBOARD_OIDC_")
 
 
 def own_secrets() -> list[str]:
-    return [value for name in _SECRETS if (value := os.environ.get(name, "").strip())]
+    """Return whichever of Rollboard's token, password and OIDC client secret are in the environment."""
+    return [value for name in _AUTH_VARIABLES if (value := os.environ.get(name, "").strip())]
 
 
 def child_environment() -> dict[str, str]:
+    """Return this process's environment without Rollboard's token and login settings."""
     return {name: value for name, value in os.environ.items() if not is_own_variable(name)}
 
 
 def job_token(runner_token: str, run_id: str) -> str:
-    """What a job gets instead: it can only add events to its own run. Derived, so none is stored."""
+    """Return the token that a job gets instead of the runner's. It can only add events to its own run.
+
+    It is derived from the runner's token, so it is never stored.
+    """
     message = f"events of {run_id}".encode(errors="replace")
     return hmac.new(runner_token.encode(), message, "sha256").hexdigest()
 
 
 def hub_tokens() -> list[str]:
-    """Those that this process could find. huggingface_hub is not asked: it may be absent, and is slow."""
-    found = [value for name, value in os.environ.items() if _VARIABLE.fullmatch(name)]
+    """Return the Hugging Face tokens in this process's environment and in the saved token file.
+
+    huggingface_hub is not asked: it may be absent, and is slow to import.
+    """
+    found = [value for name, value in os.environ.items() if _HUB_VARIABLE.fullmatch(name)]
     cache = os.environ.get("XDG_CACHE_HOME", "~/.cache")
     saved = os.environ.get("HF_TOKEN_PATH") or f"{os.environ.get('HF_HOME', f'{cache}/huggingface')}/token"
     with suppress(OSError, ValueError, RuntimeError):
@@ -87,14 +104,14 @@ def hub_tokens() -> list[str]:
     return [token for each in found if (token := each.strip())]
 
 
-def is_hub_host(url: str) -> bool:
+def _is_hub_host(url: str) -> bool:
     parts = urlsplit(http_url(url))
-    return parts.scheme == "https" and _HOST.fullmatch(parts.hostname or "") is not None
+    return parts.scheme == "https" and _HUB_HOST.fullmatch(parts.hostname or "") is not None
 
 
 def keep_hub_token_home(field: str, token: str | None, url: str) -> None:
-    """Refuses to let `token` go to `url` if it is a Hub token and that is not Hugging Face."""
-    if token and not is_hub_host(url) and (HUB_TOKEN.search(token) or token in hub_tokens()):
+    """Raise BadInput if `token` is a Hugging Face token and `url` is not one of Hugging Face's hosts."""
+    if token and not _is_hub_host(url) and (HUB_TOKEN.search(token) or token in hub_tokens()):
         raise BadInput(
             f"{field}: this is a Hugging Face token, which is sent only to Hugging Face's own hosts, "
             "such as a Space, over https. Give this server a token of its own."

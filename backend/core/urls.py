@@ -1,4 +1,4 @@
-"""Addresses and tokens of runners and environment servers."""
+"""Parsing and normalising the addresses of runners and environment servers."""
 
 import hashlib
 import ipaddress
@@ -18,12 +18,14 @@ _AUTHORITY = re.compile(r"(?:([\w.-]{1,253})|\[([0-9a-f:.]{2,45})\])(?::(\d{1,5}
 
 
 class Authority(NamedTuple):
+    """The host name and optional port of an address."""
+
     name: str
     port: int | None
 
 
 def authority(text: str) -> Authority | None:
-    """HOST or HOST:PORT, as a Host header holds it. None for anything else."""
+    """Parse HOST or HOST:PORT, as a Host header holds it. Return None for anything else."""
     if (found := _AUTHORITY.fullmatch(text.lower())) is None:
         return None
     return Authority((found[1] or found[2]).removesuffix("."), int(found[3]) if found[3] else None)
@@ -45,12 +47,16 @@ def is_loopback(host: str | None) -> bool:
 
 
 def is_address(text: str) -> bool:
-    """Whether it is meant as a URL, and not as a task's name or a file."""
+    """Return whether the text is meant as a URL, and not as a task's name or a file."""
     return "://" in text or _BARE_ADDRESS.match(text) is not None
 
 
 def http_url(endpoint: str) -> str:
-    """An OpenEnv server's base address. Errors never repeat the URL: it may hold a secret."""
+    """Normalise an address as a user gave it into a server's base HTTP URL.
+
+    It takes a bare host, a websocket URL or a Hugging Face Space's page too. Raises ValueError with a message
+    that never repeats the address, which may hold a secret.
+    """
     expected = "expected an address such as http://127.0.0.1:8000"
     if page := _SPACE_PAGE.fullmatch(endpoint):
         return f"https://{re.sub(r'[^a-z0-9]', '-', page[1].lower())}.hf.space"
@@ -75,11 +81,12 @@ def http_url(endpoint: str) -> str:
 
 
 def websocket_url(endpoint: str) -> str:
+    """Return an OpenEnv server's websocket URL, from any address that `http_url` takes."""
     return f"ws{http_url(endpoint).removeprefix('http')}/ws"
 
 
 def server_key(endpoint: str) -> str:
-    """The same for every way of writing one server's address."""
+    """Return a short hash that is the same for every way of writing one server's address."""
     parts = urlsplit(http_url(endpoint))
     host = "127.0.0.1" if parts.hostname in ("localhost", "0.0.0.0") else parts.hostname
     port = parts.port or (443 if parts.scheme == "https" else 80)
@@ -87,11 +94,11 @@ def server_key(endpoint: str) -> str:
 
 
 def local_url(host: str, port: int) -> str:
-    """Where a server that listens on `host` is reached from its own machine."""
+    """Return the URL at which a server that listens on `host` is reached from its own machine."""
     host = {"0.0.0.0": "127.0.0.1", "::": "::1"}.get(host, host)
     return f"http://[{host}]:{port}" if ":" in host else f"http://{host}:{port}"
 
 
 def fits_a_header(token: str) -> bool:
-    """Whether it can be sent as a bearer token."""
+    """Return whether the token can be sent in an HTTP header as a bearer token."""
     return bool(token) and token.isascii() and token.isprintable()

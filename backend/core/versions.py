@@ -1,4 +1,4 @@
-"""This release's version, and what to say when a runner has another."""
+"""The installed version of Rollboard, and comparing it with a runner's."""
 
 import re
 from functools import cache
@@ -15,17 +15,18 @@ def own_version() -> str:
 
 
 def release(version: str) -> tuple[int, ...]:
-    """Its leading numbers. Empty for text that is no version."""
+    """Return a version's leading numbers, or an empty tuple for text that is not a version."""
     found = _RELEASE.match(version)
     return tuple(map(int, found[0].split("."))) if found else ()
 
 
 def is_same_series(version: str) -> bool:
-    """Releases that differ only in their third number work together."""
+    """Return whether `version` has this install's major and minor numbers. Such releases work together."""
     return release(version)[:2] == release(own_version())[:2]
 
 
 def mismatch(url: str, version: str) -> str:
+    """Return the message for a runner of another version, saying which side to upgrade."""
     ours = own_version()
     if release(version) < release(ours):
         advice = f"Upgrade the runner to {ours}."

@@ -1,4 +1,4 @@
-"""The Hub's client against a stand-in that stalls, fails for a moment, or refuses."""
+"""Timeouts and retries against a mock Hub that hangs, fails for a moment, or refuses."""
 
 import hashlib
 import json
@@ -17,27 +17,27 @@ from rollboard.backend.envs.data.streams import hub_rows
 from rollboard.backend.training.models.download import fetch_model
 
 COMMIT = "c" * 40
-SILENCE = "silence"
+HANG = "hang"
 MODEL = {"config.json": b"{}", "model.safetensors": b"weights"}
 
 
 @pytest.fixture
 def hub(monkeypatch, tmp_path):
-    """`troubles` are the next answers: each a status with its headers, or silence."""
-    state = SimpleNamespace(files=dict(MODEL), troubles=[], pauses=[], was_waited_for=False)
-    with _serving(state) as url:
+    """Serve a mock Hub. `failures` are its next answers: each a status with its headers, or HANG."""
+    state = SimpleNamespace(files=dict(MODEL), failures=[], sleeps=[], client_hung=False)
+    with _serve_mock_hub(state) as url:
         monkeypatch.setattr(constants, "ENDPOINT", url)
         template = url + "/{repo_id}/resolve/{revision}/{filename}"
         monkeypatch.setattr(constants, "HUGGINGFACE_CO_URL_TEMPLATE", template)
         monkeypatch.setattr(constants, "HF_HUB_CACHE", str(tmp_path))
         monkeypatch.setattr(constants, "HF_HUB_OFFLINE", False)
         monkeypatch.setattr(constants, "HF_HUB_DISABLE_IMPLICIT_TOKEN", True)
-        monkeypatch.setattr("tenacity.nap.time", SimpleNamespace(sleep=state.pauses.append))
+        monkeypatch.setattr("tenacity.nap.time", SimpleNamespace(sleep=state.sleeps.append))
         yield state
 
 
 @contextmanager
-def _serving(state):
+def _serve_mock_hub(state):
     done = threading.Event()
 
     class Handler(BaseHTTPRequestHandler):
@@ -45,8 +45,8 @@ def _serving(state):
             path = urlsplit(self.path).path
             if "us/it" not in path:
                 return self._send(404)
-            if state.troubles and (trouble := state.troubles.pop(0)) != SILENCE:
-                return self._send(trouble[0], b"", trouble[1])
+            if state.failures and (failure := state.failures.pop(0)) != HANG:
+                return self._send(failure[0], b"", failure[1])
             return self._answer(path)
 
         do_HEAD = do_GET
@@ -64,9 +64,9 @@ def _serving(state):
             return self._send(200, json.dumps({"id": "us/it", "sha": COMMIT}).encode())
 
         def handle(self):
-            if state.troubles[:1] != [SILENCE]:
+            if state.failures[:1] != [HANG]:
                 return super().handle()
-            state.was_waited_for = not done.wait(60)  # So that a client without a time-out ends too.
+            state.client_hung = not done.wait(60)  # So that a client without a time-out ends too.
             return None
 
         def _send(self, status, body=b"", headers=None):
@@ -88,41 +88,41 @@ def _serving(state):
             server.shutdown()
 
 
-def fetched(**options):
+def fetch_file_names(**options):
     return {file.name for file in fetch_model("us/it", lambda *_: None, **options).folder.iterdir()}
 
 
-def test_a_silent_hub_gives_way_to_the_cached_model(hub, monkeypatch):
-    assert fetched() == MODEL.keys()
+def test_the_cached_model_is_used_when_the_hub_times_out(hub, monkeypatch):
+    assert fetch_file_names() == MODEL.keys()
     close_session()  # As the library does after a failed connection.
-    monkeypatch.setattr(hub_client, "ANSWER_SECONDS", 0.05)
+    monkeypatch.setattr(hub_client, "READ_TIMEOUT_SECONDS", 0.05)
     monkeypatch.setattr(constants, "HF_HUB_DOWNLOAD_TIMEOUT", 0)
-    hub.troubles.append(SILENCE)
-    assert fetched() == MODEL.keys()
-    assert not hub.was_waited_for
+    hub.failures.append(HANG)
+    assert fetch_file_names() == MODEL.keys()
+    assert not hub.client_hung
 
 
-def test_a_busy_hub_is_asked_again(hub):
-    hub.troubles += [(503, {}), (429, {"Retry-After": 7})]
-    assert fetched() == MODEL.keys()
-    assert hub.pauses == [1, 7]
+def test_transient_errors_are_retried_after_the_delay_that_the_hub_asks_for(hub):
+    hub.failures += [(503, {}), (429, {"Retry-After": 7})]
+    assert fetch_file_names() == MODEL.keys()
+    assert hub.sleeps == [1, 7]
 
 
 def test_a_second_copy_of_the_weights_is_not_downloaded(hub):
     hub.files |= {"consolidated.safetensors": b"again", "consolidated-00001-of-00002.safetensors": b"half"}
-    assert fetched() == MODEL.keys()
+    assert fetch_file_names() == MODEL.keys()
 
 
 @pytest.mark.parametrize(
-    ("trouble", "cause", "tries"),
+    ("failure", "cause", "attempts"),
     [
         ((401, {"X-Error-Message": "Invalid credentials in Authorization header"}), "refused .* HF_TOKEN", 1),
         ((429, {"Retry-After": 300}), "HTTP 429", 1),
         ((503, {}), "HTTP 503", 3),
     ],
 )
-def test_a_datasets_failure_names_its_cause(hub, trouble, cause, tries):
-    hub.troubles += [trouble] * 5
+def test_a_datasets_failure_names_its_cause(hub, failure, cause, attempts):
+    hub.failures += [failure] * 5
     with pytest.raises(BadInput, match=cause):
         next(hub_rows("us/it", None, "train"))
-    assert len(hub.troubles) == 5 - tries
+    assert len(hub.failures) == 5 - attempts
