@@ -1,4 +1,7 @@
-"""From a few settings to a whole spec and back, with errors that name the field."""
+"""Building a complete `RunSpec` from the few values that a user gives, and going back.
+
+Values come nested (`{"grpo": {"beta": 0}}`) or flat, under dotted names (`{"grpo.beta": 0}`).
+"""
 
 import difflib
 from collections.abc import Iterator, Mapping
@@ -14,7 +17,7 @@ from rollboard.backend.core.errors import BadInput
 from rollboard.backend.core.urls import http_url, is_address
 
 Values = Mapping[str, Any]
-_LENGTHS = ("steps", "epochs")
+_LENGTH_UNITS = ("steps", "epochs")
 _MAX_PROBLEMS_SHOWN = 8
 SECTIONS: dict[str, type[BaseModel]] = {
     name: kind
@@ -22,11 +25,11 @@ SECTIONS: dict[str, type[BaseModel]] = {
     for kind in (field.annotation, *get_args(field.annotation))
     if isinstance(kind, type) and issubclass(kind, BaseModel)
 }
-_LISTED: dict[object, type[BaseModel]] = {"scenarios": ScenarioSettings, "bonuses": Bonus}
+_ITEM_MODELS: dict[object, type[BaseModel]] = {"scenarios": ScenarioSettings, "bonuses": Bonus}
 
 
 def spec_fields(model: type[BaseModel] = RunSpec, prefix: str = "") -> Iterator[tuple[str, FieldInfo]]:
-    """Every setting under its dotted name, such as `grpo.beta`."""
+    """Yield every setting's dotted name, such as `grpo.beta`, with its pydantic field."""
     for name, field in model.model_fields.items():
         if name in SECTIONS and not prefix:
             yield from spec_fields(SECTIONS[name], f"{name}.")
@@ -35,6 +38,7 @@ def spec_fields(model: type[BaseModel] = RunSpec, prefix: str = "") -> Iterator[
 
 
 def flatten(values: Values) -> dict[str, Any]:
+    """Turn nested values into dotted names. Only the first level is flattened."""
     flat = {}
     for key, value in values.items():
         if isinstance(value, Mapping):
@@ -45,6 +49,7 @@ def flatten(values: Values) -> dict[str, Any]:
 
 
 def nest(flat: Values) -> dict[str, Any]:
+    """Turn dotted names into nested values. Raises BadInput if a setting is given twice."""
     values: dict[str, Any] = {}
     for dotted, value in flat.items():
         section, _, key = dotted.partition(".")
@@ -56,7 +61,7 @@ def nest(flat: Values) -> dict[str, Any]:
 
 
 def overlay(base: Values, changes: Values) -> dict[str, Any]:
-    """`changes` on top of `base`, section by section."""
+    """Return `base` updated with `changes`. A section that both have is merged, not replaced."""
     merged = dict(base)
     for key, value in changes.items():
         both_sections = isinstance(value, Mapping) and isinstance(base.get(key), Mapping)
@@ -65,25 +70,32 @@ def overlay(base: Values, changes: Values) -> dict[str, Any]:
 
 
 def override(base: Values, changes: Values) -> dict[str, Any]:
-    """Like `overlay`, and a length in either unit replaces the base's length."""
-    if any(changes.get(unit) is not None for unit in _LENGTHS):
-        base = {key: value for key, value in base.items() if key not in _LENGTHS}
+    """Merge as `overlay` does, except that `steps` or `epochs` in `changes` replaces both in `base`."""
+    if any(changes.get(unit) is not None for unit in _LENGTH_UNITS):
+        base = {key: value for key, value in base.items() if key not in _LENGTH_UNITS}
     return overlay(base, changes)
 
 
 def build_spec(values: Values, presets: Mapping[str, Values]) -> RunSpec:
-    """Fill in what `values` leaves out from the preset that it names, and validate the whole."""
+    """Validate a user's values as a `RunSpec`, taking what they leave out from the preset that they name.
+
+    `values` is nested, as a spec file or an API request gives it, and `presets` are the task's, by name. A
+    setting that is in neither gets its field's default. Nothing is read from disk or the network; whether the
+    spec can run here is checked later.
+
+    Raises BadInput with a line for each of the first few problems, naming the setting but never its value.
+    """
     preset = presets.get(str(values.get("preset", "cpu")), presets["cpu"])
     try:
         spec = RunSpec.model_validate(override(preset, values))
         return _as_url_task(spec) if is_address(spec.task) else spec
     except ValidationError as error:
-        problems = [_describe(problem) for problem in error.errors()[:_MAX_PROBLEMS_SHOWN]]
+        problems = [_format_error(problem) for problem in error.errors()[:_MAX_PROBLEMS_SHOWN]]
         raise BadInput("\n".join(problems)) from None
 
 
 def _as_url_task(spec: RunSpec) -> RunSpec:
-    """With its address in one form and every seed spelt out, so that the stored spec repeats the run."""
+    """Normalise the address and spell out every seed, so that the stored spec repeats the run."""
     definition = spec.definition or TaskDefinition()
     seeded = [each.model_dump() for each in definition.seeded_scenarios(spec.evaluation.episodes)]
     given = {**definition.model_dump(exclude_unset=True), "scenarios": seeded}
@@ -91,25 +103,25 @@ def _as_url_task(spec: RunSpec) -> RunSpec:
 
 
 def changed_settings(spec: RunSpec, presets: Mapping[str, Values]) -> dict[str, Any]:
-    """The dotted settings in which a spec differs from its preset."""
+    """Return the settings in which a spec differs from its preset, by dotted name."""
     plain = flatten(build_spec({"task": spec.task, "preset": spec.preset}, presets).model_dump())
     if spec.model != plain["model"]:
         plain["warm_start.source"] = None  # Always stated, because an adapter has another default.
     return {
         key: value
         for key, value in flatten(spec.model_dump()).items()
-        if value != plain.get(key, ...) and not (key in _LENGTHS and value is None)
+        if value != plain.get(key, ...) and not (key in _LENGTH_UNITS and value is None)
     }
 
 
-def _describe(problem: ErrorDetails) -> str:
-    """The value is never repeated: it may be a pasted secret."""
+def _format_error(problem: ErrorDetails) -> str:
+    """Word a validation error for the user, without the value, which may be a pasted secret."""
     field = ".".join(str(part)[:80] for part in problem["loc"])
-    if problem["type"] == "extra_forbidden" and len(problem["loc"]) > 2 and problem["loc"][1] in _LISTED:
-        return f"{field}: there is no such setting. Use {', '.join(_LISTED[problem['loc'][1]].model_fields)}."
-    if problem["type"] == "extra_forbidden" and field == "sweep":
-        return "sweep: these settings make several runs. Start them with `rollboard sweep`."
     if problem["type"] == "extra_forbidden":
+        if len(problem["loc"]) > 2 and (item_model := _ITEM_MODELS.get(problem["loc"][1])):
+            return f"{field}: there is no such setting. Use {', '.join(item_model.model_fields)}."
+        if field == "sweep":
+            return "sweep: these settings make several runs. Start them with `rollboard sweep`."
         known = [name for name, _ in spec_fields()]
         same_name = [name for name in known if name.endswith(f".{problem['loc'][-1]}")]
         close = same_name or difflib.get_close_matches(field.lower(), known, n=1)

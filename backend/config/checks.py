@@ -1,16 +1,17 @@
-"""What a spec asks of the machine, as far as that can be checked without loading torch."""
+"""Checks of a spec against itself and the installed packages, as far as they can go without torch."""
 
 from importlib.util import find_spec
 
 from rollboard.backend.config.spec import SCRIPTED_POLICIES, RunSpec
-from rollboard.backend.config.trl_fields import refuse_secrets, trl_fields
+from rollboard.backend.config.trl_fields import check_no_secrets, trl_fields
 from rollboard.backend.core.errors import BadInput
 
 
 def refuse_what_cannot_run(spec: RunSpec) -> None:
-    refuse_secrets(spec)
+    """Raise BadInput if settings conflict, may hold a secret, or need a package that is not installed."""
+    check_no_secrets(spec)
     if spec.kind == "train":
-        _refuse_contradictions(spec)
+        _check_compute_conflicts(spec)
         trl_fields(spec)
     if spec.compute.device == "cpu":
         require_gpu_for(spec, "compute.device is cpu")
@@ -21,7 +22,7 @@ def refuse_what_cannot_run(spec: RunSpec) -> None:
 
 
 def needs_probe(spec: RunSpec) -> bool:
-    """Whether `training.support.require_support` could refuse more."""
+    """Return whether `training.support.require_support`, which loads torch, could refuse anything more."""
     compute = spec.compute
     may_lack_hardware = compute.device == "cuda" or (
         compute.device == "auto" and compute.dtype in ("fp16", "bf16")
@@ -38,6 +39,7 @@ def loads_a_model(spec: RunSpec) -> bool:
 
 
 def bitsandbytes_settings(spec: RunSpec) -> list[str]:
+    """Return the names of the settings that make this run need bitsandbytes."""
     trains, optim = spec.kind == "train", str(spec.trl.get("optim"))
     used = {
         "compute.quantization": loads_a_model(spec) and spec.compute.quantization != "none",
@@ -47,11 +49,11 @@ def bitsandbytes_settings(spec: RunSpec) -> list[str]:
     return [setting for setting, is_used in used.items() if is_used]
 
 
-def require_gpu_for(spec: RunSpec, why_there_is_none: str) -> None:
-    """Refuses the first training setting that needs a GPU."""
+def require_gpu_for(spec: RunSpec, no_gpu_reason: str) -> None:
+    """Raise BadInput for the first training setting that needs a GPU. Call it where there is none."""
     if spec.kind != "train":
         return
-    # bitsandbytes would warn, and go on without paging.
+    # Paged optimisers are refused because bitsandbytes would only warn, and go on without paging.
     for setting, needs_gpu, what, fix in (
         ("compute.vllm", spec.compute.vllm != "off", "vLLM", "Set it to off."),
         ("compute.optimizer", spec.compute.optimizer.startswith("paged"), "paging", "Set it to adamw_8bit."),
@@ -59,10 +61,10 @@ def require_gpu_for(spec: RunSpec, why_there_is_none: str) -> None:
         ("trl.tf32", spec.trl.get("tf32") is True, "TF32", "Remove it."),
     ):
         if needs_gpu:
-            raise BadInput(f"{setting}: {what} needs a CUDA GPU, but {why_there_is_none}. {fix}")
+            raise BadInput(f"{setting}: {what} needs a CUDA GPU, but {no_gpu_reason}. {fix}")
 
 
-def _refuse_contradictions(spec: RunSpec) -> None:
+def _check_compute_conflicts(spec: RunSpec) -> None:
     compute = spec.compute
     if spec.tuning == "full" and compute.quantization != "none":
         raise BadInput(

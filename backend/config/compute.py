@@ -1,4 +1,4 @@
-"""The settings for the hardware: precision, memory and the engine that samples."""
+"""The `compute` section of a spec."""
 
 from typing import Literal, Self
 
@@ -9,6 +9,8 @@ from rollboard.backend.core.urls import http_url
 
 
 class ComputeSettings(Settings):
+    """How a run uses the hardware: device, precision, memory, and the engine that samples."""
+
     device: Literal["auto", "cpu", "cuda"] = Field(
         "auto", description="auto takes a CUDA GPU if there is one."
     )
@@ -47,12 +49,12 @@ class ComputeSettings(Settings):
 
     @field_validator("vllm", mode="before")
     @classmethod
-    def _off_as_yaml_reads_it(cls, value: object) -> object:
-        return "off" if value is False else value
+    def _read_false_as_off(cls, value: object) -> object:
+        return "off" if value is False else value  # YAML reads a bare `off` as False.
 
     @field_validator("vllm_url")
     @classmethod
-    def _usable_address(cls, url: str | None) -> str | None:
+    def _normalise_url(cls, url: str | None) -> str | None:
         try:
             return url and http_url(url)
         except ValueError:
@@ -61,7 +63,7 @@ class ComputeSettings(Settings):
             ) from None
 
     @model_validator(mode="after")
-    def _precision_suits_device(self) -> Self:
+    def _check_dtype_suits_device(self) -> Self:
         if (self.device, self.dtype) == ("cpu", "fp16"):
             raise ValueError("dtype fp16 needs a GPU, but device is cpu")
         return self

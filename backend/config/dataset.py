@@ -1,4 +1,4 @@
-"""The settings that turn a table of questions and answers into a task's scenarios."""
+"""The `dataset` section of a spec."""
 
 import re
 from typing import Annotated, Literal, Self
@@ -15,21 +15,24 @@ _SPLIT_NAME = re.compile(r"\w+(\.\w+)*")
 
 
 def is_path(source: str) -> bool:
+    """Return whether a source is a file on the runner, and not a name on the Hub."""
     return source.startswith(("/", "~/"))
 
 
-def _is_name(text: str, form: re.Pattern[str]) -> bool:
-    return bool(form.fullmatch(text)) and not text.lower().endswith(FILE_KINDS)
+def _is_name(text: str, pattern: re.Pattern[str]) -> bool:
+    return bool(pattern.fullmatch(text)) and not text.lower().endswith(FILE_KINDS)
 
 
-def _unless_blank(text: str | None) -> str | None:
+def _blank_to_none(text: str | None) -> str | None:
     return text if text and text.strip() else None
 
 
-_Text = Annotated[Annotated[str, StringConstraints(max_length=20_000)] | None, AfterValidator(_unless_blank)]
+_Text = Annotated[Annotated[str, StringConstraints(max_length=20_000)] | None, AfterValidator(_blank_to_none)]
 
 
 class DatasetSettings(Settings):
+    """How a table of questions and answers becomes a task's scenarios, and how replies are graded."""
+
     source: Line | None = Field(
         None,
         description="A dataset's Hub name, or the absolute path of a JSONL, JSON, CSV, TSV or Parquet file "
@@ -76,14 +79,14 @@ class DatasetSettings(Settings):
 
     @property
     def compares_answers(self) -> bool:
-        """The other graders check only a reply's shape."""
+        """Whether the grader compares a reply with the row's answer, instead of checking only its format."""
         if self.grader == "regex":
             return re.compile(self.pattern or "").groups > 0
         return self.grader != "json_schema"
 
     @field_validator("source")
     @classmethod
-    def _path_or_hub_name(cls, source: str | None) -> str | None:
+    def _check_source(cls, source: str | None) -> str | None:
         if source is not None and not is_path(source) and not _is_name(source, _HUB_NAME):
             raise ValueError(
                 "must be a file's absolute path on the runner, or a Hub name with its owner, "
@@ -93,15 +96,15 @@ class DatasetSettings(Settings):
 
     @field_validator("pattern", "json_schema", mode="before")
     @classmethod
-    def _given_as_text(cls, value: object) -> object:
-        """YAML would have turned the numbers in a nested schema into text."""
+    def _require_text(cls, value: object) -> object:
+        # The spec parser would have turned the numbers in a nested schema into text.
         if isinstance(value, dict | list):
             raise ValueError("must be text; in YAML, put it in single quotes")
         return value
 
     @field_validator("pattern")
     @classmethod
-    def _compiles(cls, pattern: str | None) -> str | None:
+    def _check_pattern(cls, pattern: str | None) -> str | None:
         try:
             re.compile(pattern or "")
         except (re.error, OverflowError, RecursionError) as error:
@@ -110,13 +113,13 @@ class DatasetSettings(Settings):
 
     @field_validator("json_schema")
     @classmethod
-    def _usable_schema(cls, text: str | None) -> str | None:
+    def _check_schema(cls, text: str | None) -> str | None:
         if text is not None:
             read_schema(text)
         return text
 
     @model_validator(mode="after")
-    def _nothing_would_be_ignored(self) -> Self:
+    def _reject_unused_settings(self) -> Self:
         is_on_hub = self.source is not None and not is_path(self.source)
         if not is_on_hub and (self.config is not None or self.split != "train"):
             raise ValueError("config and split need a Hub name as the source")

@@ -1,4 +1,4 @@
-"""The part of a spec that makes a task out of a URL."""
+"""The `definition` section of a spec, which makes a task out of an OpenEnv server's URL."""
 
 import json
 import math
@@ -32,18 +32,21 @@ Your move.
 _DEFAULT_CASES: dict[Split, int] = {"train": 64, "validation": 16, "held_out": 32}
 _SEED_RANGE = re.compile(r"\s*(\d{1,18})\s*(?:[-\N{EN DASH}]\s*(\d{1,18})\s*)?", re.ASCII)
 
-_BOOKKEEPING = re.compile(
+# Names of observation fields, such as ids and clocks, that differ between replays of one case.
+_BOOKKEEPING_FIELD = re.compile(
     r"metadata|(episode|session|request|trace|run|call)_?id|uuid|nonce|timestamp|"
     r"(\w+_)?(elapsed|latency)(_\w+)?|(created|updated|started|finished)_at|\w+_ms",
     re.IGNORECASE,
 )
-_GIVEAWAY = re.compile(
+# Names of observation fields that would give the answer or the reward away.
+_ANSWER = re.compile(
     r"done|(\w+_)?rewards?(_\w+)?|(\w+_)?(answer|solution|secret)(_\w+)?|ground_truth|label|expected(_\w+)?",
     re.IGNORECASE,
 )
 
 
 def parse_seeds(text: str | None) -> list[int]:
+    """Expand text such as `0-63, 70` into a list of seeds. Raises ValueError if it is malformed."""
     if text is None or text.lower() == "none":
         return []
     seeds: list[int] = []
@@ -57,11 +60,11 @@ def parse_seeds(text: str | None) -> list[int]:
     return seeds
 
 
-def _seeds_as_text(value: object) -> object:
+def _seed_list_to_text(value: object) -> object:
     return ", ".join(map(str, value)) or "none" if isinstance(value, list) else value
 
 
-def _readable_seeds(text: str) -> str:
+def _check_seeds(text: str) -> str:
     parse_seeds(text)
     return text
 
@@ -69,15 +72,15 @@ def _readable_seeds(text: str) -> str:
 Seeds = Annotated[
     str,
     StringConstraints(strip_whitespace=True, max_length=10_000),
-    BeforeValidator(_seeds_as_text),
-    AfterValidator(_readable_seeds),
+    BeforeValidator(_seed_list_to_text),
+    AfterValidator(_check_seeds),
 ]
 Sendable = Annotated[JsonObject, AfterValidator(require_sendable)]
 Amount = Annotated[float, Field(ge=-MAX_SHAPING, le=MAX_SHAPING)]
 
 
 class ScenarioSettings(Settings):
-    """Cases of one kind. Seeds that are left out follow the highest one given."""
+    """Cases of one kind: the arguments for `reset`, and the seeds of each split."""
 
     name: Line = "default"
     reset: Sendable = Field({})
@@ -88,7 +91,8 @@ class ScenarioSettings(Settings):
     def seeds(self, split: Split) -> list[int]:
         return parse_seeds(getattr(self, f"{split}_seeds"))
 
-    def with_all_seeds(self, held_out: int) -> Self:
+    def with_default_seeds(self, held_out: int) -> Self:
+        """Return a copy in which each split that has no seeds gets new ones, after the highest one given."""
         start = 1 + max((seed for split in _DEFAULT_CASES for seed in self.seeds(split)), default=-1)
         filled = {}
         for split, count in {**_DEFAULT_CASES, "held_out": held_out}.items():
@@ -97,13 +101,15 @@ class ScenarioSettings(Settings):
         return self.model_copy(update=filled)
 
     @model_validator(mode="after")
-    def _seeds_have_their_own_place(self) -> Self:
+    def _reject_seed_in_reset(self) -> Self:
         if "seed" in self.reset:
             raise ValueError("give seeds in train_seeds and held_out_seeds, not among the reset arguments")
         return self
 
 
 class Bonus(Settings):
+    """A reward added in each turn in which an observation field changes, rises or falls."""
+
     field: Line
     when: Literal["changes", "rises", "falls"] = "changes"
     amount: Amount
@@ -114,13 +120,15 @@ class Bonus(Settings):
         return f"{self.field} {self.when}"
 
     @model_validator(mode="after")
-    def _units_have_a_direction(self) -> Self:
+    def _check_per_unit(self) -> Self:
         if self.per_unit and self.when == "changes":
             raise ValueError("per_unit needs `when` to be rises or falls")
         return self
 
 
 class TaskDefinition(Settings):
+    """What a server's URL lacks to be a task: scenarios, prompts, a success rule and reward shaping."""
+
     scenarios: list[ScenarioSettings] = Field(
         [ScenarioSettings()],
         min_length=1,
@@ -189,20 +197,20 @@ class TaskDefinition(Settings):
 
     @field_validator("template")
     @classmethod
-    def _usable_template(cls, template: str) -> str:
+    def _check_template(cls, template: str) -> str:
         compile_template(template)
         return template
 
     @field_validator("success")
     @classmethod
-    def _usable_rule(cls, success: str | None) -> str | None:
+    def _check_success_rule(cls, success: str | None) -> str | None:
         if success is not None:
             compile_rule(success)
         return success
 
     @field_validator("scenarios")
     @classmethod
-    def _no_case_twice(cls, scenarios: list[ScenarioSettings]) -> list[ScenarioSettings]:
+    def _reject_duplicate_cases(cls, scenarios: list[ScenarioSettings]) -> list[ScenarioSettings]:
         seen: set[tuple[str, int]] = set()
         for scenario in scenarios:
             arguments = json.dumps(scenario.reset, sort_keys=True)
@@ -218,7 +226,7 @@ class TaskDefinition(Settings):
         return scenarios
 
     @model_validator(mode="after")
-    def _coherent_shaping(self) -> Self:
+    def _check_reward_shaping(self) -> Self:
         if self.clip_min is not None and self.clip_max is not None and self.clip_min >= self.clip_max:
             raise ValueError("clip_min must be less than clip_max")
         if not (self.reward_weight or self.success_bonus or self.bonuses or self.turn_penalty):
@@ -228,12 +236,13 @@ class TaskDefinition(Settings):
         return self
 
     def seeded_scenarios(self, episodes: int | None) -> list[ScenarioSettings]:
-        """With enough held-out seeds for `episodes`, wherever those are left out."""
+        """Return the scenarios with all seeds filled in, adding enough held-out ones for `episodes`."""
         held_out = math.ceil((episodes or _DEFAULT_CASES["held_out"]) / len(self.scenarios))
-        return [scenario.with_all_seeds(held_out) for scenario in self.scenarios]
+        return [scenario.with_default_seeds(held_out) for scenario in self.scenarios]
 
 
 def prompt_fields(definition: TaskDefinition, names: Iterable[str]) -> list[str]:
+    """Return those of an observation's field names that reach the prompt."""
     if definition.fields is not None:
         present = set(names)
         return [name for name in definition.fields if name in present]
@@ -241,14 +250,18 @@ def prompt_fields(definition: TaskDefinition, names: Iterable[str]) -> list[str]
 
 
 def compared_fields(definition: TaskDefinition, names: Iterable[str]) -> list[str]:
-    """Whatever the model is shown is part of the case, even under a bookkeeping name."""
+    """Return those of an observation's field names that must match between replays of one case.
+
+    A field that `definition.fields` shows to the model is part of the case, even under a bookkeeping name.
+    """
     return [
         name
         for name in names
         if name not in definition.unstable_fields
-        and (name in (definition.fields or []) or not _BOOKKEEPING.fullmatch(name))
+        and (name in (definition.fields or []) or not _BOOKKEEPING_FIELD.fullmatch(name))
     ]
 
 
 def looks_like_an_answer(name: str) -> bool:
-    return bool(_GIVEAWAY.fullmatch(name)) and not name.lower().endswith(("_choices", "_options", "_format"))
+    """Return whether a field's name suggests that showing it would leak the answer or the reward."""
+    return bool(_ANSWER.fullmatch(name)) and not name.lower().endswith(("_choices", "_options", "_format"))

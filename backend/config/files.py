@@ -1,4 +1,9 @@
-"""Specs as text: YAML files, and `key=value` settings on a command line."""
+"""Reading and writing specs as text: YAML files, `key=value` settings and command lines.
+
+PyYAML only parses the syntax here. Scalars stay text for the spec's fields to convert, because YAML's own
+rules would read `010` as 8 and `5e-6` as a word. Only "typed" values, which are passed on as JSON, become
+numbers and booleans.
+"""
 
 import json
 import re
@@ -20,7 +25,7 @@ from rollboard.backend.core.text import decode
 
 MAX_FILE_BYTES = 64 * 1024
 MAX_DEPTH = 16
-_NOTHING = ("", "~", "null", "Null", "NULL")
+_NULLS = ("", "~", "null", "Null", "NULL")
 _ALWAYS_TEXT = (
     *("name", "model", "endpoint", "definition.system", "definition.template", "definition.success"),
     *("dataset.system", "dataset.pattern"),
@@ -39,7 +44,7 @@ def read_spec_file(path: Path) -> dict[str, Any]:
 
 
 def read_start(path: Path) -> bytes:
-    """Enough to tell that it is too large."""
+    """Read a spec file's bytes, stopping one past the size limit: enough to tell that it is too large."""
     try:
         with path.open("rb") as file:
             return file.read(MAX_FILE_BYTES + 1)
@@ -48,6 +53,7 @@ def read_start(path: Path) -> bytes:
 
 
 def parse_spec(data: bytes, name: str) -> dict[str, Any]:
+    """Parse a YAML or JSON spec file into nested values for `build_spec`. Errors begin with `name`."""
     with _file_text(data, name) as text:
         values = _parse(text)
         if not isinstance(values, dict):
@@ -58,18 +64,22 @@ def parse_spec(data: bytes, name: str) -> dict[str, Any]:
 
 
 def parse_typed_yaml(data: bytes, name: str) -> Any:
+    """Parse any YAML file, reading numbers and booleans as JSON does, so that `5e-6` is a number."""
     with _file_text(data, name) as text:
         return _parse(text, is_typed=True)
 
 
 def parse_settings(assignments: Iterable[str]) -> dict[str, Any]:
-    """`grpo.beta=0.1`, `steps=null`, `lora.target_modules=[q_proj,v_proj]`. The last of a key wins."""
+    """Parse `--set` assignments into nested values. The last assignment to a key wins.
+
+    For example `grpo.beta=0.1`, `steps=null` or `lora.target_modules=[q_proj,v_proj]`.
+    """
     flat = {}
     for assignment in assignments:
         key, equals, value = (part.strip() for part in assignment.partition("="))
         if not (key and equals):
             raise BadInput("--set takes key=value, such as --set grpo.beta=0.1")
-        is_yaml = value in _NOTHING or (value.startswith("[") and key not in _ALWAYS_TEXT)
+        is_yaml = value in _NULLS or (value.startswith("[") and key not in _ALWAYS_TEXT)
         is_yaml |= key.startswith("trl.")
         try:
             flat[key] = _parse(value, _is_typed(key)) if is_yaml else value
@@ -79,7 +89,7 @@ def parse_settings(assignments: Iterable[str]) -> dict[str, Any]:
 
 
 def parse_json_object(text: str, name: str) -> JsonObject:
-    """As typed into a box or a flag. Nothing at all is the empty object."""
+    """Parse a JSON object typed into a form or a flag. Blank text is the empty object."""
     try:
         found = json.loads(text.strip() or "{}")
         if isinstance(found, dict):
@@ -94,28 +104,31 @@ def parse_json_object(text: str, name: str) -> JsonObject:
 
 
 def to_yaml(spec: AnySpec) -> str:
+    """Return the text of a spec file that holds every setting of this spec."""
     if isinstance(spec, OutsideSpec):
         return values_yaml(spec.as_values() if spec.source == "script" else spec.model_dump(mode="json"))
     return values_yaml(spec.model_dump(mode="json", exclude=set() if spec.definition else {"definition"}))
 
 
 def sweep_yaml(spec: RunSpec, section: Values) -> str:
+    """Return the text of a sweep's file: its `sweep` section, then the base spec."""
     return values_yaml({"sweep": section}) + to_yaml(spec)
 
 
 def definition_yaml(values: Values) -> str:
-    """A URL task alone, so that the file suits any model and preset."""
+    """Return a spec file with only a URL task and its definition, so that it suits any model and preset."""
     definition = TaskDefinition.model_validate(values["definition"])
     return values_yaml({"task": values["task"], "definition": definition.model_dump(mode="json")})
 
 
 def values_yaml(values: Values) -> str:
+    """Write values as YAML that `parse_spec` reads back to the same settings."""
     text = yaml.dump(values, Dumper=_Dumper, sort_keys=False, allow_unicode=True, width=110)
     return text.replace("\N{NO-BREAK SPACE}", "\\_")  # A bare one would be read back as a space.
 
 
 def to_command(spec: RunSpec, presets: Mapping[str, Values]) -> str:
-    """The shortest command that gives this spec."""
+    """Return the shortest `rollboard` command that gives this spec."""
     words = ["rollboard", spec.kind, spec.task]
     for policy in spec.evaluation.policies:
         words += ["--policy", policy]
@@ -136,7 +149,7 @@ class _Dumper(yaml.SafeDumper):
         return True
 
     def represent_text(self, text: str) -> yaml.ScalarNode:
-        """Quoted wherever `_plain` would read it as something else."""
+        # Quote whatever `_node_to_value` would read back as something else.
         is_ambiguous = _JSON_NUMBER.fullmatch(text) or not text.replace("\n", "").isprintable()
         style = '"' if is_ambiguous else "|" if "\n" in text else None
         return self.represent_scalar("tag:yaml.org,2002:str", text, style)
@@ -160,12 +173,12 @@ def _file_text(data: bytes, name: str) -> Iterator[str]:
 
 
 def _parse(text: str, is_typed: bool = False) -> Any:
-    """Scalars stay text for the spec to convert: YAML would read `010` as 8 and `5e-6` as a word."""
+    """Parse YAML into dicts, lists, None and text; with `is_typed`, into numbers and booleans too."""
     text = text.replace("\N{NO-BREAK SPACE}", " ")  # As copied from a web page.
     if text.lstrip().startswith("{"):
         text = text.replace("\t", " ")  # JSON may be indented with tabs; YAML may not.
     try:
-        _check_shape(text)
+        _check_depth_and_aliases(text)
         node = yaml.compose(text, yaml.BaseLoader)
     except yaml.MarkedYAMLError as error:
         line = error.problem_mark.line + 1 if error.problem_mark else 1
@@ -173,14 +186,14 @@ def _parse(text: str, is_typed: bool = False) -> Any:
         raise BadInput(f"line {line} is not valid YAML: {error.problem}.{hint}") from None
     except yaml.YAMLError:
         raise BadInput("it holds control characters, so it is not YAML text. Save it as UTF-8.") from None
-    return None if node is None else _plain(node, is_typed)
+    return None if node is None else _node_to_value(node, is_typed)
 
 
 def _is_typed(key: str) -> bool:
     return key in _SENT_AS_JSON or key.startswith("trl.")
 
 
-def _check_shape(text: str) -> None:
+def _check_depth_and_aliases(text: str) -> None:
     depth = 0
     for event in yaml.parse(text, yaml.BaseLoader):
         depth += isinstance(event, yaml.CollectionStartEvent) - isinstance(event, yaml.CollectionEndEvent)
@@ -190,11 +203,11 @@ def _check_shape(text: str) -> None:
             raise BadInput(f"it uses the YAML alias *{event.anchor}. Write the value out.")
 
 
-def _plain(node: yaml.Node, is_typed: bool = False) -> Any:
+def _node_to_value(node: yaml.Node, is_typed: bool = False) -> Any:
     if isinstance(node, yaml.SequenceNode):
-        return [_plain(item, is_typed) for item in node.value]
+        return [_node_to_value(item, is_typed) for item in node.value]
     if isinstance(node, yaml.ScalarNode):
-        if node.style is None and node.value in _NOTHING:
+        if node.style is None and node.value in _NULLS:
             return None
         is_json = _JSON_NUMBER.fullmatch(node.value) or node.value.lower() in ("true", "false")
         if node.style is None and is_typed and is_json:
@@ -203,9 +216,9 @@ def _plain(node: yaml.Node, is_typed: bool = False) -> Any:
         return node.value.encode("utf-16", "surrogatepass").decode("utf-16", "replace")
     mapping = {}
     for key_node, value_node in node.value:
-        key = str(_plain(key_node))
+        key = str(_node_to_value(key_node))
         key = key if is_typed else key.strip()
         if key in mapping:
             raise BadInput(f"line {key_node.start_mark.line + 1} sets {key} a second time. Keep one.")
-        mapping[key] = _plain(value_node, is_typed or _is_typed(key))
+        mapping[key] = _node_to_value(value_node, is_typed or _is_typed(key))
     return mapping

@@ -1,4 +1,4 @@
-"""The spec of a run that other code trains: an import, an attached trainer or a script."""
+"""The spec of a run that external code trains: an import, an attached trainer or a script."""
 
 from collections.abc import Mapping
 from typing import Annotated, Any, Literal
@@ -12,7 +12,7 @@ from rollboard.backend.core.errors import BadInput
 Source = Literal["rollboard", "import", "attached", "script"]
 Scalar = bool | int | float | Annotated[str, Field(max_length=10_000)] | None
 MAX_SETTINGS = 500
-_WHAT = {
+_ORIGIN_PHRASES = {
     "import": "was imported",
     "attached": "is reported by a trainer outside Rollboard",
     "script": "is a script's",
@@ -20,37 +20,44 @@ _WHAT = {
 
 
 class OutsideSpec(Settings):
-    """It holds only what is known. Rollboard's defaults would be taken for the run's own settings."""
+    """What is known of the settings of a run that Rollboard's own trainer did not train.
+
+    It is not a `RunSpec`, whose defaults would be mistaken for the run's own settings.
+    """
 
     source: Literal["import", "attached", "script"]
     kind: Literal["train", "eval"] = "train"
-    task: Line  # The file's name, the trainer's or the script's.
+    task: Line  # The name of the imported file, the trainer or the script.
     name: Line | None = None
     model: str = Field("", max_length=500)
     settings: dict[Line, Scalar] = Field({}, max_length=MAX_SETTINGS)
-    gpus: int = Field(0, ge=0, le=256)  # That a script asks for.
+    gpus: int = Field(0, ge=0, le=256)  # How many a script asks for.
 
     def as_values(self) -> dict[str, Any]:
-        """What would submit this script again."""
+        """Return the values that would submit this script again."""
         return {"task": self.task, "name": self.name, **self.settings}
 
 
-def _which(spec: object) -> str:
+def _spec_tag(spec: object) -> str:
     is_outside = "source" in spec if isinstance(spec, Mapping) else isinstance(spec, OutsideSpec)
     return "outside" if is_outside else "own"
 
 
 AnySpec = Annotated[
-    Annotated[RunSpec, Tag("own")] | Annotated[OutsideSpec, Tag("outside")], Discriminator(_which)
+    Annotated[RunSpec, Tag("own")] | Annotated[OutsideSpec, Tag("outside")], Discriminator(_spec_tag)
 ]
 
 
 def stored_spec(values: Mapping[str, Any]) -> AnySpec:
+    """Rebuild either kind of spec from its stored values."""
     return OutsideSpec(**values) if "source" in values else RunSpec(**values)
 
 
 def own_spec(spec: AnySpec, refused: str) -> RunSpec:
-    """`refused` ends a sentence, as in "its episodes cannot be played again"."""
+    """Return the spec if it is a `RunSpec`, or else raise BadInput.
+
+    `refused` ends the message's sentence, as in "its episodes cannot be played again".
+    """
     if isinstance(spec, OutsideSpec):
-        raise BadInput(f"This run {_WHAT[spec.source]}, so {refused}.")
+        raise BadInput(f"This run {_ORIGIN_PHRASES[spec.source]}, so {refused}.")
     return spec

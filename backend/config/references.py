@@ -1,4 +1,7 @@
-"""`FILE:NAME`: something that a file in the tasks folder defines. It can name nothing else."""
+"""References to users' code: `FILE:NAME`, and scripts' file names.
+
+They can name only files in the tasks folder, never a path or an installed module.
+"""
 
 import re
 from pathlib import Path
@@ -12,15 +15,17 @@ _REFERENCE = re.compile(rf"({FILE_NAME.pattern})(?:\.py)?:([^\W\d]\w*)")
 
 
 def is_user_reference(text: str) -> bool:
+    """Return whether the text has the form `FILE:NAME`."""
     return _REFERENCE.fullmatch(text) is not None
 
 
 def is_script(task: object) -> bool:
+    """Return whether a spec's `task` is the name of a `.py` or `.sh` file."""
     return isinstance(task, str) and SCRIPT_NAME.fullmatch(task.strip()) is not None
 
 
 def locate(home: Home, reference: str) -> tuple[Path, str]:
-    """The file and the name in it."""
+    """Return the file's path and the name in it for `FILE:NAME`. Raises BadInput if there is no such file."""
     found = _REFERENCE.fullmatch(reference)
     if found is None or not (path := home.tasks / f"{found[1]}.py").is_file():
         raise BadInput(

@@ -1,4 +1,4 @@
-"""The settings for how training collects its episodes."""
+"""The `rollouts` section of a spec."""
 
 from typing import Literal
 
@@ -10,6 +10,8 @@ Mode = Literal["episodes", "states", "agent"]
 
 
 class RolloutSettings(Settings):
+    """How training collects its episodes, and how it credits their turns."""
+
     mode: Mode = Field(
         "episodes",
         description="Play whole episodes; or one move from each state that a scripted policy reached; "

@@ -1,15 +1,15 @@
-"""The one description of a run, behind the form, spec files, the command line and the API."""
+"""`RunSpec`, the one description of a run, and its smaller sections."""
 
 from typing import Literal, Self
 
-from pydantic import Field, JsonValue, field_validator, model_validator
+from pydantic import Field, JsonValue, ValidationInfo, field_validator, model_validator
 
 from rollboard.backend.config.base import Line, Settings
 from rollboard.backend.config.compute import ComputeSettings
 from rollboard.backend.config.dataset import DatasetSettings
 from rollboard.backend.config.definition import TaskDefinition
 from rollboard.backend.config.rollouts import RolloutSettings
-from rollboard.backend.core.urls import is_address, websocket_url
+from rollboard.backend.core.urls import http_url, is_address
 
 MAX_REPLIES_PER_STEP = 4096
 MAX_STEPS = 1_000_000
@@ -20,6 +20,8 @@ _OUTAGE_SECONDS = {"train": 1800.0, "eval": 30.0}
 
 
 class LoraSettings(Settings):
+    """The LoRA adapter that is trained when `tuning` is lora."""
+
     rank: int = Field(
         16, ge=1, le=1024, description="Size of the adapter. Higher can learn more and costs more."
     )
@@ -36,6 +38,8 @@ class LoraSettings(Settings):
 
 
 class GrpoSettings(Settings):
+    """GRPO's batch, loss and optimiser, and how often checkpoints are saved."""
+
     prompts_per_step: int = Field(8, ge=1, le=1024, description="Scenarios played in each step.")
     group_size: int = Field(
         4,
@@ -71,13 +75,15 @@ class GrpoSettings(Settings):
     )
 
     @model_validator(mode="after")
-    def _bounded_step(self) -> Self:
+    def _check_step_size(self) -> Self:
         if self.prompts_per_step * self.group_size > MAX_REPLIES_PER_STEP:
             raise ValueError(f"prompts_per_step times group_size must be at most {MAX_REPLIES_PER_STEP}")
         return self
 
 
 class SamplingSettings(Settings):
+    """How a model's replies are sampled, and how long prompts and replies may be."""
+
     max_reply_tokens: int = Field(128, ge=1, le=32768, description="A reply is cut off at this length.")
     max_prompt_tokens: int | None = Field(
         None,
@@ -95,6 +101,8 @@ class SamplingSettings(Settings):
 
 
 class WarmStartSettings(Settings):
+    """Supervised fine-tuning on a scripted policy's turns, before GRPO begins."""
+
     source: Literal["none", "random", "expert"] = Field(
         "none",
         description="Supervised steps before GRPO. Random legal actions teach the format and not the answer; "
@@ -111,6 +119,8 @@ class WarmStartSettings(Settings):
 
 
 class EvaluationSettings(Settings):
+    """Validation during training, the held-out evaluation, and the policies that it compares."""
+
     episodes: int | None = Field(
         None, ge=1, le=1_000_000, description="Most held-out cases for each policy to play. Empty means all."
     )
@@ -144,6 +154,16 @@ class EvaluationSettings(Settings):
 
 
 class RunSpec(Settings):
+    """Every setting of one training or evaluation run.
+
+    The launch form, spec files, the command line and the API all follow from these fields, so a new setting
+    is added here or in a section. Make one with `build_spec`, which applies the task's preset and words
+    errors for users. A spec is frozen, and is stored with its run and shown to others, so it never holds a
+    secret: only the name of an environment variable that does.
+
+    Validation covers the values alone. `config.checks` and the runner's admission decide whether it can run.
+    """
+
     kind: Literal["train", "eval"] = Field("train", description="Train and then evaluate, or only evaluate.")
     task: Line = Field(
         description="What to learn: a bundled task's name, an OpenEnv server's URL, "
@@ -209,35 +229,30 @@ class RunSpec(Settings):
         description="Other fields of TRL's GRPOConfig. One that would have no effect is refused.",
     )
 
-    @field_validator("endpoint")
+    @field_validator("task", "endpoint")
     @classmethod
-    def _usable_address(cls, endpoint: str | None) -> str | None:
-        if endpoint is not None:
-            websocket_url(endpoint)
-        return endpoint
-
-    @field_validator("task")
-    @classmethod
-    def _usable_task_address(cls, task: str) -> str:
-        if is_address(task):
-            websocket_url(task)
-        return task
+    def _check_address(cls, value: str | None, info: ValidationInfo) -> str | None:
+        if value is not None and (info.field_name == "endpoint" or is_address(value)):
+            http_url(value)
+        return value
 
     @property
     def server(self) -> str | None:
-        """Where episodes are played. None means the task's bundled environment."""
+        """The address of the server that episodes are played on; None for the task's bundled environment."""
         return self.endpoint or (self.task if is_address(self.task) else None)
 
     @property
     def uses_stored_states(self) -> bool:
+        """Whether training plays single moves from stored states instead of whole episodes."""
         return self.kind == "train" and self.rollouts.mode == "states"
 
     @property
     def outage_seconds(self) -> float:
+        """How long to wait for a server that is down, with the default for this kind of run filled in."""
         return self.endpoint_outage_seconds or _OUTAGE_SECONDS[self.kind]
 
     @model_validator(mode="after")
-    def _fits_its_kind(self) -> Self:
+    def _check_combination(self) -> Self:
         policies = self.evaluation.policies
         if self.definition is not None and not is_address(self.task):
             raise ValueError(
@@ -254,6 +269,7 @@ class RunSpec(Settings):
         return self
 
     def total_steps(self, train_scenarios: int) -> int:
+        """Return the run's length in optimiser steps, converting from `epochs` if needed."""
         if self.steps is not None:
             return self.steps
         # TRL drops the scenarios that do not fill an epoch's last step.

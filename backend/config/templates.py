@@ -1,4 +1,8 @@
-"""Users' prompt templates and success rules: a part of Jinja that cannot call, import or run for long."""
+"""Users' prompt templates and success rules, in a subset of Jinja that cannot call, import or run for long.
+
+Syntax is checked against an allow-list when a template is compiled. Output length, loop passes and processor
+time are limited when it is rendered.
+"""
 
 import json
 import time
@@ -28,7 +32,7 @@ PROMPT_NAMES = ("observation", "reward", "turn", "max_turns")
 RULE_NAMES = ("observation", "reward", "total_reward", "done", "turns")
 
 # Left out: whatever defines, includes or multiplies, since each can build a huge value from a short text.
-_ALLOWED = (
+_ALLOWED_NODES = (
     *(nodes.Template, nodes.Output, nodes.TemplateData, nodes.If, nodes.For, nodes.CondExpr, nodes.Name),
     *(nodes.Const, nodes.List, nodes.Tuple, nodes.Getattr, nodes.Getitem, nodes.Slice, nodes.Keyword),
     *(nodes.Filter, nodes.Test, nodes.Compare, nodes.Operand, nodes.And, nodes.Or, nodes.Not, nodes.Neg),
@@ -48,11 +52,11 @@ _JINJA_FILTERS = (
     "trim",
     "upper",
 )
-_PASSES = "loop passes"  # No template can spell this name.
+_LOOP_BUDGET = "loop passes"  # No template can spell this name.
 
 
 class TemplateProblem(ValueError):
-    pass
+    """A template or rule is not allowed, or failed to render. The message is for its author."""
 
 
 def _as_text(value: Any) -> str:
@@ -61,32 +65,32 @@ def _as_text(value: Any) -> str:
     return json.dumps(value, ensure_ascii=False)
 
 
-def _require_short(length: int) -> None:
+def _check_length(length: int) -> None:
     if length > MAX_CHARACTERS:
         raise TemplateProblem(f"the text would be longer than {MAX_CHARACTERS:,} characters")
 
 
 def _join(values: Iterable[Any], separator: str = "") -> str:
     texts = [_as_text(value) for value in values]
-    _require_short(sum(map(len, texts)) + len(separator) * len(texts))
+    _check_length(sum(map(len, texts)) + len(separator) * len(texts))
     return separator.join(texts)
 
 
 def _replace(text: str, old: str, new: str) -> str:
-    _require_short(len(text) + text.count(old) * len(new))
+    _check_length(len(text) + text.count(old) * len(new))
     return text.replace(old, new)
 
 
 def _to_json(value: Any) -> str:
     text = json.dumps(str(value) if isinstance(value, Undefined) else value, ensure_ascii=False)
-    _require_short(len(text))
+    _check_length(len(text))
     return text
 
 
 @pass_context
-def _counted(context: Context, values: Iterable[Any]) -> Iterator[Any]:
+def _limit_loop(context: Context, values: Iterable[Any]) -> Iterator[Any]:
     for value in values:
-        if next(context[_PASSES], None) is None:
+        if next(context[_LOOP_BUDGET], None) is None:
             raise TemplateProblem(f"its loops run more than {MAX_LOOP_PASSES:,} times or {MAX_SECONDS} s")
         yield value
 
@@ -96,14 +100,14 @@ _DICT_VIEWS: dict[str, Callable[[Any], list[Any]]] = {
     "keys": lambda value: list(value.keys()),
     "values": lambda value: list(value.values()),
 }
-_OWN_FILTERS: dict[str, Callable[..., Any]] = {
+_CUSTOM_FILTERS: dict[str, Callable[..., Any]] = {
     **_DICT_VIEWS,
     "join": _join,
     "replace": _replace,
     "tojson": _to_json,
     "round": lambda value, digits=0: round(float(value), digits),
 }
-FILTERS = tuple(sorted((*_JINJA_FILTERS, *_OWN_FILTERS)))
+FILTERS = tuple(sorted((*_JINJA_FILTERS, *_CUSTOM_FILTERS)))
 
 
 class _Sandbox(ImmutableSandboxedEnvironment):
@@ -111,13 +115,13 @@ class _Sandbox(ImmutableSandboxedEnvironment):
 
     def call_binop(self, context: Context, operator: str, left: Any, right: Any) -> Any:
         if operator == "+" and isinstance(left, Sized) and isinstance(right, Sized):
-            _require_short(len(left) + len(right))
+            _check_length(len(left) + len(right))
         elif isinstance(left, Sized) or isinstance(right, Sized):
             raise TemplateProblem(f"{operator} works on numbers only")
         return super().call_binop(context, operator, left, right)
 
     def getitem(self, obj: Any, argument: Any) -> Any:
-        """Data only, never a Python attribute: a field may well be called `items`."""
+        """Look up data only, never a Python attribute: a field may well be called `items`."""
         if isinstance(obj, LoopContext):
             return super().getattr(obj, argument)
         try:
@@ -131,8 +135,8 @@ class _Sandbox(ImmutableSandboxedEnvironment):
 
 _SANDBOX = _Sandbox(undefined=StrictUndefined, finalize=_as_text, trim_blocks=True, lstrip_blocks=True)
 _SANDBOX.globals.clear()
-_SANDBOX.filters = {**{name: _SANDBOX.filters[name] for name in _JINJA_FILTERS}, **_OWN_FILTERS}
-_SANDBOX.filters[_PASSES] = _counted
+_SANDBOX.filters = {**{name: _SANDBOX.filters[name] for name in _JINJA_FILTERS}, **_CUSTOM_FILTERS}
+_SANDBOX.filters[_LOOP_BUDGET] = _limit_loop
 # Jinja's own apply % to whatever they are given, and on text that formats.
 _SANDBOX.tests |= {
     "odd": lambda value: float(value) % 2 == 1,
@@ -141,7 +145,9 @@ _SANDBOX.tests |= {
 }
 
 
-class _Restricted(NodeTransformer):
+class _Restrictor(NodeTransformer):
+    """Rejects syntax, variables and filters that are not allowed, and puts each loop on the budget."""
+
     def __init__(self, names: Iterable[str]) -> None:
         self._offered = tuple(names)
         self._known = {*self._offered, "loop"}
@@ -158,7 +164,7 @@ class _Restricted(NodeTransformer):
                 raise TemplateProblem(f"there is no variable {name}; use {', '.join(self._offered)}")
             case nodes.Filter(name=name) if name not in FILTERS:
                 raise TemplateProblem(f"there is no filter {name}; use {', '.join(FILTERS)}")
-        if not isinstance(node, _ALLOWED):
+        if not isinstance(node, _ALLOWED_NODES):
             raise TemplateProblem(
                 f"line {node.lineno} uses {type(node).__name__}; only values, filters, if and for are allowed"
             )
@@ -168,19 +174,19 @@ class _Restricted(NodeTransformer):
                 raise TemplateProblem(
                     f"line {node.lineno} loops over a value that it builds; loop over a field"
                 )
-            node.iter = nodes.Filter(node.iter, _PASSES, [], [], None, None, lineno=node.lineno)
+            node.iter = nodes.Filter(node.iter, _LOOP_BUDGET, [], [], None, None, lineno=node.lineno)
         return node
 
 
 def _builds_from_variables(node: nodes.Node) -> bool:
-    """Nested loops over such values could double them again and again."""
+    # Nested loops over such values could double them again and again.
     if isinstance(node, nodes.List | nodes.Tuple | nodes.Add):
         return node.find(nodes.Name) is not None
     return any(map(_builds_from_variables, node.iter_child_nodes()))
 
 
 @contextmanager
-def _problems_named() -> Iterator[None]:
+def _translate_errors() -> Iterator[None]:
     try:
         yield
     except TemplateSyntaxError as error:
@@ -193,24 +199,27 @@ def _problems_named() -> Iterator[None]:
 
 @lru_cache(maxsize=64)
 def compile_template(source: str, names: tuple[str, ...] = PROMPT_NAMES) -> Template:
-    with _problems_named():
-        tree = _Restricted(names).visit(_SANDBOX.parse(source))
+    """Compile a template that may use the variables in `names`. Raises InvalidTemplate."""
+    with _translate_errors():
+        tree = _Restrictor(names).visit(_SANDBOX.parse(source))
         return _SANDBOX.from_string(tree.set_environment(_SANDBOX))
 
 
 def compile_rule(expression: str) -> Template:
+    """Compile a condition into a template that renders as `yes` if it holds, and as nothing otherwise."""
     if "{{" in expression or "%}" in expression:
         raise TemplateProblem('write the bare condition, such as observation.status == "won"')
     return compile_template(f"{{% if {expression} %}}yes{{% endif %}}", RULE_NAMES)
 
 
 def render(template: Template, variables: Mapping[str, Any]) -> str:
+    """Render a compiled template within the limits, and strip the result. Raises InvalidTemplate."""
     parts, length = [], 0
     deadline = time.thread_time() + MAX_SECONDS  # Processor time, so a busy machine changes nothing.
     passes = takewhile(lambda _: time.thread_time() < deadline, range(MAX_LOOP_PASSES))
-    with _problems_named():
-        for part in template.generate({**variables, _PASSES: passes}):
-            _require_short(length := length + len(part))
+    with _translate_errors():
+        for part in template.generate({**variables, _LOOP_BUDGET: passes}):
+            _check_length(length := length + len(part))
             parts.append(part)
         text = "".join(parts).strip()
         text.encode()  # A lone surrogate could be neither stored nor tokenised.

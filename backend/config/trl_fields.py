@@ -1,4 +1,8 @@
-"""The fields of TRL's GRPOConfig that `trl` may set, checked without importing TRL."""
+"""Checking a spec's `trl` section, which passes fields on to TRL's GRPOConfig, without importing TRL.
+
+Every field of GRPOConfig is in one of three tables: a Rollboard setting replaces it, it is refused for a
+stated reason, or it is accepted. None is silently ignored.
+"""
 
 import re
 from difflib import get_close_matches
@@ -11,10 +15,12 @@ from rollboard.backend.core.errors import BadInput
 
 
 def _by_field(groups: dict[str, str]) -> dict[str, str]:
+    """Invert a table whose values are field names with spaces between them."""
     return {field: words for words, fields in groups.items() for field in fields.split()}
 
 
-# The setting to use instead. Names that TRL has dropped are here too, since scripts still carry them.
+# For each TRL field, the setting to use instead. Fields that TRL has dropped are here too, since scripts
+# still carry them.
 OWNED = _by_field(
     {
         "name": "run_name",
@@ -53,12 +59,13 @@ OWNED = _by_field(
 )
 
 # Fields whose usual values belong to a setting, while `trl` takes the rest.
-OWNED_VALUES = {
+_SETTING_FOR_VALUE = {
     "loss_type": ("grpo.loss_type", ("dapo", "grpo", "dr_grpo")),
     "lr_scheduler_type": ("grpo.schedule", ("constant", "constant_with_warmup", "linear", "cosine")),
     "optim": ("compute.optimizer", ("adamw_torch_fused", "adamw_8bit", "adamw_bnb_8bit", "paged_adamw_8bit")),
 }
 
+# For each TRL field, why it cannot be set.
 REFUSED = _by_field(
     {
         "training uploads nothing; export the run when it has finished": """push_to_hub hub_token
@@ -115,6 +122,7 @@ _SAPO = ("sapo_temperature_neg", "sapo_temperature_pos")
 _VESPO = ("vespo_k_pos", "vespo_lambda_pos", "vespo_k_neg", "vespo_lambda_neg")
 _CORRECTION = tuple(f"vllm_importance_sampling_{each}" for each in ("mode", "clip_min", "clip_max"))
 
+# For each TRL field that is passed on, the type that its value must have.
 ACCEPTED: dict[str, Any] = {
     "loss_type": Literal["bnpo", "cispo", "sapo", "luspo", "vespo"],
     "epsilon": Annotated[float, Field(gt=0, lt=1)],
@@ -166,42 +174,47 @@ ACCEPTED: dict[str, Any] = {
     "vllm_importance_sampling_clip_max": _Positive,
     "off_policy_mask_threshold": _Positive,
 }
-# As in TRL with num_iterations 1, these shape a ratio that is 1.
+# These act on the importance ratio, which is 1 here, as it is in TRL with num_iterations=1.
 CLIPPING_FIELDS = {"epsilon", "epsilon_high", "delta", "importance_sampling_level", *_SAPO, *_VESPO}
-_MAY_BE_NULL = {"epsilon_high", "delta", "save_total_limit", "off_policy_mask_threshold", *_CORRECTION[1:]}
+_NULLABLE = {"epsilon_high", "delta", "save_total_limit", "off_policy_mask_threshold", *_CORRECTION[1:]}
 _SECRET = re.compile(r"(.*_)?(token|secret|password|key)|model_init_kwargs|vllm_server_base_url", re.I)
 
 
-def refuse_secrets(spec: RunSpec) -> None:
-    """For any kind of run, since every spec is stored."""
+def check_no_secrets(spec: RunSpec) -> None:
+    """Raise BadInput for a `trl` field that may hold a secret. Evaluations' specs are stored too."""
     for name in filter(_SECRET.fullmatch, spec.trl):
-        fix = (
-            f"Set {OWNED[name]} instead." if name in OWNED else "Remove it. The Hub's token goes in HF_TOKEN."
-        )
+        setting = OWNED.get(name)
+        fix = f"Set {setting} instead." if setting else "Remove it. The Hub's token goes in HF_TOKEN."
         raise BadInput(f"trl.{name[:80]}: it can hold a secret, and specs are stored. {fix}")
 
 
 def trl_fields(spec: RunSpec) -> dict[str, Any]:
-    """`spec.trl`, if every field in it would act. Errors never repeat a value: it may be a secret."""
-    refuse_secrets(spec)
-    problems = {name: _problem(name, value) or _unmet_need(name, spec) for name, value in spec.trl.items()}
+    """Return `spec.trl`, or raise BadInput naming each field that is invalid or would have no effect.
+
+    Errors never repeat a value: it may be a secret.
+    """
+    check_no_secrets(spec)
+    problems = {key: _field_error(key, value) or _unmet_need(key, spec) for key, value in spec.trl.items()}
     if lines := [f"trl.{name[:80]}: {problem}" for name, problem in problems.items() if problem]:
         raise BadInput("\n".join(lines))
     return dict(spec.trl)
 
 
 def corrects_for_vllm(spec: RunSpec) -> bool:
-    """Whether the loss makes up for the gap between vLLM's probabilities and the trainer's."""
+    """Return whether the loss corrects for the gap between vLLM's probabilities and the trainer's."""
     wanted = spec.trl.get("vllm_importance_sampling_correction") is not False
-    return spec.compute.vllm != "off" and wanted and _samples_every_token(spec)
+    return spec.compute.vllm != "off" and wanted and _samples_full_vocab(spec)
 
 
-def _samples_every_token(spec: RunSpec) -> bool:
-    """Otherwise vLLM's probabilities are over fewer tokens than the trainer's, and their ratio is biased."""
+def _samples_full_vocab(spec: RunSpec) -> bool:
+    """Return whether top-p and top-k are off.
+
+    Otherwise vLLM's probabilities are over fewer tokens than the trainer's, and their ratio is biased.
+    """
     return spec.sampling.top_p == 1 and spec.sampling.top_k == 0
 
 
-def _problem(name: str, value: object) -> str | None:
+def _field_error(name: str, value: object) -> str | None:
     if name in OWNED:
         return f"set {OWNED[name]} instead."
     if name in REFUSED:
@@ -210,10 +223,10 @@ def _problem(name: str, value: object) -> str | None:
         close = get_close_matches(name.lower(), [*ACCEPTED, *OWNED, *REFUSED], n=1)
         hint = f"Did you mean {OWNED.get(close[0], f'trl.{close[0]}')}?" if close else "Remove it."
         return f"GRPOConfig has no such field. {hint}"
-    if name in OWNED_VALUES and value in OWNED_VALUES[name][1]:
-        return f"for this value, set {OWNED_VALUES[name][0]} instead."
+    if name in _SETTING_FOR_VALUE and value in _SETTING_FOR_VALUE[name][1]:
+        return f"for this value, set {_SETTING_FOR_VALUE[name][0]} instead."
     try:
-        if value is not None or name not in _MAY_BE_NULL:
+        if value is not None or name not in _NULLABLE:
             TypeAdapter(ACCEPTED[name]).validate_python(value, strict=True)
     except ValidationError as error:
         return f"{error.errors()[0]['msg'].replace('Input should', 'must')}."
@@ -221,7 +234,7 @@ def _problem(name: str, value: object) -> str | None:
 
 
 def _unmet_need(name: str, spec: RunSpec) -> str | None:
-    """TRL takes these at any time, and ignores them unless something else is set."""
+    """Say what else must be set for a field to act. TRL would accept it regardless, and ignore it."""
     loss, vllm = spec.trl.get("loss_type", spec.grpo.loss_type), spec.compute.vllm
     clips = loss not in ("cispo", "sapo", "vespo")
     unfiltered = "sampling.top_p 1 and sampling.top_k 0"
@@ -241,10 +254,10 @@ def _unmet_need(name: str, spec: RunSpec) -> str | None:
         ),
         (("vllm_server_timeout", "vllm_group_port"), vllm == "server", "compute.vllm server"),
         (("vllm_importance_sampling_correction", "off_policy_mask_threshold"), vllm != "off", "compute.vllm"),
-        (("off_policy_mask_threshold",), _samples_every_token(spec), unfiltered),
+        (("off_policy_mask_threshold",), _samples_full_vocab(spec), unfiltered),
         (
             ("vllm_importance_sampling_correction",),
-            _samples_every_token(spec) or spec.trl[name] is False,
+            _samples_full_vocab(spec) or spec.trl[name] is False,
             unfiltered,
         ),
         (_CORRECTION, corrects_for_vllm(spec), f"compute.vllm with its correction on, {unfiltered}"),

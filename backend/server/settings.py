@@ -1,4 +1,4 @@
-"""The runner's own settings: `runner.toml`, overridden by ROLLBOARD_* variables. No request sets them."""
+"""The runner's own settings, and linking the data folder to a cluster's shared folder."""
 
 import os
 import tomllib
@@ -14,11 +14,16 @@ from rollboard.backend.core.text import decode
 from rollboard.backend.core.urls import http_url
 
 _MAX_FILE_BYTES = 64 * 1024
-_SHARED = ("runs", "tasks", "endpoints")
+_SHARED_FOLDERS = ("runs", "tasks", "endpoints")
 _GpuName = Annotated[str, StringConstraints(pattern=r"^[\w/-]{1,100}$")]
 
 
 class RunnerSettings(Settings):
+    """Where jobs run, how many at once, and what they may do.
+
+    The operator sets these in `runner.toml` or in ROLLBOARD_* variables. No request can change them.
+    """
+
     executor: Literal["local", "ray"] = "local"
     cpu_slots: int = Field(1, ge=1, le=256)
     gpus: list[_GpuName] | None = Field(None, max_length=256)  # None for all that the runner sees.
@@ -35,12 +40,12 @@ class RunnerSettings(Settings):
 
     @field_validator("gpus", mode="before")
     @classmethod
-    def _as_a_variable_lists_them(cls, value: object) -> object:
+    def _split_gpu_list(cls, value: object) -> object:
         return value.replace(",", " ").split() if isinstance(value, str) else value
 
     @field_validator("ray_address", "events_url")
     @classmethod
-    def _usable_address(cls, url: str | None) -> str | None:
+    def _normalise_url(cls, url: str | None) -> str | None:
         try:
             return url and http_url(url).rstrip("/")
         except ValueError:
@@ -48,17 +53,21 @@ class RunnerSettings(Settings):
 
     @field_validator("shared_folder")
     @classmethod
-    def _same_everywhere(cls, folder: Path | None) -> Path | None:
+    def _require_absolute(cls, folder: Path | None) -> Path | None:
         if folder is not None and not folder.is_absolute():
             raise ValueError("must be an absolute path")
         return folder
 
 
 def load_settings(home: Home) -> RunnerSettings:
+    """Read `runner.toml`, if there is one, and let ROLLBOARD_<SETTING> variables override it.
+
+    Raises BadInput naming the variable, or the file and the setting, that is wrong.
+    """
     variables = {name: f"ROLLBOARD_{name.upper()}" for name in RunnerSettings.model_fields}
     given = {name: value for name, variable in variables.items() if (value := os.environ.get(variable))}
     try:
-        return RunnerSettings.model_validate(_read(home.runner_settings) | given)
+        return RunnerSettings.model_validate(_read_toml(home.runner_settings) | given)
     except ValidationError as error:
         problem = error.errors()[0]
         name = str(problem["loc"][0])
@@ -68,7 +77,7 @@ def load_settings(home: Home) -> RunnerSettings:
         raise BadInput(f"{where}: {problem['msg'].removeprefix('Value error, ')}.") from None
 
 
-def _read(file: Path) -> dict[str, object]:
+def _read_toml(file: Path) -> dict[str, object]:
     try:
         if file.stat().st_size > _MAX_FILE_BYTES:
             raise BadInput(f"{file} is too large: the limit is {_MAX_FILE_BYTES // 1024} KiB.")
@@ -81,8 +90,11 @@ def _read(file: Path) -> dict[str, object]:
 
 
 def link_shared_folder(home: Home, shared: Path) -> None:
-    """Jobs' files go there, and the database stays on the runner's own disk."""
-    for name in _SHARED:
+    """Replace the folders that jobs use with links into `shared`. The database stays on the local disk.
+
+    Raises BadInput instead of hiding a folder that already has contents.
+    """
+    for name in _SHARED_FOLDERS:
         own, target = home.path / name, shared / name
         try:
             if not shared.is_dir():

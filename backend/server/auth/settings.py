@@ -1,4 +1,4 @@
-"""The login and the server's names, as environment variables give them."""
+"""Reading the login settings and the allowed host names from environment variables."""
 
 import os
 import re
@@ -9,13 +9,15 @@ from urllib.parse import urlsplit
 from rollboard.backend.core.errors import BadInput
 from rollboard.backend.core.urls import Authority, authority, is_loopback
 
-MIN_PASSWORD_CHARACTERS = 8
+_MIN_PASSWORD_LENGTH = 8
 _USER = re.compile(r"sub:\S+|[^@\s*]*@[^@\s*]+")
-_GIVE_A_LOGIN = "Set ROLLBOARD_PASSWORD, or ROLLBOARD_OIDC_ISSUER for single sign-on"
+_LOGIN_HINT = "Set ROLLBOARD_PASSWORD, or ROLLBOARD_OIDC_ISSUER for single sign-on"
 
 
 @dataclass(frozen=True)
 class OidcSettings:
+    """Single sign-on through an OpenID Connect provider. `users` lists who may sign in."""
+
     issuer: str
     client_id: str
     client_secret: str | None = field(repr=False)
@@ -24,13 +26,16 @@ class OidcSettings:
 
 @dataclass(frozen=True)
 class LoginSettings:
+    """The ways to sign in to the dashboard. At least one is set."""
+
     password: str | None = field(repr=False)
     oidc: OidcSettings | None
 
 
 def allowed_hosts() -> list[Authority]:
+    """Return the further names, from ROLLBOARD_ALLOWED_HOSTS, under which the server may be reached."""
     found = []
-    for entry in _listed("ROLLBOARD_ALLOWED_HOSTS"):
+    for entry in _read_list("ROLLBOARD_ALLOWED_HOSTS"):
         if (parsed := authority(entry)) is None:
             raise BadInput(
                 "ROLLBOARD_ALLOWED_HOSTS: give names with commas between them, such as "
@@ -41,43 +46,45 @@ def allowed_hosts() -> list[Authority]:
 
 
 def dashboard_login(host: str | None) -> LoginSettings | None:
-    """For a dashboard that is to listen on `host`. It may go without one only if it is for this machine."""
-    password, oidc = _password(), _oidc()
-    is_for_others = not all(is_loopback(each.name) for each in allowed_hosts())
+    """Return the login settings for a dashboard that will listen on `host`, or None if there is no login.
+
+    Raises BadInput if they are incomplete, or if other machines could reach a dashboard without a login.
+    """
+    password, oidc = _load_password(), _load_oidc()
+    allows_remote_hosts = not all(is_loopback(each.name) for each in allowed_hosts())
     if password or oidc:
         return LoginSettings(password, oidc)
     if not is_loopback(host):
         raise BadInput(
             "The dashboard can start jobs, so without a login it listens only on 127.0.0.1. "
-            f"{_GIVE_A_LOGIN}, or use a tunnel: ssh -L 8501:127.0.0.1:8501 HOST"
+            f"{_LOGIN_HINT}, or use a tunnel: ssh -L 8501:127.0.0.1:8501 HOST"
         )
-    if is_for_others:
+    if allows_remote_hosts:
         raise BadInput(
             "ROLLBOARD_ALLOWED_HOSTS opens the dashboard to other machines, and it can start jobs, "
-            f"so it needs a login. {_GIVE_A_LOGIN}."
+            f"so it needs a login. {_LOGIN_HINT}."
         )
     return None
 
 
-def _password() -> str | None:
-    password = os.environ.get("ROLLBOARD_PASSWORD")
-    if password is None:
+def _load_password() -> str | None:
+    if "ROLLBOARD_PASSWORD" not in os.environ:
         return None
-    # Empty too: a secret that failed to load must not turn the login off.
-    if len(password.strip()) < MIN_PASSWORD_CHARACTERS or not password.strip().isprintable():
-        raise BadInput(
-            f"ROLLBOARD_PASSWORD must be one line of at least {MIN_PASSWORD_CHARACTERS} characters."
-        )
-    return password.strip()
+    password = os.environ["ROLLBOARD_PASSWORD"].strip()
+    # An empty one is refused too: a secret that failed to load must not turn the login off.
+    if len(password) < _MIN_PASSWORD_LENGTH or not password.isprintable():
+        raise BadInput(f"ROLLBOARD_PASSWORD must be one line of at least {_MIN_PASSWORD_LENGTH} characters.")
+    return password
 
 
-def _oidc() -> OidcSettings | None:
+def _load_oidc() -> OidcSettings | None:
     if not any(name.startswith("ROLLBOARD_OIDC_") for name in os.environ):
         return None
-    issuer, client_id = _required("ISSUER", "the provider's URL"), _required("CLIENT_ID", "the client's id")
+    issuer = _require_oidc_variable("ISSUER", "the provider's URL")
+    client_id = _require_oidc_variable("CLIENT_ID", "the client's id")
     if not is_safe_provider_url(issuer):
         raise BadInput("ROLLBOARD_OIDC_ISSUER must be an https URL, such as https://id.example.org.")
-    users = _listed("ROLLBOARD_OIDC_USERS")
+    users = _read_list("ROLLBOARD_OIDC_USERS")
     if not users or not all(map(_USER.fullmatch, users)):
         raise BadInput(
             "ROLLBOARD_OIDC_USERS must list who may sign in, with commas between them: "
@@ -93,6 +100,7 @@ def _oidc() -> OidcSettings | None:
 
 
 def is_safe_provider_url(url: str) -> bool:
+    """Return whether an identity provider's URL is https, or http on this machine."""
     try:
         parts = urlsplit(url)
     except ValueError:
@@ -101,11 +109,11 @@ def is_safe_provider_url(url: str) -> bool:
     return bool(found and (parts.scheme == "https" or (parts.scheme == "http" and is_loopback(found.name))))
 
 
-def _required(name: str, meaning: str) -> str:
+def _require_oidc_variable(name: str, meaning: str) -> str:
     if not (value := os.environ.get(f"ROLLBOARD_OIDC_{name}", "").strip()):
         raise BadInput(f"Single sign-on is partly set up. Set ROLLBOARD_OIDC_{name} to {meaning}.")
     return value
 
 
-def _listed(variable: str) -> list[str]:
+def _read_list(variable: str) -> list[str]:
     return os.environ.get(variable, "").replace(",", " ").split()

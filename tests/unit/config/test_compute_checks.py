@@ -1,4 +1,4 @@
-"""What cannot run is refused, by name."""
+"""Compute and `trl` settings that cannot run are refused, with a message that names the setting."""
 
 import re
 from dataclasses import fields
@@ -27,11 +27,11 @@ CPU = Hardware("cpu", "float32")
 VLLM = {"compute": {"vllm": "colocate"}}
 
 
-def training(**values):
+def train_spec(**values):
     return RunSpec(task="bank", model="tiny", steps=10, **values)
 
 
-def evaluating(policy="base", **values):
+def eval_spec(policy="base", **values):
     return RunSpec(kind="eval", task="bank", model="tiny", evaluation={"policies": [policy]}, **values)
 
 
@@ -82,11 +82,11 @@ def test_the_manual_names_every_accepted_field():
         ({"compute": {"vllm": "colocate", "device": "cpu"}}, "needs a CUDA GPU, but compute.device is cpu"),
     ],
 )
-def test_refused_without_torch_and_alike_by_the_job(values, message):
+def test_a_bad_training_setting_is_refused_both_without_torch_and_by_the_job(values, message):
     for check in (refuse_what_cannot_run, require_support):
         with pytest.raises(BadInput, match=re.escape(message)):
-            check(training(**values))
-        check(evaluating(**values))
+            check(train_spec(**values))
+        check(eval_spec(**values))
 
 
 @pytest.mark.parametrize(
@@ -106,28 +106,28 @@ def test_refused_without_torch_and_alike_by_the_job(values, message):
         ),
     ],
 )
-def test_refused_by_the_probe(values, message):
-    spec = training(**values)
+def test_settings_that_need_torch_to_check_are_refused_by_the_probe(values, message):
+    spec = train_spec(**values)
     refuse_what_cannot_run(spec)
     assert needs_probe(spec)
     with pytest.raises(BadInput, match=message):
         require_support(spec)
-    require_support(evaluating("expert", **values))
+    require_support(eval_spec("expert", **values))
 
 
 def test_ordinary_runs_need_no_probe():
-    assert not needs_probe(training(tuning="full", compute={"activation_checkpointing": True}))
-    assert not needs_probe(evaluating(compute={"vllm": "colocate", "optimizer": "paged_adamw_8bit"}))
-    assert needs_probe(evaluating(compute={"quantization": "4bit"}))
+    assert not needs_probe(train_spec(tuning="full", compute={"activation_checkpointing": True}))
+    assert not needs_probe(eval_spec(compute={"vllm": "colocate", "optimizer": "paged_adamw_8bit"}))
+    assert needs_probe(eval_spec(compute={"quantization": "4bit"}))
 
 
 @pytest.mark.parametrize(
     ("spec", "package"),
     [
-        (training(compute={"optimizer": "adamw_8bit"}), "bitsandbytes"),
-        (training(trl={"optim": "lion_8bit"}), "bitsandbytes"),
-        (evaluating(compute={"quantization": "4bit"}), "bitsandbytes"),
-        (training(**VLLM), "vllm"),
+        (train_spec(compute={"optimizer": "adamw_8bit"}), "bitsandbytes"),
+        (train_spec(trl={"optim": "lion_8bit"}), "bitsandbytes"),
+        (eval_spec(compute={"quantization": "4bit"}), "bitsandbytes"),
+        (train_spec(**VLLM), "vllm"),
     ],
 )
 def test_a_missing_package_comes_with_its_install_command(spec, package, monkeypatch):
@@ -139,7 +139,7 @@ def test_a_missing_package_comes_with_its_install_command(spec, package, monkeyp
 @pytest.mark.parametrize("name", ["hub_token", "model_init_kwargs", "vllm_server_base_url", "WANDB_API_KEY"])
 def test_a_secret_is_refused_for_an_evaluation_too_and_never_repeated(name):
     with pytest.raises(BadInput, match=f"trl.{name}: it can hold a secret") as refusal:
-        refuse_what_cannot_run(evaluating("expert", trl={name: "hunter2"}))
+        refuse_what_cannot_run(eval_spec("expert", trl={name: "hunter2"}))
     assert "hunter2" not in str(refusal.value)
 
 
@@ -152,7 +152,7 @@ def test_a_secret_is_refused_for_an_evaluation_too_and_never_repeated(name):
     ),
 )
 def test_any_value_is_refused_by_name_or_reaches_trl(name, value):
-    spec = training(trl={name: value})
+    spec = train_spec(trl={name: value})
     try:
         require_support(spec)
     except BadInput as refusal:
@@ -163,7 +163,7 @@ def test_any_value_is_refused_by_name_or_reaches_trl(name, value):
 
 @pytest.mark.parametrize("name", [each for each in get_args(ACCEPTED["optim"]) if "paged" not in each])
 def test_every_other_optimiser_takes_a_step(name, tmp_path):
-    require_support(spec := training(trl={"optim": name}))
+    require_support(spec := train_spec(trl={"optim": name}))
     kind, options = Trainer.get_optimizer_cls_and_kwargs(grpo_config(spec, CPU, 1, tmp_path))
     weight = torch.nn.Parameter(torch.ones(64, 64))
     weight.sum().backward()
@@ -172,16 +172,16 @@ def test_every_other_optimiser_takes_a_step(name, tmp_path):
 
 
 def test_a_clipping_field_is_accepted_with_a_warning(caplog):
-    require_support(training(trl={"epsilon_high": 0.28}))
+    require_support(train_spec(trl={"epsilon_high": 0.28}))
     assert "trl.epsilon_high will change little or nothing" in caplog.text
 
 
 def test_vllms_correction_is_off_where_it_would_be_biased(tmp_path):
-    configs = [grpo_config(training(sampling={"top_p": p}, **VLLM), CPU, 1, tmp_path) for p in (1, 0.9)]
+    configs = [grpo_config(train_spec(sampling={"top_p": p}, **VLLM), CPU, 1, tmp_path) for p in (1, 0.9)]
     assert [each.vllm_importance_sampling_correction for each in configs] == [True, False]
 
 
-def test_vllm_settings_as_people_write_them():
+def test_vllm_takes_false_for_off_and_refuses_a_url_with_a_password():
     assert ComputeSettings(vllm=False).vllm == "off"
     with pytest.raises(ValueError, match="no password"):
         ComputeSettings(vllm_url="http://me:pass@127.0.0.1:9")

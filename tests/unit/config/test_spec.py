@@ -1,3 +1,5 @@
+"""Building specs from values and files, and writing them back as YAML and as commands."""
+
 import json
 import shlex
 
@@ -22,7 +24,7 @@ def spec_with(flat):
     return build_spec(nest({"task": "bank", **flat}), PRESETS)
 
 
-def from_file(tmp_path, content):
+def load_spec(tmp_path, content):
     path = tmp_path / "spec.yaml"
     path.write_bytes(content if isinstance(content, bytes) else content.encode())
     return build_spec(read_spec_file(path), PRESETS)
@@ -102,7 +104,7 @@ def test_a_secret_in_an_endpoint_is_refused_and_not_repeated(url):
         ("owner-env.hf.space/web", "wss://owner-env.hf.space/ws"),
     ],
 )
-def test_endpoint_forms(given_url, expected):
+def test_each_way_of_writing_an_endpoint_gives_its_websocket_url(given_url, expected):
     assert websocket_url(given_url) == expected
 
 
@@ -127,7 +129,7 @@ def test_epochs_replace_the_presets_steps():
     ],
 )
 def test_a_file_as_people_save_it_reads_like_a_clean_one(tmp_path, content):
-    assert from_file(tmp_path, content) == spec_with({"name": "café", "seed": 10, "grpo.learning_rate": 5e-6})
+    assert load_spec(tmp_path, content) == spec_with({"name": "café", "seed": 10, "grpo.learning_rate": 5e-6})
 
 
 @pytest.mark.parametrize(
@@ -149,7 +151,7 @@ def test_a_file_as_people_save_it_reads_like_a_clean_one(tmp_path, content):
 )
 def test_a_bad_file_is_explained(tmp_path, content, message):
     with pytest.raises(BadInput, match=message):
-        from_file(tmp_path, content)
+        load_spec(tmp_path, content)
 
 
 names = st.sampled_from(["null", "no", "007", "1e3", "- a: b", "$(x) 'y'", "[x]"]) | st.text(
@@ -162,7 +164,7 @@ def test_yaml_gives_the_same_spec_back(tmp_path_factory, name, rate):
     spec = spec_with(
         {"name": name, "grpo.learning_rate": rate, "epochs": 0.5, "compute.shared_prefixes": False}
     )
-    assert from_file(tmp_path_factory.getbasetemp(), to_yaml(spec)) == spec
+    assert load_spec(tmp_path_factory.getbasetemp(), to_yaml(spec)) == spec
 
 
 def test_the_command_holds_only_what_differs_from_the_preset():

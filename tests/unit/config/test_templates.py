@@ -1,3 +1,5 @@
+"""Prompt templates render observations, and cannot leave their sandbox."""
+
 import pytest
 
 from rollboard.backend.config.templates import TemplateProblem, compile_template, render
@@ -11,7 +13,7 @@ OBSERVATION = {
 }
 
 
-def rendered(source):
+def render_source(source):
     return render(
         compile_template(source), {"observation": OBSERVATION, "reward": 0.5, "turn": 2, "max_turns": 9}
     )
@@ -32,7 +34,7 @@ def rendered(source):
     ],
 )
 def test_templates_render_data(source, expected):
-    assert rendered(source) == expected
+    assert render_source(source) == expected
 
 
 @pytest.mark.parametrize(
@@ -65,4 +67,4 @@ def test_templates_render_data(source, expected):
 )
 def test_templates_stay_in_their_sandbox(source, cause):
     with pytest.raises(TemplateProblem, match=cause):
-        rendered(source)
+        render_source(source)
