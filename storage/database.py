@@ -19,10 +19,19 @@ Row = dict[str, Any]
 
 
 class UnreadableStore(Exception):
-    """The file was left as it is."""
+    """The file is not a Rollboard store, or is from a newer release. It was left untouched."""
 
 
 class Database:
+    """The SQLite file of one data folder.
+
+    Opening it creates the file or migrates it to the latest revision, or raises UnreadableStore. Take a
+    connection from `reading` or `writing`, and pass it to the query functions of this package.
+
+    Threads may share one instance, and processes one file. In write-ahead-log mode readers are not blocked,
+    and writers take turns, each waiting up to `_BUSY_SECONDS`.
+    """
+
     def __init__(self, path: Path) -> None:
         self._path = path
         with FileLock(path.with_name(f"{path.name}.lock")):
@@ -35,38 +44,41 @@ class Database:
             event.listen(self._engine, "connect", _configure)
             if revision != REVISIONS[-1]:
                 self._migrate()
-        self._watcher = sqlite3.connect(path, timeout=_BUSY_SECONDS, check_same_thread=False)
-        self._watching = threading.Lock()
+        self._version_connection = sqlite3.connect(path, timeout=_BUSY_SECONDS, check_same_thread=False)
+        self._version_lock = threading.Lock()
 
     def version(self) -> int:
-        """Differs from its last value if anything was committed since, by any process. It reads no table."""
-        with self._watching:
-            return int(self._watcher.execute("PRAGMA data_version").fetchone()[0])
+        """Return a number that changes when any process commits. It reads no table, so it is cheap."""
+        with self._version_lock:
+            return int(self._version_connection.execute("PRAGMA data_version").fetchone()[0])
 
     @contextmanager
     def reading(self) -> Iterator[Connection]:
-        """One consistent snapshot."""
+        """Yield a connection whose queries all see one consistent snapshot."""
         with self._engine.begin() as connection:
             connection.exec_driver_sql("BEGIN")
             yield connection
 
     @contextmanager
     def writing(self) -> Iterator[Connection]:
-        """Takes the write lock at once: upgrading a read would fail without waiting."""
+        """Yield a connection in a transaction, which commits at the end or rolls back on an error.
+
+        It takes the write lock at once, since upgrading a read would fail without waiting.
+        """
         with self._engine.begin() as connection:
             connection.exec_driver_sql("BEGIN IMMEDIATE")
             yield connection
 
     @contextmanager
     def snapshot(self) -> Iterator[sqlite3.Connection]:
-        """A connection that goes on seeing the store as it is now."""
+        """Yield a plain sqlite3 connection that goes on seeing the store as it is now, for a backup."""
         with closing(sqlite3.connect(self._path, timeout=_BUSY_SECONDS, isolation_level=None)) as connection:
             connection.execute("BEGIN")
             connection.execute("SELECT count(*) FROM sqlite_master").fetchone()
             yield connection
 
     def close(self) -> None:
-        self._watcher.close()
+        self._version_connection.close()
         self._engine.dispose()
 
     def _migrate(self) -> None:
@@ -87,7 +99,10 @@ def _configure(connection: sqlite3.Connection, _record: object) -> None:
 
 
 def stored_revision(path: Path) -> str | None:
-    """Read without writing a byte. None means that the store is new."""
+    """Return the file's schema revision, or None for a new store, without writing a byte.
+
+    Raises UnreadableStore if this release cannot open it.
+    """
     if not path.exists():
         return None
     # A read-only connection would create the write-ahead log's files if they are not there.

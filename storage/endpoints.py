@@ -7,6 +7,7 @@ from rollboard.storage.database import Row
 
 
 def put_preflight(connection: Connection, run: int, report: Row | None) -> None:
+    """Replace a run's preflight report. None removes it."""
     connection.execute(delete(schema.preflights).where(schema.preflights.c.run == run))
     if report is not None:
         connection.execute(insert(schema.preflights).values(run=run, report=report))
@@ -19,6 +20,7 @@ def preflight(connection: Connection, run: int) -> Row | None:
 
 
 def put_outage(connection: Connection, run: int, attempt: int, outage: Row) -> None:
+    """Store an outage, or replace the one of this attempt that has the same number."""
     values = {"run": run, "attempt": attempt, "number": outage["number"], "outage": outage}
     connection.execute(insert(schema.outages).prefix_with("OR REPLACE").values(values))
 

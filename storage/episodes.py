@@ -1,4 +1,12 @@
-"""Episodes: from training, validation, held-out cases, the inspector and forks."""
+"""Storing and reading episodes: from training, validation, held-out cases, the inspector and forks.
+
+A row holds the complete episode as JSON, which is large, beside small columns copied from it. A summary is
+a row without that JSON. Lists and statistics use only summaries; `get` and `get_many` add the JSON.
+
+Rows are only ever added, until their run is deleted. Those that a resumed run has superseded stay, and
+lists and counts hide them with `schema.is_current`. The server's `ingest.episode_row` builds the rows, and
+`storage.groups` queries them by group.
+"""
 
 from collections.abc import Collection, Sequence
 from functools import cache
@@ -12,7 +20,7 @@ from rollboard.storage.schema import episode_details, episodes, forks, is_curren
 
 
 @cache
-def _summaries() -> Select[Any]:
+def _select_summaries() -> Select[Any]:
     columns = [column for column in episodes.c if column.name != "episode"]
     details = (episode_details.c.transcript, episode_details.c.cut_off)
     return (
@@ -27,7 +35,7 @@ def _rows(connection: Connection, query: Select[Any]) -> list[Row]:
 
 
 def add(connection: Connection, rows: Sequence[Row]) -> list[int]:
-    """Returns their ids."""
+    """Insert episodes with their details, and return their ids in the same order."""
     if not rows:
         return []
     ids = list(
@@ -41,24 +49,28 @@ def add(connection: Connection, rows: Sequence[Row]) -> list[int]:
 def summaries(
     connection: Connection, run: int, split: str, step: int | None = None, policy: str | None = None
 ) -> list[Row]:
-    query = _summaries().where(episodes.c.run == run, episodes.c.split == split, is_current(episodes))
+    """Return the summaries of a split's current episodes, in the order stored."""
+    query = _select_summaries().where(episodes.c.run == run, episodes.c.split == split, is_current(episodes))
     query = query if policy is None else query.where(episodes.c.policy == policy)
     return _rows(connection, query if step is None else query.where(episodes.c.step == step))
 
 
 def first_of_each_policy(connection: Connection, run: int) -> list[Row]:
-    """Among the held-out episodes."""
+    """Return the summary of each policy's first held-out episode."""
     held_out = (episodes.c.run == run, episodes.c.split == "held_out", is_current(episodes))
     firsts = connection.scalars(select(func.min(episodes.c.id)).where(*held_out).group_by(episodes.c.policy))
-    return _rows(connection, _summaries().where(episodes.c.id.in_(firsts.all())))
+    return _rows(connection, _select_summaries().where(episodes.c.id.in_(firsts.all())))
 
 
-def wholes(connection: Connection, ids: Collection[int]) -> list[Row]:
-    return _rows(connection, _summaries().add_columns(episodes.c.episode).where(episodes.c.id.in_(ids)))
+def get_many(connection: Connection, ids: Collection[int]) -> list[Row]:
+    """Return the rows with these ids, each with its complete episode, in order of id."""
+    query = _select_summaries().add_columns(episodes.c.episode)
+    return _rows(connection, query.where(episodes.c.id.in_(ids)))
 
 
-def whole(connection: Connection, episode_id: int) -> Row | None:
-    return next(iter(wholes(connection, [episode_id])), None)
+def get(connection: Connection, episode_id: int) -> Row | None:
+    """Return one row with its complete episode, or None."""
+    return next(iter(get_many(connection, [episode_id])), None)
 
 
 def count(connection: Connection, run: int, split: str) -> int:
@@ -76,7 +88,10 @@ def current_ids(connection: Connection, run: int) -> list[int]:
 
 
 def held_out_means(connection: Connection, run: int, policy: str) -> Row:
-    """Unscored episodes have neither a reward nor a success, so they are in neither mean."""
+    """Return a policy's mean held-out reward and success, and its number of unscored episodes.
+
+    Unscored episodes have neither a reward nor a success, so they are in neither mean.
+    """
     query = select(
         func.avg(episodes.c.reward).label("reward"),
         func.avg(episodes.c.success, type_=Double).label("success"),
@@ -86,26 +101,27 @@ def held_out_means(connection: Connection, run: int, policy: str) -> Row:
 
 
 def first_of_each_case(connection: Connection, run: int) -> dict[str, int]:
-    """The id of the first scored episode of each scenario key, in any split."""
+    """Map each scenario key to the id of its first scored episode, in any split but "fork"."""
     query = select(episodes.c.scenario_key, func.min(episodes.c.id).label("first"))
     query = query.where(episodes.c.run == run, episodes.c.outcome != "unscored", episodes.c.split != "fork")
     return dict(connection.execute(query.group_by(episodes.c.scenario_key).order_by("first")).all())
 
 
 def first_unscored(connection: Connection, run: int) -> tuple[int, Row] | None:
-    """How many of the run's episodes are unscored, and the first of them."""
+    """Return how many of the run's episodes are unscored, with the first of them, or None if none is."""
     query = select(func.count(), func.min(episodes.c.id)).where(episodes.c.split != "fork")
     query = query.where(episodes.c.run == run, episodes.c.outcome == "unscored", is_current(episodes))
     total, first_id = connection.execute(query).one()
-    first = whole(connection, first_id) if total else None
+    first = get(connection, first_id) if total else None
     return None if first is None else (total, first)
 
 
 def add_fork(connection: Connection, episode: int, parent: int, turn: int) -> None:
+    """Record that `episode` repeats `parent` up to `turn`."""
     connection.execute(insert(forks).values(episode=episode, parent=parent, turn=turn))
 
 
 def related_forks(connection: Connection, episode: int) -> list[Row]:
-    """The one that made this episode, if any, and those made from it."""
+    """Return the fork that made this episode, if any, and the forks made from it."""
     query = select(forks, episodes.c.policy).join_from(forks, episodes, forks.c.episode == episodes.c.id)
     return _rows(connection, query.where((forks.c.episode == episode) | (forks.c.parent == episode)))

@@ -1,4 +1,7 @@
-"""Metric points, packed in blocks so that a curve is read in a few rows."""
+"""Metric points, packed in blocks so that a curve is read in a few rows.
+
+Each point carries the number of the write that added it, so a live chart can ask for only what is new.
+"""
 
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from itertools import groupby, pairwise
@@ -30,19 +33,20 @@ _NAMED = select(metric_names).where(metric_names.c.name.in_(bindparam("names")))
 _OF_RUN = select(_blocks.metric, _blocks.attempt, _blocks.block, _blocks.points).where(
     _blocks.run == bindparam("run")
 )
-# Apart and unordered, so that each uses its own index.
+# Two queries with no ORDER BY, so that each uses its own index.
 _OF_METRICS = _OF_RUN.where(_blocks.metric.in_(bindparam("metrics")))
 _WRITTEN_AFTER = _OF_RUN.where(_blocks.last_write > bindparam("after"))
 _ATTEMPTS = select(attempts.c.number, attempts.c.first_step).where(attempts.c.run == bindparam("run"))
 
 
 def add(connection: Connection, run: int, attempt: int, step: int, values: Mapping[str, float]) -> None:
+    """Append the metrics of one step."""
     steps = np.array([step], np.int64)
     add_curves(connection, run, attempt, {name: (steps, np.array([each])) for name, each in values.items()})
 
 
 def add_curves(connection: Connection, run: int, attempt: int, curves: Mapping[str, StepsAndValues]) -> None:
-    """Each call is one numbered write. A step that is written again has its newest value."""
+    """Append points to several curves, as one numbered write. A step written again has its newest value."""
     if not curves:
         return
     connection.execute(insert(metric_names).on_conflict_do_nothing(), [{"name": name} for name in curves])
@@ -79,7 +83,11 @@ def names_of(connection: Connection, run: int) -> list[str]:
 def read(
     connection: Connection, run: int, names: Collection[str] | None = None, after_write: int | None = None
 ) -> dict[str, StepsAndValues]:
-    """In rising steps, without those that a later attempt has taken over. An empty curve is left out."""
+    """Return the named curves, or all, as arrays in order of step.
+
+    Points that a later attempt has superseded are left out, and so are empty curves. With `after_write`,
+    only the points of later writes are returned.
+    """
     wanted = names_of(connection, run) if names is None else list(names)
     named: dict[int, str] = dict(connection.execute(_NAMED, {"names": wanted}).all())
     if after_write is None:

@@ -1,4 +1,12 @@
-"""The tables as they are today. Every change here needs a migration."""
+"""The store's tables, in SQLAlchemy Core. Every change here needs a migration.
+
+`runs` is the centre. Other tables refer to a run by its `number`, and their rows are deleted with it; users
+see only its `id`. Each start of a run's job is a row of `attempts`. Metrics (`metric_blocks`) and
+`episodes` record the attempt that produced them, so a resumed run can supersede steps without deleting any:
+see `is_current`. Checkpoints' weights, logs and event files are in the run's folder, and not here.
+
+A new migration goes in migrations/versions/, and its revision in `database.REVISIONS`.
+"""
 
 from sqlalchemy import (
     JSON,
@@ -26,7 +34,7 @@ def _run_key(primary_key: bool = True) -> Column[int]:
     )
 
 
-# Also the queue. Times are seconds since the epoch.
+# One row for each run. The queue is the rows whose status is "queued". Times are seconds since the epoch.
 runs = Table(
     "runs",
     metadata,
@@ -34,10 +42,10 @@ runs = Table(
     Column("id", Text, nullable=False, unique=True),
     Column("name", Text, nullable=False),
     Column("status", Text, nullable=False, index=True),
-    Column("attempt", Integer, nullable=False),
+    Column("attempt", Integer, nullable=False),  # The latest attempt, or 0 before the first start.
     Column("spec", JSON, nullable=False),
-    Column("sources", JSON, nullable=False),
-    Column("provenance", JSON, nullable=False),
+    Column("sources", JSON, nullable=False),  # Where each model that the run needs is loaded from.
+    Column("provenance", JSON, nullable=False),  # Facts that its job reported, such as versions.
     Column("progress", JSON),
     Column("error", Text),
     Column("created_at", Double, nullable=False),
@@ -45,11 +53,11 @@ runs = Table(
     Column("stop_requested_at", Double),
     Column("finished_at", Double),
     Column("metric_writes", Integer, nullable=False, server_default="0"),
-    Column("summary", JSON(none_as_null=True)),  # Worked out from metrics and episodes. NULL: not yet.
+    Column("summary", JSON(none_as_null=True)),  # Derived from metrics and episodes. NULL until then.
     Column("position", Integer, nullable=False, server_default="0"),  # In the queue: the lowest goes first.
-    # What its job was given. It is held until the job's processes are gone, so past the change of status.
+    # Its job's GPUs or CPU slot. Held until the job's processes are gone, which is after the status changes.
     Column("slot", JSON(none_as_null=True)),
-    Column("request_key", Text),  # A request that repeats it gets this run, and makes no other.
+    Column("request_key", Text),  # Idempotency key: a repeated request gets this run, and adds none.
     Column("origin", JSON(none_as_null=True)),  # The run that it was cloned or branched from.
     Column("sweep", Text),
     Column("cell", Integer),  # Its place in the sweep's grid.
@@ -67,7 +75,7 @@ sweeps = Table(
     metadata,
     Column("id", Text, primary_key=True),
     Column("name", Text, nullable=False),
-    Column("cells", JSON, nullable=False),  # Each is the grid's settings with one value each.
+    Column("cells", JSON, nullable=False),  # One for each combination of the grid's values.
     Column("seeds", JSON, nullable=False),
     Column("request_key", Text, unique=True),
     Column("created_at", Double, nullable=False),
@@ -79,10 +87,10 @@ attempts = Table(
     metadata,
     _run_key(),
     Column("number", Integer, primary_key=True),
-    Column("first_step", Integer, nullable=False),
+    Column("first_step", Integer, nullable=False),  # It supersedes earlier attempts from this step on.
     Column("last_event", Integer, nullable=False),
     Column("event_offset", Integer, nullable=False),
-    Column("evaluates_anew", Boolean, nullable=False, server_default="0"),  # Even if it trains no step.
+    Column("evaluates_anew", Boolean, nullable=False, server_default="0"),  # See `is_current`.
 )
 
 metric_names = Table(
@@ -100,11 +108,12 @@ metric_blocks = Table(
     Column("metric", Integer, ForeignKey("metric_names.id"), primary_key=True),
     Column("attempt", Integer, primary_key=True),
     Column("block", Integer, primary_key=True),
-    Column("last_write", Integer, nullable=False),  # Among the run's `metric_writes`.
+    Column("last_write", Integer, nullable=False),  # The run's `metric_writes` when last appended to.
     Column("points", LargeBinary, nullable=False),
     Index("ix_metric_blocks_last_write", "run", "last_write"),
 )
 
+# `episode` is the complete episode as JSON. The other columns place it, or copy what lists show of it.
 episodes = Table(
     "episodes",
     metadata,
@@ -136,7 +145,7 @@ episodes = Table(
     sqlite_autoincrement=True,  # Links hold these ids, so one is never used twice.
 )
 
-# Worked out from each episode's JSON, so that filters and searches never read that.
+# Derived from each episode's JSON by `storage.details`, so that filters and searches never read the JSON.
 episode_details = Table(
     "episode_details",
     metadata,
@@ -178,7 +187,11 @@ outages = Table(
 
 
 def is_current(table: Table) -> ColumnElement[bool]:
-    """False for a row whose step a later attempt has taken over. Such rows are kept, and hidden."""
+    """Return the SQL condition that no later attempt has superseded a row of `table`.
+
+    An attempt supersedes the steps from its `first_step` on. With `evaluates_anew` it also supersedes all
+    held-out episodes, even if it trains no step. Such rows are kept, and hidden.
+    """
     return ~exists().where(
         attempts.c.run == table.c.run,
         attempts.c.number > table.c.attempt,

@@ -1,4 +1,4 @@
-"""Sweeps. Their runs name them."""
+"""Sweeps. A run belongs to one through its `sweep` and `cell` columns."""
 
 from collections import defaultdict
 from typing import Any
@@ -14,7 +14,7 @@ def add(connection: Connection, **values: Any) -> None:
 
 
 def find(connection: Connection, reference: str | None = None) -> list[Row]:
-    """Those with that id or name, or all. Newest first, each with the number of its runs by status."""
+    """Return the sweeps with this id or name, or all, newest first, with their runs counted by status."""
     query = select(sweeps).order_by(sweeps.c.created_at.desc())
     counting = select(runs.c.sweep, runs.c.status, func.count()).group_by(runs.c.sweep, runs.c.status)
     if reference is not None:
@@ -30,4 +30,5 @@ def id_by_request_key(connection: Connection, key: str | None) -> str | None:
 
 
 def remove_empty(connection: Connection) -> None:
+    """Delete the sweeps that have no run left."""
     connection.execute(delete(sweeps).where(~exists().where(runs.c.sweep == sweeps.c.id)))

@@ -1,4 +1,7 @@
-"""Starting exports and reading their state. The work is done by a process that outlives the runner."""
+"""Exporting a checkpoint as a model folder, or to the Hugging Face Hub.
+
+This module starts exports and reads their state. The work is done by a process that outlives the runner.
+"""
 
 import json
 import re
@@ -26,39 +29,45 @@ _EPISODES_TRIED = 20
 
 
 class Exports:
+    """Starts and lists runs' exports. Their state is in their folders, and not in the database."""
+
     def __init__(self, runner: Runner, home: Home) -> None:
         self._runner, self._home = runner, home
-        self._one_start_at_a_time = threading.Lock()
+        self._start_lock = threading.Lock()
 
     def of_run(self, reference: str) -> list[Export]:
+        """Return the state of each export of a run."""
         folder = self._home.run_folder(self._runner.run(reference).id).exports
         states = (ExportFolder(folder / each.name[1:]).state() for each in sorted(folder.glob(".?*/")))
         return [state for state in states if state is not None]
 
     def file(self, reference: str, name: str, file: str) -> Path:
-        """Both names are looked up, never joined to a path as they came."""
+        """Return the path of one file of an export, or raise NotFound.
+
+        Both names come from a request, so they are looked up before they are joined to a path.
+        """
         for export in self.of_run(reference):
             if export.name == name and file in [each.name for each in export.files]:
                 return Path(export.folder, file)
         raise NotFound("The run has no such export, or the export has no such file. Export again.")
 
     def start(self, reference: str, request: ExportRequest) -> Export:
-        """An export that is under way, or up to date, is not made again."""
+        """Start an export, and return its state. One that is under way or up to date is not made again."""
         _check_destination(request)
         export, order = self._plan(self._runner.run(reference), request)
-        place = ExportFolder(Path(export.folder))
-        with self._one_start_at_a_time:
-            earlier = place.state()
+        export_folder = ExportFolder(Path(export.folder))
+        with self._start_lock:
+            earlier = export_folder.state()
             if earlier is not None and not earlier.is_finished:
                 if request.hub and (request.hub, request.public) != (earlier.hub, earlier.public):
                     raise BadInput(f"{earlier.name} is still {earlier.status}. Ask again when it is done.")
                 return earlier
             try:
-                if earlier is not None and earlier.files and _is_up_to_date(place, order):
+                if earlier is not None and earlier.files and _is_up_to_date(export_folder, order):
                     if earlier.status == "ready" and not request.hub:
                         return earlier
                     export.files, export.status = earlier.files, "uploading" if request.hub else "ready"
-                _begin(place, export, order)
+                _begin(export_folder, export, order)
             except OSError as error:
                 raise BadInput(f"The export could not be started on the runner: {error}.") from None
         return export
@@ -107,11 +116,12 @@ class Exports:
             checkpoint=source,
             base=base,
             revision=facts.revision,
-            cards=_cards(facts, request.hub),
+            cards=_build_cards(facts, request.hub),
             merge_lock=self._home.merge_lock,
         )
 
     def _training_prompt(self, run: Run) -> list[Message] | None:
+        """Return a prompt from the first training step, for the model card's example."""
         for each in self._runner.episodes(run.id, "train", 1)[:_EPISODES_TRIED]:
             for turn in self._runner.episode(each.id).episode.turns:
                 if turn.prompt and turn.player is None:
@@ -147,7 +157,7 @@ def _adapter_config(checkpoint: Path) -> dict[str, object] | None:
         raise BadInput(f"{file} is damaged: {error}. Export another checkpoint.") from None
 
 
-def _cards(facts: CardFacts, repository: str | None) -> list[Card]:
+def _build_cards(facts: CardFacts, repository: str | None) -> list[Card]:
     forms = [replace(facts, prompt=form) for form in prompt_forms(facts.prompt)] if facts.prompt else [facts]
     return [
         Card(prompt=each.prompt, text=model_card(each, None), hub_text=model_card(each, repository))
@@ -155,28 +165,28 @@ def _cards(facts: CardFacts, repository: str | None) -> list[Card]:
     ]
 
 
-def _is_up_to_date(place: ExportFolder, order: ExportOrder) -> bool:
-    built_at = (place.folder / "README.md").stat().st_mtime
+def _is_up_to_date(export_folder: ExportFolder, order: ExportOrder) -> bool:
+    built_at = (export_folder.folder / "README.md").stat().st_mtime
     saved_at = max(file.stat().st_mtime for file in order.checkpoint.glob("*.safetensors"))
-    return order.card_in(place.folder) is not None and built_at >= saved_at
+    return order.card_in(export_folder.folder) is not None and built_at >= saved_at
 
 
-def _begin(place: ExportFolder, export: Export, order: ExportOrder) -> None:
-    place.private.mkdir(parents=True, exist_ok=True)
+def _begin(export_folder: ExportFolder, export: Export, order: ExportOrder) -> None:
+    export_folder.private.mkdir(parents=True, exist_ok=True)
     # The last process may still be on its way out.
-    lock = locks.try_hold(place.lock, patience_seconds=10)
+    lock = locks.try_hold(export_folder.lock, patience_seconds=10)
     if lock is None:
         raise BadInput(f"{export.name} is being exported already. Ask again when it is done.")
     with lock:
-        place.report(export)
+        export_folder.report(export)
         if not export.is_finished:
-            place.order.write_text(order.model_dump_json(), encoding="utf-8")
-            _start_process(place, lock)
+            export_folder.order.write_text(order.model_dump_json(), encoding="utf-8")
+            _start_process(export_folder, lock)
 
 
-def _start_process(place: ExportFolder, lock: TextIO) -> None:
-    command = module_command("rollboard.backend.training.jobs.export", place.folder, unbuffered=True)
-    with place.log.open("wb") as log:
-        child = start_detached(command, place.private, log, lock)
+def _start_process(export_folder: ExportFolder, lock: TextIO) -> None:
+    command = module_command("rollboard.backend.training.jobs.export", export_folder.folder, unbuffered=True)
+    with export_folder.log.open("wb") as log:
+        child = start_detached(command, export_folder.private, log, lock)
     lock.write(str(child.pid))
     threading.Thread(target=child.wait, name="export", daemon=True).start()  # Leaves no zombie.

@@ -1,4 +1,4 @@
-"""Forks and re-runs. A child process plays them, beside the queue: they load models and users' code."""
+"""Forking and re-running stored episodes."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -23,11 +23,17 @@ from rollboard.storage import endpoints, episodes, runs
 from rollboard.storage.database import Database
 
 
-class Branches:
+class Forks:
+    """Plays forks and re-runs at once, outside the queue.
+
+    A child process does the playing, since it loads models and users' code.
+    """
+
     def __init__(self, home: Home, database: Database, catalog: Catalog) -> None:
         self._home, self._database, self._catalog = home, database, catalog
 
     def fork(self, number: int, request: ForkRequest) -> StoredEpisode:
+        """Replay an episode up to a turn, go on with other replies or another policy, and store it."""
         if not request.replies and request.policy is None:
             raise BadInput("Give a reply to play at that turn, a policy to hand over to, or both.")
         with self._database.reading() as connection:
@@ -36,7 +42,7 @@ class Branches:
             if request.turn > (last := parent.episode.last_fork_turn):
                 turns = f"1 to {last}" if last > 1 else "1"
                 raise BadInput(f"turn: this episode can be forked at turn {turns}.")
-            order = self._order(connection, [parent], request.endpoint)
+            order = self._build_order(connection, [parent], request.endpoint)
             order.fork, order.parent_policy = request, parent.policy
             if (policy := request.policy) is not None:
                 own = [each["name"] for each in runs.list_checkpoints(connection, run["number"])]
@@ -47,25 +53,22 @@ class Branches:
         if policy is not None:
             players.append(policy)
         where = {"run": run["number"], "attempt": run["attempt"], "split": "fork", "step": parent.step}
-        row = {
-            **where,
-            "policy": " + ".join(players),
-            **episode_row(PlayedEpisode(episode=episode)),
-        }
+        row = where | {"policy": " + ".join(players)} | episode_row(PlayedEpisode(episode=episode))
         with self._database.writing() as connection:
-            (branch,) = episodes.add(connection, [row])
-            episodes.add_fork(connection, branch, number, request.turn)
-            return find_episode(connection, branch)
+            (fork_id,) = episodes.add(connection, [row])
+            episodes.add_fork(connection, fork_id, number, request.turn)
+            return find_episode(connection, fork_id)
 
     def rerun(self, request: RerunRequest) -> list[Rerun]:
+        """Play stored episodes of one run again, and report how each went. Nothing is stored."""
         with self._database.reading() as connection:
             stored = [find_episode(connection, each) for each in request.episodes]
             if len({each.run_id for each in stored}) > 1:
                 raise BadInput("episodes: they must belong to one run.")
-            order = self._order(connection, stored, request.endpoint)
+            order = self._build_order(connection, stored, request.endpoint)
         return [Rerun(**each) for each in self._catalog.play("The re-run", order)]
 
-    def _order(
+    def _build_order(
         self, connection: Connection, stored: Sequence[StoredEpisode], endpoint: str | None
     ) -> BranchOrder:
         run = find_run(connection, stored[0].run_id)

@@ -1,4 +1,4 @@
-"""What the runner's machine has, and how much of it is in use."""
+"""The runner's machine: its cores, memory, disk and GPUs, and how much of each is in use."""
 
 import os
 import shutil
@@ -15,7 +15,8 @@ from rollboard.backend.schemas.queue import Gpu, Host
 _CPU_SAMPLE_SECONDS = 0.2
 
 
-def host_use(home: Home) -> Host:
+def host_usage(home: Home) -> Host:
+    """Measure the machine's present load. It blocks for a moment, to sample the CPU."""
     memory, disk = psutil.virtual_memory(), disk_of(home)
     return Host(
         name=socket.gethostname(),
@@ -30,6 +31,7 @@ def host_use(home: Home) -> Host:
 
 
 def disk_of(home: Home) -> Any:
+    """Return `shutil.disk_usage` of the disk that holds the runs' folders."""
     return shutil.disk_usage(home.runs if home.runs.exists() else home.path)
 
 
@@ -38,7 +40,7 @@ def usable_cores() -> int:
 
 
 def visible_gpus() -> list[str]:
-    """As CUDA_VISIBLE_DEVICES names them."""
+    """Return the GPUs that this process may use, as CUDA_VISIBLE_DEVICES names them."""
     every, chosen = [str(index) for index in range(_gpu_count())], os.environ.get("CUDA_VISIBLE_DEVICES")
     if chosen is None or not every:
         return every
@@ -62,7 +64,7 @@ def _gpu(index: int) -> Gpu:
     import pynvml
 
     def ask(question: Callable[[Any], Any]) -> Any:
-        """A card may not support a question, or may have dropped off the bus."""
+        """Return None if the card does not support the query, or has dropped off the bus."""
         try:
             return question(pynvml.nvmlDeviceGetHandleByIndex(index))
         except pynvml.NVMLError:

@@ -15,6 +15,7 @@ from rollboard.storage.database import Row
 
 
 def label_run(connection: Connection, run: Row, labels: Labels) -> None:
+    """Set those of a run's labels that are given. Only a finished run can be archived."""
     if labels.archived and run["status"] in UNFINISHED:
         raise BadInput(f"archived: run {run['id']} is {run['status']}. Stop it, or wait for its end.")
     if changes := labels.model_dump(exclude_none=True):
@@ -22,17 +23,20 @@ def label_run(connection: Connection, run: Row, labels: Labels) -> None:
 
 
 def users_of(connection: Connection, folder: RunFolder, within: Path) -> list[Row]:
-    """Other runs that load a model from there."""
+    """Return the other runs that load a model from `within`, a path in the run folder `folder`."""
     return [
         run
-        for run in runs.naming_files_of(connection, folder.path.name)
+        for run in runs.using_files_of(connection, folder.path.name)
         if run["id"] != folder.path.name
-        and any(_lies_in(each, within) for each in (*run["sources"].values(), run["provenance"].get("model")))
+        and any(_is_in(each, within) for each in (*run["sources"].values(), run["provenance"].get("model")))
     ]
 
 
 def delete_run(connection: Connection, home: Home, run: Row) -> None:
-    """Files go first, so that it works on a full disk."""
+    """Delete a run's files and rows. The files go first, so that it works on a full disk.
+
+    Raises BadInput if the run has a job, is being exported, or has checkpoints that another run needs.
+    """
     folder = home.run_folder(run["id"])
     if run["status"] in UNFINISHED or run["slot"] is not None:
         raise BadInput(
@@ -40,15 +44,17 @@ def delete_run(connection: Connection, home: Home, run: Row) -> None:
         )
     if any(locks.holders_note(each) is not None for each in folder.exports.glob(".*/*lock")):
         raise BadInput(f"Run {run['id']} is being exported. Delete it when that has ended.")
-    if needing := [
-        each["id"] for each in users_of(connection, folder, folder.path) if _still_needs(each, folder)
-    ]:
+    dependents = users_of(connection, folder, folder.path)
+    if needing := [each["id"] for each in dependents if _still_needs(each, folder)]:
         raise BadInput(
             f"The checkpoints of run {run['id']} are needed by {', '.join(needing)}, to train from or as an "
             "adapter's base. Delete those first, or archive this run instead."
         )
     try:
-        _remove(folder.path)
+        if folder.path.is_symlink():
+            folder.path.unlink()
+        elif folder.path.exists():
+            shutil.rmtree(folder.path)
     except OSError as error:
         raise BadInput(
             f"{error.filename or folder.path} cannot be deleted: {error.strerror or error}."
@@ -58,35 +64,29 @@ def delete_run(connection: Connection, home: Home, run: Row) -> None:
 
 
 def prune_checkpoints(connection: Connection, folder: RunFolder) -> None:
+    """Delete the oldest numbered checkpoints beyond the spec's limit, except those that a run uses."""
     run = runs.by_id(connection, folder.path.name)
     spec = run["spec"] if run else {}
-    kept = spec.get("grpo", {}).get("keep_checkpoints") or spec.get("trl", {}).get("save_total_limit")
-    if run is None or not kept:
+    limit = spec.get("grpo", {}).get("keep_checkpoints") or spec.get("trl", {}).get("save_total_limit")
+    if run is None or not limit:
         return
     listed = runs.list_checkpoints(connection, run["number"])
     numbered = [each["name"] for each in listed if checkpoints.step_of(each["name"]) is not None]
-    old = [
-        name for name in numbered[: -int(kept)] if not users_of(connection, folder, folder.checkpoints / name)
-    ]
+    surplus = numbered[: -int(limit)]
+    old = [name for name in surplus if not users_of(connection, folder, folder.checkpoints / name)]
     for name in old:
         shutil.rmtree(folder.checkpoints / name, ignore_errors=True)
     runs.remove_checkpoints(connection, run["number"], old)
 
 
 def _still_needs(run: Row, folder: RunFolder) -> bool:
+    """Return whether `run` may load from `folder` again: to start, to resume, or as its adapter's base."""
     if run["status"] in UNFINISHED:
         return True
-    is_base = run["spec"].get("tuning") != "full" and _lies_in(run["provenance"].get("model"), folder.path)
+    is_base = run["spec"].get("tuning") != "full" and _is_in(run["provenance"].get("model"), folder.path)
     return bool(run["kind"] == "train" and (run["status"] != "succeeded" or is_base))
 
 
-def _lies_in(source: str | None, folder: Path) -> bool:
+def _is_in(source: str | None, folder: Path) -> bool:
     path = Path(source or "")
     return path.is_absolute() and path.resolve().is_relative_to(folder.resolve())
-
-
-def _remove(path: Path) -> None:
-    if path.is_symlink():
-        path.unlink()
-    elif path.exists():
-        shutil.rmtree(path)

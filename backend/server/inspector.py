@@ -1,4 +1,4 @@
-"""What the endpoint page and its commands can ask of the runner."""
+"""The runner's side of the endpoint page and its commands: probing an environment, and playing by hand."""
 
 import json
 import threading
@@ -47,29 +47,36 @@ from rollboard.storage.database import Database
 MAX_SESSIONS = 32
 _SLOT_WAIT_SECONDS = 10.0
 _RESETS_TO_RESUME = 20
-_SWEEP_SECONDS = 0.1
+_IDLE_CHECK_SECONDS = 0.1
 
 
 class Inspector:
+    """Describes endpoints, previews prompts, and holds the sessions that users play turn by turn.
+
+    Sessions live in memory. Beyond `MAX_SESSIONS`, the least recently used is closed. Models and tokenizers
+    load in child processes.
+    """
+
     def __init__(self, home: Home, database: Database) -> None:
         self._home, self._database = home, database
         self._sessions: dict[str, LiveSession] = {}
-        # Two processes, so that a count never waits for a model.
+        # Two processes, so that counting tokens never waits for a model to reply.
         self._player, self._counter = Assistant(home.path), Assistant(home.path)
         self._token_counts = TokenCounts(self._counter)
 
     @contextmanager
     def running(self) -> Iterator[None]:
+        """Release idle sessions and model processes in the background, and all of them at the end."""
         done = threading.Event()
 
-        def sweep() -> None:
-            while not done.wait(_SWEEP_SECONDS):
+        def release_idle() -> None:
+            while not done.wait(_IDLE_CHECK_SECONDS):
                 for session in self._sessions.copy().values():
                     session.release_if_due()
                 self._player.close_if_idle()
                 self._counter.close_if_idle()
 
-        threading.Thread(target=sweep, name="inspector-sweep", daemon=True).start()
+        threading.Thread(target=release_idle, name="inspector-sweep", daemon=True).start()
         try:
             yield
         finally:
@@ -81,13 +88,15 @@ class Inspector:
                 session.release()
 
     def preflight(self, spec: RunSpec) -> Preflight:
+        """Run the preflight on a spec's endpoint, after releasing the inspector's sessions on it."""
         folder = self._pool(spec).slots.folder
         for session in self._sessions.copy().values():
             if session.pool.slots.folder == folder:
-                session.release()  # Or the cap could not be probed.
+                session.release()  # Otherwise the server's session cap could not be probed.
         return run_preflight(spec, self._home)
 
     def overview(self, values: dict[str, Any]) -> Overview:
+        """Describe an endpoint, and draft a spec for it. An unplayable one is reported in `problem`."""
         spec = whole_spec(values)
         description, failure = self._describe(spec, task_for(spec).first_scenarios[0])
         return Overview(
@@ -99,6 +108,7 @@ class Inspector:
         )
 
     def change_token(self, change: TokenChange) -> None:
+        """Save an endpoint's token, or forget it if the token is None."""
         try:
             url = http_url(change.url)
         except ValueError as error:
@@ -106,6 +116,7 @@ class Inspector:
         save_token(self._home, url, change.token)
 
     def preview(self, request: PreviewRequest) -> Preview:
+        """Render the prompt that the policy would get next. Its tokens are counted in the background."""
         spec = whole_spec(request.values)
         task = task_for(spec)
         if live := self._sessions.get(request.session or ""):
@@ -113,18 +124,19 @@ class Inspector:
         else:
             episode = Episode(scenario=task.first_scenarios[0], first_observation=request.observation)
         preview = Preview(task=task_info(task))
-        if (asked := next_request(task, episode)) is None:
+        if (prompt := next_request(task, episode)) is None:
             preview.problem = episode.error
             return preview
-        preview.messages = asked.messages
+        preview.messages = prompt.messages
         try:
-            preview.tokens = self._token_counts.count(self._locate("model", spec.model), asked.messages)
+            preview.tokens = self._token_counts.count(self._locate("model", spec.model), prompt.messages)
             preview.is_counting = preview.tokens is None
         except RollboardError as error:
             preview.why_no_count = str(error)
         return preview
 
     def start(self, request: SessionStart) -> Session:
+        """Open a session, and reset its environment."""
         spec = whole_spec(request.values)
         reset = task_for(spec).first_scenarios[0].reset_arguments if request.reset is None else request.reset
         if "seed" in reset:
@@ -144,6 +156,7 @@ class Inspector:
         return self._find(session).view()
 
     def step(self, session: str, move: Move) -> Session:
+        """Begin one turn, with the given action or a policy's reply. Poll `session` for the result."""
         live = self._find(session)
         spec = drafted(whole_spec(move.values), live.description)
         if move.action is not None:
@@ -155,6 +168,7 @@ class Inspector:
         return live.view()
 
     def save(self, session: str) -> int:
+        """Grade and store a session's episode, and return the episode's id."""
         live = self._find(session)
         return save_session(self._database, live.spec, live.description, live.graded())
 
@@ -163,22 +177,25 @@ class Inspector:
             live.close()
 
     def _policy_turn(self, spec: RunSpec, live: LiveSession, policy: str) -> Callable[[], Turn]:
-        """What can be refused at once is; the reply itself is left for later."""
+        """Return a function that gives the policy's turn.
+
+        Whatever can be refused is refused now. A model's reply, which is slow, waits for the call.
+        """
         task, episode = task_for(spec, live.description), live.episode.model_copy()
-        if (asked := next_request(task, episode)) is None:
+        if (prompt := next_request(task, episode)) is None:
             raise BadInput(episode.error)
         if policy in SCRIPTED_POLICIES:
-            (reply,) = scripted_policy(policy, task, spec.seed).reply([asked])
+            (reply,) = scripted_policy(policy, task, spec.seed).reply([prompt])
             if isinstance(reply, PolicyFailure):
                 raise BadInput(reply.cause)
-            return lambda: Turn(prompt=asked.messages, reply=reply, player=policy)
+            return lambda: Turn(prompt=prompt.messages, reply=reply, player=policy)
         source = self._locate("policy", spec.model if policy == "base" else policy)
 
         def ask_model() -> Turn:
             answer = self._player.ask(
-                source=source, messages=asked.messages, sampling=spec.sampling.model_dump()
+                source=source, messages=prompt.messages, sampling=spec.sampling.model_dump()
             )
-            return Turn(prompt=asked.messages, reply=Reply(**answer), player=policy)
+            return Turn(prompt=prompt.messages, reply=Reply(**answer), player=policy)
 
         return ask_model
 
@@ -203,7 +220,10 @@ class Inspector:
 
 
 def save_session(database: Database, spec: RunSpec, description: Description, episode: Episode) -> int:
-    """Returns the episode's number. Its split keeps it out of comparisons, and it names all who played."""
+    """Store a session's episode in a new run, and return the episode's id.
+
+    Its split, "inspector", keeps it out of comparisons. Its policy names everyone who played a turn.
+    """
     players = list(dict.fromkeys(turn.player or "" for turn in episode.turns))
     evaluation = spec.evaluation.model_copy(update={"policies": players[:32]})
     spec = spec.model_copy(update={"kind": "eval", "evaluation": evaluation})

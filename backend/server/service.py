@@ -1,4 +1,4 @@
-"""What the runner can be asked to do. The API is a thin layer over this."""
+"""`Runner`, the service behind the API. Start here to see what the server can do."""
 
 import time
 from collections.abc import Iterator, Sequence
@@ -34,16 +34,16 @@ from rollboard.backend.schemas.runs import (
 )
 from rollboard.backend.server.admission.catalog import Catalog
 from rollboard.backend.server.admission.pipeline import whole_spec
-from rollboard.backend.server.forks import Branches
+from rollboard.backend.server.forks import Forks
 from rollboard.backend.server.housekeeping import delete_run, label_run
 from rollboard.backend.server.inspector import Inspector
 from rollboard.backend.server.queries import comparisons, lineage, summaries
 from rollboard.backend.server.queries import episodes as browsing
-from rollboard.backend.server.queries.alerts import Warnings, group_totals
+from rollboard.backend.server.queries.alerts import HealthCache, group_totals
 from rollboard.backend.server.queries.lookup import find_episode, find_run
 from rollboard.backend.server.queries.metrics import cursor_of, read_curves
 from rollboard.backend.server.scheduling.attempts import resume_step
-from rollboard.backend.server.scheduling.ingest import ingest_sent
+from rollboard.backend.server.scheduling.ingest import ingest_http
 from rollboard.backend.server.scheduling.local_executor import local_pid
 from rollboard.backend.server.scheduling.queue import RunQueue
 from rollboard.backend.server.scheduling.supervisor import Supervisor
@@ -55,17 +55,30 @@ LOG_TAIL_BYTES = 64 * 1024
 
 
 class Runner:
+    """The service that owns a data folder: it admits and queues runs, and answers questions about them.
+
+    The API's routes are a thin layer over this class and its parts. `queue` admits and orders runs,
+    `supervisor` starts their jobs and stores their events, `catalog` knows the tasks, `inspector` probes
+    endpoints, and `forks` replays stored episodes. The runner itself never trains: jobs do, in processes
+    that outlive it. (To see how episodes are played, read `RolloutRunner` instead.)
+
+    Get one from `open_runner`, which also starts its threads. Methods are called from many threads at once.
+    A `reference` is a run's id or name, and `values` are a spec's settings before validation. A caller's
+    mistake raises BadInput, or its subclass NotFound.
+    """
+
     def __init__(self, home: Home, database: Database) -> None:
         self.home, self.database = home, database
         self.supervisor = Supervisor(home, database)
         self.inspector = Inspector(home, database)
         self.catalog = Catalog(home)
         self.queue = RunQueue(home, database, self.catalog, self.inspector, self.supervisor)
-        self.branches = Branches(home, database, self.catalog)
-        self._warnings = Warnings()
+        self.branches = Forks(home, database, self.catalog)
+        self._health = HealthCache()
         self._started = time.time_ns()
 
     def check(self, values: dict[str, Any]) -> AnySpec:
+        """Return the spec that `values` resolve to, without queueing it. Raises BadInput if it is refused."""
         spec = self.queue.check(values)[0]
         if isinstance(spec, OutsideSpec) or not needs_drafting(spec):
             return spec
@@ -75,20 +88,21 @@ class Runner:
         return drafted(spec, overview.description)
 
     def task_info(self, values: dict[str, Any]) -> TaskInfo:
-        """The task as these settings make it."""
+        """Describe the task as these settings configure it."""
         return self.catalog.info_with_data(whole_spec(values, self.catalog))
 
     def preflight(self, values: dict[str, Any]) -> Preflight:
         return self.inspector.preflight(whole_spec(values))
 
     def submit(self, values: dict[str, Any], key: str | None = None) -> Run:
+        """Admit a run and queue it. Repeating the idempotency `key` returns the same run."""
         return self.after_a_tick(self.queue.submit(values, key))
 
     def stop(self, reference: str) -> Run:
         return self.after_a_tick(self.queue.stop(reference))
 
     def after_a_tick(self, run_id: str) -> Run:
-        """So that a change to the queue shows in its own answer."""
+        """Run a supervisor tick and return the run, so that a change to the queue shows in its response."""
         self.supervisor.tick()
         return self.run(run_id)
 
@@ -98,7 +112,8 @@ class Runner:
         return self.run(row["id"])
 
     def delete(self, reference: str, confirmation: str) -> None:
-        self.supervisor.tick()  # A job that has just ended gives up its slot.
+        """Delete a run for good. `confirmation` must be the run's id."""
+        self.supervisor.tick()  # Lets a job that has just ended release its slot.
         with self.database.writing() as connection:
             row = find_run(connection, reference)
             if confirmation != row["id"]:
@@ -106,20 +121,26 @@ class Runner:
             delete_run(connection, self.home, row)
 
     def add_events(self, run_id: str, batch: Sequence[Envelope]) -> int:
-        """By id alone: a job's token is made from that, and any run could take it as its name."""
+        """Store events that a job posted, and return the number of the last one stored.
+
+        The run is found by id only. A job's token is derived from the id, and any run could take that id as
+        its name.
+        """
         with self.database.writing() as connection:
             if (row := runs.by_id(connection, run_id)) is None:
                 raise NotFound("There is no run with that id.")
-            return ingest_sent(connection, row, self.home.run_folder(run_id), batch)
+            return ingest_http(connection, row, self.home.run_folder(run_id), batch)
 
     def runs(self, search: str, limit: int, archived: bool = False) -> list[RunSummary]:
+        """List the runs that match every word of `search`, newest first."""
         with self.database.reading() as connection:
             return summaries.list_runs(connection, search, limit, archived)
 
     def run(self, reference: str) -> Run:
+        """Return a run in full, with its alerts, checkpoints and lineage."""
         with self.database.reading() as connection:
             row = find_run(connection, reference)
-            health = self._warnings.of(connection, row)
+            health = self._health.get(connection, row)
             stored = endpoints.preflight(connection, row["number"])
             preflight = None if stored is None else Preflight(**stored)
             alerts = [*health.alerts, *(preflight_alerts(preflight) if preflight else [])]
@@ -141,11 +162,13 @@ class Runner:
             )
 
     def metrics(self, reference: str, names: Sequence[str] | None) -> Metrics:
+        """Return the named metrics of a run, or all of them, as (step, value) points."""
         return {name: curve.points() for name, curve in self.curves([reference], names)[0].curves.items()}
 
     def curves(
         self, references: Sequence[str], names: Sequence[str] | None, cursors: Sequence[str] = ()
     ) -> list[RunCurves]:
+        """Return each run's curves as arrays. With a run's cursor, return only the points since then."""
         if cursors and len(cursors) != len(references):
             raise BadInput("after: give one for each run, or none. An empty one asks for whole curves.")
         with self.database.reading() as connection:
@@ -155,10 +178,11 @@ class Runner:
             ]
 
     def version(self) -> str:
-        """It changes whenever the store does."""
+        """Return a string that changes whenever the store does, for pages to poll."""
         return f"{self._started}.{self.database.version()}"
 
     def log(self, reference: str) -> str:
+        """Return the end of a job's log, at most `LOG_TAIL_BYTES`."""
         with self.database.reading() as connection:
             path = self.home.run_folder(find_run(connection, reference)["id"]).log
         if not path.exists():
@@ -177,15 +201,13 @@ class Runner:
             return find_episode(connection, episode_id)
 
     def episode_lines(self, reference: str, split: Split, step: int | None) -> Iterator[str]:
-        return browsing.episode_lines(
-            self.database, [each.id for each in self.episodes(reference, split, step)]
-        )
+        ids = [each.id for each in self.episodes(reference, split, step)]
+        return browsing.episode_lines(self.database, ids)
 
     def groups(self, reference: str, wanted: GroupFilter, offset: int = 0, limit: int = 20) -> Groups:
         with self.database.reading() as connection:
-            return browsing.find_groups(
-                connection, find_run(connection, reference)["number"], wanted, offset, limit
-            )
+            number = find_run(connection, reference)["number"]
+            return browsing.find_groups(connection, number, wanted, offset, limit)
 
     def scenario_curves(
         self, reference: str, split: Split, first_step: int = 0
@@ -217,6 +239,7 @@ class Runner:
 
 @contextmanager
 def open_runner(home: Home) -> Iterator[Runner]:
+    """Open the store and yield a runner, with its background threads going until the block ends."""
     with closing(open_database(home)) as database:
         runner = Runner(home, database)
         with runner.supervisor.running(), runner.inspector.running(), closing(runner.catalog):

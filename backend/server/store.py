@@ -1,4 +1,4 @@
-"""Opening a data folder's store."""
+"""Opening a data folder's store, and listing its runs when no server is up."""
 
 from contextlib import closing
 
@@ -11,6 +11,7 @@ from rollboard.storage.database import Database, UnreadableStore
 
 
 def open_database(home: Home) -> Database:
+    """Open the store, creating or migrating it if need be. Raises BadInput if it cannot be read."""
     try:
         database = Database(home.database)
     except UnreadableStore as error:
@@ -20,7 +21,7 @@ def open_database(home: Home) -> Database:
 
 
 def runs_without_a_server(home: Home, search: str, limit: int, archived: bool) -> list[RunSummary]:
-    """What a runner would list, without the second that it takes to import and start the API."""
+    """List runs as a runner would, without the second that it takes to import and start the API."""
     with closing(open_database(home)) as database:
         with database.reading() as connection:
             has_work = bool(runs.with_status(connection, UNFINISHED))

@@ -1,4 +1,4 @@
-"""The first promise: a program written against a release keeps working."""
+"""Compatibility of the public surface: a program written against a release keeps working."""
 
 import re
 

@@ -1,4 +1,4 @@
-"""The second promise: what a release stored opens, whole, in later ones."""
+"""Compatibility of stored data: later releases read everything that an earlier one stored."""
 
 import json
 
@@ -12,7 +12,7 @@ RECORDED = {each.stem: json.loads(each.read_text()) for each in sorted(STORES.gl
 
 
 def assert_holds(found, recorded, place):
-    """A later release may add fields."""
+    """Assert that `found` contains all that was recorded. A later release may add fields."""
     if isinstance(recorded, dict):
         for name, value in recorded.items():
             assert_holds(found[name], value, f"{place}.{name}")
@@ -40,7 +40,7 @@ def test_a_store_gives_back_all_that_it_held(home, revision):
 
 
 @pytest.mark.parametrize("archive", sorted(STORES.glob("archive-*.zip")), ids=lambda path: path.name)
-def test_an_archive_imports_whole(client, archive):
+def test_a_released_archive_imports_with_all_its_data(client, archive):
     (run,) = client.import_runs(archive)
     (recorded,) = (runs[run.id] for runs in RECORDED.values() if run.id in runs)
     assert len(recorded["episodes"]) == 10

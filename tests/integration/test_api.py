@@ -1,3 +1,5 @@
+"""How the API and its client handle bad input, missing things and non-finite numbers."""
+
 import httpx
 import pytest
 from support.planted import PlantedRun
@@ -54,13 +56,13 @@ def test_a_bad_spec_is_refused_before_it_is_queued(client, values, field):
     ],
     ids=lambda body: body[:30],
 )
-def test_a_malformed_body_is_the_senders_error(http, body):
+def test_a_malformed_body_is_a_client_error(http, body):
     response = http.post("/runs", content=body, headers={"Content-Type": "application/json"})
     assert response.status_code in (400, 413, 422)
     assert response.json()["detail"]
 
 
-def test_what_does_not_exist_is_said_so(client):
+def test_an_unknown_run_or_episode_raises_not_found(client):
     for call in (client.run, client.stop, client.metrics, client.log, client.episodes):
         for name in ("nope", "../health", "..", "a?b#c", ""):
             with pytest.raises(NotFound):

@@ -1,4 +1,4 @@
-"""The API's guard, over every route that the app has."""
+"""The API's token check, size limits and Host check, over every route that the app has."""
 
 import socket
 import stat
@@ -7,7 +7,7 @@ import sys
 
 import httpx
 import pytest
-from support.api_surface import operations, whole_schema
+from support.api_surface import full_schema, operations
 from support.hosts import RUNNER, in_own_network, new_home, port_of, started
 from support.planted import PlantedRun
 from support.planted_exports import plant_export
@@ -49,7 +49,7 @@ def token(own_home):
 
 
 def status_before_the_body(http, method, path, token, length):
-    """Only the headers are sent."""
+    """Send only a request's headers, and return the status of the response."""
     with socket.create_connection(("127.0.0.1", port_of(http.base_url)), timeout=60) as connection:
         head = f"{method} /api{path} HTTP/1.1\r\nHost: localhost\r\nAuthorization: Bearer {token}\r\n"
         connection.sendall(f"{head}Content-Length: {length}\r\n\r\n".encode())
@@ -58,7 +58,7 @@ def status_before_the_body(http, method, path, token, length):
 
 def test_the_route_table_holds_what_is_published_and_what_is_not(http, token):
     published = http.get("/openapi.json", headers=bearer(token)).json()["paths"]
-    assert {*published, "/inspector/token"} <= whole_schema()["paths"].keys()
+    assert {*published, "/inspector/token"} <= full_schema()["paths"].keys()
     assert {("GET", "/openapi.json"), ("GET", "/runs/mine/exports"), ("POST", "/runs")} <= set(GUARDED)
 
 
@@ -179,4 +179,4 @@ def test_no_generated_request_gets_a_500(tmp_path):
     subprocess.run([venv / "bin/pip", "install", "-q", "--no-compile", SCHEMATHESIS], check=True)
     flags = ["--seed", 1, "--max-examples", 25, "--phases", "fuzzing"]
     report = in_own_network("fuzzing", venv / "bin/schemathesis", tmp_path, *flags)
-    assert f"Tested: {sum(map(len, whole_schema()['paths'].values()))}" in report
+    assert f"Tested: {sum(map(len, full_schema()['paths'].values()))}" in report

@@ -1,4 +1,4 @@
-"""A run's way out: its archive, files of its metrics, and data frames."""
+"""Exporting a run: as an archive, as files of its metrics, and as data frames."""
 
 import csv
 import io
@@ -50,7 +50,9 @@ def contents(client, run):
 
 
 @pytest.mark.slow
-def test_a_trained_run_arrives_whole_and_its_checkpoints_work(runner, home, tiny_spec, elsewhere, tmp_path):
+def test_a_trained_run_is_imported_intact_and_its_checkpoints_work(
+    runner, home, tiny_spec, elsewhere, tmp_path
+):
     (there, other_home), run = elsewhere, runner.submit(tiny_spec)
     runner.supervisor.tick()
     with private_runner(home) as url, Client(url, home.token()) as client:
@@ -74,7 +76,7 @@ def test_a_trained_run_arrives_whole_and_its_checkpoints_work(runner, home, tiny
     assert (pair.n, pair.ties) == (6, 6)
 
 
-def test_an_imported_table_still_pairs_after_the_journey(client, elsewhere, tmp_path):
+def test_an_imported_table_still_pairs_after_archiving_and_importing(client, elsewhere, tmp_path):
     (run,) = client.import_runs(saved(tmp_path, as_csv(TABLE)))
     client.save_archive(run.id, tmp_path / "run.zip")
     assert contents(elsewhere[0], elsewhere[0].import_runs(tmp_path / "run.zip")[0].id) == contents(

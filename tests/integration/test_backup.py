@@ -65,10 +65,10 @@ def test_nothing_is_written_over_and_a_damaged_backup_changes_nothing(home, else
         restore_backup(home, file)
     with tarfile.open(file) as archive:
         last = archive.getmembers()[-1]
-    whole = file.read_bytes()
+    complete = file.read_bytes()
     for content, words in [
-        (whole[: last.offset], "cut short"),
-        (whole[: last.offset_data + 10], "unexpected end"),
+        (complete[: last.offset], "cut short"),
+        (complete[: last.offset_data + 10], "unexpected end"),
         (b"my notes", "not a Rollboard backup"),
         (b"", "not a Rollboard backup"),
     ]:

@@ -1,4 +1,4 @@
-"""What every executor must do. test_ray.py runs this file again, against a Ray cluster."""
+"""The contract of every executor. test_ray.py runs this file again, against a Ray cluster."""
 
 import json
 import os
@@ -39,7 +39,7 @@ def gate(home, settings):
 
 @contextmanager
 def runner_process(home, port=0):
-    """It ends by SIGKILL."""
+    """Yield a client of a runner in its own process, which is ended with SIGKILL."""
     with (
         server(home, [*ROLLBOARD, "runner", "--port", str(port)]) as (_, url),
         Client(url, home.token()) as client,

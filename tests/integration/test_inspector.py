@@ -19,15 +19,15 @@ def server():
         yield server
 
 
-def settled(client, session):
+def wait_for_turn(client, session):
     wait_until(lambda: client.session(session.id).working_on is None)
     return client.session(session.id)
 
 
 def play(client, values, *moves, session=None):
-    session = session or settled(client, client.start_session(values, {"length": 9}, 8))
+    session = session or wait_for_turn(client, client.start_session(values, {"length": 9}, 8))
     for move in moves:
-        session = settled(client, client.step(session.id, values, move))
+        session = wait_for_turn(client, client.step(session.id, values, move))
     return session
 
 

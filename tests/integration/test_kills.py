@@ -1,4 +1,4 @@
-"""SIGKILL at random moments, a full disk, and the kernel's own killer."""
+"""Surviving SIGKILL at random moments, a full disk, and the kernel's out-of-memory killer."""
 
 import os
 import random
@@ -24,11 +24,11 @@ from rollboard.backend.schemas.events import Envelope
 
 pytestmark = pytest.mark.slow
 
-MOMENTS = 50
-_BYTES_A_POINT = 13
+KILLS = 50
+_BYTES_PER_POINT = 13
 
 
-class Night:
+class BusyRunner:
     """A runner with two slots, which is kept busy with evaluations and one training run at a time."""
 
     def __init__(self, home, training):
@@ -59,14 +59,14 @@ class Night:
                 if not own:
                     client.submit(values)
 
-    def going(self, kind):
+    def running_job(self, kind):
         found = (self.client.run(run.id) for run in self.client.queue().running if run.kind == kind)
         return next((run for run in found if run.pid), None)
 
     def wait_for_a_job(self, kind):
         def is_ready():
             self.refill(self.client)
-            run = self.going(kind)
+            run = self.running_job(kind)
             return (
                 run
                 if run and (kind == "eval" or (run.progress and run.progress.phase != "downloading"))
@@ -77,54 +77,52 @@ class Night:
 
 
 def test_fifty_kills_lose_nothing_and_repeat_nothing(home, tiny_spec):
-    rng, gate, struck, delays = random.Random(7), Gate(home), Counter(), []
+    rng, gate, kills, delays = random.Random(7), Gate(home), Counter(), []
     training = overlay(
         tiny_spec, {"steps": 30, "grpo": {"keep_checkpoints": 2}, "evaluation": {"validate_every": 5}}
     )
-    with closing(Night(home, training)) as night:
-        expected = results_of(night.client, home, finished(night.client, night.client.submit(training), 600))
-        while struck.total() < MOMENTS:
+    with closing(BusyRunner(home, training)) as busy:
+        expected = results_of(busy.client, home, finished(busy.client, busy.client.submit(training), 600))
+        while kills.total() < KILLS:
             victims = rng.choice(
-                ["job", "job", "keeper", "runner", "runner", "job runner", "job keeper runner"]
+                ["job", "job", "watchdog", "runner", "runner", "job runner", "job watchdog runner"]
             ).split()
             kind, pause = "train" if rng.random() < 0.25 else "eval", rng.uniform(0, 2.5)
-            run = night.wait_for_a_job(kind)
-            threading.Timer(rng.uniform(0, pause), night.refill, [night.client]).start()
+            run = busy.wait_for_a_job(kind)
+            threading.Timer(rng.uniform(0, pause), busy.refill, [busy.client]).start()
             with suppress(psutil.NoSuchProcess):  # The job ended first, and another moment is drawn.
                 job = psutil.Process(run.pid)
-                processes = {"job": job, "keeper": job.parent(), "runner": night.process}
+                processes = {"job": job, "watchdog": job.parent(), "runner": busy.process}
                 time.sleep(pause)
                 for name in victims:
                     processes[name].kill()
-                struck[" ".join(victims)] += 1
+                kills[" ".join(victims)] += 1
             if "runner" in victims:
-                night.start()
+                busy.start()
             if victims != ["runner"]:
                 killed_at = time.monotonic()
                 wait_until(
-                    lambda run=run: (
-                        (now := night.client.run(run.id)).is_finished or now.attempt > run.attempt
-                    ),
+                    lambda run=run: (now := busy.client.run(run.id)).is_finished or now.attempt > run.attempt,
                     15,
                 )
                 delays.append(time.monotonic() - killed_at)
         time.sleep(3)
-        for run in night.client.runs():
-            if finished(night.client, run, 600).status != "succeeded":
-                assert night.client.run(run.id).error
-                assert finished(night.client, night.client.resume(run.id), 600).status == "succeeded"
-        runs = [night.client.run(run.id) for run in night.client.runs()]
+        for run in busy.client.runs():
+            if finished(busy.client, run, 600).status != "succeeded":
+                assert busy.client.run(run.id).error
+                assert finished(busy.client, busy.client.resume(run.id), 600).status == "succeeded"
+        runs = [busy.client.run(run.id) for run in busy.client.runs()]
         for run in runs:
             assert len(set(starts := gate.starts(run))) == len(starts)
             if run.kind == "train":
-                assert results_of(night.client, home, run) == expected
+                assert results_of(busy.client, home, run) == expected
             else:
-                assert sorted(each.seed for each in night.client.episodes(run.id)) == list(range(1000, 1400))
+                assert sorted(each.seed for each in busy.client.episodes(run.id)) == list(range(1000, 1400))
         wait_until(lambda: not processes_in(home.runs), 15)
     events = _assert_each_event_is_stored_once(home)
     resumes = Counter(run.kind for run in runs for _ in range(run.attempt - 1))
     assert resumes["train"] >= 3 and resumes["eval"] >= 10
-    print(f"{struck}; {len(runs)} runs; resumes {resumes}; {events} events; noticed in {max(delays):.1f} s")
+    print(f"{kills}; {len(runs)} runs; resumes {resumes}; {events} events; noticed in {max(delays):.1f} s")
 
 
 def _assert_each_event_is_stored_once(home):
@@ -144,7 +142,7 @@ def _assert_each_event_is_stored_once(home):
                 f"SELECT total(length(points)) FROM metric_blocks {own[0]}", own[1]
             ).fetchone()
             assert episodes == sum(len(getattr(each.event, "episodes", ())) for each in written)
-            assert size == _BYTES_A_POINT * sum(len(getattr(each.event, "values", ())) for each in written)
+            assert size == _BYTES_PER_POINT * sum(len(getattr(each.event, "values", ())) for each in written)
             total += len(written)
     return total
 
@@ -162,8 +160,8 @@ def test_a_full_disk(tiny_model, tmp_path):
 
 
 @pytest.fixture
-def small_group():
-    """A control group with 30 MB of memory."""
+def small_cgroup():
+    """Yield a cgroup with 30 MB of memory."""
     for parent, limit in (("memory", "memory.limit_in_bytes"), ("", "memory.max")):
         group = Path("/sys/fs/cgroup", parent, f"rollboard-test-{os.getpid()}")
         with suppress(OSError):
@@ -178,9 +176,9 @@ def small_group():
     pytest.skip("This user may make no control group with a memory limit.")
 
 
-def test_a_job_that_the_kernel_kills_is_said_to_have_run_out_of_memory(small_group, client, home, tiny_spec):
+def test_a_job_that_the_kernel_kills_is_said_to_have_run_out_of_memory(small_cgroup, client, home, tiny_spec):
     run = client.submit(tiny_spec)
-    (small_group / "cgroup.procs").write_text(str(wait_until(lambda: client.run(run.id).pid)))
+    (small_cgroup / "cgroup.procs").write_text(str(wait_until(lambda: client.run(run.id).pid)))
     lost = finished(client, run)
     assert (lost.status, lost.error[:30]) == ("lost", "The machine ran out of memory,")
     assert finished(client, client.resume(run.id)).status == "succeeded"

@@ -173,7 +173,7 @@ def test_signing_in_leads_only_to_this_server(http, wanted):
     assert sign_in(http, wanted=wanted).headers["Location"] == "/"
 
 
-def test_the_login_page_keeps_text_as_text(http):
+def test_the_login_page_escapes_html(http):
     assert "<script" not in http.get("/login", params={"next": '/"><script>'}).text
 
 
@@ -205,10 +205,10 @@ def test_guessing_locks_out_the_guesser_alone(http):
     assert sign_in(http).status_code == 303
 
 
-def test_guesses_from_many_addresses_are_limited_and_the_lock_passes(monkeypatch):
+def test_guesses_from_many_addresses_are_limited_and_the_lockout_expires(monkeypatch):
     monkeypatch.setattr(login, "time", clock := Clock())
     lock = login.Password(PASSWORD)
-    for address in range(login.GUESSES_BY_ALL):
+    for address in range(login.MAX_GUESSES_OVERALL):
         assert lock.seconds_to_wait(str(address)) == 0 and not lock.accepts("guess", str(address))
     assert lock.seconds_to_wait("new") == login.WINDOW_SECONDS
     clock.now += login.WINDOW_SECONDS
@@ -228,10 +228,10 @@ def test_a_session_expires(monkeypatch):
     known.begin(HTTPConnection(scope), response, "ada", "http://localhost")
     cookie = response.headers["Set-Cookie"].partition(";")[0].encode()
     visit = HTTPConnection({**scope, "headers": [(b"cookie", cookie)]})
-    session = known.of(visit)
+    session = known.find(visit)
     assert session.user == "ada"
     monkeypatch.setattr(time, "time", lambda: session.ends_at + 1)
-    assert known.of(visit) is None and not known.is_open(session)
+    assert known.find(visit) is None and not known.is_open(session)
 
 
 @pytest.mark.parametrize(
@@ -275,21 +275,21 @@ def test_anything_else_from_the_provider_is_refused(http, provider, changes, wor
 
 
 def test_a_sign_in_ends_once_and_in_the_browser_that_began_it(http, provider):
-    def way_back(browser):
+    def callback_url(browser):
         return browser.get(browser.post("/login/provider").headers["Location"]).headers["Location"]
 
     with httpx.Client(base_url=http.base_url, trust_env=False) as other:
-        others = way_back(other)
+        others = callback_url(other)
     assert http.get(others).status_code == 400
-    own = way_back(http)
+    own = callback_url(http)
     assert http.get(others).status_code == 400 and not is_signed_in(http)
     assert [http.get(own).status_code for _ in range(2)] == [303, 400]
 
 
 def test_a_provider_that_is_down_is_named_and_the_password_still_works(http, provider):
-    way_back = http.get(http.post("/login/provider").headers["Location"]).headers["Location"]
+    callback_url = http.get(http.post("/login/provider").headers["Location"]).headers["Location"]
     provider.is_down = True
-    answer = http.get(way_back)
+    answer = http.get(callback_url)
     assert answer.status_code == 502 and "127.0.0.1 gave no usable answer" in answer.text
     assert sign_in(http).status_code == 303
 

@@ -1,4 +1,4 @@
-"""Slots, the order of the queue, and looking after runs."""
+"""Slots, the order of the queue, labelling and deleting runs, and the runner's settings."""
 
 import threading
 from concurrent.futures import ThreadPoolExecutor
@@ -231,7 +231,7 @@ def test_the_host_reports_each_gpu_even_one_that_does_not_answer(home, monkeypat
     monkeypatch.setattr(pynvml, "nvmlDeviceGetName", lambda _: "A card")
     monkeypatch.setattr(pynvml, "nvmlDeviceGetUtilizationRates", lambda _: SimpleNamespace(gpu=40))
     monkeypatch.setattr(pynvml, "nvmlDeviceGetMemoryInfo", lambda _: SimpleNamespace(used=1, total=8))
-    found = host.host_use(home)
+    found = host.host_usage(home)
     assert [(each.name, each.percent, each.memory_total) for each in found.gpus] == [
         ("A card", 40, 8),
         ("No answer", None, None),

@@ -24,7 +24,7 @@ EXPERT = {"kind": "eval", "task": "bank", "evaluation": {"policies": ["expert"],
 
 @pytest.fixture
 def held():
-    """A spec whose job waits on its server until the event is set."""
+    """Yield a spec whose job blocks on its server, and the event that releases it."""
     release = threading.Event()
     with scripted_server(lambda *_: release.wait() and observation({"status": "resolved"}, 1, True)) as url:
         yield {**EXPERT, "endpoint": url}, release
@@ -49,7 +49,7 @@ def test_runs_wait_their_turn_and_a_queued_one_can_be_stopped(client, held):
     assert client.stop(first.id).status == "succeeded"
 
 
-def test_killing_the_keeper_ends_the_job_and_its_server(client, home):
+def test_killing_the_watchdog_ends_the_job_and_its_server(client, home):
     run = Gate(home).held(client)
     psutil.Process(run.pid).parent().kill()
     lost = finished(client, run)

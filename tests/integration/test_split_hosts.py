@@ -6,7 +6,7 @@ import httpx
 import pytest
 from playwright.sync_api import expect
 from support.browser import guarded_page
-from support.hosts import RUNNER, SERVE, Front, http_server, new_home, port_of, started
+from support.hosts import RUNNER, SERVE, FaultyProxy, http_server, new_home, port_of, started
 from support.planted import RIGHT, WRONG, PlantedRun
 from support.planted_exports import plant_export
 from support.processes import command
@@ -26,7 +26,7 @@ from rollboard.backend.core.versions import own_version, release
 from rollboard.pages.runs.export import MAX_DOWNLOAD_BYTES
 
 OURS = own_version()
-A_PATCH_ON = "{}.{}.99".format(*release(OURS))
+LATER_PATCH = "{}.{}.99".format(*release(OURS))
 OLDER, NEWER = "0.0.9", "99.0.0"
 UNKNOWN_SHAPE, UNKNOWN_ROUTE = (200, b'{"runs": []}'), (404, b'{"detail":"Not Found"}')
 
@@ -42,65 +42,65 @@ def run(gpu_host):
 
 
 @pytest.fixture(scope="module")
-def running_front(gpu_host, run):
-    with started(gpu_host, RUNNER) as url, Front().before(url) as front:
-        yield front
+def running_proxy(gpu_host, run):
+    with started(gpu_host, RUNNER) as url, FaultyProxy().in_front_of(url) as proxy:
+        yield proxy
 
 
 @pytest.fixture
-def front(running_front):
-    running_front.__init__()
-    return running_front
+def proxy(running_proxy):
+    running_proxy.__init__()
+    return running_proxy
 
 
 @pytest.fixture
-def client(front, gpu_host):
-    with ArchiveClient(front.url, gpu_host.token()) as client:
+def client(proxy, gpu_host):
+    with ArchiveClient(proxy.url, gpu_host.token()) as client:
         yield client
 
 
 @pytest.fixture(scope="module")
 def laptop(tmp_path_factory, gpu_host):
-    """Its token is in its file, which a test can change while the dashboard is up."""
+    """Return the dashboard's data folder. A test can change its token file while the dashboard is up."""
     home = new_home(tmp_path_factory)
     (home.path / "token").write_text(gpu_host.token())
     return home
 
 
 @pytest.fixture(scope="module")
-def url(running_front, laptop):
-    with started(laptop, SERVE, ROLLBOARD_URL=running_front.url) as url:
+def url(running_proxy, laptop):
+    with started(laptop, SERVE, ROLLBOARD_URL=running_proxy.url) as url:
         yield url
     assert {file.name for file in laptop.path.iterdir()} == {"token", "server.log"}
 
 
 @pytest.fixture
-def page(front):
+def page(proxy):
     with guarded_page() as page:
         yield page
 
 
 @pytest.mark.parametrize("status", [502, 503, 504])
-def test_a_gateways_error_means_that_the_runner_is_unreachable(client, front, run, tmp_path, status):
+def test_a_gateways_error_means_that_the_runner_is_unreachable(client, proxy, run, tmp_path, status):
     (export,) = client.exports(run.id)
-    front.status = status
+    proxy.status = status
     for call in (client.runs, lambda: client.download_export(export, tmp_path / "new")):
         with pytest.raises(RunnerUnreachable, match=f"proxy in front of it says HTTP {status}"):
             call()
-    front.status = None
+    proxy.status = None
     assert client.run(run.id).name == "far away"
 
 
-def test_a_missing_token_and_a_wrong_one_are_told_apart(front, home, monkeypatch):
+def test_a_missing_token_and_a_wrong_one_are_told_apart(proxy, home, monkeypatch):
     monkeypatch.setenv("ROLLBOARD_HOME", str(home.path))
-    monkeypatch.setenv("ROLLBOARD_URL", front.url)
+    monkeypatch.setenv("ROLLBOARD_URL", proxy.url)
     with Client() as client, pytest.raises(TokenRefused, match="ROLLBOARD_TOKEN is not set"):
         client.runs()
     monkeypatch.setenv("ROLLBOARD_TOKEN", "wrong")
     with Client() as client, pytest.raises(TokenRefused, match="refused the token"):
         client.runs()
     with pytest.raises(BadInput, match="one line") as refusal:
-        Client(front.url, "two\nlines")
+        Client(proxy.url, "two\nlines")
     assert "two" not in str(refusal.value)
 
 
@@ -112,7 +112,7 @@ def test_a_missing_token_and_a_wrong_one_are_told_apart(front, home, monkeypatch
         ((301, {"Location": "https://runner.example.org/api/runs"}, b""), "redirects to https://runner"),
     ],
 )
-def test_a_wrong_url_is_said_to_be_one(answer, words):
+def test_a_url_that_is_not_a_runners_is_reported(answer, words):
     with (
         http_server(lambda *_: answer) as url,
         Client(url, "any") as client,
@@ -121,11 +121,11 @@ def test_a_wrong_url_is_said_to_be_one(answer, words):
         client.runs()
 
 
-def test_a_compatible_release_costs_no_request_and_no_warning(client, front, run, caplog):
-    front.version = A_PATCH_ON
+def test_a_compatible_release_costs_no_request_and_no_warning(client, proxy, run, caplog):
+    proxy.version = LATER_PATCH
     assert client.run(run.id).name == "far away"
-    assert (client.runner_version, client.version_warning, caplog.text) == (A_PATCH_ON, None, "")
-    assert front.asked == [f"/api/runs/{run.id}"]
+    assert (client.runner_version, client.version_warning, caplog.text) == (LATER_PATCH, None, "")
+    assert proxy.requested_paths == [f"/api/runs/{run.id}"]
 
 
 @pytest.mark.parametrize("has_header", [True, False])
@@ -134,25 +134,25 @@ def test_a_compatible_release_costs_no_request_and_no_warning(client, front, run
     [(OLDER, f"Upgrade the runner to {OURS}"), (NEWER, f"Upgrade this install to {NEWER}")],
 )
 def test_another_release_works_as_far_as_it_can_and_is_named(
-    client, front, caplog, has_header, version, advice
+    client, proxy, caplog, has_header, version, advice
 ):
-    front.version, front.has_header = version, has_header
+    proxy.version, proxy.has_header = version, has_header
     named = f"is Rollboard {version}, and this install is {OURS}. {advice}"
     assert client.runs() == client.runs() != []
     assert caplog.text.count(named) == 1
-    assert front.asked.count("/api/health") == (0 if has_header else 1)
+    assert proxy.requested_paths.count("/api/health") == (0 if has_header else 1)
     with pytest.raises(NotFound):
         client.run("nope")
     with pytest.raises(BadInput, match=named):
         client.check({"task": "bank", "a_newer_setting": 1})
-    for front.answers["/api/runs"] in (UNKNOWN_SHAPE, UNKNOWN_ROUTE):
+    for proxy.answers["/api/runs"] in (UNKNOWN_SHAPE, UNKNOWN_ROUTE):
         with pytest.raises(VersionMismatch, match=named):
             client.runs()
 
 
-def test_a_command_names_the_mismatch_beside_its_result(front, gpu_host, home):
-    front.version = NEWER
-    remote = {"ROLLBOARD_URL": front.url, "ROLLBOARD_TOKEN": gpu_host.token()}
+def test_a_command_names_the_mismatch_beside_its_result(proxy, gpu_host, home):
+    proxy.version = NEWER
+    remote = {"ROLLBOARD_URL": proxy.url, "ROLLBOARD_TOKEN": gpu_host.token()}
     result = command(home, "runs", "--json", **remote)
     assert (result.returncode, result.stdout[0]) == (0, "[")
     assert f"Upgrade this install to {NEWER}" in result.stderr
@@ -163,17 +163,17 @@ def test_a_dashboard_refuses_a_malformed_runner_url(home):
     assert (result.returncode, "not usable" in result.stderr) == (2, True)
 
 
-def test_an_export_streams_as_a_zip_or_says_why_not(url, front, client, run, tmp_path):
+def test_an_export_streams_as_a_zip_or_says_why_not(url, proxy, client, run, tmp_path):
     def get(name):
         return httpx.get(f"{url}/downloads/{run.id}/{name}.zip", trust_env=False)
 
     (tmp_path / "export.zip").write_bytes(get("trained-adapter").content)
     assert unzipped(tmp_path / "export.zip") == ADAPTER
     assert get("nope").status_code == 404
-    front.answers[f"/api/runs/{run.id}/exports/trained-adapter/README.md"] = (200, b"cut")
+    proxy.answers[f"/api/runs/{run.id}/exports/trained-adapter/README.md"] = (200, b"cut")
     with pytest.raises(RollboardError, match="has changed on the runner"):
         list(client.export_as_zip(client.exports(run.id)[0]))
-    front.status = 502
+    proxy.status = 502
     assert "does not answer" in get("trained-adapter").text
 
 
@@ -183,7 +183,7 @@ def test_without_a_login_the_dashboard_does_not_answer_a_proxy(url):
 
 
 @pytest.mark.slow
-def test_a_page_says_what_is_wrong_and_recovers_with_no_click(page, url, front, laptop, gpu_host, run):
+def test_a_page_says_what_is_wrong_and_recovers_with_no_click(page, url, proxy, laptop, gpu_host, run):
     def comes_back_from(heading, words, repair):
         page.goto(f"{url}/run?id={run.id}")
         expect(page.locator(".rb-notice", has_text=heading)).to_contain_text(words)
@@ -191,14 +191,14 @@ def test_a_page_says_what_is_wrong_and_recovers_with_no_click(page, url, front, 
         expect(page.locator(".rb-title")).to_have_text("far away")
         expect(page.get_by_text(heading)).to_have_count(0)
 
-    front.status = 503
-    comes_back_from("The runner cannot be reached", "HTTP 503", front.__init__)
+    proxy.status = 503
+    comes_back_from("The runner cannot be reached", "HTTP 503", proxy.__init__)
     (file := laptop.path / "token").write_text("wrong")
     comes_back_from("needs its token", "ROLLBOARD_TOKEN", lambda: file.write_text(gpu_host.token()))
-    front.version, front.answers = OLDER, {"/api/inspector/store-version": UNKNOWN_ROUTE}
-    comes_back_from("needs matching versions", f"is Rollboard {OLDER}, and this install is", front.__init__)
+    proxy.version, proxy.answers = OLDER, {"/api/inspector/store-version": UNKNOWN_ROUTE}
+    comes_back_from("needs matching versions", f"is Rollboard {OLDER}, and this install is", proxy.__init__)
 
-    front.version = NEWER
+    proxy.version = NEWER
     page.reload()
     expect(page.locator(".rb-notice", has_text="The versions differ")).to_contain_text(NEWER)
     expect(page.locator(".rb-title")).to_have_text("far away")

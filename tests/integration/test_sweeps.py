@@ -26,7 +26,11 @@ sweep:
 
 
 def plant_sweep(home, cells):
-    """For each beta, each seed's (validation rate, held-out successes of 10), or a status with no score."""
+    """Store a finished sweep over grpo.beta, without running it.
+
+    `cells` maps each beta to a result for each seed: (validation success rate, held-out successes of 10),
+    or the status of a run that has no score.
+    """
     with closing(open_database(home)) as database:
         seeds = list(range(max(map(len, cells.values()))))
         with database.writing() as connection:

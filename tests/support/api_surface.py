@@ -1,4 +1,4 @@
-"""Every operation that the API has, from its own route table, so that a new one is tested by itself."""
+"""Every operation of the API, read from its route table, so that a new route is tested automatically."""
 
 import re
 
@@ -9,7 +9,7 @@ from rollboard.backend.server.api.app import create_api
 
 
 def operations(value="1"):
-    """Each as a method and a path, with `value` for every parameter."""
+    """Return every operation as (method, path), with `value` for each path parameter."""
     return sorted(
         (method, re.sub(r"\{[^}]+\}", value, route.path))
         for route in iter_route_contexts(create_api().routes)
@@ -17,8 +17,8 @@ def operations(value="1"):
     )
 
 
-def whole_schema():
-    """With the internal routes, which the published one leaves out."""
+def full_schema():
+    """Return the OpenAPI schema with the internal routes, which the published one leaves out."""
 
     flat = FastAPI()
     for route in iter_route_contexts(create_api().routes):

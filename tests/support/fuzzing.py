@@ -9,7 +9,7 @@ from rollboard.backend.client.public import Client
 from rollboard.backend.config.spec import RunSpec
 from rollboard.backend.core import locks
 from rollboard.backend.core.home import Home
-from support.api_surface import whole_schema
+from support.api_surface import full_schema
 from support.hosts import RUNNER, require_own_network, started
 from support.planted import INVALID, RIGHT, WRONG, PlantedRun
 from support.processes import environment
@@ -27,7 +27,10 @@ def plant(home):
 
 
 def with_real_values(schema, runs):
-    """Or nearly every request would end at an unknown run, or at a spec that names no task."""
+    """Add real run ids, policies and tasks to the values that the schema allows.
+
+    Otherwise nearly every request would stop at an unknown run, or at a spec that names no task.
+    """
     known = {
         "run": runs,
         "a": ["base"],
@@ -59,7 +62,7 @@ def main(schemathesis, folder, *flags):
     home = Home(Path(folder, "home"))
     home.path.mkdir()
     schema = Path(folder, "schema.json")
-    schema.write_text(json.dumps(with_real_values(whole_schema(), runs := plant(home))))
+    schema.write_text(json.dumps(with_real_values(full_schema(), runs := plant(home))))
     # While this lock is held the runner's supervisor stands by, so a run that is submitted stays queued.
     with locks.try_hold(home.supervisor_lock), started(home, RUNNER, HF_HUB_OFFLINE="1") as url:
         arguments = ["--url", f"{url}/api", "--header", f"Authorization: Bearer {home.token()}"]

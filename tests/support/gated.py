@@ -48,6 +48,8 @@ GATED = {
 
 
 class Gate:
+    """Installs the gated task. Its jobs block while the file `closed` exists, and fail if `broken` does."""
+
     def __init__(self, home):
         self._home = home
         home.tasks.mkdir(exist_ok=True)
@@ -55,7 +57,7 @@ class Gate:
         self.closed, self.broken = home.tasks / "closed", home.tasks / "broken"
 
     def held(self, client, values=GATED):
-        """A run whose job has started its server, and waits."""
+        """Close the gate, submit a run, and return it once its job has its server up and is evaluating."""
         self.closed.touch()
         run = client.submit(values)
         wait_until(lambda: (progress := client.run(run.id).progress) and progress.phase == "evaluating")
@@ -65,12 +67,13 @@ class Gate:
         self.closed.unlink()
 
     def starts(self, run):
+        """Return the attempt number of each job that was started for the run."""
         file = self._home.run_folder(run.id).path / "starts"
         return list(map(int, file.read_text().split())) if file.exists() else []
 
 
 def processes_in(folder):
-    """By working directory, which is not how the runner finds them."""
+    """Find processes by working directory, which is independent of how the runner finds them."""
     found = []
     for process in psutil.process_iter():
         with suppress(psutil.Error):

@@ -1,4 +1,4 @@
-"""Servers with settings of their own, and what may stand between them and their users."""
+"""Test servers, with proxies, tunnels and network namespaces to put around them."""
 
 import asyncio
 import os
@@ -30,7 +30,7 @@ def new_home(tmp_path_factory):
 
 @contextmanager
 def started(home, program, port=0, **variables):
-    """Yields the server's URL, and fails the test if it logs a traceback."""
+    """Start a server, and yield its URL. The test fails if the server logs a traceback."""
     log = home.path / "server.log"
     with log.open("w") as output:
         process = subprocess.Popen(
@@ -62,7 +62,7 @@ def port_of(url):
 
 @contextmanager
 def http_server(answer):
-    """`answer(request, body)` returns a status, headers and content."""
+    """Serve `answer(request, body)`, which returns a status, headers and content. Yield the URL."""
 
     class Handler(BaseHTTPRequestHandler):
         def respond(self):
@@ -87,22 +87,22 @@ def http_server(answer):
             server.shutdown()
 
 
-class Front:
-    """A proxy before a real runner. It can fail as a gateway does, or pass it off as another release."""
+class FaultyProxy:
+    """A proxy in front of a real runner. It can fail as a gateway does, or report another release."""
 
     def __init__(self):
         self.status, self.version, self.has_header = None, None, True
-        self.answers, self.asked = {}, []
+        self.answers, self.requested_paths = {}, []
 
     @contextmanager
-    def before(self, runner):
+    def in_front_of(self, runner):
         with httpx.Client(base_url=runner, trust_env=False, timeout=120) as http:
             self._http = http
             with http_server(self._answer) as self.url:
                 yield self
 
     def _answer(self, request, body):
-        self.asked.append(path := request.path.partition("?")[0])
+        self.requested_paths.append(path := request.path.partition("?")[0])
         if self.status:
             return self.status, {"Content-Type": "text/html"}, b"<h1>The gateway failed</h1>"
         real = self._http.request(request.command, request.path, headers=dict(request.headers), content=body)
@@ -115,7 +115,7 @@ class Front:
 
 @contextmanager
 def tunnel(target, tls=None):
-    """Passes bytes on from another port, as `ssh -L` does, or a TLS proxy that changes no header."""
+    """Yield a port that forwards to `target`, as `ssh -L` does, or a TLS proxy that changes no header."""
 
     async def pump(reader, writer):
         with suppress(OSError):
@@ -145,7 +145,7 @@ def tunnel(target, tls=None):
 
 
 def in_own_network(module, *arguments):
-    """Runs a module of this package where the only interface is loopback, so it can reach nothing else."""
+    """Run a module of this package with loopback as its only interface, and return its output."""
     isolated = ["unshare", "-rn", "sh", "-ec", 'ip link set lo up; exec "$@"', "sh"]
     try:
         subprocess.run([*isolated, "true"], check=True, capture_output=True)

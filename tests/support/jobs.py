@@ -1,14 +1,15 @@
-"""Whole runs inside the test's process, which saves each job the seconds that importing torch takes."""
+"""Running jobs inside the test's process, which saves the seconds that importing torch takes."""
 
 from contextlib import closing, contextmanager
 
-from rollboard.backend.server.service import Runner, open_database
+from rollboard.backend.server.service import Runner
+from rollboard.backend.server.store import open_database
 from rollboard.backend.training.jobs.__main__ import main
 
 
 @contextmanager
 def inline_runner(home):
-    """A real runner whose `submit` returns when the job has ended."""
+    """Yield a real runner whose `submit` returns when the job has ended."""
     with closing(open_database(home)) as database:
         runner = Runner(home, database)
         runner.supervisor._executors[None].start = lambda launch: main(launch.folder)
@@ -16,11 +17,12 @@ def inline_runner(home):
             yield runner
         finally:
             runner.catalog.close()
-            if runner.supervisor._charge is not None:
-                runner.supervisor._charge.close()
+            if runner.supervisor._folder_lock is not None:
+                runner.supervisor._folder_lock.close()
 
 
 def run_to_end(runner, values, status="succeeded"):
+    """Run a spec on an inline runner, assert its final status, and return the run."""
     run = runner.submit(values)
     runner.supervisor.tick()
     run = runner.run(run.id)

@@ -19,7 +19,7 @@ ROLLBOARD = [sys.executable, "-m", "rollboard"]
 
 
 def wait_until(condition, seconds=120):
-    """The limit only keeps a broken test from hanging."""
+    """Poll `condition`, and return its first true value. The limit only keeps a test from hanging."""
     deadline = time.monotonic() + seconds
     while not (value := condition()):
         assert time.monotonic() < deadline, "gave up waiting"
@@ -28,16 +28,19 @@ def wait_until(condition, seconds=120):
 
 
 def finished(client, run, seconds=240):
+    """Wait for a run to finish, and return it."""
     wait_until(lambda: client.run(run.id).is_finished, seconds)
     return client.run(run.id)
 
 
 def environment(home, **variables):
+    """Return the environment variables for a child process whose data folder is `home`."""
     inherited = {name: value for name, value in os.environ.items() if not name.startswith("ROLLBOARD_")}
     return {**inherited, "ROLLBOARD_HOME": str(home.path), **variables}
 
 
 def command(home, *arguments, program=ROLLBOARD, cwd=None, **variables):
+    """Run a `rollboard` command on `home`, and return the completed process."""
     return subprocess.run(
         [*program, *map(str, arguments)],
         env=environment(home, **variables),
@@ -49,6 +52,8 @@ def command(home, *arguments, program=ROLLBOARD, cwd=None, **variables):
 
 
 def strict_json(text):
+    """Parse JSON, refusing NaN and Infinity."""
+
     def refuse(constant):
         raise ValueError(f"{constant} is not JSON")
 
@@ -56,6 +61,7 @@ def strict_json(text):
 
 
 def command_json(home, *arguments, **options):
+    """Run a command with --json, assert that it succeeds, and return its parsed output."""
     result = command(home, *arguments, "--json", **options)
     assert result.returncode == 0, result.stderr
     return strict_json(result.stdout)
@@ -63,7 +69,7 @@ def command_json(home, *arguments, **options):
 
 @contextmanager
 def server(home, program, cwd=None):
-    """Yields the process and its URL."""
+    """Start a server that announces itself in the runner lock. Yield its process and its URL."""
     log = home.path / "server.log"
     with log.open("w") as output:
         process = subprocess.Popen(

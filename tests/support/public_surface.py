@@ -1,4 +1,4 @@
-"""The public surface, a fact a line. `python tests/support/public_surface.py` pins what has been added."""
+"""The public surface, one fact a line. `python tests/support/public_surface.py` pins what was added."""
 
 import inspect
 from pathlib import Path

@@ -1,4 +1,4 @@
-"""What holds for Ray alone. ray_cluster.py runs these."""
+"""Tests that apply only to the Ray executor. ray_cluster.py runs them."""
 
 from functools import partial
 

@@ -21,6 +21,7 @@ STORES = REPOSITORY / "tests" / "stores"
 
 @contextmanager
 def client_of(home, dump=None):
+    """Yield a client of a runner on `home`, whose store is first loaded from the SQL `dump`, if given."""
     home.path.mkdir(exist_ok=True)
     if dump is not None:
         with closing(sqlite3.connect(home.database)) as connection:
@@ -30,12 +31,12 @@ def client_of(home, dump=None):
 
 
 def stored_facts(client, run_id):
-    """Without what is worked out on asking, which a later release may correct."""
-    kept = {"name", "status", "tags", "note", "spec", "provenance", "created_at", "step"}
+    """Return what is stored of a run, without derived values, which a later release may correct."""
+    fields = {"name", "status", "tags", "note", "spec", "provenance", "created_at", "step"}
     splits = ("train", "validation", "held_out", "fork")
     episodes = (client.episode(each.id) for split in splits for each in client.episodes(run_id, split))
     return {
-        **client.run(run_id).model_dump(mode="json", include=kept),
+        **client.run(run_id).model_dump(mode="json", include=fields),
         "metrics": {name: repr(points) for name, points in client.metrics(run_id).items()},
         "episodes": [
             each.model_dump(mode="json", include={"policy", "step", "reward", "advantage", "episode"})

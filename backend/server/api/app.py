@@ -1,4 +1,4 @@
-"""The API as an ASGI app: its routes, its guard and its errors. It is mounted at /api."""
+"""The API as an ASGI app, mounted at /api: its routes, middleware and error handlers."""
 
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
@@ -18,27 +18,24 @@ from rollboard.backend.server.api import (
     result_routes,
     routes,
 )
-from rollboard.backend.server.api.guard import Guard
+from rollboard.backend.server.api.guard import ApiGuard
 from rollboard.backend.server.auth.refusals import api_error
 from rollboard.backend.server.exports import Exports
 from rollboard.backend.server.service import open_runner
 
 
-def _field(place: Sequence[str | int]) -> str:
-    """The last name, and not an item's number within a list."""
-    return next(part for part in reversed(place) if isinstance(part, str))
+def _field(location: Sequence[str | int]) -> str:
+    """Return the last field name in a validation error's location, skipping list indexes."""
+    return next(part for part in reversed(location) if isinstance(part, str))
 
 
 def create_api() -> FastAPI:
-    """It serves requests while inside `backed_by`."""
+    """Build the FastAPI app. It can serve requests only inside `attach_runner`."""
     # The interactive docs would load scripts from another host.
     api = FastAPI(title="Rollboard", docs_url=None, redoc_url=None, redirect_slashes=False)
-    api.include_router(routes.router)
-    api.include_router(queue_routes.router)
-    api.include_router(result_routes.router)
-    api.include_router(inspector_routes.router)
-    api.include_router(exchange_routes.router)
-    api.add_middleware(Guard, token=lambda: api.state.token)
+    for module in (routes, queue_routes, result_routes, inspector_routes, exchange_routes):
+        api.include_router(module.router)
+    api.add_middleware(ApiGuard, token=lambda: api.state.token)
 
     @api.exception_handler(BadInput)
     def bad_input(_: Request, error: BadInput) -> Response:
@@ -59,7 +56,7 @@ def create_api() -> FastAPI:
 
 @contextmanager
 def backed_by(api: FastAPI, home: Home) -> Iterator[None]:
-    """Open the store and run the supervisor for `api`."""
+    """Open a runner on the data folder, and serve `api` from it until the block ends."""
     with open_runner(home) as runner:
         api.state.runner, api.state.token = runner, private_token(home)
         api.state.home, api.state.exports = home, Exports(runner, home)
@@ -68,7 +65,10 @@ def backed_by(api: FastAPI, home: Home) -> Iterator[None]:
 
 @contextmanager
 def announced(home: Home, url: str) -> Iterator[None]:
-    """Let commands and pages find this server."""
+    """Publish this server's URL in the runner lock, where commands and pages look for it.
+
+    Raises BadInput if another server holds the lock.
+    """
     lock = locks.try_hold(home.runner_lock, patience_seconds=1)
     if lock is None:
         raise already_up(home)
@@ -79,6 +79,7 @@ def announced(home: Home, url: str) -> Iterator[None]:
 
 
 def already_up(home: Home) -> BadInput:
+    """Return the error to raise when the data folder already has a server."""
     return BadInput(
         f"Rollboard is already up for {home.path}, at {locks.holders_note(home.runner_lock)}. "
         "Use that one, or set ROLLBOARD_HOME to another folder."

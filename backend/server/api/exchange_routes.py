@@ -1,4 +1,4 @@
-"""The routes by which runs come in from other tools, and go out again."""
+"""Routes that move runs in and out: imports, attached trainers' events, archives and model exports."""
 
 import shutil
 import tempfile
@@ -19,21 +19,21 @@ from rollboard.backend.integrations.importers.reading import column_names
 from rollboard.backend.schemas.events import Delivery
 from rollboard.backend.schemas.exports import Export, ExportRequest
 from rollboard.backend.schemas.runs import ImportedRun
-from rollboard.backend.server.api.routes import TheRunner
+from rollboard.backend.server.api.routes import RunnerDep
 from rollboard.backend.server.archives.importing import import_file
-from rollboard.backend.server.archives.writing import run_archive
+from rollboard.backend.server.archives.writing import stream_archive
 from rollboard.backend.server.exports import Exports
 
 router = APIRouter()
-_FILE = {
+_FILE_BODY = {
     "requestBody": {
         "content": {"application/octet-stream": {"schema": {"type": "string", "format": "binary"}}}
     }
 }
 
 
-async def _uploaded(request: Request) -> AsyncIterator[Path]:
-    """The body goes to disk as it comes, and is gone after the request."""
+async def _save_upload(request: Request) -> AsyncIterator[Path]:
+    """Stream the request's body to a temporary file, which is deleted after the request."""
     uploads = request.app.state.home.uploads
     uploads.mkdir(exist_ok=True)
     if int(request.headers.get("content-length", 0)) > shutil.disk_usage(uploads).free:
@@ -41,19 +41,19 @@ async def _uploaded(request: Request) -> AsyncIterator[Path]:
     with tempfile.TemporaryDirectory(dir=uploads) as folder:
         try:
             with (path := Path(folder, "upload")).open("wb") as file:
-                async for piece in request.stream():
-                    await run_in_threadpool(file.write, piece)
+                async for chunk in request.stream():
+                    await run_in_threadpool(file.write, chunk)
         except (OSError, ClientDisconnect) as error:
             raise BadInput(f"The file did not arrive whole: {error}.") from None
         yield path
 
 
-Upload = Annotated[Path, Depends(_uploaded, scope="function")]
+Upload = Annotated[Path, Depends(_save_upload, scope="function")]
 
 
-@router.post("/imports", openapi_extra=_FILE)
+@router.post("/imports", openapi_extra=_FILE_BODY)
 def import_runs(
-    runner: TheRunner,
+    runner: RunnerDep,
     upload: Upload,
     file: Annotated[str, Query(max_length=4096)] = "",
     name: Annotated[Line | None, Query()] = None,
@@ -75,19 +75,19 @@ def read_columns(upload: Upload) -> list[str]:
 
 
 @router.post("/deliveries", include_in_schema=False)
-def receive_delivery(runner: TheRunner, delivery: Delivery) -> int:
+def receive_delivery(runner: RunnerDep, delivery: Delivery) -> int:
     return runner.supervisor.attachments.receive(delivery)
 
 
 @router.get("/runs/{run}/archive.zip", response_class=StreamingResponse)
-def read_archive(runner: TheRunner, run: str, checkpoints: bool = True) -> Response:
+def read_archive(runner: RunnerDep, run: str, checkpoints: bool = True) -> Response:
     return StreamingResponse(
-        run_archive(runner.database, runner.home, run, checkpoints), media_type="application/zip"
+        stream_archive(runner.database, runner.home, run, checkpoints), media_type="application/zip"
     )
 
 
 @router.get("/runs/{run}/metrics.{kind}", response_class=Response)
-def read_metrics_file(runner: TheRunner, run: str, kind: Kind) -> Response:
+def read_metrics_file(runner: RunnerDep, run: str, kind: Kind) -> Response:
     return Response(metrics_file(runner.curves([run], None)[0].curves, kind), media_type=MEDIA_TYPES[kind])
 
 
@@ -96,22 +96,22 @@ def _exports(request: Request) -> Exports:
     return exports
 
 
-TheExports = Annotated[Exports, Depends(_exports)]
+ExportsDep = Annotated[Exports, Depends(_exports)]
 
 
 @router.post("/runs/{run}/exports", status_code=202)
-def start_export(exports: TheExports, run: str, request: ExportRequest) -> Export:
+def start_export(exports: ExportsDep, run: str, request: ExportRequest) -> Export:
     return exports.start(run, request)
 
 
 @router.get("/runs/{run}/exports")
-def list_exports(exports: TheExports, run: str) -> list[Export]:
+def list_exports(exports: ExportsDep, run: str) -> list[Export]:
     return exports.of_run(run)
 
 
 @router.get("/runs/{run}/exports/{name}/{file}", response_class=FileResponse)
 def read_export_file(
-    request: Request, runner: TheRunner, exports: TheExports, run: str, name: str, file: str
+    request: Request, runner: RunnerDep, exports: ExportsDep, run: str, name: str, file: str
 ) -> FileResponse:
     home: Home = request.app.state.home
     path = exports.file(run, name, file).resolve()

@@ -1,4 +1,4 @@
-"""What every request to the API passes first: the token check and the limit on its body."""
+"""The middleware that every API request passes first."""
 
 import re
 import secrets
@@ -18,10 +18,16 @@ _LARGER_LIMITS = {
     "/api/deliveries": MAX_EVENTS_BYTES,
     **dict.fromkeys(["/api/imports", "/api/inspector/columns"], MAX_IMPORT_BYTES),
 }
-_EVENTS = re.compile(r"/api/runs/([^/]+)/events")
+_EVENTS_PATH = re.compile(r"/api/runs/([^/]+)/events")
 
 
-class Guard:
+class ApiGuard:
+    """ASGI middleware that checks the bearer token and limits the size of the body.
+
+    /api/health needs no token, and a job's token is good only for posting its own run's events. Every
+    response gets Rollboard's version in a header.
+    """
+
     def __init__(self, app: ASGIApp, token: Callable[[], str]) -> None:
         self._app, self._token = app, token
         self._version = (VERSION_HEADER.lower().encode(), own_version().encode())
@@ -37,12 +43,12 @@ class Guard:
 
     def _app_for(self, scope: Scope) -> ASGIApp:
         headers, method, path = Headers(scope=scope), scope.get("method"), scope["path"]
-        events = _EVENTS.fullmatch(path) if method == "POST" else None
+        events = _EVENTS_PATH.fullmatch(path) if method == "POST" else None
         accepted = [self._token(), *([job_token(self._token(), events[1])] if events else [])]
-        if path != "/api/health" and not _offers_one_of(accepted, headers):
+        if path != "/api/health" and not _has_bearer_token(accepted, headers):
             message = "The runner refused the token. Set ROLLBOARD_TOKEN to the runner's own."
             return refusal(scope, 401, message, {"WWW-Authenticate": "Bearer"})
-        # The server holds a request to the length that it states.
+        # Content-Length can be trusted, since the HTTP server enforces it. A chunked body states none.
         if "transfer-encoding" in headers:
             return refusal(scope, 411, "A request must state its Content-Length.")
         limit = MAX_EVENTS_BYTES if events else _LARGER_LIMITS.get(path, MAX_BODY_BYTES)
@@ -51,7 +57,7 @@ class Guard:
         return self._app
 
 
-def _offers_one_of(tokens: list[str], headers: Headers) -> bool:
+def _has_bearer_token(tokens: list[str], headers: Headers) -> bool:
     scheme, _, offered = headers.get("authorization", "").partition(" ")
     is_known = any(secrets.compare_digest(offered.encode(), token.encode()) for token in tokens)
     return scheme.lower() == "bearer" and is_known

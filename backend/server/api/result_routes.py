@@ -18,7 +18,7 @@ from rollboard.backend.schemas.runs import (
     RunDifferences,
     StoredEpisode,
 )
-from rollboard.backend.server.api.routes import MAX_SQLITE_INTEGER, TheRunner
+from rollboard.backend.server.api.routes import MAX_SQLITE_INTEGER, RunnerDep
 
 Runs = Annotated[list[str], Query(min_length=1, max_length=MAX_COMPARED_RUNS)]
 Policies = Annotated[list[str] | None, Query(max_length=200)]
@@ -32,40 +32,40 @@ class _GroupPage(GroupFilter):
 
 
 @router.get("/comparison")
-def compare_policies(runner: TheRunner, run: Runs, policy: Policies = None) -> Comparison:
+def compare_policies(runner: RunnerDep, run: Runs, policy: Policies = None) -> Comparison:
     return runner.compare(run, policy or ())
 
 
 @router.get("/comparison/cases")
-def compare_cases(runner: TheRunner, run: Runs, a: str, b: str) -> list[CaseChange]:
+def compare_cases(runner: RunnerDep, run: Runs, a: str, b: str) -> list[CaseChange]:
     return runner.compare_cases(run, a, b)
 
 
 @router.get("/comparison.csv", response_class=Response)
-def comparison_as_csv(runner: TheRunner, run: Runs, policy: Policies = None) -> Response:
+def comparison_as_csv(runner: RunnerDep, run: Runs, policy: Policies = None) -> Response:
     return Response(as_csv(runner.compare(run, policy or ())), media_type="text/csv")
 
 
 @router.get("/comparison.html", response_class=HTMLResponse)
-def comparison_as_html(runner: TheRunner, run: Runs, policy: Policies = None) -> str:
+def comparison_as_html(runner: RunnerDep, run: Runs, policy: Policies = None) -> str:
     comparison = runner.compare(run, policy or ())
     runs = [runner.run(each) for each in dict.fromkeys(score.run_id for score in comparison.policies)]
     return as_html(comparison, runs, lambda pair: runner.compare_cases(run, pair.a, pair.b))
 
 
 @router.get("/differences")
-def compare_runs(runner: TheRunner, run: Runs) -> RunDifferences:
+def compare_runs(runner: RunnerDep, run: Runs) -> RunDifferences:
     return runner.differences(run)
 
 
 @router.get("/runs/{run}/groups")
-def find_groups(runner: TheRunner, run: str, page: Annotated[_GroupPage, Query()]) -> Groups:
+def find_groups(runner: RunnerDep, run: str, page: Annotated[_GroupPage, Query()]) -> Groups:
     return runner.groups(run, page, page.offset, page.limit)
 
 
 @router.get("/runs/{run}/scenarios")
 def scenario_curves(
-    runner: TheRunner,
+    runner: RunnerDep,
     run: str,
     split: Split = "train",
     first_step: Annotated[int, Query(ge=0, le=MAX_SQLITE_INTEGER)] = 0,
@@ -75,7 +75,7 @@ def scenario_curves(
 
 @router.get("/runs/{run}/episodes.jsonl", response_class=StreamingResponse)
 def episodes_as_lines(
-    runner: TheRunner,
+    runner: RunnerDep,
     run: str,
     split: Split = "held_out",
     step: Annotated[int | None, Query(ge=0, le=MAX_SQLITE_INTEGER)] = None,
@@ -85,11 +85,11 @@ def episodes_as_lines(
 
 @router.post("/episodes/{episode}/forks", status_code=201)
 def fork_episode(
-    runner: TheRunner, episode: Annotated[int, Path(ge=0, le=MAX_SQLITE_INTEGER)], request: ForkRequest
+    runner: RunnerDep, episode: Annotated[int, Path(ge=0, le=MAX_SQLITE_INTEGER)], request: ForkRequest
 ) -> StoredEpisode:
     return runner.branches.fork(episode, request)
 
 
 @router.post("/reruns")
-def rerun_episodes(runner: TheRunner, request: RerunRequest) -> list[Rerun]:
+def rerun_episodes(runner: RunnerDep, request: RerunRequest) -> list[Rerun]:
     return runner.branches.rerun(request)

@@ -1,4 +1,4 @@
-"""The routes under /api."""
+"""The basic routes, which submit runs and read them, and the dependencies that all routes share."""
 
 from importlib.metadata import version
 from typing import Annotated, Any
@@ -29,12 +29,12 @@ router = APIRouter()
 
 
 async def _runner(request: Request) -> Runner:
-    """Async, which spares each request a second trip to a thread."""
+    """Return the app's runner. Async, so that FastAPI does not call it in a worker thread."""
     runner: Runner = request.app.state.runner
     return runner
 
 
-TheRunner = Annotated[Runner, Depends(_runner)]
+RunnerDep = Annotated[Runner, Depends(_runner)]
 SpecValues = Annotated[dict[str, Any], Body()]
 RequestKey = Annotated[str | None, Query(min_length=1, max_length=200)]
 
@@ -45,28 +45,28 @@ def health() -> dict[str, str]:
 
 
 @router.get("/tasks")
-def list_tasks(runner: TheRunner, wait: bool = True) -> list[TaskInfo]:
+def list_tasks(runner: RunnerDep, wait: bool = True) -> list[TaskInfo]:
     return runner.catalog.tasks(LISTING_SECONDS if wait else 0)
 
 
 @router.post("/preflight")
-def check_endpoint(runner: TheRunner, values: SpecValues) -> Preflight:
+def check_endpoint(runner: RunnerDep, values: SpecValues) -> Preflight:
     return runner.preflight(values)
 
 
 @router.post("/specs/check")
-def check_spec(runner: TheRunner, values: SpecValues) -> AnySpec:
+def check_spec(runner: RunnerDep, values: SpecValues) -> AnySpec:
     return runner.check(values)
 
 
 @router.post("/runs", status_code=201)
-def submit_run(runner: TheRunner, values: SpecValues, key: RequestKey = None) -> Run:
+def submit_run(runner: RunnerDep, values: SpecValues, key: RequestKey = None) -> Run:
     return runner.submit(values, key)
 
 
 @router.get("/runs")
 def list_runs(
-    runner: TheRunner,
+    runner: RunnerDep,
     search: Annotated[str, Query(max_length=MAX_SEARCH_CHARACTERS)] = "",
     limit: Annotated[int, Query(ge=1, le=MAX_LISTED_RUNS)] = 1000,
     archived: bool = False,
@@ -75,25 +75,25 @@ def list_runs(
 
 
 @router.get("/runs/{run}")
-def show_run(runner: TheRunner, run: str) -> Run:
+def show_run(runner: RunnerDep, run: str) -> Run:
     return runner.run(run)
 
 
 @router.post("/runs/{run}/stop")
-def stop_run(runner: TheRunner, run: str) -> Run:
+def stop_run(runner: RunnerDep, run: str) -> Run:
     return runner.stop(run)
 
 
 @router.get("/runs/{run}/metrics")
 def read_metrics(
-    runner: TheRunner, run: str, name: Annotated[list[str] | None, Query(max_length=1000)] = None
+    runner: RunnerDep, run: str, name: Annotated[list[str] | None, Query(max_length=1000)] = None
 ) -> Metrics:
     return runner.metrics(run, name)
 
 
 @router.get("/curves", response_class=Response)
 def read_curves(
-    runner: TheRunner,
+    runner: RunnerDep,
     run: Annotated[list[str], Query(min_length=1, max_length=100)],
     name: Annotated[list[str] | None, Query(max_length=1000)] = None,
     after: Annotated[list[str] | None, Query(max_length=100)] = None,
@@ -102,13 +102,13 @@ def read_curves(
 
 
 @router.get("/runs/{run}/log", response_class=PlainTextResponse)
-def read_log(runner: TheRunner, run: str) -> str:
+def read_log(runner: RunnerDep, run: str) -> str:
     return runner.log(run)
 
 
 @router.get("/runs/{run}/episodes")
 def list_episodes(
-    runner: TheRunner,
+    runner: RunnerDep,
     run: str,
     split: Split = "held_out",
     step: Annotated[int | None, Query(ge=0, le=MAX_SQLITE_INTEGER)] = None,
@@ -118,6 +118,6 @@ def list_episodes(
 
 @router.get("/episodes/{episode}")
 def read_episode(
-    runner: TheRunner, episode: Annotated[int, Path(ge=0, le=MAX_SQLITE_INTEGER)]
+    runner: RunnerDep, episode: Annotated[int, Path(ge=0, le=MAX_SQLITE_INTEGER)]
 ) -> StoredEpisode:
     return runner.episode(episode)

@@ -1,4 +1,4 @@
-"""Serving the API without the dashboard."""
+"""Listening sockets, and the uvicorn servers that host the API without the dashboard."""
 
 import os
 import socket
@@ -22,6 +22,7 @@ from rollboard.backend.server.auth.hosts import HostCheck, Names
 
 
 def listen(host: str, port: int) -> socket.socket:
+    """Open a listening socket, or raise BadInput. Port 0 picks a free port."""
     try:
         listener = socket.create_server(
             (host, port), family=socket.AF_INET6 if ":" in host else socket.AF_INET
@@ -30,26 +31,33 @@ def listen(host: str, port: int) -> socket.socket:
         raise BadInput(
             f"Cannot listen on {host}, port {port}: {error.strerror}. Change --host or --port."
         ) from None
-    _send_at_once(listener)
+    _set_nodelay(listener)
     return listener
 
 
-def _send_at_once(listener: socket.socket) -> None:
-    """Else an answer's body waits 40 ms behind its headers. asyncio sees to this only on its own sockets."""
+def _set_nodelay(listener: socket.socket) -> None:
+    """Turn off Nagle's algorithm, which holds a response's body 40 ms behind its headers.
+
+    asyncio does this only on the sockets that it creates.
+    """
     listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
 
 
 def hasten_listener(port: int) -> None:
-    """For Streamlit's, which it does not hand out: it is found among this process's open files."""
+    """Turn off Nagle's algorithm on this process's sockets on `port`.
+
+    Streamlit does not expose its listener, so it is found among the process's open files.
+    """
     for entry in Path("/dev/fd").glob("[0-9]*"):
         with suppress(OSError):
             if entry.is_socket():
                 with socket.socket(fileno=os.dup(int(entry.name))) as found:
                     if found.family in (socket.AF_INET, socket.AF_INET6) and found.getsockname()[1] == port:
-                        _send_at_once(found)
+                        _set_nodelay(found)
 
 
 def warn_of_plain_http(host: str, secret: str) -> None:
+    """Print a warning, unless `host` is loopback, that `secret` crosses the network unencrypted."""
     if not is_loopback(host):
         print(
             f"It listens on {host} without TLS, so {secret} can be read on the network. "
@@ -66,6 +74,7 @@ def _server(api: FastAPI, names: Names) -> uvicorn.Server:
 
 
 def serve_runner(home: Home, host: str, port: int) -> None:
+    """Serve the API until interrupted. This is `rollboard runner`."""
     api, names = create_api(), Names.of_runner(host)
     with listen(host, port) as listener:
         url = local_url(host, listener.getsockname()[1])
@@ -77,7 +86,10 @@ def serve_runner(home: Home, host: str, port: int) -> None:
 
 @contextmanager
 def private_runner(home: Home) -> Iterator[str]:
-    """A runner for one command alone, on a free loopback port."""
+    """Serve the API in a thread, on a free loopback port, and yield its URL.
+
+    It is for one command's own use, so other commands and pages are not told of it.
+    """
     api = create_api()
     with backed_by(api, home), listen("127.0.0.1", 0) as listener:
         url, server = local_url(*listener.getsockname()), _server(api, Names())

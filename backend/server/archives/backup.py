@@ -1,4 +1,4 @@
-"""A copy of the data folder as of one moment, in one tar file. It holds no token."""
+"""Backing up the data folder, as of one moment, to a tar file. A backup holds no token."""
 
 import json
 import os
@@ -16,12 +16,15 @@ from rollboard.backend.core.versions import own_version
 from rollboard.backend.server.store import open_database
 
 MANIFEST = "rollboard-backup.json"
-_LEFT_OUT = shutil.ignore_patterns("exports", "*.lock", "*.reserve", "*.partial", "__pycache__")
-_TRIES = 50
+_IGNORED = shutil.ignore_patterns("exports", "*.lock", "*.reserve", "*.partial", "__pycache__")
+_LINK_ATTEMPTS = 50
 
 
 def back_up(home: Home, file: Path) -> int:
-    """Returns the number of runs."""
+    """Write a backup to `file`, which must not exist, and return the number of runs in it.
+
+    It is safe while runs are training. The file appears only when it is complete.
+    """
     if os.environ.get("ROLLBOARD_URL"):
         raise BadInput("A backup is made on the runner's own machine. Run it there, without ROLLBOARD_URL.")
     if not home.database.exists():
@@ -35,8 +38,8 @@ def back_up(home: Home, file: Path) -> int:
             tempfile.TemporaryDirectory(dir=home.runs, prefix=".backup-") as links,
         ):
             store, draft = Path(drafts, home.database.name), Path(drafts, "backup.tar")
-            count, sizes = _freeze(home, Path(links), store)
-            _write(home, draft, store, Path(links), sizes)
+            count, sizes = _take_snapshot(home, Path(links), store)
+            _write_tar(home, draft, store, Path(links), sizes)
             draft.chmod(0o600)
             files.flush(draft)
             draft.rename(file)
@@ -45,8 +48,12 @@ def back_up(home: Home, file: Path) -> int:
     return count
 
 
-def _freeze(home: Home, links: Path, store: Path) -> tuple[int, dict[Path, int]]:
-    """Files are only linked, so the runner waits for a moment and not for the copying."""
+def _take_snapshot(home: Home, links: Path, store: Path) -> tuple[int, dict[Path, int]]:
+    """Copy the database to `store`, and hard-link the runs' folders under `links`.
+
+    Linking is quick, so the runner is blocked for a moment and not while files are copied. Returns the
+    number of runs, and each linked file's size.
+    """
     sizes: dict[Path, int] = {}
     with closing(open_database(home)) as database, ExitStack() as stack:
         with database.writing():  # No run is started, pruned or deleted meanwhile.
@@ -54,27 +61,30 @@ def _freeze(home: Home, links: Path, store: Path) -> tuple[int, dict[Path, int]]
             ids = [run_id for (run_id,) in snapshot.execute("SELECT id FROM runs")]
             for run_id in ids:
                 if home.run_folder(run_id).path.exists():
-                    sizes |= _link(home.run_folder(run_id), links / run_id)
+                    sizes |= _link_run_folder(home.run_folder(run_id), links / run_id)
         with closing(sqlite3.connect(store)) as copy:
             snapshot.backup(copy)
-            copy.execute("UPDATE runs SET slot = NULL")  # A restored run has no claim on this one's job.
+            copy.execute("UPDATE runs SET slot = NULL")  # A restored run must not adopt a live job.
             copy.commit()
             copy.execute("PRAGMA journal_mode=DELETE")
     return len(ids), sizes
 
 
-def _link(folder: RunFolder, target: Path) -> dict[Path, int]:
-    """Again if the job wrote meanwhile, so that it is as a kill would leave it. Returns files' sizes."""
+def _link_run_folder(folder: RunFolder, target: Path) -> dict[Path, int]:
+    """Hard-link a run's files under `target`, and return their sizes.
+
+    It starts again if the job wrote meanwhile, so that the copy is a state that a kill could have left.
+    """
 
     def listing() -> dict[Path, tuple[int, int]]:
         paths = [*folder.path.glob("events-*"), *folder.checkpoints.glob("[!.]*")]
         return {each: (each.stat().st_ino, each.stat().st_size) for each in paths}
 
-    for _ in range(_TRIES):
+    for _ in range(_LINK_ATTEMPTS):
         shutil.rmtree(target, ignore_errors=True)
         try:
             before = listing()
-            shutil.copytree(folder.path, target, ignore=_LEFT_OUT, copy_function=files.link_or_copy)
+            shutil.copytree(folder.path, target, ignore=_IGNORED, copy_function=files.link_or_copy)
             sizes = {each: each.stat().st_size for each in target.rglob("*") if each.is_file()}
             if listing() == before:
                 return sizes
@@ -84,21 +94,21 @@ def _link(folder: RunFolder, target: Path) -> dict[Path, int]:
     raise OSError(f"{folder.path} could not be read whole: {cause}")
 
 
-def _write(home: Home, draft: Path, store: Path, links: Path, sizes: dict[Path, int]) -> None:
+def _write_tar(home: Home, draft: Path, store: Path, links: Path, sizes: dict[Path, int]) -> None:
     manifest, tasks = store.with_name(MANIFEST), store.with_name("tasks")
     if home.tasks.exists():
         shutil.copytree(
             home.tasks, tasks, ignore=shutil.ignore_patterns("__pycache__"), ignore_dangling_symlinks=True
         )
-    whole = [manifest, store, *(each for each in tasks.rglob("*") if each.is_file())]
-    facts = {
+    static_files = [manifest, store, *(each for each in tasks.rglob("*") if each.is_file())]
+    metadata = {
         "version": own_version(),
-        "entries": len(whole) + len(sizes),
+        "entries": len(static_files) + len(sizes),
         "runs_folders": sorted({str(home.runs), str(home.runs.resolve())}),
     }
-    manifest.write_text(json.dumps(facts), encoding="ascii")
+    manifest.write_text(json.dumps(metadata), encoding="ascii")
     with tarfile.open(draft, "w") as archive:
-        for path in whole:
+        for path in static_files:
             archive.add(path, str(path.relative_to(store.parent)))
         for path, size in sizes.items():
             entry = archive.gettarinfo(path, f"runs/{path.relative_to(links)}")

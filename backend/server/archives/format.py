@@ -1,4 +1,7 @@
-"""A run as one zip file. Later releases must go on reading every version of it."""
+"""The format of a run's archive: a zip file of a manifest, curves, episodes and the run's files.
+
+Later releases must go on reading every version of it.
+"""
 
 from typing import Annotated, Literal
 
@@ -14,13 +17,15 @@ from rollboard.backend.schemas.runs import Number, Progress, Relative
 
 FORMAT = 1
 MANIFEST, CURVES, EPISODES = "rollboard-run.json", "curves.jsonl", "episodes.jsonl"
-OWN_FILES = ("job.log", "trained-on.txt")
+RUN_FILES = ("job.log", "trained-on.txt")
 
 _Count = Annotated[int, Field(ge=0, le=LAST_STEP)]
 _Time = Annotated[float, Field(ge=0, le=2**33)]
 
 
 class Manifest(BaseModel):
+    """Everything about the run except its curves, episodes and files."""
+
     format: int
     version: str
     id: str = Field(pattern=r"^[a-z][a-z0-9]{7}$")
@@ -42,13 +47,15 @@ class Manifest(BaseModel):
 
 
 class ArchivedCurve(BaseModel):
-    """A stretch of one, so that no line is long."""
+    """One line of curves.jsonl. A long curve is split over several, so that no line is long."""
 
     name: str = Field(max_length=1000)
     points: list[tuple[_Count, Number]] = Field(min_length=1)
 
 
 class ArchivedEpisode(PlayedEpisode):
+    """One line of episodes.jsonl. Importing gives the episode a new id."""
+
     id: int
     split: Split
     policy: str

@@ -1,4 +1,4 @@
-"""Storing the runs that a file holds: all of them, or none."""
+"""Storing the runs in an uploaded file: a Rollboard archive, or another tool's log or table."""
 
 import time
 from collections.abc import Mapping
@@ -21,13 +21,17 @@ from rollboard.backend.server.scheduling.ingest import episode_row
 from rollboard.storage import episodes, metrics, runs
 from rollboard.storage.database import Database
 
-_EPISODES_AT_ONCE = 2000
+_EPISODE_BATCH_SIZE = 2000
 
 
 def import_file(
     database: Database, home: Home, path: Path, file_name: str, name: str | None, mapping: Mapping[str, str]
 ) -> list[tuple[str, bool]]:
-    """Each run's id, and whether it is new."""
+    """Store all the runs in a file, or none. Return each run's id, and whether it is new.
+
+    Importing the same content again adds nothing. `mapping` says which of the file's columns holds what, as
+    in `{"reward": "points"}`.
+    """
     file_name = _label(file_name) or "upload"
     try:
         if is_archive(path):
@@ -37,20 +41,20 @@ def import_file(
         raise BadInput(f"{file_name}: {error}") from None
     digest, results = fingerprint(found), []
     with database.writing() as connection:
-        for place, run in enumerate(found):
-            if known := runs.by_request_key(connection, key := f"import:{digest}:{place}"):
-                results.append((known["id"], False))
+        for index, run in enumerate(found):
+            if existing := runs.by_request_key(connection, key := f"import:{digest}:{index}"):
+                results.append((existing["id"], False))
             else:
-                results.append((_add(connection, run, file_name, name, key), True))
+                results.append((_add_run(connection, run, file_name, name, key), True))
     return results
 
 
 def _label(text: str) -> str:
-    """A long one keeps its end, which tells one file or run from another."""
+    """Return `text` as one short line. Its end is kept, since that tells files and runs apart."""
     return as_line(text)[-200:]
 
 
-def _add(connection: Connection, run: FoundRun, file_name: str, name: str | None, key: str) -> str:
+def _add_run(connection: Connection, run: FoundRun, file_name: str, name: str | None, key: str) -> str:
     redact, now = redactor(), time.time()
     stem = PurePosixPath(file_name).stem.strip() or file_name
     spec = OutsideSpec(
@@ -74,7 +78,7 @@ def _add(connection: Connection, run: FoundRun, file_name: str, name: str | None
         | {"policy": each.policy or name or stem}
         for each in run.episodes
     )
-    while batch := list(islice(rows, _EPISODES_AT_ONCE)):
+    while batch := list(islice(rows, _EPISODE_BATCH_SIZE)):
         episodes.add(connection, batch)
     summaries.refresh(connection, number)
     return run_id

@@ -1,4 +1,4 @@
-"""Unpacking a backup: all of it, or nothing."""
+"""Restoring a backup into a data folder."""
 
 import filecmp
 import json
@@ -18,18 +18,21 @@ from rollboard.storage import runs
 
 
 def restore_backup(home: Home, file: Path) -> int:
-    """Returns the number of runs."""
-    charge = locks.try_hold(home.supervisor_lock, patience_seconds=1)
-    if charge is None:
+    """Restore all of a backup, or nothing, and return the number of runs.
+
+    Raises BadInput if the data folder has runs or a live runner, or if the backup is damaged.
+    """
+    lock = locks.try_hold(home.supervisor_lock, patience_seconds=1)
+    if lock is None:
         raise BadInput(f"A runner is up for {home.path}. Stop it, or set ROLLBOARD_HOME to a new folder.")
-    with charge, tempfile.TemporaryDirectory(dir=home.path, prefix=".restore-") as folder:
+    with lock, tempfile.TemporaryDirectory(dir=home.path, prefix=".restore-") as folder:
         _require_no_runs(home)
         unpacked = Home(Path(folder))
         try:
             count = _relocate(unpacked, _unpack(file, unpacked), home.runs)
         except (OSError, tarfile.TarError, EOFError, ValueError, KeyError, sqlite3.Error) as error:
             raise BadInput(f"{file} cannot be restored, and nothing was changed: {error}.") from None
-        _move_in(unpacked, home)
+        _move_into_home(unpacked, home)
     return count
 
 
@@ -43,7 +46,7 @@ def _require_no_runs(home: Home) -> None:
 
 
 def _unpack(file: Path, unpacked: Home) -> list[str]:
-    """Returns the paths that its runs had."""
+    """Extract the backup, and return the paths that its runs folder had when it was made."""
     if not hasattr(tarfile, "data_filter"):
         raise ValueError("unpacking it safely needs Python 3.11.4 or newer")
     if not tarfile.is_tarfile(file):
@@ -61,8 +64,11 @@ def _unpack(file: Path, unpacked: Home) -> list[str]:
     return list(manifest["runs_folders"])
 
 
-def _relocate(unpacked: Home, earlier: list[str], now: Path) -> int:
-    """Branches name their parents' checkpoints by absolute paths."""
+def _relocate(unpacked: Home, old_folders: list[str], new_folder: Path) -> int:
+    """Rewrite stored paths to the new runs folder, and return the number of runs.
+
+    A branch names its parent's checkpoint by an absolute path, in the database and in adapter configs.
+    """
 
     def quoted(folder: object) -> str:
         return json.dumps(f"{folder}/")[:-1]
@@ -70,29 +76,29 @@ def _relocate(unpacked: Home, earlier: list[str], now: Path) -> int:
     with closing(open_database(unpacked)) as database, database.writing() as connection:
         if connection.exec_driver_sql("PRAGMA quick_check").scalar() != "ok":
             raise ValueError("its database is damaged")
-        for old in earlier:
+        for old in old_folders:
             connection.exec_driver_sql(
                 "UPDATE runs SET sources = replace(sources, :old, :new), "
                 "provenance = replace(provenance, :old, :new)",
-                {"old": quoted(old), "new": quoted(now)},
+                {"old": quoted(old), "new": quoted(new_folder)},
             )
         count = int(connection.exec_driver_sql("SELECT count(*) FROM runs").scalar_one())
     for config in unpacked.runs.rglob("adapter_config.json"):
         checkpoint = unpacked.runs.joinpath(*config.relative_to(unpacked.runs).parts[:3])
         text = moved = config.read_text(encoding="utf-8")
-        for old in earlier:
-            moved = moved.replace(quoted(old), quoted(now))
+        for old in old_folders:
+            moved = moved.replace(quoted(old), quoted(new_folder))
         if moved != text:
-            was_whole = checkpoints.is_whole(checkpoint)
+            was_complete = checkpoints.is_whole(checkpoint)
             config.unlink()  # It may be a link to another checkpoint's.
             config.write_text(moved, encoding="utf-8")
-            if was_whole:
+            if was_complete:
                 checkpoints.seal(checkpoint)
     return count
 
 
-def _move_in(unpacked: Home, home: Home) -> None:
-    """The database comes last, since with it the runs appear."""
+def _move_into_home(unpacked: Home, home: Home) -> None:
+    """Move the unpacked files into place. The database goes last, since it makes the runs appear."""
     tasks = [
         (each, home.tasks / each.relative_to(unpacked.tasks))
         for each in unpacked.tasks.rglob("*")

@@ -1,4 +1,4 @@
-"""Writing a run's archive as it is sent."""
+"""Writing a run's archive as a stream."""
 
 import json
 from collections.abc import Iterator
@@ -17,54 +17,55 @@ from rollboard.backend.integrations.export.privacy import redactor_for
 from rollboard.backend.schemas.curves import Curve
 from rollboard.backend.schemas.queue import Labels
 from rollboard.backend.schemas.runs import UNFINISHED
-from rollboard.backend.server.archives import format as form
+from rollboard.backend.server.archives import format as layout
 from rollboard.backend.server.queries.lookup import find_run
 from rollboard.storage import endpoints, episodes, metrics, runs
 from rollboard.storage.database import Database, Row
 
-_POINTS_A_LINE = 10_000
-_EPISODES_AT_ONCE = 200
-_PIECE_BYTES = 2**20
-
-Member = tuple[str, Iterator[bytes]]
+_POINTS_PER_LINE = 10_000
+_EPISODE_BATCH_SIZE = 200
+_CHUNK_BYTES = 2**20
 
 
-def run_archive(database: Database, home: Home, reference: str, with_checkpoints: bool) -> Iterator[bytes]:
-    """What can be refused is refused before the first byte."""
+def stream_archive(database: Database, home: Home, reference: str, with_checkpoints: bool) -> Iterator[bytes]:
+    """Return a finished run's archive as chunks of a zip file, with secrets redacted.
+
+    An unknown or unfinished run is refused by this call, before any byte is sent.
+    """
     with database.reading() as connection:
         run = find_run(connection, reference)
         if run["status"] in UNFINISHED:
             raise BadInput(
                 f"Run {run['id']} is {run['status']}. Archive it when it has ended, or export its metrics."
             )
-        manifest = _manifest(connection, run, with_checkpoints)
+        manifest = _build_manifest(connection, run, with_checkpoints)
         ids = episodes.current_ids(connection, run["number"])
         curves = metrics.read(connection, run["number"])
     redact = redactor_for(stored_spec(run["spec"]), home)
-    stretches = (
-        form.ArchivedCurve(name=name, points=Curve(steps[part], values[part]).points())
+    curve_chunks = (
+        layout.ArchivedCurve(name=name, points=Curve(steps[part], values[part]).points())
         for name, (steps, values) in curves.items()
-        for part in (slice(at, at + _POINTS_A_LINE) for at in range(0, len(steps), _POINTS_A_LINE))
+        for part in (slice(at, at + _POINTS_PER_LINE) for at in range(0, len(steps), _POINTS_PER_LINE))
     )
     return streamed_zip(
         [
-            (form.MANIFEST, iter([_line(manifest, redact)])),
-            (form.CURVES, (_line(each, redact) for each in stretches)),
-            (form.EPISODES, _episode_lines(database, ids, redact)),
-            *_files(home.run_folder(run["id"]), manifest, redact),
+            (layout.MANIFEST, iter([_json_line(manifest, redact)])),
+            (layout.CURVES, (_json_line(each, redact) for each in curve_chunks)),
+            (layout.EPISODES, _episode_lines(database, ids, redact)),
+            *_file_entries(home.run_folder(run["id"]), manifest, redact),
         ]
     )
 
 
-def _line(record: BaseModel, redact: Redact) -> bytes:
+def _json_line(record: BaseModel, redact: Redact) -> bytes:
     return json.dumps(redacted(record.model_dump(mode="json"), redact)).encode() + b"\n"
 
 
-def _manifest(connection: Connection, run: Row, with_checkpoints: bool) -> form.Manifest:
+def _build_manifest(connection: Connection, run: Row, with_checkpoints: bool) -> layout.Manifest:
     saved = runs.list_checkpoints(connection, run["number"]) if with_checkpoints else []
-    return form.Manifest(
+    return layout.Manifest(
         **run,
-        format=form.FORMAT,
+        format=layout.FORMAT,
         version=own_version(),
         labels=Labels(name=run["name"][:500], tags=run["tags"], note=run["note"]),
         checkpoints=[{"checkpoint": each} for each in saved],
@@ -74,37 +75,37 @@ def _manifest(connection: Connection, run: Row, with_checkpoints: bool) -> form.
 
 
 def _episode_lines(database: Database, ids: list[int], redact: Redact) -> Iterator[bytes]:
-    for start in range(0, len(ids), _EPISODES_AT_ONCE):
+    for start in range(0, len(ids), _EPISODE_BATCH_SIZE):
         with database.reading() as connection:
-            rows = episodes.wholes(connection, ids[start : start + _EPISODES_AT_ONCE])
+            rows = episodes.get_many(connection, ids[start : start + _EPISODE_BATCH_SIZE])
             for row in (each for each in rows if each["split"] == "fork"):
                 for fork in episodes.related_forks(connection, row["id"]):
                     if fork["episode"] == row["id"]:
                         row |= {"parent": fork["parent"], "turn": fork["turn"]}
-        yield b"".join(_line(form.ArchivedEpisode(**row), redact) for row in rows)
+        yield b"".join(_json_line(layout.ArchivedEpisode(**row), redact) for row in rows)
 
 
-def _files(folder: RunFolder, manifest: form.Manifest, redact: Redact) -> Iterator[Member]:
-    """No link is followed out of the run's folder."""
+def _file_entries(
+    folder: RunFolder, manifest: layout.Manifest, redact: Redact
+) -> Iterator[tuple[str, Iterator[bytes]]]:
+    """Yield the name and content of each file to archive. No link is followed out of the run's folder."""
     saved = (
         path
         for each in manifest.checkpoints
         for path in sorted((folder.path / each.checkpoint.path).rglob("*"))
     )
-    for path in (*(folder.path / name for name in form.OWN_FILES), *saved):
+    for path in (*(folder.path / name for name in layout.RUN_FILES), *saved):
         if path.is_file() and path.resolve().is_relative_to(folder.path.resolve()):
-            yield (
-                str(path.relative_to(folder.path)),
-                _text(path, redact) if path == folder.log else _content(path),
-            )
+            chunks = _read_redacted(path, redact) if path == folder.log else _read_chunks(path)
+            yield str(path.relative_to(folder.path)), chunks
 
 
-def _content(path: Path) -> Iterator[bytes]:
+def _read_chunks(path: Path) -> Iterator[bytes]:
     with path.open("rb") as file:
-        yield from iter(lambda: file.read(_PIECE_BYTES), b"")
+        yield from iter(lambda: file.read(_CHUNK_BYTES), b"")
 
 
-def _text(path: Path, redact: Redact) -> Iterator[bytes]:
+def _read_redacted(path: Path, redact: Redact) -> Iterator[bytes]:
     with path.open(encoding="utf-8", errors="replace", newline="") as file:
-        while lines := file.readlines(_PIECE_BYTES):
+        while lines := file.readlines(_CHUNK_BYTES):
             yield redact("".join(lines)).encode()

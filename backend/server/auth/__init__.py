@@ -1,1 +1,1 @@
-"""Who may reach a server: the names that it answers to, and the dashboard's login."""
+"""Who may reach a server: the Host and Origin checks, and the dashboard's login."""

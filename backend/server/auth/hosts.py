@@ -1,8 +1,9 @@
-"""The Host and Origin checks, which keep other sites' pages from using a visitor's browser to get in."""
+"""The Host and Origin checks, which stop other sites from reaching a server through a visitor's browser."""
 
 import socket
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import Self
 
 from starlette.datastructures import Headers, MutableHeaders
 from starlette.types import ASGIApp, Receive, Scope, Send
@@ -16,25 +17,33 @@ _DEFAULT_PORTS = {"http": 80, "https": 443}
 
 @dataclass(frozen=True)
 class Names:
-    """What a server answers to. Any site can point a name of its own at it, so each must be known."""
+    """The host names that a server answers to.
 
-    listed: Sequence[Authority] = ()
-    own: Sequence[str] = ()
-    any_address: bool = False
-    any_for_programs: bool = False
+    Any site can point a name of its own at the server (DNS rebinding), so each name must be known.
+    """
+
+    listed: Sequence[Authority] = ()  # From ROLLBOARD_ALLOWED_HOSTS.
+    own: Sequence[str] = ()  # The address that it listens on, and the machine's name.
+    any_address: bool = False  # Allow any IP address.
+    any_for_programs: bool = False  # Allow any name in a request that has no Origin header.
 
     @classmethod
-    def of_dashboard(cls, host: str, has_login: bool) -> "Names":
+    def of_dashboard(cls, host: str, has_login: bool) -> Self:
+        """Return a dashboard's names. Only one with a login answers to the machine's name, or any IP."""
         return cls(allowed_hosts(), _own_names(host), any_address=True) if has_login else cls(allowed_hosts())
 
     @classmethod
-    def of_runner(cls, host: str) -> "Names":
-        """On a network it cannot know its DNS names. No page has its token, so programs may use any."""
+    def of_runner(cls, host: str) -> Self:
+        """Return a runner's names.
+
+        On a network it cannot know its DNS names. So if none is listed, a request with no Origin header may
+        use any: no web page has the runner's token.
+        """
         listed = allowed_hosts()
         is_unnamed = not listed and not is_loopback(host)
         return cls(listed, _own_names(host), any_address=True, any_for_programs=is_unnamed)
 
-    def include(self, name: str) -> bool:
+    def allows(self, name: str) -> bool:
         is_known = name in self.own or any(name == each.name for each in self.listed)
         return is_known or is_loopback(name) or (self.any_address and is_ip_address(name))
 
@@ -45,6 +54,8 @@ def _own_names(host: str) -> list[str]:
 
 
 class HostCheck:
+    """ASGI middleware that refuses an unknown Host with 400, and another site's Origin with 403."""
+
     def __init__(self, app: ASGIApp, names: Names) -> None:
         self._app, self._names = app, names
 
@@ -57,7 +68,7 @@ class HostCheck:
         host, origin = authority(headers.get("host", "")), headers.get("origin")
         if host is None:
             return refusal(scope, 400, "The request's Host header is missing or malformed.")
-        if not (self._names.include(host.name) or (self._names.any_for_programs and origin is None)):
+        if not (self._names.allows(host.name) or (self._names.any_for_programs and origin is None)):
             return refusal(
                 scope,
                 400,
@@ -65,7 +76,7 @@ class HostCheck:
                 "If it is yours, add it to ROLLBOARD_ALLOWED_HOSTS where this server starts.",
             )
         if origin is not None:
-            if not self._is_own(origin, host):
+            if not self._is_same_origin(origin, host):
                 return refusal(
                     scope,
                     403,
@@ -76,8 +87,8 @@ class HostCheck:
             MutableHeaders(scope=scope)["host"] = origin.partition("://")[2]
         return self._app
 
-    def _is_own(self, origin: str, host: Authority) -> bool:
-        """The port counts: a page on another port of this machine is another site."""
+    def _is_same_origin(self, origin: str, host: Authority) -> bool:
+        """Return whether `origin` is this server's. A page on another port of this machine is not."""
         scheme, _, rest = origin.partition("://")
         if (default := _DEFAULT_PORTS.get(scheme)) is None or (page := authority(rest)) is None:
             return False

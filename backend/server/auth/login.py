@@ -1,4 +1,4 @@
-"""The routes under /login: the page, both ways to sign in, and signing out."""
+"""The routes under /login: the page, signing in by password or single sign-on, and signing out."""
 
 import hashlib
 import math
@@ -22,13 +22,13 @@ from rollboard.backend.server.auth.sessions import Sessions, SignedCookie
 from rollboard.backend.server.auth.settings import LoginSettings
 
 WINDOW_SECONDS = 60
-GUESSES_BY_ONE = 5
-GUESSES_BY_ALL = 30  # An address is easy to change, or to misstate through a proxy.
+MAX_GUESSES_PER_ADDRESS = 5
+MAX_GUESSES_OVERALL = 30  # An address is easy to change, or to misstate through a proxy.
 
 _CALLBACK_PATH = f"{LOGIN_PATH}/callback"
 _FLOW_SECONDS = 600
 # A path on this server. To a browser, //host and /\host are other servers.
-_OWN_PAGE = re.compile(r"/(?![/\\]|login\b)[!-~]{0,2000}")
+_LOCAL_PATH = re.compile(r"/(?![/\\]|login\b)[!-~]{0,2000}")
 _PAGE_HEADERS = {
     "Cache-Control": "no-store",
     "Content-Security-Policy": "default-src 'none'; style-src 'unsafe-inline'; img-src data:",
@@ -36,31 +36,36 @@ _PAGE_HEADERS = {
 
 
 class Password:
+    """The dashboard's shared password, with a rate limit on wrong guesses."""
+
     def __init__(self, password: str) -> None:
         self._digest = _digest(password)
-        self._misses: deque[tuple[float, str]] = deque(maxlen=GUESSES_BY_ALL)
+        self._failures: deque[tuple[float, str]] = deque(maxlen=MAX_GUESSES_OVERALL)
 
     def seconds_to_wait(self, address: str) -> int:
-        """Until then, even the right password is not looked at."""
-        everyones = [at for at, _ in self._misses]
-        own = [at for at, by in self._misses if by == address]
-        limits = ((everyones, GUESSES_BY_ALL), (own, GUESSES_BY_ONE))
+        """Return how long `address` is locked out. Until then, even the right password is refused."""
+        overall = [at for at, _ in self._failures]
+        own = [at for at, by in self._failures if by == address]
+        limits = ((overall, MAX_GUESSES_OVERALL), (own, MAX_GUESSES_PER_ADDRESS))
         ends = [times[-limit] + WINDOW_SECONDS for times, limit in limits if len(times) >= limit]
         return max([0, *(math.ceil(end - time.monotonic()) for end in ends)])
 
     def accepts(self, guess: str, address: str) -> bool:
+        """Return whether `guess` is right. A wrong one counts towards the rate limit."""
         is_right = secrets.compare_digest(_digest(guess), self._digest)
         if not is_right:
-            self._misses.append((time.monotonic(), address))
+            self._failures.append((time.monotonic(), address))
         return is_right
 
 
 def _digest(text: str) -> bytes:
-    """Of one length, so that the time of a comparison does not tell the password's."""
+    """Hash a password to a fixed length, so that the time of a comparison does not reveal its length."""
     return hashlib.sha256(unicodedata.normalize("NFC", text.strip()).encode(errors="replace")).digest()
 
 
 class Login:
+    """The login's state and handlers. `router` is the ASGI app that serves them."""
+
     def __init__(self, settings: LoginSettings) -> None:
         self.sessions = Sessions()
         self._password = Password(settings.password) if settings.password else None
@@ -82,12 +87,12 @@ class Login:
         self.router = ExceptionMiddleware(Router(routes, redirect_slashes=False))  # For its 404 and 405.
 
     async def _show(self, request: Request) -> Response:
-        wanted = _own_page(request.query_params.get("next"))
-        return RedirectResponse(wanted, 303) if self.sessions.of(request) else self._page(wanted)
+        wanted = _safe_next_path(request.query_params.get("next"))
+        return RedirectResponse(wanted, 303) if self.sessions.find(request) else self._page(wanted)
 
     async def _check_password(self, request: Request) -> Response:
         form = await _form(request)
-        wanted, address = _own_page(form.get("next")), request.client.host if request.client else ""
+        wanted, address = _safe_next_path(form.get("next")), request.client.host if request.client else ""
         if self._password is None:
             return self._page(wanted, 400, "This dashboard has no password.")
         if seconds := self._password.seconds_to_wait(address):
@@ -96,10 +101,10 @@ class Login:
             return response
         if not self._password.accepts(form.get("password", ""), address):
             return self._page(wanted, 401, "That is not the password.")
-        return self._signed_in(request, wanted, "", _origin(request))
+        return self._start_session(request, wanted, "", _origin(request))
 
     async def _go_to_provider(self, request: Request) -> Response:
-        wanted, origin = _own_page((await _form(request)).get("next")), _origin(request)
+        wanted, origin = _safe_next_path((await _form(request)).get("next")), _origin(request)
         if self._provider is None:
             return self._page(wanted, 400, "This dashboard has no single sign-on.")
         try:
@@ -122,7 +127,7 @@ class Login:
         except RollboardError as error:
             response = self._page(flow["next"], 403 if isinstance(error, BadInput) else 502, str(error))
         else:
-            response = self._signed_in(request, flow["next"], user, flow["origin"])
+            response = self._start_session(request, flow["next"], user, flow["origin"])
         self._flow.remove(request, response)
         return response
 
@@ -131,7 +136,7 @@ class Login:
         self.sessions.end(request, response)
         return response
 
-    def _signed_in(self, request: Request, wanted: str, user: str, origin: str) -> Response:
+    def _start_session(self, request: Request, wanted: str, user: str, origin: str) -> Response:
         response = RedirectResponse(wanted, 303)
         self.sessions.begin(request, response, user, origin)
         return response
@@ -150,10 +155,14 @@ async def _form(request: Request) -> dict[str, str]:
     return dict(parse_qsl((await request.body()).decode(errors="replace")))
 
 
-def _own_page(wanted: str | None) -> str:
-    return wanted if wanted and _OWN_PAGE.fullmatch(wanted) else "/"
+def _safe_next_path(wanted: str | None) -> str:
+    """Return `wanted` if it is a page of this server, and otherwise "/". This prevents open redirects."""
+    return wanted if wanted and _LOCAL_PATH.fullmatch(wanted) else "/"
 
 
 def _origin(request: Request) -> str:
-    """As the browser sees it, whatever a proxy passes on. The Origin check has been through it."""
+    """Return this server's origin as the browser sees it, whatever a proxy passes on.
+
+    `HostCheck` has already vetted the Origin header.
+    """
     return request.headers.get("origin") or f"{request.url.scheme}://{request.url.netloc}"

@@ -12,11 +12,13 @@ from rollboard.backend.core.secrets import own_secrets, redactor
 from rollboard.backend.core.urls import is_loopback
 from rollboard.backend.server.auth.settings import OidcSettings, is_safe_provider_url
 
-_ANSWER_SECONDS = 15
+_TIMEOUT_SECONDS = 15
 _ENDPOINTS = ("authorization_endpoint", "token_endpoint", "jwks_uri")
 
 
 class Provider:
+    """An OpenID Connect provider, with the list of users who may sign in through it."""
+
     def __init__(self, settings: OidcSettings) -> None:
         self._settings = settings
         self.name = urlsplit(settings.issuer).hostname or ""
@@ -28,21 +30,24 @@ class Provider:
             client_kwargs={
                 "scope": "openid email",
                 "code_challenge_method": "S256",
-                "timeout": _ANSWER_SECONDS,
+                "timeout": _TIMEOUT_SECONDS,
                 "trust_env": not is_loopback(self.name),
             },
         )
 
     async def begin(self, callback: str) -> tuple[str, dict[str, str]]:
-        """Where to send the browser, and what it must bring back besides the provider's code."""
-        with self._explained():
+        """Start a sign-in. Return the URL to send the browser to, and the state that `finish` needs."""
+        with self._translate_errors():
             await self._check_metadata()
             flow = await self._client.create_authorization_url(callback)
         return flow.pop("url"), flow
 
     async def finish(self, callback: str, code: str, flow: Mapping[str, str]) -> str:
-        """The user's name, if the provider vouches for somebody on the list."""
-        with self._explained():
+        """Exchange the provider's code for a verified identity, and return the user's name.
+
+        Raises BadInput if the user is not on the list, and RollboardError if the provider fails.
+        """
+        with self._translate_errors():
             issuer = await self._check_metadata()
             token = await self._client.fetch_access_token(
                 callback, code=code, code_verifier=flow["code_verifier"]
@@ -58,10 +63,10 @@ class Provider:
             if "email_verified" not in claims and self._client.server_metadata.get("userinfo_endpoint"):
                 more = await self._client.userinfo(token=token)
                 claims = more if more.get("sub") == claims["sub"] and "email" in more else claims
-        return self._admitted(claims)
+        return self._authorize(claims)
 
     async def _check_metadata(self) -> str:
-        """Returns the issuer, spelt as its tokens spell it."""
+        """Check the provider's discovery document, and return the issuer exactly as its tokens give it."""
         metadata = await self._client.load_server_metadata()
         issuer = str(metadata.get("issuer"))
         if issuer.rstrip("/") != self._settings.issuer.rstrip("/"):
@@ -73,13 +78,13 @@ class Provider:
         metadata["id_token_signing_alg_values_supported"] = [each for each in offered if each != "none"]
         return issuer
 
-    def _admitted(self, claims: Mapping[str, Any]) -> str:
+    def _authorize(self, claims: Mapping[str, Any]) -> str:
         subject, email = f"sub:{claims['sub']}", str(claims.get("email") or "")
         is_verified = "@" in email and claims.get("email_verified") in (True, "true")
         # Outside ASCII, lowering could turn one address into another.
         address = email.lower() if email.isascii() else email
-        ways = {address, f"@{address.rpartition('@')[2]}"} if is_verified else set()
-        if any(user == subject or user.lower() in ways for user in self._settings.users):
+        matching_entries = {address, f"@{address.rpartition('@')[2]}"} if is_verified else set()
+        if any(user == subject or user.lower() in matching_entries for user in self._settings.users):
             return email if is_verified else subject
         if is_verified:
             raise BadInput(
@@ -91,7 +96,7 @@ class Provider:
         )
 
     @contextmanager
-    def _explained(self) -> Iterator[None]:
+    def _translate_errors(self) -> Iterator[None]:
         try:
             yield
         except RollboardError:

@@ -1,4 +1,4 @@
-"""A run's alerts and notes, worked out from what it has stored."""
+"""A run's alerts and notes, computed from its stored metrics and episodes."""
 
 import threading
 from bisect import bisect_left
@@ -20,48 +20,53 @@ from rollboard.backend.server.queries.metrics import read_curves
 from rollboard.storage import episodes, groups, runs
 from rollboard.storage.database import Row
 
-_RUNS_KEPT = 64
+_MAX_CACHED_RUNS = 64
 
 
 @dataclass(frozen=True)
-class _Known:
+class _CacheEntry:
     version: tuple[int, int, str]  # The attempt, its last event and the status.
     train: list[GroupTotals]
     health: health.Health
 
 
-class Warnings:
-    """Open pages ask after every step, so results are kept, and only the newest steps' groups are read."""
+class HealthCache:
+    """Caches the health of the runs that were asked for most recently.
+
+    Open pages ask after every step, so an update reads only the newest steps' groups.
+    """
 
     def __init__(self) -> None:
-        self._known: OrderedDict[int, _Known] = OrderedDict()
+        self._entries: OrderedDict[int, _CacheEntry] = OrderedDict()
         self._lock = threading.Lock()
 
-    def of(self, connection: Connection, run: Row) -> health.Health:
+    def get(self, connection: Connection, run: Row) -> health.Health:
+        """Return a run's alerts and notes, computed again if it has new events or a new status."""
         number, attempt = run["number"], run["attempt"]
         last_event = runs.attempt(connection, number, attempt)["last_event"] if attempt else 0
         version = (attempt, last_event, run["status"])
-        known = self._known.get(number)
-        if known is None or known.version != version:
+        entry = self._entries.get(number)
+        if entry is None or entry.version != version:
             # Another request's snapshot may be newer than this one's.
-            train = known.train if known and known.version[0] == attempt and known.version <= version else []
-            newest = train[-1].step if train else 0  # More of its episodes may have come.
+            train = entry.train if entry and entry.version[0] == attempt and entry.version <= version else []
+            newest = train[-1].step if train else 0  # Read this step again: it may have grown.
             train = train[: bisect_left(train, newest, key=lambda group: group.step)]
             train += group_totals(connection, number, "train", newest)
-            known = _Known(version, train, _check(connection, run, train))
+            entry = _CacheEntry(version, train, _compute_health(connection, run, train))
         with self._lock:
-            self._known[number] = known
-            self._known.move_to_end(number)
-            if len(self._known) > _RUNS_KEPT:
-                self._known.popitem(last=False)
-        return known.health
+            self._entries[number] = entry
+            self._entries.move_to_end(number)
+            if len(self._entries) > _MAX_CACHED_RUNS:
+                self._entries.popitem(last=False)
+        return entry.health
 
 
 def group_totals(connection: Connection, run: int, split: str, first_step: int = 0) -> list[GroupTotals]:
+    """Return the totals of each group in a split, from `first_step` on, in the order played."""
     return list(map(GroupTotals._make, groups.totals(connection, run, split, first_step)))
 
 
-def _must_be_finite(run: Row) -> list[str]:
+def _finite_metric_names(run: Row) -> list[str]:
     names = ["loss", "kl", "entropy", "warm_start/loss"]
     # In fp16 the scaler finds its scale by letting gradients overflow.
     if run["provenance"].get("dtype") != "fp16" and not run["spec"].get("settings", {}).get("fp16"):
@@ -71,9 +76,9 @@ def _must_be_finite(run: Row) -> list[str]:
     return names
 
 
-def _check(connection: Connection, run: Row, train: list[GroupTotals]) -> health.Health:
+def _compute_health(connection: Connection, run: Row, train: list[GroupTotals]) -> health.Health:
     number = run["number"]
-    finite = _must_be_finite(run)
+    finite = _finite_metric_names(run)
     curves = read_curves(connection, run, {*finite, *health.METRICS, *logged_health.METRICS}).curves
     alerts = non_finite_alerts({name: series for name, series in curves.items() if name in finite})
     if unscored := episodes.first_unscored(connection, number):
@@ -84,7 +89,7 @@ def _check(connection: Connection, run: Row, train: list[GroupTotals]) -> health
         found = health.check_health(
             curves, train, group_totals(connection, number, "validation"), is_finished
         )
-        # With a discount, equal totals may still rank calls.
+        # With a discount, equal totals may still give turns different advantages.
         discount = run["spec"].get("rollouts", {}).get("turn_discount")
         if run["provenance"].get("weights_changed") and discount is None:
             alerts += untaught_alerts(train)
@@ -94,5 +99,7 @@ def _check(connection: Connection, run: Row, train: list[GroupTotals]) -> health
         [logged_health.in_trainers_words(alert, bool(train or unscored)) for alert in each]
         for each in (alerts + found.alerts, found.notes)
     )
-    read = [Alert(code="import", step=0, message=each) for each in run["provenance"].get("import_notes", ())]
-    return health.Health(alerts, read + notes)
+    imported = [
+        Alert(code="import", step=0, message=each) for each in run["provenance"].get("import_notes", ())
+    ]
+    return health.Health(alerts, imported + notes)

@@ -1,4 +1,4 @@
-"""Comparing the policies of runs, and the runs themselves."""
+"""Comparing policies on their held-out episodes, and runs by their settings."""
 
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
@@ -27,9 +27,14 @@ from rollboard.storage.database import Row
 def compare_policies(
     connection: Connection, references: Sequence[str], policies: Sequence[str] = ()
 ) -> Comparison:
-    rows = _runs(connection, references)
-    firsts = _firsts(connection, rows)
-    played = _held_out(connection, rows, _chosen(firsts, policies) if policies else firsts)
+    """Compare the runs' policies, or only those named, with cautions about what may skew the result.
+
+    Raises BadInput if a run has no held-out episodes.
+    """
+    rows = _find_runs(connection, references)
+    first_episodes = _load_first_episodes(connection, rows)
+    selected = _select_policies(first_episodes, policies) if policies else first_episodes
+    played = _load_held_out(connection, rows, selected)
     comparison = compare(played, {row["id"]: _origin(connection, row) for row in rows})
     rows = [row for row in rows if any(policy.run_id == row["id"] for policy in comparison.policies)]
     comparison.cautions = [
@@ -49,7 +54,7 @@ def compare_policies(
         if policy.unscored
     ]
     for policy in comparison.policies:
-        comparison.cautions += _missing_rewards(policy.label, played[policy.name])
+        comparison.cautions += _missing_reward_cautions(policy.label, played[policy.name])
     unlike = unlike_conditions([RunSpec(**row["spec"]) for row in rows if row["source"] == "rollboard"])
     if len({row["provenance"].get("task_file_hash") for row in rows}) > 1:
         unlike.append("the task's code")
@@ -61,28 +66,31 @@ def compare_policies(
 
 
 def policy_names(connection: Connection, references: Sequence[str]) -> list[PolicyName]:
-    rows = _runs(connection, references)
+    """List the policies that have held-out episodes in these runs."""
+    rows = _find_runs(connection, references)
     names = {row["id"]: row["name"] for row in rows}
-    played = _firsts(connection, rows)
+    played = _load_first_episodes(connection, rows)
     labels = policy_labels(played, {name: Origin(names[own[0].run_id]) for name, own in played.items()})
     return [PolicyName(name=name, policy=own[0].policy, label=labels[name]) for name, own in played.items()]
 
 
 def compare_cases(connection: Connection, references: Sequence[str], a: str, b: str) -> list[CaseChange]:
-    rows = _runs(connection, references)
-    firsts = _firsts(connection, rows)
-    if not {a, b} <= firsts.keys():
-        raise BadInput(f"a, b: give two of {', '.join(firsts)}.")
-    rows = [row for row in rows if row["id"] in (firsts[a][0].run_id, firsts[b][0].run_id)]
+    """Compare policies `a` and `b` case by case. The result is empty if an environment ignores seeds."""
+    rows = _find_runs(connection, references)
+    first_episodes = _load_first_episodes(connection, rows)
+    if not {a, b} <= first_episodes.keys():
+        raise BadInput(f"a, b: give two of {', '.join(first_episodes)}.")
+    rows = [row for row in rows if row["id"] in (first_episodes[a][0].run_id, first_episodes[b][0].run_id)]
     if any(_origin(connection, row).ignores_seeds for row in rows):
         return []
-    played = _held_out(connection, rows, {name: firsts[name] for name in (a, b)})
+    played = _load_held_out(connection, rows, {name: first_episodes[name] for name in (a, b)})
     return case_changes(played[a], played[b])
 
 
 def compare_runs(connection: Connection, references: Sequence[str]) -> RunDifferences:
-    rows = _runs(connection, references)
-    prompts, note = _prompts(connection, rows)
+    """Return the settings, versions and prompts in which the runs differ."""
+    rows = _find_runs(connection, references)
+    prompts, note = _compare_prompts(connection, rows)
     return RunDifferences(
         runs=[row["id"] for row in rows],
         settings=differing([settings_of(stored_spec(row["spec"])) for row in rows]),
@@ -92,26 +100,26 @@ def compare_runs(connection: Connection, references: Sequence[str]) -> RunDiffer
     )
 
 
-def _runs(connection: Connection, references: Sequence[str]) -> list[Row]:
+def _find_runs(connection: Connection, references: Sequence[str]) -> list[Row]:
     return list({row["id"]: row for row in (find_run(connection, each) for each in references)}.values())
 
 
-def _held_out(
-    connection: Connection, rows: Sequence[Row], firsts: Mapping[str, Episodes]
+def _load_held_out(
+    connection: Connection, rows: Sequence[Row], first_episodes: Mapping[str, Episodes]
 ) -> dict[str, Episodes]:
-    """All episodes of these policies, and of no other."""
+    """Load all the held-out episodes of the policies in `first_episodes`, and of no other."""
     numbers = {row["id"]: row["number"] for row in rows}
     return {
         name: [
             EpisodeSummary(**each)
             for each in episodes.summaries(connection, numbers[first.run_id], "held_out", policy=first.policy)
         ]
-        for name, (first,) in firsts.items()
+        for name, (first,) in first_episodes.items()
     }
 
 
-def _firsts(connection: Connection, rows: Sequence[Row]) -> Mapping[str, Episodes]:
-    """Each policy's name, with its first held-out episode."""
+def _load_first_episodes(connection: Connection, rows: Sequence[Row]) -> Mapping[str, Episodes]:
+    """Map each policy's name to a list of its first held-out episode."""
     held_out = []
     for row in rows:
         if not (played := episodes.first_of_each_policy(connection, row["number"])):
@@ -123,14 +131,14 @@ def _firsts(connection: Connection, rows: Sequence[Row]) -> Mapping[str, Episode
     return by_policy(held_out)
 
 
-def _chosen(played: Mapping[str, Episodes], names: Sequence[str]) -> dict[str, Episodes]:
-    """A bare name, such as `trained`, stands for that policy of every run."""
+def _select_policies(played: Mapping[str, Episodes], names: Sequence[str]) -> dict[str, Episodes]:
+    """Keep the named policies. A bare name, such as `trained`, means that policy of every run."""
     if set(names) - {name for key, episodes in played.items() for name in (key, episodes[0].policy)}:
         raise BadInput(f"policy: these runs have no such policy. Choose from: {', '.join(played)}.")
     return {key: episodes for key, episodes in played.items() if {key, episodes[0].policy} & set(names)}
 
 
-def _missing_rewards(label: str, played: Episodes) -> Iterator[str]:
+def _missing_reward_cautions(label: str, played: Episodes) -> Iterator[str]:
     scored = [each for each in played if each.reward is not None]
     for name, count in Counter(name for each in scored for name in each.rewards).items():
         if count < len(scored):
@@ -147,8 +155,11 @@ def _origin(connection: Connection, row: Row) -> Origin:
     return Origin(row["name"], subject, bool(preflight and Preflight(**preflight).ignores_seeds))
 
 
-def _prompts(connection: Connection, rows: Sequence[Row]) -> tuple[list[str | None], str]:
-    """Each run's first prompt for one case that all have played. Failing that, their system prompts."""
+def _compare_prompts(connection: Connection, rows: Sequence[Row]) -> tuple[list[str | None], str]:
+    """Return each run's first prompt for a case that all have played, and a note on how they compare.
+
+    If the runs share no case, return their system prompts.
+    """
     cases = [episodes.first_of_each_case(connection, row["number"]) for row in rows]
     shared = next(
         (key for each in cases for key in each if all(key in other for other in cases if other)), None

@@ -14,11 +14,12 @@ from rollboard.backend.server.queries.lookup import find_episode
 from rollboard.storage import episodes, groups
 from rollboard.storage.database import Database
 
-_EPISODES_AT_ONCE = 200
+_EPISODE_BATCH_SIZE = 200
 
 
 def find_groups(connection: Connection, run: int, wanted: GroupFilter, offset: int, limit: int) -> Groups:
-    conditions = groups.reply_conditions(wanted.only, wanted.text, wanted.min_reward, wanted.max_reward)
+    """Return a page of the groups that match a filter, and how many match in all."""
+    conditions = groups.episode_conditions(wanted.only, wanted.text, wanted.min_reward, wanted.max_reward)
     total, found = groups.search(
         connection,
         run,
@@ -29,29 +30,31 @@ def find_groups(connection: Connection, run: int, wanted: GroupFilter, offset: i
         "tied" in wanted.only,
         slice(offset, offset + limit),
     )
-    return Groups(total=total, groups=[_group(connection, dict(members)) for members in found])
+    return Groups(total=total, groups=[_build_group(connection, dict(members)) for members in found])
 
 
 def episode_lines(database: Database, ids: Sequence[int]) -> Iterator[str]:
-    for start in range(0, len(ids), _EPISODES_AT_ONCE):
+    """Yield episodes as JSON lines, in batches, with no transaction open between batches."""
+    for start in range(0, len(ids), _EPISODE_BATCH_SIZE):
         with database.reading() as connection:
-            found = [find_episode(connection, each) for each in ids[start : start + _EPISODES_AT_ONCE]]
+            found = [find_episode(connection, each) for each in ids[start : start + _EPISODE_BATCH_SIZE]]
         # Escaped to ASCII, or a reader might take U+2028 in a reply for the end of a line.
         yield "".join(f"{each.model_dump_json(ensure_ascii=True)}\n" for each in found)
 
 
-def _group(connection: Connection, matches: dict[int, bool]) -> Group:
-    alike = defaultdict(list)
-    for row in episodes.wholes(connection, matches):
-        alike[row["policy"], row["transcript"]].append(row)
+def _build_group(connection: Connection, matches: dict[int, bool]) -> Group:
+    """Build a group, best reward first. A policy's identical episodes become one member, with a count."""
+    duplicates = defaultdict(list)
+    for row in episodes.get_many(connection, matches):
+        duplicates[row["policy"], row["transcript"]].append(row)
     members = [
-        _member(StoredEpisode(**first), 1 + len(rest), matches[first["id"]])
-        for first, *rest in alike.values()
+        _build_member(StoredEpisode(**first), 1 + len(rest), matches[first["id"]])
+        for first, *rest in duplicates.values()
     ]
     return Group(members=sorted(members, key=lambda each: math.inf if each.reward is None else -each.reward))
 
 
-def _member(stored: StoredEpisode, times: int, matches: bool) -> Member:
+def _build_member(stored: StoredEpisode, times: int, matches: bool) -> Member:
     episode, turns = stored.episode, []
     before = episode.first_observation or {}
     for turn in episode.turns:

@@ -8,11 +8,14 @@ from rollboard.backend.schemas.runs import Relative
 from rollboard.storage import runs
 from rollboard.storage.database import Row
 
-_MOST_ANCESTORS = 50
+_MAX_ANCESTORS = 50
 
 
 def origin_of(connection: Connection, spec: AnySpec, cloned: Row | None = None) -> Row | None:
-    """To be stored with a new run. Where its weights come from matters more than where its settings do."""
+    """Return the origin to store with a new run: the run that it branches or is cloned from, if any.
+
+    A branch wins over a clone: where the weights come from matters more than where the settings do.
+    """
     run_id, _, name = spec.model.partition(":")
     if isinstance(spec, RunSpec) and spec.kind == "train" and (parent := runs.by_id(connection, run_id)):
         name = name or "trained"
@@ -25,9 +28,10 @@ def origin_of(connection: Connection, spec: AnySpec, cloned: Row | None = None) 
 
 
 def ancestors(connection: Connection, run: Row) -> list[Relative]:
+    """Return the run's parent, that run's parent and so on. A deleted run ends the list."""
     found: list[Relative] = []
     origin = run["origin"]
-    while origin and len(found) < _MOST_ANCESTORS:
+    while origin and len(found) < _MAX_ANCESTORS:
         parent = runs.by_id(connection, origin["run_id"])
         found.append(Relative(**origin | ({"name": parent["name"]} if parent else {"is_deleted": True})))
         origin = parent and parent["origin"]
@@ -35,7 +39,8 @@ def ancestors(connection: Connection, run: Row) -> list[Relative]:
 
 
 def children(connection: Connection, run: Row) -> list[Relative]:
+    """Return the runs that were cloned or branched from this one."""
     return [
         Relative(**each["origin"] | {"run_id": each["id"], "name": each["name"]})
-        for each in runs.made_from(connection, run["id"])
+        for each in runs.children_of(connection, run["id"])
     ]

@@ -1,4 +1,4 @@
-"""Finding a run or an episode from what a user gave."""
+"""Finding a run or an episode from the id or name that a user gave."""
 
 from sqlalchemy import Connection
 
@@ -9,12 +9,14 @@ from rollboard.storage.database import Row
 
 
 def find_run(connection: Connection, reference: str) -> Row:
-    return runs.by_id(connection, reference) or the_only(
+    """Return the run with this id or, failing that, this name. Raises as `require_one` does."""
+    return runs.by_id(connection, reference) or require_one(
         "run", reference, runs.by_name(connection, reference)
     )
 
 
-def the_only(kind: str, reference: str, found: list[Row]) -> Row:
+def require_one(kind: str, reference: str, found: list[Row]) -> Row:
+    """Return the only row in `found`. Raises NotFound if there is none, and BadInput for several."""
     if len(found) > 1:
         raise BadInput(
             f"Several {kind}s have that name. Give an id: {', '.join(row['id'] for row in found)}."
@@ -25,7 +27,8 @@ def the_only(kind: str, reference: str, found: list[Row]) -> Row:
 
 
 def find_episode(connection: Connection, number: int) -> StoredEpisode:
-    if (row := episodes.whole(connection, number)) is None:
+    """Return a complete episode with its forks, or raise NotFound."""
+    if (row := episodes.get(connection, number)) is None:
         raise NotFound(f"There is no episode {number}. `rollboard replay RUN` lists a run's episodes.")
     forks = [Fork(**each) for each in episodes.related_forks(connection, number)]
     origin = next((each for each in forks if each.episode == number), None)

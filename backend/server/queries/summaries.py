@@ -17,12 +17,12 @@ def list_runs(connection: Connection, search: str, limit: int, archived: bool = 
 
 
 def summarised(connection: Connection, rows: Sequence[Row]) -> list[Row]:
-    """The rows, with all that `RunSummary` needs."""
+    """Add to each run's row what else `RunSummary` needs: its summary and its checkpoints."""
     checkpoints = runs.checkpoints_of(connection, [row["number"] for row in rows])
     return [
         {
             **row,
-            **(row["summary"] or _work_out(connection, row["number"])),
+            **(row["summary"] or _compute_summary(connection, row["number"])),
             "checkpoints": checkpoints.get(row["number"], []),
         }
         for row in rows
@@ -30,12 +30,12 @@ def summarised(connection: Connection, rows: Sequence[Row]) -> list[Row]:
 
 
 def refresh(connection: Connection, run: int) -> None:
-    """Call this in the transaction that adds metrics or held-out episodes."""
-    runs.change(connection, run, summary=_work_out(connection, run))
+    """Recompute a run's stored summary. Call it in the transaction that adds metrics or held-out episodes."""
+    runs.change(connection, run, summary=_compute_summary(connection, run))
 
 
 def fill_missing(database: Database) -> None:
-    """Such as those of a store from an earlier version."""
+    """Compute the summaries that are missing, such as those of a store from an earlier version."""
     with database.reading() as connection:
         missing = runs.without_summary(connection)
     if missing:
@@ -44,7 +44,7 @@ def fill_missing(database: Database) -> None:
                 refresh(connection, run)
 
 
-def _work_out(connection: Connection, run: int) -> Row:
+def _compute_summary(connection: Connection, run: int) -> Row:
     # `rollboard runs` seldom gets here, and would otherwise wait for NumPy.
     import numpy as np
 

@@ -17,23 +17,28 @@ from rollboard.backend.server.scheduling.sweeps import find_sweep
 from rollboard.storage import episodes, metrics, runs
 from rollboard.storage.database import Row
 
-_LEVEL = 0.05
-_VALIDATION = {"success": "eval_success_rate", "reward": "eval_reward"}
+_SIGNIFICANCE_LEVEL = 0.05
+_VALIDATION_METRICS = {"success": "eval_success_rate", "reward": "eval_reward"}
 
 
 class _Scores(NamedTuple):
-    """By measure."""
+    """One run's scores on each split, keyed by measure: "success" or "reward"."""
 
     validation: dict[str, float]
     held_out: Row
 
 
-def ranked_sweep(connection: Connection, reference: str, by: RankedBy | None = None) -> Sweep:
-    """By default on the validation split, which leaves the held-out score a fair one for the winner."""
+def rank_sweep(connection: Connection, reference: str, by: RankedBy | None = None) -> Sweep:
+    """Return a sweep with its cells in rank order, a verdict and cautions.
+
+    Cells are ranked by success rate or, if a run has none, by reward. The default split is validation,
+    where every run has one, which keeps the winner's held-out score unbiased.
+    """
     sweep = find_sweep(connection, reference)
     members = runs.of_sweep(connection, sweep["id"])
     policy = next((name for run in members for name in run["spec"]["evaluation"]["policies"]), "trained")
-    scores = {run["id"]: _scores(connection, run, policy) for run in members if run["status"] == "succeeded"}
+    succeeded = [run for run in members if run["status"] == "succeeded"]
+    scores = {run["id"]: _load_scores(connection, run, policy) for run in succeeded}
     has_success = all(each.held_out["success"] is not None for each in scores.values())
     measure = "success" if has_success else "reward"
     can_validate = all(measure in each.validation for each in scores.values())
@@ -41,13 +46,13 @@ def ranked_sweep(connection: Connection, reference: str, by: RankedBy | None = N
         raise BadInput("by: not all of this sweep's runs were checked on a validation split. Use held_out.")
     by = by or ("validation" if can_validate else "held_out")
     cells = [
-        _cell(
+        _build_cell(
             settings,
-            [_member(run, scores.get(run["id"]), measure) for run in members if run["cell"] == place],
+            [_build_run(run, scores.get(run["id"]), measure) for run in members if run["cell"] == index],
         )
-        for place, settings in enumerate(sweep["cells"])
+        for index, settings in enumerate(sweep["cells"])
     ]
-    cells = _in_rank_order([cell for cell in cells if cell.runs], by)
+    cells = _rank_cells([cell for cell in cells if cell.runs], by)
     return Sweep(
         **sweep | {"cells": cells},
         policy=policy,
@@ -58,21 +63,19 @@ def ranked_sweep(connection: Connection, reference: str, by: RankedBy | None = N
     )
 
 
-def _scores(connection: Connection, run: Row, policy: str) -> _Scores:
-    curves, step = (
-        metrics.read(connection, run["number"], _VALIDATION.values()),
-        run["provenance"].get("trained_step"),
-    )
+def _load_scores(connection: Connection, run: Row, policy: str) -> _Scores:
+    curves = metrics.read(connection, run["number"], _VALIDATION_METRICS.values())
+    step = run["provenance"].get("trained_step")
     validation = {
         measure: float(value)
-        for measure, name in _VALIDATION.items()
+        for measure, name in _VALIDATION_METRICS.items()
         if name in curves and run["provenance"].get("trained_chosen_by") == "validation"
         for value in curves[name][1][curves[name][0] == step]
     }
     return _Scores(validation, episodes.held_out_means(connection, run["number"], policy))
 
 
-def _member(run: Row, scores: _Scores | None, measure: str) -> SweepRun:
+def _build_run(run: Row, scores: _Scores | None, measure: str) -> SweepRun:
     validation, held_out = scores or ({}, {})
     return SweepRun(
         **run,
@@ -83,7 +86,7 @@ def _member(run: Row, scores: _Scores | None, measure: str) -> SweepRun:
     )
 
 
-def _cell(settings: Row, members: list[SweepRun]) -> SweepCell:
+def _build_cell(settings: Row, members: list[SweepRun]) -> SweepCell:
     spreads = {
         split: _spread([getattr(run, split) for run in members]) for split in ("validation", "held_out")
     }
@@ -98,7 +101,7 @@ def _spread(scores: Sequence[float | None]) -> Spread | None:
     return Spread(n=len(known), mean=fmean(known), std=std, low=min(known), high=max(known))
 
 
-def _in_rank_order(cells: list[SweepCell], by: RankedBy) -> list[SweepCell]:
+def _rank_cells(cells: list[SweepCell], by: RankedBy) -> list[SweepCell]:
     scored = [(cell, round(spread.mean, 12)) for cell in cells if (spread := getattr(cell, by))]
     for cell, mean in scored:
         cell.rank = 1 + sum(other > mean for _, other in scored)
@@ -106,12 +109,11 @@ def _in_rank_order(cells: list[SweepCell], by: RankedBy) -> list[SweepCell]:
 
 
 def _verdict(ranked: Sequence[SweepCell], by: RankedBy) -> str:
+    """Say whether the best cell leads the second by more than seeds explain, by Welch's t-test."""
     if len(ranked) < 2:
         return ""
-    (best, second), (name, other) = (
-        [getattr(cell, by) for cell in ranked[:2]],
-        [cell_label(cell.settings) for cell in ranked[:2]],
-    )
+    best, second = (getattr(cell, by) for cell in ranked[:2])
+    name, other = (cell_label(cell.settings) for cell in ranked[:2])
     if ranked[1].rank == 1:
         return f"{name} and {other} are level."
     if best.std is None or second.std is None:
@@ -124,15 +126,15 @@ def _verdict(ranked: Sequence[SweepCell], by: RankedBy) -> str:
         best.mean, best.std, best.n, second.mean, second.std, second.n, equal_var=False
     )
     # The two were picked for being on top, so every pair counts as tested.
-    if test.pvalue * comb(len(ranked), 2) < _LEVEL:
+    if test.pvalue * comb(len(ranked), 2) < _SIGNIFICANCE_LEVEL:
         return f"{name} leads {other} by more than the spread over seeds explains."
     return f"{name} leads, but its gap to {other} is within the spread over seeds."
 
 
 def _cautions(members: Sequence[Row], cells: Sequence[SweepCell], by: RankedBy) -> Iterator[str]:
     total = len(members)
-    if going := sum(run["status"] in UNFINISHED for run in members):
-        yield f"{going} of {total} runs have yet to finish, so the ranking may change."
+    if unfinished := sum(run["status"] in UNFINISHED for run in members):
+        yield f"{unfinished} of {total} runs have yet to finish, so the ranking may change."
     if broken := sum(run["status"] in RESUMABLE for run in members):
         yield (
             f"{broken} of {total} runs failed, were lost or were stopped. They are left out, "

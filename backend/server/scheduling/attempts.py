@@ -1,4 +1,4 @@
-"""Beginning a run's next attempt: where it goes on from, and the order that tells its job."""
+"""Beginning an attempt, which is one start of a run's job: the step to resume from, and its JobOrder."""
 
 import time
 from dataclasses import asdict
@@ -17,7 +17,10 @@ from rollboard.storage.database import Row
 
 
 def resume_step(connection: Connection, home: Home, run: Row) -> int | None:
-    """None if it cannot be resumed, or only by writing over checkpoints that hold nothing but weights."""
+    """Return the step that a run would resume from, or None if it cannot be resumed.
+
+    It is also None if resuming would overwrite later checkpoints that hold only weights.
+    """
     if run["status"] not in RESUMABLE or run["source"] in ("import", "attached"):
         return None
     folder = home.run_folder(run["id"])
@@ -31,37 +34,39 @@ def resume_step(connection: Connection, home: Home, run: Row) -> int | None:
 
 
 def begin_attempt(connection: Connection, home: Home, run: Row, slot: Slot) -> Row | None:
-    """Returns the run as it then is."""
+    """Record a run's next attempt, from its last complete checkpoint, and return the updated run."""
     number, step = run["number"], checkpoints.last_whole_step(home.run_folder(run["id"]))
     runs.change(connection, number, status="starting", started_at=time.time(), slot=asdict(slot))
     runs.begin_attempt(connection, number, run["attempt"] + 1, step and step + 1, evaluates_anew=True)
     names = [each["name"] for each in runs.list_checkpoints(connection, number)]
-    stale = [name for name in names if (checkpoints.step_of(name) or 0) > step]  # They are damaged.
+    # Any checkpoint after the last complete one is damaged.
+    stale = [name for name in names if (checkpoints.step_of(name) or 0) > step]
     runs.remove_checkpoints(connection, number, stale)
     summaries.refresh(connection, number)
     return runs.by_id(connection, run["id"])
 
 
 def write_order(connection: Connection, home: Home, run: Row, jobs_home: Path) -> None:
+    """Write the order that the job reads at its start. `jobs_home` is the data folder as the job sees it."""
     folder = home.run_folder(run["id"])
     if run["source"] == "script":
         order: JobOrder | ScriptOrder = ScriptOrder(
             attempt=run["attempt"], script=run["spec"], home=jobs_home
         )
     else:
-        order = _order(connection, run, jobs_home)
+        order = _build_job_order(connection, run, jobs_home)
     folder.path.mkdir(parents=True, exist_ok=True)
     draft = folder.order.with_suffix(".partial")
     draft.write_text(order.model_dump_json(indent=2), encoding="utf-8")
     draft.replace(folder.order)
 
 
-def _order(connection: Connection, run: Row, jobs_home: Path) -> JobOrder:
-    facts = run["provenance"]
+def _build_job_order(connection: Connection, run: Row, jobs_home: Path) -> JobOrder:
+    provenance = run["provenance"]
     return JobOrder(
         attempt=run["attempt"],
         spec=run["spec"],
-        # Another machine sees the shared folder, and not the links to it.
+        # Resolve links: another machine sees the shared folder, but not this one's links to it.
         sources={
             name: str(Path(source).resolve()) if Path(source).is_absolute() else source
             for name, source in run["sources"].items()
@@ -69,5 +74,5 @@ def _order(connection: Connection, run: Row, jobs_home: Path) -> JobOrder:
         home=jobs_home,
         preflight=endpoints.preflight(connection, run["number"]),
         resume_step=max(0, runs.attempt(connection, run["number"], run["attempt"])["first_step"] - 1),
-        model_revision=None if facts.get("adapter") else facts.get("model_revision"),
+        model_revision=None if provenance.get("adapter") else provenance.get("model_revision"),
     )

@@ -1,4 +1,12 @@
-"""Moving a job's events into the store, each exactly once."""
+"""Moving a job's events into the store, each exactly once.
+
+A job never opens the database. It appends numbered events to a file in its run's folder, and may also post
+them over HTTP. Here they become rows: metrics, episodes, checkpoints, progress and the final status. To
+follow an episode into the store, read `apply_event`, `episode_row` and `storage.episodes.add`.
+
+Each batch commits together with the number of its last event and the file offset. So a crash loses nothing,
+and an event that arrives twice is skipped.
+"""
 
 from collections.abc import Sequence
 from typing import assert_never
@@ -18,7 +26,11 @@ _PREVIEW_CHARACTERS = 300
 
 
 def ingest(database: Database, run: Row, folder: RunFolder) -> None:
-    """Store everything new in the job's file. A batch commits together with its high-water mark."""
+    """Store everything new in the event file of the run's present attempt.
+
+    The supervisor calls this on every tick. A half-written last line waits for the next call. A damaged
+    line is skipped, and noted in the run's provenance.
+    """
     number, attempt = run["number"], run["attempt"]
     while True:
         with database.reading() as connection:
@@ -29,11 +41,15 @@ def ingest(database: Database, run: Row, folder: RunFolder) -> None:
         with database.writing() as connection:
             if not all(batch):
                 runs.add_provenance(connection, number, {"damaged_events": True})
-            _store(connection, run, folder, list(filter(None, batch)), next_offset)
+            _store_batch(connection, run, folder, list(filter(None, batch)), next_offset)
 
 
-def ingest_sent(connection: Connection, run: Row, folder: RunFolder, batch: Sequence[events.Envelope]) -> int:
-    """Events that came by HTTP, and may come again or from the file. Returns the last number stored."""
+def ingest_http(connection: Connection, run: Row, folder: RunFolder, batch: Sequence[events.Envelope]) -> int:
+    """Store events that a job posted over HTTP, and return the number of the last event stored.
+
+    They may come again, or from the file too. Raises BadInput if they are of another attempt, or if new
+    ones leave a gap or come after the run has ended.
+    """
     if not run["attempt"] or any(each.attempt != run["attempt"] for each in batch):
         raise BadInput("attempt: these events are not of the run's present attempt.")
     stored = runs.attempt(connection, run["number"], run["attempt"])
@@ -44,10 +60,10 @@ def ingest_sent(connection: Connection, run: Row, folder: RunFolder, batch: Sequ
         raise BadInput(f"The run is {run['status']}, and takes no more events.")
     if any(each.number != number for number, each in enumerate(new, stored["last_event"] + 1)):
         raise BadInput(f"number: events must follow on from {stored['last_event']}, with none left out.")
-    return _store(connection, run, folder, new, stored["event_offset"])
+    return _store_batch(connection, run, folder, new, stored["event_offset"])
 
 
-def _store(
+def _store_batch(
     connection: Connection, run: Row, folder: RunFolder, batch: Sequence[events.Envelope], offset: int
 ) -> int:
     number, attempt = run["number"], run["attempt"]
@@ -65,6 +81,7 @@ def _store(
 
 
 def apply_event(connection: Connection, run: int, envelope: events.Envelope) -> None:
+    """Write one event to the tables that it concerns. The caller has ruled out a repeat."""
     match event := envelope.event:
         case events.ProgressEvent():
             runs.change(connection, run, progress=event.progress.model_dump())
@@ -73,11 +90,8 @@ def apply_event(connection: Connection, run: int, envelope: events.Envelope) -> 
         case events.MetricsEvent():
             metrics.add(connection, run, envelope.attempt, event.step, event.values)
         case events.EpisodesEvent():
-            where = {
-                "run": run,
-                "attempt": envelope.attempt,
-                **event.model_dump(include={"split", "policy", "step"}),
-            }
+            where = event.model_dump(include={"split", "policy", "step"})
+            where |= {"run": run, "attempt": envelope.attempt}
             episodes.add(connection, [{**where, **episode_row(played)} for played in event.episodes])
         case events.CheckpointEvent():
             runs.put_checkpoint(connection, run, **event.checkpoint.model_dump())
@@ -101,8 +115,12 @@ def apply_event(connection: Connection, run: int, envelope: events.Envelope) -> 
 
 
 def episode_row(played: events.PlayedEpisode) -> Row:
+    """Return the columns of the episodes table that come from the episode itself.
+
+    The caller adds where it belongs: run, attempt, split, policy and step.
+    """
     episode, turns = played.episode, played.episode.own_turns
-    asked = turns[0].prompt if turns else []
+    prompt = turns[0].prompt if turns else []
     return {
         "group": played.group,
         "advantage": played.advantage,
@@ -114,7 +132,7 @@ def episode_row(played: events.PlayedEpisode) -> Row:
         "rewards": episode.rewards,
         "success": episode.success,
         "columns": episode.columns,
-        "question": asked[-1]["content"][:_PREVIEW_CHARACTERS] if asked else "",
+        "question": prompt[-1]["content"][:_PREVIEW_CHARACTERS] if prompt else "",
         "reply": turns[-1].reply.text[:_PREVIEW_CHARACTERS] if turns else "",
         "episode": episode.model_dump(mode="json"),
     }

@@ -8,17 +8,23 @@ from rollboard.backend.core import locks
 from rollboard.backend.core.home import Home, RunFolder
 from rollboard.backend.core.processes import end_processes, mark_of, module_command, start_detached
 from rollboard.backend.server.host import usable_cores, visible_gpus
-from rollboard.backend.server.scheduling.executor import WATCHDOG, Ending, Launch
+from rollboard.backend.server.scheduling.executor import WATCHDOG, JobExit, Launch
 from rollboard.backend.server.settings import RunnerSettings
 from rollboard.backend.training.jobs.watchdog import LOCK_DESCRIPTOR
 
 
 def local_pid(folder: RunFolder) -> int | None:
+    """Return the process id of the run's job, if it is running on this machine."""
     note = locks.holders_note(folder.lock)
     return int(note) if note else None
 
 
 class LocalExecutor:
+    """The `Executor` for this machine.
+
+    The job's watchdog inherits a lock in the run's folder, from which any runner can tell that it is alive.
+    """
+
     def __init__(self, home: Home, settings: RunnerSettings) -> None:
         self._home, self._settings = home, settings
         self._children: dict[RunFolder, subprocess.Popen[bytes]] = {}
@@ -30,26 +36,26 @@ class LocalExecutor:
             raise OSError("this run already has a job")
         own = {"ROLLBOARD_HOME": str(self._home.path), LOCK_DESCRIPTOR: str(lock.fileno()), **mark_of(folder)}
         command = module_command(WATCHDOG, launch.run_id)
-        variables = self._share_of_the_machine(launch.slot.gpus) | own
+        variables = self._resource_variables(launch.slot.gpus) | own
         with lock, folder.log.open("ab") as log:
             self._children[folder] = start_detached(command, folder.path, log, lock, variables)
 
-    def ending(self, launch: Launch) -> Ending | None:
+    def poll(self, launch: Launch) -> JobExit | None:
         if locks.holders_note(launch.folder.lock) is not None:
             return None
-        end_processes(launch.folder)  # The keeper may have been killed before it could.
+        end_processes(launch.folder)  # The watchdog may have been killed before it could do this.
         if child := self._children.pop(launch.folder, None):
             child.wait()
         if not launch.has_begun:
-            return Ending("The job ended before it began. Its log may say why.", can_start=child is None)
-        return Ending(
-            launch.noted_ending or "The job ended without a result: it was killed, or the machine restarted."
-        )
+            return JobExit("The job ended before it began. Its log may say why.", should_retry=child is None)
+        unknown = "The job ended without a result: it was killed, or the machine restarted."
+        return JobExit(launch.recorded_cause or unknown)
 
     def kill(self, launch: Launch) -> None:
         end_processes(launch.folder)
 
-    def _share_of_the_machine(self, gpus: Sequence[str]) -> dict[str, str]:
+    def _resource_variables(self, gpus: Sequence[str]) -> dict[str, str]:
+        """Return the environment variables that confine a job to its GPUs, or its share of the cores."""
         variables = {}
         # Where no GPU is known, torch may still find one, such as AMD's.
         if gpus or self._settings.gpus is not None or visible_gpus():

@@ -9,17 +9,19 @@ import httpx
 from rollboard.backend.core.home import Home
 from rollboard.backend.core.processes import mark_of
 from rollboard.backend.core.secrets import job_token
-from rollboard.backend.server.scheduling.executor import WATCHDOG, Ending, ExecutorUnreachable, Launch
+from rollboard.backend.server.scheduling.executor import WATCHDOG, ExecutorUnreachable, JobExit, Launch
 from rollboard.backend.server.settings import RunnerSettings
 from rollboard.backend.training.jobs.reporter import EVENTS_URL, JOB_TOKEN
 
-_LOOK_SECONDS = 1.0
+_POLL_SECONDS = 1.0
 _RETRY_SECONDS = 5.0
-_WAITED_TOO_LONG = "failed to start within"  # Ray's words, after 900 s without room.
-_UNKNOWN_JOB = "does not exist"  # Ray's words too. A proxy in front of it may answer 404 while it is down.
+_WAITED_TOO_LONG = "failed to start within"  # Ray's message after 900 s without room.
+_UNKNOWN_JOB = "does not exist"  # In Ray's own 404. A proxy may also answer 404, while Ray is down.
 
 
 class RayExecutor:
+    """The `Executor` for a Ray cluster. A job's submission id is its run's id."""
+
     def __init__(self, home: Home, settings: RunnerSettings, address: str) -> None:
         self._home, self._settings, self._address = home, settings, address
         self._seen_alive: dict[str, float] = {}
@@ -28,7 +30,7 @@ class RayExecutor:
         self._certificates = address.startswith("https") and httpx.create_ssl_context()
 
     def start(self, launch: Launch) -> None:
-        self._ask("DELETE", launch.run_id, expected=(200, 404))  # Ray takes an id only once.
+        self._request("DELETE", launch.run_id, expected=(200, 404))  # Ray takes an id only once.
         gpus = len(launch.slot.gpus)
         submission = {
             # It goes through a shell, so it holds nothing but the id, which Rollboard made.
@@ -39,12 +41,12 @@ class RayExecutor:
             "entrypoint_num_cpus": self._settings.ray_cpus_per_job,
             "entrypoint_num_gpus": 1 / self._settings.jobs_per_gpu if gpus == 1 else gpus,
         }
-        answer = self._ask("POST", "", submission, expected=(200, 400))
-        if answer.is_error:
-            raise OSError(f"Ray refused it: {answer.text.strip()[-500:]}")
+        response = self._request("POST", "", submission, expected=(200, 400))
+        if response.is_error:
+            raise OSError(f"Ray refused it: {response.text.strip()[-500:]}")
 
-    def ending(self, launch: Launch) -> Ending | None:
-        if time.monotonic() < self._seen_alive.get(launch.run_id, 0) + _LOOK_SECONDS:
+    def poll(self, launch: Launch) -> JobExit | None:
+        if time.monotonic() < self._seen_alive.get(launch.run_id, 0) + _POLL_SECONDS:
             return None
         job = self._job(launch)
         if job is not None and job["status"] in ("PENDING", "RUNNING"):
@@ -52,20 +54,21 @@ class RayExecutor:
             return None
         self._seen_alive.pop(launch.run_id, None)
         if job is None:
-            return Ending("Ray no longer knows this job: its cluster was restarted.", not launch.has_begun)
+            return JobExit("Ray no longer knows this job: its cluster was restarted.", not launch.has_begun)
         message = str(job.get("message") or "").strip()
-        cause = launch.noted_ending or f"Ray reports the job as {job['status'].lower()}. {message[-1000:]}"
-        return Ending(cause, not launch.has_begun and _WAITED_TOO_LONG in message)
+        cause = launch.recorded_cause or f"Ray reports the job as {job['status'].lower()}. {message[-1000:]}"
+        return JobExit(cause, not launch.has_begun and _WAITED_TOO_LONG in message)
 
     def kill(self, launch: Launch) -> None:
-        self._ask("POST", f"{launch.run_id}/stop", expected=(200, 404))
+        self._request("POST", f"{launch.run_id}/stop", expected=(200, 404))
 
     def _job(self, launch: Launch) -> dict[str, Any] | None:
-        answer = self._ask("GET", launch.run_id, expected=(200, 404))
-        if answer.is_error:
+        """Return Ray's record of this attempt's job, or None if it has none."""
+        response = self._request("GET", launch.run_id, expected=(200, 404))
+        if response.is_error:
             return None
         try:
-            job: dict[str, Any] = answer.json()
+            job: dict[str, Any] = response.json()
             is_this_attempt = job["status"] and (job["metadata"] or {}).get("attempt") == str(launch.attempt)
         except (ValueError, KeyError, TypeError):
             raise self._unreachable("it does not answer as Ray's dashboard does") from None
@@ -84,14 +87,15 @@ class RayExecutor:
             variables[JOB_TOKEN] = job_token(self._home.token(), launch.run_id)
         return variables
 
-    def _ask(
+    def _request(
         self, method: str, path: str, body: object = None, *, expected: tuple[int, ...]
     ) -> httpx.Response:
+        """Call the Jobs API. After a failure, raise ExecutorUnreachable at once for `_RETRY_SECONDS`."""
         if time.monotonic() < self._retry_at:
             raise ExecutorUnreachable(self._failure)
         token = os.environ.get("RAY_AUTH_TOKEN", "").strip()
         try:
-            answer = httpx.request(
+            response = httpx.request(
                 method,
                 f"{self._address}/api/jobs/{path}",
                 json=body,
@@ -102,13 +106,12 @@ class RayExecutor:
             )
         except httpx.HTTPError as error:
             raise self._unreachable(str(error) or type(error).__name__) from None
-        if answer.status_code in (401, 403):
+        status = response.status_code
+        if status in (401, 403):
             raise self._unreachable("it wants its token in the runner's RAY_AUTH_TOKEN")
-        if answer.status_code not in expected or (
-            answer.status_code == 404 and _UNKNOWN_JOB not in answer.text
-        ):
-            raise self._unreachable(f"it answered HTTP {answer.status_code}, {answer.text.strip()[-200:]}")
-        return answer
+        if status not in expected or (status == 404 and _UNKNOWN_JOB not in response.text):
+            raise self._unreachable(f"it answered HTTP {status}, {response.text.strip()[-200:]}")
+        return response
 
     def _unreachable(self, cause: str) -> ExecutorUnreachable:
         self._failure = f"Ray at {self._address} cannot be used: {cause}. The runner keeps trying."

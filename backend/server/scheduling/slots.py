@@ -1,4 +1,4 @@
-"""Who gets which GPUs, or a CPU slot, and in what order."""
+"""Assigning GPUs and CPU slots to queued runs."""
 
 from collections import Counter
 from collections.abc import Iterator, Sequence
@@ -14,8 +14,10 @@ from rollboard.storage.database import Row
 
 @dataclass(frozen=True)
 class Slot:
-    gpus: list[str] = field(default_factory=list)  # None make it a CPU slot. Ray picks the real ones itself.
-    ray_address: str | None = None  # Kept, so that a runner with other settings still finds the job.
+    """The compute that one job is given. It is stored in the run's `slot` column."""
+
+    gpus: list[str] = field(default_factory=list)  # Empty for a CPU slot. Ray picks its own devices.
+    ray_address: str | None = None  # Stored, so that a runner with other settings still finds the job.
 
     @classmethod
     def of(cls, run: Row) -> "Slot":
@@ -28,6 +30,8 @@ class Slot:
 
 
 class Slots:
+    """The runner's capacity, and the rules for sharing it out. It keeps no record of what is taken."""
+
     def __init__(self, settings: RunnerSettings) -> None:
         self._settings = settings
 
@@ -38,7 +42,7 @@ class Slots:
         return visible_gpus() if self._settings.gpus is None else list(dict.fromkeys(self._settings.gpus))
 
     def gpus_wanted(self, spec: dict[str, Any], sources: dict[str, str]) -> int:
-        """A run that loads no model has no use for one."""
+        """Return how many GPUs a run needs: 0 if it loads no model, or if the runner has none."""
         if "source" in spec:
             return int(spec["gpus"]) if self.gpus else 0
         compute = spec.get("compute", {})
@@ -47,7 +51,7 @@ class Slots:
         return int(compute.get("processes", 1)) if spec.get("kind", "train") == "train" else 1
 
     def obstacle(self, spec: dict[str, Any], sources: dict[str, str]) -> str | None:
-        """Why this runner could never start it."""
+        """Return why this runner could never start the run, or None if it could."""
         compute = spec.get("compute", {})
         if compute.get("trust_remote_code") and not self._settings.trust_remote_code:
             return (
@@ -62,13 +66,14 @@ class Slots:
         return None
 
     def assign(self, waiting: Sequence[Row], taken: Sequence[Slot]) -> Iterator[tuple[Row, Slot]]:
-        """In order. One that waits for GPUs holds back later ones that want any, so it is never starved."""
+        """Yield the waiting runs that can start now, in the queue's order, each with its slot.
+
+        A run that waits for GPUs holds back later runs that want any, so a large job is never starved.
+        """
         settings = self._settings
         address = settings.ray_address if settings.executor == "ray" else None
-        load, cpu_jobs = (
-            Counter(gpu for slot in taken for gpu in slot.gpus),
-            sum(not each.gpus for each in taken),
-        )
+        load = Counter(gpu for slot in taken for gpu in slot.gpus)
+        cpu_jobs = sum(not slot.gpus for slot in taken)
         is_held_back = False
         for run in waiting:
             if wanted := self.gpus_wanted(run["spec"], run["sources"]):

@@ -14,7 +14,7 @@ from rollboard.backend.schemas.runs import UNFINISHED, WITH_JOB
 from rollboard.backend.server.host import disk_of
 from rollboard.backend.server.scheduling.attachments import Attachments
 from rollboard.backend.server.scheduling.attempts import begin_attempt, write_order
-from rollboard.backend.server.scheduling.executor import Ending, Executor, Launch
+from rollboard.backend.server.scheduling.executor import Executor, JobExit, Launch
 from rollboard.backend.server.scheduling.ingest import ingest
 from rollboard.backend.server.scheduling.local_executor import LocalExecutor
 from rollboard.backend.server.scheduling.slots import Slot, Slots
@@ -25,11 +25,20 @@ from rollboard.storage.database import Database, Row
 logger = logging.getLogger(__name__)
 
 TICK_SECONDS = 0.2
-_EXIT_SECONDS = 15.0  # For a job that has reported its result.
+_EXIT_SECONDS = 15.0  # How long a job may take to exit after it has reported its result.
 
 
 class Supervisor:
-    """One is in charge of a data folder at a time. Any other waits, and takes over when it goes."""
+    """Drives runs from "queued" to their end, with a `tick` every `TICK_SECONDS`.
+
+    What matters is in the database and the runs' folders, so a supervisor can be killed at any moment. Jobs
+    go on, and the next supervisor picks them up. A file lock puts one supervisor in charge of a data folder
+    at a time. Any other does nothing until it gets the lock.
+
+    A run is "starting" once it has a slot, and "running" from its first event. Its job normally reports the
+    final status. If the job ends without one, the run is "stopped" if that was asked for, "lost" if the job
+    had begun, and otherwise "failed".
+    """
 
     def __init__(self, home: Home, database: Database) -> None:
         self._home, self._database = home, database
@@ -38,17 +47,17 @@ class Supervisor:
             link_shared_folder(home, self.settings.shared_folder)
         self.slots = Slots(self.settings)
         self.attachments = Attachments(home, database)
-        self.problem: str | None = None  # What held the last tick up.
+        self.problem: str | None = None  # The first error of the last tick, for the queue page.
         self._executors: dict[str | None, Executor] = {None: LocalExecutor(home, self.settings)}
-        self._charge: TextIO | None = None
-        self._one_tick_at_a_time = threading.Lock()
+        self._folder_lock: TextIO | None = None
+        self._tick_lock = threading.Lock()
         self._problems: list[str] = []
         self._finished_since: dict[tuple[str, int], float] = {}
-        self._seen: tuple[int | None, list[Row]] = None, []
+        self._active_cache: tuple[int | None, list[Row]] = None, []
 
     @contextmanager
     def running(self) -> Iterator[None]:
-        """Jobs go on after this ends."""
+        """Tick once now, then in a thread until the block ends. Jobs go on after that."""
         done = threading.Event()
 
         def loop() -> None:
@@ -63,29 +72,36 @@ class Supervisor:
         finally:
             done.set()
             thread.join()
-            if self._charge is not None:
-                self._charge.close()
-                self._charge = None
+            if self._folder_lock is not None:
+                self._folder_lock.close()
+                self._folder_lock = None
 
     def tick(self) -> None:
-        with self._one_tick_at_a_time:
+        """Check on each job and store its events, collect attached runs' events, and start what fits.
+
+        Any thread may call it. It does not raise: the first error is left in `problem`.
+        """
+        with self._tick_lock:
             self._problems = []
-            with self._trying():
-                self._charge = self._charge or locks.try_hold(self._home.supervisor_lock)
-                if self._charge is not None:
-                    for run in filter(_has_job, self._active()):
-                        with self._trying():
+            with self._catch_errors():
+                self._folder_lock = self._folder_lock or locks.try_hold(self._home.supervisor_lock)
+                if self._folder_lock is not None:
+                    for run in filter(_has_job, self._active_runs()):
+                        with self._catch_errors():
                             self._watch(run)
                     for outbox in self.attachments.local():
-                        with self._trying():
+                        with self._catch_errors():
                             self.attachments.collect(outbox)
-                    self.attachments.notice_silence()
+                    self.attachments.mark_silent_runs_lost()
                     self._start_what_fits()
             self.problem = next(iter(self._problems), None)
 
     @contextmanager
-    def _trying(self) -> Iterator[None]:
-        """A failure, such as a full disk, holds up no other run. Events wait in their files."""
+    def _catch_errors(self) -> Iterator[None]:
+        """Record an error and go on, so that a failure such as a full disk holds up no other run.
+
+        No event is lost meanwhile: they wait in their files.
+        """
         try:
             yield
         except Exception as error:
@@ -95,43 +111,47 @@ class Supervisor:
                 logger.warning(cause, exc_info=not is_known)
             self._problems.append(cause)
 
-    def _active(self) -> list[Row]:
-        """Most ticks find the store as it was, and need no query."""
-        if (version := self._database.version()) != self._seen[0]:
+    def _active_runs(self) -> list[Row]:
+        """Return the runs that are unfinished or still hold a slot. Cached until the store changes."""
+        if (version := self._database.version()) != self._active_cache[0]:
             with self._database.reading() as connection:
-                leaving = [run for run in runs.with_slot(connection) if run["status"] not in UNFINISHED]
-                self._seen = version, runs.with_status(connection, UNFINISHED) + leaving
-        return self._seen[1]
+                exiting = [run for run in runs.with_slot(connection) if run["status"] not in UNFINISHED]
+                self._active_cache = version, runs.with_status(connection, UNFINISHED) + exiting
+        return self._active_cache[1]
 
     def _job_of(self, run: Row) -> tuple[Executor, Launch]:
         slot = Slot.of(run)
         if slot.ray_address not in self._executors:
-            from rollboard.backend.server.scheduling.ray_executor import (
-                RayExecutor,  # httpx is slow to import.
-            )
+            # Imported late, since httpx is slow to import.
+            from rollboard.backend.server.scheduling.ray_executor import RayExecutor
 
             self._executors[slot.ray_address] = RayExecutor(self._home, self.settings, str(slot.ray_address))
         launch = Launch(run["id"], run["attempt"], self._home.run_folder(run["id"]), slot)
         return self._executors[slot.ray_address], launch
 
     def _watch(self, run: Row) -> None:
+        """Pass on a stop request, store the job's new events, and act if it has ended or must be killed."""
         executor, launch = self._job_of(run)
         if run["status"] == "stopping" and launch.has_begun:
             launch.folder.stop_request(launch.attempt).touch()
         try:
-            # Looked at first: once a job is dead, the events read next are all that there will be.
-            ending = executor.ending(launch)
+            # Poll before ingesting: if the job is dead now, the events read next are its last.
+            ended = executor.poll(launch)
         finally:
             ingest(self._database, run, launch.folder)
-        if ending is None:
-            if self._has_overstayed(run, launch):
+        if ended is None:
+            if self._should_kill(run, launch):
                 executor.kill(launch)
-        elif ending.can_start and run["status"] == "starting":
+        elif ended.should_retry and run["status"] == "starting":
             self._launch(run)
         else:
-            self._finish(run, launch, ending)
+            self._finish(run, launch, ended)
 
-    def _has_overstayed(self, run: Row, launch: Launch) -> bool:
+    def _should_kill(self, run: Row, launch: Launch) -> bool:
+        """Return whether to kill a live job: it lingers after its result, or has not obeyed a stop.
+
+        If the grace period of a stop has run out, this also records that as the run's error.
+        """
         if run["status"] not in WITH_JOB:
             since = self._finished_since.setdefault((launch.run_id, launch.attempt), time.monotonic())
             return time.monotonic() > since + _EXIT_SECONDS
@@ -146,23 +166,24 @@ class Supervisor:
             return runs.change(connection, run["number"], when=["stopping"], error=cause)
 
     def _grace_seconds(self, run: Row) -> float:
-        """Long enough to finish a step, however slow this run's steps are."""
+        """Return how long a stopping job may take: enough to finish a step, however slow its steps are."""
         with self._database.reading() as connection:
             curves = metrics.read(connection, run["number"], ["step_time"]).values()
         slowest = max((float(seconds[-10:].max()) for _, seconds in curves), default=0)
         return self.settings.stop_grace_seconds + 2 * slowest
 
-    def _finish(self, run: Row, launch: Launch, ending: Ending) -> None:
+    def _finish(self, run: Row, launch: Launch, ended: JobExit) -> None:
+        """Release an ended job's slot, and give its run a final status if the job reported none."""
         launch.folder.reserve.unlink(missing_ok=True)
         number, now, status = run["number"], time.time(), "lost" if launch.has_begun else "failed"
         with self._database.writing() as connection:
             runs.change(connection, number, when=["stopping"], status="stopped", finished_at=now)
-            runs.change(connection, number, when=WITH_JOB, status=status, error=ending.cause, finished_at=now)
+            runs.change(connection, number, when=WITH_JOB, status=status, error=ended.cause, finished_at=now)
             runs.change(connection, number, slot=None)
         self._finished_since.pop((launch.run_id, launch.attempt), None)
 
     def _start_what_fits(self) -> None:
-        active, waiting = self._active(), []
+        active, waiting = self._active_runs(), []
         for run in active:
             if not _has_job(run):
                 if cause := self.slots.obstacle(run["spec"], run["sources"]):
@@ -170,16 +191,16 @@ class Supervisor:
                 else:
                     waiting.append(run)
         if waiting and disk_of(self._home).free < self.settings.min_free_megabytes * 1e6:
-            # Or each would start and fail in turn.
+            # Otherwise each queued run would start and fail in turn.
             raise RollboardError(
                 f"The queue waits, because the disk has less than {self.settings.min_free_megabytes} MB "
                 "free. Make room, for example by deleting old runs."
             )
         for run, slot in self.slots.assign(waiting, [Slot.of(run) for run in filter(_has_job, active)]):
-            with self._trying():
+            with self._catch_errors():
                 with self._database.writing() as connection:
-                    is_as_seen = runs.by_id(connection, run["id"]) == run  # It may have been edited since.
-                    begun = begin_attempt(connection, self._home, run, slot) if is_as_seen else None
+                    is_unchanged = runs.by_id(connection, run["id"]) == run  # It may have been edited since.
+                    begun = begin_attempt(connection, self._home, run, slot) if is_unchanged else None
                 if begun is not None:
                     self._launch(begun)
 

@@ -1,4 +1,4 @@
-"""Queueing a sweep's runs, all or none, and stopping them."""
+"""Queueing, finding and stopping sweeps. A sweep has one run for each cell of its grid and each seed."""
 
 import time
 from dataclasses import replace
@@ -11,8 +11,8 @@ from rollboard.backend.config.references import is_script
 from rollboard.backend.config.sweeps import SweepPlan, cell_label, plan_sweep
 from rollboard.backend.core.errors import BadInput
 from rollboard.backend.schemas.queue import SweepSummary
-from rollboard.backend.server.new_runs import new_id, subject
-from rollboard.backend.server.queries.lookup import the_only
+from rollboard.backend.server.new_runs import new_id, task_label
+from rollboard.backend.server.queries.lookup import require_one
 from rollboard.backend.server.scheduling.queue import Admitted, RunQueue, stop_run
 from rollboard.storage import runs, sweeps
 from rollboard.storage.database import Row
@@ -21,13 +21,14 @@ _NAME_CHARACTERS = 200
 
 
 def submit_sweep(queue: RunQueue, values: dict[str, Any], key: str | None) -> str:
+    """Queue all of a sweep's runs, or none, and return its id. A repeated `key` returns the same sweep."""
     if is_script(values.get("task")):
         raise BadInput(
             "sweep: a script has no held-out score to rank. Start or clone it once for each setting."
         )
     plan = plan_sweep(values)
     admitted = _admit_cells(queue, plan)
-    # As the spec reads them, so that 1e-4 is a number.
+    # Take the values from the validated specs, so that "1e-4" has become a number.
     cells = [
         {name: flatten(each.spec.model_dump(mode="json")).get(name) for name in cell}
         for each, cell in zip(admitted, plan.cells, strict=True)
@@ -35,11 +36,9 @@ def submit_sweep(queue: RunQueue, values: dict[str, Any], key: str | None) -> st
     if repeated := [cell for place, cell in enumerate(cells) if cell in cells[:place]]:
         raise BadInput(f"sweep.grid: it holds {cell_label(repeated[0])} twice. Give each value once.")
     first, sweep = admitted[0], new_id()
-    about = subject(first.spec, first.preflight.description if first.preflight else None)
-    name, seeds = (
-        first.spec.name or f"{about}-sweep-{sweep[:4]}",
-        plan.seeds or [first.spec.model_dump()["seed"]],
-    )
+    label = task_label(first.spec, first.preflight.description if first.preflight else None)
+    name = first.spec.name or f"{label}-sweep-{sweep[:4]}"
+    seeds = plan.seeds or [first.spec.model_dump()["seed"]]
     with queue.database.writing() as connection:
         if earlier := sweeps.id_by_request_key(connection, key):
             return earlier
@@ -60,7 +59,7 @@ def list_sweeps(connection: Connection) -> list[SweepSummary]:
 
 
 def find_sweep(connection: Connection, reference: str) -> Row:
-    return the_only("sweep", reference, sweeps.find(connection, reference))
+    return require_one("sweep", reference, sweeps.find(connection, reference))
 
 
 def stop_sweep(connection: Connection, reference: str) -> None:

@@ -58,22 +58,22 @@ def self_signed(file):
     return file
 
 
-def ending(home, address):
+def poll_job(home, address):
     launch = Launch(RUN, 1, home.run_folder(RUN), Slot())
-    return RayExecutor(home, RunnerSettings(), address).ending(launch)
+    return RayExecutor(home, RunnerSettings(), address).poll(launch)
 
 
 def test_only_rays_own_404_says_that_a_job_is_gone(home):
     with answering_404(UNKNOWN) as address:
-        assert "no longer knows" in ending(home, address).cause
+        assert "no longer knows" in poll_job(home, address).cause
     with answering_404("404 page not found") as address, pytest.raises(ExecutorUnreachable, match="404"):
-        ending(home, address)
+        poll_job(home, address)
 
 
 def test_a_clusters_own_certificate_is_trusted_through_ssl_cert_file(home, tmp_path, monkeypatch):
     certificate = self_signed(tmp_path / "cluster.pem")
     with answering_404(UNKNOWN, certificate) as address:
         with pytest.raises(ExecutorUnreachable, match="CERTIFICATE_VERIFY_FAILED"):
-            ending(home, address)
+            poll_job(home, address)
         monkeypatch.setenv("SSL_CERT_FILE", str(certificate))
-        assert "no longer knows" in ending(home, address).cause
+        assert "no longer knows" in poll_job(home, address).cause

@@ -1,3 +1,5 @@
+"""The store: migrations, queries, ingesting events, and opening the stores of earlier releases."""
+
 import math
 import sqlite3
 from contextlib import closing
@@ -85,7 +87,7 @@ def test_search_text_stays_text(database, text, found):
         assert len(runs.search(connection, text, 10)) == found
 
 
-def test_events_are_stored_once_and_whole(home, database):
+def test_events_are_stored_once_and_only_when_complete(home, database):
     folder, run = home.run_folder("r"), {"number": 1, "attempt": 1}
     folder.path.mkdir(parents=True)
     EventWriter(folder.events(1), 1).write(MetricsEvent(step=1, values={"kl": math.nan, "loss": -math.inf}))
@@ -111,7 +113,7 @@ def test_events_are_stored_once_and_whole(home, database):
 
 
 @pytest.mark.parametrize("revision", REVISIONS[:5])
-def test_a_released_store_opens_whole(home, revision):
+def test_a_released_store_opens_with_all_its_data(home, revision):
     with closing(sqlite3.connect(home.database)) as connection:
         connection.executescript((REPOSITORY / "tests" / "stores" / f"{revision}.sql").read_text())
     with open_runner(home) as runner:
