@@ -11,6 +11,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from rollboard.backend.core.errors import BadInput
+from rollboard.backend.core.text import open_text
 from rollboard.backend.envs.data.rows import Row, Rows, WrittenNumber
 
 MAX_LINE_CHARACTERS = 2**24
@@ -81,7 +82,7 @@ def csv_rows(path: Path, is_known: Callable[[str], bool]) -> Rows:
 
 def json_rows(path: Path) -> Rows:
     """One object a line, or a list of objects. Either may come under either suffix."""
-    with _opened(path) as file:
+    with open_text(path, errors="surrogateescape") as file:
         start = file.read(MAX_LINE_CHARACTERS).lstrip()
     first, _, rest = start.partition("\n")
     is_one_a_line = first.startswith("{") and (
@@ -117,7 +118,7 @@ def listed_rows(items: Iterable[object]) -> Rows:
 
 def lines(path: Path, limit: int = MAX_LINE_CHARACTERS, is_strict: bool = True) -> Iterator[str]:
     """Unless strict, bytes that are not text are let through."""
-    with _opened(path) as file:
+    with open_text(path, errors="surrogateescape") as file:
         try:
             for number, line in enumerate(iter(lambda: file.readline(limit + 1), ""), start=1):
                 if len(line) > limit:
@@ -159,9 +160,3 @@ def _parsed(text: str, line: int, keeps_spelling: bool) -> Any:
 def _refuse_repeats(names: list[str], place: str) -> None:
     if repeated := [name for name, count in Counter(names).items() if count > 1]:
         raise BadInput(f"{place} names {repeated[0][:60]!r} twice. Rename one.")
-
-
-def _opened(path: Path) -> Any:
-    with path.open("rb") as file:
-        encoding = json.detect_encoding(file.read(4))
-    return path.open(encoding=encoding, errors="surrogateescape")

@@ -1,6 +1,5 @@
 """Scripts in the tasks folder. Each declares itself in a comment, so it is read without being run."""
 
-import json
 import math
 import re
 import shlex
@@ -18,6 +17,7 @@ from rollboard.backend.config.references import SCRIPT_NAME
 from rollboard.backend.core.errors import BadInput
 from rollboard.backend.core.home import Home
 from rollboard.backend.core.secrets import is_secret_name, without_secrets
+from rollboard.backend.core.text import decode
 from rollboard.backend.schemas.runs import Parameter, Script
 
 _HEAD_BYTES = 64 * 1024
@@ -115,7 +115,7 @@ def _head(path: Path) -> str:
             start = file.read(_HEAD_BYTES)
     except OSError:
         return ""
-    return "\n".join(start.decode(json.detect_encoding(start), errors="replace").splitlines())
+    return "\n".join(decode(start, errors="replace").splitlines())
 
 
 def _script(name: str, table: dict[str, Any]) -> Script:
