@@ -25,22 +25,22 @@ HEADER = """# /// script
 
 
 @pytest.fixture
-def write(home):
-    def write(body, header=HEADER, name="mine.py"):
+def write_script(home):
+    def write_script(body, header=HEADER, name="mine.py"):
         home.tasks.mkdir(exist_ok=True)
         (home.tasks / name).write_text(header + body)
         return name
 
-    return write
+    return write_script
 
 
-def test_it_runs_under_its_own_interpreter_with_its_parameters_as_plain_arguments(write, home):
+def test_a_script_runs_under_its_own_interpreter_with_its_parameters_as_plain_arguments(write_script, home):
     venv.create(home.tasks / "bare")
     body = (
         "import json, sys, rollboard\nprint(json.dumps([sys.prefix, *sys.argv[1:]]))\n"
         "rollboard.log({'reward': 0.5}, 7)\n"
     )
-    write(body, HEADER.replace("# description", '# interpreter = "bare/bin/python"\n# description'))
+    write_script(body, HEADER.replace("# description", '# interpreter = "bare/bin/python"\n# description'))
     settings = ["--steps", 3, "--set", "rate=5e-6", "--set", "text=$(touch x); --a b", "--set", "quick=false"]
     run = command_json(home, "train", "mine.py", *settings, "--wait")
     assert (run["status"], run["source"], run["step"]) == ("succeeded", "script", 7)
@@ -54,9 +54,11 @@ def test_it_runs_under_its_own_interpreter_with_its_parameters_as_plain_argument
     ]
 
 
-def test_listing_never_runs_it_and_what_it_prints_becomes_curves(write, client, home, monkeypatch):
+def test_listing_never_runs_a_script_and_what_it_prints_becomes_curves(
+    write_script, client, home, monkeypatch
+):
     monkeypatch.setenv("MY_SECRET", "correct-horse")
-    write(
+    write_script(
         "import os\nopen('ran', 'w')\nprint(os.environ['MY_SECRET'])\n"
         "for n in (1, 2): print({'loss': f'{n / 4}'})\n"
     )
@@ -70,9 +72,9 @@ def test_listing_never_runs_it_and_what_it_prints_becomes_curves(write, client, 
     assert client.log(run.id).startswith("$MY_SECRET\n") and (home.run_folder(run.id).output / "ran").exists()
 
 
-def test_it_is_queued_edited_stopped_and_started_again_like_any_run(write, client, home):
-    write("sleep 600 &\necho up\nwait\n", name="slow.sh")
-    write("import sys\nsys.exit(f'Bad {sys.argv[1]}')\n")
+def test_a_script_is_queued_edited_stopped_and_started_again_like_any_run(write_script, client, home):
+    write_script("sleep 600 &\necho up\nwait\n", name="slow.sh")
+    write_script("import sys\nsys.exit(f'Bad {sys.argv[1]}')\n")
     first, second = client.submit({"task": "slow.sh"}), client.submit({"task": "mine.py", "mode": "b"})
     wait_until(lambda: "up" in client.log(first.id))
     assert client.edit(second.id, {"steps": 9}).status == "queued"
@@ -82,7 +84,7 @@ def test_it_is_queued_edited_stopped_and_started_again_like_any_run(write, clien
     wait_until(lambda: not processes_in(home.runs))
     clone = client.clone(second.id, {"text": "other"})
     assert clone.spec.settings == {"steps": 9, "rate": 1e-5, "mode": "b", "text": "other", "quick": True}
-    write("")
+    write_script("")
     assert finished(client, client.resume(second.id)).status == "succeeded"
 
 
@@ -98,9 +100,9 @@ def test_it_is_queued_edited_stopped_and_started_again_like_any_run(write, clien
         ({"task": "../mine.py"}, "there is no task"),
     ],
 )
-def test_bad_values_are_refused(write, runner, values, cause):
+def test_bad_values_are_refused(write_script, runner, values, cause):
     with pytest.raises(BadInput, match=re.escape(cause)):
-        runner.check({"task": write(""), **values})
+        runner.check({"task": write_script(""), **values})
 
 
 @pytest.mark.parametrize(
@@ -113,14 +115,14 @@ def test_bad_values_are_refused(write, runner, values, cause):
         ('default = "a"', 'default = "z"', "must be one of"),
     ],
 )
-def test_a_bad_declaration_is_listed_with_its_cause(write, runner, old, new, cause):
-    write("raise SystemExit", HEADER.replace(old, new))
+def test_a_bad_declaration_is_listed_with_its_cause(write_script, runner, old, new, cause):
+    write_script("raise SystemExit", HEADER.replace(old, new))
     (file,) = runner.catalog.folder().files
     assert cause in file.problem
 
 
-def test_a_missing_interpreter_is_named(write, client):
-    write("", HEADER.replace('description = "Echoes."', 'interpreter = "/no/such/python"'))
+def test_a_missing_interpreter_is_named(write_script, client):
+    write_script("", HEADER.replace('description = "Echoes."', 'interpreter = "/no/such/python"'))
     assert "/no/such/python" in finished(client, client.submit({"task": "mine.py"})).error
 
 

@@ -31,19 +31,19 @@ def install(home, name, source=None):
         (home.tasks / name).write_text(textwrap.dedent(source))
 
 
-def played(declaration, replies=("a", "b")):
-    """Each held-out case once for each reply."""
-    task, said = build_task("file:task", declaration), iter(replies * 99)
+def play_held_out(declaration, replies=("a", "b")):
+    """Play each held-out case once for each reply."""
+    task, next_replies = build_task("file:task", declaration), iter(replies * 99)
     with bundled_runner(task) as rollout_runner:
         cases = [case for case in task.held_out for _ in replies]
-        return rollout_runner.play(FunctionPolicy(lambda _: next(said)), cases)
+        return rollout_runner.play(FunctionPolicy(lambda _: next(next_replies)), cases)
 
 
-def graded_by(*functions, rows=ROWS[:2], **options):
-    return played(DatasetTask(rows=ROWS[2:], held_out=rows, reward_funcs=list(functions), **options))
+def grade_with(*functions, rows=ROWS[:2], **options):
+    return play_held_out(DatasetTask(rows=ROWS[2:], held_out=rows, reward_funcs=list(functions), **options))
 
 
-def successes(runner, run):
+def success_rates(runner, run):
     return {each.name: each.success_rate for each in runner.compare([run.id]).policies}
 
 
@@ -54,7 +54,7 @@ def test_an_example_is_short_and_trains(name, runner, home, tiny_model):
     settings = {"model": str(tiny_model), "steps": 2, "grpo": {"prompts_per_step": 2, "group_size": 2}}
     settings |= {"warm_start": {"steps": 1}, "evaluation": {"episodes": 4, "validation_episodes": 2}}
     run = run_to_end(runner, {"task": name.replace(".py", ":task"), **settings})
-    assert successes(runner, run).items() >= {"base": 0, "expert": 1}.items()
+    assert success_rates(runner, run).items() >= {"base": 0, "expert": 1}.items()
     assert runner.metrics(run.id, None)["episodes/unscored"] == [(1, 0), (2, 0)]
 
 
@@ -106,7 +106,7 @@ def test_trls_own_reward_functions_work_unchanged():
     rows = Dataset.from_list([{"prompt": [{"role": "user", "content": f"Think of {n}"}]} for n in range(3)])
     functions = [think_format_reward, get_soft_overlong_punishment(10, 2)]
     task = DatasetTask(rows=rows, reward_funcs=functions, reward_weights=[2, 1])
-    good, bad = played(task, ("<think>\nHm.\n</think>\nYes.", "Yes."))
+    good, bad = play_held_out(task, ("<think>\nHm.\n</think>\nYes.", "Yes."))
     assert (good.reward, bad.reward, good.success) == (2, 0, None)
 
 
@@ -120,7 +120,7 @@ def test_functions_get_what_trl_gives_and_each_keeps_its_own_curve():
         return [value] * len(completions)
 
     rows = [{"prompt": "Hi", "when": date(2001, 1, 1)}]
-    _, second = graded_by(late, partial(constant, 1), partial(constant, 2), rows=rows)
+    _, second = grade_with(late, partial(constant, 1), partial(constant, 2), rows=rows)
     assert second.rewards == {"late": 2001, "constant": 1, "constant_2": 2}
     assert second.columns["length"] == 2
 
@@ -135,7 +135,7 @@ def test_a_crash_costs_only_its_own_case_and_shows_no_secret(monkeypatch):
     def judge(number, **_):
         return [1 / each if each else sys.exit("very-" + "private") for each in number]
 
-    episodes = graded_by(ones, judge)
+    episodes = grade_with(ones, judge)
     assert [each.reward for each in episodes] == [None, None, 2, 2]
     assert episodes[0].rewards == {}
     assert "in judge" in episodes[0].error
@@ -154,8 +154,8 @@ def test_a_crash_costs_only_its_own_case_and_shows_no_secret(monkeypatch):
     ],
     ids=["None for a reply", "None for a case", "NaN", "too few", "no list"],
 )
-def test_a_missing_value_is_never_a_zero_that_ranks(function, rewards):
-    assert [each.reward for each in graded_by(ones, function)] == rewards
+def test_a_missing_value_is_never_counted_as_zero(function, rewards):
+    assert [each.reward for each in grade_with(ones, function)] == rewards
 
 
 def test_a_crash_in_an_environment_is_unscored_with_its_traceback():
@@ -171,7 +171,7 @@ def test_a_crash_in_an_environment_is_unscored_with_its_traceback():
         def close(self):
             closed.append(self)
 
-    fine, crashed = played(EnvironmentTask(environment=Fragile, held_out_seeds=[999]))
+    fine, crashed = play_held_out(EnvironmentTask(environment=Fragile, held_out_seeds=[999]))
     assert (fine.reward, fine.success, crashed.reward) == (1, False, None), "done is not success"
     assert "KeyError: 'b'" in crashed.error
     assert "in step" in crashed.error
@@ -179,8 +179,8 @@ def test_a_crash_in_an_environment_is_unscored_with_its_traceback():
 
 
 def test_overlap_is_flagged(runner, home):
-    shouted = [{"prompt": " SAY  2"}, {"prompt": "Say 9"}]
-    declared = DatasetTask(rows=ROWS * 3 + shouted[:1], held_out=None, reward_funcs=ones)
+    upper_case = [{"prompt": " SAY  2"}, {"prompt": "Say 9"}]
+    declared = DatasetTask(rows=ROWS * 3 + upper_case[:1], held_out=None, reward_funcs=ones)
     assert task_info(build_task("file:task", declared)).overlap == 0, "copies stay in one split"
     source = """
         from rollboard import DatasetTask

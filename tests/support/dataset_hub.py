@@ -14,7 +14,7 @@ _ROUTE = re.compile(r"(?:/api)?/datasets/([^/]+/[^/]+)(?:/(revision|tree|resolve
 
 @contextmanager
 def dataset_hub(repositories):
-    """From names to {path: bytes}. Yields its URL and the paths that were downloaded."""
+    """Serve `{name: {path: bytes}}` as datasets. Yields the URL, and a list of the downloaded paths."""
     downloaded = []
 
     class Handler(BaseHTTPRequestHandler):

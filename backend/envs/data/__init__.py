@@ -1,1 +1,5 @@
-"""Reading datasets. It may load heavy libraries, so only child processes import it."""
+"""Datasets of questions: reading them, splitting them, and the task that plays them.
+
+Start at `loading.load_splits`. It may import `datasets`, which is heavy, so only child processes call it. The
+readers in `text_files` also serve the log importers.
+"""

@@ -1,4 +1,4 @@
-"""Which column holds what, and reading its cells."""
+"""Find a dataset's question, answer, solution and schema columns, and read their cells."""
 
 import json
 import math
@@ -14,7 +14,7 @@ from rollboard.backend.core.errors import BadInput
 from rollboard.backend.envs.data.rows import Row, WrittenNumber
 
 MAX_CELL_CHARACTERS = 100_000
-_USUAL_NAMES = {
+_STANDARD_NAMES = {
     "question": ("question", "problem", "prompt", "messages", "instruction", "query", "input"),
     "answer": (
         *("answer", "final_answer", "expected_answer", "gold", "ground_truth"),
@@ -28,7 +28,11 @@ _MAX_NAMES_SHOWN = 30
 
 
 def choose_columns(names: Sequence[str], settings: DatasetSettings) -> dict[str, str]:
-    """From each part of a row that the dataset has, such as "question", to its column."""
+    """Map each part that the dataset has, such as "question", to the name of its column.
+
+    A column named in the settings is taken first; the other parts are guessed from standard names. Raises
+    BadInput if a required part has no column, or if several columns could hold a part.
+    """
     needs_schema = settings.grader == "json_schema" and settings.json_schema is None
     named = {
         "question": settings.question_column,
@@ -40,7 +44,7 @@ def choose_columns(names: Sequence[str], settings: DatasetSettings) -> dict[str,
     chosen: dict[str, str] = {}
     for part, name in sorted(named.items(), key=lambda item: item[1] is None):
         free = [each for each in names if each not in chosen.values()]
-        found = _matching(names, [name]) if name else _matching(free, _USUAL_NAMES[part])
+        found = _find_matches(names, [name]) if name else _find_matches(free, _STANDARD_NAMES[part])
         if name and not found:
             raise BadInput(f"it has no column {name!r} (dataset.{part}_column). {listing}")
         if len(found) > 1 and name not in found:
@@ -51,11 +55,8 @@ def choose_columns(names: Sequence[str], settings: DatasetSettings) -> dict[str,
             chosen[part] = name if name is not None and name in found else found[0]
     if settings.compares_answers and "solution" in chosen:
         chosen.setdefault("answer", chosen["solution"])
-    for part, is_needed in {
-        "question": True,
-        "answer": settings.compares_answers,
-        "schema": needs_schema,
-    }.items():
+    required = {"question": True, "answer": settings.compares_answers, "schema": needs_schema}
+    for part, is_needed in required.items():
         if is_needed and part not in chosen:
             raise BadInput(f"no column has a usual name for the {part}. Set dataset.{part}_column. {listing}")
     if settings.grader == "regex" and not settings.compares_answers and "answer" in chosen:
@@ -66,19 +67,21 @@ def choose_columns(names: Sequence[str], settings: DatasetSettings) -> dict[str,
     return chosen
 
 
-def is_known(column: str, settings: DatasetSettings) -> bool:
+def is_known_column(column: str, settings: DatasetSettings) -> bool:
+    """Return whether a column is named in the settings or has a standard name."""
     named = (
         settings.question_column,
         settings.answer_column,
         settings.solution_column,
         settings.schema_column,
     )
-    usual = (name for names in _USUAL_NAMES.values() for name in names)
-    return bool(_matching([column], [*filter(None, named), *usual]))
+    standard = (name for names in _STANDARD_NAMES.values() for name in names)
+    return bool(_find_matches([column], [*filter(None, named), *standard]))
 
 
 def text_cell(row: Row, column: str) -> str:
-    value = _value(row, column)
+    """Return a cell as text, with numbers as the file wrote them. Raises BadInput if it is empty."""
+    value = _get_cell(row, column)
     if isinstance(value, WrittenNumber):
         value = value.text
     elif isinstance(value, Decimal) or type(value) is date:
@@ -90,11 +93,12 @@ def text_cell(row: Row, column: str) -> str:
             value = json.dumps(value, ensure_ascii=False)
         except (TypeError, RecursionError):
             raise BadInput(f"{row.place}: {column!r} holds {type(value).__name__} data, not text.") from None
-    return _checked(value, row, column)
+    return _check_text(value, row, column)
 
 
 def question_cell(row: Row, column: str) -> JsonValue:
-    value = _value(row, column)
+    """Return a cell as a prompt: text, or chat messages that end with the user's."""
+    value = _get_cell(row, column)
     if not isinstance(value, list | dict):
         return text_cell(row, column)
     messages: list[JsonValue] = []
@@ -107,7 +111,7 @@ def question_cell(row: Row, column: str) -> JsonValue:
                     f"{row.place}: {column!r} must be text, or a list of messages that each have "
                     f"a role ({', '.join(_ROLES)}) and text as content."
                 )
-    _checked("".join(each["content"] for each in value), row, column)
+    _check_text("".join(each["content"] for each in value), row, column)
     if value[-1]["role"] != "user":
         raise BadInput(
             f"{row.place}: {column!r} must end with the user's message, or it may give the answer away."
@@ -115,7 +119,7 @@ def question_cell(row: Row, column: str) -> JsonValue:
     return messages
 
 
-def _checked(text: str, row: Row, column: str) -> str:
+def _check_text(text: str, row: Row, column: str) -> str:
     if not text.strip():
         raise BadInput(f"{row.place} has nothing in {column!r}. Fill it in, or remove the row.")
     if len(text) > MAX_CELL_CHARACTERS:
@@ -125,17 +129,16 @@ def _checked(text: str, row: Row, column: str) -> str:
     return text
 
 
-def _value(row: Row, column: str) -> object:
-    """The rows of a JSON file each spell their own keys."""
-    return row.cells.get(
-        column if column in row.cells else next(iter(_matching(row.cells, [column])), column)
-    )
+def _get_cell(row: Row, column: str) -> object:
+    """Look up a cell by any spelling of its column, since each row of a JSON file has its own keys."""
+    key = column if column in row.cells else next(iter(_find_matches(row.cells, [column])), column)
+    return row.cells.get(key)
 
 
-def _matching(names: Iterable[str], wanted: Sequence[str]) -> list[str]:
-    plain = set(map(_plain, wanted))
-    return [each for each in names if _plain(each) in plain]
+def _find_matches(names: Iterable[str], wanted: Sequence[str]) -> list[str]:
+    normalized = set(map(_normalize, wanted))
+    return [each for each in names if _normalize(each) in normalized]
 
 
-def _plain(name: str) -> str:
+def _normalize(name: str) -> str:
     return re.sub(r"[\s_-]", "", name).casefold()

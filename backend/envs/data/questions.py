@@ -1,7 +1,9 @@
-"""What tasks made of questions share. A scenario's `prompt` is asked; its `reference` is for the graders."""
+"""What single-turn question tasks share: the simulator, the task's defaults, and splitting.
+
+A scenario's `prompt` is what the policy is asked; its `reference` is for the graders.
+"""
 
 import json
-import random
 from collections.abc import Mapping, Sequence
 from functools import partial
 from typing import Any
@@ -13,7 +15,7 @@ from rollboard.backend.core.seeds import derive_seed
 from rollboard.backend.envs.environment import InvalidAction, StepResult
 from rollboard.backend.envs.task import Splits, Task
 
-MAX_CHECKED_CASES = 500  # Of a split that is set aside unasked: every policy has to play it.
+MAX_SPLIT_QUESTIONS = 500  # Caps an automatic validation or held-out split, which every policy has to play.
 
 
 class Answer(BaseModel):
@@ -51,17 +53,18 @@ class QuestionSimulator:
         return self._state
 
 
-def question_task(splits: Splits, opening: Sequence[Message] = (), **fields: Any) -> Task:
-    """`opening` goes before every question. A reference's `solution` is what the expert replies."""
-    everything = [each for split in splits.values() for each in split]
-    solutions = {_asked(each.reset_arguments): each.reference.get("solution") for each in everything}
-    shown = [str(each.reference.get("solution")) for each in splits["train"]]
-    is_solved = bool(solutions) and all(isinstance(each, str) for each in solutions.values())
+def question_task(splits: Splits, prefix: Sequence[Message] = (), **fields: Any) -> Task:
+    """Build a task that asks each scenario's prompt and takes one reply.
 
-    def another_solution(_: JsonObject, rng: random.Random) -> str:
-        return rng.choice(shown)
-
-    shared: Mapping[str, Any] = {
+    `prefix` goes before every question. If every reference has a `solution`, the expert replies with it, and
+    the random policy with that of a random training case. `fields` supply the rest of the `Task`, such as its
+    name and rewards, and override these defaults.
+    """
+    cases = [case for split in splits.values() for case in split]
+    solutions = {_prompt_key(each.reset_arguments): each.reference.get("solution") for each in cases}
+    answers = [str(each.reference.get("solution")) for each in splits["train"]]
+    has_expert = bool(solutions) and all(isinstance(each, str) for each in solutions.values())
+    defaults: Mapping[str, Any] = {
         "simulator": QuestionSimulator,
         "takes_endpoint": False,
         "train": splits["train"],
@@ -69,15 +72,15 @@ def question_task(splits: Splits, opening: Sequence[Message] = (), **fields: Any
         "held_out": splits["held_out"],
         "identity": question_identity,
         "max_turns": 1,
-        "prompt": partial(_prompt, opening),
+        "prompt": partial(_build_prompt, prefix),
         "parse": parse_text,
         "suspicion": lambda *_: "none",
         "is_complete": lambda _: False,
-        "random_reply": another_solution if is_solved and shown else None,
-        "expert": (lambda observation: solutions[_asked(observation)]) if is_solved else None,
+        "random_reply": (lambda _, rng: rng.choice(answers)) if has_expert and answers else None,
+        "expert": (lambda observation: solutions[_prompt_key(observation)]) if has_expert else None,
         "modes": ("episodes",),
     }
-    return Task(**{**shared, **fields})
+    return Task(**{**defaults, **fields})
 
 
 def last_reply(episode: Episode) -> str:
@@ -85,6 +88,7 @@ def last_reply(episode: Episode) -> str:
 
 
 def parse_text(reply: str) -> JsonObject:
+    """Wrap a reply as an `Answer` action. Raises InvalidAction if it cannot be sent."""
     try:
         return require_sendable({"text": reply})
     except ValueError as error:
@@ -92,37 +96,40 @@ def parse_text(reply: str) -> JsonObject:
 
 
 def question_identity(scenario: Scenario) -> str:
-    """Letter case and spacing do not make another question."""
+    """Return the key under which two questions count as the same, ignoring letter case and spacing."""
     prompt = scenario.reset_arguments["prompt"]
-    text = prompt if isinstance(prompt, str) else _asked(scenario.reset_arguments).replace("\\n", " ")
+    text = prompt if isinstance(prompt, str) else _prompt_key(scenario.reset_arguments).replace("\\n", " ")
     return " ".join(text.casefold().split())
 
 
-def set_aside(cases: Sequence[Scenario], share: float) -> tuple[list[Scenario], list[Scenario]]:
-    """The rest, and about that share. Copies of a question stay together, and row order does not matter."""
+def _split_off(cases: Sequence[Scenario], share: float) -> tuple[list[Scenario], list[Scenario]]:
+    """Split off about `share` of the questions, and return the remaining cases and the split-off ones.
+
+    Copies of a question stay together, and the choice does not depend on row order.
+    """
     questions = sorted(set(map(question_identity, cases)), key=lambda each: (derive_seed(0, each), each))
-    count = min(MAX_CHECKED_CASES, max(1, round(share * len(questions))), len(questions) - 1) if share else 0
-    chosen = set(questions[:count])
+    count = min(MAX_SPLIT_QUESTIONS, max(1, round(share * len(questions))), len(questions) - 1)
+    chosen = set(questions[:count] if share else ())
     parts: tuple[list[Scenario], list[Scenario]] = ([], [])
     for case in cases:
         parts[question_identity(case) in chosen].append(case)
     return parts
 
 
-def three_splits(
+def make_splits(
     cases: Sequence[Scenario], held_out: Sequence[Scenario] | None, share: float = 0.1
 ) -> dict[Split, Sequence[Scenario]]:
-    """Held-out cases, unless they are given, and then validation cases are taken from `cases`."""
+    """Split off held-out cases, unless they are given, and then validation cases; the rest train."""
     if held_out is None:
-        cases, held_out = set_aside(cases, share)
-    train, validation = set_aside(cases, share / 2)
+        cases, held_out = _split_off(cases, share)
+    train, validation = _split_off(cases, share / 2)
     return {"train": train, "validation": validation, "held_out": held_out}
 
 
-def _asked(observation: JsonObject) -> str:
+def _prompt_key(observation: JsonObject) -> str:
     return json.dumps(observation["prompt"], sort_keys=True, ensure_ascii=False)
 
 
-def _prompt(opening: Sequence[Message], episode: Episode) -> list[Message]:
+def _build_prompt(prefix: Sequence[Message], episode: Episode) -> list[Message]:
     prompt = Question.model_validate(episode.scenario.reset_arguments).prompt
-    return [*opening, *([Message(role="user", content=prompt)] if isinstance(prompt, str) else prompt)]
+    return [*prefix, *([Message(role="user", content=prompt)] if isinstance(prompt, str) else prompt)]

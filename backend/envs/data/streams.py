@@ -1,4 +1,4 @@
-"""Hub datasets and Parquet files, streamed through `datasets`."""
+"""Stream the rows of Hub datasets and Parquet files through `datasets`."""
 
 import glob
 from collections.abc import Iterator
@@ -9,21 +9,24 @@ from typing import Any
 from rollboard.backend.core.errors import BadInput
 from rollboard.backend.envs.data.rows import Row, Rows
 
-_HUB_SECONDS = 20
+_HUB_TIMEOUT_SECONDS = 20
 _TABLE_FORMATS = ("parquet", "arrow", "json", "csv")
 
 
 def parquet_rows(path: Path) -> Rows:
-    with _failing_as("it is not a whole Parquet file"):
+    with _as_bad_input("it is not a whole Parquet file"):
         files = glob.escape(str(path))
-        yield from _rows(_library().load_dataset("parquet", data_files=files, split="train", streaming=True))
+        yield from _to_rows(
+            _import_datasets().load_dataset("parquet", data_files=files, split="train", streaming=True)
+        )
 
 
 def hub_rows(name: str, config: str | None, split: str) -> Rows:
-    with _failing_as("it could not be read from the Hub"):
-        datasets = _library()
+    """Stream one split of a Hub dataset that is stored as a table. Any failure is a BadInput."""
+    with _as_bad_input("it could not be read from the Hub"):
+        datasets = _import_datasets()
         # The prefix keeps a local folder of that name from being read instead. Scripts are never run.
-        address, revision = f"hf://datasets/{name}", _revision(name)
+        address, revision = f"hf://datasets/{name}", _fetch_revision(name)
         configs = datasets.get_dataset_config_names(address, revision=revision)
         try:
             builder = datasets.load_dataset_builder(address, config, revision=revision)
@@ -41,17 +44,20 @@ def hub_rows(name: str, config: str | None, split: str) -> Rows:
             builder = datasets.load_dataset_builder(
                 address, config, revision=revision, features=text, na_filter=False
             )
-        yield from _rows(builder.as_streaming_dataset(split))
+        yield from _to_rows(builder.as_streaming_dataset(split))
 
 
-def _revision(name: str) -> str | None:
-    """Asked first, because `datasets` would retry for long and then fall back to any copy in its cache."""
+def _fetch_revision(name: str) -> str | None:
+    """Return the dataset's latest commit, or raise BadInput that says why the Hub would not give it.
+
+    This is asked first, because `datasets` would retry for long and then fall back to any copy in its cache.
+    """
     from huggingface_hub import HfApi, errors
 
     from rollboard.backend.core.hub_client import ask_hub
 
     try:
-        return ask_hub(lambda: HfApi().dataset_info(name, timeout=_HUB_SECONDS)).sha
+        return ask_hub(lambda: HfApi().dataset_info(name, timeout=_HUB_TIMEOUT_SECONDS)).sha
     except errors.RepositoryNotFoundError:
         raise BadInput(
             "the Hub has no such dataset, or it is private or gated. "
@@ -68,14 +74,14 @@ def _revision(name: str) -> str | None:
         ) from error
 
 
-def _rows(stream: Any) -> Rows:
+def _to_rows(stream: Any) -> Rows:
     if stream.features is not None:
         stream = stream.decode(False)  # A column of pictures must not need a picture library.
     for number, cells in enumerate(stream, start=1):
         yield Row(f"row {number}", cells)
 
 
-def _library() -> Any:
+def _import_datasets() -> Any:
     import datasets
 
     datasets.config.HF_UPDATE_DOWNLOAD_COUNTS = False  # A usage ping, sent even for a local file.
@@ -85,7 +91,7 @@ def _library() -> Any:
 
 
 @contextmanager
-def _failing_as(cause: str) -> Iterator[None]:
+def _as_bad_input(cause: str) -> Iterator[None]:
     try:
         yield
     except BadInput:

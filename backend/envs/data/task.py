@@ -1,4 +1,4 @@
-"""Any table of questions, graded by one of the built-in graders."""
+"""The bundled `dataset` task: any table of questions, graded by one of the built-in graders."""
 
 from collections.abc import Sequence
 from dataclasses import replace
@@ -37,12 +37,15 @@ QUESTION_PRESETS: dict[str, dict[str, Any]] = {
 
 
 def graded_task(splits: Splits, settings: DatasetSettings, **fields: Any) -> Task:
-    """Its one reward, `correct`, and its success are the grader's verdict on the last reply."""
+    """Build a question task that is graded by `settings.grader`.
+
+    Its one reward, `correct`, and its success are both the grader's verdict on the last reply.
+    """
 
     def correct(episode: Episode) -> float:
         if episode.stop_reason == "invalid_action":
             return 0.0
-        return float(_verdict(settings, last_reply(episode), episode.scenario))
+        return float(_is_correct(settings, last_reply(episode), episode.scenario))
 
     return question_task(
         splits,
@@ -54,11 +57,14 @@ def graded_task(splits: Splits, settings: DatasetSettings, **fields: Any) -> Tas
 
 
 def require_usable(cases: Sequence[Scenario], spec: RunSpec) -> None:
-    """A grader that cannot read a good part of the first rows is the wrong one."""
+    """Raise BadInput if the grader cannot grade over a tenth of the first rows.
+
+    That many failures mean that the grader or a column is the wrong one.
+    """
     tried, causes = cases[:_TRIAL_ROWS], []
     for case in tried:
         try:
-            _verdict(spec.dataset, "", case)
+            _is_correct(spec.dataset, "", case)
         except Ungradable as error:
             causes.append(f"Row {case.seed}: {error}")
     if len(causes) > len(tried) / 10:
@@ -68,7 +74,7 @@ def require_usable(cases: Sequence[Scenario], spec: RunSpec) -> None:
         )
 
 
-def _verdict(settings: DatasetSettings, reply: str, case: Scenario) -> bool:
+def _is_correct(settings: DatasetSettings, reply: str, case: Scenario) -> bool:
     match settings.grader:
         case "math":
             return math.is_right(reply, str(case.reference["answer"]))
@@ -91,13 +97,13 @@ _dataset_task = partial(
 )
 
 
-def _configured(spec: RunSpec, splits: Splits | None) -> Task:
+def _configure(spec: RunSpec, splits: Splits | None) -> Task:
     if splits is None:
         raise BadInput("dataset.source: the task dataset needs a Hub name or a file's absolute path.")
     require_usable(splits["train"], spec)
     task = _dataset_task(splits, spec.dataset)
-    teacher = [spec.warm_start.source] if spec.kind == "train" else spec.evaluation.policies
-    if task.expert is None and {"expert", "random"} & {*teacher, spec.evaluation.fallback}:
+    policies = [spec.warm_start.source] if spec.kind == "train" else spec.evaluation.policies
+    if task.expert is None and {"expert", "random"} & {*policies, spec.evaluation.fallback}:
         raise BadInput(
             "dataset.solution_column: expert and random replies come from solutions, and this dataset has "
             "none. Name a column, or set warm_start.source to none and leave those policies out."
@@ -105,14 +111,14 @@ def _configured(spec: RunSpec, splits: Splits | None) -> Task:
     return task
 
 
-def _not_read_yet(_observation: JsonObject, *_: object) -> str:
-    """Stands in for the scripted policies, so that a run may ask for them before the dataset is read."""
+def _placeholder_policy(_observation: JsonObject, *_: object) -> str:
+    """Stand in for the scripted policies, so that a run may ask for them before the dataset is read."""
     raise LookupError("the dataset has not been read")
 
 
 DATASET = replace(
     _dataset_task({"train": [], "validation": [], "held_out": []}, DatasetSettings()),
-    expert=_not_read_yet,
-    random_reply=_not_read_yet,
-    configured=_configured,
+    expert=_placeholder_policy,
+    random_reply=_placeholder_policy,
+    configured=_configure,
 )

@@ -1,4 +1,7 @@
-"""CSV and JSON files. The readers in `datasets` would pad a short row, and turn "2024-01-02" into a time."""
+"""Read CSV, JSON and JSON Lines files, with errors that name the line.
+
+The readers in `datasets` are not used: they would pad a short row, and turn "2024-01-02" into a time.
+"""
 
 import csv
 import json
@@ -17,55 +20,66 @@ from rollboard.backend.envs.data.rows import Row, Rows, WrittenNumber
 MAX_LINE_CHARACTERS = 2**24
 MAX_JSON_BYTES = 2**28
 _DELIMITERS = ",;\t|"
-_HEADER_WITHIN = 50  # Lines that are not blank.
+_HEADER_SEARCH_LINES = 50  # Blank lines are not counted.
 _UNDECODED = re.compile("[\udc80-\udcff\0]")
 
 
 class Header(NamedTuple):
+    """Where a CSV file's header is, and which delimiter it uses."""
+
     lines_above: int
     delimiter: str
-    is_known: bool  # One of its names is.
+    is_known: bool  # Whether the caller recognised any of its names.
 
 
 def find_header(path: Path, is_known: Callable[[str], bool]) -> Header:
-    """The line with the most known names, so that a title above it is passed over. Else the first."""
-    filled = (
+    """Find a CSV file's header: the line with the most column names that `is_known` accepts.
+
+    That skips a title above the table. If no line has a known name, the first is taken.
+    """
+    non_blank = (
         (number, line)
-        for number, line in enumerate(lines(path, is_strict=False))
+        for number, line in enumerate(read_lines(path, is_strict=False))
         if line.strip(f'{_DELIMITERS}" \n') and not re.fullmatch(r"sep=.\s*", line)  # Excel's hint.
     )
-    best, most, above = None, (0, 0), list[list[str]]()
-    for number, line in islice(filled, _HEADER_WITHIN):
+    best, best_score, above = None, (0, 0), list[list[str]]()
+    for number, line in islice(non_blank, _HEADER_SEARCH_LINES):
+        # Not csv.Sniffer, which takes `a;b;price, EUR` for two cells split at the comma.
         delimiter = max(_DELIMITERS, key=re.sub(r'"[^"]*"', "", line).count)
         cells = []
         with suppress(csv.Error):
             cells = next(csv.reader([line], delimiter=delimiter, skipinitialspace=True))
         named = [each for each in cells if each.strip()]
-        # Under two full rows of its own width, it is a row of that table.
-        is_inside = sum(len(each) == len(named) > 1 for each in above) > (0 if most[0] > 1 else 1)
+        # A line below rows of its own width is data in their table, and not a header.
+        is_data = sum(len(each) == len(named) > 1 for each in above) > (0 if best_score[0] > 1 else 1)
         score = (sum(map(is_known, named)), len(named))
-        is_better = score[0] > most[0] or (score[0] == most[0] == 1 == most[1] < score[1])
-        if best is None or (is_better and not is_inside and len(named) > 1):
-            best, most = Header(number, delimiter, score[0] > 0), score
-        if most[0] > 1 and len(above) > 2:
+        is_better = score[0] > best_score[0] or (score[0] == best_score[0] == 1 == best_score[1] < score[1])
+        if best is None or (is_better and not is_data and len(named) > 1):
+            best, best_score = Header(number, delimiter, score[0] > 0), score
+        if best_score[0] > 1 and len(above) > 2:
             break
         above.append(named)
     return best or Header(0, ",", False)
 
 
 def csv_rows(path: Path, is_known: Callable[[str], bool]) -> Rows:
+    """Yield the rows below the header, with every cell as text.
+
+    Blank rows and repeats of the header are skipped. A row of another width, or a broken quote, raises
+    BadInput.
+    """
     csv.field_size_limit(max(csv.field_size_limit(), MAX_LINE_CHARACTERS))
     skipped, delimiter, _ = find_header(path, is_known)
     reader = csv.reader(
-        islice(lines(path), skipped, None), delimiter=delimiter, strict=True, skipinitialspace=True
+        islice(read_lines(path), skipped, None), delimiter=delimiter, strict=True, skipinitialspace=True
     )
     place = f"line {skipped + 1}"
     try:
         header = next(reader, [])
-        _refuse_repeats([each.strip() for each in header if each.strip()], place)
+        _check_unique([each.strip() for each in header if each.strip()], place)
         place = f"line {skipped + reader.line_num + 1}"
         for cells in reader:
-            if "".join(cells).strip() and cells != header:  # Files that were joined repeat their header.
+            if "".join(cells).strip() and cells != header:  # Joined files repeat their header.
                 if len(cells) != len(header):
                     raise BadInput(
                         f"{place} has {len(cells)} cells, but the header on line {skipped + 1} has "
@@ -81,43 +95,44 @@ def csv_rows(path: Path, is_known: Callable[[str], bool]) -> Rows:
 
 
 def json_rows(path: Path) -> Rows:
-    """One object a line, or a list of objects. Either may come under either suffix."""
+    """Yield the rows of a file with one object a line or one list of objects, under either suffix."""
     with open_text(path, errors="surrogateescape") as file:
         start = file.read(MAX_LINE_CHARACTERS).lstrip()
     first, _, rest = start.partition("\n")
-    is_one_a_line = first.startswith("{") and (
-        rest.lstrip().startswith("{") or path.suffix.lower() != ".json"
-    )
-    if is_one_a_line and not first.rstrip().endswith(("{", "[")):
+    is_jsonl = first.startswith("{") and (rest.lstrip().startswith("{") or path.suffix.lower() != ".json")
+    if is_jsonl and not first.rstrip().endswith(("{", "[")):
         yield from json_lines(path)
     elif start:
-        found = json_document(path)
+        document = json_document(path)
         # A list may be wrapped, as in {"data": [...]}.
-        candidates = found.values() if isinstance(found, dict) else [found]
+        candidates = document.values() if isinstance(document, dict) else [document]
         if len(lists := [each for each in candidates if isinstance(each, list)]) != 1:
             raise BadInput("it must hold one list of objects, or one object a line.")
-        yield from listed_rows(lists[0])
+        yield from json_list_rows(lists[0])
 
 
-def json_lines(path: Path, keeps_spelling: bool = True) -> Rows:
-    for number, line in enumerate(lines(path), start=1):
+def json_lines(path: Path, keep_number_text: bool = True) -> Rows:
+    """Yield a row for each line. With `keep_number_text`, floats are `WrittenNumber`s."""
+    for number, line in enumerate(read_lines(path), start=1):
         if line.strip():
-            yield _row(f"line {number}", _parsed(line.strip(), number, keeps_spelling))
+            yield _to_row(f"line {number}", _parse_json(line.strip(), number, keep_number_text))
 
 
-def json_document(path: Path, keeps_spelling: bool = True) -> Any:
+def json_document(path: Path, keep_number_text: bool = True) -> Any:
+    """Parse a whole file as one JSON value."""
     if path.stat().st_size > MAX_JSON_BYTES:
         raise BadInput(f"a JSON file may be at most {MAX_JSON_BYTES >> 20} MiB. Save it as JSONL.")
-    return _parsed("".join(lines(path, MAX_JSON_BYTES)), 1, keeps_spelling)
+    return _parse_json("".join(read_lines(path, MAX_JSON_BYTES)), 1, keep_number_text)
 
 
-def listed_rows(items: Iterable[object]) -> Rows:
+def json_list_rows(items: Iterable[object]) -> Rows:
+    """Yield a row for each item of a JSON list. Raises BadInput for one that is not an object."""
     for number, item in enumerate(items, start=1):
-        yield _row(f"row {number}", item)
+        yield _to_row(f"row {number}", item)
 
 
-def lines(path: Path, limit: int = MAX_LINE_CHARACTERS, is_strict: bool = True) -> Iterator[str]:
-    """Unless strict, bytes that are not text are let through."""
+def read_lines(path: Path, limit: int = MAX_LINE_CHARACTERS, is_strict: bool = True) -> Iterator[str]:
+    """Yield a file's lines. Bytes that are not text raise BadInput, unless `is_strict` is false."""
     with open_text(path, errors="surrogateescape") as file:
         try:
             for number, line in enumerate(iter(lambda: file.readline(limit + 1), ""), start=1):
@@ -130,21 +145,21 @@ def lines(path: Path, limit: int = MAX_LINE_CHARACTERS, is_strict: bool = True) 
             raise BadInput("it is cut off, or is not text. Save it as UTF-8.") from None
 
 
-def _row(place: str, item: object) -> Row:
+def _to_row(place: str, item: object) -> Row:
     if not isinstance(item, dict):
         raise BadInput(f'{place} is not an object such as {{"name": "value"}}.')
     return Row(place, item)
 
 
-def _parsed(text: str, line: int, keeps_spelling: bool) -> Any:
+def _parse_json(text: str, line: int, keep_number_text: bool) -> Any:
     def as_object(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
         if len(found := dict(pairs)) < len(pairs):
-            _refuse_repeats([name for name, _ in pairs], f"the JSON from line {line}")
+            _check_unique([name for name, _ in pairs], f"the JSON from line {line}")
         return found
 
     try:
         return json.loads(
-            text, parse_float=WrittenNumber if keeps_spelling else None, object_pairs_hook=as_object
+            text, parse_float=WrittenNumber if keep_number_text else None, object_pairs_hook=as_object
         )
     except json.JSONDecodeError as error:
         place = f"line {line + error.lineno - 1}"
@@ -157,6 +172,6 @@ def _parsed(text: str, line: int, keeps_spelling: bool) -> Any:
         ) from None
 
 
-def _refuse_repeats(names: list[str], place: str) -> None:
+def _check_unique(names: list[str], place: str) -> None:
     if repeated := [name for name, count in Counter(names).items() if count > 1]:
         raise BadInput(f"{place} names {repeated[0][:60]!r} twice. Rename one.")

@@ -1,1 +1,5 @@
-"""Tasks and policies that users write, in the runner's tasks folder. Only child processes load them."""
+"""Tasks, policies and scripts that users write in the runner's tasks folder.
+
+`declarations` holds the public classes, `loading` imports a user's file, and `building` turns a declaration
+into a `Task`. Only child processes import users' code; `scripts` reads a script's header without running it.
+"""

@@ -1,4 +1,4 @@
-"""From a user's declaration to a task."""
+"""Turn a user's declaration into a `Task`, and a user's function into a policy."""
 
 import copy
 import inspect
@@ -20,7 +20,7 @@ from rollboard.backend.core.errors import BadInput
 from rollboard.backend.core.policy import FunctionPolicy, Request
 from rollboard.backend.envs.data.questions import Answer, StepCount, parse_text, question_task
 from rollboard.backend.envs.environment import EnvironmentFailure, InvalidAction, StepResult
-from rollboard.backend.envs.plugins.calling import awaited
+from rollboard.backend.envs.plugins.coroutines import await_if_needed
 from rollboard.backend.envs.plugins.declarations import (
     AgentTask,
     DatasetTask,
@@ -37,11 +37,12 @@ _AGENT_DEFAULTS = {"rollouts": {"mode": "agent", "turn_discount": 0.9}}
 
 
 def build_task(name: str, declared: Declaration) -> Task:
+    """Build the task that a declaration describes. Raises BadInput that names the faulty argument."""
     defaults = _AGENT_DEFAULTS if isinstance(declared, AgentTask) else {}
     shared = {
         "name": name,
         "description": str(declared.description) or "A task from the tasks folder.",
-        "presets": _presets(name, override(defaults, nest(declared.settings))),
+        "presets": _build_presets(name, override(defaults, nest(declared.settings))),
     }
     match declared:
         case DatasetTask():
@@ -53,17 +54,20 @@ def build_task(name: str, declared: Declaration) -> Task:
     raise BadInput("declare a DatasetTask, an AgentTask or an EnvironmentTask.")
 
 
-def prompted_policy(function: Callable[..., Any]) -> FunctionPolicy:
-    """`function(messages)` or `function(messages, observation)`. It gets copies, so it can spoil nothing."""
+def wrap_policy(function: Callable[..., Any]) -> FunctionPolicy:
+    """Wrap `function(messages)` or `function(messages, observation)` as a policy.
+
+    The function gets copies, so it cannot change the episode.
+    """
     count = 2 if "observation" in list(inspect.signature(function).parameters)[1:2] else 1
 
     def reply(request: Request) -> Any:
-        return awaited(function(*copy.deepcopy((request.messages, request.observation)[:count])))
+        return await_if_needed(function(*copy.deepcopy((request.messages, request.observation)[:count])))
 
     return FunctionPolicy(reply)
 
 
-def _presets(name: str, settings: Values) -> dict[str, Values]:
+def _build_presets(name: str, settings: Values) -> dict[str, Values]:
     presets: dict[str, Values] = {preset: override(each, settings) for preset, each in USER_PRESETS.items()}
     try:
         for preset in presets:
@@ -75,13 +79,13 @@ def _presets(name: str, settings: Values) -> dict[str, Values]:
 
 def _dataset_task(declared: DatasetTask, shared: dict[str, Any]) -> Task:
     table = read_table(declared.rows, declared.held_out, needs_prompt=True)
-    grader = TrlGrader.of(declared, table)
+    grader = TrlGrader.from_declaration(declared, table)
     task = question_task(table.splits, rewards={}, success=None, grade_batch=grader, **shared)
 
-    def with_length(spec: Any, _splits: object) -> Task:
+    def with_max_steps(spec: Any, _splits: object) -> Task:
         return replace(task, grade_batch=replace(grader, max_steps=spec.total_steps(len(task.train))))
 
-    return replace(task, configured=with_length)
+    return replace(task, configured=with_max_steps)
 
 
 def _agent_task(declared: AgentTask, shared: dict[str, Any]) -> Task:
@@ -98,10 +102,10 @@ def _agent_task(declared: AgentTask, shared: dict[str, Any]) -> Task:
 
 
 def _run_agent(declared: AgentTask, table: Table, base_url: str, scenario: Scenario) -> AgentResult:
-    result = awaited(declared.agent(base_url, table.row(scenario)))
+    result = await_if_needed(declared.agent(base_url, table.row(scenario)))
     fields = result if isinstance(result, dict) else {"reward": result}
-    given, success = fields.get("reward"), fields.get("success")
-    rewards: list[Any] = list(given) if isinstance(given, list | tuple) else [given]
+    reward, success = fields.get("reward"), fields.get("success")
+    rewards: list[Any] = list(reward) if isinstance(reward, list | tuple) else [reward]
     if not rewards or not all(isinstance(each, Real) for each in rewards):
         raise TypeError(
             "an agent returns a number, a list with a number for each call, or "
@@ -123,23 +127,23 @@ def _environment_task(declared: EnvironmentTask, shared: dict[str, Any]) -> Task
         simulator=partial(UserSimulator, declared.environment),
         simulator_replays=False,
         takes_endpoint=False,
-        train=_seeded("train_seeds", declared.train_seeds),
-        validation=_seeded("validation_seeds", declared.validation_seeds),
-        held_out=_seeded("held_out_seeds", declared.held_out_seeds),
+        train=_seed_scenarios("train_seeds", declared.train_seeds),
+        validation=_seed_scenarios("validation_seeds", declared.validation_seeds),
+        held_out=_seed_scenarios("held_out_seeds", declared.held_out_seeds),
         max_turns=declared.max_turns,
-        prompt=partial(_conversation, declared.system),
+        prompt=partial(_build_prompt, declared.system),
         parse=parse_text,
         suspicion=lambda failure, *_: "certain" if failure.names_action else "none",
         is_complete=lambda _: False,
         rewards={"environment": environment, "invalid": invalid},
         success=(lambda episode: bool(episode.observation.get("success"))) if declared.has_success else None,
         random_reply=None,
-        expert=declared.expert and prompted_policy(declared.expert),
+        expert=declared.expert and wrap_policy(declared.expert),
         **shared,
     )
 
 
-def _seeded(field: str, seeds: Iterable[int]) -> list[Scenario]:
+def _seed_scenarios(field: str, seeds: Iterable[int]) -> list[Scenario]:
     listed = list(islice(seeds, MAX_ROWS + 1))
     if len(listed) > MAX_ROWS or not all(
         isinstance(each, Integral) and 0 <= int(each) < 2**63 for each in listed
@@ -148,12 +152,12 @@ def _seeded(field: str, seeds: Iterable[int]) -> list[Scenario]:
     return [Scenario(name="episode", seed=int(seed)) for seed in dict.fromkeys(listed)]
 
 
-def _conversation(system: str, episode: Episode) -> list[Message]:
+def _build_prompt(system: str, episode: Episode) -> list[Message]:
     messages = [Message(role="system", content=system)] if system else []
     messages.append(Message(role="user", content=str((episode.first_observation or {})["text"])))
     for turn in episode.answered:
-        said = str((turn.observation or {})["text"])
-        messages += [Message(role="assistant", content=turn.reply.text), Message(role="user", content=said)]
+        text = str((turn.observation or {})["text"])
+        messages += [Message(role="assistant", content=turn.reply.text), Message(role="user", content=text)]
     return messages
 
 
@@ -174,23 +178,23 @@ class UserSimulator:
 
     def reset(self, arguments: JsonObject) -> StepResult:
         self.close()
-        with _reporting():
+        with _report_crashes():
             self._environment, self._state = self._create(), StepCount()
-            text = awaited(self._environment.reset(arguments["seed"]))
+            text = await_if_needed(self._environment.reset(arguments["seed"]))
             if not isinstance(text, str):
                 raise TypeError(f"reset must return text, and returned {type(text).__name__}")
             return StepResult(_Said(text=text).model_dump())
 
     def step(self, action: Answer) -> StepResult:
         self._state.step_count += 1
-        with _reporting():
-            step = awaited(self._environment.step(action.text))
+        with _report_crashes():
+            step = await_if_needed(self._environment.step(action.text))
             if not isinstance(step, Step):
                 raise TypeError(f"step must return a rollboard.Step, and returned {type(step).__name__}")
             if not math.isfinite(step.reward):
                 raise ValueError(f"a step's reward must be finite, and is {step.reward}")
-            said = _Said(text=step.observation, success=bool(step.success))
-            return StepResult(said.model_dump(), float(step.reward), bool(step.done))
+            observation = _Said(text=step.observation, success=bool(step.success))
+            return StepResult(observation.model_dump(), float(step.reward), bool(step.done))
 
     def state(self) -> BaseModel:
         return self._state
@@ -198,12 +202,13 @@ class UserSimulator:
     def close(self) -> None:
         environment, self._environment = self._environment, None
         if hasattr(environment, "close"):
-            with _reporting():
-                awaited(environment.close())
+            with _report_crashes():
+                await_if_needed(environment.close())
 
 
 @contextmanager
-def _reporting() -> Iterator[None]:
+def _report_crashes() -> Iterator[None]:
+    """Turn a crash in the user's environment into an EnvironmentFailure with its traceback."""
     try:
         yield
     except InvalidAction:

@@ -1,4 +1,4 @@
-"""What a file in the tasks folder declares. These classes are public."""
+"""The public classes with which a file in the tasks folder declares a task."""
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
@@ -9,13 +9,31 @@ Row = Mapping[str, Any]
 
 @dataclass(frozen=True, kw_only=True)
 class Declaration:
+    """Base of the three kinds of task.
+
+    Assign an instance to a module-level NAME in FILE.py, and the task is called `FILE:NAME`. `settings` are
+    run settings, dotted or nested, that apply on top of both presets. Any function that a declaration is
+    given may be `async`.
+    """
+
     description: str = ""
-    settings: Mapping[str, Any] = field(default_factory=dict)  # On top of both presets.
+    settings: Mapping[str, Any] = field(default_factory=dict)
 
 
 @dataclass(frozen=True, kw_only=True)
 class DatasetTask(Declaration):
-    """Rows with a `prompt`, graded by TRL reward functions. `success` is called as they are."""
+    """A single-turn task: rows with a `prompt`, graded by TRL-style reward functions.
+
+        task = DatasetTask(rows=[{"prompt": "2 + 2?", "answer": "4"}, ...], reward_funcs=is_correct)
+
+    `rows` is a list of dicts, a `datasets` split or a DataFrame. A prompt is text or a list of messages.
+    Without `held_out`, a tenth of the rows are held out. If every row has a text `solution`, that is the
+    expert's reply.
+
+    As in GRPOTrainer, a reward function takes `prompts`, `completions` and every other column as keywords,
+    and returns a number for each completion. If it raises, the case is left unscored. `success` is called the
+    same way, and a value above 0 is a success; without it, no success is reported.
+    """
 
     rows: Iterable[Row]
     held_out: Iterable[Row] | None = None
@@ -26,7 +44,14 @@ class DatasetTask(Declaration):
 
 @dataclass(frozen=True, kw_only=True)
 class AgentTask(Declaration):
-    """`agent(base_url, row)` calls the policy as an OpenAI-compatible server, and returns a reward."""
+    """A task in which your own program runs the loop and calls the policy.
+
+    `agent(base_url, row)` is called once for each episode. `base_url` is an OpenAI-compatible server for the
+    policy, which it may call up to `max_turns` times. It returns a reward for the last call, a list with a
+    reward for each call, or `{"reward": ..., "success": ...}`. If it raises, the episode is left unscored.
+
+    `rows` and `held_out` are as in `DatasetTask`, but need no `prompt`.
+    """
 
     rows: Iterable[Row]
     held_out: Iterable[Row] | None = None
@@ -36,7 +61,12 @@ class AgentTask(Declaration):
 
 @dataclass(frozen=True)
 class Step:
-    """An environment's answer to a reply."""
+    """What an environment's `step` returns for one reply.
+
+    `observation` is the text that the policy sees next, and `done` ends the episode. The episode's reward is
+    the sum over its steps, and its success is that of the last step: neither `done` nor a high reward implies
+    it.
+    """
 
     observation: str
     reward: float = 0.0
@@ -46,7 +76,16 @@ class Step:
 
 @dataclass(frozen=True, kw_only=True)
 class EnvironmentTask(Declaration):
-    """`environment()` has `reset(seed) -> str` and `step(reply) -> Step`, and plays one episode."""
+    """A multi-turn task, played against a Python class that takes and returns text.
+
+    Each episode calls `environment()` for an instance of its own, which has `reset(seed) -> str`,
+    `step(reply) -> Step` and, optionally, `close()`. A seed must always give the same case. The prompt is
+    `system`, then the whole conversation so far.
+
+    If `step` raises `InvalidAction`, the episode ends and loses `invalid_penalty`; any other exception leaves
+    it unscored. Set `has_success=False` if no step ever sets `success`, or every episode counts as a failure.
+    `expert(messages)` returns a good reply, for the warm start and as a baseline.
+    """
 
     environment: Callable[[], Any]
     system: str = ""

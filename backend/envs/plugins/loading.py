@@ -1,4 +1,4 @@
-"""Importing a file from the tasks folder."""
+"""Import a file from the tasks folder, and find its tasks and policies. This runs the user's code."""
 
 import inspect
 import sys
@@ -15,7 +15,7 @@ from rollboard.backend.core.crashes import USER_ERRORS, crash_report
 from rollboard.backend.core.errors import BadInput
 from rollboard.backend.core.home import Home
 from rollboard.backend.core.policy import Policy
-from rollboard.backend.envs.plugins.building import build_task, prompted_policy
+from rollboard.backend.envs.plugins.building import build_task, wrap_policy
 from rollboard.backend.envs.plugins.declarations import Declaration
 from rollboard.backend.envs.registry import task_info
 from rollboard.backend.envs.task import Task
@@ -23,46 +23,49 @@ from rollboard.backend.schemas.runs import TaskFile
 
 
 def describe_file(path: Path) -> TaskFile:
-    module = _imported(path)
+    """Import a file and list what it defines. Raises BadInput, with the traceback, if it crashes."""
+    module = _import_file(path)
     return TaskFile(
         name=path.name,
-        tasks=[task_info(_built(path, name, each)) for name, each in _declarations(module).items()],
-        policies=[f"{path.stem}:{name}" for name in _policies(module)],
+        tasks=[task_info(_build(path, name, each)) for name, each in _find_tasks(module).items()],
+        policies=[f"{path.stem}:{name}" for name in _find_policies(module)],
     )
 
 
 def load_user_task(home: Home, reference: str) -> Task:
+    """Load the task that `FILE:NAME` refers to."""
     path, name = locate(home, reference)
-    if name not in (found := _declarations(_imported(path))):
+    if name not in (found := _find_tasks(_import_file(path))):
         raise BadInput(f"{path.name} no longer defines the task {name}.")
-    return _built(path, name, found[name])
+    return _build(path, name, found[name])
 
 
 def load_policy(home: Home, reference: str) -> Policy:
+    """Load the policy function that `FILE:NAME` refers to."""
     path, name = locate(home, reference)
-    if name not in (found := _policies(_imported(path))):
+    if name not in (found := _find_policies(_import_file(path))):
         raise BadInput(f"{path.name} no longer defines the policy {name}.")
-    return prompted_policy(found[name])
+    return wrap_policy(found[name])
 
 
 @cache
-def _imported(path: Path) -> ModuleType:
+def _import_file(path: Path) -> ModuleType:
     # Last on the path, and under a name of its own, so that a file called math.py shadows nothing.
     if str(path.parent) not in sys.path:
         sys.path.append(str(path.parent))
     sys.dont_write_bytecode = True  # A cached one may outlive an edit made within the same second.
-    found = spec_from_file_location(f"rollboard_task_{path.stem}", path)
-    assert found is not None and found.loader is not None
-    module = sys.modules[found.name] = module_from_spec(found)
+    spec = spec_from_file_location(f"rollboard_task_{path.stem}", path)
+    assert spec is not None and spec.loader is not None
+    module = sys.modules[spec.name] = module_from_spec(spec)
     try:
         with chdir(path.parent):
-            found.loader.exec_module(module)
+            spec.loader.exec_module(module)
     except USER_ERRORS as error:
         raise BadInput(crash_report(f"Importing {path.name}", error)) from None
     return module
 
 
-def _built(path: Path, name: str, declaration: Declaration) -> Task:
+def _build(path: Path, name: str, declaration: Declaration) -> Task:
     try:
         with chdir(path.parent):  # Rows may be read lazily.
             return build_task(f"{path.stem}:{name}", declaration)
@@ -72,12 +75,12 @@ def _built(path: Path, name: str, declaration: Declaration) -> Task:
         raise BadInput(crash_report(f"Reading {path.stem}:{name}", error)) from None
 
 
-def _declarations(module: ModuleType) -> dict[str, Declaration]:
+def _find_tasks(module: ModuleType) -> dict[str, Declaration]:
     return {name: each for name, each in vars(module).items() if isinstance(each, Declaration)}
 
 
-def _policies(module: ModuleType) -> dict[str, Callable[..., Any]]:
-    """The file's own public functions whose first parameter is `messages`."""
+def _find_policies(module: ModuleType) -> dict[str, Callable[..., Any]]:
+    """Return the file's own public functions whose first parameter is `messages`."""
     return {
         name: each
         for name, each in vars(module).items()

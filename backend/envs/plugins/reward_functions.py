@@ -1,4 +1,4 @@
-"""Calling reward functions as TRL does: once for a batch, with the dataset's columns as keywords."""
+"""Call reward functions as TRL does: once for a batch, with the dataset's columns as keywords."""
 
 import math
 from collections import Counter, defaultdict
@@ -13,7 +13,7 @@ from rollboard.backend.core.episodes import Episode
 from rollboard.backend.core.errors import BadInput
 from rollboard.backend.core.external_values import MAX_REWARD
 from rollboard.backend.envs.data.questions import last_reply
-from rollboard.backend.envs.plugins.calling import awaited
+from rollboard.backend.envs.plugins.coroutines import await_if_needed
 from rollboard.backend.envs.plugins.declarations import DatasetTask
 from rollboard.backend.envs.plugins.rows import Table
 from rollboard.backend.envs.task import Ungradable
@@ -23,13 +23,18 @@ Function = Callable[..., Any]
 
 @dataclass(frozen=True)
 class TrlGrader:
+    """The `grade_batch` of a `DatasetTask`: it sets each episode's rewards and success in place.
+
+    A function that fails leaves its episodes unscored, and never counts as 0.
+    """
+
     functions: Mapping[str, tuple[Function, float]]  # With their weights.
     success: Function | None
     table: Table
     max_steps: int = 0
 
     @classmethod
-    def of(cls, declared: DatasetTask, table: Table) -> "TrlGrader":
+    def from_declaration(cls, declared: DatasetTask, table: Table) -> "TrlGrader":
         given = declared.reward_funcs
         functions: list[Any] = list(given) if isinstance(given, list | tuple) else [given]
         if not functions or not all(callable(each) and not hasattr(each, "forward") for each in functions):
@@ -39,13 +44,13 @@ class TrlGrader:
             raise BadInput(f"reward_weights: give {len(functions)}, one for each reward function.")
         named, seen = {}, Counter[str]()
         for function, weight in zip(functions, weights, strict=True):
-            seen[name := _name(function)] += 1  # In TRL, two of one name would share a curve.
+            seen[name := _function_name(function)] += 1  # In TRL, two of one name would share a curve.
             named[name if seen[name] == 1 else f"{name}_{seen[name]}"] = (function, float(weight))
         return cls(named, declared.success, table)
 
     def __call__(self, episodes: Sequence[Episode], step: int) -> None:
         for name, (function, weight) in self.functions.items():
-            for group in self._graded(name, function, episodes, step):
+            for group in self._grade_cases(name, function, episodes, step):
                 # None for a whole case means that the function does not apply. For a part, that it failed.
                 applies = any(value is not None for _, value in group)
                 for episode, value in group:
@@ -57,14 +62,17 @@ class TrlGrader:
             if episode.error is None and not episode.rewards:
                 episode.leave_unscored("grader_error", "Every reward function returned None.")
         if self.success is not None:
-            for group in self._graded("success", self.success, episodes, step):
+            for group in self._grade_cases("success", self.success, episodes, step):
                 for episode, value in group:
                     episode.success = None if value is None else value > 0
 
-    def _graded(
+    def _grade_cases(
         self, name: str, function: Function, episodes: Sequence[Episode], step: int
     ) -> list[list[tuple[Episode, float | None]]]:
-        """By case. If the batch fails, each case is tried alone, so that one bad row costs only itself."""
+        """Return each episode with the function's value for it, grouped by case.
+
+        If the batch fails, each case is tried alone, so that one bad row costs only itself.
+        """
         cases = defaultdict(list)
         for episode in episodes:
             if episode.error is None:
@@ -96,17 +104,17 @@ class TrlGrader:
             else [{"role": "assistant", "content": last_reply(episode)}]
             for prompt, episode in zip(prompts, episodes, strict=True)
         ]
-        given = {
+        kwargs = {
             **columns,
             "prompts": prompts,
             "completions": replies,
             "completion_ids": [list(episode.turns[-1].reply.token_ids) for episode in episodes],
             "trainer_state": SimpleNamespace(global_step=max(0, step - 1), max_steps=self.max_steps),
-            "log_metric": lambda name, value: _keep_column(episodes, name, [value] * len(episodes)),
-            "log_extra": lambda column, values: _keep_column(episodes, column, values),
+            "log_metric": lambda name, value: _record_column(episodes, name, [value] * len(episodes)),
+            "log_extra": lambda column, values: _record_column(episodes, column, values),
         }
         try:
-            values = [None if each is None else float(each) for each in awaited(function(**given))]
+            values = [None if each is None else float(each) for each in await_if_needed(function(**kwargs))]
         except USER_ERRORS as error:
             raise Ungradable(crash_report(name, error)) from None
         if len(values) != len(episodes):
@@ -116,12 +124,12 @@ class TrlGrader:
         return values
 
 
-def _keep_column(episodes: Sequence[Episode], name: str, values: Sequence[object]) -> None:
+def _record_column(episodes: Sequence[Episode], name: str, values: Sequence[object]) -> None:
     for episode, value in zip(episodes, values, strict=False):
         if isinstance(value, int | float) and abs(value) <= MAX_REWARD:
             episode.columns[str(name)] = float(value)
 
 
-def _name(function: Any) -> str:
+def _function_name(function: Any) -> str:
     inner = function.func if isinstance(function, partial) else function
     return str(getattr(inner, "__name__", type(inner).__name__)).strip("<>")

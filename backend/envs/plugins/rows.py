@@ -1,4 +1,4 @@
-"""A declaration's rows as scenarios. The user's functions get the rows themselves, untouched."""
+"""Turn a declaration's rows into scenarios. The user's functions still get the original rows."""
 
 import copy
 import hashlib
@@ -12,21 +12,23 @@ from pydantic import JsonValue, ValidationError
 
 from rollboard.backend.core.episodes import Scenario, require_sendable
 from rollboard.backend.core.errors import BadInput
-from rollboard.backend.envs.data.questions import Question, three_splits
+from rollboard.backend.envs.data.questions import Question, make_splits
 from rollboard.backend.envs.plugins.declarations import Row
 from rollboard.backend.envs.task import Splits
 
 MAX_ROWS = 500_000
-_MAX_STORED_CHARACTERS = 4000  # Of a cell. Every episode stores its scenario.
+_MAX_STORED_CHARACTERS = 4000  # For one cell, since every episode stores its scenario.
 
 
 @dataclass(frozen=True)
 class Table:
-    rows: list[Row]  # A scenario's seed is its place here.
+    """A declaration's original rows, and the splits of scenarios made from them."""
+
+    rows: list[Row]  # A scenario's seed is its index in this list.
     splits: Splits
 
     def row(self, scenario: Scenario) -> dict[str, Any]:
-        """Lists and dicts are copied, so that one episode cannot change the next one's."""
+        """Return a scenario's row. Lists and dicts are copied, so no episode can change the next's."""
         row = self.rows[scenario.seed]
         return {
             name: copy.deepcopy(cell) if isinstance(cell, list | dict) else cell for name, cell in row.items()
@@ -34,23 +36,21 @@ class Table:
 
 
 def read_table(rows: Iterable[Row], held_out: Iterable[Row] | None, needs_prompt: bool) -> Table:
-    given = _listed("rows", rows)
-    apart = [] if held_out is None else _listed("held_out", held_out)
+    """Check the rows and split them. Raises BadInput that names the faulty row."""
+    other_rows = _list_rows("rows", rows)
+    held_rows = [] if held_out is None else _list_rows("held_out", held_out)
     # Held-out rows come first, so that adding training rows leaves their seeds, and so their pairing, alone.
-    cases = [
-        _scenario(row, seed, f"{field}[{place}]", needs_prompt)
-        for seed, (field, place, row) in enumerate(
-            [("held_out", *each) for each in enumerate(apart)]
-            + [("rows", *each) for each in enumerate(given)]
-        )
-    ]
-    splits = three_splits(cases[len(apart) :], cases[: len(apart)] or None)
+    cases: list[Scenario] = []
+    for field, listed in (("held_out", held_rows), ("rows", other_rows)):
+        for index, row in enumerate(listed):
+            cases.append(_to_scenario(row, len(cases), f"{field}[{index}]", needs_prompt))
+    splits = make_splits(cases[len(held_rows) :], cases[: len(held_rows)] or None)
     if not splits["held_out"]:
         raise BadInput("rows: give at least two different rows, or give held_out.")
-    return Table([*apart, *given], splits)
+    return Table([*held_rows, *other_rows], splits)
 
 
-def _listed(field: str, rows: Iterable[Row]) -> list[Row]:
+def _list_rows(field: str, rows: Iterable[Row]) -> list[Row]:
     if hasattr(rows, "to_records"):  # A DataFrame iterates over its column names.
         rows = rows.to_dict("records")  # type: ignore[attr-defined]
     if isinstance(rows, Mapping | str) or not isinstance(rows, Iterable):
@@ -61,20 +61,20 @@ def _listed(field: str, rows: Iterable[Row]) -> list[Row]:
     return listed
 
 
-def _scenario(row: Row, seed: int, where: str, needs_prompt: bool) -> Scenario:
+def _to_scenario(row: Row, seed: int, where: str, needs_prompt: bool) -> Scenario:
     if not isinstance(row, Mapping):
         raise BadInput(f"{where} is {type(row).__name__}, and must be a dict.")
     if needs_prompt and not row.get("prompt"):
         raise BadInput(f"{where} has no prompt. Its columns: {', '.join(map(str, row))}.")
-    reference = {str(name): _stored(cell) for name, cell in row.items() if name != "prompt"}
+    reference = {str(name): _to_storable(cell) for name, cell in row.items() if name != "prompt"}
     if isinstance(row.get("solution"), str):
         reference["solution"] = row["solution"].encode(errors="replace").decode()
     try:
-        asked = Question(prompt=row.get("prompt") or json.dumps(reference, ensure_ascii=False))
+        question = Question(prompt=row.get("prompt") or json.dumps(reference, ensure_ascii=False))
         return Scenario(
             name="question",
             seed=seed,
-            reset_arguments=require_sendable(asked.model_dump()),
+            reset_arguments=require_sendable(question.model_dump()),
             reference=reference,
         )
     except (ValidationError, ValueError):
@@ -83,7 +83,8 @@ def _scenario(row: Row, seed: int, where: str, needs_prompt: bool) -> Scenario:
         ) from None
 
 
-def _stored(cell: object) -> JsonValue:
+def _to_storable(cell: object) -> JsonValue:
+    """Return a cell as JSON to store, or a placeholder if it is too long or is not JSON."""
     try:
         text = json.dumps(cell, allow_nan=False)
         value: JsonValue = require_sendable({"cell": json.loads(text)})["cell"]

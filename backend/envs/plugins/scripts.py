@@ -1,4 +1,8 @@
-"""Scripts in the tasks folder. Each declares itself in a comment, so it is read without being run."""
+"""Users' own training scripts in the tasks folder: their parameters and their command line.
+
+A script declares itself in a `[tool.rollboard]` table in a PEP 723 comment block, so it is read without being
+run.
+"""
 
 import math
 import re
@@ -31,19 +35,21 @@ _KEYS = ("description", "interpreter", "gpus", "parameters")
 
 
 def declares_a_script(path: Path) -> bool:
-    return _MENTION.search(_head(path)) is not None
+    """Return whether the start of a file has a `[tool.rollboard]` comment."""
+    return _MENTION.search(_read_head(path)) is not None
 
 
 def read_script(path: Path) -> Script:
+    """Parse a script's comment block. Raises BadInput that says what is wrong with it."""
     try:
-        if (block := _BLOCK.search(_head(path))) is None:
+        if (block := _BLOCK.search(_read_head(path))) is None:
             raise ValueError(
                 "it needs comment lines from `# /// script` to `# ///`, with [tool.rollboard] among them"
             )
         table = tomllib.loads("\n".join(line[2:] for line in block[1].splitlines()))["tool"]["rollboard"]
         if unknown := table.keys() - set(_KEYS):
             raise ValueError(f"[tool.rollboard] has no {min(unknown)}; use {', '.join(_KEYS)}")
-        return _script(path.name, table)
+        return _parse_script(path.name, table)
     except ValidationError as error:
         problem = error.errors()[0]
         raise BadInput(f"{path.name}: {problem['loc'][0]}: {problem['msg']}.") from None
@@ -56,6 +62,7 @@ def read_script(path: Path) -> Script:
 
 
 def find_script(home: Home, name: str) -> Script:
+    """Read the script of this name in the tasks folder. Raises BadInput if there is none."""
     if not SCRIPT_NAME.fullmatch(name) or not (path := home.tasks / name).is_file():
         raise BadInput(
             f"task: {name} is not in the runner's tasks folder, {home.tasks}. Code is taken from there alone."
@@ -69,7 +76,10 @@ def find_script(home: Home, name: str) -> Script:
 
 
 def script_spec(script: Script, values: Mapping[str, Any]) -> OutsideSpec:
-    """Its parameters stand beside `task` and `name`."""
+    """Check submitted values against a script's parameters, and return the run's spec.
+
+    In `values`, the parameters are top-level keys beside `task` and `name`. Missing ones take their defaults.
+    """
     if values.get("kind", "train") != "train":
         raise BadInput("kind: a script is started with `rollboard train`.")
     if unknown := sorted(values.keys() - script.parameters.keys() - {"task", "kind", "name"}):
@@ -78,7 +88,7 @@ def script_spec(script: Script, values: Mapping[str, Any]) -> OutsideSpec:
             f"{unknown[0][:80]}: {script.name} has no such parameter. It has: {', '.join(close) or 'none'}."
         )
     settings = {
-        name: each.default if values.get(name) is None else _value(name, each, values[name])
+        name: each.default if values.get(name) is None else _parse_value(name, each, values[name])
         for name, each in script.parameters.items()
     }
     model = next((settings[name] for name in ("model", "model_name_or_path") if name in settings), "")
@@ -96,20 +106,23 @@ def script_spec(script: Script, values: Mapping[str, Any]) -> OutsideSpec:
 
 
 def command_for(home: Home, spec: OutsideSpec) -> list[str]:
-    """No shell reads it, and each value is joined to its flag, so none can act as another."""
+    """Return the command line that runs a script with the spec's parameters.
+
+    No shell reads it, and each value is joined to its flag, so no value can act as another argument.
+    """
     script = find_script(home, spec.task)
     program, *options = script.interpreter or [sys.executable if spec.task.endswith(".py") else "sh"]
-    words = [str(home.tasks / Path(program).expanduser()) if "/" in program else program, *options]
-    words.append(str(home.tasks / spec.task))
+    command = [str(home.tasks / Path(program).expanduser()) if "/" in program else program, *options]
+    command.append(str(home.tasks / spec.task))
     for name, value in spec.settings.items():
         if not isinstance(value, bool):
-            words.append(f"--{name}={value}")
+            command.append(f"--{name}={value}")
         elif value or (name in script.parameters and script.parameters[name].default):
-            words.append(f"--{name}" if value else f"--no-{name}")
-    return words
+            command.append(f"--{name}" if value else f"--no-{name}")
+    return command
 
 
-def _head(path: Path) -> str:
+def _read_head(path: Path) -> str:
     try:
         with path.open("rb") as file:
             start = file.read(_HEAD_BYTES)
@@ -118,7 +131,7 @@ def _head(path: Path) -> str:
     return "\n".join(decode(start, errors="replace").splitlines())
 
 
-def _script(name: str, table: dict[str, Any]) -> Script:
+def _parse_script(name: str, table: dict[str, Any]) -> Script:
     interpreter = table.get("interpreter", [])
     parameters = {
         key: each if isinstance(each, dict) else {"default": each}
@@ -145,14 +158,14 @@ def _script(name: str, table: dict[str, Any]) -> Script:
                 f"{key} looks like a secret, and parameters are stored; "
                 "read it from a variable of the runner's"
             )
-    words = shlex.split(interpreter) if isinstance(interpreter, str) else interpreter
-    script = Script.model_validate({**table, "name": name, "interpreter": words, "parameters": parameters})
+    command = shlex.split(interpreter) if isinstance(interpreter, str) else interpreter
+    script = Script.model_validate({**table, "name": name, "interpreter": command, "parameters": parameters})
     for key, parameter in script.parameters.items():
-        _value(key, parameter, parameter.default)
+        _parse_value(key, parameter, parameter.default)
     return script
 
 
-def _value(name: str, parameter: Parameter, given: object) -> bool | int | float | str:
+def _parse_value(name: str, parameter: Parameter, given: object) -> bool | int | float | str:
     kind, text = type(parameter.default), str(given).strip()
     value: bool | int | float | str
     try:
@@ -162,8 +175,8 @@ def _value(name: str, parameter: Parameter, given: object) -> bool | int | float
         if kind is not str and not math.isfinite(float(value)):
             raise ValueError
     except (ValueError, KeyError, OverflowError):
-        words = {bool: "true or false", int: "a whole number", float: "a number", str: "text"}
-        raise BadInput(f"{name}: must be {words[kind]}.") from None
+        expected = {bool: "true or false", int: "a whole number", float: "a number", str: "text"}
+        raise BadInput(f"{name}: must be {expected[kind]}.") from None
     if parameter.choices and value not in parameter.choices:
         raise BadInput(f"{name}: must be one of {', '.join(map(str, parameter.choices))}.")
     if kind is str and without_secrets(text) != text:

@@ -25,14 +25,14 @@ from rollboard.backend.envs.data.task import DATASET
 ANSWERS = ["007", "NA", "1,000", "None", "1e3", "2024-01-02", 'Zoë said "a; b"\nand left']
 ROWS = [{"question": f"What is item {number}?", "answer": each} for number, each in enumerate(ANSWERS, 1)]
 CLEAN = [[number, *row.values()] for number, row in enumerate(ROWS, 1)]
-ASKED = [{"role": "user", "content": "Hello?"}]
+MESSAGES = [{"role": "user", "content": "Hello?"}]
 
 
 def jsonl(rows):
     return "".join(json.dumps(row, ensure_ascii=False) + "\n" for row in rows)
 
 
-def table(rows=ROWS, delimiter=","):
+def as_csv(rows=ROWS, delimiter=","):
     text = io.StringIO()
     csv.writer(text, delimiter=delimiter, lineterminator="\n").writerows([rows[0], *map(dict.values, rows)])
     return text.getvalue()
@@ -44,17 +44,17 @@ def parquet(rows):
     return data.getvalue()
 
 
-def numbered(count, start=0):
+def sum_rows(count, start=0):
     return [{"question": f"What is {n} + 1?", "answer": str(n + 1)} for n in range(start, start + count)]
 
 
-def in_order(splits):
+def sorted_cases(splits):
     return sorted((case for split in splits.values() for case in split), key=lambda case: case.seed)
 
 
 def cells(splits):
     return [
-        [case.seed, case.reset_arguments["prompt"], case.reference["answer"]] for case in in_order(splits)
+        [case.seed, case.reset_arguments["prompt"], case.reference["answer"]] for case in sorted_cases(splits)
     ]
 
 
@@ -73,12 +73,12 @@ def load(save):
 
 
 FORMS = {
-    "clean.csv": table(),
-    "bom.CSV": "\N{BYTE ORDER MARK}" + table().replace("\n", "\r\n"),
-    "semicolons.csv": "sep=;\n" + table(delimiter=";"),
-    "utf16.tsv": table(delimiter="\t").encode("utf-16"),
-    "blank.csv": "\n,\n" + table().replace("007\n", "007\n\n,\n") + "\n\n",
-    "headers.csv": table().replace("question,answer", "Question , ANSWER"),
+    "clean.csv": as_csv(),
+    "bom.CSV": "\N{BYTE ORDER MARK}" + as_csv().replace("\n", "\r\n"),
+    "semicolons.csv": "sep=;\n" + as_csv(delimiter=";"),
+    "utf16.tsv": as_csv(delimiter="\t").encode("utf-16"),
+    "blank.csv": "\n,\n" + as_csv().replace("007\n", "007\n\n,\n") + "\n\n",
+    "headers.csv": as_csv().replace("question,answer", "Question , ANSWER"),
     "clean.jsonl": jsonl(ROWS),
     "utf16.jsonl": jsonl(ROWS).replace("\n", "\r\n\r\n").replace("answer", "Answer", 2).encode("utf-16"),
     "lines.json": jsonl(ROWS),
@@ -106,7 +106,7 @@ BROKEN = [
     ("a.csv", "question,answer\na,1\nb", "line 3 has 1 cells"),
     ("a.csv", 'question,answer\na,1\nb,"cut', "line 3 has a broken quote, or the file is cut off"),
     ("a.csv", "question,answer\nZoë,1\n".encode("cp1252"), "line 2 is not UTF-8"),
-    ("a.csv", table().encode("utf-16")[:-1], "is cut off"),
+    ("a.csv", as_csv().encode("utf-16")[:-1], "is cut off"),
     ("a.csv", "question,answer,answer\na,1,2\n", "names 'answer' twice"),
     (
         "a.csv",
@@ -124,7 +124,7 @@ BROKEN = [
     ("a.jsonl", jsonl([{"question": [{"from": "human"}], "answer": 1}]), "a list of messages"),
     (
         "a.jsonl",
-        jsonl([{"prompt": [*ASKED, {"role": "assistant", "content": "1"}], "answer": 1}]),
+        jsonl([{"prompt": [*MESSAGES, {"role": "assistant", "content": "1"}], "answer": 1}]),
         "end with",
     ),
     ("a.json", json.dumps(ROWS)[:-9], "cut off"),
@@ -143,18 +143,18 @@ def test_a_broken_file_is_refused_with_its_cause(load, name, content, message):
 
 def test_a_misspelt_name_is_refused(load, tmp_path):
     with pytest.raises(BadInput, match=r"no column 'anser' .* 'question', 'answer'"):
-        load("sums.csv", table(), answer_column="anser")
+        load("sums.csv", as_csv(), answer_column="anser")
     with pytest.raises(BadInput, match=r"dataset\.held_out: .* Did you mean sums\.csv"):
-        load("sums.csv", table(), held_out=str(tmp_path / "sum.csv"))
+        load("sums.csv", as_csv(), held_out=str(tmp_path / "sum.csv"))
 
 
 def test_chosen_columns_and_message_lists(load):
     rows = [{"chat": [{"role": "user", "content": f"{n}?"}], "y": n, "why": f"So {n}."} for n in range(3)]
     columns = {"question_column": "Chat", "answer_column": "y", "solution_column": "why"}
-    first = in_order(load("a.jsonl", jsonl(rows), **columns))[0]
+    first = sorted_cases(load("a.jsonl", jsonl(rows), **columns))[0]
     assert first.reset_arguments == {"prompt": rows[0]["chat"]}
     assert first.reference == {"answer": "0", "solution": "So 0."}
-    assert in_order(load("a.csv", table()))[0].reference == {"answer": "007", "solution": "007"}
+    assert sorted_cases(load("a.csv", as_csv()))[0].reference == {"answer": "007", "solution": "007"}
 
 
 def test_the_share_set_aside_ignores_row_order_and_keeps_copies_together(load):
@@ -162,7 +162,7 @@ def test_the_share_set_aside_ignores_row_order_and_keeps_copies_together(load):
         splits = load("a.jsonl", jsonl(rows), held_out_share=0.2)
         return [{case.reset_arguments["prompt"].lower() for case in split} for split in splits.values()]
 
-    rows = numbered(100)
+    rows = sum_rows(100)
     train, validation, held_out = questions(rows)
     assert (len(train), len(validation), len(held_out), len(train | validation | held_out)) == (
         72,
@@ -170,18 +170,18 @@ def test_the_share_set_aside_ignores_row_order_and_keeps_copies_together(load):
         20,
         100,
     )
-    shouted = [{**row, "question": row["question"].upper()} for row in rows]
-    assert questions(shouted[::-1] + rows) == [train, validation, held_out]
+    upper_case = [{**row, "question": row["question"].upper()} for row in rows]
+    assert questions(upper_case[::-1] + rows) == [train, validation, held_out]
 
 
 def test_a_held_out_file_and_the_row_limits(load, save, monkeypatch):
-    other = save("b.csv", table(numbered(4, start=50)))
-    splits = load("a.jsonl", jsonl(numbered(10)) + "not read", held_out=other, max_rows=10)
+    other = save("b.csv", as_csv(sum_rows(4, start=50)))
+    splits = load("a.jsonl", jsonl(sum_rows(10)) + "not read", held_out=other, max_rows=10)
     assert [case.reference["answer"] for case in splits["held_out"]] == ["51", "52", "53", "54"]
     assert len(splits["train"]) + len(splits["validation"]) == 10
     monkeypatch.setattr(loading, "MAX_ROWS", 9)
     with pytest.raises(BadInput, match="max_rows to 9 or less"):
-        load("a.jsonl", jsonl(numbered(10)))
+        load("a.jsonl", jsonl(sum_rows(10)))
 
 
 @pytest.mark.parametrize(
@@ -203,7 +203,7 @@ def test_a_held_out_file_and_the_row_limits(load, save, monkeypatch):
         ({"grader": "json_schema", "json_schema": '{"items": {"$ref": "other.json"}}'}, "never fetched"),
     ],
 )
-def test_bad_settings(values, message):
+def test_bad_settings_are_refused(values, message):
     with pytest.raises(BadInput, match=message):
         build_spec({"task": "dataset", "dataset": values}, DATASET.presets)
 
@@ -237,7 +237,7 @@ configs:
 """
 LOAD_EACH = """
 import json, sys
-from rollboard.backend.data.loading import BadInput, DatasetSettings, load_splits
+from rollboard.backend.envs.data.loading import BadInput, DatasetSettings, load_splits
 for values in json.loads(sys.argv[1]):
     try:
         splits = load_splits(DatasetSettings(**values))
@@ -248,7 +248,7 @@ for values in json.loads(sys.argv[1]):
 
 
 def load_from_hub(url, folder, *settings):
-    """In a process of its own, since the libraries read HF_ENDPOINT as they are imported."""
+    """Load each dataset in a child process, since the libraries read HF_ENDPOINT as they are imported."""
     environment = {key: value for key, value in os.environ.items() if not key.startswith("HF_")}
     environment |= {
         "HF_ENDPOINT": url,
@@ -262,14 +262,14 @@ def load_from_hub(url, folder, *settings):
     return list(map(json.loads, ended.stdout.splitlines()))
 
 
-def test_the_hub(tmp_path):
+def test_hub_datasets_are_streamed_or_refused_with_a_cause(tmp_path):
     marker = tmp_path / "ran"
-    shards = {f"train-{n}.parquet": parquet(numbered(20, 20 * n)) for n in range(3)}
+    shards = {f"train-{n}.parquet": parquet(sum_rows(20, 20 * n)) for n in range(3)}
     repositories = {
-        "us/sums": {"README.md": CARD, "test.parquet": parquet(numbered(3, 90)), **shards},
-        "us/table": {"train.csv": table([*numbered(3), {"question": "q", "answer": "007"}]).encode()},
-        "us/words": {"train.csv": table().encode()},
-        "us/script": {"script.py": f"open({str(marker)!r}, 'w')".encode(), "train.csv": table().encode()},
+        "us/sums": {"README.md": CARD, "test.parquet": parquet(sum_rows(3, 90)), **shards},
+        "us/table": {"train.csv": as_csv([*sum_rows(3), {"question": "q", "answer": "007"}]).encode()},
+        "us/words": {"train.csv": as_csv().encode()},
+        "us/script": {"script.py": f"open({str(marker)!r}, 'w')".encode(), "train.csv": as_csv().encode()},
     }
     with dataset_hub(repositories) as (url, downloaded):
         sums, digits, words, *refusals = load_from_hub(
@@ -296,7 +296,7 @@ def test_the_hub(tmp_path):
 
 
 @pytest.mark.slow
-def test_a_hub_that_is_down(tmp_path, dead_url):
+def test_a_hub_that_is_down_is_named_as_the_cause(tmp_path, dead_url):
     assert "the Hub cannot be reached" in load_from_hub(dead_url, tmp_path, {"source": "us/sums"})[0]
 
 
@@ -336,9 +336,9 @@ def test_each_grader_tells_the_expert_from_random_replies(runner, save, values, 
     ]
 
 
-def test_an_unreadable_gold_leaves_its_episode_unscored(runner, save):
+def test_an_unreadable_gold_answer_leaves_its_episode_unscored(runner, save):
     held_out = save("b.csv", "question,answer\na,1\nb,Paris\n")
-    run = evaluate(runner, {"source": save("a.csv", table(numbered(5))), "held_out": held_out}, ["expert"])
+    run = evaluate(runner, {"source": save("a.csv", as_csv(sum_rows(5))), "held_out": held_out}, ["expert"])
     assert [(each.outcome, each.reward) for each in runner.episodes(run.id, "held_out")] == [
         ("scored", 1),
         ("unscored", None),
