@@ -1,9 +1,12 @@
-"""Other names for a metric, and TRL's current one. It needs only the standard library."""
+"""Map other tools' names for a metric to TRL's current one.
+
+`attach` imports this module, so it may use only the standard library.
+"""
 
 import re
 from functools import lru_cache
 
-SUMMARY = ("runtime", "samples_per_second", "steps_per_second", "tokens_per_second", "total_flos")
+SUMMARY_METRICS = ("runtime", "samples_per_second", "steps_per_second", "tokens_per_second", "total_flos")
 _ALIASES = {
     alias: name
     for name, aliases in {
@@ -28,20 +31,24 @@ _PREFIX = re.compile(r"^(train|training|metrics|logs)/(train_(?=runtime|\w+_per_
 
 
 @lru_cache(maxsize=8192)
-def plain(column: str) -> str:
-    """Without a tracker's prefix. What follows a lower-case `rewards/` is a function's name, and is kept."""
+def normalize(column: str) -> str:
+    """Return a column's name in snake case, without a tracker's prefix such as `train/`.
+
+    What follows a lower-case `rewards/`, `columns/` or `held_out/` is the user's own name, and keeps its
+    spelling.
+    """
     name = re.sub(r"^'(?=[=+@-])", "", column.strip()[:200]).encode(errors="replace").decode()
     name = _PREFIX.sub("", re.sub(r" ?/ ?", "/", " ".join(name.split())))
     name = re.sub(r"(?i)^eval/", "eval_", name)
     if re.match(r"(eval_)?(rewards|columns|held_out)/", name):
         return name
     name = re.sub(r"[ -]", "_", re.sub(r"(?<=[a-z])(?=[A-Z])", "_", name).lower())
-    return name.removeprefix("train_") if name.removeprefix("train_") in SUMMARY else name
+    return name.removeprefix("train_") if name.removeprefix("train_") in SUMMARY_METRICS else name
 
 
 def metric_name(column: str) -> str:
-    """TRL's current name for it, or else its own."""
-    name = plain(column)
+    """Return TRL's current name for a column's metric, or else the column's normalized name."""
+    name = normalize(column)
     if name in _ALIASES:
         return _ALIASES[name]
     prefix, rest = ("eval_", name[5:]) if name.startswith("eval_") else ("", name)
@@ -50,6 +57,7 @@ def metric_name(column: str) -> str:
     return prefix + _ALIASES.get(rest, rest)
 
 
-def is_usual_metric(name: str) -> bool:
+def is_standard_metric(name: str) -> bool:
+    """Return whether a result of `metric_name` is a known metric or a reward function's."""
     name = name.removeprefix("eval_")
     return name in _ALIASES.values() or name.startswith("rewards/")

@@ -33,7 +33,8 @@ run.log_replies(["Q", "Q"], ["a", "b"], [1.0, None], step=3, successes=[True, Fa
 REWARDS = {"reward": [(1, 0.25), (2, 0.5), (3, 0.75)]}
 
 
-def loop(home, ending, *flags, **variables):
+def run_loop(home, ending, *flags, **variables):
+    """Run LOOP and then `ending` in a child process."""
     program = [sys.executable, *flags, "-c", LOOP + ending]
     return command(home, program=program, PYTHONPATH=str(REPOSITORY), **variables)
 
@@ -44,12 +45,13 @@ def only_run(client):
 
 
 @pytest.fixture
-def here(home, monkeypatch):
+def same_home(home, monkeypatch):
     monkeypatch.setenv("ROLLBOARD_HOME", str(home.path))
 
 
 @pytest.fixture
 def laptop(tmp_path):
+    """The data folder of a trainer that shares none with the runner."""
     (home := Home(tmp_path / "laptop")).path.mkdir()
     return home
 
@@ -64,7 +66,7 @@ def laptop(tmp_path):
     ],
 )
 def test_a_loop_with_only_the_standard_library_reports_how_it_ended(client, home, ending, status, error):
-    loop(home, ending, "-S")
+    run_loop(home, ending, "-S")
     run = only_run(client)
     assert (run.name, run.status, run.spec.settings, client.metrics(run.id)) == (
         "loop",
@@ -82,7 +84,7 @@ def test_a_loop_with_only_the_standard_library_reports_how_it_ended(client, home
 
 def test_events_wait_for_a_local_runner_and_only_rank_0_reports(home):
     for rank in "10":
-        assert loop(home, "run.finish()", RANK=rank).stderr == ""
+        assert run_loop(home, "run.finish()", RANK=rank).stderr == ""
     assert [(run["name"], run["status"], run["step"]) for run in command_json(home, "runs")] == [
         ("loop", "succeeded", 3)
     ]
@@ -93,7 +95,7 @@ def test_a_remote_runner_gets_everything_once_after_being_away(home, laptop):
     with socket.create_server(("127.0.0.1", 0)) as silent:  # It accepts, and never answers.
         port = silent.getsockname()[1]
         remote = {"ROLLBOARD_URL": f"http://127.0.0.1:{port}", "ROLLBOARD_TOKEN": home.token()}
-        done = loop(laptop, "run.finish()", **remote)
+        done = run_loop(laptop, "run.finish()", **remote)
     assert done.returncode == 0 and "rollboard sync" in done.stderr
     assert not any(home.token() in each.read_text() for each in laptop.outbox.glob("*/*"))
     waiting = "run.finish(); import time; time.sleep(600)"
@@ -119,9 +121,7 @@ def test_a_remote_runner_gets_everything_once_after_being_away(home, laptop):
     assert not any(laptop.outbox.iterdir())
 
 
-def test_a_silent_trainer_is_lost_until_it_is_heard_again_and_takes_no_slot(
-    client, home, laptop, monkeypatch
-):
+def test_a_silent_trainer_is_lost_until_it_reports_again_and_takes_no_slot(client, home, laptop, monkeypatch):
     monkeypatch.setenv("ROLLBOARD_HOME", str(laptop.path))
     monkeypatch.setattr(sending, "HEARTBEAT_SECONDS", math.inf)
     monkeypatch.setattr(attachments, "_LOOK_SECONDS", 0)
@@ -130,8 +130,8 @@ def test_a_silent_trainer_is_lost_until_it_is_heard_again_and_takes_no_slot(
         assert (run.status, client.queue().running) == ("running", [])
         with pytest.raises(rollboard.BadInput, match="stopped where it was started"):
             client.stop(run.id)
-        with monkeypatch.context() as impatient:
-            impatient.setattr(attachments, "SILENCE_SECONDS", 0)
+        with monkeypatch.context() as patch:
+            patch.setattr(attachments, "SILENCE_SECONDS", 0)
             assert finished(client, run).status == "lost"
         log.log({"loss": 1})
         wait_until(lambda: client.run(run.id).status == "running")
@@ -139,7 +139,7 @@ def test_a_silent_trainer_is_lost_until_it_is_heard_again_and_takes_no_slot(
     log._close()
 
 
-def test_nothing_that_goes_wrong_reaches_the_loop(here, client, home, caplog, monkeypatch):
+def test_nothing_that_goes_wrong_reaches_the_loop(same_home, client, home, caplog, monkeypatch):
     monkeypatch.setenv("OPENAI_API_KEY", "correct-horse")
     with rollboard.init("odd") as run:
         for step in (-1, "x", 10**30):
@@ -158,8 +158,8 @@ def test_nothing_that_goes_wrong_reaches_the_loop(here, client, home, caplog, mo
     assert "could not record this run" in caplog.text
 
 
-def test_the_callback_streams_a_real_grpo_run_and_its_folder_imports_alike(
-    here, client, tiny_model, tmp_path
+def test_the_callback_streams_a_real_grpo_run_and_its_folder_imports_the_same(
+    same_home, client, tiny_model, tmp_path
 ):
     from datasets import Dataset
     from trl import GRPOConfig, GRPOTrainer

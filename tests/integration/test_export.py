@@ -56,7 +56,7 @@ def hub(tmp_path_factory):
 
 @pytest.fixture(scope="module", autouse=True)
 def start_process():
-    """Most exports run in this process, which saves each the seconds that importing torch takes."""
+    """Run exports in this process, which saves importing torch for each. Yields the real function."""
     real = exports._start_process
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(exports, "_start_process", lambda place, _lock: main(place))
@@ -76,14 +76,14 @@ def home(tmp_path_factory):
 
 
 @contextmanager
-def a_runner(home):
+def runner_client(home):
     with private_runner(home) as url, Client(url, home.token()) as client:
         yield client
 
 
 @pytest.fixture(scope="module")
 def local_run(home, tiny_spec, tiny_model, tmp_path_factory):
-    """Its base is a folder, whose files name that folder as older libraries did."""
+    """A run whose base is a local folder, with files that name that folder as older libraries did."""
     base = shutil.copytree(tiny_model, tmp_path_factory.mktemp("local") / "private base")
     for name, key in (("config.json", "_name_or_path"), ("tokenizer_config.json", "vocab_path")):
         (base / name).write_text(json.dumps(json.loads((base / name).read_text()) | {key: str(base)}))
@@ -94,7 +94,7 @@ def local_run(home, tiny_spec, tiny_model, tmp_path_factory):
 
 @pytest.fixture(scope="module")
 def run(home, hub, tiny_spec, tiny_model):
-    """Trained on a Hub model, whose weights are spoilt by a later commit."""
+    """A run trained on a Hub model, whose weights a later commit corrupts."""
     hub.publish(BASE, contents(tiny_model))
     with inline_runner(home) as runner:
         run = run_to_end(runner, overlay(tiny_spec, {"model": BASE, "name": "bank: first try", "steps": 2}))
@@ -104,13 +104,13 @@ def run(home, hub, tiny_spec, tiny_model):
 
 @pytest.fixture(scope="module")
 def client(home, run, local_run):
-    with a_runner(home) as client:
+    with runner_client(home) as client:
         yield client
 
 
 @pytest.fixture(scope="module")
 def exported(client, home, hub, run, tmp_path_factory):
-    """Both kinds, fetched by a command that shares no data folder with the runner."""
+    """A folder with both kinds of export, fetched by a command that shares no data with the runner."""
     elsewhere, writes = Home(tmp_path_factory.mktemp("elsewhere")), len(hub.writes)
     remote = {"ROLLBOARD_URL": client.url, "ROLLBOARD_TOKEN": home.token()}
     for target, kind, flags in ((run.name, "adapter", []), (f"{run.name}:trained", "merged", ["--merged"])):
@@ -124,7 +124,7 @@ def contents(folder):
     return {file.name: file.read_bytes() for file in Path(folder).iterdir()}
 
 
-def ended(client, export):
+def wait_for(client, export):
     def state():
         (found,) = [each for each in client.exports(export.run_id) if each.name == export.name]
         return found.is_finished and found
@@ -136,12 +136,12 @@ def pid_of(export):
     return int(locks.holders_note(ExportFolder(Path(export.folder)).lock))
 
 
-def parsed(card):
+def parse_card(card):
     return MarkdownIt("commonmark").enable("table").parse(ModelCard(card).text)
 
 
 def snippet_of(card):
-    (snippet,) = [token.content for token in parsed(card) if token.info == "python"]
+    (snippet,) = [token.content for token in parse_card(card) if token.info == "python"]
     return snippet
 
 
@@ -198,8 +198,8 @@ def test_the_snippet_suits_a_template_that_takes_no_system_message(
     own_home = Home(tmp_path / "home")
     with inline_runner(own_home) as runner:
         run = run_to_end(runner, overlay(tiny_spec, short))
-    with a_runner(own_home) as client:
-        export = ended(client, client.export(run.id, merged=True, hub="ada/strict"))
+    with runner_client(own_home) as client:
+        export = wait_for(client, client.export(run.id, merged=True, hub="ada/strict"))
         system, user, *later = (
             client.episode(client.episodes(run.id, "train", 1)[0].id).episode.turns[0].prompt
         )
@@ -247,7 +247,7 @@ def test_a_card_says_when_its_checkpoint_was_not_evaluated(facts):
         assert "This checkpoint was not evaluated" in card and "(this checkpoint)" not in card
 
 
-def test_outside_text_stays_text_in_a_card(facts):
+def test_untrusted_text_stays_text_in_a_card(facts):
     markup = "x | `` ``` ![a](b.png) <img src=c> [d](e) '''\n```\n# Heading </think> and/or 1/2 \\"
     run = facts.run.model_copy(update={"task": markup, "alerts": [Alert(code="a", step=0, message=markup)]})
     comparison = facts.comparison.model_copy(deep=True)
@@ -256,11 +256,11 @@ def test_outside_text_stays_text_in_a_card(facts):
     card = model_card(replace(facts, run=run, comparison=comparison, prompt=prompt), None)
 
     def shape(text):
-        return [each.type for token in parsed(text) for each in token.children or [token]]
+        return [each.type for token in parse_card(text) for each in token.children or [token]]
 
     plain = facts.run.model_copy(update={"alerts": [Alert(code="a", step=0, message="b")]})
     assert shape(card) == shape(model_card(replace(facts, run=plain), None))
-    assert messages_of(card) == prompt and f"a: {markup}\n" in [token.content for token in parsed(card)]
+    assert messages_of(card) == prompt and f"a: {markup}\n" in [token.content for token in parse_card(card)]
 
 
 def test_a_card_withholds_addresses_paths_and_secrets(facts, monkeypatch):
@@ -285,8 +285,8 @@ def test_a_card_withholds_addresses_paths_and_secrets(facts, monkeypatch):
     assert ModelCard(card).data.base_model is None
 
 
-def test_an_upload_is_private_and_whole(client, hub, run, exported):
-    done = ended(client, client.export(run.id, merged=True, hub="ada/merged"))
+def test_an_upload_is_private_and_complete(client, hub, run, exported):
+    done = wait_for(client, client.export(run.id, merged=True, hub="ada/merged"))
     assert (done.status, done.url, done.public) == ("ready", f"{hub.url}/ada/merged", False), done.error
     repository, local = hub.repositories["ada/merged"], contents(exported / "merged")
     uploaded = dict(repository.files)
@@ -297,13 +297,13 @@ def test_an_upload_is_private_and_whole(client, hub, run, exported):
         "it went in parts"
     )
 
-    mixed = ended(client, client.export(run.id, hub="ada/merged"))
+    mixed = wait_for(client, client.export(run.id, hub="ada/merged"))
     assert "another kind of model" in mixed.error and len(repository.commits) == 1
 
 
 def test_a_public_repository_takes_only_a_public_upload(client, hub, run, exported, monkeypatch):
     hub.repositories["ada/open"], writes = Repository(private=False), len(hub.writes)
-    refused = ended(client, client.export(run.id, hub="ada/open"))
+    refused = wait_for(client, client.export(run.id, hub="ada/open"))
     assert "is a public repository" in refused.error and len(hub.writes) == writes
 
     monkeypatch.delenv("HF_TOKEN")
@@ -311,7 +311,7 @@ def test_a_public_repository_takes_only_a_public_upload(client, hub, run, export
     saved_login.write_text(TOKEN)
     monkeypatch.setattr(constants, "HF_TOKEN_PATH", str(saved_login))
     for name in ("ada/open", "ada/new"):
-        assert ended(client, client.export(run.id, hub=name, public=True)).public
+        assert wait_for(client, client.export(run.id, hub=name, public=True)).public
         assert set(hub.repositories[name].files) == ADAPTER_FILES and not hub.repositories[name].private
 
 
@@ -331,7 +331,9 @@ def test_a_failed_upload_says_why_and_keeps_the_export(
     monkeypatch.setenv("HF_TOKEN", {"no token": "", "wrong token": f"not-{TOKEN}"}.get(trouble, TOKEN))
     monkeypatch.setattr(constants, "ENDPOINT", dead_url if trouble == "unreachable" else hub.url)
     monkeypatch.setattr(hub, "refuse_large_files", trouble == "large file")
-    done = ended(client, client.export(run.id, hub="bob/agent" if trouble == "other owner" else "ada/agent"))
+    done = wait_for(
+        client, client.export(run.id, hub="bob/agent" if trouble == "other owner" else "ada/agent")
+    )
     assert (done.status, done.url) == ("failed", None) and words in done.error
     assert contents(done.folder) == contents(exported / "adapter")
     assert TOKEN not in done.error
@@ -350,7 +352,7 @@ def test_the_command_still_fetches_the_files_when_the_upload_fails(client, home,
 def test_a_local_base_is_uploaded_only_merged_and_unnamed(client, home, hub, local_run):
     with pytest.raises(BadInput, match="--merged"):
         client.export(local_run.id, hub="ada/local")
-    done = ended(client, client.export(local_run.id, "checkpoint-1", merged=True, hub="ada/local"))
+    done = wait_for(client, client.export(local_run.id, "checkpoint-1", merged=True, hub="ada/local"))
     assert done.status == "ready", done.error
     files = hub.repositories["ada/local"].files
     assert set(files) == MODEL_FILES and ModelCard(files["README.md"].decode()).data.base_model is None
@@ -363,25 +365,25 @@ def test_a_local_base_is_uploaded_only_merged_and_unnamed(client, home, hub, loc
 def test_a_process_of_its_own_merges_the_same_weights_and_uploads_them(client, hub, run, exported):
     shutil.rmtree(client.export(run.id, merged=True).folder)
     started = client.export(run.id, merged=True, hub="ada/detached")
-    assert started.status == "building" and ended(client, started).status == "ready"
+    assert started.status == "building" and wait_for(client, started).status == "ready"
     weights = hub.repositories["ada/detached"].files["model.safetensors"]
     assert weights == (exported / "merged/model.safetensors").read_bytes()
 
 
-def test_a_whole_model_exports_as_such_without_its_training_state(client, home, local_run, tiny_model):
+def test_a_full_model_exports_as_such_without_its_training_state(client, home, local_run, tiny_model):
     folder = shutil.copytree(tiny_model, home.run_folder(local_run.id).checkpoints / "whole")
     for name in ("optimizer.pt", "training_args.bin", "trainer_state.json", "rng_state.pth"):
         (folder / name).write_text("{}")
     with closing(open_database(home)) as database, database.writing() as connection:
         number = runs.by_id(connection, local_run.id)["number"]
         runs.put_checkpoint(connection, number, name="whole", step=1, path="checkpoints/whole")
-    done = ended(client, client.export(local_run.id, "whole", merged=True))
+    done = wait_for(client, client.export(local_run.id, "whole", merged=True))
     assert (done.kind, done.error) == ("model", None) and set(contents(done.folder)) == MODEL_FILES
     copy, original = map(AutoModelForCausalLM.from_pretrained, (done.folder, tiny_model))
     assert torch.equal(copy(torch.arange(9)[None]).logits, original(torch.arange(9)[None]).logits)
 
     Path(done.folder, "model.safetensors").unlink()
-    gone = ended(client, done)
+    gone = wait_for(client, done)
     assert gone.files == [] and "changed or removed" in gone.error
 
 
@@ -414,23 +416,23 @@ def test_a_killed_export_fails_and_leaves_no_folder(client, home, local_run):
         pid = pid_of(started)
         assert client.export(local_run.id, "warm-start", merged=True) == started and pid_of(started) == pid
         os.kill(pid, signal.SIGKILL)
-    done = ended(client, started)
+    done = wait_for(client, started)
     assert done.status == "failed" and "killed" in done.error and not Path(done.folder).exists()
 
 
 @pytest.mark.usefixtures("real_processes")
 def test_two_clicks_start_one_upload_which_outlives_its_runner(client, home, hub, run, exported):
     hub.may_commit.clear()
-    with a_runner(home) as first, ThreadPoolExecutor() as pool:
+    with runner_client(home) as first, ThreadPoolExecutor() as pool:
         started = list(pool.map(lambda _: first.export(run.id, hub="ada/once"), range(4)))
         with pytest.raises(BadInput, match="still uploading"):
             first.export(run.id, hub="ada/other")
     assert [each.status for each in started] == ["uploading"] * 4
     hub.may_commit.set()
-    assert ended(client, started[0]).status == "ready" and len(hub.repositories["ada/once"].commits) == 1
+    assert wait_for(client, started[0]).status == "ready" and len(hub.repositories["ada/once"].commits) == 1
 
 
-def test_a_download_overwrites_nothing_and_is_whole_or_absent(client, run, exported, tmp_path):
+def test_a_download_overwrites_nothing_and_is_complete_or_absent(client, run, exported, tmp_path):
     export = client.export(run.id)
     (tmp_path / "notes.txt").write_text("mine")
     for taken, words in ((tmp_path, "not empty"), (tmp_path / "notes.txt", "Not a directory")):

@@ -5,31 +5,31 @@ import re
 
 import pandas as pd
 import pytest
-from support.logs import CURVES, ROWS, TABLE, as_csv, as_lines, as_state, renamed, saved
+from support.logs import CURVES, ROWS, TABLE, as_csv, as_lines, as_state, rename_columns, saved
 from support.processes import command, command_json
 
 from rollboard import BadInput
 
 
 @pytest.fixture
-def bring(client, tmp_path):
+def import_file(client, tmp_path):
     return lambda content, file="file", **options: client.import_runs(
         saved(tmp_path, content, file), **options
     )
 
 
-def test_the_same_data_comes_back_as_the_same_run(bring, client):
-    (first,) = bring(as_state(ROWS), "misnamed.csv")
-    (again,) = bring(as_csv(ROWS).encode("utf-16"), "other.json")
+def test_the_same_data_comes_back_as_the_same_run(import_file, client):
+    (first,) = import_file(as_state(ROWS), "misnamed.csv")
+    (again,) = import_file(as_csv(ROWS).encode("utf-16"), "other.json")
     assert (first.name, first.source, first.step, first.is_new) == ("misnamed", "import", 15, True)
     assert (again.id, again.is_new, client.metrics(first.id)) == (first.id, False, CURVES)
     assert first.spec.settings == {"max_steps": 15}  # And none of Rollboard's defaults.
-    assert bring(as_state(ROWS[:2]))[0].is_new
+    assert import_file(as_state(ROWS[:2]))[0].is_new
 
 
-def test_a_refusal_stores_nothing(bring, client, home):
+def test_a_refusal_stores_nothing(import_file, client, home):
     with pytest.raises(BadInput, match=r"^log\.csv: line 7 gives step 10 a second value"):
-        bring(as_csv([*ROWS, *ROWS[:2], {**ROWS[1], "kl": 5}]), "log.csv")
+        import_file(as_csv([*ROWS, *ROWS[:2], {**ROWS[1], "kl": 5}]), "log.csv")
     assert (client.runs(), list(home.uploads.iterdir())) == ([], [])
 
 
@@ -48,14 +48,14 @@ def test_a_refusal_stores_nothing(bring, client, home):
         (lambda step: {"loss": float("nan" if step == 12 else 0)}, ["non_finite"]),
     ],
 )
-def test_alerts_come_from_the_metrics_alone(bring, metrics, codes):
-    (run,) = bring(as_state([{"step": step, "reward": 0.5, **metrics(step)} for step in range(1, 21)]))
+def test_alerts_come_from_the_metrics_alone(import_file, metrics, codes):
+    (run,) = import_file(as_state([{"step": step, "reward": 0.5, **metrics(step)} for step in range(1, 21)]))
     assert [each.code for each in run.alerts] == codes
     assert all(each.replies is None and "grpo." not in each.advice for each in run.alerts)
 
 
-def test_what_needs_rollboards_own_training_is_refused_in_words(bring, client):
-    (log,), (table,) = bring(as_state(ROWS)), bring(as_csv(TABLE))
+def test_what_needs_rollboards_own_training_is_refused_with_a_reason(import_file, client):
+    (log,), (table,) = import_file(as_state(ROWS)), import_file(as_csv(TABLE))
     episode = client.episodes(table.id)[0].id
     for act in (client.clone, client.branch, client.resume, client.export):
         with pytest.raises(BadInput, match="This run was imported"):
@@ -66,8 +66,8 @@ def test_what_needs_rollboards_own_training_is_refused_in_words(bring, client):
     assert b"tuned" in client.report([table.id], "html")
 
 
-def test_a_table_becomes_policies_to_compare(bring, client):
-    (run,) = bring(as_csv(TABLE))
+def test_a_table_becomes_policies_to_compare(import_file, client):
+    (run,) = import_file(as_csv(TABLE))
     comparison = client.compare([run.id])
     assert [(each.name, each.cases, each.success_rate) for each in comparison.policies] == [
         ("base", 8, 0),
@@ -83,7 +83,8 @@ def test_a_table_becomes_policies_to_compare(bring, client):
     )
     german = as_csv(TABLE, delimiter=";").replace(".", ",").replace("True", "WAHR").replace("False", "FALSCH")
     assert (
-        bring(f"Results, final;;;;\r\n{german}".replace("policy;", "Agent;").encode("utf-16"))[0].id == run.id
+        import_file(f"Results, final;;;;\r\n{german}".replace("policy;", "Agent;").encode("utf-16"))[0].id
+        == run.id
     )
 
 
@@ -92,7 +93,9 @@ def test_two_files_with_the_same_cases_compare_pairwise(home, tmp_path):
     a = saved(
         tmp_path, as_csv([{k: v for k, v in row.items() if k != "policy"} for row in TABLE[:8]]), "before.csv"
     )
-    b = saved(tmp_path, as_lines(renamed(TABLE[:8:-1], lambda name: names.get(name, name))), "after.txt")
+    b = saved(
+        tmp_path, as_lines(rename_columns(TABLE[:8:-1], lambda name: names.get(name, name))), "after.txt"
+    )
     first, second = command_json(home, "import", a, b)
     (pair,) = command_json(home, "compare", first["id"], second["id"])["pairs"]
     assert (pair["a"], pair["paired"], pair["n"], pair["delta"]) == (f"{first['id']}:before", True, 7, 0.5)
@@ -100,8 +103,8 @@ def test_two_files_with_the_same_cases_compare_pairwise(home, tmp_path):
     assert (refused.returncode, refused.stdout, "Traceback" in refused.stderr) == (2, "", False)
 
 
-def test_a_failure_is_no_reward_and_done_is_no_success(bring, client):
-    (run,) = bring(
+def test_a_failure_is_no_reward_and_done_is_no_success(import_file, client):
+    (run,) = import_file(
         "task,reward,done,error,steps\na,1,True,,3\nb,,True,,1\nc,0,True,socket closed,1\nd,NaN,True,,1\n"
     )
     (policy,) = client.compare([run.id]).policies
@@ -110,32 +113,32 @@ def test_a_failure_is_no_reward_and_done_is_no_success(bring, client):
     assert [each.code for each in run.alerts] == ["unscored"]
 
 
-def test_cases_are_told_apart_by_id_and_never_paired_by_position(bring, client):
+def test_cases_are_told_apart_by_id_and_never_paired_by_position(import_file, client):
     rows = [
         {"agent": agent, "task": kind, "task_id": n, "reward": 1, "response": "ok"}
         for agent in "ab"
         for kind in "xy"
         for n in range(3)
     ]
-    comparison = client.compare([bring(as_csv(rows))[0].id])
+    comparison = client.compare([import_file(as_csv(rows))[0].id])
     assert (comparison.pairs[0].n, [each.name for each in comparison.policies[0].scenarios]) == (
         6,
         ["x", "y"],
     )
-    (run,) = bring(as_csv([{"policy": row["policy"], "reward": row["total_reward"]} for row in TABLE]))
+    (run,) = import_file(as_csv([{"policy": row["policy"], "reward": row["total_reward"]} for row in TABLE]))
     assert not client.compare([run.id]).pairs[0].paired and "unpaired" in run.notes[-1].message
 
 
-def test_the_user_maps_what_is_not_recognised(bring, client):
+def test_the_user_maps_what_is_not_recognised(import_file, client):
     text = as_csv(TABLE).replace("policy,scenario_id,seed,total_reward,success", "bot,item,rng,pts,won")
     with pytest.raises(BadInput, match="Its columns are: "):
-        bring(text)
+        import_file(text)
     with pytest.raises(BadInput, match="no column 'point'"):
-        bring(text, columns={"policy": "bot", "reward": "point"})
-    (run,) = bring(
+        import_file(text, columns={"policy": "bot", "reward": "point"})
+    (run,) = import_file(
         text, columns={"policy": "bot", "case": "item", "seed": "rng", "reward": "pts", "success": "won"}
     )
-    assert run.id == bring(as_csv(TABLE))[0].id
+    assert run.id == import_file(as_csv(TABLE))[0].id
 
 
 @pytest.mark.parametrize(
@@ -147,13 +150,16 @@ def test_the_user_maps_what_is_not_recognised(bring, client):
         ("a,s,0.5,1,1", "line 2: the seed 0.5 is not a whole number"),
     ],
 )
-def test_a_bad_cell_is_named(bring, row, cause):
+def test_a_bad_cell_is_named(import_file, row, cause):
     with pytest.raises(BadInput, match=re.escape(cause)):
-        bring(f"policy,task,seed,reward,success\n{row}\n")
+        import_file(f"policy,task,seed,reward,success\n{row}\n")
 
 
 def write_output_folder(folder):
-    """Its reward is 2 right + 0.5 short. TRL writes an evaluation's replies over step 3's."""
+    """Write a TRL output folder of four steps, whose reward is 2 * right + 0.5 * short.
+
+    Step 3 is evaluated, so TRL would have written the evaluation's replies over that step's.
+    """
     history, chat = [], lambda role, text: [{"role": role, "content": text}]
     (folder / "completions").mkdir(parents=True)
     for step in range(1, 5):
@@ -182,7 +188,7 @@ def write_output_folder(folder):
     return folder
 
 
-def test_an_output_folder_brings_its_newest_state_and_its_replies(client, tmp_path):
+def test_an_output_folder_imports_its_newest_state_and_its_replies(client, tmp_path):
     (run,) = client.import_runs(write_output_folder(tmp_path / "grpo-1.5b"))
     assert (run.name, run.model, run.step) == ("grpo-1.5b", "ada/base", 4)
     episodes = client.episodes(run.id, "train")
@@ -205,7 +211,7 @@ def test_an_output_folder_brings_its_newest_state_and_its_replies(client, tmp_pa
         client.import_runs(tmp_path / "empty")
 
 
-def test_a_policy_is_one_however_its_name_is_typed(bring, client):
+def test_a_policy_is_one_however_its_name_is_typed(import_file, client):
     names = ["Café", "cafe\N{COMBINING ACUTE ACCENT}", *["café"] * 6]
-    (run,) = bring(as_csv([row | {"policy": name} for row, name in zip(TABLE, names, strict=False)]))
+    (run,) = import_file(as_csv([row | {"policy": name} for row, name in zip(TABLE, names, strict=False)]))
     assert [(each.name, each.scored) for each in client.compare([run.id]).policies] == [("café", 8)]

@@ -49,23 +49,23 @@ def as_state(rows):
     return json.dumps({"global_step": 15, "max_steps": 15, "log_history": rows}, indent=2)
 
 
-def as_console(rows, show=lambda value: value):
-    """As tqdm leaves it: the bar, a cleared line, the row, and the bar again."""
+def as_console(rows, format_value=lambda value: value):
+    """Return the rows as tqdm leaves them: the bar, a cleared line, the row, and the bar again."""
     text = "INFO config: {'learning_rate': 1e-06, 'beta': 0.04}\n"
     for row in rows:
         bar = f"\r {row['step']:2}%|##   | {row['step']}/100 [00:05<01:00,  1.00s/it]"
         stale = bar.replace(f"{row['step']}/", f"{row['step'] - 1}/")
-        text += (
-            f"{stale}\r     \r{ {name: show(value) for name, value in row.items() if name != 'step'} }\n{bar}"
-        )
+        printed = {name: format_value(value) for name, value in row.items() if name != "step"}
+        text += f"{stale}\r     \r{printed}\n{bar}"
     return text
 
 
-def renamed(rows, rename):
+def rename_columns(rows, rename):
     return [{rename(name): value for name, value in row.items()} for row in rows]
 
 
 def saved(folder, content, name="file"):
+    """Write text or bytes to a file, and return its path."""
     (path := folder / name).write_bytes(content if isinstance(content, bytes) else content.encode())
     return path
 
@@ -75,6 +75,7 @@ def runs_in(folder, content, **mapping):
 
 
 def curves_in(folder, content, **mapping):
+    """Import content that holds one run, and return its curves' points."""
     (run,) = runs_in(folder, content, **mapping)
     return points(run)
 

@@ -45,7 +45,7 @@ class Repository:
 
 
 class MockHub:
-    """Its one token may write to the repositories of `ada`."""
+    """The Hub's state and routes. Its one token may write to the repositories of `ada`."""
 
     def __init__(self, url):
         self.url, self.repositories, self.requests = url, {}, []
@@ -55,7 +55,7 @@ class MockHub:
         self._parts, self._large_files = {}, {}
 
     def environment(self, hf_home):
-        """For a process that must reach no other Hub. Large files go by LFS: Xet is not imitated."""
+        """Return the variables that keep a process to this Hub. Large files go by LFS, not Xet."""
         return {
             "HF_ENDPOINT": self.url,
             "HF_HOME": str(hf_home),
@@ -96,7 +96,7 @@ class MockHub:
                 return handler(body, *match.groups())
         return 404, {"error": "Not found"}, {"X-Error-Code": "EntryNotFound"}
 
-    def _at(self, name, revision):
+    def _resolve(self, name, revision):
         repository = self.repositories[name]
         revision = repository.head if revision in (None, "main") else revision
         return revision, repository.commits.get(revision, {})
@@ -104,7 +104,7 @@ class MockHub:
     def _info(self, _, name, revision):
         if name not in self.repositories:
             return _MISSING
-        revision, files = self._at(name, revision)
+        revision, files = self._resolve(name, revision)
         siblings = [{"rfilename": each} for each in files]
         return 200, {
             "id": name,
@@ -114,14 +114,14 @@ class MockHub:
         }
 
     def _tree(self, _, name, revision):
-        files = self._at(name, revision)[1]
+        files = self._resolve(name, revision)[1]
         return 200, [
             {"type": "file", "path": path, "size": len(content), "oid": hashlib.sha1(content).hexdigest()}
             for path, content in files.items()
         ]
 
     def _file(self, _, name, revision, path):
-        revision, files = self._at(name, revision)
+        revision, files = self._resolve(name, revision)
         if path not in files:
             return 404, {"error": "Not found"}, {"X-Error-Code": "EntryNotFound", "X-Repo-Commit": revision}
         return 200, files[path], {"X-Repo-Commit": revision, "ETag": hashlib.sha1(files[path]).hexdigest()}
@@ -217,7 +217,10 @@ def _only_loopback(request):
 
 @contextmanager
 def as_the_only_hub(hub, hf_home):
-    """For child processes, and for this one, in which huggingface_hub has read its variables already."""
+    """Point huggingface_hub at the mock, in child processes and in this one.
+
+    This process has read its variables already, so the library's constants are patched too.
+    """
     with pytest.MonkeyPatch.context() as patch:
         for name in [name for name in os.environ if name.startswith(("HF_", "HUGGING"))]:
             patch.delenv(name)

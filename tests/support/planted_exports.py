@@ -5,13 +5,24 @@ from rollboard.backend.schemas.exports import Export
 
 
 def plant_export(home, run_id, files, kind="adapter"):
-    """A file is given as its content, or as the size of one that holds zeros. Returns the folder."""
-    place = ExportFolder(home.run_folder(run_id).exports / f"trained-{kind}")
-    place.folder.mkdir(parents=True)
-    place.private.mkdir()
+    """Write a finished export for a run, and return its folder.
+
+    `files` maps each name to its bytes, or to the size of a file of zeros.
+    """
+    export_folder = ExportFolder(home.run_folder(run_id).exports / f"trained-{kind}")
+    export_folder.folder.mkdir(parents=True)
+    export_folder.private.mkdir()
     for name, content in files.items():
-        with (place.folder / name).open("wb") as file:
+        with (export_folder.folder / name).open("wb") as file:
             file.truncate(content) if isinstance(content, int) else file.write(content)
-    facts = {"name": place.folder.name, "checkpoint": "trained", "step": 1, "kind": kind, "status": "ready"}
-    place.report(Export(run_id=run_id, folder=str(place.folder), files=place.files(), **facts))
-    return place.folder
+    facts = {
+        "name": export_folder.folder.name,
+        "checkpoint": "trained",
+        "step": 1,
+        "kind": kind,
+        "status": "ready",
+    }
+    export_folder.report(
+        Export(run_id=run_id, folder=str(export_folder.folder), files=export_folder.files(), **facts)
+    )
+    return export_folder.folder

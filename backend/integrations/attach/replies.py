@@ -1,4 +1,4 @@
-"""A batch of replies as a trainer has them, in the form of stored episodes."""
+"""Convert a trainer's batch of prompts, replies and rewards into episodes to store."""
 
 import hashlib
 import json
@@ -20,32 +20,39 @@ def played_episodes(
     weights: Mapping[str, float] | None = None,
     successes: Sequence[Any] | None = None,
 ) -> list[dict[str, Any]]:
-    """Without a group size, replies to one prompt are a group."""
+    """Return a dict in the form of `PlayedEpisode` for each reply.
+
+    `rewards` holds a column for each reward function. Without `group_size`, the replies to one prompt are a
+    group. Raises ValueError if the columns differ in length.
+    """
     columns = [replies, *rewards.values(), *(each for each in (advantages, successes) if each is not None)]
     if any(len(each) != len(prompts) for each in columns):
         raise ValueError("prompts, replies and rewards differ in length")
     played, groups = [], dict[str, int]()
-    for place, (prompt, reply) in enumerate(zip(prompts, replies, strict=True)):
-        messages = _messages(prompt, "user")
+    for index, (prompt, reply) in enumerate(zip(prompts, replies, strict=True)):
+        messages = _to_messages(prompt, "user")
         key = hashlib.sha256(json.dumps(messages).encode()).hexdigest()[:16]
-        outcome = _outcome({name: each[place] for name, each in rewards.items()}, weights or {})
+        outcome = _outcome({name: each[index] for name, each in rewards.items()}, weights or {})
         is_scored = "error" not in outcome
-        advantage = None if advantages is None or not is_scored else as_number(advantages[place])
-        success = None if successes is None or not is_scored else successes[place]
+        advantage = None if advantages is None or not is_scored else as_number(advantages[index])
+        success = None if successes is None or not is_scored else successes[index]
         episode = {
             "scenario": {"name": "prompt", "seed": 0, "reset_arguments": {"prompt_hash": key}},
             "turns": [{"prompt": messages, "reply": {"text": _reply_text(reply)}}],
             "success": None if success is None else bool(success),
             **outcome,
         }
-        group = place // group_size if group_size else groups.setdefault(key, len(groups))
-        is_known = advantage is not None and math.isfinite(advantage)
-        played.append({"episode": episode, "group": group, "advantage": advantage if is_known else None})
+        group = index // group_size if group_size else groups.setdefault(key, len(groups))
+        is_finite = advantage is not None and math.isfinite(advantage)
+        played.append({"episode": episode, "group": group, "advantage": advantage if is_finite else None})
     return played
 
 
 def _outcome(values: Mapping[str, Any], weights: Mapping[str, float]) -> dict[str, Any]:
-    """As in TRL, a function that gives None is left out, and a reply with no reward at all is unscored."""
+    """Return an episode's stop reason, with its rewards or its error.
+
+    As in TRL, a function that gives None is left out, and a reply with no reward at all is unscored.
+    """
     numbers = {name: as_number(value) for name, value in values.items()}
     parts = {
         as_text(name): value * weights.get(name, 1.0)
@@ -58,16 +65,16 @@ def _outcome(values: Mapping[str, Any], weights: Mapping[str, float]) -> dict[st
     return {"stop_reason": "grader_error", "error": cause}
 
 
-def _messages(value: Any, role: str) -> list[dict[str, str]]:
+def _to_messages(value: Any, role: str) -> list[dict[str, str]]:
     if not isinstance(value, list | tuple) or not all(isinstance(each, Mapping) for each in value):
         return [{"role": role, "content": as_text(value)}]
     return [
-        {"role": as_text(each.get("role") or role)[:50], "content": _content(each)}
+        {"role": as_text(each.get("role") or role)[:50], "content": _message_text(each)}
         for each in value[-_MAX_MESSAGES:]
     ]
 
 
-def _content(message: Mapping[str, Any]) -> str:
+def _message_text(message: Mapping[str, Any]) -> str:
     content = message.get("content") or ""
     if isinstance(content, list) and all(isinstance(part, Mapping) for part in content):
         content = "\n".join(as_text(part.get("text") or f"[{part.get('type')}]") for part in content)
@@ -76,7 +83,7 @@ def _content(message: Mapping[str, Any]) -> str:
 
 
 def _reply_text(reply: Any) -> str:
-    messages = _messages(reply, "assistant")
+    messages = _to_messages(reply, "assistant")
     if len(messages) == 1:
         return messages[0]["content"]
     return as_text("\n".join(f"[{each['role']}] {each['content']}" for each in messages))

@@ -1,4 +1,4 @@
-"""Reporting a run from any training loop."""
+"""`rollboard.init` and `rollboard.log`: report a run from any training loop."""
 
 import atexit
 import json
@@ -18,19 +18,19 @@ from rollboard.backend.core.secrets import is_secret_name, redacted, redactor
 from rollboard.backend.integrations.attach.outbox import Outbox, append_event
 from rollboard.backend.integrations.attach.replies import played_episodes
 from rollboard.backend.integrations.attach.sending import Sender, runner_address
-from rollboard.backend.integrations.metric_names import metric_name, plain
+from rollboard.backend.integrations.metric_names import metric_name, normalize
 
 logger = logging.getLogger("rollboard")
 
 SCRIPT_EVENTS = "ROLLBOARD_SCRIPT_EVENTS"  # Set for a script that Rollboard launched.
-_RANKS = ("RANK", "OMPI_COMM_WORLD_RANK", "PMI_RANK", "SLURM_PROCID")
+_RANK_VARIABLES = ("RANK", "OMPI_COMM_WORLD_RANK", "PMI_RANK", "SLURM_PROCID")
 _LAST_STEP = 10**9
 _MAX_SETTINGS, _MAX_METRICS = 500, 2000
 _MAX_NESTING = 8
 _EVENT_CHARACTERS = 2**20
 _EXIT_SECONDS = 5.0
 
-_newest: list["RunLog"] = []
+_current_run: list["RunLog"] = []  # At most one: the run that `init` began last.
 
 
 def init(
@@ -41,30 +41,48 @@ def init(
     url: str | None = None,
     token: str | None = None,
 ) -> "RunLog":
-    """Begin a run. `url` and `token` default to ROLLBOARD_URL and ROLLBOARD_TOKEN, else the local runner."""
-    rank = next((os.environ[each].strip() for each in _RANKS if os.environ.get(each)), "0")
+    """Begin a run that Rollboard shows but does not control, and return its `RunLog`.
+
+        with rollboard.init("my run", config={"lr": 1e-5}) as run:
+            run.log({"reward": 0.5}, step=1)
+
+    `config` becomes the run's settings, without secrets. `url` and `token` default to ROLLBOARD_URL and
+    ROLLBOARD_TOKEN, and else to the local runner. The runner need not be up: events wait on disk. In a
+    distributed job only rank 0 reports, and the other ranks get a log that records nothing.
+
+    End the run with `finish` or by leaving the `with` block. If the program exits first, the run is stored as
+    stopped, or as failed after an uncaught exception.
+    """
+    rank = next((os.environ[each].strip() for each in _RANK_VARIABLES if os.environ.get(each)), "0")
     run = RunLog()
     if rank in ("0", "-1"):
         run.begin(Path(sys.argv[0]).name if sys.argv else "", name, config or {}, model, url, token)
-    _newest[:] = [run]
+    _current_run[:] = [run]
     return run
 
 
 def log(metrics: Mapping[str, Any], step: int | None = None) -> None:
-    """To the run that `init` began last. If there is none, it begins one."""
-    (_newest[0] if _newest else init()).log(metrics, step)
+    """Log one step's metrics to the run that `init` began last, beginning one if there is none.
+
+    See `RunLog.log`. It never raises, and never waits for the network.
+    """
+    (_current_run[0] if _current_run else init()).log(metrics, step)
 
 
 class RunLog:
-    """No method raises, or waits for the network. A problem is logged once, as a warning."""
+    """The handle through which a training loop reports one run. `rollboard.init` returns it.
+
+    Users call `log`, `log_replies` and `finish`. None of them raises or waits for the network: each appends
+    to a file, with secrets redacted, and a problem is logged once, as a warning.
+    """
 
     def __init__(self) -> None:
         self._file: Path | None = None
         self._lock: TextIO | None = None
         self._sender: Sender | None = None
-        self._pid, self._writing = os.getpid(), threading.Lock()
+        self._pid, self._write_lock = os.getpid(), threading.Lock()
         self._redact = redactor()
-        self._step, self._groups = 0, (-1, 0)
+        self._step, self._groups = 0, (-1, 0)  # `_groups`: the last step with replies, and its next group.
         self._is_finished = False
         self._warned: set[str] = set()
 
@@ -72,17 +90,20 @@ class RunLog:
         return self
 
     def __exit__(self, _kind: object, error: BaseException | None, _trace: object) -> None:
-        is_clean = error is None or (isinstance(error, SystemExit) and not error.code)
-        if is_clean:
+        if error is None or (isinstance(error, SystemExit) and not error.code):
             self.finish()
         else:
-            self._end_with(error)
+            self._finish_with(error)
 
     def log(self, metrics: Mapping[str, Any], step: int | None = None) -> None:
-        """Without a step, it is the one after the last. What is no number is left out."""
-        with self.guarded("metrics"):
+        """Record one step's metrics. Without `step`, it is the one after the last.
+
+        Nested dicts are flattened, common aliases such as `lr` take TRL's names, and values that are not
+        numbers are left out.
+        """
+        with self.warn_on_error("metrics"):
             if self._file is not None:
-                values = _under_usual_names(metrics)
+                values = _standardize_names(metrics)
                 if len(values) > _MAX_METRICS:
                     raise ValueError(f"a step may have at most {_MAX_METRICS:,}")
                 self._step = _as_step(self._step + 1 if step is None else step)
@@ -99,8 +120,13 @@ class RunLog:
         successes: Sequence[Any] | None = None,
         group_size: int | None = None,
     ) -> None:
-        """Each is text or a list of messages. A reward of None or NaN leaves its reply unscored."""
-        with self.guarded("replies"):
+        """Record a batch of replies as training episodes.
+
+        Each prompt and reply is text or a list of messages. `rewards` is one column, or a column for each
+        reward function; a reply whose rewards are all None or NaN is unscored. Without `group_size`, the
+        replies to one prompt are a group.
+        """
+        with self.warn_on_error("replies"):
             if self._file is None:
                 return
             named = rewards if isinstance(rewards, Mapping) else {"total": rewards}
@@ -109,15 +135,18 @@ class RunLog:
             for each in played:
                 each["group"] += first
             self._groups = step, max((each["group"] + 1 for each in played), default=first)
-            where = {"type": "episodes", "split": "train", "policy": "training", "step": step}
-            for part in _in_parts(played):
-                self.write(where | {"episodes": part})
+            event = {"type": "episodes", "split": "train", "policy": "training", "step": step}
+            for chunk in _chunk_episodes(played):
+                self.write(event | {"episodes": chunk})
 
     def finish(
         self, status: Literal["succeeded", "failed", "stopped"] = "succeeded", error: str | None = None
     ) -> None:
-        """Only the first call counts. Later metrics, such as a last evaluation's, are still stored."""
-        with self.guarded("the end"):
+        """End the run with a status.
+
+        Only the first call counts. Later metrics, such as a last evaluation's, are still stored.
+        """
+        with self.warn_on_error("the end"):
             if status not in ("succeeded", "failed", "stopped"):
                 raise ValueError("its status must be succeeded, failed or stopped")
             if not self._is_finished:
@@ -126,14 +155,15 @@ class RunLog:
 
     def begin(
         self,
-        subject: str,
+        task: str,
         name: str | None,
         config: Mapping[str, Any],
         model: str | None,
         url: str | None,
         token: str | None,
     ) -> None:
-        with self.guarded("this run"):
+        """Start recording: to the launched script's events file if it is free, else to a new outbox."""
+        with self.warn_on_error("this run"):
             self._redact = redactor([token])
             if self._claim_script():
                 return
@@ -141,10 +171,10 @@ class RunLog:
             url = runner_address(url) if url else None
             spec = {
                 "source": "attached",
-                "task": _label(subject) or "trainer",
-                "name": _label(name or "") or None,
-                "model": _label(model or ""),
-                "settings": _settings(config),
+                "task": _to_label(task) or "trainer",
+                "name": _to_label(name or "") or None,
+                "model": _to_label(model or ""),
+                "settings": _to_settings(config),
             }
             outbox, self._lock = Outbox.create(home.outbox, redacted(spec, self._redact), url)
             self._file = outbox.events
@@ -155,7 +185,7 @@ class RunLog:
 
     @property
     def script_events(self) -> Path | None:
-        """Where it writes, if it reports for a script that Rollboard launched."""
+        """The events file, if this log reports for a script that Rollboard launched."""
         return self._file if self._lock is None else None
 
     def progress(self, done: int, total: int, seconds_left: float | None = None) -> None:
@@ -164,12 +194,14 @@ class RunLog:
         self.write({"type": "progress", "progress": {"phase": "training", "detail": detail, **counts}})
 
     def write(self, event: dict[str, Any]) -> None:
+        """Append a redacted event. Nothing is written before `begin`, or from a forked process."""
         if self._file is not None and os.getpid() == self._pid:
-            with self._writing:
+            with self._write_lock:
                 append_event(self._file, redacted(event, self._redact))
 
     @contextmanager
-    def guarded(self, what: str) -> Iterator[None]:
+    def warn_on_error(self, what: str) -> Iterator[None]:
+        """Turn an exception into a warning, which is logged once for each `what`."""
         try:
             yield
         except Exception as error:  # noqa: BLE001 - training must go on whatever happens here.
@@ -179,13 +211,16 @@ class RunLog:
                 logger.warning("Rollboard could not record %s, and training goes on. %s", what, cause)
 
     def _claim_script(self) -> bool:
-        """The first run in a script is the script's own. A later one is attached beside it."""
+        """Claim the events file of the script that Rollboard launched, and return whether that worked.
+
+        The first run in a script is the script's own. A later one is attached as a separate run.
+        """
         with suppress(KeyError, FileExistsError):
             (file := Path(os.environ[SCRIPT_EVENTS])).touch(exist_ok=False)
             self._file = file
         return self._file is not None
 
-    def _end_with(self, error: BaseException | None) -> None:
+    def _finish_with(self, error: BaseException | None) -> None:
         if error is None:
             self.finish("stopped", "The program ended without saying that its run had finished.")
         elif isinstance(error, KeyboardInterrupt):
@@ -196,7 +231,7 @@ class RunLog:
     def _close(self) -> None:
         if os.getpid() != self._pid or self._lock is None:
             return
-        self._end_with(getattr(sys, "last_value", None))
+        self._finish_with(getattr(sys, "last_value", None))
         self._lock.close()
         self._file = None
         if self._sender is not None:
@@ -209,36 +244,39 @@ def _as_step(step: Any) -> int:
     return int(step)
 
 
-def _label(text: object) -> str:
+def _to_label(text: object) -> str:
     return as_line(text)[:200]
 
 
-def _under_usual_names(metrics: Mapping[str, Any]) -> dict[str, float]:
-    """Of two that stand for one metric, the one with its very name has it, and the other keeps its own."""
+def _standardize_names(metrics: Mapping[str, Any]) -> dict[str, float]:
+    """Return the numeric metrics under TRL's names.
+
+    If two stand for one metric, the one that already has TRL's name gets it, and the other keeps its own.
+    """
     values: dict[str, float] = {}
     flat = flattened(metrics, _MAX_NESTING)
-    for name, value in sorted(flat, key=lambda each: plain(each[0]) != metric_name(each[0])):
-        if (number := as_number(value)) is not None and plain(name):
-            values[plain(name) if metric_name(name) in values else metric_name(name)] = number
+    for name, value in sorted(flat, key=lambda each: normalize(each[0]) != metric_name(each[0])):
+        if (number := as_number(value)) is not None and normalize(name):
+            values[normalize(name) if metric_name(name) in values else metric_name(name)] = number
     return values
 
 
-def _settings(config: Mapping[str, Any]) -> dict[str, Any]:
+def _to_settings(config: Mapping[str, Any]) -> dict[str, Any]:
     settings = {}
     for name, value in flattened(config, _MAX_NESTING):
         is_number = type(value) in (bool, int, float) and abs(value) < 2**63 and math.isfinite(value)
-        if value is not None and _label(name) and (is_number or not is_secret_name(name)):
-            settings[_label(name)] = value if is_number else as_text(value)[:2000]
+        if value is not None and _to_label(name) and (is_number or not is_secret_name(name)):
+            settings[_to_label(name)] = value if is_number else as_text(value)[:2000]
     return dict(list(settings.items())[:_MAX_SETTINGS])
 
 
-def _in_parts(played: list[dict[str, Any]]) -> Iterator[list[dict[str, Any]]]:
-    """Each stays well within what a request may hold."""
-    part, size = [], 0
+def _chunk_episodes(played: list[dict[str, Any]]) -> Iterator[list[dict[str, Any]]]:
+    """Split episodes into chunks that stay well within the size limit of a request."""
+    chunk, size = [], 0
     for each in played:
-        part.append(each)
+        chunk.append(each)
         if (size := size + len(json.dumps(each))) > _EVENT_CHARACTERS:
-            yield part
-            part, size = [], 0
-    if part:
-        yield part
+            yield chunk
+            chunk, size = [], 0
+    if chunk:
+        yield chunk

@@ -1,4 +1,4 @@
-"""Carrying an outbox to a runner on another machine, from a thread that training never waits for."""
+"""Send an outbox to a remote runner, from a thread that training never waits for."""
 
 import http.client
 import json
@@ -15,12 +15,12 @@ from rollboard.backend.integrations.attach.outbox import Outbox
 logger = logging.getLogger("rollboard")
 
 HEARTBEAT_SECONDS = 15.0
-_PAUSE_SECONDS, _RETRY_SECONDS = 0.5, 3.0
-_ANSWER_SECONDS = 30
+_POLL_SECONDS, _RETRY_SECONDS = 0.5, 3.0
+_TIMEOUT_SECONDS = 30
 
 
 def runner_address(url: str) -> str:
-    """Without a login or a trailing slash, so that it can be stored."""
+    """Return a runner's URL without a login or trailing slash, fit to store. Raises ValueError."""
     parts = urlsplit(url.strip() if "://" in url else f"http://{url.strip()}")
     if parts.scheme not in ("http", "https") or not parts.hostname or parts.port == 0:
         raise ValueError("the runner's URL must be one such as http://127.0.0.1:8600")
@@ -28,16 +28,19 @@ def runner_address(url: str) -> str:
 
 
 def post(url: str, token: str, delivery: dict[str, Any]) -> int:
-    """http.client follows no redirect and uses no proxy, so the token goes nowhere else."""
+    """Post one delivery, and return how many events the runner has. Raises RollboardError.
+
+    http.client follows no redirect and uses no proxy, so the token goes nowhere else.
+    """
     parts = urlsplit(url)
     kind = http.client.HTTPSConnection if parts.scheme == "https" else http.client.HTTPConnection
     headers = {"Authorization": f"Bearer {token}", "Content-Type": "application/json"}
     try:
-        with closing(kind(parts.netloc, timeout=_ANSWER_SECONDS)) as connection:
+        with closing(kind(parts.netloc, timeout=_TIMEOUT_SECONDS)) as connection:
             connection.request("POST", f"{parts.path}/api/deliveries", json.dumps(delivery).encode(), headers)
-            answer = connection.getresponse()
-            content = answer.read(2000)
-        if answer.status == http.client.OK:
+            response = connection.getresponse()
+            content = response.read(2000)
+        if response.status == http.client.OK:
             return int(content)
     except (OSError, http.client.HTTPException) as error:
         raise RollboardError(f"The runner at {url} does not answer: {error}") from None
@@ -45,20 +48,26 @@ def post(url: str, token: str, delivery: dict[str, Any]) -> int:
         raise RollboardError(
             f"The token is not one line of text, or {url} is not a Rollboard runner."
         ) from None
-    if answer.status == http.client.UNAUTHORIZED:
+    if response.status == http.client.UNAUTHORIZED:
         raise RollboardError(f"The runner at {url} refused the token. Set ROLLBOARD_TOKEN to its own.")
-    raise RollboardError(f"The runner at {url} answered HTTP {answer.status}.")
+    raise RollboardError(f"The runner at {url} answered HTTP {response.status}.")
 
 
 class Sender:
+    """A background thread that delivers an outbox, with heartbeats, and retries until it is closed.
+
+    Once it has reached the runner, it also delivers what earlier trainers left for the same URL.
+    """
+
     def __init__(self, outbox: Outbox, url: str, token: str) -> None:
         self._outbox, self._url, self._token = outbox, url, token
-        self._last_heard, self._problem = 0.0, ""
+        self._last_contact, self._problem = 0.0, ""
         self._is_closing = threading.Event()
         self._thread = threading.Thread(target=self._work, name="rollboard", daemon=True)
         self._thread.start()
 
     def close(self, seconds: float) -> None:
+        """Wait up to `seconds` for a last delivery, and warn if events are left on disk."""
         self._is_closing.set()
         self._thread.join(seconds)
         if self._outbox.path.exists():
@@ -70,7 +79,7 @@ class Sender:
 
     def _work(self) -> None:
         has_sent_leftovers = False
-        while not self._is_closing.wait(_RETRY_SECONDS if self._problem else _PAUSE_SECONDS):
+        while not self._is_closing.wait(_RETRY_SECONDS if self._problem else _POLL_SECONDS):
             if self._deliver(self._outbox) and not has_sent_leftovers:
                 others = Outbox.bound_for(self._outbox.path.parent, self._url)
                 has_sent_leftovers = all(self._deliver(each) for each in others if each.is_abandoned)
@@ -78,7 +87,7 @@ class Sender:
 
     def _deliver(self, outbox: Outbox) -> bool:
         try:
-            outbox.deliver(self._carry, time.monotonic() > self._last_heard + HEARTBEAT_SECONDS)
+            outbox.deliver(self._send, time.monotonic() > self._last_contact + HEARTBEAT_SECONDS)
         except (RollboardError, OSError, ValueError) as error:
             if not self._problem:
                 logger.warning("Rollboard: events wait on disk, and training goes on. %s", error)
@@ -87,7 +96,7 @@ class Sender:
         self._problem = ""
         return True
 
-    def _carry(self, delivery: dict[str, Any]) -> int:
+    def _send(self, delivery: dict[str, Any]) -> int:
         stored = post(self._url, self._token, delivery)
-        self._last_heard = time.monotonic()
+        self._last_contact = time.monotonic()
         return stored

@@ -6,10 +6,16 @@ from pathlib import Path
 
 @dataclass(frozen=True)
 class StopRequest:
-    events: Path  # The script's. Two empty files beside it carry the exchange.
+    """A request to stop, passed through two empty files beside the script's events file.
+
+    The callback creates `.listens` to say that it will answer, and the job creates `.stop` to ask. If nothing
+    listens, the job sends SIGTERM instead.
+    """
+
+    events: Path
 
     @property
-    def is_made(self) -> bool:
+    def is_requested(self) -> bool:
         return self.events.with_suffix(".stop").exists()
 
     @property
@@ -19,8 +25,8 @@ class StopRequest:
     def make(self) -> None:
         self.events.with_suffix(".stop").touch()
 
-    def listen(self, does: bool = True) -> None:
-        if does:
-            self.events.with_suffix(".listens").touch()
-        else:
-            self.events.with_suffix(".listens").unlink(missing_ok=True)
+    def listen(self) -> None:
+        self.events.with_suffix(".listens").touch()
+
+    def stop_listening(self) -> None:
+        self.events.with_suffix(".listens").unlink(missing_ok=True)

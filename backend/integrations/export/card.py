@@ -1,4 +1,7 @@
-"""An export's README.md. Outside text goes only into code spans and blocks, where it stays text."""
+"""Write an export's model card, its README.md.
+
+Untrusted text goes only into code spans and blocks, where it cannot act as Markdown.
+"""
 
 import re
 from collections.abc import Callable, Iterable, Mapping, Sequence
@@ -46,22 +49,28 @@ print(tokenizer.decode(output[0, inputs["input_ids"].shape[1] :], skip_special_t
 
 @dataclass(frozen=True)
 class CardFacts:
+    """Everything that a model card is written from."""
+
     run: Run
     spec: RunSpec
     checkpoint: Checkpoint
     kind: Kind
     base: str | None  # None for a local folder.
     revision: str | None
-    adapter: Mapping[str, object]  # Its own config: a run that starts from an adapter ignores `lora`.
+    adapter: Mapping[str, object]  # adapter_config.json: a run that continues an adapter ignores `lora`.
     comparison: Comparison | None
     prompt: list[Message] | None
     censor: Callable[[str], str]
 
 
 def model_card(facts: CardFacts, repository: str | None) -> str:
-    """The run's name is left out, since a made-up one can spell the server's host."""
-    sections = [_front_matter(facts), *_summary(facts), *_use(facts, repository), *_results(facts)]
-    return "\n\n".join([*sections, *_alerts(facts), *_training(facts)]) + "\n"
+    """Return the card as Markdown. Its snippet loads `repository`, or without one the card's own folder.
+
+    The run's name is left out, since a generated name can contain the server's host.
+    """
+    sections = [_front_matter(facts), *_summary_section(facts), *_usage_section(facts, repository)]
+    sections += [*_results_section(facts), *_alerts_section(facts), *_training_section(facts)]
+    return "\n\n".join(sections) + "\n"
 
 
 def _front_matter(facts: CardFacts) -> str:
@@ -76,7 +85,7 @@ def _front_matter(facts: CardFacts) -> str:
     return f"---\n{yaml.safe_dump(data, sort_keys=False)}---"
 
 
-def _summary(facts: CardFacts) -> list[str]:
+def _summary_section(facts: CardFacts) -> list[str]:
     run, checkpoint = facts.run, facts.checkpoint
     task = "an OpenEnv server's task" if is_address(run.task) else f"the task {_code(facts.censor(run.task))}"
     base = _code(facts.base) if facts.base else "a local folder"
@@ -95,7 +104,7 @@ def _summary(facts: CardFacts) -> list[str]:
     return [f"# {_TITLES[facts.kind]} for {task}", "\n".join(f"- {line}." for line in lines)]
 
 
-def _use(facts: CardFacts, repository: str | None) -> list[str]:
+def _usage_section(facts: CardFacts, repository: str | None) -> list[str]:
     messages = [{key: facts.censor(str(text)) for key, text in each.items()} for each in facts.prompt or []]
     about = "The messages are a prompt that this run trained on."
     if facts.prompt is None:
@@ -117,10 +126,10 @@ def _use(facts: CardFacts, repository: str | None) -> list[str]:
     ending = (
         "Rollboard ends a reply once it holds a complete action, so this may print more than the run did."
     )
-    return ["## Use", about, _block(snippet, "python"), ending]
+    return ["## Use", about, _code_block(snippet, "python"), ending]
 
 
-def _results(facts: CardFacts) -> list[str]:
+def _results_section(facts: CardFacts) -> list[str]:
     heading, name, comparison = "## Held-out results", facts.checkpoint.name, facts.comparison
     if comparison is None:
         return [heading, "**This checkpoint was not evaluated**, and the run has no held-out results."]
@@ -147,12 +156,10 @@ def _results(facts: CardFacts) -> list[str]:
         differences = (
             [
                 *(_code(facts.censor(each)) for each in (pair.a, pair.b)),
-                *(
-                    formatting.cases(pair),
-                    formatting.number(pair.delta, "+"),
-                    formatting.interval(pair),
-                    pair.verdict,
-                ),
+                formatting.cases(pair),
+                formatting.number(pair.delta, "+"),
+                formatting.interval(pair),
+                pair.verdict,
             ]
             for pair in pairs
         )
@@ -160,12 +167,12 @@ def _results(facts: CardFacts) -> list[str]:
     return [heading, *parts]
 
 
-def _alerts(facts: CardFacts) -> list[str]:
-    blocks = [_block(facts.censor(f"{each.code}: {each.message}"), "text") for each in facts.run.alerts]
+def _alerts_section(facts: CardFacts) -> list[str]:
+    blocks = [_code_block(facts.censor(f"{each.code}: {each.message}"), "text") for each in facts.run.alerts]
     return ["## Alerts", *(blocks or ["The run raised none."])]
 
 
-def _training(facts: CardFacts) -> list[str]:
+def _training_section(facts: CardFacts) -> list[str]:
     spec, provenance = facts.spec, facts.run.provenance
     dumped = spec.model_dump()
     values: dict[str, object] = {key: dumped[key] for key in ("steps", "epochs", "seed")}
@@ -194,7 +201,7 @@ def _code(text: str) -> str:
     return f"{_fence(text, 1)}{padded}{_fence(text, 1)}"
 
 
-def _block(text: str, language: str) -> str:
+def _code_block(text: str, language: str) -> str:
     return f"{_fence(text, 3)}{language}\n{text}\n{_fence(text, 3)}"
 
 

@@ -1,4 +1,4 @@
-"""Uploading an export to the Hub as one commit."""
+"""Upload an export to the Hub as one commit."""
 
 from fnmatch import fnmatch
 from pathlib import Path
@@ -13,21 +13,31 @@ from rollboard.backend.core.hub_client import limit_waiting
 from rollboard.backend.core.urls import fits_a_header
 from rollboard.backend.schemas.exports import Export
 
-_ANSWER_SECONDS = 30
+_TIMEOUT_SECONDS = 30
 # Left beside an export, one of these could be loaded in its place.
-_RIVALS = ("adapter_config.json", "model.safetensors", "model.safetensors.index.json", "pytorch_model*.bin")
+_CONFLICTS = (
+    "adapter_config.json",
+    "model.safetensors",
+    "model.safetensors.index.json",
+    "pytorch_model*.bin",
+)
 _LOG_IN = "Set HF_TOKEN to a token with write access where the runner starts, or run `hf auth login` there."
 
 
 def upload(export: Export, repository: str, card: str, token: str | None) -> tuple[str, bool]:
-    """The repository's address, and whether it is public."""
+    """Upload an export with `card` as its README, and return the repository's URL and whether it is public.
+
+    A missing repository is created. Raises RollboardError, with advice, if the Hub refuses or cannot be
+    reached, if a private upload would go to a public repository, or if the repository holds another kind of
+    model.
+    """
     if not token or not fits_a_header(token):
         raise RollboardError(f"The runner has no usable Hub token. {_LOG_IN}")
     api = HfApi(token=token)
     limit_waiting()
     try:
-        found = _find_or_create(api, repository, export.public)
-        _check(found, export)
+        info = _find_or_create(api, repository, export.public)
+        _check_repository(info, export)
         contents: dict[str, Path | bytes] = {
             each.name: Path(export.folder, each.name) for each in export.files
         }
@@ -38,37 +48,37 @@ def upload(export: Export, repository: str, card: str, token: str | None) -> tup
             commit_message=f"Upload {export.name} of run {export.run_id}",
         )
     except Exception as error:
-        if advice := _advice(error, repository):
+        if advice := _explain_error(error, repository):
             raise RollboardError(advice) from error
         raise
-    return f"{api.endpoint}/{repository}", not found.private
+    return f"{api.endpoint}/{repository}", not info.private
 
 
 def _find_or_create(api: HfApi, repository: str, public: bool) -> ModelInfo:
     try:
-        return api.model_info(repository, timeout=_ANSWER_SECONDS)
+        return api.model_info(repository, timeout=_TIMEOUT_SECONDS)
     except RepositoryNotFoundError:
         api.create_repo(repository, private=not public, exist_ok=True)
-        return api.model_info(repository, timeout=_ANSWER_SECONDS)
+        return api.model_info(repository, timeout=_TIMEOUT_SECONDS)
 
 
-def _check(found: ModelInfo, export: Export) -> None:
-    if not found.private and not export.public:
+def _check_repository(info: ModelInfo, export: Export) -> None:
+    if not info.private and not export.public:
         raise RollboardError(
             f"{export.hub} is a public repository, so nothing was sent. "
             "To publish, ask for a public upload (--public); otherwise choose another name."
         )
     ours = {file.name for file in export.files}
-    for name in (each.rfilename for each in found.siblings or []):
-        if name not in ours and any(fnmatch(name, rival) for rival in _RIVALS):
+    for name in (each.rfilename for each in info.siblings or []):
+        if name not in ours and any(fnmatch(name, pattern) for pattern in _CONFLICTS):
             raise RollboardError(
                 f"{export.hub} holds another kind of model ({name}), which could be loaded in place of "
                 "this one, so nothing was sent. Choose another name, or delete that file on the Hub."
             )
 
 
-def _advice(error: BaseException | None, repository: str) -> str | None:
-    """A large file's failure comes wrapped in another error."""
+def _explain_error(error: BaseException | None, repository: str) -> str | None:
+    """Explain a Hub failure, or return None. A large file's failure is wrapped in another error."""
     if error is None:
         return None
     if isinstance(error, HfHubHTTPError):
@@ -82,4 +92,4 @@ def _advice(error: BaseException | None, repository: str) -> str | None:
         return "HF_HUB_OFFLINE is set on the runner. Unset it to upload."
     if isinstance(error, HTTPError):
         return f"The Hub could not be reached: {error}. Check the runner's network and HF_ENDPOINT."
-    return _advice(error.__cause__, repository)
+    return _explain_error(error.__cause__, repository)

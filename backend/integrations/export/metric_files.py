@@ -1,4 +1,4 @@
-"""A run's metrics with a row for each step, as a file or as a data frame."""
+"""Export a run's metrics, with a row for each step, as an Arrow table or a file."""
 
 import csv
 import io
@@ -19,20 +19,21 @@ MEDIA_TYPES = {"csv": "text/csv", "parquet": "application/vnd.apache.parquet", "
 
 
 def metrics_table(curves: Curves) -> "pyarrow.Table":
-    """What was not measured is null, which a logged NaN is not."""
+    """Return a column for each metric. What was not measured is null; a logged NaN stays NaN."""
     import pyarrow
 
     steps = np.unique(np.concatenate([NO_POINTS.steps, *(curve.steps for curve in curves.values())]))
     columns = {"step": pyarrow.array(steps)}
     for name, curve in curves.items():
         values, is_missing = np.zeros(len(steps)), np.ones(len(steps), bool)
-        places = np.searchsorted(steps, curve.steps)
-        values[places], is_missing[places] = curve.values, False
+        indices = np.searchsorted(steps, curve.steps)
+        values[indices], is_missing[indices] = curve.values, False
         columns["step (logged)" if name == "step" else name] = pyarrow.array(values, mask=is_missing)
     return pyarrow.table(columns)
 
 
 def metrics_file(curves: Curves, kind: Kind) -> bytes:
+    """Return the table of metrics as the bytes of a CSV, Parquet or JSON file."""
     table = metrics_table(curves)
     if kind == "parquet":
         from pyarrow import parquet
@@ -40,18 +41,18 @@ def metrics_file(curves: Curves, kind: Kind) -> bytes:
         parquet.write_table(table, file := io.BytesIO())
         return file.getvalue()
     if kind == "json":  # With bare NaN, as in trainer_state.json.
-        logged = ({name: cell for name, cell in row.items() if cell is not None} for row in _rows(table))
+        logged = ({name: cell for name, cell in row.items() if cell is not None} for row in _iter_rows(table))
         return ("[\n" + ",\n".join(map(json.dumps, logged)) + "\n]\n").encode()
     writer = csv.writer(text := io.StringIO())
     writer.writerow(map(spreadsheet_text, table.column_names))
     # A spreadsheet would take -inf for a formula.
     writer.writerows(
         [spreadsheet_text("-inf") if cell == -np.inf else cell for cell in row.values()]
-        for row in _rows(table)
+        for row in _iter_rows(table)
     )
     return text.getvalue().encode("utf-8-sig")
 
 
-def _rows(table: "pyarrow.Table") -> Iterator[dict[str, float | None]]:
+def _iter_rows(table: "pyarrow.Table") -> Iterator[dict[str, float | None]]:
     for batch in table.to_batches(4096):
         yield from batch.to_pylist()

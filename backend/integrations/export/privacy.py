@@ -1,4 +1,4 @@
-"""Keeping secrets, addresses and local paths out of what is made to be shared."""
+"""Keep secrets, addresses and local paths out of what is made to be shared."""
 
 import os
 import re
@@ -13,7 +13,7 @@ from rollboard.backend.core.secrets import WITHHELD, Redact, hub_tokens, own_sec
 from rollboard.backend.core.urls import http_url
 from rollboard.backend.rollouts.sessions.access import saved_token
 
-_PLACES = [
+_LOCATIONS = [
     r"\b[a-z][a-z0-9+]{1,15}://[^\s\"'<>]*[^\s\"'<>.,;:)]",
     r"\b(?:localhost|(?:\d{1,3}\.){3}\d{1,3})\b(?::\d+)?",
     r"\[[0-9a-f]*:[0-9a-f]*:[0-9a-f:]+\]:\d+",
@@ -24,7 +24,7 @@ _PATH_KEY = re.compile(r"_(path|file|dir)$")
 
 
 def redactor_for(spec: AnySpec, home: Home) -> Redact:
-    """For every secret that the runner knows and that this run may have met."""
+    """Return a function that redacts every secret that the runner knows and this run may have met."""
     secrets: list[str | None] = [home.token(), *own_secrets(), *hub_tokens()]
     if isinstance(spec, RunSpec):
         variables = (spec.endpoint_token_variable, spec.evaluation.api_key_variable)
@@ -34,7 +34,10 @@ def redactor_for(spec: AnySpec, home: Home) -> Redact:
 
 
 def censor_for(spec: RunSpec, home: Home, base: str) -> Redact:
-    """For text that a server, a task or an error wrote. It cannot tell a public URL from a private one."""
+    """Return a function that redacts secrets, and withholds URLs, hosts and local paths too.
+
+    It is for text that a server, a task or an error wrote. It cannot tell a public URL from a private one.
+    """
     redact = redactor_for(spec, home)
     # These may hold spaces, which end any other path.
     folders = [each for each in (str(home.path), base) if Path(each).is_absolute()]
@@ -42,12 +45,12 @@ def censor_for(spec: RunSpec, home: Home, base: str) -> Redact:
     hosts = []
     if spec.server is not None:
         hosts = [rf"(?<!\w){re.escape(urlsplit(http_url(spec.server)).hostname or '')}(?!\w)(?::\d+)?"]
-    places = re.compile("|".join([*known, *_PLACES, *hosts]), re.IGNORECASE)
-    return lambda text: places.sub(WITHHELD, redact(text))
+    locations = re.compile("|".join([*known, *_LOCATIONS, *hosts]), re.IGNORECASE)
+    return lambda text: locations.sub(WITHHELD, redact(text))
 
 
 def without_paths(config: Any) -> Any:
-    """Libraries note in their JSON files where they were loaded from."""
+    """Return a JSON config without the keys in which libraries note where it was loaded from."""
     if not isinstance(config, dict):
         return config
     return {

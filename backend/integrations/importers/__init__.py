@@ -1,1 +1,14 @@
-"""Reading other tools' logs, tables and recipes. Nothing here touches the store."""
+"""Read other tools' training logs, evaluation tables and recipes. Nothing here touches the store.
+
+The path from a file to a run starts at `reading.read_runs`:
+
+1. `sources.open_source` tells the format from the content, and gives the file as plain rows. A trainer's
+   output folder arrives as a zip file, from which `output_folders` picks the files to read.
+2. The first rows decide what they are: a log (`logs`, with `log_columns`), an evaluation table (`tables`),
+   or TRL's saved replies (`completions`).
+3. That reader returns `ParsedRun`s, which `server.archives.importing` stores.
+
+To add a log format, detect it in `open_source` and return a `Source` that yields its rows; the rest is
+shared. Another name for a metric goes in `integrations.metric_names`, and one for a step, a run or a table's
+column in `names`. `recipes` stands apart: it turns a TRL config into settings for a new run.
+"""

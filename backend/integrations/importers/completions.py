@@ -1,4 +1,4 @@
-"""TRL's completions files, as training episodes."""
+"""Read TRL's completions_*.parquet files as training episodes."""
 
 import math
 from collections.abc import Iterable, Mapping, Sequence
@@ -16,35 +16,38 @@ from rollboard.backend.schemas.curves import Curve, Curves
 from rollboard.backend.schemas.events import PlayedEpisode
 from rollboard.backend.schemas.group_filter import LAST_STEP
 
-_OWN_COLUMNS = {"step", "prompt", "completion", "advantage"}
+_TRL_COLUMNS = {"step", "prompt", "completion", "advantage"}
 
 Batch = list[Mapping[str, Any]]
 
 
 def is_completions(row: Row) -> bool:
-    return row.cells.keys() >= _OWN_COLUMNS and type(row.cells["step"]) is int
+    """Return whether a row has the columns of a TRL completions file."""
+    return row.cells.keys() >= _TRL_COLUMNS and type(row.cells["step"]) is int
 
 
 def add_completions(run: FoundRun, rows: Iterable[Row]) -> None:
+    """Add the saved replies to a run as episodes, and curves of their means if it has none.
+
+    The files hold neither the group size nor the reward weights, so both are inferred.
+    """
     if not (batches := _training_batches(rows, run)):
         return
     numeric = dict.fromkeys(
         name for batch in batches.values() for name, cell in batch[0].items() if type(cell) is float
     )
-    numbers = [name for name in numeric if name not in _OWN_COLUMNS]
-    # The rest are what the reward functions logged besides.
+    numbers = [name for name in numeric if name not in _TRL_COLUMNS]
+    # A column without a curve of its own is an extra that a reward function logged.
     functions = [name for name in numbers if f"rewards/{name}/mean" in run.curves] or numbers
-    if (weights := _weights(run.curves, functions)) is None:
+    if (weights := _infer_weights(run.curves, functions)) is None:
         run.notes.append(
             "The replies' files do not hold the reward functions' weights, so each reply shows the plain "
             f"sum of {', '.join(functions) or 'nothing'}."
         )
-    alike = (
-        len(list(same)) for batch in batches.values() for _, same in groupby(batch, lambda r: r["prompt"])
-    )
-    group_size = math.gcd(*alike)
+    by_prompt = (groupby(batch, lambda row: row["prompt"]) for batch in batches.values())
+    group_size = math.gcd(*(len(list(same)) for groups in by_prompt for _, same in groups))
     for step, batch in batches.items():
-        columns = {name: [row.get(name) for row in batch] for name in (*_OWN_COLUMNS, *functions)}
+        columns = {name: [row.get(name) for row in batch] for name in (*_TRL_COLUMNS, *functions)}
         rewards = {name: columns[name] for name in functions}
         for each in played_episodes(
             columns["prompt"], columns["completion"], rewards, columns["advantage"], group_size, weights
@@ -52,7 +55,7 @@ def add_completions(run: FoundRun, rows: Iterable[Row]) -> None:
             played = PlayedEpisode(**each)
             run.episodes.append(FoundEpisode("train", "training", step, played, played.episode.scenario.key))
     if not run.curves:
-        run.curves = _curves_of(run.episodes)
+        run.curves = _mean_curves(run.episodes)
         run.notes.append("There is no trainer state, so the curves are the means of the saved replies.")
 
 
@@ -64,10 +67,8 @@ def _training_batches(rows: Iterable[Row], run: FoundRun) -> dict[int, Batch]:
         if not is_completions(row) or not 0 <= row.cells["step"] <= LAST_STEP:
             raise BadInput(f"{row.place} lacks TRL's step, prompt, completion or advantage.")
         by_step.setdefault(row.cells["step"], []).append(row.cells)
-    evaluated = by_step.keys() & set(
-        run.curves["eval_reward"].steps.tolist() if "eval_reward" in run.curves else ()
-    )
-    if evaluated:
+    eval_steps = run.curves["eval_reward"].steps.tolist() if "eval_reward" in run.curves else []
+    if evaluated := by_step.keys() & set(eval_steps):
         run.notes.append(
             f"The replies of {len(evaluated)} of its steps are left out: TRL wrote an evaluation's over them."
         )
@@ -79,8 +80,11 @@ def _training_batches(rows: Iterable[Row], run: FoundRun) -> dict[int, Batch]:
     return batches
 
 
-def _weights(curves: Curves, functions: Sequence[str]) -> dict[str, float] | None:
-    """The logged reward is the weighted sum of the functions' logged means, which may settle the weights."""
+def _infer_weights(curves: Curves, functions: Sequence[str]) -> dict[str, float] | None:
+    """Infer the reward functions' weights, or return None if the curves do not determine them.
+
+    The logged reward is the weighted sum of the functions' logged means.
+    """
     needed = ["reward", *(f"rewards/{name}/mean" for name in functions)]
     if not functions or not all(name in curves for name in needed):
         return None
@@ -94,11 +98,11 @@ def _weights(curves: Curves, functions: Sequence[str]) -> dict[str, float] | Non
     if len(table) <= len(functions):
         return None
     weights, _, rank, _ = np.linalg.lstsq(means, total)
-    is_settled = rank == len(functions) and np.allclose(means @ weights, total, atol=1e-5)
-    return dict(zip(functions, weights.round(4).tolist(), strict=True)) if is_settled else None
+    is_determined = rank == len(functions) and np.allclose(means @ weights, total, atol=1e-5)
+    return dict(zip(functions, weights.round(4).tolist(), strict=True)) if is_determined else None
 
 
-def _curves_of(episodes: Sequence[FoundEpisode]) -> dict[str, Curve]:
+def _mean_curves(episodes: Sequence[FoundEpisode]) -> dict[str, Curve]:
     values: dict[str, dict[int, list[float]]] = {}
     for each in episodes:
         if (episode := each.played.episode).reward is not None:

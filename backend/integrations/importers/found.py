@@ -1,4 +1,4 @@
-"""What a reader makes of a file."""
+"""What an importer returns: runs and episodes that were parsed from a file and are not yet stored."""
 
 import hashlib
 import json
@@ -15,16 +15,20 @@ MAX_EPISODES = 200_000
 
 
 class FoundEpisode(NamedTuple):
+    """An imported episode, with where it belongs in its run."""
+
     split: Split
     policy: str | None  # None where the file names none.
     step: int
     played: PlayedEpisode
-    case: str  # What pairs it with other files' episodes.
+    case: str  # The key that pairs it with episodes from other files.
 
 
 @dataclass
 class FoundRun:
-    format: str  # In words.
+    """One run in an imported file: its curves, its episodes, or both."""
+
+    format: str  # For display, such as "trainer state".
     label: str = ""  # Tells it from the file's other runs.
     curves: dict[str, Curve] = field(default_factory=dict)
     episodes: list[FoundEpisode] = field(default_factory=list)
@@ -34,7 +38,7 @@ class FoundRun:
 
 
 def fingerprint(runs: Sequence[FoundRun]) -> str:
-    """Of the data alone, so that a file is known under another name or in another encoding."""
+    """Hash the data alone, so that a file is recognised under another name or in another encoding."""
     digest = hashlib.sha256()
     for run in runs:
         digest.update(b"run")

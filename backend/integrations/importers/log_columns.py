@@ -1,4 +1,4 @@
-"""A log's rows, gathered into columns of numbers under TRL's current names."""
+"""Collect a log's rows into columns of numbers, and give those TRL's current names."""
 
 from array import array
 from collections import defaultdict
@@ -14,15 +14,17 @@ from rollboard.backend.core.errors import BadInput
 from rollboard.backend.core.external_values import flattened
 from rollboard.backend.envs.data.rows import Row
 from rollboard.backend.integrations.importers import names
-from rollboard.backend.integrations.importers.numbers import NotANumber, Numbers
-from rollboard.backend.integrations.metric_names import is_usual_metric, metric_name, plain
+from rollboard.backend.integrations.importers.numbers import NotANumber, NumberParser
+from rollboard.backend.integrations.metric_names import is_standard_metric, metric_name, normalize
 
 MAX_COLUMNS = 2000
 _MAX_NESTING = 2
 
 
 class Column(NamedTuple):
-    rows: NDArray[np.int64]  # Rising.
+    """A sparse column: the rows that have a number, and their values."""
+
+    rows: NDArray[np.int64]  # Row indices, in increasing order.
     values: NDArray[np.float64]
 
     def where(self, is_kept: NDArray[np.bool_]) -> "Column":
@@ -30,65 +32,70 @@ class Column(NamedTuple):
 
 
 @dataclass
-class Gathered:
-    """Under the file's own names."""
+class LogTable:
+    """A whole log by column, under the file's own column names."""
 
     places: list[str] = field(default_factory=list)
     labels: list[str] = field(default_factory=list)  # Each row's run, where a column names it.
     columns: dict[str, Column] = field(default_factory=dict)
-    first_text: dict[str, str] = field(default_factory=dict)  # For a column that holds any, in words.
-    has_a_row_a_point: bool = False  # Such rows often come metric by metric.
+    first_text: dict[str, str] = field(default_factory=dict)  # Describes a column's first non-number.
+    is_long_format: bool = False  # A row for each point, often sorted by metric.
 
     @property
     def all_names(self) -> list[str]:
         return list({**self.columns, **self.first_text})
 
 
-def gather(rows: Iterable[Row], numbers: Numbers, mapping: Mapping[str, str]) -> Gathered:
+def collect_columns(rows: Iterable[Row], numbers: NumberParser, mapping: Mapping[str, str]) -> LogTable:
+    """Parse every cell as a number, and collect the results by column."""
     first = next(rows := iter(rows), None)
-    found = Gathered(has_a_row_a_point=first is not None and None not in _key_and_value(first))
-    held: dict[str, tuple[array[int], array[float]]] = {}
-    counts = {*names.STEP_NAMES, plain(mapping.get("step", "step"))}
-    run_names = [plain(mapping["run"])] if "run" in mapping else names.RUN_NAMES
+    log = LogTable(is_long_format=first is not None and None not in _long_format_columns(first))
+    buffers: dict[str, tuple[array[int], array[float]]] = {}
+    step_names = {*names.STEP_NAMES, normalize(mapping.get("step", "step"))}
+    run_names = [normalize(mapping["run"])] if "run" in mapping else names.RUN_NAMES
     for index, (place, cells) in enumerate(_as_wide_rows(first, rows) if first else ()):
         label = ""
         for name, cell in flattened(cells, _MAX_NESTING):
-            if plain(name) in run_names:
+            if normalize(name) in run_names:
                 label = label or str("" if cell is None else cell).strip()[:100]
                 continue
             try:
-                value = cell if type(cell) is float else numbers.read(cell, plain(name) in counts)
+                value = cell if type(cell) is float else numbers.read(cell, normalize(name) in step_names)
             except NotANumber:
-                found.first_text.setdefault(name, f"{place} has {str(cell)[:40]!r} under {name[:60]!r}")
+                log.first_text.setdefault(name, f"{place} has {str(cell)[:40]!r} under {name[:60]!r}")
                 continue
             except BadInput as error:
                 raise BadInput(f"{place}: {error}") from None
-            if name not in held:
-                held[name] = array("q"), array("d")
+            if name not in buffers:
+                buffers[name] = array("q"), array("d")
             if value is not None:
-                held[name][0].append(index)
-                held[name][1].append(value)
-        if len(held) + len(found.first_text) > MAX_COLUMNS:
+                buffers[name][0].append(index)
+                buffers[name][1].append(value)
+        if len(buffers) + len(log.first_text) > MAX_COLUMNS:
             raise BadInput(f"it has more than {MAX_COLUMNS:,} columns.")
-        found.places.append(place)
-        found.labels.append(label)
-    found.columns = {name: Column(*map(np.asarray, each)) for name, each in held.items()}
-    return found
+        log.places.append(place)
+        log.labels.append(label)
+    log.columns = {name: Column(*map(np.asarray, each)) for name, each in buffers.items()}
+    return log
 
 
-def as_metrics(found: Gathered, chosen: Mapping[str, str], notes: list[str]) -> dict[str, Column]:
-    """`chosen` is the user's mapping, with the column of steps."""
-    given = {column: name for name, column in chosen.items()}
+def as_metrics(log: LogTable, chosen: Mapping[str, str], notes: list[str]) -> dict[str, Column]:
+    """Return the columns that hold metrics, under TRL's names.
+
+    `chosen` is the user's mapping, plus the step column. A column that holds text raises BadInput if it is a
+    standard or mapped metric; otherwise it is left out, with a line in `notes` if it has numbers too.
+    """
+    mapped = {column: name for name, column in chosen.items()}
     by_metric = defaultdict(list)
-    for column in found.all_names:
-        name = given.get(column) or metric_name(column)
-        if column not in given and (names.is_bookkeeping(column) or plain(column) in names.STEP_NAMES):
+    for column in log.all_names:
+        name = mapped.get(column) or metric_name(column)
+        if column not in mapped and (names.is_bookkeeping(column) or normalize(column) in names.STEP_NAMES):
             continue
-        if column not in given and name in chosen:
-            name = plain(column) if plain(column) != name else f"{name} (in the file)"
-        has_numbers = column in found.columns and len(found.columns[column].rows) > 0
-        if text := found.first_text.get(column):
-            if column in given or is_usual_metric(name):
+        if column not in mapped and name in chosen:
+            name = normalize(column) if normalize(column) != name else f"{name} (in the file)"
+        has_numbers = column in log.columns and len(log.columns[column].rows) > 0
+        if text := log.first_text.get(column):
+            if column in mapped or is_standard_metric(name):
                 raise BadInput(f"{text}, which is not a number. Correct it, or empty the cell.")
             if has_numbers:
                 notes.append(f"The column {column[:60]!r} is left out: {text}.")
@@ -96,38 +103,41 @@ def as_metrics(found: Gathered, chosen: Mapping[str, str], notes: list[str]) -> 
             by_metric[name].append(column)
     metrics: dict[str, Column] = {}
     for name, columns in by_metric.items():
-        metrics |= _joined(name, columns, found)
+        metrics |= _merge_columns(name, columns, log)
     return metrics
 
 
-def _joined(name: str, columns: list[str], found: Gathered) -> dict[str, Column]:
-    """Columns that stand for one metric, as where an old log and a new one are appended."""
-    first, *others = sorted(columns, key=lambda each: plain(each) != name)
-    joined = {name: found.columns[first]}
+def _merge_columns(name: str, columns: list[str], log: LogTable) -> dict[str, Column]:
+    """Merge columns that stand for one metric, as where a new log was appended to an old one."""
+    first, *others = sorted(columns, key=lambda each: normalize(each) != name)
+    merged = {name: log.columns[first]}
     for column in others:
-        known, new = joined[name], found.columns[column]
-        _, here, there = np.intersect1d(known.rows, new.rows, assume_unique=True, return_indices=True)
-        if np.array_equal(known.values[here], new.values[there], equal_nan=True):
-            rows, places = np.unique(np.concatenate([known.rows, new.rows]), return_index=True)
-            joined[name] = Column(rows, np.concatenate([known.values, new.values])[places])
-        elif plain(first) == name != plain(column):
-            joined[plain(column)] = new
+        known, new = merged[name], log.columns[column]
+        _, in_known, in_new = np.intersect1d(known.rows, new.rows, assume_unique=True, return_indices=True)
+        if np.array_equal(known.values[in_known], new.values[in_new], equal_nan=True):
+            rows, indices = np.unique(np.concatenate([known.rows, new.rows]), return_index=True)
+            merged[name] = Column(rows, np.concatenate([known.values, new.values])[indices])
+        elif normalize(first) == name != normalize(column):
+            merged[normalize(column)] = new
         else:
             raise BadInput(
                 f"both {first[:60]!r} and {column[:60]!r} could be {name}. "
                 f"Say which with --column {name}=COLUMN, or under Map the columns."
             )
-    return joined
+    return merged
 
 
-def _key_and_value(row: Row) -> tuple[str | None, str | None]:
+def _long_format_columns(row: Row) -> tuple[str | None, str | None]:
     return names.first_of(names.KEY_COLUMNS, row.cells), names.first_of(["value"], row.cells)
 
 
 def _as_wide_rows(first: Row, rows: Iterable[Row]) -> Iterator[Row]:
-    """Trackers also export a row for each point, or a column named `RUN - METRIC` for each run."""
-    key, value = _key_and_value(first)
-    steps = [each for each in first.cells if plain(each) in (*names.STEP_NAMES, *names.RUN_NAMES)]
+    """Yield rows with a column for each metric, whichever layout the file has.
+
+    Trackers also export a row for each point, or a column named `RUN - METRIC` for each run.
+    """
+    key, value = _long_format_columns(first)
+    steps = [each for each in first.cells if normalize(each) in (*names.STEP_NAMES, *names.RUN_NAMES)]
     is_by_run = any(" - " in each and names.is_known(each) for each in first.cells)
     for row in chain([first], rows):
         if key is not None and value is not None:

@@ -1,12 +1,12 @@
-"""The names that logs and tables give their columns, and what they stand for."""
+"""The column names that logs and evaluation tables commonly use, and finding a column by them."""
 
 import re
 from collections.abc import Iterable, Mapping
 
 from rollboard.backend.core.errors import BadInput
-from rollboard.backend.integrations.metric_names import is_usual_metric, metric_name, plain
+from rollboard.backend.integrations.metric_names import is_standard_metric, metric_name, normalize
 
-# The first that a file has is taken.
+# In each list, the first name that a file has is taken.
 STEP_NAMES = (
     *("global_step", "trainer/global_step", "step", "training_step", "_step", "steps"),
     *("iteration", "iter", "update", "episode"),
@@ -31,31 +31,36 @@ _NAMES_SHOWN = 30
 
 
 def is_bookkeeping(column: str) -> bool:
-    """Such as an index column or a tracker's clock."""
-    return _INDEX.fullmatch(plain(column)) is not None
+    """Return whether a column holds no result, as with an index or a tracker's clock."""
+    return _INDEX.fullmatch(normalize(column)) is not None
 
 
 def is_known(column: str) -> bool:
-    name = plain(column.rpartition(" - ")[2])
+    """Return whether a column's name is that of a step, a standard metric or a part of an episode."""
+    name = normalize(column.rpartition(" - ")[2])
     parts = (*STEP_NAMES, "value", *(each for names in TABLE_NAMES.values() for each in names))
-    return name in parts or is_usual_metric(metric_name(name))
+    return name in parts or is_standard_metric(metric_name(name))
 
 
-def first_of(usual: Iterable[str], columns: Iterable[str]) -> str | None:
-    by_name = {plain(each): each for each in reversed(list(columns))}
-    return next((by_name[name] for name in usual if name in by_name), None)
+def first_of(candidates: Iterable[str], columns: Iterable[str]) -> str | None:
+    """Return the column, as the file spells it, that matches the earliest of the candidates."""
+    by_name = {normalize(each): each for each in reversed(list(columns))}
+    return next((by_name[name] for name in candidates if name in by_name), None)
 
 
-def chosen_columns(mapping: Mapping[str, str], columns: Iterable[str]) -> dict[str, str]:
-    """The user's mapping, with each column as the file spells it."""
+def resolve_mapping(mapping: Mapping[str, str], columns: Iterable[str]) -> dict[str, str]:
+    """Return the user's mapping with each column as the file spells it."""
     columns = list(columns)
     chosen = {}
     for part, name in mapping.items():
-        if (found := name if name in columns else first_of([plain(name)], columns)) is None:
-            raise BadInput(f"it has no column {name[:60]!r} to read as {part[:60]}. {listing(columns)}")
+        if (found := name if name in columns else first_of([normalize(name)], columns)) is None:
+            raise BadInput(
+                f"it has no column {name[:60]!r} to read as {part[:60]}. {format_columns(columns)}"
+            )
         chosen[part] = found
     return chosen
 
 
-def listing(columns: Iterable[str]) -> str:
+def format_columns(columns: Iterable[str]) -> str:
+    """Return a sentence that lists the columns, for an error message."""
     return f"Its columns are: {', '.join(repr(each[:60]) for each in list(columns)[:_NAMES_SHOWN])}."

@@ -1,4 +1,4 @@
-"""Which files of a trainer's output folder tell its story. They travel to the runner as a zip file."""
+"""Pick the files to import from a trainer's output folder, and zip them for the runner."""
 
 import re
 import zipfile
@@ -20,7 +20,7 @@ NOTHING_THERE = (
 
 @dataclass
 class Output:
-    """Its files' names within the folder that was given."""
+    """One run's files, as paths within the folder that was given."""
 
     state: str | None = None
     adapter_config: str | None = None
@@ -32,7 +32,10 @@ class Output:
 
 
 def outputs_among(files: Iterable[str]) -> dict[str, Output]:
-    """By folder. Each state holds the whole history so far, so only the last is wanted."""
+    """Group the importable files by output folder.
+
+    Each trainer state holds the whole history so far, so only the newest is kept.
+    """
     found: dict[str, Output] = defaultdict(Output)
     for path in sorted(map(PurePosixPath, files), key=_oldest_first):
         folder = path.parent
@@ -50,11 +53,12 @@ def outputs_among(files: Iterable[str]) -> dict[str, Output]:
 
 
 def _oldest_first(path: PurePosixPath) -> tuple[float, str]:
-    """A state beside the checkpoints is written at the end."""
+    """Sort by checkpoint step. A state outside the checkpoints is written at the end, so it is last."""
     return (int(found[1]) if (found := _CHECKPOINT.fullmatch(path.parent.name)) else float("inf"), str(path))
 
 
 def pack_folder(folder: Path, target: IO[bytes]) -> None:
+    """Write a folder's importable files to a zip file. Raises BadInput if it has none."""
     files = []
     for count, path in enumerate(folder.rglob("*")):
         if count > _MAX_ENTRIES:

@@ -1,4 +1,4 @@
-"""From a file, of whichever kind, to its runs."""
+"""The importers' entry point: read the runs in a file of any supported kind."""
 
 import json
 import shutil
@@ -19,32 +19,35 @@ from rollboard.backend.integrations.importers.output_folders import NOTHING_THER
 from rollboard.backend.integrations.importers.sources import MAX_FILE_BYTES, open_source, parquet_rows
 from rollboard.backend.integrations.importers.tables import is_table, read_table
 
-_ROWS_LOOKED_AT = 200
+_SAMPLE_ROWS = 200
 _MAX_CONFIG_BYTES = 2**20
 
 
 def read_runs(path: Path, mapping: Mapping[str, str]) -> list[FoundRun]:
-    """`mapping` is from what a column holds, such as `reward`, to its name in the file."""
+    """Return the runs in a log, an evaluation table or a zipped output folder.
+
+    The format is told from the content, never from the name. `mapping` is the user's choice of columns, from
+    what a column holds, such as `reward`, to its name in the file. Raises BadInput, with a message that reads
+    on from the file's name.
+    """
     if not is_zip(path):
         return _read_file(path, mapping)
-    with opened_zip(path) as packed, tempfile.TemporaryDirectory(dir=path.parent) as scratch:
-        return _read_folder(packed, Path(scratch, "member"), mapping)
+    with opened_zip(path) as archive, tempfile.TemporaryDirectory(dir=path.parent) as scratch:
+        return _read_folder(archive, Path(scratch, "member"), mapping)
 
 
 def column_names(path: Path) -> list[str]:
-    """For a user to choose from. Empty if the file has none."""
+    """Return a file's column names for a user to map. Empty if it has none, or cannot be read."""
     with suppress(BadInput), closing(open_source(path, {}).rows()) as rows:
-        found = (name for row in islice(rows, _ROWS_LOOKED_AT) for name in row.cells)
-        return [
-            name[:200].encode(errors="replace").decode() for name in dict.fromkeys(found) if name.strip()
-        ][:200]
+        found = dict.fromkeys(name for row in islice(rows, _SAMPLE_ROWS) for name in row.cells)
+        return [name[:200].encode(errors="replace").decode() for name in found if name.strip()][:200]
     return []
 
 
 def _read_file(path: Path, mapping: Mapping[str, str]) -> list[FoundRun]:
     source = open_source(path, mapping)
     with closing(source.rows()) as rows:
-        if not (head := list(islice(rows, _ROWS_LOOKED_AT))):
+        if not (head := list(islice(rows, _SAMPLE_ROWS))):
             raise BadInput("it has no rows.")
         if source.format == "Parquet" and is_completions(head[0]):
             add_completions(run := FoundRun("TRL completions"), chain(head, rows))
@@ -54,9 +57,9 @@ def _read_file(path: Path, mapping: Mapping[str, str]) -> list[FoundRun]:
         return read_log(source, chain(head, rows), mapping)
 
 
-def _read_folder(packed: zipfile.ZipFile, scratch: Path, mapping: Mapping[str, str]) -> list[FoundRun]:
+def _read_folder(archive: zipfile.ZipFile, scratch: Path, mapping: Mapping[str, str]) -> list[FoundRun]:
     sizes = {
-        str(PurePosixPath(each.filename)): each.file_size for each in packed.infolist() if not each.is_dir()
+        str(PurePosixPath(each.filename)): each.file_size for each in archive.infolist() if not each.is_dir()
     }
     if "[Content_Types].xml" in sizes or "mimetype" in sizes:
         raise BadInput("it is a spreadsheet or a document. Save the table as CSV.")
@@ -67,35 +70,35 @@ def _read_folder(packed: zipfile.ZipFile, scratch: Path, mapping: Mapping[str, s
         raise BadInput(f"it holds {len(outputs):,} runs, and the limit is {MAX_RUNS}. Import some at a time.")
     if sum(sizes[name] for each in outputs.values() for name in each.files) > MAX_FILE_BYTES:
         raise BadInput(f"its logs unpack to more than {MAX_FILE_BYTES >> 30} GiB.")
-    members = {str(PurePosixPath(each.filename)): each for each in packed.infolist()}
+    members = {str(PurePosixPath(each.filename)): each for each in archive.infolist()}
 
     @contextmanager
-    def unpacked(name: str) -> Iterator[Path]:
-        with packed.open(members[name]) as member, scratch.open("wb") as file:
+    def extract(name: str) -> Iterator[Path]:
+        with archive.open(members[name]) as member, scratch.open("wb") as file:
             shutil.copyfileobj(member, file)
         try:
             yield scratch
         except BadInput as error:
             raise BadInput(f"{name[-200:]}: {error}") from None
 
-    def replies(output: Output) -> Iterator[Row]:
+    def completion_rows(output: Output) -> Iterator[Row]:
         for name in output.completions:
-            with unpacked(name) as file:
+            with extract(name) as file:
                 yield from (Row(f"{name[-200:]}, {place}", cells) for place, cells in parquet_rows(file))
 
     runs = []
     for root, output in outputs.items():
         found = [FoundRun("")]
         if output.state is not None:
-            with unpacked(output.state) as file:
+            with extract(output.state) as file:
                 found = _read_file(file, mapping)
-        add_completions(found[-1], replies(output))
+        add_completions(found[-1], completion_rows(output))
         for run in found:
             run.format = "TRL output folder" if output.completions else run.format
             run.label = f"{root if len(outputs) > 1 and root != '.' else ''} {run.label}".strip()
             if output.adapter_config is not None and sizes[output.adapter_config] < _MAX_CONFIG_BYTES:
                 with suppress(ValueError, KeyError, TypeError, RecursionError):
-                    config = json.loads(packed.read(members[output.adapter_config]))
+                    config = json.loads(archive.read(members[output.adapter_config]))
                     run.model = str(config["base_model_name_or_path"] or "")
         runs += [run for run in found if run.curves or run.episodes]
     if not runs:

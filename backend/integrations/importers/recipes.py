@@ -1,4 +1,4 @@
-"""A TRL recipe as a run's settings, with what became of each of its keys."""
+"""Translate a TRL recipe (a GRPO config in YAML) into a run's settings."""
 
 import re
 from dataclasses import dataclass, field
@@ -8,7 +8,6 @@ from pydantic import BaseModel
 
 from rollboard.backend.config.building import build_spec, flatten, nest
 from rollboard.backend.config.files import parse_typed_yaml
-from rollboard.backend.config.spec import RunSpec
 from rollboard.backend.config.trl_fields import ACCEPTED, OWNED, REFUSED, trl_fields
 from rollboard.backend.core.errors import BadInput
 
@@ -54,7 +53,7 @@ _BY_VALUE: dict[str, tuple[str, dict[Any, Any]]] = {
         },
     ),
 }
-# Where the recipe is silent, TRL would have used these. A test holds them to TRL's own.
+# Where the recipe is silent, TRL would have used these. A test checks them against TRL's.
 TRL_DEFAULTS: dict[str, Any] = {
     "num_generations": 8,
     "per_device_train_batch_size": 8,
@@ -83,6 +82,8 @@ _WHY_DROPPED = {
 
 
 class RecipeKey(BaseModel):
+    """What became of one key of a recipe."""
+
     key: str
     fate: Literal["kept", "translated", "dropped"]
     setting: str | None = None
@@ -90,35 +91,44 @@ class RecipeKey(BaseModel):
 
 
 class Recipe(BaseModel):
+    """A translated recipe: the settings, and what became of each of its keys."""
+
     values: dict[str, Any]  # For `submit`. They name a task only if the recipe names a dataset.
     keys: list[RecipeKey]
     assumed: list[str]  # Settings that took TRL's default.
 
 
 def read_recipe(data: bytes, name: str) -> Recipe:
+    """Translate a recipe, with TRL's defaults for the keys that it leaves out.
+
+    A key that has no equivalent, or an invalid value, is dropped with a note. Raises BadInput, beginning with
+    `name`, if the file is not a recipe.
+    """
     found = parse_typed_yaml(data, name)
     written = {key.strip().lower(): value for key, value in found.items()} if isinstance(found, dict) else {}
     if not written.keys() & {*_SAME_VALUE, *_BY_VALUE, *OWNED} - {"seed"}:
         raise BadInput(f"{name}: it is not a TRL recipe, which has lines such as `learning_rate: 5e-6`.")
     if len(written) < len(found):
         raise BadInput(f"{name}: it sets a key twice, in other letter case. Keep one.")
-    given = {key: _unquoted(key, value) for key, value in written.items() if value is not None}
-    work = _Translation({**TRL_DEFAULTS, **given})
-    work.translate()
-    fates = [work.fates.get(key) or _dropped(key, key in given) for key in written]
+    given = {key: _unquote_count(key, value) for key, value in written.items() if value is not None}
+    translation = _Translation({**TRL_DEFAULTS, **given})
+    translation.translate()
+    fates = [translation.fates.get(key) or _dropped_key(key, key in given) for key in written]
     own = {each.setting for each in fates}
-    assumed = [each.setting for each in work.fates.values() if each.setting and each.setting not in own]
-    task = {"task": "dataset"} if "dataset.source" in work.flat else {}
-    return Recipe(values={**task, **nest(work.flat)}, keys=fates, assumed=list(dict.fromkeys(assumed)))
+    assumed = [
+        each.setting for each in translation.fates.values() if each.setting and each.setting not in own
+    ]
+    task = {"task": "dataset"} if "dataset.source" in translation.flat else {}
+    return Recipe(values={**task, **nest(translation.flat)}, keys=fates, assumed=list(dict.fromkeys(assumed)))
 
 
-def _unquoted(key: str, value: Any) -> Any:
-    """A count in quotes is that count. The spec reads other numbers from text by itself."""
+def _unquote_count(key: str, value: Any) -> Any:
+    """Read a count in quotes as an integer. The spec reads other numbers from text by itself."""
     is_count = key in (*_BATCH, "generation_batch_size", "max_steps", "warmup_steps")
     return int(value) if is_count and re.fullmatch(r"\s*-?[0-9]{1,15}\s*", str(value)) else value
 
 
-def _dropped(key: str, has_value: bool) -> RecipeKey:
+def _dropped_key(key: str, has_value: bool) -> RecipeKey:
     note = f"Set {OWNED[key]} if you need it." if key in OWNED else "Rollboard has no such setting."
     return RecipeKey(
         key=key, fate="dropped", note=_WHY_DROPPED.get(key, note) if has_value else "It is empty."
@@ -127,6 +137,8 @@ def _dropped(key: str, has_value: bool) -> RecipeKey:
 
 @dataclass
 class _Translation:
+    """A translation in progress: `flat` holds the dotted settings so far, and `fates` each key's result."""
+
     recipe: dict[str, Any]
     flat: dict[str, Any] = field(default_factory=lambda: {"warm_start.source": "none"})
     fates: dict[str, RecipeKey] = field(default_factory=dict)
@@ -144,25 +156,22 @@ class _Translation:
             self._set(
                 "lora_target_modules", "lora.target_modules", [] if listed == ["all-linear"] else listed
             )
-        self._vllm()
-        self._batch()
-        self._length()
+        self._translate_vllm()
+        self._translate_batch()
+        self._translate_length()
         for key in sorted(recipe.keys() & ACCEPTED.keys(), key=list(ACCEPTED).index):
             if key not in self.fates or self.fates[key].fate == "dropped":
                 self._set(key, f"trl.{key}", recipe[key])
 
-    def _vllm(self) -> None:
+    def _translate_vllm(self) -> None:
         if isinstance(wanted := self.recipe.get("use_vllm"), bool):
             mode = self.recipe.get("vllm_mode", "colocate") if wanted else "off"
             self._set("use_vllm", "compute.vllm", mode)
             if "vllm_mode" in self.recipe:
                 self._set("vllm_mode", "compute.vllm", mode)
 
-    def _batch(self) -> None:
-        if "generation_batch_size" in self.recipe:
-            keys: tuple[str, ...] = ("generation_batch_size",)
-        else:
-            keys = _BATCH
+    def _translate_batch(self) -> None:
+        keys = ("generation_batch_size",) if "generation_batch_size" in self.recipe else _BATCH
         replies, group = 1, self.flat.get("grpo.group_size", 0)
         for key in keys:
             replies *= self.recipe[key] if type(self.recipe[key]) is int else 0
@@ -173,7 +182,7 @@ class _Translation:
             else:
                 self._drop(key, "The batch's size and num_generations must be whole numbers above 0.")
 
-    def _length(self) -> None:
+    def _translate_length(self) -> None:
         recipe = self.recipe
         if type(steps := recipe.get("max_steps", -1)) is int and steps <= 0:
             self._drop("max_steps", "At 0 or less, the epochs set the length.")
@@ -199,9 +208,10 @@ class _Translation:
             )
 
     def _set(self, key: str, setting: str, value: object, note: str = "") -> None:
-        """Only if the settings so far stay valid with it."""
+        """Apply a setting if the settings so far stay valid with it, and else drop the key."""
+        placeholders = {"task": "dataset", "model": "any", "steps": 1, "grpo": {"prompts_per_step": 1}}
         try:
-            spec = self._spec(self.flat | {setting: value})
+            spec = build_spec(nest(self.flat | {setting: value}), {"cpu": placeholders})
             trl_fields(spec)
         except BadInput as error:
             self._drop(key, str(error))
@@ -214,7 +224,3 @@ class _Translation:
 
     def _drop(self, key: str, note: str) -> None:
         self.fates[key] = RecipeKey(key=key, fate="dropped", note=note)
-
-    def _spec(self, flat: dict[str, Any]) -> RunSpec:
-        placeholders = {"task": "dataset", "model": "any", "steps": 1, "grpo": {"prompts_per_step": 1}}
-        return build_spec(nest(flat), {"cpu": placeholders})

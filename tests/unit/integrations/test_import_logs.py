@@ -21,12 +21,12 @@ from support.logs import (
     as_state,
     curves_in,
     points,
-    renamed,
+    rename_columns,
     runs_in,
 )
 
 from rollboard.backend.core.errors import BadInput
-from rollboard.backend.integrations.importers.numbers import Numbers
+from rollboard.backend.integrations.importers.numbers import NumberParser
 from rollboard.backend.integrations.importers.recipes import read_recipe
 
 CSV = as_csv(ROWS)
@@ -43,7 +43,7 @@ FORMS = {
         {"step": row["step"], "metrics": {name: row[name] for name in CURVES}} for row in ROWS
     ),
     "strings": json.dumps([{name: str(value) for name, value in row.items()} for row in ROWS]),
-    "old keys": as_state(renamed(ROWS, lambda name: name.removesuffix("/mean"))),
+    "old keys": as_state(rename_columns(ROWS, lambda name: name.removesuffix("/mean"))),
     "csv": as_csv([*ROWS, SUMMARY]),
     "tsv": as_csv(ROWS, delimiter="\t"),
     "index": pd.DataFrame(ROWS).to_csv(),
@@ -57,18 +57,20 @@ FORMS = {
     "tracker": as_csv(
         [
             {"_step": n, **row}
-            for n, row in enumerate(renamed(ROWS, lambda k: f"train/{k.replace('step', 'global_step')}"))
+            for n, row in enumerate(
+                rename_columns(ROWS, lambda k: f"train/{k.replace('step', 'global_step')}")
+            )
         ]
     ),
     "tracker's chart": as_csv(
-        renamed(ROWS, lambda name: "Step" if name == "step" else f"calm-sun - train/{name}")
+        rename_columns(ROWS, lambda name: "Step" if name == "step" else f"calm-sun - train/{name}")
     ),
     "a row a point": as_csv(LONG),
     "console": as_console(ROWS),
     "console with strings": as_console([*ROWS, SUMMARY], str),
     "assignments": "".join(" | ".join(f"{k}={v}" for k, v in row.items()) + "\n" for row in ROWS),
 }
-SAVINGS = {
+ENCODINGS = {
     "plain": str.encode,
     "BOM and CRLF": lambda text: text.replace("\n", "\r\n").encode("utf-8-sig"),
     "UTF-16": lambda text: text.encode("utf-16"),
@@ -78,11 +80,11 @@ SAVINGS = {
 
 @pytest.mark.parametrize("form", FORMS)
 def test_every_form_gives_the_same_curves_however_it_is_saved(tmp_path, form):
-    for name, save in SAVINGS.items():
+    for name, save in ENCODINGS.items():
         assert curves_in(tmp_path, save(FORMS[form])) == CURVES, name
 
 
-def test_parquet_and_old_names(tmp_path):
+def test_parquet_is_read_and_old_metric_names_are_updated(tmp_path):
     assert curves_in(tmp_path, pd.DataFrame(ROWS).to_parquet()) == CURVES
     old = {"step": 1, "completion_length": 9.0, "rewards/isValid": 1.0, "eval_rewards/isValid": 0.5}
     assert set(curves_in(tmp_path, as_state([old]))) == {
@@ -128,7 +130,7 @@ def test_a_column_may_name_the_runs(tmp_path):
     assert [(run.label, points(run)) for run in found] == [("b", CURVES), ("a", CURVES)]
 
 
-def test_rows_without_a_step_are_numbered_and_that_is_said(tmp_path):
+def test_rows_without_a_step_are_numbered_with_a_note(tmp_path):
     rows = [{"loss": 3.0, "epoch": 0.1}, {"eval_loss": 1.0, "epoch": 0.1}, {"loss": 2.0, "epoch": 0.2}]
     buffered = "\r100%|#####| 50/50 [00:05<00:00]\n" + "".join(f"{row}\n" for row in rows * 2)
     for run in (found := runs_in(tmp_path, buffered)):
@@ -156,7 +158,7 @@ def test_unusual_columns_can_be_mapped(tmp_path):
     ],
 )  # fmt: skip
 def test_numbers_are_read_as_the_rest_of_the_file_writes_them(cell, others, value):
-    assert Numbers(lambda: others).read(cell) == value
+    assert NumberParser(lambda: others).read(cell) == value
 
 
 @pytest.mark.parametrize(

@@ -1,4 +1,4 @@
-"""TRL recipes as settings."""
+"""Translating TRL recipes into a run's settings."""
 
 import dataclasses
 
@@ -62,7 +62,7 @@ def test_the_assumed_defaults_are_trls():
     ("text", "cause"),
     [("task: bank", "not a TRL recipe"), ("beta: 1\nbeta: 2", "second time"), ("beta: [", "line 1")],
 )
-def test_what_is_no_recipe_says_so(text, cause):
+def test_a_file_that_is_not_a_recipe_is_refused(text, cause):
     with pytest.raises(BadInput, match=cause):
         read_recipe(text.encode(), "r.yaml")
 
