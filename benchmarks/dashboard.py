@@ -22,7 +22,7 @@ from dashboard_store import large_store
 SIZES = {"full": 1.0, "tenth": 0.1}
 
 
-def at_each_size(measure, options):
+def measure_each_size(measure, options):
     stores = {
         size: large_store(options.keep / f"store-{size}", SIZES[size]) for size in options.size or SIZES
     }
@@ -31,12 +31,12 @@ def at_each_size(measure, options):
 
 PARTS = {
     "reading": lambda options: dashboard_reading.measure(options.keep, options.peers_venv),
-    "pages": lambda options: at_each_size(
+    "pages": lambda options: measure_each_size(
         lambda store: dashboard_pages.measure(store, options.passes, options.screenshots), options
     ),
-    "commands": lambda options: at_each_size(dashboard_commands.measure, options),
-    "new-points": lambda _: dashboard_live.new_points(),
-    "slowdown": lambda options: dashboard_live.slowdown(options.steps, options.viewers),
+    "commands": lambda options: measure_each_size(dashboard_commands.measure, options),
+    "new-points": lambda _: dashboard_live.measure_new_points(),
+    "slowdown": lambda options: dashboard_live.measure_slowdown(options.steps, options.viewers),
 }
 
 

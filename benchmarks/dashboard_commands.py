@@ -6,7 +6,7 @@ from contextlib import closing, contextmanager
 from statistics import median
 
 from sqlalchemy import delete
-from support.live_runs import going_run
+from support.live_runs import live_run
 from support.planted import RIGHT, WRONG
 from support.processes import ROLLBOARD, command, server
 
@@ -30,7 +30,7 @@ def measure(store):
         return median(times)
 
     results = {"--help": seconds("--help", holds="List runs"), "runs, no runner": seconds("runs")}
-    with _passing_run(home) as run:
+    with _temporary_run(home) as run:
         # The command then has to store the job's new events itself.
         step = lambda: run.train([[RIGHT, WRONG] * 8] * 4)  # noqa: E731
         results["runs, no runner, a job going on"] = seconds("runs", before=step)
@@ -41,8 +41,9 @@ def measure(store):
 
 
 @contextmanager
-def _passing_run(home):
-    with going_run(home) as run:
+def _temporary_run(home):
+    """Yield a live run, and remove it afterwards so that the store can be used again."""
+    with live_run(home) as run:
         try:
             yield run
         finally:

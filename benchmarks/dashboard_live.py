@@ -14,7 +14,7 @@ from dashboard_store import METRICS
 from streamlit.proto.BackMsg_pb2 import BackMsg
 from streamlit.proto.ForwardMsg_pb2 import ForwardMsg
 from support.browser import open_page, wait_for_chart
-from support.live_runs import counted_dashboard, going_run
+from support.live_runs import live_run, recording_dashboard
 from support.processes import ROLLBOARD, kill_jobs, server
 from websockets.sync.client import connect
 
@@ -35,12 +35,13 @@ def _new_home():
             kill_jobs(Home(Path(folder)))
 
 
-def new_points():
-    with _new_home() as home, going_run(home) as run:
+def measure_new_points():
+    """Count the points that a run's page fetches when it opens, and then for each new step."""
+    with _new_home() as home, live_run(home) as run:
         for step in range(1, _OLD_STEPS + 1):
             run.reporter.metrics(step, dict.fromkeys(METRICS, 0.1))
         run.store()
-        with counted_dashboard(home) as (url, sent), open_page() as page:
+        with recording_dashboard(home) as (url, sent), open_page() as page:
             page.goto(f"{url}/run?id={run.id}")
             wait_for_chart(page, "curve-KL", f"data[0].x.at(-1) == {_OLD_STEPS}")
             at_first = len(sent)
@@ -55,8 +56,8 @@ def new_points():
     }
 
 
-def _follow(url, run_id, done, draws):
-    """What a browser on another machine asks of the server: the page, and then each timer that it sets."""
+def _simulate_viewer(url, run_id, done, draws):
+    """Act as a browser on another machine: request the page, then fire each timer that it sets."""
     timers, page_hash = {}, ""
 
     def ask(**more):
@@ -94,7 +95,7 @@ def _follow(url, run_id, done, draws):
 @contextmanager
 def _remote_pages(url, run_id):
     done, draws = threading.Event(), [[] for _ in range(PAGES)]
-    threads = [threading.Thread(target=_follow, args=(url, run_id, done, own)) for own in draws]
+    threads = [threading.Thread(target=_simulate_viewer, args=(url, run_id, done, own)) for own in draws]
     for thread in threads:
         thread.start()
     try:
@@ -105,7 +106,7 @@ def _remote_pages(url, run_id):
             thread.join()
 
 
-_NOTE_DRAWS = """() => {
+_RECORD_DRAWS = """() => {
     window.draws = [];
     let last;
     setInterval(() => {
@@ -118,22 +119,22 @@ _NOTE_DRAWS = """() => {
 
 @contextmanager
 def _chromium_pages(url, run_id):
-    """All ten are in view at once, on the cores that train."""
+    """Open all ten pages in Chromium, in view at once and on the cores that train."""
     with open_page() as first:
         context = first.context.browser.new_context(viewport=first.viewport_size)
         pages = [context.new_page() for _ in range(PAGES)]
         for page in pages:
             page.goto(f"{url}/run?id={run_id}")
             page.locator(".rb-phases").wait_for()
-            page.evaluate(_NOTE_DRAWS)
+            page.evaluate(_RECORD_DRAWS)
         yield lambda: [page.evaluate("window.draws") for page in pages]
 
 
 VIEWERS = {"none": lambda *_: nullcontext(list), "remote": _remote_pages, "chromium": _chromium_pages}
 
 
-def _watched_run(home, client, dashboard, viewers, steps):
-    """The quick start, from the end of its second step to the end of its last. The seed is fixed."""
+def _time_watched_run(home, client, dashboard, viewers, steps):
+    """Time the quick start, with a fixed seed, from the end of its second step to the end of its last."""
     evaluation = {"validate_every": 0, "episodes": 1}
     run = client.submit({"task": "bank", "steps": steps, "seed": 0, "evaluation": evaluation})
     ended, cpu, offset = {}, {}, 0
@@ -158,7 +159,8 @@ def _watched_run(home, client, dashboard, viewers, steps):
     }
 
 
-def slowdown(steps, order):
+def measure_slowdown(steps, order):
+    """Train once for each kind of viewer in `order`, and compare their step times with those for "none"."""
     runs = defaultdict(list)
     with (
         _new_home() as home,
@@ -166,7 +168,7 @@ def slowdown(steps, order):
         Client(url, home.token()) as client,
     ):
         for viewers in order:
-            runs[viewers].append(_watched_run(home, client, psutil.Process(process.pid), viewers, steps))
+            runs[viewers].append(_time_watched_run(home, client, psutil.Process(process.pid), viewers, steps))
     results = {
         viewers: {name: fmean(run[name] for run in own) for name in own[0]}
         | {"each_run_seconds_a_step": [round(run["seconds_a_step"], 3) for run in own]}

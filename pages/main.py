@@ -1,4 +1,8 @@
-"""The frame around every page."""
+"""The entry point of every draw: the page table, the navigation bar and the error handling.
+
+To add a page, write a module with a `show()` function and list it in `main`. Its key in that table is the
+name that `components.navigation` takes. A hidden page is reached only by links.
+"""
 
 from pathlib import Path
 
@@ -8,9 +12,9 @@ from rollboard.backend.core.errors import RollboardError, RunnerUnreachable, Tok
 from rollboard.pages import sign_out
 from rollboard.pages.compare import overlay
 from rollboard.pages.compare import page as compare
-from rollboard.pages.components.navigation import follow_callback, register
+from rollboard.pages.components.navigation import follow_pending_redirect, register_pages
 from rollboard.pages.components.widgets import notice
-from rollboard.pages.data.connection import client, drawing, redraw_when_runner
+from rollboard.pages.data.connection import client, redraw_when_runner_ready, track_draw
 from rollboard.pages.endpoint import page as endpoint
 from rollboard.pages.episodes import groups, side_by_side
 from rollboard.pages.episodes import page as episode
@@ -23,6 +27,11 @@ _FOLDER = Path(__file__).parent
 
 
 def main() -> None:
+    """Draw the page that the URL names. Streamlit calls this on every visit and every interaction.
+
+    A page need not catch a `RollboardError`: it is shown here as a notice. If the runner is down, refuses the
+    token or has another version, the page keeps polling and recovers by itself.
+    """
     st.set_page_config(page_title="Rollboard", page_icon=str(_FOLDER / "icon.svg"), layout="wide")
     st.logo(str(_FOLDER / "logo.svg"))
     st.html(_FOLDER / "style.css")
@@ -42,28 +51,28 @@ def main() -> None:
     }
     if sign_out.is_signed_in():
         pages["sign-out"] = st.Page(sign_out.show, title="Sign out", url_path="sign-out")
-    register(pages)
+    register_pages(pages)
     try:
         page = st.navigation(list(pages.values()), position="top")
-        follow_callback()
+        follow_pending_redirect()
         if page.url_path == "sign-out":  # It needs no runner.
             page.run()
             return
-        with drawing():
+        with track_draw():
             if warning := client().version_warning:
                 notice("warning", "The versions differ, so some things may not work", warning)
             page.run()
     except RunnerUnreachable as error:
         goes_on = "Runs that have started go on. This page comes back by itself when the runner does."
         notice("warning", "The runner cannot be reached", f"{error}\n{goes_on}")
-        redraw_when_runner()
+        redraw_when_runner_ready()
     except TokenRefused as error:
         notice("bad", "The runner needs its token", f"{error}\nThen start the dashboard again.")
-        redraw_when_runner()
+        redraw_when_runner_ready()
     except VersionMismatch as error:
         notice("bad", "This page needs matching versions", str(error))
         seen = client().runner_version
-        redraw_when_runner(lambda runner: runner.runner_version != seen)
+        redraw_when_runner_ready(lambda runner: runner.runner_version != seen)
     except RollboardError as error:
         notice("bad", "This cannot be shown", str(error))
         st.page_link(pages["runs"], label="Back to the runs", icon=":material/arrow_back:")

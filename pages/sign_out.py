@@ -1,4 +1,4 @@
-"""The page that ends a session. It is there only when the dashboard has a login."""
+"""The sign-out page. It is listed only when the dashboard has a login."""
 
 from pathlib import Path
 from urllib.parse import unquote
@@ -17,7 +17,7 @@ def show() -> None:
     user = unquote(st.context.headers[USER_HEADER])
     title("Sign out", [f"Signed in as {user}" if user else "Signed in with the password", "Runs go on"])
     st.html(Path(__file__).with_name("sign_out.css"))
-    # A form, since only an HTTP answer can remove the cookie.
+    # A form, since only an HTTP response can remove the cookie.
     st.html(
         f'<form method="post" action="{LOGIN_PATH}/out"><button class="rb-sign-out">Sign out</button></form>'
     )

@@ -1,4 +1,7 @@
-"""The pages, the API and the supervisor in one server."""
+"""The dashboard's server: the pages, the API and the supervisor in one process.
+
+`app.py` and `launcher.py` pass `main` and `server_options()` to `st.App`.
+"""
 
 import gc
 import os
@@ -27,14 +30,18 @@ from rollboard.pages.main import main as main
 
 
 def _warm_up() -> None:
-    """What the first page would otherwise wait for. It stays for good, so the collector may pass over it."""
+    """Import what the first page would otherwise wait for, then exempt it all from garbage collection."""
     for module in ("scipy.special", "pandas.io.formats.style", "pyarrow", "plotly.io", "plotly.tools"):
         import_module(module)
     gc.freeze()
 
 
 def server_options() -> dict[str, Any]:
-    """Arguments for `st.App`. With ROLLBOARD_URL set the runner is elsewhere, and only pages are served."""
+    """Return the keyword arguments for `st.App`: the lifespan, the routes and the middleware.
+
+    With ROLLBOARD_URL set the runner is elsewhere, so no API is mounted and no supervisor starts. Exits with
+    status 2 if the login settings are not usable.
+    """
     api = None if os.environ.get("ROLLBOARD_URL") else create_api()
     host = st.get_option("server.address") or "0.0.0.0"
     try:

@@ -1,4 +1,4 @@
-"""The compare page's cases: two policies with the worst regressions first, or every policy's result."""
+"""The "Case by case" section: two policies with the worst regressions first, or every policy's result."""
 
 import pandas as pd
 import streamlit as st
@@ -9,8 +9,8 @@ from rollboard.backend.client.public import Client
 from rollboard.backend.schemas import formatting
 from rollboard.backend.schemas.runs import Comparison, EpisodeSummary, Pair
 from rollboard.pages.components.navigation import go_to
-from rollboard.pages.components.widgets import clicked_cell, key_for, open_tab, replay_table
-from rollboard.pages.data.connection import shared
+from rollboard.pages.components.widgets import clickable_table, hashed_key, lazy_tabs, replay_table
+from rollboard.pages.data.connection import fetch_cached
 
 _RESULT_TINTS = {"✓": "#0ca67826", "✗": "#e0313126", "⚠": "#f08c0026"}
 _MAX_ROWS = 1000
@@ -19,18 +19,18 @@ _MAX_ROWS = 1000
 def show(comparison: Comparison, run_ids: list[str]) -> None:
     st.subheader("Case by case", anchor=False)
     if not comparison.pairs:
-        _every_policy(comparison)
+        _show_every_policy(comparison)
         return
     tabs = {
-        "Worst regressions first": lambda: _two_policies(comparison, run_ids),
-        "Every policy": lambda: _every_policy(comparison),
+        "Worst regressions first": lambda: _show_regressions(comparison, run_ids),
+        "Every policy": lambda: _show_every_policy(comparison),
     }
-    open_tab("case-tabs", tabs)
+    lazy_tabs("case-tabs", tabs)
 
 
-def _two_policies(comparison: Comparison, run_ids: list[str]) -> None:
+def _show_regressions(comparison: Comparison, run_ids: list[str]) -> None:
     labels = {policy.name: policy.label for policy in comparison.policies}
-    usual, names = (headline_pairs(comparison) or comparison.pairs)[-1], list(labels)
+    default, names = (headline_pairs(comparison) or comparison.pairs)[-1], list(labels)
     with st.container(horizontal=True, vertical_alignment="bottom"):
         b, a = (
             st.selectbox(
@@ -38,13 +38,13 @@ def _two_policies(comparison: Comparison, run_ids: list[str]) -> None:
                 names,
                 names.index(name),
                 labels.__getitem__,
-                key=key_for(label, names),
+                key=hashed_key(label, names),
                 width=300,
                 persist_state="page",
             )
-            for label, name in (("Policy", usual.b), ("Against", usual.a))
+            for label, name in (("Policy", default.b), ("Against", default.a))
         )
-        changes = shared(Client.compare_cases, tuple(run_ids), a, b) if a != b else []
+        changes = fetch_cached(Client.compare_cases, tuple(run_ids), a, b) if a != b else []
         if changes:
             worse = sum(each.is_regression for each in changes)
             st.caption(f"Worse in {worse} of {len(changes)} cases. Click a row to see both episodes.")
@@ -54,11 +54,13 @@ def _two_policies(comparison: Comparison, run_ids: list[str]) -> None:
     changes = changes[:_MAX_ROWS]
     frame = pd.DataFrame(change_table(comparison, Pair(a=a, b=b, n=len(changes)), changes))
     ids = [(each.a.id, each.b.id) for each in changes]
-    if cell := clicked_cell("regressions", frame.style.map(_tint, subset=list(frame.columns[3:5])), ids):
+    if cell := clickable_table(
+        "regressions", frame.style.map(_result_style, subset=list(frame.columns[3:5])), ids
+    ):
         go_to("beside", a=str(ids[cell[0]][0]), b=str(ids[cell[0]][1]))
 
 
-def _every_policy(comparison: Comparison) -> None:
+def _show_every_policy(comparison: Comparison) -> None:
     if any(policy.ignores_seeds for policy in comparison.policies):
         st.caption(
             "The server ignores seeds, so the policies in one row may have been asked different things."
@@ -66,7 +68,7 @@ def _every_policy(comparison: Comparison) -> None:
     labels = {(policy.run_id, policy.policy): policy.label for policy in comparison.policies}
     cases: dict[str, dict[str, EpisodeSummary]] = {}
     for run_id in dict.fromkeys(policy.run_id for policy in comparison.policies):
-        for episode in shared(Client.episodes, run_id):
+        for episode in fetch_cached(Client.episodes, run_id):
             if label := labels.get((run_id, episode.policy)):
                 # The leading space keeps a policy's column apart from the fixed ones, whatever its name.
                 cases.setdefault(episode.scenario_key, {})[f" {label}"] = episode
@@ -95,11 +97,11 @@ def _every_policy(comparison: Comparison) -> None:
         st.caption("It failed nowhere.")
         return
     frame = pd.DataFrame(rows[:_MAX_ROWS])
-    replay_table("cases", frame.style.map(_tint, subset=list(frame.columns[3:])), episode_ids)
+    replay_table("cases", frame.style.map(_result_style, subset=list(frame.columns[3:])), episode_ids)
     if len(rows) > _MAX_ROWS:
         st.caption(f"These are the first {_MAX_ROWS:,} of {len(rows):,}. The export has them all.")
 
 
-def _tint(cell: object) -> str | None:
+def _result_style(cell: object) -> str | None:
     colour = _RESULT_TINTS.get(str(cell)[:1])
     return colour and f"background-color: {colour}"

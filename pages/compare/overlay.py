@@ -1,4 +1,4 @@
-"""Runs' curves on top of each other, and what differs between the runs."""
+"""The "Compare runs" page: runs' curves on shared charts, and what differs between the runs."""
 
 import difflib
 from collections.abc import Sequence
@@ -9,6 +9,7 @@ from itertools import cycle
 import numpy as np
 import pandas as pd
 import streamlit as st
+from pydantic import JsonValue
 
 from rollboard.backend.analysis import curves
 from rollboard.backend.analysis.differences import seed_families
@@ -18,16 +19,23 @@ from rollboard.backend.schemas.curves import Curves
 from rollboard.backend.schemas.runs import Run
 from rollboard.pages.components import charts
 from rollboard.pages.components.navigation import link
-from rollboard.pages.components.widgets import choose_runs, key_for, title, ways_to_begin, whole_runs
-from rollboard.pages.data.cache import kept
-from rollboard.pages.data.connection import client, redraw_on_change, shared
-from rollboard.pages.data.curves import curves_of
+from rollboard.pages.components.widgets import (
+    grid_cells,
+    hashed_key,
+    load_runs,
+    select_runs,
+    start_links,
+    title,
+)
+from rollboard.pages.data.cache import get_or_compute
+from rollboard.pages.data.connection import client, fetch_cached, redraw_on_change
+from rollboard.pages.data.curves import load_curves
 from rollboard.pages.episodes import groups
 
-_USUAL = ["reward", "kl"]
+_DEFAULT_METRICS = ["reward", "kl"]
 _UNITS: dict[curves.Axis, str] = {"step": "step", "time": "minutes in training steps", "tokens": "tokens"}
-_OWN_STEPS = "warm_start/"
-_SHARES = ("success_rate", "frac_reward_zero_std", "clipped_ratio")
+_WARM_START_PREFIX = "warm_start/"
+_SHARE_SUFFIXES = ("success_rate", "frac_reward_zero_std", "clipped_ratio")
 
 
 @dataclass(frozen=True)
@@ -36,47 +44,48 @@ class _View:
     axis: curves.Axis
     smoothing: float
     window: tuple[float | None, float | None]
-    joins_seeds: bool
+    averages_seeds: bool
 
 
 def show() -> None:
     title("Compare runs", ["Any metrics on one chart, and only what differs between the runs"])
-    runs = choose_runs([run for run in shared(Client.runs) if run.kind == "train" or run.step])
+    runs = select_runs([run for run in fetch_cached(Client.runs) if run.kind == "train" or run.step])
     if not runs:
         st.info("Choose runs to overlay. Training runs appear here as soon as they are queued.")
-        ways_to_begin()
+        start_links()
         return
-    draw(runs)
-    if going := [run for run in runs if not run.is_finished]:
-        redraw_on_change(going, lambda: whole_runs(run.id for run in going), seconds=2)
+    show_overlay(runs)
+    if unfinished := [run for run in runs if not run.is_finished]:
+        redraw_on_change(unfinished, lambda: load_runs(run.id for run in unfinished), seconds=2)
 
 
-def draw(runs: Sequence[Run]) -> None:
+def show_overlay(runs: Sequence[Run]) -> None:
+    """Draw the controls, the charts and the differences. The list of runs uses this for its ticked rows."""
     families = seed_families(runs)
-    view = _controls(sorted({*_USUAL}.union(*(run.metric_names for run in runs))), len(families) < len(runs))
-    families = families if view.joins_seeds else [[run] for run in runs]
-    drawn = [_shared_chart(name, families, view) for name in view.names]
-    for place, (name, chart) in enumerate(zip(view.names, drawn, strict=True)):
-        if place % 2 == 0:
-            columns = st.columns(min(2, len(view.names)))
-        with columns[place % 2].container(border=True):
+    view = _select_view(
+        sorted({*_DEFAULT_METRICS}.union(*(run.metric_names for run in runs))), len(families) < len(runs)
+    )
+    families = families if view.averages_seeds else [[run] for run in runs]
+    drawn = [_cached_chart(name, families, view) for name in view.names]
+    for name, chart, cell in zip(view.names, drawn, grid_cells(min(2, len(drawn))), strict=False):
+        with cell.container(border=True):
             _draw_chart(name, chart, view)
     with st.container(horizontal=True, vertical_alignment="center"):
         hints = ["Click a point of a single run to read that step's replies."]
-        if view.joins_seeds:
+        if view.averages_seeds:
             hints.insert(0, "A line with a band is the mean over seeds, between their lowest and highest.")
         if any(each and each.is_thinned for each in drawn):
-            hints += [charts.THINNED, charts.NARROW_IT]
+            hints += [charts.THINNED_HINT, charts.NARROW_HINT]
         st.caption(" ".join(hints))
         if evaluated := [run.id for run in runs if run.held_out_episodes]:
             link("compare", "Compare their policies", "compare_arrows", run=evaluated)
     if len(runs) > 1:
-        _differences(runs)
+        _show_differences(runs)
 
 
-def _controls(names: list[str], has_seeds: bool) -> _View:
-    """All are kept in the link, so neither a new point nor a reload resets them."""
-    chosen = st.multiselect("Curves to overlay", names, _USUAL, key="metric", bind="query-params")
+def _select_view(names: list[str], has_seeds: bool) -> _View:
+    """Draw the charts' controls. They are kept in the URL, so they survive a new point or a reload."""
+    chosen = st.multiselect("Curves to overlay", names, _DEFAULT_METRICS, key="metric", bind="query-params")
     with st.container(horizontal=True, vertical_alignment="bottom", gap="medium"):
         axis = st.segmented_control(
             "By", list(_UNITS), default="step", required=True, key="by", bind="query-params"
@@ -96,40 +105,41 @@ def _controls(names: list[str], has_seeds: bool) -> _View:
             for label, blank in (("From", "the start"), ("To", "the end"))
         )
         smoothing = st.slider("Smoothing", 0.0, 0.99, 0.0, key="smoothing", bind="query-params", width=260)
-        joins = has_seeds and st.toggle("Mean over seeds", True, key="seeds", bind="query-params")
-    return _View(chosen, axis, smoothing, (start, end), joins)
+        averages = has_seeds and st.toggle("Mean over seeds", True, key="seeds", bind="query-params")
+    return _View(chosen, axis, smoothing, (start, end), averages)
 
 
-def _shared_chart(name: str, families: Sequence[Sequence[Run]], view: _View) -> charts.LineChart | None:
+def _cached_chart(name: str, families: Sequence[Sequence[Run]], view: _View) -> charts.LineChart | None:
     ids = tuple(tuple(run.id for run in family) for family in families)
-    return kept(
+    return get_or_compute(
         ("overlay", name, ids),
         (view.axis, view.smoothing, view.window, [run.cursor for family in families for run in family]),
-        lambda: _chart(name, families, view),
+        lambda: _build_chart(name, families, view),
     )
 
 
 def _axis(name: str, view: _View) -> curves.Axis:
-    return "step" if name.startswith(_OWN_STEPS) else view.axis
+    return "step" if name.startswith(_WARM_START_PREFIX) else view.axis
 
 
-def _chart(name: str, families: Sequence[Sequence[Run]], view: _View) -> charts.LineChart | None:
+def _build_chart(name: str, families: Sequence[Sequence[Run]], view: _View) -> charts.LineChart | None:
     axis, runner = _axis(name, view), client()
     needed = [name, *(curves.AXIS_METRICS if axis != "step" else ())]
-    metrics = {run.id: curves_of(runner, run, needed).curves for family in families for run in family}
+    metrics = {run.id: load_curves(runner, run, needed).curves for family in families for run in family}
     found = [
-        _line(name, family, metrics, axis, colour) for family, colour in zip(families, cycle(charts.PALETTE))
+        _build_line(name, family, metrics, axis, colour)
+        for family, colour in zip(families, cycle(charts.PALETTE))
     ]
     if not (lines := [line for line in found if line]):
         return None
     return charts.line_chart(
         lines,
-        is_share=name.endswith(_SHARES),
+        is_share=name.endswith(_SHARE_SUFFIXES),
         height=320 + 15 * max(0, len(lines) - 4),  # The legend takes its room from the chart.
         legend=True,
         unit=_UNITS[axis],
         smoothing=view.smoothing,
-        window=(None, None) if name.startswith(_OWN_STEPS) else view.window,
+        window=(None, None) if name.startswith(_WARM_START_PREFIX) else view.window,
     )
 
 
@@ -142,9 +152,10 @@ def _draw_chart(name: str, chart: charts.LineChart | None, view: _View) -> None:
         charts.draw(chart, f"overlay-{name}", lambda run_id, step: groups.open_step(run_id, name, step))
 
 
-def _line(
+def _build_line(
     name: str, family: Sequence[Run], metrics: dict[str, Curves], axis: curves.Axis, colour: str
 ) -> charts.Line | None:
+    """Build one run's line, or for runs that differ only in seed, their mean with a band over their range."""
     if not (runs := [run for run in family if name in metrics[run.id]]):
         return None
     each = [curves.as_arrays(metrics[run.id][name]) for run in runs]
@@ -156,7 +167,7 @@ def _line(
         return charts.Line(f"{runs[0].name} ({runs[0].id})", colour, steps, places[0], values, key=runs[0].id)
     seeds = [run.own_spec.seed for run in runs if run.own_spec]
     label = f"{runs[0].name} and {len(runs) - 1} more: seeds {', '.join(map(str, seeds))}"
-    # A half step marks a plain gap, as where some seed has no value. A NaN keeps its step, and its flag.
+    # A half step marks a plain gap, such as where a seed has no value. A logged NaN keeps its step and flag.
     broken = np.concatenate([own[~np.isfinite(y)] for own, y in each])
     steps = np.where(np.isnan(values) & ~np.isin(steps, broken), steps // 1 + 0.5, steps)
     if len({own[-1] for own, _ in each}) > 1:
@@ -165,27 +176,24 @@ def _line(
     return charts.Line(label, colour, steps, np.mean(places, axis=0), values, (low, high))
 
 
-def _differences(runs: Sequence[Run]) -> None:
-    found = shared(Client.differences, tuple(run.id for run in runs))
+def _format_cell(value: JsonValue) -> str:
+    return "-" if value is None else value if isinstance(value, str) else shown(value)
+
+
+def _show_differences(runs: Sequence[Run]) -> None:
+    found = fetch_cached(Client.differences, tuple(run.id for run in runs))
     labels = [f"{run.name} ({run.id})" for run in runs]
     st.subheader("What differs", anchor=False)
     for heading, values in (("Setting", found.settings), ("Version", found.versions)):
         if not values:
             st.caption(f"No {heading.lower()} differs.")
             continue
-        rows = [
-            [
-                name,
-                *(
-                    "-" if value is None else value if isinstance(value, str) else shown(value)
-                    for value in row
-                ),
-            ]
-            for name, row in values.items()
-        ]
+        rows = [[name, *map(_format_cell, row)] for name, row in values.items()]
         with st.container(key=f"differing-{heading}"):
             st.dataframe(
-                pd.DataFrame(rows, columns=[heading, *labels]), hide_index=True, key=key_for(heading, labels)
+                pd.DataFrame(rows, columns=[heading, *labels]),
+                hide_index=True,
+                key=hashed_key(heading, labels),
             )
     st.caption(found.prompts_note)
     prompts = [(label, text) for label, text in zip(labels, found.prompts, strict=False) if text is not None]

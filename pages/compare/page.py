@@ -1,4 +1,4 @@
-"""Policies side by side on the same held-out cases."""
+"""The "Compare policies" page: policies side by side on the same held-out cases."""
 
 from collections.abc import Callable
 from functools import partial
@@ -19,50 +19,52 @@ from rollboard.pages.components import charts, score_charts
 from rollboard.pages.components.navigation import go_to, link
 from rollboard.pages.components.widgets import (
     alert_notices,
-    choose_runs,
-    key_for,
+    hashed_key,
+    load_runs,
     notice,
     policy_cards,
     policy_choices,
+    select_runs,
+    start_links,
     title,
-    ways_to_begin,
-    whole_runs,
 )
-from rollboard.pages.data.connection import client, redraw_on_change, shared
+from rollboard.pages.data.connection import client, fetch_cached, redraw_on_change
 
 _MAX_CARDS = 12
-_MOST_SHOWN_UNASKED = 24  # Beyond that, pairs run into thousands and bury the answer.
+_MAX_DEFAULT_POLICIES = 24  # With more policies, the pairs run into thousands and bury the answer.
 
 
 def show() -> None:
     header = st.container(horizontal=True, vertical_alignment="center")
     choices = st.container(horizontal=True)
     with choices:
-        runs = choose_runs([run for run in shared(Client.runs) if run.held_out_episodes])
+        runs = select_runs([run for run in fetch_cached(Client.runs) if run.held_out_episodes])
     with header:
         title("Compare policies", ["Each plays the same held-out cases, which are kept out of training"])
-        key = key_for("new-comparison", [run.id for run in runs])  # It closes once its run has joined them.
+        key = hashed_key(
+            "new-comparison", [run.id for run in runs]
+        )  # It closes once its run has joined them.
         with st.popover("New comparison", icon=":material/add:", type="primary", key=key):
-            _new_comparison(runs)
-    _unfinished(runs)
+            _show_new_comparison(runs)
+    _show_pending(runs)
     if not (run_ids := [run.id for run in runs if run.held_out_episodes or run.status == "succeeded"]):
         if not runs:
             st.info("Choose a run, or start a new comparison. Runs appear once they have evaluated policies.")
-            ways_to_begin()
+            start_links()
         return
     with choices:
-        comparison, policies = _chosen_policies(run_ids)
+        comparison, policies = _select_policies(run_ids)
     with header, st.popover("Export", icon=":material/download:"):
-        _exports(run_ids, policies)
+        _show_exports(run_ids, policies)
     for pair in headline_pairs(comparison):
         notice(tone(pair), pair.summary, pair.explanation)
     if comparison.cautions:
         notice("warning", "Read these figures with care", "\n".join(comparison.cautions))
     if len(comparison.policies) <= _MAX_CARDS:
         policy_cards(comparison)
-    _overall(comparison)
-    _by_scenario(comparison)
-    _differences(comparison)
+    _show_overall(comparison)
+    _show_by_scenario(comparison)
+    _show_differences(comparison)
     cases.show(comparison, run_ids)
     for run in (each for each in runs if each.alerts):
         st.subheader("Warnings", anchor=False)
@@ -70,7 +72,8 @@ def show() -> None:
         alert_notices(run.id, run.alerts)
 
 
-def _unfinished(runs: list[Run]) -> None:
+def _show_pending(runs: list[Run]) -> None:
+    """Say which runs are unfinished or have no results, and keep following the unfinished ones."""
     for run in runs:
         if not run.is_finished:
             progress = run.progress.detail if run.progress else "It has not begun."
@@ -82,29 +85,30 @@ def _unfinished(runs: list[Run]) -> None:
         else:
             continue
         link("run", "Open the run", "monitoring", id=run.id)
-    if going := [run for run in runs if not run.is_finished]:
-        redraw_on_change(going, lambda: whole_runs(run.id for run in going), seconds=2)
+    if unfinished := [run for run in runs if not run.is_finished]:
+        redraw_on_change(unfinished, lambda: load_runs(run.id for run in unfinished), seconds=2)
 
 
-def _chosen_policies(run_ids: list[str]) -> tuple[Comparison, list[str]]:
-    offered = shared(InspectorClient.policy_names, tuple(run_ids))
+def _select_policies(run_ids: list[str]) -> tuple[Comparison, list[str]]:
+    """Draw the picker of policies. Return their comparison and the chosen names, where none means all."""
+    offered = fetch_cached(InspectorClient.policy_names, tuple(run_ids))
     labels = {policy.name: policy.label for policy in offered}
     linked = st.query_params.get_all("policy")
-    wanted = linked or (["trained"] if len(offered) > _MOST_SHOWN_UNASKED else [])
+    wanted = linked or (["trained"] if len(offered) > _MAX_DEFAULT_POLICIES else [])
     chosen = st.multiselect(
         "Policies",
         list(labels),
         [each.name for each in offered if each.name in wanted or each.policy in wanted],
         format_func=labels.__getitem__,
         placeholder=f"All {len(labels)}",
-        key=key_for("policies", list(labels)),
+        key=hashed_key("policies", list(labels)),
     )
     if chosen != linked:
         st.query_params["policy"] = chosen
-    return shared(Client.compare, tuple(run_ids), tuple(chosen)), chosen
+    return fetch_cached(Client.compare, tuple(run_ids), tuple(chosen)), chosen
 
 
-def _exports(run_ids: list[str], policies: list[str]) -> None:
+def _show_exports(run_ids: list[str], policies: list[str]) -> None:
     runner = client()
     files: dict[str, tuple[str, Callable[[], bytes]]] = {
         "Report (HTML)": ("comparison.html", partial(runner.report, run_ids, "html", policies)),
@@ -115,27 +119,27 @@ def _exports(run_ids: list[str], policies: list[str]) -> None:
         st.download_button(label, content, f"{run_ids[0]}-{name}", on_click="ignore", width="stretch")
 
 
-def _overall(comparison: Comparison) -> None:
+def _show_overall(comparison: Comparison) -> None:
     success, reward = st.columns(2, border=True)
     with success:
         st.markdown(
             "**Success**, with 95% intervals", help="The share of scored cases that reached the goal."
         )
         if any(policy.success_rate is not None for policy in comparison.policies):
-            charts.draw(score_charts.overall_bars(comparison.policies, score_charts.SUCCESS), "success")
+            charts.draw(score_charts.build_overall_bars(comparison.policies, score_charts.SUCCESS), "success")
         else:
             st.caption("No episode was judged a success or a failure. A URL task needs `definition.success`.")
     with reward:
         st.markdown("**Mean reward**", help="What training optimises. A high reward need not mean success.")
-        charts.draw(score_charts.overall_bars(comparison.policies, score_charts.REWARD), "reward")
+        charts.draw(score_charts.build_overall_bars(comparison.policies, score_charts.REWARD), "reward")
     with st.container(key="scores"):
         st.dataframe(
             pd.DataFrame(tables.score_table(comparison)), hide_index=True, placeholder=formatting.MISSING
         )
 
 
-def _by_scenario(comparison: Comparison) -> None:
-    measures = score_charts.measures(comparison)
+def _show_by_scenario(comparison: Comparison) -> None:
+    measures = score_charts.available_measures(comparison)
     with st.container(horizontal=True, vertical_alignment="bottom"):
         st.subheader("By scenario", anchor=False)
         measure = measures[st.selectbox("Measure", list(measures), label_visibility="collapsed", width=220)]
@@ -146,11 +150,11 @@ def _by_scenario(comparison: Comparison) -> None:
     if view == "Table":
         st.dataframe(pd.DataFrame(tables.score_table(comparison, by_scenario=True)), hide_index=True)
     else:
-        build = score_charts.heat_map if view == "Heat map" else score_charts.scenario_bars
+        build = score_charts.build_heat_map if view == "Heat map" else score_charts.build_scenario_bars
         charts.draw(build(comparison, measure), "by-scenario")
 
 
-def _differences(comparison: Comparison) -> None:
+def _show_differences(comparison: Comparison) -> None:
     if not comparison.pairs:
         return
     st.subheader("Differences", anchor=False)
@@ -162,38 +166,40 @@ def _differences(comparison: Comparison) -> None:
         st.dataframe(pd.DataFrame(tables.pair_table(comparison)), hide_index=True)
 
 
-def _new_comparison(runs: list[Run]) -> None:
+def _show_new_comparison(runs: list[Run]) -> None:
     specs = {run.id: spec for run in runs if (spec := run.own_spec)}
     if not specs:
         link("launch", "Choose a task and policies to evaluate", "play_arrow", kind="eval")
         return
     by_id = {run.id: run for run in runs}
     with st.container(width=460):
-        like = by_id[st.selectbox("On the cases of", list(specs), format_func=lambda each: by_id[each].name)]
-        choices = policy_choices(like)
+        template = by_id[
+            st.selectbox("On the cases of", list(specs), format_func=lambda each: by_id[each].name)
+        ]
+        choices = policy_choices(template)
         policies = st.multiselect(
             "Policies to play",
             list(choices),
             format_func=lambda each: choices.get(each, each),
             accept_new_options=True,
             help="Choose, or type a model's name or an OpenAI-compatible server as `http://host:8000/v1#MODEL`.",
-            key=f"new-policies-{like.id}",
+            key=f"new-policies-{template.id}",
         )
         episodes = st.number_input(
-            "Most cases", 1, value=specs[like.id].evaluation.episodes, placeholder="All"
+            "Most cases", 1, value=specs[template.id].evaluation.episodes, placeholder="All"
         )
-        keeps = st.checkbox("Show them beside the runs chosen now", True)
+        keep_runs = st.checkbox("Show them beside the runs chosen now", True)
         if st.button("Play and compare", type="primary", disabled=not policies, width="stretch"):
             try:
-                started = client().submit(_values(like, policies, episodes))
-                go_to("compare", run=[*(by_id if keeps else ()), started.id])
+                started = client().submit(_eval_settings(template, policies, episodes))
+                go_to("compare", run=[*(by_id if keep_runs else ()), started.id])
             except BadInput as error:
                 notice("bad", "It cannot start", str(error))
-        link("launch", "Or another task, or other settings", "tune", kind="eval", task=like.task)
+        link("launch", "Or another task, or other settings", "tune", kind="eval", task=template.task)
 
 
-def _values(like: Run, policies: list[str], episodes: int | None) -> dict[str, Any]:
-    """The run's own settings, so that the cases, the prompts and the limits are the same."""
-    values = like.spec.model_dump(mode="json", exclude={"name", "trl"})
+def _eval_settings(template: Run, policies: list[str], episodes: int | None) -> dict[str, Any]:
+    """Return an evaluation's settings, copied from `template` so that cases, prompts and limits match."""
+    values = template.spec.model_dump(mode="json", exclude={"name", "trl"})
     evaluation = {"policies": policies, "episodes": episodes, "fallback": None, "api_key_variable": None}
     return {**values, "kind": "eval", "evaluation": values["evaluation"] | evaluation}

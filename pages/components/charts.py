@@ -1,4 +1,7 @@
-"""Line charts, and what all figures share. Names are escaped: legends and hover labels render HTML."""
+"""Line charts, and the palette, layout and drawing that all figures share.
+
+Names are escaped here, because Plotly's legends and hover labels render HTML.
+"""
 
 import math
 from collections.abc import Callable, Sequence
@@ -17,33 +20,35 @@ from rollboard.backend.schemas.curves import Curves
 from rollboard.backend.schemas.endpoints import Outage
 from rollboard.backend.schemas.runs import Interval
 
-# Told apart with the common kinds of colour blindness.
+# These stay distinct under the common kinds of colour blindness.
 PALETTE = ("#4263eb", "#e69f00", "#009e73", "#cc79a7", "#56b4e9", "#d55e00", "#8c6d31", "#7048e8")
 _RED = "#e03131"
 _MAX_SHADED = 100
 # A browser without a GPU takes a second to paint some thousands of jagged points.
-_POINTS_A_LINE, _POINTS_A_CHART = 400, 2400
-_FEWEST_POINTS = 60
+_POINTS_PER_LINE, _POINTS_PER_CHART = 400, 2400
+_MIN_POINTS = 60
 _MAX_DOTS = 12
-THINNED = "Long curves are thinned: each stretch keeps its highest, its lowest and any non-finite value."
-NARROW_IT = "A narrow range shows every point."
+THINNED_HINT = "Long curves are thinned: each stretch keeps its highest, its lowest and any non-finite value."
+NARROW_HINT = "A narrow range shows every point."
 
 Trace = dict[str, Any]
 
 
 @dataclass(frozen=True)
 class Line:
+    """One curve to draw. `x` places each of its `steps` on the axis: by step, time or token count."""
+
     name: str
     colour: str
     steps: Values
     x: Values
     y: Values
     band: tuple[Values, Values] | None = None
-    key: str = ""  # Handed back when one of its points is clicked.
+    key: str = ""  # Passed to `on_click` when one of its points is clicked.
 
 
-class _Prebuilt(go.Figure):  # type: ignore[misc]
-    """Plotly checks and copies every point of a figure, which would be most of the cost of a live page."""
+class _PrebuiltFigure(go.Figure):  # type: ignore[misc]
+    """A figure that skips Plotly's checking and copying of every point, the main cost of a live page."""
 
     def __init__(self, content: dict[str, Any]) -> None:
         super().__init__(layout={"template": {}})
@@ -55,7 +60,7 @@ class _Prebuilt(go.Figure):  # type: ignore[misc]
 
 @dataclass
 class LineChart:
-    """Plain data, so that sessions can share it. It is not to be changed once it has been drawn."""
+    """A chart as plain data, so that sessions can share it. Do not change it once it has been drawn."""
 
     traces: list[Trace]
     layout: dict[str, Any]
@@ -63,12 +68,12 @@ class LineChart:
 
     @cached_property
     def figure(self) -> go.Figure:
-        return _Prebuilt({"data": self.traces, "layout": {**self.layout, "template": _theme()}})
+        return _PrebuiltFigure({"data": self.traces, "layout": {**self.layout, "template": _theme()}})
 
 
 @cache
 def _theme() -> dict[str, Any]:
-    """The browser fills Streamlit's colours into it."""
+    """Return Streamlit's Plotly template, whose colours the browser fills in."""
     return {"layout": go.Figure().to_dict()["layout"]["template"]["layout"]}
 
 
@@ -82,16 +87,18 @@ def _layout(height: int, legend: bool, **more: Any) -> dict[str, Any]:
     }
 
 
-def figure_of(traces: list[Any], height: int, legend: bool, **layout: Any) -> go.Figure:
+def build_figure(traces: list[Any], height: int, legend: bool, **layout: Any) -> go.Figure:
+    """Return a Plotly figure with the dashboard's layout, which `layout` adds to or overrides."""
     return go.Figure(traces, _layout(height, legend, **layout))
 
 
 def tint(colour: str, opacity: float) -> str:
+    """Return a `#rrggbb` colour as `rgba(...)` with the given opacity."""
     return f"rgba({', '.join(str(part) for part in bytes.fromhex(colour[1:]))}, {opacity})"
 
 
 def step_lines(series: Curves, with_gaps: bool = True) -> list[Line]:
-    """An empty one is left out, but uses up its colour."""
+    """Return a line by step for each curve. An empty curve is left out, but still uses up its colour."""
     arrays = (
         (name, colour, *as_arrays(points, with_gaps))
         for (name, points), colour in zip(series.items(), cycle(PALETTE))
@@ -109,23 +116,26 @@ def line_chart(
     smoothing: float = 0,
     window: tuple[float | None, float | None] = (None, None),
 ) -> LineChart:
-    """A value that is not finite leaves a gap. It is flagged at the edge, as is one far off the scale."""
-    start, end = (
-        default if given is None else given for given, default in zip(window, (-np.inf, np.inf), strict=True)
-    )
-    insides = [np.flatnonzero((line.x >= start) & (line.x <= end)) for line in lines]
-    shown = [
-        each[inside]
-        for line, inside in zip(lines, insides, strict=True)
+    """Build a chart of `lines`, cut to the x range `window` and thinned if they are long.
+
+    `is_share` fixes the y axis at 0 to 100%. A non-finite value leaves a gap and is flagged at the chart's
+    edge. A value far off the scale is flagged there too.
+    """
+    start = -np.inf if window[0] is None else window[0]
+    end = np.inf if window[1] is None else window[1]
+    in_window = [np.flatnonzero((line.x >= start) & (line.x <= end)) for line in lines]
+    visible = [
+        each[indices]
+        for line, indices in zip(lines, in_window, strict=True)
         for each in (line.y, *(line.band or ()))
     ]
-    limits = None if is_share else readable_range(shown)
-    most = max(_FEWEST_POINTS, min(_POINTS_A_LINE, _POINTS_A_CHART // (len(lines) or 1)))
+    limits = None if is_share else readable_range(visible)
+    max_points = max(_MIN_POINTS, min(_POINTS_PER_LINE, _POINTS_PER_CHART // (len(lines) or 1)))
     layers = [
-        _traces(line, _kept(line, inside, most), smoothing, limits)
-        for line, inside in zip(lines, insides, strict=True)
+        _build_traces(line, _thin(line, indices, max_points), smoothing, limits)
+        for line, indices in zip(lines, in_window, strict=True)
     ]
-    xs = np.concatenate([[], *(line.x[inside] for line, inside in zip(lines, insides, strict=True))])
+    xs = np.concatenate([[], *(line.x[indices] for line, indices in zip(lines, in_window, strict=True))])
     is_short = unit in ("step", "batch") and (not len(xs) or np.ptp(xs) < 8)
     yaxis: dict[str, Any] = (
         {"tickformat": ".0%", "range": [-0.04, 1.04]}
@@ -135,7 +145,7 @@ def line_chart(
     if limits is not None:
         margin = 0.12 * (limits[1] - limits[0] or 1)
         yaxis["range"] = [limits[0] - margin, limits[1] + margin]
-    elif not is_share and not any(np.nan_to_num(each, posinf=0, neginf=0).any() for each in shown):
+    elif not is_share and not any(np.nan_to_num(each, posinf=0, neginf=0).any() for each in visible):
         yaxis["range"] = [-0.04, 1]
     xaxis = {"title": {"text": unit, "standoff": 12}, **({"dtick": 1} if is_short else {})}
     return LineChart(
@@ -149,41 +159,41 @@ def line_chart(
             xaxis=xaxis,
             yaxis=yaxis,
         ),
-        is_thinned=any(len(inside) > most for inside in insides),
+        is_thinned=any(len(indices) > max_points for indices in in_window),
     )
 
 
-def _listed(values: Values) -> list[float | None]:
+def _to_list(values: Values) -> list[float | None]:
     return [value if math.isfinite(value) else None for value in values.tolist()]
 
 
-def _kept(line: Line, inside: Any, most: int) -> Any:
-    """A band's own extremes are kept too."""
-    is_broken = ~np.isfinite(line.y[inside]) & (line.steps[inside] % 1 == 0)
-    curves = (line.y, *(line.band or ())) if len(inside) > most else (line.y,)
-    kept = [kept_points(each[inside], most // len(curves), is_broken) for each in curves]
-    return inside[np.unique(np.concatenate(kept))]
+def _thin(line: Line, indices: Any, limit: int) -> Any:
+    """Return which of `indices` to draw, keeping the extremes of the line and of its band."""
+    is_broken = ~np.isfinite(line.y[indices]) & (line.steps[indices] % 1 == 0)
+    curves = (line.y, *(line.band or ())) if len(indices) > limit else (line.y,)
+    selected = [kept_points(each[indices], limit // len(curves), is_broken) for each in curves]
+    return indices[np.unique(np.concatenate(selected))]
 
 
-def _traces(line: Line, kept: Any, smoothing: float, limits: Interval | None) -> list[Trace]:
-    """The line itself comes first."""
+def _build_traces(line: Line, indices: Any, smoothing: float, limits: Interval | None) -> list[Trace]:
+    """Return a line's Plotly traces: the line itself first, then its band or raw values, dots and flags."""
     shared = {"type": "scatter", "legendgroup": escape(line.name), "name": escape(line.name)}
     backdrop = {**shared, "mode": "lines", "showlegend": False, "hoverinfo": "skip"}
 
-    def drawn(values: Values) -> Values:
+    def clip(values: Values) -> Values:
         values = np.where(np.isfinite(values), values, np.nan)
-        return values if limits is None else values.clip(*_edges(limits))
+        return values if limits is None else values.clip(*_pad_limits(limits))
 
-    x, y = line.x[kept], drawn((smoothed(line.y, smoothing) if smoothing else line.y)[kept])
+    x, y = line.x[indices], clip((smoothed(line.y, smoothing) if smoothing else line.y)[indices])
     # Only a line with markers can be clicked. A browser is slow to draw many, even unseen ones.
-    has_dots = len(kept) <= _MAX_DOTS
+    has_dots = len(indices) <= _MAX_DOTS
     marker = {"size": 6, "line": {"width": 0}, **({} if has_dots else {"opacity": 0, "maxdisplayed": 1})}
-    facts = zip(line.steps[kept].tolist(), line.y[kept].tolist(), strict=True)
+    facts = zip(line.steps[indices].tolist(), line.y[indices].tolist(), strict=True)
     traces: list[Trace] = [
         {
             **shared,
-            "x": _listed(x),
-            "y": _listed(y),
+            "x": _to_list(x),
+            "y": _to_list(y),
             "customdata": [[line.key, int(step), f"{value:.4g}"] for step, value in facts],
             "hovertemplate": "step %{customdata[1]}: <b>%{customdata[2]}</b>",
             "mode": "lines+markers",
@@ -192,26 +202,30 @@ def _traces(line: Line, kept: Any, smoothing: float, limits: Interval | None) ->
         }
     ]
     if line.band is not None:
-        low, high = (drawn(smoothed(each, smoothing) if smoothing else each)[kept] for each in line.band)
-        traces.append(_band(x, low, high, line.colour, backdrop))
+        low, high = (clip(smoothed(each, smoothing) if smoothing else each)[indices] for each in line.band)
+        traces.append(_build_band(x, low, high, line.colour, backdrop))
     elif smoothing:
-        raw = {"x": _listed(x), "y": _listed(drawn(line.y[kept])), "line": {"color": tint(line.colour, 0.25)}}
+        raw = {
+            "x": _to_list(x),
+            "y": _to_list(clip(line.y[indices])),
+            "line": {"color": tint(line.colour, 0.25)},
+        }
         traces.append(backdrop | raw)
     # A point between two gaps has no line to show it.
     is_there = np.pad(np.isfinite(y), 1)
     if not has_dots and (is_alone := is_there[1:-1] & ~is_there[:-2] & ~is_there[2:]).any():
         dots = {"mode": "markers", "marker": {"size": 6, "color": line.colour}}
-        traces.append({**backdrop, **dots, "x": _listed(x[is_alone]), "y": _listed(y[is_alone])})
-    return traces + _flags(line, kept, limits)
+        traces.append({**backdrop, **dots, "x": _to_list(x[is_alone]), "y": _to_list(y[is_alone])})
+    return traces + _build_flags(line, indices, limits)
 
 
-def _edges(limits: Interval) -> Interval:
+def _pad_limits(limits: Interval) -> Interval:
     margin = 0.08 * (limits[1] - limits[0] or 1)
     return limits[0] - margin, limits[1] + margin
 
 
-def _band(x: Values, low: Values, high: Values, colour: str, backdrop: Trace) -> Trace:
-    """One closed shape for each stretch between gaps."""
+def _build_band(x: Values, low: Values, high: Values, colour: str, backdrop: Trace) -> Trace:
+    """Return a band as one trace, with a closed shape for each stretch between gaps."""
     outline: list[tuple[float, float]] = []
     known = np.flatnonzero(np.isfinite(low) & np.isfinite(high))
     for stretch in np.split(known, np.flatnonzero(np.diff(known) > 1) + 1):
@@ -220,21 +234,16 @@ def _band(x: Values, low: Values, high: Values, colour: str, backdrop: Trace) ->
             *zip(x[stretch][::-1], low[stretch][::-1], strict=True),
             (np.nan, np.nan),
         ]
-    xs, ys = map(_listed, np.array(outline).T)
-    return {
-        **backdrop,
-        "x": xs,
-        "y": ys,
-        "fill": "toself",
-        "fillcolor": tint(colour, 0.18),
-        "line": {"width": 0},
-    }
+    xs, ys = map(_to_list, np.array(outline).T)
+    fill = {"fill": "toself", "fillcolor": tint(colour, 0.18), "line": {"width": 0}}
+    return {**backdrop, "x": xs, "y": ys, **fill}
 
 
-def _flags(line: Line, kept: Any, limits: Interval | None) -> list[Trace]:
-    y, steps = line.y[kept], line.steps[kept]
+def _build_flags(line: Line, indices: Any, limits: Interval | None) -> list[Trace]:
+    """Return markers at the chart's edge for values that are non-finite or off the scale."""
+    y, steps = line.y[indices], line.steps[indices]
     finite = y[np.isfinite(y)]
-    low, high = _edges(limits) if limits else (finite.min(initial=np.inf), finite.max(initial=-np.inf))
+    low, high = _pad_limits(limits) if limits else (finite.min(initial=np.inf), finite.max(initial=-np.inf))
     top = high if np.isfinite(high) else 0.0
     kinds = {
         "x": (~np.isfinite(y) & (steps % 1 == 0), top),  # A gap is a NaN between two steps.
@@ -244,12 +253,12 @@ def _flags(line: Line, kept: Any, limits: Interval | None) -> list[Trace]:
     return [
         {
             "type": "scatter",
-            "x": _listed(line.x[kept][places]),
-            "y": [float(height)] * len(places),
+            "x": _to_list(line.x[indices][flagged]),
+            "y": [float(height)] * len(flagged),
             "name": escape(line.name),
-            "customdata": [[line.key, int(steps[place]), f"{y[place]:.4g}"] for place in places],
+            "customdata": [[line.key, int(steps[index]), f"{y[index]:.4g}"] for index in flagged],
             "hovertemplate": "step %{customdata[1]}: <b>%{customdata[2]}</b>, off the scale",
-            "text": [f" {y[place]:.3g} " for place in places] if len(places) <= 3 else "",
+            "text": [f" {y[index]:.3g} " for index in flagged] if len(flagged) <= 3 else "",
             "textposition": "middle left",
             "mode": "markers+text",
             "marker": {"symbol": symbol, "size": 11, "color": _RED},
@@ -258,11 +267,12 @@ def _flags(line: Line, kept: Any, limits: Interval | None) -> list[Trace]:
             "cliponaxis": False,
         }
         for symbol, (is_flagged, height) in kinds.items()
-        if len(places := np.flatnonzero(is_flagged))
+        if len(flagged := np.flatnonzero(is_flagged))
     ]
 
 
 def mark_best(chart: LineChart, step: int, value: float, key: str) -> None:
+    """Put a star on the best point. `key` is that of the line that it belongs to."""
     marker = {"symbol": "star", "size": 15, "color": PALETTE[1], "line": {"width": 1}}
     point = {"x": [step], "y": [value], "customdata": [[key, step]]}
     chart.traces.append(
@@ -270,17 +280,20 @@ def mark_best(chart: LineChart, step: int, value: float, key: str) -> None:
     )
 
 
-def shade(chart: LineChart, outages: Sequence[Outage]) -> None:
-    """Over the steps that had to wait for the server."""
-    look = {"type": "rect", "layer": "below", "fillcolor": tint(_RED, 0.18), "line": {"width": 0}}
+def shade_outages(chart: LineChart, outages: Sequence[Outage]) -> None:
+    """Shade the steps at which the run had to wait for its server."""
+    style = {"type": "rect", "layer": "below", "fillcolor": tint(_RED, 0.18), "line": {"width": 0}}
     chart.layout["shapes"] = [
-        {**look, "x0": step - 0.5, "x1": step + 0.5, "y0": 0, "y1": 1, "yref": "paper"}
+        {**style, "x0": step - 0.5, "x1": step + 0.5, "y0": 0, "y1": 1, "yref": "paper"}
         for step in sorted({outage.step for outage in outages})[-_MAX_SHADED:]
     ]
 
 
 def draw(chart: go.Figure | LineChart, key: str, on_click: Callable[[str, int], None] | None = None) -> None:
-    """`on_click` gets a line's key and the step. It is a callback, since new data resets a selection."""
+    """Draw a chart. A click on a point calls `on_click` with its line's key and its step.
+
+    The click comes as a callback, not as a return value, because new data resets a chart's selection.
+    """
     figure = chart.figure if isinstance(chart, LineChart) else chart
     # The "share" button would upload the chart to Plotly's servers.
     config = {"displaylogo": False, "modeBarButtons": [["zoom2d", "pan2d", "resetScale2d", "toImage"]]}
@@ -288,9 +301,9 @@ def draw(chart: go.Figure | LineChart, key: str, on_click: Callable[[str, int], 
         st.plotly_chart(figure, key=key, config=config)
         return
 
-    def clicked() -> None:
+    def on_select() -> None:
         for point in st.session_state[key].selection.points[:1]:
-            data = point["customdata"]  # A list, or a mapping of its places.
+            data = point["customdata"]  # A list, or a mapping keyed by position.
             on_click(*(data[:2] if isinstance(data, list) else (data["0"], data["1"])))
 
-    st.plotly_chart(figure, key=key, config=config, on_select=clicked, selection_mode="points")
+    st.plotly_chart(figure, key=key, config=config, on_select=on_select, selection_mode="points")

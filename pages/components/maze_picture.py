@@ -1,4 +1,4 @@
-"""A maze, drawn with the path that was walked."""
+"""A picture of a maze and the path that was walked through it."""
 
 from contextlib import suppress
 from itertools import pairwise
@@ -17,14 +17,14 @@ class _Maze(BaseModel):
     status: str
 
 
-def maze_picture(observation: JsonObject) -> str | None:
-    """None for an observation of anything else."""
+def render_maze(observation: JsonObject) -> str | None:
+    """Return the observation as an HTML picture, or None if it is not a maze's."""
     with suppress(ValidationError):
-        return _draw(_Maze.model_validate(observation))
+        return _render_grid(_Maze.model_validate(observation))
     return None
 
 
-def _draw(maze: _Maze) -> str:
+def _render_grid(maze: _Maze) -> str:
     arrows = {a: _ARROWS.get((b[0] - a[0], b[1] - a[1]), "") for a, b in pairwise(maze.path)}
     end = maze.path[-1] if maze.path and maze.status != "waiting" else None
     rows = []

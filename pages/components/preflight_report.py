@@ -1,11 +1,11 @@
-"""A preflight, on the endpoint page and on a run's."""
+"""A preflight's verdict, findings and baselines, as the endpoint page and a run's page show them."""
 
 import pandas as pd
 import streamlit as st
 
 from rollboard.backend.schemas import formatting
 from rollboard.backend.schemas.endpoints import Preflight, Severity
-from rollboard.pages.components.widgets import Tone, figures, notice
+from rollboard.pages.components.widgets import Tone, notice, stat_row
 
 _TONES: dict[Severity, Tone] = {"error": "bad", "eval_only": "bad", "warning": "warning", "note": "neutral"}
 
@@ -13,15 +13,12 @@ _TONES: dict[Severity, Tone] = {"error": "bad", "eval_only": "bad", "warning": "
 def show(report: Preflight) -> None:
     st.subheader(formatting.preflight_verdict(report), anchor=False)
     if report.ok:
-        figures({**formatting.preflight_facts(report), "Checked in": f"{report.seconds:.1f} s"})
+        stat_row({**formatting.preflight_facts(report), "Checked in": f"{report.seconds:.1f} s"})
     findings, baselines = st.columns([4, 3], gap="large")
     with findings:
         for finding in sorted(report.findings, key=lambda each: list(_TONES).index(each.severity)):
-            notice(
-                _TONES[finding.severity],
-                f"{formatting.heading(finding.code)} · {formatting.SEVERITIES[finding.severity]}",
-                finding.message,
-            )
+            heading = f"{formatting.heading(finding.code)} · {formatting.SEVERITIES[finding.severity]}"
+            notice(_TONES[finding.severity], heading, finding.message)
         if not report.findings:
             notice("good", "No findings")
     if report.baselines:

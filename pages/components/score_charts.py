@@ -1,4 +1,4 @@
-"""A comparison's figures: bars with intervals, and the heat map."""
+"""The charts of a policy comparison: bars with confidence intervals, and the heat map."""
 
 import zlib
 from collections.abc import Callable, Sequence
@@ -12,7 +12,7 @@ import streamlit as st
 
 from rollboard.backend.analysis.tables import scenario_names
 from rollboard.backend.schemas.runs import Comparison, Interval, PolicyScore, Score
-from rollboard.pages.components.charts import PALETTE, figure_of, tint
+from rollboard.pages.components.charts import PALETTE, build_figure, tint
 
 _POLICY_COLOURS = {"base": "#8d96a7", "trained": PALETTE[0], "warm-start": PALETTE[1], "expert": PALETTE[2]}
 _RUN_PATTERNS = ("", "/", ".", "x", "-")
@@ -21,6 +21,8 @@ _LABEL_CHARACTERS = 36
 
 @dataclass(frozen=True)
 class Measure:
+    """A quantity to chart: how to read it and its interval from a score, and how to format it."""
+
     value: Callable[[Score], float | None]
     format: str = ".2f"
     interval: Callable[[Score], Interval | None] = lambda _: None
@@ -35,8 +37,8 @@ SUCCESS = Measure(lambda score: score.success_rate, ".0%", lambda score: score.s
 REWARD = Measure(lambda score: score.mean_reward, ".2f", lambda score: score.reward_interval)
 
 
-def measures(comparison: Comparison) -> dict[str, Measure]:
-    """Those that some policy has a value for."""
+def available_measures(comparison: Comparison) -> dict[str, Measure]:
+    """Return, by label, the measures for which at least one policy has a value."""
 
     def column(name: str) -> Measure:
         return Measure(lambda score: score.columns.get(name))
@@ -58,7 +60,10 @@ def measures(comparison: Comparison) -> dict[str, Measure]:
 
 
 def policy_colours(policies: Sequence[PolicyScore]) -> dict[str, str]:
-    """By name. A policy keeps its colour from page to page, unless another here would have the same."""
+    """Return a colour for each policy's name.
+
+    A policy keeps its colour from page to page, unless another in `policies` would get the same one.
+    """
     spare = [colour for colour in PALETTE if colour not in _POLICY_COLOURS.values()]
     colours = dict(_POLICY_COLOURS)
     for kind in sorted({policy.policy for policy in policies} - colours.keys()):
@@ -67,22 +72,23 @@ def policy_colours(policies: Sequence[PolicyScore]) -> dict[str, str]:
     return {policy.name: colours[policy.policy] for policy in policies}
 
 
-def overall_bars(policies: Sequence[PolicyScore], measure: Measure) -> go.Figure:
-    colours, places = policy_colours(policies), list(range(len(policies)))
+def build_overall_bars(policies: Sequence[PolicyScore], measure: Measure) -> go.Figure:
+    """Build a chart with one horizontal bar for each policy."""
+    colours, positions = policy_colours(policies), list(range(len(policies)))
     values = [measure.value(policy) for policy in policies]
     bars = go.Bar(
         x=values,
-        y=places,
+        y=positions,
         orientation="h",
         marker={"color": [colours[policy.name] for policy in policies]},
-        error_x=_whiskers(policies, measure),
-        hovertext=[_hover(policy.label, policy, measure) for policy in policies],
+        error_x=_error_bars(policies, measure),
+        hovertext=[_hover_text(policy.label, policy, measure) for policy in policies],
         hoverinfo="text",
     )
-    # On an axis of their own, at the right edge. As annotations, many would take seconds to draw.
-    figures = go.Scatter(
-        x=[1] * len(places),
-        y=places,
+    # The values sit at the right edge, on an axis of their own. Many annotations would take seconds to draw.
+    value_labels = go.Scatter(
+        x=[1] * len(positions),
+        y=positions,
         xaxis="x2",
         mode="text",
         text=["  -" if value is None else f"  <b>{value:{measure.format}}</b>" for value in values],
@@ -90,19 +96,20 @@ def overall_bars(policies: Sequence[PolicyScore], measure: Measure) -> go.Figure
         cliponaxis=False,
         hoverinfo="skip",
     )
-    return figure_of(
-        [bars, figures],
+    return build_figure(
+        [bars, value_labels],
         50 + 38 * len(policies),
         False,
         bargap=0.35,
         margin={"l": 0, "r": 56, "t": 0, "b": 0},
         xaxis={"showgrid": True, **({"tickformat": ".0%", "range": [0, 1.01]} if measure.is_share else {})},
         xaxis2={"overlaying": "x", "range": [0, 1], "visible": False, "fixedrange": True},
-        yaxis={**_named([policy.label for policy in policies]), "range": [len(policies) - 0.5, -0.5]},
+        yaxis={**_label_axis([policy.label for policy in policies]), "range": [len(policies) - 0.5, -0.5]},
     )
 
 
-def scenario_bars(comparison: Comparison, measure: Measure) -> go.Figure:
+def build_scenario_bars(comparison: Comparison, measure: Measure) -> go.Figure:
+    """Build a bar chart grouped by scenario. Colour marks the policy, and pattern marks its run."""
     names, colours = scenario_names(comparison), policy_colours(comparison.policies)
     runs = dict.fromkeys(policy.run_id for policy in comparison.policies)
     patterns = dict(zip(runs, cycle(_RUN_PATTERNS)))
@@ -112,33 +119,38 @@ def scenario_bars(comparison: Comparison, measure: Measure) -> go.Figure:
             y=[measure.value(score) for score in policy.scenarios],
             name=escape(policy.label),
             marker={"color": colours[policy.name], "pattern": {"shape": patterns[policy.run_id]}},
-            error_y=_whiskers(policy.scenarios, measure),
+            error_y=_error_bars(policy.scenarios, measure),
             hovertext=[
-                _hover(f"{policy.label} on {score.name}", score, measure) for score in policy.scenarios
+                _hover_text(f"{policy.label} on {score.name}", score, measure) for score in policy.scenarios
             ],
             hoverinfo="text",
         )
         for policy in comparison.policies
     ]
     yaxis = {"tickformat": ".0%", "range": [0, 1.03]} if measure.is_share else {}
-    return figure_of(traces, 340, True, barmode="group", bargap=0.25, xaxis=_named(names), yaxis=yaxis)
+    return build_figure(
+        traces, 340, True, barmode="group", bargap=0.25, xaxis=_label_axis(names), yaxis=yaxis
+    )
 
 
-def heat_map(comparison: Comparison, measure: Measure) -> go.Figure:
+def build_heat_map(comparison: Comparison, measure: Measure) -> go.Figure:
+    """Build a heat map with a row for each scenario and a column for each policy."""
     names, policies = scenario_names(comparison), comparison.policies
     scores = [
         [{each.name: each for each in policy.scenarios}.get(name) for policy in policies] for name in names
     ]
     values = [[None if score is None else measure.value(score) for score in row] for row in scores]
+    known = [value for row in values for value in row if value is not None]
+    low, high = min([0, *known]), max(known, default=1)
     colour = PALETTE[5] if measure.is_bad else PALETTE[0]
     cells = go.Heatmap(
         z=values,
         text=[["" if value is None else f"{value:{measure.format}}" for value in row] for row in values],
         texttemplate="%{text}",
-        textfont={"size": 14, "color": _ink()},
+        textfont={"size": 14, "color": _text_colour()},
         hovertext=[
             [
-                score and _hover(f"{p.label} on {score.name}", score, measure)
+                score and _hover_text(f"{p.label} on {score.name}", score, measure)
                 for p, score in zip(policies, row, strict=True)
             ]
             for row in scores
@@ -149,44 +161,39 @@ def heat_map(comparison: Comparison, measure: Measure) -> go.Figure:
         showscale=False,
         xgap=3,
         ygap=3,
-        **_colour_range(measure, [value for row in values for value in row if value is not None]),
+        zmin=low,
+        zmax=1 if measure.is_share or high <= low else high,
     )
     frame = {"showgrid": False, "zeroline": False, "fixedrange": True}
-    xaxis = {**_named([policy.label for policy in policies]), **frame, "side": "top"}
-    yaxis = {**_named(names), **frame, "autorange": "reversed"}
-    return figure_of(
-        [cells], 50 + (42 if len(names) < 12 else 24) * len(names), False, xaxis=xaxis, yaxis=yaxis
-    )
+    xaxis = {**_label_axis([policy.label for policy in policies]), **frame, "side": "top"}
+    yaxis = {**_label_axis(names), **frame, "autorange": "reversed"}
+    height = 50 + (42 if len(names) < 12 else 24) * len(names)
+    return build_figure([cells], height, False, xaxis=xaxis, yaxis=yaxis)
 
 
-def _colour_range(measure: Measure, values: list[float]) -> dict[str, float]:
-    low, high = min(0, *values, 0), max(values, default=1)
-    return {"zmin": low, "zmax": 1 if measure.is_share or high <= low else high}
-
-
-def _ink() -> str:
+def _text_colour() -> str:
     return "#e7e9f2" if st.context.theme.type == "dark" else "#1b2033"
 
 
-def _named(names: Sequence[str]) -> dict[str, Any]:
-    """Places with labels, so that names which are cut to the same text stay apart."""
+def _label_axis(names: Sequence[str]) -> dict[str, Any]:
+    """Return axis settings that label positions 0, 1, ..., so names shortened to the same text stay apart."""
     half = _LABEL_CHARACTERS // 2
     cut = [name if len(name) <= _LABEL_CHARACTERS else f"{name[:half]}…{name[-half:]}" for name in names]
     return {"tickvals": list(range(len(names))), "ticktext": [*map(escape, cut)], "tickfont": {"size": 13}}
 
 
-def _whiskers(scores: Sequence[Score], measure: Measure) -> dict[str, Any]:
+def _error_bars(scores: Sequence[Score], measure: Measure) -> dict[str, Any]:
     spans = [(measure.value(score) or 0, measure.interval(score)) for score in scores]
     return {
         "array": [interval and interval[1] - value for value, interval in spans],
         "arrayminus": [interval and value - interval[0] for value, interval in spans],
-        "color": _ink(),
+        "color": _text_colour(),
         "thickness": 1.5,
         "width": 4,
     }
 
 
-def _hover(subject: str, score: Score, measure: Measure) -> str:
+def _hover_text(subject: str, score: Score, measure: Measure) -> str:
     value, interval = measure.value(score), measure.interval(score)
     span = " ({1:{0}} to {2:{0}})".format(measure.format, *interval) if interval else ""
     shown = "not measured" if value is None else f"<b>{value:{measure.format}}</b>{span}"

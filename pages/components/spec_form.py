@@ -1,4 +1,9 @@
-"""Widgets for a spec's settings. Their kinds, help and defaults all come from the spec."""
+"""Form widgets generated from the run spec.
+
+A setting's type picks its widget, its description becomes the help, and its default comes from the task's
+preset. So a setting that is added to a section of the spec needs no form code. Settings go by their dotted
+names, such as `grpo.learning_rate`, which are the keys of `FIELDS`.
+"""
 
 from collections.abc import Sequence
 from typing import Any, Literal, get_args, get_origin
@@ -7,37 +12,46 @@ import streamlit as st
 
 from rollboard.backend.config.building import Values, build_spec, flatten, spec_fields
 from rollboard.backend.schemas.runs import TaskInfo
+from rollboard.pages.components.widgets import grid_cells
 
 FIELDS = dict(spec_fields())
-_COLUMNS = 3
 _ACRONYMS = {"api": "API", "json": "JSON", "url": "URL", "vllm": "vLLM"}
 
 
 class SpecForm:
-    """Widgets are keyed by task, preset and default, so a change to any of them loads new values."""
+    """Draws widgets for a spec's settings, and collects what was entered in `values`, by dotted name.
+
+    Make a new one on each draw, then call `field` or `grid` for the settings to offer. Entries are not
+    validated here: the runner checks the finished spec. Widgets are keyed by task, preset, origin and
+    default, so a change to any of them loads new values.
+    """
 
     def __init__(self, task: TaskInfo, preset: str, start: Values | None = None, origin: str = "") -> None:
-        """`start` is another run's settings or a recipe's, which `origin` names."""
+        """Take the defaults from `start` (another run's settings, or a recipe's), else from the preset.
+
+        `origin` names where `start` came from.
+        """
         self.task = task
         self.values: dict[str, Any] = {"task": task.name, "preset": preset}
         spec = build_spec(start or self.values, task.presets)
         self._defaults, self.trl, self.origin = flatten(spec.model_dump()), spec.trl, origin
         self._prefix = f"{task.name}-{preset}{origin}"
 
-    def prefer(self, name: str, default: Any) -> None:
+    def set_default(self, name: str, default: Any) -> None:
+        """Replace a setting's default. Call this before drawing its widget."""
         self._defaults[name] = default
 
     def default(self, name: str) -> Any:
         return self._defaults[name]
 
     def grid(self, names: Sequence[str]) -> None:
-        for start in range(0, len(names), _COLUMNS):
-            row = st.columns(_COLUMNS, vertical_alignment="bottom")
-            for column, name in zip(row, names[start : start + _COLUMNS], strict=False):
-                with column:
-                    self.field(name)
+        """Draw the settings' widgets, three to a row."""
+        for name, cell in zip(names, grid_cells(3, vertical_alignment="bottom"), strict=False):
+            with cell:
+                self.field(name)
 
     def field(self, name: str, label: str = "", choices: Sequence[str] = ()) -> None:
+        """Draw one setting's widget and record its value. `choices` narrows those of a Literal setting."""
         field, value = FIELDS[name], self._defaults[name]
         words = name.rpartition(".")[2].capitalize().split("_")
         label = label or " ".join(_ACRONYMS.get(word.lower(), word) for word in words)
@@ -59,7 +73,5 @@ class SpecForm:
             self.values[name] = text.replace(",", " ").split()
         else:
             # Decimals are typed as text too: a number box would round 5e-6 and step it by 0.01.
-            text = st.text_input(
-                label, f"{value:.15g}" if isinstance(value, float) else value or "", **options
-            )
-            self.values[name] = text.strip() or None
+            text = f"{value:.15g}" if isinstance(value, float) else value or ""
+            self.values[name] = st.text_input(label, text, **options).strip() or None

@@ -1,14 +1,19 @@
-"""Pieces that several pages use. Streamlit's Markdown would fetch images, so outside text is escaped HTML."""
+"""Small widgets that several pages use, and the lookups that fill them.
+
+Streamlit's Markdown would fetch any image that a text names. So untrusted text is drawn as escaped HTML, or
+goes through `escape_markdown` where Streamlit insists on Markdown.
+"""
 
 import hashlib
 import re
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from html import escape
 from itertools import groupby
 from typing import Any, Literal
 
 import pandas as pd
 import streamlit as st
+from streamlit.delta_generator import DeltaGenerator
 
 from rollboard.backend.client.public import Client
 from rollboard.backend.core.errors import NotFound
@@ -26,9 +31,9 @@ from rollboard.backend.schemas.runs import (
     TaskInfo,
     is_episode_number,
 )
-from rollboard.pages.components.navigation import anchor, go_to, link
+from rollboard.pages.components.navigation import go_to, link, render_link
 from rollboard.pages.components.score_charts import policy_colours
-from rollboard.pages.data.connection import client, shared
+from rollboard.pages.data.connection import client, fetch_cached
 
 Tone = Literal["good", "bad", "warning", "neutral"]
 
@@ -47,21 +52,24 @@ STATUS_COLOURS: dict[Status, Literal["gray", "blue", "orange", "green", "red"]] 
 
 
 def title(text: str, details: Sequence[str] = ()) -> None:
+    """Draw a page's title, with a muted line of details under it. Safe for untrusted text."""
     st.html(
         f'<h1 class="rb-title">{escape(text)}</h1><div class="rb-muted">{escape(" · ".join(details))}</div>'
     )
 
 
 def notice(tone: Tone, heading: str, body: str = "") -> None:
+    """Draw a coloured message box. Safe for untrusted text; a `rollboard ...` command is set as code."""
     body = _COMMAND.sub(r"<code>\1</code>", escape(body))
     st.html(f'<div class="rb-notice rb-{tone}" role="status"><b>{escape(heading)}</b><div>{body}</div></div>')
 
 
 def alert_notices(run_id: str, alerts: Sequence[Alert], tone: Tone = "warning") -> None:
+    """Draw a notice for each alert, with its advice and a link to the replies behind it."""
     for alert in alerts:
         since = f" · from step {alert.step}" if alert.step and alert.advice else ""
         advice = f"<div><i>Try:</i> {escape(alert.advice)}</div>" if alert.advice else ""
-        replies = alert.replies and anchor(
+        replies = alert.replies and render_link(
             "See the replies", "groups", run=run_id, **alert.replies.as_query()
         )
         heading = escape(formatting.heading(alert.code))
@@ -71,20 +79,22 @@ def alert_notices(run_id: str, alerts: Sequence[Alert], tone: Tone = "warning") 
         )
 
 
-def introduce(steps: Mapping[str, str]) -> None:
-    """Our own words only: these are Markdown."""
+def intro_cards(steps: Mapping[str, str]) -> None:
+    """Draw a row of cards from headings and texts. They are Markdown, so pass no untrusted text."""
     for column, (heading, text) in zip(st.columns(len(steps), border=True), steps.items(), strict=True):
         column.markdown(f"**{heading}**")
         column.caption(text)
 
 
-def ways_to_begin() -> None:
+def start_links() -> None:
+    """Draw links to start or import a run, for a page that has nothing to show yet."""
     with st.container(horizontal=True):
         link("launch", "Start a run", "add")
         link("import", "Import one", "upload")
 
 
-def figures(values: Mapping[str, str]) -> None:
+def stat_row(values: Mapping[str, str]) -> None:
+    """Draw a row of labelled values."""
     cells = (
         f'<div><div class="rb-muted">{escape(name)}</div><b>{escape(value)}</b></div>'
         for name, value in values.items()
@@ -92,18 +102,27 @@ def figures(values: Mapping[str, str]) -> None:
     st.html(f'<div class="rb-facts">{"".join(cells)}</div>')
 
 
-def as_label(text: str) -> str:
-    """For a widget's label or help, which is always Markdown."""
+def grid_cells(columns: int, **options: Any) -> Iterator[DeltaGenerator]:
+    """Yield a grid's cells without end, adding a row of `st.columns` whenever one is needed.
+
+    Put it last in a `zip`, so that no empty row is drawn after the last item.
+    """
+    while True:
+        yield from st.columns(columns, **options)
+
+
+def escape_markdown(text: str) -> str:
+    """Escape `text` for a widget's label, help or caption, which Streamlit always reads as Markdown."""
     return re.sub(
         r"[^\w\s,']|(?<![^\W_])_", lambda mark: "\\" + mark[0] if mark[0].isascii() else mark[0], text
     )
 
 
-def saved_adapters(task: str | None = None) -> dict[str, str]:
-    """Each one's reference, and its name for a list."""
+def checkpoint_choices(task: str | None = None) -> dict[str, str]:
+    """Return finished runs' checkpoints, as labels by `RUN:CHECKPOINT` reference, optionally for one task."""
     return {
         f"{run.id}:{checkpoint.name}": f"{run.name} ({run.id}): {checkpoint.name}"
-        for run in shared(Client.runs)
+        for run in fetch_cached(Client.runs)
         for checkpoint in sorted(run.checkpoints, key=lambda each: each.name != "trained")
         if run.is_finished and task in (None, run.task)
     }
@@ -114,20 +133,22 @@ def result_tone(episode: EpisodeSummary) -> Tone:
     return tones.get(formatting.result(episode), "neutral")
 
 
-def linked_episode(name: str) -> StoredEpisode:
+def load_linked_episode(name: str) -> StoredEpisode:
+    """Return the episode whose id is in the query parameter `name`. Raises NotFound if there is none."""
     if not is_episode_number(number := st.query_params.get(name, "")):
         raise NotFound("This link names no episode.")
-    return shared(Client.episode, int(number))
+    return fetch_cached(Client.episode, int(number))
 
 
 def policy_cards(comparison: Comparison) -> None:
+    """Draw a card with each policy's scores, in one row for each run."""
     colours = policy_colours(comparison.policies)
     for _, of_one_run in groupby(comparison.policies, key=lambda policy: policy.run_id):
-        cards = "".join(_policy_card(policy, colours[policy.name]) for policy in of_one_run)
+        cards = "".join(_render_policy_card(policy, colours[policy.name]) for policy in of_one_run)
         st.html(f'<div class="rb-cards">{cards}</div>')
 
 
-def _policy_card(policy: PolicyScore, colour: str) -> str:
+def _render_policy_card(policy: PolicyScore, colour: str) -> str:
     counts = f"{policy.scored} scored ({policy.invalid} invalid), {policy.unscored} unscored"
     figure, label = formatting.number(policy.mean_reward), "mean reward"
     detail = "Success is not defined" if policy.scored else "No episode was scored"
@@ -141,17 +162,23 @@ def _policy_card(policy: PolicyScore, colour: str) -> str:
     )
 
 
-def key_for(name: str, rows: object) -> str:
-    """A table's selection is a position, so its key must change whenever its rows do."""
+def hashed_key(name: str, rows: object) -> str:
+    """Return a widget key that changes whenever `rows` does, which resets the widget.
+
+    A table needs one because its selection is a position, which would point at another row.
+    """
     return f"{name}-{hashlib.sha256(repr(rows).encode()).hexdigest()[:12]}"
 
 
-def clicked_cell(name: str, table: Any, rows: object, **options: Any) -> tuple[int, str] | None:
-    """`rows` identifies the table's rows."""
+def clickable_table(name: str, table: Any, rows: object, **options: Any) -> tuple[int, str] | None:
+    """Draw a table, and return the clicked cell's row number and column name, if any.
+
+    `rows` identifies the table's rows: when it changes, the selection is cleared.
+    """
     with st.container(key=name):
         event = st.dataframe(
             table,
-            key=key_for(name, rows),
+            key=hashed_key(name, rows),
             on_select="rerun",
             selection_mode="single-cell",
             hide_index=True,
@@ -162,42 +189,48 @@ def clicked_cell(name: str, table: Any, rows: object, **options: Any) -> tuple[i
 
 
 def replay_table(name: str, table: Any, episode_ids: Sequence[dict[str | None, int]], **options: Any) -> None:
-    """A click replays the row's episode: that of the clicked column, else the one under None."""
-    if cell := clicked_cell(name, table, episode_ids, **options):
+    """Draw a table in which a click opens an episode.
+
+    `episode_ids` maps each row's column names to episodes. Other columns open the one under None.
+    """
+    if cell := clickable_table(name, table, episode_ids, **options):
         go_to("episode", id=str(episode_ids[cell[0]].get(cell[1], episode_ids[cell[0]][None])))
 
 
-def open_tab(key: str, tabs: Mapping[str, Callable[[], None]]) -> None:
-    """Only the open one is drawn. It stays open when another tab joins the row."""
-    # Other names, or another default, make it a new widget. So the default changes only with the names.
+def lazy_tabs(key: str, tabs: Mapping[str, Callable[[], None]]) -> None:
+    """Draw a row of tabs, calling only the open tab's function. It stays open when another tab is added."""
+    # New names or a new default make a new widget, so change the default only when the names change.
     names, default = st.session_state.get(f"{key}-row", ([], None))
     if names != list(tabs) or key not in st.session_state:
         default = chosen if (chosen := st.session_state.get(key)) in tabs else None
     st.session_state[f"{key}-row"] = list(tabs), default
-    made = st.tabs(list(tabs), default=default, key=key, on_change="rerun")
-    for tab, draw in zip(made, tabs.values(), strict=True):
+    containers = st.tabs(list(tabs), default=default, key=key, on_change="rerun")
+    for tab, draw in zip(containers, tabs.values(), strict=True):
         if tab.open:
             with tab:
                 draw()
 
 
-def whole_runs(references: Iterable[str]) -> list[Run]:
-    return [shared(Client.run, each) for each in references]
+def load_runs(references: Iterable[str]) -> list[Run]:
+    """Return the full record, not just the summary, of each run."""
+    return [fetch_cached(Client.run, each) for each in references]
 
 
-def choose_runs(offered: Sequence[RunSummary]) -> list[Run]:
-    """The link holds the choice, as `run`. A page that is opened without one takes the newest on offer."""
-    if "run" not in st.query_params and offered and key_for("chosen-runs", []) not in st.session_state:
+def select_runs(offered: Sequence[RunSummary]) -> list[Run]:
+    """Draw a picker of runs, and return the chosen ones.
+
+    The choice is kept in the URL as `run`. A page that is opened without one starts with the first run
+    offered, which is the newest.
+    """
+    if "run" not in st.query_params and offered and hashed_key("chosen-runs", []) not in st.session_state:
         st.query_params["run"] = offered[0].id
-    linked = {run.id: run for run in whole_runs(st.query_params.get_all("run")[:MAX_COMPARED_RUNS])}
-    names, key = (
-        {run.id: run.name for run in (*offered, *linked.values())},
-        key_for("chosen-runs", list(linked)),
-    )
+    linked = {run.id: run for run in load_runs(st.query_params.get_all("run")[:MAX_COMPARED_RUNS])}
+    names = {run.id: run.name for run in (*offered, *linked.values())}
+    key = hashed_key("chosen-runs", list(linked))
 
     def remember() -> None:
         st.query_params["run"] = chosen = st.session_state[key]
-        st.session_state[key_for("chosen-runs", chosen)] = chosen
+        st.session_state[hashed_key("chosen-runs", chosen)] = chosen
 
     st.session_state[key] = list(linked)
     st.multiselect(
@@ -212,18 +245,23 @@ def choose_runs(offered: Sequence[RunSummary]) -> list[Run]:
 
 
 def scripted_policies(task: TaskInfo) -> list[str]:
+    """Return the names of the task's policies that need no model."""
     return [name for name, has in (("expert", task.has_expert), ("random", task.has_random)) if has]
 
 
 def policy_choices(run: Run) -> dict[str, str]:
-    """Who could play a run's task, with names for a list. Checkpoints are those of runs on that task."""
+    """Return the policies that could play a run's task, as labels by reference.
+
+    Only checkpoints of runs on that same task are offered.
+    """
     task = next((each for each in client().known_tasks() if each.name == run.task), None)
     scripts = scripted_policies(task) if task else ["random"]
     functions = [name for file in client().tasks_folder().files for name in file.policies]
     named = [*scripts, "base", *functions]
-    return {**dict(zip(named, named, strict=True)), **saved_adapters(run.task)}
+    return {**dict(zip(named, named, strict=True)), **checkpoint_choices(run.task)}
 
 
 def facts_table(facts: dict[str, Any]) -> None:
+    """Draw a two-column table of names and values."""
     frame = pd.DataFrame({"Fact": list(facts), "Value": [str(value) for value in facts.values()]})
     st.dataframe(frame, hide_index=True, height="content")

@@ -1,4 +1,11 @@
-"""The pages' client, and keeping a page up to date through it."""
+"""The pages' connection to the runner, and the polling that keeps a page up to date.
+
+A page calls `client()` to act, and `fetch_cached` to read stored data. To stay live it then calls
+`redraw_on_change` with what it drew and a way to fetch that again. The timer is a Streamlit fragment, which
+reruns without the rest of the page. Each tick refreshes the store's version, so while that is unchanged a
+`fetch_cached` call makes no request and nothing is redrawn. `PollThrottle` slows the timers as more pages
+open, to leave the CPU to training.
+"""
 
 import os
 import threading
@@ -16,47 +23,56 @@ import streamlit as st
 from rollboard.backend.client.internal import ArchiveClient
 from rollboard.backend.core.errors import RollboardError, RunnerUnreachable
 from rollboard.backend.core.home import Home, runner_url
-from rollboard.pages.data.cache import StoreVersion, kept
+from rollboard.pages.data.cache import StoreVersion, get_or_compute
 
-# Of one core, for the redraws of all live pages but one.
+# The share of one core that redraws may use, for all live pages but one.
 _CPU_SHARE = 0.03
-_SLOWEST_SECONDS = 15.0
-_USUAL_REDRAW_SECONDS = 0.015  # Until some have been timed.
+_MAX_INTERVAL_SECONDS = 15.0
+_DEFAULT_REDRAW_SECONDS = 0.015  # Assumed until some redraws have been timed.
 
 T = TypeVar("T")
 
 _shared_client = lru_cache(maxsize=4)(ArchiveClient)
-_version_of = lru_cache(maxsize=4)(StoreVersion)
-_HAS_NEWS = "has_news"
+_store_version = lru_cache(maxsize=4)(StoreVersion)
+_IS_REDRAW = "is_redraw"
 _RETRY_SECONDS = 2.0
 
 
-class Pace:
+class PollThrottle:
+    """Chooses polling intervals so that many live pages together use little CPU.
+
+    A single page polls as fast as it asks to. With others open, the interval grows with their number and with
+    the recent cost of a redraw, up to `_MAX_INTERVAL_SECONDS`.
+    """
+
     def __init__(self) -> None:
-        self._due: dict[Hashable, float] = {}  # When each page counts as closed, unless it is heard from.
-        self._costs = deque([_USUAL_REDRAW_SECONDS], maxlen=20)
+        self._due: dict[Hashable, float] = {}  # When each page counts as closed, unless it polls again.
+        self._costs = deque([_DEFAULT_REDRAW_SECONDS], maxlen=20)
         self._lock = threading.Lock()
 
-    def redrew(self, cpu_seconds: float) -> None:
+    def record_redraw(self, cpu_seconds: float) -> None:
         with self._lock:
             self._costs.append(cpu_seconds)
 
-    def heard_from(self, page: Hashable, interval: float) -> None:
+    def record_poll(self, page: Hashable, interval: float) -> None:
+        """Count `page` as open until its next poll is overdue."""
         with self._lock:
             self._due[page] = time.monotonic() + 1.5 * interval + 1
 
     def interval(self, page: Hashable, fastest: float) -> float:
+        """Return the seconds that `page` should wait between polls, at least `fastest`."""
         with self._lock:
             now = time.monotonic()
             self._due = {each: due for each, due in self._due.items() if due > now}
             others = len(self._due.keys() - {page})
-            return max(fastest, min(_SLOWEST_SECONDS, others * fmean(self._costs) / _CPU_SHARE))
+            return max(fastest, min(_MAX_INTERVAL_SECONDS, others * fmean(self._costs) / _CPU_SHARE))
 
 
-_pace = Pace()
+_throttle = PollThrottle()
 
 
 def client() -> ArchiveClient:
+    """Return the client that all pages share. Raises RunnerUnreachable if no runner is up."""
     home = Home.from_environment()
     if (url := runner_url(home)) is None:
         raise RunnerUnreachable(f"No runner is up for {home.path}.")
@@ -64,81 +80,93 @@ def client() -> ArchiveClient:
 
 
 def is_runner_elsewhere() -> bool:
-    """Its paths may then mean nothing on this machine."""
+    """Return whether ROLLBOARD_URL is set, in which case the runner's paths may not exist here."""
     return bool(os.environ.get("ROLLBOARD_URL"))
 
 
-def shared(ask: Callable[..., T], *arguments: Hashable) -> T:
-    """`ask(client, *arguments)`, for all pages until the store changes. It must depend on that alone."""
+def fetch_cached(query: Callable[..., T], *arguments: Hashable) -> T:
+    """Return `query(client(), *arguments)`, cached for all pages until the store changes.
+
+    For example, `fetch_cached(Client.run, run_id)`. The result must depend only on the arguments and the
+    store, and must not be mutated.
+    """
     runner = client()
-    return kept((ask, arguments), (runner, _version_of(runner).seen), lambda: ask(runner, *arguments))
+    version = (runner, _store_version(runner).value)
+    return get_or_compute((query, arguments), version, lambda: query(runner, *arguments))
 
 
 @contextmanager
-def drawing() -> Iterator[None]:
-    """Around each draw of a page."""
-    is_redraw, started = st.session_state.pop(_HAS_NEWS, False), time.thread_time()
+def track_draw() -> Iterator[None]:
+    """Wrap one draw of a page.
+
+    A visit or a click first refreshes the store's version. A redraw that a poll asked for has just done so,
+    and is timed for the throttle instead.
+    """
+    is_redraw, started = st.session_state.pop(_IS_REDRAW, False), time.thread_time()
     if not is_redraw:
-        _version_of(client()).look(is_poll=False)
+        _store_version(client()).refresh(is_poll=False)
     yield
     if is_redraw:
-        _pace.redrew(time.thread_time() - started)
+        _throttle.record_redraw(time.thread_time() - started)
 
 
-def redraw_on_change(shown: object, fetch: Callable[[], object], seconds: float) -> None:
-    """Poll cheaply, and draw the page again only when `fetch` differs from what it shows."""
+def redraw_on_change(current: object, fetch: Callable[[], object], seconds: float) -> None:
+    """Poll `fetch`, and redraw the page when its result differs from `current`, which the page shows.
+
+    `seconds` is the shortest interval; it grows when other live pages are open.
+    """
     page = st.session_state.setdefault("page_id", uuid.uuid4())
-    interval = _pace.interval(page, seconds)
-    _pace.heard_from(page, interval)
+    interval = _throttle.interval(page, seconds)
+    _throttle.record_poll(page, interval)
 
     def poll() -> None:
-        _pace.heard_from(page, interval)
+        _throttle.record_poll(page, interval)
         try:
-            _version_of(client()).look(is_poll=True)
-            changed = (now := fetch()) is not shown and now != shown
+            _store_version(client()).refresh(is_poll=True)
+            changed = (now := fetch()) is not current and now != current
         except RunnerUnreachable:
             st.warning("The runner cannot be reached, so this page may be out of date. Trying again.")
             return
         except RollboardError:
             st.rerun()  # The page itself says what is wrong.
-        # Only a redraw can set the timer anew, as other pages open and close.
-        if changed or not interval / 2 <= _pace.interval(page, seconds) <= 2 * interval:
-            st.session_state[_HAS_NEWS] = True
+        # The interval drifts as other pages open and close, and only a redraw can reset the timer.
+        if changed or not interval / 2 <= _throttle.interval(page, seconds) <= 2 * interval:
+            st.session_state[_IS_REDRAW] = True
             st.rerun()
 
-    _every(interval, poll)
+    _run_every(interval, poll)
 
 
-def redraw_when_runner(is_ready: Callable[[ArchiveClient], bool] = lambda _: True) -> None:
-    """For a page that could not be drawn: as soon as the runner answers, and is ready."""
+def redraw_when_runner_ready(is_ready: Callable[[ArchiveClient], bool] = lambda _: True) -> None:
+    """Retry a page that could not be drawn, as soon as the runner answers and `is_ready` holds."""
 
     def poll() -> None:
         with suppress(RollboardError):
-            _version_of(client()).look(is_poll=True)
+            _store_version(client()).refresh(is_poll=True)
             if is_ready(client()):
                 st.rerun()
 
-    _every(_RETRY_SECONDS, poll)
+    _run_every(_RETRY_SECONDS, poll)
 
 
-def after_seconds(seconds: float, act: Callable[[], None]) -> None:
-    """Then the page is drawn again."""
+def redraw_after(seconds: float, callback: Callable[[], None]) -> None:
+    """Call `callback` after `seconds`, then redraw the page."""
 
-    def once() -> None:
-        act()
+    def fire() -> None:
+        callback()
         st.rerun()
 
-    _every(seconds, once)
+    _run_every(seconds, fire)
 
 
-def _every(seconds: float, act: Callable[[], None]) -> None:
+def _run_every(seconds: float, callback: Callable[[], None]) -> None:
     is_first_call = True
 
     @st.fragment(run_every=seconds)
     def timer() -> None:
         nonlocal is_first_call
-        if not is_first_call:  # That one comes with the page itself.
-            act()
+        if not is_first_call:  # The first call is part of drawing the page.
+            callback()
         is_first_call = False
 
     timer()

@@ -1,4 +1,4 @@
-"""The dashboard's routes for files that are too large for Streamlit's own downloads."""
+"""HTTP routes that stream zip files too large for Streamlit's in-memory downloads."""
 
 from collections.abc import Callable, Iterator
 from itertools import chain
@@ -13,38 +13,43 @@ from rollboard.backend.schemas.exports import Export
 from rollboard.pages.data.connection import client
 
 
-def address_of(export: Export) -> str:
+def export_url(export: Export) -> str:
+    """Return the path on the dashboard that downloads an export."""
     return f"/downloads/{quote(export.run_id)}/{quote(export.name)}.zip"
 
 
-def address_of_run(run_id: str, with_checkpoints: bool) -> str:
+def run_archive_url(run_id: str, with_checkpoints: bool) -> str:
+    """Return the path on the dashboard that downloads a run's archive."""
     return f"/downloads/{quote(run_id)}.zip" + ("" if with_checkpoints else "?checkpoints=false")
 
 
-def _export(request: Request) -> Response:
+def _download_export(request: Request) -> Response:
     run, name = request.path_params["run"], request.path_params["name"]
 
-    def pieces() -> Iterator[bytes]:
+    def chunks() -> Iterator[bytes]:
         export = next((each for each in client().exports(run) if each.name == name and each.files), None)
         if export is None:
             raise NotFound("The run has no such export. Export again.")
         return client().export_as_zip(export)
 
-    return _streamed(f"{run}-{name}", pieces)
+    return _stream_zip(f"{run}-{name}", chunks)
 
 
-def _run(request: Request) -> Response:
+def _download_run(request: Request) -> Response:
     run, with_checkpoints = request.path_params["run"], request.query_params.get("checkpoints") != "false"
-    return _streamed(run, lambda: client().run_as_zip(run, with_checkpoints))
+    return _stream_zip(run, lambda: client().run_as_zip(run, with_checkpoints))
 
 
-def _streamed(name: str, begin: Callable[[], Iterator[bytes]]) -> Response:
+def _stream_zip(name: str, begin: Callable[[], Iterator[bytes]]) -> Response:
     try:
-        first = next(pieces := begin())  # While a failure can still be put in words.
+        first = next(chunks := begin())  # Before the headers go out, while an error can still be sent.
     except RollboardError as error:
         return PlainTextResponse(str(error), 404 if isinstance(error, NotFound) else 502)
     headers = {"Content-Disposition": f'attachment; filename="{quote(name)}.zip"'}
-    return StreamingResponse(chain([first], pieces), headers=headers, media_type="application/zip")
+    return StreamingResponse(chain([first], chunks), headers=headers, media_type="application/zip")
 
 
-ROUTES = [Route("/downloads/{run}/{name}.zip", _export), Route("/downloads/{run}.zip", _run)]
+ROUTES = [
+    Route("/downloads/{run}/{name}.zip", _download_export),
+    Route("/downloads/{run}.zip", _download_run),
+]

@@ -1,1 +1,4 @@
-"""The endpoint page: a server, its live session, its preflight and the task that it gives."""
+"""The endpoint page: connect to an OpenEnv server, play it, check it, and make a task of it.
+
+Start at `page`. Its tabs share one `state.Inspection`.
+"""

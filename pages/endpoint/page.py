@@ -1,4 +1,4 @@
-"""Connecting to a server, and the tabs that follow."""
+"""The endpoint page's frame: the connection form, the row of tabs, and the Preflight and Schemas tabs."""
 
 import json
 from typing import Any
@@ -13,37 +13,47 @@ from rollboard.backend.core.errors import BadInput
 from rollboard.backend.core.urls import is_address
 from rollboard.backend.schemas.endpoints import Description
 from rollboard.pages.components import preflight_report
-from rollboard.pages.components.widgets import introduce, notice, title
+from rollboard.pages.components.widgets import intro_cards, notice, title
 from rollboard.pages.data.connection import client
 from rollboard.pages.endpoint import session, task_editor
 from rollboard.pages.endpoint.state import Inspection
 
-_DRAFTED = "A task drafted from its schema"
+_DRAFT_OPTION = "A task drafted from its schema"
+_INTRODUCTION = {
+    ":material/touch_app: Play it": "Reset, step by hand or by any policy, and read every frame.",
+    ":material/fact_check: Check it": "In seconds: does it replay, do seeds matter, does junk pay?",
+    ":material/model_training: Train on it": "A prompt and a parser are drafted from its schema.",
+}
 
 
 def show() -> None:
     title("Endpoint", ["Inspect an OpenEnv server, check it, and make a task of it with no code"])
-    _connection_form()
+    _show_connection_form()
     inspection: Inspection | None = st.session_state.get("inspection")
     if inspection is None:
-        _introduction()
+        intro_cards(_INTRODUCTION)
+        st.caption("No server yet? `rollboard env serve bank` starts one at 127.0.0.1:8000.")
         return
-    header = summary(inspection)
+    header = _show_server_summary(inspection)
     play, check, task, schemas_tab = st.tabs(["Play", "Preflight", "Task", "Schemas"], key="endpoint-tabs")
     with task:  # First, since the other tabs use its settings.
         task_editor.show(inspection, header)
     with play:
         session.show(inspection)
     with check:
-        _preflight(inspection)
+        _show_preflight(inspection)
     with schemas_tab:
-        schemas(inspection.overview.description)
+        _show_schemas(inspection.overview.description)
 
 
-def _connection_form() -> None:
-    """A link only fills in the address: the runner connects to nothing without a click."""
+def _show_connection_form() -> None:
+    """Draw the form, and connect when it is submitted.
+
+    A link only fills in the address: the runner connects to nothing without a click.
+    """
     known: Inspection | None = st.session_state.get("inspection")
-    generation = known.id if known else ""  # A connection empties the options, so no token goes to the next.
+    # Each connection gives the widgets new keys, so that a token is not sent on to the next server.
+    generation = known.id if known else ""
     with st.form("connection", border=False), st.container(horizontal=True, vertical_alignment="bottom"):
         url = st.text_input(
             "URL",
@@ -63,26 +73,27 @@ def _connection_form() -> None:
             reset = st.text_input(
                 "Reset arguments that it requires", placeholder='{"level": 2}', key=f"reset-{generation}"
             )
-            task = st.selectbox("Play it as", [_DRAFTED, *(each.name for each in client().tasks())])
+            task = st.selectbox("Play it as", [_DRAFT_OPTION, *(each.name for each in client().tasks())])
             file = st.file_uploader(
                 "A task file to go on editing",
                 ["yaml", "yml", "json"],
                 max_upload_size=1,
                 key=f"file-{generation}",
             )
-        is_asked = st.form_submit_button(
+        is_clicked = st.form_submit_button(
             "Connect", type="secondary" if known else "primary", icon=":material/cable:"
         )
-    if not is_asked:
+    if not is_clicked:
         return
     try:
-        values = _saved_task(file.getvalue(), file.name) if file else {}
+        saved = parse_spec(file.getvalue(), file.name) if file else {}
+        values: dict[str, Any] = {key: saved[key] for key in ("task", "definition") if key in saved}
         url = url or str(values.get("task") or "")
         if not url:
             raise BadInput("Give the server's URL.")
         url = url if is_address(url) else f"http://{url}"
-        values = {**values, "task": url} if task == _DRAFTED else {"task": task, "endpoint": url}
-        if task == _DRAFTED and reset.strip():
+        values = {**values, "task": url} if task == _DRAFT_OPTION else {"task": task, "endpoint": url}
+        if task == _DRAFT_OPTION and reset.strip():
             scenarios = [{"reset": parse_json_object(reset, "Reset arguments")}]
             values = overlay(values, {"definition": {"scenarios": scenarios}})
         with st.spinner("Connecting"):
@@ -91,11 +102,6 @@ def _connection_form() -> None:
         notice("bad", "This cannot be connected to", str(error))
     else:
         st.rerun()
-
-
-def _saved_task(data: bytes, name: str) -> dict[str, Any]:
-    values = parse_spec(data, name)
-    return {key: values[key] for key in ("task", "definition") if key in values}
 
 
 def _connect(values: dict[str, Any], url: str, token: str, known: Inspection | None) -> None:
@@ -107,29 +113,18 @@ def _connect(values: dict[str, Any], url: str, token: str, known: Inspection | N
     definition = overview.spec.definition
     if definition is not None:
         values = {"task": overview.spec.task, "definition": definition.model_dump()}
-    st.session_state["inspection"] = Inspection(
-        overview, values, definition.model_dump() if definition else {}
-    )
+    edits = definition.model_dump() if definition else {}
+    st.session_state["inspection"] = Inspection(overview, values, edits)
     st.query_params["url"] = overview.description.url
 
 
-def _introduction() -> None:
-    steps = {
-        ":material/touch_app: Play it": "Reset, step by hand or by any policy, and read every frame.",
-        ":material/fact_check: Check it": "In seconds: does it replay, do seeds matter, does junk pay?",
-        ":material/model_training: Train on it": "A prompt and a parser are drafted from its schema.",
-    }
-    introduce(steps)
-    st.caption("No server yet? `rollboard env serve bank` starts one at 127.0.0.1:8000.")
-
-
-def _preflight(inspection: Inspection) -> None:
+def _show_preflight(inspection: Inspection) -> None:
     with st.container(horizontal=True, vertical_alignment="center"):
-        is_asked = st.button("Run the checks", type="primary", icon=":material/fact_check:")
+        is_clicked = st.button("Run the checks", type="primary", icon=":material/fact_check:")
         st.caption(
             "They play the Task tab's scenarios with no model, in under 30 s. Each launch runs them too."
         )
-    if is_asked:
+    if is_clicked:
         with st.spinner("Checking", show_time=True):
             inspection.preflight = client().preflight(inspection.values)
         inspection.checked_values = inspection.values
@@ -139,8 +134,8 @@ def _preflight(inspection: Inspection) -> None:
         preflight_report.show(inspection.preflight)
 
 
-def summary(inspection: Inspection) -> DeltaGenerator:
-    """Returns its row, which has room for a button."""
+def _show_server_summary(inspection: Inspection) -> DeltaGenerator:
+    """Draw the server's name and health. Return their row, which has room for a button."""
     overview = inspection.overview
     description = overview.description
     name, version = (description.metadata.get(key) for key in ("name", "version"))
@@ -159,7 +154,7 @@ def summary(inspection: Inspection) -> DeltaGenerator:
     return row
 
 
-def schemas(description: Description) -> None:
+def _show_schemas(description: Description) -> None:
     if description.tools:
         st.markdown("**Tools**")
         rows = (

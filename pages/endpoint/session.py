@@ -13,7 +13,7 @@ from rollboard.backend.schemas import formatting
 from rollboard.backend.schemas.inspector import Session
 from rollboard.pages.components import conversation
 from rollboard.pages.components.navigation import go_to
-from rollboard.pages.components.widgets import figures, notice, saved_adapters
+from rollboard.pages.components.widgets import checkpoint_choices, notice, stat_row
 from rollboard.pages.data.connection import client, redraw_on_change
 from rollboard.pages.endpoint.action_form import ActionForm
 from rollboard.pages.endpoint.state import Inspection
@@ -23,22 +23,23 @@ _TURNS_SHOWN = 30
 
 
 def show(inspection: Inspection) -> None:
-    session = _current(inspection)
+    session = _load_session(inspection)
     controls, view = st.columns([2, 3], gap="large")
     with controls:
         with st.container(border=True):
-            _reset_controls(inspection)
+            _show_reset_controls(inspection)
         with st.container(border=True):
-            _step_controls(inspection, session)
+            _show_step_controls(inspection, session)
     with view:
         if session is None:
             st.caption("Reset to begin an episode. Its observations, rewards, state and frames appear here.")
             return
-        _session(session)
-        redraw_on_change(session, lambda: _current(inspection), 0.5 if session.working_on else 2)
+        _show_session(session)
+        redraw_on_change(session, lambda: _load_session(inspection), 0.5 if session.working_on else 2)
 
 
-def _current(inspection: Inspection) -> Session | None:
+def _load_session(inspection: Inspection) -> Session | None:
+    """Return the live session, or None if there is none or the runner no longer has it."""
     try:
         return client().session(inspection.session) if inspection.session else None
     except NotFound:
@@ -47,7 +48,8 @@ def _current(inspection: Inspection) -> Session | None:
 
 
 @contextmanager
-def _then_redraw() -> Iterator[None]:
+def _redraw_on_success() -> Iterator[None]:
+    """Redraw the page after the block, or show the BadInput that it raised."""
     try:
         yield
     except BadInput as error:
@@ -56,7 +58,7 @@ def _then_redraw() -> Iterator[None]:
         st.rerun()
 
 
-def _reset_controls(inspection: Inspection) -> None:
+def _show_reset_controls(inspection: Inspection) -> None:
     scenarios = inspection.values.get("definition", {}).get("scenarios") or [{"reset": {}}]
     suggested = json.dumps(scenarios[0]["reset"], ensure_ascii=False)
     arguments = st.text_input(
@@ -67,34 +69,34 @@ def _reset_controls(inspection: Inspection) -> None:
     )
     with st.container(horizontal=True, vertical_alignment="bottom"):
         seed = st.number_input("Seed", value=0, step=1, key=inspection.key("seed"))
-        is_asked = st.button(
+        is_clicked = st.button(
             "Reset", icon=":material/restart_alt:", type="secondary" if inspection.session else "primary"
         )
-    if is_asked:
-        with _then_redraw():
+    if is_clicked:
+        with _redraw_on_success():
             reset = parse_json_object(arguments, "Reset arguments")
             if inspection.session:
                 client().close_session(inspection.session)
             inspection.session = client().start_session(inspection.values, reset, seed).id
 
 
-def _step_controls(inspection: Inspection, session: Session | None) -> None:
+def _show_step_controls(inspection: Inspection, session: Session | None) -> None:
     mode = st.segmented_control("Step by", _MODES, default="Form", required=True, key=inspection.key("mode"))
     move: Callable[[], JsonObject | str]
     if mode == "Form":
-        move = _form(inspection, session.offered if session else []).action
+        move = _show_action_form(inspection, session.offered if session else []).action
     elif mode == "JSON":
         text = st.text_area("Action", placeholder='{"action": "UP"}', key=inspection.key("json"))
         move = lambda: parse_json_object(text, "Action")  # noqa: E731
     else:
-        move = _policy(inspection).strip
+        move = _select_policy(inspection).strip
     is_ready = session and session.episode.first_observation is not None and not session.working_on
     if st.button("Step", type="primary", icon=":material/step:", disabled=not is_ready) and session:
-        with _then_redraw():
+        with _redraw_on_success():
             client().step(session.id, inspection.values, move())
 
 
-def _form(inspection: Inspection, offered: list[JsonObject]) -> ActionForm:
+def _show_action_form(inspection: Inspection, offered: list[JsonObject]) -> ActionForm:
     kinds = inspection.overview.action_kinds
     name = next(iter(kinds))
     if len(kinds) > 1 or inspection.overview.description.tools:
@@ -105,10 +107,10 @@ def _form(inspection: Inspection, offered: list[JsonObject]) -> ActionForm:
     return ActionForm(kinds[name], offered, inspection.key(f"form-{list(kinds).index(name)}"))
 
 
-def _policy(inspection: Inspection) -> str:
+def _select_policy(inspection: Inspection) -> str:
     spec = inspection.overview.spec
     names = {"random": "random legal action", **({} if spec.definition else {"expert": "expert"})}
-    names |= {spec.model: spec.model, **saved_adapters()}
+    names |= {spec.model: spec.model, **checkpoint_choices()}
     return st.selectbox(
         "Policy",
         list(names),
@@ -120,14 +122,14 @@ def _policy(inspection: Inspection) -> str:
     )
 
 
-def _session(session: Session) -> None:
+def _show_session(session: Session) -> None:
     episode = session.episode
     if session.problem:
         notice("bad", "The last request failed, and earned nothing", session.problem)
     if session.working_on:
         st.progress(0, text="Working. A model's first step includes loading it.")
     if episode.first_observation is not None:
-        _status(session)
+        _show_status(session)
     turns, state, frames = st.tabs(["Episode", "State", "Raw frames"], key="session-tabs")
     with turns, st.container(height=430, border=False, autoscroll=True):
         conversation.show(episode, "", first_turn=max(1, len(episode.turns) - _TURNS_SHOWN + 1))
@@ -147,15 +149,15 @@ def _session(session: Session) -> None:
         )
 
 
-def _status(session: Session) -> None:
+def _show_status(session: Session) -> None:
     turns = session.episode.turns
-    paid = [turn.reward for turn in turns if turn.reward is not None]
+    rewards = [turn.reward for turn in turns if turn.reward is not None]
     seconds = turns[-1].latency_seconds if turns else session.reset_seconds
-    figures(
+    stat_row(
         {
             "Turn": str(len(turns)),
             "Reward": f"{turns[-1].reward:g}" if turns and turns[-1].reward is not None else "none",
-            "Sum of rewards": f"{sum(paid):g}" if paid else "none",
+            "Sum of rewards": f"{sum(rewards):g}" if rewards else "none",
             "Done": formatting.yes_or_no(session.episode.stop_reason == "done"),
             "Latency": formatting.MISSING if seconds is None else formatting.milliseconds(seconds),
         }

@@ -1,4 +1,4 @@
-"""What the page keeps about the server that it is connected to."""
+"""What the endpoint page remembers between draws."""
 
 import secrets
 from dataclasses import dataclass, field
@@ -10,6 +10,8 @@ from rollboard.backend.schemas.inspector import Overview
 
 @dataclass
 class Inspection:
+    """One connection to a server, and the task being made from it. It lives in Streamlit's session state."""
+
     overview: Overview
     values: dict[str, Any]  # The last settings that were valid.
     edits: dict[str, Any]  # The definition as typed. Streamlit forgets widgets when another page is shown.
@@ -19,5 +21,5 @@ class Inspection:
     id: str = field(default_factory=lambda: secrets.token_hex(4))
 
     def key(self, name: str) -> str:
-        """A widget's key, so that none carries its value over to another server."""
+        """Return a widget key for this connection alone, so that no value carries over to another server."""
         return f"{self.id}-{name}"

@@ -1,4 +1,4 @@
-"""The Task tab: the definition's fields beside a live preview."""
+"""The Task tab: the fields of a task definition, beside a live preview of its prompt."""
 
 from typing import Any
 
@@ -19,6 +19,8 @@ from rollboard.pages.endpoint.state import Inspection
 
 
 class _Editor:
+    """Widgets for the definition's fields. Each reads and writes its own entry in `inspection.edits`."""
+
     def __init__(self, inspection: Inspection) -> None:
         self._inspection, self._edits = inspection, inspection.edits
 
@@ -26,35 +28,38 @@ class _Editor:
         description = TaskDefinition.model_fields[name].description
         return {"key": self._inspection.key(name), "help": f"{description} (`definition.{name}`)"}
 
-    def text(self, name: str, label: str, height: int) -> None:
+    def text_area(self, name: str, label: str, height: int) -> None:
         self._edits[name] = st.text_area(label, self._edits[name] or "", height, **self._options(name))
 
-    def line(self, name: str, label: str, placeholder: str = "") -> None:
-        """Decimals are typed as text too: a number box would round them."""
+    def text_input(self, name: str, label: str, placeholder: str = "") -> None:
+        """Draw a one-line text box. Decimals use it too, since a number box would round them."""
         value = self._edits[name]
-        shown = f"{value:g}" if isinstance(value, float) else value or ""
-        self._edits[name] = (
-            st.text_input(label, shown, placeholder=placeholder, **self._options(name)).strip() or None
-        )
+        text = f"{value:g}" if isinstance(value, float) else value or ""
+        typed = st.text_input(label, text, placeholder=placeholder, **self._options(name))
+        self._edits[name] = typed.strip() or None
 
-    def whole_number(self, name: str, label: str) -> None:
+    def integer_input(self, name: str, label: str) -> None:
         self._edits[name] = st.number_input(label, value=self._edits[name], step=1, **self._options(name))
 
-    def choice(self, name: str, label: str, choices: list[str]) -> None:
+    def selectbox(self, name: str, label: str, choices: list[str]) -> None:
         self._edits[name] = st.selectbox(
             label, choices, choices.index(self._edits[name]), **self._options(name)
         )
 
-    def fields(self, name: str, label: str, known: list[str], usual: list[str]) -> None:
-        """Left as drafted, the rule that drafted it stays, and covers fields that come later."""
-        chosen = usual if self._edits[name] is None else self._edits[name]
+    def field_picker(self, name: str, label: str, known: list[str], default: list[str]) -> None:
+        """Draw a picker of observation fields.
+
+        If the prompt's fields are left at their default, None is stored. The default rule then stays in
+        force, and also covers fields that appear later.
+        """
+        chosen = default if self._edits[name] is None else self._edits[name]
         choices = list(dict.fromkeys([*known, *chosen]))
         picked = st.multiselect(label, choices, chosen, accept_new_options=True, **self._options(name))
-        self._edits[name] = None if picked == usual and name == "fields" else picked
+        self._edits[name] = None if picked == default and name == "fields" else picked
 
 
 def show(inspection: Inspection, header: DeltaGenerator) -> None:
-    """Train goes in `header`, where every tab has it in view."""
+    """Draw the tab. The Train button goes in `header`, where it is in view from every tab."""
     if (spec := inspection.overview.spec).definition is None:
         st.caption("A bundled task brings its own prompt, scenarios and rewards.")
         if _train_button(header):
@@ -63,17 +68,17 @@ def show(inspection: Inspection, header: DeltaGenerator) -> None:
         return
     form, preview = st.columns([3, 2], gap="large")
     with form:
-        _form(inspection)
+        _show_form(inspection)
     with preview, st.container(border=True):
         try:
-            definition = {**inspection.edits, **task_lists.parsed(inspection.edits)}
+            definition = {**inspection.edits, **task_lists.parse_lists(inspection.edits)}
             values = {"task": inspection.values["task"], "definition": definition}
-            _summary(inspection, values, header)
+            _show_preview(inspection, values, header)
         except BadInput as error:
             notice("bad", "Fix this first", str(error))
 
 
-def _form(inspection: Inspection) -> None:
+def _show_form(inspection: Inspection) -> None:
     editor, overview = _Editor(inspection), inspection.overview
     declared = parse_schema(overview.description.schemas.get("observation", {})).properties
     known = [
@@ -81,32 +86,32 @@ def _form(inspection: Inspection) -> None:
         for name in {**(overview.description.first_observation or {}), **declared}
         if name not in ("done", "reward")
     ]
-    usual = prompt_fields(TaskDefinition(), known)
+    default = prompt_fields(TaskDefinition(), known)
     prompt, scenarios, rewards = st.tabs(["Prompt", "Scenarios", "Success and reward"], key="task-tabs")
     with prompt:
-        editor.text("system", "System prompt", 190)
-        editor.fields("fields", "Observation fields in the prompt", known, usual)
-        editor.text("template", "Template", 150)
-        editor.whole_number("history", "Earlier turns in the prompt")
+        editor.text_area("system", "System prompt", 190)
+        editor.field_picker("fields", "Observation fields in the prompt", known, default)
+        editor.text_area("template", "Template", 150)
+        editor.integer_input("history", "Earlier turns in the prompt")
     with scenarios:
-        task_lists.scenarios(inspection)
-        editor.whole_number("max_turns", "Turn limit")
-        editor.fields("unstable_fields", "Fields that may differ in a replay", known, [])
-        task_lists.actions(inspection)
+        task_lists.edit_scenarios(inspection)
+        editor.integer_input("max_turns", "Turn limit")
+        editor.field_picker("unstable_fields", "Fields that may differ in a replay", known, [])
+        task_lists.edit_actions(inspection)
     with rewards:
-        editor.line("success", "Success", 'observation.status == "won"')
+        editor.text_input("success", "Success", 'observation.status == "won"')
         with st.container(horizontal=True):
-            editor.line("reward_weight", "Environment's weight")
-            editor.line("invalid_penalty", "Invalid action penalty")
-            editor.line("turn_penalty", "Turn penalty")
+            editor.text_input("reward_weight", "Environment's weight")
+            editor.text_input("invalid_penalty", "Invalid action penalty")
+            editor.text_input("turn_penalty", "Turn penalty")
         with st.container(horizontal=True):
-            editor.line("success_bonus", "Success bonus")
-            editor.line("clip_min", "Clip below", "no limit")
-            editor.line("clip_max", "Clip above", "no limit")
+            editor.text_input("success_bonus", "Success bonus")
+            editor.text_input("clip_min", "Clip below", "no limit")
+            editor.text_input("clip_max", "Clip above", "no limit")
         with st.container(horizontal=True):
-            editor.choice("raised_errors", "If the environment raises", ["unscored", "invalid"])
-            editor.choice("null_rewards", "A null reward is", ["auto", "unpaid", "failed"])
-        task_lists.bonuses(inspection, usual)
+            editor.selectbox("raised_errors", "If the environment raises", ["unscored", "invalid"])
+            editor.selectbox("null_rewards", "A null reward is", ["auto", "unpaid", "failed"])
+        task_lists.edit_bonuses(inspection, default)
 
 
 def _train_button(header: DeltaGenerator) -> bool:
@@ -115,7 +120,9 @@ def _train_button(header: DeltaGenerator) -> bool:
     )
 
 
-def _summary(inspection: Inspection, values: dict[str, Any], header: DeltaGenerator) -> None:
+def _show_preview(inspection: Inspection, values: dict[str, Any], header: DeltaGenerator) -> None:
+    """Preview the task, and keep `values` as the last valid settings. Raises BadInput if they are not."""
+
     def fetch() -> Preview:
         sample = inspection.overview.description.first_observation or {}
         return client().preview(values, sample, inspection.session)
@@ -153,6 +160,6 @@ def _summary(inspection: Inspection, values: dict[str, Any], header: DeltaGenera
     st.text(preview.why_no_count or f"{count} for {inspection.overview.spec.model}")
     with st.container(height=440, border=False):
         for message in preview.messages:
-            conversation.bubble(message["role"], message["content"], message["role"] == "assistant")
+            conversation.show_message(message["role"], message["content"], message["role"] == "assistant")
     if preview.is_counting:
         redraw_on_change(preview, fetch, 1)

@@ -1,4 +1,4 @@
-"""The parts of a definition that are lists: scenarios, bonuses and legal actions."""
+"""Editors for the parts of a task definition that are lists: scenarios, bonuses and legal actions."""
 
 import json
 import secrets
@@ -20,31 +20,33 @@ _SPLITS = {
 }
 
 
-def parsed(edits: dict[str, Any]) -> dict[str, Any]:
-    """The lists as the runner takes them."""
+def parse_lists(edits: dict[str, Any]) -> dict[str, Any]:
+    """Turn the lists as typed into the form that the runner takes. Raises BadInput for bad JSON."""
 
-    def plain(row: Row) -> Row:
+    def without_id(row: Row) -> Row:
         return {key: value for key, value in row.items() if key != _ID}
 
     return {
         "scenarios": [
-            {**plain(row), "reset": parse_json_object(row["reset"], f"Reset arguments of {row['name']}")}
+            {**without_id(row), "reset": parse_json_object(row["reset"], f"Reset arguments of {row['name']}")}
             for row in edits["scenarios"]
         ],
-        "bonuses": [plain(row) for row in edits["bonuses"]],
+        "bonuses": [without_id(row) for row in edits["bonuses"]],
         "actions": [
             parse_json_object(line, "Legal actions") for line in edits["actions"].splitlines() if line.strip()
         ],
     }
 
 
-def _rows(inspection: Inspection, name: str, noun: str, new: Callable[[], Row], least: int) -> Iterator[Row]:
-    """Each row is drawn by the caller, inside its box."""
+def _edit_rows(
+    inspection: Inspection, name: str, noun: str, new: Callable[[], Row], minimum: int
+) -> Iterator[Row]:
+    """Yield each row for the caller to draw inside its box, and draw the Remove and Add buttons."""
     rows = inspection.edits[name] = [{_ID: secrets.token_hex(4), **row} for row in inspection.edits[name]]
     for row in rows:
         with st.container(border=True):
             yield row
-            if len(rows) > least and st.button(
+            if len(rows) > minimum and st.button(
                 "Remove", key=f"{row[_ID]}-remove", type="tertiary", icon=":material/delete:"
             ):
                 rows.remove(row)
@@ -54,55 +56,51 @@ def _rows(inspection: Inspection, name: str, noun: str, new: Callable[[], Row], 
         st.rerun()
 
 
-def _text(row: Row, name: str, label: str, **options: Any) -> None:
+def _edit_text(row: Row, name: str, label: str, **options: Any) -> None:
     row[name] = st.text_input(
         label, "" if row[name] is None else str(row[name]), key=f"{row[_ID]}-{name}", **options
     ).strip()
 
 
-def scenarios(inspection: Inspection) -> None:
-    def another() -> Row:
-        last = inspection.edits["scenarios"][-1]
-        return {
-            **last,
-            _ID: secrets.token_hex(4),
-            "name": f"scenario {len(inspection.edits['scenarios']) + 1}",
-        }
+def edit_scenarios(inspection: Inspection) -> None:
+    def new_row() -> Row:
+        rows = inspection.edits["scenarios"]
+        return {**rows[-1], _ID: secrets.token_hex(4), "name": f"scenario {len(rows) + 1}"}
 
-    for row in _rows(inspection, "scenarios", "scenario", another, least=1):
+    for row in _edit_rows(inspection, "scenarios", "scenario", new_row, minimum=1):
         if not isinstance(row["reset"], str):
             row["reset"] = json.dumps(row["reset"], ensure_ascii=False)
         with st.container(horizontal=True):
-            _text(row, "name", "Name", width=180)
-            _text(row, "reset", "Its reset arguments")
+            _edit_text(row, "name", "Name", width=180)
+            _edit_text(row, "reset", "Its reset arguments")
         with st.container(horizontal=True):
             for name, label in _SPLITS.items():
-                _text(row, name, label, placeholder="0-63, 70")
+                _edit_text(row, name, label, placeholder="0-63, 70")
                 row[name] = row[name] or "none"
 
 
-def bonuses(inspection: Inspection, fields: list[str]) -> None:
-    def another() -> Row:
+def edit_bonuses(inspection: Inspection, fields: list[str]) -> None:
+    def new_row() -> Row:
         return {"field": fields[0] if fields else "", "when": "changes", "amount": "0.1", "per_unit": False}
 
     directions = ["changes", "rises", "falls"]
-    for row in _rows(inspection, "bonuses", "bonus on a field", another, least=0):
+    for row in _edit_rows(inspection, "bonuses", "bonus on a field", new_row, minimum=0):
         with st.container(horizontal=True, vertical_alignment="bottom"):
-            _text(row, "field", "When the field", help="A name, or a path such as stats.score.")
+            _edit_text(row, "field", "When the field", help="A name, or a path such as stats.score.")
             row["when"] = st.selectbox(
                 "Does this", directions, directions.index(row["when"]), key=f"{row[_ID]}-when"
             )
-            _text(row, "amount", "Add")
+            _edit_text(row, "amount", "Add")
             row["per_unit"] = st.toggle("per unit", row["per_unit"], key=f"{row[_ID]}-unit")
 
 
-def actions(inspection: Inspection) -> None:
+def edit_actions(inspection: Inspection) -> None:
     typed = inspection.edits["actions"]
+    if not isinstance(typed, str):
+        typed = "\n".join(json.dumps(each, ensure_ascii=False) for each in typed)
     inspection.edits["actions"] = st.text_area(
         "Legal actions, one JSON object a line",
-        typed
-        if isinstance(typed, str)
-        else "\n".join(json.dumps(each, ensure_ascii=False) for each in typed),
+        typed,
         placeholder="Empty draws them from the schema",
         key=inspection.key("actions"),
         help=TaskDefinition.model_fields["actions"].description,

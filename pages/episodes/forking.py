@@ -1,4 +1,4 @@
-"""Taking stored episodes back to their live environment: forks, and checks that it has not changed."""
+"""Playing stored episodes on the live environment again: to fork one, or to check that nothing changed."""
 
 from collections import Counter
 
@@ -28,7 +28,10 @@ _RESULTS: dict[str, tuple[Tone, str]] = {
 
 
 def show(stored: StoredEpisode, run: Run, turn: int, beside: int | None = None) -> None:
-    """The new branch is shown beside that episode, or else beside this one."""
+    """Draw the form that forks an episode, starting at `turn`.
+
+    The new branch opens next to the episode whose id is `beside`, or else next to this one.
+    """
     episode, last = stored.episode, stored.episode.last_fork_turn
     st.markdown(
         "**Fork**", help="Earlier turns are replayed on the live environment. Both branches are kept."
@@ -52,7 +55,7 @@ def show(stored: StoredEpisode, run: Run, turn: int, beside: int | None = None) 
             accept_new_options=True,
             key=f"fork-policy-{stored.id}",
         )
-        endpoint = _other_server(run, f"fork-endpoint-{stored.id}")
+        endpoint = _ask_server(run, f"fork-endpoint-{stored.id}")
         if not st.form_submit_button("Fork", icon=":material/call_split:", type="primary", width="stretch"):
             return
     try:
@@ -65,46 +68,48 @@ def show(stored: StoredEpisode, run: Run, turn: int, beside: int | None = None) 
 
 
 def rerun_button(stored: StoredEpisode) -> None:
+    """Draw a button that checks whether the environment still answers this episode's actions as it did."""
     explanation = "Sends this episode's actions to the live environment, and reports the first difference."
     if st.button("Check that it still replays", icon=":material/replay:", help=explanation, width="stretch"):
         for result in _rerun([stored.id], None):
             notice(*_RESULTS[result.result], formatting.rerun(result))
 
 
-def rerun_tab(run: Run) -> None:
+def show_rerun_tab(run: Run) -> None:
+    """Draw a run's Re-run tab, which checks an evenly spaced sample of its episodes."""
     st.caption(
         "Send stored actions to the live environment again, to see whether it still answers as it did."
     )
     with st.form(f"rerun-{run.id}", border=False), st.container(horizontal=True, vertical_alignment="bottom"):
         split = st.selectbox("Episodes to play", list(_SPLITS), format_func=_SPLITS.__getitem__, width=200)
-        most = st.number_input("At most", 1, MAX_RERUN_EPISODES, 100, width=140)
-        endpoint = _other_server(run, f"rerun-endpoint-{run.id}")
-        is_asked = st.form_submit_button("Re-run", type="primary", icon=":material/replay:")
+        limit = st.number_input("At most", 1, MAX_RERUN_EPISODES, 100, width=140)
+        endpoint = _ask_server(run, f"rerun-endpoint-{run.id}")
+        is_clicked = st.form_submit_button("Re-run", type="primary", icon=":material/replay:")
     key = f"rerun-results-{run.id}"
-    if is_asked:
-        if not (numbers := [each.id for each in client().episodes(run.id, split)]):
+    if is_clicked:
+        if not (ids := [each.id for each in client().episodes(run.id, split)]):
             st.caption("This run has no such episodes.")
-        st.session_state[key] = _rerun(evenly(numbers, most), endpoint) if numbers else []
+        st.session_state[key] = _rerun(evenly(ids, limit), endpoint) if ids else []
     if results := st.session_state.get(key):
-        _report(results)
+        _show_results(results)
 
 
-def _other_server(run: Run, key: str) -> str | None:
+def _ask_server(run: Run, key: str) -> str | None:
     if (server := run.own_spec.server if run.own_spec else None) is None:
         return None
     return st.text_input("Server, if it has moved", placeholder=server, key=key).strip() or None
 
 
-def _rerun(numbers: list[int], endpoint: str | None) -> list[Rerun]:
+def _rerun(episode_ids: list[int], endpoint: str | None) -> list[Rerun]:
     try:
         with st.spinner("Playing on the live environment", show_time=True):
-            return client().rerun(numbers, endpoint=endpoint)
+            return client().rerun(episode_ids, endpoint=endpoint)
     except BadInput as error:
         notice(*_RESULTS["unchecked"], str(error))
         return []
 
 
-def _report(results: list[Rerun]) -> None:
+def _show_results(results: list[Rerun]) -> None:
     counts = Counter(each.result for each in results)
     worst = next(each for each in ("changed", "unchecked", "same") if counts[each])
     summary = f"{counts['same']} the same, {counts['changed']} changed, {counts['unchecked']} not checked."

@@ -1,4 +1,4 @@
-"""The group browser: the replies that were ranked against each other, side by side."""
+"""The group browser: each group's rollouts side by side, with their rewards and advantages."""
 
 import json
 import math
@@ -17,10 +17,10 @@ from rollboard.backend.schemas.group_filter import LAST_STEP, GroupFilter, Kind
 from rollboard.backend.schemas.queue_formatting import counted
 from rollboard.backend.schemas.replay import BriefTurn, Group, Member
 from rollboard.backend.schemas.runs import Run
-from rollboard.pages.components.conversation import fields, plain_first
-from rollboard.pages.components.navigation import anchor, go_next, link
-from rollboard.pages.components.widgets import key_for, result_tone, title
-from rollboard.pages.data.connection import client, shared
+from rollboard.pages.components.conversation import format_fields, split_nested
+from rollboard.pages.components.navigation import go_to_later, link, render_link
+from rollboard.pages.components.widgets import hashed_key, result_tone, title
+from rollboard.pages.data.connection import client, fetch_cached
 
 _PER_PAGE = 8
 _MAX_MEMBERS = 48
@@ -36,24 +36,27 @@ _KINDS: dict[Kind, str] = {
 
 
 def open_step(run_id: str, metric: str, step: int, **more: Any) -> None:
-    """For a click on a curve. The warm start has no groups, and the held-out curve keeps no episodes."""
+    """Open the groups behind a clicked point of `metric`. Call it from a chart's callback.
+
+    Does nothing for the warm start, which has no groups, or the held-out curve, which keeps no episodes.
+    """
     if run_id and not metric.startswith(("warm_start/", "held_out")):
         split = "validation" if metric.startswith("eval_") else "train"
-        go_next("groups", run=run_id, **GroupFilter(split=split, step=step, **more).as_query())
+        go_to_later("groups", run=run_id, **GroupFilter(split=split, step=step, **more).as_query())
 
 
 def show() -> None:
     if not (run_id := st.query_params.get("run")):
         raise NotFound("This link names no run.")
-    run = shared(Client.run, run_id)
+    run = fetch_cached(Client.run, run_id)
     with st.container(horizontal=True, vertical_alignment="center"):
         title(
             "Groups", [run.name, "Training moves towards replies that beat their group: a positive advantage"]
         )
         link("run", "Run", "monitoring", id=run.id)
-    wanted = _filters(run, _linked_filter())
+    wanted = _select_filter(run, _parse_linked_filter())
     st.query_params.from_dict({"run": run.id, **wanted.as_query()})
-    page_key = key_for("page", wanted)
+    page_key = hashed_key("page", wanted)
     page = st.session_state.get(page_key, 1)
     found = client().groups(run.id, **wanted.as_query(), offset=(page - 1) * _PER_PAGE, limit=_PER_PAGE)
     with st.container(horizontal=True, vertical_alignment="center"):
@@ -63,10 +66,10 @@ def show() -> None:
         if found.total > _PER_PAGE:
             st.pagination(math.ceil(found.total / _PER_PAGE), key=page_key)
     for group in found.groups:
-        st.html(_group(group))
+        st.html(_render_group(group))
 
 
-def _linked_filter() -> GroupFilter:
+def _parse_linked_filter() -> GroupFilter:
     lists = {name: st.query_params.get_all(name) for name in ("scenario", "only")}
     try:
         return GroupFilter.model_validate({**st.query_params.to_dict(), **lists})
@@ -75,8 +78,8 @@ def _linked_filter() -> GroupFilter:
         raise BadInput(f"This link's {problem['loc'][0]} is not usable: {problem['msg']}.") from None
 
 
-def _filters(run: Run, linked: GroupFilter) -> GroupFilter:
-    """The widgets start from the link, and then the link follows them."""
+def _select_filter(run: Run, linked: GroupFilter) -> GroupFilter:
+    """Draw the filter's widgets, starting from the URL's filter, and return what they now hold."""
     values: dict[str, Any] = {}
     with st.container(border=True):
         with st.container(horizontal=True, vertical_alignment="bottom"):
@@ -93,7 +96,7 @@ def _filters(run: Run, linked: GroupFilter) -> GroupFilter:
                 values[name] = _optional_number(
                     name, label, linked, min_value=0, max_value=LAST_STEP, placeholder=blank
                 )
-            played = shared(InspectorClient.scenario_names, run.id, values["split"])
+            played = fetch_cached(InspectorClient.scenario_names, run.id, values["split"])
             scenarios = dict.fromkeys([*played, *linked.scenario])
             values["scenario"] = st.multiselect(
                 "Scenario",
@@ -126,33 +129,29 @@ def _filters(run: Run, linked: GroupFilter) -> GroupFilter:
 
 
 def _optional_number(name: str, label: str, linked: GroupFilter, **options: Any) -> Any:
-    """Given a value as its default, a number box could never be emptied."""
+    """Draw a number box that can be emptied, which one with a default value cannot."""
     st.session_state.setdefault(f"groups-{name}", getattr(linked, name))
     return st.number_input(label, value=None, key=f"groups-{name}", width=135, **options)
 
 
-def _group(group: Group) -> str:
+def _render_group(group: Group) -> str:
     first, members = group.members[0], group.members[:_MAX_MEMBERS]
     rewards = [each.reward for each in group.members if each.reward is not None for _ in range(each.times)]
-    tries = sum(each.times for each in group.members)
-    facts = [
-        f"Step {first.step}",
-        first.scenario,
-        f"seed {first.seed}",
-        f"{tries} {'try' if tries == 1 else 'tries'}",
-    ]
-    facts += ["tied, so it teaches nothing"] * (
-        first.group is not None and len(rewards) > 1 == len(set(rewards))
-    )
-    facts += [f"the best {_MAX_MEMBERS} are shown"] * (len(members) < len(group.members))
+    rollouts = sum(each.times for each in group.members)
+    size = f"{rollouts} {'try' if rollouts == 1 else 'tries'}"
+    facts = [f"Step {first.step}", first.scenario, f"seed {first.seed}", size]
+    if first.group is not None and len(rewards) > 1 and len(set(rewards)) == 1:
+        facts.append("tied, so it teaches nothing")
+    if len(members) < len(group.members):
+        facts.append(f"the best {_MAX_MEMBERS} are shown")
     return (
         f'<section class="rb-group"><div class="rb-muted">{escape(" · ".join(facts))}</div>'
         f'<pre class="rb-asked">{escape(first.question)}</pre>'
-        f'<div class="rb-members">{"".join(map(_member, members))}</div></section>'
+        f'<div class="rb-members">{"".join(map(_render_member, members))}</div></section>'
     )
 
 
-def _member(member: Member) -> str:
+def _render_member(member: Member) -> str:
     heading = formatting.marked_result(member) + (f" \u00d7{member.times}" if member.times > 1 else "")
     heading = heading if member.policy == "training" else f"{member.policy}: {heading}"
     advantage = ""
@@ -161,22 +160,22 @@ def _member(member: Member) -> str:
         advantage = f'<span class="rb-chip rb-{tone}">advantage {member.advantage:+.2f}</span>'
     earned = member.error or f"Reward {formatting.reward_parts(member)}"
     turns = "".join(
-        _turn(number, turn, len(member.turns) > 1) for number, turn in enumerate(member.turns, start=1)
+        _render_turn(number, turn, len(member.turns) > 1) for number, turn in enumerate(member.turns, start=1)
     )
     return (
         f'<article class="rb-member rb-{result_tone(member)} {"" if member.matches else "rb-dim"}">'
         f"<header><b>{escape(heading)}</b>{advantage}</header>"
         f'<div class="rb-muted">{escape(earned[:500])}</div><div class="rb-turns">{turns}</div>'
-        f"{anchor('Replay', 'episode', id=str(member.id))}</article>"
+        f"{render_link('Replay', 'episode', id=str(member.id))}</article>"
     )
 
 
-def _turn(number: int, turn: BriefTurn, is_one_of_many: bool) -> str:
+def _render_turn(number: int, turn: BriefTurn, is_one_of_many: bool) -> str:
     lines = {
         "Cut off": turn.finish_reason == "length" and "at the token limit",
         "Invalid": turn.invalid_reason,
         "Parsed": turn.action is not None and json.dumps(turn.action, ensure_ascii=False),
-        "Answer": turn.answer and fields(or_(*plain_first(turn.answer))),
+        "Answer": turn.answer and format_fields(or_(*split_nested(turn.answer))),
         "Reward": is_one_of_many and turn.reward is not None and f"{turn.reward:g}",
         "Advantage": is_one_of_many and turn.advantage is not None and f"{turn.advantage:+.2f}",
     }

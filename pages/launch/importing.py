@@ -1,4 +1,4 @@
-"""Bringing in runs from other tools: files, a live trainer or a script."""
+"""The import page: upload other tools' runs, or learn how to connect a live trainer or a script."""
 
 import io
 import re
@@ -15,26 +15,26 @@ from rollboard.backend.integrations.importers.output_folders import NOTHING_THER
 from rollboard.backend.schemas import formatting
 from rollboard.backend.schemas.runs import MAX_COMPARED_RUNS, ImportedRun
 from rollboard.pages.components.navigation import link
-from rollboard.pages.components.widgets import as_label, key_for, notice, title
+from rollboard.pages.components.widgets import escape_markdown, grid_cells, hashed_key, notice, title
 from rollboard.pages.data.connection import client, is_runner_elsewhere
 
-_PARTS = {
+_COLUMN_ROLES = {
     "A training log": ("step", "reward", "kl", "loss", "run"),
     "A table of episodes": ("policy", "case", "seed", "reward", "success", "error"),
 }
-_CALLBACK = """from rollboard import RollboardCallback
+_CALLBACK_EXAMPLE = """from rollboard import RollboardCallback
 
 trainer.add_callback(RollboardCallback())"""
-_LOG = """import rollboard
+_LOG_EXAMPLE = """import rollboard
 
 with rollboard.init("my-run") as run:
     run.log({"reward": 0.4}, step=1)"""
-_SCRIPT = """# /// script
+_SCRIPT_EXAMPLE = """# /// script
 # [tool.rollboard.parameters]
 # learning_rate = 1e-5
 # ///"""
 
-Outcome = list[ImportedRun] | str  # Or why it was refused.
+Outcome = list[ImportedRun] | str  # The imported runs, or why the file was refused.
 
 
 def show() -> None:
@@ -42,23 +42,19 @@ def show() -> None:
     files, others = st.columns([3, 2], gap="large")
     with files:
         kinds = ["Files", "A TRL output folder"]
-        is_folder = (
-            st.segmented_control(
-                "Import", kinds, default=kinds[0], required=True, label_visibility="collapsed"
-            )
-            != kinds[0]
+        kind = st.segmented_control(
+            "Import", kinds, default="Files", required=True, label_visibility="collapsed"
         )
-        runs = _folder() if is_folder else _files()
-        _comparisons(runs)
+        _show_comparison_links(_upload_files() if kind == "Files" else _upload_folder())
         st.caption(
             "A file is recognised by its content, and is stored only if all of it can be read. "
             "For one above 200 MB, use `rollboard import FILE`."
         )
     with others:
-        _other_ways()
+        _show_other_ways()
 
 
-def _files() -> list[ImportedRun]:
+def _upload_files() -> list[ImportedRun]:
     uploads = st.file_uploader(
         "trainer_state.json, a log as JSON, CSV or console output, a table of episodes, or a run's archive",
         accept_multiple_files=True,
@@ -67,12 +63,13 @@ def _files() -> list[ImportedRun]:
     for upload in uploads:
         with st.container(border=True):
             mapping = st.session_state.get(f"mapping-{upload.file_id}", {})
-            runs += _report(upload.name, outcome := _imported(upload, upload.name, upload.file_id, mapping))
+            outcome = _import_once(upload, upload.name, upload.file_id, mapping)
+            runs += _show_outcome(upload.name, outcome)
             _map_columns(upload, is_open=isinstance(outcome, str) and "Map the columns" in outcome)
     return runs
 
 
-def _folder() -> list[ImportedRun]:
+def _upload_folder() -> list[ImportedRun]:
     uploads = st.file_uploader(
         "The trainer's output_dir. Its weights are not sent.",
         ["json", "parquet"],
@@ -82,17 +79,19 @@ def _folder() -> list[ImportedRun]:
         return []
     name = PurePosixPath(uploads[0].name).parts[0]
     if not (outputs := outputs_among(by_name)):
-        return _report(name, f"{name}: {NOTHING_THERE}")
+        return _show_outcome(name, f"{name}: {NOTHING_THERE}")
     with zipfile.ZipFile(packed := io.BytesIO(), "w") as writing:
         for file in (file for each in outputs.values() for file in each.files):
             writing.writestr(file, by_name[file].getvalue())
     with st.container(border=True):
-        return _report(name, _imported(packed, f"{name}.zip", str([each.file_id for each in uploads]), {}))
+        return _show_outcome(
+            name, _import_once(packed, f"{name}.zip", str([each.file_id for each in uploads]), {})
+        )
 
 
-def _imported(file: IO[bytes], name: str, identity: str, mapping: Mapping[str, str]) -> Outcome:
-    """Once for each upload, however often the page is drawn."""
-    if (key := key_for("imported", (identity, mapping))) not in st.session_state:
+def _import_once(file: IO[bytes], name: str, identity: str, mapping: Mapping[str, str]) -> Outcome:
+    """Import an upload once for each column mapping, however often the page is drawn."""
+    if (key := hashed_key("imported", (identity, mapping))) not in st.session_state:
         try:
             with st.spinner("Reading", show_time=True):
                 st.session_state[key] = client().import_upload(file, name, mapping)
@@ -102,12 +101,11 @@ def _imported(file: IO[bytes], name: str, identity: str, mapping: Mapping[str, s
     return outcome
 
 
-def _report(name: str, outcome: Outcome) -> list[ImportedRun]:
+def _show_outcome(name: str, outcome: Outcome) -> list[ImportedRun]:
+    """Say what came of an import, and return its runs."""
     if isinstance(outcome, str):
-        cause = outcome.removeprefix(f"{name}: ")
-        notice(
-            "bad", f"{name} was not imported", re.sub(r"^[a-z]+ ", lambda word: word[0].capitalize(), cause)
-        )
+        cause = re.sub(r"^[a-z]+ ", lambda word: word[0].capitalize(), outcome.removeprefix(f"{name}: "))
+        notice("bad", f"{name} was not imported", cause)
         return []
     for run in outcome:
         notes = [each.message for each in run.notes if each.code == "import"]
@@ -126,28 +124,21 @@ def _map_columns(upload: UploadedFile, is_open: bool) -> None:
         return
     with st.expander("Map the columns", expanded=is_open, type="compact"):
         kind = st.segmented_control(
-            "It is", list(_PARTS), default=next(iter(_PARTS)), required=True, key=f"kind-{key}"
+            "It is", list(_COLUMN_ROLES), default=next(iter(_COLUMN_ROLES)), required=True, key=f"kind-{key}"
         )
         with st.form(f"map-{key}", border=False):
             chosen = {}
-            for place, part in enumerate(_PARTS[kind]):
-                if place % 3 == 0:
-                    row = st.columns(3)
-                chosen[part] = row[place % 3].selectbox(
-                    "KL" if part == "kl" else part.capitalize(),
-                    columns,
-                    None,
-                    placeholder="By its usual name",
-                    key=f"{part}-{key}",
+            for role, cell in zip(_COLUMN_ROLES[kind], grid_cells(3), strict=False):
+                label = "KL" if role == "kl" else role.capitalize()
+                chosen[role] = cell.selectbox(
+                    label, columns, None, placeholder="By its usual name", key=f"{role}-{key}"
                 )
             if st.form_submit_button("Import with these columns"):
-                st.session_state[f"mapping-{key}"] = {
-                    part: column for part, column in chosen.items() if column
-                }
+                st.session_state[f"mapping-{key}"] = {role: name for role, name in chosen.items() if name}
                 st.rerun()
 
 
-def _comparisons(runs: Sequence[ImportedRun]) -> None:
+def _show_comparison_links(runs: Sequence[ImportedRun]) -> None:
     trained, evaluated = (
         list(dict.fromkeys(run.id for run in runs if has(run)))[:MAX_COMPARED_RUNS]
         for has in (lambda run: run.kind == "train", lambda run: run.held_out_episodes)
@@ -159,20 +150,20 @@ def _comparisons(runs: Sequence[ImportedRun]) -> None:
             link("compare", "Compare the policies", "compare_arrows", run=evaluated)
 
 
-def _other_ways() -> None:
+def _show_other_ways() -> None:
     with st.container(border=True):
         st.markdown("**Watch your own trainer**")
         st.caption("One line in any transformers or TRL trainer. For GRPO it sends the replies too.")
-        st.code(_CALLBACK, wrap_lines=True)
+        st.code(_CALLBACK_EXAMPLE, wrap_lines=True)
         st.caption("Or from any other loop:")
-        st.code(_LOG, wrap_lines=True)
+        st.code(_LOG_EXAMPLE, wrap_lines=True)
         if is_runner_elsewhere():
             st.caption("On another machine than the runner's, set `ROLLBOARD_URL` and `ROLLBOARD_TOKEN`.")
     with st.container(border=True):
         st.markdown("**Launch your own script**")
         st.caption(
-            f"Put it in {as_label(client().tasks_folder().path)} with a comment like this, "
+            f"Put it in {escape_markdown(client().tasks_folder().path)} with a comment like this, "
             "and it appears under New run."
         )
-        st.code(_SCRIPT)
+        st.code(_SCRIPT_EXAMPLE)
     link("launch", "Start a new run from a TRL recipe", "description", recipe="open")

@@ -1,4 +1,4 @@
-"""The run that the launch form starts from, when its link says `clone`, `branch` or `edit`."""
+"""The run that the launch form starts from, when its URL has `clone`, `branch` or `edit`."""
 
 from dataclasses import dataclass
 from typing import Any
@@ -24,11 +24,14 @@ _HEADINGS = {
 
 @dataclass(frozen=True)
 class Origin:
+    """An existing run, and what the form does with it: `mode` is "clone", "branch" or "edit"."""
+
     mode: str
     run: Run
 
     @property
     def values(self) -> dict[str, Any]:
+        """The settings that the form starts with. A copy drops the name, and a branch the warm start too."""
         spec = self.run.spec
         values = spec.as_values() if isinstance(spec, OutsideSpec) else spec.model_dump(mode="json")
         changes: dict[str, Any] = {} if self.mode == "edit" else {"name": None}
@@ -41,6 +44,7 @@ class Origin:
         title(f"{verb} {self.run.name}", [f"task {self.run.task}", meaning])
 
     def choose_checkpoint(self) -> str:
+        """Draw a picker of the run's checkpoints, and return the choice as `RUN:CHECKPOINT`."""
         steps = {each.name: each.step for each in self.run.checkpoints}
         if not steps:
             raise NotFound("This run has no checkpoint to branch from.")
@@ -52,11 +56,13 @@ class Origin:
         return f"{self.run.id}:{name}"
 
     def submit(self, values: dict[str, Any], key: str) -> Run:
+        """Save the edit, or queue the new run under the idempotency key `key`."""
         if self.mode == "edit":
             return client().edit(self.run.id, values)
         return client().clone(self.run.id, values, key=key)
 
 
-def linked_origin() -> Origin | None:
+def load_linked_origin() -> Origin | None:
+    """Return the origin that the URL names, if any."""
     modes = [mode for mode in _HEADINGS if st.query_params.get(mode)]
     return Origin(modes[0], client().run(st.query_params[modes[0]])) if modes else None

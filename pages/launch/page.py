@@ -1,4 +1,8 @@
-"""The form for a new run."""
+"""The launch page: settings on the left, and their summary with the Start button on the right.
+
+The form starts from a task and a preset, from a TRL recipe, or from an existing run (see `origin`). A script
+from the tasks folder gets a form of its own (see `script`).
+"""
 
 import json
 from typing import Any
@@ -12,13 +16,10 @@ from rollboard.backend.core.urls import is_address
 from rollboard.backend.schemas.runs import Script, TaskInfo, TasksFolder
 from rollboard.pages.components.navigation import link
 from rollboard.pages.components.spec_form import FIELDS, SpecForm
-from rollboard.pages.components.widgets import key_for, saved_adapters, scripted_policies, title
+from rollboard.pages.components.widgets import checkpoint_choices, hashed_key, scripted_policies, title
 from rollboard.pages.data.connection import client
-from rollboard.pages.launch import recipe as launch_recipe
-from rollboard.pages.launch import script as launch_script
-from rollboard.pages.launch import summary as launch_summary
-from rollboard.pages.launch import sweep_form
-from rollboard.pages.launch.origin import Origin, linked_origin
+from rollboard.pages.launch import recipe, script, summary, sweep_form
+from rollboard.pages.launch.origin import Origin, load_linked_origin
 
 _TABS = {
     "GRPO": "grpo.",
@@ -40,64 +41,64 @@ _KINDS = {"train": "Train", "eval": "Evaluate"}
 
 
 def show() -> None:
-    if origin := linked_origin():
+    if origin := load_linked_origin():
         origin.show_title()
     else:
         title(
             "New run",
             ["Train with GRPO, or only evaluate; either ends by comparing policies on held-out cases"],
         )
-    settings, summary = st.columns([3, 2], gap="large")
+    settings, side = st.columns([3, 2], gap="large")
     folder = client().tasks_folder()  # Before the tasks, or one that loads in between would be missed.
     with settings:
-        form = _from_origin(origin, folder) if origin else _from_choices(folder)
+        form = _form_from_origin(origin, folder) if origin else _form_from_choices(folder)
     if isinstance(form, Script):
         with settings:
-            parameters = launch_script.form(form, origin.values if origin else {})
-        with summary, st.container(border=True, key="launch-summary"):
-            launch_script.summary(form, parameters, origin)
+            parameters = script.show_form(form, origin.values if origin else {})
+        with side, st.container(border=True, key="launch-summary"):
+            script.show_summary(form, parameters, origin)
         return
     task = form.task
     with settings:
-        _source(task, form)
+        _show_source_fields(task, form)
         if form.values["kind"] == "eval":
-            _policies(task, form, [name for file in folder.files for name in file.policies])
+            _show_eval_fields(task, form, [name for file in folder.files for name in file.policies])
         else:
-            _model(form, origin)
-            _length_and_name(form)
+            _show_model_fields(form, origin)
+            _show_training_fields(form)
         place = st.container()
-        extra = _tabs(task, form)
+        trl_json = _show_tabs(task, form)
         with place:
             sweep = None if origin and origin.mode == "edit" else sweep_form.show(form.values)
     if origin:
         values = override(origin.values, nest(form.values))
     else:
         values = {**nest(form.values), **_url_task().get(task.name, (task, {}))[1]}
-    with summary, st.container(border=True, key="launch-summary"):
-        launch_summary.show(task, values, extra, sweep, origin)
+    with side, st.container(border=True, key="launch-summary"):
+        summary.show(task, values, trl_json, sweep, origin)
 
 
-def _tabs(task: TaskInfo, form: SpecForm) -> str:
-    """Returns what was typed for TRL."""
-    shown = {name: prefix for name, prefix in _TABS.items() if _fields(task, form, prefix)}
-    extra = ""
+def _show_tabs(task: TaskInfo, form: SpecForm) -> str:
+    """Draw the remaining settings in tabs, and return the JSON typed for other GRPOConfig fields."""
+    shown = {name: prefix for name, prefix in _TABS.items() if _remaining_fields(task, form, prefix)}
+    trl_json = ""
     for tab, (name, prefix) in zip(st.tabs(list(shown)), shown.items(), strict=True):
         with tab:
             if name == "Rollouts":
                 form.field("rollouts.mode", choices=task.modes)
-            form.grid(_fields(task, form, prefix))
+            form.grid(_remaining_fields(task, form, prefix))
             if name == "GRPO":
-                extra = st.text_input(
+                trl_json = st.text_input(
                     "Other GRPOConfig fields, as JSON",
                     json.dumps(form.trl) if form.trl else "",
                     placeholder='{"epsilon_high": 0.28}',
                     help=f"{FIELDS['trl'].description} (`trl`)",
                 )
-    return extra
+    return trl_json
 
 
-def _fields(task: TaskInfo, form: SpecForm, prefix: str) -> list[str]:
-    """Those that have no widget yet, and that can matter given the choices so far."""
+def _remaining_fields(task: TaskInfo, form: SpecForm, prefix: str) -> list[str]:
+    """Return the settings under `prefix` that have no widget yet and can matter, given the choices so far."""
     mode = form.values.get("rollouts.mode")
     unused = {
         _TRAINING_ONLY: form.values["kind"] == "eval",
@@ -120,7 +121,7 @@ def _fields(task: TaskInfo, form: SpecForm, prefix: str) -> list[str]:
     ]
 
 
-def _source(task: TaskInfo, form: SpecForm) -> None:
+def _show_source_fields(task: TaskInfo, form: SpecForm) -> None:
     has_endpoint = task.takes_endpoint and not is_address(task.name)
     with st.container(horizontal=True):
         if has_endpoint:
@@ -129,9 +130,9 @@ def _source(task: TaskInfo, form: SpecForm) -> None:
             form.field("dataset.source", "Dataset" if task.dataset == "required" else "Dataset (optional)")
 
 
-def _policies(task: TaskInfo, form: SpecForm, functions: list[str]) -> None:
+def _show_eval_fields(task: TaskInfo, form: SpecForm, functions: list[str]) -> None:
     scripts = scripted_policies(task)
-    adapters = saved_adapters()
+    adapters = checkpoint_choices()
     chosen = form.default("evaluation.policies") or scripts or ["base"]
     form.values["evaluation.policies"] = st.multiselect(
         "Policies",
@@ -149,24 +150,25 @@ def _policies(task: TaskInfo, form: SpecForm, functions: list[str]) -> None:
 
 
 def _url_task() -> dict[str, tuple[TaskInfo, dict[str, Any]]]:
-    """The one that the endpoint page handed over, if it has."""
+    """Return the task that the endpoint page handed over and its settings, by name, if there is one."""
     handed = st.session_state.get("url_task")
     return {handed[0].name: handed} if handed else {}
 
 
-def _from_origin(origin: Origin, folder: TasksFolder) -> SpecForm | Script:
+def _form_from_origin(origin: Origin, folder: TasksFolder) -> SpecForm | Script:
     run = origin.run
     if run.source == "script" and origin.mode != "branch":
-        if (script := next((each for each in folder.scripts if each.name == run.task), None)) is None:
+        if (found := next((each for each in folder.scripts if each.name == run.task), None)) is None:
             raise NotFound(f"The script {run.task} is no longer in the tasks folder, or cannot be read.")
-        return script
+        return found
     preset = own_spec(run.spec, "Rollboard cannot run it again").preset
     form = SpecForm(client().task_info(origin.values), preset, origin.values, f"{origin.mode}-{run.id}")
     form.values["kind"] = run.kind
     return form
 
 
-def _from_choices(folder: TasksFolder) -> SpecForm | Script:
+def _form_from_choices(folder: TasksFolder) -> SpecForm | Script:
+    """Draw the pickers of task, preset and kind of run. Return the form for them, or the chosen script."""
     found: list[TaskInfo | Script] = [
         *client().known_tasks(),
         *(task for task, _ in _url_task().values()),
@@ -174,20 +176,19 @@ def _from_choices(folder: TasksFolder) -> SpecForm | Script:
     ]
     tasks = {task.name: task for task in found}
     choices, about = st.container(horizontal=True), st.container()
-    recipe = launch_recipe.show()
+    uploaded = recipe.show()
     # The widget starts afresh when a file's tasks join the list, so the link carries the choice.
-    linked = st.query_params.get("task") or (recipe.values.get("task") if recipe else None)
+    linked = st.query_params.get("task") or (uploaded.values.get("task") if uploaded else None)
     with choices:
-        task = tasks[
-            st.selectbox(
-                "Task",
-                list(tasks),
-                list(tasks).index(linked) if linked in tasks else 0,
-                key=(key := key_for("task", (list(tasks), recipe is None))),
-                on_change=lambda: st.query_params.update(task=st.session_state[key]),
-                help=FIELDS["task"].description,
-            )
-        ]
+        name = st.selectbox(
+            "Task",
+            list(tasks),
+            list(tasks).index(linked) if linked in tasks else 0,
+            key=(key := hashed_key("task", (list(tasks), uploaded is None))),
+            on_change=lambda: st.query_params.update(task=st.session_state[key]),
+            help=FIELDS["task"].description,
+        )
+        task = tasks[name]
         if isinstance(task, Script):
             return task
         preset = st.segmented_control(
@@ -206,20 +207,20 @@ def _from_choices(folder: TasksFolder) -> SpecForm | Script:
         st.text(task.description)
         label = "Edit this task" if task.name in _url_task() else "Or make a task from an OpenEnv URL"
         link("endpoint", label, "cable")
-        launch_script.tasks_folder_problems(folder)
-    start = launch_recipe.values_for(recipe, task, preset) if recipe else None
-    form = SpecForm(task, preset, start, key_for("recipe", start) if start else "")
+        script.show_folder_status(folder)
+    start = recipe.form_values(uploaded, task, preset) if uploaded else None
+    form = SpecForm(task, preset, start, hashed_key("recipe", start) if start else "")
     if inspected := st.session_state.get("endpoints", {}).get(task.name):  # From the endpoint page.
-        form.prefer("endpoint", inspected)
+        form.set_default("endpoint", inspected)
     form.values["kind"] = kind
     return form
 
 
-def _model(form: SpecForm, origin: Origin | None) -> None:
+def _show_model_fields(form: SpecForm, origin: Origin | None) -> None:
     if origin and origin.mode == "branch":
         form.values["model"] = origin.choose_checkpoint()
         return
-    adapters = saved_adapters()
+    adapters = checkpoint_choices()
     with st.container(horizontal=True):
         sources = ["Hub or folder", "Earlier run"]
         if st.segmented_control("Start from", sources, default=sources[0], required=True) == sources[0]:
@@ -232,14 +233,14 @@ def _model(form: SpecForm, origin: Origin | None) -> None:
             placeholder="No run has saved a checkpoint yet",
             help="An adapter is trained further as it is, so the LoRA settings are not used.",
         )
-        form.prefer("warm_start.source", "none")  # The runner's default for an adapter.
+        form.set_default("warm_start.source", "none")  # The runner's default for an adapter.
 
 
-def _length_and_name(form: SpecForm) -> None:
+def _show_training_fields(form: SpecForm) -> None:
     with st.container(horizontal=True):
-        usual = "epochs" if form.default("epochs") else "steps"
-        unit = st.segmented_control("Length in", ["steps", "epochs"], default=usual, required=True)
-        form.prefer("epochs", form.default("epochs") or 1.0)
+        default_unit = "epochs" if form.default("epochs") else "steps"
+        unit = st.segmented_control("Length in", ["steps", "epochs"], default=default_unit, required=True)
+        form.set_default("epochs", form.default("epochs") or 1.0)
         form.field(unit)
         form.field("tuning")
         form.field("seed")

@@ -1,4 +1,4 @@
-"""Filling the launch form from a TRL recipe."""
+"""Filling in the launch form from an uploaded TRL recipe."""
 
 from collections import Counter
 from html import escape
@@ -13,6 +13,7 @@ from rollboard.pages.components.widgets import notice
 
 
 def show() -> Recipe | None:
+    """Draw the uploader and what became of each key. Return the recipe, if one could be read."""
     with st.expander(
         "From a TRL recipe", expanded="recipe" in st.query_params, icon=":material/description:"
     ):
@@ -42,8 +43,8 @@ def show() -> Recipe | None:
     return recipe
 
 
-def values_for(recipe: Recipe, task: TaskInfo, preset: str) -> dict[str, Any]:
-    """A task with cases of its own takes no dataset."""
+def form_values(recipe: Recipe, task: TaskInfo, preset: str) -> dict[str, Any]:
+    """Return the recipe's settings for `task`. The dataset is dropped if the task has cases of its own."""
     has_data = task.dataset != "none" and "source" in recipe.values.get("dataset", {})
     values = {name: value for name, value in recipe.values.items() if name != "dataset" or has_data}
     return {**values, "task": task.name, "preset": preset}

@@ -1,4 +1,4 @@
-"""The side of the launch form that checks the settings and starts them."""
+"""The right side of the launch form, which checks the settings and starts the run or the sweep."""
 
 from collections.abc import Callable
 from typing import Any
@@ -13,7 +13,7 @@ from rollboard.backend.core.errors import BadInput
 from rollboard.backend.schemas import formatting, queue_formatting
 from rollboard.backend.schemas.runs import TaskInfo
 from rollboard.pages.components.navigation import go_to
-from rollboard.pages.components.starting import once
+from rollboard.pages.components.starting import submit_once
 from rollboard.pages.components.widgets import notice
 from rollboard.pages.data.connection import client
 from rollboard.pages.launch import sweep_form
@@ -23,33 +23,38 @@ from rollboard.pages.launch.origin import Origin
 def show(
     task: TaskInfo,
     values: dict[str, Any],
-    extra: str,
+    trl_json: str,
     sweep: tuple[str, list[str]] | None,
     origin: Origin | None,
 ) -> None:
-    """`extra` is what was typed for TRL."""
+    """Check the settings with the runner, and draw the Start button and the equivalent command and file.
+
+    `trl_json` is the text typed for other GRPOConfig fields. `sweep` is what `sweep_form.show` returned.
+    """
     try:
-        values["trl"] = parse_json_object(extra, "trl")
-        swept = sweep and {**values, "sweep": sweep_form.section(*sweep)}
-        size = plan_sweep(swept).size if swept else 1
+        values["trl"] = parse_json_object(trl_json, "trl")
+        sweep_spec = sweep and {**values, "sweep": sweep_form.parse_sweep(*sweep)}
+        size = plan_sweep(sweep_spec).size if sweep_spec else 1
         with st.spinner("Checking the settings"):
             spec = own_spec(client().check(values), "it has a form of its own")
-            counted = client().task_info(values) if spec.dataset.source else task
+            task_with_counts = client().task_info(values) if spec.dataset.source else task
     except BadInput as error:
-        cannot_start(error, origin)
+        show_invalid(error, origin)
         return
     waiting = "Checking the endpoint" if spec.server else "Starting"
-    if swept:
+    if sweep_spec:
         label = f"Start {queue_formatting.counted(size, 'run')}"
-        _start_button(label, waiting, "sweep", swept, lambda key: client().submit_sweep(swept, key=key).id)
+        _start_button(
+            label, waiting, "sweep", sweep_spec, lambda key: client().submit_sweep(sweep_spec, key=key).id
+        )
     else:
         run_button(values, origin, waiting)
-    st.caption(_plan(spec, counted))
-    if counted.overlap:
-        notice("warning", "The splits overlap", formatting.overlap(counted.overlap))
-    if swept:
+    st.caption(_describe_plan(spec, task_with_counts))
+    if task_with_counts.overlap:
+        notice("warning", "The splits overlap", formatting.overlap(task_with_counts.overlap))
+    if sweep_spec:
         st.markdown("**The same sweep as a file**, for `rollboard sweep sweep.yaml`")
-        st.code(sweep_yaml(spec, swept["sweep"]), language="yaml", height=380)
+        st.code(sweep_yaml(spec, sweep_spec["sweep"]), language="yaml", height=380)
         return
     if spec.definition is None:
         st.markdown("**The same run as a command**")
@@ -58,19 +63,24 @@ def show(
     st.code(to_yaml(spec), language="yaml", height=380)
 
 
-def cannot_start(error: BadInput, origin: Origin | None) -> None:
+def show_invalid(error: BadInput, origin: Origin | None) -> None:
+    """Draw what is wrong with the settings, above a disabled Start button."""
     notice("bad", "Fix this before starting", str(error))
-    st.button(_label(origin), type="primary", icon=":material/play_arrow:", width="stretch", disabled=True)
+    st.button(
+        _button_label(origin), type="primary", icon=":material/play_arrow:", width="stretch", disabled=True
+    )
 
 
 def run_button(values: dict[str, Any], origin: Origin | None, waiting: str = "Starting") -> None:
+    """Draw the button that submits one run and opens its page. `waiting` is the spinner's text."""
+
     def submit(key: str) -> str:
         return (origin.submit(values, key) if origin else client().submit(values, key=key)).id
 
-    _start_button(_label(origin), waiting, "run", values, submit)
+    _start_button(_button_label(origin), waiting, "run", values, submit)
 
 
-def _label(origin: Origin | None) -> str:
+def _button_label(origin: Origin | None) -> str:
     return "Save" if origin and origin.mode == "edit" else "Start"
 
 
@@ -78,13 +88,13 @@ def _start_button(label: str, waiting: str, page: str, values: object, submit: C
     if st.button(label, type="primary", icon=":material/play_arrow:", width="stretch"):
         try:
             with st.spinner(waiting):
-                started = once(values, submit)
+                started = submit_once(values, submit)
             go_to(page, id=started)
         except BadInput as error:
             notice("bad", "It cannot start", str(error))
 
 
-def _plan(spec: RunSpec, task: TaskInfo) -> str:
+def _describe_plan(spec: RunSpec, task: TaskInfo) -> str:
     counts, grpo = task.scenarios, spec.grpo
     cases = (
         f"The task has {counts['train']:,} training, {counts['validation']:,} validation "

@@ -11,7 +11,10 @@ _NOT_VARIED = ("seed", "name", "kind", "task", "preset", "trl", "evaluation.poli
 
 
 def show(values: dict[str, Any]) -> tuple[str, list[str]] | None:
-    """The seeds and the grid's lines as typed, if a sweep is wanted. `values` are the form's."""
+    """Draw the sweep's widgets. Return the seeds and the grid's lines as typed, or None for a single run.
+
+    `values` are the form's settings, which give each varied setting its first value.
+    """
     wanted = st.toggle(
         "Sweep: run a grid of settings, each with several seeds", "sweep" in st.query_params, key="is-sweep"
     )
@@ -34,5 +37,6 @@ def show(values: dict[str, Any]) -> tuple[str, list[str]] | None:
     return seeds, lines
 
 
-def section(seeds: str, lines: list[str]) -> dict[str, Any]:
+def parse_sweep(seeds: str, lines: list[str]) -> dict[str, Any]:
+    """Turn what `show` returned into a spec's `sweep` section."""
     return {"seeds": seeds.replace(",", " ").split() or None, "grid": parse_grid(lines)}

@@ -1,1 +1,1 @@
-"""TODO."""
+"""Following runs: the list of runs, one run's page and its tabs, the queue, and one sweep."""

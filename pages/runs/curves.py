@@ -1,4 +1,4 @@
-"""The grid of curves on a run's page."""
+"""The Curves and By scenario tabs of a run's page."""
 
 from dataclasses import dataclass
 
@@ -10,14 +10,12 @@ from rollboard.backend.schemas.group_filter import LAST_STEP
 from rollboard.backend.schemas.runs import Run
 from rollboard.pages.components import charts
 from rollboard.pages.components.navigation import link
-from rollboard.pages.components.widgets import as_label
-from rollboard.pages.data.cache import kept
-from rollboard.pages.data.connection import client, shared
-from rollboard.pages.data.curves import curves_of, scenario_curves
+from rollboard.pages.components.widgets import escape_markdown, grid_cells
+from rollboard.pages.data.cache import get_or_compute
+from rollboard.pages.data.connection import client, fetch_cached
+from rollboard.pages.data.curves import load_curves, load_scenario_curves
 from rollboard.pages.episodes.groups import open_step
-from rollboard.pages.runs.panels import LATENCY, Panel, panels_of
-
-_COLUMNS = 3
+from rollboard.pages.runs.panels import LATENCY, Panel, build_panels
 
 
 @dataclass(frozen=True)
@@ -27,39 +25,35 @@ class _View:
 
 
 def show(run: Run) -> None:
-    panels = panels_of(run)
-    found = curves_of(client(), run, [name for panel in panels for name in panel.lines.values()])
+    """Draw the run's panels in a grid. Viewers with the same range and smoothing share the charts."""
+    panels = build_panels(run)
+    found = load_curves(client(), run, [name for panel in panels for name in panel.lines.values()])
     with st.container(horizontal=True, vertical_alignment="center"):
         hint_place = st.container()
-        view = _view(run)
-    drawn = kept(
+        view = _select_view(run)
+    drawn = get_or_compute(
         ("curves", run.id, view),
         (found.cursor, panels, run.outages, run.provenance),
-        lambda: [_chart(run, panel, found.curves, view) for panel in panels],
+        lambda: [_build_chart(run, panel, found.curves, view) for panel in panels],
     )
     hints = ["Click a point to read that step's replies."] if run.has_training_episodes else []
     if run.outages:
         hints.append("Shaded: the run was paused there, waiting for the server.")
     if any(chart and chart.is_thinned for chart in drawn):
-        hints += [charts.THINNED, charts.NARROW_IT]
+        hints += [charts.THINNED_HINT, charts.NARROW_HINT]
     with hint_place.container(horizontal=True, vertical_alignment="center"):
         if hints:
             st.caption(" ".join(hints), width="content")
         if run.own_spec is None and run.metric_names:
-            link(
-                "curves",
-                f"Chart any of its {len(run.metric_names)} metrics",
-                "stacked_line_chart",
-                run=run.id,
-            )
-    for place, (panel, chart) in enumerate(zip(panels, drawn, strict=True)):
-        if place % _COLUMNS == 0:
-            columns = st.columns(_COLUMNS)
-        with columns[place % _COLUMNS].container(border=True, height="stretch"):
-            _draw(run, panel, chart)
+            label = f"Chart any of its {len(run.metric_names)} metrics"
+            link("curves", label, "stacked_line_chart", run=run.id)
+    for panel, chart, cell in zip(panels, drawn, grid_cells(3), strict=False):
+        with cell.container(border=True, height="stretch"):
+            _show_panel(run, panel, chart)
 
 
-def by_scenario(run: Run) -> None:
+def show_by_scenario(run: Run) -> None:
+    """Draw reward and success by step, with a line for each chosen scenario."""
     with st.container(horizontal=True, vertical_alignment="bottom"):
         splits: dict[Split, str] = {"train": "Training", "validation": "Validation"}
         split = st.segmented_control(
@@ -71,7 +65,7 @@ def by_scenario(run: Run) -> None:
             key=f"scenario-split-{run.id}",
             persist_state="page",
         )
-        curves = shared(scenario_curves, run.id, run.attempt, split)
+        curves = fetch_cached(load_scenario_curves, run.id, run.attempt, split)
         hint = "All" if len(curves) <= len(charts.PALETTE) else f"The first {len(charts.PALETTE)}"
         names = st.multiselect(
             "Scenarios", list(curves), placeholder=hint, key=f"scenarios-{run.id}", persist_state="page"
@@ -86,7 +80,7 @@ def by_scenario(run: Run) -> None:
     ):
         column.markdown(f"**{heading}**")
         series = {name: getattr(curves[name], field) for name in names}
-        # Not every scenario is drawn in every step, and that is no gap.
+        # Not every scenario is sampled in every step, so a missing step is not a gap.
         lines = charts.step_lines(series, with_gaps=False)
         with column:
             if not lines:
@@ -101,26 +95,24 @@ def by_scenario(run: Run) -> None:
                 lambda name, step: open_step(run.id, metric, step, scenario=[name]),
             )
             if figure.is_thinned:
-                st.caption(charts.THINNED)
+                st.caption(charts.THINNED_HINT)
 
 
-def _view(run: Run) -> _View:
-    """Unlike a chart's own zoom, these outlast a new point."""
+def _select_view(run: Run) -> _View:
+    """Draw the range and smoothing controls. Unlike a chart's own zoom, they survive a new point."""
     with st.popover("Range and smoothing", icon=":material/tune:", type="tertiary"):
         first = st.number_input("From step", 0, value=None, key=f"first-{run.id}", persist_state="page")
         last = st.number_input("To step", 0, value=None, key=f"last-{run.id}", persist_state="page")
-        return _View(
-            (first, last),
-            st.slider("Smoothing", 0.0, 0.99, 0.0, key=f"smoothing-{run.id}", persist_state="page"),
-        )
+        smoothing = st.slider("Smoothing", 0.0, 0.99, 0.0, key=f"smoothing-{run.id}", persist_state="page")
+    return _View((first, last), smoothing)
 
 
-def _chart(run: Run, panel: Panel, curves: Curves, view: _View) -> charts.LineChart | None:
+def _build_chart(run: Run, panel: Panel, curves: Curves, view: _View) -> charts.LineChart | None:
     if not any(name in curves for name in panel.lines.values()):
         return None
     first, last = window = (None, None) if panel.has_own_steps else view.window
     series = {
-        label: _in_shown_units(name, curves.get(name, NO_POINTS)) for label, name in panel.lines.items()
+        label: _to_display_units(name, curves.get(name, NO_POINTS)) for label, name in panel.lines.items()
     }
     chart = charts.line_chart(
         charts.step_lines(series),
@@ -135,16 +127,18 @@ def _chart(run: Run, panel: Panel, curves: Curves, view: _View) -> charts.LineCh
         for step, value in series["validation"].points():
             if step == run.provenance.get("trained_step") and step in steps:
                 charts.mark_best(chart, step, value, "validation")
-    charts.shade(chart, [each for each in run.outages if each.step in steps and not panel.has_own_steps])
+    charts.shade_outages(
+        chart, [each for each in run.outages if each.step in steps and not panel.has_own_steps]
+    )
     return chart
 
 
-def _in_shown_units(name: str, curve: Curve) -> Curve:
+def _to_display_units(name: str, curve: Curve) -> Curve:
     return Curve(curve.steps, 1000 * curve.values) if name.startswith(LATENCY) else curve
 
 
-def _draw(run: Run, panel: Panel, chart: charts.LineChart | None) -> None:
-    st.markdown(f"**{as_label(panel.title)}**", help=panel.help)
+def _show_panel(run: Run, panel: Panel, chart: charts.LineChart | None) -> None:
+    st.markdown(f"**{escape_markdown(panel.title)}**", help=panel.help)
     if chart is None:
         st.caption(panel.why_empty or ("This run logged none." if run.is_finished else "No steps yet."))
         return
@@ -152,10 +146,7 @@ def _draw(run: Run, panel: Panel, chart: charts.LineChart | None) -> None:
     def on_click(label: str, step: int) -> None:
         open_step(run.id, panel.lines[label], step)
 
-    charts.draw(
-        chart,
-        f"curve-{panel.title}",
-        on_click if run.has_training_episodes and not panel.has_own_steps else None,
-    )
+    is_clickable = run.has_training_episodes and not panel.has_own_steps
+    charts.draw(chart, f"curve-{panel.title}", on_click if is_clickable else None)
     if panel.note:
-        st.caption(as_label(panel.note))
+        st.caption(escape_markdown(panel.note))

@@ -16,7 +16,7 @@ from rollboard.pages.data.connection import client, is_runner_elsewhere, redraw_
 MAX_DOWNLOAD_BYTES = 200 * 10**6  # Streamlit holds a download in memory.
 _POLL_SECONDS = 1.0
 _KINDS = {"adapter": "Adapter", "merged": "Merged model", "model": "Whole model"}
-_WORKING = {"building": "Writing the files", "uploading": "Uploading"}
+_STATUS_LABELS = {"building": "Writing the files", "uploading": "Uploading"}
 
 _METRIC_FORMATS: dict[Literal["csv", "parquet", "json"], str] = {
     "csv": "CSV",
@@ -28,27 +28,27 @@ _METRIC_FORMATS: dict[Literal["csv", "parquet", "json"], str] = {
 def show(run: Run) -> None:
     choices = [each for each in run.checkpoints if run.is_finished or each.name != "trained"]
     if choices:
-        _model(run, choices)
-    _data_downloads(run)
+        _show_model_exports(run, choices)
+    _show_data_downloads(run)
 
 
-def _model(run: Run, choices: list[Checkpoint]) -> None:
+def _show_model_exports(run: Run, choices: list[Checkpoint]) -> None:
     choices.sort(key=lambda each: (each.name != "trained", -each.step))
-    form, made = st.columns([2, 3], gap="large")
+    form, results = st.columns([2, 3], gap="large")
     with form:
-        _form(run, {each.name: f"{each.name} (step {each.step})" for each in choices})
-    with made:
+        _show_form(run, {each.name: f"{each.name} (step {each.step})" for each in choices})
+    with results:
         exports = client().exports(run.id)
         if not exports:
             st.caption("An export holds the weights, the tokenizer and a model card with this run's results.")
         for export in exports:
             with st.container(border=True):
-                _export(export)
+                _show_export(export)
         if not all(each.is_finished for each in exports):
             redraw_on_change(exports, lambda: client().exports(run.id), _POLL_SECONDS)
 
 
-def _form(run: Run, labels: dict[str, str]) -> None:
+def _show_form(run: Run, labels: dict[str, str]) -> None:
     key = f"export-{run.id}"
     checkpoint = st.selectbox("Checkpoint", list(labels), format_func=labels.__getitem__, key=f"{key}-name")
     merged = (
@@ -71,10 +71,10 @@ def _form(run: Run, labels: dict[str, str]) -> None:
             notice("bad", "This cannot be exported", str(error))
 
 
-def _export(export: Export) -> None:
+def _show_export(export: Export) -> None:
     heading = f"{_KINDS[export.kind]} · {export.checkpoint}, step {export.step}"
     if not export.is_finished:
-        notice("neutral", heading, f"{_WORKING[export.status]}. It goes on if you leave this page.")
+        notice("neutral", heading, f"{_STATUS_LABELS[export.status]}. It goes on if you leave this page.")
     elif export.error:
         notice("warning" if export.files else "bad", heading, export.error)
     else:
@@ -95,7 +95,7 @@ def _export(export: Export) -> None:
             key=f"download-{name}",
         )
     else:
-        st.link_button(f"Download ({size})", downloads.address_of(export), icon=":material/download:")
+        st.link_button(f"Download ({size})", downloads.export_url(export), icon=":material/download:")
         st.caption("It is too large to hold in memory, so it is streamed. This command fetches it too:")
     merged = " --merged" if export.kind == "merged" else ""
     command = f"rollboard export {export.run_id}:{export.checkpoint}{merged} --to {name}"
@@ -104,7 +104,7 @@ def _export(export: Export) -> None:
     st.code(command, language=None, wrap_lines=True)
 
 
-def _data_downloads(run: Run) -> None:
+def _show_data_downloads(run: Run) -> None:
     metrics, archive = st.columns(2, border=True)
     with metrics:
         st.markdown("**Metrics**")
@@ -128,6 +128,6 @@ def _data_downloads(run: Run) -> None:
         )
         with st.container(horizontal=True):
             choices = {"Zip file": True, **({"Without checkpoints": False} if run.checkpoints else {})}
-            for label, is_whole in choices.items():
-                address = downloads.address_of_run(run.id, is_whole)
+            for label, with_checkpoints in choices.items():
+                address = downloads.run_archive_url(run.id, with_checkpoints)
                 st.link_button(label, address, icon=":material/download:", disabled=not run.is_finished)

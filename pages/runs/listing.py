@@ -1,4 +1,4 @@
-"""The first page: the quick start while there are no runs, then the list of them."""
+"""The home page: the list of runs, or the quick start while there are none."""
 
 import pandas as pd
 import streamlit as st
@@ -7,10 +7,10 @@ from rollboard.backend.client.public import Client
 from rollboard.backend.schemas.runs import MAX_COMPARED_RUNS, RunSummary
 from rollboard.pages.compare import overlay
 from rollboard.pages.components import charts
-from rollboard.pages.components.navigation import go_next, go_to, link
-from rollboard.pages.components.starting import once
-from rollboard.pages.components.widgets import STATUS_COLOURS, introduce, key_for, title, whole_runs
-from rollboard.pages.data.connection import client, redraw_on_change, shared
+from rollboard.pages.components.navigation import go_to, go_to_later, link
+from rollboard.pages.components.starting import submit_once
+from rollboard.pages.components.widgets import STATUS_COLOURS, hashed_key, intro_cards, load_runs, title
+from rollboard.pages.data.connection import client, fetch_cached, redraw_on_change
 
 QUICK_START = {"task": "bank"}
 _MAX_LISTED = 500
@@ -18,9 +18,9 @@ _ROWS_IN_VIEW, _ROW_PIXELS = 16, 34
 
 
 def show() -> None:
-    has_archive = bool(shared(Client.runs, "", 1, True))
-    if not (has_archive or shared(Client.runs, "", 1)):
-        _welcome()
+    has_archive = bool(fetch_cached(Client.runs, "", 1, True))
+    if not (has_archive or fetch_cached(Client.runs, "", 1)):
+        _show_welcome()
         return
     with st.container(horizontal=True, vertical_alignment="center"):
         title("Runs")
@@ -37,17 +37,17 @@ def show() -> None:
         archived = has_archive and st.toggle("Archived", key="archived", bind="query-params")
         if st.button("New run", type="primary", icon=":material/add:"):
             go_to("launch")
-    runs = shared(Client.runs, search, _MAX_LISTED, archived)
+    runs = fetch_cached(Client.runs, search, _MAX_LISTED, archived)
     if runs:
-        _overlay(_table(runs))
+        _show_overlay(_show_table(runs))
     else:
         st.info("No run matches that search." if search else "All runs are archived.")
     if len(runs) == _MAX_LISTED:
         st.caption(f"These are the newest {_MAX_LISTED}. Search to find older ones.")
-    redraw_on_change(runs, lambda: shared(Client.runs, search, _MAX_LISTED, archived), seconds=2)
+    redraw_on_change(runs, lambda: fetch_cached(Client.runs, search, _MAX_LISTED, archived), seconds=2)
 
 
-def _welcome() -> None:
+def _show_welcome() -> None:
     with st.container(horizontal_alignment="center"), st.container(width=860, horizontal_alignment="center"):
         st.space("large")
         st.title("Train an agent. Find out whether it worked.", anchor=False, text_alignment="center")
@@ -59,7 +59,7 @@ def _welcome() -> None:
         if st.button(
             "Quick start: train the bank agent", type="primary", icon=":material/play_arrow:", width=320
         ):
-            go_to("run", id=once(QUICK_START, lambda key: client().submit(QUICK_START, key=key)).id)
+            go_to("run", id=submit_once(QUICK_START, lambda key: client().submit(QUICK_START, key=key)).id)
         with st.container(horizontal=True, horizontal_alignment="center"):
             link("endpoint", "Or bring your own OpenEnv URL", "cable")
             link("import", "Or import a finished run", "upload")
@@ -69,20 +69,20 @@ def _welcome() -> None:
             ":material/compare_arrows: Compare policies": "Each one plays the same unseen cases.",
             ":material/replay: Replay an episode": "See what the model said and what it earned.",
         }
-        introduce(steps)
-    redraw_on_change([], lambda: shared(Client.runs, "", 1), seconds=2)
+        intro_cards(steps)
+    redraw_on_change([], lambda: fetch_cached(Client.runs, "", 1), seconds=2)
 
 
-def _table(runs: list[RunSummary]) -> list[RunSummary]:
-    """Returns the ticked runs. They are kept in the URL by id."""
+def _show_table(runs: list[RunSummary]) -> list[RunSummary]:
+    """Draw the table of runs, and return the ticked ones. Their ids are kept in the URL."""
     ids = [run.id for run in runs]
-    key, open_key = key_for("runs", ids), key_for("open", ids)
+    key, open_key = hashed_key("runs", ids), hashed_key("open", ids)
 
     def remember_selection() -> None:
         st.query_params["selected"] = [ids[row] for row in st.session_state[key].selection.rows]
 
     def remember_click() -> None:
-        go_next("run", id=ids[st.session_state[open_key].row])
+        go_to_later("run", id=ids[st.session_state[open_key].row])
 
     selected = st.query_params.get_all("selected")
     has_tags = any(run.tags for run in runs)
@@ -132,10 +132,10 @@ def _table(runs: list[RunSummary]) -> list[RunSummary]:
     return [run for run in runs if run.id in selected]
 
 
-def _overlay(runs: list[RunSummary]) -> None:
+def _show_overlay(runs: list[RunSummary]) -> None:
     if not runs:
         st.caption("Tick runs to overlay their curves.")
         return
     if len(runs) > MAX_COMPARED_RUNS:
         st.caption(f"These are the first {MAX_COMPARED_RUNS} of the ticked runs.")
-    overlay.draw(whole_runs(run.id for run in runs[:MAX_COMPARED_RUNS]))
+    overlay.show_overlay(load_runs(run.id for run in runs[:MAX_COMPARED_RUNS]))

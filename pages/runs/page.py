@@ -1,4 +1,4 @@
-"""One run: its phase and progress, curves, replies, log and spec."""
+"""The page of one run: its phase and progress, alerts, curves, replies, log and spec."""
 
 import math
 from collections import defaultdict
@@ -22,15 +22,15 @@ from rollboard.pages.components.navigation import go_to, link
 from rollboard.pages.components.widgets import (
     STATUS_COLOURS,
     alert_notices,
-    as_label,
+    escape_markdown,
     facts_table,
+    lazy_tabs,
     notice,
-    open_tab,
     policy_cards,
     replay_table,
     title,
 )
-from rollboard.pages.data.connection import client, redraw_on_change, shared
+from rollboard.pages.data.connection import client, fetch_cached, redraw_on_change
 from rollboard.pages.episodes import forking
 from rollboard.pages.runs import actions, curves, export
 
@@ -43,55 +43,54 @@ _SOURCES = {"rollboard": "task", "import": "imported from", "attached": "reporte
 def show() -> None:
     if not (run_id := st.query_params.get("id")):
         raise NotFound("This link names no run.")
-    run = shared(Client.run, run_id)
-    is_live = _header(run)
-    # While paused the page keeps to one moment, or each new step would reset the step widgets.
+    run = fetch_cached(Client.run, run_id)
+    is_live = _show_header(run)
+    # With Live off, show a snapshot of the run. Otherwise each new step would reset the step widgets.
     if is_live or run.is_finished:
         st.session_state.pop(f"paused-{run.id}", None)
     else:
         run = st.session_state.setdefault(f"paused-{run.id}", run)
     # One container whatever the state, so that the tabs below keep their place and their charts.
     with st.container():
-        actions.about(run)
-        _state(run)
+        actions.show_about(run)
+        _show_status(run)
         if is_live:
-            redraw_on_change(run, lambda: shared(Client.run, run_id), _POLL_SECONDS)
-    _tabs(run, is_live)
+            redraw_on_change(run, lambda: fetch_cached(Client.run, run_id), _POLL_SECONDS)
+    _show_tabs(run, is_live)
 
 
-def _tabs(run: Run, is_live: bool) -> None:
+def _show_tabs(run: Run, is_live: bool) -> None:
     spec = run.own_spec
     has_job = run.provenance.get("source") != "inspector" and run.source in ("rollboard", "script")
     server = spec.server if spec and has_job else None
     is_blank = run.status in ("failed", "lost") and not (run.metric_names or run.held_out_episodes)
     if has_job and is_blank and not run.preflight:
-        return open_tab("run-tabs", {"Spec": lambda: _spec(run), "Log": lambda: _log(run)})
+        return lazy_tabs("run-tabs", {"Spec": lambda: _show_spec(run), "Log": lambda: _show_log(run)})
     tabs: dict[str, tuple[object, Callable[[], None]]] = {
         "Curves": (run.kind == "train" or server, lambda: curves.show(run)),
-        "By scenario": (spec and run.kind == "train", lambda: curves.by_scenario(run)),
+        "By scenario": (spec and run.kind == "train", lambda: curves.show_by_scenario(run)),
         "Latest replies": (
             run.kind == "train" and (spec or run.has_training_episodes),
-            lambda: _replies(run, is_live),
+            lambda: _show_replies(run, is_live),
         ),
-        "Endpoint": (server, lambda: _endpoint(run, server or "")),
+        "Endpoint": (server, lambda: _show_endpoint(run, server or "")),
         "Re-run": (
             run.is_finished and spec and spec.rollouts.mode != "agent",
-            lambda: forking.rerun_tab(run),
+            lambda: forking.show_rerun_tab(run),
         ),
         "Export": (True, lambda: export.show(run)),
-        "Log": (has_job, lambda: _log(run)),
-        "Spec": (True, lambda: _spec(run)),
+        "Log": (has_job, lambda: _show_log(run)),
+        "Spec": (True, lambda: _show_spec(run)),
     }
-    shown = {name: draw for name, (applies, draw) in tabs.items() if applies}
-    return open_tab("run-tabs", shown)
+    return lazy_tabs("run-tabs", {name: draw for name, (applies, draw) in tabs.items() if applies})
 
 
-def _log(run: Run) -> None:
+def _show_log(run: Run) -> None:
     with st.container(height=480, border=False, autoscroll=True):
         st.code(client().log(run.id) or "Nothing is logged yet.", language=None, wrap_lines=True)
 
 
-def _endpoint(run: Run, server: str) -> None:
+def _show_endpoint(run: Run, server: str) -> None:
     link("endpoint", "Inspect this endpoint", "cable", url=server)
     for outage in run.outages[-_OUTAGES_SHOWN:]:
         notice("warning", f"Outage {outage.number}", formatting.outage(outage))
@@ -101,8 +100,8 @@ def _endpoint(run: Run, server: str) -> None:
         preflight_report.show(run.preflight)
 
 
-def _header(run: Run) -> bool:
-    """Says whether the page should follow the run."""
+def _show_header(run: Run) -> bool:
+    """Draw the title and the buttons. Return whether the page should follow the run live."""
     details = [
         run.id,
         f"{_SOURCES[run.source]} {run.task}",
@@ -112,9 +111,8 @@ def _header(run: Run) -> bool:
     if run.attempt > 1:
         details.append(f"attempt {run.attempt}")
     if run.started_at:
-        elapsed = formatting.duration(
-            ((run.finished_at or datetime.now(UTC)) - run.started_at).total_seconds()
-        )
+        end = run.finished_at or datetime.now(UTC)
+        elapsed = formatting.duration((end - run.started_at).total_seconds())
         details.append(f"took {elapsed}" if run.is_finished else f"{elapsed} so far")
     with st.container(horizontal=True, vertical_alignment="center", gap="medium"):
         title(run.name, details)
@@ -122,7 +120,7 @@ def _header(run: Run) -> bool:
             st.badge("imported", color="gray")
         else:
             st.badge(run.status, color=STATUS_COLOURS[run.status])
-        actions.menu(run)
+        actions.show_menu(run)
         if run.is_finished:
             actions.resume_button(run)
             if run.held_out_episodes and st.button(
@@ -143,17 +141,17 @@ def _header(run: Run) -> bool:
         return is_live
 
 
-def _state(run: Run) -> None:
+def _show_status(run: Run) -> None:
     if not run.is_finished:
         if run.own_spec is not None:
-            _phases(run, run.own_spec)
-        _progress_bar(run)
+            _show_phases(run, run.own_spec)
+        _show_progress(run)
     elif run.provenance.get("source") == "inspector":
         for each in client().episodes(run.id, "inspector"):
             link("episode", "Replay the session that was saved here", "replay", id=str(each.id))
     elif run.status == "succeeded":
         if run.held_out_episodes:
-            policy_cards(shared(Client.compare, (run.id,)))
+            policy_cards(fetch_cached(Client.compare, (run.id,)))
         if run.provenance.get("trained_chosen_by") == "validation":
             step = int(str(run.provenance["trained_step"]))
             st.caption(
@@ -162,20 +160,17 @@ def _state(run: Run) -> None:
             )
     elif run.status == "stopped":
         saved = ", ".join(f"{run.id}:{checkpoint.name}" for checkpoint in run.checkpoints)
-        notice(
-            "neutral",
-            "This run was stopped",
-            "\n".join(filter(None, [run.error, saved and f"Checkpoints to evaluate or start from: {saved}"])),
-        )
+        lines = [run.error, saved and f"Checkpoints to evaluate or start from: {saved}"]
+        notice("neutral", "This run was stopped", "\n".join(filter(None, lines)))
     else:
         notice("bad", "This run failed" if run.status == "failed" else "This run was lost", run.error or "")
         if run.source in ("rollboard", "script"):
             link("launch", "Change the settings, and start a new run", "tune", clone=run.id)
-    _alerts(run)
+    _show_alerts(run)
 
 
-def _alerts(run: Run) -> None:
-    """The preflight's are cut to a sentence each, to keep the curves in view."""
+def _show_alerts(run: Run) -> None:
+    """Draw the run's alerts and notes. The preflight's are cut to a sentence, to keep the curves in view."""
     found = {each.code for each in run.preflight.findings} if run.preflight else set()
     if brief := [
         f"{each.message.partition('. ')[0].rstrip('.')}." for each in run.alerts if each.code in found
@@ -190,12 +185,12 @@ def _alerts(run: Run) -> None:
         counts = {"more warning": len(own[_ALERTS_SHOWN:]), "note": len(notes)}
         label = " and ".join(counted(count, noun) for noun, count in counts.items() if count)
         codes = ", ".join(formatting.heading(each.code) for each in (*own[_ALERTS_SHOWN:], *notes))
-        with st.expander(as_label(f"{label}: {codes}"), type="compact"):
+        with st.expander(escape_markdown(f"{label}: {codes}"), type="compact"):
             alert_notices(run.id, own[_ALERTS_SHOWN:])
             alert_notices(run.id, notes, "neutral")
 
 
-def _phases(run: Run, spec: RunSpec) -> None:
+def _show_phases(run: Run, spec: RunSpec) -> None:
     phases: list[Phase] = ["evaluating"]
     if run.kind == "train":
         warm: list[Phase] = [] if spec.warm_start.source == "none" else ["warm start"]
@@ -216,21 +211,15 @@ def _phases(run: Run, spec: RunSpec) -> None:
     st.html(f'<div class="rb-phases">{"".join(chips)}</div>')
 
 
-def _progress_bar(run: Run) -> None:
+def _show_progress(run: Run) -> None:
     progress = run.progress
     st.progress(min(1.0, progress.done / progress.total) if progress and progress.total else 0.0)
     if run.status == "stopping":
-        st.text(
-            "Stopping. A training step in progress is finished and saved first."
-            if run.own_spec
-            else "Stopping."
-        )
+        detail = " A training step in progress is finished and saved first." if run.own_spec else ""
+        st.text(f"Stopping.{detail}")
     elif run.status == "paused" and run.outages:
-        notice(
-            "warning",
-            "Paused: the run continues by itself when the server is back",
-            formatting.outage(run.outages[-1]),
-        )
+        heading = "Paused: the run continues by itself when the server is back"
+        notice("warning", heading, formatting.outage(run.outages[-1]))
     elif progress is None:
         with st.container(horizontal=True, vertical_alignment="center"):
             st.text("Waiting for a free slot." if run.status == "queued" else "Starting the job.")
@@ -241,20 +230,20 @@ def _progress_bar(run: Run) -> None:
         st.text(" · ".join(filter(None, [progress.detail, formatting.time_left(progress)])))
 
 
-def _replies(run: Run, is_live: bool) -> None:
+def _show_replies(run: Run, is_live: bool) -> None:
     if not run.step:
         st.caption("Replies appear with the first training step.")
         return
-    newest = run.step if run.own_spec else shared(_newest_step_with_replies, run.id)
+    newest = run.step if run.own_spec else fetch_cached(_newest_step_with_replies, run.id)
     step = newest if is_live else st.number_input("Step", 0, max(run.step, newest), newest, width=160)
     with st.container(horizontal=True, vertical_alignment="center"):
         st.caption(
             f"Step {step}. A reply that beats its group has a positive advantage. Click a row to replay it."
         )
         link("groups", "Browse and search the groups", "view_column", run=run.id, step=str(step))
-    alike = defaultdict(list)
-    for each in sorted(shared(Client.episodes, run.id, "train", step), key=_best_of_group_first):
-        alike[each.group, each.reply, each.outcome, each.reward].append(each)
+    identical = defaultdict(list)
+    for each in sorted(fetch_cached(Client.episodes, run.id, "train", step), key=_best_of_group_first):
+        identical[each.group, each.reply, each.outcome, each.reward].append(each)
     frame = pd.DataFrame(
         {
             "Group": episode.group,
@@ -266,15 +255,15 @@ def _replies(run: Run, is_live: bool) -> None:
             **{f"{name} reward": value for name, value in episode.rewards.items()},
             "Advantage": episode.advantage,
         }
-        for episode, *repeats in alike.values()
+        for episode, *repeats in identical.values()
     )
     formats = {"Advantage": st.column_config.NumberColumn(format="%+.2f")}
-    ids: list[dict[str | None, int]] = [{None: episode.id} for episode, *_ in alike.values()]
+    ids: list[dict[str | None, int]] = [{None: episode.id} for episode, *_ in identical.values()]
     replay_table("replies", frame, ids, height=560, column_config=formats)
 
 
 def _newest_step_with_replies(runner: Client, run_id: str) -> int:
-    """Another trainer may have saved them for only some steps."""
+    """Return the last step that has stored replies. Another trainer may save them for only some steps."""
     last = runner.groups(run_id, offset=max(0, runner.groups(run_id, limit=1).total - 1), limit=1)
     return last.groups[0].members[0].step if last.groups else 0
 
@@ -283,16 +272,12 @@ def _best_of_group_first(episode: EpisodeSummary) -> tuple[int, float]:
     return episode.group or 0, math.inf if episode.reward is None else -episode.reward
 
 
-def _spec(run: Run) -> None:
+def _show_spec(run: Run) -> None:
     spec, provenance = st.columns(2)
     with spec:
         st.markdown("**Spec**")
         st.code(to_yaml(run.spec), language="yaml")
     with provenance:
         st.markdown("**Provenance**")
-        facts_table(
-            {
-                **flatten(run.provenance),
-                **{f"checkpoint {each.name}": f"step {each.step}" for each in run.checkpoints},
-            }
-        )
+        checkpoints = {f"checkpoint {each.name}": f"step {each.step}" for each in run.checkpoints}
+        facts_table({**flatten(run.provenance), **checkpoints})

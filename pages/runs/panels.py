@@ -1,4 +1,4 @@
-"""Which curves a run's page shows, and what it says of each."""
+"""Which charts a run's page shows, with their titles and help."""
 
 from dataclasses import dataclass, replace
 from typing import Any
@@ -7,14 +7,16 @@ from rollboard.backend.config.spec import RunSpec
 from rollboard.backend.schemas.curves import NO_POINTS
 from rollboard.backend.schemas.runs import Run
 from rollboard.pages.data.connection import client
-from rollboard.pages.data.curves import curves_of
+from rollboard.pages.data.curves import load_curves
 
-_MOST_LOGGED = 9
+_MAX_EXTERNAL_PANELS = 9
 _SELDOM_READ = ("clip_ratio/", "completions/", "rewards/", "epoch", "num_", "eval_", "reward_std")
 
 
 @dataclass(frozen=True)
 class Panel:
+    """One chart in the grid: the metrics that it draws, and the text around it."""
+
     title: str
     help: str
     lines: dict[str, str]  # Legend label to metric name.
@@ -25,6 +27,7 @@ class Panel:
 
     @property
     def has_own_steps(self) -> bool:
+        """Whether its x axis counts the warm start's steps instead of the run's."""
         return "warm_start/loss" in self.lines.values()
 
 
@@ -44,19 +47,20 @@ _SERVER_PANELS = [
 ]
 
 
-def panels_of(run: Run) -> list[Panel]:
+def build_panels(run: Run) -> list[Panel]:
+    """Return the panels that suit the run, in the order in which they are drawn."""
     if run.kind == "eval":
         curves = [name for name in run.metric_names if name.startswith("held_out/")]
         lines = {name.removeprefix("held_out/").removesuffix("/reward"): name for name in curves}
         return [Panel("Reward", "The mean over each batch's scored episodes.", lines), *_SERVER_PANELS]
     if (spec := run.own_spec) is None:
-        return _logged_panels(run)
-    reward, *others = _own_panels(run, spec)
+        return _external_panels(run)
+    reward, *others = _training_panels(run, spec)
     return [reward, *_SERVER_PANELS, *others] if spec.server else [reward, *others]
 
 
-def _logged_panels(run: Run) -> list[Panel]:
-    """Of another trainer's run, only what it logs. What is not logged is never drawn as 0."""
+def _external_panels(run: Run) -> list[Panel]:
+    """Return the panels for another trainer's run. A metric that it does not log is never drawn as 0."""
     why = {
         "Total reward": "No reward is logged, as in supervised fine-tuning.",
         "KL": "KL is not logged. TRL computes it only when beta is above 0.",
@@ -68,7 +72,7 @@ def _logged_panels(run: Run) -> list[Panel]:
     }
     if "reward" not in run.metric_names:
         changes["Loss"]["help"] = "The loss, as the trainer logged it."
-    panels = [replace(each, **changes.get(each.title, {})) for each in _usual_panels(run)]
+    panels = [replace(each, **changes.get(each.title, {})) for each in _standard_panels(run)]
     panels.append(
         Panel(
             "Cut off",
@@ -82,7 +86,7 @@ def _logged_panels(run: Run) -> list[Panel]:
     others = [name for name in run.metric_names if name not in drawn and not name.startswith(_SELDOM_READ)]
     logged += [
         Panel(name, "As the trainer logged it.", {name: name})
-        for name in others[: max(0, _MOST_LOGGED - len(logged))]
+        for name in others[: max(0, _MAX_EXTERNAL_PANELS - len(logged))]
     ]
     lacking = [
         replace(each, why_empty=why[each.title] if run.metric_names else None)
@@ -92,7 +96,8 @@ def _logged_panels(run: Run) -> list[Panel]:
     return logged + lacking
 
 
-def _own_panels(run: Run, spec: RunSpec) -> list[Panel]:
+def _training_panels(run: Run, spec: RunSpec) -> list[Panel]:
+    """Return the panels for a run that Rollboard trained, with the total reward first."""
     start = f"{run.model} after the warm start" if spec.warm_start.source != "none" else run.model
     has_no_success = spec.definition is not None and not spec.definition.success
     notes = {
@@ -106,12 +111,12 @@ def _own_panels(run: Run, spec: RunSpec) -> list[Panel]:
     }
     panels = [
         replace(each, note=notes.get(each.title), why_empty=why.get(each.title))
-        for each in _usual_panels(run)
+        for each in _standard_panels(run)
     ]
     columns = {
         name.removeprefix("columns/"): name for name in run.metric_names if name.startswith("columns/")
     }
-    counts = curves_of(client(), run, columns.values()).curves
+    counts = load_curves(client(), run, columns.values()).curves
     if any((counts.get(name, NO_POINTS).values != 1).any() for name in columns.values()):
         panels.append(
             Panel("Counts", "The mean over a step's scored episodes. No part of the reward.", columns)
@@ -122,7 +127,7 @@ def _own_panels(run: Run, spec: RunSpec) -> list[Panel]:
     return panels
 
 
-def _usual_panels(run: Run) -> list[Panel]:
+def _standard_panels(run: Run) -> list[Panel]:
     parts = [name for name in run.metric_names if name.startswith("rewards/") and name.endswith("/mean")]
     return [
         Panel(
@@ -147,11 +152,7 @@ def _usual_panels(run: Run) -> list[Panel]:
             "The parts that add up to the total.",
             {name.removeprefix("rewards/").removesuffix("/mean"): name for name in parts},
         ),
-        Panel(
-            "KL",
-            "How far the policy has moved from its reference, per token.",
-            {"KL": "kl"},
-        ),
+        Panel("KL", "How far the policy has moved from its reference, per token.", {"KL": "kl"}),
         Panel("Loss", "It stays near 0 in GRPO, and does not show progress.", {"loss": "loss"}),
         Panel(
             "Entropy",

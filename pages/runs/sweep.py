@@ -1,4 +1,4 @@
-"""One sweep: its cells, ranked by their mean over seeds."""
+"""The page of one sweep: its cells (combinations of settings), ranked by their mean over seeds."""
 
 from html import escape
 
@@ -14,8 +14,8 @@ from rollboard.backend.schemas.queue import Sweep, SweepCell
 from rollboard.backend.schemas.runs import MAX_COMPARED_RUNS
 from rollboard.pages.components import charts
 from rollboard.pages.components.navigation import go_to, link
-from rollboard.pages.components.widgets import STATUS_COLOURS, clicked_cell, notice, title
-from rollboard.pages.data.connection import client, redraw_on_change, shared
+from rollboard.pages.components.widgets import STATUS_COLOURS, clickable_table, notice, title
+from rollboard.pages.data.connection import client, fetch_cached, redraw_on_change
 
 _CELLS_DRAWN = 24
 _LABEL_CHARACTERS = 60
@@ -24,14 +24,13 @@ _LABEL_CHARACTERS = 60
 def show() -> None:
     if not (sweep_id := st.query_params.get("id")):
         raise NotFound("This link names no sweep.")
-    usual = sweep = shared(Client.sweep, sweep_id)
+    default_ranking = sweep = fetch_cached(Client.sweep, sweep_id)
     with st.container(horizontal=True, vertical_alignment="center"):
-        size = " by ".join(
-            map(queue_formatting.counted, (len(sweep.cells), len(sweep.seeds)), ("cell", "seed"))
-        )
-        title(sweep.name, [f"sweep {sweep.id}", size, queue_formatting.statuses(sweep)])
-        if usual.ranked_by == "validation" and _ranks_on_held_out():
-            sweep = shared(Client.sweep, sweep_id, "held_out")
+        cells = queue_formatting.counted(len(sweep.cells), "cell")
+        seeds = queue_formatting.counted(len(sweep.seeds), "seed")
+        title(sweep.name, [f"sweep {sweep.id}", f"{cells} by {seeds}", queue_formatting.statuses(sweep)])
+        if default_ranking.ranked_by == "validation" and _ask_rank_on_held_out():
+            sweep = fetch_cached(Client.sweep, sweep_id, "held_out")
         if not sweep.is_finished and st.button("Stop all", icon=":material/stop:"):
             client().stop_sweep(sweep.id)
             st.rerun()
@@ -41,14 +40,14 @@ def show() -> None:
         if sweep.cautions:
             notice("warning", "Read the ranking with care", "\n".join(sweep.cautions))
         if not sweep.is_finished:
-            redraw_on_change(usual, lambda: shared(Client.sweep, sweep_id), seconds=2)
-    _ranking(sweep)
+            redraw_on_change(default_ranking, lambda: fetch_cached(Client.sweep, sweep_id), seconds=2)
+    _show_ranking(sweep)
     if ranked := [cell for cell in sweep.cells if cell.rank][:_CELLS_DRAWN]:
-        charts.draw(_dots(sweep, ranked), "sweep-scores")
-    _runs(sweep)
+        charts.draw(_build_dot_plot(sweep, ranked), "sweep-scores")
+    _show_runs(sweep)
 
 
-def _ranks_on_held_out() -> bool:
+def _ask_rank_on_held_out() -> bool:
     chosen = st.segmented_control(
         "Rank on",
         list(queue_formatting.SPLITS),
@@ -60,7 +59,7 @@ def _ranks_on_held_out() -> bool:
     return chosen == "held_out"
 
 
-def _ranking(sweep: Sweep) -> None:
+def _show_ranking(sweep: Sweep) -> None:
     frame = pd.DataFrame(
         {
             "Rank": str(cell.rank or formatting.MISSING),
@@ -74,8 +73,8 @@ def _ranking(sweep: Sweep) -> None:
     st.html(f'<div class="rb-muted">{escape(queue_formatting.ranking_method(sweep))}</div>')
 
 
-def _dots(sweep: Sweep, cells: list[SweepCell]) -> go.Figure:
-    """Each seed as a dot, over its cell's mean and standard deviation."""
+def _build_dot_plot(sweep: Sweep, cells: list[SweepCell]) -> go.Figure:
+    """Build a chart with each seed as a dot, beside its cell's mean and standard deviation."""
     spreads = [getattr(cell, sweep.ranked_by) for cell in cells]
     seeds = [
         (place, score, run.seed)
@@ -104,7 +103,7 @@ def _dots(sweep: Sweep, cells: list[SweepCell]) -> go.Figure:
         hoverinfo="text",
     )
     labels = [escape(cell_label(cell.settings)[:_LABEL_CHARACTERS] or "All seeds", False) for cell in cells]
-    return charts.figure_of(
+    return charts.build_figure(
         [means, dots],
         110 + 44 * len(cells),
         True,
@@ -122,7 +121,7 @@ def _dots(sweep: Sweep, cells: list[SweepCell]) -> go.Figure:
     )
 
 
-def _runs(sweep: Sweep) -> None:
+def _show_runs(sweep: Sweep) -> None:
     members = [run for cell in sweep.cells for run in cell.runs]
     with st.container(horizontal=True, vertical_alignment="bottom"):
         st.subheader("Runs", anchor=False)
@@ -142,8 +141,7 @@ def _runs(sweep: Sweep) -> None:
     status = st.column_config.MultiselectColumn(
         options=list(STATUS_COLOURS), color=list(STATUS_COLOURS.values())
     )
-    if cell := clicked_cell(
-        "sweep-runs", frame, [run.id for run in members], column_config={"Status": status}
-    ):
-        go_to("run", id=members[cell[0]].id)
+    ids = [run.id for run in members]
+    if cell := clickable_table("sweep-runs", frame, ids, column_config={"Status": status}):
+        go_to("run", id=ids[cell[0]])
     st.caption("Click a run to open it.")

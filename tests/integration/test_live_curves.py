@@ -1,4 +1,4 @@
-"""Curves as arrays, and following a run by asking only for what is new."""
+"""Fetching curves as arrays, following a live run by its new points alone, and listing runs."""
 
 import math
 import random
@@ -6,21 +6,21 @@ from contextlib import closing
 
 import numpy as np
 import pytest
-from support.live_runs import going_run
+from support.live_runs import live_run
 from support.planted import RIGHT, WRONG, PlantedRun
 from support.processes import command, command_json
 
 from rollboard import BadInput, NotFound
 from rollboard.backend.server.store import open_database
-from rollboard.pages.data.connection import Pace
-from rollboard.pages.data.curves import HeldCurves, scenario_curves
+from rollboard.pages.data.connection import PollThrottle
+from rollboard.pages.data.curves import CurveCache, load_scenario_curves
 from rollboard.storage import metrics, runs
 
 ODD_NAME = "a'b\"; DROP TABLE runs --\0 é"
 
 
-class Counting:
-    """A client that notes the points it was sent."""
+class RecordingClient:
+    """A client that records the points that it receives."""
 
     def __init__(self, client):
         self._client, self.sent = client, []
@@ -34,7 +34,7 @@ class Counting:
 
 
 def as_text(curves):
-    """NaN is then equal to itself."""
+    """Return curves as text, in which NaN compares equal to itself."""
     return repr(sorted((name, curve.points()) for name, curve in curves.items()))
 
 
@@ -64,8 +64,13 @@ def test_a_cursor_that_does_not_fit_gives_whole_curves(home, client):
         assert (found.is_whole, found.curves["reward"].points()) == (True, [(1, 0.5)])
 
 
-def test_held_curves_follow_split_late_and_repeated_steps_and_new_attempts(home, client):
-    rng, run_id, held, counting = random.Random(0), PlantedRun(home).id, HeldCurves(), Counting(client)
+def test_cached_curves_follow_split_late_and_repeated_steps_and_new_attempts(home, client):
+    rng, run_id, cache, recorder = (
+        random.Random(0),
+        PlantedRun(home).id,
+        CurveCache(),
+        RecordingClient(client),
+    )
     names, expected, attempt, newest = ["a", "b", "c"], {}, 1, 250
     with closing(open_database(home)) as database:
         for turn in range(60):
@@ -82,21 +87,21 @@ def test_held_curves_follow_split_late_and_repeated_steps_and_new_attempts(home,
                     metrics.add(connection, 1, attempt, step, values)
                     expected |= {(name, step): value for name, value in values.items()}
                     written |= {(name, step) for name in values}
-            counting.sent.clear()
-            found = held.of(counting, client.run(run_id), names).curves
+            recorder.sent.clear()
+            found = cache.get(recorder, client.run(run_id), names).curves
             assert {(name, s): v for name, curve in found.items() for s, v in curve.points()} == expected
             assert all((np.diff(curve.steps) > 0).all() for curve in found.values())
-            assert sorted(counting.sent) == sorted(expected if is_resumed else written)
+            assert sorted(recorder.sent) == sorted(expected if is_resumed else written)
 
 
-def test_the_curves_that_were_used_longest_ago_make_room(home, client):
+def test_the_least_recently_used_curves_are_evicted(home, client):
     planted = [PlantedRun(home).train([[RIGHT]]).train([[WRONG]]).store() for _ in range(3)]
     a, b, c = (client.run(each.id) for each in planted)
-    held, counting, fetched = HeldCurves(points_kept=4), Counting(client), []
+    cache, recorder, fetched = CurveCache(max_points=4), RecordingClient(client), []
     for run in (a, b, a, c, a, b):
-        counting.sent.clear()
-        assert held.of(counting, run, ["reward"]).curves["reward"].points() == [(1, 1), (2, 0)]
-        fetched.append(len(counting.sent))
+        recorder.sent.clear()
+        assert cache.get(recorder, run, ["reward"]).curves["reward"].points() == [(1, 1), (2, 0)]
+        fetched.append(len(recorder.sent))
     assert fetched == [2, 2, 0, 2, 0, 2]
 
 
@@ -104,11 +109,17 @@ def test_curves_by_scenario_and_alerts_take_in_a_step_whose_episodes_come_late(h
     run = PlantedRun(home)
     for _ in range(5):
         run.train([[{**WRONG, "scenario": "hard"}] * 6]).store()
-        scenario_curves(client, run.id, 1, "train")
+        load_scenario_curves(client, run.id, 1, "train")
     assert "scenario_never_succeeds" not in [each.code for each in client.run(run.id).alerts]
     run.step -= 1
     run.train([[{"scenario": "hard", "reward": 0.8, "success": False}] * 2]).store()
-    assert scenario_curves(client, run.id, 1, "train")["hard"].reward.values.tolist() == [0, 0, 0, 0, 0.2]
+    assert load_scenario_curves(client, run.id, 1, "train")["hard"].reward.values.tolist() == [
+        0,
+        0,
+        0,
+        0,
+        0.2,
+    ]
     assert (
         list(client.scenario_curves(run.id, first_step=5)["hard"])
         == client.scenario_curves(run.id)["hard"][4:]
@@ -133,7 +144,7 @@ def test_a_list_shows_the_newest_attempt_and_its_sparkline_keeps_a_dip(home, cli
 
 
 def test_listing_without_a_runner_stores_new_events_and_imports_no_server(home):
-    with going_run(home, name="going") as run:
+    with live_run(home, name="going") as run:
         run.train([[RIGHT, WRONG]])
         done = command(home, "runs", PYTHONPROFILEIMPORTTIME="1")
     assert done.stdout.split()[-6:-2] == ["going", "running", "bank", "1"]
@@ -153,13 +164,13 @@ def test_a_long_list_is_aligned_and_its_names_stay_text(home):
     assert "[red]宽宽[/red]" in rows[-1]
 
 
-def test_a_lone_page_keeps_its_pace_and_many_slow_down_within_a_limit():
-    pace = Pace()
-    pace.redrew(0.04)
-    pace.heard_from("mine", 60)
+def test_one_page_polls_at_full_speed_and_many_slow_down_within_a_limit():
+    throttle = PollThrottle()
+    throttle.record_redraw(0.04)
+    throttle.record_poll("mine", 60)
     intervals = []
     for other in range(40):
-        intervals.append(pace.interval("mine", 0.5))
-        pace.heard_from(other, 60)
+        intervals.append(throttle.interval("mine", 0.5))
+        throttle.record_poll(other, 60)
     assert intervals == sorted(intervals)
     assert intervals[0] == 0.5 < intervals[9] < intervals[-1] == 15

@@ -1,4 +1,4 @@
-"""A run that seems to be going on, and a dashboard whose runner notes every point that it hands out."""
+"""A run that looks live without a job, and a dashboard that records every curve point that it fetches."""
 
 import socket
 import subprocess
@@ -15,19 +15,22 @@ from support.processes import ROLLBOARD, environment, wait_until
 
 
 @contextmanager
-def going_run(home, **values):
-    """Its job's lock is held, so a supervisor stores its events. Enter this before a runner is up."""
+def live_run(home, **values):
+    """Yield a planted run that counts as running. Enter this before a runner is up.
+
+    Its job's lock is held, so a supervisor stores its events instead of marking it lost.
+    """
     run = PlantedRun(home, status="running", **values)
     with locks.try_hold(home.run_folder(run.id).lock):
         yield run
 
 
 @contextmanager
-def counted_dashboard(home):
-    """Yields the dashboard's URL, and a list that gets each point sent to it as (metric, step)."""
+def recording_dashboard(home):
+    """Yield the dashboard's URL, and a list that collects each point sent to it as (metric, step)."""
     sent, read = [], Runner.curves
 
-    def noting(*arguments):
+    def record(*arguments):
         found = read(*arguments)
         for run in found:
             sent.extend((name, step) for name, curve in run.curves.items() for step in curve.steps.tolist())
@@ -43,7 +46,7 @@ def counted_dashboard(home):
             return httpx.get(url, trust_env=False).is_success
 
     with (
-        patch.object(Runner, "curves", noting),
+        patch.object(Runner, "curves", record),
         private_runner(home) as runner,
         (home.path / "server.log").open("w") as log,
     ):
