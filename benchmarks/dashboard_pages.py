@@ -34,6 +34,8 @@ _LAUNCH_TABS = ("Rollouts", "LoRA", "Sampling", "Warm start", "Evaluation", "Com
 
 
 class _Visitor:
+    """Opens pages and tabs, and records in `seconds` how long each takes to be drawn."""
+
     def __init__(self, page, url, screenshots):
         self.page, self._url, self._screenshots = page, url, screenshots
         self.seconds, self._opened = {}, ""
@@ -49,7 +51,7 @@ class _Visitor:
             self.page.screenshot(path=self._screenshots / f"{re.sub(r'[^A-Za-z0-9]+', '-', name)}.png")
 
     def open(self, name, path, selector, text="", **query):
-        """As from a pasted link: the whole application loads again."""
+        """Time a page as opened from a pasted link, which loads the whole application again."""
         self._opened, address = name, f"{self._url}/{path}?{urlencode(query, doseq=True)}"
         self.page.goto("about:blank")
         self.time(name, lambda: self.page.goto(address, wait_until="commit"), selector, text)
@@ -112,7 +114,7 @@ def _visit_all(visit, ids, endpoint):
 
 
 def _peak_mb(pid):
-    """The kernel's own high-water mark, so no peak falls between two samples. Linux only."""
+    """Return the kernel's high-water mark of a process's memory, which misses no peak. Linux only."""
     return int(re.search(r"VmHWM:\s+(\d+)", Path(f"/proc/{pid}/status").read_text())[1]) * 1024 / 1e6
 
 

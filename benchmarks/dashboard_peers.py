@@ -16,6 +16,7 @@ PROJECT = "benchmark"
 
 
 def trackio_readers(folder, table, names, wanted):
+    """Store the points in Trackio if they are not there yet, and return its ways to read them, by name."""
     os.environ["TRACKIO_DIR"] = str(folder)
     from trackio.sqlite_storage import SQLiteStorage as Store
 
@@ -48,6 +49,7 @@ def trackio_readers(folder, table, names, wanted):
 
 
 def mlflow_readers(folder, table, names, wanted):
+    """Store the points in MLflow if they are not there yet, and return its ways to read them, by name."""
     from mlflow import MlflowClient
     from mlflow.entities import Metric
 

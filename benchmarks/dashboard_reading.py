@@ -37,20 +37,20 @@ def measure(keep, peers_venv):
     np.savez(keep / "points.npz", table=table, names=METRICS)
     python = _peers_python(peers_venv or keep / "peers-venv")
     results = {
-        "rollboard": _ours(keep / "reading", table),
-        **{peer: _peer(python, peer, keep) for peer in PEERS},
+        "rollboard": _measure_rollboard(keep / "reading", table),
+        **{peer: _measure_peer(python, peer, keep) for peer in PEERS},
     }
     fastest_peer = min(seconds for peer in PEERS for seconds in results[peer]["seconds"].values())
     speedups = {way: fastest_peer / seconds for way, seconds in results["rollboard"]["seconds"].items()}
     return {**results, "times_the_fastest_peer": speedups}
 
 
-def _ours(folder, table):
+def _measure_rollboard(folder, table):
     home, note = Home(folder), folder / "filled"
     if not note.exists():
         shutil.rmtree(folder, ignore_errors=True)
         folder.mkdir()
-        note.write_text(json.dumps([_logged(home, rows) for rows in table]))
+        note.write_text(json.dumps([_log_run(home, rows) for rows in table]))
     ids = json.loads(note.read_text())
     with closing(open_database(home)) as database, database.reading() as connection:
         pages, size = (
@@ -73,19 +73,19 @@ def _ours(folder, table):
             np.testing.assert_array_equal(
                 [[values(run, name) for name in WANTED] for run in read()], expected
             )
-            seconds[way] = median(_timed(read) for _ in range(_REPEATS))
+            seconds[way] = median(_time_call(read) for _ in range(_REPEATS))
     return {"seconds": seconds, "bytes_a_point": pages * size / table.size}
 
 
-def _logged(home, rows):
-    """Step by step through the event file, so that the store grows as it does under a real run."""
+def _log_run(home, rows):
+    """Log a run step by step through its event file, so that the store grows as under a real run."""
     run = PlantedRun(home)
     for step, row in enumerate(rows.tolist(), start=1):
         run.reporter.metrics(step, dict(zip(METRICS, row, strict=True)))
     return run.store().id
 
 
-def _timed(act):
+def _time_call(act):
     started = time.perf_counter()
     act()
     return time.perf_counter() - started
@@ -100,7 +100,7 @@ def _peers_python(venv):
     return python
 
 
-def _peer(python, peer, keep):
+def _measure_peer(python, peer, keep):
     script = Path(__file__).with_name("dashboard_peers.py")
     program = [python, "-P", script, peer, keep / peer, keep / "points.npz", str(_REPEATS), *WANTED]
     done = subprocess.run(

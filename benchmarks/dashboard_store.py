@@ -43,6 +43,8 @@ _SAME_COLUMNS = (
 
 @dataclass(frozen=True)
 class Store:
+    """A built store: its data folder, its size in `facts`, and the `ids` of runs and episodes to visit."""
+
     home: Home
     facts: dict
     ids: dict
@@ -66,6 +68,7 @@ def bank_server():
 
 
 def large_store(folder, scale):
+    """Return the store in `folder`, first building it at `scale` times the full size if it is not there."""
     note = folder / "built.json"
     if not note.exists():
         shutil.rmtree(folder, ignore_errors=True)
@@ -74,8 +77,11 @@ def large_store(folder, scale):
     return Store(Home(folder), **json.loads(note.read_text()))
 
 
-def _play(home):
-    """Two real evaluations. Returns their ids, and for each task each case's episodes by policy."""
+def _play_evaluations(home):
+    """Play two real evaluations.
+
+    Return their run ids and each case's episode ids, both by task, and an episode that holds `RARE_WORD`.
+    """
     ids, cases = {}, {}
     evaluation = {"policies": ["expert", "random"], "episodes": _CASES}
     with bank_server() as endpoint, private_runner(home) as url, Client(url, home.token()) as client:
@@ -95,7 +101,7 @@ def _play(home):
 
 def _build(home, scale):
     started, rng = time.perf_counter(), random.Random(0)
-    ids, cases, rare = _play(home)
+    ids, cases, rare = _play_evaluations(home)
     long_steps = [round(scale * each) for each in LONG_STEPS]
     others = round(scale * RUNS) - len(ids) - len(long_steps)
     steps = -(-(round(scale * POINTS) // len(METRICS) - sum(long_steps)) // others)
@@ -154,7 +160,7 @@ def _build(home, scale):
 
 
 def _copy_episodes(connection, run, rows):
-    """Inside SQLite, since validating each copy would take minutes."""
+    """Copy episodes inside SQLite, since validating each copy in Python would take minutes."""
     cursor = connection.connection.cursor()
     for row in rows:
         cursor.execute(

@@ -47,7 +47,7 @@ def peak_megabytes() -> float:
 
 
 def measure(path: Path) -> tuple[float, float]:
-    """Seconds, and the megabytes that the import adds to the process's peak."""
+    """Import the file. Return the seconds taken, and the megabytes added to the process's peak memory."""
     database = open_database(home := Home(path.parent))
     before, began = peak_megabytes(), time.perf_counter()
     import_file(database, home, path, path.name, None, {})

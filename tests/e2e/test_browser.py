@@ -29,7 +29,7 @@ def client(home):
 
 
 def test_start_watch_compare_and_replay(page, client):
-    """The real model, for a few steps."""
+    """Trains the real model for a few steps."""
     page.goto(f"{client.url}/launch")
     fill(page, "Beta", -1)
     expect(page.get_by_text("grpo.beta: must be greater than or equal to 0")).to_be_visible()
@@ -118,7 +118,7 @@ def test_a_paused_page_keeps_the_chosen_step_while_the_run_goes_on(page, client,
 
 
 @pytest.mark.slow
-def test_failures_and_outside_text_are_shown_as_they_are(page, client, tmp_path):
+def test_failures_and_untrusted_text_are_shown_as_they_are(page, client, tmp_path):
     broken = client.submit({"task": "bank", "model": str(tmp_path)})
     page.goto(f"{client.url}/run?id={broken.id}")
     expect(page.locator(".rb-bad")).to_contain_text(

@@ -20,7 +20,7 @@ def own_home(tmp_path_factory):
 
 @pytest.fixture(scope="module")
 def client(own_home):
-    """Its queue does not move."""
+    """A client whose queue never moves, because the test holds the supervisor's lock."""
     with locks.try_hold(own_home.supervisor_lock), dashboard(own_home) as client:
         yield client
 
@@ -33,7 +33,7 @@ def page(client):
         client.stop(run.id)
 
 
-def waiting(client):
+def waiting_names(client):
     return [run.name for run in client.queue().waiting]
 
 
@@ -45,7 +45,7 @@ def test_a_double_click_on_start_makes_one_run(page, client):
     start.dblclick(delay=30)
     expect(page.get_by_text("Waiting for a free slot.")).to_be_visible()
     settle(page)
-    assert len(waiting(client)) == 1
+    assert len(waiting_names(client)) == 1
 
 
 @pytest.mark.slow
@@ -77,7 +77,7 @@ def test_waiting_runs_are_reordered_edited_cloned_and_cancelled(page, client):
     clone = client.run(client.queue().waiting[-1].id)
     assert clone.spec == second.spec.model_copy(update={"name": None})
     click("Cancel", second)
-    wait_until(lambda: waiting(client) == [MARKUP, clone.name])
+    wait_until(lambda: waiting_names(client) == [MARKUP, clone.name])
 
 
 @pytest.mark.slow
@@ -91,7 +91,7 @@ def test_a_sweep_starts_from_the_form_and_its_page_ranks(page, client, own_home)
     press(page, "Start 6 runs")
     expect(page.get_by_text("6 of 6 runs have yet to finish")).to_be_visible()
     press(page, "Stop all")
-    wait_until(lambda: not waiting(client))
+    wait_until(lambda: not waiting_names(client))
 
     plant_sweep(own_home, {0.0: [(0.5, 9), (0.7, 7)], 0.1: [(0.9, 6), (0.5, 4)]})
     page.goto(f"{client.url}/sweep?id=s")

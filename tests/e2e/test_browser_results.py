@@ -46,8 +46,8 @@ def page():
 
 
 @pytest.fixture(scope="module")
-def hostile(home, client):
-    """Markup in the run's name, a scenario's name and a reply."""
+def markup_run(home, client):
+    """A run with markup in its name, in a scenario's name and in a reply."""
     run, marked = PlantedRun(home, name=MARKUP), {"scenario": MARKUP}
     for step in range(1, 11):
         odd = [{**WRONG, **marked}] * 3 + [
@@ -58,7 +58,7 @@ def hostile(home, client):
     return run.play("trained", [*[RIGHT] * 12, {**WRONG, **marked, "reply": MARKUP}]).store()
 
 
-def evaluated(client, task, policy):
+def run_evaluation(client, task, policy):
     run = client.submit({"kind": "eval", "task": task, "evaluation": {"policies": [policy], "episodes": 2}})
     return finished(client, run), client.episodes(run.id)[0]
 
@@ -69,8 +69,8 @@ def download(page, name):
     return started.value.path()
 
 
-def test_from_a_verdict_to_the_worst_regression_and_the_exports(page, client, hostile):
-    page.goto(f"{client.url}/compare?run={hostile.id}")
+def test_from_a_verdict_to_the_worst_regression_and_the_exports(page, client, markup_run):
+    page.goto(f"{client.url}/compare?run={markup_run.id}")
     expect(page.locator(".rb-good")).to_contain_text(
         re.compile("trained is better than base.*Wins 12, ties 0, losses 1")
     )
@@ -95,8 +95,8 @@ def test_from_a_verdict_to_the_worst_regression_and_the_exports(page, client, ho
 
 
 @pytest.mark.slow
-def test_from_a_point_or_an_alert_to_the_groups_and_through_their_filters(page, client, hostile):
-    page.goto(f"{client.url}/run?id={hostile.id}")
+def test_from_a_point_or_an_alert_to_the_groups_and_through_their_filters(page, client, markup_run):
+    page.goto(f"{client.url}/run?id={markup_run.id}")
     expect(page.locator(".rb-title")).to_have_text(MARKUP)
     expect(page.locator(".rb-warning").get_by_text(f"40 tries at {MARKUP}")).to_be_visible()
     wait_for_chart(page, "curve-KL", "layout.yaxis.range[1] < 1")
@@ -107,7 +107,7 @@ def test_from_a_point_or_an_alert_to_the_groups_and_through_their_filters(page, 
     wait_for_chart(page, "curve-KL", "true")
     settle(page)
     click_line(page, "curve-Total-reward", 2 / 9)
-    page.wait_for_url(f"**/groups?run={hostile.id}&step=3")
+    page.wait_for_url(f"**/groups?run={markup_run.id}&step=3")
     expect(page.locator(".rb-group")).to_have_count(2)
     expect(page.locator(".rb-member").last).to_contain_text(
         re.compile(rf"advantage -1.50.*Reward -1.000 \(task -1\){re.escape(MARKUP)} 3InvalidNo JSON")
@@ -128,7 +128,7 @@ def test_from_a_point_or_an_alert_to_the_groups_and_through_their_filters(page, 
     page.reload()  # The link holds the filters.
     expect(page.get_by_text("No group matches.")).to_be_visible()
 
-    page.goto(f"{client.url}/run?id={hostile.id}")
+    page.goto(f"{client.url}/run?id={markup_run.id}")
     page.locator(".rb-warning", has_text="KL spike · from step 5").get_by_text("See the replies").click()
     page.locator(".rb-member").last.get_by_text("Replay").click()
     expect(page.locator(".rb-policy pre")).to_have_text(f"{MARKUP} 5")
@@ -136,16 +136,16 @@ def test_from_a_point_or_an_alert_to_the_groups_and_through_their_filters(page, 
 
 
 @pytest.mark.slow
-def test_runs_are_overlaid_with_a_band_and_a_new_point_keeps_the_choices(page, client, home, hostile):
+def test_runs_are_overlaid_with_a_band_and_a_new_point_keeps_the_choices(page, client, home, markup_run):
     seeds = [PlantedRun(home, seed=seed, grpo={"beta": 0.5}) for seed in (1, 2)]
     for run, high in zip(seeds, (1.0, 3.0), strict=True):
         for _ in range(4):
             run.train([[{"reward": high, "system": "Be kind."}, WRONG]])
         run.store()
-    selected = "&".join(f"selected={each.id}" for each in (hostile, *seeds))
+    selected = "&".join(f"selected={each.id}" for each in (markup_run, *seeds))
     page.goto(f"{client.url}/?{selected}")
     wait_for_chart(page, "overlay-reward", "data[0].y[0] == 1 && data.some(each => each.fill == 'toself')")
-    expect(page.locator(".st-key-overlay-kl .legendtext").last).to_have_text(f"{MARKUP} ({hostile.id})")
+    expect(page.locator(".st-key-overlay-kl .legendtext").last).to_have_text(f"{MARKUP} ({markup_run.id})")
     expect(table(page, "differing-Setting").locator("tbody tr")).to_have_text(
         [re.compile("^seed"), re.compile("^grpo.beta")]
     )
@@ -166,7 +166,7 @@ def test_runs_are_overlaid_with_a_band_and_a_new_point_keeps_the_choices(page, c
 
 @pytest.mark.slow
 def test_an_episode_is_played_through_forked_and_checked(page, client):
-    run, stored = evaluated(client, "bank-calls", "expert")
+    run, stored = run_evaluation(client, "bank-calls", "expert")
     page.goto(f"{client.url}/episode?id={stored.id}")
     expect(page.locator(".rb-policy")).to_have_count(4)
     expect(page.locator(".rb-call").first).to_contain_text('verify(code="')
@@ -200,7 +200,7 @@ def test_an_episode_is_played_through_forked_and_checked(page, client):
 
 @pytest.mark.slow
 def test_a_maze_is_drawn_and_a_new_comparison_starts_from_the_page(page, client):
-    run, stored = evaluated(client, "maze", "expert")
+    run, stored = run_evaluation(client, "maze", "expert")
     page.goto(f"{client.url}/episode?id={stored.id}")
     seen = client.episode(stored.id).episode.observation
     walked = page.locator(".rb-maze").last

@@ -1,4 +1,4 @@
-"""The README and the pages under docs/."""
+"""The links in the README and in docs/ lead to files and headings that exist."""
 
 import re
 
@@ -8,19 +8,19 @@ from support.processes import REPOSITORY
 PAGES = [REPOSITORY / "README.md", *sorted((REPOSITORY / "docs").glob("*.md"))]
 
 
-def prose(page):
+def read_prose(page):
     return re.sub(r"(?ms)^```.*?^```", "", page.read_text())
 
 
-def anchors(page):
-    headings = re.findall(r"(?m)^#+ (.*)", prose(page))
+def list_anchors(page):
+    headings = re.findall(r"(?m)^#+ (.*)", read_prose(page))
     return [re.sub(r"[^\w\- ]", "", each.lower()).replace(" ", "-") for each in headings]
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
 def test_every_link_leads_to_one_place(page):
-    links = re.findall(r"\]\((?!https?:)([^)#]*)#?([^)]*)\)", prose(page))
+    links = re.findall(r"\]\((?!https?:)([^)#]*)#?([^)]*)\)", read_prose(page))
     assert links
     for path, anchor in links:
         assert (target := page.parent / (path or page.name)).exists(), path
-        assert not anchor or anchors(target).count(anchor) == 1, f"{path}#{anchor}"
+        assert not anchor or list_anchors(target).count(anchor) == 1, f"{path}#{anchor}"

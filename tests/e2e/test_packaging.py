@@ -1,3 +1,5 @@
+"""Building the wheel, and using Rollboard from a fresh install."""
+
 import os
 import shutil
 import subprocess
@@ -10,7 +12,7 @@ from support.faulty_server import Corridor, FaultyServer
 from support.hosts import RUNNER, new_home, started
 from support.processes import REPOSITORY, command_json, server
 from support.split_hosts import plant_a_whole_run, visit_every_page
-from support.working_day import work_a_day
+from support.working_day import walk_through_first_day
 
 
 def run(*arguments, **options):
@@ -26,7 +28,7 @@ def project_files(*folders):
 
 @pytest.fixture(scope="module")
 def checkout(tmp_path_factory):
-    """The working tree as a repository of its own, so that building leaves nothing in ours."""
+    """A copy of the working tree as its own repository, so that building leaves nothing in ours."""
     folder = tmp_path_factory.mktemp("checkout")
     for name in project_files():
         (folder / name).parent.mkdir(parents=True, exist_ok=True)
@@ -84,7 +86,7 @@ def test_a_working_day_from_an_install_in_another_folder(source, wheel, checkout
         FaultyServer(Corridor) as endpoint,
         guarded_page() as page,
     ):
-        work_a_day(page, url, endpoint.url, tiny_model)
+        walk_through_first_day(page, url, endpoint.url, tiny_model)
         assert command_json(home, "doctor", program=program, cwd=project)["ok"]
         runs = command_json(home, "runs", program=program, cwd=project)
     assert [each["status"] for each in runs] == ["succeeded"] * 6

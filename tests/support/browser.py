@@ -1,4 +1,4 @@
-"""Driving the dashboard in Chromium."""
+"""Helpers that drive the dashboard in Chromium, through Playwright."""
 
 import os
 import re
@@ -17,7 +17,7 @@ APP = [sys.executable, "-m", "streamlit", "run", "app.py", "--server.port=0", "-
 MARKUP = "![x](/leak.png) <img src=/leak.png> **bold** $x$ :red[y]"
 _FLAGS = ["--disable-background-networking", "--disable-component-update", "--disable-sync", "--disable-quic"]
 _ROW_HEIGHT = 33
-PATIENCE_MS = int(os.environ.get("BROWSER_PATIENCE_MS", 180_000))
+TIMEOUT_MS = int(os.environ.get("BROWSER_PATIENCE_MS", 180_000))
 
 
 class NoBrowser(Exception):
@@ -26,7 +26,8 @@ class NoBrowser(Exception):
 
 @contextmanager
 def open_page(width=1400, height=1000, **options):
-    expect.set_options(timeout=PATIENCE_MS)
+    """Yield a page in a new Chromium. Raises NoBrowser if none is installed."""
+    expect.set_options(timeout=TIMEOUT_MS)
     with sync_playwright() as playwright:
         on_path = filter(None, map(shutil.which, ("chromium", "chromium-browser", "google-chrome")))
         program = next(on_path, playwright.chromium.executable_path)
@@ -34,14 +35,18 @@ def open_page(width=1400, height=1000, **options):
             raise NoBrowser("Chromium is not installed")
         browser = playwright.chromium.launch(executable_path=program, args=_FLAGS)
         page = browser.new_page(viewport={"width": width, "height": height}, **options)
-        page.set_default_timeout(PATIENCE_MS)
+        page.set_default_timeout(TIMEOUT_MS)
         yield page
         browser.close()
 
 
 @contextmanager
 def guarded_page():
-    """Fails the test if a page asks another host for anything, or follows a planted link."""
+    """Yield a page, or skip the test if there is no Chromium.
+
+    The test fails if the page requests anything from another host, fetches the image in `MARKUP`, or ends up
+    showing an exception.
+    """
     strays = []
 
     def guard(route):
@@ -67,24 +72,28 @@ def guarded_page():
 
 @contextmanager
 def dashboard(home):
+    """Serve `app.py` on a free port and yield its client. Fails if the server logs a traceback."""
     with server(home, APP, cwd=REPOSITORY) as (_, url), Client(url, home.token()) as client:
         yield client
     assert "Traceback" not in (home.path / "server.log").read_text()
 
 
 def fill(page, label, value):
+    """Type `value` into the visible input with that label, and press Enter."""
     box = page.get_by_label(label, exact=True).and_(page.locator("input:visible"))
     box.fill(str(value))
     box.press("Enter")
 
 
 def press(page, name):
+    """Click the button with that name, once the page is idle."""
     settle(page)
     # An icon's name is part of its button's.
     page.get_by_role("button", name=re.compile(rf"^(\w+ icon )?{re.escape(name)}( expand_more)?$")).click()
 
 
 def choose(page, label, option):
+    """Pick `option` in the select box with that label."""
     settle(page)
     box = page.get_by_role("combobox", name=label)
     box.click()
@@ -93,11 +102,12 @@ def choose(page, label, option):
 
 
 def table(page, key):
+    """Return the locator of the table in the container with that key."""
     return page.locator(f".st-key-{key}").get_by_test_id("stDataFrame")
 
 
 def wait_for_chart(page, key, condition):
-    """`condition` is JavaScript on the chart's `data` and `layout`."""
+    """Wait until `condition`, JavaScript on the chart's `data` and `layout`, is true."""
     chart = f"document.querySelector('.st-key-{key} .js-plotly-plot')"
     page.wait_for_function(
         f"() => {{ const {{data, layout}} = {chart} ?? {{}}; return data && ({condition}); }}"
@@ -114,7 +124,7 @@ def wait_for_points(page, chart_key, at_least):
 
 
 def click_line(page, chart_key, share):
-    """On a level line, that share of the way along, until the click has led to another page."""
+    """Click a horizontal line at `share` of its length, repeating until another page has opened."""
     line, address = page.locator(f".st-key-{chart_key} .js-line").first, page.url
     page.locator(f".st-key-{chart_key}").scroll_into_view_if_needed()
     box = line.bounding_box()
@@ -128,15 +138,16 @@ def click_line(page, chart_key, share):
             page.wait_for_timeout(500)
         return page.url != address
 
-    wait_until(has_left, PATIENCE_MS / 1000)
+    wait_until(has_left, TIMEOUT_MS / 1000)
 
 
 def settle(page):
+    """Wait until Streamlit has finished drawing the page."""
     expect(page.get_by_test_id("stApp")).to_have_attribute("data-test-script-state", "notRunning")
 
 
 def click_table(page, table, row, x):
-    """Tables are drawn on a canvas, so a cell is clicked by position. A negative x is from the right."""
+    """Click a cell by position, since tables are drawn on a canvas. A negative `x` counts from the right."""
     expect(table.locator("canvas tbody tr").first).to_be_attached()
     settle(page)
     table.scroll_into_view_if_needed()

@@ -10,7 +10,7 @@ from support.logs import ROWS, as_state
 from support.split_hosts import download
 
 _RUN_MS = 1_800_000
-_PLACE_OF_THE_DIP = """chart => {
+_DIP_POSITION = """chart => {
     const {x, y} = chart.data[0], {xaxis, yaxis} = chart._fullLayout, box = chart.getBoundingClientRect();
     const falls = Array.from(y, (value, place) => place ? y[place - 1] - value : -Infinity);
     const dip = falls.indexOf(Math.max(...falls));
@@ -18,7 +18,8 @@ _PLACE_OF_THE_DIP = """chart => {
 }"""
 
 
-def work_a_day(page, url, endpoint, small_model):
+def walk_through_first_day(page, url, endpoint, small_model):
+    """Run the quick start, fork, export, compare, train on `endpoint`, sweep, and import a log."""
     page.goto(url)
     press(page, "Quick start: train the bank agent")
     expect(page.locator(".rb-card")).to_have_count(4, timeout=_RUN_MS)
@@ -32,7 +33,7 @@ def work_a_day(page, url, endpoint, small_model):
     _import_a_log(page)
 
 
-def _go(page, name):
+def _open_page(page, name):
     page.get_by_role("link", name=name, exact=True).click()
     expect(page.locator(".rb-title")).to_have_text(name)
     settle(page)
@@ -41,7 +42,7 @@ def _go(page, name):
 def _fork_a_failure_in_the_dip(page):
     wait_for_chart(page, "curve-Total-reward", "data[0].x.length > 30")
     settle(page)
-    x, y = page.locator(".st-key-curve-Total-reward .js-plotly-plot").evaluate(_PLACE_OF_THE_DIP)
+    x, y = page.locator(".st-key-curve-Total-reward .js-plotly-plot").evaluate(_DIP_POSITION)
     page.mouse.move(x, y)
     page.wait_for_timeout(2000)  # Streamlit draws a chart again as the pointer enters.
     page.mouse.click(x, y, delay=100)
@@ -68,7 +69,7 @@ def _compare_checkpoints(page, run):
     expect(page.get_by_text("Policies to play")).to_be_hidden()
 
 
-def _shorten(page, model):
+def _shorten_run(page, model):
     expect(page.locator(".rb-title")).to_have_text("New run")
     for label, value in (("Model", model), ("Steps", 2), ("Group size", 2)):
         settle(page)
@@ -77,25 +78,25 @@ def _shorten(page, model):
 
 
 def _train_on_a_server(page, endpoint, model):
-    _go(page, "Endpoint")
+    _open_page(page, "Endpoint")
     fill(page, "URL", endpoint)
     press(page, "Train")
-    _shorten(page, model)
+    _shorten_run(page, model)
     press(page, "Start")
     expect(page.locator(".rb-card", has_text="trained")).to_be_visible(timeout=_RUN_MS)
 
 
 def _sweep(page, model):
-    _go(page, "Queue")
+    _open_page(page, "Queue")
     press(page, "New sweep")
-    _shorten(page, model)
+    _shorten_run(page, model)
     fill(page, "Seeds", "0, 1")
     press(page, "Start 2 runs")
     expect(page.get_by_text(re.compile(r"2 seeds · 2 succeeded"))).to_be_visible(timeout=_RUN_MS)
 
 
 def _import_a_log(page):
-    _go(page, "Import")
+    _open_page(page, "Import")
     log = {"name": "old.json", "mimeType": "application/json", "buffer": as_state(ROWS).encode()}
     page.locator("input[type=file]").set_input_files(log)
     page.get_by_role("link", name="Open").click()
