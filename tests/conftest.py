@@ -1,3 +1,5 @@
+"""Fixtures and options that every test may use."""
+
 import os
 import socket
 
@@ -33,6 +35,7 @@ def pytest_runtest_makereport(item):
 
 @pytest.fixture
 def home(tmp_path):
+    """An empty data folder. Jobs that are still running in it are killed afterwards."""
     home = Home(tmp_path / "home")
     home.path.mkdir()
     yield home
@@ -41,13 +44,14 @@ def home(tmp_path):
 
 @pytest.fixture
 def client(home):
+    """A client of a private runner that serves `home` over HTTP."""
     with private_runner(home) as url, InspectorClient(url, home.token()) as client:
         yield client
 
 
 @pytest.fixture
 def standing(home):
-    """A client of a runner whose queue does not move."""
+    """A client of a runner whose queue does not move, since the test holds the supervisor's lock."""
     with (
         locks.try_hold(home.supervisor_lock),
         private_runner(home) as url,
@@ -58,13 +62,14 @@ def standing(home):
 
 @pytest.fixture
 def runner(home):
+    """A runner for `home` that is called directly, with no HTTP."""
     with inline_runner(home) as runner:
         yield runner
 
 
 @pytest.fixture
 def dead_url():
-    """A port of our own that nothing listens on."""
+    """The URL of a port that the test has reserved, and that nothing listens on."""
     with socket.socket() as reserved:
         reserved.bind(("127.0.0.1", 0))
         yield f"http://127.0.0.1:{reserved.getsockname()[1]}"
@@ -72,6 +77,7 @@ def dead_url():
 
 @pytest.fixture(scope="session")
 def tiny_model(tmp_path_factory):
+    """The folder of a tiny model, saved once for the session."""
     from support.tiny_model import save_tiny_model
 
     return save_tiny_model(tmp_path_factory.mktemp("tiny"))
@@ -79,7 +85,7 @@ def tiny_model(tmp_path_factory):
 
 @pytest.fixture(scope="session")
 def tiny_spec(tiny_model):
-    """A bank run that takes seconds."""
+    """The settings of a bank run that takes seconds."""
     return {
         "task": "bank",
         "model": str(tiny_model),

@@ -1,4 +1,4 @@
-"""Warnings that a run's numbers should not be taken at face value."""
+"""Alerts that a run's numbers should not be taken at face value. Trends over steps are in `health`."""
 
 import numpy as np
 
@@ -12,6 +12,7 @@ from rollboard.backend.schemas.runs import Alert, StoredEpisode
 
 
 def non_finite_alerts(metrics: Curves) -> list[Alert]:
+    """Return an alert for the earliest NaN or infinity in any of these metrics, if there is one."""
     broken = [
         (int(step), name)
         for name, (steps, values) in metrics.items()
@@ -32,6 +33,7 @@ def non_finite_alerts(metrics: Curves) -> list[Alert]:
 
 
 def unscored_alert(count: int, first: StoredEpisode) -> Alert:
+    """Return the alert for a run with `count` unscored episodes, quoting the first one's error."""
     message = (
         f"Unscored episodes: {count}. They are left out of every mean and gradient. "
         f"The first one's cause: {first.episode.error}"
@@ -43,6 +45,7 @@ def unscored_alert(count: int, first: StoredEpisode) -> Alert:
 
 
 def provenance_alerts(facts: JsonObject) -> list[Alert]:
+    """Return alerts for the problems that a run's provenance records."""
     messages = {}
     if facts.get("damaged_events"):
         messages["damaged_events"] = (
@@ -62,7 +65,10 @@ def provenance_alerts(facts: JsonObject) -> list[Alert]:
 
 
 def untaught_alerts(train: Groups) -> list[Alert]:
-    """The weights cannot show it: AdamW takes full steps on the rounding errors of a KL that should be 0."""
+    """Return an alert if every training group tied, so that no reward gave a gradient.
+
+    The weights cannot show this: AdamW takes full steps on the rounding errors of a KL that should be 0.
+    """
     if not train or not all(group.is_tied or group.scored < 2 for group in train):
         return []
     message = "Every group tied, so the rewards taught nothing. Any change in the weights is drift."
@@ -70,5 +76,6 @@ def untaught_alerts(train: Groups) -> list[Alert]:
 
 
 def preflight_alerts(preflight: Preflight) -> list[Alert]:
+    """Return a preflight's `eval_only` and `warning` findings as alerts."""
     worrying = [each for each in preflight.findings if each.severity in ("eval_only", "warning")]
     return [Alert(code=each.code, step=0, message=each.message) for each in worrying]

@@ -1,4 +1,8 @@
-"""Scores for each policy, and differences between policies."""
+"""Scoring policies on held-out episodes, and testing the differences between them.
+
+The unit of evidence is the case, not the episode. Repeats of a scenario are averaged, and scenarios with the
+same first prompt count as one case. The statistics are in `estimates`, and the wording in `verdicts`.
+"""
 
 import math
 from collections import Counter, defaultdict
@@ -13,7 +17,7 @@ from numpy.typing import NDArray
 
 from rollboard.backend.analysis import estimates
 from rollboard.backend.analysis.estimates import ALPHA
-from rollboard.backend.analysis.verdicts import put_into_words
+from rollboard.backend.analysis.verdicts import explain_pair
 from rollboard.backend.core.episodes import column_means, success_rate
 from rollboard.backend.schemas.runs import CaseChange, Comparison, EpisodeSummary, Pair, PolicyScore, Score
 
@@ -23,72 +27,85 @@ Episodes = Sequence[EpisodeSummary]
 
 @dataclass(frozen=True)
 class Origin:
-    """What a comparison needs to know of a run."""
+    """What a comparison needs to know about a policy's run."""
 
     name: str = ""
     subject: Hashable = None  # Equal for runs whose cases are drawn from one task.
-    ignores_seeds: bool = False  # Then a scenario does not say which case was played.
+    ignores_seeds: bool = False  # Its server ignores seeds, so a scenario does not identify a case.
 
 
-class _Played(NamedTuple):
-    """A policy's mean on each scenario of a comparison, NaN where it has none. Pairs run into thousands."""
+class _ScenarioMeans(NamedTuple):
+    """A policy's means on each scenario of a comparison, NaN where it has none.
+
+    They are arrays for speed: a comparison can have thousands of pairs.
+    """
 
     case: NDArray[np.int64]
     reward: NDArray[np.float64]
     success: NDArray[np.float64]
 
 
-def policy_names(episodes: Episodes) -> Callable[[EpisodeSummary], str]:
-    several_runs = len({episode.run_id for episode in episodes}) > 1
-    return lambda each: f"{each.run_id}:{each.policy}" if several_runs else each.policy
-
-
 def by_policy(episodes: Episodes) -> dict[str, list[EpisodeSummary]]:
-    return _group(episodes, policy_names(episodes))
+    """Group episodes by policy name, which is "RUN_ID:POLICY" if they come from several runs."""
+    several_runs = len({episode.run_id for episode in episodes}) > 1
+    return _group(episodes, lambda each: f"{each.run_id}:{each.policy}" if several_runs else each.policy)
 
 
 def compare(played: Mapping[str, Episodes], origins: Mapping[str, Origin] | None = None) -> Comparison:
-    """`played` holds each policy's episodes, and `origins` is by run id."""
+    """Score each policy, and test every pair of policies for a difference.
+
+    `played` maps each policy's name to its episodes, at least one; `origins` is keyed by run id. Unscored
+    episodes are counted, and left out of every mean.
+
+    Two policies that share scenarios get a paired test over those. If a server ignores seeds, or they share
+    no scenario of the same task, they get an unpaired test. Otherwise the pair has `n` of 0. P-values are
+    Holm-corrected over all pairs, and a verdict of "better" or "worse" rests on reward alone. The caller
+    fills in `cautions`.
+    """
     origin = {name: (origins or {}).get(episodes[0].run_id, Origin()) for name, episodes in played.items()}
-    labels, hiding = policy_labels(played, origin), openings_that_hide_a_state(played.values())
+    labels, ambiguous = policy_labels(played, origin), _find_ambiguous_prompts(played.values())
     policies = [
         PolicyScore(
-            **_score(name, episodes, hiding),
+            **_score_fields(name, episodes, ambiguous),
             run_id=episodes[0].run_id,
             policy=episodes[0].policy,
             label=labels[name],
             ignores_seeds=origin[name].ignores_seeds,
             scenarios=[
-                Score(**_score(*each, hiding)) for each in _group(episodes, lambda e: e.scenario).items()
+                Score(**_score_fields(*each, ambiguous))
+                for each in _group(episodes, lambda e: e.scenario).items()
             ],
         )
         for name, episodes in played.items()
     ]
-    cases = dict(zip(played, _aligned(list(played.values()), hiding), strict=True))
-    pairs = [
-        _pair(Pair(a=a, b=b, n=0), cases[a], cases[b], origin[a], origin[b])
-        for a, b in combinations(cases, 2)
-    ]
+    cases = dict(zip(played, _align_scenarios(list(played.values()), ambiguous), strict=True))
+    pairs = [Pair(a=a, b=b, n=0) for a, b in combinations(cases, 2)]
+    for pair in pairs:
+        _test_pair(pair, cases[pair.a], cases[pair.b], origin[pair.a], origin[pair.b])
     for field in ("p_value", "success_p_value"):
         tested = [pair for pair in pairs if getattr(pair, field) is not None]
-        for pair, adjusted in zip(
-            tested, estimates.holm([getattr(each, field) for each in tested]), strict=True
-        ):
-            setattr(pair, field, adjusted)
+        adjusted = estimates.holm_adjust([getattr(pair, field) for pair in tested])
+        for pair, p_value in zip(tested, adjusted, strict=True):
+            setattr(pair, field, p_value)
     comparisons = sum(pair.n > 0 for pair in pairs)
     for pair in pairs:
         if pair.p_value is not None and pair.p_value < ALPHA:
             pair.verdict = "better" if (pair.delta or 0) > 0 else "worse"
-        put_into_words(pair, labels[pair.a], labels[pair.b], comparisons)
+        explain_pair(pair, labels[pair.a], labels[pair.b], comparisons)
     return Comparison(policies=policies, pairs=pairs)
 
 
 def case_changes(of_a: Episodes, of_b: Episodes) -> list[CaseChange]:
-    """The worst first: successes that b lost, then by reward. Of repeats, a's best meets b's worst."""
+    """Return the cases scored for both policies, b's worst first: lost successes, then by change in reward.
+
+    Where a case was repeated, a's best episode is shown beside b's worst.
+    """
     a, b = (_group(_scored(each), lambda episode: episode.scenario_key) for each in (of_a, of_b))
     changes = [
         CaseChange(
-            a=max(a[key], key=_reward), b=min(b[key], key=_reward), delta=_mean(b[key]) - _mean(a[key])
+            a=max(a[key], key=_reward),
+            b=min(b[key], key=_reward),
+            delta=_mean_reward(b[key]) - _mean_reward(a[key]),
         )
         for key in a
         if key in b
@@ -97,6 +114,7 @@ def case_changes(of_a: Episodes, of_b: Episodes) -> list[CaseChange]:
 
 
 def policy_labels(played: Mapping[str, Episodes], origin: Mapping[str, Origin]) -> dict[str, str]:
+    """Return a unique label for each policy, adding its run's name and then its run's id where needed."""
     labels = {
         name: name if name == episodes[0].policy else f"{origin[name].name}: {episodes[0].policy}"
         for name, episodes in played.items()
@@ -125,41 +143,41 @@ def _reward(episode: EpisodeSummary) -> float:
     return episode.reward or 0.0
 
 
-def _mean(scored: Episodes) -> float:
+def _mean_reward(scored: Episodes) -> float:
     return fmean(map(_reward, scored))
 
 
-def _aligned(policies: Sequence[Episodes], hiding: set[str]) -> list[_Played]:
-    """One scenario has one place in all of them."""
+def _align_scenarios(policies: Sequence[Episodes], ambiguous: set[str]) -> list[_ScenarioMeans]:
+    """Return each policy's means, with a scenario at the same index for all policies."""
     by_key = [_group(_scored(episodes), lambda each: each.scenario_key) for episodes in policies]
-    places = {key: place for place, key in enumerate(dict.fromkeys(key for own in by_key for key in own))}
+    rows = {key: row for row, key in enumerate(dict.fromkeys(key for own in by_key for key in own))}
     cases: dict[str, int] = {}
     aligned = []
     for own in by_key:
-        table = np.full((len(places), 3), np.nan)
-        table[[places[key] for key in own]] = np.array(
+        table = np.full((len(rows), 3), np.nan)
+        table[[rows[key] for key in own]] = np.array(
             [
                 (
-                    cases.setdefault(case_of(repeats[0], hiding), len(cases)),
-                    _mean(repeats),
+                    cases.setdefault(_case_key(repeats[0], ambiguous), len(cases)),
+                    _mean_reward(repeats),
                     success_rate(each.success for each in repeats),
                 )
                 for repeats in own.values()
             ],
             float,
         ).reshape(-1, 3)
-        aligned.append(_Played(np.nan_to_num(table[:, 0]).astype(np.int64), table[:, 1], table[:, 2]))
+        aligned.append(_ScenarioMeans(np.nan_to_num(table[:, 0]).astype(np.int64), table[:, 1], table[:, 2]))
     return aligned
 
 
-def _rewards_and_successes(played: _Played) -> tuple[NDArray[np.float64], NDArray[np.float64]]:
-    """A value for each case, with the number of its scenarios."""
-    return _by_case(played.case, played.reward), _by_case(played.case, played.success)
+def _rewards_and_successes(played: _ScenarioMeans) -> tuple[NDArray[np.float64], NDArray[np.float64]]:
+    """Return the rewards and the success rates by case, as `estimates.Weighted` rows."""
+    return _mean_by_case(played.case, played.reward), _mean_by_case(played.case, played.success)
 
 
-def _by_case(cases: NDArray[np.int64], values: NDArray[np.float64]) -> NDArray[np.float64]:
-    is_there = ~np.isnan(values)
-    cases, values = cases[is_there], values[is_there]
+def _mean_by_case(cases: NDArray[np.int64], values: NDArray[np.float64]) -> NDArray[np.float64]:
+    has_value = ~np.isnan(values)
+    cases, values = cases[has_value], values[has_value]
     if len(set(cases.tolist())) == len(cases):
         return np.array([values, np.ones(len(values))]).T
     repeats = defaultdict(list)
@@ -171,11 +189,11 @@ def _by_case(cases: NDArray[np.int64], values: NDArray[np.float64]) -> NDArray[n
     ).T
 
 
-def _score(name: str, episodes: Episodes, hiding: set[str]) -> dict[str, Any]:
+def _score_fields(name: str, episodes: Episodes, ambiguous: set[str]) -> dict[str, Any]:
     outcomes = Counter(episode.outcome for episode in episodes)
-    rewards, successes = _rewards_and_successes(*_aligned([episodes], hiding))
-    reward = estimates.mean(rewards) if len(rewards) else None
-    rate = estimates.mean(successes).value if len(successes) else None
+    rewards, successes = _rewards_and_successes(*_align_scenarios([episodes], ambiguous))
+    reward = estimates.weighted_mean(rewards) if len(rewards) else None
+    rate = estimates.weighted_mean(successes).value if len(successes) else None
     return {
         "name": name,
         "scored": len(episodes) - outcomes["unscored"],
@@ -187,41 +205,41 @@ def _score(name: str, episodes: Episodes, hiding: set[str]) -> dict[str, Any]:
         "success_rate": rate,
         "success_interval": None
         if rate is None
-        else estimates.wilson(rate, estimates.effective_count(successes)),
+        else estimates.wilson_interval(rate, estimates.effective_sample_size(successes)),
         "columns": column_means(episode.columns for episode in episodes),
     }
 
 
-def _pair(pair: Pair, of_a: _Played, of_b: _Played, a: Origin, b: Origin) -> Pair:
+def _test_pair(pair: Pair, of_a: _ScenarioMeans, of_b: _ScenarioMeans, a: Origin, b: Origin) -> None:
+    """Fill in the pair's statistics by a paired or an unpaired test, unless it is not comparable."""
     has_a, has_b = ~np.isnan(of_a.reward), ~np.isnan(of_b.reward)
     shares_any = (has_a & has_b).any()
     if shares_any and not (a.ignores_seeds or b.ignores_seeds):
-        _paired(pair, of_a, of_b)
+        _test_paired(pair, of_a, of_b)
     elif has_a.any() and has_b.any() and (shares_any or a.subject == b.subject):
-        _unpaired(pair, of_a, of_b)
-    return pair
+        _test_unpaired(pair, of_a, of_b)
 
 
-def _paired(pair: Pair, a: _Played, b: _Played) -> None:
+def _test_paired(pair: Pair, a: _ScenarioMeans, b: _ScenarioMeans) -> None:
     gains = b.reward - a.reward
     gains[np.abs(gains) <= 1e-12 * np.maximum(np.abs(a.reward), np.abs(b.reward))] = 0
     rewards, successes = _rewards_and_successes(
-        _Played((a.case << 32) + b.case, gains, b.success - a.success)
+        _ScenarioMeans((a.case << 32) + b.case, gains, b.success - a.success)
     )
     wins, losses = (int(np.count_nonzero(each)) for each in (rewards[:, 0] > 0, rewards[:, 0] < 0))
     pair.n, pair.wins, pair.ties, pair.losses = len(rewards), wins, len(rewards) - wins - losses, losses
-    _set_reward(pair, *estimates.paired(rewards))
+    _set_reward(pair, *estimates.paired_test(rewards))
     if len(successes):
-        _set_success(pair, *estimates.paired(successes), estimates.effective_count(successes))
+        _set_success(pair, *estimates.paired_test(successes), estimates.effective_sample_size(successes))
 
 
-def _unpaired(pair: Pair, of_a: _Played, of_b: _Played) -> None:
+def _test_unpaired(pair: Pair, of_a: _ScenarioMeans, of_b: _ScenarioMeans) -> None:
     (rewards_a, successes_a), (rewards_b, successes_b) = map(_rewards_and_successes, (of_a, of_b))
     pair.paired, pair.n = False, min(len(rewards_a), len(rewards_b))
-    _set_reward(pair, *estimates.unpaired(rewards_a, rewards_b))
+    _set_reward(pair, *estimates.unpaired_test(rewards_a, rewards_b))
     if len(successes_a) and len(successes_b):
-        cases = min(map(estimates.effective_count, (successes_a, successes_b)))
-        _set_success(pair, *estimates.unpaired(successes_a, successes_b), cases)
+        cases = min(map(estimates.effective_sample_size, (successes_a, successes_b)))
+        _set_success(pair, *estimates.unpaired_test(successes_a, successes_b), cases)
 
 
 def _set_reward(pair: Pair, estimate: estimates.Estimate, p_value: float) -> None:
@@ -231,23 +249,26 @@ def _set_reward(pair: Pair, estimate: estimates.Estimate, p_value: float) -> Non
 
 def _set_success(pair: Pair, estimate: estimates.Estimate, p_value: float, cases: float) -> None:
     pair.success_delta, pair.success_p_value = estimate.value, p_value
-    interval = estimates.share_difference_interval(estimate, cases)
+    interval = estimates.rate_difference_interval(estimate, cases)
     pair.success_ci_low, pair.success_ci_high = interval or (None, None)
 
 
-def openings_that_hide_a_state(policies: Iterable[Sequence[EpisodeSummary]]) -> set[str]:
-    """First prompts after which one policy's same replies got different answers, as in a guessing game."""
-    hiding = set()
+def _find_ambiguous_prompts(policies: Iterable[Sequence[EpisodeSummary]]) -> set[str]:
+    """Return the hashes of first prompts that hide part of the state, as in a guessing game.
+
+    They show when one policy's identical replies got different answers.
+    """
+    ambiguous = set()
     for episodes in policies:
         answers = defaultdict(set)
         for hashes in (each.transcript.split() for each in episodes if each.reward is not None):
             for reply, answer in zip(hashes[1::2], hashes[2::2], strict=False):
                 answers[hashes[0], reply].add(answer)
-        hiding |= {opening for (opening, _), seen in answers.items() if len(seen) > 1}
-    return hiding
+        ambiguous |= {prompt for (prompt, _), seen in answers.items() if len(seen) > 1}
+    return ambiguous
 
 
-def case_of(episode: EpisodeSummary, hiding: set[str]) -> str:
-    """Its first prompt, unless that is known to leave something out."""
-    opening = episode.opening
-    return episode.scenario_key if not opening or opening in hiding else opening
+def _case_key(episode: EpisodeSummary, ambiguous: set[str]) -> str:
+    """Identify an episode's case: by its first prompt, or by its scenario if that is unknown or ambiguous."""
+    prompt = episode.opening
+    return episode.scenario_key if not prompt or prompt in ambiguous else prompt

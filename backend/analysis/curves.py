@@ -1,4 +1,4 @@
-"""Preparing a metric for a chart: its axis, smoothing, a band over seeds, and fewer points."""
+"""Preparing a metric for a chart: its x axis, smoothing, a band over seeds, downsampling and outliers."""
 
 from collections.abc import Sequence
 from typing import Any, Literal
@@ -12,11 +12,15 @@ from rollboard.backend.schemas.runs import Interval
 Values = NDArray[np.float64]
 Axis = Literal["step", "time", "tokens"]
 AXIS_METRICS = ("step_time", "num_tokens")
-_FAR = 10  # Times the spread of the usual values.
+_OUTLIER_FACTOR = 10  # A value this many times the usual spread away is an outlier.
 
 
 def as_arrays(curve: Curve, with_gaps: bool = True) -> tuple[Values, Values]:
-    """Steps and values. Where steps are missing from a curve that has every step, a NaN breaks the line."""
+    """Return a curve's steps and values as floats.
+
+    With `with_gaps`, a NaN is inserted where the curve skips more steps than it usually does, to break the
+    line.
+    """
     steps, values = curve.steps.astype(float), curve.values
     if len(steps) < 3 or not with_gaps:
         return steps, values
@@ -26,7 +30,10 @@ def as_arrays(curve: Curve, with_gaps: bool = True) -> tuple[Values, Values]:
 
 
 def positions(steps: Values, metrics: Curves, axis: Axis) -> Values | None:
-    """Minutes of training steps, or tokens, up to each step. None if the run did not record them."""
+    """Return each step's x value: the step, or the minutes of training steps or the tokens up to it.
+
+    Returns None if the run did not record what the axis needs.
+    """
     if axis == "step":
         return steps
     known, values = (np.append(0.0, each) for each in metrics.get(AXIS_METRICS[axis == "tokens"], NO_POINTS))
@@ -38,9 +45,10 @@ def positions(steps: Values, metrics: Curves, axis: Axis) -> Values | None:
 
 
 def smoothed(values: Values, weight: float) -> Values:
-    """An exponential moving average with no pull towards 0 at its start.
+    """Return an exponential moving average, debiased so that its start is not pulled towards 0.
 
-    Values that are not finite, or far off the rest, are passed over: one would hide all that follows it.
+    Outliers and non-finite values are left as they are and out of the average: one would hide all that
+    follows it.
     """
     low, high = readable_range([values]) or (-np.inf, np.inf)
     result, is_usual = values.copy(), np.isfinite(values) & (values >= low) & (values <= high)
@@ -52,7 +60,7 @@ def smoothed(values: Values, weight: float) -> Values:
 
 
 def band(runs: Sequence[tuple[Values, Values]]) -> tuple[Values, Values, Values, Values]:
-    """Steps, and the mean, lowest and highest over the runs. A step that any of them lacks has none."""
+    """Return the steps, and the mean, minimum and maximum over the runs: NaN where any run has no value."""
     steps = np.unique(np.concatenate([steps for steps, _ in runs]))
     table = np.full((len(runs), len(steps)), np.nan)
     for row, (own, values) in zip(table, runs, strict=True):
@@ -61,15 +69,16 @@ def band(runs: Sequence[tuple[Values, Values]]) -> tuple[Values, Values, Values,
 
 
 def kept_points(values: Values, most: int, is_flagged: NDArray[np.bool_] | None = None) -> NDArray[np.intp]:
-    """At most `most` places: both ends, and each stretch's highest, lowest and first missing value.
+    """Return the indices of at most `most` points that keep the curve's outline.
 
-    Among missing values, one that `is_flagged` goes before a plain gap.
+    They are both ends, and each bucket's maximum, minimum and first missing value. Among missing values, one
+    that `is_flagged` is preferred to a plain gap.
     """
     if len(values) <= most:
         return np.arange(len(values))
     is_finite = np.isfinite(values)
-    stretches = most // (2 if is_finite.all() else 3) - 1
-    width = -(-len(values) // stretches)
+    buckets = most // (2 if is_finite.all() else 3) - 1
+    width = -(-len(values) // buckets)
     starts = np.arange(0, len(values), width)
 
     def table(cells: NDArray[Any], padding: float) -> NDArray[Any]:
@@ -83,19 +92,19 @@ def kept_points(values: Values, most: int, is_flagged: NDArray[np.bool_] | None 
 
 
 def readable_range(curves: Sequence[Values]) -> Interval | None:
-    """Of all but the few values that would flatten the rest. None if there are no such values."""
+    """Return the y range without the few outliers that would flatten the rest, or None if there are none."""
     usual, finite = [], [each[np.isfinite(each)] for each in curves]
     for values in filter(len, finite):
         # By curve, or a short run that stays high would be taken for outliers of a long one.
         ordered, few = np.sort(values), max(1, len(values) // 10) if len(values) > 3 else 0
         low, high = ordered[few], ordered[-1 - few]
-        reach = _FAR * max(high - low, abs(high), abs(low)) or _FAR
+        reach = _OUTLIER_FACTOR * max(high - low, abs(high), abs(low)) or _OUTLIER_FACTOR
         is_far = (values < low - reach) | (values > high + reach)
         # Three in a row are a change of level, such as a run that has just begun to learn.
         lasts = np.convolve(is_far, np.ones(3), "same")[: len(values)] == 3
         levels = values[lasts] if len(values) > 3 else values[:0]
         low, high = min([low, *levels]), max([high, *levels])
-        reach = max(reach, _FAR * max(abs(low), abs(high)))
+        reach = max(reach, _OUTLIER_FACTOR * max(abs(low), abs(high)))
         usual.append(values[(values >= low - reach) & (values <= high + reach)])
     if sum(map(len, usual)) == sum(map(len, finite)):
         return None

@@ -22,35 +22,42 @@ _PROVENANCE = (
     "scenarios_hash",
     "task_file_hash",
 )
-# These change what a policy is shown, allowed or paid, so scores under different values are not alike.
-_SHAPES_SCORES = re.compile(
+# These change what a policy is shown, allowed or rewarded for, so they make scores incomparable.
+_AFFECTS_SCORES = re.compile(
     r"task|endpoint|rollouts\.(max_.*|agent_client)|sampling\.max_.*|dataset\..*|definition\.(?!scenarios).*"
 )
 
 
 def differing(rows: Sequence[Mapping[str, Any]]) -> dict[str, list[JsonValue]]:
+    """Return the keys whose values are not equal in all rows, with each row's value (None if it has none)."""
     names = dict.fromkeys(name for row in rows for name in row)
     values = {name: [row.get(name) for row in rows] for name in names}
     return {name: each for name, each in values.items() if any(value != each[0] for value in each)}
 
 
 def settings_of(spec: AnySpec) -> dict[str, Any]:
+    """Return a spec's settings by dotted name, without the run's name."""
     if isinstance(spec, OutsideSpec):
         return {**spec.settings, **spec.model_dump(include={"source", "task", "model"})}
     return flatten(spec.model_dump(mode="json", exclude={"name"}, exclude_none=True))
 
 
 def versions_of(provenance: Mapping[str, Any]) -> dict[str, Any]:
+    """Return the provenance that identifies a run's software, hardware and data, by dotted name."""
     facts = flatten({name: provenance[name] for name in _PROVENANCE if name in provenance})
     return {name.removeprefix("versions."): value for name, value in facts.items()}
 
 
 def unlike_conditions(specs: Sequence[RunSpec]) -> list[str]:
-    return list(filter(_SHAPES_SCORES.fullmatch, differing([settings_of(spec) for spec in specs])))
+    """Return the settings that differ between the specs and can change a score by themselves."""
+    return list(filter(_AFFECTS_SCORES.fullmatch, differing([settings_of(spec) for spec in specs])))
 
 
 def seed_families(runs: Sequence[Run]) -> list[list[Run]]:
-    """Runs of one spec, code and software, each with a seed of its own."""
+    """Group runs that have the same spec, code and software, and differ only in their seed.
+
+    No group has a seed twice. A run that other code trained is a group of its own.
+    """
     families: dict[tuple[str, int], list[Run]] = {}
     repeats: Counter[tuple[str, int]] = Counter()
     for run in runs:

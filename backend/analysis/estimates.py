@@ -1,4 +1,7 @@
-"""Means with their uncertainty. scipy is imported late: it loads slowly, and few commands need it."""
+"""Statistics for comparisons: weighted means, confidence intervals and significance tests.
+
+scipy is imported inside functions: it loads slowly, and few commands need it.
+"""
 
 import math
 from collections.abc import Sequence
@@ -10,81 +13,99 @@ from numpy.typing import NDArray
 from rollboard.backend.schemas.runs import Interval
 
 ALPHA = 0.05
-# A distinct case's value, and how many scenarios turned out to be that case.
+# A row for each distinct case: its value, and its weight (how many scenarios turned out to be that case).
 Weighted = Sequence[tuple[float, int]] | NDArray[np.float64]
 
 
 @dataclass(frozen=True)
 class Estimate:
+    """A value with its standard error (None for a single case) and its degrees of freedom."""
+
     value: float
-    error: float | None = None
-    freedom: float = 0
+    std_error: float | None = None
+    df: float = 0
 
     def interval(self) -> Interval | None:
+        """Return the 95% Student's t interval, or None without a standard error."""
         from scipy.special import stdtrit
 
-        if self.error is None:
+        if self.std_error is None:
             return None
-        margin = float(stdtrit(self.freedom, 1 - ALPHA / 2)) * self.error if self.error else 0.0
+        margin = float(stdtrit(self.df, 1 - ALPHA / 2)) * self.std_error if self.std_error else 0.0
         return self.value - margin, self.value + margin
 
     def p_value(self) -> float:
+        """Return the two-sided p-value against a true value of 0."""
         from scipy.special import stdtr
 
-        if self.error is None or not self.value:
+        if self.std_error is None or not self.value:
             return 1.0
-        return 2 * float(stdtr(self.freedom, -abs(self.value) / self.error)) if self.error else 0.0
+        return 2 * float(stdtr(self.df, -abs(self.value) / self.std_error)) if self.std_error else 0.0
 
 
-def effective_count(cases: Weighted) -> float:
-    """Kish's: fewer than there are, if a few carry most of the weight."""
+def effective_sample_size(cases: Weighted) -> float:
+    """Return Kish's effective sample size: less than the count if a few cases carry most of the weight."""
     weights = np.asarray(cases, float)[:, 1]
     return float(weights.sum() ** 2 / (weights @ weights))
 
 
-def mean(cases: Weighted) -> Estimate:
-    """A repeat weighs on it, but is no more evidence. At equal weights the jackknife is Student's error."""
+def weighted_mean(cases: Weighted) -> Estimate:
+    """Return the weighted mean with its jackknife standard error.
+
+    A repeat adds to its case's weight, but is no more evidence. At equal weights the error is Student's.
+    """
     values, weights = (cases := np.asarray(cases, float)).T
     count, total = len(cases), float(weights.sum())
     centre = math.fsum((values * weights).tolist()) / total
     if count < 2:
         return Estimate(centre)
-    pulls = weights * (values - centre) / (total - weights)
-    squares = float(pulls @ pulls)
-    return Estimate(centre, math.sqrt(squares * (count - 1) / count), max(1, effective_count(cases) - 1))
+    influences = weights * (values - centre) / (total - weights)
+    squares = float(influences @ influences)
+    return Estimate(
+        centre, math.sqrt(squares * (count - 1) / count), max(1, effective_sample_size(cases) - 1)
+    )
 
 
-def paired(differences: Weighted) -> tuple[Estimate, float]:
-    """With its p-value. The t-test is sure of a few equal values, which chance often puts on one side."""
-    estimate = mean(differences)
-    by_chance = 2.0 ** (1 - int(np.count_nonzero(np.asarray(differences)[:, 0])))
-    return estimate, min(1.0, max(estimate.p_value(), by_chance))
+def paired_test(differences: Weighted) -> tuple[Estimate, float]:
+    """Return the mean difference and its p-value, by a paired t-test.
+
+    The p-value is floored at the chance that all non-zero differences have one sign. The t-test alone is
+    certain about a few equal values, which chance often puts on one side.
+    """
+    estimate = weighted_mean(differences)
+    floor = 2.0 ** (1 - int(np.count_nonzero(np.asarray(differences)[:, 0])))
+    return estimate, min(1.0, max(estimate.p_value(), floor))
 
 
-def unpaired(before: Weighted, after: Weighted) -> tuple[Estimate, float]:
-    """Welch's, or the pooled error where that is larger: a small side that never fails is not certain."""
-    sides = mean(before), mean(after)
-    estimate = welch(*sides)
-    if estimate.error is not None:
-        squares = sum((each.error or 0) ** 2 * (each.freedom + 1) * each.freedom for each in sides)
-        freedom = sum(each.freedom for each in sides)
-        pooled = math.sqrt(squares / freedom * sum(1 / (each.freedom + 1) for each in sides))
-        estimate = replace(estimate, error=max(estimate.error, pooled))
-    by_chance = 2 / math.comb(len(before) + len(after), len(before))
-    return estimate, min(1.0, max(estimate.p_value(), by_chance))
+def unpaired_test(before: Weighted, after: Weighted) -> tuple[Estimate, float]:
+    """Return `after` minus `before` and its p-value, by Welch's t-test.
+
+    The pooled error is used where it is larger, since a small sample that never fails is not certain. The
+    p-value is floored at the least that a permutation test could give.
+    """
+    sides = weighted_mean(before), weighted_mean(after)
+    estimate = welch_difference(*sides)
+    if estimate.std_error is not None:
+        squares = sum((each.std_error or 0) ** 2 * (each.df + 1) * each.df for each in sides)
+        df = sum(each.df for each in sides)
+        pooled = math.sqrt(squares / df * sum(1 / (each.df + 1) for each in sides))
+        estimate = replace(estimate, std_error=max(estimate.std_error, pooled))
+    floor = 2 / math.comb(len(before) + len(after), len(before))
+    return estimate, min(1.0, max(estimate.p_value(), floor))
 
 
-def welch(before: Estimate, after: Estimate) -> Estimate:
+def welch_difference(before: Estimate, after: Estimate) -> Estimate:
+    """Return `after` minus `before`, with Welch's standard error and degrees of freedom."""
     delta = after.value - before.value
-    if before.error is None or after.error is None:
+    if before.std_error is None or after.std_error is None:
         return Estimate(delta)
-    total = before.error**2 + after.error**2
-    parts = before.error**4 / before.freedom + after.error**4 / after.freedom
+    total = before.std_error**2 + after.std_error**2
+    parts = before.std_error**4 / before.df + after.std_error**4 / after.df
     return Estimate(delta, math.sqrt(total), total**2 / parts if parts else 1)
 
 
-def wilson(rate: float, cases: float) -> Interval:
-    """For a share. Unlike Student's, it stays within 0 to 1 and has a width at either end."""
+def wilson_interval(rate: float, cases: float) -> Interval:
+    """Return Wilson's 95% interval for a rate. It stays within 0 to 1, and has a width even at 0 or 1."""
     from scipy.special import ndtri
 
     pull = float(ndtri(1 - ALPHA / 2)) ** 2 / cases
@@ -92,7 +113,8 @@ def wilson(rate: float, cases: float) -> Interval:
     return max(0.0, (centre - margin) / (1 + pull)), min(1.0, (centre + margin) / (1 + pull))
 
 
-def share_difference_interval(estimate: Estimate, cases: float) -> Interval | None:
+def rate_difference_interval(estimate: Estimate, cases: float) -> Interval | None:
+    """Return the 95% interval for a difference between two rates, within -1 to 1."""
     if (interval := estimate.interval()) is None:
         return None
     if interval[1] - interval[0] > 1e-12:
@@ -102,8 +124,8 @@ def share_difference_interval(estimate: Estimate, cases: float) -> Interval | No
     return estimate.value - unseen * (1 + estimate.value), estimate.value + unseen * (1 - estimate.value)
 
 
-def holm(p_values: Sequence[float]) -> list[float]:
-    """Adjusted so that the chance of any false finding among them stays within the level."""
+def holm_adjust(p_values: Sequence[float]) -> list[float]:
+    """Return Holm-adjusted p-values, which hold the chance of any false finding among them to the level."""
     adjusted, floor = list(p_values), 0.0
     for rank, index in enumerate(sorted(range(len(p_values)), key=p_values.__getitem__)):
         adjusted[index] = floor = max(floor, min(1.0, p_values[index] * (len(p_values) - rank)))

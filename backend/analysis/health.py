@@ -1,4 +1,4 @@
-"""Health checks on a training run. Each names its first step, the replies behind it and what to try."""
+"""Health checks on a training run: signs that GRPO is not learning, or is learning the wrong thing."""
 
 import math
 from collections import Counter
@@ -10,13 +10,13 @@ import numpy as np
 from numpy.typing import NDArray
 
 from rollboard.backend.analysis import estimates
-from rollboard.backend.analysis.history import Groups, GroupTotals, by_scenario, by_step, success_of
-from rollboard.backend.analysis.windows import SHORTEST_WINDOW, WINDOW, Spell, Windows, finite
+from rollboard.backend.analysis.history import Groups, GroupTotals, by_scenario, by_step, pooled_success_rate
+from rollboard.backend.analysis.windows import SHORTEST_WINDOW, WINDOW, StepSpan, Windows, drop_non_finite
 from rollboard.backend.schemas.curves import NO_POINTS, Curves
 from rollboard.backend.schemas.group_filter import GroupFilter, Kind
 from rollboard.backend.schemas.runs import Alert
 
-# For the kinds that mean training is stuck. The others, `right` and `high`, mean the case is solved.
+# For the kinds of tie that mean training is stuck. The others, `right` and `high`, mean the case is solved.
 TIE_ADVICE = {
     "invalid": "Teach the format with a warm start (warm_start.source), or show an example in the prompt.",
     "wrong": "If training narrowed the policy, lower grpo.learning_rate or raise grpo.beta. If it never "
@@ -24,41 +24,44 @@ TIE_ADVICE = {
     "equal": "Check that the reward tells good replies from bad ones. If the replies are all the same, "
     "raise sampling.temperature or grpo.group_size.",
 }
-_WORDS = {"equal": "at one reward", "high": "at a high reward"}
+_TIE_LABELS = {"equal": "at one reward", "high": "at a high reward"}
 
 METRICS = ("kl", "entropy", "completions/clipped_ratio")
-_TIED, _STUCK, _SOLVED = 0.8, 0.3, 0.7
-_CUT_OFF, _INVALID = 0.25, 0.3
-_KL_SPIKES = ((1.0, 10, 0), (0.5, 100, WINDOW))  # Its size, times the usual, and steps that went before.
-_ENTROPY_LEFT, _NO_ENTROPY = 0.1, 0.005
+_TIED, _STUCK, _SOLVED = 0.8, 0.3, 0.7  # Shares of groups tied, of groups stuck, and of episodes solved.
+_CUT_OFF, _INVALID = 0.25, 0.3  # Shares of replies cut off, and of episodes that end in an invalid action.
+# Each rule: the least KL, the least multiple of the recent median, and the least number of earlier steps.
+_KL_SPIKES = ((1.0, 10, 0), (0.5, 100, WINDOW))
+_ENTROPY_LEFT, _NO_ENTROPY = 0.1, 0.005  # A share of the starting entropy, and an absolute floor.
 _TREND_STEPS = 8
-_SMALL_GAIN, _LARGE_GAIN = 0.02, 0.15  # In success: one counts if it is significant, the other in any case.
-_TRIES = {"train": (32, WINDOW), "validation": (8, 3)}  # Episodes, and steps that they come from.
+_SMALL_GAIN, _LARGE_GAIN = 0.02, 0.15  # In success rate: a small one counts only if it is significant.
+_MIN_EVIDENCE = {"train": (32, WINDOW), "validation": (8, 3)}  # Episodes, and distinct steps.
 _NAMES_SHOWN = 5
 
 
-class Ties:
+class _Ties:
+    """Classifies tied groups, in which every episode earned the same, by why they tied."""
+
     def __init__(self, train: Groups) -> None:
         # Where success is not judged: what the worst reply usually earns in a group that differs.
         self._poor_reward = median(
             [each.lowest for each in train if each.highest > each.lowest] or [math.inf]
         )
-        self.kinds = [self._kind(group) for group in train]
+        self.kinds = [self._classify(group) for group in train]
 
     def describe(self, groups: Groups) -> str:
         shares = self._shares(groups)
-        kinds = ", ".join(f"{share:.0%} all {_WORDS.get(kind, kind)}" for kind, share in shares.items())
+        kinds = ", ".join(f"{share:.0%} all {_TIE_LABELS.get(kind, kind)}" for kind, share in shares.items())
         return f"{sum(shares.values()):.0%} of groups are tied: {kinds}."
 
     def advice(self, groups: Groups) -> str:
-        """For the commonest way in which they are stuck."""
+        """Return the advice for the commonest way in which these groups are stuck."""
         return next(TIE_ADVICE[kind] for kind in self._shares(groups) if kind in TIE_ADVICE)
 
     def _shares(self, groups: Groups) -> dict[str, float]:
-        ties = Counter(filter(None, map(self._kind, groups)))
+        ties = Counter(filter(None, map(self._classify, groups)))
         return {kind: count / len(groups) for kind, count in ties.most_common()}
 
-    def _kind(self, group: GroupTotals) -> str | None:
+    def _classify(self, group: GroupTotals) -> str | None:
         if not group.is_tied:
             return None
         if group.invalid == group.scored:
@@ -72,19 +75,31 @@ class Ties:
 
 @dataclass
 class Health:
+    """A run's `alerts`, and its `notes`: conditions that have ended, or are not faults."""
+
     alerts: list[Alert] = field(default_factory=list)
     notes: list[Alert] = field(default_factory=list)
 
 
 def check_health(metrics: Curves, train: Groups, validation: Groups, is_finished: bool) -> Health:
+    """Run every health check on a training run, live or finished.
+
+    The checks look for tied groups, cut-off replies, invalid actions, entropy collapse, a KL spike, reward
+    that rises without success, and scenarios that never succeed. Each alert gives its first step, advice, and
+    a filter that finds the episodes behind it.
+
+    The first four are judged over a sliding window of steps, and become notes once they have ended. A live
+    run needs a full window, while a finished one may be judged on fewer steps. `metrics` should hold those
+    named in `METRICS`, and the groups are in step order.
+    """
     return _Checks(metrics, train, validation, is_finished).run()
 
 
 class _Checks:
     def __init__(self, metrics: Curves, train: Groups, validation: Groups, is_finished: bool) -> None:
-        self._series = {name: finite(metrics.get(name, NO_POINTS)) for name in METRICS}
+        self._series = {name: drop_non_finite(metrics.get(name, NO_POINTS)) for name in METRICS}
         self._train, self._validation = train, validation
-        self._windows, self._ties = Windows(train, is_finished), Ties(train)
+        self._windows, self._ties = Windows(train, is_finished), _Ties(train)
         self._steps, self._width = self._windows.steps, self._windows.width
         self._success = self._windows.ratio("successes", "judged")
         self._stuck_share = self._windows.share([kind in TIE_ADVICE for kind in self._ties.kinds])
@@ -92,31 +107,30 @@ class _Checks:
 
     def run(self) -> Health:
         if len(self._steps) >= self._width:
-            for check in (self._tied, self._cut_off, self._invalid, self._entropy):
+            for check in (self._check_ties, self._check_cut_off, self._check_invalid, self._check_entropy):
                 check()
-        self._health.alerts += [*self._kl_spike(), *self._reward_without_success(), *self._never_succeeds()]
+        for find in (self._check_kl_spike, self._check_reward_without_success, self._check_never_succeeds):
+            self._health.alerts += find()
         return self._health
 
-    def _report(self, spell: Spell, code: str, message: str, advice: str, *only: Kind) -> None:
-        alert = Alert(
-            code=code, step=spell.first, message=message, advice=advice, replies=spell.replies(*only)
-        )
-        if spell.has_passed:
-            alert.message += f" This ended after step {spell.last}."
-        (self._health.notes if spell.has_passed else self._health.alerts).append(alert)
+    def _report(self, span: StepSpan, code: str, message: str, advice: str, *only: Kind) -> None:
+        alert = Alert(code=code, step=span.first, message=message, advice=advice, replies=span.replies(*only))
+        if span.has_ended:
+            alert.message += f" This ended after step {span.last}."
+        (self._health.notes if span.has_ended else self._health.alerts).append(alert)
 
     def _is_stuck(self, width: int) -> NDArray[np.bool_]:
         return self._stuck_share(width) >= _STUCK
 
-    def _tied(self) -> None:
+    def _check_ties(self) -> None:
         share = self._windows.share([kind is not None for kind in self._ties.kinds])
-        if stuck := self._windows.spell(lambda width: (share(width) >= _TIED) & self._is_stuck(width)):
+        if stuck := self._windows.latest_span(lambda width: (share(width) >= _TIED) & self._is_stuck(width)):
             message = f"{self._ties.describe(stuck.groups)} A tied group teaches nothing."
             self._report(stuck, "tied_groups", message, self._ties.advice(stuck.groups), "tied")
-            if not stuck.has_passed:
+            if not stuck.has_ended:
                 return
-        solved = self._windows.spell(lambda width: share(width) >= _TIED)
-        if solved and not solved.has_passed:
+        solved = self._windows.latest_span(lambda width: share(width) >= _TIED)
+        if solved and not solved.has_ended:
             self._health.notes.append(
                 Alert(
                     code="tied_groups",
@@ -127,23 +141,23 @@ class _Checks:
                 )
             )
 
-    def _cut_off(self) -> None:
+    def _check_cut_off(self) -> None:
         share = self._windows.mean(self._series["completions/clipped_ratio"])
-        if spell := self._windows.spell(lambda width: share(width) >= _CUT_OFF):
-            message = f"{share(self._width)[spell.window]:.0%} of replies are cut off at their token limit."
+        if span := self._windows.latest_span(lambda width: share(width) >= _CUT_OFF):
+            message = f"{share(self._width)[span.window]:.0%} of replies are cut off at their token limit."
             advice = (
                 "Raise sampling.max_reply_tokens. If the replies ramble, ask for less or add a warm start."
             )
-            self._report(spell, "cut_off", message, advice, "cut_off")
+            self._report(span, "cut_off", message, advice, "cut_off")
 
-    def _invalid(self) -> None:
+    def _check_invalid(self) -> None:
         share = self._windows.ratio("invalid", "scored")
-        if spell := self._windows.spell(lambda width: share(width) >= _INVALID):
-            message = f"{share(self._width)[spell.window]:.0%} of episodes end in an invalid action."
+        if span := self._windows.latest_span(lambda width: share(width) >= _INVALID):
+            message = f"{share(self._width)[span.window]:.0%} of episodes end in an invalid action."
             advice = f"Read why they are refused. {TIE_ADVICE['invalid']}"
-            self._report(spell, "invalid_actions", message, advice, "invalid")
+            self._report(span, "invalid_actions", message, advice, "invalid")
 
-    def _entropy(self) -> None:
+    def _check_entropy(self) -> None:
         start = fmean(self._series["entropy"].values[:SHORTEST_WINDOW].tolist() or [math.nan])
         entropy, success = self._windows.mean(self._series["entropy"]), self._success
 
@@ -153,22 +167,22 @@ class _Checks:
             # Low from the start may only mean long, predictable replies.
             return is_low & np.where(has_fallen, success(width) < _SOLVED, self._is_stuck(width))
 
-        if spell := self._windows.spell(has_collapsed):
+        if span := self._windows.latest_span(has_collapsed):
             message = (
-                f"Entropy is {entropy(self._width)[spell.window]:.3g}, from {start:.3g} at the start: "
+                f"Entropy is {entropy(self._width)[span.window]:.3g}, from {start:.3g} at the start: "
                 "the policy has stopped exploring before it solved the task."
             )
             advice = (
                 "Lower grpo.learning_rate, raise grpo.beta or sampling.temperature, or set trl.entropy_coef."
             )
-            self._report(spell, "entropy_collapse", message, advice)
+            self._report(span, "entropy_collapse", message, advice)
 
-    def _kl_spike(self) -> Iterator[Alert]:
+    def _check_kl_spike(self) -> Iterator[Alert]:
         kl = self._series["kl"]
-        for place in np.flatnonzero(kl.values >= min(size for size, _, _ in _KL_SPIKES)).tolist():
-            step, value = int(kl.steps[place]), float(kl.values[place])
-            usual = median(kl.values[max(0, place - 10) : place].tolist() or [0])
-            if any(value >= max(size, times * usual) and place >= steps for size, times, steps in _KL_SPIKES):
+        for index in np.flatnonzero(kl.values >= min(size for size, _, _ in _KL_SPIKES)).tolist():
+            step, value = int(kl.steps[index]), float(kl.values[index])
+            usual = median(kl.values[max(0, index - 10) : index].tolist() or [0])
+            if any(value >= max(size, times * usual) and index >= steps for size, times, steps in _KL_SPIKES):
                 yield Alert(
                     code="kl_spike",
                     step=step,
@@ -179,7 +193,7 @@ class _Checks:
                 )
                 return
 
-    def _reward_without_success(self) -> Iterator[Alert]:
+    def _check_reward_without_success(self) -> Iterator[Alert]:
         if len(self._steps) < _TREND_STEPS:
             return
         is_judged = ~np.isnan(self._success(1))
@@ -190,14 +204,14 @@ class _Checks:
         rewards = self._windows.ratio("total", "scored")(1)[is_judged]
         ends = slice(size), slice(-size, None)
         (before, after), rates = (
-            [estimates.mean([(value, 1) for value in values[end].tolist()]) for end in ends]
+            [estimates.weighted_mean([(value, 1) for value in values[end].tolist()]) for end in ends]
             for values in (rewards, self._success(1)[is_judged])
         )
         then, now = (each.value for each in rates)
-        rise, gain = estimates.welch(before, after), estimates.welch(*rates)
+        rise, gain = estimates.welch_difference(before, after), estimates.welch_difference(*rates)
         has_moved = abs(gain.value) > (_SMALL_GAIN if gain.p_value() < 0.05 else _LARGE_GAIN)
-        is_well = gain.value > 0 if has_moved else now >= _SOLVED
-        if rise.value > 1e-9 and rise.p_value() < 0.01 and not is_well:
+        is_healthy = gain.value > 0 if has_moved else now >= _SOLVED
+        if rise.value > 1e-9 and rise.p_value() < 0.01 and not is_healthy:
             first = steps[size + int(np.argmax(rewards[size:] >= before.value + rise.value / 2))]
             yield Alert(
                 code="reward_without_success",
@@ -209,16 +223,19 @@ class _Checks:
                 replies=GroupFilter(step=steps[-size], last_step=steps[-1], only=["failure"]),
             )
 
-    def _never_succeeds(self) -> Iterator[Alert]:
-        """From stored states one move is no success, so there the validation checks tell."""
-        in_training = success_of(self._train) is not None
+    def _check_never_succeeds(self) -> Iterator[Alert]:
+        """Yield one alert for all scenarios that never succeed.
+
+        In training from stored states a single move has no success, so validation episodes are used instead.
+        """
+        in_training = pooled_success_rate(self._train) is not None
         scenarios = by_scenario(self._train if in_training else self._validation)
-        tries, steps = _TRIES["train" if in_training else "validation"]
+        episodes, steps = _MIN_EVIDENCE["train" if in_training else "validation"]
         failing = {
             name: groups
             for name, groups in scenarios.items()
-            if success_of(groups) == 0
-            and sum(each.judged for each in groups) >= tries
+            if pooled_success_rate(groups) == 0
+            and sum(each.judged for each in groups) >= episodes
             and len(by_step(groups)) >= steps
         }
         if not failing:

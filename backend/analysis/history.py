@@ -8,20 +8,21 @@ from rollboard.backend.schemas.replay import ScenarioPoint
 
 
 class GroupTotals(NamedTuple):
-    """Over a group's scored episodes."""
+    """Counts and rewards over one group's scored episodes."""
 
     step: int
     scenario: str
     scored: int
     invalid: int
-    judged: int
+    judged: int  # Episodes whose success is known.
     successes: int
-    lowest: float
+    lowest: float  # This and the next two are of the reward.
     highest: float
     total: float
 
     @property
     def is_tied(self) -> bool:
+        """Whether it has several scored episodes, all with the same reward."""
         return self.scored > 1 and self.highest - self.lowest < 1e-8
 
 
@@ -42,18 +43,20 @@ def by_scenario(groups: Iterable[GroupTotals]) -> dict[str, list[GroupTotals]]:
     return dict(sorted(scenarios.items()))
 
 
-def success_of(groups: Groups) -> float | None:
+def pooled_success_rate(groups: Groups) -> float | None:
+    """Return the success rate over all the groups' judged episodes, or None if there are none."""
     judged = sum(group.judged for group in groups)
     return sum(group.successes for group in groups) / judged if judged else None
 
 
-def point(groups: Groups) -> ScenarioPoint:
+def _scenario_point(groups: Groups) -> ScenarioPoint:
     episodes = sum(group.scored for group in groups)
     reward = sum(group.total for group in groups) / episodes
     return ScenarioPoint(
-        step=groups[0].step, episodes=episodes, reward=reward, success_rate=success_of(groups)
+        step=groups[0].step, episodes=episodes, reward=reward, success_rate=pooled_success_rate(groups)
     )
 
 
 def scenario_curves(groups: Iterable[GroupTotals]) -> dict[str, list[ScenarioPoint]]:
-    return {name: [*map(point, by_step(own).values())] for name, own in by_scenario(groups).items()}
+    """Return each scenario's mean reward and success rate at each step."""
+    return {name: [*map(_scenario_point, by_step(own).values())] for name, own in by_scenario(groups).items()}

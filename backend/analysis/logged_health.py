@@ -1,4 +1,4 @@
-"""Health checks on a run that other code trained. Its replies may be unknown, so its metrics stand in."""
+"""Health checks on a run that other code trained. Its episodes may be unknown, so its metrics stand in."""
 
 from collections.abc import Iterator
 
@@ -6,7 +6,12 @@ from numpy.lib.stride_tricks import sliding_window_view
 
 from rollboard.backend.analysis import health
 from rollboard.backend.analysis.history import Groups
-from rollboard.backend.analysis.windows import SHORTEST_WINDOW, finite, newest_spell, window_width
+from rollboard.backend.analysis.windows import (
+    SHORTEST_WINDOW,
+    drop_non_finite,
+    find_latest_span,
+    window_width,
+)
 from rollboard.backend.schemas.curves import NO_POINTS, Curve, Curves
 from rollboard.backend.schemas.group_filter import GroupFilter
 from rollboard.backend.schemas.runs import Alert
@@ -27,18 +32,24 @@ _ADVICE = {
 
 
 def check_logged_health(metrics: Curves, train: Groups, is_finished: bool) -> health.Health:
-    """Where the replies say which succeeded, the full checks apply."""
+    """Check an imported, attached or script run.
+
+    If its episodes say which succeeded, the full checks of `health` apply. Otherwise only metrics are used.
+    """
     if any(group.judged for group in train):
         return health.check_health(metrics, train, [], is_finished)
     found = health.check_health(metrics, [], [], is_finished)
-    series = {name: finite(metrics.get(name, NO_POINTS)) for name in (*METRICS, *health.METRICS)}
-    for alert, has_passed in _spells(series, is_finished):
-        (found.notes if has_passed else found.alerts).append(alert)
+    series = {name: drop_non_finite(metrics.get(name, NO_POINTS)) for name in (*METRICS, *health.METRICS)}
+    for alert, has_ended in _check_metrics(series, is_finished):
+        (found.notes if has_ended else found.alerts).append(alert)
     return found
 
 
 def in_trainers_words(alert: Alert, has_replies: bool) -> Alert:
-    """The usual advice names Rollboard's settings."""
+    """Return the alert with advice that names TRL's settings, where the usual advice names Rollboard's.
+
+    Its episode filter is dropped if the run has no episodes to show.
+    """
     changes = {
         "advice": _ADVICE.get(alert.code, alert.advice),
         "replies": alert.replies if has_replies else None,
@@ -46,7 +57,8 @@ def in_trainers_words(alert: Alert, has_replies: bool) -> Alert:
     return alert.model_copy(update=changes)
 
 
-def _spells(series: Curves, is_finished: bool) -> Iterator[tuple[Alert, bool]]:
+def _check_metrics(series: Curves, is_finished: bool) -> Iterator[tuple[Alert, bool]]:
+    """Yield each alert that the metrics give, with whether its condition has ended."""
     tied, entropy = series["frac_reward_zero_std"], series["entropy"]
     if not len(tied.steps):  # Old logs have only the mean spread within groups, which is 0 if all tie.
         tied = Curve(series["reward_std"].steps, (series["reward_std"].values == 0).astype(float))
@@ -64,17 +76,17 @@ def _spells(series: Curves, is_finished: bool) -> Iterator[tuple[Alert, bool]]:
             "Entropy has fallen by {:.0%} since the start: the policy has stopped exploring.",
         ),
     }
-    for code, ((steps, values), least, message) in checks.items():
+    for code, ((steps, values), threshold, message) in checks.items():
         width = window_width(len(steps), is_finished)
         if len(steps) < width:
             continue
         means = sliding_window_view(values, width).mean(axis=1)
-        if (spell := newest_spell(means >= least, values >= least, width)) is not None:
-            first, last, window = spell
-            has_passed = last < len(steps) - width
-            ending = f" This ended after step {steps[last]}." if has_passed else ""
+        if (span := find_latest_span(means >= threshold, values >= threshold, width)) is not None:
+            first, last, window = span
+            has_ended = last < len(steps) - width
+            ending = f" This ended after step {steps[last]}." if has_ended else ""
             replies = GroupFilter(
                 step=steps[first], last_step=steps[last], only=["tied"] if code == "tied_groups" else []
             )
-            words = message.format(means[window]) + ending
-            yield Alert(code=code, step=steps[first], message=words, replies=replies), has_passed
+            text = message.format(means[window]) + ending
+            yield Alert(code=code, step=steps[first], message=text, replies=replies), has_ended

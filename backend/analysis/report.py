@@ -1,4 +1,4 @@
-"""A comparison as one HTML file that loads nothing and runs nothing."""
+"""Rendering a comparison as one self-contained HTML file, with no scripts and no external resources."""
 
 from collections.abc import Callable, Sequence
 from datetime import UTC, datetime
@@ -8,15 +8,13 @@ from typing import Any, NamedTuple
 from jinja2 import Environment, StrictUndefined
 
 from rollboard.backend.analysis import tables
-from rollboard.backend.analysis.verdicts import headline_pairs, telling_pairs, tone
+from rollboard.backend.analysis.verdicts import headline_pairs, regression_pairs, tone
 from rollboard.backend.schemas import formatting
 from rollboard.backend.schemas.runs import CaseChange, Comparison, Pair, Run, Score
 
-_REGRESSIONS_SHOWN = 10
-
 
 class _Bar(NamedTuple):
-    """Places are percentages of the track."""
+    """One bar of a chart. `ends` and `whisker` are percentages of the track's width."""
 
     label: str
     text: str
@@ -27,24 +25,25 @@ class _Bar(NamedTuple):
 def as_html(
     comparison: Comparison, runs: Sequence[Run], changes: Callable[[Pair], Sequence[CaseChange]]
 ) -> str:
+    """Render the report. `changes` returns a pair's cases, and is called only for the listed pairs."""
     source = files(__package__).joinpath("report.html").read_text(encoding="utf-8")
     template = Environment(autoescape=True, undefined=StrictUndefined).from_string(source)
-    headlines = headline_pairs(comparison)
     has_success = any(policy.success_rate is not None for policy in comparison.policies)
     return template.render(
         made=f"{datetime.now(UTC):%Y-%m-%d %H:%M} UTC",
         runs=runs,
         cautions=comparison.cautions,
-        headlines=[(tone(pair), pair) for pair in headlines],
+        headlines=[(tone(pair), pair) for pair in headline_pairs(comparison)],
         bars={"Success": _bars(comparison, True), "Mean reward": _bars(comparison, False)},
         heat_measure="Success" if has_success else "Mean reward",
         scenarios=tables.scenario_names(comparison),
-        heat=_heat(comparison, has_success),
+        heat=_heatmap(comparison, has_success),
         scores=tables.score_table(comparison),
         by_scenario=tables.score_table(comparison, by_scenario=True),
         pairs=tables.pair_table(comparison),
         regressions=[
-            (pair, _regressions(comparison, pair, changes(pair))) for pair in telling_pairs(comparison)
+            (pair, tables.change_table(comparison, pair, tables.worst_regressions(changes(pair))))
+            for pair in regression_pairs(comparison)
         ],
     )
 
@@ -58,6 +57,7 @@ def _text(value: float | None, is_share: bool) -> str:
 
 
 def _scale(values: Sequence[float], is_share: bool) -> Callable[[float], float]:
+    """Return a function from a value to its position on the track, from 0 to 100."""
     low, high = (0.0, 1.0) if is_share else (min(values, default=0.0), max(values, default=0.0))
     return lambda value: round(100 * (value - low) / (high - low or 1), 2)
 
@@ -75,8 +75,8 @@ def _bars(comparison: Comparison, is_share: bool) -> list[_Bar]:
     ]
 
 
-def _heat(comparison: Comparison, is_share: bool) -> dict[str, dict[str, Any]]:
-    """By policy and scenario: the text, and how strongly to tint it."""
+def _heatmap(comparison: Comparison, is_share: bool) -> dict[str, dict[str, Any]]:
+    """Return each cell's text and the opacity of its tint, by policy and scenario."""
     values = {
         policy.label: {
             each.name: value for each in policy.scenarios if (value := _value(each, is_share)) is not None
@@ -88,9 +88,3 @@ def _heat(comparison: Comparison, is_share: bool) -> dict[str, dict[str, Any]]:
         label: {name: (_text(value, is_share), round(0.006 * place(value), 3)) for name, value in row.items()}
         for label, row in values.items()
     }
-
-
-def _regressions(comparison: Comparison, pair: Pair, changes: Sequence[CaseChange]) -> tables.Table:
-    return tables.change_table(
-        comparison, pair, [each for each in changes if each.is_regression][:_REGRESSIONS_SHOWN]
-    )

@@ -1,4 +1,4 @@
-"""A comparison as tables, for the pages, the terminal and the report; and as CSV."""
+"""A comparison as tables of text for the pages, the terminal and the report, and as CSV."""
 
 import csv
 import io
@@ -9,7 +9,8 @@ from rollboard.backend.schemas import formatting
 from rollboard.backend.schemas.runs import CaseChange, Comparison, Pair, PolicyScore, Score
 
 Table = list[dict[str, str]]
-_STEPS = "turns"
+_TURNS_COLUMN = "turns"
+_REGRESSIONS_SHOWN = 10
 _FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r", "\n", "\uff1d", "\uff0b", "\uff0d", "\uff20")
 
 
@@ -18,11 +19,12 @@ def scenario_names(comparison: Comparison) -> list[str]:
 
 
 def score_table(comparison: Comparison, by_scenario: bool = False) -> Table:
-    own = _own_columns(comparison)
+    """Return a row for each policy or, with `by_scenario`, for each scenario and policy."""
+    columns = _task_columns(comparison)
     if not by_scenario:
-        return [{"Policy": policy.label, **_cells(policy, own)} for policy in comparison.policies]
+        return [{"Policy": policy.label, **_score_cells(policy, columns)} for policy in comparison.policies]
     rows = [
-        {"Scenario": score.name, "Policy": policy.label, **_cells(score, own)}
+        {"Scenario": score.name, "Policy": policy.label, **_score_cells(score, columns)}
         for policy in comparison.policies
         for score in policy.scenarios
     ]
@@ -31,6 +33,7 @@ def score_table(comparison: Comparison, by_scenario: bool = False) -> Table:
 
 
 def pair_table(comparison: Comparison) -> Table:
+    """Return a row for each pair of policies."""
     labels = {policy.name: policy.label for policy in comparison.policies}
     return [
         {
@@ -40,14 +43,20 @@ def pair_table(comparison: Comparison) -> Table:
             "Reward": formatting.number(pair.delta, "+"),
             "95% interval": formatting.interval(pair),
             "Success (95% interval)": formatting.success_gain(pair),
-            "Wins / ties / losses": formatting.record(pair),
+            "Wins / ties / losses": formatting.wins_ties_losses(pair),
             "Cases": formatting.cases(pair),
         }
         for pair in comparison.pairs
     ]
 
 
+def worst_regressions(changes: Sequence[CaseChange]) -> list[CaseChange]:
+    """Return the first few regressions among changes that are sorted worst first."""
+    return [each for each in changes if each.is_regression][:_REGRESSIONS_SHOWN]
+
+
 def change_table(comparison: Comparison, pair: Pair, changes: Sequence[CaseChange]) -> Table:
+    """Return a row for each case, with both policies' results."""
     labels = {policy.name: policy.label for policy in comparison.policies}
     return [
         {
@@ -66,21 +75,21 @@ def change_table(comparison: Comparison, pair: Pair, changes: Sequence[CaseChang
 
 
 def as_csv(comparison: Comparison) -> str:
-    """A row for each policy, for each of its scenarios, and for each pair, told apart by `kind`."""
+    """Return CSV with a row for each policy, policy's scenario, pair and caution, told apart by `kind`."""
     rows = list(_csv_rows(comparison))
     text = io.StringIO()
     writer = csv.writer(text)
     names = list(dict.fromkeys(name for row in rows for name in row))
     writer.writerows([names, *([spreadsheet_text(row.get(name)) for name in names] for row in rows)])
-    return f"\ufeff{text.getvalue()}"  # Without the mark, Excel does not read it as UTF-8.
+    return f"\ufeff{text.getvalue()}"  # Without a byte order mark, Excel does not read it as UTF-8.
 
 
-def _own_columns(comparison: Comparison) -> list[str]:
+def _task_columns(comparison: Comparison) -> list[str]:
     names = dict.fromkeys(name for policy in comparison.policies for name in policy.columns)
-    return [name for name in names if name != _STEPS]
+    return [name for name in names if name != _TURNS_COLUMN]
 
 
-def _cells(score: Score, own: list[str]) -> dict[str, str]:
+def _score_cells(score: Score, columns: list[str]) -> dict[str, str]:
     def mean_of(name: str) -> str:
         return f"{score.columns[name]:.2f}" if name in score.columns else formatting.MISSING
 
@@ -93,12 +102,12 @@ def _cells(score: Score, own: list[str]) -> dict[str, str]:
     return {
         "Success": success,
         "Reward": reward,
-        "Steps": mean_of(_STEPS),
+        "Steps": mean_of(_TURNS_COLUMN),
         "Scored": str(score.scored),
         "Invalid": str(score.invalid),
         "Unscored": str(score.unscored),
         # The leading space keeps a task's column apart from the fixed ones, whatever its name.
-        **{f" {name}": mean_of(name) for name in own},
+        **{f" {name}": mean_of(name) for name in columns},
     }
 
 
@@ -137,7 +146,7 @@ def _score_row(kind: str, policy: PolicyScore, score: Score) -> dict[str, Any]:
 
 
 def spreadsheet_text(cell: object) -> object:
-    """A spreadsheet would run a name such as =A1 as a formula."""
+    """Prefix an apostrophe to text that a spreadsheet would run as a formula, such as =A1."""
     is_risky = isinstance(cell, str) and (
         cell.startswith(_FORMULA_STARTS) or cell.lstrip().startswith(_FORMULA_STARTS)
     )

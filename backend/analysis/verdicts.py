@@ -1,4 +1,4 @@
-"""A pair's verdict in plain words."""
+"""Putting a pair's verdict into words, and choosing the pairs to show first."""
 
 from typing import Literal
 
@@ -6,11 +6,12 @@ from rollboard.backend.analysis.estimates import ALPHA
 from rollboard.backend.schemas import formatting
 from rollboard.backend.schemas.runs import Comparison, Pair
 
-_MOST_TOLD = 6
-_MOST_RIVALS = 3  # Such as checkpoints that were played to be set against `trained`.
+_MAX_REGRESSION_PAIRS = 6
+_MAX_RIVALS = 3  # Such as checkpoints that were played to be set against `trained`.
 
 
-def put_into_words(pair: Pair, a: str, b: str, comparisons: int) -> None:
+def explain_pair(pair: Pair, a: str, b: str, comparisons: int) -> None:
+    """Set the pair's `summary` and `explanation`, given both labels and the number of tested pairs."""
     if not pair.n:
         pair.summary = f"{b} cannot be compared with {a}"
         pair.explanation = "They have no scored case of one task between them."
@@ -25,17 +26,18 @@ def put_into_words(pair: Pair, a: str, b: str, comparisons: int) -> None:
         sentences.append(f"Wins {pair.wins}, ties {pair.ties}, losses {pair.losses}.")
     else:
         sentences.append("Each policy played its own draw of cases, so some of the gap may be theirs.")
-    pair.explanation = " ".join([*sentences, *_doubts(pair, comparisons)])
+    pair.explanation = " ".join([*sentences, *_caveats(pair, comparisons)])
 
 
 def _success_disagrees(pair: Pair) -> bool:
-    """The verdict is on reward. This says that success did not clearly move the same way."""
+    """Return whether there is a verdict on reward, but success did not clearly move the same way."""
     if pair.verdict == "unclear" or pair.success_ci_low is None or pair.success_ci_high is None:
         return False
     return pair.success_ci_low <= 0 if pair.verdict == "better" else pair.success_ci_high >= 0
 
 
 def tone(pair: Pair) -> Literal["good", "bad", "warning", "neutral"]:
+    """Return how to colour a pair's verdict. It is "warning" where reward and success disagree."""
     if pair.verdict == "unclear":
         return "warning" if _only_success_differs(pair) else "neutral"
     if _success_disagrees(pair):
@@ -44,12 +46,16 @@ def tone(pair: Pair) -> Literal["good", "bad", "warning", "neutral"]:
 
 
 def headline_pairs(comparison: Comparison) -> list[Pair]:
-    """The few that a reader most likely came for."""
+    """Return the few pairs that a reader most likely came for, or none if that is unclear.
+
+    In order of preference: two runs' `trained`; `trained` against other checkpoints or models; `trained`
+    against `base` and `warm-start`; the only pair.
+    """
     policy = {each.name: each.policy for each in comparison.policies}
     rivals = set(policy.values()) - {"base", "warm-start", "expert", "random", "trained"}
     for wanted in (
         [{"trained"}],
-        [{"trained", each} for each in rivals] if len(rivals) <= _MOST_RIVALS else [],
+        [{"trained", each} for each in rivals] if len(rivals) <= _MAX_RIVALS else [],
         [{"trained", "base"}, {"trained", "warm-start"}],
     ):
         if found := [pair for pair in comparison.pairs if {policy[pair.a], policy[pair.b]} in wanted]:
@@ -57,13 +63,16 @@ def headline_pairs(comparison: Comparison) -> list[Pair]:
     return comparison.pairs if len(comparison.pairs) == 1 else []
 
 
-def telling_pairs(comparison: Comparison) -> list[Pair]:
-    """Those whose regressions are worth listing unasked."""
-    return headline_pairs(comparison) or [pair for pair in comparison.pairs if pair.paired][:_MOST_TOLD]
+def regression_pairs(comparison: Comparison) -> list[Pair]:
+    """Return the pairs whose regressions are listed by default."""
+    return (
+        headline_pairs(comparison)
+        or [pair for pair in comparison.pairs if pair.paired][:_MAX_REGRESSION_PAIRS]
+    )
 
 
 def _only_success_differs(pair: Pair) -> bool:
-    """At half the level, since it is a second look at the pair."""
+    """Return whether success differs though reward does not. As a second test, it uses half the level."""
     return pair.verdict == "unclear" and pair.success_p_value is not None and pair.success_p_value < ALPHA / 2
 
 
@@ -81,8 +90,8 @@ def _summary(pair: Pair, a: str, b: str) -> str:
     return f"{b} earns {more} reward than {a}, but is not shown to succeed {more} often"
 
 
-def _doubts(pair: Pair, comparisons: int) -> list[str]:
-    """Why there is no verdict, where the interval alone would suggest one."""
+def _caveats(pair: Pair, comparisons: int) -> list[str]:
+    """Explain why there is no verdict, where the interval alone would suggest one."""
     if pair.verdict != "unclear" or pair.ci_low is None or pair.ci_high is None:
         return []
     if pair.ci_low <= 0 <= pair.ci_high:

@@ -1,32 +1,33 @@
-"""The client that pages and commands use: the public one, and the inspector's routes."""
+"""Subclasses of `Client` for pages and commands. What they add is not part of the public surface."""
 
 from collections.abc import Iterator, Mapping, Sequence
-from typing import IO, Any
+from typing import IO
 
 from rollboard.backend.client.public import Client
+from rollboard.backend.client.queue import Values
 from rollboard.backend.core.episodes import JsonObject, Split
 from rollboard.backend.core.zip_files import streamed_zip
 from rollboard.backend.schemas.exports import Export
 from rollboard.backend.schemas.inspector import Overview, Preview, Session
 from rollboard.backend.schemas.runs import ImportedRun, PolicyName, TaskInfo, TasksFolder
 
-Values = Mapping[str, Any]
-
 
 class InspectorClient(Client):
+    """`Client` with the internal routes: the inspector's sessions, and cheap look-ups for pages."""
+
     def known_tasks(self) -> list[TaskInfo]:
-        """Without waiting for files that are still being imported."""
+        """Return the tasks, without waiting for files that are still being imported."""
         return self._call(list[TaskInfo], "GET", "/tasks", wait=False)
 
     def store_version(self) -> str:
-        """It changes whenever anything is stored, and costs the runner no query."""
+        """Return a string that changes whenever anything is stored. It costs the runner no query."""
         return self._call(str, "GET", "/inspector/store-version")
 
     def scenario_names(self, run: str, split: Split) -> list[str]:
         return self._call(list[str], "GET", "/inspector/scenario-names", run=run, split=split)
 
     def policy_names(self, runs: Sequence[str]) -> list[PolicyName]:
-        """Those that `compare` would score."""
+        """Return the policies that `compare` would score, without scoring them."""
         return self._call(list[PolicyName], "GET", "/inspector/policy-names", run=list(runs))
 
     def tasks_folder(self) -> TasksFolder:
@@ -36,29 +37,33 @@ class InspectorClient(Client):
         return self._call(TaskInfo, "POST", "/inspector/task", values)
 
     def overview(self, values: Values) -> Overview:
+        """Describe the server that these settings name, with the task drafted from it."""
         return self._call(Overview, "POST", "/inspector/overview", values)
 
     def change_token(self, url: str, token: str | None) -> None:
+        """Save a server's token on the runner or, with None, forget it."""
         self._request("POST", "/inspector/token", {"url": url, "token": token})
 
     def preview(self, values: Values, observation: JsonObject, session: str | None = None) -> Preview:
+        """Return the prompt that these settings give in `session` or, without one, for `observation`."""
         body = {"values": values, "observation": {} if session else observation, "session": session}
         return self._call(Preview, "POST", "/inspector/preview", body)
 
     def start_session(self, values: Values, reset: JsonObject | None, seed: int) -> Session:
-        return self._call(
-            Session, "POST", "/inspector/sessions", {"values": values, "reset": reset, "seed": seed}
-        )
+        """Begin an episode to play by hand. Poll `session` until its `working_on` is None."""
+        body = {"values": values, "reset": reset, "seed": seed}
+        return self._call(Session, "POST", "/inspector/sessions", body)
 
     def session(self, session: str) -> Session:
         return self._call(Session, "GET", f"/inspector/sessions/{session}")
 
     def step(self, session: str, values: Values, move: JsonObject | str) -> Session:
-        """A move is an action, or the name of the policy that is to choose one."""
+        """Begin a step in a session. `move` is an action, or the name of the policy that is to choose one."""
         body = {"values": values, "policy" if isinstance(move, str) else "action": move}
         return self._call(Session, "POST", f"/inspector/sessions/{session}/step", body)
 
     def save_session(self, session: str) -> int:
+        """Store a session's episode, and return its id."""
         return self._call(int, "POST", f"/inspector/sessions/{session}/save")
 
     def close_session(self, session: str) -> None:
@@ -66,22 +71,27 @@ class InspectorClient(Client):
 
 
 def archive_name(export: Export) -> str:
+    """Return the name of an export's zip file, without a suffix, and of the folder in it."""
     return f"{export.run_id}-{export.name}"
 
 
 class ArchiveClient(InspectorClient):
+    """The dashboard's client. It adds uploads and downloads as streams, since a browser gives no paths."""
+
     def import_upload(
         self, file: IO[bytes], file_name: str, columns: Mapping[str, str] | None = None
     ) -> list[ImportedRun]:
         return self._import(file, file_name, None, columns)
 
     def columns_of(self, file: IO[bytes]) -> list[str]:
+        """Upload a table, and return its column names."""
         return self._upload(list[str], "/inspector/columns", file)
 
     def run_as_zip(self, run: str, checkpoints: bool) -> Iterator[bytes]:
-        return self._archive(run, checkpoints)
+        return self._stream_archive(run, checkpoints)
 
     def export_as_zip(self, export: Export) -> Iterator[bytes]:
         return streamed_zip(
-            (f"{archive_name(export)}/{file.name}", self._export_file(export, file)) for file in export.files
+            (f"{archive_name(export)}/{file.name}", self._stream_export_file(export, file))
+            for file in export.files
         )

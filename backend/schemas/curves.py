@@ -1,4 +1,4 @@
-"""Metrics as arrays, and their form on the wire: a NumPy `.npz` file."""
+"""Metrics as NumPy arrays, and their wire format: an `.npz` file."""
 
 import io
 from collections.abc import Mapping, Sequence
@@ -11,11 +11,14 @@ from pydantic import BaseModel, TypeAdapter
 
 
 class Curve(NamedTuple):
-    steps: NDArray[np.int64]  # Rising.
+    """One metric's values by step."""
+
+    steps: NDArray[np.int64]  # Strictly increasing.
     values: NDArray[np.float64]
 
     @classmethod
     def of(cls, points: Sequence[tuple[int, float]]) -> "Curve":
+        """Build a curve from (step, value) pairs in step order."""
         steps, values = zip(*points, strict=True) if points else ((), ())
         return cls(np.array(steps, np.int64), np.array(values, np.float64))
 
@@ -23,7 +26,7 @@ class Curve(NamedTuple):
         return list(zip(self.steps.tolist(), self.values.tolist(), strict=True))
 
     def updated(self, newer: "Curve") -> "Curve":
-        """A step that both have takes the newer value."""
+        """Return this curve merged with `newer`, whose value wins at a step that both have."""
         steps, values = np.concatenate([self.steps, newer.steps]), np.concatenate([self.values, newer.values])
         if (steps[1:] > steps[:-1]).all():
             return Curve(steps, values)
@@ -37,30 +40,37 @@ NO_POINTS = Curve.of([])
 
 @dataclass(frozen=True)
 class RunCurves:
+    """A run's curves by metric name, as `Client.curves` returns them."""
+
     curves: Curves
-    cursor: str  # Given as `after`, it asks for what has come since.
-    is_whole: bool = True  # Else these are only the points since the cursor that was given.
+    cursor: str  # Pass it as `after` to get only the points written since.
+    is_whole: bool = True  # If false, `curves` has only the points since the cursor that was passed.
 
     def updated(self, newer: "RunCurves") -> "RunCurves":
+        """Return these curves merged with a later response, or that response alone if it `is_whole`."""
         if newer.is_whole:
             return newer
-        grown = {name: self.curves.get(name, NO_POINTS).updated(each) for name, each in newer.curves.items()}
-        return RunCurves({**self.curves, **grown}, newer.cursor, self.is_whole)
+        merged = {name: self.curves.get(name, NO_POINTS).updated(each) for name, each in newer.curves.items()}
+        return RunCurves({**self.curves, **merged}, newer.cursor, self.is_whole)
 
 
-class _Entry(BaseModel):
+class _IndexEntry(BaseModel):
     cursor: str
     is_whole: bool
     lengths: dict[str, int]
 
 
-_INDEX = TypeAdapter(list[_Entry])
+_INDEX = TypeAdapter(list[_IndexEntry])
 
 
 def pack(runs: Sequence[RunCurves]) -> bytes:
-    """All curves end to end in `steps` and `values`. `index` is JSON that says how to cut them apart."""
+    """Serialise runs' curves as an `.npz` file.
+
+    The arrays `steps` and `values` hold all curves end to end. `index` is JSON that says how to cut them
+    apart.
+    """
     index = [
-        _Entry(
+        _IndexEntry(
             cursor=run.cursor,
             is_whole=run.is_whole,
             lengths={name: len(curve.steps) for name, curve in run.curves.items()},
@@ -75,6 +85,7 @@ def pack(runs: Sequence[RunCurves]) -> bytes:
 
 
 def unpack(content: bytes) -> list[RunCurves]:
+    """Parse what `pack` wrote."""
     with np.load(io.BytesIO(content), allow_pickle=False) as file:
         index, steps, values = _INDEX.validate_json(file["index"].tobytes()), file["steps"], file["values"]
     runs, end = [], 0
@@ -82,7 +93,7 @@ def unpack(content: bytes) -> list[RunCurves]:
         curves = {}
         for name, length in entry.lengths.items():
             start, end = end, end + length
-            # Copies, or keeping one curve would keep the whole answer in memory.
+            # Copies, or keeping one curve would keep the whole response in memory.
             curves[name] = Curve(steps[start:end].copy(), values[start:end].copy())
         runs.append(RunCurves(curves, entry.cursor, entry.is_whole))
     return runs

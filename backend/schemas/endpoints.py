@@ -1,4 +1,4 @@
-"""What the API says about an endpoint: plain types that pages and commands read."""
+"""What the API says about an environment server: its description, its preflight and its outages."""
 
 from datetime import datetime
 from typing import Literal
@@ -12,6 +12,8 @@ Severity = Literal["error", "eval_only", "warning", "note"]
 
 
 class Tool(BaseModel):
+    """A tool that a server offers, with the JSON Schema of its arguments."""
+
     name: str
     description: str | None = None
     input_schema: JsonObject = {}
@@ -30,6 +32,8 @@ class Description(BaseModel):
 
 
 class Finding(BaseModel):
+    """One thing that the preflight noticed. `code` is stable, and `message` is for people."""
+
     code: str
     severity: Severity
     message: str
@@ -43,7 +47,7 @@ class Latency(BaseModel):
 
 
 class Baseline(BaseModel):
-    """How a kind of action fares with no model behind it."""
+    """The rewards that one kind of action earns with no model behind it."""
 
     name: str
     example: str
@@ -55,7 +59,10 @@ class Baseline(BaseModel):
 
 
 class RewardHabits(BaseModel):
-    """When the server sends a number. It decides whether a null is normal or a failed grader."""
+    """A server's reward profile: when it sends a number as the reward.
+
+    It decides whether a null reward is normal or means that a grader failed.
+    """
 
     pays: bool = False
     pays_at_end: bool = True
@@ -63,7 +70,11 @@ class RewardHabits(BaseModel):
 
 
 class Preflight(BaseModel):
-    """None means that the checks could not tell."""
+    """The result of testing a server the way a run will use it.
+
+    A field is None where the checks could not tell. `ok` says whether any run can start, and `can_train`
+    whether a training run can.
+    """
 
     description: Description
     checked_at: datetime
@@ -91,22 +102,25 @@ class Preflight(BaseModel):
 
     @property
     def ignores_seeds(self) -> bool:
-        """One seed gives different cases, so two policies never play the same ones."""
+        """Whether one seed gives different cases, so that two policies never play the same ones."""
         return self.replayable is False and self.seed_picks_case is False
 
     @property
     def is_conclusive(self) -> bool:
+        """Whether the checks ran in full: the server was not busy, and its session limit was probed."""
         return not any(each.code in ("busy", "incomplete", "cap_not_probed") for each in self.findings)
 
     def obstacles(self, kind: Literal["train", "eval"]) -> str:
-        """Why a run of that kind cannot start; empty if it can."""
-        stopping = ("error", "eval_only") if kind == "train" else ("error",)
+        """Return the findings that stop a run of that kind, one a line. Empty if it can start."""
+        blocking = ("error", "eval_only") if kind == "train" else ("error",)
         return "\n".join(
-            f"{each.code}: {each.message}" for each in self.findings if each.severity in stopping
+            f"{each.code}: {each.message}" for each in self.findings if each.severity in blocking
         )
 
 
 class Outage(BaseModel):
+    """A period in which a run's server was down. The run is paused while it waits."""
+
     number: int
     step: int  # The training step, or an evaluation's batch, that it held up.
     cause: str

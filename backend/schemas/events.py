@@ -1,4 +1,16 @@
-"""What passes between the runner and a job: an order one way, numbered events the other."""
+"""The protocol between the runner and a job: an order one way, numbered events the other.
+
+To start an attempt at a run, the runner writes a `JobOrder` (or a `ScriptOrder`) to the run's folder and
+launches a process. The job never opens the store. It reports by appending events to the attempt's JSON Lines
+file with `EventWriter`, so it goes on while the runner is down.
+
+Each event is wrapped in an `Envelope` and numbered from 1 within its attempt. The runner reads the file with
+`read_events`, or is sent the same envelopes over HTTP, and skips the numbers that it has stored already. So
+each event is stored exactly once, however often it arrives.
+
+A user's own trainer may send only some kinds of event (`ExternalEvent`), and an attached one sends them in
+batches (`Delivery`).
+"""
 
 import logging
 import os
@@ -14,34 +26,40 @@ from rollboard.backend.config.outside_spec import OutsideSpec
 from rollboard.backend.config.spec import RunSpec
 from rollboard.backend.core.episodes import Episode, JsonObject, Split
 from rollboard.backend.schemas.endpoints import Outage, Preflight
-from rollboard.backend.schemas.group_filter import LAST_STEP
+from rollboard.backend.schemas.group_filter import LAST_STEP, StepNumber
 from rollboard.backend.schemas.replay import ForkRequest
 from rollboard.backend.schemas.runs import Checkpoint, Number, Progress
 
 logger = logging.getLogger(__name__)
 
 _BATCH_BYTES = 4 * 2**20
-_LAST_TIME = 2**33
-_Step = Annotated[int, Field(ge=0, le=LAST_STEP)]
+_MAX_TIMESTAMP = 2**33
 
 
 class JobOrder(BaseModel):
+    """The runner's instructions for one attempt at a training or evaluation run.
+
+    It is written as JSON to the run's folder before the job starts, and holds all that the job needs from the
+    store. Resuming a run begins a new attempt, with a new order. `home` is the data folder as the job's
+    machine sees it.
+    """
+
     attempt: int
     spec: RunSpec
     sources: dict[str, str]  # Each model that the spec names, as a Hub name or an absolute path.
     home: Path
     preflight: Preflight | None  # From when the run was submitted.
-    resume_step: int = 0  # That of the whole checkpoint to go on from, if there is one.
-    model_revision: str | None = None  # That of earlier attempts.
+    resume_step: int = 0  # The step of the complete checkpoint to resume from, or 0 to start afresh.
+    model_revision: str | None = None  # The revision that earlier attempts used.
 
 
 class BranchOrder(BaseModel):
-    """To play stored episodes again, or to fork the only one."""
+    """Instructions to a child process: replay stored episodes or, with `fork`, fork the only one."""
 
     spec: RunSpec
     home: Path
     preflight: Preflight | None
-    has_moved: bool  # The preflight is then of the run's old address.
+    has_moved: bool  # The endpoint was overridden, so `preflight` describes the run's old one.
     episodes: dict[int, Episode]
     fork: ForkRequest | None = None
     parent_policy: str = ""
@@ -49,43 +67,55 @@ class BranchOrder(BaseModel):
 
 
 class ProgressEvent(BaseModel):
+    """Replaces the run's progress."""
+
     type: Literal["progress"] = "progress"
     progress: Progress
 
 
 class ProvenanceEvent(BaseModel):
+    """Adds facts to the run's provenance, such as versions and the device."""
+
     type: Literal["provenance"] = "provenance"
     facts: JsonObject
 
 
 class MetricsEvent(BaseModel):
+    """Records metric values at a step."""
+
     type: Literal["metrics"] = "metrics"
-    step: _Step
+    step: StepNumber
     values: dict[str, Number]
 
 
 class PlayedEpisode(BaseModel):
+    """An episode with its group's number and its advantage, where it has them."""
+
     episode: Episode
-    group: _Step | None = None
+    group: StepNumber | None = None
     advantage: float | None = None
 
 
 class EpisodesEvent(BaseModel):
+    """Records episodes that one policy played on one split at one step."""
+
     type: Literal["episodes"] = "episodes"
     split: Split
     policy: str
-    step: _Step
+    step: StepNumber
     episodes: list[PlayedEpisode]
 
 
 class CheckpointEvent(BaseModel):
+    """Announces a checkpoint that was saved in the run's folder."""
+
     type: Literal["checkpoint"] = "checkpoint"
     checkpoint: Checkpoint
 
     @field_validator("checkpoint")
     @classmethod
-    def _within_its_run(cls, checkpoint: Checkpoint) -> Checkpoint:
-        """The runner reads, exports and deletes what is at that path."""
+    def _check_within_run(cls, checkpoint: Checkpoint) -> Checkpoint:
+        """Refuse a path outside the run's folder: the runner reads, exports and deletes what is there."""
         name = checkpoint.name
         if not re.fullmatch(r"\w[\w-]{0,99}", name) or checkpoint.path != f"checkpoints/{name}":
             raise ValueError("its path must be checkpoints/NAME")
@@ -95,16 +125,22 @@ class CheckpointEvent(BaseModel):
 
 
 class PreflightEvent(BaseModel):
+    """Records a preflight that the job ran."""
+
     type: Literal["preflight"] = "preflight"
     preflight: Preflight
 
 
 class OutageEvent(BaseModel):
+    """Records the start or end of an outage, which pauses the run or lets it go on."""
+
     type: Literal["outage"] = "outage"
     outage: Outage
 
 
 class FinishEvent(BaseModel):
+    """Ends the attempt, and gives the run its final status."""
+
     type: Literal["finish"] = "finish"
     status: Literal["succeeded", "failed", "stopped"]
     error: str | None = None
@@ -123,21 +159,27 @@ Event = (
 
 
 class Envelope(BaseModel):
+    """One line of an event file: an event, its number within the attempt (from 1) and its Unix time."""
+
     number: int
     attempt: int
-    time: float = Field(ge=0, le=_LAST_TIME)
+    time: float = Field(ge=0, le=_MAX_TIMESTAMP)
     event: Annotated[Event, Field(discriminator="type")]
 
 
 class Reported(BaseModel):
-    """A line from a user's trainer. It cannot name a checkpoint, or vouch for its own run."""
+    """One event from a user's own trainer.
 
-    time: float = Field(ge=0, le=_LAST_TIME)
+    It is untrusted, so the kinds are limited: it cannot name a checkpoint, or vouch for its own run with
+    provenance or a preflight.
+    """
+
+    time: float = Field(ge=0, le=_MAX_TIMESTAMP)
     event: Annotated[ProgressEvent | MetricsEvent | EpisodesEvent | FinishEvent, Field(discriminator="type")]
 
     @classmethod
     def read(cls, line: str | bytes) -> "Reported | None":
-        """None for a damaged one."""
+        """Parse a line of JSON, or return None if it is damaged."""
         try:
             return cls.model_validate_json(line)
         except ValidationError:
@@ -145,23 +187,28 @@ class Reported(BaseModel):
 
 
 class Delivery(BaseModel):
-    """From an attached trainer's outbox. Any part of it may have come before."""
+    """A batch of events from an attached trainer's outbox. Any of them may have been delivered before."""
 
     key: str = Field(pattern=r"^[0-9a-f]{32}$")
     spec: OutsideSpec
     first: int = Field(ge=1, le=LAST_STEP)  # The number of its first event.
     events: list[str]
-    is_over: bool = False  # The trainer has gone.
+    is_over: bool = False  # The trainer has exited.
 
 
 class ScriptOrder(BaseModel):
+    """The runner's instructions for one attempt at a run of a user's script."""
+
     attempt: int
     script: OutsideSpec
     home: Path
 
 
 class EventWriter:
-    """Appends a line an event. It needs no runner to be up."""
+    """Numbers events and appends them to an attempt's file, one a line.
+
+    It is thread-safe, and needs no runner to be up.
+    """
 
     def __init__(self, path: Path, attempt: int) -> None:
         self._path, self._attempt = path, attempt
@@ -183,7 +230,10 @@ class EventWriter:
 
 
 def read_events(path: Path, offset: int) -> tuple[list[Envelope | None], int]:
-    """A batch from `offset`, and where the next begins. A damaged line is None; a half-written one waits."""
+    """Return a batch of events from byte `offset`, and the offset of the next batch.
+
+    A damaged line gives None. A half-written last line is left for the next call.
+    """
     try:
         with path.open("rb") as file:
             file.seek(offset)

@@ -4,10 +4,12 @@ from typing import Annotated, Literal
 
 from pydantic import BaseModel, ConfigDict, Field
 
-Kind = Literal["adapter", "merged", "model"]  # `model` is a checkpoint that was whole already.
+Kind = Literal["adapter", "merged", "model"]  # `model` is a checkpoint that was a full model already.
 
 
 class ExportRequest(BaseModel):
+    """Which checkpoint to export, whether to merge its adapter, and which Hub repository to upload it to."""
+
     model_config = ConfigDict(extra="forbid", strict=True)
 
     checkpoint: str = Field("trained", max_length=200)
@@ -23,6 +25,8 @@ class ExportFile(BaseModel):
 
 
 class Export(BaseModel):
+    """A checkpoint packaged with its tokenizer and a model card, and how far that work has got."""
+
     run_id: str
     name: str
     checkpoint: str
@@ -31,7 +35,7 @@ class Export(BaseModel):
     status: Literal["building", "uploading", "ready", "failed"]
     error: str | None = None
     folder: str  # On the runner.
-    files: list[ExportFile] = []  # Empty until the folder is whole. A failed upload leaves them.
+    files: list[ExportFile] = []  # Empty until the folder is complete. A failed upload leaves them.
     hub: str | None = None
     public: bool = False  # As asked for; once uploaded, as the Hub has it.
     url: str | None = None

@@ -1,4 +1,7 @@
-"""How numbers and findings are put into words, alike on the pages and in the terminal."""
+"""Formatting numbers, results and findings as text, the same on the pages and in the terminal.
+
+Most callers import the module, as in `formatting.percent(rate)`. A value of None is shown as `MISSING`.
+"""
 
 from rollboard.backend.schemas.endpoints import Outage, Preflight
 from rollboard.backend.schemas.replay import Difference, Rerun
@@ -10,16 +13,17 @@ NO_REPLAY = (
     "A reply to a stored state is scored by replaying the actions that led there, so the same seed and "
     "actions must always give the same state. Set rollouts.mode to episodes, or make the server replay."
 )
-_MARKS = {"success": "✓", "failure": "✗", "invalid action": "⚠", "unscored": "?", "scored": "•"}
+_ICONS = {"success": "✓", "failure": "✗", "invalid action": "⚠", "unscored": "?", "scored": "•"}
 SEVERITIES = {"error": "stops every run", "eval_only": "stops training", "warning": "warning", "note": "note"}
 
 
 def heading(code: str) -> str:
-    """An alert's or a finding's code, as words."""
+    """Turn an alert's or a finding's code into a title: "kl_spike" gives "KL spike"."""
     return code.replace("_", " ").capitalize().replace("Kl ", "KL ").replace("openenv", "OpenEnv")
 
 
 def number(value: float | None, sign: str = "") -> str:
+    """Format to three decimals. With `sign="+"`, a positive number has its sign too."""
     return MISSING if value is None else f"{value:{sign}z.3f}"
 
 
@@ -27,82 +31,83 @@ def percent(rate: float | None) -> str:
     return MISSING if rate is None else f"{rate:.0%}"
 
 
-def points(difference: float | None) -> str:
-    return MISSING if difference is None else f"{100 * difference:+z.0f} points"
+def percentage_points(delta: float | None) -> str:
+    return MISSING if delta is None else f"{100 * delta:+z.0f} points"
 
 
 def interval(pair: Pair) -> str:
+    """Format the confidence interval of a pair's difference in reward."""
     if pair.ci_low is None or pair.ci_high is None:
         return MISSING
     return NO_SPREAD if pair.ci_high - pair.ci_low < 1e-12 else f"{pair.ci_low:+.3f} to {pair.ci_high:+.3f}"
 
 
 def success_gain(pair: Pair) -> str:
+    """Format a pair's difference in success rate, with its interval: "+12 points (+3 to +21)"."""
     low, high = pair.success_ci_low, pair.success_ci_high
-    span = "" if low is None or high is None else f" ({100 * low:+.0f} to {100 * high:+.0f})"
-    return points(pair.success_delta) + span
+    bounds = "" if low is None or high is None else f" ({100 * low:+.0f} to {100 * high:+.0f})"
+    return percentage_points(pair.success_delta) + bounds
 
 
 def cases(pair: Pair) -> str:
+    """Format how many cases a pair was compared on: "90 paired"."""
     return f"{pair.n} {'paired' if pair.paired else 'unpaired'}"
 
 
-def span(interval: Interval | None, is_share: bool = False) -> str:
-    if interval is None:
+def span(bounds: Interval | None, is_share: bool = False) -> str:
+    """Format an interval as "low to high", in percent if `is_share`."""
+    if bounds is None:
         return MISSING
-    return (
-        NO_SPREAD
-        if interval[1] - interval[0] < 1e-12
-        else " to ".join(map(percent if is_share else number, interval))
-    )
+    if bounds[1] - bounds[0] < 1e-12:
+        return NO_SPREAD
+    return " to ".join(map(percent if is_share else number, bounds))
 
 
-def record(pair: Pair) -> str:
+def wins_ties_losses(pair: Pair) -> str:
     return MISSING if pair.wins is None else f"{pair.wins} / {pair.ties} / {pair.losses}"
 
 
 def verdict(pair: Pair) -> str:
-    return (
-        "not comparable"
-        if not pair.n
-        else "not enough evidence"
-        if pair.verdict == "unclear"
-        else pair.verdict
-    )
+    if not pair.n:
+        return "not comparable"
+    return "not enough evidence" if pair.verdict == "unclear" else pair.verdict
 
 
 def difference(found: Difference) -> str:
+    """Say where a re-run first differed from the stored episode."""
     where = f"At turn {found.turn}" if found.turn else "At the reset"
     return f"{where}, {found.field} was {found.stored} and is now {found.now}."
 
 
-def rerun(result: Rerun) -> str:
-    return (
-        difference(result.difference) if result.difference else result.cause or "Every answer was the same."
-    )
+def rerun(found: Rerun) -> str:
+    """Say how a re-run went: its first difference, why it was not checked, or that nothing changed."""
+    return difference(found.difference) if found.difference else found.cause or "Every answer was the same."
 
 
 def reward_parts(episode: EpisodeSummary) -> str:
+    """Format an episode's total reward, with its named parts in brackets."""
     parts = ", ".join(f"{name} {value:z.4g}" for name, value in episode.rewards.items())
     return number(episode.reward) + (f" ({parts})" if parts else "")
 
 
-def alert(found: Alert) -> str:
+def describe_alert(found: Alert) -> str:
     since = f", from step {found.step}" if found.step and found.advice else ""
     return f"{found.code}{since}: {found.message} {found.advice}".strip()
 
 
 def imported(run: ImportedRun) -> str:
-    held = (
+    """Say whether an import was new, what format it had and how much it held."""
+    contents = (
         f"{run.held_out_episodes:,} episodes"
         if run.kind == "eval"
         else f"{len(run.metric_names)} metrics to step {run.step:,}"
     )
-    read = run.provenance.get("format") if run.source == "import" else "archive"
-    return f"{'imported' if run.is_new else 'already imported'} ({read}), {held}"
+    origin = run.provenance.get("format") if run.source == "import" else "archive"
+    return f"{'imported' if run.is_new else 'already imported'} ({origin}), {contents}"
 
 
 def overlap(count: int) -> str:
+    """Return the warning that `count` evaluation cases also occur in training."""
     return (
         f"{count} of the validation and held-out cases also occur in training, so a score on them may show "
         "memory and not skill. Take them out of one split."
@@ -122,6 +127,7 @@ def time_left(progress: Progress) -> str:
 
 
 def result(episode: EpisodeSummary) -> str:
+    """Label an episode: success, failure, invalid action, unscored, or scored if success is not judged."""
     if episode.outcome == "unscored":
         return "unscored"
     if episode.success:
@@ -132,7 +138,8 @@ def result(episode: EpisodeSummary) -> str:
 
 
 def marked_result(episode: EpisodeSummary) -> str:
-    return f"{_MARKS[result(episode)]} {result(episode)}"
+    """Return an episode's result label with an icon before it."""
+    return f"{_ICONS[result(episode)]} {result(episode)}"
 
 
 def milliseconds(seconds: float) -> str:
@@ -144,6 +151,7 @@ def yes_or_no(answer: bool | None) -> str:
 
 
 def preflight_facts(preflight: Preflight) -> dict[str, str]:
+    """Return a preflight's headline facts, by label."""
     latency, opened = preflight.latency, preflight.sessions_opened
     return {
         "Median latency": milliseconds(latency.median_seconds) if latency else "unknown",
@@ -154,6 +162,7 @@ def preflight_facts(preflight: Preflight) -> dict[str, str]:
 
 
 def preflight_verdict(preflight: Preflight) -> str:
+    """Say in one phrase which runs a preflight allows."""
     if not preflight.can_train:
         return "It can be evaluated, but not trained on" if preflight.ok else "No run can start on it"
     if preflight.latency is None:
@@ -162,10 +171,11 @@ def preflight_verdict(preflight: Preflight) -> str:
     return f"Ready to train, with {warnings} warning{'s' * (warnings > 1)}" if warnings else "Ready to train"
 
 
-def outage(outage: Outage) -> str:
-    since = f"{outage.started_at.astimezone():%H:%M:%S}"
-    if outage.ended_at is None:
-        return f"Down since {since}; waiting until {outage.waits_until.astimezone():%H:%M:%S}. {outage.cause}"
-    length = duration((outage.ended_at - outage.started_at).total_seconds())
-    ending = "then back" if outage.state == "recovered" else "then given up on"
-    return f"Down from {since} for {length}, {ending}. {outage.cause}"
+def outage(found: Outage) -> str:
+    """Say when a server went down, for how long, and why."""
+    since = f"{found.started_at.astimezone():%H:%M:%S}"
+    if found.ended_at is None:
+        return f"Down since {since}; waiting until {found.waits_until.astimezone():%H:%M:%S}. {found.cause}"
+    length = duration((found.ended_at - found.started_at).total_seconds())
+    ending = "then back" if found.state == "recovered" else "then given up on"
+    return f"Down from {since} for {length}, {ending}. {found.cause}"

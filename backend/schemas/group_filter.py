@@ -1,4 +1,4 @@
-"""Which of a run's groups to show. It is the query of the group browser's link and of its route."""
+"""The filter on a run's groups. It is the query string of the group browser's link and of its route."""
 
 from typing import Annotated, Literal
 
@@ -6,17 +6,17 @@ from pydantic import BaseModel, ConfigDict, Field
 
 Kind = Literal["invalid", "cut_off", "unscored", "success", "failure", "tied"]
 LAST_STEP = 10**9
-_Step = Annotated[int, Field(ge=0, le=LAST_STEP)]
+StepNumber = Annotated[int, Field(ge=0, le=LAST_STEP)]
 
 
 class GroupFilter(BaseModel):
-    """A group is shown if one of its episodes meets every condition."""
+    """Conditions on episodes. A group is shown if one of its episodes meets them all."""
 
     model_config = ConfigDict(allow_inf_nan=False)
 
     split: Literal["train", "validation", "held_out"] = "train"
-    step: _Step | None = None
-    last_step: _Step | None = None  # With `step`, a range.
+    step: StepNumber | None = None
+    last_step: StepNumber | None = None  # With `step`, a range.
     scenario: list[str] = Field([], max_length=100)
     only: list[Kind] = Field([], max_length=10)
     text: str = Field("", max_length=500)
@@ -25,9 +25,11 @@ class GroupFilter(BaseModel):
 
     @property
     def steps(self) -> tuple[int, int]:
+        """The first and last step that match, inclusive."""
         ends = (self.last_step, self.step, LAST_STEP)
         return self.step or 0, next(each for each in ends if each is not None)
 
     def as_query(self) -> dict[str, str | list[str]]:
+        """Return the fields that are not at their defaults, as URL parameters."""
         given = self.model_dump(exclude_defaults=True)
         return {name: value if isinstance(value, list) else str(value) for name, value in given.items()}

@@ -1,4 +1,4 @@
-"""What passes between the inspector and its page and commands."""
+"""Requests and responses of the inspector, which lets a user play an environment by hand."""
 
 from typing import Any, Literal
 
@@ -26,18 +26,22 @@ class Overview(BaseModel):
 
 
 class TokenChange(BaseModel):
+    """A request to save a server's token or, with None, to forget it."""
+
     url: Line
     token: str | None = Field(max_length=8192, repr=False)
 
 
 class SessionStart(BaseModel):
+    """A request to open a session on the server that `values` name, and reset it."""
+
     values: dict[str, Any]
     reset: Sendable | None = None  # None takes the first scenario's.
     seed: int = Field(0, ge=-(2**63), lt=2**63)
 
 
 class Move(BaseModel):
-    """An action as it is, or else a policy's turn under these settings."""
+    """A request for one step: `action` as it is or, without one, a turn by `policy` under `values`."""
 
     values: dict[str, Any]
     action: Sendable | None = None
@@ -45,11 +49,15 @@ class Move(BaseModel):
 
 
 class Frame(BaseModel):
+    """One raw websocket message."""
+
     direction: Literal["sent", "received"]
     text: str
 
 
 class Session(BaseModel):
+    """A snapshot of an episode being played by hand. Poll it until `working_on` is None."""
+
     id: str
     episode: Episode
     reset_seconds: float | None
@@ -62,12 +70,16 @@ class Session(BaseModel):
 
 
 class PreviewRequest(BaseModel):
+    """A request for the prompt that these settings give, in a session or for one observation."""
+
     values: dict[str, Any]
     session: str | None = None
     observation: JsonObject = {}  # Used without a session.
 
 
 class Preview(BaseModel):
+    """The prompt that a policy would get. Poll it while `is_counting` to get its length in tokens."""
+
     task: TaskInfo
     messages: list[Message] = []
     problem: str | None = None

@@ -1,4 +1,4 @@
-"""The queue, its host and a run's labels, as the API has them."""
+"""API types for the queue, the runner's machine, a run's labels, and sweeps."""
 
 from datetime import datetime
 from typing import Annotated, Any, Literal
@@ -27,7 +27,7 @@ Tags = Annotated[
 
 
 class Labels(Settings):
-    """What is left out stays as it is."""
+    """A change to a run's labels. A field that is left out stays as it is."""
 
     name: Line | None = None
     tags: Tags | None = None
@@ -36,17 +36,23 @@ class Labels(Settings):
 
 
 class BranchRequest(Settings):
+    """Which checkpoint a new run starts from, and which settings it changes."""
+
     checkpoint: Line = "trained"
     changes: dict[str, Any] = Field({})
 
 
 class QueuedRun(RunSummary):
+    """A run that is waiting or running, with the hardware that it takes."""
+
     gpus: int  # How many it takes. At 0 it takes a CPU slot.
     slot: str | None  # In words, once it has one.
     has_started_before: bool
 
 
 class Queue(BaseModel):
+    """The runner's capacity, and the runs that use it or wait for it."""
+
     executor: Literal["local", "ray"]
     cpu_slots: int
     gpus: int
@@ -78,7 +84,10 @@ class Host(BaseModel):
 
 
 class Spread(BaseModel):
-    """Over the `n` seeds that have a score. One seed has no standard deviation."""
+    """A score's mean, standard deviation and range over the `n` seeds that have one.
+
+    `std` is None for a single seed.
+    """
 
     n: int
     mean: float
@@ -88,6 +97,8 @@ class Spread(BaseModel):
 
 
 class SweepRun(BaseModel):
+    """One run of a sweep, with its score on each split."""
+
     id: str
     name: str
     status: Status
@@ -98,6 +109,8 @@ class SweepRun(BaseModel):
 
 
 class SweepCell(BaseModel):
+    """One combination of a sweep's settings, with a run for each seed."""
+
     rank: int | None  # None until it has a score. Equal means share a rank.
     settings: dict[str, JsonValue]
     validation: Spread | None
@@ -106,6 +119,8 @@ class SweepCell(BaseModel):
 
 
 class SweepSummary(BaseModel):
+    """A sweep as it is listed. A sweep is a grid of settings, each run with several seeds."""
+
     id: str
     name: str
     seeds: list[int]
@@ -118,6 +133,8 @@ class SweepSummary(BaseModel):
 
 
 class Sweep(SweepSummary):
+    """A sweep with its cells ranked by score."""
+
     policy: str  # The one that is scored in each run.
     measure: Literal["success", "reward"]
     ranked_by: RankedBy

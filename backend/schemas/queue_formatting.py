@@ -1,4 +1,4 @@
-"""The queue, its host, sweeps and lineage in words, for pages and commands alike."""
+"""Formatting the queue, the runner's machine, sweeps and lineage as text, for pages and commands."""
 
 from typing import NamedTuple
 
@@ -10,34 +10,39 @@ SPLITS = {"validation": "validation", "held_out": "held-out"}
 
 
 class Gauge(NamedTuple):
+    """The use of one resource: a share from 0 to 1 (None if unknown), and a caption."""
+
     name: str
     share: float | None
     text: str
 
 
 def counted(count: int, noun: str) -> str:
+    """Return a count with its noun: "1 core", "8 cores"."""
     return f"1 {noun}" if count == 1 else f"{count:,} {noun}s"
 
 
 def gauges(host: Host) -> list[Gauge]:
+    """Return the use of the CPU, memory, disk and each GPU."""
     found = [
         Gauge("CPU", host.cpu_percent / 100, f"{host.cpu_percent:.0f}% of {counted(host.cores, 'core')}"),
-        _room("Memory", host.memory_used, host.memory_total),
+        _memory_gauge("Memory", host.memory_used, host.memory_total),
         Gauge("Disk", 1 - host.disk_free / max(1, host.disk_total), f"{host.disk_free / 1e9:,.1f} GB free"),
     ]
     for gpu in host.gpus:
         busy = None if gpu.percent is None else gpu.percent / 100
         found.append(Gauge(f"GPU {gpu.index}", busy, f"{formatting.percent(busy)} busy, {gpu.name}"))
         if gpu.memory_used is not None and gpu.memory_total:
-            found.append(_room(f"GPU {gpu.index} memory", gpu.memory_used, gpu.memory_total))
+            found.append(_memory_gauge(f"GPU {gpu.index} memory", gpu.memory_used, gpu.memory_total))
     return found
 
 
-def _room(name: str, used: int, total: int) -> Gauge:
+def _memory_gauge(name: str, used: int, total: int) -> Gauge:
     return Gauge(name, used / total, f"{used / 1e9:,.1f} of {total / 1e9:,.1f} GB")
 
 
 def capacity(queue: Queue) -> str:
+    """Say where jobs run, and how many slots there are."""
     gpus = (
         f"{counted(queue.gpus, 'GPU')} for {counted(queue.jobs_per_gpu, 'job')} each"
         if queue.gpus
@@ -48,10 +53,12 @@ def capacity(queue: Queue) -> str:
 
 
 def slot_wanted(run: QueuedRun) -> str:
+    """Say what a waiting run needs: "needs 2 GPUs"."""
     return f"needs {counted(run.gpus, 'GPU') if run.gpus else 'a CPU slot'}"
 
 
 def relation(relative: Relative) -> str:
+    """Say how two runs are related: "cloned", or "branched at trained, step 40"."""
     if relative.relation == "clone":
         return "cloned"
     is_named = relative.step is not None and not str(relative.checkpoint).startswith("checkpoint-")
@@ -59,31 +66,34 @@ def relation(relative: Relative) -> str:
 
 
 def statuses(sweep: SweepSummary) -> str:
+    """Count a sweep's runs by status: "2 running, 4 queued"."""
     return ", ".join(f"{count} {status}" for status, count in sweep.statuses.items())
 
 
 def score(sweep: Sweep, value: float | None) -> str:
+    """Format a value of the sweep's measure: a percentage for success, else a number."""
     if value is not None and sweep.measure == "success":
         return f"{value:.1%}"
     return formatting.number(value)
 
 
 def cell_scores(sweep: Sweep, cell: SweepCell) -> dict[str, str]:
-    """By column. The split that ranks comes first."""
+    """Return a cell's scores as text, by column heading. The split that ranks comes first."""
 
     def text(spread: Spread | None) -> str:
         mean = score(sweep, spread.mean if spread else None)
         return mean if spread is None or spread.std is None else f"{mean} ± {score(sweep, spread.std)}"
 
     ranking: Spread | None = getattr(cell, sweep.ranked_by)
-    shown = dict.fromkeys([sweep.ranked_by, *(s for s in SPLITS if any(getattr(c, s) for c in sweep.cells))])
+    splits = dict.fromkeys([sweep.ranked_by, *(s for s in SPLITS if any(getattr(c, s) for c in sweep.cells))])
     return {
-        **{f"{SPLITS[split]} {sweep.measure}": text(getattr(cell, split)) for split in shown},
+        **{f"{SPLITS[split]} {sweep.measure}": text(getattr(cell, split)) for split in splits},
         "seeds scored": f"{ranking.n if ranking else 0} of {len(cell.runs)}",
     }
 
 
 def ranking_method(sweep: Sweep) -> str:
+    """Say how the sweep's cells were scored and ranked."""
     split = SPLITS[sweep.ranked_by]
     method = f"The policy {sweep.policy}: mean ± standard deviation over seeds, ranked on {split} cases."
     if sweep.ranked_by == "validation":

@@ -1,4 +1,4 @@
-"""What the group browser, forks and re-runs ask for and get."""
+"""API types for the group browser, forks and re-runs."""
 
 from collections.abc import Sequence
 from typing import Annotated, Literal
@@ -14,6 +14,8 @@ EpisodeNumber = Annotated[int, Field(ge=0, lt=2**63)]
 
 
 class BriefTurn(BaseModel):
+    """A turn without its prompt, as the group browser shows it."""
+
     reply: str
     finish_reason: FinishReason
     action: JsonObject | None
@@ -25,7 +27,7 @@ class BriefTurn(BaseModel):
 
 
 class Member(EpisodeSummary):
-    """It stands for `times` episodes of its group that went alike."""
+    """An episode of a group, standing for `times` identical ones. `matches` says that it meets the filter."""
 
     times: int
     matches: bool
@@ -34,15 +36,21 @@ class Member(EpisodeSummary):
 
 
 class Group(BaseModel):
+    """Episodes that are shown together, such as the rollouts of one scenario at a training step."""
+
     members: list[Member]  # The best first.
 
 
 class Groups(BaseModel):
+    """One page of groups. `total` counts all that match the filter."""
+
     total: int
     groups: list[Group]
 
 
 class ScenarioPoint(BaseModel):
+    """One scenario's mean reward and success rate at one step, over its scored episodes."""
+
     step: int
     episodes: int
     reward: float
@@ -50,6 +58,8 @@ class ScenarioPoint(BaseModel):
 
 
 class ForkRequest(BaseModel):
+    """How to fork an episode: from `turn` on, play `replies`, then let `policy` finish."""
+
     model_config = ConfigDict(extra="forbid")
 
     turn: int = Field(ge=1, le=10**6)
@@ -59,6 +69,8 @@ class ForkRequest(BaseModel):
 
 
 class RerunRequest(BaseModel):
+    """Which of a run's episodes to replay, and on which server if not the run's own."""
+
     model_config = ConfigDict(extra="forbid")
 
     episodes: list[EpisodeNumber] = Field(min_length=1, max_length=MAX_RERUN_EPISODES)
@@ -66,6 +78,8 @@ class RerunRequest(BaseModel):
 
 
 class Difference(BaseModel):
+    """The first field in which the environment's answer differs from the stored one."""
+
     turn: int  # 0 is the reset.
     field: str
     stored: str
@@ -73,7 +87,10 @@ class Difference(BaseModel):
 
 
 class Rerun(BaseModel):
-    """`unchecked` means that the server could not be asked, which says nothing about a change."""
+    """The result of sending a stored episode's actions to the live environment again.
+
+    `unchecked` means that the server could not be asked, which says nothing about a change.
+    """
 
     episode: int
     result: Literal["same", "changed", "unchecked"]
@@ -82,6 +99,6 @@ class Rerun(BaseModel):
 
 
 def evenly(episodes: Sequence[int], most: int) -> list[int]:
-    """Spread over the whole list, so that every policy and scenario gets its share."""
+    """Pick at most `most` episodes at even intervals, so that every policy and scenario gets its share."""
     count = min(most, len(episodes))
     return [episodes[place * len(episodes) // count] for place in range(count)]

@@ -1,4 +1,8 @@
-"""What the API returns: plain types that pages and commands read."""
+"""API types for tasks, runs, episodes and comparisons.
+
+The runner returns them, `Client` parses them, and pages and commands read them. Most class and field names
+are public: tests/public_surface.txt pins them.
+"""
 
 import json
 import math
@@ -43,6 +47,8 @@ Metrics = dict[str, list[tuple[int, Number]]]
 
 
 class TaskInfo(BaseModel):
+    """What a task offers and needs, for code that may not import the task itself."""
+
     name: str
     description: str
     scenarios: dict[Split, int]
@@ -56,7 +62,7 @@ class TaskInfo(BaseModel):
 
 
 class TaskFile(BaseModel):
-    """A Python file in the tasks folder."""
+    """A Python file in the tasks folder, with the tasks and policies that it defines."""
 
     name: str
     is_loading: bool = False
@@ -66,13 +72,15 @@ class TaskFile(BaseModel):
 
 
 class Parameter(BaseModel):
+    """A setting that a user's script declares."""
+
     default: bool | int | float | str
     help: str = ""
     choices: list[int | float | str] = []
 
 
 class Script(BaseModel):
-    """A file in the tasks folder that is run, and never imported."""
+    """A user's training script in the tasks folder. It is run, and never imported."""
 
     name: str
     description: str = ""
@@ -82,13 +90,15 @@ class Script(BaseModel):
 
 
 class TasksFolder(BaseModel):
+    """The contents of the folder that holds users' own tasks and scripts."""
+
     path: str
     files: list[TaskFile]
     scripts: list[Script] = []
 
 
 class Progress(BaseModel):
-    """Within the phase. A total of 0 means that its size is not known."""
+    """How far a job is within its current phase. A `total` of 0 means that the size is not known."""
 
     phase: Phase
     detail: str
@@ -98,21 +108,28 @@ class Progress(BaseModel):
 
 
 class Checkpoint(BaseModel):
+    """Saved weights. `path` is relative to the run's folder."""
+
     name: str
     step: int
     path: str
 
 
 class Alert(BaseModel):
+    """A warning about a run. `code` is stable; `message` and `advice` are for people."""
+
     code: str
-    step: int  # The first at which it shows.
+    step: int  # The first step at which it shows.
     message: str
     advice: str = ""
     replies: GroupFilter | None = None  # Finds the episodes behind it.
 
 
 class Relative(BaseModel):
-    """One end of a clone or a branch. The checkpoint is the older run's."""
+    """A link in a run's lineage: the run at the other end of a clone or a branch.
+
+    `checkpoint` and `step` are the older run's.
+    """
 
     run_id: str
     name: str
@@ -123,6 +140,8 @@ class Relative(BaseModel):
 
 
 class RunSummary(BaseModel):
+    """A run as it is listed. `Run` adds the spec, alerts and other details."""
+
     id: str
     name: str
     status: Status
@@ -145,37 +164,53 @@ class RunSummary(BaseModel):
 
     @property
     def is_finished(self) -> bool:
+        """Whether the run has ended: succeeded, failed, stopped or lost."""
         return self.status not in UNFINISHED
 
 
 class Run(RunSummary):
+    """One training or evaluation run, as it was when it was fetched.
+
+    A run is `queued`, then has a job (`starting`, `running`, `paused` in an outage, `stopping`), and ends as
+    `succeeded`, `failed`, `stopped` or `lost`. Resuming one that did not succeed begins a new `attempt`. Call
+    `Client.run` again to see a change.
+
+    `spec` holds every setting, and `provenance` what the job found, such as versions and the device. `alerts`
+    are reasons to distrust the run. `source` says whether Rollboard or other code did the training. Metrics
+    and episodes are fetched separately.
+    """
+
     spec: AnySpec
     attempt: int
     provenance: JsonObject
     error: str | None
     pid: int | None
     alerts: list[Alert]
-    notes: list[Alert] = []  # What has passed, or is no fault.
+    notes: list[Alert] = []  # Conditions that have ended, and remarks that are not faults.
     preflight: Preflight | None = None
     outages: list[Outage] = []
     metric_names: list[str] = []
     has_training_episodes: bool = False
-    cursor: str = ""  # Of its curves as they are now.
-    resumes_from: int | None = None  # The step of its last whole checkpoint. None if it cannot be resumed.
+    cursor: str = ""  # Marks its newest metrics, as `RunCurves.cursor` does.
+    resumes_from: int | None = None  # The step of its last complete checkpoint; None if not resumable.
     ancestors: list[Relative] = []  # Nearest first.
     children: list[Relative] = []
 
     @property
     def own_spec(self) -> RunSpec | None:
-        """None where other code did the training."""
+        """The spec if Rollboard ran it, or None for an imported, attached or script run."""
         return self.spec if isinstance(self.spec, RunSpec) else None
 
 
 class ImportedRun(Run):
-    is_new: bool  # Else the same data was imported before.
+    """A run as `Client.import_runs` returns it."""
+
+    is_new: bool  # False if the same data was imported before.
 
 
 class EpisodeSummary(BaseModel):
+    """A stored episode without its turns. `reward` is None if it is unscored."""
+
     id: int
     run_id: str
     split: Split
@@ -198,30 +233,37 @@ class EpisodeSummary(BaseModel):
 
     @property
     def opening(self) -> str:
-        """Equal for episodes with one first prompt. Empty where no prompt is known."""
+        """The hash of the episode's first prompt, or "" if no prompt is known."""
         return self.transcript.partition(" ")[0] if self.question else ""
 
 
 def is_episode_number(text: str) -> bool:
-    """Digits only, and few enough for SQLite's integers."""
+    """Return whether the text is an episode's id: digits only, and few enough for SQLite's integers."""
     return text.isascii() and text.isdigit() and len(text) < 19
 
 
 class Fork(BaseModel):
+    """The link from a forked episode to its parent."""
+
     episode: int
     parent: int
-    turn: int  # The first that was played anew, from 1.
+    turn: int  # The first turn that was played anew, from 1.
     policy: str
 
 
 class StoredEpisode(EpisodeSummary):
+    """A stored episode with all its turns, and its forks."""
+
     episode: Episode
     forked_from: Fork | None = None
     forks: list[Fork] = []
 
 
 class Score(BaseModel):
-    """`scored` counts episodes that have a reward, the `invalid` among them. Means are over those alone."""
+    """A policy's results on a set of episodes, with 95% intervals.
+
+    `scored` counts the episodes that have a reward, including the `invalid` ones. Means are over those alone.
+    """
 
     name: str
     scored: int
@@ -229,14 +271,14 @@ class Score(BaseModel):
     unscored: int
     mean_reward: float | None
     success_rate: float | None
-    cases: int = 0  # Distinct ones among the scored.
+    cases: int = 0  # Distinct cases among the scored episodes.
     reward_interval: Interval | None = None
     success_interval: Interval | None = None
     columns: dict[str, float] = {}
 
 
 class PolicyName(BaseModel):
-    """As in `PolicyScore`."""
+    """The names of a policy in a comparison, without its scores. The fields are as in `PolicyScore`."""
 
     name: str
     policy: str
@@ -244,15 +286,27 @@ class PolicyName(BaseModel):
 
 
 class PolicyScore(Score):
+    """A policy's score overall and on each scenario. `name` is unique within its comparison."""
+
     run_id: str
     policy: str  # Its name within its run.
-    ignores_seeds: bool = False  # Its run's server does.
+    ignores_seeds: bool = False  # Its run's server gives different cases for one seed.
     label: str  # For people: with its run's name where there are several.
     scenarios: list[Score]
 
 
 class Pair(BaseModel):
-    """b minus a, over the `n` cases that both have a reward for."""
+    """How policy `b` differs from policy `a`, over the `n` cases that both have a reward for.
+
+    Every difference is b minus a, so a positive `delta` means that b earned more. `delta`, `ci_low` and
+    `ci_high` are the mean difference in reward and its 95% interval; the `success_` fields say the same of
+    the success rate. They are None where they cannot be computed, and `n` is 0 if the two cannot be compared
+    at all.
+
+    `verdict` is about b's reward, and is "unclear" unless `p_value` is below 0.05. The intervals are not
+    corrected for the number of pairs, so one may leave out 0 with no verdict. `summary` and `explanation` say
+    all this in words.
+    """
 
     a: str
     b: str
@@ -275,13 +329,20 @@ class Pair(BaseModel):
 
 
 class Comparison(BaseModel):
+    """The answer to "did it work?": policies' scores on held-out cases, and their differences.
+
+    `policies` has a score for each policy, and `pairs` a test for every two of them, which refers to them by
+    `name`. `cautions` lists reasons to doubt the result, such as unscored episodes or runs with different
+    settings.
+    """
+
     policies: list[PolicyScore]
     pairs: list[Pair]
     cautions: list[str] = []
 
 
 class CaseChange(BaseModel):
-    """One case as two policies played it."""
+    """One case as two policies played it. `delta` is b's mean reward minus a's."""
 
     a: EpisodeSummary
     b: EpisodeSummary
@@ -297,7 +358,7 @@ class CaseChange(BaseModel):
 
 
 class RunDifferences(BaseModel):
-    """Only what differs, with one value for each of `runs`."""
+    """The settings, versions and prompts in which runs differ, each with one value for each of `runs`."""
 
     runs: list[str]
     settings: dict[str, list[JsonValue]]

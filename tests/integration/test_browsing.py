@@ -91,7 +91,7 @@ def test_only_what_differs_between_runs_is_listed(client, home, run):
     assert "-[system] Be brief.\n+[system] Be kind." in command(home, "diff", run.id, other.id).stdout
 
 
-def test_policies_are_chosen_across_runs_and_unlike_conditions_are_named(client, home, run):
+def test_policies_are_chosen_across_runs_and_confounding_settings_are_named(client, home, run):
     other = PlantedRun(home, name="planted", sampling={"max_reply_tokens": 99})
     other.play("trained", [RIGHT, RIGHT, {"reward": None}]).store()
     comparison = client.compare([run.id, other.id], ["trained"])

@@ -1,3 +1,5 @@
+"""The `rollboard` command, run as a user runs it."""
+
 import sqlite3
 import sys
 from contextlib import closing

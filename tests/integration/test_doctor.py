@@ -10,14 +10,16 @@ from rollboard.backend.client import doctor
 
 @pytest.fixture
 def without_train(monkeypatch, home):
-    """As on a laptop. It also spares these tests the import of torch."""
-    installed = doctor._installed
+    """Hide torch, as on a laptop without the train extra. It also spares these tests its import."""
+    installed = doctor._installed_version
     monkeypatch.setenv("ROLLBOARD_HOME", str(home.path))
-    monkeypatch.setattr(doctor, "_installed", lambda each: None if each.name == "torch" else installed(each))
+    monkeypatch.setattr(
+        doctor, "_installed_version", lambda each: None if each.name == "torch" else installed(each)
+    )
 
 
-def statuses(status):
-    return {each.name: each.detail for each in doctor.checks(None) if each.status == status}
+def details_with_status(status):
+    return {each.name: each.detail for each in doctor.run_checks(None) if each.status == status}
 
 
 @pytest.mark.slow
@@ -34,20 +36,20 @@ def test_no_gpu_and_no_extra_is_no_failure_but_a_named_model_must_be_there(home,
     assert "has no config.json" in result.stdout
 
 
-def test_a_dashboard_alone_is_sound(without_train):
-    assert statuses("problem") == {}
-    assert '".[train]"' in statuses("note")["extra train"]
+def test_an_install_without_the_train_extra_has_no_problem(without_train):
+    assert details_with_status("problem") == {}
+    assert '".[train]"' in details_with_status("note")["extra train"]
 
 
 def test_each_problem_is_named(without_train, home, dead_url, monkeypatch):
-    installed = doctor._installed
+    installed = doctor._installed_version
     monkeypatch.setattr(
-        doctor, "_installed", lambda each: "1.0" if each.name == "pandas" else installed(each)
+        doctor, "_installed_version", lambda each: "1.0" if each.name == "pandas" else installed(each)
     )
     monkeypatch.setenv("ROLLBOARD_URL", dead_url)
     home.runner_settings.write_text("min_free_megabytes = 900000000")
     home.database.write_text("Not a database, and longer than SQLite's header would be. " * 5)
-    problems = statuses("problem")
+    problems = details_with_status("problem")
     assert problems.keys() == {"packages", "data folder", "disk", "runner"}
     assert problems["packages"].startswith("pandas is 1.0, and must be")
     assert "left untouched" in problems["data folder"]
@@ -56,4 +58,4 @@ def test_each_problem_is_named(without_train, home, dead_url, monkeypatch):
 
 def test_a_runner_that_is_up_is_described(without_train, client, monkeypatch):
     monkeypatch.setenv("ROLLBOARD_URL", client.url)
-    assert statuses("ok")["runner"].startswith(f"{client.url}: CPU ")
+    assert details_with_status("ok")["runner"].startswith(f"{client.url}: CPU ")

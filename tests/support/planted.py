@@ -1,4 +1,4 @@
-"""Runs whose episodes a test chooses. They are ranked, written and stored as a job's would be."""
+"""Runs whose episodes a test chooses. Their advantages, events and storage go through a real job's code."""
 
 from contextlib import closing
 
@@ -19,7 +19,7 @@ INVALID = {"reward": -1.0, "success": False, "invalid": "No JSON."}
 def episode(
     scenario="easy", seed=0, reward=0.0, success=None, reply=None, invalid=None, cut=False, system="Be brief."
 ):
-    """A reward of None leaves it unscored."""
+    """Build a one-turn episode. A reward of None leaves it unscored."""
     text = f"earns {reward}" if reply is None else reply
     turn = Turn(
         prompt=[{"role": "system", "content": system}, {"role": "user", "content": f"Case {seed}?"}],
@@ -44,7 +44,10 @@ def episode(
 
 
 class PlantedRun:
-    """It is stored as finished, or a supervisor would take it for a job that was lost."""
+    """A run that a test fills with `train` and `play`, then makes visible with `store`.
+
+    Its status is a finished one by default, or a supervisor would take it for a job that was lost.
+    """
 
     def __init__(self, home, status="succeeded", **values):
         self._home, self.step = home, 0
@@ -56,13 +59,13 @@ class PlantedRun:
         self.reporter = Reporter(home.run_folder(self.id), 1)
 
     def train(self, groups, **metrics):
-        """A group is a list of `episode`'s arguments."""
+        """Report one training step. Each group is a list of dicts of `episode`'s arguments."""
         self.step += 1
         groups = [[episode(**{"seed": seed, **each}) for each in group] for seed, group in enumerate(groups)]
         played = [
             PlayedEpisode(episode=each, group=number, advantage=advantage)
-            for number, ranked in enumerate(advantages(groups, "group"))
-            for each, advantage in zip(groups[number], ranked, strict=True)
+            for number, group_advantages in enumerate(advantages(groups, "group"))
+            for each, advantage in zip(groups[number], group_advantages, strict=True)
         ]
         self.reporter.episodes("train", "training", self.step, played)
         usual = {"kl": 0.01, "entropy": 0.5, "loss": 0.0, "step_time": 30.0, "num_tokens": 1000.0 * self.step}
@@ -70,11 +73,13 @@ class PlantedRun:
         return self
 
     def play(self, policy, cases, split="held_out"):
+        """Report a policy's evaluation. Each case is a dict of `episode`'s arguments."""
         played = [PlayedEpisode(episode=episode(**{"seed": seed, **each})) for seed, each in enumerate(cases)]
         self.reporter.episodes(split, policy, self.step, played)
         return self
 
     def store(self, finish=False):
+        """Ingest the events that were reported so far."""
         if finish:
             self.reporter.write(FinishEvent(status="succeeded"))
         with closing(open_database(self._home)) as database:

@@ -1,4 +1,4 @@
-"""All that a training run leaves, in a form that two runs can be compared in."""
+"""Collecting what a training run leaves, to check that two runs gave the same results."""
 
 import hashlib
 
@@ -6,15 +6,15 @@ _TIMED = ("step_time", "environment/")
 
 
 def results_of(reader, home, run):
-    """`reader` is a runner or a client."""
+    """Return a run's weight hashes, untimed metrics and episodes. `reader` is a runner or a client."""
     curves = reader.metrics(run.id, None)
     weights = home.run_folder(run.id).checkpoints.glob("*/*.safetensors")
-    kept = ("trained", "warm-start", f"checkpoint-{run.spec.steps}")
+    compared = ("trained", "warm-start", f"checkpoint-{run.spec.steps}")
     return {
         "weights": {
             file.parent.name: hashlib.sha256(file.read_bytes()).hexdigest()
             for file in weights
-            if file.parent.name in kept
+            if file.parent.name in compared
         },
         "steps": [step for step, _ in curves["step_time"]],
         "curves": {name: points for name, points in curves.items() if not name.startswith(_TIMED)},

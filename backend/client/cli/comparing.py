@@ -7,7 +7,7 @@ from typing import Annotated
 import typer
 
 from rollboard.backend.analysis import tables
-from rollboard.backend.analysis.verdicts import headline_pairs, telling_pairs
+from rollboard.backend.analysis.verdicts import headline_pairs, regression_pairs
 from rollboard.backend.client.cli.connection import connect
 from rollboard.backend.client.cli.output import (
     JsonFlag,
@@ -23,7 +23,6 @@ from rollboard.backend.schemas import formatting
 from rollboard.backend.schemas.runs import Comparison
 
 Runs = Annotated[list[str], typer.Argument(metavar="RUN...", help="One or more runs.")]
-_REGRESSIONS_SHOWN = 10
 
 
 def compare(
@@ -48,7 +47,9 @@ def compare(
         if html is not None:
             save_file(html, client.report(run, "html", policy or ()))
         changes = [
-            (pair, client.compare_cases(run, pair.a, pair.b)) for pair in telling_pairs(comparison) if cases
+            (pair, client.compare_cases(run, pair.a, pair.b))
+            for pair in regression_pairs(comparison)
+            if cases
         ]
     for caution in comparison.cautions:
         note(f"Warning: {caution}")
@@ -58,13 +59,14 @@ def compare(
     if cases:
         print_rows(tables.score_table(comparison, by_scenario=True))
     for pair, found in changes:
-        worst = [each for each in found if each.is_regression][:_REGRESSIONS_SHOWN]
+        worst = tables.worst_regressions(found)
         rows = zip(worst, tables.change_table(comparison, pair, worst), strict=True)
         print_rows([{"Episodes": f"{each.a.id} {each.b.id}", **row} for each, row in rows])
     return None
 
 
 def print_comparison(comparison: Comparison) -> None:
+    """Print the scores, the success by scenario, the pairs and the headline verdicts."""
     print_rows(tables.score_table(comparison))
     if len(scenarios := tables.scenario_names(comparison)) > 1:
         rates = [

@@ -1,4 +1,4 @@
-"""Finding a runner for a command, or being one."""
+"""Connecting a command to a runner."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -9,6 +9,7 @@ from rollboard.backend.core.home import Home, runner_url
 
 @contextmanager
 def connect() -> Iterator[InspectorClient]:
+    """Yield a client of the runner that is up or, if none is, of a private one that lasts for the block."""
     home = Home.from_environment()
     if url := runner_url(home):
         with InspectorClient(url, home.token()) as client:

@@ -17,12 +17,12 @@ def doctor(
     as_json: JsonFlag = False,
 ) -> None:
     """Check the device, versions, disk, model access and extras."""
-    from rollboard.backend.client.doctor import checks
+    from rollboard.backend.client.doctor import run_checks
 
     if model and Path(model).expanduser().is_dir():
         model = str(Path(model).expanduser().absolute())
     found = []
-    for check in checks(model):
+    for check in run_checks(model):
         found.append(check)
         if not as_json:
             say(f"{check.status:8}{check.name:20}{check.detail}", _STYLES[check.status])

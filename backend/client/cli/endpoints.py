@@ -14,8 +14,8 @@ from rollboard.backend.client.cli.task_values import (
     Endpoint,
     Reset,
     TaskArgument,
-    absolute,
-    gather,
+    absolute_if_folder,
+    build_values,
 )
 from rollboard.backend.client.internal import InspectorClient
 from rollboard.backend.config.files import definition_yaml, parse_json_object
@@ -38,7 +38,7 @@ def inspect(
 ) -> None:
     """Test an endpoint the way training will use it, with no model."""
     with connect() as client:
-        report = client.preflight(gather(client, task, {"endpoint": endpoint}, settings, reset))
+        report = client.preflight(build_values(client, task, {"endpoint": endpoint}, settings, reset))
     if as_json:
         print_json(report)
     else:
@@ -59,20 +59,11 @@ def _print_preflight(report: Preflight) -> None:
         ["endpoint", description.url], ((key.lower(), value) for key, value in facts.items() if value)
     )
     if report.baselines:
-        print_table(
-            ["actions", "mean reward", "best", "scored", "invalid", "unscored"],
-            (
-                [
-                    b.name,
-                    formatting.number(b.mean_reward),
-                    formatting.number(b.best_reward),
-                    b.scored,
-                    b.invalid,
-                    b.unscored,
-                ]
-                for b in report.baselines
-            ),
+        rows = (
+            [b.name, *map(formatting.number, (b.mean_reward, b.best_reward)), b.scored, b.invalid, b.unscored]
+            for b in report.baselines
         )
+        print_table(["actions", "mean reward", "best", "scored", "invalid", "unscored"], rows)
     for finding in report.findings:
         say(f"{finding.code} ({formatting.SEVERITIES[finding.severity]})", _STYLES[finding.severity])
         say(f"{finding.message}\n")
@@ -90,26 +81,23 @@ def draft(
 ) -> None:
     """Print the task that a URL gives, as YAML to edit and then train on."""
     with connect() as client:
-        overview = client.overview(gather(client, task, {}, settings, reset))
+        overview = client.overview(build_values(client, task, {}, settings, reset))
         if overview.problem is not None:
             raise RollboardError(overview.problem)
         if not preview:
-            return (
-                print_json(overview.spec)
-                if as_json
-                else print_file(definition_yaml(overview.spec.model_dump()))
-            )
+            spec = overview.spec
+            return print_json(spec) if as_json else print_file(definition_yaml(spec.model_dump()))
         sample = overview.description.first_observation or {}
-        while (shown := client.preview(overview.spec.model_dump(), sample)).is_counting:
+        while (prompt := client.preview(overview.spec.model_dump(), sample)).is_counting:
             time.sleep(_POLL_SECONDS)
-    if shown.problem:
-        raise BadInput(shown.problem)
+    if prompt.problem:
+        raise BadInput(prompt.problem)
     if as_json:
-        return print_json(shown)
-    for message in shown.messages:
+        return print_json(prompt)
+    for message in prompt.messages:
         say(f"[{message['role']}]", "bold")
         say(message["content"])
-    return say(f"\n{shown.why_no_count or f'{shown.tokens} tokens for {overview.spec.model}'}", "bold")
+    return say(f"\n{prompt.why_no_count or f'{prompt.tokens} tokens for {overview.spec.model}'}", "bold")
 
 
 def play(
@@ -131,17 +119,17 @@ def play(
     """Reset an endpoint and take some steps, by hand or by a policy."""
     arguments = None if reset is None else parse_json_object(reset, "--reset")
     steps: list[JsonObject | str] = [
-        parse_json_object(move, "MOVE") if move.lstrip().startswith(("{", "[")) else absolute(move)
+        parse_json_object(move, "MOVE") if move.lstrip().startswith(("{", "[")) else absolute_if_folder(move)
         for move in moves or []
     ]
     with connect() as client:
-        values = gather(client, task, {"endpoint": endpoint}, settings)
+        values = build_values(client, task, {"endpoint": endpoint}, settings)
         session = client.start_session(values, arguments, seed)
         try:
-            session = _settled(client, session)
+            session = _wait_until_idle(client, session)
             for step in steps:
                 if session.problem is None:
-                    session = _settled(client, client.step(session.id, values, step))
+                    session = _wait_until_idle(client, client.step(session.id, values, step))
             if as_json:
                 print_json(session)
             else:
@@ -154,7 +142,7 @@ def play(
         raise RollboardError(session.problem)
 
 
-def _settled(client: InspectorClient, session: Session) -> Session:
+def _wait_until_idle(client: InspectorClient, session: Session) -> Session:
     while session.working_on is not None:
         time.sleep(_POLL_SECONDS)
         session = client.session(session.id)

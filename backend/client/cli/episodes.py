@@ -18,7 +18,7 @@ from rollboard.backend.client.cli.output import (
     save_file,
     say,
 )
-from rollboard.backend.client.cli.task_values import absolute
+from rollboard.backend.client.cli.task_values import absolute_if_folder
 from rollboard.backend.client.public import Client
 from rollboard.backend.core.diffs import first_differing_turn
 from rollboard.backend.core.episodes import Episode, Split
@@ -28,19 +28,19 @@ from rollboard.backend.schemas.replay import MAX_RERUN_EPISODES, Rerun, evenly
 from rollboard.backend.schemas.runs import EpisodeSummary, StoredEpisode, is_episode_number
 
 Target = Annotated[str, typer.Argument(metavar="EPISODE|RUN", help="An episode's number, or a run.")]
-OfPolicy = Annotated[str | None, typer.Option(help="Of a run: only this policy's episodes.")]
-OfStep = Annotated[
+PolicyOption = Annotated[str | None, typer.Option(help="Of a run: only this policy's episodes.")]
+StepOption = Annotated[
     int | None, typer.Option(help="Of a run: this training step's episodes, not the held-out ones.")
 ]
-OfSplit = Annotated[Split | None, typer.Option(help="Of a run: which episodes. The default is held_out.")]
+SplitOption = Annotated[Split | None, typer.Option(help="Of a run: which episodes. The default is held_out.")]
 Endpoint = Annotated[str | None, typer.Option(help="The server to play on, if it is no longer the run's.")]
 
 
 def replay(
     target: Target,
-    policy: OfPolicy = None,
-    step: OfStep = None,
-    split: OfSplit = None,
+    policy: PolicyOption = None,
+    step: StepOption = None,
+    split: SplitOption = None,
     beside: Annotated[
         int | None, typer.Option(metavar="EPISODE", help="Align it with another episode.")
     ] = None,
@@ -56,11 +56,11 @@ def replay(
             if jsonl is not None:
                 return save_file(jsonl, f"{stored.model_dump_json(ensure_ascii=True)}\n".encode())
             if beside is not None:
-                return _print_beside(stored, client.episode(beside), as_json)
+                return _print_side_by_side(stored, client.episode(beside), as_json)
             return print_json(stored) if as_json else _print_episode(stored)
         if beside is not None:
             raise BadInput("--beside: it aligns two episodes, so give an episode's number and not a run.")
-        found = _episodes_of(client, target, policy, step, split)
+        found = _select_episodes(client, target, policy, step, split)
         if jsonl is not None:
             lines = (
                 client.episodes_as_jsonl(target, found[0].split, step).splitlines(keepends=True)
@@ -145,10 +145,12 @@ def fork(
 ) -> None:
     """Replay an episode on its live environment up to a turn, go on differently, and keep the branch."""
     with connect() as client:
-        branch = client.fork(episode, turn, replies=reply or (), policy=absolute(policy), endpoint=endpoint)
+        branch = client.fork(
+            episode, turn, replies=reply or (), policy=absolute_if_folder(policy), endpoint=endpoint
+        )
         if as_json:
             return print_json(branch)
-        _print_beside(client.episode(episode), branch, as_json=False)
+        _print_side_by_side(client.episode(episode), branch, as_json=False)
     if branch.episode.stop_reason is None:
         note(
             f"It is still open. Go on with: rollboard fork {branch.id} --turn {len(branch.episode.turns) + 1}"
@@ -158,9 +160,9 @@ def fork(
 
 def rerun(
     target: Target,
-    policy: OfPolicy = None,
-    step: OfStep = None,
-    split: OfSplit = None,
+    policy: PolicyOption = None,
+    step: StepOption = None,
+    split: SplitOption = None,
     limit: Annotated[int, typer.Option(min=1, max=MAX_RERUN_EPISODES, help="Most episodes to play.")] = 200,
     endpoint: Endpoint = None,
     as_json: JsonFlag = False,
@@ -170,7 +172,7 @@ def rerun(
         if is_episode_number(target):
             numbers = [int(target)]
         else:
-            numbers = [each.id for each in _episodes_of(client, target, policy, step, split)]
+            numbers = [each.id for each in _select_episodes(client, target, policy, step, split)]
         if not numbers:
             raise BadInput("The run has no such episodes.")
         results = client.rerun(evenly(numbers, limit), endpoint=endpoint)
@@ -186,7 +188,7 @@ def rerun(
         raise RollboardError(f"{counts['changed']} changed, and {counts['unchecked']} could not be checked.")
 
 
-def _episodes_of(
+def _select_episodes(
     client: Client, run: str, policy: str | None, step: int | None, split: Split | None
 ) -> list[EpisodeSummary]:
     found = client.episodes(run, split or ("held_out" if step is None else "train"), step)
@@ -197,7 +199,7 @@ def _episodes_of(
     return [each for each in found if policy in (None, each.policy)]
 
 
-def _print_beside(a: StoredEpisode, b: StoredEpisode, as_json: bool) -> None:
+def _print_side_by_side(a: StoredEpisode, b: StoredEpisode, as_json: bool) -> None:
     if as_json:
         return print_json([a, b], list[StoredEpisode])
     first = first_differing_turn(a.episode, b.episode)
@@ -216,10 +218,7 @@ def _print_beside(a: StoredEpisode, b: StoredEpisode, as_json: bool) -> None:
 
 def _print_episode(stored: StoredEpisode) -> None:
     episode = stored.episode
-    say(
-        f"{stored.policy} on {stored.scenario}, seed {stored.seed}, in run {stored.run_id}",
-        "bold",
-    )
+    say(f"{stored.policy} on {stored.scenario}, seed {stored.seed}, in run {stored.run_id}", "bold")
     print_turns(episode)
     earned = f"reward {formatting.reward_parts(stored)}"
     say(f"\n{formatting.result(stored)}: {episode.error or earned}", "bold")

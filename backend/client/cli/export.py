@@ -57,8 +57,8 @@ def export(
     if to is not None:
         require_vacant(to)  # Before the work, and before any upload.
     with connect() as client:
-        run, checkpoint = _run_and_checkpoint(client, target)
-        done = _wait(client, client.export(run, checkpoint, merged=merged, hub=hub, public=public))
+        run, checkpoint = _parse_target(client, target)
+        done = _wait_for_export(client, client.export(run, checkpoint, merged=merged, hub=hub, public=public))
         if to is not None and done.files:
             client.download_export(done, to)
     if as_json:
@@ -84,8 +84,8 @@ def _export_data(run: str, archive: Path | None, checkpoints: bool, metrics: Pat
             save_file(metrics, client.metrics_file(run, _METRIC_FILES[metrics.suffix.lower()]))
 
 
-def _run_and_checkpoint(client: Client, target: str) -> tuple[str, str]:
-    """A run's name may hold a colon too."""
+def _parse_target(client: Client, target: str) -> tuple[str, str]:
+    """Split RUN[:CHECKPOINT]. The whole is tried as a run first, since a name may hold a colon too."""
     try:
         return client.run(target).id, "trained"
     except NotFound:
@@ -95,12 +95,12 @@ def _run_and_checkpoint(client: Client, target: str) -> tuple[str, str]:
         return run, checkpoint or "trained"
 
 
-def _wait(client: Client, export: Export) -> Export:
-    shown = None
+def _wait_for_export(client: Client, export: Export) -> Export:
+    last_status = None
     try:
         while not export.is_finished:
-            if export.status != shown:
-                note(f"{(shown := export.status).capitalize()} {export.name}")
+            if export.status != last_status:
+                note(f"{(last_status := export.status).capitalize()} {export.name}")
             time.sleep(_POLL_SECONDS)
             found = [each for each in client.exports(export.run_id) if each.name == export.name]
             if not found:

@@ -1,4 +1,4 @@
-"""Commands that bring in other tools' work."""
+"""Commands that import other tools' runs and recipes, and send attached trainers' events."""
 
 import os
 from functools import partial
@@ -52,7 +52,7 @@ def import_runs(
             for each in (each for each in run.notes if each.code == "import"):
                 note(f"Note: {each.message}")
             for each in run.alerts:
-                note(f"Warning: {formatting.alert(each)}")
+                note(f"Warning: {formatting.describe_alert(each)}")
     if as_json:
         print_json(runs, list[ImportedRun])
 

@@ -1,4 +1,4 @@
-"""Commands that start and stop runs."""
+"""Commands that start, stop and resume runs."""
 
 from typing import Annotated, Any
 
@@ -12,8 +12,8 @@ from rollboard.backend.client.cli.task_values import (
     Endpoint,
     Reset,
     TaskArgument,
-    changes_from,
-    gather,
+    build_changes,
+    build_values,
 )
 from rollboard.backend.client.cli.waiting import wait_for
 from rollboard.backend.core.errors import RollboardError
@@ -45,15 +45,8 @@ def train(
 ) -> None:
     """Train with GRPO, then compare the policies on held-out cases."""
     flags = {"steps": steps, "epochs": epochs, "seed": seed, "model": model, "preset": preset, "name": name}
-    _launch(
-        "train",
-        task,
-        {**flags, "endpoint": endpoint, "dataset.source": dataset},
-        settings,
-        reset,
-        wait,
-        as_json,
-    )
+    flags |= {"endpoint": endpoint, "dataset.source": dataset}
+    _launch("train", task, flags, settings, reset, wait, as_json)
 
 
 def evaluate(
@@ -102,7 +95,7 @@ def resume(run: RunArgument, wait: Wait = False, as_json: JsonFlag = False) -> N
     """Go on with a stopped, failed or lost run from its last whole checkpoint."""
     with connect() as client:
         resumed = client.resume(run)
-    _follow(resumed, wait, as_json)
+    _report_run(resumed, wait, as_json)
 
 
 def clone(
@@ -115,8 +108,8 @@ def clone(
 ) -> None:
     """Queue a new run with another run's settings."""
     with connect() as client:
-        made = client.clone(run, changes_from(settings, seed=seed, name=name))
-    _follow(made, wait, as_json)
+        new_run = client.clone(run, build_changes(settings, seed=seed, name=name))
+    _report_run(new_run, wait, as_json)
 
 
 def branch(
@@ -132,11 +125,12 @@ def branch(
     """Train a new run from a checkpoint, with the settings of that checkpoint's run."""
     run, _, checkpoint = start.rpartition(":") if ":" in start else (start, "", "trained")
     with connect() as client:
-        made = client.branch(run, checkpoint, changes_from(settings, steps=steps, name=name))
-    _follow(made, wait, as_json)
+        new_run = client.branch(run, checkpoint, build_changes(settings, steps=steps, name=name))
+    _report_run(new_run, wait, as_json)
 
 
-def note_if_unattended() -> None:
+def note_if_no_runner() -> None:
+    """Tell the user, if no runner is up, that a queued run will not start by itself."""
     if not runner_url(Home.from_environment()):
         note("It waits in the queue. Keep `rollboard serve` up for that to move by itself.")
 
@@ -151,18 +145,19 @@ def _launch(
     as_json: bool,
 ) -> None:
     with connect() as client:
-        run = client.submit(gather(client, task, {**flags, "kind": kind}, settings, reset))
-    _follow(run, wait, as_json)
+        run = client.submit(build_values(client, task, {**flags, "kind": kind}, settings, reset))
+    _report_run(run, wait, as_json)
 
 
-def _follow(run: Run, wait: bool, as_json: bool) -> None:
+def _report_run(run: Run, wait: bool, as_json: bool) -> None:
+    """Print a run that was just queued, after following it to its end if `wait`. Raises if it ended badly."""
     known = run.alerts
-    _warn(known)
+    _print_alerts(known)
     if wait:
         note(f"Started {run.id} {run.name}")
         run = wait_for(run)
     elif run.status == "queued":
-        note_if_unattended()
+        note_if_no_runner()
     if as_json:
         print_json(run)
     else:
@@ -172,11 +167,11 @@ def _follow(run: Run, wait: bool, as_json: bool) -> None:
                 print_comparison(client.compare([run.id]))
         elif not run.is_finished:
             note(f"Follow it with: rollboard show {run.id}")
-    _warn([alert for alert in run.alerts if alert not in known])
+    _print_alerts([alert for alert in run.alerts if alert not in known])
     if run.is_finished and run.status != "succeeded":
         raise RollboardError(run.error or f"The run was {run.status}.")
 
 
-def _warn(alerts: list[Alert]) -> None:
+def _print_alerts(alerts: list[Alert]) -> None:
     for alert in alerts:
         note(f"Warning ({alert.code}): {alert.message} {alert.advice}".strip())

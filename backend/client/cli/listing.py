@@ -1,4 +1,7 @@
-"""`rollboard runs`. It is typed often, so it imports either the client or the store, and never the API."""
+"""The `rollboard runs` command.
+
+It is typed often, so to start quickly it imports either the client or the store, and never the API.
+"""
 
 from typing import Annotated
 
@@ -19,7 +22,7 @@ def runs(
     as_json: JsonFlag = False,
 ) -> None:
     """List runs, newest first."""
-    found = _find(search, limit, archived)
+    found = _find_runs(search, limit, archived)
     if as_json:
         return print_json(found, list[RunSummary])
     if not found:
@@ -35,7 +38,7 @@ def runs(
     return print_table(["id", "name", "status", "task", "step", "created"], rows)
 
 
-def _find(search: str, limit: int, archived: bool) -> list[RunSummary]:
+def _find_runs(search: str, limit: int, archived: bool) -> list[RunSummary]:
     if not 1 <= limit <= MAX_LISTED_RUNS:
         raise BadInput(f"limit: give a number from 1 to {MAX_LISTED_RUNS}.")
     if len(search) > MAX_SEARCH_CHARACTERS:

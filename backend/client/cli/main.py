@@ -1,4 +1,4 @@
-"""The command table and the exit status: 0 done, 1 the work failed, 2 bad input."""
+"""The table of commands, and the entry point."""
 
 import atexit
 import gc
@@ -12,7 +12,7 @@ from rollboard.backend.client.cli import serve
 from rollboard.backend.client.cli.output import note
 from rollboard.backend.core.errors import BadInput, RollboardError
 
-# By the heading that --help gives it, each command's module and function.
+# Each command's "module.function", under its heading in --help. The function's docstring is its help text.
 _SECTIONS = {
     "Start": {
         "serve": "serve.serve",
@@ -63,18 +63,18 @@ _SECTIONS = {
 }
 
 
-def command_line(asked_for: str = "") -> typer.Typer:
-    """A known command imports only its own module, so that it starts sooner."""
+def command_line(command: str = "") -> typer.Typer:
+    """Build the Typer app. Given a known command, it imports only that one's module, to start sooner."""
     app = typer.Typer(
         help="Train LLM agents with GRPO and find out whether it worked.",
         no_args_is_help=True,
         add_completion=False,
         pretty_exceptions_enable=False,
     )
-    commands = {name: (heading, place) for heading, own in _SECTIONS.items() for name, place in own.items()}
-    for name in [asked_for] if asked_for in commands else commands:
-        heading, place = commands[name]
-        module, function = place.split(".")
+    commands = {name: (heading, target) for heading, own in _SECTIONS.items() for name, target in own.items()}
+    for name in [command] if command in commands else commands:
+        heading, target = commands[name]
+        module, function = target.split(".")
         app.command(name, rich_help_panel=heading)(
             getattr(import_module(f"rollboard.backend.client.cli.{module}"), function)
         )
@@ -85,6 +85,7 @@ def command_line(asked_for: str = "") -> typer.Typer:
 
 
 def main() -> None:
+    """Run the command line. The exit status is 0 when done, 1 if the work failed and 2 for bad input."""
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")  # A terminal may lack a reply's characters.
     # Imports make many objects and next to no garbage: looking for it would take a sixth of a short command.

@@ -21,31 +21,34 @@ RunArgument = Annotated[str, typer.Argument(metavar="RUN", help="A run's id or n
 
 _CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\ud800-\udfff]")
 _PIPE_WIDTH = 200
-_MOST_LAID_OUT = 50
+_MAX_RICH_ROWS = 50
 
 
 def console(stderr: bool = False) -> Console:
-    made = Console(stderr=stderr, markup=False, highlight=False, emoji=False)
-    if not made.is_terminal:
-        made.width = _PIPE_WIDTH
-    return made
+    """Return a Rich console that interprets no markup, and is wide when it writes to a pipe."""
+    terminal = Console(stderr=stderr, markup=False, highlight=False, emoji=False)
+    if not terminal.is_terminal:
+        terminal.width = _PIPE_WIDTH
+    return terminal
 
 
 def printable(text: object) -> str:
+    """Return the text with control characters and lone surrogates escaped. Tabs and newlines stay."""
     return _CONTROL.sub(lambda match: match.group().encode("unicode_escape").decode(), str(text))
 
 
 def say(text: str = "", style: str | None = None) -> None:
+    """Print part of a command's result on standard output."""
     console().print(printable(text), style=style, soft_wrap=True)
 
 
 def note(text: str) -> None:
-    """On standard error, so that standard output stays the result."""
+    """Print progress or a warning on standard error, so that standard output holds only the result."""
     console(stderr=True).print(printable(text), soft_wrap=True)
 
 
 def print_file(text: str) -> None:
-    """As UTF-8 whatever the terminal's encoding, since it is meant to be saved and read back."""
+    """Print a file's content as UTF-8 whatever the terminal's encoding, since it is meant to be saved."""
     sys.stdout.buffer.write(text.encode())
 
 
@@ -58,17 +61,19 @@ def save_file(path: Path, content: bytes) -> None:
 
 
 def print_rows(rows: Sequence[Mapping[str, object]]) -> None:
+    """Print dicts as a table, with the first one's keys as headings. No rows print nothing."""
     if rows:
         print_table([name.strip() for name in rows[0]], (list(row.values()) for row in rows))
 
 
 def print_json(value: object, kind: Any = None) -> None:
+    """Print a value as JSON. `kind` is its type where `type(value)` says too little, as for a list."""
     print(TypeAdapter(kind or type(value)).dump_json(value, indent=2, ensure_ascii=True).decode())
 
 
 def print_table(headings: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
     cells = [[*map(printable, row)] for row in rows]
-    if len(cells) > _MOST_LAID_OUT and (lines := _plain_table([*map(printable, headings)], cells)):
+    if len(cells) > _MAX_RICH_ROWS and (lines := _plain_table([*map(printable, headings)], cells)):
         print("\n".join(lines))
         return
     table = Table(box=box.SIMPLE_HEAD, pad_edge=False)
@@ -80,9 +85,9 @@ def print_table(headings: Sequence[str], rows: Iterable[Sequence[object]]) -> No
 
 
 def _plain_table(headings: list[str], rows: list[list[str]]) -> list[str] | None:
-    """Rich takes a millisecond a row, so a long table is padded here, and its lines are not wrapped.
+    """Lay a table out without wrapping its lines, or return None if a cell has a newline or a tab.
 
-    None if a cell has several lines.
+    This is for long tables: Rich takes a millisecond a row.
     """
     if any("\n" in cell or "\t" in cell for row in rows for cell in row):
         return None

@@ -1,4 +1,4 @@
-"""Commands for the queue, and for looking after runs."""
+"""Commands that show and reorder the queue, edit, label and delete runs, and make and restore backups."""
 
 import sys
 from pathlib import Path
@@ -16,7 +16,7 @@ from rollboard.backend.client.cli.output import (
     printable,
     say,
 )
-from rollboard.backend.client.cli.task_values import Assignments, changes_from
+from rollboard.backend.client.cli.task_values import Assignments, build_changes
 from rollboard.backend.core.errors import BadInput
 from rollboard.backend.core.home import Home
 from rollboard.backend.schemas import queue_formatting
@@ -57,7 +57,7 @@ def edit(run: RunArgument, settings: Assignments = None, as_json: JsonFlag = Fal
     if not settings:
         raise BadInput("Give what to change, such as --set grpo.beta=0.1")
     with connect() as client:
-        _print_run(client.edit(run, changes_from(settings)), as_json)
+        _print_run(client.edit(run, build_changes(settings)), as_json)
 
 
 def label(
@@ -130,11 +130,8 @@ def _print_queue(found: Queue, as_json: bool) -> None:
     ]
     if rows:
         print_table(["place", "id", "name", "status", "slot"], rows)
-    return say(
-        queue_formatting.capacity(found)
-        if rows
-        else f"Nothing runs or waits. {queue_formatting.capacity(found)}"
-    )
+    slots = queue_formatting.capacity(found)
+    return say(slots if rows else f"Nothing runs or waits. {slots}")
 
 
 def _print_run(run: Run, as_json: bool) -> None:

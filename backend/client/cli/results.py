@@ -1,4 +1,4 @@
-"""Commands that read what runs have stored."""
+"""Commands that list the tasks, and show a run and its metrics."""
 
 from typing import Annotated
 
@@ -75,15 +75,12 @@ def show(
         ("your note", found.note or None),
         ("sweep", found.sweep),
         *(
-            ("comes from", f"{each.run_id} {each.name}: {queue_formatting.relation(each)}")
-            for each in found.ancestors
+            (label, f"{each.run_id} {each.name}: {queue_formatting.relation(each)}")
+            for label, lineage in (("comes from", found.ancestors), ("led to", found.children))
+            for each in lineage
         ),
-        *(
-            ("led to", f"{each.run_id} {each.name}: {queue_formatting.relation(each)}")
-            for each in found.children
-        ),
-        *(("warning", formatting.alert(each)) for each in found.alerts),
-        *(("note", formatting.alert(each)) for each in found.notes),
+        *(("warning", formatting.describe_alert(each)) for each in found.alerts),
+        *(("note", formatting.describe_alert(each)) for each in found.notes),
         *(("outage", formatting.outage(each)) for each in found.outages),
         *flatten(found.provenance).items(),
     ]

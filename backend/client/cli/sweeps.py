@@ -6,9 +6,9 @@ from typing import Annotated
 import typer
 
 from rollboard.backend.client.cli.connection import connect
-from rollboard.backend.client.cli.launch import Wait, note_if_unattended
+from rollboard.backend.client.cli.launch import Wait, note_if_no_runner
 from rollboard.backend.client.cli.output import JsonFlag, note, print_json, print_rows, print_table, say
-from rollboard.backend.client.cli.task_values import Assignments, TaskArgument, gather
+from rollboard.backend.client.cli.task_values import Assignments, TaskArgument, build_values
 from rollboard.backend.client.cli.waiting import wait_for
 from rollboard.backend.config.building import nest, overlay
 from rollboard.backend.config.sweeps import parse_grid, value_text
@@ -30,7 +30,7 @@ def sweep(
 ) -> None:
     """Queue a grid of settings by seeds, from flags or a file's `sweep` section."""
     with connect() as client:
-        values = gather(
+        values = build_values(
             client, task, {"name": name, "sweep.seeds": seeds and seeds.replace(",", " ").split()}, settings
         )
         if grid and isinstance(section := values.setdefault("sweep", {}), dict):
@@ -48,7 +48,7 @@ def sweep(
         with connect() as client:
             found = client.sweep(found.id)
     elif waiting:
-        note_if_unattended()
+        note_if_no_runner()
     if as_json:
         print_json(found)
     elif wait:

@@ -1,4 +1,4 @@
-"""From a command's TASK and flags to a run's settings."""
+"""Building a run's settings from a command's TASK argument and flags."""
 
 import os
 from pathlib import Path
@@ -31,35 +31,38 @@ Assignments = Annotated[
 ]
 
 
-def gather(
+def build_values(
     client: InspectorClient,
     task: str,
     flags: dict[str, Any],
     settings: list[str] | None,
     reset: str | None = None,
 ) -> dict[str, Any]:
-    """Flags override `--set`, which overrides the file."""
+    """Return the settings to send to the runner. Flags override `--set`, which overrides a spec file.
+
+    `flags` is keyed by dotted setting names, and a None in it means that the flag was not given.
+    """
     if reset is not None:
-        flags = {**flags, "definition.scenarios": [_scenario(reset)]}
+        flags = {**flags, "definition.scenarios": [_scenario_from_reset(reset)]}
     given = nest({key: value for key, value in flags.items() if value is not None})
     values = _task_values(client, task)
     merge = overlay if is_script(values.get("task")) else override  # A script may take steps and epochs.
     return _with_absolute_paths(merge(merge(values, parse_settings(settings or [])), given))
 
 
-def changes_from(settings: list[str] | None, **flags: Any) -> dict[str, Any]:
-    """For a command that starts from a run's settings."""
+def build_changes(settings: list[str] | None, **flags: Any) -> dict[str, Any]:
+    """Return the changes that `--set` and flags make, for a command that starts from a run's settings."""
     given = {key: value for key, value in flags.items() if value is not None}
     return _with_absolute_paths(override(parse_settings(settings or []), given))
 
 
-def absolute(reference: Any) -> Any:
-    """The runner has another working folder than this command."""
+def absolute_if_folder(reference: Any) -> Any:
+    """Make a reference to a local folder absolute, since the runner has another working directory."""
     is_folder = isinstance(reference, str) and os.path.isdir(reference)  # noqa: PTH112
     return str(Path(reference).absolute()) if is_folder and reference not in NAMED_POLICIES else reference
 
 
-def _scenario(reset: str) -> dict[str, Any]:
+def _scenario_from_reset(reset: str) -> dict[str, Any]:
     arguments = parse_json_object(reset, "--reset")
     if "seed" not in arguments:
         return {"reset": arguments}
@@ -91,10 +94,10 @@ def _task_values(client: InspectorClient, task: str) -> dict[str, Any]:
 
 def _with_absolute_paths(values: dict[str, Any]) -> dict[str, Any]:
     if "model" in values:
-        values["model"] = absolute(values["model"])
+        values["model"] = absolute_if_folder(values["model"])
     section = values.get("evaluation")
     if isinstance(section, dict) and isinstance(policies := section.get("policies"), list):
-        section["policies"] = [absolute(each) for each in policies]
+        section["policies"] = [absolute_if_folder(each) for each in policies]
     if isinstance(dataset := values.get("dataset"), dict):
         for key, source in dataset.items():
             if key in ("source", "held_out") and isinstance(source, str) and os.path.isfile(source):  # noqa: PTH113

@@ -12,22 +12,25 @@ from rollboard.backend.schemas.runs import Run
 
 _POLL_SECONDS = 0.3
 _LINE_EVERY_SECONDS = 15
-_PATIENCE_SECONDS = 120
+_RECONNECT_SECONDS = 120
 
 
 def wait_for(run: Run) -> Run:
-    """Outlasts a restart of the runner. Without one, the command supervises the run itself."""
-    last_heard = time.monotonic()
-    with _Display() as display:
+    """Show a run's progress until it has finished, and return it.
+
+    It waits out a restart of the runner. If no runner is up, this process supervises the run itself.
+    """
+    last_response = time.monotonic()
+    with _ProgressDisplay() as display:
         while not run.is_finished:
             try:
                 with connect() as client:
                     while not (run := client.run(run.id)).is_finished:
-                        last_heard = time.monotonic()
+                        last_response = time.monotonic()
                         display.show(run)
                         time.sleep(_POLL_SECONDS)
             except RunnerUnreachable:
-                if time.monotonic() - last_heard > _PATIENCE_SECONDS:
+                if time.monotonic() - last_response > _RECONNECT_SECONDS:
                     raise
                 time.sleep(1)
             except KeyboardInterrupt:
@@ -36,8 +39,8 @@ def wait_for(run: Run) -> Run:
     return run
 
 
-class _Display:
-    """A bar on a terminal; elsewhere a line now and then."""
+class _ProgressDisplay:
+    """A progress bar on a terminal, and elsewhere a line now and then."""
 
     def __init__(self) -> None:
         terminal = console(stderr=True)
@@ -53,7 +56,7 @@ class _Display:
         self._task = self._bar.add_task("", total=None)
         self._last_line = ("", 0.0)
 
-    def __enter__(self) -> "_Display":
+    def __enter__(self) -> "_ProgressDisplay":
         self._bar.start()
         return self
 

@@ -1,3 +1,5 @@
+"""Comparing policies: agreement with scipy, false-positive rates, verdicts and the CSV."""
+
 import csv
 import io
 import random
@@ -7,7 +9,7 @@ from scipy.stats import binomtest, ttest_1samp, ttest_ind, ttest_rel
 
 from rollboard.backend.analysis import compare as comparing
 from rollboard.backend.analysis.compare import Origin, by_policy, case_changes
-from rollboard.backend.analysis.estimates import holm, unpaired
+from rollboard.backend.analysis.estimates import holm_adjust, unpaired_test
 from rollboard.backend.analysis.tables import as_csv
 from rollboard.backend.analysis.verdicts import headline_pairs, tone
 from rollboard.backend.schemas.runs import EpisodeSummary
@@ -17,12 +19,12 @@ def compare(episodes, **origins):
     return comparing.compare(by_policy(episodes), origins)
 
 
-def changed(episodes, **changes):
-    """Each change is a function of the case's number."""
+def with_fields(episodes, **changes):
+    """Return copies of the episodes with fields replaced. Each change is a function of the case's number."""
     return [e.model_copy(update={name: make(e.seed) for name, make in changes.items()}) for e in episodes]
 
 
-def played(policy, rewards, run="r"):
+def make_episodes(policy, rewards, run="r"):
     return [
         EpisodeSummary(
             **{"id": 0, "run_id": run, "split": "held_out", "policy": policy, "step": 0, "group": None},
@@ -43,14 +45,18 @@ def test_the_interval_is_scipys_paired_one():
     rng = random.Random(0)
     a = [rng.random() for _ in range(30)]
     b = [value + rng.gauss(0.2, 0.1) for value in a]
-    (pair,) = compare(played("a", a) + played("b", b)[::-1]).pairs
+    (pair,) = compare(make_episodes("a", a) + make_episodes("b", b)[::-1]).pairs
     assert (pair.ci_low, pair.ci_high) == pytest.approx(tuple(ttest_rel(b, a).confidence_interval()))
     assert (pair.n, pair.verdict) == (30, "better")
-    assert compare(played("b", b) + played("a", a)).pairs[0].verdict == "worse"
+    assert compare(make_episodes("b", b) + make_episodes("a", a)).pairs[0].verdict == "worse"
 
 
 def test_unscored_episodes_are_counted_and_left_out():
-    result = compare(played("a", [1, None, 5, 0]) + played("b", [1, 1, None, 1]) + played("dead", [None] * 4))
+    result = compare(
+        make_episodes("a", [1, None, 5, 0])
+        + make_episodes("b", [1, 1, None, 1])
+        + make_episodes("dead", [None] * 4)
+    )
     a, _, dead = result.policies
     assert (a.scored, a.unscored, a.mean_reward, a.success_rate) == (3, 1, 2, pytest.approx(1 / 3))
     assert [(each.name, each.mean_reward) for each in a.scenarios] == [("even", 3), ("odd", 0)]
@@ -63,7 +69,7 @@ def test_unscored_episodes_are_counted_and_left_out():
     [(1, 1, "unclear"), (5, 1, "unclear"), (5, 9, "unclear"), (6, 1, "better")],
 )
 def test_a_few_wins_are_not_evidence_however_often_repeated(cases, repeats, verdict):
-    (pair,) = compare((played("a", [0] * cases) + played("b", [1] * cases)) * repeats).pairs
+    (pair,) = compare((make_episodes("a", [0] * cases) + make_episodes("b", [1] * cases)) * repeats).pairs
     assert (pair.n, pair.verdict) == (cases, verdict)
 
 
@@ -72,7 +78,7 @@ def test_a_few_wins_are_not_evidence_however_often_repeated(cases, repeats, verd
 @pytest.mark.parametrize("paired", [True, False])
 def test_of_1000_pairs_of_equal_policies_at_most_7_percent_get_a_winner(cases, kind, paired):
     rng = random.Random(f"{cases} {kind} {paired}")
-    sides = {name: played(name, [0] * cases) for name in "ab"}
+    sides = {name: make_episodes(name, [0] * cases) for name in "ab"}
     origins, winners = {"r": Origin(ignores_seeds=not paired)}, 0
     for _ in range(1000):
         ease = [rng.betavariate(2, 2) for _ in range(cases)]
@@ -89,7 +95,8 @@ def test_of_1000_pairs_of_equal_policies_at_most_7_percent_get_a_winner(cases, k
 def test_many_comparisons_at_once_are_corrected_for():
     rng = random.Random(0)
     trials = [
-        compare([e for name in "abcdef" for e in played(name, rng.choices([0, 1], k=30))]) for _ in range(200)
+        compare([e for name in "abcdef" for e in make_episodes(name, rng.choices([0, 1], k=30))])
+        for _ in range(200)
     ]
     assert sum(any(pair.verdict != "unclear" for pair in trial.pairs) for trial in trials) <= 0.07 * 200
     tempting = [
@@ -97,18 +104,20 @@ def test_many_comparisons_at_once_are_corrected_for():
     ]
     assert len(tempting) > 20
     assert all("chance can do that in one of 15 comparisons" in pair.explanation for pair in tempting)
-    assert holm([0.04, 0.01, 0.03, 0.5]) == pytest.approx([0.09, 0.04, 0.09, 0.5])
+    assert holm_adjust([0.04, 0.01, 0.03, 0.5]) == pytest.approx([0.09, 0.04, 0.09, 0.5])
 
 
 def test_a_policys_intervals_are_scipys():
     rewards = [1, 0, 0.5, 1, 1, 0, 1, 0.2]
-    (score,) = compare(played("a", rewards)).policies
+    (score,) = compare(make_episodes("a", rewards)).policies
     assert score.reward_interval == pytest.approx(tuple(ttest_1samp(rewards, 0).confidence_interval()))
     assert score.success_interval == pytest.approx(tuple(binomtest(4, 8).proportion_ci(method="wilson")))
 
 
-def test_cases_that_all_go_alike_still_leave_doubt():
-    never, again, always = (played(name, [value] * 10) for name, value in zip("abc", (0, 0, 1), strict=True))
+def test_identical_outcomes_still_give_a_success_interval_with_width():
+    never, again, always = (
+        make_episodes(name, [value] * 10) for name, value in zip("abc", (0, 0, 1), strict=True)
+    )
     tied, swept, _ = compare(never + again + always).pairs
     bound = binomtest(0, 10).proportion_ci().high
     assert (tied.success_ci_low, tied.success_ci_high) == pytest.approx((-bound, bound))
@@ -119,8 +128,8 @@ def test_cases_that_all_go_alike_still_leave_doubt():
 @pytest.mark.parametrize("paired", [True, False])
 def test_seeds_that_give_the_same_two_cases_count_as_two(paired):
     a, b = (
-        changed(
-            played(name, [value] * 60),
+        with_fields(
+            make_episodes(name, [value] * 60),
             transcript=lambda seed, name=name: f"case{seed % 2} {name}{seed} answer{seed}",
         )
         for name, value in (("a", 0), ("b", 1))
@@ -131,7 +140,7 @@ def test_seeds_that_give_the_same_two_cases_count_as_two(paired):
 
 
 def test_seeds_behind_one_prompt_are_cases_if_the_same_reply_gets_different_answers():
-    a, b = played("a", [1] + [0] * 19), played("b", [0] + [1] * 19)
+    a, b = make_episodes("a", [1] + [0] * 19), make_episodes("b", [0] + [1] * 19)
     marked = [e.model_copy(update={"transcript": f"guess {e.policy} {e.reward}"}) for e in a + b]
     assert [(pair.n, pair.verdict) for pair in compare(marked).pairs] == [(20, "better")]
 
@@ -142,8 +151,8 @@ def test_repeated_cases_with_sampled_replies_seldom_give_a_winner(weights):
     case = [number for number, weight in enumerate(weights) for _ in range(weight)]
     for _ in range(300):
         skill = {name: [rng.random() for _ in weights] for name in "ab"}
-        episodes = [e for name in "ab" for e in played(name, [skill[name][each] for each in case])]
-        marked = changed(episodes, transcript=lambda seed: f"case{case[seed]} reply{seed} answer")
+        episodes = [e for name in "ab" for e in make_episodes(name, [skill[name][each] for each in case])]
+        marked = with_fields(episodes, transcript=lambda seed: f"case{case[seed]} reply{seed} answer")
         winners += compare(marked).pairs[0].verdict != "unclear"
     assert winners <= 0.07 * 300
 
@@ -152,28 +161,30 @@ def test_repeated_cases_with_sampled_replies_seldom_give_a_winner(weights):
 def test_unpaired_sides_of_unequal_size_seldom_give_a_winner(few, many, rate):
     rng = random.Random(0)
     trials = (
-        unpaired(*([(float(rng.random() < rate), 1) for _ in range(n)] for n in (few, many)))
+        unpaired_test(*([(float(rng.random() < rate), 1) for _ in range(n)] for n in (few, many)))
         for _ in range(1000)
     )
     assert sum(p_value < 0.05 for _, p_value in trials) <= 70
 
 
-def test_a_clear_change_in_success_alone_is_said():
-    a = changed(played("a", [0, 2] * 10), success=lambda _: True)
-    (pair,) = compare(a + changed(played("b", [2, 0] * 10), success=lambda _: False)).pairs
+def test_a_clear_change_in_success_alone_is_reported():
+    a = with_fields(make_episodes("a", [0, 2] * 10), success=lambda _: True)
+    (pair,) = compare(a + with_fields(make_episodes("b", [2, 0] * 10), success=lambda _: False)).pairs
     assert (pair.verdict, tone(pair)) == ("unclear", "warning")
     assert pair.summary == "b succeeds less often than a, with no clear difference in reward"
 
 
 def test_a_repeated_scenario_weighs_no_more_than_another():
-    episodes = played("a", [1, 0])
+    episodes = make_episodes("a", [1, 0])
     (score,) = compare([*episodes, *episodes[:1] * 8]).policies
     assert (score.scored, score.cases, score.mean_reward, score.success_rate) == (10, 2, 0.5, 0.5)
 
 
 def test_runs_with_no_shared_case_are_unpaired_on_one_task_and_not_compared_on_two():
-    a = played("a", [0.1, 0.2, 0.3, 0.2, 0.1], "x")
-    b = changed(played("b", [0.9, 0.8, 0.7, 0.8, 0.6], "y"), scenario_key=lambda seed: f"other {seed}")
+    a = make_episodes("a", [0.1, 0.2, 0.3, 0.2, 0.1], "x")
+    b = with_fields(
+        make_episodes("b", [0.9, 0.8, 0.7, 0.8, 0.6], "y"), scenario_key=lambda seed: f"other {seed}"
+    )
     (pair,) = compare(a + b, x=Origin("one", "bank"), y=Origin("two", "bank")).pairs
     assert (pair.paired, pair.wins, pair.verdict) == (False, None, "better")
     assert "5 unpaired cases" in pair.explanation
@@ -194,13 +205,15 @@ def test_runs_with_no_shared_case_are_unpaired_on_one_task_and_not_compared_on_t
     ],
 )
 def test_more_reward_is_not_called_better_unless_success_follows(succeeds, summary, colour):
-    a = changed(played("a", [0] * 20), success=lambda seed: seed % 2 == 0)
-    (pair,) = compare(a + changed(played("b", [5] * 20), success=succeeds)).pairs
+    a = with_fields(make_episodes("a", [0] * 20), success=lambda seed: seed % 2 == 0)
+    (pair,) = compare(a + with_fields(make_episodes("b", [5] * 20), success=succeeds)).pairs
     assert (pair.summary, tone(pair)) == (summary, colour)
 
 
 def test_lost_successes_come_first_then_the_largest_drops():
-    changes = case_changes(played("a", [0, 9, 1, 3, None, 2]), played("b", [1, 2, 0.9, 2, 0, 2]))
+    changes = case_changes(
+        make_episodes("a", [0, 9, 1, 3, None, 2]), make_episodes("b", [1, 2, 0.9, 2, 0, 2])
+    )
     assert [(each.a.seed, each.is_regression) for each in changes] == [
         (2, True),
         (1, True),
@@ -212,7 +225,9 @@ def test_lost_successes_come_first_then_the_largest_drops():
 
 def test_in_the_csv_names_stay_text_and_numbers_stay_numbers():
     formula = '=HYPERLINK("x","a,\nb")'
-    episodes = played(formula, [1, 0.5]) + changed(played("-b", [-1, -2]), scenario=lambda _: " @é")
+    episodes = make_episodes(formula, [1, 0.5]) + with_fields(
+        make_episodes("-b", [-1, -2]), scenario=lambda _: " @é"
+    )
     rows = list(csv.DictReader(io.StringIO(as_csv(compare(episodes)).removeprefix("\ufeff"), newline="")))
     assert [(row["kind"], row["policy"], row["scenario"]) for row in rows] == [
         ("policy", f"'{formula}", ""),
@@ -226,20 +241,20 @@ def test_in_the_csv_names_stay_text_and_numbers_stay_numbers():
 
 
 def test_policies_of_two_runs_stay_apart():
-    result = compare(played("trained", [0, 0], "x") + played("trained", [1, 1], "y"))
+    result = compare(make_episodes("trained", [0, 0], "x") + make_episodes("trained", [1, 1], "y"))
     assert [(each.name, each.mean_reward) for each in result.policies] == [("x:trained", 0), ("y:trained", 1)]
 
 
 def test_success_has_its_own_paired_interval():
     a, b = [0, 0, 1, 0, 0, 1, 0, 0], [1, 1, 1, 0, 1, 0, 1, 1]
-    (pair,) = compare(played("a", a) + played("b", b)).pairs
+    (pair,) = compare(make_episodes("a", a) + make_episodes("b", b)).pairs
     expected = tuple(ttest_rel(b, a).confidence_interval())
     assert (pair.success_ci_low, pair.success_ci_high) == pytest.approx((expected[0], 1)), "cut at 100 points"
 
 
 def test_cases_that_a_seed_did_not_pick_are_not_paired():
     a, b = [0.1, 0.9, 0.4, 0.6, 0.2, 0.8, 0.5], [0.15, 0.95, 0.45, 0.65, 0.25, 0.86, 0.55, 0.3]
-    episodes = played("a", a) + played("b", b)
+    episodes = make_episodes("a", a) + make_episodes("b", b)
     (paired,), (apart,) = compare(episodes).pairs, compare(episodes, r=Origin(ignores_seeds=True)).pairs
     assert (paired.paired, paired.verdict) == (True, "better")
     assert (apart.paired, apart.n, apart.verdict) == (False, 7, "unclear")
@@ -248,10 +263,10 @@ def test_cases_that_a_seed_did_not_pick_are_not_paired():
 
 
 def test_a_checkpoint_that_is_played_beside_trained_makes_the_headline():
-    usual = [each for name in ("base", "warm-start", "trained") for each in played(name, [0, 1])]
+    usual = [each for name in ("base", "warm-start", "trained") for each in make_episodes(name, [0, 1])]
     for extra, expected in [
         ([], ["base", "warm-start"]),
-        (played("r:checkpoint-5", [1, 1]), ["r:checkpoint-5"]),
+        (make_episodes("r:checkpoint-5", [1, 1]), ["r:checkpoint-5"]),
     ]:
         pairs = headline_pairs(compare(usual + extra))
         assert [name for pair in pairs for name in (pair.a, pair.b) if name != "trained"] == expected

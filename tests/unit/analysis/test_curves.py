@@ -1,3 +1,5 @@
+"""Preparing metrics for charts: downsampling, outliers, gaps, smoothing and axes."""
+
 import math
 
 import numpy as np
@@ -14,7 +16,7 @@ CALM = [(step, 0.01 + 0.001 * (step % 7)) for step in range(1, 41)]
 
 
 def chart(series, **options):
-    """As Plotly's own figure, which refuses any property that it does not know."""
+    """Draw a series as Plotly's own figure, which refuses any property that it does not know."""
     made = charts.line_chart(charts.step_lines({"kl": Curve.of(series)}), **options)
     return go.Figure(made.traces, made.layout)
 
@@ -85,7 +87,7 @@ def test_steps_are_placed_by_time_and_by_tokens():
     assert curves.positions(steps, {}, "time") is None
 
 
-def test_a_thinned_chart_says_so_and_keeps_a_spike_a_nan_beside_a_gap_and_a_lone_point():
+def test_a_downsampled_chart_says_so_and_keeps_a_spike_a_nan_beside_a_gap_and_a_lone_point():
     series = {step: math.sin(step) for step in range(30_000)} | {7_001: 3.0, 20_005: math.nan}
     del series[20_001], series[20_002]
     lines = charts.step_lines({"kl": Curve.of(list(series.items()))})

@@ -24,12 +24,12 @@ def with_fault(home, groups=(MIXED,) * 4, until=14, **metrics):
     return run.store()
 
 
-def found(runner, run, kind="alerts"):
+def alerts_by_code(runner, run, kind="alerts"):
     return {each.code: each for each in getattr(runner.run(run.id), kind)}
 
 
 @pytest.mark.parametrize(
-    ("fault", "code", "words", "behind"),
+    ("fault", "code", "words", "group_count"),
     [
         ({"groups": [[WRONG] * 4] * 4}, "tied_groups", "100% all wrong", 32),
         ({"groups": [[WRONG] * 4] * 2 + [[RIGHT] * 4]}, "tied_groups", "67% all wrong, 33% all right", 24),
@@ -56,18 +56,18 @@ def found(runner, run, kind="alerts"):
     ids=lambda value: value if isinstance(value, str) else "",
 )
 def test_a_fault_raises_its_alert_with_its_first_step_and_its_replies(
-    home, runner, fault, code, words, behind
+    home, runner, fault, code, words, group_count
 ):
     run = with_fault(home, **fault)
-    alerts = found(runner, run)
+    alerts = alerts_by_code(runner, run)
     assert list(alerts) == [code]
     assert (alerts[code].step, bool(alerts[code].advice)) == (ONSET, True)
     assert words in alerts[code].message
-    assert runner.groups(run.id, alerts[code].replies).total == behind
+    assert runner.groups(run.id, alerts[code].replies).total == group_count
 
 
 @pytest.mark.parametrize(("before", "after"), [(0.3, 0.3), (0.98, 0.6)])
-def test_paid_failures_are_noticed_through_noise_and_while_success_is_still_high(before, after):
+def test_reward_without_success_is_noticed_through_noise_and_while_success_is_still_high(before, after):
     fired = 0
     for seed in range(50):
         rng, groups = random.Random(seed), []
@@ -82,21 +82,21 @@ def test_entropy_that_was_always_low_is_no_collapse_while_groups_differ(home, ru
     run = PlantedRun(home)
     for _ in range(6):
         run.train([MIXED] * 4, entropy=0.004)
-    assert found(runner, run.store()) == {}
+    assert alerts_by_code(runner, run.store()) == {}
 
 
 def test_ties_of_invalid_replies_say_so(home, runner):
-    alerts = found(runner, with_fault(home, [[INVALID] * 4] * 4))
+    alerts = alerts_by_code(runner, with_fault(home, [[INVALID] * 4] * 4))
     assert alerts.keys() == {"tied_groups", "invalid_actions"}
     assert "100% all invalid" in alerts["tied_groups"].message
     assert "warm start" in alerts["tied_groups"].advice
 
 
 @pytest.mark.parametrize(("best", "words"), [(RIGHT, "all right"), ({"reward": 1.0}, "all at a high reward")])
-def test_a_run_that_has_solved_its_task_is_not_sick(home, runner, best, words):
+def test_a_run_that_has_solved_its_task_gets_a_note_and_no_alert(home, runner, best, words):
     run = with_fault(home, [[best] * 4] * 4, entropy=0.0001)
-    assert found(runner, run) == {}
-    assert f"100% {words}" in found(runner, run, "notes")["tied_groups"].message
+    assert alerts_by_code(runner, run) == {}
+    assert f"100% {words}" in alerts_by_code(runner, run, "notes")["tied_groups"].message
 
 
 @pytest.mark.parametrize("seed", range(5))
@@ -107,33 +107,33 @@ def test_noisy_learning_with_a_loss_of_0_raises_nothing(home, runner, seed):
         groups = [[RIGHT if rng.random() < chance else WRONG for _ in range(4)] for _ in range(6)]
         run.train(groups, kl=0.01 * step * rng.expovariate(1), entropy=0.6 * (1 - chance), loss=0.0)
         if step % 5 == 4:
-            assert found(runner, run.store()) == {}
+            assert alerts_by_code(runner, run.store()) == {}
 
 
-def test_an_alert_comes_while_the_run_goes_on_and_becomes_a_note_when_it_has_passed(home, runner):
+def test_an_alert_comes_while_the_run_goes_on_and_becomes_a_note_when_it_has_ended(home, runner):
     run = PlantedRun(home, "running")
     for _ in range(5):
-        assert found(runner, run.store()) == {}
+        assert alerts_by_code(runner, run.store()) == {}
         run.train([[INVALID, RIGHT]] * 4)
-    assert found(runner, run.store())["invalid_actions"].step == 1
+    assert alerts_by_code(runner, run.store())["invalid_actions"].step == 1
     for _ in range(6):
         run.train([[RIGHT, RIGHT, RIGHT, WRONG]] * 4)
-    assert found(runner, run.store()) == {}
-    assert "ended after step 5" in found(runner, run, "notes")["invalid_actions"].message
+    assert alerts_by_code(runner, run.store()) == {}
+    assert "ended after step 5" in alerts_by_code(runner, run, "notes")["invalid_actions"].message
 
 
 def test_a_short_run_is_judged_once_it_has_ended(home, runner):
     run = PlantedRun(home, "running")
     for _ in range(3):
         run.train([[WRONG] * 2] * 2)
-    assert found(runner, run.store()) == {}
-    assert list(found(runner, run.store(finish=True))) == ["tied_groups"]
+    assert alerts_by_code(runner, run.store()) == {}
+    assert list(alerts_by_code(runner, run.store(finish=True))) == ["tied_groups"]
 
 
 def test_unscored_episodes_are_neither_ties_nor_failures(home, runner):
     run = with_fault(home, [[{"reward": None, "scenario": "down"}] * 4] * 3 + [MIXED])
-    assert list(found(runner, run)) == ["unscored"]
-    assert runner.groups(run.id, found(runner, run)["unscored"].replies).total == 24
+    assert list(alerts_by_code(runner, run)) == ["unscored"]
+    assert runner.groups(run.id, alerts_by_code(runner, run)["unscored"].replies).total == 24
 
 
 def test_from_stored_states_the_validation_checks_show_a_scenario_that_never_succeeds(home, runner):
@@ -141,14 +141,14 @@ def test_from_stored_states_the_validation_checks_show_a_scenario_that_never_suc
     for _ in range(3):
         run.train([[{"reward": 1.0}, {"reward": 0.0}]])
         run.play("training", [RIGHT, *[{**WRONG, "scenario": "multi"}] * 3], "validation")
-    (alert,) = found(runner, run.store()).values()
+    (alert,) = alerts_by_code(runner, run.store()).values()
     assert (alert.message, alert.replies.split) == ("No success in 9 tries at multi.", "validation")
 
 
 def test_an_overflow_that_the_fp16_scaler_expects_is_no_alert(home, runner):
     run = with_fault(home, grad_norm=math.inf)
     run.reporter.provenance({"dtype": "fp16"})
-    assert found(runner, run.store()) == {}
+    assert alerts_by_code(runner, run.store()) == {}
 
 
 @pytest.mark.parametrize(("last", "codes"), [([WRONG, WRONG], ["weights_unchanged"]), ([RIGHT, WRONG], [])])
