@@ -11,26 +11,29 @@ from rollboard.backend.envs.data.loading import load_splits
 from rollboard.backend.envs.graders.math import is_right
 
 
-def _final(solution: str) -> int:
+def _final_answer(solution: str) -> int:
     return int(solution.rpartition("####")[2].replace(",", ""))
 
 
-def _ending_in(solution: str, answer: int) -> str:
+def _with_final_answer(solution: str, answer: int) -> str:
     return f"{solution.rpartition('####')[0]}#### {answer}"
 
 
-def _changed_everywhere(solution: str) -> str:
-    answer = abs(_final(solution))
+def _change_answer_everywhere(solution: str) -> str:
+    answer = abs(_final_answer(solution))
     return re.sub(rf"(?<!\d)(?:{answer:,}|{answer})(?!\d)", str(answer + 1), solution)
 
 
 # How a solution becomes a reply, and the verdict that it must get.
 CHECKS: dict[str, tuple[Callable[[str], str], bool]] = {
     "As written": (lambda each: each, True),
-    "The number alone, in a sentence": (lambda each: f"So it comes to {_final(each)} in all.", True),
-    "Changed after #### only": (lambda each: _ending_in(each, _final(each) + 1), False),
-    "Changed everywhere": (_changed_everywhere, False),
-    "Hedged": (lambda each: f"{_ending_in(each, _final(each) + 1)} or {_final(each)}", False),
+    "The number alone, in a sentence": (lambda each: f"So it comes to {_final_answer(each)} in all.", True),
+    "Changed after #### only": (lambda each: _with_final_answer(each, _final_answer(each) + 1), False),
+    "Changed everywhere": (_change_answer_everywhere, False),
+    "Hedged": (
+        lambda each: f"{_with_final_answer(each, _final_answer(each) + 1)} or {_final_answer(each)}",
+        False,
+    ),
 }
 
 

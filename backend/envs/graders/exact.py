@@ -1,17 +1,17 @@
-"""The reply is the answer, and nothing else."""
+"""The exact grader: the reply must be the gold answer and nothing else. Other graders share its helpers."""
 
 import unicodedata
 
 
-def after_thinking(reply: str) -> str:
-    """A draft within a model's reasoning is not its answer."""
+def strip_thinking(reply: str) -> str:
+    """Remove the `<think>` block: a draft within a model's reasoning is not its answer."""
     return reply.rpartition("</think>")[2].partition("<think>")[0]
 
 
-def same_text(one: str, other: str) -> bool:
-    """Spacing, and the way in which an accent is encoded, do not count."""
+def is_same_text(one: str, other: str) -> bool:
+    """Compare two texts, ignoring whitespace and the way in which accents are encoded."""
     return unicodedata.normalize("NFC", one).split() == unicodedata.normalize("NFC", other).split()
 
 
 def is_right(reply: str, gold: str) -> bool:
-    return same_text(after_thinking(reply), after_thinking(gold).strip() or gold)
+    return is_same_text(strip_thinking(reply), strip_thinking(gold).strip() or gold)

@@ -1,15 +1,15 @@
-"""The reply's final answer has the gold answer's value, as math-verify sees it."""
+"""The math grader: the reply's final answer must equal the gold answer, as math-verify compares them."""
 
 import re
 from decimal import Decimal
 from itertools import accumulate
 from typing import Any
 
-from rollboard.backend.envs.graders.exact import after_thinking
-from rollboard.backend.envs.graders.final_answer import final_answers
-from rollboard.backend.envs.graders.process import judge
+from rollboard.backend.envs.graders.exact import strip_thinking
+from rollboard.backend.envs.graders.final_answer import find_final_answers
+from rollboard.backend.envs.graders.process import run_grader
 
-# Past these a reply is babble. It must be wrong, and not leave the results by running into the time limit.
+# An answer past these limits is graded wrong. Left to time out, it would be unscored and escape its penalty.
 MAX_ANSWER_CHARACTERS = 300
 MAX_BRACKET_DEPTH = 8
 _DELIMITED = re.compile(r"\$+([^$]+)\$+|\\\((.+)\\\)|\\\[(.+)\\\]", re.DOTALL)
@@ -20,7 +20,7 @@ _DECIMAL = re.compile(r"-?\d+(\.\d+)?", re.ASCII)
 _SCALES = {"hundred": 2, "thousand": 3, "million": 6, "billion": 9, "trillion": 12}
 _SCALED = re.compile(rf"(?<![\d.,])(\d[\d,]{{0,20}}(?:\.\d{{1,20}})?) ({'|'.join(_SCALES)})\b", re.IGNORECASE)
 _MIXED = re.compile(r"(?<![\d./])(\d{1,9}) (\d{1,3})/(\d{1,3})(?![\d/])")
-_AMBIGUOUS = {
+_AMBIGUOUS_GOLDS = {
     re.compile(rf"(?!{_THOUSANDS.pattern}$)-?[\d.]+,\d+"): (
         "may have a decimal comma: write a point, or a space after the comma if it is a list"
     ),
@@ -33,27 +33,33 @@ _AMBIGUOUS = {
 
 
 def is_right(reply: str, gold: str) -> bool:
-    """From any thread. Raises Ungradable on an error, a time-out or a gold answer that cannot be read."""
-    return judge("math", reply, gold)
+    """Return whether the reply's final answer has the gold answer's value.
+
+    A reply that hedges between different values is wrong. It is safe to call from any thread, and raises
+    Ungradable on an error, a timeout or a gold answer that cannot be read.
+    """
+    return run_grader("math", reply, gold)
 
 
 def compare(reply: str, gold: str) -> bool:
-    """With no time limit, so only the worker calls it."""
-    golds = final_answers(_in_digits(after_thinking(gold)), may_search=False)
-    if cause := next(
-        (cause for form, cause in _AMBIGUOUS.items() if form.fullmatch(golds[-1] if golds else "")), None
-    ):
-        raise ValueError(f"the gold answer {gold[-80:]!r} {cause}")
-    if not golds or not (value := _parsed(golds[-1])) or not _all_equal(value, golds[:-1]):
+    """Do the work of `is_right`, raising ValueError for an unreadable or ambiguous gold answer.
+
+    It has no time limit, so only the worker process calls it.
+    """
+    golds = find_final_answers(_normalize_numbers(strip_thinking(gold)), may_search=False)
+    for form, cause in _AMBIGUOUS_GOLDS.items():
+        if golds and form.fullmatch(golds[-1]):
+            raise ValueError(f"the gold answer {gold[-80:]!r} {cause}")
+    if not golds or not (value := _parse_math(golds[-1])) or not _all_equal(value, golds[:-1]):
         raise ValueError(f"the gold answer {gold[-80:]!r} is not one number or formula")
-    answers = final_answers(_in_digits(after_thinking(reply)), may_search=True)
+    answers = find_final_answers(_normalize_numbers(strip_thinking(reply)), may_search=True)
     if all(map(_DECIMAL.fullmatch, (*answers, golds[-1]))) and abs(Decimal(golds[-1])) < 1e-3:
         return {*map(Decimal, answers)} == {Decimal(golds[-1])}  # math-verify rounds to six places.
     return bool(answers) and _all_equal(value, answers)
 
 
-def _in_digits(text: str) -> str:
-    """Or "2 million" would be 2, and "1 1/2" two answers."""
+def _normalize_numbers(text: str) -> str:
+    """Rewrite "2 million" and "1 1/2", which would otherwise be read as 2 and as two answers."""
     text = _SCALED.sub(lambda m: f"{Decimal(m[1].replace(',', '')).scaleb(_SCALES[m[2].lower()]):f}", text)
     return _MIXED.sub(lambda m: f"{int(m[1]) * int(m[3]) + int(m[2])}/{m[3]}", text)
 
@@ -61,12 +67,12 @@ def _in_digits(text: str) -> str:
 def _all_equal(value: list[Any], answers: list[str]) -> bool:
     from math_verify import verify  # type: ignore[import-untyped, unused-ignore]
 
-    parsed = map(_parsed, dict.fromkeys(answers))
+    parsed = map(_parse_math, dict.fromkeys(answers))
     return all(verify(value, each, timeout_seconds=None, raise_on_error=True) for each in parsed)
 
 
-def _parsed(answer: str) -> list[Any]:
-    """Empty if it is not mathematics."""
+def _parse_math(answer: str) -> list[Any]:
+    """Parse an answer with math-verify. The result is empty if it is not mathematics."""
     from math_verify import LatexExtractionConfig, parse
 
     depths = accumulate((each in "([{") - (each in ")]}") for each in answer)

@@ -1,4 +1,7 @@
-"""The process that grades for all threads. Only a process can be stopped in the midst of a sum or a match."""
+"""The parent's side of the grading process, which all threads share.
+
+Grading runs in a process because a thread cannot be stopped in the middle of a calculation or a match.
+"""
 
 import atexit
 import signal
@@ -12,10 +15,10 @@ _WORKER = Worker("rollboard.backend.envs.graders.worker", start_new_session=True
 atexit.register(_WORKER.stop)
 
 
-def judge(grader: str, *arguments: str | None) -> bool:
-    """Raises Ungradable on any failure."""
+def run_grader(grader: str, *arguments: str | None) -> bool:
+    """Return the named grader's verdict from the worker process. Raises Ungradable on any failure."""
     try:
-        verdict = _WORKER.ask([grader, CPU_SECONDS, arguments])  # Or why there is none.
+        verdict = _WORKER.ask([grader, CPU_SECONDS, arguments])  # A bool, or an error's text.
     except OSError as error:
         verdict = f"it could not be started: {error}"
     except EndedWithoutAnswer as ending:

@@ -97,7 +97,7 @@ def test_math_refuses_wrong_and_hedged_replies(reply):
         "\\frac{1}{",
     ],
 )
-def test_a_gold_that_cannot_be_read_is_no_verdict(gold):
+def test_a_gold_answer_that_cannot_be_read_is_ungradable(gold):
     with pytest.raises(Ungradable, match="gold answer"):
         math.is_right(gold, gold)
 
@@ -151,7 +151,7 @@ def test_json_schema():
 
 
 @pytest.mark.parametrize("schema", ["{", '{"type": "text"}', '{"$ref": "#/$defs/gone"}', '{"$ref": "#"}'])
-def test_a_broken_schema_is_no_verdict(schema):
+def test_a_broken_schema_is_ungradable(schema):
     with pytest.raises(Ungradable):
         schemas.is_right("{}", schema)
 
@@ -174,7 +174,7 @@ def test_a_remote_schema_is_never_fetched(keyword):
         lambda: schemas.is_right(json.dumps(SLOW_TEXT), json.dumps({"pattern": SLOW_PATTERN})),
     ],
 )
-def test_a_time_out_on_a_thread_is_no_verdict_and_grading_goes_on(endless, monkeypatch):
+def test_a_timeout_on_a_thread_is_ungradable_and_grading_goes_on(endless, monkeypatch):
     with monkeypatch.context() as patch, ThreadPoolExecutor(1) as thread:
         patch.setattr(process, "CPU_SECONDS", 0.2)
         with pytest.raises(Ungradable, match=r"limit of 0\.2 s"):
