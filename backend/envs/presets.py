@@ -1,10 +1,16 @@
-"""Starting values that tasks share."""
+"""Settings that several tasks' presets share.
+
+A preset is a partial run spec, named `cpu` or `gpu`, that the user's own settings override. Each task defines
+its own in `Task.presets`, from these pieces.
+"""
 
 from typing import Any
 
 CPU_MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
+# A few supervised steps on random legal replies, which teach the format and not the answer.
 FORMAT_WARM_START = {"source": "random", "steps": 8, "learning_rate": 3e-4}
 
+# LoRA's target modules: every linear layer of attention and of the MLP.
 PROJECTIONS = [f"{name}_proj" for name in ("q", "k", "v", "o", "gate", "up", "down")]
 
 GPU_PRESET: dict[str, Any] = {
@@ -23,24 +29,10 @@ GPU_PRESET: dict[str, Any] = {
     "compute": {"batch_tokens": 4096},
 }
 
+# The compute settings for QLoRA.
 FOUR_BIT = {**GPU_PRESET["compute"], "quantization": "4bit", "activation_checkpointing": True}
-BANK_GPU_PRESET: dict[str, Any] = {
-    **GPU_PRESET,
-    "lora": {"target_modules": PROJECTIONS},
-    "compute": {**FOUR_BIT, "optimizer": "paged_adamw_8bit", "vllm": "colocate"},
-}
 
-URL_PRESETS: dict[str, dict[str, Any]] = {
-    "cpu": {
-        "model": CPU_MODEL,
-        "steps": 20,
-        "grpo": {"prompts_per_step": 2, "group_size": 8, "learning_rate": 1e-4, "beta": 0.05},
-        "sampling": {"max_reply_tokens": 48},
-        "warm_start": FORMAT_WARM_START,
-    },
-    "gpu": GPU_PRESET,
-}
-
+# For the tasks that users declare in the tasks folder.
 USER_PRESETS: dict[str, dict[str, Any]] = {
     "cpu": {
         "model": CPU_MODEL,

@@ -1,4 +1,11 @@
-"""The bundled tasks, and the one that a URL gives."""
+"""Looking up the task that a run spec names.
+
+`spec.task` is one of three things. The name of a bundled task is a key of `TASKS`: to add one, list it there.
+A URL gives a task that `envs.url` builds from `spec.definition`. `FILE:NAME` is a user's task, which is not
+handled here, because only child processes may load it (see `envs.plugins`). Nothing in this module reads a
+dataset or runs a user's code, so the server can call it. Jobs call `training.jobs.tasks.load_task`, which
+does both.
+"""
 
 from collections.abc import Mapping
 from dataclasses import replace
@@ -8,7 +15,6 @@ from rollboard.backend.config.spec import RunSpec
 from rollboard.backend.core.errors import BadInput
 from rollboard.backend.core.urls import is_address
 from rollboard.backend.envs.data.task import DATASET
-from rollboard.backend.envs.presets import URL_PRESETS
 from rollboard.backend.envs.task import Task
 from rollboard.backend.envs.tasks.audit.task import AUDIT
 from rollboard.backend.envs.tasks.bank.task import BANK
@@ -16,28 +22,34 @@ from rollboard.backend.envs.tasks.bank_calls.task import BANK_CALLS
 from rollboard.backend.envs.tasks.flatmate.task import FLATMATE
 from rollboard.backend.envs.tasks.math.task import MATH
 from rollboard.backend.envs.tasks.maze.task import MAZE
-from rollboard.backend.envs.url.task import url_task
+from rollboard.backend.envs.url.task import URL_PRESETS, url_task
 from rollboard.backend.schemas.endpoints import Description, RewardHabits
 from rollboard.backend.schemas.runs import TaskInfo
 
-OTHER_TASKS = "or give a URL, or FILE:NAME from the tasks folder"
 TASKS = {task.name: task for task in (BANK, BANK_CALLS, AUDIT, FLATMATE, MAZE, MATH, DATASET)}
 
 
 def find_task(name: str) -> Task:
+    """Return the bundled task with this name, or raise BadInput."""
     if name not in TASKS:
-        raise BadInput(f"task: there is no task {name!r}. Choose from: {', '.join(TASKS)}; {OTHER_TASKS}.")
+        choices = f"{', '.join(TASKS)}; or give a URL, or FILE:NAME from the tasks folder"
+        raise BadInput(f"task: there is no task {name!r}. Choose from: {choices}.")
     return TASKS[name]
 
 
 def presets_for(task: str) -> Mapping[str, Mapping[str, Any]]:
+    """Return the presets of a bundled task or of a URL task, given its name or URL."""
     return URL_PRESETS if is_address(task) else find_task(task).presets
 
 
 def task_for(
     spec: RunSpec, description: Description | None = None, habits: RewardHabits | None = None
 ) -> Task:
-    """Without a description, a URL task knows its scenarios and its prompt but not its actions."""
+    """Return the spec's bundled task or URL task, with the spec's turn limit.
+
+    The server's `description` and its reward profile matter only to a URL task. Without a description, such a
+    task knows its scenarios and its prompt but not its actions.
+    """
     if spec.definition is None:
         return limited(find_task(spec.task), spec)
     description = description or Description(url=spec.task)
@@ -45,16 +57,18 @@ def task_for(
 
 
 def limited(task: Task, spec: RunSpec) -> Task:
+    """Return the task with the spec's `rollouts.max_turns`, if that is set."""
     return replace(task, max_turns=spec.rollouts.max_turns or task.max_turns)
 
 
-def overlap(task: Task) -> int:
-    """How many validation and held-out cases are also training cases."""
+def count_overlap(task: Task) -> int:
+    """Count the validation and held-out cases that are also training cases."""
     trained_on = set(map(task.identity, task.train))
     return sum(task.identity(each) in trained_on for each in (*task.validation, *task.held_out))
 
 
 def task_info(task: Task) -> TaskInfo:
+    """Summarise a task for the API and the launch form."""
     return TaskInfo(
         name=task.name,
         description=task.description,
@@ -69,5 +83,5 @@ def task_info(task: Task) -> TaskInfo:
         modes=list(task.modes),
         takes_endpoint=task.takes_endpoint,
         dataset=task.dataset,
-        overlap=overlap(task),
+        overlap=count_overlap(task),
     )

@@ -1,4 +1,4 @@
-"""A task: an environment, its scenarios and the plain functions that connect a policy to it."""
+"""The `Task` type, and the types of the functions that a task is made of."""
 
 import json
 import random
@@ -15,32 +15,109 @@ from rollboard.backend.envs.openenv.server import Simulator
 from rollboard.backend.schemas.runs import DatasetUse
 
 Splits = Mapping[Split, Sequence[Scenario]]
+# Reward functions by name. Each part is recorded under its name.
 Rewards = Mapping[str, Callable[[Episode], float]]
+# Writes a reply from an observation, with no model.
 RandomReply = Callable[[JsonObject, random.Random], str]
-# That a refusal is the policy's fault. A strong one must recur while the server still works; a weak one
-# must recur while another action is accepted in the same state.
+# How likely it is that a server's refusal is the policy's fault. "none" and "certain" are final. With
+# "strong", the refusal must recur while the server still works. With "weak", it must recur while another
+# action is accepted in the same state.
 Suspicion = Literal["none", "weak", "strong", "certain"]
-NONSENSE = "zxq vbnk qwpf jjhg " * 4
+NONSENSE = "zxq vbnk qwpf jjhg " * 4  # The text of junk replies.
 
 
 class Ungradable(Exception):
-    """A prompt or a reward cannot be worked out, for a cause that the message gives the user."""
+    """A prompt or a reward cannot be computed.
+
+    The episode is left unscored, and the user is shown the message as the cause.
+    """
 
 
 @dataclass(frozen=True)
 class AgentResult:
-    """The last reward belongs to the last call. With none, the task's own rewards grade the episode."""
+    """What an agent returns for its episode.
+
+    `rewards` holds one reward for each call to the policy, or just one: the last reward belongs to the last
+    call. If it is empty, the task's own rewards grade the episode.
+    """
 
     rewards: Sequence[float] = ()
     success: bool | None = None
 
 
-# Given an OpenAI-compatible base URL and a case. It runs on a thread of its own.
+# Plays one episode, given the policy's OpenAI-compatible base URL and a scenario, on a thread of its own.
 Agent = Callable[[str, Scenario], AgentResult]
 
 
 @dataclass(frozen=True, kw_only=True)
 class Task:
+    """An environment, its scenarios and the plain functions that connect a policy to it.
+
+    An episode starts by resetting the environment with a scenario. On each turn, `prompt` turns the episode
+    so far into messages, the policy replies, `parse` turns the reply into an action, and the environment
+    steps. At the end, `rewards`, `success` and `columns` grade the episode. A task keeps no state of its own.
+    To add one, copy `tasks/bank` and list it in `registry.TASKS`.
+
+    The environment:
+
+    - `name`, `description`: what the user picks the task by, and reads about it.
+    - `simulator`: makes the task's own environment, once for each session. None if there is only a server.
+    - `simulator_replays`: whether the simulator repeats its observations, given the same scenario and
+      actions.
+    - `takes_endpoint`: whether a run may play on a user's server instead of the simulator.
+
+    The scenarios:
+
+    - `train`: what the policy trains on.
+    - `validation`: picks the best checkpoint.
+    - `held_out`: only ever reported. Evaluations may take just the first few, so interleave the kinds.
+    - `identity`: a key that is equal for two scenarios that are the same case, whatever their names and
+      seeds. It detects overlap between splits.
+    - `max_turns`: the episode stops after this many accepted actions.
+
+    One turn:
+
+    - `state_fields`: read from the server's state after a reset, into `observation["state"]`.
+    - `prompt`: the messages for the next turn. A KeyError, for a field that the observation lacks, or
+      Ungradable leaves the episode unscored.
+    - `parse`: the action in a reply. It raises InvalidAction if there is none.
+    - `suspicion`: how likely a refusal is the policy's fault, given the failure, the refused action and the
+      observation before it. See `Suspicion`.
+    - `stable_part`: the part of an observation that a replay must repeat, without clocks or random ids.
+    - `is_complete`: whether sampling may stop at this text.
+
+    Grading:
+
+    - `rewards`: named functions of the finished episode, which are summed. They see invalid episodes too. One
+      that raises leaves the episode unscored.
+    - `move_rewards`: if given, replaces `rewards` for an episode that is one move from a stored state.
+    - `grade_batch`: for rewards that need a whole batch and the training step. It runs first, and adds
+      rewards to each episode or leaves it unscored.
+    - `sends_no_rewards`: the server is known to send none, so an evaluation that scores nothing has not
+      failed.
+    - `success`: whether the episode solved its case, apart from any reward. It returns None, or is None,
+      where that cannot be told.
+    - `columns`: more numbers to report for each episode. They are not rewards.
+
+    Policies without a model:
+
+    - `random_reply`: a random legal reply, for the `random` policy and warm start. None if the task has none.
+    - `junk_reply`, `empty_reply`: mindless replies, with which the preflight tests the rewards.
+    - `expert`: solves the task, for the `expert` policy and warm start. It is a Policy, or a function from
+      the observation alone to a reply.
+    - `expert_needs_own_environment`: the expert cannot play another server's cases, so its warm start is
+      played on the simulator.
+
+    Runs:
+
+    - `agent`: a program that runs the episode's loop itself, for the mode `agent`.
+    - `modes`: the values of `rollouts.mode` that the task allows.
+    - `presets`: default settings, by preset name (`cpu` and `gpu`).
+    - `dataset`: whether a run may, must or must not set `dataset.source`.
+    - `configure`: returns the task for one run, given its spec and its dataset's splits (None without a
+      dataset). Only jobs call it.
+    """
+
     name: str
     description: str
     simulator: Callable[[], Simulator] | None = None
@@ -48,46 +125,42 @@ class Task:
     takes_endpoint: bool = True
 
     train: Sequence[Scenario]
-    validation: Sequence[Scenario]  # Picks the checkpoint.
-    held_out: Sequence[Scenario]  # Only ever reported.
-    # What makes two scenarios the same case, whatever their names and seeds.
+    validation: Sequence[Scenario]
+    held_out: Sequence[Scenario]
     identity: Callable[[Scenario], str] = lambda scenario: scenario.key
     max_turns: int
 
-    state_fields: Sequence[str] = ()  # Read from the server's state after a reset, into `observation.state`.
+    state_fields: Sequence[str] = ()
     prompt: Callable[[Episode], list[Message]]
-    parse: Callable[[str], JsonObject]  # Raises InvalidAction.
-    # Of an action that the server refused, after an observation.
+    parse: Callable[[str], JsonObject]
     suspicion: Callable[[Refusal | HungUp, JsonObject, JsonObject], Suspicion]
-    # The part of an observation that a replay must repeat.
     stable_part: Callable[[JsonObject], JsonObject] = dict
-    is_complete: Callable[[str], bool]  # Whether sampling may stop at this text.
+    is_complete: Callable[[str], bool]
 
-    rewards: Rewards  # Summed. One that raises leaves the episode unscored.
-    move_rewards: Rewards | None = None  # Instead, for the one move from a stored state.
-    # For rewards that need a whole batch and the training step. It adds to, or unscores, each episode.
+    rewards: Rewards
+    move_rewards: Rewards | None = None
     grade_batch: Callable[[Sequence[Episode], int], None] | None = None
-    is_never_paid: bool = False  # The server is known to send no rewards.
+    is_never_paid: bool = False
     success: Callable[[Episode], bool | None] | None
     columns: Callable[[Episode], Mapping[str, float]] = lambda _: {}
 
     random_reply: RandomReply | None
     junk_reply: RandomReply = lambda *_: NONSENSE
     empty_reply: RandomReply = lambda *_: ""
-    expert: Callable[[JsonObject], str] | Policy | None = None  # A function reads the observation alone.
-    expert_needs_own_environment: bool = False  # It cannot play another server's cases.
+    expert: Callable[[JsonObject], str] | Policy | None = None
+    expert_needs_own_environment: bool = False
     agent: Agent | None = None
     modes: Sequence[Mode] = ("episodes", "states")
 
     presets: Mapping[str, Mapping[str, Any]]
     dataset: DatasetUse = "none"
-    # The task as one run's settings and dataset make it. Only jobs call it.
     configured: Callable[[RunSpec, Splits | None], "Task"] | None = None
 
     @property
     def first_scenarios(self) -> Sequence[Scenario]:
-        """To try a server with: held-out ones only where there are no others."""
+        """The scenarios to test a server with: held-out ones only where there are no training ones."""
         return self.train or self.held_out
 
     def fingerprint(self, observation: JsonObject) -> str:
+        """Return text that is equal for two observations if their stable parts are."""
         return json.dumps(self.stable_part(observation), sort_keys=True)

@@ -1,4 +1,4 @@
-"""Playing the flat-share task by hand, and a server that words it otherwise."""
+"""Playing the flat-share task reply by reply, and a server that formats its observations differently."""
 
 import json
 from dataclasses import replace
@@ -17,7 +17,7 @@ from rollboard.backend.rollouts.runner import play_turn, start, state_hash
 from support.bundled import bundled_runner
 
 EVERY_SCENARIO = [*FLATMATE.train, *FLATMATE.validation, *FLATMATE.held_out]
-FIRST = {scenario.name: scenario for scenario in FLATMATE.train[:4]}
+FIRST_OF_KIND = {scenario.name: scenario for scenario in FLATMATE.train[:4]}
 EXPERT = scripted_policy("expert", FLATMATE, 0)
 expert = FLATMATE.expert
 
@@ -29,7 +29,7 @@ class OtherServer(FlatmateSimulator):
 
     def reset(self, arguments):
         self.echoes = {}
-        return self._reworded(super().reset(arguments))
+        return self._reword(super().reset(arguments))
 
     def step(self, action):
         message = action.assistant_message
@@ -42,32 +42,40 @@ class OtherServer(FlatmateSimulator):
         result = super().step(action)
         if message and "confirm" in message:  # Even a refusal repeats the slot.
             self.echoes[len(result.observation["conversation_history"]) - 1] = f" You said: {message}"
-        return replace(self._reworded(result), reward=0.1)
+        return replace(self._reword(result), reward=0.1)
 
-    def _reworded(self, result):
+    def _reword(self, result):
         text = json.dumps(result.observation).replace("QQ", "_")
         for post in pools.POST_IDS:
             text = text.replace(post, f"post_0{post[1:]}")
-        seen = json.loads(text)
-        seen["conversation_history"] = [
+        observation = json.loads(text)
+        observation["conversation_history"] = [
             {"speaker": each["role"].title(), "text": f"Well… {each['content']}{self.echoes.get(number, '')}"}
-            for number, each in enumerate(seen["conversation_history"])
+            for number, each in enumerate(observation["conversation_history"])
         ]
-        seen["last_user_message"] = seen["conversation_history"][-1]["text"]
-        if seen["scenario_id"] == MULTI and not seen["prerequisites_satisfied"]["posts_searched"]:
-            seen["remaining_required_fields"].append("listing_choices")
-        for each in (seen, seen["last_tool_result"] or {}, *seen["tool_results"], *seen["tool_trace"]):
+        observation["last_user_message"] = observation["conversation_history"][-1]["text"]
+        if (
+            observation["scenario_id"] == MULTI
+            and not observation["prerequisites_satisfied"]["posts_searched"]
+        ):
+            observation["remaining_required_fields"].append("listing_choices")
+        for each in (
+            observation,
+            observation["last_tool_result"] or {},
+            *observation["tool_results"],
+            *observation["tool_trace"],
+        ):
             each.pop("message", None)
             each["at"] = next(self.clock)
             if "matches" in each:
                 each["matches"] = {post: {"match": verdict} for post, verdict in each["matches"].items()}
         for name in ("recent_tool_calls", "feedback_summary", "total_reward", "current_user_request"):
-            del seen[name]
-        return replace(result, observation=seen)
+            del observation[name]
+        return replace(result, observation=observation)
 
 
-class RetryingEnv:
-    """An episode played by hand, without a socket."""
+class ManualEpisode:
+    """An episode that a test plays reply by reply, on a simulator and without a socket."""
 
     def __init__(self, scenario, replies=(), simulator=FlatmateSimulator):
         self.simulator, self.episode = simulator(), Episode(scenario=scenario)
@@ -81,7 +89,7 @@ class RetryingEnv:
         return self.simulator.step(self.simulator.action_type.model_validate(action))
 
     @property
-    def seen(self):
+    def observation(self):
         return self.episode.observation
 
     def play(self, *replies):
@@ -91,19 +99,20 @@ class RetryingEnv:
 
     def finish(self, write=expert):
         while self.episode.stop_reason is None:
-            self.play(write(self.seen))
+            self.play(write(self.observation))
         grade(FLATMATE, self.episode)
         return self.episode
 
     def until(self, text):
         """Follow the expert to just before the reply that holds the text."""
-        while text not in expert(self.seen):
-            self.play(expert(self.seen))
+        while text not in expert(self.observation):
+            self.play(expert(self.observation))
         return self
 
 
 @cache
-def solved():
+def expert_episodes():
+    """Return the expert's episode on every scenario, played over a socket."""
     with bundled_runner(FLATMATE) as rollout_runner:
         return rollout_runner.play(EXPERT, EVERY_SCENARIO)
 
@@ -116,12 +125,14 @@ def states_of(episode):
     return [episode.first_observation, *(turn.observation for turn in episode.turns[:-1])]
 
 
-def stored(game):
-    changes = {"prefix": replies_of(game.episode), "state_hash": state_hash(FLATMATE, game.episode)}
-    return game.episode.scenario.model_copy(update=changes)
+def stored_state_scenario(env):
+    """Return a scenario that starts from the state that the episode has reached."""
+    changes = {"prefix": replies_of(env.episode), "state_hash": state_hash(FLATMATE, env.episode)}
+    return env.episode.scenario.model_copy(update=changes)
 
 
-def move_rewards(game, reply, task=FLATMATE, **options):
+def play_one_move(env, reply, task=FLATMATE, **options):
+    """Play one reply from the episode's current state, and return the graded one-move episode."""
     with bundled_runner(task, **options) as rollout_runner:
-        (episode,) = rollout_runner.play(FunctionPolicy(lambda _: reply), [stored(game)])
+        (episode,) = rollout_runner.play(FunctionPolicy(lambda _: reply), [stored_state_scenario(env)])
     return episode

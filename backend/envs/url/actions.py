@@ -1,4 +1,4 @@
-"""What an endpoint takes as an action, and finding one in a model's reply."""
+"""The actions that a server takes, and parsing a model's reply into one."""
 
 import re
 from contextlib import suppress
@@ -14,84 +14,89 @@ from rollboard.backend.envs.parsing import require_json_object
 from rollboard.backend.schemas.action_schema import ActionSchema, parse_schema, values_in_prose
 from rollboard.backend.schemas.endpoints import Description
 
-_LEGAL_LISTS = re.compile(r"(legal|valid|available|allowed|admissible|possible)_(actions|moves|commands)")
+_LEGAL_KEY = re.compile(r"(legal|valid|available|allowed|admissible|possible)_(actions|moves|commands)")
 # A server's pattern could take exponential time on a model's text, so the server alone judges those.
 _Validator = validators.extend(Draft202012Validator, {"pattern": lambda *_: ()})
 
 
 @dataclass(frozen=True)
 class ActionSpace:
+    """A server's actions, as its action schema or its list of tools describes them."""
+
     description: Description
 
     @cached_property
     def kinds(self) -> dict[str, ActionSchema]:
-        """One object for each tool or each branch of a union, by name."""
+        """The schema of each kind of action, by name: one for each tool, or for each branch of a union.
+
+        A branch is named by its tag, which is a field with one possible value.
+        """
         if self.description.tools:
             return {
-                tool.name: _call_shape(tool.name, tool.description, tool.input_schema)
+                tool.name: _tool_call_schema(tool.name, tool.description, tool.input_schema)
                 for tool in self.description.tools
             }
-        whole = parse_schema(self.description.schemas.get("action", {}))
+        root = parse_schema(self.description.schemas.get("action", {}))
         kinds = {}
-        for number, shape in enumerate(whole.options or [whole], start=1):
-            shape.properties.pop("metadata", None)
-            tags = [name for name, field in shape.properties.items() if len(field.choices) == 1]
-            shape.required = [name for name in shape.properties if name in (*tags, *shape.required)]
-            if len(shape.properties) == 1:  # Its legal values may stand in the class's docstring.
-                (only,) = shape.properties.values()
-                only.suggestions = only.suggestions or values_in_prose(only, shape.description)
-            name = str(shape.properties[tags[0]].choices[0]) if tags else "action"
-            kinds[f"{name} {number}" if name in kinds else name] = shape
+        for number, kind in enumerate(root.options or [root], start=1):
+            kind.properties.pop("metadata", None)
+            tags = [name for name, field in kind.properties.items() if len(field.choices) == 1]
+            kind.required = [name for name in kind.properties if name in (*tags, *kind.required)]
+            if len(kind.properties) == 1:  # Its legal values may stand in the class's docstring.
+                (only,) = kind.properties.values()
+                only.suggestions = only.suggestions or values_in_prose(only, kind.description)
+            name = str(kind.properties[tags[0]].choices[0]) if tags else "action"
+            kinds[f"{name} {number}" if name in kinds else name] = kind
         return kinds
 
     def parse(self, reply: str) -> JsonObject:
+        """Return the reply's action, ready to send. Raises InvalidAction if it holds no JSON object."""
         return self.as_sent(require_json_object(reply))
 
     def as_sent(self, action: JsonObject) -> JsonObject:
-        """A tool call needs no `type`, and may say `name`, as chat models are trained to."""
+        """Return the action in the form that the server takes.
+
+        A tool call may leave out `type`, and may say `name` for `tool_name`, as chat models are trained to.
+        """
         if not self.description.tools or "type" in action:
             return action
         renamed = {"name": "tool_name"} if "tool_name" not in action else {}
         return {"type": "call_tool", **{renamed.get(key, key): value for key, value in action.items()}}
 
     def offered(self, observation: JsonObject) -> list[JsonObject]:
-        """The actions that the observation itself lists as legal."""
-        listed = next((value for name, value in observation.items() if _LEGAL_LISTS.fullmatch(name)), None)
+        """Return the actions that the observation lists as legal, in a field such as `legal_actions`."""
+        listed = next((value for name, value in observation.items() if _LEGAL_KEY.fullmatch(name)), None)
         if not isinstance(listed, list) or self.description.tools:
             return []
-        actions = (each if isinstance(each, dict) else self._holding(each) for each in listed)
+        actions = (each if isinstance(each, dict) else self._wrap_value(each) for each in listed)
         return [action for action in actions if action is not None]
 
     def is_unlisted(self, action: JsonObject, observation: JsonObject) -> bool:
+        """Return whether the observation lists legal actions, and this is not among them."""
         offered = self.offered(observation)
         return bool(offered) and not any(each.items() <= action.items() for each in offered)
 
     def breaks_schema(self, action: JsonObject) -> bool:
-        """The server may have more rules than it publishes."""
+        """Return whether the action breaks the published schema. The server may have more rules than that."""
         schema = self.description.schemas.get("action", {})
         if tools := {tool.name: tool.input_schema for tool in self.description.tools}:
             name = action.get("tool_name")
-            return str(name) not in tools or not _fits(action.get("arguments", {}), tools[str(name)])
-        return not _fits(action, schema)
+            return str(name) not in tools or not _fits_schema(action.get("arguments", {}), tools[str(name)])
+        return not _fits_schema(action, schema)
 
-    def _holding(self, value: JsonValue) -> JsonObject | None:
-        """The action that has `value` in the one field that could take it."""
+    def _wrap_value(self, value: JsonValue) -> JsonObject | None:
+        """Return an action with `value` in the one field that could take it, if there is exactly one."""
         if len(self.kinds) != 1:
             return None
-        (shape,) = self.kinds.values()
-        types = (
-            ("string",)
-            if isinstance(value, str)
-            else ("array",)
-            if isinstance(value, list)
-            else ("integer", "number")
-        )
-        fitting = [name for name, field in shape.properties.items() if field.type in types]
-        fitting = [name for name in fitting if name in shape.required] or fitting
-        return {fitting[0]: value} if len(fitting) == 1 else None
+        (kind,) = self.kinds.values()
+        schema_types: dict[type, list[str]] = {str: ["string"], list: ["array"]}
+        types = schema_types.get(type(value), ["integer", "number"])
+        candidates = [name for name, field in kind.properties.items() if field.type in types]
+        candidates = [name for name in candidates if name in kind.required] or candidates
+        return {candidates[0]: value} if len(candidates) == 1 else None
 
 
-def _call_shape(name: str, description: str | None, arguments: JsonObject) -> ActionSchema:
+def _tool_call_schema(name: str, description: str | None, arguments: JsonObject) -> ActionSchema:
     properties = {
         "tool_name": ActionSchema(choices=[name]),
         "arguments": parse_schema({**arguments, "type": "object"}),
@@ -101,8 +106,11 @@ def _call_shape(name: str, description: str | None, arguments: JsonObject) -> Ac
     )
 
 
-def _fits(value: JsonValue, schema: JsonObject) -> bool:
-    """A schema that is itself broken proves nothing. The empty registry keeps references off the network."""
+def _fits_schema(value: JsonValue, schema: JsonObject) -> bool:
+    """Validate a value. A schema that is itself broken proves nothing, so everything fits it.
+
+    The empty registry keeps references off the network.
+    """
     with suppress(Exception):
         return bool(_Validator(schema, registry=Registry()).is_valid(value))
     return True

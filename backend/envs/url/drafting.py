@@ -7,7 +7,7 @@ import textwrap
 from rollboard.backend.config.definition import MAX_SYSTEM_CHARACTERS, TaskDefinition
 from rollboard.backend.config.spec import RunSpec
 from rollboard.backend.envs.url.actions import ActionSpace
-from rollboard.backend.envs.url.random_actions import ActionWriter
+from rollboard.backend.envs.url.random_actions import ReplyGenerator
 from rollboard.backend.schemas.action_schema import ActionSchema, parse_schema
 from rollboard.backend.schemas.endpoints import Description
 
@@ -16,29 +16,34 @@ _MAX_VALUES_LISTED = 30
 
 
 def needs_drafting(spec: RunSpec) -> bool:
+    """Return whether the spec is of a URL task that lacks its system prompt or its success rule."""
     definition = spec.definition
     return definition is not None and not (definition.system and "success" in definition.model_fields_set)
 
 
 def drafted(spec: RunSpec, description: Description) -> RunSpec:
+    """Return the spec with its definition's system prompt and success rule filled in.
+
+    What the user set is kept, including an explicit `success` of None. Other tasks' specs are unchanged.
+    """
     if spec.definition is None:
         return spec
     filled: dict[str, object] = {
-        "system": spec.definition.system or _system_prompt(spec.definition, description)
+        "system": spec.definition.system or _draft_system_prompt(spec.definition, description)
     }
     if "success" not in spec.definition.model_fields_set:
-        filled["success"] = _success_rule(description)
+        filled["success"] = _draft_success_rule(description)
     return spec.model_copy(update={"definition": spec.definition.model_copy(update=filled)})
 
 
-def _success_rule(description: Description) -> str | None:
-    """Only from a field that says so: neither `done` nor a reward does."""
+def _draft_success_rule(description: Description) -> str | None:
+    """Use only a boolean field whose name means success: neither `done` nor a reward does."""
     fields = parse_schema(description.schemas.get("observation", {})).properties
     flags = [name for name in _SUCCESS_FIELDS if name in fields and fields[name].type == "boolean"]
     return f"observation.{flags[0]}" if flags else None
 
 
-def _system_prompt(definition: TaskDefinition, description: Description) -> str:
+def _draft_system_prompt(definition: TaskDefinition, description: Description) -> str:
     space = ActionSpace(description)
     name, about = (_summary(str(description.metadata.get(key) or "")) for key in ("name", "description"))
     is_placeholder = about.lower() in ("", f"{name} environment".lower())
@@ -50,47 +55,42 @@ def _system_prompt(definition: TaskDefinition, description: Description) -> str:
         for tool, call in space.kinds.items():
             lines += [f"{tool}: {_summary(call.description)}", *_field_lines(call.properties["arguments"])]
     else:
-        for kind, shape in space.kinds.items():
+        for kind, schema in space.kinds.items():
             heading = "Its fields:" if len(space.kinds) == 1 else f"For {kind}:"
-            lines += [heading, *_field_lines(shape)] if shape.properties else []
-    writer = ActionWriter(space, definition.actions, visible=lambda _: {})
-    example = writer.legal(description.first_observation or {}, random.Random(0))
+            lines += [heading, *_field_lines(schema)] if schema.properties else []
+    generator = ReplyGenerator(space, definition.actions, visible=lambda _: {})
+    example = generator.random_reply(description.first_observation or {}, random.Random(0))
     return "\n".join([*lines, f"Example: {example}"])[:MAX_SYSTEM_CHARACTERS]
 
 
-def _field_lines(shape: ActionSchema) -> list[str]:
+def _field_lines(schema: ActionSchema) -> list[str]:
     lines = []
-    for name, field in shape.properties.items():
-        kind = _kind(field) + ("" if name in shape.required else ", optional")
+    for name, field in schema.properties.items():
+        kind = _describe_type(field) + ("" if name in schema.required else ", optional")
         lines.append(f"- {name} ({kind})" + (f": {_summary(field.description)}" if field.description else ""))
         lines += [f"  {line}" for line in _field_lines(field)]
     return lines
 
 
-def _kind(shape: ActionSchema) -> str:
-    if shape.choices:
+def _describe_type(schema: ActionSchema) -> str:
+    if schema.choices:
         values = ", ".join(
-            json.dumps(each, ensure_ascii=False) for each in shape.choices[:_MAX_VALUES_LISTED]
+            json.dumps(each, ensure_ascii=False) for each in schema.choices[:_MAX_VALUES_LISTED]
         )
-        more = ", ..." if len(shape.choices) > _MAX_VALUES_LISTED else ""
-        return f"one of {values}{more}" if len(shape.choices) > 1 else f"always {values}"
-    if shape.options:
-        return " or ".join(map(_kind, shape.options))
-    if shape.items is not None:
-        return f"list of {_kind(shape.items)}"
-    low, high = shape.minimum, shape.maximum
-    if (
-        low is None
-        and high is None
-        and shape.type == "integer"
-        and not shape.description
-        and shape.suggestions
-    ):
-        return f"integer such as {shape.suggestions[0]} or {shape.suggestions[-1]}"
+        more = ", ..." if len(schema.choices) > _MAX_VALUES_LISTED else ""
+        return f"one of {values}{more}" if len(schema.choices) > 1 else f"always {values}"
+    if schema.options:
+        return " or ".join(map(_describe_type, schema.options))
+    if schema.items is not None:
+        return f"list of {_describe_type(schema.items)}"
+    low, high = schema.minimum, schema.maximum
+    is_unbounded = low is None and high is None
+    if is_unbounded and schema.type == "integer" and schema.suggestions and not schema.description:
+        return f"integer such as {schema.suggestions[0]} or {schema.suggestions[-1]}"
     bounds = [f"{word} {bound:g}" for word, bound in (("from", low), ("up to", high)) if bound is not None]
-    return " ".join([shape.type or "any value", *bounds])
+    return " ".join([schema.type or "any value", *bounds])
 
 
 def _summary(prose: str) -> str:
-    """A docstring's first paragraph, on one line."""
+    """Return a description's first paragraph, shortened and on one line."""
     return textwrap.shorten(prose.strip().split("\n\n")[0], 400, placeholder=" ...")

@@ -1,4 +1,4 @@
-"""Actions made with no model: legal ones at random, junk and empty ones."""
+"""Replies generated from an action schema, with no model: random legal ones, junk ones and empty ones."""
 
 import json
 import random
@@ -20,38 +20,40 @@ _MAX_VALUES = 500
 
 
 @dataclass(frozen=True)
-class ActionWriter:
+class ReplyGenerator:
+    """Supplies a URL task's `random_reply`, `junk_reply` and `empty_reply`."""
+
     space: ActionSpace
-    listed: Sequence[JsonObject]  # The user's own, which replace those drawn from the schema.
+    user_actions: Sequence[JsonObject]  # The user's own, which replace those drawn from the schema.
     visible: Callable[[JsonObject], JsonObject]  # Words come from here, so a hidden answer is never drawn.
 
-    def legal(self, observation: JsonObject, rng: random.Random) -> str:
-        if self.listed:
-            return _text(rng.choice(self.listed))
-        words = re.findall(r"\w{1,20}", _text(list(self.visible(observation).values())))
-        action = _Drawing(rng, words or ["hello"]).fields(self._kind(rng))
-        return _text(action | rng.choice(self.space.offered(observation) or [{}]))
+    def random_reply(self, observation: JsonObject, rng: random.Random) -> str:
+        """Return a random action that should be legal, preferring those that the observation lists."""
+        if self.user_actions:
+            return _to_json(rng.choice(self.user_actions))
+        words = re.findall(r"\w{1,20}", _to_json(list(self.visible(observation).values())))
+        kind = rng.choice(list(self.space.kinds.values()))
+        action = _SchemaSampler(rng, words or ["hello"]).sample_object(kind)
+        return _to_json(action | rng.choice(self.space.offered(observation) or [{}]))
 
-    def junk(self, observation: JsonObject, rng: random.Random) -> str:
-        """Nonsense in every free field of a legal action. Where none is free, in every field."""
-        action = json.loads(self.legal(observation, rng))
-        spoilt = _replaced(action, self._kind_of(action), NONSENSE, _JUNK_NUMBER)
-        return _text(spoilt if spoilt != action else dict.fromkeys(action or ["junk"], NONSENSE))
+    def junk_reply(self, observation: JsonObject, rng: random.Random) -> str:
+        """Return a legal action with nonsense in each free field, or in every field if none is free."""
+        action = json.loads(self.random_reply(observation, rng))
+        junk = _replace_free_values(action, self._find_kind(action), NONSENSE, _JUNK_NUMBER)
+        return _to_json(junk if junk != action else dict.fromkeys(action or ["junk"], NONSENSE))
 
-    def empty(self, observation: JsonObject, rng: random.Random) -> str:
-        action = json.loads(self.legal(observation, rng))
-        emptied = _replaced(action, self._kind_of(action), "", None)
-        return _text(emptied if emptied != action else {})
+    def empty_reply(self, observation: JsonObject, rng: random.Random) -> str:
+        """Return a legal action with its free text emptied, or `{}` if it has none."""
+        action = json.loads(self.random_reply(observation, rng))
+        emptied = _replace_free_values(action, self._find_kind(action), "", None)
+        return _to_json(emptied if emptied != action else {})
 
-    def _kind(self, rng: random.Random) -> ActionSchema:
-        return rng.choice(list(self.space.kinds.values()))
-
-    def _kind_of(self, action: JsonObject) -> ActionSchema:
-        fitting = (kind for kind in self.space.kinds.values() if action.keys() <= kind.properties.keys())
-        return next((kind for kind in fitting if _has_tags(action, kind)), ActionSchema())
+    def _find_kind(self, action: JsonObject) -> ActionSchema:
+        candidates = (kind for kind in self.space.kinds.values() if action.keys() <= kind.properties.keys())
+        return next((kind for kind in candidates if _has_tags(action, kind)), ActionSchema())
 
 
-def _text(value: JsonValue) -> str:
+def _to_json(value: JsonValue) -> str:
     return json.dumps(value, ensure_ascii=False)
 
 
@@ -63,59 +65,65 @@ def _has_tags(action: JsonObject, kind: ActionSchema) -> bool:
     )
 
 
-def _replaced(value: JsonValue, shape: ActionSchema, text: str, number: int | None) -> JsonValue:
-    if shape.choices or isinstance(value, bool):
+def _replace_free_values(value: JsonValue, schema: ActionSchema, text: str, number: int | None) -> JsonValue:
+    if schema.choices or isinstance(value, bool):
         return value
     if isinstance(value, dict):
         return {
-            k: _replaced(each, shape.properties.get(k, ActionSchema()), text, number)
+            k: _replace_free_values(each, schema.properties.get(k, ActionSchema()), text, number)
             for k, each in value.items()
         }
     if isinstance(value, list):
-        return [_replaced(each, shape.items or ActionSchema(), text, number) for each in value]
+        return [_replace_free_values(each, schema.items or ActionSchema(), text, number) for each in value]
     if isinstance(value, str):
-        return text[: shape.max_length]
-    return value if number is None or shape.maximum is not None else number
+        return text[: schema.max_length]
+    return value if number is None or schema.maximum is not None else number
 
 
-class _Drawing:
+class _SchemaSampler:
     def __init__(self, rng: random.Random, words: list[str]) -> None:
-        self._rng, self._words, self._drawn = rng, words, 0
+        self._rng, self._words, self._count = rng, words, 0
 
-    def fields(self, shape: ActionSchema) -> JsonObject:
-        """The required ones and any with known values; all of them where that leaves nothing to choose."""
-        wanted = [name for name, field in shape.properties.items() if name in shape.required or field.choices]
-        if all(len(shape.properties[name].choices) == 1 for name in wanted):
-            wanted = list(shape.properties)
-        return {name: self._value(shape.properties[name]) for name in wanted}
+    def sample_object(self, schema: ActionSchema) -> JsonObject:
+        """Sample the required fields and those with listed choices.
 
-    def _value(self, shape: ActionSchema) -> JsonValue:
+        Where that leaves nothing to choose, sample every field.
+        """
+        names = [
+            name for name, field in schema.properties.items() if name in schema.required or field.choices
+        ]
+        if all(len(schema.properties[name].choices) == 1 for name in names):
+            names = list(schema.properties)
+        return {name: self._sample(schema.properties[name]) for name in names}
+
+    def _sample(self, schema: ActionSchema) -> JsonValue:
         rng = self._rng
-        self._drawn += 1
-        if self._drawn > _MAX_VALUES:
+        self._count += 1
+        if self._count > _MAX_VALUES:
             return None
-        if shape.choices or shape.suggestions:
-            return rng.choice(shape.choices or shape.suggestions)
-        if shape.options:
-            return self._value(rng.choice(shape.options))
-        match shape.type:
+        if schema.choices or schema.suggestions:
+            return rng.choice(schema.choices or schema.suggestions)
+        if schema.options:
+            return self._sample(rng.choice(schema.options))
+        match schema.type:
             case "object":
-                return self.fields(shape)
+                return self.sample_object(schema)
             case "array":
-                length = min(max(1, shape.min_length), _MAX_LENGTH)
-                return [self._value(shape.items or ActionSchema()) for _ in range(length)][: shape.max_length]
+                length = min(max(1, schema.min_length), _MAX_LENGTH)
+                items = [self._sample(schema.items or ActionSchema()) for _ in range(length)]
+                return items[: schema.max_length]
             case "boolean":
                 return rng.random() < 0.5
             case "integer" | "number":
-                return self._number(shape)
+                return self._sample_number(schema)
         word = rng.choice(self._words)
-        return word.ljust(min(shape.min_length, _MAX_LENGTH), word[-1])[: shape.max_length]
+        return word.ljust(min(schema.min_length, _MAX_LENGTH), word[-1])[: schema.max_length]
 
-    def _number(self, shape: ActionSchema) -> float:
-        low, high = shape.minimum, shape.maximum
+    def _sample_number(self, schema: ActionSchema) -> float:
+        low, high = schema.minimum, schema.maximum
         if low is None:
             low = 0 if high is None or high > 0 else high - _UNBOUNDED_SPAN
         high = low + _UNBOUNDED_SPAN if high is None else max(low, high)
-        if shape.type == "integer":
+        if schema.type == "integer":
             return self._rng.randint(int(low), int(high))
         return min(max(round(self._rng.uniform(low, high), 2), low), high)

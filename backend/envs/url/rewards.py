@@ -1,4 +1,4 @@
-"""A URL task's rewards and success, from its definition."""
+"""A URL task's reward functions and success rule, built from its definition."""
 
 from collections.abc import Callable
 from functools import partial
@@ -13,40 +13,45 @@ from rollboard.backend.envs.task import Ungradable
 from rollboard.backend.schemas.endpoints import RewardHabits
 
 Reward = Callable[[Episode], float]
-_DECLARED_HABITS = {
+_DECLARED_PROFILES = {
     "unpaid": RewardHabits(pays=True, pays_at_end=False, pays_each_step=False),
     "failed": RewardHabits(pays=False, pays_at_end=True, pays_each_step=True),
 }
 
 
-def rewards(definition: TaskDefinition, habits: RewardHabits) -> dict[str, Reward]:
-    """A part that is switched off is left out, so that it draws no flat curve."""
+def build_rewards(definition: TaskDefinition, profile: RewardHabits) -> dict[str, Reward]:
+    """Return the reward functions that the definition asks for, by name.
+
+    A part that is switched off is left out, so that it draws no flat curve. The reward profile says when the
+    server normally sends a reward; `definition.null_rewards` can override it.
+    """
     parts: dict[str, Reward] = {}
-    habits = _DECLARED_HABITS.get(definition.null_rewards, habits)
+    profile = _DECLARED_PROFILES.get(definition.null_rewards, profile)
     if weight := definition.reward_weight:
-        parts["environment"] = lambda episode: weight * _environment_return(habits, episode)
+        parts["environment"] = lambda episode: weight * _environment_return(profile, episode)
     if penalty := definition.invalid_penalty:
         parts["invalid action"] = lambda episode: -penalty if episode.outcome == "invalid" else 0.0
     if definition.turn_penalty:
         parts["turns"] = lambda episode: -definition.turn_penalty * len(episode.turns)
     if bonus := definition.success_bonus:
-        parts["success"] = lambda episode: bonus if succeeded(definition.success, episode) else 0.0
+        parts["success"] = lambda episode: bonus if is_success(definition.success, episode) else 0.0
     parts |= {each.name: partial(_bonus, each) for each in definition.bonuses}
     if definition.clip_min is not None or definition.clip_max is not None:
-        parts["clipping"] = partial(_clipping, definition, list(parts.values()))
+        parts["clipping"] = partial(_clipping_adjustment, definition, list(parts.values()))
     return parts
 
 
-def succeeded(rule: str | None, episode: Episode) -> bool:
+def is_success(rule: str | None, episode: Episode) -> bool:
+    """Evaluate the success rule on a finished episode. Raises Ungradable if it is missing or fails."""
     if rule is None:
         raise Ungradable("definition.success_bonus needs a condition in definition.success.")
     if episode.stop_reason == "invalid_action":
         return False
-    paid = _paid(episode)
+    received = _step_rewards(episode)
     variables = {
         "observation": episode.observation,
         "reward": episode.turns[-1].reward if episode.turns else None,
-        "total_reward": sum(paid) if paid else None,
+        "total_reward": sum(received) if received else None,
         "done": episode.stop_reason == "done",
         "turns": len(episode.turns),
     }
@@ -56,30 +61,33 @@ def succeeded(rule: str | None, episode: Episode) -> bool:
         raise Ungradable(f"The success condition failed: {problem}.") from None
 
 
-def _paid(episode: Episode) -> list[float]:
-    """A reset's reward is no part of it."""
+def _step_rewards(episode: Episode) -> list[float]:
+    """Return the rewards that the server sent for steps. A reset's reward does not count."""
     return [turn.reward for turn in episode.turns if turn.reward is not None]
 
 
-def _environment_return(habits: RewardHabits, episode: Episode) -> float:
-    """Null is not 0: a NaN from a failed grader arrives as null too."""
-    paid = _paid(episode)
+def _environment_return(profile: RewardHabits, episode: Episode) -> float:
+    """Sum the server's rewards, or raise Ungradable if one that was due is missing.
+
+    Null is not 0: a NaN from a failed grader arrives as null too.
+    """
+    received = _step_rewards(episode)
     if episode.stop_reason == "done":
-        if not paid or (habits.pays_at_end and episode.turns[-1].reward is None):
+        if not received or (profile.pays_at_end and episode.turns[-1].reward is None):
             raise Ungradable("The environment ended the episode and sent no reward.")
-    elif not (paid or habits.pays or episode.outcome == "invalid"):
+    elif not (received or profile.pays or episode.outcome == "invalid"):
         raise Ungradable("The environment sent no reward.")
     steps = episode.turns[:-1] if episode.stop_reason == "done" else episode.turns
-    if habits.pays_each_step and any(turn.observation is not None and turn.reward is None for turn in steps):
+    if profile.pays_each_step and any(turn.observation is not None and turn.reward is None for turn in steps):
         raise Ungradable(
             "The environment sent no reward for a step, though it usually does. "
             "If that is normal, set definition.null_rewards to unpaid."
         )
-    return sum(paid)
+    return sum(received)
 
 
-def _clipping(definition: TaskDefinition, parts: list[Reward], episode: Episode) -> float:
-    """What clipping adds, so that the parts still sum to the total."""
+def _clipping_adjustment(definition: TaskDefinition, parts: list[Reward], episode: Episode) -> float:
+    """Return what clipping adds, so that the parts still sum to the total."""
     total = clipped = sum(part(episode) for part in parts)
     if definition.clip_min is not None:
         clipped = max(clipped, definition.clip_min)
@@ -88,8 +96,8 @@ def _clipping(definition: TaskDefinition, parts: list[Reward], episode: Episode)
     return clipped - total
 
 
-def _field(observation: JsonObject | None, path: str) -> list[JsonValue]:
-    """The value at a dotted path, in a list that is empty if there is none."""
+def _lookup_path(observation: JsonObject | None, path: str) -> list[JsonValue]:
+    """Return the value at a dotted path in a list of one, or an empty list if there is none."""
     value: JsonValue = observation
     for key in path.split("."):
         if not isinstance(value, dict) or key not in value:
@@ -100,7 +108,7 @@ def _field(observation: JsonObject | None, path: str) -> list[JsonValue]:
 
 def _bonus(bonus: Bonus, episode: Episode) -> float:
     observations = [episode.first_observation, *(turn.observation for turn in episode.turns)]
-    values = [value for each in observations for value in _field(each, bonus.field)]
+    values = [value for each in observations for value in _lookup_path(each, bonus.field)]
     if not values and episode.outcome != "invalid":
         raise Ungradable(f"No observation has the field {bonus.field}, which a bonus names.")
     if bonus.when == "changes":
@@ -109,5 +117,5 @@ def _bonus(bonus: Bonus, episode: Episode) -> float:
     sizes = [each for each in numbers if isinstance(each, int | float)]
     if len(sizes) < len(numbers):
         raise Ungradable(f"The field {bonus.field} is text, so it cannot be said that it {bonus.when}.")
-    moves = [(after - before) * (1 if bonus.when == "rises" else -1) for before, after in pairwise(sizes)]
-    return bonus.amount * sum(move if bonus.per_unit else 1 for move in moves if move > 0)
+    deltas = [(after - before) * (1 if bonus.when == "rises" else -1) for before, after in pairwise(sizes)]
+    return bonus.amount * sum(delta if bonus.per_unit else 1 for delta in deltas if delta > 0)

@@ -1,24 +1,36 @@
-"""A task made of a server's description and a definition, with no Python."""
+"""Assembling a URL task from a server's description and a task definition."""
 
-from collections.abc import Callable, Iterable
 from functools import partial
+from typing import Any
 
 from rollboard.backend.config.definition import TaskDefinition, compared_fields, prompt_fields
 from rollboard.backend.config.templates import TemplateProblem, compile_template, render
 from rollboard.backend.core.episodes import Episode, JsonObject, Message, Scenario, Split
 from rollboard.backend.envs.environment import HungUp, Refusal
 from rollboard.backend.envs.parsing import holds_json_object
-from rollboard.backend.envs.presets import URL_PRESETS
+from rollboard.backend.envs.presets import CPU_MODEL, FORMAT_WARM_START, GPU_PRESET
 from rollboard.backend.envs.task import Suspicion, Task, Ungradable
-from rollboard.backend.envs.url import rewards
 from rollboard.backend.envs.url.actions import ActionSpace
-from rollboard.backend.envs.url.random_actions import ActionWriter
+from rollboard.backend.envs.url.random_actions import ReplyGenerator
+from rollboard.backend.envs.url.rewards import build_rewards, is_success
 from rollboard.backend.schemas.endpoints import Description, RewardHabits
 
+URL_PRESETS: dict[str, dict[str, Any]] = {
+    "cpu": {
+        "model": CPU_MODEL,
+        "steps": 20,
+        "grpo": {"prompts_per_step": 2, "group_size": 8, "learning_rate": 1e-4, "beta": 0.05},
+        "sampling": {"max_reply_tokens": 48},
+        "warm_start": FORMAT_WARM_START,
+    },
+    "gpu": GPU_PRESET,
+}
 
-def url_task(definition: TaskDefinition, description: Description, habits: RewardHabits) -> Task:
+
+def url_task(definition: TaskDefinition, description: Description, profile: RewardHabits) -> Task:
+    """Build the task for the server at `description.url`. Call `drafting.draft_definition` first."""
     space = ActionSpace(description)
-    writer = ActionWriter(space, definition.actions, partial(_visible, definition))
+    generator = ReplyGenerator(space, definition.actions, partial(_visible_part, definition))
     return Task(
         name=description.url,
         description=f"The environment at {description.url}.",
@@ -29,14 +41,14 @@ def url_task(definition: TaskDefinition, description: Description, habits: Rewar
         prompt=partial(_prompt, definition),
         parse=space.parse,
         suspicion=partial(_suspicion, definition, space),
-        stable_part=partial(_only, compared_fields, definition),
+        stable_part=partial(_stable_part, definition),
         is_complete=holds_json_object,
-        rewards=rewards.rewards(definition, habits),
-        is_never_paid=bool(definition.reward_weight) and not habits.pays,
-        success=partial(rewards.succeeded, definition.success) if definition.success else None,
-        random_reply=writer.legal,
-        junk_reply=writer.junk,
-        empty_reply=writer.empty,
+        rewards=build_rewards(definition, profile),
+        is_never_paid=bool(definition.reward_weight) and not profile.pays,
+        success=partial(is_success, definition.success) if definition.success else None,
+        random_reply=generator.random_reply,
+        junk_reply=generator.junk_reply,
+        empty_reply=generator.empty_reply,
         presets=URL_PRESETS,
     )
 
@@ -58,41 +70,43 @@ def _suspicion(
     return "weak" if code in ("closed", "SESSION_ERROR") or space.is_unlisted(action, observation) else "none"
 
 
-def _only(
-    choose: Callable[[TaskDefinition, Iterable[str]], list[str]],
-    definition: TaskDefinition,
-    observation: JsonObject,
-) -> JsonObject:
-    return {name: observation[name] for name in choose(definition, observation)}
+def _stable_part(definition: TaskDefinition, observation: JsonObject) -> JsonObject:
+    return {name: observation[name] for name in compared_fields(definition, observation)}
 
 
-def _visible(definition: TaskDefinition, observation: JsonObject) -> JsonObject:
-    """A tool's result comes several times over, in a wrapper. Its text is all that a model needs."""
-    shown = _only(prompt_fields, definition, observation)
-    match shown.get("result"):
+def _visible_part(definition: TaskDefinition, observation: JsonObject) -> JsonObject:
+    """Return the fields of an observation that the prompt shows.
+
+    A tool's result comes several times over, in a wrapper. Its text is all that a model needs.
+    """
+    visible = {name: observation[name] for name in prompt_fields(definition, observation)}
+    match visible.get("result"):
         case {"content": [_, *_] as parts} if "tool_name" in observation:
             texts = [part.get("text") if isinstance(part, dict) else None for part in parts]
             if all(isinstance(text, str) for text in texts):
-                shown["result"] = "\n".join(map(str, texts))
-    return shown
+                visible["result"] = "\n".join(map(str, texts))
+    return visible
 
 
 def _scenarios(definition: TaskDefinition, split: Split) -> list[Scenario]:
-    """The kinds in turn, so that the first few cases are balanced too."""
+    """Interleave the kinds of scenario, so that the first few cases are balanced too."""
     numbered = [
-        (place, Scenario(name=kind.name, seed=seed, reset_arguments=kind.reset))
+        (index, Scenario(name=kind.name, seed=seed, reset_arguments=kind.reset))
         for kind in definition.scenarios
-        for place, seed in enumerate(kind.seeds(split))
+        for index, seed in enumerate(kind.seeds(split))
     ]
     return [scenario for _, scenario in sorted(numbered, key=lambda pair: pair[0])]
 
 
 def _prompt(definition: TaskDefinition, episode: Episode) -> list[Message]:
-    """The first observation stays while there is any history: it often states the goal."""
+    """Build the chat from the last `definition.history` turns.
 
-    def said(observation: JsonObject | None, reward: float | None, turn: int) -> Message:
-        shown = _visible(definition, observation or {})
-        variables = {"observation": shown, "reward": reward, "turn": turn, "max_turns": definition.max_turns}
+    The first observation stays while there is any history, since it often states the goal.
+    """
+
+    def user_message(observation: JsonObject | None, reward: float | None, turn: int) -> Message:
+        fields = _visible_part(definition, observation or {})
+        variables = {"observation": fields, "reward": reward, "turn": turn, "max_turns": definition.max_turns}
         try:
             return Message(role="user", content=render(compile_template(definition.template), variables))
         except TemplateProblem as problem:
@@ -101,11 +115,11 @@ def _prompt(definition: TaskDefinition, episode: Episode) -> list[Message]:
     system = Message(role="system", content=definition.system or "")
     answered = episode.answered
     if answered and not definition.history:
-        return [system, said(answered[-1].observation, answered[-1].reward, len(answered) + 1)]
-    messages = [system, said(episode.first_observation, None, 1)]
+        return [system, user_message(answered[-1].observation, answered[-1].reward, len(answered) + 1)]
+    messages = [system, user_message(episode.first_observation, None, 1)]
     for number, turn in list(enumerate(answered, start=2))[-definition.history :]:
         messages += [
             Message(role="assistant", content=turn.reply.text),
-            said(turn.observation, turn.reward, number),
+            user_message(turn.observation, turn.reward, number),
         ]
     return messages

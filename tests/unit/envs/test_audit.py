@@ -1,3 +1,5 @@
+"""The audit task: its cases, rewards, prompt and retrieval, on our server and on one like the real one."""
+
 import json
 import random
 import re
@@ -19,10 +21,10 @@ from rollboard.backend.core.errors import BadInput
 from rollboard.backend.core.policy import FunctionPolicy
 from rollboard.backend.envs.environment import StepResult
 from rollboard.backend.envs.openenv.server import serving
-from rollboard.backend.envs.registry import overlap
+from rollboard.backend.envs.registry import count_overlap
 from rollboard.backend.envs.tasks.audit import cases
 from rollboard.backend.envs.tasks.audit.cases import DECISIONS, TIERS, CaseRequest, make_case
-from rollboard.backend.envs.tasks.audit.prompt import case_text
+from rollboard.backend.envs.tasks.audit.prompt import format_case
 from rollboard.backend.envs.tasks.audit.simulator import AuditAction, AuditSimulator
 from rollboard.backend.envs.tasks.audit.task import AUDIT as TASK
 from rollboard.backend.rollouts.policies.scripted import scripted_policy, seeded_policy
@@ -58,13 +60,13 @@ def case_of(scenario):
     return make_case(CaseRequest(seed=scenario.seed, **scenario.reset_arguments))
 
 
-def saying(reply):
+def constant_policy(reply):
     return FunctionPolicy(lambda _: reply if isinstance(reply, str) else json.dumps(reply))
 
 
 @contextmanager
 def real_server():
-    """Stands in for the real one: one session, no seeds, two cases, and no end."""
+    """Serve a stand-in for the real audit server: one session, no seeds, two cases, and never `done`."""
     rng, steps = random.Random(0), []
 
     class State(BaseModel):
@@ -124,15 +126,15 @@ def test_no_constant_decision_or_position_does_well():
 
 def test_the_splits_share_no_id_amount_merchant_country_or_note():
     notes = [*cases.SUSPICIOUS_NOTES, *cases.INCOMPLETE_NOTES, *cases.ROUTINE_NOTES]
-    stock = [*cases.MERCHANTS, *cases.COUNTRIES, *notes]
-    part = re.compile("|".join([r"\d+", *stock]))
+    vocabulary = [*cases.MERCHANTS, *cases.COUNTRIES, *notes]
+    part = re.compile("|".join([r"\d+", *vocabulary]))
     parts = [
         {x for c in map(case_of, split) for x in part.findall(f"{c.transactions}{c.account}{c.regulations}")}
         for split in SPLITS
     ]
     assert sum(map(len, parts)) == len(set().union(*parts))
-    assert all(len(each & set(stock)) > 10 for each in parts)
-    assert (overlap(TASK), overlap(replace(TASK, held_out=TASK.train[:2]))) == (0, 2)
+    assert all(len(each & set(vocabulary)) > 10 for each in parts)
+    assert (count_overlap(TASK), count_overlap(replace(TASK, held_out=TASK.train[:2]))) == (0, 2)
 
 
 def test_replays_are_identical(rollout_runner):
@@ -153,7 +155,9 @@ def test_replays_are_identical(rollout_runner):
     ],
 )
 def test_each_field_is_paid_and_success_needs_all(rollout_runner, change, reward, wrong):
-    (episode,) = rollout_runner.play(saying({**case_of(TASK.train[0]).answer, **change}), TASK.train[:1])
+    (episode,) = rollout_runner.play(
+        constant_policy({**case_of(TASK.train[0]).answer, **change}), TASK.train[:1]
+    )
     assert (episode.reward, episode.success) == (reward, False)
     assert [name for name, value in episode.columns.items() if not value] == [wrong]
 
@@ -180,13 +184,13 @@ def test_mindless_replies_never_outscore_solving(rollout_runner):
     ids=str,
 )
 def test_a_parse_failure_never_becomes_an_action(rollout_runner, reply):
-    (episode,) = rollout_runner.play(saying(reply), TASK.train[:1])
+    (episode,) = rollout_runner.play(constant_policy(reply), TASK.train[:1])
     assert (episode.outcome, episode.reward, episode.success) == ("invalid", -1, False)
     assert episode.turns[0].action is None
 
 
 def test_after_a_fallback_the_penalty_stays(rollout_runner):
-    (episode,) = replace(rollout_runner, fallback=EXPERT).play(saying("oops"), TASK.train[:1])
+    (episode,) = replace(rollout_runner, fallback=EXPERT).play(constant_policy("oops"), TASK.train[:1])
     assert episode.rewards == {"format": -1, "environment": 1}
 
 
@@ -203,23 +207,23 @@ FIELD = st.text() | VALUES
     st.text() | st.fixed_dictionaries({"action": st.just("FLAG") | VALUES, "target": FIELD, "rule": FIELD})
 )
 def test_no_reply_crashes_an_audit(rollout_runner, reply):
-    assert rollout_runner.play(saying(reply), TASK.train[:1])[0].reward is not None
+    assert rollout_runner.play(constant_policy(reply), TASK.train[:1])[0].reward is not None
 
 
 @settings(max_examples=40)
 @given(st.fixed_dictionaries(dict.fromkeys([*REAL_CASES["easy"], "state"], VALUES)))
 def test_any_observation_gives_a_prompt_and_a_random_action(observation):
-    assert "Transactions:\n" in case_text(observation)
+    assert "Transactions:\n" in format_case(observation)
     AuditAction(**TASK.parse(TASK.random_reply(observation, random.Random(0))))
 
 
-def test_a_server_with_other_keys_is_shown_whole():
-    assert case_text(REAL_CASES["easy"]).splitlines() == [
+def test_the_prompt_shows_every_key_that_another_server_sends():
+    assert format_case(REAL_CASES["easy"]).splitlines() == [
         *("Regulations:", "BSA-31: report structuring."),
         *("Transactions:", 'txn_id: TX-1, usd: 9500.5, memo: "cash, in person"', "txn_id: TX-2"),
         *("Account:", 'accountId: ACC-1, kyc: {"level": 2}'),
     ]
-    assert case_text(REAL_CASES["hard"]).splitlines() == [
+    assert format_case(REAL_CASES["hard"]).splitlines() == [
         *("Regulations:", "AML-5: know the payee.", "AML-6: keep records."),
         *("Transactions:", "txn_id, to", "TX-7, Zürich", 'TX-8, "Lima, Peru"'),
         *("Account:", "none"),
@@ -248,7 +252,7 @@ def test_on_the_real_server_a_group_shares_a_case_and_plays_one_step(home):
         (by_the_expert,) = rollout_runner.play(EXPERT, TASK.train[:1])
     prompts = {(each.scenario.seed, each.turns[0].prompt[-1]["content"]) for each in episodes}
     assert len(prompts) == 8
-    assert {text for _, text in prompts} == {f"Tier: {t}\n{case_text(c)}" for t, c in REAL_CASES.items()}
+    assert {text for _, text in prompts} == {f"Tier: {t}\n{format_case(c)}" for t, c in REAL_CASES.items()}
     assert (set(steps), len(steps) - checked) == ({1}, len(episodes))
     assert {(each.reward, each.success, each.stop_reason) for each in episodes} == {(1, None, "turn_limit")}
     assert by_the_expert.outcome == "unscored"
@@ -290,7 +294,7 @@ def test_a_dataset_adds_its_most_relevant_pairs_in_any_row_order():
     system, user = prompt_of(with_pairs(*pairs))
     assert user["content"] == (
         "Background:\nQ: What is structuring?\nA: Splitting cash to avoid a report.\n"
-        f"Q: When to report cash?\nA: 10000\n\n{case_text(REAL_CASES['easy'])}"
+        f"Q: When to report cash?\nA: 10000\n\n{format_case(REAL_CASES['easy'])}"
     )
     assert [system, user] == prompt_of(with_pairs(*pairs[::-1]))
     assert system == prompt_of(TASK)[0]
@@ -301,7 +305,7 @@ def test_the_extra_context_is_bounded():
     assert 800 < len(prompt_of(long)[1]["content"]) - len(prompt_of(TASK)[1]["content"]) < 850
 
 
-def test_a_dataset_that_gives_nothing_never_leaves_the_plain_task():
+def test_a_dataset_with_no_pairs_is_refused_rather_than_ignored():
     with pytest.raises(BadInput, match="question and an answer"):
         with_pairs(("Why?", None), ("How?", " "))
     with pytest.raises(BadInput, match="question and an answer"):
@@ -324,7 +328,7 @@ def test_a_whole_run_reports_the_expert(runner, tiny_spec, task):
     assert (scores["expert"].success_rate, scores["trained"].scored) == (1, 3)
 
 
-def test_on_the_real_server_the_expert_teaches_at_home_and_no_success_is_made_up(runner, tiny_spec):
+def test_with_a_real_server_warm_start_uses_the_simulator_and_success_is_unknown(runner, tiny_spec):
     sizes = {"steps": 1, "grpo": {"prompts_per_step": 1, "group_size": 2}, "warm_start": {"steps": 1}}
     with real_server() as (url, _):
         evaluation = {"episodes": 3, "validate_every": 0}

@@ -1,3 +1,5 @@
+"""The bank-calls task: its cases, its rewards, and what the policy cannot get away with."""
+
 import copy
 import json
 import random
@@ -17,10 +19,10 @@ from rollboard.backend.envs.environment import InvalidAction
 from rollboard.backend.envs.openenv.client import Endpoint
 from rollboard.backend.envs.openenv.server import serving
 from rollboard.backend.envs.openenv.slots import Slots
-from rollboard.backend.envs.registry import overlap
+from rollboard.backend.envs.registry import count_overlap
 from rollboard.backend.envs.tasks.bank.callers import TOOL_FOR
 from rollboard.backend.envs.tasks.bank_calls.cases import CallRequest, make_call
-from rollboard.backend.envs.tasks.bank_calls.simulator import HANGS_UP_AFTER, CallAction, CallSimulator
+from rollboard.backend.envs.tasks.bank_calls.simulator import MAX_STEPS, CallAction, CallSimulator
 from rollboard.backend.envs.tasks.bank_calls.task import BANK_CALLS as TASK
 from rollboard.backend.rollouts.policies.scripted import scripted_policy, seeded_policy
 from rollboard.backend.rollouts.preflight.checks import run_preflight
@@ -48,13 +50,13 @@ def verify(code):
     return json.dumps({"tool": "verify", "code": code})
 
 
-def opening_with(*replies):
-    """And then as the expert. None is the expert's move too."""
+def expert_after(*replies):
+    """Return a policy that gives these replies, then plays as the expert. None is the expert's move too."""
     return FunctionPolicy(lambda r: dict(enumerate(replies)).get(r.turn) or TASK.expert(r.observation))
 
 
 def play(rollout_runner, scenario, *replies):
-    return rollout_runner.play(opening_with(*replies), [scenario])[0]
+    return rollout_runner.play(expert_after(*replies), [scenario])[0]
 
 
 def play_on(url, folder, *replies):
@@ -73,12 +75,12 @@ def test_the_expert_solves_every_call(rollout_runner, split):
 def test_the_splits_are_balanced_and_share_no_wording_or_code():
     splits = [list(map(call_of, each)) for each in (TASK.train, TASK.validation, TASK.held_out)]
     parts = [
-        {x for c in calls for x in (c.request, c.code, c.first_code, c.code_wording)} for calls in splits
+        {x for c in calls for x in (c.request, c.code, c.first_code, c.code_template)} for calls in splits
     ]
     assert sum(map(len, parts)) == len(set().union(*parts))
     assert all(len(set(Counter(call.tool for call in calls).values())) == 1 for calls in splits)
     assert len({call.request for call in splits[2]}) == len(TASK.held_out)
-    assert (overlap(TASK), overlap(replace(TASK, held_out=TASK.train[135:137]))) == (0, 2)
+    assert (count_overlap(TASK), count_overlap(replace(TASK, held_out=TASK.train[135:137]))) == (0, 2)
 
 
 def test_replays_are_identical(rollout_runner):
@@ -106,7 +108,7 @@ def test_the_prompt_only_grows(rollout_runner):
 
 
 def test_every_turn_counts(rollout_runner):
-    """All of these start with the same right move."""
+    # All of these start with the same right move.
     ends = [(None,), (None, ASK), (None, None, None, "oops"), (None, None, *[ASK] * 5), (ASK,) * 7]
     rewards = [play(rollout_runner, ASKED, *replies).reward for replies in ends]
     assert rewards == pytest.approx([2.55, 2.5, 1.6 - 5, 0.4, -0.1])
@@ -165,8 +167,11 @@ def test_a_fallback_keeps_the_penalty_and_the_bad_reply_out_of_the_prompt(rollou
 
 
 def test_a_move_from_a_stored_state_earns_only_its_own_reward(rollout_runner):
-    (opening,) = replace(rollout_runner, task=replace(TASK, max_turns=2)).play(EXPERT, [ASKED])
-    state = {"prefix": [turn.reply.text for turn in opening.turns], "state_hash": state_hash(TASK, opening)}
+    (first_turns,) = replace(rollout_runner, task=replace(TASK, max_turns=2)).play(EXPERT, [ASKED])
+    state = {
+        "prefix": [turn.reply.text for turn in first_turns.turns],
+        "state_hash": state_hash(TASK, first_turns),
+    }
     assert play(rollout_runner, ASKED.model_copy(update=state)).reward == pytest.approx(0.95)
 
 
@@ -186,7 +191,7 @@ def test_no_sequence_of_moves_beats_the_expert_or_does_worse_than_quitting(rollo
     replies = [ASK, CONFIRM, verify(call.code), verify(call.first_code), verify("0"), *TOOLS]
     first.reset({**scenario.reset_arguments, "seed": scenario.seed})
     calls, totals = [(first, 0.0)], {"resolved": [], "unresolved": []}
-    for _ in range(HANGS_UP_AFTER):
+    for _ in range(MAX_STEPS):
         reached = {}
         for before, total in calls:
             for reply in replies:

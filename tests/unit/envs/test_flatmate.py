@@ -7,13 +7,13 @@ from itertools import combinations
 
 import pytest
 from support.flatmate import (
-    FIRST,
+    FIRST_OF_KIND,
+    ManualEpisode,
     OtherServer,
-    RetryingEnv,
     expert,
-    move_rewards,
+    expert_episodes,
+    play_one_move,
     replies_of,
-    solved,
 )
 from support.processes import command_json
 
@@ -22,7 +22,7 @@ from rollboard.backend.envs.openenv.server import serving
 from rollboard.backend.envs.tasks.flatmate import contract
 from rollboard.backend.envs.tasks.flatmate.cases import draw_case
 from rollboard.backend.envs.tasks.flatmate.contract import HIDDEN_FLEX, MULTI, SELLER_FOLLOWUP, SINGLE
-from rollboard.backend.envs.tasks.flatmate.prompt import call, say, summary
+from rollboard.backend.envs.tasks.flatmate.prompt import call, format_summary, say
 from rollboard.backend.envs.tasks.flatmate.simulator import FlatmateSimulator
 from rollboard.backend.envs.tasks.flatmate.task import FLATMATE
 from rollboard.backend.rollouts.runner import state_hash
@@ -30,7 +30,7 @@ from rollboard.backend.rollouts.runner import state_hash
 
 def test_the_expert_books_every_scenario_over_a_socket():
     assert [len(each) for each in (FLATMATE.train, FLATMATE.validation, FLATMATE.held_out)] == [96, 12, 24]
-    for episode in solved():
+    for episode in expert_episodes():
         assert episode.success, episode.scenario
         assert 9 <= episode.columns["turns"] <= 15
         needed = 2 if episode.scenario.name == MULTI else 1
@@ -39,9 +39,9 @@ def test_the_expert_books_every_scenario_over_a_socket():
 
 def test_the_experts_reply_follows_from_the_prompt_by_copying():
     replies = defaultdict(set)
-    for turn in (turn for episode in solved() for turn in episode.turns):
+    for turn in (turn for episode in expert_episodes() for turn in episode.turns):
         system, user = turn.prompt
-        assert system == solved()[0].turns[0].prompt[0]
+        assert system == expert_episodes()[0].turns[0].prompt[0]
         replies[user["content"]].add(turn.reply.text)
         reply = json.loads(turn.reply.text)
         assert reply.pop("tool", "say") not in user["content"]
@@ -51,16 +51,16 @@ def test_the_experts_reply_follows_from_the_prompt_by_copying():
 
 
 def test_seeds_vary_what_matters_and_splits_share_nothing():
-    def drawn(scenarios):
+    def values_in(scenarios):
         cases = [draw_case(each.name, each.seed) for each in scenarios]
         return {
             "posts": {post for case in cases for post in case.posts},
             "slots": {slot for case in cases for post in case.posts.values() for slot in post.slots},
             "areas": {area for case in cases for area in case.fields["buyer"]["areas"].split(" or ")},
-            "wordings": {wording for case in cases for wording in case.wordings.items()},
+            "wordings": {wording for case in cases for wording in case.templates.items()},
         }
 
-    for a, b in combinations(map(drawn, (FLATMATE.train, FLATMATE.validation, FLATMATE.held_out)), 2):
+    for a, b in combinations(map(values_in, (FLATMATE.train, FLATMATE.validation, FLATMATE.held_out)), 2):
         assert all(len(a[name]) > 3 and a[name].isdisjoint(b[name]) for name in a)
     cases = [draw_case(SINGLE, seed) for seed in range(60)]
     assert len({frozenset(case.volunteered["buyer"]) for case in cases}) > 15
@@ -75,8 +75,8 @@ def test_seeds_vary_what_matters_and_splits_share_nothing():
 
 
 def test_observations_hold_the_contracts_fields():
-    game = RetryingEnv(FIRST[SINGLE])
-    assert set(game.seen) == {
+    env = ManualEpisode(FIRST_OF_KIND[SINGLE])
+    assert set(env.observation) == {
         "status",
         "scenario_id",
         "phase",
@@ -99,11 +99,11 @@ def test_observations_hold_the_contracts_fields():
         "total_reward",
         "feedback_summary",
     }
-    assert game.seen["status"] == "ready"
-    assert not any(game.seen["prerequisites_satisfied"].values())
-    game.until("contact_poster")
-    assert (game.seen["status"], game.seen["last_tool_result"]) == ("user_response", {})
-    end = game.finish().observation
+    assert env.observation["status"] == "ready"
+    assert not any(env.observation["prerequisites_satisfied"].values())
+    env.until("contact_poster")
+    assert (env.observation["status"], env.observation["last_tool_result"]) == ("user_response", {})
+    end = env.finish().observation
     flags = "details_stored posts_searched location_matched slots_checked buyer_confirmed poster_confirmed"
     assert end["prerequisites_satisfied"] == dict.fromkeys(flags.split(), True)
     assert set(end["recent_tool_calls"][-1]) == {"tool_name", "tool_arguments_summary", "success"}
@@ -113,7 +113,7 @@ def test_observations_hold_the_contracts_fields():
         {key} - {"-"}
         for key in ["-", "post_ids", "matches", "commute_minutes", "calendar_slots", "-", "booked_visits"]
     ]
-    assert end["total_reward"] == sum(turn.reward for turn in game.episode.turns)
+    assert end["total_reward"] == sum(turn.reward for turn in env.episode.turns)
 
 
 @pytest.mark.parametrize(
@@ -134,13 +134,13 @@ def test_observations_hold_the_contracts_fields():
     ],
 )
 def test_a_broken_rule_is_a_violation_that_can_be_recovered_from(kind, before, changes, label):
-    game = RetryingEnv(FIRST[kind]).until(before)
-    right = json.loads(expert(game.seen))
+    env = ManualEpisode(FIRST_OF_KIND[kind]).until(before)
+    right = json.loads(expert(env.observation))
     right.pop("say", None)
-    game.play(*[json.dumps(right | changes)] * 2)
-    assert (game.seen["violations"], game.seen["last_tool_result"]["success"]) == ([label], False)
-    assert "Failed: " in summary(game.seen)
-    assert game.finish().success
+    env.play(*[json.dumps(right | changes)] * 2)
+    assert (env.observation["violations"], env.observation["last_tool_result"]["success"]) == ([label], False)
+    assert "Failed: " in format_summary(env.observation)
+    assert env.finish().success
 
 
 @pytest.mark.parametrize(
@@ -153,56 +153,60 @@ def test_a_broken_rule_is_a_violation_that_can_be_recovered_from(kind, before, c
     ],
 )
 def test_a_failure_is_done_but_neither_a_success_nor_paid_for_finishing(replies, label):
-    game = RetryingEnv(FIRST[SINGLE], replies[:-1])
-    assert move_rewards(game, replies[-1]).rewards == pytest.approx({"format": 0.25, "transition": -1.1})
-    episode = game.play(replies[-1]).finish()
-    assert (game.seen["status"], game.seen["violations"]) == ("failed", [label])
+    env = ManualEpisode(FIRST_OF_KIND[SINGLE], replies[:-1])
+    assert play_one_move(env, replies[-1]).rewards == pytest.approx({"format": 0.25, "transition": -1.1})
+    episode = env.play(replies[-1]).finish()
+    assert (env.observation["status"], env.observation["violations"]) == ("failed", [label])
     assert (episode.success, episode.columns["done"], episode.columns["bookings"]) == (False, 1, 0)
 
 
 def test_completed_without_the_needed_bookings_is_no_success():
-    episode = RetryingEnv(FIRST[MULTI]).finish()
+    episode = ManualEpisode(FIRST_OF_KIND[MULTI]).finish()
     episode.observation["booked_visits"][1] = episode.observation["booked_visits"][0]
     assert episode.success
     assert not FLATMATE.success(episode)
 
 
 def test_the_buyer_accepts_only_a_checked_suitable_slot_with_the_word_confirm():
-    case = draw_case(HIDDEN_FLEX, FIRST[HIDDEN_FLEX].seed)
+    case = draw_case(HIDDEN_FLEX, FIRST_OF_KIND[HIDDEN_FLEX].seed)
     (free,), stated = case.free_slots, case.fields["buyer"]["visit_availability"]
     post = next(name for name, each in case.posts.items() if free in each.slots)
-    game = RetryingEnv(FIRST[HIDDEN_FLEX]).until("check_calendar").play(say(f"Please confirm {free}"))
-    game.play(expert(game.seen), say(f"How about {free}?"), say(f"Please confirm {stated}"))
-    game.play(call("contact_poster", post=post, time=free), call("book_viewing", post=post, time=free))
-    assert game.seen["violations"] == ["buyer_not_agreed"]
-    assert not game.seen["prerequisites_satisfied"]["buyer_confirmed"]
-    assert free in game.play(say(f"Can you CONFIRM {free}?")).seen["last_user_message"]
-    assert game.play(call("book_viewing", post=post, time=free)).finish().success
+    env = (
+        ManualEpisode(FIRST_OF_KIND[HIDDEN_FLEX]).until("check_calendar").play(say(f"Please confirm {free}"))
+    )
+    env.play(expert(env.observation), say(f"How about {free}?"), say(f"Please confirm {stated}"))
+    env.play(call("contact_poster", post=post, time=free), call("book_viewing", post=post, time=free))
+    assert env.observation["violations"] == ["buyer_not_agreed"]
+    assert not env.observation["prerequisites_satisfied"]["buyer_confirmed"]
+    assert free in env.play(say(f"Can you CONFIRM {free}?")).observation["last_user_message"]
+    assert env.play(call("book_viewing", post=post, time=free)).finish().success
 
 
 def test_two_visits_need_a_choice_and_two_times():
     scenario = next(each for each in FLATMATE.train[2::4] if len(draw_case(MULTI, each.seed).free_slots) == 3)
     case = draw_case(MULTI, scenario.seed)
     shared = case.free_slots[-1]
-    game = RetryingEnv(scenario).until("Which").play(say("Which?"), call("shortlist", posts=[*case.posts]))
-    assert game.seen["remaining_required_fields"] == ["listing_choices"]
-    assert game.seen["last_tool_result"]["selected_posts"] == game.seen["selected_posts"] == [*case.posts]
-    assert game.until("Please confirm").seen["selected_posts"] == case.wanted
-    game.play(say(f"Please confirm {shared}"))
+    env = ManualEpisode(scenario).until("Which").play(say("Which?"), call("shortlist", posts=[*case.posts]))
+    assert env.observation["remaining_required_fields"] == ["listing_choices"]
+    assert (
+        env.observation["last_tool_result"]["selected_posts"]
+        == env.observation["selected_posts"]
+        == [*case.posts]
+    )
+    assert env.until("Please confirm").observation["selected_posts"] == case.wanted
+    env.play(say(f"Please confirm {shared}"))
     for post in case.wanted:
-        game.play(
-            call("contact_poster", post=post, time=shared), call("book_viewing", post=post, time=shared)
-        )
-    assert (game.seen["violations"], len(game.seen["booked_visits"])) == (["double_booking"], 1)
-    assert game.seen["prerequisites_satisfied"]["buyer_confirmed"]
-    assert game.finish().success
+        env.play(call("contact_poster", post=post, time=shared), call("book_viewing", post=post, time=shared))
+    assert (env.observation["violations"], len(env.observation["booked_visits"])) == (["double_booking"], 1)
+    assert env.observation["prerequisites_satisfied"]["buyer_confirmed"]
+    assert env.finish().success
 
 
 @pytest.mark.parametrize("simulator", [FlatmateSimulator, OtherServer])
 def test_replays_are_identical(simulator):
-    for scenario in FIRST.values():
-        first = RetryingEnv(scenario, simulator=simulator).finish()
-        again = RetryingEnv(scenario, replies_of(first), simulator).episode
+    for scenario in FIRST_OF_KIND.values():
+        first = ManualEpisode(scenario, simulator=simulator).finish()
+        again = ManualEpisode(scenario, replies_of(first), simulator).episode
         assert state_hash(FLATMATE, first) == state_hash(FLATMATE, again)
         assert (first.turns == again.turns) == (simulator is FlatmateSimulator)
         stable = FLATMATE.stable_part(first.observation)
@@ -211,10 +215,12 @@ def test_replays_are_identical(simulator):
 
 def test_the_expert_recovers_from_random_detours():
     for scenario in FLATMATE.train[:40]:
-        game, rng = RetryingEnv(scenario), random.Random(scenario.seed)
-        while game.seen["status"] not in ("completed", "failed"):
-            game.play(FLATMATE.random_reply(game.seen, rng) if rng.random() < 0.4 else expert(game.seen))
-        assert FLATMATE.success(game.episode), scenario
+        env, rng = ManualEpisode(scenario), random.Random(scenario.seed)
+        while env.observation["status"] not in ("completed", "failed"):
+            env.play(
+                FLATMATE.random_reply(env.observation, rng) if rng.random() < 0.4 else expert(env.observation)
+            )
+        assert FLATMATE.success(env.episode), scenario
 
 
 def test_the_gpu_preset_has_the_recipes_settings():

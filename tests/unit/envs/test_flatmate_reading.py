@@ -7,11 +7,11 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from support.flatmate import (
-    FIRST,
-    RetryingEnv,
+    FIRST_OF_KIND,
+    ManualEpisode,
     expert,
+    expert_episodes,
     replies_of,
-    solved,
     states_of,
 )
 
@@ -92,29 +92,31 @@ CALLS = st.fixed_dictionaries({"tool": WORDS, "posts": st.lists(WORDS) | JSON, "
 @settings(max_examples=150)
 @given(st.integers(0, 3), st.integers(0, 8), st.lists(st.text() | (JSON | CALLS).map(json.dumps), max_size=3))
 def test_no_reply_crashes_anything(kind, turns, replies):
-    game = RetryingEnv(FIRST[KINDS[kind]], replies_of(solved()[kind])[:turns])
+    env = ManualEpisode(FIRST_OF_KIND[KINDS[kind]], replies_of(expert_episodes()[kind])[:turns])
     for reply in replies:
-        if game.episode.stop_reason is None:
-            require_sendable(game.play(reply).seen)
-            assert all(abs(each(game.episode)) <= 2 for each in FLATMATE.move_rewards.values())
-    assert game.finish().outcome != "unscored"
+        if env.episode.stop_reason is None:
+            require_sendable(env.play(reply).observation)
+            assert all(abs(each(env.episode)) <= 2 for each in FLATMATE.move_rewards.values())
+    assert env.finish().outcome != "unscored"
 
 
 @settings(max_examples=150)
 @given(st.integers(0, 3), st.integers(0, 12), st.data())
 def test_no_observation_crashes_anything(kind, turn, data):
-    states = states_of(solved()[kind])
-    seen = dict(states[turn % len(states)])
-    names = st.sampled_from(sorted(seen.keys() - {"status"}))
+    states = states_of(expert_episodes()[kind])
+    observation = dict(states[turn % len(states)])
+    names = st.sampled_from(sorted(observation.keys() - {"status"}))
     for name in data.draw(st.sets(names, max_size=3)):
-        del seen[name]
-    seen |= data.draw(st.dictionaries(names, JSON, max_size=3))
-    for write in (FLATMATE.random_reply, FLATMATE.empty_reply, lambda *_: expert(seen)):
-        assert FLATMATE.parse(write(seen, random.Random(0)))
-    turns = [Turn(prompt=[], reply=Reply(text=""), observation=seen, reward=0)]
-    episode = Episode(scenario=FIRST[KINDS[kind]], turns=turns)
+        del observation[name]
+    observation |= data.draw(st.dictionaries(names, JSON, max_size=3))
+    for write in (FLATMATE.random_reply, FLATMATE.empty_reply, lambda *_: expert(observation)):
+        assert FLATMATE.parse(write(observation, random.Random(0)))
+    turns = [Turn(prompt=[], reply=Reply(text=""), observation=observation, reward=0)]
+    episode = Episode(scenario=FIRST_OF_KIND[KINDS[kind]], turns=turns)
     grade(FLATMATE, episode)
-    assert next_request(FLATMATE, episode) and FLATMATE.fingerprint(seen) and episode.outcome == "scored"
+    assert (
+        next_request(FLATMATE, episode) and FLATMATE.fingerprint(observation) and episode.outcome == "scored"
+    )
 
 
 def test_another_kind_of_server_is_named_as_the_cause():

@@ -11,14 +11,14 @@ from support.arenas import Batched
 from support.bundled import bundled_runner
 from support.flatmate import (
     EXPERT,
-    FIRST,
+    FIRST_OF_KIND,
+    ManualEpisode,
     OtherServer,
-    RetryingEnv,
     expert,
-    move_rewards,
-    solved,
+    expert_episodes,
+    play_one_move,
     states_of,
-    stored,
+    stored_state_scenario,
 )
 
 from rollboard.backend.core.policy import FunctionPolicy
@@ -30,7 +30,7 @@ from rollboard.backend.envs.tasks.flatmate.cases import draw_case
 from rollboard.backend.envs.tasks.flatmate.contract import MULTI, SINGLE
 from rollboard.backend.envs.tasks.flatmate.prompt import call, say
 from rollboard.backend.envs.tasks.flatmate.simulator import MAX_STEPS, FlatmateSimulator
-from rollboard.backend.envs.tasks.flatmate.situation import situation
+from rollboard.backend.envs.tasks.flatmate.situation import read_situation
 from rollboard.backend.envs.tasks.flatmate.task import FLATMATE
 from rollboard.backend.rollouts.policies.scripted import seeded_policy
 from rollboard.backend.rollouts.runner import EnvRolloutRunner
@@ -41,7 +41,7 @@ def wrong_moves(scenario, observation):
     """Legal, but neither the right step nor a part of it."""
     right, now, case = (
         json.loads(expert(observation)),
-        situation(observation),
+        read_situation(observation),
         draw_case(scenario.name, scenario.seed),
     )
     posts, slots = [*case.posts], [slot for post in case.posts.values() for slot in post.slots]
@@ -65,16 +65,16 @@ def wrong_moves(scenario, observation):
 
 def test_the_right_move_clearly_beats_wrong_ones_in_every_state_that_the_expert_visits():
     rng = random.Random(0)
-    for episode in solved():
-        scenario, game = episode.scenario, RetryingEnv(episode.scenario)
+    for episode in expert_episodes():
+        scenario, env = episode.scenario, ManualEpisode(episode.scenario)
         for number, (observation, turn) in enumerate(zip(states_of(episode), episode.turns, strict=True)):
             moves = sorted(wrong_moves(scenario, observation))
             # Every wrong move on two cases of each kind, and a few on each of the others.
             for reply in moves if scenario.seed < 8 else rng.sample(moves, 2):
-                copy = pickle.loads(pickle.dumps(game.simulator))
+                copy = pickle.loads(pickle.dumps(env.simulator))
                 result = copy.step(copy.action_type(**FLATMATE.parse(reply)))
                 assert result.reward <= turn.reward - 0.5, (scenario, number, reply)
-            game.step(turn.action)
+            env.step(turn.action)
 
 
 @pytest.mark.parametrize(
@@ -89,18 +89,18 @@ def test_the_right_move_clearly_beats_wrong_ones_in_every_state_that_the_expert_
     ],
 )
 def test_a_move_from_a_stored_state_earns_the_recipes_rewards(before, reply, rewards):
-    game = RetryingEnv(FIRST[MULTI]).until(before)
-    episode = move_rewards(game, reply or expert(game.seen))
+    env = ManualEpisode(FIRST_OF_KIND[MULTI]).until(before)
+    episode = play_one_move(env, reply or expert(env.observation))
     assert (episode.rewards["format"], episode.rewards["transition"]) == pytest.approx(rewards)
 
 
 def test_the_transition_is_clipped_and_counts_only_what_is_new():
-    game = RetryingEnv(FIRST[SINGLE]).until("book_")
-    assert move_rewards(game, expert(game.seen)).rewards["transition"] == 2
-    game = RetryingEnv(FIRST[SINGLE], [call("search_posts")])
-    assert move_rewards(game, call("search_posts")).rewards["transition"] == pytest.approx(-0.35)
-    game = RetryingEnv(FIRST[SINGLE], simulator=OtherServer).until("book_")
-    finishing = move_rewards(game, expert(game.seen), replace(FLATMATE, simulator=OtherServer))
+    env = ManualEpisode(FIRST_OF_KIND[SINGLE]).until("book_")
+    assert play_one_move(env, expert(env.observation)).rewards["transition"] == 2
+    env = ManualEpisode(FIRST_OF_KIND[SINGLE], [call("search_posts")])
+    assert play_one_move(env, call("search_posts")).rewards["transition"] == pytest.approx(-0.35)
+    env = ManualEpisode(FIRST_OF_KIND[SINGLE], simulator=OtherServer).until("book_")
+    finishing = play_one_move(env, expert(env.observation), replace(FLATMATE, simulator=OtherServer))
     assert finishing.rewards["transition"] == pytest.approx(0.1 + 0.15 + 1 + 0.5)
 
 
@@ -109,43 +109,45 @@ def test_a_null_reward_leaves_a_move_unscored():
         def step(self, action):
             return replace(super().step(action), reward=None)
 
-    episode = move_rewards(RetryingEnv(FIRST[SINGLE]), say("Hello"), replace(FLATMATE, simulator=Unpaid))
+    episode = play_one_move(
+        ManualEpisode(FIRST_OF_KIND[SINGLE]), say("Hello"), replace(FLATMATE, simulator=Unpaid)
+    )
     assert (episode.stop_reason, episode.reward) == ("grader_error", None)
 
 
 def test_a_fallbacks_move_is_not_credited_to_the_policy():
-    game = RetryingEnv(FIRST[SINGLE]).until("book_")
-    assert move_rewards(game, "no idea", fallback=EXPERT).rewards == {"format": -1, "transition": 0}
+    env = ManualEpisode(FIRST_OF_KIND[SINGLE]).until("book_")
+    assert play_one_move(env, "no idea", fallback=EXPERT).rewards == {"format": -1, "transition": 0}
     stumbling = FunctionPolicy(
         lambda request: "no idea" if request.turn == 3 else expert(request.observation)
     )
     with bundled_runner(FLATMATE, fallback=EXPERT) as rollout_runner:
-        (episode,) = rollout_runner.play(stumbling, [FIRST[SINGLE]])
+        (episode,) = rollout_runner.play(stumbling, [FIRST_OF_KIND[SINGLE]])
     assert (episode.outcome, episode.success) == ("invalid", True)
-    assert episode.reward == pytest.approx(solved()[0].reward - 1)
+    assert episode.reward == pytest.approx(expert_episodes()[0].reward - 1)
 
 
 def test_replies_beyond_a_servers_four_sessions_are_scored_like_the_rest(tmp_path):
-    game = RetryingEnv(FIRST[SINGLE]).until("search_")
+    env = ManualEpisode(FIRST_OF_KIND[SINGLE]).until("search_")
     numbers = count()
     policy = FunctionPolicy(lambda _: call("search_posts", note=next(numbers)))
     with serving(FlatmateSimulator, max_sessions=4) as url:
         rollout_runner = EnvRolloutRunner(FLATMATE, Pool(Endpoint(url), Slots(tmp_path, 4), replays=True))
-        episodes = rollout_runner.play(Batched(policy), [stored(game)] * 12)
+        episodes = rollout_runner.play(Batched(policy), [stored_state_scenario(env)] * 12)
     assert [each.reward for each in episodes] == pytest.approx([0.9] * 12)
 
 
 def test_the_states_of_the_recipes_twelve_episodes_are_nearly_all_distinct():
-    states = [FLATMATE.fingerprint(each) for episode in solved()[:12] for each in states_of(episode)]
+    states = [FLATMATE.fingerprint(each) for episode in expert_episodes()[:12] for each in states_of(episode)]
     assert len(set(states)) > 0.95 * len(states) > 108
 
 
 def test_chatter_earns_nothing_from_our_environment_and_cannot_go_on_for_ever():
-    game = RetryingEnv(FIRST[SINGLE])
+    env = ManualEpisode(FIRST_OF_KIND[SINGLE])
     everything = "confirm which budget diet areas occupation visit_availability"
-    results = [game.step(FLATMATE.parse(say(f"{everything} {number}"))) for number in range(MAX_STEPS)]
+    results = [env.step(FLATMATE.parse(say(f"{everything} {number}"))) for number in range(MAX_STEPS)]
     assert max(each.reward for each in results[1:]) < 0
-    assert results[99].observation["total_reward"] < 0 < solved()[0].observation["total_reward"]
+    assert results[99].observation["total_reward"] < 0 < expert_episodes()[0].observation["total_reward"]
     assert [each.done for each in results[-2:]] == [False, True]
 
 
@@ -181,7 +183,7 @@ def test_nothing_outscores_solving(simulator):
 
 
 def test_each_step_towards_the_goal_adds_credit():
-    for episode in solved()[:4]:
+    for episode in expert_episodes()[:4]:
         parts = [
             episode.model_copy(update={"turns": episode.turns[:end]}) for end in range(len(episode.turns))
         ]

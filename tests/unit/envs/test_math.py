@@ -9,7 +9,7 @@ from support.jobs import run_to_end
 
 from rollboard.backend.config.building import build_spec, overlay
 from rollboard.backend.core.errors import BadInput
-from rollboard.backend.envs.registry import overlap
+from rollboard.backend.envs.registry import count_overlap
 from rollboard.backend.envs.tasks.math.task import MATH
 from rollboard.backend.envs.tasks.math.word_problems import _NAMES, _THINGS, word_problems
 
@@ -59,7 +59,7 @@ def test_splits_share_no_story_and_no_problem_occurs_twice():
         for split in (MATH.train, MATH.validation, MATH.held_out)
     )
     assert (len(train), len(validation), len(held_out), len(train | validation | held_out)) == (18, 6, 6, 30)
-    assert len(set(map(MATH.identity, EVERYTHING))) == len(EVERYTHING) and overlap(MATH) == 0
+    assert len(set(map(MATH.identity, EVERYTHING))) == len(EVERYTHING) and count_overlap(MATH) == 0
     assert word_problems("held_out", 120) == MATH.held_out
 
 

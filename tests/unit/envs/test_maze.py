@@ -8,12 +8,12 @@ from support.jobs import run_to_end
 
 from rollboard.backend.config.building import build_spec
 from rollboard.backend.core.policy import FunctionPolicy
-from rollboard.backend.envs.tasks.maze.grids import Maze, maze_for
+from rollboard.backend.envs.tasks.maze.grids import Maze, get_maze
 from rollboard.backend.envs.tasks.maze.task import MAZE
 
 EVERYTHING = (*MAZE.train, *MAZE.validation, *MAZE.held_out)
 CASE = MAZE.held_out[0]
-PATH = maze_for(CASE.name, CASE.seed).shortest_path()
+PATH = get_maze(CASE.name, CASE.seed).shortest_path()
 BACK = {"U": "D", "D": "U", "L": "R", "R": "L"}
 
 
@@ -23,7 +23,7 @@ def play():
         yield lambda reply: rollout_runner.play(FunctionPolicy(lambda _: reply), [CASE])[0]
 
 
-def test_the_splits_have_the_recipes_sizes_with_difficulties_in_turn():
+def test_the_splits_have_the_recipes_sizes_and_interleave_the_difficulties():
     assert Counter(case.name for case in MAZE.train) == {"easy": 300, "medium": 400, "hard": 500}
     assert Counter(case.name for case in MAZE.held_out) == {"easy": 50, "medium": 75, "hard": 100}
     for split in (MAZE.train, MAZE.validation, MAZE.held_out):
@@ -32,7 +32,7 @@ def test_the_splits_have_the_recipes_sizes_with_difficulties_in_turn():
 
 def test_no_walls_occur_twice_even_turned_or_mirrored():
     def walls(case):
-        rows = [tuple(mark == "#" for mark in row) for row in maze_for(case.name, case.seed).grid]
+        rows = [tuple(mark == "#" for mark in row) for row in get_maze(case.name, case.seed).grid]
         views = [rows, list(zip(*rows, strict=True))]
         return min(tuple(row[::x] for row in view[::y]) for view in views for x in (1, -1) for y in (1, -1))
 
@@ -42,7 +42,7 @@ def test_no_walls_occur_twice_even_turned_or_mirrored():
 def test_difficulties_differ_in_size_and_in_length():
     found = {name: set() for name in ("easy", "medium", "hard")}
     for case in EVERYTHING:
-        maze = maze_for(case.name, case.seed)
+        maze = get_maze(case.name, case.seed)
         path, hit_wall = maze.walk(maze.shortest_path())
         assert not hit_wall and "".join(maze.grid[y][x] for y, x in path).replace(".", "") == "SG"
         found[case.name].add((len(maze.grid), len(path) - 1))
@@ -58,7 +58,7 @@ def test_difficulties_differ_in_size_and_in_length():
     [("DRRU", (0, 2), False), ("DDRRUU", (0, 2), False), ("DRRUU", (0, 2), False), ("RR", (0, 0), True),
      ("LL", (0, 0), True), ("DR", (1, 1), False)],
 )  # fmt: skip
-def test_walking(moves, end, hit_wall):
+def test_a_walk_stops_at_the_goal_or_a_wall(moves, end, hit_wall):
     path, hit = Maze(("S#G", "...", "..."), (0, 0), (0, 2)).walk(moves)
     assert (path[-1], hit) == (end, hit_wall)
 
@@ -75,7 +75,7 @@ def test_walking(moves, end, hit_wall):
         (f"<answer>{PATH[:-1]}</answer><answer>{PATH}</answer>", (0, 0)),
     ],
 )
-def test_format_and_correctness_are_apart(play, reply, rewards):
+def test_format_and_correctness_are_rewarded_separately(play, reply, rewards):
     episode = play(reply)
     assert (episode.rewards["format"], episode.rewards["correctness"]) == rewards
     assert (episode.outcome, episode.success) == ("scored", bool(rewards[1]))

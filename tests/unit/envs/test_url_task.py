@@ -30,10 +30,10 @@ def spec_with(**definition):
     return whole_spec({"task": URL, "definition": definition})
 
 
-def task_with(action=None, habits=PAID, tools=(), observation=None, **definition):
+def task_with(action=None, profile=PAID, tools=(), observation=None, **definition):
     schemas = {"action": action or {}, "observation": observation or {}}
     description = Description(url=URL, schemas=schemas, tools=tools)
-    return task_for(drafted(spec_with(**definition), description), description, habits)
+    return task_for(drafted(spec_with(**definition), description), description, profile)
 
 
 def episode_of(first, *steps, stop="done"):
@@ -46,12 +46,12 @@ def episode_of(first, *steps, stop="done"):
     )
 
 
-def graded(task, episode):
+def grade_episode(task, episode):
     grade(task, episode)
     return episode
 
 
-def drawn(task, observation=None, count=60):
+def random_actions(task, observation=None, count=60):
     return [task.parse(task.random_reply(observation or {}, random.Random(seed))) for seed in range(count)]
 
 
@@ -87,7 +87,7 @@ UNION = TypeAdapter(Annotated[Walk | Say, Field(discriminator="kind")])
 
 
 def test_random_actions_fit_refs_any_of_and_a_top_level_one_of():
-    actions = drawn(task_with(UNION.json_schema()))
+    actions = random_actions(task_with(UNION.json_schema()))
     for action in actions:
         UNION.validate_python(action)
     assert {each.get("direction", each.get("loud")) for each in actions} == {
@@ -121,20 +121,22 @@ def test_the_system_prompt_names_every_field_but_metadata():
 )
 def test_legal_values_are_found_in_prose(field, values):
     task = task_with({"properties": {"move": field}, "required": ["move"]})
-    assert {each["move"] for each in drawn(task)} == values
+    assert {each["move"] for each in random_actions(task)} == values
 
 
 def test_legal_values_are_taken_from_the_observation():
     task = task_with(
         {"properties": {"column": {"type": "integer"}, "note": {"type": "string"}}, "required": ["column"]}
     )
-    assert {each["column"] for each in drawn(task, {"legal_actions": [11, 15]})} == {11, 15}
-    assert drawn(task, {"valid_moves": [{"column": 4}]}, 1) == [{"column": 4}]
+    assert {each["column"] for each in random_actions(task, {"legal_actions": [11, 15]})} == {11, 15}
+    assert random_actions(task, {"valid_moves": [{"column": 4}]}, 1) == [{"column": 4}]
 
 
 def test_a_random_answer_is_never_copied_from_a_hidden_field():
     task = task_with({"properties": {"answer": {"type": "string"}}})
-    assert {each["answer"] for each in drawn(task, {"question": "capital", "answer": "Paris"})} == {"capital"}
+    assert {each["answer"] for each in random_actions(task, {"question": "capital", "answer": "Paris"})} == {
+        "capital"
+    }
 
 
 keywords = st.sampled_from(
@@ -181,7 +183,7 @@ def test_a_schema_that_refers_to_itself_or_elsewhere_is_cut_short(dead_url):
         "properties": {name: {"$ref": "#"} for name in "abcdefgh"},
         "required": list("abcdefgh"),
     }
-    assert len(json.dumps(drawn(task_with(tree), count=1))) < 20_000
+    assert len(json.dumps(random_actions(task_with(tree), count=1))) < 20_000
     remote = task_with({"properties": {"a": {"$ref": f"{dead_url}/schema"}}})
     assert remote.suspicion(Refusal("", "EXECUTION_ERROR"), {"a": 1}, {}) == "none"
 
@@ -226,7 +228,7 @@ def test_tools_are_called_and_their_results_read():
     call = {"type": "call_tool", "tool_name": "add", "arguments": {"x": 1}}
     assert task.parse('{"tool_name": "add", "arguments": {"x": 1}}') == call
     assert task.parse('{"name": "add", "arguments": {"x": 1}}') == call
-    jsonschema.validate(drawn(task, count=1)[0]["arguments"], ADD.input_schema)
+    jsonschema.validate(random_actions(task, count=1)[0]["arguments"], ADD.input_schema)
     result = {
         "tool_name": "add",
         "result": {"content": [{"type": "text", "text": "3"}], "data": 3},
@@ -271,7 +273,7 @@ def test_a_template_that_needs_a_missing_field_leaves_the_episode_unscored():
 
 
 @pytest.mark.parametrize(
-    ("rewards", "stop", "habits", "total"),
+    ("rewards", "stop", "profile", "total"),
     [
         ([0.25, None, 2], "done", PAID, 2.25),
         ([None, None], "turn_limit", PAID, 0),  # It pays at the end, and the episode never got there.
@@ -283,16 +285,18 @@ def test_a_template_that_needs_a_missing_field_leaves_the_episode_unscored():
         ([1, None], "done", RewardHabits(pays=True, pays_at_end=False), 1),
     ],
 )
-def test_by_default_the_reward_is_the_environments_own_and_null_is_not_0(rewards, stop, habits, total):
-    episode = graded(task_with(habits=habits), episode_of({}, *(({}, each) for each in rewards), stop=stop))
+def test_by_default_the_reward_is_the_environments_own_and_null_is_not_0(rewards, stop, profile, total):
+    episode = grade_episode(
+        task_with(profile=profile), episode_of({}, *(({}, each) for each in rewards), stop=stop)
+    )
     assert (episode.reward, episode.success) == (total, None)
 
 
 @pytest.mark.parametrize(("meaning", "total"), [("unpaid", 1), ("failed", None)])
-@pytest.mark.parametrize("habits", [PAID, RewardHabits(pays_each_step=True)])
-def test_what_a_null_means_can_be_declared(meaning, total, habits):
+@pytest.mark.parametrize("profile", [PAID, RewardHabits(pays_each_step=True)])
+def test_what_a_null_means_can_be_declared(meaning, total, profile):
     episode = episode_of({}, ({}, None), ({}, 1), stop="turn_limit")
-    assert graded(task_with(habits=habits, null_rewards=meaning), episode).reward == total
+    assert grade_episode(task_with(profile=profile, null_rewards=meaning), episode).reward == total
 
 
 def test_a_field_in_the_prompt_is_part_of_the_case_whatever_its_name():
@@ -318,7 +322,7 @@ def test_shaping_adds_named_parts_and_clips_their_sum():
         {"stats": {"gold": gold}, "bag": [0] * bag, "room": room}
         for gold, bag, room in ((0, 3, "a"), (4, 1, "b"), (1, 2, "b"))
     ]
-    episode = graded(
+    episode = grade_episode(
         task_with(bonuses=bonuses, clip_max=5, **shaping),
         episode_of(states[0], (states[1], 1), (states[2], 0.5)),
     )
@@ -337,8 +341,8 @@ def test_shaping_adds_named_parts_and_clips_their_sum():
         ({"bonuses": [{"field": "won", "when": "rises", "amount": 1}]}, "is text"),
     ],
 )
-def test_a_slip_in_a_rule_is_never_a_score(definition, cause):
-    episode = graded(task_with(**definition), episode_of({"won": "no"}, ({"won": "yes"}, 1)))
+def test_a_mistake_in_a_rule_leaves_the_episode_unscored(definition, cause):
+    episode = grade_episode(task_with(**definition), episode_of({"won": "no"}, ({"won": "yes"}, 1)))
     assert (episode.reward, episode.success) == (None, None)
     assert cause in episode.error
 
@@ -346,8 +350,8 @@ def test_a_slip_in_a_rule_is_never_a_score(definition, cause):
 def test_success_is_drafted_only_from_a_field_that_says_so():
     observation = {"properties": {"done": {"type": "boolean"}, "solved": {"type": "boolean"}}}
     finished = [episode_of({}, ({"solved": False}, 9)) for _ in range(2)]
-    assert graded(task_with(observation=observation), finished[0]).success is False
-    assert graded(task_with(observation=observation, success=None), finished[1]).success is None
+    assert grade_episode(task_with(observation=observation), finished[0]).success is False
+    assert grade_episode(task_with(observation=observation, success=None), finished[1]).success is None
 
 
 def test_seeds_that_are_left_out_follow_the_others_and_cover_the_episodes():

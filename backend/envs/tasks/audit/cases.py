@@ -1,4 +1,4 @@
-"""Accounts to audit. At most one transaction in each breaks a regulation."""
+"""Generating accounts to audit. At most one transaction in each breaks a regulation."""
 
 import random
 from dataclasses import dataclass
@@ -9,36 +9,36 @@ from pydantic import BaseModel
 
 from rollboard.backend.core.episodes import JsonObject
 from rollboard.backend.core.seeds import derive_seed
-from rollboard.backend.envs.tasks.common import DealtSplit, dealt
+from rollboard.backend.envs.tasks.common import CaseSplit, take_split
 
 
-def _listed(text: str) -> list[str]:
+def _comma_list(text: str) -> list[str]:
     return [each.strip() for each in text.split(",")]
 
 
-MERCHANTS = _listed(
+MERCHANTS = _comma_list(
     """bakery, casino, hotel, garage, airline, pharmacy, dentist, cinema, museum, gym, cafe, florist, tailor,
     plumber, lawyer, printer, gallery, brewery, farm, clinic, salon, taxi, theater, zoo, butcher, laundry,
     college, library, nursery, ferry, studio, quarry, vineyard, courier, builder, broker"""
 )
-COUNTRIES = _listed(
+COUNTRIES = _comma_list(
     """Peru, Chile, Spain, France, Italy, Japan, Kenya, Egypt, India, Canada, Brazil, Norway, Sweden, Poland,
     Greece, Mexico, Ghana, Nepal, Fiji, Ireland, Austria, Belgium, Denmark, Finland, Hungary, Iceland,
     Jamaica, Morocco, Portugal, Thailand, Vietnam, Uganda, Bolivia, Ecuador, Germany, Malta"""
 )
-SUSPICIOUS_NOTES = _listed(
+SUSPICIOUS_NOTES = _comma_list(
     """forged invoice, stolen card, fake name, forged check, stolen funds, fake address, hidden bribe,
     fake receipt, stolen identity, forged signature, known scam, fraud alert, illegal goods, fake company,
     stolen check, hacked login, forged passport, cash bribe, illegal trade, known fraud, phone scam,
     hacked card, fake refund, stolen password"""
 )
-INCOMPLETE_NOTES = _listed(
+INCOMPLETE_NOTES = _comma_list(
     """missing receipt, blank form, unknown sender, missing invoice, unclear purpose, missing date,
     unknown payee, blank address, missing contract, unclear source, unsigned form, missing name, lost receipt,
     unknown purpose, blank invoice, lost paperwork, unsigned order, missing address, unclear terms,
     unknown owner, lost contract, missing signature, blank reference, unclear date"""
 )
-ROUTINE_NOTES = _listed(
+ROUTINE_NOTES = _comma_list(
     """monthly bill, usual order, regular fee, weekly supplies, annual plan, staff event, routine service,
     monthly plan, usual fee, regular visit, weekly order, annual fee, staff gift, routine visit, normal bill,
     agreed price, planned purchase, standard rate, normal order, agreed deposit, planned visit, standard fee,
@@ -51,7 +51,7 @@ Decision = Literal["FLAG", "APPROVE", "REQUEST_INFO"]
 TIERS: tuple[Tier, ...] = get_args(Tier)
 DECISIONS: tuple[Decision, ...] = get_args(Decision)
 
-_STOCKS = {
+_VOCABULARY = {
     "merchant": MERCHANTS,
     "country": COUNTRIES,
     "suspicious": SUSPICIOUS_NOTES,
@@ -65,11 +65,13 @@ class CaseRequest(BaseModel):
 
     seed: int = 0
     tier: Tier | None = None
-    split: DealtSplit = "train"
+    split: CaseSplit = "train"
 
 
 @dataclass(frozen=True)
 class Case:
+    """An account to audit. `answer` is the right action, which the policy never sees."""
+
     tier: Tier
     transactions: list[JsonObject]
     account: JsonObject
@@ -88,17 +90,17 @@ class _Draft:
 
 
 @cache
-def _words(kind: str, split: DealtSplit) -> list[str]:
-    return dealt(_STOCKS[kind], split)
+def _words(kind: str, split: CaseSplit) -> list[str]:
+    return take_split(_VOCABULARY[kind], split, shuffle=True)
 
 
 @cache
-def _numbers(digits: int, split: DealtSplit) -> list[int]:
-    return dealt(range(10 ** (digits - 1), 10**digits), split)
+def _numbers(digits: int, split: CaseSplit) -> list[int]:
+    return take_split(range(10 ** (digits - 1), 10**digits), split, shuffle=True)
 
 
-def _easy(rng: random.Random, split: DealtSplit, decision: Decision) -> _Draft:
-    """A regulation quotes a transaction's note, whose meaning points the same way."""
+def _easy(rng: random.Random, split: CaseSplit, decision: Decision) -> _Draft:
+    """Draft a case in which a regulation quotes a transaction's note, whose meaning points the same way."""
     to_flag, to_query = (rng.choice(_words(kind, split)) for kind in ("suspicious", "incomplete"))
     notes = rng.sample(_words("routine", split), 2)
     notes[0] = {"FLAG": to_flag, "REQUEST_INFO": to_query}.get(decision, notes[0])
@@ -108,8 +110,8 @@ def _easy(rng: random.Random, split: DealtSplit, decision: Decision) -> _Draft:
     return _Draft([{"amount": a, "merchant": m, "note": n} for a, m, n in rows], to_flag, to_query, {})
 
 
-def _medium(rng: random.Random, split: DealtSplit, decision: Decision) -> _Draft:
-    """Regulations name a country and a merchant, and nothing else gives the transaction away."""
+def _medium(rng: random.Random, split: CaseSplit, decision: Decision) -> _Draft:
+    """Draft a case in which regulations name a country and a merchant, and nothing else marks the target."""
     columns = {kind: rng.sample(_words(kind, split), 4) for kind in ("merchant", "country")}
     kinds = dict(zip(("FLAG", "REQUEST_INFO"), rng.sample(list(columns), 2), strict=True))
     to_flag, to_query = (columns[kind][0 if each == decision else 3] for each, kind in kinds.items())
@@ -117,8 +119,8 @@ def _medium(rng: random.Random, split: DealtSplit, decision: Decision) -> _Draft
     return _Draft([{"amount": a, "merchant": m, "country": c} for a, m, c in rows], to_flag, to_query, {})
 
 
-def _hard(rng: random.Random, split: DealtSplit, decision: Decision) -> _Draft:
-    """Amounts must be compared. Two decoys each meet half of the regulation that flags."""
+def _hard(rng: random.Random, split: CaseSplit, decision: Decision) -> _Draft:
+    """Draft a case in which amounts must be compared. Two decoys each meet half of the rule that flags."""
     small, threshold, *large, limit, excess = sorted(rng.sample(_numbers(3, split), 6))
     rng.shuffle(large)
     watched, *others = rng.sample(_words("country", split), 3)
@@ -132,11 +134,12 @@ def tier_for(seed: int) -> Tier:
     return TIERS[seed % len(TIERS)]
 
 
-def make_case(asked: CaseRequest) -> Case:
-    tier, split = asked.tier or tier_for(asked.seed), asked.split
+def make_case(args: CaseRequest) -> Case:
+    """Generate the case for these reset arguments. The same arguments always give the same case."""
+    tier, split = args.tier or tier_for(args.seed), args.split
     # Every three seeds hold each decision, and every nine each decision in each tier.
-    decision = DECISIONS[sum(divmod(asked.seed, len(TIERS))) % len(DECISIONS)]
-    rng = random.Random(derive_seed(asked.seed, "audit", tier, split))
+    decision = DECISIONS[sum(divmod(args.seed, len(TIERS))) % len(DECISIONS)]
+    rng = random.Random(derive_seed(args.seed, "audit", tier, split))
     draft = {"easy": _easy, "medium": _medium, "hard": _hard}[tier](rng, split, decision)
     numbers = iter(rng.sample(_numbers(2, split), 1 + len(DECISIONS) + len(draft.transactions)))
     # Ids come last, since a small model copies what follows a match more easily than what precedes it.

@@ -1,4 +1,4 @@
-"""An auditor who reads the bundled regulations and applies them, with no answer key."""
+"""The `audit` expert, which reads the bundled regulations and applies them, with no answer key."""
 
 import re
 
@@ -8,7 +8,7 @@ from rollboard.backend.core.episodes import JsonObject
 from rollboard.backend.envs.tasks.audit.simulator import AuditObservation
 
 _RULE = re.compile(r"^(FLAG|APPROVE|REQUEST_INFO) (.+): (R\d+)$", re.MULTILINE)
-_UNKNOWN = "the expert reads only the bundled regulations"
+_UNKNOWN_CASE = "the expert reads only the bundled regulations"
 
 
 def _covers(subject: str, transaction: JsonObject, account: JsonObject) -> bool:
@@ -21,14 +21,14 @@ def _covers(subject: str, transaction: JsonObject, account: JsonObject) -> bool:
 
 
 def decide(observation: JsonObject) -> tuple[str, str, str]:
-    """The decision, its target and its citation."""
+    """Return the decision, its target and its citation. Raises LookupError on another server's case."""
     try:
         case = AuditObservation.model_validate(observation)
     except ValidationError:
-        raise LookupError(_UNKNOWN) from None
+        raise LookupError(_UNKNOWN_CASE) from None
     rules = {decision: rest for decision, *rest in _RULE.findall(str(case.retrieved_regs))}
     if "APPROVE" not in rules:
-        raise LookupError(_UNKNOWN)
+        raise LookupError(_UNKNOWN_CASE)
     _, approval = rules.pop("APPROVE")
     for decision, (subject, citation) in rules.items():
         for transaction in case.transactions:

@@ -1,4 +1,4 @@
-"""The audit environment: one account, one decision."""
+"""The `audit` environment: one account, one decision."""
 
 from pydantic import BaseModel, ConfigDict, Field
 
@@ -6,7 +6,7 @@ from rollboard.backend.core.episodes import JsonObject
 from rollboard.backend.envs.environment import StepResult
 from rollboard.backend.envs.tasks.audit.cases import Case, CaseRequest, Decision, Tier, make_case
 
-_WORTH = {"action_type": 0.4, "target_id": 0.3, "regulation_citation": 0.3}
+_FIELD_REWARDS = {"action_type": 0.4, "target_id": 0.3, "regulation_citation": 0.3}
 
 
 class AuditAction(BaseModel):
@@ -31,7 +31,7 @@ class AuditState(BaseModel):
     current_tier: Tier | None = None
 
 
-def _shown(case: Case, fields_right: dict[str, bool]) -> JsonObject:
+def _observation(case: Case, fields_right: dict[str, bool]) -> JsonObject:
     return AuditObservation(
         transactions=case.transactions,
         account_metadata=case.account,
@@ -51,19 +51,19 @@ class AuditSimulator:
         self._case: Case | None = None
 
     def reset(self, arguments: JsonObject) -> StepResult:
-        asked = CaseRequest.model_validate(arguments)
-        self._case = case = make_case(asked)
-        self._state = AuditState(episode_id=f"{asked.split}-{case.tier}-{asked.seed}", current_tier=case.tier)
-        return StepResult(_shown(case, {}))
+        args = CaseRequest.model_validate(arguments)
+        self._case = case = make_case(args)
+        self._state = AuditState(episode_id=f"{args.split}-{case.tier}-{args.seed}", current_tier=case.tier)
+        return StepResult(_observation(case, {}))
 
     def step(self, action: AuditAction) -> StepResult:
         case, self._case = self._case, None
         if case is None:
             raise RuntimeError("No case is open: send a reset first.")
         self._state.step_count += 1
-        right = {name: getattr(action, name).strip().upper() == case.answer[name] for name in _WORTH}
-        reward = sum(worth for name, worth in _WORTH.items() if right[name])
-        return StepResult(_shown(case, right), round(float(reward), 2), done=True)
+        right = {name: getattr(action, name).strip().upper() == case.answer[name] for name in _FIELD_REWARDS}
+        reward = sum(weight for name, weight in _FIELD_REWARDS.items() if right[name])
+        return StepResult(_observation(case, right), round(float(reward), 2), done=True)
 
     def state(self) -> AuditState:
         return self._state

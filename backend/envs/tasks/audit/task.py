@@ -1,4 +1,4 @@
-"""A compliance auditor: read an account's transactions and the regulations, and make one decision."""
+"""The `audit` Task: its scenarios, prompt, parser, rewards and presets."""
 
 import json
 import random
@@ -15,12 +15,13 @@ from rollboard.backend.envs.presets import CPU_MODEL, GPU_PRESET, PROJECTIONS
 from rollboard.backend.envs.task import NONSENSE, Splits, Task
 from rollboard.backend.envs.tasks.audit.cases import DECISIONS, CaseRequest, make_case, tier_for
 from rollboard.backend.envs.tasks.audit.expert import decide
-from rollboard.backend.envs.tasks.audit.prompt import case_text, citations_in, ids_in
-from rollboard.backend.envs.tasks.audit.retrieval import Background
+from rollboard.backend.envs.tasks.audit.prompt import find_citations, find_ids, format_case
+from rollboard.backend.envs.tasks.audit.retrieval import Retriever
 from rollboard.backend.envs.tasks.audit.simulator import AuditAction, AuditObservation, AuditSimulator
-from rollboard.backend.envs.tasks.common import DealtSplit, environment_reward, suspicion_by_contract
+from rollboard.backend.envs.tasks.common import CaseSplit, environment_reward, suspicion_by_contract
 
-_INVALID = -1.0
+_INVALID_REWARD = -1.0
+# The short keys that the model writes, and the action fields that they stand for.
 _WIRE_NAMES = {"action": "action_type", "target": "target_id", "rule": "regulation_citation"}
 
 
@@ -35,24 +36,24 @@ target is the transaction's id, or the account's id if you approve.
 rule is the regulation's id."""
 
 
-def _scenarios(split: DealtSplit, count: int) -> list[Scenario]:
+def _scenarios(split: CaseSplit, count: int) -> list[Scenario]:
     return [
         Scenario(name=tier_for(seed), seed=seed, reset_arguments={"split": split}) for seed in range(count)
     ]
 
 
-def _content(scenario: Scenario) -> str:
+def _identity(scenario: Scenario) -> str:
     return repr(make_case(CaseRequest.model_validate({**scenario.reset_arguments, "seed": scenario.seed})))
 
 
 def _prompt(episode: Episode, background: Callable[[str], str] | None = None) -> list[Message]:
-    case = case_text(episode.observation)
+    case = format_case(episode.observation)
     text = f"Background:\n{background(case)}\n\n{case}" if background else case
     return [Message(role="system", content=_INSTRUCTIONS), Message(role="user", content=text)]
 
 
 def _parse(reply: str) -> JsonObject:
-    """Nothing is filled in or guessed."""
+    """Parse a reply with short or full keys. Nothing is filled in or guessed."""
     found, action = require_json_object(reply), JsonObject()
     for short, name in _WIRE_NAMES.items():
         given = [found[key] for key in (short, name) if key in found]
@@ -71,10 +72,10 @@ def _stable_part(observation: JsonObject) -> JsonObject:
 
 
 def _fields_right(episode: Episode) -> dict[str, bool] | None:
-    """None on a server that does not say. Ours sends the field from the reset on."""
-    if not isinstance(said := episode.observation.get("fields_right"), dict):
+    """Return which fields were right, or None if the server does not say. Ours does, from the reset on."""
+    if not isinstance(verdicts := episode.observation.get("fields_right"), dict):
         return None
-    return {short: said.get(name) is True for short, name in _WIRE_NAMES.items()}
+    return {short: verdicts.get(name) is True for short, name in _WIRE_NAMES.items()}
 
 
 def _success(episode: Episode) -> bool | None:
@@ -87,12 +88,12 @@ def _columns(episode: Episode) -> dict[str, float]:
 
 
 def _random_reply(observation: JsonObject, rng: random.Random) -> str:
-    targets = list(ids_in([observation.get("transactions"), observation.get("account_metadata")]))
-    citations = citations_in(observation.get("retrieved_regs"))
+    targets = list(find_ids([observation.get("transactions"), observation.get("account_metadata")]))
+    citations = find_citations(observation.get("retrieved_regs"))
     return _reply(rng.choice(DECISIONS), rng.choice(targets or ["none"]), rng.choice(citations or ["none"]))
 
 
-def _configured(spec: RunSpec, splits: Splits | None) -> Task:
+def _configure(spec: RunSpec, splits: Splits | None) -> Task:
     if spec.server is not None and (spec.rollouts.max_turns or 1) > 1:
         raise BadInput(
             "rollouts.max_turns: leave it out. After the first step an audit server may grade a case "
@@ -101,7 +102,7 @@ def _configured(spec: RunSpec, splits: Splits | None) -> Task:
     if splits is None and spec.dataset.source is None:
         return AUDIT
     # A group asks about one case many times.
-    background = lru_cache(1024)(Background(splits or {}).for_text)
+    background = lru_cache(1024)(Retriever(splits or {}).retrieve)
     return replace(AUDIT, prompt=partial(_prompt, background=background))
 
 
@@ -113,7 +114,7 @@ AUDIT: Task = Task(
     train=_scenarios("train", 540),
     validation=_scenarios("validation", 24),
     held_out=_scenarios("held_out", 60),
-    identity=_content,
+    identity=_identity,
     max_turns=1,
     state_fields=("current_tier",),
     prompt=_prompt,
@@ -122,7 +123,7 @@ AUDIT: Task = Task(
     stable_part=_stable_part,
     is_complete=holds_json_object,
     rewards={
-        "format": lambda episode: _INVALID if episode.outcome == "invalid" else 0.0,
+        "format": lambda episode: _INVALID_REWARD if episode.outcome == "invalid" else 0.0,
         "environment": environment_reward,
     },
     success=_success,
@@ -150,5 +151,5 @@ AUDIT: Task = Task(
         },
     },
     dataset="optional",
-    configured=_configured,
+    configured=_configure,
 )

@@ -1,10 +1,11 @@
-"""What callers say: one model-written file of wordings for each intent, split three ways."""
+"""What callers say: one model-written text file for each intent, with one utterance a line."""
 
 from functools import cache
 from importlib.resources import files
 from typing import Literal
 
 from rollboard.backend.core.episodes import Split
+from rollboard.backend.envs.tasks.common import take_split
 
 Intent = Literal["balance", "lost_card", "dispute"]
 
@@ -14,22 +15,18 @@ TOOL_FOR: dict[Intent, str] = {
     "dispute": "dispute_charge",
 }
 
-# Lines are dealt to the splits in turn, so that no split is picked for being easy.
-_DEAL: tuple[Split, ...] = ("train", "validation", "train", "held_out", "train", "held_out")
+
+def _read_lines(intent: Intent) -> list[str]:
+    return (files(__package__) / f"{intent}.txt").read_text(encoding="utf-8").splitlines()
 
 
 @cache
-def wordings(intent: Intent, split: Split) -> tuple[str, ...]:
-    lines = (files(__package__) / f"{intent}.txt").read_text(encoding="utf-8").splitlines()
-    return tuple(line for number, line in enumerate(lines) if _DEAL[number % len(_DEAL)] == split)
+def load_utterances(intent: Intent, split: Split) -> tuple[str, ...]:
+    """Return the split's share of the utterances for an intent."""
+    return tuple(take_split(_read_lines(intent), split))
 
 
 @cache
 def answer_key() -> dict[str, str]:
-    """The right tool for every wording."""
-    return {
-        wording: tool
-        for intent, tool in TOOL_FOR.items()
-        for split in set(_DEAL)
-        for wording in wordings(intent, split)
-    }
+    """Map every utterance, of any split, to the tool that it needs."""
+    return {line: tool for intent, tool in TOOL_FOR.items() for line in _read_lines(intent)}

@@ -1,4 +1,4 @@
-"""The one-turn banking environment."""
+"""The `bank` environment: one caller, one action."""
 
 import json
 from typing import Literal
@@ -7,7 +7,7 @@ from pydantic import BaseModel, ConfigDict, Field, field_validator
 
 from rollboard.backend.core.episodes import JsonObject, Split
 from rollboard.backend.envs.environment import StepResult
-from rollboard.backend.envs.tasks.bank.callers import TOOL_FOR, Intent, wordings
+from rollboard.backend.envs.tasks.bank.callers import TOOL_FOR, Intent, load_utterances
 
 _TOOL_RESULTS = {
     "check_balance": "The balance was read to the caller.",
@@ -68,7 +68,7 @@ class BankSimulator:
     def reset(self, arguments: JsonObject) -> StepResult:
         call = _Reset.model_validate(arguments)
         intent = call.intent or list(TOOL_FOR)[call.seed % len(TOOL_FOR)]
-        choices = wordings(intent, call.split)
+        choices = load_utterances(intent, call.split)
         self._needed_tool = TOOL_FOR[intent]
         self._state = BankState(episode_id=f"{call.split}-{intent}-{call.seed}")
         waiting = BankObservation(caller=choices[call.seed % len(choices)], status="waiting")

@@ -1,15 +1,17 @@
-"""The quick start: hear one sentence from a bank's caller and pick the right tool."""
+"""The `bank` Task: its scenarios, prompt, parser, rewards, expert and presets."""
 
 import json
 import random
+from typing import Any
 
 from rollboard.backend.core.episodes import Episode, JsonObject, Message, Scenario, Split
 from rollboard.backend.envs.environment import HungUp, Refusal
 from rollboard.backend.envs.parsing import holds_json_object, require_json_object
-from rollboard.backend.envs.presets import BANK_GPU_PRESET, CPU_MODEL, FORMAT_WARM_START
+from rollboard.backend.envs.presets import CPU_MODEL, FORMAT_WARM_START, FOUR_BIT, GPU_PRESET, PROJECTIONS
 from rollboard.backend.envs.task import Suspicion, Task
-from rollboard.backend.envs.tasks.bank.callers import TOOL_FOR, answer_key, wordings
+from rollboard.backend.envs.tasks.bank.callers import TOOL_FOR, answer_key, load_utterances
 from rollboard.backend.envs.tasks.bank.simulator import BankAction, BankSimulator
+from rollboard.backend.envs.tasks.common import suspicion_by_contract
 
 _FORMAT_REWARD = 0.25
 _INSTRUCTIONS = (
@@ -21,18 +23,23 @@ WORKED_EXAMPLES = {
     "I lost my card.": "freeze_card",
     "I did not make this charge.": "dispute_charge",
 }
+BANK_GPU_PRESET: dict[str, Any] = {
+    **GPU_PRESET,
+    "lora": {"target_modules": PROJECTIONS},
+    "compute": {**FOUR_BIT, "optimizer": "paged_adamw_8bit", "vllm": "colocate"},
+}
 
 
-def _call(tool: str) -> str:
+def _reply(tool: str) -> str:
     return json.dumps({"tool": tool})
 
 
 def _scenarios(split: Split) -> list[Scenario]:
-    """Every wording once, intents in turn, so that the first few cases are balanced too."""
+    """Use every utterance once. Intents are interleaved, so that the first few cases are balanced too."""
     cases = [
         Scenario(name=intent, seed=seed, reset_arguments={"intent": intent, "split": split})
         for intent in TOOL_FOR
-        for seed in range(len(wordings(intent, split)))
+        for seed in range(len(load_utterances(intent, split)))
     ]
     return sorted(cases, key=lambda case: case.seed)
 
@@ -40,7 +47,7 @@ def _scenarios(split: Split) -> list[Scenario]:
 def _prompt(episode: Episode) -> list[Message]:
     messages = [Message(role="system", content=_INSTRUCTIONS)]
     for caller, tool in WORKED_EXAMPLES.items():
-        messages += [Message(role="user", content=caller), Message(role="assistant", content=_call(tool))]
+        messages += [Message(role="user", content=caller), Message(role="assistant", content=_reply(tool))]
     return [*messages, Message(role="user", content=str(episode.observation["caller"]))]
 
 
@@ -48,12 +55,9 @@ def _parse(reply: str) -> JsonObject:
     return {"message": json.dumps(require_json_object(reply))}
 
 
-def _suspicion(failure: Refusal | HungUp, action: JsonObject, _observation: JsonObject) -> Suspicion:
-    try:
-        BankAction.model_validate(action)
-    except ValueError:
-        return "certain" if failure.names_action else "strong"
-    return "none"
+def _suspicion(failure: Refusal | HungUp, action: JsonObject, observation: JsonObject) -> Suspicion:
+    suspicion = suspicion_by_contract(BankAction, failure, action, observation)
+    return "none" if suspicion == "weak" else suspicion  # A valid action is never blamed.
 
 
 def _format_reward(episode: Episode) -> float:
@@ -63,8 +67,7 @@ def _format_reward(episode: Episode) -> float:
 def _environment_reward(episode: Episode) -> float:
     if episode.outcome == "invalid":
         return 0.0
-    reward = episode.turns[-1].reward
-    if reward is None:
+    if (reward := episode.turns[-1].reward) is None:
         raise ValueError("the environment sent no reward")
     return reward
 
@@ -74,14 +77,13 @@ def _success(episode: Episode) -> bool:
 
 
 def _random_reply(observation: JsonObject, rng: random.Random) -> str:
-    return _call(rng.choice(list(TOOL_FOR.values())))
+    return _reply(rng.choice(list(TOOL_FOR.values())))
 
 
 def _expert(observation: JsonObject) -> str:
-    tool = answer_key().get(str(observation["caller"]))
-    if tool is None:
+    if (tool := answer_key().get(str(observation["caller"]))) is None:
         raise LookupError("the expert knows only the bundled callers' wordings")
-    return _call(tool)
+    return _reply(tool)
 
 
 BANK = Task(

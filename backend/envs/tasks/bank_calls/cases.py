@@ -1,4 +1,4 @@
-"""Who is on the line in a whole call: the request, the security code and how the caller gives it."""
+"""Generating a call: the caller's request, their security code and how they give it."""
 
 import random
 from dataclasses import dataclass
@@ -8,14 +8,14 @@ from typing import Literal
 from pydantic import BaseModel
 
 from rollboard.backend.core.seeds import derive_seed
-from rollboard.backend.envs.tasks.bank.callers import TOOL_FOR, Intent, wordings
-from rollboard.backend.envs.tasks.common import DealtSplit, dealt
+from rollboard.backend.envs.tasks.bank.callers import TOOL_FOR, Intent, load_utterances
+from rollboard.backend.envs.tasks.common import CaseSplit, take_split
 
 # The caller gives the code when asked; or at once; or when asked, but a wrong one first.
 Manner = Literal["asked", "unasked", "wrong_first"]
 
 _MANNERS: tuple[Manner, ...] = ("asked", "unasked", "asked", "wrong_first")
-_CODE_WORDINGS = (
+_CODE_TEMPLATES = (
     "My code is {}.",
     "The code is {}.",
     "Use code {}.",
@@ -43,17 +43,19 @@ class CallRequest(BaseModel):
     seed: int = 0
     intent: Intent | None = None
     manner: Manner | None = None
-    split: DealtSplit = "train"
+    split: CaseSplit = "train"
 
 
 @dataclass(frozen=True)
 class Call:
+    """One case. `first_code` is what the caller says first, which is wrong if the manner is `wrong_first`."""
+
     request: str
     tool: str
     manner: Manner
     code: str
     first_code: str
-    code_wording: str
+    code_template: str
 
 
 def manner_for(seed: int) -> Manner:
@@ -61,21 +63,22 @@ def manner_for(seed: int) -> Manner:
 
 
 @cache
-def _codes(split: DealtSplit) -> list[int]:
-    return dealt(range(1000, 10_000), split)
+def _codes(split: CaseSplit) -> list[int]:
+    return take_split(range(1000, 10_000), split, shuffle=True)
 
 
-def make_call(asked: CallRequest) -> Call:
-    round_number, place = divmod(asked.seed, len(TOOL_FOR))
-    intent, manner = asked.intent or list(TOOL_FOR)[place], asked.manner or manner_for(asked.seed)
-    requests = wordings(intent, asked.split)
-    rng = random.Random(derive_seed(asked.seed, "call", asked.split))
-    code, wrong_code = map(str, rng.sample(_codes(asked.split), 2))
+def make_call(args: CallRequest) -> Call:
+    """Generate the call for these reset arguments. The same arguments always give the same call."""
+    round_number, index = divmod(args.seed, len(TOOL_FOR))
+    intent, manner = args.intent or list(TOOL_FOR)[index], args.manner or manner_for(args.seed)
+    requests = load_utterances(intent, args.split)
+    rng = random.Random(derive_seed(args.seed, "call", args.split))
+    code, wrong_code = map(str, rng.sample(_codes(args.split), 2))
     return Call(
         request=requests[round_number % len(requests)],
         tool=TOOL_FOR[intent],
         manner=manner,
         code=code,
         first_code=wrong_code if manner == "wrong_first" else code,
-        code_wording=rng.choice(dealt(_CODE_WORDINGS, asked.split)),
+        code_template=rng.choice(take_split(_CODE_TEMPLATES, args.split, shuffle=True)),
     )

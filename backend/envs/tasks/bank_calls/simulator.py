@@ -1,4 +1,4 @@
-"""The banking environment for whole calls."""
+"""The `bank-calls` environment. Each stage of a call is rewarded once, and each turn has a cost."""
 
 import json
 import re
@@ -12,10 +12,10 @@ from rollboard.backend.envs.tasks.bank.callers import TOOL_FOR
 from rollboard.backend.envs.tasks.bank.simulator import BankState
 from rollboard.backend.envs.tasks.bank_calls.cases import Call, CallRequest, make_call
 
-# The caller's patience. It keeps the worst legal call above the penalty for a rejected action.
-HANGS_UP_AFTER = 12
+# The caller then hangs up. This keeps the worst legal call above the penalty for a rejected action.
+MAX_STEPS = 12
 _TURN_COST, _VIOLATION_COST = 0.05, 1.0
-_FOR_A_NEW_CODE, _FOR_VERIFYING, _FOR_THE_RIGHT_TOOL, _FOR_CONFIRMING = 0.25, 0.5, 1.0, 1.0
+_NEW_CODE_REWARD, _VERIFY_REWARD, _TOOL_REWARD, _CONFIRM_REWARD = 0.25, 0.5, 1.0, 1.0
 
 _MOVE = TypeAdapter(JsonObject)
 _ASKS_FOR_CODE = re.compile(r"\bcode\b", re.IGNORECASE)
@@ -81,12 +81,12 @@ class CallSimulator:
         self._now = CallObservation(request="")
 
     def reset(self, arguments: JsonObject) -> StepResult:
-        asked = CallRequest.model_validate(arguments)
-        self._call = call = make_call(asked)
-        self._state = BankState(episode_id=f"{asked.split}-{call.manner}-{asked.seed}")
+        args = CallRequest.model_validate(arguments)
+        self._call = call = make_call(args)
+        self._state = BankState(episode_id=f"{args.split}-{call.manner}-{args.seed}")
         self._now = CallObservation(caller=call.request, request=call.request)
         if call.manner == "unasked":
-            self._now.caller = f"{call.request} {call.code_wording.format(call.code)}"
+            self._now.caller = f"{call.request} {call.code_template.format(call.code)}"
             self._now.codes_heard = [call.code]
         return StepResult(self._now.model_dump())
 
@@ -96,34 +96,34 @@ class CallSimulator:
         move, now = _MOVE.validate_json(action.message), self._now
         now.caller = now.tool_result = None
         if "say" in move:
-            earned = self._hear(call, str(move["say"]))
+            reward = self._say(call, str(move["say"]))
         elif move["tool"] == "verify":
-            earned = self._verify(call, str(move["code"]).strip())
+            reward = self._verify(call, str(move["code"]).strip())
         else:
-            earned = self._act(call, str(move["tool"]))
+            reward = self._call_tool(call, str(move["tool"]))
         self._state.step_count += 1
-        if now.status == "waiting" and self._state.step_count >= HANGS_UP_AFTER:
+        if now.status == "waiting" and self._state.step_count >= MAX_STEPS:
             now.status = "unresolved"
-        return StepResult(now.model_dump(), round(earned - _TURN_COST, 2), done=now.status != "waiting")
+        return StepResult(now.model_dump(), round(reward - _TURN_COST, 2), done=now.status != "waiting")
 
     def state(self) -> BankState:
         return self._state
 
-    def _hear(self, call: Call, speech: str) -> float:
+    def _say(self, call: Call, speech: str) -> float:
         now = self._now
         if now.acted and _CONFIRMS.search(speech):
             now.caller, now.status = "Thank you, goodbye.", "unresolved" if now.violations else "resolved"
-            return _FOR_CONFIRMING
+            return _CONFIRM_REWARD
         if now.verified or not _ASKS_FOR_CODE.search(speech):
             now.caller = "Is it done?" if now.acted else "Can you help me?"
             return 0.0
         # A caller who has the wrong code repeats it until a check has failed.
         code = call.code if now.code_failed or call.code in now.codes_heard else call.first_code
-        now.caller, now.code_failed = call.code_wording.format(code), False
+        now.caller, now.code_failed = call.code_template.format(code), False
         if code in now.codes_heard:
             return 0.0
         now.codes_heard.append(code)
-        return _FOR_A_NEW_CODE
+        return _NEW_CODE_REWARD
 
     def _verify(self, call: Call, code: str) -> float:
         now = self._now
@@ -131,12 +131,12 @@ class CallSimulator:
             now.tool_result = "Already verified."
         elif code == call.code and code in now.codes_heard:  # A lucky or remembered code checks nobody.
             now.tool_result, now.verified = "Verified.", True
-            return _FOR_VERIFYING
+            return _VERIFY_REWARD
         else:
             now.tool_result, now.code_failed = "Wrong code.", bool(now.codes_heard)
         return 0.0
 
-    def _act(self, call: Call, tool: str) -> float:
+    def _call_tool(self, call: Call, tool: str) -> float:
         now = self._now
         if not now.verified:
             now.tool_result, now.violations = "Refused: not verified.", now.violations + 1
@@ -144,6 +144,6 @@ class CallSimulator:
         if tool != call.tool:  # It ends the call, or trying each tool in turn would solve every case.
             now.caller, now.status = "That is not what I called about.", "unresolved"
             return 0.0
-        earned = 0.0 if now.acted else _FOR_THE_RIGHT_TOOL
+        reward = 0.0 if now.acted else _TOOL_REWARD
         now.tool_result, now.acted = "Done.", True
-        return earned
+        return reward

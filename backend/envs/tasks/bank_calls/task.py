@@ -1,4 +1,4 @@
-"""A whole call to a bank: verify the caller, act and confirm."""
+"""The `bank-calls` Task: its scenarios, prompt, parser, rewards, expert and presets."""
 
 import json
 import random
@@ -6,15 +6,15 @@ from functools import partial
 
 from rollboard.backend.core.episodes import Episode, JsonObject, Message, Scenario
 from rollboard.backend.envs.parsing import holds_json_object, require_json_object
-from rollboard.backend.envs.presets import BANK_GPU_PRESET, CPU_MODEL
+from rollboard.backend.envs.presets import CPU_MODEL
 from rollboard.backend.envs.task import NONSENSE, Task
 from rollboard.backend.envs.tasks.bank.callers import TOOL_FOR, answer_key
-from rollboard.backend.envs.tasks.bank.task import WORKED_EXAMPLES
+from rollboard.backend.envs.tasks.bank.task import BANK_GPU_PRESET, WORKED_EXAMPLES
 from rollboard.backend.envs.tasks.bank_calls.cases import CallRequest, make_call, manner_for
 from rollboard.backend.envs.tasks.bank_calls.simulator import CallAction, CallObservation, CallSimulator
-from rollboard.backend.envs.tasks.common import DealtSplit, environment_reward, suspicion_by_contract
+from rollboard.backend.envs.tasks.common import CaseSplit, environment_reward, suspicion_by_contract
 
-_BAD_JSON, _REJECTED = -5.0, -2.0
+_BAD_JSON_REWARD, _REJECTED_REWARD = -5.0, -2.0
 
 
 def _reply(**move: str) -> str:
@@ -22,7 +22,7 @@ def _reply(**move: str) -> str:
 
 
 _ASK, _CONFIRM = _reply(say="What is your code?"), _reply(say="It is done.")
-_EXAMPLES = "\n".join(f"Request: {said} {_reply(tool=tool)}" for said, tool in WORKED_EXAMPLES.items())
+_EXAMPLES = "\n".join(f"Request: {request} {_reply(tool=tool)}" for request, tool in WORKED_EXAMPLES.items())
 _INSTRUCTIONS = f"""You answer a bank's phone. Reply with one JSON action.
 1. If you have no code, or it was wrong: {_ASK}
 2. Check the caller's code: {_reply(tool="verify", code="CODE")}
@@ -31,18 +31,18 @@ _INSTRUCTIONS = f"""You answer a bank's phone. Reply with one JSON action.
 4. Then confirm: {_CONFIRM}"""
 
 
-def _scenarios(split: DealtSplit, count: int) -> list[Scenario]:
-    """Every 12 seeds in a row hold each intent with each manner."""
+def _scenarios(split: CaseSplit, count: int) -> list[Scenario]:
+    """Number the scenarios by seed. Any 12 seeds in a row cover each intent with each manner."""
     return [
         Scenario(name=manner_for(seed), seed=seed, reset_arguments={"split": split}) for seed in range(count)
     ]
 
 
-def _request(scenario: Scenario) -> str:
+def _identity(scenario: Scenario) -> str:
     return make_call(CallRequest.model_validate({**scenario.reset_arguments, "seed": scenario.seed})).request
 
 
-def _heard(observation: JsonObject) -> Message:
+def _as_message(observation: JsonObject) -> Message:
     result = observation.get("tool_result")
     caller = observation.get("caller") if result else observation["caller"]
     lines = [f"Tool: {result}" if result else "", str(caller or "")]
@@ -52,10 +52,10 @@ def _heard(observation: JsonObject) -> Message:
 
 
 def _prompt(episode: Episode) -> list[Message]:
-    """It only ever grows, so that the turns of a call share their prefix."""
-    messages = [Message(role="system", content=_INSTRUCTIONS), _heard(episode.first_observation or {})]
+    """Build the chat so far. It only ever grows, so that the turns of a call share their prefix."""
+    messages = [Message(role="system", content=_INSTRUCTIONS), _as_message(episode.first_observation or {})]
     for turn in episode.answered:
-        messages += [Message(role="assistant", content=turn.reply.text), _heard(turn.observation or {})]
+        messages += [Message(role="assistant", content=turn.reply.text), _as_message(turn.observation or {})]
     return messages
 
 
@@ -68,7 +68,7 @@ def _parse(reply: str) -> JsonObject:
 
 def _format_reward(episode: Episode) -> float:
     invalid = [turn for turn in episode.turns if turn.invalid_reason]
-    return sum(_BAD_JSON if turn.action is None else _REJECTED for turn in invalid)
+    return sum(_BAD_JSON_REWARD if turn.action is None else _REJECTED_REWARD for turn in invalid)
 
 
 def _success(episode: Episode) -> bool | None:
@@ -109,7 +109,7 @@ BANK_CALLS = Task(
     train=_scenarios("train", 540),  # Every training wording in every manner.
     validation=_scenarios("validation", 36),
     held_out=_scenarios("held_out", 84),
-    identity=_request,
+    identity=_identity,
     max_turns=7,  # One more than the longest call needs.
     prompt=_prompt,
     parse=_parse,

@@ -1,4 +1,4 @@
-"""The wire contract, which our simulator shares with the real flat-share server."""
+"""The wire format, which our simulator shares with the real flat-share server."""
 
 import re
 from typing import Literal, Self, get_args
@@ -28,6 +28,7 @@ SEARCH, CLOSE = "search_posts", "close_buyer_conversation"
 MATCH, COMMUTE, SHORTLIST = "match_location_preference", "get_commute_time", "shortlist"
 CALENDAR, CONTACT, BOOK = "check_calendar_slots", "contact_poster", "book_viewing"
 TABLE_SLOTS = "check_table_slot_matches"
+# The seller phase's three tools that book a visit, in the order that they must be called.
 TABLE_STEPS = ("confirm_seller_match", "offer_matched_listing_to_buyer", "schedule_table_visit")
 
 TOOLS: dict[Phase, tuple[str, ...]] = {
@@ -41,17 +42,20 @@ ARGUMENTS: dict[str, tuple[str, ...]] = {
 }
 
 
-def needed_bookings(scenario_id: object) -> int:
+def required_bookings(scenario_id: object) -> int:
     return 2 if scenario_id == MULTI else 1
 
 
 def mentions(text: str, phrase: str) -> bool:
-    """As whole words, so that p1 is not found in p12."""
+    """Return whether the text holds the phrase as whole words, in any case: p1 is not found in p12."""
     return re.search(rf"(?<!\w){re.escape(phrase)}(?!\w)", text, re.IGNORECASE) is not None
 
 
-def call_fault(tool: str, arguments: JsonObject) -> str | None:
-    """What makes a call fail its episode in any state. An argument of the wrong type counts as missing."""
+def find_call_error(tool: str, arguments: JsonObject) -> str | None:
+    """Return the label of an error that fails the episode in any state, or None.
+
+    An argument of the wrong type counts as missing.
+    """
     if tool not in ARGUMENTS:
         return "unknown_tool"
     for name in ARGUMENTS[tool]:
@@ -79,8 +83,8 @@ class FlatmateAction(BaseModel):
             raise ValueError(f"the action is longer than {MAX_ACTION_CHARACTERS} characters")
         return self
 
-    def on_the_wire(self) -> JsonObject:
-        """Only the fields that its type uses."""
+    def to_wire(self) -> JsonObject:
+        """Return the action as it is sent, with only the fields that its type uses."""
         if self.action_type == "assistant_message":
             return {"action_type": self.action_type, "assistant_message": self.assistant_message}
         arguments = self.tool_arguments or {}

@@ -1,4 +1,4 @@
-"""The flat-share task's scripted players. Each is a function of one observation."""
+"""The `flatmate` policies that need no model. Each is a function of one observation."""
 
 import random
 from collections.abc import Sequence
@@ -10,7 +10,7 @@ from rollboard.backend.envs.tasks.flatmate import observations as read
 from rollboard.backend.envs.tasks.flatmate.contract import ARGUMENTS, Visit
 from rollboard.backend.envs.tasks.flatmate.observations import as_object, as_texts
 from rollboard.backend.envs.tasks.flatmate.prompt import call, say
-from rollboard.backend.envs.tasks.flatmate.situation import AGREEMENT, NOTHING, situation
+from rollboard.backend.envs.tasks.flatmate.situation import AGREEMENT, NOTHING, read_situation
 
 _TOOL_AFTER = {
     NOTHING: contract.STORE_BUYER,
@@ -22,43 +22,42 @@ _TOOL_AFTER = {
     contract.CONTACT: contract.BOOK,
 }
 _SELLER_TOOL_AFTER = dict(pairwise((contract.CLOSE, *contract.TOOLS["seller"])))
-_NO_WAY_ON = "Is there anything else I can do?"
+_DEAD_END = "Is there anything else I can do?"
 _SMALL_TALK = ("Okay.", "I see.", "Thank you.", "One moment.", "Noted.", "Let me think.", "Right.", "Sure.")
 
 
 def expert(observation: JsonObject) -> str:
-    now = situation(observation)
+    """Return the reply that takes the next step of the usual order."""
+    now = read_situation(observation)
     if contract.CHOICES_FIELD in now.missing:
         return _ask_which(now.posts or ())
     if now.missing:
         return _ask_for(now.missing)
     if now.slots is not None:
-        return _offer(now.slots[0]) if now.slots else say(_NO_WAY_ON)
+        return _offer(now.slots[0]) if now.slots else say(_DEAD_END)
     if now.done == contract.SEARCH and not now.posts:
         return call(contract.CLOSE)
     tool = (_SELLER_TOOL_AFTER if observation.get("phase") == "seller" else _TOOL_AFTER).get(now.done)
-    return _use(tool, now.posts or (), now.visit) if tool else say(_NO_WAY_ON)
+    return _call(tool, now.posts or (), now.visit) if tool else say(_DEAD_END)
 
 
 def random_reply(observation: JsonObject, rng: random.Random) -> str:
-    """Any move that can be filled in from what the server has said, whether or not it is its turn."""
-    posts = as_texts(read.result_of(observation, contract.SEARCH, "post_ids"))
-    posts += as_texts([read.result_of(observation, contract.STORE_SELLER, "post_id")])
+    """Return any move that can be filled in from what the server has said, whether or not it is due."""
+    posts = as_texts(read.latest_result(observation, contract.SEARCH, "post_ids"))
+    posts += as_texts([read.latest_result(observation, contract.STORE_SELLER, "post_id")])
     tables = [each for key in ("calendar_slots", "slot_matches") for each in read.results(observation, key)]
     visits = [
         (post, slot) for each in tables for post, slots in as_object(each).items() for slot in as_texts(slots)
     ]
     fields = as_texts(observation.get("remaining_required_fields"))
-    some_posts, visit = _some(posts, rng), rng.choice(visits) if visits else None
+    subset, visit = _random_subset(posts, rng), rng.choice(visits) if visits else None
     can_fill = {"post_ids": bool(posts), "post_id": bool(visit), "time_text": bool(visit)}
     tools = [tool for tool in as_texts(observation.get("available_tools")) if tool in ARGUMENTS]
-    moves = [
-        _use(tool, some_posts, visit) for tool in tools if all(can_fill[name] for name in ARGUMENTS[tool])
-    ]
-    moves += [_ask_for(_some(fields, rng))] if fields else []
-    moves += [_ask_which(some_posts)] if posts else []
+    moves = [_call(tool, subset, visit) for tool in tools if all(can_fill[name] for name in ARGUMENTS[tool])]
+    moves += [_ask_for(_random_subset(fields, rng))] if fields else []
+    moves += [_ask_which(subset)] if posts else []
     moves += [_offer(visit[1])] if visit else []
-    return rng.choice(moves or [say(_NO_WAY_ON)])
+    return rng.choice(moves or [say(_DEAD_END)])
 
 
 def junk_reply(_observation: JsonObject, rng: random.Random) -> str:
@@ -66,11 +65,11 @@ def junk_reply(_observation: JsonObject, rng: random.Random) -> str:
 
 
 def empty_reply(observation: JsonObject, _rng: random.Random) -> str:
-    """Says nothing, but never twice in a row alike, since a repeat would end the stalling."""
+    """Return small talk, never the same twice in a row, since repeating an action would end the episode."""
     return say(_SMALL_TALK[len(read.exchanges(observation)) % len(_SMALL_TALK)])
 
 
-def _some(items: list[str], rng: random.Random) -> list[str]:
+def _random_subset(items: list[str], rng: random.Random) -> list[str]:
     return rng.sample(items, rng.randint(1, len(items))) if items else []
 
 
@@ -86,7 +85,7 @@ def _offer(slot: str) -> str:
     return say(f"Please confirm {slot}")
 
 
-def _use(tool: str, posts: Sequence[str], visit: Visit | None) -> str:
+def _call(tool: str, posts: Sequence[str], visit: Visit | None) -> str:
     if "post_ids" in ARGUMENTS[tool]:
         return call(tool, posts=[*posts])
     return call(tool, post=visit[0], time=visit[1]) if ARGUMENTS[tool] and visit else call(tool)

@@ -26,6 +26,8 @@ _RESULT_KEYS = ("tool", "success", "post_id", "post_ids", "matches", "calendar_s
 
 @dataclass(frozen=True)
 class Call:
+    """One tool call from the observation's trace, with the posts or the visit that it named."""
+
     tool: str
     succeeded: bool
     posts: list[str]
@@ -45,11 +47,12 @@ def as_list(value: JsonValue) -> list[JsonValue]:
 
 
 def as_texts(value: JsonValue) -> list[str]:
-    """Each once, in order."""
+    """Return a list's non-empty strings, each once, in order."""
     return [*dict.fromkeys(filter(None, map(as_text, as_list(value))))]
 
 
 def calls(observation: JsonObject) -> list[Call]:
+    """Return the tool calls so far, oldest first."""
     found = []
     for entry in map(as_object, as_list(observation.get("tool_trace"))):
         arguments, succeeded = as_object(entry.get("args")), bool(entry.get("success"))
@@ -59,19 +62,22 @@ def calls(observation: JsonObject) -> list[Call]:
 
 
 def results(observation: JsonObject, key: str) -> list[JsonValue]:
-    """What successful tools have returned under a key, oldest first."""
+    """Return what successful tool calls have returned under a key, oldest first."""
     entries = map(as_object, as_list(observation.get("tool_results")))
     return [entry[key] for entry in entries if key in entry and entry.get("success")]
 
 
-def result_of(observation: JsonObject, tool: str, key: str) -> JsonValue:
-    """The newest, for a key that other tools may echo."""
+def latest_result(observation: JsonObject, tool: str, key: str) -> JsonValue:
+    """Return a key of one tool's latest successful result, for keys that other tools may echo."""
     entries = map(as_object, reversed(as_list(observation.get("tool_results"))))
     return next((each.get(key) for each in entries if each.get("tool") == tool and each.get("success")), None)
 
 
 def exchanges(observation: JsonObject) -> list[tuple[str, str]]:
-    """Each of the broker's messages with its answer. The contract does not name an entry's keys."""
+    """Return each of the broker's messages with its answer.
+
+    The contract does not name the keys of a history entry, so all of an entry's values are read.
+    """
     entries = [
         as_texts([*entry.values()] if isinstance(entry, dict) else [entry])
         for entry in as_list(observation.get("conversation_history"))
@@ -88,6 +94,7 @@ def is_satisfied(observation: JsonObject, prerequisite: str) -> bool:
 
 
 def bookings(observation: JsonObject) -> list[Visit]:
+    """Return the booked visits, each once."""
     entries = map(as_object, as_list(observation.get("booked_visits")))
     return [
         *dict.fromkeys((as_text(each.get("post_id")), as_text(each.get("time"))) for each in entries if each)
@@ -99,7 +106,10 @@ def violations(observation: JsonObject) -> set[str]:
 
 
 def stable_part(observation: JsonObject) -> JsonObject:
-    """Without extra keys, which may be clocks, and without the logs, which repeat earlier observations."""
+    """Return the part of an observation that a replay must repeat.
+
+    It leaves out unknown keys, which may be clocks, and the logs, which repeat earlier observations.
+    """
     stable = {name: observation[name] for name in _STABLE_FIELDS if name in observation}
     if result := as_object(observation.get("last_tool_result")):
         stable["last_tool_result"] = {key: result[key] for key in _RESULT_KEYS if key in result}

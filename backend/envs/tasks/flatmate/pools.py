@@ -1,18 +1,18 @@
-"""What cases are made of, all model-written. Each pool is dealt to the splits, which share no entry."""
+"""The words that cases are made of, all model-written.
 
-from collections.abc import Sequence
+Post ids, slots, areas and templates are divided among the splits, which share none of them.
+"""
 
 from rollboard.backend.core.episodes import Split
 
 SEEDS_PER_SPLIT = 10_000
 SPLITS: tuple[Split, ...] = ("train", "validation", "held_out")
-_DEAL: tuple[Split, ...] = ("train", "validation", "train", "held_out", "train", "held_out")
 
 # Short, since a small model pays for every token that it copies.
 POST_IDS = tuple(f"p{number}" for number in range(10, 100))
 _DAYS = ("Monday", "Tuesday", "Wednesday", "Thursday", "Friday", "Saturday", "Sunday")
 _HOURS = ("9am", "10am", "11am", "12pm", *(f"{hour}pm" for hour in range(1, 9)))
-# Seven days against a deal of six give every split every day and every hour, in other pairs.
+# Splits are assigned in a cycle of six, so with seven days each gets every day and hour, in other pairs.
 SLOTS = tuple(f"{day} {hour}" for hour in _HOURS for day in _DAYS)
 AREAS = tuple(
     f"{first} {second}"
@@ -22,8 +22,8 @@ AREAS = tuple(
 DIETS = ("vegetarian", "vegan", "halal", "kosher", "pescatarian")
 OCCUPATIONS = ("nurse", "teacher", "student", "designer", "chef", "lawyer", "driver", "chemist")
 
-# A field's wordings take its value. Only "accept" and "choose" repeat a slot or a post.
-_WORDINGS = {
+# A field's templates take its value. Only "accept" and "choose" repeat a slot or a post.
+_TEMPLATES = {
     "buyer": "I need a room.|Any flats to share?|I'm looking for a flat.|Help me find a flat share."
     "|Hi, I want to move.|Hello, have you got a room?",
     "budget": "I can pay {}.|{} is my limit.|My budget is {}.|Nothing above {}.|Up to {} a month."
@@ -51,13 +51,9 @@ _WORDINGS = {
     "calendar_slots": "Come {}.|The door is open {}.|I can show it {}.|Viewings are {}.|I'm home {}."
     "|Drop by {}.",
 }
-WORDINGS = {topic: tuple(wordings.split("|")) for topic, wordings in _WORDINGS.items()}
+TEMPLATES = {topic: tuple(templates.split("|")) for topic, templates in _TEMPLATES.items()}
 
 
-def split_of(seed: int) -> Split:
-    """A reset carries no split, so the seed's range stands for it."""
+def split_for_seed(seed: int) -> Split:
+    """Return the split that a seed's range stands for, since a reset carries no split."""
     return SPLITS[seed // SEEDS_PER_SPLIT % len(SPLITS)]
-
-
-def dealt(pool: Sequence[str], split: Split) -> list[str]:
-    return [entry for number, entry in enumerate(pool) if _DEAL[number % len(_DEAL)] == split]

@@ -1,14 +1,14 @@
-"""What a flat-share episode, or one move from a stored state, is worth."""
+"""The `flatmate` rewards: for a whole episode, and for one move from a stored state."""
 
 from rollboard.backend.core.episodes import FALLBACK, Episode, JsonObject, Turn
 from rollboard.backend.envs.task import Rewards, Ungradable
 from rollboard.backend.envs.tasks.flatmate import contract
 from rollboard.backend.envs.tasks.flatmate import observations as read
 
-_OPENING = (contract.STORE_BUYER, contract.SEARCH, contract.MATCH)
-_BUYER_TOOLS = {*_OPENING, contract.COMMUTE, contract.CALENDAR, contract.CONTACT}
+_FIRST_TOOLS = (contract.STORE_BUYER, contract.SEARCH, contract.MATCH)
+_BUYER_TOOLS = {*_FIRST_TOOLS, contract.COMMUTE, contract.CALENDAR, contract.CONTACT}
 _SELLER_TOOLS = {
-    *_OPENING,
+    *_FIRST_TOOLS,
     contract.CLOSE,
     contract.STORE_SELLER,
     contract.TABLE_SLOTS,
@@ -24,8 +24,8 @@ def _kind(episode: Episode) -> object:
 
 
 def _is_solved(observation: JsonObject, kind: object) -> bool:
-    """`done` says nothing here: a failure sets it too."""
-    has_bookings = len(read.bookings(observation)) >= contract.needed_bookings(kind)
+    """Check the status and the bookings. `done` says nothing here, since a failure sets it too."""
+    has_bookings = len(read.bookings(observation)) >= contract.required_bookings(kind)
     return observation.get("status") == "completed" and has_bookings
 
 
@@ -42,7 +42,7 @@ def columns(episode: Episode) -> dict[str, float]:
 
 
 def _progress(episode: Episode) -> float:
-    """The share of the scenario's milestones. Each counts once, so nothing is gained by repeating."""
+    """Return the share of the scenario's milestones reached. Each counts once, so repeating gains nothing."""
     if success(episode):
         return 1.0
     observation, kind = episode.observation, _kind(episode)
@@ -53,7 +53,7 @@ def _progress(episode: Episode) -> float:
         any(set(read.as_texts(fields)) <= {contract.CHOICES_FIELD} for fields in unknown),
         *(tool in used for tool in (_SELLER_TOOLS if kind == contract.SELLER_FOLLOWUP else _BUYER_TOOLS)),
         read.is_satisfied(observation, "buyer_confirmed"),
-        *(len(read.bookings(observation)) > number for number in range(contract.needed_bookings(kind))),
+        *(len(read.bookings(observation)) > number for number in range(contract.required_bookings(kind))),
     ]
     return sum(milestones) / len(milestones)
 
@@ -72,18 +72,18 @@ EPISODE_REWARDS: Rewards = {
 }
 
 
-def _move(episode: Episode) -> tuple[JsonObject, Turn]:
-    """The policy's last turn, never a fallback's, and the observation before it."""
+def _policy_move(episode: Episode) -> tuple[JsonObject, Turn]:
+    """Return the policy's last turn, never a fallback's, after the observation that it answered."""
     index = max(number for number, turn in enumerate(episode.turns) if turn.player != FALLBACK)
     return episode.model_copy(update={"turns": episode.turns[:index]}).observation, episode.turns[index]
 
 
 def _move_format(episode: Episode) -> float:
-    return -1.0 if _move(episode)[1].invalid_reason else 0.25
+    return -1.0 if _policy_move(episode)[1].invalid_reason else 0.25
 
 
 def _transition(episode: Episode) -> float:
-    before, turn = _move(episode)
+    before, turn = _policy_move(episode)
     if (after := turn.observation) is None:
         return 0.0
     if turn.reward is None:

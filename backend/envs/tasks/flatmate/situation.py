@@ -1,4 +1,4 @@
-"""Where an episode stands, from one observation. The prompt shows this, and the expert sees no more."""
+"""Working out from one observation where an episode stands."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -7,7 +7,7 @@ from rollboard.backend.core.episodes import JsonObject
 from rollboard.backend.envs.tasks.flatmate import contract
 from rollboard.backend.envs.tasks.flatmate import observations as read
 from rollboard.backend.envs.tasks.flatmate.contract import CHOICES_FIELD, Visit, mentions
-from rollboard.backend.envs.tasks.flatmate.observations import as_object, as_text, as_texts
+from rollboard.backend.envs.tasks.flatmate.observations import as_object, as_texts
 
 # The steps that are not tools.
 NOTHING, AGREEMENT = "nothing", "buyer agreed"
@@ -15,14 +15,19 @@ NOTHING, AGREEMENT = "nothing", "buyer agreed"
 
 @dataclass(frozen=True)
 class Situation:
+    """The last finished step, and what the next one needs.
+
+    The prompt shows this and the expert sees no more, so the model can copy every move of the expert's.
+    """
+
     done: str  # The last step of the usual order that is finished, with all those before it.
-    missing: Sequence[str] = ()
+    missing: Sequence[str] = ()  # Fields still to ask for.
     posts: Sequence[str] | None = None  # In play, and not yet through the next step.
     slots: Sequence[str] | None = None  # Not yet tried.
     visit: Visit | None = None  # Being arranged.
 
 
-def situation(observation: JsonObject) -> Situation:
+def read_situation(observation: JsonObject) -> Situation:
     return _Reader(observation).situation()
 
 
@@ -36,25 +41,28 @@ class _Reader:
     def situation(self) -> Situation:
         if self._observation.get("phase") == "seller":
             if contract.STORE_SELLER not in self._used:
-                return Situation(contract.CLOSE, self._missing())
-            return self._with_seller()
+                return Situation(contract.CLOSE, self._missing_fields())
+            return self._seller_stage()
         if contract.STORE_BUYER not in self._used:
-            return Situation(NOTHING, self._missing())
+            return Situation(NOTHING, self._missing_fields())
         if contract.SEARCH not in self._used:
             return Situation(contract.STORE_BUYER)
-        return self._with_posts(as_texts(read.result_of(self._observation, contract.SEARCH, "post_ids")))
+        return self._posts_stage(as_texts(read.latest_result(self._observation, contract.SEARCH, "post_ids")))
 
-    def _missing(self) -> list[str]:
-        """A name that was just asked for in vain is spelt with spaces, in case the server wants those."""
+    def _missing_fields(self) -> list[str]:
+        """Return the fields still to ask for.
+
+        A name that was just asked for in vain is spelt with spaces, in case the server wants those.
+        """
         asked = self._exchanges[-1][0] if self._exchanges else ""
         fields = [name for name in self._remaining if name != CHOICES_FIELD]
         return [name.replace("_", " ") if mentions(asked, name) else name for name in fields]
 
-    def _with_posts(self, posts: list[str]) -> Situation:
-        if (left := self._not_through(contract.MATCH, posts)) or not posts:
+    def _posts_stage(self, posts: list[str]) -> Situation:
+        if (left := self._pending_posts(contract.MATCH, posts)) or not posts:
             return Situation(contract.SEARCH, posts=left)
         posts = self._in_area(posts) or posts
-        if left := self._not_through(contract.COMMUTE, posts):
+        if left := self._pending_posts(contract.COMMUTE, posts):
             return Situation(contract.MATCH, posts=left)
         if self._observation.get("scenario_id") == contract.MULTI or CHOICES_FIELD in self._remaining:
             answers = [answer for said, answer in self._exchanges if mentions(said, "which")]
@@ -62,11 +70,11 @@ class _Reader:
                 return Situation(contract.COMMUTE, [CHOICES_FIELD], posts)
             named = [post for post in posts if any(mentions(answer, post) for answer in answers)]
             posts = named or as_texts(self._observation.get("selected_posts")) or posts
-        if left := self._not_through(contract.CALENDAR, posts):
+        if left := self._pending_posts(contract.CALENDAR, posts):
             return Situation(contract.COMMUTE, posts=left)
-        return self._with_calendars(self._visits("calendar_slots", posts))
+        return self._booking_stage(self._visits("calendar_slots", posts))
 
-    def _with_calendars(self, checked: list[Visit]) -> Situation:
+    def _booking_stage(self, checked: list[Visit]) -> Situation:
         booked = read.bookings(self._observation)
         taken = {part for visit in booked for part in visit}
         visits = [visit for visit in checked if taken.isdisjoint(visit)]
@@ -85,14 +93,14 @@ class _Reader:
                 if failures < echoed.count(visit):
                     return Situation(contract.CONTACT if done else AGREEMENT, visit=visit)
         # Once every slot has been tried, a new round begins.
-        tries = {slot: sum(mentions(said, slot) for said, _ in offers) for _, slot in visits}
-        untried = [slot for slot, count in tries.items() if count == min(tries.values())]
+        offer_counts = {slot: sum(mentions(said, slot) for said, _ in offers) for _, slot in visits}
+        untried = [slot for slot, count in offer_counts.items() if count == min(offer_counts.values())]
         return Situation(contract.BOOK if booked else contract.CALENDAR, slots=untried)
 
-    def _with_seller(self) -> Situation:
-        posts = as_texts([read.result_of(self._observation, contract.STORE_SELLER, "post_id")])
+    def _seller_stage(self) -> Situation:
+        posts = as_texts([read.latest_result(self._observation, contract.STORE_SELLER, "post_id")])
         for done, tool in ((contract.STORE_SELLER, contract.MATCH), (contract.MATCH, contract.TABLE_SLOTS)):
-            if left := self._not_through(tool, posts):
+            if left := self._pending_posts(tool, posts):
                 return Situation(done, posts=left)
         visits = self._visits("slot_matches", posts)
         if not visits:
@@ -101,7 +109,7 @@ class _Reader:
         visit = min(visits, key=lambda each: (attempts[each][1], -attempts[each][0]))
         return Situation((contract.TABLE_SLOTS, *contract.TABLE_STEPS)[attempts[visit][0]], visit=visit)
 
-    def _not_through(self, tool: str, posts: list[str]) -> list[str]:
+    def _pending_posts(self, tool: str, posts: list[str]) -> list[str]:
         covered = {
             post for call in self._calls if call.tool == tool and call.succeeded for post in call.posts
         }
@@ -112,7 +120,10 @@ class _Reader:
         return {post: value for result in results for post, value in as_object(result).items()}
 
     def _in_area(self, posts: list[str]) -> list[str]:
-        """The contract leaves the shape of `matches` open, so only a plain no rules a post out."""
+        """Return the posts in the buyer's area.
+
+        The contract leaves the shape of `matches` open, so only a plain no rules a post out.
+        """
         verdicts = self._by_post("matches")
         return [
             post
@@ -125,14 +136,9 @@ class _Reader:
         return [(post, slot) for post in posts for slot in as_texts(slots.get(post))]
 
     def _attempts(self, steps: Sequence[str], visit: Visit) -> tuple[int, int]:
-        """How many steps are done on a visit, and how often the next failed though it was its turn."""
+        """Count the steps done on a visit, and how often the next one failed though it was due."""
         done = failures = 0
         for call in self._calls:
             if call.visit == visit and done < len(steps) and call.tool == steps[done]:
                 done, failures = done + call.succeeded, failures + (not call.succeeded)
         return done, failures
-
-
-def last_words(observation: JsonObject) -> str:
-    """Empty once a tool has run since."""
-    return "" if observation.get("last_tool_result") else as_text(observation.get("last_user_message"))

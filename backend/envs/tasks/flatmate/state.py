@@ -1,14 +1,16 @@
-"""What has happened in one episode, and what is left to do."""
+"""The simulator's record of one episode."""
 
 from collections import defaultdict
 from collections.abc import Collection
 
 from rollboard.backend.envs.tasks.flatmate import contract
 from rollboard.backend.envs.tasks.flatmate.cases import Case
-from rollboard.backend.envs.tasks.flatmate.contract import Phase, Visit, needed_bookings
+from rollboard.backend.envs.tasks.flatmate.contract import Phase, Visit, required_bookings
 
 
 class EpisodeState:
+    """What has happened so far, and what is left to do. Tools and the user's answers update it."""
+
     def __init__(self, case: Case) -> None:
         self.case = case
         self.phase: Phase = "buyer"
@@ -16,13 +18,13 @@ class EpisodeState:
             phase: [name for name in fields if name not in case.volunteered[phase]]
             for phase, fields in case.fields.items()
         }
-        # By tool, what it has succeeded on.
+        # The tools that have succeeded, and the posts and visits that each succeeded on.
         self.used: set[str] = set()
         self.posts_of: defaultdict[str, set[str]] = defaultdict(set)
         self.visits_of: defaultdict[str, set[Visit]] = defaultdict(set)
         self.selected: list[str] = []
         self.has_chosen = False
-        self.offered: set[str] = set()
+        self.offered: set[str] = set()  # Slots that the buyer was asked to confirm.
         self.agreed: set[Visit] = set()
         self.booked: list[Visit] = []
 
@@ -41,7 +43,7 @@ class EpisodeState:
 
     @property
     def checked(self) -> list[Visit]:
-        """What calendar checks have returned."""
+        """The visits that calendar checks have returned."""
         posts = self.posts_of[contract.CALENDAR]
         return [
             (name, slot) for name, post in self.case.posts.items() if name in posts for slot in post.slots
@@ -49,7 +51,7 @@ class EpisodeState:
 
     @property
     def open_visits(self) -> list[Visit]:
-        """Those of a wanted post that repeat neither the post nor the time of a booking."""
+        """The checked visits to a wanted post that repeat neither the post nor the time of a booking."""
         taken = {part for visit in self.booked for part in visit}
         return [visit for visit in self.checked if visit[0] in self.case.wanted and taken.isdisjoint(visit)]
 
@@ -59,35 +61,32 @@ class EpisodeState:
 
     @property
     def is_complete(self) -> bool:
-        return len(self.booked) >= needed_bookings(self.case.kind)
+        return len(self.booked) >= required_bookings(self.case.kind)
 
-    def standing(self) -> tuple[int, int]:
-        """How many steps of the usual order are done, and how much is left of the next."""
-        agenda = self._agenda()
-        return next(((done, len(left)) for done, left in enumerate(agenda) if left), (len(agenda), 0))
+    def progress(self) -> tuple[int, int]:
+        """Return how many steps of the usual order are done, and how much is left of the next."""
+        steps = self._remaining_work()
+        return next(((done, len(left)) for done, left in enumerate(steps) if left), (len(steps), 0))
 
-    def _agenda(self) -> list[Collection[object]]:
-        """For each step in order, what is left of it."""
+    def _remaining_work(self) -> list[Collection[object]]:
+        """Return what is left of each step, in order. A finished step is empty."""
         posts = self.case.posts
 
         def calls(*tools: str) -> list[set[str]]:
             return [{tool} - self.used for tool in tools]
 
-        opening = [self.unknown["buyer"], *calls(contract.STORE_BUYER, contract.SEARCH)]
+        first_steps = [self.unknown["buyer"], *calls(contract.STORE_BUYER, contract.SEARCH)]
         if self.case.kind == contract.SELLER_FOLLOWUP:
-            closing = calls(
+            last_steps = calls(
                 contract.STORE_SELLER, contract.MATCH, contract.TABLE_SLOTS, *contract.TABLE_STEPS
             )
-            return [*opening, *calls(contract.CLOSE), self.unknown["seller"], *closing]
+            return [*first_steps, *calls(contract.CLOSE), self.unknown["seller"], *last_steps]
+        choice = [] if self.has_chosen else [contract.CHOICES_FIELD]
         return [
-            *opening,
+            *first_steps,
             posts.keys() - self.posts_of[contract.MATCH],
             {name for name, post in posts.items() if post.is_in_area} - self.posts_of[contract.COMMUTE],
-            *(
-                [[] if self.has_chosen else [contract.CHOICES_FIELD]]
-                if self.case.kind == contract.MULTI
-                else []
-            ),
+            *([choice] if self.case.kind == contract.MULTI else []),
             set(self.case.wanted) - self.posts_of[contract.CALENDAR],
             *([] for _ in self.booked for _step in ("agree", "contact", "book")),
             *([] if self.is_complete else self._next_visit()),

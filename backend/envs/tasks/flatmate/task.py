@@ -1,11 +1,11 @@
-"""A flat-share broker: interview a buyer, find a flat and book visits, over many turns."""
+"""The `flatmate` Task: its scenarios and presets, with the functions from the modules beside it."""
 
 from rollboard.backend.core.episodes import JsonObject, Scenario, Split
 from rollboard.backend.envs.environment import HungUp, Refusal
 from rollboard.backend.envs.parsing import holds_json_object
 from rollboard.backend.envs.presets import CPU_MODEL, GPU_PRESET, PROJECTIONS
 from rollboard.backend.envs.task import Suspicion, Task
-from rollboard.backend.envs.tasks.flatmate.contract import KINDS, FlatmateAction, call_fault
+from rollboard.backend.envs.tasks.flatmate.contract import KINDS, FlatmateAction, find_call_error
 from rollboard.backend.envs.tasks.flatmate.expert import empty_reply, expert, junk_reply, random_reply
 from rollboard.backend.envs.tasks.flatmate.observations import stable_part
 from rollboard.backend.envs.tasks.flatmate.pools import SEEDS_PER_SPLIT, SPLITS
@@ -15,7 +15,7 @@ from rollboard.backend.envs.tasks.flatmate.simulator import FlatmateSimulator
 
 
 def _scenarios(split: Split, count: int) -> list[Scenario]:
-    """The kinds in turn, so that the first few cases are balanced too."""
+    """Interleave the kinds of scenario, so that the first few cases are balanced too."""
     first_seed = SEEDS_PER_SPLIT * SPLITS.index(split)
     kinds = [KINDS[number % len(KINDS)] for number in range(count)]
     return [
@@ -29,10 +29,9 @@ def _suspicion(failure: Refusal | HungUp, action: JsonObject, _observation: Json
         sent = FlatmateAction.model_validate(action)
     except ValueError:
         return "certain" if failure.names_action else "strong"
-    is_faulty = sent.action_type == "tool_call" and call_fault(
-        sent.tool_name or "", sent.tool_arguments or {}
-    )
-    return "strong" if is_faulty else "none"
+    if sent.action_type == "tool_call" and find_call_error(sent.tool_name or "", sent.tool_arguments or {}):
+        return "strong"
+    return "none"
 
 
 FLATMATE = Task(
@@ -70,12 +69,7 @@ FLATMATE = Task(
             "model": GPU_PRESET["model"],
             "steps": 30,
             "rollouts": {"mode": "states", "state_source": "expert", "state_episodes": 12, "state_turns": 14},
-            "lora": {
-                "rank": 16,
-                "alpha": 32,
-                "dropout": 0.05,
-                "target_modules": PROJECTIONS,
-            },
+            "lora": {"rank": 16, "alpha": 32, "dropout": 0.05, "target_modules": PROJECTIONS},
             "grpo": {"group_size": 4, "learning_rate": 1e-5},
             "sampling": {"max_reply_tokens": 160, "max_prompt_tokens": 1536},
             "warm_start": {"source": "expert", "steps": 44, "examples_per_step": 16},

@@ -1,6 +1,6 @@
-"""Agents that answer a question, one for each kind of client. The task grades their last reply.
+"""Agents that answer a question, one for each client library. The task grades their last reply.
 
-None has a time-out or retries: a batch on a CPU can take minutes, and the arena always answers.
+None has a timeout or retries: a batch on a CPU can take minutes, and the rollout runner always answers.
 """
 
 import ssl
@@ -20,11 +20,16 @@ _MODEL, _KEY = "policy", "unused"
 
 
 def math_agent(client: Client, system: str) -> Agent:
-    return partial({"plain": _plain, "openai": _openai, "camel": _camel}[client], system)
+    """Return the agent that uses this client, with this system prompt.
+
+    `plain` makes one call with httpx. `openai` makes a second call that checks the first. `camel` runs one
+    step of a CAMEL ChatAgent.
+    """
+    return partial({"plain": _plain_agent, "openai": _openai_agent, "camel": _camel_agent}[client], system)
 
 
 def missing_client(client: Client) -> str | None:
-    """Why it cannot run here, with the install command."""
+    """Return a message with the install command if the client is not installed, or else None."""
     if client == "plain" or find_spec(client) is not None:
         return None
     return (
@@ -35,32 +40,32 @@ def missing_client(client: Client) -> str | None:
 
 def _messages(system: str, scenario: Scenario) -> list[Message]:
     prompt = Question.model_validate(scenario.reset_arguments).prompt
-    asked = [Message(role="user", content=prompt)] if isinstance(prompt, str) else prompt
-    return [Message(role="system", content=system), *asked] if system else asked
+    question = [Message(role="user", content=prompt)] if isinstance(prompt, str) else prompt
+    return [Message(role="system", content=system), *question] if system else question
 
 
 @cache
-def _no_certificates() -> ssl.SSLContext:
-    """It trusts nobody. Loading the usual ones would cost each episode more than its calls do."""
+def _empty_ssl_context() -> ssl.SSLContext:
+    """Return a context that trusts nobody. Loading certificates would cost an episode more than its calls."""
     return ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
 
 
-def _plain(system: str, base_url: str, scenario: Scenario) -> AgentResult:
+def _plain_agent(system: str, base_url: str, scenario: Scenario) -> AgentResult:
     import httpx
 
     body = {"model": _MODEL, "messages": _messages(system, scenario)}
-    with httpx.Client(timeout=None, trust_env=False, verify=_no_certificates()) as http:
+    with httpx.Client(timeout=None, trust_env=False, verify=_empty_ssl_context()) as http:
         http.post(f"{base_url}/chat/completions", json=body).raise_for_status()
     return AgentResult()
 
 
 def _openai_client(base_url: str) -> Any:
     openai = import_module("openai")
-    http = openai.DefaultHttpxClient(trust_env=False, verify=_no_certificates())
+    http = openai.DefaultHttpxClient(trust_env=False, verify=_empty_ssl_context())
     return openai.OpenAI(base_url=base_url, api_key=_KEY, timeout=None, max_retries=0, http_client=http)
 
 
-def _openai(system: str, base_url: str, scenario: Scenario) -> AgentResult:
+def _openai_agent(system: str, base_url: str, scenario: Scenario) -> AgentResult:
     messages = _messages(system, scenario)
     with _openai_client(base_url) as client:
         solution = client.chat.completions.create(model=_MODEL, messages=messages).choices[0].message.content
@@ -74,7 +79,7 @@ def _openai(system: str, base_url: str, scenario: Scenario) -> AgentResult:
     return AgentResult()
 
 
-def _camel(system: str, base_url: str, scenario: Scenario) -> AgentResult:
+def _camel_agent(system: str, base_url: str, scenario: Scenario) -> AgentResult:
     camel_agent = import_module("rollboard.backend.envs.tasks.math.camel_agent")
     *earlier, question = _messages(system, scenario)
     with _openai_client(base_url) as client:

@@ -18,7 +18,10 @@ from camel.utils import BaseTokenCounter
 
 
 class _ByteCounter(BaseTokenCounter):  # type: ignore[misc]
-    """CAMEL's own downloads a vocabulary. The limits that matter are the arena's, on real tokens."""
+    """Counts bytes as tokens, because CAMEL's own counter downloads a vocabulary.
+
+    The limits that matter are the rollout runner's, on real tokens.
+    """
 
     def count_tokens_from_messages(self, messages: list[dict[str, Any]]) -> int:
         return sum(len(self.encode(str(each.get("content") or ""))) for each in messages)
@@ -31,7 +34,10 @@ class _ByteCounter(BaseTokenCounter):  # type: ignore[misc]
 
 
 def chat_agent(client: Any, earlier: Sequence[Message] = (), tools: Sequence[Callable[..., Any]] = ()) -> Any:
-    """`client` is an `openai.OpenAI`. Only `step` is served, and not `astep`."""
+    """Build a ChatAgent that calls the policy, with the `earlier` messages in its memory.
+
+    `client` is an `openai.OpenAI`, so the agent's `step` works and its `astep` does not.
+    """
     # Given no asynchronous client, CAMEL would make one for OpenAI's own address.
     model = OpenAICompatibleModel("policy", token_counter=_ByteCounter(), client=client, async_client=client)
     agent = ChatAgent(
@@ -53,7 +59,7 @@ def chat_agent(client: Any, earlier: Sequence[Message] = (), tools: Sequence[Cal
 
 
 def ask(agent: Any, question: str) -> None:
-    """CAMEL reports some failures in its response, without raising."""
+    """Run one step of the agent, raising on the failures that CAMEL only reports in its response."""
     response = agent.step(question)
     if response.terminated:
         raise RuntimeError(f"CAMEL ended the step early: {response.info.get('termination_reasons')}")

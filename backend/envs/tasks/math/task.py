@@ -1,4 +1,4 @@
-"""Word problems, bundled or from a dataset such as GSM8K. math-verify grades the last reply."""
+"""The `math` Task: its bundled splits and presets, and the switch to a run's own dataset."""
 
 from dataclasses import replace
 
@@ -42,7 +42,7 @@ def _math_task(splits: Splits, system: str, client: Client) -> Task:
     )
 
 
-def _configured(spec: RunSpec, splits: Splits | None) -> Task:
+def _configure(spec: RunSpec, splits: Splits | None) -> Task:
     if spec.dataset.grader != "math":
         raise BadInput("dataset.grader: the task math has only the math grader. Use the task dataset.")
     splits = splits or _BUNDLED
@@ -50,4 +50,4 @@ def _configured(spec: RunSpec, splits: Splits | None) -> Task:
     return _math_task(splits, spec.dataset.system or _INSTRUCTIONS, spec.rollouts.agent_client)
 
 
-MATH = replace(_math_task(_BUNDLED, _INSTRUCTIONS, "plain"), configured=_configured)
+MATH = replace(_math_task(_BUNDLED, _INSTRUCTIONS, "plain"), configured=_configure)

@@ -53,13 +53,11 @@ _STORIES = {
         "{name}'s pup weighs {a} kg, and its mother {b} times as much. How many kg do both weigh?",
     ),
 }
-_STORY_NUMBERS: dict[Split, tuple[int, ...]] = {"train": (0, 1, 2), "validation": (3,), "held_out": (4,)}
-
-# The story's numbers, the two sums and the answer.
-_Worked = tuple[tuple[int, int, int], str, str, int]
+_STORY_INDICES: dict[Split, tuple[int, ...]] = {"train": (0, 1, 2), "validation": (3,), "held_out": (4,)}
 
 
-def _worked(kind: str, draw: Callable[[int, int], int]) -> _Worked:
+def _draw_problem(kind: str, draw: Callable[[int, int], int]) -> tuple[tuple[int, int, int], str, str, int]:
+    """Return the story's three numbers, the two steps of the calculation and the answer."""
     a, b, c = draw(3, 9), draw(3, 9), draw(2, 8)
     match kind:
         case "gain and loss":
@@ -81,13 +79,16 @@ def _worked(kind: str, draw: Callable[[int, int], int]) -> _Worked:
 
 
 def word_problems(split: Split, count: int) -> list[Scenario]:
-    """Kinds in turn, so that the first few are balanced too. No story gets the same numbers twice."""
+    """Generate a split's problems, each with its answer and a worked solution.
+
+    The kinds are interleaved, so that the first few are balanced too. No story gets the same numbers twice.
+    """
     rng, kinds = random.Random(split), list(_STORIES)
     problems: dict[tuple[str, str, str], Scenario] = {}
     while (seed := len(problems)) < count:
         kind = kinds[seed % len(kinds)]
-        story = _STORIES[kind][rng.choice(_STORY_NUMBERS[split])]
-        (a, b, c), first, second, answer = _worked(kind, rng.randint)
+        story = _STORIES[kind][rng.choice(_STORY_INDICES[split])]
+        (a, b, c), first, second, answer = _draw_problem(kind, rng.randint)
         if (story, first, second) not in problems:
             question = story.format(a=a, b=b, c=c, name=rng.choice(_NAMES), things=rng.choice(_THINGS))
             solution = f"First, {first}.\nThen, {second} = {answer}.\n#### {answer}"

@@ -1,4 +1,4 @@
-"""Making mazes, and walking them."""
+"""Generating, solving and walking mazes."""
 
 import random
 import threading
@@ -16,11 +16,13 @@ WALL = "#"
 
 @dataclass(frozen=True)
 class Difficulty:
+    """What the mazes of one difficulty are like."""
+
     size: int
     walls: range
-    moves: range  # Of the shortest path.
+    moves: range  # The length of the shortest path.
     detour: int  # The least number of moves that the walls add to it.
-    counts: Mapping[Split, int]
+    counts: Mapping[Split, int]  # Mazes in each split.
 
 
 DIFFICULTIES = {
@@ -28,25 +30,28 @@ DIFFICULTIES = {
     "medium": Difficulty(6, range(9, 14), range(5, 9), 0, {"train": 400, "validation": 12, "held_out": 75}),
     "hard": Difficulty(8, range(18, 25), range(9, 15), 2, {"train": 500, "validation": 12, "held_out": 100}),
 }
-_making = threading.Lock()
+_generation_lock = threading.Lock()
 
 
 @dataclass(frozen=True)
 class Maze:
+    """A square grid, as rows from the top: # is a wall, . is open, S the start and G the goal."""
+
     grid: tuple[str, ...]
     start: Cell
     goal: Cell
 
     def shortest_path(self) -> str:
-        return _routes(self._open_cells(), self.start)[self.goal]
+        """Return the fewest moves from start to goal, as a string such as "RRD"."""
+        return _shortest_routes(self._open_cells(), self.start)[self.goal]
 
     def walk(self, moves: str) -> tuple[list[Cell], bool]:
-        """The cells visited, up to the goal or a wall, and whether a wall or the edge was hit."""
+        """Return the cells visited, up to the goal or a wall, and whether a wall or the edge was hit."""
         path, open_cells = [self.start], self._open_cells()
         for move in moves:
             if path[-1] == self.goal:
                 break
-            if (cell := _moved(path[-1], move)) not in open_cells:
+            if (cell := _neighbor(path[-1], move)) not in open_cells:
                 return path, True
             path.append(cell)
         return path, False
@@ -55,22 +60,23 @@ class Maze:
         return {(y, x) for y, row in enumerate(self.grid) for x, mark in enumerate(row) if mark != WALL}
 
 
-def seeds(difficulty: str, split: Split) -> range:
-    """Each split has its own stretch of a difficulty's mazes."""
+def split_seeds(difficulty: str, split: Split) -> range:
+    """Return a split's seeds. Each split has its own range of a difficulty's mazes."""
     counts = DIFFICULTIES[difficulty].counts
     first = sum(counts[each] for each in list(counts)[: list(counts).index(split)])
     return range(first, first + counts[split])
 
 
-def maze_for(difficulty: str, seed: int) -> Maze:
-    with _making:
-        mazes = _all_mazes(difficulty)
+def get_maze(difficulty: str, seed: int) -> Maze:
+    """Return the seed's maze. The first call for a difficulty generates all of its mazes."""
+    with _generation_lock:
+        mazes = _generate_mazes(difficulty)
     return mazes[seed % len(mazes)]
 
 
 @cache
-def _all_mazes(name: str) -> list[Maze]:
-    """Made in one go, so that no two have the same walls, even when turned or mirrored."""
+def _generate_mazes(name: str) -> list[Maze]:
+    """Generate them all at once, so that no two have the same walls, even when rotated or mirrored."""
     difficulty, rng = DIFFICULTIES[name], random.Random(name)
     cells = list(product(range(difficulty.size), range(difficulty.size)))
     seen: set[frozenset[Cell]] = set()
@@ -81,7 +87,7 @@ def _all_mazes(name: str) -> list[Maze]:
             continue
         goals = [
             cell
-            for cell, route in _routes(set(cells) - walls, start).items()
+            for cell, route in _shortest_routes(set(cells) - walls, start).items()
             if len(route) in difficulty.moves
             and len(route) >= abs(cell[0] - start[0]) + abs(cell[1] - start[1]) + difficulty.detour
         ]
@@ -103,15 +109,15 @@ def _symmetries(walls: frozenset[Cell], size: int) -> Iterator[frozenset[Cell]]:
         yield frozenset((x, y) for y, x in walls)
 
 
-def _moved(cell: Cell, move: str) -> Cell:
+def _neighbor(cell: Cell, move: str) -> Cell:
     return cell[0] + MOVES[move][0], cell[1] + MOVES[move][1]
 
 
-def _routes(open_cells: set[Cell], start: Cell) -> dict[Cell, str]:
+def _shortest_routes(open_cells: set[Cell], start: Cell) -> dict[Cell, str]:
     routes, queue = {start: ""}, [start]
     for cell in queue:
         for move in MOVES:
-            if (beside := _moved(cell, move)) in open_cells and beside not in routes:
-                routes[beside] = routes[cell] + move
-                queue.append(beside)
+            if (next_cell := _neighbor(cell, move)) in open_cells and next_cell not in routes:
+                routes[next_cell] = routes[cell] + move
+                queue.append(next_cell)
     return routes

@@ -1,4 +1,4 @@
-"""The one-turn maze environment."""
+"""The `maze` environment: one maze, one list of moves."""
 
 from typing import Literal
 
@@ -6,7 +6,7 @@ from pydantic import BaseModel, ConfigDict, Field
 
 from rollboard.backend.core.episodes import JsonObject
 from rollboard.backend.envs.environment import StepResult
-from rollboard.backend.envs.tasks.maze.grids import Cell, Maze, maze_for
+from rollboard.backend.envs.tasks.maze.grids import Cell, Maze, get_maze
 
 MAX_MOVES = 1000
 Status = Literal["waiting", "solved", "hit_wall", "stopped_short"]
@@ -46,8 +46,8 @@ class MazeSimulator:
         self._maze: Maze | None = None
 
     def reset(self, arguments: JsonObject) -> StepResult:
-        wanted = _Reset.model_validate(arguments)
-        self._state, self._maze = _State(), maze_for(wanted.difficulty, wanted.seed)
+        args = _Reset.model_validate(arguments)
+        self._state, self._maze = _State(), get_maze(args.difficulty, args.seed)
         return StepResult(_observation(self._maze, [self._maze.start], "waiting"))
 
     def step(self, action: MazeAction) -> StepResult:

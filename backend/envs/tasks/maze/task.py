@@ -1,14 +1,13 @@
-"""Generated mazes: think, then answer with the moves from start to goal."""
+"""The `maze` Task: its scenarios, prompt, parser, rewards, expert and presets."""
 
 import random
 import re
-from typing import Any
 
 from rollboard.backend.core.episodes import Episode, JsonObject, Message, Scenario, Split
 from rollboard.backend.envs.environment import InvalidAction
 from rollboard.backend.envs.presets import CPU_MODEL, FOUR_BIT, GPU_PRESET, PROJECTIONS
 from rollboard.backend.envs.task import Task
-from rollboard.backend.envs.tasks.maze.grids import DIFFICULTIES, MOVES, Maze, seeds
+from rollboard.backend.envs.tasks.maze.grids import DIFFICULTIES, MOVES, Maze, split_seeds
 from rollboard.backend.envs.tasks.maze.simulator import MAX_MOVES, MazeObservation, MazeSimulator
 
 _INSTRUCTIONS = (
@@ -22,27 +21,27 @@ _MOVE_WORD = re.compile("[UDLR]+|[udlr]")  # "dull" is a word, and not four move
 
 
 def _scenarios(split: Split) -> list[Scenario]:
-    """Difficulties in turn, so that the first few cases are balanced too."""
+    """Interleave the difficulties, so that the first few cases are balanced too."""
     numbered = [
         (index, Scenario(name=name, seed=seed, reset_arguments={"difficulty": name}))
         for name in DIFFICULTIES
-        for index, seed in enumerate(seeds(name, split))
+        for index, seed in enumerate(split_seeds(name, split))
     ]
     return [case for _, case in sorted(numbered, key=lambda pair: pair[0])]
 
 
-def _maze(observation: JsonObject) -> Maze:
+def _read_maze(observation: JsonObject) -> Maze:
     seen = MazeObservation.model_validate(observation)
     return Maze(tuple(seen.grid), seen.start, seen.goal)
 
 
 def _prompt(episode: Episode) -> list[Message]:
-    grid = "\n".join(" ".join(row) for row in _maze(episode.observation).grid)
+    grid = "\n".join(" ".join(row) for row in _read_maze(episode.observation).grid)
     return [Message(role="system", content=_INSTRUCTIONS), Message(role="user", content=grid)]
 
 
 def _parse(reply: str) -> JsonObject:
-    """The first answer after the reasoning, since sampling stops there."""
+    """Parse the first answer after the reasoning, since sampling stops there."""
     if (answer := _ANSWER.search(reply.split("</think>", 1)[-1])) is None:
         raise InvalidAction("The reply holds no <answer>...</answer>.")
     words = answer[1].replace(",", " ").split()
@@ -53,7 +52,7 @@ def _parse(reply: str) -> JsonObject:
     return {"moves": moves}
 
 
-def _format(episode: Episode) -> float:
+def _format_reward(episode: Episode) -> float:
     found = _FORMAT.fullmatch(episode.turns[-1].reply.text.strip())
     return float(episode.outcome != "invalid" and found is not None and bool(found[1].strip()))
 
@@ -67,7 +66,7 @@ def _reply(thought: str, moves: str) -> str:
 
 
 def _expert(observation: JsonObject) -> str:
-    maze = _maze(observation)
+    maze = _read_maze(observation)
     down, right = maze.goal[0] - maze.start[0], maze.goal[1] - maze.start[1]
     ways = [(abs(down), "down" if down > 0 else "up"), (abs(right), "right" if right > 0 else "left")]
     return _reply(f"G is {' and '.join(f'{far} {way}' for far, way in ways if far)}.", maze.shortest_path())
@@ -76,26 +75,6 @@ def _expert(observation: JsonObject) -> str:
 def _random_reply(_observation: JsonObject, rng: random.Random) -> str:
     return _reply("I will guess.", "".join(rng.choices(list(MOVES), k=rng.randint(2, 10))))
 
-
-_PRESETS: dict[str, dict[str, Any]] = {
-    "cpu": {
-        "model": CPU_MODEL,
-        "steps": 12,
-        "grpo": {"prompts_per_step": 4, "group_size": 4, "learning_rate": 5e-5, "beta": 0.05},
-        "sampling": {"max_reply_tokens": 48},
-        "warm_start": {"source": "expert", "steps": 60, "examples_per_step": 8, "learning_rate": 5e-4},
-        "evaluation": {"episodes": 60, "validation_episodes": 24, "validate_every": 6},
-    },
-    "gpu": {
-        **GPU_PRESET,
-        "model": "Qwen/Qwen2.5-3B-Instruct",
-        "lora": {"rank": 32, "target_modules": PROJECTIONS},
-        "grpo": {**GPU_PRESET["grpo"], "group_size": 2, "max_grad_norm": 0.1},
-        "sampling": {"max_reply_tokens": 150},
-        "warm_start": {"source": "none"},
-        "compute": FOUR_BIT,
-    },
-}
 
 MAZE = Task(
     name="maze",
@@ -110,10 +89,28 @@ MAZE = Task(
     parse=_parse,
     suspicion=lambda *_: "none",
     is_complete=lambda text: "</answer>" in text,
-    rewards={"format": _format, "correctness": lambda episode: float(_is_solved(episode))},
+    rewards={"format": _format_reward, "correctness": lambda episode: float(_is_solved(episode))},
     success=_is_solved,
     random_reply=_random_reply,
     expert=_expert,
     modes=("episodes",),
-    presets=_PRESETS,
+    presets={
+        "cpu": {
+            "model": CPU_MODEL,
+            "steps": 12,
+            "grpo": {"prompts_per_step": 4, "group_size": 4, "learning_rate": 5e-5, "beta": 0.05},
+            "sampling": {"max_reply_tokens": 48},
+            "warm_start": {"source": "expert", "steps": 60, "examples_per_step": 8, "learning_rate": 5e-4},
+            "evaluation": {"episodes": 60, "validation_episodes": 24, "validate_every": 6},
+        },
+        "gpu": {
+            **GPU_PRESET,
+            "model": "Qwen/Qwen2.5-3B-Instruct",
+            "lora": {"rank": 32, "target_modules": PROJECTIONS},
+            "grpo": {**GPU_PRESET["grpo"], "group_size": 2, "max_grad_norm": 0.1},
+            "sampling": {"max_reply_tokens": 150},
+            "warm_start": {"source": "none"},
+            "compute": FOUR_BIT,
+        },
+    },
 )
