@@ -35,6 +35,7 @@ def _tokenizer():
 
 
 def save_tiny_model(folder, architecture="llama", **changes):
+    """Save a two-layer model with seeded weights, and its tokenizer. `changes` go to its config."""
     tokenizer = _tokenizer()
     sizes = {"hidden_size": 64, "intermediate_size": 128, "num_hidden_layers": 2, "head_dim": 16}
     heads = {"num_attention_heads": 4, "num_key_value_heads": 2}
@@ -50,6 +51,7 @@ def save_tiny_model(folder, architecture="llama", **changes):
 
 
 def load(folder, precision="float32", **compute):
+    """Load a saved model on `DEVICE`. `compute` holds fields of `ComputeSettings`."""
     return load_model(
         ModelFiles(str(folder), None, folder), Hardware(DEVICE, precision), ComputeSettings(**compute)
     )
@@ -60,6 +62,6 @@ def on_device(values):
 
 
 def generated(model, prompt, tokens):
-    """transformers' own greedy reply."""
+    """Return transformers' own greedy reply."""
     options = {"max_new_tokens": tokens, "do_sample": False, "eos_token_id": None}
     return model.network.eval().generate(on_device([prompt]), **options)[0, len(prompt) :].tolist()

@@ -18,6 +18,7 @@ logger = logging.getLogger(__name__)
 
 
 def add_adapter(model: LoadedModel, settings: LoraSettings, seed: int) -> None:
+    """Wrap the network in a new LoRA adapter, initialised from `seed`."""
     torch.manual_seed(seed)
     config = LoraConfig(
         r=settings.rank,
@@ -26,7 +27,7 @@ def add_adapter(model: LoadedModel, settings: LoraSettings, seed: int) -> None:
         target_modules=settings.target_modules or "all-linear",
         task_type="CAUSAL_LM",
     )
-    # PEFT passes over a misspelt name so long as another one matches.
+    # PEFT ignores a misspelt name so long as another one matches.
     layers = [f".{name}" for name, _ in model.network.named_modules()]
     for target in settings.target_modules:
         if not any(layer.endswith(f".{target}") for layer in layers):
@@ -35,16 +36,12 @@ def add_adapter(model: LoadedModel, settings: LoraSettings, seed: int) -> None:
     model.speed_up_layers()
 
 
-def write_adapter(model: LoadedModel, folder: Path) -> None:
-    # Left at "auto", PEFT asks the Hub on every save whether the vocabulary has changed.
-    model.network.save_pretrained(folder, selected_adapters=["default"], save_embedding_layers=False)
-
-
 def write_weights(model: LoadedModel, folder: Path) -> None:
-    """The adapter if the model has one, else a folder that transformers loads by itself."""
+    """Write the adapter if the model has one, else a folder that transformers loads by itself."""
     if model.has_adapter:
-        write_adapter(model, folder)
-        if model.files.own_tokenizer:
+        # Left at "auto", PEFT asks the Hub on every save whether the vocabulary has changed.
+        model.network.save_pretrained(folder, selected_adapters=["default"], save_embedding_layers=False)
+        if model.files.adapter_tokenizer:
             model.tokenizer.save_pretrained(folder)
         return
     config = model.network.config
@@ -56,7 +53,7 @@ def write_weights(model: LoadedModel, folder: Path) -> None:
 
 
 def save_weights(model: LoadedModel, folder: Path) -> None:
-    """The folder appears whole or not at all."""
+    """Do `write_weights` atomically: the folder appears complete or not at all."""
     partial = folder.with_name(f".{folder.name}.partial")
     shutil.rmtree(partial, ignore_errors=True)
     write_weights(model, partial)
@@ -66,11 +63,12 @@ def save_weights(model: LoadedModel, folder: Path) -> None:
 
 
 def restore_adapter(model: LoadedModel, folder: Path) -> None:
+    """Load a saved adapter's weights into the adapter that the model already has."""
     set_peft_model_state_dict(model.network, load_peft_weights(str(folder), device=model.device))
 
 
 def restore_weights(model: LoadedModel, folder: Path) -> None:
-    """From what `write_weights` wrote for this same model."""
+    """Load what `write_weights` wrote for this same model."""
     if model.has_adapter:
         restore_adapter(model, folder)
         return
@@ -82,6 +80,11 @@ def restore_weights(model: LoadedModel, folder: Path) -> None:
 
 
 def prepare_to_train(model: LoadedModel, spec: RunSpec) -> None:
+    """Make the weights that the spec tunes trainable, and hold them in float32.
+
+    Those are all of the model's, those of the adapter that it came with, or a new adapter's. Raises
+    RollboardError for a combination that cannot train.
+    """
     if spec.tuning == "full":
         _unfreeze(model)
     elif model.has_adapter:
@@ -99,7 +102,7 @@ def prepare_to_train(model: LoadedModel, spec: RunSpec) -> None:
 
 
 def _require_trainable_adapter(model: LoadedModel, spec: RunSpec, setting: str, advice: str) -> None:
-    """TRL and PEFT refuse these too, but only once the warm start is over."""
+    """Refuse early what TRL and PEFT would refuse only once the warm start is over."""
     if isinstance(model.network.get_output_embeddings(), BaseTunerLayer):
         raise RollboardError(f"{setting}: TRL cannot train an adapter on the output layer. {advice}")
     if spec.grpo.beta and getattr(model.network.active_peft_config, "bias", "none") != "none":
@@ -126,5 +129,8 @@ def trainable_weights(model: LoadedModel) -> list[torch.nn.Parameter]:
 
 
 def fingerprint(weights: Sequence[torch.Tensor]) -> list[int]:
-    """Each tensor's bits summed as integers, which is exact: a change in one last digit shows."""
+    """Return a checksum of each tensor, to tell whether training changed it.
+
+    The bits are summed as integers, which is exact: a change in one last digit shows.
+    """
     return [int(weight.detach().float().view(torch.int32).sum()) for weight in weights]

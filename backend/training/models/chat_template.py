@@ -1,4 +1,4 @@
-"""What a tokenizer's chat template takes, and how it ends a turn."""
+"""Fitting messages to a tokenizer's chat template, and finding how the template ends a turn."""
 
 from collections.abc import Iterator
 from typing import Any
@@ -11,32 +11,38 @@ _MARK = "Rollboard's answer"
 
 
 def prompt_forms(messages: list[Message]) -> Iterator[list[Message]]:
-    """Some templates want roles to alternate, and some take no system message. The texts are all kept."""
+    """Yield the messages as they are, then in forms that stricter templates accept.
+
+    Some templates want roles to alternate, and some take no system message. Every form keeps all the text.
+    """
     yield messages
-    yield _alternating(messages, keeps_system=True)
-    yield _alternating(messages, keeps_system=False)
+    yield _alternate_roles(messages, keeps_system=True)
+    yield _alternate_roles(messages, keeps_system=False)
 
 
 def prompt_ids(tokenizer: Any, messages: list[Message]) -> list[int]:
-    """Of the first form that the template takes. Raises its TemplateError if it takes none."""
+    """Tokenize the first form of the prompt that the template accepts.
+
+    Raises the template's TemplateError if it accepts none.
+    """
     for form in prompt_forms(messages):
         try:
-            return _rendered(tokenizer, form)
+            return _apply_template(tokenizer, form)
         except TemplateError as error:
             refusal = error
     raise refusal
 
 
-def template_takes(tokenizer: Any, messages: list[Message]) -> bool:
+def template_accepts(tokenizer: Any, messages: list[Message]) -> bool:
     try:
-        _rendered(tokenizer, messages)
+        _apply_template(tokenizer, messages)
     except TemplateError:
         return False
     return True
 
 
-def closing_ids(tokenizer: Any) -> list[int]:
-    """The special tokens that the template writes after the last reply."""
+def turn_closing_ids(tokenizer: Any) -> list[int]:
+    """Return the special tokens that the template writes after the last reply."""
     exchange = [Message(role="user", content="Hello"), Message(role="assistant", content=_MARK)]
     try:
         after = tokenizer.apply_chat_template(exchange, tokenize=False).partition(_MARK)[2]
@@ -46,14 +52,17 @@ def closing_ids(tokenizer: Any) -> list[int]:
     return [each for each in tokenizer.encode(after, add_special_tokens=False) if each in special]
 
 
-def _rendered(tokenizer: Any, messages: list[Message]) -> list[int]:
+def _apply_template(tokenizer: Any, messages: list[Message]) -> list[int]:
     return list(
         tokenizer.apply_chat_template(messages, add_generation_prompt=True, tokenize=True, return_dict=False)
     )
 
 
-def _alternating(messages: list[Message], keeps_system: bool) -> list[Message]:
-    """Neighbours of one role are joined. A system message is the user's, unless it may open the prompt."""
+def _alternate_roles(messages: list[Message], keeps_system: bool) -> list[Message]:
+    """Join neighbouring messages of one role.
+
+    A system message becomes the user's, unless `keeps_system` is set and it opens the prompt.
+    """
     turns: list[tuple[str, list[str]]] = []
     for message in messages:
         keeps_system = keeps_system and message["role"] == "system"

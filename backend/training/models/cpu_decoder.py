@@ -1,7 +1,8 @@
 """The layers of Llama, Qwen2 and Qwen3 as plain functions of their weights, for float32 on a CPU.
 
-Calls through transformers' and PEFT's modules take as long as a decoding step's arithmetic. Here a caller
-also says how each linear layer is applied, which lets `tape.py` replay a pass without its products.
+Calls through transformers' and PEFT's modules take as long as a decoding step's arithmetic. Here the caller
+also says how each linear layer is applied, which lets `activation_cache` replay a pass without its matrix
+products.
 """
 
 from collections.abc import Callable
@@ -12,16 +13,18 @@ import torch
 from torch import Tensor, nn
 from torch.nn.functional import silu
 
-from rollboard.backend.training.models.cpu_linear import CpuLinear, CpuLoraLinear, product
+from rollboard.backend.training.models.cpu_linear import CpuLinear, CpuLoraLinear, fast_linear
 from rollboard.backend.training.models.tree_attention import TreePass
 
 _PROJECTIONS = {"self_attn": ("q", "k", "v", "o"), "mlp": ("gate", "up", "down")}
 
-Project = Callable[[str, Tensor], Tensor]  # From a projection's name and its input.
+Project = Callable[[str, Tensor], Tensor]  # Takes a projection's name and its input.
 Rotation = tuple[Tensor, Tensor]
 
 
 class Lora(NamedTuple):
+    """One layer's adapter. `down` is PEFT's `lora_A` weight, and `up` its `lora_B`."""
+
     down: Tensor
     up: Tensor
     scale: float
@@ -29,12 +32,14 @@ class Lora(NamedTuple):
 
 
 class Projection(NamedTuple):
+    """A linear layer with its adapter, if any, applied without gradients."""
+
     weight: Tensor
     bias: Tensor | None
     lora: Lora | None
 
     def __call__(self, inputs: Tensor) -> Tensor:
-        result = product(inputs, self.weight, self.bias)
+        result = fast_linear(inputs, self.weight, self.bias)
         if (lora := self.lora) is None:
             return result
         return result.addmm_(inputs @ lora.down.t(), lora.up.t(), alpha=lora.scale)
@@ -42,6 +47,8 @@ class Projection(NamedTuple):
 
 @dataclass(frozen=True)
 class Layer:
+    """One decoder layer: attention, then the MLP, each with an RMSNorm before it and a residual."""
+
     number: int
     projections: dict[str, Projection]
     norms: dict[str, Tensor]
@@ -50,6 +57,7 @@ class Layer:
     epsilon: float
 
     def run(self, hidden: Tensor, rotation: Rotation, tree_pass: TreePass, project: Project) -> Tensor:
+        """Run the layer on a row for each node, applying each linear layer through `project`."""
         normed = self._norm("attention", hidden)
         query, key, value = (
             project(name, normed).view(1, len(hidden), -1, self.head_width) for name in "qkv"
@@ -75,7 +83,10 @@ class Layer:
 
 @dataclass(frozen=True)
 class CpuDecoder:
-    """With the adapter that was active when it was made. It applies no dropout."""
+    """A network's decoder as `Layer`s, which share its weights.
+
+    It keeps the adapter that was active when it was built, and applies no dropout.
+    """
 
     module: Any
     layers: list[Layer]
@@ -85,6 +96,7 @@ class CpuDecoder:
         return embedded
 
     def rotation(self, positions: Tensor) -> Rotation:
+        """Return RoPE's cosines and sines, with the sign of `rotate_half` folded into the sines."""
         cosines, sines = (
             each[:, :, None] for each in self.module.rotary_emb(torch.empty(0), positions[None])
         )
@@ -101,8 +113,12 @@ def _rotate(heads: Tensor, rotation: Rotation) -> Tensor:
     return torch.addcmul(heads * cosines, heads.roll(heads.size(-1) // 2, -1), signed_sines)
 
 
-def cpu_decoder(network: Any, for_training: bool) -> CpuDecoder | None:
-    """None if a layer is of another kind, such as a quantised one or a variant of LoRA."""
+def build_decoder(network: Any, for_training: bool) -> CpuDecoder | None:
+    """Build the network's `CpuDecoder`.
+
+    Return None if any layer is of another kind, such as a quantised one or a variant of LoRA. Unless it is
+    `for_training`, an adapter whose update is zero is left out.
+    """
     module, layers = network.get_decoder(), []
     ends = type(module.embed_tokens), type(network.get_output_embeddings())
     is_plain = ends == (nn.Embedding, CpuLinear) and type(module.norm).__name__.endswith("RMSNorm")
@@ -112,9 +128,8 @@ def cpu_decoder(network: Any, for_training: bool) -> CpuDecoder | None:
         attention, projections = layer.self_attn, {}
         for part, names in _PROJECTIONS.items():
             for name in names:
-                if (
-                    found := _projection(getattr(getattr(layer, part), f"{name}_proj"), for_training)
-                ) is None:
+                found = _as_projection(layer.get_submodule(f"{part}.{name}_proj"), for_training)
+                if found is None:
                     return None
                 projections[name] = found
         norms = {"attention": layer.input_layernorm, "mlp": layer.post_attention_layernorm}
@@ -129,7 +144,7 @@ def cpu_decoder(network: Any, for_training: bool) -> CpuDecoder | None:
     return CpuDecoder(module, layers)
 
 
-def _projection(layer: nn.Module, for_training: bool) -> Projection | None:
+def _as_projection(layer: nn.Module, for_training: bool) -> Projection | None:
     if isinstance(layer, CpuLinear):
         return Projection(layer.weight, layer.bias, None)
     if not isinstance(layer, CpuLoraLinear) or layer.merged:
@@ -139,7 +154,7 @@ def _projection(layer: nn.Module, for_training: bool) -> Projection | None:
         return Projection(base.weight, base.bias, None)
     if (name := layer.plain_adapter()) is None:
         return None
-    if not for_training and not layer.lora_B[name].weight.any():  # As a new adapter is.
+    if not for_training and not layer.lora_B[name].weight.any():  # A new adapter's B is all zeros.
         return Projection(base.weight, base.bias, None)
     dropout = getattr(layer.lora_dropout[name], "p", 0.0)
     lora = Lora(layer.lora_A[name].weight, layer.lora_B[name].weight, layer.scaling[name], dropout)

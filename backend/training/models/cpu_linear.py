@@ -1,6 +1,6 @@
 """Faster float32 linear layers on a CPU, with the same results.
 
-A product is fastest on a weight that lies transposed in memory. On AMD processors torch's default library,
+A matrix product is fastest on a weight that is stored transposed. On AMD processors torch's default library,
 MKL, leaves AVX-512 unused, so there products go through oneDNN. A LoRA update is added in place.
 """
 
@@ -16,7 +16,10 @@ from torch import nn
 
 @cache
 def prefers_one_dnn() -> bool:
-    """Its operator is private to torch, so it is tried before it is trusted."""
+    """Return whether this is an AMD processor with AVX-512, on which oneDNN's operator works.
+
+    That operator is private to torch, so it is tried before it is trusted.
+    """
     with suppress(AttributeError, OSError, RuntimeError, TypeError):
         is_amd = "AuthenticAMD" in Path("/proc/cpuinfo").read_text()
         if is_amd and torch.backends.cpu.get_cpu_capability() == "AVX512":
@@ -30,35 +33,39 @@ def _one_dnn(inputs: torch.Tensor, weight: torch.Tensor, bias: torch.Tensor | No
     return result
 
 
-def product(inputs: torch.Tensor, weight: torch.Tensor, bias: torch.Tensor | None = None) -> torch.Tensor:
-    """As `linear`, for use without gradients."""
+def fast_linear(inputs: torch.Tensor, weight: torch.Tensor, bias: torch.Tensor | None = None) -> torch.Tensor:
+    """Compute `nn.functional.linear` with the faster library. Use it only where autograd is not recording."""
     return (_one_dnn if prefers_one_dnn() else nn.functional.linear)(inputs, weight, bias)
 
 
-class _FrozenProduct(torch.autograd.Function):
+class _FrozenLinear(torch.autograd.Function):
     @staticmethod
     def forward(context: Any, inputs: torch.Tensor, weight: torch.Tensor, bias: torch.Tensor | None) -> Any:
         context.weight = weight
-        return product(inputs, weight, bias)
+        return fast_linear(inputs, weight, bias)
 
     @staticmethod
     def backward(context: Any, gradient: torch.Tensor) -> Any:
-        return product(gradient, context.weight.t()), None, None
+        return fast_linear(gradient, context.weight.t()), None, None
 
 
 class CpuLinear(nn.Linear):
+    """An `nn.Linear` that uses the faster product unless its own weights need gradients."""
+
     def forward(self, input: torch.Tensor) -> torch.Tensor:
         if not torch.is_grad_enabled():
-            return product(input, self.weight, self.bias)
+            return fast_linear(input, self.weight, self.bias)
         if any(each.requires_grad for each in self.parameters()):
             return super().forward(input)
-        result: torch.Tensor = _FrozenProduct.apply(input, self.weight, self.bias)
+        result: torch.Tensor = _FrozenLinear.apply(input, self.weight, self.bias)
         return result
 
 
 class CpuLoraLinear(lora.Linear):  # type: ignore[misc]
+    """PEFT's LoRA layer, adding its update in place. Any unusual case goes to PEFT's own code."""
+
     def plain_adapter(self) -> str | None:
-        """The one that is active, if it is plain LoRA and not merged already."""
+        """Return the active adapter's name if there is just one, and it is plain, unmerged LoRA."""
         if self.disable_adapters or self.merged or len(self.active_adapters) != 1:
             return None
         name: str = self.active_adapters[0]
@@ -74,19 +81,22 @@ class CpuLoraLinear(lora.Linear):  # type: ignore[misc]
         return result.unflatten(0, x.shape[:-1])
 
 
-def _lay_transposed(weight: torch.Tensor) -> None:
-    """In the memory that it has. New blocks would leave the heap full of holes."""
+def _store_transposed(weight: torch.Tensor) -> None:
+    """Store a weight transposed, in the memory that it has: new blocks would fragment the heap."""
     if weight.is_contiguous():
         transposed = weight.data.t().clone(memory_format=torch.contiguous_format)
         weight.data = weight.data.view(transposed.shape).copy_(transposed).t()
 
 
 def speed_up_cpu_layers(network: nn.Module) -> None:
-    """For float32 passes only. Call it again after adding an adapter."""
+    """Turn the network's linear layers into those above, in place.
+
+    It is for float32 passes only. Call it again after adding an adapter.
+    """
     for name, layer in network.named_modules():
         if type(layer) is nn.Linear and "lora_" not in name:
             layer.__class__ = CpuLinear
-            _lay_transposed(layer.weight)
+            _store_transposed(layer.weight)
     for layer in network.modules():
         if type(layer) is lora.Linear and isinstance(layer.base_layer, CpuLinear):
             layer.__class__ = CpuLoraLinear

@@ -1,4 +1,4 @@
-"""Decoding on a GPU by replaying one recorded pass, since launching its kernels takes longer than they do."""
+"""Decoding on a GPU by replaying a CUDA graph, since launching kernels takes longer than running them."""
 
 import logging
 from collections.abc import Callable
@@ -15,7 +15,7 @@ from rollboard.backend.training.models.tree_attention import TreePass
 logger = logging.getLogger(__name__)
 
 # Every row is masked against the whole store. Beyond this many pairs, blocks are faster.
-_MOST_PAIRS = 2**24
+_MAX_PAIRS = 2**24
 
 
 @dataclass
@@ -46,7 +46,10 @@ _recorder = cache(_Recorder)
 
 
 class _RecordedPass:
-    """Of a fixed number of rows. Those not in use write to the store's spare row, and read only that."""
+    """A decoding step captured for a fixed number of rows.
+
+    Unused rows write to the store's spare row, and read only that.
+    """
 
     def __init__(self, model: LoadedModel, store: KeyValueStore, rows: int) -> None:
         self.rows, self.columns = rows, store.rows
@@ -85,19 +88,26 @@ class _RecordedPass:
 
 
 class GraphDecoder:
-    """It stands for one set of weights, as its store does."""
+    """Runs a `PrefixCache`'s decoding steps as a CUDA graph, recording a new one when the sizes change.
+
+    Like its store, it is valid for one set of weights.
+    """
 
     def __init__(self, model: LoadedModel, store: KeyValueStore) -> None:
         self._model, self._store = model, store
         self._recorded: _RecordedPass | None = None
 
-    def forget(self) -> None:
+    def reset(self) -> None:
+        """Drop the graph. Call it whenever the store is truncated, since the graph points into its tables."""
         self._recorded = None
 
     def hidden_states(self, tree: PrefixTree, nodes: list[int]) -> torch.Tensor | None:
-        """Of nodes whose parents are in the store. None where a graph is of no use."""
+        """Return the hidden states of nodes whose parents are in the store.
+
+        Return None on a CPU, for a step too large to gain from a graph, or once recording has failed.
+        """
         rows = max(32, 1 << (len(nodes) - 1).bit_length())
-        if self._model.device != "cuda" or rows * self._store.rows > _MOST_PAIRS or _recorder().has_failed:
+        if self._model.device != "cuda" or rows * self._store.rows > _MAX_PAIRS or _recorder().has_failed:
             return None
         recorded = self._recorded
         if recorded is None or recorded.rows < rows or recorded.columns != self._store.rows:

@@ -24,14 +24,16 @@ OnBytes = Callable[[int, int], None]
 
 @dataclass(frozen=True)
 class ModelFiles:
+    """Where a model is on disk: the base model's `folder`, and an `adapter`'s folder if it has one."""
+
     name: str  # The base model's Hub name or path.
     revision: str | None
     folder: Path
     adapter: Path | None = None
 
     @property
-    def own_tokenizer(self) -> Path | None:
-        """The adapter's folder, if it brings the tokenizer and the chat template that it was trained with."""
+    def adapter_tokenizer(self) -> Path | None:
+        """The adapter's folder, if it holds the tokenizer and chat template that it was trained with."""
         return self.adapter if self.adapter and (self.adapter / "tokenizer_config.json").is_file() else None
 
 
@@ -42,7 +44,11 @@ def fetch_model(
     revision: str | None = None,
     with_code: bool = False,
 ) -> ModelFiles:
-    """A model, or an adapter together with the base model and revision that it was trained on."""
+    """Find a model's files, downloading those that are not cached.
+
+    `reference` is an absolute path or a Hub name. An adapter is fetched together with the base model and
+    revision that it was trained on. `on_bytes` is called with the bytes done and the total.
+    """
     wanted = [*_SMALL_FILES]
     if with_weights:
         wanted += _WEIGHTS
@@ -71,7 +77,7 @@ def _fetch(name: str, revision: str | None, wanted: list[str], on_bytes: OnBytes
 
 
 def _bar(on_bytes: OnBytes) -> Any:
-    """A tqdm class that reports bytes instead of drawing them."""
+    """Return a tqdm class that reports bytes instead of drawing them."""
     lock = threading.Lock()
     furthest = 0
 

@@ -1,4 +1,4 @@
-"""Writing an export's files. Only what is named here leaves a checkpoint."""
+"""Writing an export's files. Only the files that are named here are copied out of a checkpoint."""
 
 import json
 import math
@@ -13,29 +13,34 @@ from safetensors import safe_open
 from rollboard.backend.config.compute import ComputeSettings
 from rollboard.backend.core import locks
 from rollboard.backend.core.errors import RollboardError
-from rollboard.backend.integrations.export.folder import Card, ExportOrder
+from rollboard.backend.integrations.export.folder import ExportOrder
 from rollboard.backend.integrations.export.privacy import without_paths
 from rollboard.backend.schemas.exports import Kind
-from rollboard.backend.training.models.chat_template import template_takes
+from rollboard.backend.training.models.chat_template import template_accepts
 from rollboard.backend.training.models.download import ModelFiles, fetch_model
 from rollboard.backend.training.models.hardware import Hardware
 from rollboard.backend.training.models.loading import load_model, load_tokenizer
 
-_WHOLE_MODEL = ("config.json", "generation_config.json", "model*.safetensors", "model.safetensors.index.json")
+_MODEL_FILES = ("config.json", "generation_config.json", "model*.safetensors", "model.safetensors.index.json")
 _CONFIGS = ("config.json", "generation_config.json", "tokenizer_config.json")
 _MERGE_TOLERANCE = 1e-3  # Of the largest logit.
 
 
 def write_export(order: ExportOrder, kind: Kind, scratch: Path) -> Path:
+    """Build an export under `scratch`, and return its folder.
+
+    It holds a fully tuned model, an adapter, or an adapter merged into its base, with the tokenizer and a
+    model card. Local paths are removed from its configuration files.
+    """
     folder = scratch / "export"
     folder.mkdir(parents=True)
     if kind == "model":
-        _copy(order.checkpoint, _WHOLE_MODEL, folder)
+        _copy_files(order.checkpoint, _MODEL_FILES, folder)
         files = ModelFiles(str(order.checkpoint), None, order.checkpoint)
     elif kind == "adapter":
-        files = _adapter_on_its_base(order, folder, with_weights=False)
+        files = _copy_adapter(order, folder, with_weights=False)
     else:
-        files = _adapter_on_its_base(order, scratch / "adapter", with_weights=True)
+        files = _copy_adapter(order, scratch / "adapter", with_weights=True)
         # Each merge holds a whole model in memory, so they take turns.
         with locks.try_hold(order.merge_lock, patience_seconds=math.inf) or nullcontext():
             _merge(files).save_pretrained(folder, max_shard_size="5GB")
@@ -45,16 +50,13 @@ def write_export(order: ExportOrder, kind: Kind, scratch: Path) -> Path:
     for config in (folder / name for name in _CONFIGS):
         if config.exists():
             _write_json(config, without_paths(json.loads(config.read_bytes())))
-    (folder / "README.md").write_bytes(_fitting_card(order.cards, tokenizer).text.encode())
+    # The card's snippet must show the prompt in the form that the model was trained on.
+    fitting = (card for card in order.cards if card.prompt and template_accepts(tokenizer, card.prompt))
+    (folder / "README.md").write_bytes(next(fitting, order.cards[0]).text.encode())
     return folder
 
 
-def _fitting_card(cards: list[Card], tokenizer: Any) -> Card:
-    """Its snippet shows the prompt in the form that the model was trained on."""
-    return next((card for card in cards if card.prompt and template_takes(tokenizer, card.prompt)), cards[0])
-
-
-def _copy(checkpoint: Path, patterns: tuple[str, ...], folder: Path) -> None:
+def _copy_files(checkpoint: Path, patterns: tuple[str, ...], folder: Path) -> None:
     folder.mkdir(exist_ok=True)
     for pattern in patterns:
         for file in checkpoint.glob(pattern):
@@ -68,8 +70,9 @@ def _copy(checkpoint: Path, patterns: tuple[str, ...], folder: Path) -> None:
             raise RollboardError(f"The checkpoint's {file.name} is damaged: {error}.") from error
 
 
-def _adapter_on_its_base(order: ExportOrder, folder: Path, with_weights: bool) -> ModelFiles:
-    _copy(order.checkpoint, ("adapter_model.safetensors", "tokenizer*", "chat_template.jinja"), folder)
+def _copy_adapter(order: ExportOrder, folder: Path, with_weights: bool) -> ModelFiles:
+    """Copy the adapter to `folder`, pinned to the run's base model and revision, and fetch that base."""
+    _copy_files(order.checkpoint, ("adapter_model.safetensors", "tokenizer*", "chat_template.jinja"), folder)
     config = without_paths(json.loads((order.checkpoint / "adapter_config.json").read_bytes()))
     # An adapter that the run only trained further may name no revision.
     pinned = {"base_model_name_or_path": order.base, "revision": order.revision}
@@ -83,7 +86,10 @@ def _adapter_on_its_base(order: ExportOrder, folder: Path, with_weights: bool) -
 
 
 def _merge(files: ModelFiles) -> Any:
-    """In float32, because 16 bits would round much of a small adapter away."""
+    """Merge the adapter into its base, and check that the logits stay the same.
+
+    It is done in float32, because 16 bits would round much of a small adapter away.
+    """
     network = load_model(files, Hardware("cpu", "float32"), ComputeSettings(device="cpu")).network.eval()
     probe = torch.arange(16)[None]
     with torch.no_grad():

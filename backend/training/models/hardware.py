@@ -12,6 +12,8 @@ _DTYPES = {"bf16": torch.bfloat16, "fp16": torch.float16, "float32": torch.float
 
 @dataclass(frozen=True)
 class Hardware:
+    """The device (cpu or cuda) and the precision (float32, bf16 or fp16) that passes run in."""
+
     device: str
     precision: str
 
@@ -21,6 +23,7 @@ class Hardware:
 
 
 def choose_hardware(settings: ComputeSettings, has_cuda: bool, has_bf16: bool) -> Hardware:
+    """Resolve the `auto` settings. Raises BadInput for a device or precision that the machine lacks."""
     if settings.device == "cuda" and not has_cuda:
         raise BadInput("compute.device is cuda, but torch finds no CUDA GPU. Set it to auto or cpu.")
     device = "cuda" if has_cuda and settings.device != "cpu" else "cpu"
@@ -34,6 +37,7 @@ def choose_hardware(settings: ComputeSettings, has_cuda: bool, has_bf16: bool) -
 
 
 def detect_hardware(settings: ComputeSettings) -> Hardware:
+    """Resolve the settings for this machine."""
     has_cuda = torch.cuda.is_available()
     has_bf16 = has_cuda and torch.cuda.is_bf16_supported(including_emulation=False)
     return choose_hardware(settings, has_cuda, has_bf16)

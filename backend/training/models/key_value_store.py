@@ -1,4 +1,4 @@
-"""Keys and values that are kept between passes, without gradients."""
+"""The tensors behind `PrefixCache`: keys and values that are kept between passes, without gradients."""
 
 from dataclasses import dataclass
 
@@ -6,39 +6,42 @@ import torch
 
 
 class KeyValueStore:
-    """A table for each layer, with a row for each node. The last row is spare, for padding to write to."""
+    """A table of keys and values for each layer, indexed by node.
 
-    def __init__(self, least_growth: int) -> None:
+    After `reserve` the last row is spare, for a CUDA graph's padding to write to.
+    """
+
+    def __init__(self, min_growth: int) -> None:
         self.rows = 0
-        self._least_growth = least_growth
-        self._tables: dict[int, torch.Tensor] = {}
+        self._min_growth = min_growth
+        self.tables: dict[int, torch.Tensor] = {}
 
-    def make_room(self, nodes: int) -> None:
+    def reserve(self, nodes: int) -> None:
+        """Grow the tables if they cannot hold this many nodes and a spare row."""
         if nodes >= self.rows:
-            self._resize(nodes + max(nodes // 2, self._least_growth), kept=self.rows)
+            self._resize(nodes + max(nodes // 2, self._min_growth), kept=self.rows)
 
-    def keep_first(self, nodes: int) -> None:
+    def truncate(self, nodes: int) -> None:
+        """Resize the tables to exactly the first `nodes` rows, freeing the rest."""
         self._resize(nodes, kept=nodes)
 
-    def tables(self) -> dict[int, torch.Tensor]:
-        return self._tables
-
     def write(self, layer: int, nodes: torch.Tensor, entries: torch.Tensor) -> torch.Tensor:
-        if layer not in self._tables:
+        """Write the nodes' entries, and return the layer's whole table."""
+        if layer not in self.tables:
             # Zeros, because a masked NaN would still spread.
-            self._tables[layer] = entries.new_zeros((self.rows, *entries.shape[1:]))
-        return self._tables[layer].index_copy_(0, nodes, entries)
+            self.tables[layer] = entries.new_zeros((self.rows, *entries.shape[1:]))
+        return self.tables[layer].index_copy_(0, nodes, entries)
 
     def _resize(self, rows: int, kept: int) -> None:
-        for layer, old in self._tables.items():
-            table = self._tables[layer] = old.new_zeros((rows, *old.shape[1:]))
+        for layer, old in self.tables.items():
+            table = self.tables[layer] = old.new_zeros((rows, *old.shape[1:]))
             table[:kept] = old[:kept]
         self.rows = rows
 
 
 @dataclass(frozen=True)
 class StoreWriter:
-    """The memory of a pass over `nodes`."""
+    """The `KVSource` of a pass over `nodes`, which leaves their keys and values in the store."""
 
     store: KeyValueStore
     nodes: torch.Tensor

@@ -1,4 +1,4 @@
-"""A model with its tokenizer, on its device."""
+"""Loading a model and its tokenizer onto a device."""
 
 import logging
 import warnings
@@ -13,20 +13,27 @@ from peft import PeftModel
 from transformers import AutoModelForCausalLM, AutoTokenizer, BitsAndBytesConfig
 
 from rollboard.backend.config.compute import ComputeSettings
-from rollboard.backend.training.models.chat_template import closing_ids
+from rollboard.backend.training.models.chat_template import turn_closing_ids
 from rollboard.backend.training.models.cpu_linear import speed_up_cpu_layers
 from rollboard.backend.training.models.download import ModelFiles
 from rollboard.backend.training.models.hardware import Hardware
-from rollboard.backend.training.models.tree_attention import accept_trees
+from rollboard.backend.training.models.tree_attention import enable_tree_attention
 
 logger = logging.getLogger(__name__)
 
-# Full attention and a plain output layer. Tests hold each of these to stock TRL.
+# Full attention and a plain output layer. Tests compare each of these with stock TRL.
 _TREE_ARCHITECTURES = ("llama", "qwen2", "qwen3")
 
 
 @dataclass
 class LoadedModel:
+    """A model ready to sample from or train, which is what the rest of this package takes.
+
+    `load_model` makes one. `network` is the transformers model, or a `PeftModel` around it once it has an
+    adapter; training replaces it, so do not hold on to it. `shares_prefixes` says whether sampling and
+    scoring use the prefix-tree path, and `batch_tokens` is the token budget of one forward pass.
+    """
+
     network: Any
     tokenizer: Any
     files: ModelFiles
@@ -50,26 +57,31 @@ class LoadedModel:
 
     @cached_property
     def end_token_ids(self) -> frozenset[int]:
-        """As in TRL, with the template's own end of a turn, which a model's settings may leave out."""
-        return self._listed_end_ids.union(closing_ids(self.tokenizer)[-1:])
+        """The tokens that end a reply.
+
+        As in TRL, they include the chat template's end of a turn, which a model's settings may leave out.
+        """
+        return self._configured_end_ids.union(turn_closing_ids(self.tokenizer)[-1:])
 
     @cached_property
     def end_of_turn_id(self) -> int:
-        """The one that a reply should end in: the template's, if `generate` stops there too."""
-        usable = (each for each in closing_ids(self.tokenizer) if each in self._listed_end_ids)
+        """The token that a reply should end in: the template's if `generate` stops there too, else EOS."""
+        usable = (each for each in turn_closing_ids(self.tokenizer) if each in self._configured_end_ids)
         return next(usable, self.tokenizer.eos_token_id)
 
     @property
-    def _listed_end_ids(self) -> frozenset[int]:
+    def _configured_end_ids(self) -> frozenset[int]:
         configured = self.network.generation_config.eos_token_id
         ids = [*(configured if isinstance(configured, list) else [configured]), self.tokenizer.eos_token_id]
         return frozenset(each for each in ids if each is not None)
 
     @property
     def has_cpu_layers(self) -> bool:
+        """Whether the layers of `cpu_linear` and `cpu_decoder` apply."""
         return self.shares_prefixes and self.hardware == Hardware("cpu", "float32")
 
     def speed_up_layers(self) -> None:
+        """Swap in the faster CPU layers where they apply. Call it again after adding an adapter."""
         if self.has_cpu_layers:
             speed_up_cpu_layers(self.network)
 
@@ -79,7 +91,7 @@ class LoadedModel:
 
     @contextmanager
     def inferring(self) -> Iterator[None]:
-        """Without gradients or dropout."""
+        """Run without gradients or dropout, in the hardware's precision."""
         was_training = self.network.training
         self.network.eval()
         try:
@@ -89,6 +101,7 @@ class LoadedModel:
             self.network.train(was_training)
 
     def context_problem(self, prompt_tokens: int, reply_tokens: int) -> str | None:
+        """Return a message for the user if a prompt and its reply would not fit the model's context."""
         limit = getattr(self.network.config.get_text_config(), "max_position_embeddings", None)
         if limit is None or prompt_tokens + reply_tokens <= limit:
             return None
@@ -107,12 +120,17 @@ def _can_share_prefixes(config: Any) -> bool:
 
 
 def load_tokenizer(files: ModelFiles, trusts_code: bool = False) -> Any:
+    """Load the adapter's tokenizer if it has one, else the base model's.
+
+    Raises FileNotFoundError if the folder is not a transformers model, and ValueError without a chat
+    template.
+    """
     if not (files.folder / "config.json").is_file():
         raise FileNotFoundError(f"{files.name} has no config.json, so it is not a transformers model")
     tokenizer = AutoTokenizer.from_pretrained(
-        files.own_tokenizer or files.folder, trust_remote_code=trusts_code
+        files.adapter_tokenizer or files.folder, trust_remote_code=trusts_code
     )
-    if not tokenizer.chat_template and files.own_tokenizer:
+    if not tokenizer.chat_template and files.adapter_tokenizer:
         tokenizer.chat_template = AutoTokenizer.from_pretrained(
             files.folder, trust_remote_code=trusts_code
         ).chat_template
@@ -134,7 +152,7 @@ def _four_bit_options(hardware: Hardware) -> dict[str, Any]:
 
 
 def _keep_four_bit_layers_trainable(network: Any) -> None:
-    """On a CPU with bf16 units, sampling would repack them into a form that has no backward pass."""
+    """Stop sampling from repacking layers, on a CPU with bf16 units, into a form with no backward pass."""
     for layer in network.modules():
         if hasattr(layer, "support_avx512bf16_for_cpu"):
             layer.support_avx512bf16_for_cpu = False
@@ -143,7 +161,11 @@ def _keep_four_bit_layers_trainable(network: Any) -> None:
 def load_model(
     files: ModelFiles, hardware: Hardware, settings: ComputeSettings, in_float32: bool = False
 ) -> LoadedModel:
-    """`in_float32` holds the weights in float32, while passes still run in the hardware's precision."""
+    """Load a model, with its adapter if it has one, and enable prefix sharing where possible.
+
+    `in_float32` holds the weights in float32, while passes still run in the hardware's precision. Weights
+    that the files lack are an error, never filled in at random.
+    """
     tokenizer = load_tokenizer(files, settings.trust_remote_code)
     network, report = AutoModelForCausalLM.from_pretrained(
         files.folder,
@@ -165,16 +187,15 @@ def load_model(
         logger.warning(
             "Prefixes cannot be shared for this %s model: steps will be slower.", network.config.model_type
         )
-    if shares and settings.shared_prefixes:
-        accept_trees(network)
+    shares = shares and settings.shared_prefixes
+    if shares:
+        enable_tree_attention(network)
     if files.adapter is not None:
         with warnings.catch_warnings():
             # PEFT only warns, and fresh weights would then play under the adapter's name.
             warnings.filterwarnings("error", "Found missing adapter keys")
             network = PeftModel.from_pretrained(network, files.adapter, is_trainable=True)
     network = network.to(hardware.device)
-    model = LoadedModel(
-        network, tokenizer, files, hardware, shares and settings.shared_prefixes, settings.batch_tokens
-    )
+    model = LoadedModel(network, tokenizer, files, hardware, shares, settings.batch_tokens)
     model.speed_up_layers()
     return model

@@ -1,4 +1,4 @@
-"""What a model has already read, kept for as long as its weights stay the same."""
+"""The KV cache of the shared-prefix path, for sampling and for scoring without gradients."""
 
 from bisect import bisect_left
 from collections.abc import Iterator, Sequence
@@ -7,141 +7,168 @@ from functools import cached_property
 import torch
 
 from rollboard.backend.training.models.activation_cache import ActivationCache, can_cache_activations
-from rollboard.backend.training.models.cpu_decoder import CpuDecoder, cpu_decoder
+from rollboard.backend.training.models.cpu_decoder import CpuDecoder, build_decoder
 from rollboard.backend.training.models.cuda_graph import GraphDecoder
 from rollboard.backend.training.models.key_value_store import KeyValueStore, StoreWriter
 from rollboard.backend.training.models.loading import LoadedModel
-from rollboard.backend.training.models.prefix_tree import PrefixTree, common_length, split_by_tokens
+from rollboard.backend.training.models.prefix_tree import PrefixTree, common_prefix_length, split_by_tokens
 from rollboard.backend.training.models.tree_attention import plan_pass, tree_hidden_states
 
-# Keys and values take far less memory than a training pass's activations, so more tokens fit.
-_PASSES_KEPT = 8
-_PASSES_TAPED = 3
-_LEAST_GROWTH = {"cpu": 256, "cuda": 1024}  # On a GPU, a store that has moved needs a new graph.
+# Capacities, in multiples of `batch_tokens`. Keys and values take far less memory than activations.
+_KEY_VALUE_CAPACITY = 8
+_ACTIVATION_CAPACITY = 3
+_MIN_GROWTH = {"cpu": 256, "cuda": 1024}  # On a GPU, each resize needs a new CUDA graph.
 
-Opening = tuple[list[int], dict[int, torch.Tensor]]  # Tokens, and each layer's keys and values for them.
+SavedPrefix = tuple[list[int], dict[int, torch.Tensor]]  # Its tokens, and each layer's keys and values.
 
 
 class PrefixCache:
-    """One that is `for_training` also keeps a tape of its passes, if the model allows it and it fits."""
+    """A prefix tree, with the keys and values of the nodes that the model has computed so far.
+
+    Add sequences with `add_in_chunks`, extend them through `tree`, and call `hidden_states` inside
+    `model.eval_mode()`. Only new nodes are computed, so an episode's next turn costs only its new tokens.
+    When the tree outgrows `capacity`, everything but the prefix common to all its sequences is evicted.
+
+    A cache is valid for one set of weights: make another when they change. One made `for_training` also fills
+    an `ActivationCache`, if the model allows it and the activations fit.
+    """
 
     def __init__(self, model: LoadedModel, for_training: bool = False) -> None:
         self._model = model
-        self.capacity = _PASSES_KEPT * model.batch_tokens
-        self.tree, self._store, self._known = PrefixTree(), KeyValueStore(_LEAST_GROWTH[model.device]), 0
+        self.capacity = _KEY_VALUE_CAPACITY * model.batch_tokens
+        self.tree, self._store = PrefixTree(), KeyValueStore(_MIN_GROWTH[model.device])
+        self._computed = 0  # The store holds the nodes below this number.
         self._graph = GraphDecoder(model, self._store)
-        self._opening: list[int] | None = None  # What all sequences in the tree begin with: its first nodes.
+        # The tokens that all sequences in the tree begin with, which are its first nodes.
+        self._prefix: list[int] | None = None
         self._for_training = for_training
         decoder = self._decoder if for_training else None
-        self._tape = (
-            ActivationCache(decoder) if decoder is not None and can_cache_activations(decoder) else None
-        )
+        self._activations = ActivationCache(decoder) if decoder and can_cache_activations(decoder) else None
 
     @cached_property
     def _decoder(self) -> CpuDecoder | None:
-        return cpu_decoder(self._model.network, self._for_training) if self._model.has_cpu_layers else None
+        return build_decoder(self._model.network, self._for_training) if self._model.has_cpu_layers else None
 
     @property
     def keeps_its_adapter(self) -> bool:
-        """Whether it goes on with the adapter of its first pass, whichever is active later."""
+        """Whether the cache goes on with the adapter of its first pass, whichever is active later."""
         return vars(self).get("_decoder") is not None
 
     def close(self, sequences: Sequence[list[int]]) -> ActivationCache | None:
-        """Frees the keys and values. Returns the tape, if there is one, with these sequences on it."""
-        if self._tape is not None:
+        """Free the keys and values, and return the activation cache if there is one.
+
+        Any part of `sequences` that it lacks is computed first.
+        """
+        if self._activations is not None:
             self._add(sorted(sequences))
-            self._drop_a_long_tape()
-        if self._tape is not None and self._known < len(self.tree):
+            self._limit_activations()
+        if self._activations is not None and self._computed < len(self.tree):
             with self._model.inferring():
                 self.hidden_states([len(self.tree) - 1])
-        self._store.keep_first(0)
-        self._graph.forget()
-        return self._tape
+        self._store.truncate(0)
+        self._graph.reset()
+        return self._activations
 
     def parts(self, sequences: Sequence[list[int]]) -> Iterator[list[int]]:
-        """Places of sequences that fit together. Each part is in the tree by the time it is yielded."""
+        """Add sequences to the tree in chunks that fit `capacity`, and yield each chunk's indices.
+
+        A chunk is in the tree by the time it is yielded. Adding the next may evict it and renumber the nodes.
+        """
         order = sorted(range(len(sequences)), key=sequences.__getitem__)
-        for part in split_by_tokens([sequences[place] for place in order], self.capacity, shared=True):
-            self._add([sequences[place] for place in order[part]])
-            yield order[part]
+        for chunk in split_by_tokens([sequences[index] for index in order], self.capacity, shared=True):
+            self._add([sequences[index] for index in order[chunk]])
+            yield order[chunk]
 
     def keep_only_opening(self) -> None:
-        """Such as a system prompt, which the next sequences are likely to have too."""
-        if self._opening is None:  # Nothing was added since the last time.
+        """Evict all but the prefix that every sequence shares, such as a system prompt.
+
+        The next sequences are likely to begin with it too.
+        """
+        if self._prefix is None:  # Nothing was added since the last time.
             return
-        kept = self._opening[: self._known]
-        self.tree, self._known, self._opening = PrefixTree(), len(kept), None
-        self._tape = None
+        kept = self._prefix[: self._computed]
+        self.tree, self._computed, self._prefix = PrefixTree(), len(kept), None
+        self._activations = None
         self.tree.add(kept)
-        self._store.keep_first(len(kept))
-        self._graph.forget()
+        self._store.truncate(len(kept))
+        self._graph.reset()
 
-    def saved_opening(self) -> Opening:
+    def saved_opening(self) -> SavedPrefix:
+        """Evict all but the common prefix, and return that for a checkpoint."""
         self.keep_only_opening()
-        return self.tree.tokens, self._store.tables()
+        return self.tree.tokens, self._store.tables
 
-    def restore_opening(self, opening: Opening) -> None:
-        """Into a new cache."""
-        tokens, tables = opening
-        self._known = len(self.tree.add(tokens))
-        self._store.keep_first(self._known)
+    def restore_opening(self, saved: SavedPrefix) -> None:
+        """Load what `export_prefix` returned into a new, empty cache."""
+        tokens, tables = saved
+        self._computed = len(self.tree.add(tokens))
+        self._store.truncate(self._computed)
         for layer, table in tables.items():
-            self._store.write(layer, torch.arange(self._known), table)
+            self._store.write(layer, torch.arange(self._computed), table)
 
     def _add(self, sequences: Sequence[list[int]]) -> None:
-        if self._opening is None:
-            shared = common_length(self.tree.tokens, sequences[0])
+        if self._prefix is None:
+            shared = common_prefix_length(self.tree.tokens, sequences[0])
             if shared < len(self.tree):
-                self._opening = self.tree.tokens[:shared]
+                self._prefix = self.tree.tokens[:shared]
                 self.keep_only_opening()
-            self._opening = sequences[0]
-        before = self._opening
+            self._prefix = sequences[0]
+        before = self._prefix
         for sequence in sequences:
             self.tree.add(sequence)
-            self._opening = self._opening[: common_length(self._opening, sequence)]
-        if len(self.tree) > self.capacity and self._known > len(before):
+            self._prefix = self._prefix[: common_prefix_length(self._prefix, sequence)]
+        if len(self.tree) > self.capacity and self._computed > len(before):
             self.keep_only_opening()
             self._add(sequences)
 
-    def hidden_states(self, tips: Sequence[int]) -> torch.Tensor:
-        """A row for each tip. All other new nodes are computed with them."""
-        new = range(self._known, len(self.tree))
-        nodes = [*sorted({tip for tip in tips if tip < self._known}), *new]
-        self._store.make_room(len(self.tree))
-        self._drop_a_long_tape()
-        is_one_token_each = nodes == list(tips) and all(self.tree.parents[each] < self._known for each in new)
-        hidden = self._graph.hidden_states(self.tree, nodes) if is_one_token_each and new else None
+    def hidden_states(self, requested: Sequence[int]) -> torch.Tensor:
+        """Return the final hidden state of each requested node.
+
+        Every other new node of the tree is computed with them. A requested node that is not new is computed
+        again, because only its keys and values were kept.
+        """
+        new = range(self._computed, len(self.tree))
+        nodes = [*sorted({node for node in requested if node < self._computed}), *new]
+        self._store.reserve(len(self.tree))
+        self._limit_activations()
+        # A decoding step: each new node is requested, and directly follows a computed one.
+        is_step = nodes == list(requested) and all(self.tree.parents[node] < self._computed for node in new)
+        hidden = self._graph.hidden_states(self.tree, nodes) if is_step and new else None
         if hidden is None:
-            hidden = self._compute(nodes, tips)
-        self._known = len(self.tree)
+            hidden = self._compute(nodes, requested)
+        self._computed = len(self.tree)
         return hidden
 
-    def _compute(self, nodes: list[int], tips: Sequence[int]) -> torch.Tensor:
-        model, wanted = self._model, set(tips)
+    def _compute(self, nodes: list[int], requested: Sequence[int]) -> torch.Tensor:
+        model, wanted = self._model, set(requested)
         found = []
         for start in range(0, len(nodes), model.batch_tokens):
-            part = nodes[start : start + model.batch_tokens]
-            hidden = self._pass(part)
-            found.append(hidden[[place for place, node in enumerate(part) if node in wanted]])
+            chunk = nodes[start : start + model.batch_tokens]
+            hidden = self._forward(chunk)
+            found.append(hidden[[index for index, node in enumerate(chunk) if node in wanted]])
         rows = {node: row for row, node in enumerate(sorted(wanted))}
-        return torch.cat(found)[[rows[tip] for tip in tips]]
+        return torch.cat(found)[[rows[node] for node in requested]]
 
-    def _pass(self, nodes: list[int]) -> torch.Tensor:
-        memory = StoreWriter(self._store, torch.tensor(nodes, device=self._model.device))
+    def _forward(self, nodes: list[int]) -> torch.Tensor:
+        source = StoreWriter(self._store, torch.tensor(nodes, device=self._model.device))
         if (decoder := self._decoder) is None:
-            return tree_hidden_states(self._model.network, self.tree, nodes, memory)
-        tree_pass, tokens, positions = plan_pass(self.tree, nodes, memory, memory.nodes.device)
-        hidden, rotation, tape = decoder.embed(tokens), decoder.rotation(positions), self._tape
-        first_new = bisect_left(nodes, self._known)
+            return tree_hidden_states(self._model.network, self.tree, nodes, source)
+        tree_pass, tokens, positions = plan_pass(self.tree, nodes, source, source.nodes.device)
+        hidden, rotation, cache = decoder.embed(tokens), decoder.rotation(positions), self._activations
+        first_new = bisect_left(nodes, self._computed)
         for layer in decoder.layers:
-            project = layer.project if tape is None else tape.noting(layer, hidden, first_new)
+            project = layer.project if cache is None else cache.record_layer(layer, hidden, first_new)
             hidden = layer.run(hidden, rotation, tree_pass, project)
-        if tape is not None:
-            tape.outputs.append(hidden[first_new:])
+        if cache is not None:
+            cache.outputs.append(hidden[first_new:])
         return decoder.final_norm(hidden)
 
-    def _drop_a_long_tape(self) -> None:
-        """Like a micro-batch, it may always be somewhat longer than its longest sequence."""
+    def _limit_activations(self) -> None:
+        """Give up the activation cache once the tree is too large for it.
+
+        Like a micro-batch, it may always be somewhat longer than its longest sequence.
+        """
         budget = self._model.batch_tokens
-        if self._tape and len(self.tree) > max(_PASSES_TAPED * budget, max(self.tree.positions) + budget):
-            self._tape = None
+        capacity = _ACTIVATION_CAPACITY * budget
+        if self._activations and len(self.tree) > max(capacity, max(self.tree.positions) + budget):
+            self._activations = None

@@ -1,4 +1,4 @@
-"""Many token sequences packed as one, with each distinct prefix held once."""
+"""A trie that packs many token sequences into one, holding each distinct prefix once."""
 
 from collections.abc import Container, Iterator, Sequence
 from itertools import compress, count
@@ -10,13 +10,20 @@ import torch
 ROOT = -1
 
 
-def common_length(first: Sequence[int], second: Sequence[int]) -> int:
+def common_prefix_length(first: Sequence[int], second: Sequence[int]) -> int:
+    """Return how many leading tokens two sequences share."""
     differing = compress(count(), map(ne, first, second))
     return next(differing, min(len(first), len(second)))
 
 
 class PrefixTree:
-    """Nodes are numbered in the order added, so a parent always comes before its children."""
+    """A trie of token sequences, with one node for each token.
+
+    A node is an index into the parallel lists `tokens`, `positions` (the token's position in its sequence)
+    and `parents` (`ROOT` for a first token). Adding [5, 6, 7] and [5, 6, 8] makes four nodes, so the model
+    computes four tokens instead of six. Nodes are numbered in the order added and are never removed, so a
+    parent always comes before its children.
+    """
 
     def __init__(self) -> None:
         self.tokens: list[int] = []
@@ -30,7 +37,7 @@ class PrefixTree:
         return len(self.tokens)
 
     def child(self, parent: int, token: int) -> int:
-        """The node for `token` after `parent`, which is added if it is new."""
+        """Return the node for `token` after `parent`, adding it if it is new."""
         node = self._children.setdefault((parent, token), len(self))
         if node == len(self):
             self.tokens.append(token)
@@ -39,9 +46,9 @@ class PrefixTree:
         return node
 
     def add(self, sequence: Sequence[int]) -> list[int]:
-        """The node of each token, reusing the nodes of sequences added before."""
+        """Add a sequence and return the node of each token. Nodes that exist already are reused."""
         # Sequences tend to come in sorted order, and comparing is faster than walking the tree.
-        path = self._last_path[: common_length(sequence, self._last_sequence)]
+        path = self._last_path[: common_prefix_length(sequence, self._last_sequence)]
         node = path[-1] if path else ROOT
         for token in sequence[len(path) :]:
             node = self.child(node, token)
@@ -50,11 +57,14 @@ class PrefixTree:
         return path
 
     def add_reply(self, prompt: list[int], reply: list[int]) -> list[int]:
-        """The node that predicts each token of the reply. The last token predicts none, and is left out."""
+        """Add a prompt with its reply, and return the node that predicts each token of the reply.
+
+        The reply's last token predicts nothing, so it is not added.
+        """
         return self.add(prompt + reply[:-1])[len(prompt) - 1 :]
 
     def unseen_path(self, node: int, seen: Container[int]) -> list[int]:
-        """The node and its ancestors, up to the first that is in `seen`."""
+        """Return the node and its ancestors, nearest first, stopping before the first that is in `seen`."""
         path = []
         while node != ROOT and node not in seen:
             path.append(node)
@@ -62,33 +72,38 @@ class PrefixTree:
         return path
 
     def with_ancestors(self, nodes: Sequence[int]) -> list[int]:
+        """Return the nodes and all their ancestors, in ascending order."""
         found: set[int] = set()
         for node in nodes:
             found.update(self.unseen_path(node, found))
         return sorted(found)
 
     def visibility(self, rows: Sequence[int], columns: Sequence[int]) -> torch.Tensor:
-        """True where a column is the row's node or an ancestor. `columns` is sorted and has them all."""
+        """Return the attention mask: true where a column is the row's node or one of its ancestors.
+
+        `columns` must be sorted, and hold every row's node with all its ancestors.
+        """
         sizes = dict.fromkeys((ROOT, *columns), 1)
         for node in reversed(columns):
             sizes[self.parents[node]] += sizes[node]
         # In depth-first order a node's descendants follow it directly.
-        places, next_free = {}, {ROOT: 0}
+        dfs_index, next_free = {}, {ROOT: 0}
         for node in columns:
-            places[node] = next_free[self.parents[node]]
+            dfs_index[node] = next_free[self.parents[node]]
             next_free[self.parents[node]] += sizes[node]
-            next_free[node] = places[node] + 1
-        starts = np.array([places[node] for node in columns])
+            next_free[node] = dfs_index[node] + 1
+        starts = np.array([dfs_index[node] for node in columns])
         ends = starts + np.array([sizes[node] for node in columns])
-        asking = np.array([places[node] for node in rows])[:, None]
-        return torch.from_numpy((starts <= asking) & (asking < ends))
+        queries = np.array([dfs_index[node] for node in rows])[:, None]
+        return torch.from_numpy((starts <= queries) & (queries < ends))
 
 
 def split_by_tokens(sequences: Sequence[Sequence[int]], budget: int, shared: bool) -> Iterator[slice]:
-    """Consecutive runs of sequences that each cost at most `budget` tokens.
+    """Split sequences into consecutive slices that each cost at most `budget` tokens.
 
-    A run that shares prefixes may always add half the budget to its first sequence, or each reply to a long
-    prompt would take a pass of its own.
+    With `shared` a slice costs the size of its prefix tree, and otherwise that of a padded batch. A sequence
+    is never cut. A slice that shares prefixes may always add half the budget to its first sequence, or each
+    reply to a long prompt would take a pass of its own.
     """
     start, longest, tree = 0, 0, PrefixTree()
     for index, sequence in enumerate(sequences):

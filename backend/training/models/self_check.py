@@ -1,4 +1,4 @@
-"""Trying the shared-prefix path against the plain one, before a run relies on it."""
+"""Checking the shared-prefix path against a plain forward pass, before a run relies on it."""
 
 import logging
 
@@ -15,10 +15,11 @@ _TOLERANCES = {"float32": 1e-3, "bf16": 0.1, "fp16": 0.1}
 
 
 def fall_back_if_trees_differ(model: LoadedModel) -> None:
+    """Turn `model.shares_prefixes` off, with a warning, if that path fails or gives other results."""
     if not model.shares_prefixes:
         return
     try:
-        gap = _relative_gap(model)
+        gap = _relative_error(model)
         problem = None if gap < _TOLERANCES[model.hardware.precision] else f"its results differ by {gap:.2g}"
     except (RuntimeError, TypeError, ValueError) as error:
         problem = f"{type(error).__name__}: {error}"
@@ -27,8 +28,8 @@ def fall_back_if_trees_differ(model: LoadedModel) -> None:
         model.shares_prefixes = False
 
 
-def _relative_gap(model: LoadedModel) -> float:
-    """As sampling goes: the prompts in one pass, then a token at a time."""
+def _relative_error(model: LoadedModel) -> float:
+    """Compare hidden states as sampling computes them: the prompts in one pass, then a token at a time."""
     cache, shared = PrefixCache(model), []
     with model.inferring():
         for length in range(_PROMPT_TOKENS, len(_BRANCHES[0]) + 1):

@@ -1,4 +1,12 @@
-"""Attention over a prefix tree. Neighbouring nodes form a block, which reads only its own ancestors."""
+"""Attention over a prefix tree: each node attends to itself and its ancestors.
+
+The nodes go through the model as one sequence, each with the position that it has in its own sequence. One
+mask over all of them would be quadratic in the tree's size and nearly empty. So neighbouring nodes form a
+block, and each block makes one SDPA call over only its own ancestors' keys and values. A `KVSource`
+supplies those of ancestors that an earlier pass computed.
+
+`enable_tree_attention` installs this in a transformers model, and `tree_hidden_states` runs a pass.
+"""
 
 from collections.abc import Iterator, Sequence
 from typing import Any, Protocol
@@ -20,24 +28,33 @@ _KERNELS = [SDPBackend.FLASH_ATTENTION, SDPBackend.EFFICIENT_ATTENTION, SDPBacke
 Columns = slice | torch.Tensor
 
 
-class Memory(Protocol):
-    """Where a pass finds the keys and values of the nodes that came before it."""
+class KVSource(Protocol):
+    """Where a pass finds keys and values: its own nodes', and those of ancestors computed earlier.
 
-    def rows_of(self, nodes: list[int]) -> list[int]: ...
+    Each layer has a table of shape (rows, 2, key heads, head width). A row, or entry, is one node's key and
+    value.
+    """
+
+    def rows_of(self, nodes: list[int]) -> list[int]:
+        """Return each node's row in the tables."""
 
     def with_entries(self, layer: int, entries: torch.Tensor) -> torch.Tensor:
-        """A table of all the layer's keys and values, given those of the pass."""
-        ...
+        """Return the layer's whole table, given the entries that this pass has just computed."""
 
 
 class TreePass:
-    """One pass through the decoder. Each block is some rows, the columns they may read, and which do."""
+    """One forward pass over some of a tree's nodes.
 
-    def __init__(self, blocks: Sequence[tuple[Columns, torch.Tensor]], memory: Memory) -> None:
-        self._blocks, self._memory = blocks, memory
+    `blocks` covers those nodes in order. Each block is the table rows that it reads, and a boolean mask of
+    which of its nodes may attend to which of those rows.
+    """
+
+    def __init__(self, blocks: Sequence[tuple[Columns, torch.Tensor]], source: KVSource) -> None:
+        self._blocks, self._source = blocks, source
         self._masks: list[torch.Tensor] = []
 
     def run(self, network: Any, tokens: torch.Tensor, positions: torch.Tensor) -> torch.Tensor:
+        """Run transformers' decoder, whose layers call `attend`, and return each node's hidden state."""
         with sdpa_kernel(_KERNELS):
             output = network.get_decoder()(
                 input_ids=tokens[None],
@@ -53,13 +70,13 @@ class TreePass:
     def attend(
         self, layer: int, query: torch.Tensor, key: torch.Tensor, value: torch.Tensor, **options: Any
     ) -> torch.Tensor:
-        """From (1, heads, nodes, width) to (1, nodes, heads, width)."""
+        """Compute one layer's attention, from (1, heads, nodes, width) to (1, nodes, heads, width)."""
         entries = torch.stack([each.squeeze(0).transpose(0, 1) for each in (key.to(value.dtype), value)], 1)
-        table = self._memory.with_entries(layer, entries)
+        table = self._source.with_entries(layer, entries)
         # Query heads that share a key head become rows of one head, so that keys are not repeated.
-        sharing = query.size(1) // key.size(1)
-        queries = query.unflatten(1, (-1, sharing)).split([len(each) for _, each in self._blocks], dim=3)
-        self._masks = self._masks or [_additive(each, sharing, value.dtype) for _, each in self._blocks]
+        group_size = query.size(1) // key.size(1)
+        queries = query.unflatten(1, (-1, group_size)).split([len(each) for _, each in self._blocks], dim=3)
+        self._masks = self._masks or [_float_mask(each, group_size, value.dtype) for _, each in self._blocks]
         outputs = []
         for rows, (columns, _), mask in zip(queries, self._blocks, self._masks, strict=True):
             read = table[columns] if isinstance(columns, slice) else table.index_select(0, columns)
@@ -67,60 +84,69 @@ class TreePass:
             output = torch.nn.functional.scaled_dot_product_attention(
                 rows.flatten(2, 3), keys, values, mask, **options
             )
-            outputs.append(output.unflatten(2, (sharing, -1)).permute(0, 3, 1, 2, 4))
+            outputs.append(output.unflatten(2, (group_size, -1)).permute(0, 3, 1, 2, 4))
         return (torch.cat(outputs, dim=1) if len(outputs) > 1 else outputs[0]).flatten(2, 3)
 
 
-def tree_hidden_states(network: Any, tree: PrefixTree, nodes: Sequence[int], memory: Memory) -> torch.Tensor:
-    """A row for each of `nodes`. Their ancestors are among them, or in `memory`."""
-    tree_pass, tokens, positions = plan_pass(tree, nodes, memory, network.device)
+def tree_hidden_states(
+    network: Any, tree: PrefixTree, nodes: Sequence[int], source: KVSource
+) -> torch.Tensor:
+    """Return a final hidden state for each of `nodes`, whose ancestors are among them or in `source`."""
+    tree_pass, tokens, positions = plan_pass(tree, nodes, source, network.device)
     return tree_pass.run(network, tokens, positions)
 
 
 def plan_pass(
-    tree: PrefixTree, nodes: Sequence[int], memory: Memory, device: torch.device
+    tree: PrefixTree, nodes: Sequence[int], source: KVSource, device: torch.device
 ) -> tuple[TreePass, torch.Tensor, torch.Tensor]:
-    """With the nodes' tokens and positions."""
+    """Group `nodes` into blocks. Return the pass, the nodes' tokens and their positions."""
     blocks = [
-        _block(tree.visibility(rows, columns), memory.rows_of(columns), device)
-        for rows, columns in _blocks(tree, nodes, *_BLOCK_LIMITS[device.type])
+        _block(tree.visibility(rows, columns), source.rows_of(columns), device)
+        for rows, columns in _split_into_blocks(tree, nodes, *_BLOCK_LIMITS[device.type])
     ]
     inputs = torch.tensor([[tree.tokens[node], tree.positions[node]] for node in nodes], device=device)
     tokens, positions = inputs.t().contiguous()
-    return TreePass(blocks, memory), tokens, positions
+    return TreePass(blocks, source), tokens, positions
 
 
 def _block(visible: torch.Tensor, rows: list[int], device: torch.device) -> tuple[Columns, torch.Tensor]:
-    """Columns that lie close together in the table are read in place, with those between them masked."""
-    first, end, places = min(rows), max(rows) + 1, torch.tensor(rows, device=device)
+    """Return a block's index into the table, and its mask.
+
+    Columns that lie close together in the table are read in place, with those between them masked.
+    """
+    first, end, indices = min(rows), max(rows) + 1, torch.tensor(rows, device=device)
     visible = visible.to(device)
     if end - first > len(rows) * 1.25:
-        return places, visible
+        return indices, visible
     spread = visible.new_zeros(len(visible), end - first)
-    return slice(first, end), spread.index_copy_(1, places - first, visible)
+    return slice(first, end), spread.index_copy_(1, indices - first, visible)
 
 
-def _additive(visible: torch.Tensor, repeats: int, dtype: torch.dtype) -> torch.Tensor:
-    """Made once for all layers. Given booleans, each layer would keep a float copy for its backward pass."""
+def _float_mask(visible: torch.Tensor, repeats: int, dtype: torch.dtype) -> torch.Tensor:
+    """Turn a boolean mask into an additive one, which all layers share.
+
+    Given booleans, each layer would keep a float copy for its backward pass.
+    """
     rows, columns = visible.shape
     # CUDA's kernel would copy a mask whose rows are not aligned.
     mask = visible.new_zeros((repeats, rows, columns + -columns % 16), dtype=dtype)[..., :columns]
     return mask.masked_fill_(~visible, -torch.inf).flatten(0, 1)
 
 
-def _blocks(
-    tree: PrefixTree, nodes: Sequence[int], most_rows: int, most_waste: int
+def _split_into_blocks(
+    tree: PrefixTree, nodes: Sequence[int], max_rows: int, max_waste: int
 ) -> Iterator[tuple[list[int], list[int]]]:
+    """Yield each block's nodes (its rows), and those nodes with all their ancestors (its columns)."""
     rows: list[int] = []
     columns: set[int] = set()
     for node in nodes:
-        more = tree.unseen_path(node, columns)
+        new_columns = tree.unseen_path(node, columns)
         # Blocks grow with their columns, so that a long prompt's copies of its keys stay few.
-        if len(rows) >= max(most_rows, len(columns) // 3) or len(rows) * (len(more) - 1) > most_waste:
+        if len(rows) >= max(max_rows, len(columns) // 3) or len(rows) * (len(new_columns) - 1) > max_waste:
             yield rows, sorted(columns)
-            rows, columns, more = [], set(), tree.unseen_path(node, ())
+            rows, columns, new_columns = [], set(), tree.unseen_path(node, ())
         rows.append(node)
-        columns.update(more)
+        columns.update(new_columns)
     yield rows, sorted(columns)
 
 
@@ -139,8 +165,8 @@ def _attention(
     return tree_pass.attend(module.layer_idx, query, key, value, **settings), None
 
 
-def accept_trees(network: Any) -> None:
-    """Any other input is still served by transformers' own SDPA."""
+def enable_tree_attention(network: Any) -> None:
+    """Let the network run a `TreePass`. Any other input is still served by transformers' own SDPA."""
     AttentionInterface.register(_NAME, _attention)
     AttentionMaskInterface.register(_NAME, sdpa_mask)
     network.config._attn_implementation = _NAME

@@ -16,22 +16,25 @@ from rollboard.backend.training.models.sampling import Decoding, Prompt, sample
 from rollboard.backend.training.models.scoring import micro_batches, scores_with_gradients
 from rollboard.backend.training.reference import Reference
 
-pytestmark = pytest.mark.skipif(DEVICE != "cpu", reason="A GPU keeps no tape")
+pytestmark = pytest.mark.skipif(DEVICE != "cpu", reason="A GPU keeps no activation cache")
 
 PROMPTS = [[*range(10, 30), case] for case in (40, 41, 42) for _ in range(3)]
 TEMPERATURE = 0.7
 
 
-def _shake(weights, size):
+def _add_noise(weights, size):
     generator = torch.Generator().manual_seed(1)
     for weight in weights:
         weight.data += size * torch.randn(weight.shape, generator=generator)
 
 
-def _pair(folder, architecture="llama", batch_tokens=1024, **lora):
-    """The fast path and the plain one. Norms start at 1 and biases at 0, which would hide mistakes."""
+def _fast_and_plain(folder, architecture="llama", batch_tokens=1024, **lora):
+    """Return one model on the fast path and one on the plain path.
+
+    Norms start at 1 and biases at 0, which would hide mistakes, so they get noise.
+    """
     network = AutoModelForCausalLM.from_pretrained(save_tiny_model(folder / "new", architecture))
-    _shake([each for each in network.parameters() if each.dim() == 1], 0.2)
+    _add_noise([each for each in network.parameters() if each.dim() == 1], 0.2)
     network.save_pretrained(save_tiny_model(folder / "shaken", architecture))
     models = [
         load(folder / "shaken", shared_prefixes=each, batch_tokens=batch_tokens) for each in (True, False)
@@ -40,11 +43,11 @@ def _pair(folder, architecture="llama", batch_tokens=1024, **lora):
         torch.manual_seed(0)
         model.network = get_peft_model(model.network, LoraConfig(**{"target_modules": "all-linear", **lora}))
         model.speed_up_layers()
-        _shake(trainable_weights(model), 0.03)
+        _add_noise(trainable_weights(model), 0.03)
     return models
 
 
-def _two_turns(model, cache):
+def _sample_two_turns(model, cache):
     torch.manual_seed(0)
     rows, replies = PROMPTS, []
     for turn in range(2):
@@ -60,11 +63,12 @@ def _plain_log_probs(model, reply):
     return logits[len(reply.prompt_ids) - 1 :].log_softmax(-1)[range(len(reply.token_ids)), reply.token_ids]
 
 
-def _tokens_read_for_the_plain_gradients(fast, plain):
+def _check_gradients(fast, plain):
+    """Assert that both paths give the same gradients. Return how many tokens the fast one computed again."""
     cache, read = PrefixCache(fast, for_training=True), []
-    # As if some episodes were unscored: their tokens are on the tape, and must add no gradient.
-    replies = _two_turns(fast, cache)[2:-4]
-    batches = [[replies[place] for place in places] for places in micro_batches(fast, replies)]
+    # As if some episodes were unscored: their tokens are in the cache, and must add no gradient.
+    replies = _sample_two_turns(fast, cache)[2:-4]
+    batches = [[replies[index] for index in indices] for indices in micro_batches(fast, replies)]
     fast.network.get_input_embeddings().register_forward_hook(lambda _, ids, __: read.append(ids[0].numel()))
     for batch, scores in zip(
         batches, scores_with_gradients(fast, batches, TEMPERATURE, sampled=cache), strict=True
@@ -80,11 +84,11 @@ def _tokens_read_for_the_plain_gradients(fast, plain):
 
 @pytest.mark.parametrize("one_dnn", [False, True])
 @pytest.mark.parametrize("architecture", ["llama", "qwen2", "qwen3"])
-def test_sampled_tokens_are_not_read_again(architecture, one_dnn, tmp_path, monkeypatch):
+def test_sampled_tokens_are_not_computed_again(architecture, one_dnn, tmp_path, monkeypatch):
     if one_dnn and not hasattr(torch.ops.mkldnn, "_linear_pointwise"):
         pytest.skip("This build of torch has no oneDNN")
     monkeypatch.setattr(cpu_linear, "prefers_one_dnn", lambda: one_dnn)
-    assert _tokens_read_for_the_plain_gradients(*_pair(tmp_path, architecture)) == 0
+    assert _check_gradients(*_fast_and_plain(tmp_path, architecture)) == 0
 
 
 @pytest.mark.parametrize(
@@ -97,8 +101,8 @@ def test_sampled_tokens_are_not_read_again(architecture, one_dnn, tmp_path, monk
     ],
     ids=str,
 )
-def test_a_tape_serves_several_micro_batches_and_any_choice_of_layers(options, tmp_path):
-    assert _tokens_read_for_the_plain_gradients(*_pair(tmp_path, **options)) == 0
+def test_the_cache_serves_several_micro_batches_and_any_choice_of_layers(options, tmp_path):
+    assert _check_gradients(*_fast_and_plain(tmp_path, **options)) == 0
 
 
 @pytest.mark.parametrize(
@@ -112,17 +116,17 @@ def test_a_tape_serves_several_micro_batches_and_any_choice_of_layers(options, t
     ],
     ids=str,
 )
-def test_what_a_tape_cannot_hold_is_read_again(options, tmp_path):
-    assert _tokens_read_for_the_plain_gradients(*_pair(tmp_path, **options)) > 0
+def test_what_the_cache_cannot_hold_is_computed_again(options, tmp_path):
+    assert _check_gradients(*_fast_and_plain(tmp_path, **options)) > 0
 
 
 @pytest.mark.parametrize("targets", [["v_proj"], ["v_proj", "lm_head"]], ids=str)
 def test_the_reference_keeps_its_own_adapter_in_later_steps(targets, tmp_path):
-    fast, plain = _pair(tmp_path, target_modules=targets)
+    fast, plain = _fast_and_plain(tmp_path, target_modules=targets)
     fast.network.add_adapter("ref", LoraConfig(target_modules=targets))
     fast.speed_up_layers()
     reference = Reference(fast, TEMPERATURE, lambda: use_adapter(fast.network, "ref"))
-    replies = _two_turns(fast, PrefixCache(fast))
+    replies = _sample_two_turns(fast, PrefixCache(fast))
     for step in (replies[:9], replies[9:]):
         with plain.network.disable_adapter():
             expected = torch.cat([_plain_log_probs(plain, reply) for reply in step])
