@@ -20,14 +20,15 @@ HELLO, BALANCE = '{"say": "Hello"}', '{"tool": "check_balance"}'
 
 @pytest.fixture
 def runner(runner, monkeypatch):
-    """Without a process for each fork. The commands' test has one."""
+    """A runner that plays forks in this process. Only the test of the commands starts one for each."""
     monkeypatch.setattr(
         runner.catalog, "play", lambda _, order: play_branch(BranchOrder(**order.model_dump(mode="json")))
     )
     return runner
 
 
-def evaluated(runner, task, policy, episodes=1, **values):
+def evaluate_policy(runner, task, policy, episodes=1, **values):
+    """Run an evaluation, and return its stored episodes."""
     evaluation = {"policies": [policy], "episodes": episodes}
     run = run_to_end(runner, {"kind": "eval", "task": task, "evaluation": evaluation, **values})
     return [runner.episode(each.id) for each in runner.episodes(run.id, "held_out")]
@@ -43,7 +44,7 @@ def rerun(runner, *stored, **request):
 
 @contextmanager
 def bank_server(state):
-    """It answers a step as `state` says at that time."""
+    """Serve a fake bank environment that answers each step as `state` says at that time."""
 
     def greet(*_):
         return observation({"caller": state.get("caller", "Hello?"), "status": "waiting"})
@@ -60,7 +61,7 @@ def bank_server(state):
 
 
 def test_the_expert_finishes_a_random_start_and_both_branches_are_kept(runner):
-    (parent,) = evaluated(runner, "flatmate", "random")
+    (parent,) = evaluate_policy(runner, "flatmate", "random")
     before = runner.compare([parent.run_id])
     branch = fork(runner, parent, 3, policy="expert")
     turns = branch.episode.turns
@@ -74,7 +75,7 @@ def test_the_expert_finishes_a_random_start_and_both_branches_are_kept(runner):
 
 
 def test_a_branch_by_hand_stays_open_and_can_be_carried_on(runner):
-    (parent,) = evaluated(runner, "bank-calls", "expert")
+    (parent,) = evaluate_policy(runner, "bank-calls", "expert")
     opened = fork(runner, parent, 2, replies=[HELLO])
     assert (opened.episode.stop_reason, opened.success, opened.policy) == (None, None, "hand")
     finished = fork(runner, opened, 3, policy="expert")
@@ -96,7 +97,7 @@ def test_a_stored_state_is_forked_to_its_runs_own_checkpoint(runner, tiny_spec):
 
 
 def test_a_fork_keeps_to_the_runs_token_limit(runner, tiny_model):
-    (parent,) = evaluated(runner, "bank-calls", "expert", rollouts={"max_trajectory_tokens": 16})
+    (parent,) = evaluate_policy(runner, "bank-calls", "expert", rollouts={"max_trajectory_tokens": 16})
     branch = fork(runner, parent, 2, policy=str(tiny_model)).episode
     assert (branch.stop_reason, len(branch.turns)) == ("token_limit", 1)
 
@@ -113,22 +114,22 @@ def test_a_fork_keeps_to_the_runs_token_limit(runner, tiny_model):
     ],
 )
 def test_a_bad_fork_is_explained_and_stores_nothing(runner, turn, request_, message):
-    (parent,) = evaluated(runner, "bank", "expert")
+    (parent,) = evaluate_policy(runner, "bank", "expert")
     with pytest.raises(BadInput, match=message):
         fork(runner, parent, turn, **request_)
     assert runner.episodes(parent.run_id, "fork") == []
 
 
 def test_an_agents_episode_can_only_be_answered_anew(runner):
-    (parent,) = evaluated(runner, "math", "expert")
+    (parent,) = evaluate_policy(runner, "math", "expert")
     assert fork(runner, parent, 1, replies=["#### -1"]).success is False
     with pytest.raises(BadInput, match="no environment to replay"):
         rerun(runner, parent)
 
 
-def test_a_rerun_reports_the_first_difference_and_a_failure_is_none(runner):
+def test_a_rerun_reports_the_first_difference_and_leaves_a_failure_unchecked(runner):
     with bank_server(state := {}) as url:
-        (stored,) = evaluated(runner, "bank", "random", endpoint=url)
+        (stored,) = evaluate_policy(runner, "bank", "random", endpoint=url)
         for change, expected in [
             ({"caller": "Hi?", "reward": 0}, (0, "observation.caller", '"Hello?"', '"Hi?"')),
             ({"status": "unresolved", "reward": 0}, (1, "observation.status", '"resolved"', '"unresolved"')),
@@ -158,10 +159,10 @@ def test_a_rerun_reports_the_first_difference_and_a_failure_is_none(runner):
 
 def test_neither_a_random_server_nor_a_failed_grader_is_a_change(runner, home):
     with scripted_server(lambda *_: observation({"status": "resolved"}, random.random(), True)) as url:
-        (stored,) = evaluated(runner, "bank", "random", endpoint=url)
+        (stored,) = evaluate_policy(runner, "bank", "random", endpoint=url)
         assert "did not repeat itself" in rerun(runner, stored)[0].cause
     with bank_server({}) as url:
-        (_, ungraded) = evaluated(runner, "bank", "random", 2, endpoint=url)
+        (_, ungraded) = evaluate_policy(runner, "bank", "random", 2, endpoint=url)
         ungraded.episode.leave_unscored("grader_error", "It crashed.")
         order = {"spec": runner.run(ungraded.run_id).spec, "home": home.path, "preflight": None}
         (result,) = play_branch(BranchOrder(**order, has_moved=False, episodes={1: ungraded.episode}))
@@ -169,7 +170,7 @@ def test_neither_a_random_server_nor_a_failed_grader_is_a_change(runner, home):
 
 
 def test_the_commands_fork_and_rerun(runner, home):
-    (parent,) = evaluated(runner, "maze", "random", name="mazes")
+    (parent,) = evaluate_policy(runner, "maze", "random", name="mazes")
     forked = command(home, "fork", parent.id, "--policy", "expert")
     assert (forked.returncode, "1 <- first difference" in forked.stdout) == (0, True), forked.stderr
     checked = command(home, "rerun", "mazes")

@@ -1,4 +1,7 @@
-"""`python -m rollboard.backend.training.jobs RUN_FOLDER`: carry out the order in that folder."""
+"""The job's process: carry out the order in a run's folder.
+
+The watchdog runs it as `python -m rollboard.backend.training.jobs RUN_FOLDER`.
+"""
 
 import logging
 import sys
@@ -15,7 +18,7 @@ from rollboard.backend.rollouts.sessions.outages import ServerGone
 from rollboard.backend.schemas.events import FinishEvent, JobOrder, ScriptOrder
 from rollboard.backend.training.jobs.job import Job, Stopped, cause_of
 from rollboard.backend.training.jobs.process import end_with_parent, prepare_process
-from rollboard.backend.training.jobs.provenance import lineage_facts, peak_memory, software_and_task
+from rollboard.backend.training.jobs.provenance import lineage_facts, peak_memory, software_and_task_facts
 from rollboard.backend.training.jobs.reporter import Reporter
 from rollboard.backend.training.jobs.rollout_runner import open_rollout_runner
 from rollboard.backend.training.jobs.script import run_script
@@ -25,7 +28,10 @@ logger = logging.getLogger("rollboard.job")
 
 
 def _train_scenarios(spec: RunSpec, rollout_runner: RolloutRunner, reporter: Reporter) -> Sequence[Scenario]:
-    """Before a model is loaded, so that a refusal comes at once."""
+    """Return the scenarios to train on: the task's, or stored states collected from them.
+
+    It is called before a model is loaded, so that a refusal comes at once.
+    """
     if not spec.uses_stored_states:
         return rollout_runner.task.train
     reporter.progress("collecting states", f"Playing {spec.rollouts.state_episodes} scripted episodes")
@@ -34,10 +40,10 @@ def _train_scenarios(spec: RunSpec, rollout_runner: RolloutRunner, reporter: Rep
     return states.scenarios
 
 
-def _carry_out(order: JobOrder, folder: RunFolder, reporter: Reporter) -> None:
+def _run_order(order: JobOrder, folder: RunFolder, reporter: Reporter) -> None:
     with open_rollout_runner(order, reporter) as rollout_runner:
         home = Home(order.home)
-        reporter.provenance(software_and_task(order.spec, rollout_runner.task, home))
+        reporter.provenance(software_and_task_facts(order.spec, rollout_runner.task, home))
         reporter.provenance(lineage_facts(order, folder, rollout_runner.task))
         scenarios = _train_scenarios(order.spec, rollout_runner, reporter)
         job = Job(
@@ -64,6 +70,7 @@ def _carry_out(order: JobOrder, folder: RunFolder, reporter: Reporter) -> None:
 
 
 def main(folder: RunFolder) -> int:
+    """Run the order, report how it ended in a `FinishEvent`, and return the exit code."""
     order = TypeAdapter(ScriptOrder | JobOrder).validate_json(folder.order.read_bytes())
     if isinstance(order, ScriptOrder):  # Before the process is prepared: a script keeps all its GPUs.
         reporter = Reporter(folder, order.attempt)
@@ -72,7 +79,7 @@ def main(folder: RunFolder) -> int:
     prepare_process()
     reporter = Reporter(folder, order.attempt)
     try:
-        _carry_out(order, folder, reporter)
+        _run_order(order, folder, reporter)
         finish = FinishEvent(status="succeeded")
     except Stopped:
         finish = FinishEvent(status="stopped")

@@ -24,28 +24,35 @@ _CASES_PER_REPORT = 32
 
 
 class HeldOutEvaluation:
-    """Every policy gets the same scenarios and seeds."""
+    """Plays policies on the held-out scenarios one after another, and reports their episodes.
+
+    Both an evaluation job and the end of a training run use it. Every policy gets the same scenarios and
+    seeds. `policies` names all that will be played, so that progress has a total.
+    """
 
     def __init__(self, job: Job, step: int, policies: Sequence[str]) -> None:
         self._job, self._step, self._policies = job, step, policies
         self._scenarios = job.rollout_runner.task.held_out[: job.spec.evaluation.episodes]
         self._done, self._total = 0, len(policies) * len(self._scenarios)
         self._unscored_causes: list[str] = []
-        self._batches, self._has_moves = 0, False
+        self._batches, self._has_turns = 0, False
 
     def play_the_rest(self, trained: Policy) -> None:
-        """What follows a training run's own models."""
+        """End a training run's evaluation: play the trained model with its fallback, then the expert."""
         if self._job.spec.evaluation.fallback is not None:
             self.play("trained", trained, with_fallback=True)
         if "expert" in self._policies:
             self.play("expert", scripted_policy("expert", self._job.rollout_runner.task, self._job.spec.seed))
-        self.require_a_result()
+        self.require_scored_episode()
 
-    def require_a_result(self) -> None:
-        """On a server that is known to send no rewards, episodes to read are all that can be had."""
-        if len(self._unscored_causes) == self._done and not (
-            self._has_moves and self._job.rollout_runner.task.is_never_paid
-        ):
+    def require_scored_episode(self) -> None:
+        """Raise RollboardError if no episode was scored.
+
+        A server that is known to send no rewards is excused if turns were played, since episodes to read are
+        all that can be had from it.
+        """
+        is_excused = self._has_turns and self._job.rollout_runner.task.is_never_paid
+        if len(self._unscored_causes) == self._done and not is_excused:
             cause = self._unscored_causes[-1]
             raise RollboardError(f"None of the {self._done} held-out episodes was scored. {cause}")
 
@@ -53,25 +60,24 @@ class HeldOutEvaluation:
         self._job.reporter.progress("evaluating", detail, self._done, self._total)
 
     def play(self, name: str, policy: Policy, with_fallback: bool = False) -> None:
-        """A fallback's help is never credited to the policy alone, so the pair has a name of its own."""
+        """Play `policy` on every scenario, and report the episodes under `name`.
+
+        A fallback's help is never credited to the policy alone, so the pair has a name of its own.
+        """
         rollout_runner, fallback = self._job.rollout_runner, self._job.spec.evaluation.fallback
         if with_fallback and fallback is not None and isinstance(rollout_runner, EnvRolloutRunner):
-            name, rollout_runner = (
-                f"{name}+{FALLBACK}",
-                replace(rollout_runner, fallback=_script(self._job, fallback)),
-            )
+            name = f"{name}+{FALLBACK}"
+            rollout_runner = replace(rollout_runner, fallback=_load_scripted_policy(self._job, fallback))
         cases, played = len(self._scenarios), []
         for start in range(0, cases, _CASES_PER_REPORT):
             self.report(f"Evaluating {name}: {start} of {cases} held-out cases")
-            episodes = self._play_batch(
-                rollout_runner, name, policy, self._scenarios[start : start + _CASES_PER_REPORT]
-            )
-            self._job.reporter.episodes(
-                "held_out", name, self._step, [PlayedEpisode(episode=e) for e in episodes]
-            )
+            batch = self._scenarios[start : start + _CASES_PER_REPORT]
+            episodes = self._play_batch(rollout_runner, name, policy, batch)
+            records = [PlayedEpisode(episode=each) for each in episodes]
+            self._job.reporter.episodes("held_out", name, self._step, records)
             self._done += len(episodes)
             self._unscored_causes += [episode.error for episode in episodes if episode.error]
-            self._has_moves |= any(each.stop_reason == "grader_error" and each.turns for each in episodes)
+            self._has_turns |= any(each.stop_reason == "grader_error" and each.turns for each in episodes)
             played += episodes
         self.report(f"Evaluated {name}")
         scored = sum(each.outcome != "unscored" for each in played)
@@ -81,7 +87,10 @@ class HeldOutEvaluation:
     def _play_batch(
         self, rollout_runner: RolloutRunner, name: str, policy: Policy, scenarios: Sequence[Scenario]
     ) -> list[Episode]:
-        """An evaluation on an endpoint has curves too. It has no steps, so they count batches."""
+        """Play one batch.
+
+        An evaluation job on an endpoint also reports curves. It has no steps, so they count batches.
+        """
         if self._job.spec.kind == "train" or self._job.spec.server is None:
             return rollout_runner.play(policy, scenarios)
         rollout_runner.watch.step = self._batches = self._batches + 1
@@ -94,36 +103,37 @@ class HeldOutEvaluation:
 
 
 def planned_policies(job: Job, models: Sequence[str]) -> list[str]:
-    """Everything that a training run evaluates."""
-    helped = [f"trained+{FALLBACK}"] if job.spec.evaluation.fallback else []
-    return [*models, *helped, *(["expert"] if job.rollout_runner.task.expert else [])]
+    """Return the name of every policy that a training run evaluates."""
+    with_fallback = [f"trained+{FALLBACK}"] if job.spec.evaluation.fallback else []
+    return [*models, *with_fallback, *(["expert"] if job.rollout_runner.task.expert else [])]
 
 
 def evaluate(job: Job) -> None:
+    """Run an evaluation job: play each policy that the spec lists."""
     names = job.spec.evaluation.policies
     evaluation = HeldOutEvaluation(job, 0, names)
     facts: JsonObject = {}
     for name in names:
         if name in SCRIPTED_POLICIES:
-            evaluation.play(name, _script(job, name))
+            evaluation.play(name, _load_scripted_policy(job, name))
         elif name == "base" or name in job.sources:
             _play_model(job, evaluation, name, facts)
         elif is_server(name):
             key = secret_from_variable("evaluation.api_key_variable", job.spec.evaluation.api_key_variable)
             evaluation.play(name, ServerPolicy(name, key, job.spec.sampling), with_fallback=True)
         else:
-            evaluation.play(name, _script(job, name), with_fallback=True)
-    evaluation.require_a_result()
+            evaluation.play(name, _load_scripted_policy(job, name), with_fallback=True)
+    evaluation.require_scored_episode()
 
 
-def _script(job: Job, name: str) -> Policy:
+def _load_scripted_policy(job: Job, name: str) -> Policy:
     if name in SCRIPTED_POLICIES:
         return scripted_policy(name, job.rollout_runner.task, job.spec.seed)
     return load_policy(job.home, name)
 
 
 def _play_model(job: Job, evaluation: HeldOutEvaluation, name: str, facts: JsonObject) -> None:
-    """The model is freed on return, so only one is in memory at a time."""
+    """Load a model and play it. It is freed on return, so only one is in memory at a time."""
     evaluation.report(f"Loading {name}")
     from rollboard.backend.training.jobs.models import greedy_policy, model_facts, open_model
 

@@ -1,6 +1,6 @@
-"""Build the export that was ordered there, and upload it.
+"""The process that builds one export and, if asked, uploads it to the Hub.
 
-Run as `python -m rollboard.backend.integrations.export FOLDER`.
+Run as `python -m rollboard.backend.training.jobs.export FOLDER`.
 """
 
 import shutil
@@ -17,23 +17,24 @@ from rollboard.backend.training.jobs.process import prepare_process
 _CAUSE_CHARACTERS = 1000
 
 
-def _build(place: ExportFolder, export: Export, order: ExportOrder) -> None:
+def _build(export_folder: ExportFolder, export: Export, order: ExportOrder) -> None:
     from rollboard.backend.training.models.exporting import write_export  # An upload alone needs no torch.
 
-    shutil.rmtree(place.scratch, ignore_errors=True)
+    shutil.rmtree(export_folder.scratch, ignore_errors=True)
     try:
-        built = write_export(order, export.kind, place.scratch)
-        if place.folder.exists():
-            place.folder.rename(place.scratch / "replaced")
-        built.rename(place.folder)
+        built = write_export(order, export.kind, export_folder.scratch)
+        if export_folder.folder.exists():
+            export_folder.folder.rename(export_folder.scratch / "replaced")
+        built.rename(export_folder.folder)
     finally:
-        shutil.rmtree(place.scratch, ignore_errors=True)
-    export.files = place.files()
+        shutil.rmtree(export_folder.scratch, ignore_errors=True)
+    export.files = export_folder.files()
 
 
-def main(place: ExportFolder) -> None:
+def main(export_folder: ExportFolder) -> None:
+    """Carry out the folder's order, and record the result there. Files that are built already are reused."""
     prepare_process()
-    export, order = place.state(), ExportOrder.model_validate_json(place.order.read_bytes())
+    export, order = export_folder.state(), ExportOrder.model_validate_json(export_folder.order.read_bytes())
     assert export is not None
     token = None
     try:
@@ -41,11 +42,11 @@ def main(place: ExportFolder) -> None:
 
         token = hub.get_token()
         if not export.files:
-            _build(place, export, order)
+            _build(export_folder, export, order)
         if export.hub is not None:
             export.status = "uploading"
-            place.report(export)
-            card = order.card_in(place.folder) or order.cards[0]
+            export_folder.report(export)
+            card = order.card_in(export_folder.folder) or order.cards[0]
             export.url, export.public = hub.upload(export, export.hub, card.hub_text, token)
         export.status = "ready"
     except Exception as error:  # noqa: BLE001 - whatever stops an export is for the user to read.
@@ -54,7 +55,7 @@ def main(place: ExportFolder) -> None:
         cause = redactor([token])(cause)[:_CAUSE_CHARACTERS].encode(errors="replace").decode()
         what = "The files are ready, but the upload failed." if export.files else "The export failed."
         export.status, export.error = "failed", f"{what} {cause}"
-    place.report(export)
+    export_folder.report(export)
 
 
 if __name__ == "__main__":

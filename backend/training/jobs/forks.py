@@ -1,4 +1,4 @@
-"""Forking a stored episode, or playing stored ones again, on their live environment."""
+"""Forking a stored episode, or rerunning stored ones, on their live environment. `probe` calls it."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -29,23 +29,26 @@ from rollboard.backend.schemas.replay import ForkRequest, Rerun
 from rollboard.backend.training.jobs.tasks import load_task
 
 _SLOT_WAIT_SECONDS = 60.0
-_FAILURES_IN_A_ROW = 3
+_MAX_FAILURES_IN_A_ROW = 3
 
 
 def play_branch(order: BranchOrder) -> object:
-    with _arena(order) as rollout_runner:
+    """Play the order and return JSON: the new episode for a fork, else a `Rerun` for each episode.
+
+    Raises BadInput if it cannot be played, as when a fork's environment does not repeat the stored turns.
+    """
+    with _open_runner(order) as rollout_runner:
         if order.fork is None:
             return [each.model_dump() for each in _rerun(rollout_runner, order)]
         return _fork(rollout_runner, order, order.fork).model_dump(mode="json")
 
 
 @contextmanager
-def _arena(order: BranchOrder) -> Iterator[EnvRolloutRunner]:
+def _open_runner(order: BranchOrder) -> Iterator[EnvRolloutRunner]:
     spec, home = order.spec, Home(order.home)
     task = load_task(spec, home)
-    if spec.rollouts.mode == "agent" and not (
-        order.fork and order.fork.turn == 1 and "episodes" in task.modes
-    ):
+    starts_anew = order.fork and order.fork.turn == 1 and "episodes" in task.modes
+    if spec.rollouts.mode == "agent" and not starts_anew:
         first_turn = " Fork it at turn 1 to answer the question anew." if "episodes" in task.modes else ""
         raise BadInput(
             f"An agent program played this, so there is no environment to replay it on.{first_turn}"
@@ -62,22 +65,23 @@ def _arena(order: BranchOrder) -> Iterator[EnvRolloutRunner]:
     pool = replace(
         pool_for(spec, home, preflight, OutageWatch()), retries=1, slot_wait_seconds=_SLOT_WAIT_SECONDS
     )
-    yield EnvRolloutRunner(
-        task_for(spec, preflight.description, preflight.rewards) if spec.definition else task, pool
-    )
+    if spec.definition:
+        task = task_for(spec, preflight.description, preflight.rewards)
+    yield EnvRolloutRunner(task, pool)
 
 
 def _rerun(rollout_runner: EnvRolloutRunner, order: BranchOrder) -> Iterator[Rerun]:
+    """Replay each episode's actions, and yield whether the environment answered as it did before."""
     failures: list[str] = []
     for number, stored in order.episodes.items():
         if stored.first_observation is None:
             yield Rerun(episode=number, result="unchecked", cause="The stored episode never began.")
-        elif len(failures) >= _FAILURES_IN_A_ROW:
+        elif len(failures) >= _MAX_FAILURES_IN_A_ROW:
             yield Rerun(episode=number, result="unchecked", cause=f"Not tried, after: {failures[-1]}")
         else:
             try:
-                with env_for(rollout_runner, stored) as game:
-                    difference = replay(rollout_runner.task, game, stored, len(stored.turns))
+                with env_for(rollout_runner, stored) as env:
+                    difference = replay(rollout_runner.task, env, stored, len(stored.turns))
             except EnvironmentFailure as failure:
                 failures.append(str(failure))
                 yield Rerun(episode=number, result="unchecked", cause=str(failure))
@@ -93,37 +97,38 @@ def _rerun(rollout_runner: EnvRolloutRunner, order: BranchOrder) -> Iterator[Rer
 
 
 def _fork(rollout_runner: EnvRolloutRunner, order: BranchOrder, request: ForkRequest) -> Episode:
+    """Replay the turns before `request.turn`, then play the given replies, then let the policy finish."""
     task, (parent,) = rollout_runner.task, order.episodes.values()
     if parent.first_observation is None:
         raise BadInput("This episode never began, so it has no state to go on from.")
-    _require_actions(task, request.replies)
+    _require_valid_actions(task, request.replies)
     # Loaded first, so that no session idles meanwhile.
-    policy = None if request.policy is None else _policy(order, task, request.policy)
-    branch = _prefix(parent, request.turn - 1, order)
+    policy = None if request.policy is None else _load_fork_policy(order, task, request.policy)
+    branch = _copy_first_turns(parent, request.turn - 1, order)
     token_limit = order.spec.rollouts.max_trajectory_tokens
 
-    def move(game: RetryingEnv, mover: Policy, player: str | None) -> None:
+    def play_turn(env: RetryingEnv, turn_policy: Policy, player: str | None) -> None:
         if branch.stop_reason is None and (
             asked := next_request(task, branch, max_trajectory_tokens=token_limit)
         ):
-            (reply,) = mover.reply([asked])
-            play_reply(task, game, branch, asked, reply, player)
+            (reply,) = turn_policy.reply([asked])
+            play_reply(task, env, branch, asked, reply, player)
 
-    with env_for(rollout_runner, parent) as game:
+    with env_for(rollout_runner, parent) as env:
         try:
-            difference = replay(task, game, parent, request.turn - 1)
+            difference = replay(task, env, parent, request.turn - 1)
         except EnvironmentFailure as failure:
             raise BadInput(f"The episode could not be replayed. {failure}") from None
         if difference is not None:
             raise BadInput(
                 f"The environment does not repeat this episode. {formatting.difference(difference)}"
             )
-        for place, text in enumerate(request.replies):
+        for played, text in enumerate(request.replies):
             if branch.stop_reason is not None and branch.error is None:
-                raise BadInput(f"replies: the episode ended after {place} of the {len(request.replies)}.")
-            move(game, FunctionPolicy(lambda _: text), BY_HAND)  # noqa: B023
+                raise BadInput(f"replies: the episode ended after {played} of the {len(request.replies)}.")
+            play_turn(env, FunctionPolicy(lambda _: text), BY_HAND)  # noqa: B023
         while policy is not None and branch.stop_reason is None:
-            move(game, policy, request.policy)
+            play_turn(env, policy, request.policy)
     grade_all(task, [branch])
     if branch.error is not None:
         raise BadInput(f"The fork could not be played, and nothing was stored. {branch.error}")
@@ -132,7 +137,7 @@ def _fork(rollout_runner: EnvRolloutRunner, order: BranchOrder, request: ForkReq
     return branch
 
 
-def _require_actions(task: Task, replies: list[str]) -> None:
+def _require_valid_actions(task: Task, replies: list[str]) -> None:
     for text in replies:
         try:
             task.parse(text)
@@ -142,21 +147,24 @@ def _require_actions(task: Task, replies: list[str]) -> None:
             ) from None
 
 
-def _prefix(parent: Episode, turns: int, order: BranchOrder) -> Episode:
-    """A stored state becomes a whole episode, in which the script's turns count like any others."""
+def _copy_first_turns(parent: Episode, turns: int, order: BranchOrder) -> Episode:
+    """Return a new episode with the parent's first `turns` turns, without their advantages.
+
+    A stored state becomes a complete episode, in which the script's turns count like any others.
+    """
     players = {None: order.parent_policy, SCRIPT: order.spec.rollouts.state_source}
-    unranked = {"discounted_reward": None, "advantage": None}
+    no_advantages = {"discounted_reward": None, "advantage": None}
     return Episode(
         scenario=parent.scenario.model_copy(update={"prefix": [], "state_hash": None}),
         first_observation=parent.first_observation,
         turns=[
-            turn.model_copy(update={"player": players.get(turn.player, turn.player), **unranked})
+            turn.model_copy(update={"player": players.get(turn.player, turn.player), **no_advantages})
             for turn in parent.turns[:turns]
         ],
     )
 
 
-def _policy(order: BranchOrder, task: Task, name: str) -> Policy:
+def _load_fork_policy(order: BranchOrder, task: Task, name: str) -> Policy:
     spec = order.spec
     if order.model is not None:
         from rollboard.backend.training.jobs.models import policy_on_cpu

@@ -1,4 +1,4 @@
-"""Starting the other processes of a job that takes several, for its GRPO phase."""
+"""Starting the worker processes of a distributed job, for its GRPO phase."""
 
 import os
 import subprocess
@@ -17,46 +17,52 @@ from rollboard.backend.rollouts.sessions.outages import ServerGone
 from rollboard.backend.schemas.events import JobOrder
 from rollboard.backend.training.distributed import SINGLE_PROCESS, World
 from rollboard.backend.training.jobs.job import Job, Stopped
-from rollboard.backend.training.jobs.process import gpu_of
+from rollboard.backend.training.jobs.process import gpu_for_rank
 from rollboard.backend.training.jobs.rendezvous import Rendezvous, WorkerOrder
 from rollboard.backend.training.models.loading import LoadedModel
 
 _EXIT_SECONDS = 2.0
 
-Helper = subprocess.Popen[bytes]
+WorkerProcess = subprocess.Popen[bytes]
 
 
 @contextmanager
 def launch_workers(job: Job, order: JobOrder, model: LoadedModel) -> Iterator[World]:
+    """Start ranks 1 and up, wait until they have loaded the model, and yield this process's `World`.
+
+    Nothing is started for a single process, or if no step is left. The workers are killed on exit. A worker's
+    failure is raised as a RollboardError that gives its cause.
+    """
     size, threads = job.spec.compute.processes, torch.get_num_threads()
     if size == 1 or job.resume_step >= job.spec.total_steps(len(job.train_scenarios)):
         yield SINGLE_PROCESS
         return
     with tempfile.TemporaryDirectory(prefix="rollboard-") as folder:
         rendezvous = Rendezvous(Path(folder))
-        rendezvous.briefing.write_text(_briefing(job, order, model).model_dump_json(), encoding="utf-8")
+        rendezvous.briefing.write_text(_worker_order(job, order, model).model_dump_json(), encoding="utf-8")
         torch.set_num_threads(max(1, threads // size))
-        helpers = [_start(rendezvous, rank, model.device) for rank in range(1, size)]
+        workers = [_start_worker(rendezvous, rank, model.device) for rank in range(1, size)]
         try:
             job.reporter.progress("training", f"Starting {size} processes")
             while not all(rendezvous.arrival(rank).exists() for rank in range(1, size)):
-                _require_alive(rendezvous, helpers, 0.1)
+                _require_alive(rendezvous, workers, 0.1)
             with rendezvous.joined(0, size, model.device):
                 yield World(0, size)
         except (Stopped, ServerGone, RollboardError):
             raise
         except Exception:
-            _require_alive(rendezvous, helpers, _EXIT_SECONDS)  # Its death is the cause of a broken exchange.
+            # If a worker died, that is the real cause of a failed collective operation.
+            _require_alive(rendezvous, workers, _EXIT_SECONDS)
             raise
         finally:
-            for helper in helpers:
-                helper.kill()
-                helper.wait()
+            for worker in workers:
+                worker.kill()
+                worker.wait()
             torch.set_num_threads(threads)
 
 
-def _briefing(job: Job, order: JobOrder, model: LoadedModel) -> WorkerOrder:
-    """The leader's preflight is passed off as fresh, so that the server is not checked again."""
+def _worker_order(job: Job, order: JobOrder, model: LoadedModel) -> WorkerOrder:
+    """Build the workers' order. Its preflight is dated now, so that they do not check the server again."""
     preflight = job.reporter.last_preflight or order.preflight
     fresh = preflight and preflight.model_copy(update={"checked_at": datetime.now(UTC)})
     return WorkerOrder(
@@ -67,23 +73,24 @@ def _briefing(job: Job, order: JobOrder, model: LoadedModel) -> WorkerOrder:
     )
 
 
-def _start(rendezvous: Rendezvous, rank: int, device: str) -> Helper:
-    own = {
-        "CUDA_VISIBLE_DEVICES": gpu_of(rank) if device == "cuda" else "",
+def _start_worker(rendezvous: Rendezvous, rank: int, device: str) -> WorkerProcess:
+    variables = {
+        "CUDA_VISIBLE_DEVICES": gpu_for_rank(rank) if device == "cuda" else "",
         "OMP_NUM_THREADS": str(torch.get_num_threads()),
     }
     program = module_command("rollboard.backend.training.jobs.worker", rendezvous.path, rank, unbuffered=True)
-    return subprocess.Popen(program, env=os.environ | own)
+    return subprocess.Popen(program, env=os.environ | variables)
 
 
-def _require_alive(rendezvous: Rendezvous, helpers: Sequence[Helper], seconds: float) -> None:
+def _require_alive(rendezvous: Rendezvous, workers: Sequence[WorkerProcess], seconds: float) -> None:
+    """Wait `seconds`, then raise RollboardError if any worker has failed."""
     time.sleep(seconds)
-    for rank, helper in enumerate(helpers, start=1):
+    for rank, worker in enumerate(workers, start=1):
         if rendezvous.failure(rank).exists():
             raise RollboardError(f"Process {rank + 1} failed. {rendezvous.failure(rank).read_text('utf-8')}")
-        if (code := helper.poll()) is not None and code < 0:
+        if (code := worker.poll()) is not None and code < 0:
             raise RollboardError(
                 f"Process {rank + 1} was ended by signal {-code}. If not by you, memory may have run out."
             )
-    if ended := [rank for rank, helper in enumerate(helpers, start=1) if helper.poll()]:
+    if ended := [rank for rank, worker in enumerate(workers, start=1) if worker.poll()]:
         raise RollboardError(f"Process {ended[0] + 1} ended early. The log may say why.")

@@ -1,4 +1,7 @@
-"""The inspector's process for models: it counts a prompt's tokens or replies to it, a JSON line each way."""
+"""The inspector's process for models: it counts a prompt's tokens, or replies to it.
+
+Each request is a line of JSON on stdin, and each answer a line on stdout. The last model stays loaded.
+"""
 
 import json
 import os
@@ -12,7 +15,7 @@ from rollboard.backend.training.jobs.process import prepare_process
 
 
 @lru_cache(maxsize=2)
-def _tokenizer(source: str) -> Any:
+def _cached_tokenizer(source: str) -> Any:
     from rollboard.backend.training.models.download import fetch_model
     from rollboard.backend.training.models.loading import load_tokenizer
 
@@ -20,7 +23,7 @@ def _tokenizer(source: str) -> Any:
 
 
 @lru_cache(maxsize=1)
-def _model(source: str) -> Any:
+def _cached_model(source: str) -> Any:
     from rollboard.backend.training.jobs.models import model_on_cpu
 
     return model_on_cpu(source)
@@ -32,9 +35,9 @@ def _answer(request: dict[str, Any]) -> object:
     from rollboard.backend.training.models.policy import ModelPolicy
 
     if "sampling" not in request:
-        return len(prompt_ids(_tokenizer(request["source"]), request["messages"]))
+        return len(prompt_ids(_cached_tokenizer(request["source"]), request["messages"]))
     sampling = SamplingSettings(**request["sampling"])
-    policy = ModelPolicy(_model(request["source"]), sampling, holds_json_object, greedy=True)
+    policy = ModelPolicy(_cached_model(request["source"]), sampling, holds_json_object, greedy=True)
     (reply,) = policy.reply([Request(request["messages"], {})])
     if isinstance(reply, PolicyFailure):
         raise ValueError(reply.cause)

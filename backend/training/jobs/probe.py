@@ -1,6 +1,7 @@
-"""Answer a question that needs torch or users' code.
+"""The process that answers one question for which the server would need torch or users' code.
 
-Run as `python -m rollboard.backend.training.jobs.probe ANSWER_FILE`.
+Run as `python -m rollboard.backend.training.jobs.probe ANSWER_FILE`, with the question as JSON on stdin. The
+file gets a JSON object with either `result` or `error`.
 """
 
 import json
@@ -28,9 +29,9 @@ def _answer(question: dict[str, Any]) -> object:
     if question["about"] == "branch":
         return play_branch(BranchOrder(**question["order"]))
     if question["about"] == "device":
-        return device(question["cores"], question["has_gpu"])
+        return _check_device(question["cores"], question["has_gpu"])
     if question["about"] == "model":
-        return model(question["model"])
+        return _check_model(question["model"])
     spec = RunSpec.model_validate(question["spec"])
     if question["about"] == "data":
         return task_info(load_task(spec, Home(Path(question["home"])))).model_dump(mode="json")
@@ -40,19 +41,8 @@ def _answer(question: dict[str, Any]) -> object:
     return None
 
 
-def main(answer_file: Path) -> None:
-    prepare_process()
-    try:
-        answer = {"result": _answer(json.load(sys.stdin))}
-    except RollboardError as error:
-        answer = {"error": str(error)}
-    except Exception as error:  # noqa: BLE001 - the user reads it.
-        answer = {"error": crash_report("The check", error)}
-    answer_file.write_text(json.dumps(answer), encoding="ascii")
-    os._exit(0)  # A thread that a user's file started must not keep the process alive.
-
-
-def device(cores: int, has_gpu: bool) -> dict[str, str]:
+def _check_device(cores: int, has_gpu: bool) -> dict[str, str]:
+    """Report what torch would train on, as a status and a sentence."""
     import torch
 
     import rollboard.backend.training.jobs.train  # noqa: F401 - all that training needs must import.
@@ -67,14 +57,11 @@ def device(cores: int, has_gpu: bool) -> dict[str, str]:
             "status": "note",
             "detail": f"There is a GPU, but torch {torch.__version__} cannot use it: {cause}.",
         }
-    return {
-        "status": "ok",
-        "detail": f"{cores} CPU cores and no GPU, which is enough for small models.",
-    }
+    return {"status": "ok", "detail": f"{cores} CPU cores and no GPU, which is enough for small models."}
 
 
-def model(name: str | None) -> dict[str, str]:
-    """Nothing is downloaded."""
+def _check_model(name: str | None) -> dict[str, str]:
+    """Report whether a model is at hand or can be downloaded, without downloading it."""
     from huggingface_hub import errors, get_hf_file_metadata, get_token, hf_hub_url, try_to_load_from_cache
 
     name = name or CPU_MODEL
@@ -104,6 +91,18 @@ def model(name: str | None) -> dict[str, str]:
         else "No Hub token is set; only gated and private models need one."
     )
     return {"status": "ok", "detail": f"{name} {'is cached' if is_cached else 'can be downloaded'}. {token}"}
+
+
+def main(answer_file: Path) -> None:
+    prepare_process()
+    try:
+        answer = {"result": _answer(json.load(sys.stdin))}
+    except RollboardError as error:
+        answer = {"error": str(error)}
+    except Exception as error:  # noqa: BLE001 - the user reads it.
+        answer = {"error": crash_report("The check", error)}
+    answer_file.write_text(json.dumps(answer), encoding="ascii")
+    os._exit(0)  # A thread that a user's file started must not keep the process alive.
 
 
 if __name__ == "__main__":

@@ -1,4 +1,4 @@
-"""What a process that may load a model sets up first."""
+"""Setting up a child process that may load a model."""
 
 import ctypes
 import logging
@@ -15,12 +15,16 @@ _GLIBC = ctypes.CDLL(None) if platform.libc_ver()[0] == "glibc" else None
 _GPUS = os.environ.get("CUDA_VISIBLE_DEVICES")  # All that the job was given.
 
 
-def gpu_of(rank: int) -> str:
+def gpu_for_rank(rank: int) -> str:
+    """Return the `CUDA_VISIBLE_DEVICES` of one rank: a single GPU of those that the job was given."""
     return str(rank) if _GPUS is None else "".join(_GPUS.split(",")[rank : rank + 1])
 
 
 def end_with_parent() -> None:
-    """Without its keeper a job counts as lost, and must not go on writing."""
+    """Exit this process as soon as its parent is gone.
+
+    Without its watchdog a job counts as lost, and must not go on writing.
+    """
     parent = os.getppid()
 
     def watch() -> None:
@@ -32,6 +36,7 @@ def end_with_parent() -> None:
 
 
 def prepare_process() -> None:
+    """Set this process's limits, allocator, library variables and logging. Call it before importing torch."""
     # Each session takes a socket and a lock file, and macOS allows 256 files by default.
     soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
     if 0 <= soft < _OPEN_FILES:
@@ -39,7 +44,7 @@ def prepare_process() -> None:
             resource.RLIMIT_NOFILE, (_OPEN_FILES if hard < 0 else min(_OPEN_FILES, hard), hard)
         )
     if _GLIBC is not None:
-        # Left to itself it keeps large tensors on its heap, which their changing sizes tear into holes.
+        # By default glibc keeps large tensors on its heap, which their changing sizes fragment.
         _GLIBC.mallopt(_M_MMAP_THRESHOLD, _MAPPED_BYTES)
         # Memory that is handed back between layers has to be faulted in again, page by page.
         _GLIBC.mallopt(_M_TRIM_THRESHOLD, _UNTRIMMED_BYTES)
@@ -55,6 +60,6 @@ def prepare_process() -> None:
     os.environ.setdefault("LOCAL_KERNELS", f"kernels-community/quantization-bitsandbytes={os.devnull}")
     logging.getLogger("bitsandbytes.backends.cpu.ops").setLevel(logging.ERROR)
     # TRL refuses several GPUs in one process.
-    os.environ["CUDA_VISIBLE_DEVICES"] = gpu_of(0)
+    os.environ["CUDA_VISIBLE_DEVICES"] = gpu_for_rank(0)
     logging.basicConfig(format="%(asctime)s %(message)s", datefmt="%H:%M:%S")
     logging.getLogger("rollboard").setLevel(logging.INFO)

@@ -1,4 +1,4 @@
-"""The facts needed to repeat a run."""
+"""The facts that a run records so that it can be repeated and its scores trusted."""
 
 import hashlib
 import os
@@ -21,13 +21,14 @@ from rollboard.backend.schemas.events import JobOrder
 
 _PACKAGES = ("rollboard", "torch", "transformers", "trl", "peft", "accelerate", "datasets", "websockets")
 
-_SHAPES_PROMPTS = re.compile(
+_PROMPT_SETTINGS = re.compile(
     r"rollouts\.(max_.*|agent_client)|sampling\.max_.*|dataset\.system|compute\.quantization"
     r"|definition\.(system|template|history)"
 )
 
 
-def software_and_task(spec: RunSpec, task: Task, home: Home) -> JsonObject:
+def software_and_task_facts(spec: RunSpec, task: Task, home: Home) -> JsonObject:
+    """Return the seed, package versions and platform, with hashes of the scenarios and a user's task file."""
     versions: JsonObject = {"python": platform.python_version()}
     for package in _PACKAGES:
         with suppress(PackageNotFoundError):
@@ -55,24 +56,29 @@ def peak_memory() -> JsonObject:
 
 
 def lineage_facts(order: JobOrder, folder: RunFolder, task: Task) -> JsonObject:
-    """A training run also leaves hashes of its cases, with those that its starting point was trained on."""
+    """Compare this run with the earlier runs whose checkpoints it loads.
+
+    The facts say how many evaluated cases were trained on and, for an evaluation, which settings that affect
+    prompts differ from training's. A training run also writes hashes of its cases to its folder, with those
+    that its starting point was trained on.
+    """
 
     def identity(scenario: Scenario) -> str:
         return hashlib.sha256(task.identity(scenario).encode(errors="replace")).hexdigest()[:16]
 
-    trained_on, unlike = set(map(identity, task.train)), set[str]()
+    trained_on, changed = set(map(identity, task.train)), set[str]()
     for earlier in _earlier_runs(order):
         with suppress(OSError):
             trained_on.update(earlier.trained_on.read_text().split())
         with suppress(OSError, ValueError):
             spec = JobOrder.model_validate_json(earlier.order.read_bytes()).spec
             if order.spec.kind == "eval" and spec.task == order.spec.task:
-                unlike.update(differing([settings_of(spec), settings_of(order.spec)]))
+                changed.update(differing([settings_of(spec), settings_of(order.spec)]))
     if order.spec.kind == "train":
         folder.trained_on.write_text("\n".join(sorted(trained_on)))
     checked = (*task.validation, *task.held_out) if order.spec.kind == "train" else task.held_out
     facts: JsonObject = {"overlapping_cases": sum(identity(each) in trained_on for each in checked)}
-    if names := sorted(filter(_SHAPES_PROMPTS.fullmatch, unlike)):
+    if names := sorted(filter(_PROMPT_SETTINGS.fullmatch, changed)):
         facts["unlike_training"] = ", ".join(names)
     return facts
 

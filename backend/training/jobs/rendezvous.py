@@ -1,4 +1,4 @@
-"""How the processes of one job find each other: through a folder, so that no port is open to the network."""
+"""How a distributed job's processes find each other: through a folder, so no port is open to the network."""
 
 import os
 import sys
@@ -13,11 +13,13 @@ from pydantic import BaseModel
 from rollboard.backend.core.episodes import Scenario
 from rollboard.backend.schemas.events import JobOrder
 
-# The others wait through the leader's validation, and through outages. A death is noticed at once.
-_PATIENCE = timedelta(days=30)
+# Workers wait through the main process's validation, and through outages. A death is noticed at once.
+_TIMEOUT = timedelta(days=30)
 
 
 class WorkerOrder(BaseModel):
+    """What the main process hands its workers, so that they load the same model and scenarios."""
+
     order: JobOrder
     folder: Path
     scenarios: list[Scenario]
@@ -26,22 +28,30 @@ class WorkerOrder(BaseModel):
 
 @dataclass(frozen=True)
 class Rendezvous:
+    """The temporary folder that a job's processes share, and the files in it."""
+
     path: Path
 
     @property
     def briefing(self) -> Path:
+        """The file that holds the `WorkerOrder`."""
         return self.path / "briefing.json"
 
     def arrival(self, rank: int) -> Path:
+        """The file that a worker creates once it has loaded its model."""
         return self.path / f"arrived-{rank}"
 
     def failure(self, rank: int) -> Path:
+        """The file in which a worker that fails leaves the cause."""
         return self.path / f"failed-{rank}"
 
     @contextmanager
     def joined(self, rank: int, size: int, device: str) -> Iterator[None]:
-        """accelerate, and so TRL's trainer, takes this group over. Each process sees one GPU, its own."""
-        from torch import distributed  # A helper sets its process up before torch is imported.
+        """Join the job's torch.distributed process group.
+
+        accelerate, and so TRL's trainer, takes this group over. Each process sees one GPU, its own.
+        """
+        from torch import distributed  # A worker sets its process up before torch is imported.
 
         os.environ.update(RANK=str(rank), WORLD_SIZE=str(size), LOCAL_RANK="0", LOCAL_WORLD_SIZE=str(size))
         for variable in ("GLOO_SOCKET_IFNAME", "NCCL_SOCKET_IFNAME"):
@@ -50,7 +60,7 @@ class Rendezvous:
         backend = "cpu:gloo,cuda:nccl" if device == "cuda" else "gloo"
         store = (self.path / "store").as_uri()
         distributed.init_process_group(
-            backend, init_method=store, rank=rank, world_size=size, timeout=_PATIENCE
+            backend, init_method=store, rank=rank, world_size=size, timeout=_TIMEOUT
         )
         yield
         distributed.destroy_process_group()

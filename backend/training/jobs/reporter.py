@@ -1,4 +1,4 @@
-"""A job's voice: everything that the dashboard learns about a run goes through here."""
+"""Writing a job's events to its run's folder, and forwarding them to the server over HTTP."""
 
 import logging
 import os
@@ -23,6 +23,13 @@ _PAUSE_SECONDS = 0.5
 
 
 class Reporter:
+    """Reports a job's progress, metrics, episodes and checkpoints: all that the dashboard shows of them.
+
+    Each report appends a numbered event to the attempt's file in the run's folder. The server reads that file
+    when it can, so a job goes on while the server is down. The workers of a distributed run have an
+    `is_silent` reporter, which writes no events.
+    """
+
     def __init__(self, folder: RunFolder, attempt: int, is_silent: bool = False) -> None:
         self._folder, self._file = folder, folder.events(attempt)
         self.write: Callable[[events.Event], None] = (
@@ -33,7 +40,7 @@ class Reporter:
         self._pace_from = (time.monotonic(), 0)
 
     def progress(self, phase: Phase, detail: str, done: int = 0, total: int = 0) -> None:
-        """Time left is the rest of the phase at its pace so far."""
+        """Report how far the phase has come. The time left is estimated from its pace so far."""
         now = time.monotonic()
         if phase != self._phase:
             logger.info("Phase: %s", phase)
@@ -45,9 +52,11 @@ class Reporter:
         self.write(events.ProgressEvent(progress=progress))
 
     def flush(self) -> None:
+        """Make sure that the events written so far are on disk."""
         files.flush(self._file)
 
     def provenance(self, facts: JsonObject) -> None:
+        """Add facts to the run's provenance."""
         self.write(events.ProvenanceEvent(facts=facts))
 
     def metrics(self, step: int, values: Mapping[str, float]) -> None:
@@ -80,13 +89,16 @@ class Reporter:
 
 
 @contextmanager
-def forwarding(events: Path) -> Iterator[None]:
-    """The file stays the record: what cannot be sent is read from there."""
+def forward_events(events: Path) -> Iterator[None]:
+    """Post new events to the server in the background, if the executor gave a URL for them.
+
+    The watchdog runs the job inside this. The file stays the record: what cannot be sent is read from there.
+    """
     if not os.environ.get(EVENTS_URL):
         yield
         return
     done = threading.Event()
-    thread = threading.Thread(target=_forward, args=(events, done), daemon=True)
+    thread = threading.Thread(target=_post_events, args=(events, done), daemon=True)
     thread.start()
     try:
         yield
@@ -95,8 +107,8 @@ def forwarding(events: Path) -> Iterator[None]:
         thread.join()
 
 
-def _forward(events: Path, done: threading.Event) -> None:
-    import httpx  # Most keepers do without its memory.
+def _post_events(events: Path, done: threading.Event) -> None:
+    import httpx  # Imported late, to keep a watchdog that forwards nothing small.
 
     headers = {"Authorization": f"Bearer {os.environ[JOB_TOKEN]}", "Content-Type": "application/json"}
     offset, is_last = 0, False

@@ -1,4 +1,4 @@
-"""Where a job plays: on its spec's server once that is checked, or on the task's own environment."""
+"""Choosing where a job plays: in an agent program, on the task's own environment, or on a server."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -25,6 +25,11 @@ _NEVER_UP_SECONDS = 1.0  # A server that has never answered is more likely a wro
 
 @contextmanager
 def open_rollout_runner(order: JobOrder, reporter: Reporter) -> Iterator[RolloutRunner]:
+    """Load the order's task, and yield the rollout runner that plays it.
+
+    A server needs a recent preflight. If that shows it cannot be trained on, a training run raises
+    RollboardError.
+    """
     spec, tokens = order.spec, order.spec.rollouts.max_trajectory_tokens
     if spec.dataset.source is not None or is_user_reference(spec.task):
         reporter.progress("reading the task", "Loading the task and its data")
@@ -33,21 +38,22 @@ def open_rollout_runner(order: JobOrder, reporter: Reporter) -> Iterator[Rollout
         with open_agent_runner(task, spec.rollouts) as agents:
             yield agents
     elif spec.server is None:
-        with bundled_runner(task, spec.endpoint_timeout_seconds) as own:
-            yield replace(own, max_trajectory_tokens=tokens)
+        with bundled_runner(task, spec.endpoint_timeout_seconds) as bundled:
+            yield replace(bundled, max_trajectory_tokens=tokens)
     else:
         preflight = _current_preflight(order, reporter)
         # An evaluation goes on regardless, to end with its count of unscored episodes.
         if spec.kind == "train" and (cause := obstacles(preflight, spec)):
             raise RollboardError(cause)
-        patience = spec.outage_seconds if preflight.ok else _NEVER_UP_SECONDS
-        pool = pool_for(spec, Home(order.home), preflight, OutageWatch(patience, reporter.outage))
+        outage_seconds = spec.outage_seconds if preflight.ok else _NEVER_UP_SECONDS
+        pool = pool_for(spec, Home(order.home), preflight, OutageWatch(outage_seconds, reporter.outage))
         if spec.definition is not None:
             task = task_for(spec, preflight.description, preflight.rewards)
         yield EnvRolloutRunner(task, pool, tokens)
 
 
 def _current_preflight(order: JobOrder, reporter: Reporter) -> Preflight:
+    """Return the order's preflight if it is recent and conclusive, else check the server again."""
     earlier = order.preflight
     if earlier is not None and earlier.is_conclusive and datetime.now(UTC) - earlier.checked_at < _FRESH_FOR:
         return earlier
@@ -56,9 +62,9 @@ def _current_preflight(order: JobOrder, reporter: Reporter) -> Preflight:
     preflight = run_preflight(spec, Home(order.home))
     if not preflight.ok and spec.endpoint_check_seconds <= preflight.seconds < spec.endpoint_timeout_seconds:
         # A reset that is slower than the checks may still be within the run's own time-out.
-        patient = spec.model_copy(update={"endpoint_check_seconds": 2 * spec.endpoint_timeout_seconds})
-        preflight = run_preflight(patient, Home(order.home))
+        slower_spec = spec.model_copy(update={"endpoint_check_seconds": 2 * spec.endpoint_timeout_seconds})
+        preflight = run_preflight(slower_spec, Home(order.home))
     if earlier is not None and not preflight.ok:
-        return earlier  # It worked when the run was queued, so this is an outage to sit out.
+        return earlier  # It worked when the run was queued, so this is an outage to wait out.
     reporter.preflight(preflight)
     return preflight

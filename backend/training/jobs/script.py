@@ -38,6 +38,11 @@ _LINE_CHARACTERS = 2**20
 
 
 def run_script(order: ScriptOrder, folder: RunFolder, reporter: Reporter) -> FinishEvent:
+    """Run the order's script to its end, and return the event that says how it ended.
+
+    Its output goes to the run's log, without secrets. Its events, from Rollboard's callback, become the
+    job's.
+    """
     home = Home(order.home)
     try:
         command = command_for(home, order.script)
@@ -58,8 +63,8 @@ class _ScriptJob:
     def __init__(self, folder: RunFolder, attempt: int, reporter: Reporter) -> None:
         self._folder, self._reporter = folder, reporter
         self._events, self._offset = folder.script_events(attempt), 0
-        self._is_asked_to_stop = False
-        self._own_ending: FinishEvent | None = None
+        self._is_stop_requested = False
+        self._reported_finish: FinishEvent | None = None
         self._last_lines: deque[str] = deque(maxlen=5)
 
     def run(self, command: list[str]) -> FinishEvent:
@@ -69,11 +74,11 @@ class _ScriptJob:
             # So that any interpreter finds the callback, without an install.
             Path(importable, "rollboard").symlink_to(str(files("rollboard")))
             paths = os.pathsep.join(filter(None, [os.environ.get("PYTHONPATH"), importable]))
-            own = {SCRIPT_EVENTS: str(self._events), "PYTHONPATH": paths, "PYTHONUNBUFFERED": "1"}
+            variables = {SCRIPT_EVENTS: str(self._events), "PYTHONPATH": paths, "PYTHONUNBUFFERED": "1"}
             script = subprocess.Popen(
                 command,
                 cwd=self._folder.output,
-                env={"HF_HUB_DISABLE_TELEMETRY": "1", **os.environ, **own},
+                env={"HF_HUB_DISABLE_TELEMETRY": "1", **os.environ, **variables},
                 stdin=subprocess.DEVNULL,
                 stdout=subprocess.PIPE,
                 stderr=subprocess.STDOUT,
@@ -83,59 +88,63 @@ class _ScriptJob:
             reader.start()
             code = self._wait(script)
         reader.join(_LAST_OUTPUT_SECONDS)
-        self._pass_on_events()
-        return self._ending(code)
+        self._relay_events()
+        return self._finish_event(code)
 
     def _on_sigterm(self, *_: object) -> None:
-        self._is_asked_to_stop = True
+        self._is_stop_requested = True
 
     def _wait(self, script: subprocess.Popen[bytes]) -> int:
-        stop, is_told = StopRequest(self._events), False
+        """Wait for the script's exit code, passing its events on meanwhile.
+
+        On a stop, a script that listens for the request is asked to end, and any other gets SIGTERM.
+        """
+        stop, is_stop_sent = StopRequest(self._events), False
         while True:
             with suppress(subprocess.TimeoutExpired):
                 return script.wait(_POLL_SECONDS)
-            self._pass_on_events()
-            if self._is_asked_to_stop and not is_told:
-                is_told = True
+            self._relay_events()
+            if self._is_stop_requested and not is_stop_sent:
+                is_stop_sent = True
                 if stop.is_listened_for:
                     stop.make()
                 else:
                     with suppress(ProcessLookupError):
                         os.killpg(script.pid, signal.SIGTERM)
 
-    def _ending(self, code: int) -> FinishEvent:
-        if self._is_asked_to_stop:
+    def _finish_event(self, code: int) -> FinishEvent:
+        if self._is_stop_requested:
             return FinishEvent(status="stopped")
         if code == 0:
-            return self._own_ending or FinishEvent(status="succeeded")
+            return self._reported_finish or FinishEvent(status="succeeded")
         how = how_it_ended(code)
         hint = " It may have run out of memory." if code == -signal.SIGKILL else ""
         return FinishEvent(
             status="failed", error="\n".join([f"The script ended with {how}.{hint}", *self._last_lines])
         )
 
-    def _pass_on_events(self) -> None:
+    def _relay_events(self) -> None:
         while self._events.exists() and (lines := whole_lines(self._events, self._offset)):
             self._offset += sum(map(len, lines))
             for reported in map(Reported.read, lines):
                 if reported is None:
                     self._reporter.provenance({"damaged_events": True})
                 elif isinstance(reported.event, FinishEvent):
-                    self._own_ending = reported.event  # The script may go on, and then fail.
+                    self._reported_finish = reported.event  # The script may go on, and then fail.
                 else:
                     self._reporter.write(reported.event)
 
     def _read_output(self, output: IO[bytes]) -> None:
-        """A script that reports nothing still gets curves, from the metrics that it prints."""
+        """Log the script's output. If it reports no events, make curves from the metrics that it prints."""
         step = 0
-        for row in console.printed_rows(self._logged(output), is_strict=False):
+        for row in console.printed_rows(self._log_lines(output), is_strict=False):
             values = _printed_metrics(row)
             if values and not self._events.exists():
                 step = _printed_step(row) or step + any(not name.startswith("eval_") for name in values)
                 with suppress(OSError):
                     self._reporter.metrics(step, values)
 
-    def _logged(self, output: IO[bytes]) -> Iterator[str]:
+    def _log_lines(self, output: IO[bytes]) -> Iterator[str]:
         redact, text = redactor(), io.TextIOWrapper(output, "utf-8", "replace", newline="")
         for line in map(redact, iter(lambda: text.readline(_LINE_CHARACTERS), "")):
             if line.endswith("\n"):  # The rest are a progress bar's redraws.
@@ -147,11 +156,11 @@ class _ScriptJob:
 
 
 def _printed_metrics(row: Row) -> dict[str, float]:
-    left_out = names.first_of(names.STEP_NAMES, row.cells)
+    step_column = names.first_of(names.STEP_NAMES, row.cells)
     numbers = {
         metric_name(name): as_number(cell)
         for name, cell in row.cells.items()
-        if name != left_out and not names.is_bookkeeping(name)
+        if name != step_column and not names.is_bookkeeping(name)
     }
     is_summary = "runtime" in numbers
     return {name: value for name, value in numbers.items() if value is not None and not is_summary}

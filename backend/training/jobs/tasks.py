@@ -1,4 +1,4 @@
-"""A run's task, with its dataset read. It may load a user's code, so only child processes call it."""
+"""Loading a run's task. It may import a user's code, so only child processes do it."""
 
 from rollboard.backend.config.references import is_user_reference
 from rollboard.backend.config.spec import RunSpec
@@ -10,6 +10,7 @@ from rollboard.backend.envs.task import Task
 
 
 def load_task(spec: RunSpec, home: Home) -> Task:
+    """Return the spec's task, bundled or a user's, with its dataset read and its turn limit applied."""
     task = load_user_task(home, spec.task) if is_user_reference(spec.task) else task_for(spec)
     if task.configured is None:
         return limited(task, spec)

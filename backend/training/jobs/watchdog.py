@@ -1,7 +1,10 @@
-"""`python -m rollboard.backend.training.jobs.watchdog RUN_ID`: what every executor starts.
+"""The parent process of every job: `python -m rollboard.backend.training.jobs.watchdog RUN_ID`.
 
-It runs the job as its child, passes a stop on, ends whatever the job leaves behind and notes how it ended. It
-is small, so it outlives a job that runs out of memory, and it needs no runner to be up.
+Every executor starts this, never the job itself. It runs the job as its child, turns a SIGTERM or the run's
+stop-request file into a SIGTERM for the job, and kills whatever processes the job leaves behind. Then it
+writes down how the job exited, which the supervisor shows if the job reported no result.
+
+It is small, so it outlives a job that runs out of memory, and it needs no runner to be up.
 """
 
 import ctypes
@@ -18,20 +21,21 @@ from pathlib import Path
 
 from rollboard.backend.core.home import Home, RunFolder
 from rollboard.backend.core.processes import end_processes, how_it_ended, mark_of, module_command
-from rollboard.backend.training.jobs.reporter import EVENTS_URL, JOB_TOKEN, forwarding
+from rollboard.backend.training.jobs.reporter import EVENTS_URL, JOB_TOKEN, forward_events
 
+# Set by the local executor only: the inherited lock file, to which the job's process id is written.
 LOCK_DESCRIPTOR = "ROLLBOARD_LOCK_DESCRIPTOR"
 _POLL_SECONDS = 0.1
-_RESERVE_BYTES = 4 * 2**20
-_LAST_SECONDS = 2.0  # Ray kills 3 s after its SIGTERM.
+_RESERVE_BYTES = 4 * 2**20  # Freed on a failure, so that it can be reported on a full disk.
+_GRACE_SECONDS = 2.0  # Ray kills 3 s after its SIGTERM.
 _PR_SET_CHILD_SUBREAPER = 36
 
 
-class _Keeper:
+class _Watchdog:
     def __init__(self, folder: RunFolder, attempt: int) -> None:
         self._folder, self._attempt = folder, attempt
         self._lock = os.environ.get(LOCK_DESCRIPTOR)
-        self._is_asked_to_stop, self._deadline = False, math.inf
+        self._is_stop_requested, self._deadline = False, math.inf
 
     def run(self) -> int:
         signal.signal(signal.SIGTERM, self._on_sigterm)
@@ -39,7 +43,7 @@ class _Keeper:
             ctypes.CDLL(None).prctl(_PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0)  # Orphans stay within reach.
         with suppress(OSError):
             self._folder.reserve.write_bytes(os.urandom(_RESERVE_BYTES))
-        kills = deque([_memory_kills()], maxlen=50)
+        kills = deque([_oom_kill_count()], maxlen=50)
         job = self._start_job()
         try:
             code = self._wait(job, kills)
@@ -47,17 +51,17 @@ class _Keeper:
             end_processes(self._folder)
             self._folder.reserve.unlink(missing_ok=True)
         with suppress(OSError):
-            self._folder.ending(self._attempt).write_text(_in_words(code, _memory_kills() > kills[0]))
+            self._folder.ending(self._attempt).write_text(_describe_exit(code, _oom_kill_count() > kills[0]))
         return 128 - code if code < 0 else code
 
     def _on_sigterm(self, *_: object) -> None:
-        self._is_asked_to_stop = True
+        self._is_stop_requested = True
         if self._lock is None:
-            self._deadline = time.monotonic() + _LAST_SECONDS
+            self._deadline = time.monotonic() + _GRACE_SECONDS
 
     def _start_job(self) -> subprocess.Popen[bytes]:
-        own = (LOCK_DESCRIPTOR, EVENTS_URL, JOB_TOKEN)
-        variables = {name: value for name, value in os.environ.items() if name not in own}
+        withheld = (LOCK_DESCRIPTOR, EVENTS_URL, JOB_TOKEN)
+        variables = {name: value for name, value in os.environ.items() if name not in withheld}
         with self._folder.log.open("ab") as log:
             job = subprocess.Popen(
                 module_command("rollboard.backend.training.jobs", self._folder.path, unbuffered=True),
@@ -73,31 +77,34 @@ class _Keeper:
         return job
 
     def _wait(self, job: subprocess.Popen[bytes], kills: deque[int]) -> int:
-        """`kills` is left with the counts of the last few seconds."""
-        is_told = False
+        """Wait for the job's exit code, passing a stop on meanwhile.
+
+        `kills` is left with the system's out-of-memory kill counts of the last few seconds.
+        """
+        stop_file, is_stop_sent = self._folder.stop_request(self._attempt), False
         while True:
             pid, status = os.waitpid(-1, os.WNOHANG)  # Adopted orphans end here too.
             if pid == job.pid:
                 job.returncode = os.waitstatus_to_exitcode(status)
                 return job.returncode
-            if not is_told and (self._is_asked_to_stop or self._folder.stop_request(self._attempt).exists()):
+            if not is_stop_sent and (self._is_stop_requested or stop_file.exists()):
                 os.kill(job.pid, signal.SIGTERM)
-                is_told = True
+                is_stop_sent = True
             if time.monotonic() > self._deadline:
                 os.kill(job.pid, signal.SIGKILL)
             if not pid:
-                kills.append(_memory_kills())
+                kills.append(_oom_kill_count())
                 time.sleep(_POLL_SECONDS)
 
 
-def _memory_kills() -> int:
-    """How many processes Linux has killed for want of memory, in any control group."""
+def _oom_kill_count() -> int:
+    """Return how many processes Linux has killed for want of memory, in any control group."""
     with suppress(OSError, IndexError, ValueError):
         return int(Path("/proc/vmstat").read_text().partition("\noom_kill ")[2].split()[0])
     return 0
 
 
-def _in_words(code: int, was_memory_short: bool) -> str:
+def _describe_exit(code: int, was_memory_short: bool) -> str:
     if code == -signal.SIGKILL and was_memory_short:
         return (
             "The machine ran out of memory, and the system killed the job. "
@@ -109,6 +116,7 @@ def _in_words(code: int, was_memory_short: bool) -> str:
 
 
 def main(run_id: str) -> int:
+    """Run the run's current attempt, unless it was started before, and return the job's exit code."""
     folder = Home(Path(os.environ["ROLLBOARD_HOME"])).run_folder(run_id)
     try:
         attempt = json.loads(folder.order.read_bytes())["attempt"]
@@ -118,8 +126,8 @@ def main(run_id: str) -> int:
     except FileExistsError:
         sys.exit("This attempt has been started before.")
     os.chdir(folder.path)
-    with forwarding(folder.events(attempt)):
-        return _Keeper(folder, attempt).run()
+    with forward_events(folder.events(attempt)):
+        return _Watchdog(folder, attempt).run()
 
 
 if __name__ == "__main__":
