@@ -1,1 +1,9 @@
-"""Whatever turns a prompt into a reply."""
+"""Policies that need no local model: scripted ones, and OpenAI-compatible servers."""
+
+
+class CallFailed(Exception):
+    """A call to a policy's server got no usable response. The message never holds the key."""
+
+    def __init__(self, message: str, status: int | None = None) -> None:
+        super().__init__(message)
+        self.status = status

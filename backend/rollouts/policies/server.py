@@ -6,7 +6,7 @@ import threading
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
-from typing import Any
+from typing import TYPE_CHECKING, Any
 from urllib.parse import unquote, urlsplit
 
 import httpx
@@ -17,7 +17,10 @@ from rollboard.backend.core.episodes import Reply
 from rollboard.backend.core.errors import BadInput
 from rollboard.backend.core.policy import OutOfTokens, PolicyFailure, Request
 from rollboard.backend.core.urls import fits_a_header, http_url
-from rollboard.backend.rollouts.policies.server_calls import Caller, CallFailed, Patience
+from rollboard.backend.rollouts.policies import CallFailed
+
+if TYPE_CHECKING:
+    from openai import OpenAI
 
 logger = logging.getLogger(__name__)
 
@@ -25,8 +28,8 @@ MAX_CONCURRENT_REQUESTS = 8
 _MAX_STOPS = 4  # OpenAI refuses more.
 _EXAMPLE = "http://127.0.0.1:8000/v1#MODEL"
 _CHAT = "/chat/completions"
-_NO_ROOM = re.compile(r"context[ _](length|size|window)|maximum model length", re.IGNORECASE)
-_NOT_THE_MODELS_END = ("content_filter", "abort", "aborted", "error", "insufficient_system_resource")
+_CONTEXT_OVERFLOW = re.compile(r"context[ _](length|size|window)|maximum model length", re.IGNORECASE)
+_ABORTED = ("content_filter", "abort", "aborted", "error", "insufficient_system_resource")
 _OUT_OF_TOKENS = ("length", "model_length")
 _UNSUPPORTED = re.compile(r"unsupported|not support|deprecated", re.IGNORECASE)
 
@@ -60,15 +63,20 @@ class _Models(BaseModel):
 
 
 def is_server(reference: str) -> bool:
+    """Return whether a policy reference is a server's URL, rather than a name or a model."""
     return reference.strip().lower().startswith(("http://", "https://"))
 
 
 def check_server_reference(reference: str) -> None:
-    _base_url_and_model(reference)
+    """Raise `BadInput` unless `reference` is a usable address with no credentials in it."""
+    _parse_reference(reference)
 
 
-def _base_url_and_model(reference: str) -> tuple[str, str | None]:
-    """Errors never repeat the reference: it may hold a secret."""
+def _parse_reference(reference: str) -> tuple[str, str | None]:
+    """Split a reference into the API's base URL and the model's name, if it gives one.
+
+    Errors never repeat the reference: it may hold a secret.
+    """
     address, _, model = reference.strip().partition("#")
     if "@" in address or "?" in reference:
         raise BadInput(
@@ -82,93 +90,99 @@ def _base_url_and_model(reference: str) -> tuple[str, str | None]:
         is_usable = False
     if not is_usable:
         raise BadInput(f"A server is written as {_EXAMPLE}.")
-    is_whole = url.endswith(_CHAT) or re.search(r"/v\d", urlsplit(url).path)
-    return url.removesuffix(_CHAT) if is_whole else f"{url}/v1", unquote(model).strip() or None
+    is_complete = url.endswith(_CHAT) or re.search(r"/v\d", urlsplit(url).path)
+    return url.removesuffix(_CHAT) if is_complete else f"{url}/v1", unquote(model).strip() or None
 
 
 class ServerPolicy:
-    """It holds no connection between batches, so there is nothing to close."""
+    """A policy that asks an OpenAI-compatible server for greedy chat completions.
+
+    Evaluations and forks use it. A call that fails, or that the server cuts short, gives a `PolicyFailure`
+    and never a reply. `timeout` is the seconds allowed for one response; by default it grows with the reply
+    limit. No connection is held between batches, so there is nothing to close.
+    """
 
     gains_from_batches = False
 
     def __init__(
-        self,
-        reference: str,
-        api_key: str | None,
-        settings: SamplingSettings,
-        patience: Patience | None = None,
+        self, reference: str, api_key: str | None, settings: SamplingSettings, timeout: float | None = None
     ) -> None:
-        base_url, self.model = _base_url_and_model(reference)
+        from rollboard.backend.rollouts.policies.server_calls import ApiClient  # It loads `openai`.
+
+        base_url, self.model = _parse_reference(reference)
         key = (api_key or "").strip() or None
         if key is not None and not fits_a_header(key):
             raise BadInput("The server's API key must be one line of ASCII text.")
         self._max_tokens = settings.max_reply_tokens
         self._refused_fields: frozenset[str] = frozenset()
-        self._learning = threading.Lock()
-        patience = patience or Patience(answer_seconds=120 + settings.max_reply_tokens / 10)
-        self._caller = Caller(base_url, key, patience)
+        self._lock = threading.Lock()
+        self._client = ApiClient(base_url, key, timeout or 120 + settings.max_reply_tokens / 10)
 
     def reply(self, requests: Sequence[Request]) -> list[Reply | PolicyFailure]:
-        with self._caller.connect() as http, ThreadPoolExecutor(MAX_CONCURRENT_REQUESTS, "policy") as workers:
+        """Return one reply or failure for each request, in order, with several calls in flight at once."""
+        with self._client.connect() as api, ThreadPoolExecutor(MAX_CONCURRENT_REQUESTS, "policy") as workers:
             try:
-                self.model = self.model or self._only_model(http)
+                self.model = self.model or self._fetch_only_model(api)
             except CallFailed as failure:
-                return [PolicyFailure(f"No #MODEL was given, so /models was asked. {failure}")] * len(
-                    requests
-                )
-            return list(workers.map(partial(self._reply_to, http), requests))
+                cause = f"No #MODEL was given, so /models was asked. {failure}"
+                return [PolicyFailure(cause)] * len(requests)
+            return list(workers.map(partial(self._reply_to, api), requests))
 
-    def _only_model(self, http: httpx.Client) -> str:
+    def _fetch_only_model(self, api: "OpenAI") -> str:
         try:
-            names = [each.id for each in _Models.model_validate_json(self._caller.call(http, "/models")).data]
+            names = [each.id for each in _Models.model_validate_json(self._client.call(api, "/models")).data]
         except ValidationError:
             raise CallFailed("The answer is not a list of models.") from None
         if len(names) != 1:
-            listed = self._caller.quote(", ".join(names) or "none")
+            listed = self._client.quote(", ".join(names) or "none")
             raise CallFailed(
                 f"The server has {len(names)} models ({listed}). Name one after # in the address."
             )
         return names[0]
 
-    def _reply_to(self, http: httpx.Client, request: Request) -> Reply | PolicyFailure:
+    def _reply_to(self, api: "OpenAI", request: Request) -> Reply | PolicyFailure:
         try:
-            choice = _Completion.model_validate_json(answer := self._complete(http, request)).choices[0]
+            choice = _Completion.model_validate_json(answer := self._complete(api, request)).choices[0]
         except CallFailed as failure:
-            is_too_long = failure.status in (400, 413, 422) and _NO_ROOM.search(str(failure))
+            is_too_long = failure.status in (400, 413, 422) and _CONTEXT_OVERFLOW.search(str(failure))
             return (OutOfTokens if is_too_long else PolicyFailure)(str(failure))
         except ValidationError:
-            quoted = self._caller.quote(answer.decode(errors="replace"))
+            quoted = self._client.quote(answer.decode(errors="replace"))
             return PolicyFailure(f"The server's answer is not a chat completion: {quoted}")
         content, reason = choice.message.content, choice.finish_reason
         text = "".join(part.text for part in content) if isinstance(content, list) else content
         text = choice.message.refusal if text is None else text
-        if reason in _NOT_THE_MODELS_END:
+        if reason in _ABORTED:
             return PolicyFailure(f"The server cut the reply short, with the finish reason {reason}.")
         is_cut_off = reason in _OUT_OF_TOKENS
         # A model may write nothing but hidden reasoning, and that is its own failure.
         if text is None and not (is_cut_off or choice.message.reasoning or choice.message.reasoning_content):
             return PolicyFailure("The server's reply holds no text.")
-        text = self._caller.without_key(text or "")
-        if stops := [text.index(stop) for stop in request.stop if stop in text]:  # It may not have had them.
+        text = self._client.hide_key(text or "")
+        # The server may not have been sent every stop text.
+        if stops := [text.index(stop) for stop in request.stop if stop in text]:
             text, is_cut_off = text[: min(stops)], False
         return Reply(text=text, finish_reason="length" if is_cut_off else "end_token")
 
-    def _complete(self, http: httpx.Client, request: Request) -> bytes:
-        """Reasoning models refuse some fields. One is left out for good once that has been seen to help."""
+    def _complete(self, api: "OpenAI", request: Request) -> bytes:
+        """Request one completion, dropping the fields that the server refuses.
+
+        Reasoning models refuse some fields. One is left out for good once that has been seen to help.
+        """
         refused = self._refused_fields
         while True:
-            body = self._body(request, refused)
+            body = self._build_body(request, refused)
             try:
-                answer = self._caller.call(http, _CHAT, body)
+                answer = self._client.call(api, _CHAT, body)
             except CallFailed as failure:
-                if (field := _refused_field(failure, body)) is None:
+                if (field := _find_refused_field(failure, body)) is None:
                     raise
                 refused |= {field}
             else:
-                self._leave_out(refused)
+                self._remember_refused(refused)
                 return answer
 
-    def _body(self, request: Request, refused: frozenset[str]) -> dict[str, Any]:
+    def _build_body(self, request: Request, refused: frozenset[str]) -> dict[str, Any]:
         body: dict[str, Any] = {"model": self.model, "messages": request.messages, "temperature": 0}
         if request.stop:
             body["stop"] = list(request.stop[:_MAX_STOPS])
@@ -177,17 +191,17 @@ class ServerPolicy:
         body[limit] = min(self._max_tokens, request.max_tokens or self._max_tokens)
         return {field: value for field, value in body.items() if field not in refused}
 
-    def _leave_out(self, fields: frozenset[str]) -> None:
-        with self._learning:
+    def _remember_refused(self, fields: frozenset[str]) -> None:
+        with self._lock:
             if "temperature" in fields - self._refused_fields:
                 logger.warning("%s refuses temperature 0, so its replies are not greedy.", self.model)
             self._refused_fields |= fields
 
 
-def _refused_field(failure: CallFailed, body: dict[str, Any]) -> str | None:
-    if failure.status != 400 or _NO_ROOM.search(said := str(failure)):
+def _find_refused_field(failure: CallFailed, body: dict[str, Any]) -> str | None:
+    if failure.status != 400 or _CONTEXT_OVERFLOW.search(message := str(failure)):
         return None
-    if "max_tokens" in body and "max_completion_tokens" in said:
+    if "max_tokens" in body and "max_completion_tokens" in message:
         return "max_tokens"
-    named = (each for each in ("temperature", "stop") if each in body and re.search(rf"\b{each}\b", said))
-    return next(named, None) if _UNSUPPORTED.search(said) else None
+    named = (each for each in ("temperature", "stop") if each in body and re.search(rf"\b{each}\b", message))
+    return next(named, None) if _UNSUPPORTED.search(message) else None

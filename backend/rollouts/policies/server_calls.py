@@ -1,150 +1,138 @@
-"""HTTP calls to a policy's server: bounded, tried again, and quick to fail while the server is down."""
+"""Calls to a policy's server through the `openai` package, bounded in size and time.
+
+The package supplies the retries, `Retry-After` and the error types. It is slow to import, so this module
+is loaded only when a `ServerPolicy` is made.
+"""
 
 import json
-import random
 import re
 import time
-from contextlib import suppress
-from dataclasses import dataclass
-from email.utils import parsedate_to_datetime
+from contextlib import closing
+from functools import partial
 from typing import Any
 
-import httpx
+import httpx2
+import openai
 
 from rollboard.backend.envs.openenv.client import Endpoint
+from rollboard.backend.rollouts.policies import CallFailed
 
 MAX_RESPONSE_BYTES = 8 * 2**20
+COOLDOWN_SECONDS = 60.0  # How long a server that has gone silent is left alone.
+_MAX_RETRIES = 4
 _MAX_QUOTED_CHARACTERS = 500
 _CONNECT_SECONDS = 10.0
 _DISTINCTIVE_KEY_LENGTH = 10
 
 
-@dataclass(frozen=True)
-class Patience:
-    answer_seconds: float
-    tries: int = 5
-    first_pause_seconds: float = 0.5  # It doubles.
-    longest_pause_seconds: float = 120.0  # A server that asks for more is not tried again.
-    rest_seconds: float = 60.0  # How long a server that has gone silent is left alone.
+class _BoundedHttp(httpx2.Client):
+    """The HTTP client under `openai`. The package does not retry its `TimeoutError` or `CallFailed`."""
+
+    def send(self, request: httpx2.Request, **_: Any) -> httpx2.Response:
+        # Rebuilt with this client's headers alone, which drops the package's telemetry and stand-in key.
+        request = self.build_request(request.method, request.url, content=request.content)
+        deadline, body = time.monotonic() + (self.timeout.read or 0), bytearray()
+        try:
+            with closing(super().send(request, stream=True, follow_redirects=False)) as response:
+                for chunk in response.iter_raw():
+                    body += chunk
+                    if len(body) > MAX_RESPONSE_BYTES:
+                        raise CallFailed(f"The server's answer is over {MAX_RESPONSE_BYTES // 2**20} MiB.")
+                    if time.monotonic() > deadline:
+                        raise httpx2.ReadTimeout("It trickles.")
+        except httpx2.TimeoutException as error:
+            raise TimeoutError(type(error).__name__) from None
+        response.headers.pop("Content-Encoding", None)  # Unpacking could turn a small body into a huge one.
+        status, headers = response.status_code, response.headers
+        return httpx2.Response(status, headers=headers, content=bytes(body), request=request)
 
 
-class CallFailed(Exception):
-    """Its message never holds the key."""
+class _OpenAI(openai.OpenAI):
+    @property
+    def default_headers(self) -> dict[str, Any]:
+        return {}  # The package would build them from OPENAI_* variables.
 
-    def __init__(self, message: str, status: int | None = None) -> None:
-        super().__init__(message)
-        self.status = status
+    def _calculate_retry_timeout(
+        self, remaining_retries: int, options: Any, response_headers: Any = None
+    ) -> float:
+        # The package's jitter shortens a pause by up to a quarter, and a small Retry-After replaces it.
+        pause = partial(super()._calculate_retry_timeout, remaining_retries, options)
+        return max(pause() * 4 / 3, pause(response_headers))
 
 
-class _Passing(CallFailed):
-    """Another try may work."""
+class ApiClient:
+    """Calls one OpenAI-compatible server, and fails fast while that server is down.
 
-    retry_after = 0.0
+    Once a call has used up its retries and no other got through meanwhile, calls get one try each until
+    one succeeds. After such a timeout, no call is sent for `COOLDOWN_SECONDS`.
+    """
 
+    def __init__(self, base_url: str, key: str | None, timeout_seconds: float) -> None:
+        self._endpoint = Endpoint(base_url, key, timeout_seconds)
+        self._certificates = httpx2.create_ssl_context()
+        self._answered_at = self._gave_up_at = self._cooldown_until = -1.0
 
-class Caller:
-    def __init__(self, base_url: str, key: str | None, patience: Patience) -> None:
-        self._endpoint, self._patience = Endpoint(base_url, key), patience
-        self._certificates = httpx.create_ssl_context()
-        self._answered_at = self._gave_up_at = self._rest_until = -1.0
-
-    def connect(self) -> httpx.Client:
-        seconds = self._patience.answer_seconds
-        return httpx.Client(
-            # Unpacking could turn a small answer into a huge one.
-            headers={**self._endpoint.headers, "Accept-Encoding": "identity"},
-            timeout=httpx.Timeout(seconds, connect=min(seconds, _CONNECT_SECONDS)),
-            trust_env=not self._endpoint.is_local,
+    def connect(self) -> openai.OpenAI:
+        """Open the connections for a batch of calls. The caller closes them."""
+        endpoint, seconds = self._endpoint, self._endpoint.timeout_seconds
+        http = _BoundedHttp(
+            headers={**endpoint.headers, "Content-Type": "application/json", "Accept-Encoding": "identity"},
+            timeout=httpx2.Timeout(seconds, connect=min(seconds, _CONNECT_SECONDS)),
+            trust_env=not endpoint.is_local,
             verify=self._certificates,
-            follow_redirects=False,
         )
+        return _OpenAI(base_url=endpoint.url, api_key="unused", http_client=http)
 
-    def quote(self, said: str) -> str:
-        """A server's words, fit to be stored."""
+    def call(self, api: openai.OpenAI, route: str, body: dict[str, Any] | None = None) -> bytes:
+        """POST `body`, or GET without one, and return the response's body. Raises `CallFailed`."""
+        if (began := time.monotonic()) < self._cooldown_until:
+            raise CallFailed("The server was not asked, because it has just left a request unanswered.")
+        is_down = self._gave_up_at > self._answered_at
+        options = openai.RequestOptions(max_retries=0 if is_down else _MAX_RETRIES)
+        try:
+            if body is None:
+                answer = api.get(route, cast_to=bytes, options=options)
+            else:  # Encoded here, since the package cannot encode a lone surrogate.
+                answer = api.post(route, cast_to=bytes, options=options, content=json.dumps(body).encode())
+        except TimeoutError as error:
+            if self._answered_at < began:
+                self._cooldown_until = time.monotonic() + COOLDOWN_SECONDS
+            raise CallFailed(f"The server did not answer in time ({error}).") from None
+        except openai.APIError as error:
+            is_transient = not isinstance(error, openai.APIStatusError) or api._should_retry(error.response)
+            if is_transient and self._answered_at < began:
+                self._gave_up_at = time.monotonic()
+            raise self._to_failure(error) from None
+        self._answered_at, self._cooldown_until = time.monotonic(), -1.0
+        return answer
+
+    def quote(self, text: str) -> str:
+        """Make a server's error text fit to store: one short line, without the key."""
         if key := self._endpoint.token:
             escaped = json.dumps(key)[1:-1]
             for form in (key, escaped, escaped.replace("/", "\\/")):
                 # A stand-in such as "x" is also a part of ordinary words.
                 is_short = len(key) < _DISTINCTIVE_KEY_LENGTH
                 pattern = rf"(?<!\w){re.escape(form)}(?!\w)" if is_short else re.escape(form)
-                said = re.sub(pattern, "[token]", said)
-        return " ".join(said.split())[:_MAX_QUOTED_CHARACTERS]
+                text = re.sub(pattern, "[token]", text)
+        return " ".join(text.split())[:_MAX_QUOTED_CHARACTERS]
 
-    def without_key(self, reply: str) -> str:
-        """A short key may be an ordinary word, and replacing that would change a grade."""
+    def hide_key(self, reply: str) -> str:
+        """Replace the key in a model's reply.
+
+        A short key stays: it may be an ordinary word, and replacing that would change a grade.
+        """
         key = self._endpoint.token or ""
         return reply.replace(key, "[token]") if len(key) >= _DISTINCTIVE_KEY_LENGTH else reply
 
-    def call(self, http: httpx.Client, route: str, body: dict[str, Any] | None = None) -> bytes:
-        """Once a call has used up its tries and no other got through, calls get one try until one does."""
-        patience, began, tries = self._patience, time.monotonic(), 0
-        if began < self._rest_until:
-            raise CallFailed("The server was not asked, because it has just left a request unanswered.")
-        while True:
-            tries += 1
-            try:
-                answer = self._call_once(http, route, body)
-            except httpx.TimeoutException as error:
-                if self._answered_at < began:
-                    self._rest_until = time.monotonic() + patience.rest_seconds
-                raise CallFailed(f"The server did not answer in time ({type(error).__name__}).") from None
-            except _Passing as failure:
-                is_down = self._gave_up_at > self._answered_at
-                if is_down or tries >= patience.tries or failure.retry_after > patience.longest_pause_seconds:
-                    if self._answered_at < began:
-                        self._gave_up_at = time.monotonic()
-                    raise
-                pause = (
-                    patience.first_pause_seconds * 2 ** (tries - 1) * random.SystemRandom().uniform(1, 1.25)
-                )
-                time.sleep(max(pause, failure.retry_after))
-            else:
-                self._answered_at, self._rest_until = time.monotonic(), -1.0
-                return answer
-
-    def _call_once(self, http: httpx.Client, route: str, body: dict[str, Any] | None) -> bytes:
-        deadline, answer = time.monotonic() + self._patience.answer_seconds, bytearray()
-        method, content = ("GET", None) if body is None else ("POST", json.dumps(body))
-        url, headers = self._endpoint.url + route, {"Content-Type": "application/json"}
-        try:
-            with http.stream(method, url, content=content, headers=headers) as response:
-                for chunk in response.iter_raw():
-                    answer += chunk
-                    if len(answer) > MAX_RESPONSE_BYTES:
-                        raise CallFailed(f"The server's answer is over {MAX_RESPONSE_BYTES // 2**20} MiB.")
-                    if time.monotonic() > deadline:
-                        raise httpx.ReadTimeout("It trickles.")
-        except httpx.TimeoutException:
-            raise
-        except httpx.HTTPError as error:
-            raise _Passing(f"The connection to the server failed: {self.quote(str(error))}") from None
-        if not response.is_success:
-            raise self._failure(response, answer.decode(errors="replace"))
-        return bytes(answer)
-
-    def _failure(self, response: httpx.Response, said: str) -> CallFailed:
-        status = response.status_code
-        opening = f"The server answered HTTP {status}"
+    def _to_failure(self, error: openai.APIError) -> CallFailed:
+        if not isinstance(error, openai.APIStatusError):
+            return CallFailed(f"The connection to the server failed: {self.quote(str(error.__cause__))}")
+        status = error.status_code
+        prefix = f"The server answered HTTP {status}"
         if status in (401, 403):  # Not quoted, since servers repeat part of the key here.
             problem = "it refused the API key" if self._endpoint.token else "it wants an API key"
-            return CallFailed(f"{opening}: {problem}.", status)
+            return CallFailed(f"{prefix}: {problem}.", status)
         if 300 <= status < 400:
-            return CallFailed(f"{opening}. Redirects are not followed: give the final address.", status)
-        message = f"{opening}: {self.quote(said)}"
-        may_pass = status in (408, 409, 429) or status >= 500
-        if not may_pass or response.headers.get("X-Should-Retry") == "false":
-            return CallFailed(message, status)
-        failure = _Passing(message, status)
-        failure.retry_after = _seconds_asked(response.headers)
-        return failure
-
-
-def _seconds_asked(headers: httpx.Headers) -> float:
-    with suppress(ValueError):
-        return max(0.0, float(headers.get("Retry-After-Ms", "")) / 1000)
-    retry_after = headers.get("Retry-After", "")  # Seconds, or a date.
-    with suppress(ValueError):
-        return max(0.0, float(retry_after))
-    with suppress(ValueError, OverflowError):
-        return max(0.0, parsedate_to_datetime(retry_after).timestamp() - time.time())
-    return 0.0
+            return CallFailed(f"{prefix}. Redirects are not followed: give the final address.", status)
+        return CallFailed(f"{prefix}: {self.quote(error.response.content.decode(errors='replace'))}", status)

@@ -1,5 +1,10 @@
+"""An OpenAI-compatible server as a policy: what is sent, what is a reply, and what is retried."""
+
+import gzip
 import json
 import socket
+import subprocess
+import sys
 import threading
 import time
 from contextlib import contextmanager, suppress
@@ -17,34 +22,38 @@ from rollboard.backend.core.policy import OutOfTokens, PolicyFailure, Request
 from rollboard.backend.envs.task import AgentResult
 from rollboard.backend.rollouts.policies import server_calls
 from rollboard.backend.rollouts.policies.server import ServerPolicy, check_server_reference, is_server
-from rollboard.backend.rollouts.policies.server_calls import MAX_RESPONSE_BYTES, Patience
+from rollboard.backend.rollouts.policies.server_calls import MAX_RESPONSE_BYTES
 
 KEY = "sk-very/secret-key"
+GZIP = {"Content-Encoding": "gzip"}
 SAMPLING = SamplingSettings(max_reply_tokens=20, temperature=1.5)
 
 
 @pytest.fixture(autouse=True)
 def pauses(monkeypatch):
-    """Recorded, and not waited for."""
+    """Record the pauses between retries instead of sleeping."""
     taken = []
-    clock = SimpleNamespace(sleep=taken.append, monotonic=time.monotonic, time=time.time)
-    monkeypatch.setattr(server_calls, "time", clock)
+    monkeypatch.setattr("openai._base_client.time", SimpleNamespace(**{**vars(time), "sleep": taken.append}))
     return taken
 
 
-def said(content="ok", reason="stop", **more):
+def completion(content="ok", reason="stop", **more):
     return 200, {"choices": [{"message": {"content": content, **more}, "finish_reason": reason}]}
 
 
 @contextmanager
-def mock(*answers):
-    """An answer is (status, body[, headers]), None to drop, or a function of the body. The last repeats."""
+def mock_server(*answers):
+    """Serve `answers` in order, repeating the last, and yield the URL and the requests seen.
+
+    An answer is (status, body[, headers]), None to drop the connection, or a function of the body.
+    """
     seen = []
 
     class Handler(BaseHTTPRequestHandler):
         def do_POST(self):
             body = json.loads(self.rfile.read(int(self.headers.get("Content-Length", 0))) or "null")
-            seen.append(SimpleNamespace(path=self.path, key=self.headers["Authorization"], body=body))
+            key = self.headers["Authorization"]
+            seen.append(SimpleNamespace(path=self.path, key=key, body=body, headers=self.headers))
             answer = answers[min(len(seen), len(answers)) - 1]
             if (answer := answer(body) if callable(answer) else answer) is None:
                 return
@@ -75,7 +84,7 @@ def request(text="hi", **limits):
 
 
 def one_reply(*answers, model="#m", key=KEY):
-    with mock(*answers) as (url, seen):
+    with mock_server(*answers) as (url, seen):
         (reply,) = ServerPolicy(url + model, key, SAMPLING).reply([request()])
     return reply, seen
 
@@ -112,7 +121,7 @@ def test_it_talks_to_rollboards_own_chat_server():
 )
 def test_what_is_sent_and_where(path, called, monkeypatch, dead_url):
     monkeypatch.setenv("http_proxy", dead_url)
-    _, (seen,) = one_reply(said(), model=f"{path}#Org/Model:7b@2", key=f"{KEY}\n")
+    _, (seen,) = one_reply(completion(), model=f"{path}#Org/Model:7b@2", key=f"{KEY}\n")
     assert (seen.path, seen.key) == (f"{called}/chat/completions", f"Bearer {KEY}")
     messages = request().messages
     assert seen.body == {"model": "Org/Model:7b@2", "messages": messages, "temperature": 0, "max_tokens": 20}
@@ -136,6 +145,38 @@ def test_a_bad_reference_is_refused_and_not_repeated(reference):
     assert "hunter2" not in str(refusal.value)
 
 
+@pytest.mark.parametrize("key", [KEY, None])
+def test_no_openai_variable_and_no_telemetry_is_sent(key, monkeypatch, dead_url):
+    for name in ("API_KEY", "ADMIN_KEY", "ORG_ID", "PROJECT_ID"):
+        monkeypatch.setenv(f"OPENAI_{name}", "ambient ü")
+    monkeypatch.setenv("OPENAI_CUSTOM_HEADERS", "Authorization: ambient\nX-Team: ambient ü")
+    monkeypatch.setenv("OPENAI_BASE_URL", dead_url)
+    reply, (seen,) = one_reply(completion(), key=key)
+    assert (reply.text, seen.key) == ("ok", key and f"Bearer {key}")
+    plain = {
+        "Host",
+        "Accept",
+        "Accept-Encoding",
+        "Connection",
+        "Content-Type",
+        "Content-Length",
+        "User-Agent",
+    }
+    assert set(seen.headers) - {"Authorization"} == plain
+    assert "openai" not in seen.headers["User-Agent"].lower()
+
+
+def test_importing_the_policy_does_not_load_openai():
+    program = "import sys, rollboard.backend.rollouts.policies.server; print('openai' in sys.modules)"
+    assert subprocess.check_output([sys.executable, "-c", program], text=True) == "False\n"
+
+
+def test_a_prompt_with_a_lone_surrogate_is_sent():
+    with mock_server(completion()) as (url, seen):
+        ServerPolicy(f"{url}#m", None, SAMPLING).reply([request("\ud800")])
+    assert seen[0].body["messages"][0]["content"] == "\ud800"
+
+
 def test_servers_are_told_from_other_policies():
     references = ["http://127.0.0.1:1#m", "HTTPS://127.0.0.1", "expert", "Org/Model", "http-models/a"]
     assert [is_server(each) for each in references] == [True, True, False, False, False]
@@ -147,7 +188,7 @@ def test_a_key_that_fits_no_header_is_refused(dead_url):
 
 
 def test_without_a_name_the_only_model_is_taken():
-    _, seen = one_reply((200, {"data": [{"id": "only"}]}), said(), model="")
+    _, seen = one_reply((200, {"data": [{"id": "only"}]}), completion(), model="")
     assert (seen[0].path, seen[1].body["model"]) == ("/v1/models", "only")
     assert "2 models (a, b)" in one_reply((200, {"data": [{"id": "a"}, {"id": "b"}]}), model="")[0].cause
     assert "not a list of models" in one_reply((200, []), model="")[0].cause
@@ -156,12 +197,12 @@ def test_without_a_name_the_only_model_is_taken():
 @pytest.mark.parametrize(
     ("answer", "text", "reason"),
     [
-        (said("cut", "length"), "cut", "length"),
-        (said(None, "length"), "", "length"),
-        (said("", None), "", "end_token"),
-        (said(None, refusal="No."), "No.", "end_token"),
-        (said([{"type": "text", "text": "a"}, {"type": "text", "text": "b"}]), "ab", "end_token"),
-        (said(f"Yours is {KEY}"), "Yours is [token]", "end_token"),
+        (completion("cut", "length"), "cut", "length"),
+        (completion(None, "length"), "", "length"),
+        (completion("", None), "", "end_token"),
+        (completion(None, refusal="No."), "No.", "end_token"),
+        (completion([{"type": "text", "text": "a"}, {"type": "text", "text": "b"}]), "ab", "end_token"),
+        (completion(f"Yours is {KEY}"), "Yours is [token]", "end_token"),
     ],
 )
 def test_replies(answer, text, reason):
@@ -169,21 +210,27 @@ def test_replies(answer, text, reason):
 
 
 def test_a_stand_in_key_changes_neither_a_reply_nor_an_errors_meaning():
-    assert one_reply(said('{"axis": "x"}'), key="x")[0].text == '{"axis": "x"}'
+    assert one_reply(completion('{"axis": "x"}'), key="x")[0].text == '{"axis": "x"}'
     assert isinstance(one_reply((400, b"Over the maximum context length"), key="x")[0], OutOfTokens)
 
 
 @pytest.mark.parametrize(
     ("answer", "cause", "tries"),
     [
-        (said(None), "holds no text", 1),
-        (said("half", "content_filter"), "content_filter", 1),
-        (said(7), "not a chat completion", 1),
-        (said("\ud800"), "not a chat completion", 1),
+        (completion(None), "holds no text", 1),
+        (completion("half", "content_filter"), "content_filter", 1),
+        (completion(7), "not a chat completion", 1),
+        (completion("\ud800"), "not a chat completion", 1),
         ((200, {"choices": [], "error": KEY}), "not a chat completion", 1),
         ((200, b"\xff<html>"), "<html>", 1),
         ((200, b"[" * 10**5), "not a chat completion", 1),
         ((200, b" " * (MAX_RESPONSE_BYTES + 1)), "over 8 MiB", 1),
+        (
+            (200, gzip.compress(json.dumps(completion()[1]).encode(), mtime=0), GZIP),
+            "not a chat completion",
+            1,
+        ),
+        ((400, b" " * (MAX_RESPONSE_BYTES + 1)), "over 8 MiB", 1),
         ((307, b"", {"Location": "/elsewhere"}), "Redirects are not followed", 1),
         ((307, b"", {"Location": "http://[secret"}), "Redirects are not followed", 1),
         ((401, f"Wrong key {KEY[:14]}***".encode()), "refused the API key", 1),
@@ -200,15 +247,15 @@ def test_failures_are_never_replies_and_never_hold_the_key(answer, cause, tries)
     assert len(seen) == tries
 
 
-def test_passing_trouble_is_waited_out_as_the_server_asks(pauses):
+def test_transient_errors_are_waited_out_as_the_server_asks(pauses):
     at = {"Retry-After": formatdate(time.time() + 55, usegmt=True)}
     answers = None, (503, b"", {"Retry-After": "nan"}), (429, b"", {"Retry-After": "7"}), (429, b"", at)
-    assert one_reply(*answers, said())[0].text == "ok"
+    assert one_reply(*answers, completion())[0].text == "ok"
     assert 0.5 <= pauses[0] < 1 <= pauses[1] < pauses[2] == 7 < pauses[3] <= 55
 
 
 def test_a_model_that_wants_the_newer_limit_gets_it():
-    reply, seen = one_reply((400, b"Use 'max_completion_tokens' instead."), said())
+    reply, seen = one_reply((400, b"Use 'max_completion_tokens' instead."), completion())
     assert (reply.text, seen[1].body["max_completion_tokens"]) == ("ok", 20)
     assert "max_tokens" not in seen[1].body
 
@@ -221,15 +268,15 @@ def test_requests_run_eight_at_a_time_and_keep_their_order():
         together.wait()
         counts.append(len(inside))
         inside.remove(text)
-        return said(text)
+        return completion(text)
 
-    with mock(echo) as (url, _):
+    with mock_server(echo) as (url, _):
         replies = ServerPolicy(f"{url}#m", None, SAMPLING).reply([request(str(n)) for n in range(24)])
     assert [each.text for each in replies] == [str(n) for n in range(24)]
     assert max(counts) == 8
 
 
-def test_a_dead_server_is_waited_for_once(dead_url, pauses):
+def test_a_dead_server_is_retried_for_one_request_only(dead_url, pauses):
     policy = ServerPolicy(f"{dead_url}#m", None, SAMPLING)
     failures = [*policy.reply([request()]), *policy.reply([request()] * 30)]
     assert all("connection to the server failed" in each.cause for each in failures)
@@ -237,16 +284,16 @@ def test_a_dead_server_is_waited_for_once(dead_url, pauses):
 
 
 def test_a_server_that_is_back_gets_its_retries_again():
-    with mock(*[None] * 6, said(), None, said()) as (url, _):
+    with mock_server(*[None] * 6, completion(), None, completion()) as (url, _):
         policy = ServerPolicy(f"{url}#m", None, SAMPLING)
         kinds = [type(policy.reply([request()])[0]) for _ in range(4)]
     assert kinds == [PolicyFailure, PolicyFailure, Reply, Reply]
 
 
 @pytest.mark.parametrize(("rest", "cause"), [(600, "was not asked"), (0, "did not answer in time")])
-def test_a_silent_server_is_left_alone_for_a_while(rest, cause):
+def test_a_silent_server_is_left_alone_for_a_while(rest, cause, monkeypatch):
+    monkeypatch.setattr(server_calls, "COOLDOWN_SECONDS", rest)
     with socket.create_server(("127.0.0.1", 0)) as silent:
-        patience = Patience(answer_seconds=0.05, rest_seconds=rest)
-        policy = ServerPolicy(f"http://127.0.0.1:{silent.getsockname()[1]}#m", None, SAMPLING, patience)
+        policy = ServerPolicy(f"http://127.0.0.1:{silent.getsockname()[1]}#m", None, SAMPLING, timeout=0.05)
         first, second = (policy.reply([request()])[0] for _ in range(2))
     assert "did not answer in time" in first.cause and cause in second.cause
