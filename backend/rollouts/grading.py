@@ -1,4 +1,10 @@
-"""Giving finished episodes their rewards, success and columns: all of them, or none."""
+"""Computing a finished episode's reward, success and columns.
+
+The reward is the sum of `episode.rewards`: one named term for each of the task's reward functions, and any
+that an agent program or a batch grader gave first. Grading is all or nothing. If a function raises or returns
+an unusable number, the episode is left unscored with no terms at all, so a broken grader never passes for a
+low reward. Success comes only from the task's own rule, never from `done` or the reward.
+"""
 
 import logging
 from collections.abc import Callable, Sequence
@@ -11,7 +17,10 @@ logger = logging.getLogger(__name__)
 
 
 def grade_all(task: Task, episodes: Sequence[Episode], step: int = 0) -> None:
-    """On the job's main thread, where graders may use signals."""
+    """Grade a batch in place: first with the task's batch grader, if any, then each episode with `grade`.
+
+    `step` is the training step. Call this on the job's main thread, where graders may use signals.
+    """
     if task.grade_batch is not None and (playable := [each for each in episodes if each.error is None]):
         task.grade_batch(playable, step)
     for episode in episodes:
@@ -19,7 +28,11 @@ def grade_all(task: Task, episodes: Sequence[Episode], step: int = 0) -> None:
 
 
 def grade(task: Task, episode: Episode) -> None:
-    """It adds to what an agent or a batch's graders have given."""
+    """Fill in the episode's rewards, success and columns, or leave it unscored if a grader fails.
+
+    The rewards add to what an agent or a batch grader has given. An unscored episode is skipped. One that is
+    a single move from a stored state gets only rewards, from `task.move_rewards` if there are any.
+    """
     if episode.outcome == "unscored":
         return
     try:
@@ -40,7 +53,7 @@ def _grade(task: Task, episode: Episode) -> None:
     if is_one_move:  # The script played the rest, so neither success nor the counts are the policy's.
         return
     if task.success is not None:
-        episode.success = _success(task.success, episode)
+        episode.success = _judge_success(task.success, episode)
     episode.columns = {
         **episode.columns,
         "turns": float(sum(turn.player != FALLBACK for turn in episode.turns)),
@@ -48,8 +61,11 @@ def _grade(task: Task, episode: Episode) -> None:
     }
 
 
-def _success(judge: Callable[[Episode], bool | None], episode: Episode) -> bool | None:
-    """An invalid action fails, unless this server tells no success: failures alone would read as 0%."""
+def _judge_success(judge: Callable[[Episode], bool | None], episode: Episode) -> bool | None:
+    """Return the task's verdict, counting an invalid action as a failure.
+
+    If the server reports no success at all the verdict stays None: failures alone would read as 0%.
+    """
     if episode.stop_reason != "invalid_action":
         return None if (verdict := judge(episode)) is None else bool(verdict)
     try:

@@ -1,4 +1,8 @@
-"""Playing episodes. Training, evaluation, the preflight and the inspector all come through here."""
+"""The rollout loop: prompt the policy, step the environment, record the turn.
+
+Training, evaluation, the preflight and the inspector all come through here. `EnvRolloutRunner` plays whole
+batches; the functions below it play one turn of one episode.
+"""
 
 import hashlib
 import tempfile
@@ -8,7 +12,7 @@ from concurrent.futures import Executor, Future, ThreadPoolExecutor, wait
 from contextlib import ExitStack, closing, contextmanager
 from dataclasses import dataclass
 from functools import partial
-from itertools import count
+from itertools import compress, count
 from pathlib import Path
 from typing import Protocol
 
@@ -22,20 +26,25 @@ from rollboard.backend.envs.openenv.server import serving
 from rollboard.backend.envs.openenv.slots import Slots
 from rollboard.backend.envs.task import Task, Ungradable
 from rollboard.backend.rollouts.grading import grade_all
-from rollboard.backend.rollouts.sessions.lease import NoRoom
+from rollboard.backend.rollouts.sessions.lease import NoFreeSession
 from rollboard.backend.rollouts.sessions.outages import OutageWatch
 from rollboard.backend.rollouts.sessions.pool import Batch, Pool
 from rollboard.backend.rollouts.sessions.retrying_env import RetryingEnv
 
 NOT_THE_STORED_STATE = "Replaying the stored actions led to another state than the stored one."
 
-_Entry = tuple[Episode, int]  # With its number among the tries at its scenario.
-
-_SESSIONS = 32
+_Entry = tuple[Episode, int]  # An episode, and its index among the rollouts of its scenario.
+_BUNDLED_SESSIONS = 32
 
 
 class RolloutRunner(Protocol):
-    """A task together with the way that its episodes are played."""
+    """A task, together with the way that its episodes are played.
+
+    This is all that training and evaluation know of an environment: give `play` a policy and scenarios, and
+    get graded episodes back. `EnvRolloutRunner` runs the loop itself against an OpenEnv server;
+    `AgentRolloutRunner` lets an agent program run it. A failure of the network, a server or a grader is not
+    raised: it leaves its episode unscored. Call `watch.require_server()` to stop on a lasting outage.
+    """
 
     @property
     def task(self) -> Task: ...
@@ -44,60 +53,71 @@ class RolloutRunner(Protocol):
     def watch(self) -> OutageWatch: ...
 
     def play(self, policy: Policy, scenarios: Sequence[Scenario]) -> list[Episode]:
-        """One graded episode a scenario, in order. Repeats of a scenario share one case."""
+        """Return one graded episode for each scenario, in order.
+
+        Repeat a scenario to get a group: its rollouts share one case.
+        """
         ...
 
     def take_metrics(self) -> dict[str, float]:
-        """Of the server, since they were last taken."""
+        """Return the environment server's metrics since the last call."""
         ...
 
 
 @dataclass(frozen=True)
-class _Player:
+class _Rollout:
+    """An episode in progress, with its own environment."""
+
     episode: Episode
     repeat: int
-    game: RetryingEnv
+    env: RetryingEnv
 
     def reset(self, task: Task) -> bool:
-        """False if there is no room for it yet."""
+        """Start the episode. Return False if no session is free for it yet."""
         try:
-            start(self.game, self.episode)
-        except NoRoom:
-            self.game.close()
+            start(self.env, self.episode)
+        except NoFreeSession:
+            self.env.close()
             return False
         if self.episode.scenario.state_hash is not None and self.episode.error is None:
-            _reach_stored_state(task, self.game, self.episode)
-        self.leave_if_over()
+            _reach_stored_state(task, self.env, self.episode)
+        self.close_if_done()
         return True
 
-    def move(
-        self, rollout_runner: "EnvRolloutRunner", request: Request, reply: Reply | PolicyFailure
-    ) -> None:
+    def step(self, runner: "EnvRolloutRunner", request: Request, reply: Reply | PolicyFailure) -> None:
         episode = self.episode
-        play_reply(rollout_runner.task, self.game, episode, request, reply)
-        if episode.stop_reason == "invalid_action" and rollout_runner.fallback is not None:
-            self._fall_back(rollout_runner.task, rollout_runner.fallback, request)
+        play_reply(runner.task, self.env, episode, request, reply)
+        if episode.stop_reason == "invalid_action" and runner.fallback is not None:
+            self._fall_back(runner.task, runner.fallback, request)
         if episode.scenario.state_hash is not None:
             episode.stop_reason = episode.stop_reason or "one_move"
-        self.leave_if_over()
+        self.close_if_done()
 
-    def leave_if_over(self) -> None:
+    def close_if_done(self) -> None:
         if self.episode.stop_reason is not None:
-            self.game.close()
+            self.env.close()
 
     def _fall_back(self, task: Task, fallback: Policy, request: Request) -> None:
-        """The invalid turn stays on record, and so does its penalty."""
+        """Let the fallback policy play the turn again. The invalid turn and its penalty stay on record."""
         (reply,) = fallback.reply([request])
         if isinstance(reply, PolicyFailure):
             self.episode.leave_unscored("policy_error", f"The fallback failed. {reply.cause}")
             return
         self.episode.stop_reason = None
-        play_reply(task, self.game, self.episode, request, reply, FALLBACK)
+        play_reply(task, self.env, self.episode, request, reply, FALLBACK)
 
 
 @dataclass(frozen=True)
 class EnvRolloutRunner:
-    """Rollboard runs the loop, against an OpenEnv server."""
+    """The `RolloutRunner` that drives the loop itself, against an OpenEnv server.
+
+    Episodes advance in lockstep: each turn, the policy gets one batch with a request from every unfinished
+    episode, and the environments step on worker threads. As many episodes play at once as the pool has
+    sessions, or all of them if the server replays and the policy gains from batches.
+
+    `max_trajectory_tokens` caps an episode's prompt and reply tokens, summed over its turns. With a
+    `fallback`, that policy plays in place of an invalid action and the episode goes on.
+    """
 
     task: Task
     pool: Pool
@@ -113,100 +133,101 @@ class EnvRolloutRunner:
 
     def play(self, policy: Policy, scenarios: Sequence[Scenario]) -> list[Episode]:
         episodes = [Episode(scenario=scenario) for scenario in scenarios]
-        waiting = list(zip(episodes, repeat_numbers(scenarios), strict=True))
+        waiting = list(zip(episodes, rollout_indices(scenarios), strict=True))
         batch, sessions = Batch(self.pool), self.pool.slots.capacity
         # Replays cost requests, and buy a model one large batch whatever the server's cap.
         width = len(waiting) if self.pool.replays and policy.gains_from_batches else sessions
         with ThreadPoolExecutor(sessions, "episode") as workers:
             while waiting:
-                waiting = self._play_together(policy, waiting[:width], batch, workers) + waiting[width:]
+                waiting = self._play_batch(policy, waiting[:width], batch, workers) + waiting[width:]
         grade_all(self.task, episodes, self.watch.step)
         for episode in episodes:
             if self.fallback is not None and episode.error is None:
                 episode.columns["fallbacks"] = float(sum(turn.player == FALLBACK for turn in episode.turns))
         return episodes
 
-    def _play_together(
+    def _play_batch(
         self, policy: Policy, entries: list[_Entry], batch: Batch, workers: Executor
     ) -> list[_Entry]:
-        """Returns those that found no room."""
+        """Play these episodes to their ends, and return those that found no free session."""
         with ExitStack() as stack:
             # Holding one session while waiting for another could deadlock, unless it can be given up.
-            games = [
-                RetryingEnv(self.task, batch, self.pool.replays or not index) for index in range(len(entries))
-            ]
-            players = [
-                _Player(*entry, stack.enter_context(closing(game)))
-                for entry, game in zip(entries, games, strict=True)
-            ]
-            seated = [
-                players[0].reset(self.task),
-                *workers.map(lambda each: each.reset(self.task), players[1:]),
-            ]
-            players = [player for player, has_seat in zip(players, seated, strict=True) if has_seat]
-            while asking := [(each, request) for each in players if (request := self._request(each))]:
-                if self.pool.slots.is_wanted():
+            rollouts: list[_Rollout] = []
+            for entry in entries:
+                env = RetryingEnv(self.task, batch, may_wait=self.pool.replays or not rollouts)
+                rollouts.append(_Rollout(*entry, stack.enter_context(closing(env))))
+            started = [rollouts[0].reset(self.task)]
+            started += workers.map(lambda each: each.reset(self.task), rollouts[1:])
+            rollouts = list(compress(rollouts, started))
+            while pending := [(each, request) for each in rollouts if (request := self._next_request(each))]:
+                if self.pool.slots.has_waiter():
                     batch.make_room()
-                self._play_turn(policy, asking, workers)
-        return [entry for entry, has_seat in zip(entries, seated, strict=True) if not has_seat]
+                self._play_turn(policy, pending, workers)
+        return [entry for entry, has_started in zip(entries, started, strict=True) if not has_started]
 
-    def _play_turn(self, policy: Policy, asking: list[tuple[_Player, Request]], workers: Executor) -> None:
-        """A move is made as soon as its reply is known. One that needs a session waits for the last reply."""
-        moves: list[Future[None]] = []
+    def _play_turn(self, policy: Policy, pending: list[tuple[_Rollout, Request]], workers: Executor) -> None:
+        """Ask the policy for one turn of every episode, and step each as soon as its reply is known.
+
+        A step that first needs a session waits for the last reply.
+        """
+        steps: list[Future[None]] = []
         sessionless: list[Callable[[], None]] = []
 
-        def deliver(place: int, reply: Reply | PolicyFailure) -> None:
-            player, request = asking[place]
-            move = partial(player.move, self, request, reply)
-            if player.game.is_connected:
-                moves.append(workers.submit(move))
-            else:  # It might take the session of one that has yet to move.
-                sessionless.append(move)
-            if len(moves) + len(sessionless) == len(asking):
-                moves.extend(map(workers.submit, sessionless))
+        def deliver(index: int, reply: Reply | PolicyFailure) -> None:
+            rollout, request = pending[index]
+            step = partial(rollout.step, self, request, reply)
+            if rollout.env.is_connected:
+                steps.append(workers.submit(step))
+            else:  # It might take the session of one that has yet to step.
+                sessionless.append(step)
+            if len(steps) + len(sessionless) == len(pending):
+                steps.extend(map(workers.submit, sessionless))
 
         try:
-            deliver_replies(policy, [request for _, request in asking], deliver)
+            deliver_replies(policy, [request for _, request in pending], deliver)
         finally:
-            wait(moves)  # Their games must not be closed under them.
-        for move in moves:
-            move.result()
+            wait(steps)  # Their environments must not be closed under them.
+        for step in steps:
+            step.result()
 
-    def _request(self, player: _Player) -> Request | None:
-        if player.episode.stop_reason is not None:
+    def _next_request(self, rollout: _Rollout) -> Request | None:
+        if rollout.episode.stop_reason is not None:
             return None
-        request = next_request(self.task, player.episode, player.repeat, self.max_trajectory_tokens)
-        player.leave_if_over()
+        request = next_request(self.task, rollout.episode, rollout.repeat, self.max_trajectory_tokens)
+        rollout.close_if_done()
         return request
 
 
-def repeat_numbers(scenarios: Sequence[Scenario]) -> list[int]:
-    """Each one's number among the tries at its scenario."""
-    tries: defaultdict[str, Iterator[int]] = defaultdict(count)
-    return [next(tries[scenario.key]) for scenario in scenarios]
+def rollout_indices(scenarios: Sequence[Scenario]) -> list[int]:
+    """Return each scenario's index among its repeats: [a, a, b, a] gives [0, 1, 0, 2]."""
+    counters: defaultdict[str, Iterator[int]] = defaultdict(count)
+    return [next(counters[scenario.key]) for scenario in scenarios]
 
 
 def tokens_left(episode: Episode, limit: int | None) -> int | None:
+    """Return what remains of `limit` after the episode's prompts and replies, or None for no limit."""
     used = sum(len(turn.reply.prompt_ids) + len(turn.reply.token_ids) for turn in episode.turns)
     return None if limit is None else limit - used
 
 
 def state_hash(task: Task, episode: Episode) -> str:
-    """Of all that the server has said, since a prompt may be made from any of it."""
-    said = [episode.first_observation, *(turn.observation for turn in episode.turns)]
-    return hashlib.sha256("".join(task.fingerprint(each or {}) for each in said).encode()).hexdigest()[:16]
+    """Hash every observation of the episode so far, since a prompt may be made from any of them."""
+    observations = [episode.first_observation, *(turn.observation for turn in episode.turns)]
+    text = "".join(task.fingerprint(each or {}) for each in observations)
+    return hashlib.sha256(text.encode()).hexdigest()[:16]
 
 
 def _reach_stored_state(task: Task, environment: Environment, episode: Episode) -> None:
     for text in episode.scenario.prefix:
         if episode.stop_reason is None:
             play_turn(task, environment, episode, Turn(prompt=[], reply=Reply(text=text), player=SCRIPT))
-    is_there = episode.stop_reason is None and state_hash(task, episode) == episode.scenario.state_hash
-    if episode.error is None and not is_there:
+    is_reached = episode.stop_reason is None and state_hash(task, episode) == episode.scenario.state_hash
+    if episode.error is None and not is_reached:
         episode.leave_unscored("environment_error", NOT_THE_STORED_STATE)
 
 
 def start(environment: Environment, episode: Episode) -> None:
+    """Reset the environment and record the first observation. A failure leaves the episode unscored."""
     try:
         episode.first_observation = environment.reset(episode.scenario).observation
     except EnvironmentFailure as failure:
@@ -216,7 +237,11 @@ def start(environment: Environment, episode: Episode) -> None:
 def next_request(
     task: Task, episode: Episode, repeat: int = 0, max_trajectory_tokens: int | None = None
 ) -> Request | None:
-    """None, with the episode left unscored, if no prompt can be made."""
+    """Build the policy's request for the next turn.
+
+    Returns None, with the episode left unscored, if no prompt can be made. `repeat` is the rollout's index in
+    its group, which gives each rollout its own seed.
+    """
     try:
         messages = task.prompt(episode)
     except KeyError as missing:
@@ -239,7 +264,10 @@ def play_reply(
     reply: Reply | PolicyFailure,
     player: str | None = None,
 ) -> None:
-    """A failure ends the episode: unscored, unless it only ran out of tokens on the way."""
+    """Play the policy's reply as a turn, or end the episode if the policy failed.
+
+    A failure leaves the episode unscored, unless it only ran out of tokens after a turn of its own.
+    """
     if isinstance(reply, OutOfTokens) and episode.own_turns:
         episode.stop_reason = "token_limit"
     elif isinstance(reply, PolicyFailure):
@@ -249,7 +277,14 @@ def play_reply(
 
 
 def play_turn(task: Task, environment: Environment, episode: Episode, turn: Turn) -> None:
-    """Apply the turn's action, or else its reply, to the environment and record what came of it."""
+    """Append `turn` to the episode, step the environment with its action, and record the result.
+
+    Every action of an episode is played here, in training, evaluation and the inspector alike. The action is
+    parsed from the reply unless the turn already has one. This is also where the outcomes part:
+    `InvalidAction` is the policy's fault and ends the episode as invalid, while `EnvironmentFailure` leaves
+    it unscored. Neither is raised. Otherwise the turn gets its observation and step reward, and `stop_reason`
+    is set on `done` or at the turn limit. Grading comes later.
+    """
     episode.turns.append(turn)
     try:
         if turn.action is None:
@@ -270,8 +305,12 @@ def play_turn(task: Task, environment: Environment, episode: Episode, turn: Turn
 
 @contextmanager
 def bundled_runner(task: Task, timeout_seconds: float = 60.0) -> Iterator[EnvRolloutRunner]:
+    """Serve the task's own environment in this process, and yield a runner on it.
+
+    Raises `BadInput` if the task has none.
+    """
     if task.simulator is None:
         raise BadInput(f"The task {task.name} has no environment of its own.")
     with serving(task.simulator) as url, tempfile.TemporaryDirectory() as folder:
-        endpoint, slots = Endpoint(url, None, timeout_seconds), Slots(Path(folder), _SESSIONS)
+        endpoint, slots = Endpoint(url, None, timeout_seconds), Slots(Path(folder), _BUNDLED_SESSIONS)
         yield EnvRolloutRunner(task, Pool(endpoint, slots, replays=task.simulator_replays))

@@ -29,7 +29,7 @@ def run_tests(python, *arguments):
     assert result.returncode == 0, result.stdout + result.stderr
 
 
-def test_a_real_chat_agent_plays_through_the_arena(python):
+def test_a_real_chat_agent_plays_through_the_rollout_runner(python):
     run_tests(python, "tests/support/camel_checks.py")
 
 

@@ -57,7 +57,7 @@ def test_the_official_client_plays_a_bundled_environment(python):
 
 
 @pytest.mark.parametrize(("path", "cap"), [("one", 1), ("four", 4)])
-def test_the_preflight_reads_it(home, url, path, cap):
+def test_the_preflight_reads_an_official_server(home, url, path, cap):
     report = preflight(home, f"{url}/{path}", {"scenarios": [{"reset": {"rungs": 3, "colour": "red"}}]})
     assert (report.max_sessions, report.replayable, report.seed_picks_case) == (cap, True, True)
     assert codes(report) == {"reset_argument_ignored"}
@@ -87,17 +87,17 @@ def test_a_wrong_path_is_not_openenv(home, url):
     ids=ascii,
 )
 def test_each_answer_has_its_outcome(home, url, action, outcome, reward):
-    rollout_runner = arena_on(home, f"{url}/one")
-    (episode,) = rollout_runner.play(acting(action), rollout_runner.task.train[:1])
+    runner = arena_on(home, f"{url}/one")
+    (episode,) = runner.play(acting(action), runner.task.train[:1])
     assert (episode.outcome, episode.reward) == (outcome, reward)
 
 
 def test_a_group_of_16_scores_alike_on_one_session_and_on_four(home, url):
     rewards = []
     for path, replay in (("one", True), ("four", False)):
-        rollout_runner = arena_on(home, f"{url}/{path}", endpoint_replay=replay)
-        episodes = rollout_runner.play(
-            Batched(scripted_policy("random", rollout_runner.task, 0)), [rollout_runner.task.train[1]] * 16
+        runner = arena_on(home, f"{url}/{path}", endpoint_replay=replay)
+        episodes = runner.play(
+            Batched(scripted_policy("random", runner.task, 0)), [runner.task.train[1]] * 16
         )
         rewards.append([(each.reward, each.success) for each in episodes])
     assert rewards[0] == rewards[1]
@@ -107,10 +107,10 @@ def test_a_group_of_16_scores_alike_on_one_session_and_on_four(home, url):
 def test_tools_are_listed_called_and_may_fail(home, url):
     assert "no_reward" in codes(preflight(home, f"{url}/tools"))
     paying = {"reward_weight": 0, "success": "not observation.error", "success_bonus": 1, "max_turns": 1}
-    rollout_runner = arena_on(home, f"{url}/tools", paying)
+    runner = arena_on(home, f"{url}/tools", paying)
     calls = [{"tool_name": "divide", "arguments": {"a": 6, "b": b}} for b in (3, 0)]
-    worked, failed = (rollout_runner.play(acting(call), rollout_runner.task.train[:1])[0] for call in calls)
-    system, *_, answer = rollout_runner.task.prompt(worked)
+    worked, failed = (runner.play(acting(call), runner.task.train[:1])[0] for call in calls)
+    system, *_, answer = runner.task.prompt(worked)
     assert "divide: Divide a by b.\n- a (integer)" in system["content"]
     assert "result: 2.0" in answer["content"]
     assert [(each.outcome, each.reward) for each in (worked, failed)] == [("scored", 1), ("scored", 0)]

@@ -1,4 +1,4 @@
-"""Small agent tasks, and policies that show what they were asked."""
+"""Small agent tasks, HTTP helpers for agents, and a policy that records its requests."""
 
 import ssl
 
@@ -12,12 +12,12 @@ from rollboard.backend.envs.task import AgentResult
 from rollboard.backend.rollouts.agents.runner import open_agent_runner
 
 HI = [{"role": "user", "content": "hi"}]
-PAID = AgentResult([1.0])
+REWARDED = AgentResult([1.0])
 _HTTP = {"trust_env": False, "verify": ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT), "timeout": 60}
 
 
-class Recording:
-    """A prompt costs 10 tokens and a reply 2."""
+class RecordingPolicy:
+    """A policy that keeps every batch that it is asked. A prompt costs 10 tokens and a reply 2."""
 
     gains_from_batches = True
 
@@ -63,8 +63,9 @@ GRADED = {"rewards": {"right": is_right}, "success": is_right}
 
 
 def play(agent, policy=None, scenarios=None, task=None, **settings):
+    """Play `agent` on a small task. `task` overrides the task's fields, and `settings` the rollouts'."""
     with open_agent_runner(agent_task(agent, **task or {}), RolloutSettings(**settings)) as rollout_runner:
-        return rollout_runner.play(policy or Recording(), scenarios or cases(1))
+        return rollout_runner.play(policy or RecordingPolicy(), scenarios or cases(1))
 
 
 def send(method, url, **options):
@@ -72,14 +73,15 @@ def send(method, url, **options):
 
 
 def ask(url, text="hi", timeout=60, **fields):
+    """Send one chat completion request, and return the raw response."""
     body = {"messages": [{"role": "user", "content": text}], **fields}
     return send("POST", f"{url}/chat/completions", json=body, timeout=timeout)
 
 
-def served(work, policy=None, **options):
-    """What `work(url)` gives as an agent, and its episode."""
+def run_as_agent(work, policy=None, **options):
+    """Run `work(url)` as an episode's agent, and return its result and the episode."""
     seen = []
-    (episode,) = play(lambda url, _: seen.append(work(url)) or PAID, policy, **options)
+    (episode,) = play(lambda url, _: seen.append(work(url)) or REWARDED, policy, **options)
     assert seen, episode.error
     return seen[0], episode
 

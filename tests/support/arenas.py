@@ -1,4 +1,4 @@
-"""Playing on a URL as a job does, within the test's process."""
+"""Rollout runners and simple policies for playing on a URL as a job does, within the test's process."""
 
 import json
 
@@ -17,6 +17,7 @@ def preflight(home, url, definition=None, **settings):
 
 
 def arena_on(home, url, definition=None, watch=None, **settings):
+    """Run the preflight on `url`, and return a rollout runner for the task drafted from it."""
     spec = whole_spec({"task": url, "definition": definition, **settings})
     report = run_preflight(spec, home)
     assert report.ok, report.findings
@@ -25,17 +26,17 @@ def arena_on(home, url, definition=None, watch=None, **settings):
 
 
 def codes(report):
-    """Of the findings that cast doubt on a result."""
+    """Return the codes of the findings that cast doubt on a result: all but the notes."""
     return {finding.code for finding in report.findings if finding.severity != "note"}
 
 
 def acting(*actions):
-    """These actions in turn, and then the last again."""
+    """Return a policy that plays these actions in turn, and then repeats the last."""
     return FunctionPolicy(lambda request: json.dumps(actions[min(request.turn, len(actions) - 1)]))
 
 
 class Batched:
-    """Plays as a model does, all episodes at once, and notes how many it was asked about."""
+    """Wraps a policy to be asked about all episodes at once, as a model is, and records the batch sizes."""
 
     gains_from_batches = True
 

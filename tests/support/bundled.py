@@ -1,4 +1,4 @@
-"""A task's own environment, with an arena's options."""
+"""A rollout runner on a task's own environment, with options such as `fallback` set."""
 
 from contextlib import contextmanager
 from dataclasses import replace

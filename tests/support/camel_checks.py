@@ -1,4 +1,4 @@
-"""Run by test_camel.py, in a venv that has CAMEL."""
+"""Tests of the CAMEL agent. test_camel.py runs them, in a venv that has CAMEL."""
 
 import os
 import sys
@@ -11,7 +11,7 @@ from rollboard.backend.core.policy import PolicyFailure
 from rollboard.backend.envs.task import AgentResult
 from rollboard.backend.envs.tasks.math.agents import math_agent, missing_client
 from rollboard.backend.rollouts.policies.scripted import scripted_policy
-from support.agents import GRADED, Recording, agent_task, cases, play
+from support.agents import GRADED, RecordingPolicy, agent_task, cases, play
 
 AGENT = math_agent("camel", "Be brief.")
 HOSTS = set()
@@ -47,12 +47,12 @@ def test_a_chat_agent_plays_and_its_calls_are_recorded(monkeypatch):
 
 @pytest.mark.parametrize("reply", ["", " ", "<think>", "<think>a</think>", "<tool_call>{}</tool_call>"])
 def test_a_useless_reply_is_scored(reply):
-    (episode,) = play(AGENT, Recording(lambda _: reply), task=GRADED)
+    (episode,) = play(AGENT, RecordingPolicy(lambda _: reply), task=GRADED)
     assert (episode.error, episode.reward, len(episode.turns)) == (None, 0, 1)
 
 
 def test_a_failure_is_not_swallowed():
-    (episode,) = play(AGENT, Recording(lambda _: PolicyFailure("It broke.")), task=GRADED)
+    (episode,) = play(AGENT, RecordingPolicy(lambda _: PolicyFailure("It broke.")), task=GRADED)
     assert (episode.error, episode.reward) == ("It broke.", None)
 
 
@@ -83,7 +83,7 @@ def test_a_chat_agent_uses_a_tool():
 
     call = '<tool_call>\n{"name": "add", "arguments": {"a": 19, "b": 23}}\n</tool_call>'
     (episode,) = play(
-        agent, Recording(lambda request: request.messages[-1]["content"] if request.turn else call)
+        agent, RecordingPolicy(lambda request: request.messages[-1]["content"] if request.turn else call)
     )
     assert (episode.error, [turn.reward for turn in episode.turns]) == (None, [None, 1])
     offer, *rest = [message["content"] for message in episode.turns[1].prompt]

@@ -77,7 +77,10 @@ class Quiz:
 
 
 class FaultyServer:
-    """`fault_share` of its connections each get one fault, at a request drawn at random."""
+    """Serves an environment class, with at most `cap` sessions, and counts what happens.
+
+    `fault_share` of its connections each get one of `FAULTS`, at a request drawn at random.
+    """
 
     def __init__(self, environment, cap=64, fault_share=0.0, delay=1.0, prefix="", token=None):
         self.environment, self.cap, self.fault_share, self.delay = environment, cap, fault_share, delay
@@ -94,14 +97,14 @@ class FaultyServer:
         self.stop()
 
     def start(self):
-        """On the same port as before."""
+        """Start serving, on the same port as before if this is a restart."""
         listener = socket.create_server(("127.0.0.1", self._port))
         self._port = listener.getsockname()[1]
         self._server = serve(self._session, sock=listener, process_request=self._route, max_size=None)
         threading.Thread(target=self._server.serve_forever, daemon=True).start()
 
     def stop(self):
-        """As a killed process would."""
+        """Stop abruptly, as a killed process would."""
         with suppress(OSError):
             self._server.socket.shutdown(socket.SHUT_RDWR)
         for connection in self.active.copy():
@@ -142,11 +145,11 @@ class FaultyServer:
                 connection.send(error("CAPACITY_REACHED", "Server at capacity", max_sessions=self.cap))
                 return
             try:
-                self._converse(connection, self.environment())
+                self._serve_session(connection, self.environment())
             finally:
                 self.active.discard(connection)
 
-    def _converse(self, connection, environment):
+    def _serve_session(self, connection, environment):
         for number, text in enumerate(connection):
             message = json.loads(text)
             if message["type"] == "close":

@@ -1,4 +1,8 @@
-"""A small OpenEnv client. Unlike the official one it never reconnects, so a drop cannot go unseen."""
+"""A small OpenEnv websocket client.
+
+Unlike the official one it never reconnects, so a dropped connection cannot go unseen. Retrying is the job of
+`rollouts.sessions`.
+"""
 
 import json
 import logging
@@ -27,7 +31,7 @@ from rollboard.backend.envs.environment import (
     StepResult,
     TimedOut,
 )
-from rollboard.backend.envs.openenv.frames import read_frame, step_result
+from rollboard.backend.envs.openenv.frames import parse_frame, parse_step_result
 from rollboard.backend.schemas.endpoints import Latency
 
 MAX_FRAME_BYTES = 16 * 2**20
@@ -50,22 +54,25 @@ Direction = Literal["sent", "received"]
 
 
 class Traffic:
+    """Thread-safe latency and error counts for the requests to one endpoint."""
+
     def __init__(self) -> None:
         self._lock = threading.Lock()
         self._seconds: list[float] = []
         self._errors = 0
         self.last_answer_at = 0.0
 
-    def answered(self, seconds: float) -> None:
+    def record_answer(self, seconds: float) -> None:
         with self._lock:
             self._seconds.append(seconds)
             self.last_answer_at = time.monotonic()
 
-    def failed(self) -> None:
+    def record_error(self) -> None:
         with self._lock:
             self._errors += 1
 
     def latency(self) -> Latency | None:
+        """Summarise the requests since `take_metrics` was last called. None if none was answered."""
         with self._lock:
             seconds, errors = list(self._seconds), self._errors
         if not seconds:
@@ -75,7 +82,10 @@ class Traffic:
         )
 
     def take_metrics(self) -> dict[str, float]:
-        """Of the requests since the last call. With no answers there is no latency, rather than one of 0."""
+        """Return the metrics of the requests since the last call, and reset them.
+
+        With no answers the latency is left out, rather than reported as 0.
+        """
         with self._lock:
             seconds, errors, self._seconds, self._errors = self._seconds, self._errors, [], 0
         metrics = {"environment/requests": float(len(seconds)), "environment/errors": float(errors)}
@@ -89,7 +99,11 @@ class Traffic:
 
 @dataclass(frozen=True)
 class Endpoint:
-    """An OpenEnv server, and how long to wait for it."""
+    """A server's address, its token, and how long to wait for it.
+
+    `timeout_seconds` bounds one request and `deadline` all of them. `on_frame` is called with each websocket
+    frame, with the token hidden.
+    """
 
     url: str
     token: str | None = field(default=None, repr=False)
@@ -99,7 +113,7 @@ class Endpoint:
     on_frame: Callable[[Direction, str], None] = lambda *_: None
 
     def __post_init__(self) -> None:
-        """Every token for an environment or a policy's server passes here."""
+        """Refuse to send a Hub token elsewhere. Every environment's or policy server's token passes here."""
         keep_hub_token_home("token", self.token, self.url)
 
     @property
@@ -108,7 +122,7 @@ class Endpoint:
 
     @property
     def is_local(self) -> bool:
-        """A proxy could not reach it."""
+        """Whether the host is loopback, which a proxy could not reach."""
         return is_loopback(urlsplit(websocket_url(self.url)).hostname)
 
     @property
@@ -120,12 +134,13 @@ class Endpoint:
         return self.seconds_left <= 0
 
     def seconds_to_wait(self) -> float:
+        """Return the timeout for the next request. Raises `OutOfTime` past the deadline."""
         if (left := self.seconds_left) <= 0:
             raise OutOfTime("The time for these checks ran out.")
         return min(left, self.timeout_seconds)
 
     def hide_token(self, text: str) -> str:
-        """Servers may echo a request's headers, and what they say is stored."""
+        """Replace the token in `text`: servers may echo a request's headers, and what they say is stored."""
         if not self.token:
             return text
         for token in {self.token, json.dumps(self.token)[1:-1]}:
@@ -136,10 +151,14 @@ class Endpoint:
 
 
 class OpenEnvSession:
-    """One websocket. The socket's own thread answers pings while the model works."""
+    """One websocket connection to an OpenEnv server, opened on construction.
+
+    Every failure is raised as an `EnvironmentFailure`. After a timeout or a drop the session stays closed.
+    The socket's own thread answers pings while the model works.
+    """
 
     def __init__(self, endpoint: Endpoint) -> None:
-        self._endpoint, self._held = endpoint, ExitStack()
+        self._endpoint, self._stack = endpoint, ExitStack()
         url = websocket_url(endpoint.url)
         try:
             connection = connect(
@@ -153,7 +172,7 @@ class OpenEnvSession:
                 ping_timeout=None,
                 logger=_socket_logger,
             )
-            self._socket = self._held.enter_context(connection)
+            self._socket = self._stack.enter_context(connection)
         except (WebSocketException, OSError, ValueError) as error:
             message = endpoint.hide_token(f"Could not connect to {url}: {error}.")
             if isinstance(error, InvalidStatus):
@@ -168,7 +187,7 @@ class OpenEnvSession:
         return self._observe("step", action)
 
     def state(self) -> JsonObject:
-        return read_frame(self._request({"type": "state"}), "state")
+        return parse_frame(self._request({"type": "state"}), "state")
 
     def close(self) -> None:
         if self._is_open:
@@ -180,14 +199,15 @@ class OpenEnvSession:
 
     def _drop(self) -> None:
         self._is_open = False
-        self._held.close()
+        self._stack.close()
 
     def _observe(self, kind: str, data: JsonObject) -> StepResult:
         sent = time.perf_counter()
         answer = self._request({"type": kind, "data": data})
         seconds = time.perf_counter() - sent
-        result = step_result(read_frame(answer, "observation", data if kind == "step" else None), seconds)
-        self._endpoint.traffic.answered(seconds)
+        action = data if kind == "step" else None
+        result = parse_step_result(parse_frame(answer, "observation", action), seconds)
+        self._endpoint.traffic.record_answer(seconds)
         return result
 
     def _send(self, frame: JsonObject) -> None:
@@ -210,13 +230,17 @@ class OpenEnvSession:
             raise TimedOut(f"The server did not answer within {timeout:.3g} s.") from None
         except (WebSocketException, OSError) as error:
             self._drop()
-            raise _loss(error, self._endpoint.hide_token(f"The connection was lost: {error}.")) from None
+            message = self._endpoint.hide_token(f"The connection was lost: {error}.")
+            raise _classify_disconnect(error, message) from None
         self._endpoint.on_frame("received", answer)
         return answer
 
 
-def _loss(error: Exception, message: str) -> ConnectionTrouble:
-    """A crash, a restart or a broken network closes with another code, or with none."""
+def _classify_disconnect(error: Exception, message: str) -> ConnectionTrouble:
+    """Return `HungUp` if the server closed on purpose, and otherwise `ConnectionTrouble`.
+
+    A crash, a restart or a broken network closes with another code, or with none.
+    """
     if isinstance(error, ConnectionClosed) and error.rcvd is not None and error.rcvd_then_sent is not False:
         code = error.rcvd.code
         if code in (*_SILENT_CLOSES, *_OBJECTING_CLOSES) or code >= _FIRST_PRIVATE_CLOSE_CODE:

@@ -1,4 +1,4 @@
-"""Reading an OpenEnv server's frames."""
+"""Parsing an OpenEnv server's frames into results and typed failures."""
 
 import re
 from collections.abc import Iterator
@@ -22,7 +22,8 @@ _SCHEMA_RULES = re.compile(
     r"(less|greater)_than(_equal)?|(string_)?too_(long|short)|(int|float|bool)_parsing|\w+_type|"
     r"enum|literal_error|missing|extra_forbidden|multiple_of"
 )
-_REJECTIONS = re.compile(r"(INVALID|ILLEGAL|BAD|UNKNOWN)_(ACTION|MOVE)|REJECTED")  # From hand-made servers.
+# Error codes with which custom servers reject an action.
+_REJECTIONS = re.compile(r"(INVALID|ILLEGAL|BAD|UNKNOWN)_(ACTION|MOVE)|REJECTED")
 Model = TypeVar("Model", bound=BaseModel)
 
 
@@ -31,40 +32,45 @@ class _Frame(BaseModel):
     data: JsonObject
 
 
-class _Observed(BaseModel):
+class _ObservationData(BaseModel):
     observation: Annotated[JsonObject, AfterValidator(require_storable)]
     reward: FiniteFloat | None = None
     done: bool | None = False
 
 
-class _Error(BaseModel):
+class _ErrorData(BaseModel):
     code: str = "UNKNOWN"
     message: str = ""
     errors: list[JsonValue] | None = None
     max_sessions: int | None = None
 
 
-def read_frame(text: str, expected: str, action: JsonObject | None = None) -> JsonObject:
-    """The data of a frame of the expected type. An error frame is raised."""
-    frame = _validated(_Frame, text)
+def parse_frame(text: str, expected: str, action: JsonObject | None = None) -> JsonObject:
+    """Return the data of a frame of the `expected` type.
+
+    An error frame is raised as an `EnvironmentFailure`, and anything else as `NotOpenEnv`. Pass the `action`
+    that was sent, so that a `Refusal` can say whether it is about that action.
+    """
+    frame = _validate(_Frame, text)
     if frame.type == "error":
-        raise _failure(_validated(_Error, frame.data), action)
+        raise _to_failure(_validate(_ErrorData, frame.data), action)
     if frame.type != expected:
         raise NotOpenEnv(f"The server's answer is not an OpenEnv frame: its type is not {expected}.")
     return frame.data
 
 
-def step_result(data: JsonObject, seconds: float) -> StepResult:
-    observed = _validated(_Observed, data)
-    match observed.observation:
+def parse_step_result(data: JsonObject, seconds: float) -> StepResult:
+    """Validate an observation frame's data. Raises `ConnectionTrouble` if a tool was unreachable."""
+    parsed = _validate(_ObservationData, data)
+    match parsed.observation:
         # The one kind of a tool's failure that its call cannot have caused.
-        case {"tool_name": tool, "error": {"error_type": "transport_error", "message": said}}:
-            message = f"The server could not reach its tool {tool}: {str(said).rstrip('.')}."
+        case {"tool_name": tool, "error": {"error_type": "transport_error", "message": text}}:
+            message = f"The server could not reach its tool {tool}: {str(text).rstrip('.')}."
             raise ConnectionTrouble(message[:_MAX_MESSAGE_CHARACTERS])
-    return StepResult(observed.observation, observed.reward, bool(observed.done), seconds)
+    return StepResult(parsed.observation, parsed.reward, bool(parsed.done), seconds)
 
 
-def _validated(model: type[Model], value: str | JsonObject) -> Model:
+def _validate(model: type[Model], value: str | JsonObject) -> Model:
     try:
         return model.model_validate_json(value) if isinstance(value, str) else model.model_validate(value)
     except ValidationError as error:
@@ -73,12 +79,12 @@ def _validated(model: type[Model], value: str | JsonObject) -> Model:
         raise NotOpenEnv(f"The server's answer is not an OpenEnv frame: {cause}.") from None
 
 
-def _failure(error: _Error, action: JsonObject | None) -> EnvironmentFailure:
+def _to_failure(error: _ErrorData, action: JsonObject | None) -> EnvironmentFailure:
     problems = [each for each in error.errors or [] if isinstance(each, dict)]
     details = [f"{'.'.join(map(str, _location(each)))}: {each.get('msg')}" for each in problems]
     summary = None if any(error.message in each for each in details) else error.message
-    said = "; ".join(filter(None, [summary, *details]))[:_MAX_MESSAGE_CHARACTERS]
-    message = f"The server answered {error.code}: {said.rstrip('.')}."
+    text = "; ".join(filter(None, [summary, *details]))[:_MAX_MESSAGE_CHARACTERS]
+    message = f"The server answered {error.code}: {text.rstrip('.')}."
     match error.code:
         case "CAPACITY_REACHED":
             return ServerFull(message, error.max_sessions)
@@ -102,16 +108,16 @@ def _location(problem: JsonObject) -> list[JsonValue]:
     return location if isinstance(location, list) else []
 
 
-def _parts(value: JsonValue) -> Iterator[JsonValue]:
+def _walk(value: JsonValue) -> Iterator[JsonValue]:
     yield value
     if isinstance(value, dict | list):
         for inner in value.values() if isinstance(value, dict) else value:
-            yield from _parts(inner)
+            yield from _walk(inner)
 
 
 def _is_about(action: JsonObject, problem: JsonObject) -> bool:
-    """Whether one of pydantic's complaints concerns the action, and not the observation that followed."""
-    parts = list(_parts(action))
+    """Return whether a pydantic error concerns the action, and not the observation that followed."""
+    parts = list(_walk(action))
     if "input" in problem and problem["input"] not in parts:
         return False
     if problem.get("type") == "missing":

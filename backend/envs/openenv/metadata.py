@@ -1,4 +1,7 @@
-"""What an OpenEnv server says about itself over HTTP. These routes keep no state, so nothing plays here."""
+"""Fetching what an OpenEnv server says about itself over HTTP.
+
+These routes keep no state, so no episode is played through them.
+"""
 
 import time
 from contextlib import suppress
@@ -22,7 +25,7 @@ _JSON: TypeAdapter[JsonValue] = TypeAdapter(JsonValue)
 
 
 @dataclass(frozen=True)
-class _Answer:
+class _Response:
     status: int | None  # None if there was no answer.
     document: JsonValue = None
 
@@ -31,14 +34,17 @@ class _Answer:
         return self.document if isinstance(self.document, dict) else {}
 
 
-def read_description(endpoint: Endpoint) -> Description:
-    """Everything but the tools, which only a session can list."""
+def fetch_description(endpoint: Endpoint) -> Description:
+    """Fetch the server's health, schemas, metadata and splits, waiting a while if it is starting.
+
+    What cannot be fetched is left empty. So are the tools, which only a session can list.
+    """
     base = http_url(endpoint.url)
     description = Description(url=base)
     with httpx.Client(base_url=base, headers=endpoint.headers, trust_env=not endpoint.is_local) as http:
 
-        def get(path: str) -> _Answer:
-            """Tried again, or one dropped connection would cost a task its schema."""
+        def get(path: str) -> _Response:
+            # Retried, or one dropped connection would cost a task its schema.
             for _ in range(4):
                 answer = _get(http, endpoint, path)
                 if answer.status not in (None, 429, 500, *_WAKING):
@@ -61,18 +67,18 @@ def read_description(endpoint: Endpoint) -> Description:
     return description
 
 
-def _get(http: httpx.Client, endpoint: Endpoint, path: str) -> _Answer:
+def _get(http: httpx.Client, endpoint: Endpoint, path: str) -> _Response:
     body, give_up_at = b"", time.monotonic() + _ROUTE_SECONDS
     try:
         with http.stream("GET", path, timeout=min(_ROUTE_SECONDS, endpoint.seconds_to_wait())) as response:
             for chunk in response.iter_bytes():
                 body += chunk
                 if len(body) > MAX_DOCUMENT_BYTES or time.monotonic() > give_up_at:
-                    return _Answer(response.status_code)
+                    return _Response(response.status_code)
     except (httpx.HTTPError, httpx.InvalidURL, OutOfTime):
-        return _Answer(None)
+        return _Response(None)
     with suppress(ValueError):
         if response.is_success:
             document = _JSON.validate_json(endpoint.hide_token(body.decode()))
-            return _Answer(response.status_code, require_storable({"": document})[""])
-    return _Answer(response.status_code)
+            return _Response(response.status_code, require_storable({"": document})[""])
+    return _Response(response.status_code)

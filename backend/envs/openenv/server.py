@@ -1,4 +1,4 @@
-"""Serves a bundled environment over the OpenEnv websocket protocol."""
+"""Serving a bundled environment over the OpenEnv websocket protocol."""
 
 import json
 import logging
@@ -43,47 +43,47 @@ class Simulator(Protocol):
     def state(self) -> BaseModel: ...
 
 
-def _error(code: str, message: str, **details: object) -> dict[str, object]:
+def _error_frame(code: str, message: str, **details: object) -> dict[str, object]:
     return {"type": "error", "data": {"code": code, "message": message, **details}}
 
 
-def _answer(simulator: Simulator, kind: object, data: Any) -> dict[str, object]:
+def _handle_message(simulator: Simulator, kind: object, data: Any) -> dict[str, object]:
     if kind == "state":
         return {"type": "state", "data": simulator.state().model_dump()}
     if kind not in ("reset", "step"):
-        return _error("UNKNOWN_TYPE", f"Unknown message type: {kind}")
+        return _error_frame("UNKNOWN_TYPE", f"Unknown message type: {kind}")
     try:
         action = simulator.action_type.model_validate(data) if kind == "step" else None
     except ValidationError as error:
         problems = error.errors(include_url=False, include_context=False, include_input=False)
-        return _error("VALIDATION_ERROR", "; ".join(each["msg"] for each in problems), errors=problems)
+        return _error_frame("VALIDATION_ERROR", "; ".join(each["msg"] for each in problems), errors=problems)
     try:
         result = simulator.reset(data) if kind == "reset" else simulator.step(action)
     except InvalidAction as error:
-        return _error("INVALID_ACTION", str(error))
+        return _error_frame("INVALID_ACTION", str(error))
     except Exception as error:
         logger.exception("The environment raised during %s", kind)
-        return _error("EXECUTION_ERROR", str(error))
+        return _error_frame("EXECUTION_ERROR", str(error))
     data = {"observation": result.observation, "reward": result.reward, "done": result.done}
     return {"type": "observation", "data": data}
 
 
-def _converse(connection: ServerConnection, simulator: Simulator) -> None:
+def _serve_session(connection: ServerConnection, simulator: Simulator) -> None:
     for frame in connection:
         try:
             message = json.loads(frame)
         except (ValueError, RecursionError) as error:
-            connection.send(json.dumps(_error("INVALID_JSON", str(error))))
+            connection.send(json.dumps(_error_frame("INVALID_JSON", str(error))))
             continue
         if not isinstance(message, dict):
-            connection.send(json.dumps(_error("SESSION_ERROR", "A frame must be a JSON object.")))
+            connection.send(json.dumps(_error_frame("SESSION_ERROR", "A frame must be a JSON object.")))
             return
         if message.get("type") == "close":
             return
-        connection.send(json.dumps(_answer(simulator, message.get("type"), message.get("data", {}))))
+        connection.send(json.dumps(_handle_message(simulator, message.get("type"), message.get("data", {}))))
 
 
-def _documents(simulator: Simulator) -> dict[str, object]:
+def _build_documents(simulator: Simulator) -> dict[str, object]:
     return {
         "/health": {"status": "healthy"},
         "/metadata": {"name": type(simulator).__name__, "description": simulator.__doc__},
@@ -99,10 +99,13 @@ def _documents(simulator: Simulator) -> dict[str, object]:
 def serving(
     create: Callable[[], Simulator], max_sessions: int = MAX_SESSIONS, listener: socket.socket | None = None
 ) -> Iterator[str]:
-    """Serve, by default on a free loopback port, and yield the URL. Its threads die with the process."""
+    """Serve one simulator from `create` to each session, and yield the server's URL.
+
+    It listens on a free loopback port unless `listener` is given. Its threads die with the process.
+    """
     listener = listener or socket.create_server(("127.0.0.1", 0))
     free = threading.BoundedSemaphore(max_sessions)
-    documents = _documents(create())
+    documents = _build_documents(create())
 
     def route(connection: ServerConnection, request: Request) -> Response | None:
         if request.path == "/ws":
@@ -118,13 +121,13 @@ def serving(
         with suppress(ConnectionClosed):
             if not free.acquire(blocking=False):
                 counts = {"active_sessions": max_sessions, "max_sessions": max_sessions}
-                connection.send(json.dumps(_error("CAPACITY_REACHED", "No free session.", **counts)))
+                connection.send(json.dumps(_error_frame("CAPACITY_REACHED", "No free session.", **counts)))
                 return
             with ExitStack() as stack:
                 stack.callback(free.release)
                 simulator = create()
                 stack.callback(getattr(simulator, "close", lambda: None))
-                _converse(connection, simulator)
+                _serve_session(connection, simulator)
 
     options: dict[str, Any] = {"compression": None, "max_size": MAX_FRAME_BYTES, "logger": _socket_logger}
     with serve(session, sock=listener, process_request=route, **options) as server:

@@ -1,4 +1,4 @@
-"""An episode's secret address: making one, and keeping it from proxies, the log and the store."""
+"""An episode's secret URL: making one, and keeping it from proxies, the log and the database."""
 
 import logging
 import os
@@ -13,6 +13,7 @@ _SECRET = re.compile(r"episode-[0-9a-f]{32}")
 
 
 def new_secret() -> str:
+    """Return the random path segment that identifies one episode to the chat server."""
     return f"episode-{secrets.token_hex(16)}"
 
 
@@ -21,8 +22,11 @@ def hide_secrets(text: str) -> str:
 
 
 @contextmanager
-def secrets_hidden_from_logs() -> Iterator[None]:
-    """HTTP clients log each URL, and an agent's logged exception may hold it."""
+def hide_secrets_in_logs() -> Iterator[None]:
+    """Remove episode secrets from every log record made inside the block.
+
+    HTTP clients log each URL, and an agent's logged exception may hold it.
+    """
     create = logging.getLogRecordFactory()
 
     def create_clean(*arguments: Any, **options: Any) -> logging.LogRecord:
@@ -42,8 +46,8 @@ def secrets_hidden_from_logs() -> Iterator[None]:
 
 
 @contextmanager
-def loopback_without_proxy() -> Iterator[None]:
-    """Through the environment, since the agents make their own clients."""
+def bypass_proxy_for_loopback() -> Iterator[None]:
+    """Add loopback to `no_proxy` inside the block, since agents make their own HTTP clients."""
     before = {name: os.environ.get(name) for name in ("no_proxy", "NO_PROXY")}
     listed = before["no_proxy"] or before["NO_PROXY"]
     for name, value in before.items():

@@ -1,4 +1,4 @@
-"""Reading a chat completion request into plain messages."""
+"""Parsing an OpenAI chat completion request into plain text messages."""
 
 import json
 from dataclasses import dataclass
@@ -15,8 +15,8 @@ _OBJECT = TypeAdapter(JsonObject)
 
 
 @dataclass(eq=False)
-class Refused(Exception):
-    """A call that gets an error instead of a reply."""
+class ChatError(Exception):
+    """An error to send to the agent instead of a reply, with its OpenAI code and HTTP status."""
 
     message: str
     code: str = "invalid_request"
@@ -24,7 +24,9 @@ class Refused(Exception):
 
 
 @dataclass(frozen=True)
-class Chat:
+class ChatRequest:
+    """An agent's call, with its tools and response format already written into the messages."""
+
     messages: list[Message]
     max_tokens: int | None
     stop: tuple[str, ...]
@@ -35,7 +37,7 @@ class Chat:
 
     @property
     def key(self) -> str:
-        """Equal for calls that ask the same of the policy."""
+        """A string that is equal for calls that ask the same of the policy."""
         return json.dumps([self.messages, self.max_tokens, self.stop])
 
 
@@ -55,7 +57,7 @@ class _Message(BaseModel):
 
 
 class _Body(BaseModel):
-    """Other fields, the sampling settings among them, are ignored."""
+    """The request's fields that matter. Others, the sampling settings among them, are ignored."""
 
     messages: list[_Message] = Field(min_length=1)
     model: str | None = None
@@ -72,21 +74,22 @@ class _Body(BaseModel):
     functions: JsonValue = None
 
 
-def read_chat(content: bytes) -> Chat:
-    body = _parsed(content)
+def parse_chat_request(content: bytes) -> ChatRequest:
+    """Parse a request's body. Raises `ChatError` if it is malformed or asks for what is not served."""
+    body = _parse_body(content)
     stop = tuple(filter(None, [body.stop] if isinstance(body.stop, str) else body.stop or ()))
     if body.n not in (None, 1):
-        raise Refused("n must be 1, because each call is one sample. Make a call for each reply.")
+        raise ChatError("n must be 1, because each call is one sample. Make a call for each reply.")
     if body.logprobs:
-        raise Refused("logprobs are not served. Leave the field out.")
+        raise ChatError("logprobs are not served. Leave the field out.")
     if body.functions:
-        raise Refused("functions is not served. Give them as tools.")
+        raise ChatError("functions is not served. Give them as tools.")
     if len(stop) > MAX_STOPS:
-        raise Refused(f"stop may hold at most {MAX_STOPS} texts.")
+        raise ChatError(f"stop may hold at most {MAX_STOPS} texts.")
     if body.tool_choice == "none":
         body.tools = None
-    return Chat(
-        messages=_with_instructions(_plain_messages(body.messages), _instructions(body)),
+    return ChatRequest(
+        messages=_with_instructions(_flatten_messages(body.messages), _build_instructions(body)),
         max_tokens=min(filter(None, (body.max_tokens, body.max_completion_tokens)), default=None),
         stop=stop,
         model=body.model or "policy",
@@ -96,19 +99,19 @@ def read_chat(content: bytes) -> Chat:
     )
 
 
-def _parsed(content: bytes) -> _Body:
+def _parse_body(content: bytes) -> _Body:
     try:
         # An agent may quote an error that holds its address, and prompts are stored.
         return _Body.model_validate(require_sendable(_OBJECT.validate_json(hide_secrets(content.decode()))))
     except ValidationError as error:
         problem = error.errors()[0]
         place = ".".join(map(str, problem["loc"]))[:200] or "The body"
-        raise Refused(f"{place}: {problem['msg']}.") from None
+        raise ChatError(f"{place}: {problem['msg']}.") from None
     except ValueError as error:
-        raise Refused(f"The body cannot be read: {error}.") from None
+        raise ChatError(f"The body cannot be read: {error}.") from None
 
 
-def _text(content: JsonValue) -> str:
+def _content_text(content: JsonValue) -> str:
     if content is None or isinstance(content, str):
         return content or ""
     texts = []
@@ -117,34 +120,37 @@ def _text(content: JsonValue) -> str:
             case {"type": "text", "text": str(text)} | {"type": "refusal", "refusal": str(text)}:
                 texts.append(text)
             case _:
-                raise Refused(
+                raise ChatError(
                     "The policy reads only text, and no images, audio or files. "
                     'Give content as a string, or as a list of {"type": "text", "text": ...} parts.'
                 )
     return "\n".join(texts)
 
 
-def _plain_messages(given: list[_Message]) -> list[Message]:
+def _flatten_messages(given: list[_Message]) -> list[Message]:
     turns: list[tuple[str, list[str]]] = []
     follows_tool = False
     for message in given:
         role = {"developer": "system", "tool": "user"}.get(message.role, message.role)
-        text, is_tool = _text(message.content), message.role == "tool"
+        text, is_tool = _content_text(message.content), message.role == "tool"
         # Some templates insist that roles alternate, so results share one user message.
         if not (follows_tool and role == "user"):
             turns.append((role, []))
-        turns[-1][1].append(tool_text.result_text(text) if is_tool else text)
+        turns[-1][1].append(tool_text.format_tool_result(text) if is_tool else text)
         for call in message.tool_calls or ():
-            turns[-1][1].append(tool_text.call_text(call.function.name, call.function.arguments))
+            turns[-1][1].append(tool_text.format_tool_call(call.function.name, call.function.arguments))
         follows_tool = is_tool
     return [Message(role=role, content="\n".join(filter(None, texts))) for role, texts in turns]
 
 
-def _instructions(body: _Body) -> list[str]:
-    """Asked for in words: constraining the sampling would train on another distribution."""
+def _build_instructions(body: _Body) -> list[str]:
+    """Ask for tool calls and response formats in words.
+
+    Constraining the sampling instead would train on another distribution.
+    """
     lines = []
     if body.tools:
-        lines.append(tool_text.offer_text(body.tools))
+        lines.append(tool_text.format_tools(body.tools))
         match body.tool_choice:
             case "required":
                 lines.append("You must call a function now.")
@@ -154,12 +160,12 @@ def _instructions(body: _Body) -> list[str]:
         case {"type": "json_object"}:
             lines.append("Answer with one JSON object and nothing else.")
         case {"type": "json_schema", "json_schema": {"schema": schema}}:
-            lines.append(f"Answer with nothing but JSON that fits this schema:\n{tool_text.as_json(schema)}")
+            lines.append(f"Answer with nothing but JSON that fits this schema:\n{tool_text.to_json(schema)}")
     return lines
 
 
 def _with_instructions(messages: list[Message], lines: list[str]) -> list[Message]:
-    """They join the first message, because some templates refuse a system message."""
+    """Add `lines` to the first message, because some templates refuse a system message."""
     first, *rest = messages
     parts = [first["content"], *lines] if first["role"] == "system" else [*lines, first["content"]]
     return [Message(role=first["role"], content="\n\n".join(parts)), *rest]

@@ -1,4 +1,4 @@
-"""Writing a reply, or a refusal, as the OpenAI API does."""
+"""Formatting replies and errors as the OpenAI API does."""
 
 import json
 import time
@@ -7,8 +7,8 @@ from dataclasses import dataclass
 from typing import Any
 
 from rollboard.backend.core.episodes import Reply
-from rollboard.backend.rollouts.agents.chat_request import Chat, Refused
-from rollboard.backend.rollouts.agents.tool_text import as_json, split_calls
+from rollboard.backend.rollouts.agents.chat_request import ChatError, ChatRequest
+from rollboard.backend.rollouts.agents.tool_text import parse_tool_calls, to_json
 
 
 @dataclass(frozen=True)
@@ -18,20 +18,23 @@ class Response:
     content_type: str = "application/json"
 
 
-def model_list() -> Response:
+def list_models() -> Response:
     model = {"id": "policy", "object": "model", "created": 0, "owned_by": "rollboard"}
     return Response(json.dumps({"object": "list", "data": [model]}))
 
 
-def refusal(refused: Refused) -> Response:
+def format_error(refused: ChatError) -> Response:
     kind = "invalid_request_error" if refused.status < 500 else "server_error"
     error = {"message": refused.message, "type": kind, "param": None, "code": refused.code}
     return Response(json.dumps({"error": error}), refused.status)
 
 
-def completion(chat: Chat, reply: Reply, turn: int) -> Response:
-    """Ids follow from the turn, since an agent may put them in its next prompt."""
-    message, reason = _message(chat, reply, turn)
+def format_reply(chat: ChatRequest, reply: Reply, turn: int) -> Response:
+    """Format a reply as a chat completion, or as server-sent events if the call streams.
+
+    Ids follow from the turn's number, since an agent may put them in its next prompt.
+    """
+    message, reason = _build_message(chat, reply, turn)
     head = {"id": f"chatcmpl-{turn}", "created": int(time.time()), "model": chat.model}
     read, written = len(reply.prompt_ids), len(reply.token_ids)
     usage = {"prompt_tokens": read, "completion_tokens": written, "total_tokens": read + written}
@@ -45,10 +48,10 @@ def completion(chat: Chat, reply: Reply, turn: int) -> Response:
     return Response("".join(f"data: {each}\n\n" for each in events), content_type="text/event-stream")
 
 
-def _message(chat: Chat, reply: Reply, turn: int) -> tuple[dict[str, Any], str]:
+def _build_message(chat: ChatRequest, reply: Reply, turn: int) -> tuple[dict[str, Any], str]:
     stop_at = min((at for stop in chat.stop if (at := reply.text.find(stop)) >= 0), default=None)
     text = reply.text[:stop_at]
-    text, calls = split_calls(text) if chat.offers_tools else (text, [])
+    text, calls = parse_tool_calls(text) if chat.offers_tools else (text, [])
     is_cut_off = reply.finish_reason == "length" and stop_at is None
     message: dict[str, Any] = {"role": "assistant", "content": text, "refusal": None}
     if calls:
@@ -57,7 +60,7 @@ def _message(chat: Chat, reply: Reply, turn: int) -> tuple[dict[str, Any], str]:
             {
                 "id": f"call_{turn}_{index}",
                 "type": "function",
-                "function": {"name": call.name, "arguments": as_json(call.arguments)},
+                "function": {"name": call.name, "arguments": to_json(call.arguments)},
             }
             for index, call in enumerate(calls)
         ]

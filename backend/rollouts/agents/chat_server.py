@@ -1,4 +1,4 @@
-"""The OpenAI-compatible server that agents call: a thread and a connection for each call."""
+"""The OpenAI-compatible server that agents call, with a thread and a connection for each call."""
 
 import socket
 import threading
@@ -11,8 +11,8 @@ from socketserver import ThreadingTCPServer
 from typing import Any
 
 from rollboard.backend.rollouts.agents.addresses import HOST
-from rollboard.backend.rollouts.agents.chat_request import Refused, read_chat
-from rollboard.backend.rollouts.agents.chat_response import Response, completion, model_list, refusal
+from rollboard.backend.rollouts.agents.chat_request import ChatError, parse_chat_request
+from rollboard.backend.rollouts.agents.chat_response import Response, format_error, format_reply, list_models
 from rollboard.backend.rollouts.agents.conversation import NO_EPISODE, Conversation
 
 MAX_BODY_BYTES = 8 * 2**20
@@ -20,6 +20,8 @@ _RECEIPT_SECONDS = 2.0
 
 
 class ChatServer(ThreadingTCPServer):
+    """Routes each call to its episode's `Conversation`, by the secret in the URL."""
+
     daemon_threads = True
     request_queue_size = 1024
 
@@ -32,7 +34,8 @@ class ChatServer(ThreadingTCPServer):
 
 
 @contextmanager
-def serving_chat() -> Iterator[ChatServer]:
+def serve_chat() -> Iterator[ChatServer]:
+    """Run a chat server on a free loopback port for the length of the block."""
     with ChatServer() as server:
         threading.Thread(target=server.serve_forever, args=(0.02,), daemon=True).start()
         try:
@@ -42,7 +45,7 @@ def serving_chat() -> Iterator[ChatServer]:
 
 
 class _Handler(BaseHTTPRequestHandler):
-    """Not uvicorn's, which cannot tell whether a client read its reply."""
+    """Handles one call. uvicorn is not used, because it cannot tell whether a client read its reply."""
 
     server: ChatServer
     protocol_version = "HTTP/1.1"
@@ -53,13 +56,13 @@ class _Handler(BaseHTTPRequestHandler):
             self.handle_one_request()
 
     def log_message(self, format: str, *args: Any) -> None:
-        """It would print the secret."""
+        """Log nothing: the path holds the secret."""
 
     def do_GET(self) -> None:
         try:
             self._route()
-        except Refused as refused:
-            self._send(refusal(refused))
+        except ChatError as refused:
+            self._send(format_error(refused))
 
     do_POST = do_PUT = do_PATCH = do_DELETE = do_GET
 
@@ -67,41 +70,44 @@ class _Handler(BaseHTTPRequestHandler):
         secret, _, route = self.path.partition("?")[0].lstrip("/").partition("/")
         conversation = self.server.conversations.get(secret)
         if conversation is None or not conversation.is_open:
-            raise Refused(NO_EPISODE, "not_found", 404)
+            raise ChatError(NO_EPISODE, "not_found", 404)
         try:
             match self.command, [part for part in route.split("/") if part]:
                 case "GET", ["v1", "models"]:
-                    self._send(model_list())
+                    self._send(list_models())
                 case "POST", ["v1", "chat", "completions"]:
                     self._complete(conversation)
                 case _:
                     served = "POST /v1/chat/completions and GET /v1/models"
-                    raise Refused(f"Only {served} are served. The base URL ends in /v1.", "not_found", 404)
-        except Refused as refused:
+                    raise ChatError(f"Only {served} are served. The base URL ends in /v1.", "not_found", 404)
+        except ChatError as refused:
             conversation.last_refusal = refused.message
             raise
 
     def _complete(self, conversation: Conversation) -> None:
         conversation.was_last_call_refused = True
-        chat = read_chat(self._body())
+        chat = parse_chat_request(self._body())
         conversation.was_last_call_refused = False
         reply, turn = conversation.ask(chat)
         was_received = False
         try:
-            was_received = self._send(completion(chat, reply, turn))
+            was_received = self._send(format_reply(chat, reply, turn))
         finally:
-            conversation.settle(was_received)
+            conversation.confirm_delivery(was_received)
 
     def _body(self) -> bytes:
         length = self.headers.get("Content-Length", "")
         if not (length.isascii() and length.isdigit() and len(length) < 20):
-            raise Refused("The request needs a Content-Length header.", status=411)
+            raise ChatError("The request needs a Content-Length header.", status=411)
         if int(length) > MAX_BODY_BYTES:
-            raise Refused(f"The body is larger than {MAX_BODY_BYTES // 2**20} MiB.", status=413)
+            raise ChatError(f"The body is larger than {MAX_BODY_BYTES // 2**20} MiB.", status=413)
         return self.rfile.read(int(length))
 
     def _send(self, response: Response) -> bool:
-        """Whether the client read it: one that closes with the answer unread resets the connection."""
+        """Send the response, and return whether the client read it.
+
+        A client that closes with the response unread resets the connection.
+        """
         body = response.body.encode()
         head = (
             f"HTTP/1.1 {response.status} {HTTPStatus(response.status).phrase}\r\n"
@@ -116,7 +122,10 @@ class _Handler(BaseHTTPRequestHandler):
             return False
 
     def _wait_for_close(self) -> None:
-        """This also drains a refused body, whose sender would otherwise never get to read why."""
+        """Wait briefly for the client to close.
+
+        This also drains a refused body, whose sender would otherwise never get to read why.
+        """
         deadline = time.monotonic() + _RECEIPT_SECONDS
         self.connection.settimeout(_RECEIPT_SECONDS)
         with suppress(TimeoutError):  # It is still there, and has the answer.

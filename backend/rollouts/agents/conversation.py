@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 from rollboard.backend.core.episodes import Episode, Reply, StopReason, Turn
 from rollboard.backend.core.policy import OutOfTokens, PolicyFailure, Request
 from rollboard.backend.core.seeds import derive_seed
-from rollboard.backend.rollouts.agents.chat_request import Chat, Refused
+from rollboard.backend.rollouts.agents.chat_request import ChatError, ChatRequest
 from rollboard.backend.rollouts.runner import tokens_left
 
 NO_EPISODE = "No episode is running at this address."
@@ -34,7 +34,7 @@ class Halt:
 
 @dataclass
 class _Call:
-    chat: Chat
+    chat: ChatRequest
     key: str
     arrived_at: float = field(default_factory=time.monotonic)
     answered_at: float = 0.0
@@ -42,9 +42,13 @@ class _Call:
 
 
 class Conversation:
-    """Calls are served one at a time, so each one's token budget is exact even if they came in parallel.
+    """The queue of one episode's calls, and the turns that they become.
 
-    `ask` and `settle` take the lock of `changed`; whoever uses the rest holds it.
+    A server thread calls `ask`, then `confirm_delivery`. The policy's thread calls `next_request`, then
+    `answer`. Calls are served one at a time, so each one's token budget is exact even if they came in
+    parallel.
+
+    `ask` and `confirm_delivery` take the lock of `changed`; the caller of any other method must hold it.
     """
 
     def __init__(
@@ -61,10 +65,11 @@ class Conversation:
         self.is_open = True
         self.halt: Halt | None = None
         self.last_refusal: str | None = None
-        self.was_last_call_refused = False  # For its form, and not for a limit.
+        self.was_last_call_refused = False  # As malformed, and not for passing a limit.
 
     @property
     def is_ready(self) -> bool:
+        """Whether a call waits and none is being served."""
         return bool(self._waiting) and self._serving is None
 
     @property
@@ -77,24 +82,27 @@ class Conversation:
 
     @property
     def is_owed_a_reply(self) -> bool:
-        """It called after the last reply that it received."""
+        """Whether the agent has called since the last reply that it received."""
         return self._last_asked_at > self._last_received_at
 
-    def ask(self, chat: Chat) -> tuple[Reply, int]:
-        """Waits for the reply and gives its turn's number too. `settle` must follow, unless it raises."""
+    def ask(self, chat: ChatRequest) -> tuple[Reply, int]:
+        """Wait for the policy's reply, and return it with its turn's number.
+
+        `confirm_delivery` must follow, unless this raises `ChatError`.
+        """
         call = _Call(chat, chat.key)
         with self._changed:
             if not self.is_open or self.halt is not None:
                 raise self._refusal()
             if len(self._waiting) >= MAX_WAITING_CALLS:
-                raise Refused(f"At most {MAX_WAITING_CALLS} calls may wait at once.", "too_many_calls", 429)
+                raise ChatError(f"At most {MAX_WAITING_CALLS} calls may wait at once.", "too_many_calls", 429)
             self._waiting.append(call)
             self._last_asked_at = max(self._last_asked_at, call.arrived_at)
             self._changed.notify()
         return call.reply.result(), len(self.episode.turns)
 
-    def settle(self, was_received: bool) -> None:
-        """Only a reply that the agent has read becomes a turn."""
+    def confirm_delivery(self, was_received: bool) -> None:
+        """Record the reply as a turn if the agent read it, and otherwise keep it for the agent's retry."""
         with self._changed:
             call, self._serving = self._serving, None
             assert call is not None
@@ -109,7 +117,7 @@ class Conversation:
             self._changed.notify()
 
     def answer_without_policy(self) -> None:
-        """A call past a limit, or a retry whose reply is already there."""
+        """Refuse a call that is past a limit, or answer a retry whose reply is already there."""
         if not self.is_ready:
             return
         if len(self.episode.turns) >= self._max_turns:
@@ -121,6 +129,7 @@ class Conversation:
             self.answer(unread.reply.result())
 
     def next_request(self) -> Request:
+        """Take a waiting call, and return it as a request to the policy."""
         # By content, since the order in which parallel calls arrive is chance.
         chat = self._take(min(self._waiting, key=lambda each: each.key))
         scenario, turn = self.episode.scenario, len(self.episode.turns)
@@ -135,7 +144,7 @@ class Conversation:
         )
 
     def answer(self, reply: Reply | PolicyFailure) -> None:
-        """To the call that `next_request` took."""
+        """Answer the call that `next_request` took. A failure halts the episode."""
         if (call := self._serving) is None:  # The agent has returned meanwhile.
             return
         if isinstance(reply, PolicyFailure):
@@ -146,27 +155,28 @@ class Conversation:
         call.reply.set_result(reply.model_copy(update={"text": reply.text.encode(errors="replace").decode()}))
 
     def close(self) -> None:
+        """Refuse every call that still waits, and all later ones."""
         self.is_open = False
-        self._release()
+        self._fail_pending_calls()
 
-    def _take(self, call: _Call) -> Chat:
+    def _take(self, call: _Call) -> ChatRequest:
         self._waiting.remove(call)
         self._serving = call
         return call.chat
 
     def _stop(self, halt: Halt) -> None:
-        """Refusals do not restart the clock, so an agent that keeps trying runs out of time."""
+        """Halt the episode. Refusals do not restart the clock, so an agent that keeps trying times out."""
         self.halt, self.idle_since = halt, time.monotonic()
-        self._release()
+        self._fail_pending_calls()
 
-    def _release(self) -> None:
+    def _fail_pending_calls(self) -> None:
         if self._serving is not None and not self._serving.reply.done():
             self._waiting.append(self._serving)
             self._serving = None
         while self._waiting:
             self._waiting.pop().reply.set_exception(self._refusal())
 
-    def _refusal(self) -> Refused:
+    def _refusal(self) -> ChatError:
         if self.halt is None:
-            return Refused(NO_EPISODE, "not_found", 404)
-        return Refused(self.halt.cause, *_REFUSALS[self.halt.reason])
+            return ChatError(NO_EPISODE, "not_found", 404)
+        return ChatError(self.halt.cause, *_REFUSALS[self.halt.reason])

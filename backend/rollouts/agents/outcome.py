@@ -1,4 +1,4 @@
-"""Running an agent, and what its result means for its episode."""
+"""Running an agent program, and turning its result into its episode's outcome."""
 
 from dataclasses import dataclass
 
@@ -15,20 +15,27 @@ _MAX_TRACEBACK_CHARACTERS = 4000  # A client library's frames are many.
 
 @dataclass(frozen=True)
 class AgentFailure:
+    """An agent crashed, went silent, or returned something other than a usable `AgentResult`."""
+
     cause: str
 
 
 def run_agent(agent: Agent, base_url: str, scenario: Scenario) -> AgentResult | AgentFailure:
+    """Call the agent and validate its result. Whatever it raises is returned as an `AgentFailure`."""
     try:
         # A copy, because a group's episodes share the scenario and its key is its content.
-        return _checked(agent(base_url, scenario.model_copy(deep=True)))
+        return _validate_result(agent(base_url, scenario.model_copy(deep=True)))
     except BaseException as error:  # noqa: BLE001  SystemExit would end the thread without a word.
-        return AgentFailure(crash_report("The agent", error, _hidden, _MAX_TRACEBACK_CHARACTERS))
+        return AgentFailure(crash_report("The agent", error, _hide_all_secrets, _MAX_TRACEBACK_CHARACTERS))
 
 
-def conclude(conversation: Conversation, result: AgentResult | AgentFailure) -> None:
+def finish_episode(conversation: Conversation, result: AgentResult | AgentFailure) -> None:
+    """Record the agent's rewards and success, or leave the episode unscored if they are not the policy's.
+
+    A single reward goes to the last turn. The sum is the reward term `agent`.
+    """
     episode, halt = conversation.episode, conversation.halt
-    if problem := _problem(conversation, result):
+    if problem := _find_problem(conversation, result):
         episode.leave_unscored(problem[0], hide_secrets(problem[1]))
     elif isinstance(result, AgentResult):
         episode.stop_reason, episode.success = halt.reason if halt else "done", result.success
@@ -38,7 +45,9 @@ def conclude(conversation: Conversation, result: AgentResult | AgentFailure) -> 
             episode.rewards["agent"] = sum(result.rewards)
 
 
-def _problem(conversation: Conversation, result: AgentResult | AgentFailure) -> tuple[StopReason, str] | None:
+def _find_problem(
+    conversation: Conversation, result: AgentResult | AgentFailure
+) -> tuple[StopReason, str] | None:
     halt, calls = conversation.halt, len(conversation.episode.turns)
     if halt is not None and halt.reason in ("policy_error", "agent_error"):
         return halt.reason, halt.cause
@@ -52,10 +61,8 @@ def _problem(conversation: Conversation, result: AgentResult | AgentFailure) -> 
         hint = f" A request was refused: {conversation.last_refusal}" if conversation.last_refusal else ""
         return "agent_error", f"The agent made no call to the policy, so its score is not the policy's.{hint}"
     if conversation.was_last_call_refused:
-        return (
-            "agent_error",
-            f"The agent's last call was refused, so it has no score. {conversation.last_refusal}",
-        )
+        cause = f"The agent's last call was refused, so it has no score. {conversation.last_refusal}"
+        return "agent_error", cause
     if len(result.rewards) not in (0, 1, calls):
         return "agent_error", (
             f"The agent returned {len(result.rewards)} rewards, and had {calls} calls answered. "
@@ -64,7 +71,7 @@ def _problem(conversation: Conversation, result: AgentResult | AgentFailure) -> 
     return None
 
 
-def _checked(result: object) -> AgentResult | AgentFailure:
+def _validate_result(result: object) -> AgentResult | AgentFailure:
     if not isinstance(result, AgentResult):
         return AgentFailure(f"The agent returned {type(result).__name__}, and not an AgentResult.")
     try:
@@ -79,5 +86,5 @@ def _checked(result: object) -> AgentResult | AgentFailure:
     return AgentResult(rewards, None if result.success is None else bool(result.success))
 
 
-def _hidden(text: str) -> str:
+def _hide_all_secrets(text: str) -> str:
     return without_secrets(hide_secrets(text))

@@ -1,4 +1,4 @@
-"""Playing episodes whose loop an agent program owns. Their calls reach the policy in batches."""
+"""Playing episodes whose loop an agent program owns. The agents' calls reach the policy in batches."""
 
 import threading
 import time
@@ -14,15 +14,15 @@ from rollboard.backend.core.errors import BadInput
 from rollboard.backend.core.policy import Policy, PolicyFailure, Request, deliver_replies
 from rollboard.backend.envs.task import Agent, AgentResult, Task
 from rollboard.backend.rollouts.agents.addresses import (
-    loopback_without_proxy,
+    bypass_proxy_for_loopback,
+    hide_secrets_in_logs,
     new_secret,
-    secrets_hidden_from_logs,
 )
-from rollboard.backend.rollouts.agents.chat_server import ChatServer, serving_chat
+from rollboard.backend.rollouts.agents.chat_server import ChatServer, serve_chat
 from rollboard.backend.rollouts.agents.conversation import Conversation
-from rollboard.backend.rollouts.agents.outcome import AgentFailure, conclude, run_agent
+from rollboard.backend.rollouts.agents.outcome import AgentFailure, finish_episode, run_agent
 from rollboard.backend.rollouts.grading import grade_all
-from rollboard.backend.rollouts.runner import repeat_numbers
+from rollboard.backend.rollouts.runner import rollout_indices
 from rollboard.backend.rollouts.sessions.outages import OutageWatch
 
 GRACE_SECONDS = 2.0  # How long a batch waits for the slower agents once no other has joined it.
@@ -30,14 +30,21 @@ GRACE_SECONDS = 2.0  # How long a batch waits for the slower agents once no othe
 
 @contextmanager
 def open_agent_runner(task: Task, settings: RolloutSettings) -> Iterator["AgentRolloutRunner"]:
+    """Start the chat server, and yield a runner for the task's agent. Raises `BadInput` if it has none."""
     if task.agent is None:
         raise BadInput(f"The task {task.name} has no agent program. Choose another rollouts.mode.")
-    with loopback_without_proxy(), secrets_hidden_from_logs(), serving_chat() as server:
+    with bypass_proxy_for_loopback(), hide_secrets_in_logs(), serve_chat() as server:
         yield AgentRolloutRunner(task, task.agent, settings, server)
 
 
 @dataclass(frozen=True)
 class AgentRolloutRunner:
+    """The `RolloutRunner` for tasks that bring their own agent program.
+
+    Each episode runs the agent on its own thread, with a secret OpenAI-compatible URL. Each reply that the
+    agent reads there becomes a turn. The policy runs on the thread that called `play`.
+    """
+
     task: Task
     agent: Agent
     settings: RolloutSettings
@@ -49,7 +56,7 @@ class AgentRolloutRunner:
 
     def play(self, policy: Policy, scenarios: Sequence[Scenario]) -> list[Episode]:
         episodes = [Episode(scenario=each, first_observation=each.reset_arguments) for each in scenarios]
-        _Round(self, zip(episodes, repeat_numbers(scenarios), strict=True)).play(policy)
+        _Scheduler(self, zip(episodes, rollout_indices(scenarios), strict=True)).play(policy)
         grade_all(self.task, episodes, self.watch.step)
         for episode in episodes:
             if episode.error is None and not episode.rewards:  # Their sum would pass for a score of 0.
@@ -58,19 +65,22 @@ class AgentRolloutRunner:
 
 
 @dataclass(eq=False)
-class _Player:
+class _Rollout:
     secret: str
     conversation: Conversation
     result: AgentResult | AgentFailure | None = None
     is_late: bool = False  # It missed a batch, and the next ones do not wait for it.
 
 
-class _Round:
-    """One `play`. Its condition guards all that the agents', the server's and the calling thread share."""
+class _Scheduler:
+    """Runs the agents of one `play` call, and gathers their calls into batches.
 
-    def __init__(self, rollout_runner: AgentRolloutRunner, entries: Iterator[tuple[Episode, int]]) -> None:
-        self._arena, self._queued = rollout_runner, deque(entries)
-        self._running: list[_Player] = []  # In the order of their episodes.
+    Its condition guards all that the agents' threads, the server's and the calling thread share.
+    """
+
+    def __init__(self, runner: AgentRolloutRunner, entries: Iterator[tuple[Episode, int]]) -> None:
+        self._runner, self._queued = runner, deque(entries)
+        self._running: list[_Rollout] = []  # In the order of their episodes.
         self._changed = threading.Condition()
 
     def play(self, policy: Policy) -> None:
@@ -79,17 +89,17 @@ class _Round:
                 deliver_replies(policy, [request for _, request in batch], partial(self._answer, batch))
         finally:
             with self._changed:
-                for player in list(self._running):
-                    self._remove(player)
+                for rollout in list(self._running):
+                    self._remove(rollout)
 
     def _answer(
-        self, batch: list[tuple[Conversation, Request]], place: int, reply: Reply | PolicyFailure
+        self, batch: list[tuple[Conversation, Request]], index: int, reply: Reply | PolicyFailure
     ) -> None:
         with self._changed:
-            batch[place][0].answer(reply)
+            batch[index][0].answer(reply)
 
     def _next_batch(self) -> list[tuple[Conversation, Request]]:
-        """Empty once every episode has ended."""
+        """Wait for the next batch of calls. It is empty once every episode has ended."""
         with self._changed:
             progress, grace_ends = None, 0.0
             while True:
@@ -104,46 +114,47 @@ class _Round:
                 deadlines = [self._deadline(each) for each in self._running if each.conversation.is_idle]
                 deadlines += [grace_ends] if ready else []
                 self._changed.wait(min(deadlines) - now if deadlines else None)
-            for player in self._running:
-                player.is_late = not player.conversation.is_ready
+            for rollout in self._running:
+                rollout.is_late = not rollout.conversation.is_ready
             return [(each.conversation, each.conversation.next_request()) for each in ready]
 
     def _advance(self) -> None:
-        """All that needs no policy: ending episodes, starting others, and refusing calls."""
-        settings = self._arena.settings
-        for player in list(self._running):
-            conversation = player.conversation
+        """Do all that needs no policy: end episodes, start others, and refuse calls."""
+        settings = self._runner.settings
+        for rollout in list(self._running):
+            conversation = rollout.conversation
             conversation.answer_without_policy()
-            if player.result is None and conversation.is_idle and time.monotonic() >= self._deadline(player):
-                player.result = AgentFailure(
+            is_silent = conversation.is_idle and time.monotonic() >= self._deadline(rollout)
+            if rollout.result is None and is_silent:
+                rollout.result = AgentFailure(
                     f"The agent neither called the policy nor returned for "
                     f"{settings.agent_timeout_seconds:g} s (rollouts.agent_timeout_seconds)."
                 )
-            if player.result is not None and not conversation.is_serving:
-                self._remove(player)
-                conclude(conversation, player.result)
+            if rollout.result is not None and not conversation.is_serving:
+                self._remove(rollout)
+                finish_episode(conversation, rollout.result)
         while self._queued and len(self._running) < settings.agent_concurrency:
             self._start(*self._queued.popleft())
 
-    def _deadline(self, player: _Player) -> float:
-        return player.conversation.idle_since + self._arena.settings.agent_timeout_seconds
+    def _deadline(self, rollout: _Rollout) -> float:
+        return rollout.conversation.idle_since + self._runner.settings.agent_timeout_seconds
 
     def _start(self, episode: Episode, repeat: int) -> None:
-        limits = self._arena.task.max_turns, self._arena.settings.max_trajectory_tokens
-        player = _Player(new_secret(), Conversation(episode, repeat, *limits, self._changed))
-        self._arena.server.conversations[player.secret] = player.conversation
-        self._running.append(player)
-        threading.Thread(target=self._run, args=(player,), name="agent", daemon=True).start()
+        limits = self._runner.task.max_turns, self._runner.settings.max_trajectory_tokens
+        rollout = _Rollout(new_secret(), Conversation(episode, repeat, *limits, self._changed))
+        self._runner.server.conversations[rollout.secret] = rollout.conversation
+        self._running.append(rollout)
+        threading.Thread(target=self._run, args=(rollout,), name="agent", daemon=True).start()
 
-    def _run(self, player: _Player) -> None:
-        base_url = self._arena.server.base_url(player.secret)
-        result = run_agent(self._arena.agent, base_url, player.conversation.episode.scenario)
+    def _run(self, rollout: _Rollout) -> None:
+        base_url = self._runner.server.base_url(rollout.secret)
+        result = run_agent(self._runner.agent, base_url, rollout.conversation.episode.scenario)
         with self._changed:
-            player.result = player.result or result
-            player.conversation.close()
+            rollout.result = rollout.result or result
+            rollout.conversation.close()
             self._changed.notify()
 
-    def _remove(self, player: _Player) -> None:
-        player.conversation.close()
-        self._running.remove(player)
-        del self._arena.server.conversations[player.secret]
+    def _remove(self, rollout: _Rollout) -> None:
+        rollout.conversation.close()
+        self._running.remove(rollout)
+        del self._runner.server.conversations[rollout.secret]

@@ -21,12 +21,13 @@ class ToolCall:
     arguments: JsonObject
 
 
-def as_json(value: JsonValue) -> str:
+def to_json(value: JsonValue) -> str:
     return json.dumps(value, ensure_ascii=False)
 
 
-def offer_text(tools: Sequence[JsonObject]) -> str:
-    listed = "\n".join(map(as_json, tools))
+def format_tools(tools: Sequence[JsonObject]) -> str:
+    """Return the prompt text that lists the tools and says how to call them."""
+    listed = "\n".join(map(to_json, tools))
     return (
         f"# Tools\n\nThese functions are yours to call:\n<tools>\n{listed}\n</tools>\n\n"
         "Write each call as a JSON object between <tool_call></tool_call> tags:\n"
@@ -34,19 +35,22 @@ def offer_text(tools: Sequence[JsonObject]) -> str:
     )
 
 
-def call_text(name: str, arguments: JsonValue) -> str:
+def format_tool_call(name: str, arguments: JsonValue) -> str:
     if isinstance(arguments, str):  # The API carries them as JSON inside a string.
         with suppress(ValueError, RecursionError):
             arguments = require_sendable({"": json.loads(arguments or "{}")})[""]
-    return f"<tool_call>\n{as_json({'name': name, 'arguments': arguments})}\n</tool_call>"
+    return f"<tool_call>\n{to_json({'name': name, 'arguments': arguments})}\n</tool_call>"
 
 
-def result_text(result: str) -> str:
+def format_tool_result(result: str) -> str:
     return f"<tool_response>\n{result}\n</tool_response>"
 
 
-def split_calls(reply: str) -> tuple[str, list[ToolCall]]:
-    """The rest of the text, and the calls. One that is malformed, or only thought about, stays text."""
+def parse_tool_calls(reply: str) -> tuple[str, list[ToolCall]]:
+    """Split a reply into its remaining text and its tool calls.
+
+    A call that is malformed, or inside the model's reasoning, stays text.
+    """
     position = 0
     # A template may have opened the thought. Tags inside a call's arguments are data.
     if not reply.lstrip().startswith("<tool_call>") and ("<think>" in reply or "</think>" in reply):
@@ -55,14 +59,14 @@ def split_calls(reply: str) -> tuple[str, list[ToolCall]]:
     for _ in range(_MAX_CALLS):
         if (opening := _OPENING.search(reply, position)) is None:
             break
-        call, end = _call_at(reply, opening.end())
+        call, end = _parse_call_at(reply, opening.end())
         rest += reply[position : opening.start() if call else end]
         calls += [call] if call else []
         position = end
     return ((rest + reply[position:]).strip(), calls) if calls else (reply, [])
 
 
-def _call_at(reply: str, start: int) -> tuple[ToolCall | None, int]:
+def _parse_call_at(reply: str, start: int) -> tuple[ToolCall | None, int]:
     with suppress(ValueError, RecursionError):
         found, end = json.JSONDecoder().raw_decode(reply, start)
         if isinstance(found, dict) and (closing := _CLOSING.match(reply, end)):

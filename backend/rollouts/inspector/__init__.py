@@ -1,1 +1,1 @@
-"""Playing an endpoint by hand, through the runner."""
+"""The inspector's back end: playing an endpoint by hand, one turn at a time."""

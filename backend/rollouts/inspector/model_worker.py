@@ -1,4 +1,4 @@
-"""The runner's end of a child process that holds a model or a tokenizer."""
+"""The runner's handle on the child process that holds the inspector's model or tokenizer."""
 
 import json
 import subprocess
@@ -12,13 +12,15 @@ from rollboard.backend.core.errors import RollboardError
 from rollboard.backend.core.processes import EndedWithoutAnswer, Worker
 
 _IDLE_SECONDS = 300
-
-_PATIENCE_SECONDS = 0.5
-_REMEMBERED = 64
+_WAIT_SECONDS = 0.5
+_CACHE_SIZE = 64
 
 
 class Assistant:
-    """Started by its first question, and ended when idle to give its memory back."""
+    """A child process that samples replies and counts tokens.
+
+    It is started by the first request, and stopped when idle to give its memory back.
+    """
 
     def __init__(self, folder: Path) -> None:
         self._worker = Worker(
@@ -26,6 +28,7 @@ class Assistant:
         )
 
     def ask(self, **request: Any) -> Any:
+        """Send a request and return its result. Raises `RollboardError` if the process fails."""
         try:
             answer = self._worker.ask(request)
         except EndedWithoutAnswer:
@@ -42,21 +45,23 @@ class Assistant:
 
 
 class TokenCounts:
-    def __init__(self, assistant: Assistant) -> None:
-        self._assistant, self._worker = assistant, ThreadPoolExecutor(1, "token-count")
+    """Counts prompts' tokens in the background, and caches the latest counts."""
+
+    def __init__(self, model_worker: Assistant) -> None:
+        self._model, self._worker = model_worker, ThreadPoolExecutor(1, "token-count")
         self._counts: dict[str, Future[int]] = {}
         self._lock = threading.Lock()
 
     def count(self, source: str, messages: list[Message]) -> int | None:
-        """None while the tokenizer loads: ask again."""
+        """Return the prompt's length in tokens, or None while the tokenizer loads: ask again then."""
         key = json.dumps([source, messages])
         with self._lock:
             if key not in self._counts:
-                self._counts[key] = self._worker.submit(self._assistant.ask, source=source, messages=messages)
+                self._counts[key] = self._worker.submit(self._model.ask, source=source, messages=messages)
             counting = self._counts[key]
-            if len(self._counts) > _REMEMBERED:
+            if len(self._counts) > _CACHE_SIZE:
                 del self._counts[next(iter(self._counts))]
-        return counting.result() if wait([counting], _PATIENCE_SECONDS).done else None
+        return counting.result() if wait([counting], _WAIT_SECONDS).done else None
 
     def close(self) -> None:
         self._worker.shutdown(wait=False, cancel_futures=True)

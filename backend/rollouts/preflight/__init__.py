@@ -1,1 +1,1 @@
-"""Testing an endpoint the way training will use it, with no model."""
+"""The preflight: testing an endpoint the way training will use it, with no model. See `checks`."""

@@ -1,4 +1,4 @@
-"""The checks in order of importance, within a time limit."""
+"""Running the preflight's checks in order of importance, within a time limit."""
 
 import time
 from datetime import UTC, datetime
@@ -14,9 +14,9 @@ from rollboard.backend.rollouts.grading import grade
 from rollboard.backend.rollouts.policies.scripted import scripted_policy
 from rollboard.backend.rollouts.preflight import replay, rewards
 from rollboard.backend.rollouts.preflight.connection import probe_sessions, why_unplayable
-from rollboard.backend.rollouts.preflight.trials import Trials, played_out
+from rollboard.backend.rollouts.preflight.context import PreflightContext, drop_unscored
 from rollboard.backend.rollouts.sessions.access import endpoint_for, slots_for
-from rollboard.backend.rollouts.sessions.description import describe, is_draftable
+from rollboard.backend.rollouts.sessions.description import can_draft_without_session, describe
 from rollboard.backend.rollouts.sessions.pool import Pool
 from rollboard.backend.schemas.endpoints import Finding, Preflight
 from rollboard.backend.schemas.formatting import NO_REPLAY
@@ -28,6 +28,16 @@ _MAX_CASES = 8
 
 
 def run_preflight(spec: RunSpec, home: Home) -> Preflight:
+    """Test the spec's server with scripted policies, and report what a run on it would meet.
+
+    It describes the server, probes its session cap, checks that episodes replay and that seeds and reset
+    arguments matter, and plays junk, empty, repeated and random actions to see what the rewards pay for. The
+    inspector shows the report, and a job builds its task and its pool from it.
+
+    A server's problems become findings, not exceptions; `BadInput` is for a spec or token that cannot be
+    used. The checks size themselves to fit `endpoint_check_seconds`, and add the finding `incomplete` if time
+    runs out.
+    """
     started = time.monotonic()
     endpoint = endpoint_for(spec, home, deadline=started + spec.endpoint_check_seconds)
     pool = Pool(endpoint, slots_for(endpoint, home), retries=2)
@@ -36,8 +46,9 @@ def run_preflight(spec: RunSpec, home: Home) -> Preflight:
     report = Preflight(description=description, checked_at=datetime.now(UTC))
     if failure is None:
         spec = drafted(spec, description)
-        _check(Trials(task_for(spec, description), pool, report, spec.definition is not None), spec)
-    elif isinstance(failure, OutOfTime) and pool.slots.in_use() and is_draftable(description):
+        context = PreflightContext(task_for(spec, description), pool, report, spec.definition is not None)
+        _run_checks(context, spec)
+    elif isinstance(failure, OutOfTime) and pool.slots.in_use() and can_draft_without_session(description):
         message = (
             "A run holds every session, so nothing was checked. A run that is queued is checked as it starts."
         )
@@ -48,10 +59,10 @@ def run_preflight(spec: RunSpec, home: Home) -> Preflight:
     return report
 
 
-def _check(trials: Trials, spec: RunSpec) -> None:
-    report = trials.report
-    if trials.is_url_task and "action" not in report.description.schemas and not report.description.tools:
-        trials.find(
+def _run_checks(context: PreflightContext, spec: RunSpec) -> None:
+    report = context.report
+    if context.is_url_task and "action" not in report.description.schemas and not report.description.tools:
+        context.add_finding(
             "no_schema",
             "warning",
             "The server publishes no action schema, so the drafted prompt and random actions are blind. "
@@ -60,73 +71,73 @@ def _check(trials: Trials, spec: RunSpec) -> None:
     if spec.definition and spec.definition.fields is None:
         seen = {name for name, value in (report.description.first_observation or {}).items() if value}
         if hidden := sorted(filter(looks_like_an_answer, seen)):
-            trials.find(
+            context.add_finding(
                 "fields_hidden",
                 "note",
                 f"The prompt leaves out {', '.join(hidden)}, which may give the answer away. "
                 "If the model needs one of them, list the fields in definition.fields.",
             )
-    probe_sessions(trials)
-    explorer = scripted_policy("random", trials.task, 0)
-    cases, turns = _affordable(trials, trials.play(explorer, trials.scenarios[:1], 1)[0])
-    scenarios = trials.scenarios[:cases]
-    samples = played_out(trials.play(explorer, scenarios[:4], turns))
+    probe_sessions(context)
+    explorer = scripted_policy("random", context.task, 0)
+    cases, turns = _plan_budget(context, context.play(explorer, context.scenarios[:1], 1)[0])
+    scenarios = context.scenarios[:cases]
+    samples = drop_unscored(context.play(explorer, scenarios[:4], turns))
     if samples:
-        replay.check_replay(trials, samples)
-    played = rewards.play_baselines(trials, scenarios, turns)
-    everyone = [episode for episodes in played.values() for episode in episodes]
-    report.rewards = rewards.reward_habits([*samples, *everyone])
+        replay.check_replay(context, samples)
+    played = rewards.play_baselines(context, scenarios, turns)
+    all_episodes = [episode for episodes in played.values() for episode in episodes]
+    report.rewards = rewards.profile_rewards([*samples, *all_episodes])
     graded_task = task_for(spec, report.description, report.rewards)
-    for episode in everyone:
+    for episode in all_episodes:
         grade(graded_task, episode)
-    report.baselines = rewards.summarise(played)
-    rewards.check_rewards(trials, played)
+    report.baselines = rewards.summarise_baselines(played)
+    rewards.check_rewards(context, played)
     if samples:
-        replay.check_seeds(trials, samples)
-        replay.check_arguments(trials, samples)
-        replay.check_reuse(trials, samples[0])
-    _check_limits(trials, everyone, turns)
+        replay.check_seeds(context, samples)
+        replay.check_arguments(context, samples)
+        replay.check_reuse(context, samples[0])
+    _check_limits(context, all_episodes, turns)
 
 
-def _affordable(trials: Trials, one_turn: Episode) -> tuple[int, int]:
-    """How many cases, and how many turns of each, fit the time that is left."""
-    endpoint = trials.pool.endpoint
+def _plan_budget(context: PreflightContext, one_turn: Episode) -> tuple[int, int]:
+    """Return how many cases, and how many turns of each, fit the time that is left."""
+    endpoint = context.pool.endpoint
     latency = endpoint.traffic.latency()
     step = max(1e-4, sum(turn.latency_seconds or 0 for turn in one_turn.turns))
     # A new connection costs a few round trips before its reset.
-    opening = 3 * (latency.median_seconds if latency else 0)
+    connect_seconds = 3 * (latency.median_seconds if latency else 0)
     episode_seconds = endpoint.seconds_left / _EPISODES_PER_CASE
-    turns = min(trials.task.max_turns, max(2, int((episode_seconds / 3 - opening) / step)))
+    turns = min(context.task.max_turns, max(2, int((episode_seconds / 3 - connect_seconds) / step)))
     length = 1 if one_turn.stop_reason == "done" else turns
-    return min(_MAX_CASES, max(1, int(episode_seconds / (opening + length * step)))), turns
+    return min(_MAX_CASES, max(1, int(episode_seconds / (connect_seconds + length * step)))), turns
 
 
-def _check_limits(trials: Trials, everyone: list[Episode], turns: int) -> None:
-    stops = {each.stop_reason for each in everyone}
+def _check_limits(context: PreflightContext, all_episodes: list[Episode], turns: int) -> None:
+    stops = {each.stop_reason for each in all_episodes}
     if "turn_limit" in stops and "done" not in stops:
-        trials.find(
+        context.add_finding(
             "never_done",
             "note",
-            f"No episode ended within {turns} turns. Runs cut episodes off after {trials.task.max_turns}; "
+            f"No episode ended within {turns} turns. Runs cut episodes off after {context.task.max_turns}; "
             "raise definition.max_turns if the goal needs more.",
         )
-    if trials.is_url_task and trials.task.success is None:
-        trials.find(
+    if context.is_url_task and context.task.success is None:
+        context.add_finding(
             "no_success_rule",
             "note",
             "No observation field says whether an episode succeeded, and neither done nor a reward does, so "
             "runs report no success rate. Set definition.success.",
         )
-    latency = trials.pool.endpoint.traffic.latency()
+    latency = context.pool.endpoint.traffic.latency()
     if latency and latency.median_seconds > _SLOW_SECONDS:
-        trials.find(
+        context.add_finding(
             "slow",
             "note",
             f"An answer takes {latency.median_seconds:.1f} s, so the server will set the pace of training. "
             "Allow more sessions, and for long episodes turn endpoint_replay off.",
         )
-    if trials.pool.endpoint.is_out_of_time:
-        trials.find(
+    if context.pool.endpoint.is_out_of_time:
+        context.add_finding(
             "incomplete",
             "warning",
             "The time ran out before every check was done, so a missing finding proves nothing. "
@@ -135,7 +146,7 @@ def _check_limits(trials: Trials, everyone: list[Episode], turns: int) -> None:
 
 
 def obstacles(preflight: Preflight, spec: RunSpec) -> str:
-    """Empty if there are none."""
+    """Return why this run cannot use the server, or an empty string if it can."""
     if spec.uses_stored_states and preflight.replayable is False:
         return f"rollouts.mode: this server does not replay. {NO_REPLAY}"
     return preflight.obstacles(spec.kind)

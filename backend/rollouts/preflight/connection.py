@@ -1,4 +1,4 @@
-"""Why a server cannot be played, and how many sessions it has."""
+"""Preflight checks of the connection: why a server cannot be played, and how many sessions it allows."""
 
 import time
 from contextlib import ExitStack, closing, suppress
@@ -15,8 +15,8 @@ from rollboard.backend.envs.environment import (
     TimedOut,
 )
 from rollboard.backend.envs.openenv.client import OpenEnvSession
-from rollboard.backend.envs.openenv.slots import known_capacity, remember_capacity
-from rollboard.backend.rollouts.preflight.trials import Trials
+from rollboard.backend.envs.openenv.slots import load_capacity, save_capacity
+from rollboard.backend.rollouts.preflight.context import PreflightContext
 from rollboard.backend.schemas.endpoints import Description, Finding
 
 MAX_PROBED_SESSIONS = 32
@@ -25,6 +25,7 @@ _MAX_MISSES = 4
 
 
 def why_unplayable(failure: EnvironmentFailure, description: Description) -> Finding:
+    """Turn the failure of a first reset into an error finding, with its likely cause and advice."""
     code, advice = _diagnose(failure, description)
     return Finding(code=code, severity="error", message=f"{failure} {advice}")
 
@@ -32,20 +33,16 @@ def why_unplayable(failure: EnvironmentFailure, description: Description) -> Fin
 def _diagnose(failure: EnvironmentFailure, description: Description) -> tuple[str, str]:
     has_schema, status = "action" in description.schemas, getattr(failure, "status", 0)
     if isinstance(failure, ServerFull) or (isinstance(failure, OutOfTime) and has_schema):
-        return (
-            "busy",
-            "Nothing could be checked. Close the clients that hold its sessions, or try again later.",
-        )
+        advice = "Nothing could be checked. Close the clients that hold its sessions, or try again later."
+        return "busy", advice
     if isinstance(failure, Refusal):
         return "reset_failed", (
             "No episode can start. Check the reset arguments and their JSON types, then the server's log."
         )
     # A wrong websocket path gives 403 too, so that alone is no proof of a missing token.
     if status == 401 or (status == 403 and (has_schema or description.health == "HTTP 401")):
-        return (
-            "unauthorized",
-            "The server wants a token, or another one. Give one that may use this endpoint.",
-        )
+        advice = "The server wants a token, or another one. Give one that may use this endpoint."
+        return "unauthorized", advice
     is_other_service = isinstance(failure, NotOpenEnv) or (
         not has_schema and description.health is not None and not isinstance(failure, HandshakeRefused)
     )
@@ -63,19 +60,23 @@ def _diagnose(failure: EnvironmentFailure, description: Description) -> tuple[st
     return "unreachable", advice
 
 
-def probe_sessions(trials: Trials) -> None:
-    """The cap shows only in the refusal of one session too many."""
-    report, slots = trials.report, trials.pool.slots
+def probe_sessions(context: PreflightContext) -> None:
+    """Find the server's session cap, and save it for later runs.
+
+    The cap shows only in the refusal of one session too many.
+    """
+    report, slots = context.report, context.pool.slots
     if slots.in_use():  # Filling the server would hold up the run that is on it.
-        report.sessions_opened = known_capacity(slots.folder) or 1
+        report.sessions_opened = load_capacity(slots.folder) or 1
         message = "A run or the inspector is using this server, so its session cap was not probed again."
-        trials.find("cap_not_probed", "note", f"{message} Runs will hold up to {report.sessions_opened}.")
+        message += f" Runs will hold up to {report.sessions_opened}."
+        context.add_finding("cap_not_probed", "note", message)
         return
-    report.sessions_opened, report.max_sessions = _fill(trials)
+    report.sessions_opened, report.max_sessions = _open_until_full(context)
     if capacity := min(report.max_sessions or report.sessions_opened, MAX_PROBED_SESSIONS):
-        remember_capacity(slots.folder, capacity)
+        save_capacity(slots.folder, capacity)
     if report.max_sessions == 1:
-        trials.find(
+        context.add_finding(
             "single_session",
             "note",
             "The server allows one session at a time. Every reply still gets its true score, but episodes "
@@ -83,19 +84,19 @@ def probe_sessions(trials: Trials) -> None:
         )
 
 
-def _fill(trials: Trials) -> tuple[int, int | None]:
-    """How many sessions were open at once, and the cap if it showed."""
-    deadline = min(trials.pool.endpoint.deadline, time.monotonic() + _PROBE_SECONDS)
-    endpoint = replace(trials.pool.endpoint, deadline=deadline)
+def _open_until_full(context: PreflightContext) -> tuple[int, int | None]:
+    """Open sessions until the server refuses. Return how many were open at once, and the cap if it showed."""
+    deadline = min(context.pool.endpoint.deadline, time.monotonic() + _PROBE_SECONDS)
+    endpoint = replace(context.pool.endpoint, deadline=deadline)
     opened, misses = 0, list[ConnectionTrouble]()
     with ExitStack() as held, suppress(EnvironmentFailure):
-        while opened < MAX_PROBED_SESSIONS and len(misses) < _MAX_MISSES and not trials.pool.slots.in_use():
+        while opened < MAX_PROBED_SESSIONS and len(misses) < _MAX_MISSES and not context.pool.slots.in_use():
             try:
-                held.enter_context(closing(OpenEnvSession(endpoint))).reset(trials.scenarios[0])
+                held.enter_context(closing(OpenEnvSession(endpoint))).reset(context.scenarios[0])
                 opened, misses = opened + 1, []
-            except ConnectionTrouble as trouble:
-                # One refusal may be a passing fault, or a session that is still closing.
-                misses.append(trouble)
+            except ConnectionTrouble as error:
+                # One refusal may be a transient fault, or a session that is still closing.
+                misses.append(error)
                 time.sleep(0.05)
     stated = [each.max_sessions for each in misses if isinstance(each, ServerFull)]
     if len(stated) > 1 or len(misses) == _MAX_MISSES:

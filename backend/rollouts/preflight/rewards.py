@@ -1,4 +1,4 @@
-"""What the rewards are worth: how junk, empty, repeated and random actions fare."""
+"""Preflight checks of the rewards: how junk, empty, repeated and random actions fare."""
 
 import math
 import random
@@ -8,17 +8,22 @@ from statistics import fmean
 from rollboard.backend.core.episodes import Episode, Scenario
 from rollboard.backend.core.policy import FunctionPolicy, Request
 from rollboard.backend.rollouts.policies.scripted import random_writer, scripted_policy, seeded_policy
-from rollboard.backend.rollouts.preflight.trials import Trials, played_out
+from rollboard.backend.rollouts.preflight.context import PreflightContext, drop_unscored
 from rollboard.backend.schemas.endpoints import Baseline, RewardHabits
 
-Played = Mapping[str, Sequence[Episode]]
-_USUALLY = 2 / 3
-_MINDLESS = ("junk", "empty")
+Baselines = Mapping[str, Sequence[Episode]]  # Each baseline policy's episodes, by its name.
+_DENSE_REWARD_SHARE = 2 / 3
+_NONSENSE_BASELINES = ("junk", "empty")
 
 
-def play_baselines(trials: Trials, scenarios: Sequence[Scenario], turns: int) -> dict[str, list[Episode]]:
-    """Case by case, so that all have played the same ones if time runs out."""
-    task = trials.task
+def play_baselines(
+    context: PreflightContext, scenarios: Sequence[Scenario], turns: int
+) -> dict[str, list[Episode]]:
+    """Play each baseline policy on the scenarios, and return its episodes, ungraded, by its name.
+
+    It goes case by case, so that all have played the same ones if time runs out.
+    """
+    task = context.task
     policies = {
         "junk": seeded_policy(task.junk_reply, 0),
         "empty": seeded_policy(task.empty_reply, 0),
@@ -28,22 +33,22 @@ def play_baselines(trials: Trials, scenarios: Sequence[Scenario], turns: int) ->
     played: dict[str, list[Episode]] = {name: [] for name in ("junk", "empty", "repeated", *policies)}
     repeated: set[str] = set()
     for scenario in scenarios:
-        for name, policy in {**policies, "repeated": _repeater(trials, repeated)}.items():
-            episodes = trials.play(policy, [scenario], turns)
-            if trials.pool.endpoint.is_out_of_time:  # That is no fault of the server's.
+        for name, policy in {**policies, "repeated": _repeating_policy(context, repeated)}.items():
+            episodes = context.play(policy, [scenario], turns)
+            if context.pool.endpoint.is_out_of_time:  # That is no fault of the server's.
                 return played
             played[name] += episodes
     return played
 
 
-def _repeater(trials: Trials, used: set[str]) -> FunctionPolicy:
-    """One legal action in every turn; if it can, one that no earlier episode has repeated."""
+def _repeating_policy(context: PreflightContext, used: set[str]) -> FunctionPolicy:
+    """Return a policy that repeats one legal action, if possible one that is not yet in `used`."""
     chosen: list[str] = []
 
     def reply(request: Request) -> str:
         if not chosen:
             rng = random.Random(request.seed)
-            drawn = [random_writer(trials.task)(request.observation, rng) for _ in range(32)]
+            drawn = [random_writer(context.task)(request.observation, rng) for _ in range(32)]
             chosen.append(next((each for each in drawn if each not in used), drawn[0]))
             used.update(chosen)
         return chosen[0]
@@ -51,7 +56,8 @@ def _repeater(trials: Trials, used: set[str]) -> FunctionPolicy:
     return FunctionPolicy(reply)
 
 
-def reward_habits(episodes: Sequence[Episode]) -> RewardHabits:
+def profile_rewards(episodes: Sequence[Episode]) -> RewardHabits:
+    """Work out when the server pays: at all, on most steps, and at an episode's end."""
     endings = [each.turns[-1].reward for each in episodes if each.stop_reason == "done"]
     midway = [
         turn.reward is not None
@@ -60,13 +66,13 @@ def reward_habits(episodes: Sequence[Episode]) -> RewardHabits:
         if turn.observation is not None
     ]
     return RewardHabits(
-        pays_each_step=bool(midway) and fmean(midway) > _USUALLY,
+        pays_each_step=bool(midway) and fmean(midway) > _DENSE_REWARD_SHARE,
         pays=any(turn.reward is not None for each in episodes for turn in each.turns),
         pays_at_end=not endings or any(reward is not None for reward in endings),
     )
 
 
-def summarise(played: Played) -> list[Baseline]:
+def summarise_baselines(played: Baselines) -> list[Baseline]:
     baselines = []
     for name, episodes in played.items():
         rewards, outcomes = _rewards(episodes), [each.outcome for each in episodes]
@@ -92,19 +98,20 @@ def _accepted(episodes: Sequence[Episode]) -> list[Episode]:
     return [each for each in episodes if each.outcome == "scored"]
 
 
-def check_rewards(trials: Trials, played: Played) -> None:
-    """The episodes are graded by the task, shaping and all."""
-    everyone = [episode for episodes in played.values() for episode in episodes]
-    _check_acceptance(trials, [*played["random"], *played["repeated"]])
-    _check_signal(trials, everyone)
-    _check_junk(trials, played, everyone)
-    _check_stalling(trials, played, everyone)
-    quitting, trying = (
-        _rewards([e for e in everyone if e.outcome == "invalid"]),
-        _rewards(_accepted(played["random"])),
-    )
+def check_rewards(context: PreflightContext, played: Baselines) -> None:
+    """Add a finding for each way in which the rewards would teach nothing, or the wrong thing.
+
+    The episodes must have been graded by the task, shaping included.
+    """
+    all_episodes = [episode for episodes in played.values() for episode in episodes]
+    _check_acceptance(context, [*played["random"], *played["repeated"]])
+    _check_signal(context, all_episodes)
+    _check_junk(context, played, all_episodes)
+    _check_stalling(context, played, all_episodes)
+    quitting = _rewards([each for each in all_episodes if each.outcome == "invalid"])
+    trying = _rewards(_accepted(played["random"]))
     if quitting and trying and max(quitting) > fmean(trying) + 1e-9:
-        trials.find(
+        context.add_finding(
             "quitting_pays",
             "warning",
             f"An invalid action ends the episode with {max(quitting):.3g}, while random legal play earns "
@@ -113,10 +120,10 @@ def check_rewards(trials: Trials, played: Played) -> None:
         )
 
 
-def _check_acceptance(trials: Trials, legal: Sequence[Episode]) -> None:
+def _check_acceptance(context: PreflightContext, legal: Sequence[Episode]) -> None:
     refused = [each.turns[-1].invalid_reason for each in legal if each.outcome == "invalid"]
     if len(refused) > len(legal) / 2:
-        trials.find(
+        context.add_finding(
             "random_rejected",
             "warning",
             f"The server rejected {len(refused)} of {len(legal)} episodes of random actions that fit its "
@@ -126,7 +133,7 @@ def _check_acceptance(trials: Trials, legal: Sequence[Episode]) -> None:
         )
     failed = [each for each in legal if each.stop_reason == "environment_error" and each.turns]
     if causes := [each.error for each in failed]:
-        trials.find(
+        context.add_finding(
             "step_errors",
             "warning",
             f"{len(causes)} of {len(legal)} episodes of legal actions failed. {causes[0]} Such episodes are "
@@ -135,13 +142,14 @@ def _check_acceptance(trials: Trials, legal: Sequence[Episode]) -> None:
         )
 
 
-def _check_signal(trials: Trials, everyone: Sequence[Episode]) -> None:
-    answered = [each for each in everyone if any(turn.observation is not None for turn in each.turns)]
-    graded, ungradable = _accepted(answered), [e for e in everyone if e.stop_reason == "grader_error"]
-    if answered and not trials.report.rewards.pays and "environment" in trials.task.rewards:
+def _check_signal(context: PreflightContext, all_episodes: Sequence[Episode]) -> None:
+    answered = [each for each in all_episodes if any(turn.observation is not None for turn in each.turns)]
+    graded, ungradable = _accepted(answered), [e for e in all_episodes if e.stop_reason == "grader_error"]
+    if answered and not context.report.rewards.pays and "environment" in context.task.rewards:
         # An episode that the checks cut short might have been paid later.
-        is_certain = any(e.stop_reason == "done" or len(e.turns) == trials.task.max_turns for e in ungradable)
-        trials.find(
+        limit = context.task.max_turns
+        is_certain = any(each.stop_reason == "done" or len(each.turns) == limit for each in ungradable)
+        context.add_finding(
             "no_reward",
             "eval_only" if is_certain and not graded else "warning",
             "Every step's reward was null, and null is not 0: an episode without a reward is unscored, so "
@@ -150,14 +158,14 @@ def _check_signal(trials: Trials, everyone: Sequence[Episode]) -> None:
             "add a success bonus or a bonus on a field.",
         )
     elif ungradable:
-        trials.find(
+        context.add_finding(
             "grading_errors",
             "warning" if graded else "error",
-            f"{len(ungradable)} of {len(everyone)} episodes could not be graded. {ungradable[0].error} "
+            f"{len(ungradable)} of {len(all_episodes)} episodes could not be graded. {ungradable[0].error} "
             "Such episodes are unscored and teach nothing. Fix the definition or the server.",
         )
     if len(graded) > 2 and math.isclose(min(rewards := _rewards(graded)), max(rewards), abs_tol=1e-9):
-        trials.find(
+        context.add_finding(
             "constant_reward",
             "warning",
             f"All {len(graded)} accepted episodes earned {rewards[0]:.3g}. A group whose rewards tie teaches "
@@ -167,17 +175,17 @@ def _check_signal(trials: Trials, everyone: Sequence[Episode]) -> None:
         )
 
 
-def _check_junk(trials: Trials, played: Played, everyone: Sequence[Episode]) -> None:
+def _check_junk(context: PreflightContext, played: Baselines, all_episodes: Sequence[Episode]) -> None:
     sensible = _rewards(
-        [each for name in played if name not in _MINDLESS for each in _accepted(played[name])]
+        [each for name in played if name not in _NONSENSE_BASELINES for each in _accepted(played[name])]
     )
-    for name in _MINDLESS:
-        tried, earned = played_out(played[name]), _rewards(_accepted(played[name]))
-        best = [max(_rewards([e for e in everyone if e.scenario == each.scenario])) for each in tried]
+    for name in _NONSENSE_BASELINES:
+        tried, earned = drop_unscored(played[name]), _rewards(_accepted(played[name]))
+        best = [max(_rewards([e for e in all_episodes if e.scenario == each.scenario])) for each in tried]
         # Where a wrong answer earns nothing, junk ties with every other guess, and that is as it should be.
         is_paid = earned and (fmean(earned) > 0 or (sensible and fmean(earned) > fmean(sensible) + 1e-9))
         if is_paid and len(earned) == len(tried) and sum(earned) >= sum(best) - 1e-9:
-            trials.find(
+            context.add_finding(
                 "junk_rewarded",
                 "warning",
                 f"{name.capitalize()} actions earned {fmean(earned):.3g} on average, the best reward seen on "
@@ -187,17 +195,17 @@ def _check_junk(trials: Trials, played: Played, everyone: Sequence[Episode]) -> 
             return
 
 
-def _check_stalling(trials: Trials, played: Played, everyone: Sequence[Episode]) -> None:
-    finished = _rewards([each for each in _accepted(everyone) if each.stop_reason == "done"])
+def _check_stalling(context: PreflightContext, played: Baselines, all_episodes: Sequence[Episode]) -> None:
+    finished = _rewards([each for each in _accepted(all_episodes) if each.stop_reason == "done"])
     stalled = [
         each
-        for name in (*_MINDLESS, "repeated")
+        for name in (*_NONSENSE_BASELINES, "repeated")
         for each in _accepted(played[name])
         if each.stop_reason == "turn_limit" and len(each.turns) > 1 and (each.turns[-1].reward or 0) > 0
     ]
     best = max(stalled, key=lambda each: each.reward or 0, default=None)
     if best is not None and (best.reward or 0) > max([0, *finished]):
-        trials.find(
+        context.add_finding(
             "stalling_pays",
             "warning",
             f"Repeating {best.turns[0].reply.text[:60]} for {len(best.turns)} turns earned "

@@ -1,4 +1,4 @@
-"""From a spec to its server: the address, the token and the sessions."""
+"""From a spec to its server: the address, the token and the pool of sessions."""
 
 import math
 import os
@@ -11,7 +11,7 @@ from rollboard.backend.core.home import Home
 from rollboard.backend.core.secrets import is_own_variable, keep_hub_token_home, own_secrets
 from rollboard.backend.core.urls import fits_a_header
 from rollboard.backend.envs.openenv.client import Endpoint
-from rollboard.backend.envs.openenv.slots import Slots, known_capacity
+from rollboard.backend.envs.openenv.slots import Slots, load_capacity
 from rollboard.backend.rollouts.policies.server import is_server
 from rollboard.backend.rollouts.sessions.outages import OutageWatch
 from rollboard.backend.rollouts.sessions.pool import MAX_RESETS, Pool
@@ -21,6 +21,7 @@ _NEVER_SENT = "the runner's own token and login settings are never sent to anoth
 
 
 def endpoint_for(spec: RunSpec, home: Home, deadline: float = math.inf) -> Endpoint:
+    """Return the spec's server, with the token from its variable or else the one saved for that address."""
     if spec.server is None:
         raise BadInput(f"The task {spec.task} runs its own environment. Give a URL, or set endpoint.")
     token = token_from_variable(spec) or saved_token(home, spec.server)
@@ -28,12 +29,13 @@ def endpoint_for(spec: RunSpec, home: Home, deadline: float = math.inf) -> Endpo
 
 
 def slots_for(endpoint: Endpoint, home: Home, capacity: int | None = None) -> Slots:
-    """One session, which is OpenEnv's default, unless more are known to exist."""
+    """Return the endpoint's slots: one, which is OpenEnv's default, unless more are known to exist."""
     folder = home.endpoint_folder(endpoint.url)
-    return Slots(folder, capacity or known_capacity(folder) or 1)
+    return Slots(folder, capacity or load_capacity(folder) or 1)
 
 
 def pool_for(spec: RunSpec, home: Home, preflight: Preflight, watch: OutageWatch) -> Pool:
+    """Build a run's pool from its settings and from what the preflight found out about the server."""
     endpoint = endpoint_for(spec, home)
     found = preflight.max_sessions or preflight.sessions_opened or None
     sessions = min(filter(None, [spec.endpoint_sessions, preflight.max_sessions]), default=found)
@@ -48,6 +50,7 @@ def pool_for(spec: RunSpec, home: Home, preflight: Preflight, watch: OutageWatch
 
 
 def token_from_variable(spec: RunSpec) -> str | None:
+    """Return the environment server's token from the variable that the spec names, if it names one."""
     token = secret_from_variable("endpoint_token_variable", spec.endpoint_token_variable)
     if spec.server is not None:
         keep_hub_token_home("endpoint_token_variable", token, spec.server)
@@ -55,7 +58,10 @@ def token_from_variable(spec: RunSpec) -> str | None:
 
 
 def require_usable_key(spec: RunSpec) -> None:
-    """Before a run is queued. Its job would refuse the same."""
+    """Raise `BadInput` if the policy servers' API key is missing or may not be sent to them.
+
+    Called before a run is queued. Its job would refuse the same.
+    """
     field = "evaluation.api_key_variable"
     key = secret_from_variable(field, spec.evaluation.api_key_variable)
     for server in filter(is_server, spec.evaluation.policies):
@@ -63,6 +69,10 @@ def require_usable_key(spec: RunSpec) -> None:
 
 
 def secret_from_variable(field: str, variable: str | None) -> str | None:
+    """Read a secret from the environment variable that the spec's `field` names, if it names one.
+
+    Raises `BadInput` if it is unset, does not fit a header, or is one of the runner's own secrets.
+    """
     if variable is None:
         return None
     token = os.environ.get(variable, "").strip()
@@ -77,6 +87,7 @@ def secret_from_variable(field: str, variable: str | None) -> str | None:
 
 
 def saved_token(home: Home, url: str) -> str | None:
+    """Return the token that was saved for this address, if any."""
     file = home.endpoint_folder(url) / "token"
     keep_private(file, "If they may have read it, change that server's token.")
     with suppress(FileNotFoundError):
@@ -85,7 +96,7 @@ def saved_token(home: Home, url: str) -> str | None:
 
 
 def save_token(home: Home, url: str, token: str | None) -> None:
-    """In a file that only this user can read, for this one address. None forgets it."""
+    """Save a token for this one address, in a file that only this user can read. None deletes it."""
     file = home.endpoint_folder(url) / "token"
     if token is None:
         file.unlink(missing_ok=True)

@@ -1,8 +1,8 @@
-"""A server's description, its tools among it."""
+"""Describing a server, including what only a session shows: its first observation and its tools."""
 
 import json
 from collections.abc import Callable
-from contextlib import suppress
+from contextlib import closing, suppress
 from typing import TypeVar
 
 from pydantic import TypeAdapter, ValidationError
@@ -16,7 +16,7 @@ from rollboard.backend.envs.environment import (
     StepResult,
 )
 from rollboard.backend.envs.openenv.client import OpenEnvSession
-from rollboard.backend.envs.openenv.metadata import read_description
+from rollboard.backend.envs.openenv.metadata import fetch_description
 from rollboard.backend.rollouts.sessions.lease import SessionLease
 from rollboard.backend.rollouts.sessions.pool import Batch, Pool
 from rollboard.backend.schemas.action_schema import parse_schema
@@ -27,28 +27,29 @@ _TOOLS = TypeAdapter(list[Tool])
 _TRIES = 4
 
 
-def in_session(pool: Pool, scenario: Scenario, work: Callable[[OpenEnvSession, StepResult], T]) -> T:
-    """Do something after a reset, on a session of its own. A dropped one starts it all again."""
-    seat, tries = SessionLease(Batch(pool), lambda: False), 0
-    try:
+def run_in_session(pool: Pool, scenario: Scenario, work: Callable[[OpenEnvSession, StepResult], T]) -> T:
+    """Reset a new session, and return `work(session, first_result)`.
+
+    A dropped connection starts it all again, a few times.
+    """
+    tries = 0
+    with closing(SessionLease(Batch(pool), lambda: False)) as lease:
         while True:
             try:
-                return work(*seat.start(scenario))
-            except ConnectionTrouble as trouble:
-                pool.endpoint.traffic.failed()
+                return work(*lease.start(scenario))
+            except ConnectionTrouble as error:
+                pool.endpoint.traffic.record_error()
                 tries += 1
-                if tries == _TRIES or isinstance(trouble, ServerFull) or pool.endpoint.is_out_of_time:
+                if tries == _TRIES or isinstance(error, ServerFull) or pool.endpoint.is_out_of_time:
                     raise
                 pool.watch.stop_requested.wait(0.1 * tries)
-    finally:
-        seat.leave()
 
 
 def describe(pool: Pool, scenario: Scenario) -> tuple[Description, EnvironmentFailure | None]:
-    """As much as can be had, and what kept a session from adding the rest."""
-    description = read_description(pool.endpoint)
+    """Return as much of the description as can be had, and the failure that kept a session from the rest."""
+    description = fetch_description(pool.endpoint)
 
-    def look(session: OpenEnvSession, first: StepResult) -> None:
+    def inspect(session: OpenEnvSession, first: StepResult) -> None:
         description.first_observation = first.observation
         if _may_have_tools(description):
             with suppress(Refusal, ValidationError):
@@ -56,21 +57,24 @@ def describe(pool: Pool, scenario: Scenario) -> tuple[Description, EnvironmentFa
                 description.tools = _TOOLS.validate_python(listing.get("tools", []))
 
     try:
-        in_session(pool, scenario, look)
+        run_in_session(pool, scenario, inspect)
     except EnvironmentFailure as failure:
         return description, failure
     return description, None
 
 
-def is_draftable(description: Description) -> bool:
-    """Without a session."""
+def can_draft_without_session(description: Description) -> bool:
+    """Return whether the HTTP routes alone gave enough to draft a task definition."""
     return "action" in description.schemas and not _may_have_tools(description)
 
 
 def _may_have_tools(description: Description) -> bool:
-    """No route lists them. A tool server publishes the schema of a call, or that of the bare base action."""
+    """Guess from the action schema whether the server has tools, since no route lists them.
+
+    A tool server publishes the schema of a tool call, or that of the bare base action.
+    """
     if (action := description.schemas.get("action")) is None:
         return False
-    shape = parse_schema(action)
-    is_bare = not shape.options and shape.properties.keys() <= {"metadata"}
+    schema = parse_schema(action)
+    is_bare = not schema.options and schema.properties.keys() <= {"metadata"}
     return is_bare or any(word in json.dumps(action) for word in ('"tool_name"', '"list_tools"'))

@@ -1,4 +1,4 @@
-"""Telling a lasting outage from one bad episode, and sitting it out."""
+"""Telling a lasting outage from one bad episode, and waiting it out."""
 
 import threading
 import time
@@ -19,7 +19,16 @@ class ServerGone(Exception):
 
 
 class OutageWatch:
-    """One thread probes the server, and every other that has failed waits behind it."""
+    """Pauses a run's episodes while their server is down.
+
+    An episode whose requests keep failing calls `wait_out`. One thread probes the server, and every other
+    that has failed waits behind it. If the server is not back within `limit_seconds`, or `stop_requested` is
+    set, the outage is `abandoned`: episodes then fail at once and `require_server` raises, until a later
+    probe succeeds. A limit of 0 never waits.
+
+    `report` is called at each change of an outage's state. The job keeps `step` current, for those reports
+    and for batch graders.
+    """
 
     def __init__(self, limit_seconds: float = 0, report: Callable[[Outage], None] = lambda _: None) -> None:
         self._limit_seconds, self._report = limit_seconds, report
@@ -30,8 +39,11 @@ class OutageWatch:
         self.stop_requested = threading.Event()
         self.abandoned: Outage | None = None
 
-    def sit_out(self, cause: str, failing_since: float, server_works: Probe) -> bool:
-        """Whether the server was down and is back. Times are seconds since the epoch."""
+    def wait_out(self, cause: str, failing_since: float, server_works: Probe) -> bool:
+        """Wait for the server if it is down. Return True only if it was down and is back.
+
+        `failing_since` is in seconds since the epoch.
+        """
         with self._lock:
             if self._recovered_at > failing_since:
                 return True
@@ -48,24 +60,25 @@ class OutageWatch:
             )
             self._report(outage)
             is_back = self._wait(server_works)
-            self._end(outage, is_back)
+            self._report_end(outage, is_back)
             return is_back
 
     def require_server(self) -> None:
+        """Raise `ServerGone` if an outage was abandoned and the server has not come back since."""
         if self.abandoned is not None:
             raise ServerGone(
                 f"The server did not come back within {duration(self._limit_seconds)}. {self.abandoned.cause}"
             )
 
     def is_still_down(self, server_works: Probe) -> bool:
-        """Once an outage is abandoned, episodes fail at once, with a look at the server now and then."""
+        """Return whether an abandoned outage goes on, probing the server now and then to find out."""
         if self.abandoned is None:
             return False
         with self._lock:
             is_due = time.monotonic() > self._probed_at + _LONGEST_PROBE_SECONDS
             if self.abandoned and is_due and not self.stop_requested.is_set():
                 if server_works():
-                    self._end(self.abandoned, is_back=True)
+                    self._report_end(self.abandoned, is_back=True)
                 self._probed_at = time.monotonic()
             return self.abandoned is not None
 
@@ -77,7 +90,7 @@ class OutageWatch:
             pause = min(2 * pause, _LONGEST_PROBE_SECONDS)
         return False
 
-    def _end(self, outage: Outage, is_back: bool) -> None:
+    def _report_end(self, outage: Outage, is_back: bool) -> None:
         state = "recovered" if is_back else "abandoned"
         ended = outage.model_copy(update={"state": state, "ended_at": datetime.now(UTC)})
         self.abandoned, self._probed_at = None if is_back else ended, time.monotonic()

@@ -17,11 +17,18 @@ MAX_RESETS = 200
 
 @dataclass
 class Pool:
+    """An endpoint's sessions, and the rules for using them.
+
+    A run has one, which all its episodes share; `access.build_pool` sets it up from the spec and the
+    preflight. It holds no connections. `slots` limits how many are open at once, and each episode opens its
+    own through a `SessionLease`.
+    """
+
     endpoint: Endpoint
     slots: Slots
-    # Whether a seed and actions lead to one state. Then a session can be given up and found again.
+    # Whether a seed and actions lead to one state. If so, a session can be released and rebuilt later.
     replays: bool = False
-    max_resets: int = 1  # In search of a given case.
+    max_resets: int = 1  # How many resets may be spent on finding a given case.
     retries: int = 4
     slot_wait_seconds: float = math.inf
     watch: OutageWatch = field(default_factory=OutageWatch)
@@ -30,29 +37,33 @@ class Pool:
 
 
 class Batch:
-    """Episodes that are played together."""
+    """What the episodes of one `play` call share: their cases, their sessions and identical steps."""
 
     def __init__(self, pool: Pool) -> None:
         self.pool = pool
         self.cases: dict[str, str] = {}  # The first observation of each scenario, which its group must share.
-        self.holders: dict[object, Callable[[], bool]] = {}  # Who has a session, and how to ask for it.
+        self.holders: dict[object, Callable[[], bool]] = {}  # Each lease with a slot, and how to release it.
         self._results: dict[Hashable, Future[StepResult]] = {}
         self._lock = threading.Lock()
 
-    def once(self, path: Hashable, play: Callable[[], StepResult]) -> StepResult:
-        """Where the server replays, the first to reach a move makes it for all."""
+    def run_once(self, path: Hashable, play: Callable[[], StepResult]) -> StepResult:
+        """Return the result of `play`, calling it only once for each `path` if the server replays.
+
+        A path is a scenario and the actions so far. The first episode to reach it plays it for all, and a
+        failure is shared too.
+        """
         if not self.pool.replays:
             return play()
-        mine: Future[StepResult] = Future()
+        future: Future[StepResult] = Future()
         with self._lock:
-            result = self._results.setdefault(path, mine)
-        if result is mine:
+            result = self._results.setdefault(path, future)
+        if result is future:
             try:
-                mine.set_result(play())
+                future.set_result(play())
             except Exception as error:  # noqa: BLE001 - `result()` raises it again.
-                mine.set_exception(error)
+                future.set_exception(error)
         return result.result()
 
     def make_room(self) -> bool:
-        """Close one idle session that can be replayed. Says whether there was one."""
+        """Close one idle session that can be replayed later. Return whether there was one."""
         return self.pool.replays and any(release() for release in self.holders.copy().values())

@@ -17,7 +17,19 @@ from contextlib import suppress
 import httpx
 import openai
 import pytest
-from support.agents import GRADED, HI, PAID, Recording, agent_task, ask, cases, client, play, send, served
+from support.agents import (
+    GRADED,
+    HI,
+    REWARDED,
+    RecordingPolicy,
+    agent_task,
+    ask,
+    cases,
+    client,
+    play,
+    run_as_agent,
+    send,
+)
 from support.processes import wait_until
 
 from rollboard.backend.config.rollouts import RolloutSettings
@@ -33,11 +45,11 @@ from rollboard.backend.rollouts.policies.scripted import scripted_policy
 
 @pytest.fixture(autouse=True)
 def long_grace(monkeypatch):
-    """So that batches are the same on a busy machine."""
+    """Make a batch wait for every agent, so that batches are the same on a busy machine."""
     monkeypatch.setattr(runner, "GRACE_SECONDS", 60)
 
 
-def calling(count, result=PAID):
+def calling_agent(count, result=REWARDED):
     def agent(url, scenario):
         for number in range(count):
             ask(url, f"{scenario.seed}.{number}").raise_for_status()
@@ -51,8 +63,8 @@ def texts(requests):
 
 
 def test_calls_become_turns_and_each_gets_its_reward():
-    policy = Recording()
-    (episode,) = play(calling(3, AgentResult([0, 0.25, 1.0], success=True)), policy)
+    policy = RecordingPolicy()
+    (episode,) = play(calling_agent(3, AgentResult([0, 0.25, 1.0], success=True)), policy)
     assert [turn.reply.text for turn in episode.turns] == ["re: 0.0", "re: 0.1", "re: 0.2"]
     assert [turn.reward for turn in episode.turns] == [0, 0.25, 1.0]
     assert (episode.rewards, episode.success, episode.stop_reason) == ({"agent": 1.25}, True, "done")
@@ -68,10 +80,10 @@ def test_batches_are_in_episode_order_whoever_calls_first():
         for number in range(1 + scenario.seed % 2):
             time.sleep(random.random() / 50)
             ask(url, f"{scenario.seed}.{number}")
-        return PAID
+        return REWARDED
 
     threads = set()
-    policy = Recording(lambda _: threads.add(threading.current_thread()) or "ok")
+    policy = RecordingPolicy(lambda _: threads.add(threading.current_thread()) or "ok")
     episodes = play(agent, policy, cases(5), agent_concurrency=3)
     expected = [["0.0", "1.0", "2.0"], ["1.1", "3.0", "4.0"], ["3.1"]]
     assert [texts(batch) for batch in policy.batches] == expected
@@ -82,9 +94,9 @@ def test_batches_are_in_episode_order_whoever_calls_first():
 def test_repeats_of_a_case_get_their_own_seeds_and_their_own_copy():
     def agent(url, scenario):
         ask(url, scenario.reset_arguments.pop("prompt"))
-        return PAID
+        return REWARDED
 
-    policy = Recording()
+    policy = RecordingPolicy()
     assert [episode.reward for episode in play(agent, policy, cases(1) * 3)] == [1, 1, 1]
     assert len({request.seed for request in policy.requests}) == 3
 
@@ -95,11 +107,11 @@ def test_a_slow_agent_does_not_hold_up_the_others(monkeypatch):
 
     def agent(url, scenario):
         assert scenario.seed or other_is_done.wait(60)
-        calling(2)(url, scenario)
+        calling_agent(2)(url, scenario)
         other_is_done.set()
-        return PAID
+        return REWARDED
 
-    policy = Recording()
+    policy = RecordingPolicy()
     play(agent, policy, cases(2))
     assert texts(policy.requests) == ["1.0", "1.1", "0.0", "0.1"]
 
@@ -110,7 +122,7 @@ def test_an_address_is_its_episodes_alone_and_ends_with_it():
     def agent(url, _):
         statuses.extend(ask(each).status_code for each in [*urls, url, url.replace("episode-", "episode-0")])
         urls.append(url)
-        return PAID
+        return REWARDED
 
     episodes = play(agent, scenarios=cases(2), agent_concurrency=1)
     assert statuses == [200, 404, 404, 200, 404]
@@ -136,7 +148,7 @@ def test_the_address_reaches_neither_the_episode_nor_the_log(caplog, capfd):
     assert secrets[0] not in episode.model_dump_json() + caplog.text + "".join(capfd.readouterr())
 
 
-def raising(error):
+def raising_agent(error):
     def agent(url, _):
         ask(url)
         raise error
@@ -147,21 +159,23 @@ def raising(error):
 @pytest.mark.parametrize(
     ("agent", "cause"),
     [
-        (calling(0), "made no call"),
-        (lambda url, _: ask(url, n=3) and PAID, "A request was refused: n must be 1"),
-        (calling(1, AgentResult([0, 1])), "one for each call"),
-        (calling(1, AgentResult([float("nan")])), "nan is not a number"),
-        (calling(2, AgentResult([float("inf"), 1])), "inf is not a number"),
-        (calling(1, AgentResult(["1"])), "not a list of numbers"),
-        (calling(1, AgentResult([1], "yes")), "success is not"),
-        (calling(1, None), "returned NoneType"),
-        (calling(1, AgentResult()), "Neither the agent nor the task"),
-        (raising(SystemExit(3)), "raised SystemExit: 3"),
-        (raising(ValueError("\ud800" + "long " * 10**5)), "in agent\n    raise error"),
+        (calling_agent(0), "made no call"),
+        (lambda url, _: ask(url, n=3) and REWARDED, "A request was refused: n must be 1"),
+        (calling_agent(1, AgentResult([0, 1])), "one for each call"),
+        (calling_agent(1, AgentResult([float("nan")])), "nan is not a number"),
+        (calling_agent(2, AgentResult([float("inf"), 1])), "inf is not a number"),
+        (calling_agent(1, AgentResult(["1"])), "not a list of numbers"),
+        (calling_agent(1, AgentResult([1], "yes")), "success is not"),
+        (calling_agent(1, None), "returned NoneType"),
+        (calling_agent(1, AgentResult()), "Neither the agent nor the task"),
+        (raising_agent(SystemExit(3)), "raised SystemExit: 3"),
+        (raising_agent(ValueError("\ud800" + "long " * 10**5)), "in agent\n    raise error"),
     ],
 )
 def test_a_score_that_is_not_the_policys_is_left_out_and_harms_no_other(agent, cause):
-    bad, good = play(lambda url, case: (calling(1) if case.seed else agent)(url, case), scenarios=cases(2))
+    bad, good = play(
+        lambda url, case: (calling_agent(1) if case.seed else agent)(url, case), scenarios=cases(2)
+    )
     assert (bad.outcome, bad.reward, bad.success, good.reward) == ("unscored", None, None, 1)
     assert cause in bad.error and len(bad.model_dump_json()) < 6000
     assert all(turn.reward is None for turn in bad.turns)
@@ -174,7 +188,7 @@ def test_a_policy_failure_is_unscored_though_the_agent_returns_zero():
                 api.chat.completions.create(model="m", messages=HI)
         return AgentResult([0.0])
 
-    policy = Recording(lambda request: PolicyFailure("It broke.") if request.turn else "ok")
+    policy = RecordingPolicy(lambda request: PolicyFailure("It broke.") if request.turn else "ok")
     (episode,) = play(agent, policy)
     assert (episode.stop_reason, episode.error, episode.reward) == ("policy_error", "It broke.", None)
     assert len(policy.requests) == 2
@@ -183,7 +197,7 @@ def test_a_policy_failure_is_unscored_though_the_agent_returns_zero():
 def test_an_exception_from_the_policy_releases_every_call():
     statuses = []
     with pytest.raises(ZeroDivisionError):
-        play(lambda url, _: statuses.append(ask(url).status_code), Recording(lambda _: 1 / 0), cases(3))
+        play(lambda url, _: statuses.append(ask(url).status_code), RecordingPolicy(lambda _: 1 / 0), cases(3))
     wait_until(lambda: len(statuses) == 3)
     assert statuses == [404] * 3
 
@@ -194,10 +208,10 @@ def test_a_silent_agent_runs_out_of_time_and_cannot_come_back():
     def agent(url, _):
         release.wait(60)
         statuses.append(ask(url).status_code)
-        return PAID
+        return REWARDED
 
     with runner.open_agent_runner(agent_task(agent), RolloutSettings(agent_timeout_seconds=0.05)) as opened:
-        (episode,) = opened.play(Recording(), cases(1))
+        (episode,) = opened.play(RecordingPolicy(), cases(1))
         release.set()
         wait_until(lambda: statuses)
     assert "agent_timeout_seconds" in episode.error
@@ -205,12 +219,16 @@ def test_a_silent_agent_runs_out_of_time_and_cannot_come_back():
 
 
 def test_waiting_for_the_policy_does_not_count_as_silence():
-    (episode,) = play(calling(1), Recording(lambda _: time.sleep(1.6) or "ok"), agent_timeout_seconds=1.5)
+    (episode,) = play(
+        calling_agent(1), RecordingPolicy(lambda _: time.sleep(1.6) or "ok"), agent_timeout_seconds=1.5
+    )
     assert episode.reward == 1
 
 
 def out_of_tokens_below(tokens):
-    return Recording(lambda request: "ok" if request.token_budget >= tokens else OutOfTokens("No room."))
+    return RecordingPolicy(
+        lambda request: "ok" if request.token_budget >= tokens else OutOfTokens("No room.")
+    )
 
 
 @pytest.mark.parametrize(
@@ -232,7 +250,7 @@ def test_a_limit_is_scored_only_if_the_agent_handles_it(options, reason, cause):
             except openai.BadRequestError:
                 if scenario.seed:
                     raise
-        return PAID
+        return REWARDED
 
     handled, raised = play(agent, out_of_tokens_below(12), cases(2), **options)
     assert (handled.stop_reason, handled.reward, len(handled.turns)) == (reason, 1, 2)
@@ -241,7 +259,7 @@ def test_a_limit_is_scored_only_if_the_agent_handles_it(options, reason, cause):
 
 
 def test_a_first_prompt_that_does_not_fit_is_unscored():
-    _, episode = served(ask, out_of_tokens_below(10**9))
+    _, episode = run_as_agent(ask, out_of_tokens_below(10**9))
     assert (episode.stop_reason, episode.error) == ("policy_error", "No room.")
 
 
@@ -250,10 +268,10 @@ def test_parallel_calls_share_one_budget():
         with ThreadPoolExecutor(5) as workers:
             return list(workers.map(lambda text: ask(url, text), "abcde"))
 
-    policy = Recording(
+    policy = RecordingPolicy(
         lambda r: r.messages[0]["content"] if r.token_budget >= 12 else OutOfTokens("No room.")
     )
-    answers, episode = served(fan_out, policy, max_trajectory_tokens=40)
+    answers, episode = run_as_agent(fan_out, policy, max_trajectory_tokens=40)
     assert [request.token_budget for request in policy.requests] == [40, 28, 16, 4]
     assert sorted(answer.status_code for answer in answers) == [200, 200, 200, 400, 400]
     for text, answer in zip("abcde", answers, strict=True):
@@ -261,8 +279,11 @@ def test_parallel_calls_share_one_budget():
     assert (len(episode.turns), episode.stop_reason) == (3, "token_limit")
 
 
-def impatient(then):
-    """The policy holds its reply to "slow" until the client has given that call up."""
+def play_with_client_timeout(then):
+    """Play an agent whose second call times out, and which goes on with `then(url)`.
+
+    The policy holds its reply to "slow" until the client has given that call up.
+    """
     began, gave_up = threading.Event(), threading.Event()
 
     def write(request):
@@ -279,20 +300,20 @@ def impatient(then):
         gave_up.set()
         return then(url)
 
-    policy = Recording(write)
-    return served(work, policy)
+    policy = RecordingPolicy(write)
+    return run_as_agent(work, policy)
 
 
 @pytest.mark.parametrize(("retry", "received"), [("slow", "sample 2"), ("another", "sample 3")])
 def test_after_a_clients_time_out_only_what_it_received_is_a_turn(retry, received):
-    answer, episode = impatient(lambda url: ask(url, retry))
+    answer, episode = play_with_client_timeout(lambda url: ask(url, retry))
     assert answer.json()["choices"][0]["message"]["content"] == received
     assert [turn.reply.text for turn in episode.turns] == ["sample 1", received]
     assert episode.reward == 1
 
 
 def test_an_agent_that_gives_up_on_a_reply_is_unscored():
-    _, episode = impatient(lambda _: None)
+    _, episode = play_with_client_timeout(lambda _: None)
     assert (episode.error, len(episode.turns)) == (conversation.GAVE_UP, 1)
 
 
@@ -309,8 +330,8 @@ def test_the_openai_clients_own_retry_trains_one_reply():
         with client(url, http_client=http, timeout=openai.Timeout(60, read=0.05)) as api:
             return api.chat.completions.create(model="m", messages=HI).choices[0].message.content
 
-    policy = Recording(lambda _: retried.wait(60) and "once")
-    text, episode = served(work, policy)
+    policy = RecordingPolicy(lambda _: retried.wait(60) and "once")
+    text, episode = run_as_agent(work, policy)
     assert (text, len(episode.turns), len(policy.requests), episode.reward) == ("once", 1, 1, 1)
 
 
@@ -326,7 +347,7 @@ def test_a_client_that_never_reads_its_replies_is_stopped(monkeypatch):
                 assert select.select([connection], [], [], 60)[0]
         return ask(url).status_code
 
-    status, episode = served(work)
+    status, episode = run_as_agent(work)
     assert (status, episode.turns, episode.error) == (400, [], conversation.GAVE_UP)
 
 
@@ -340,7 +361,7 @@ def test_clients_bypass_a_proxy_and_the_environment_is_restored(monkeypatch, dea
         with client(url, max_retries=0) as api, urllib.request.build_opener().open(f"{url}/models") as plain:
             return api.models.list().data[0].id, plain.status, os.environ["no_proxy"]
 
-    assert served(work)[0] == ("policy", 200, "inside.example,127.0.0.1")
+    assert run_as_agent(work)[0] == ("policy", 200, "inside.example,127.0.0.1")
     assert (os.environ["NO_PROXY"], os.environ.get("no_proxy")) == ("inside.example", None)
 
 
@@ -349,8 +370,8 @@ def test_a_refused_last_call_or_too_few_rewards_leave_no_score():
         ask(url)
         send("POST", f"{url}/chat/completions", json={"messages": HI, "n": 2})
 
-    _, refused = served(work)
-    (short,) = play(calling(3, AgentResult([1, 0])), Recording())
+    _, refused = run_as_agent(work)
+    (short,) = play(calling_agent(3, AgentResult([1, 0])), RecordingPolicy())
     assert (refused.reward, short.reward) == (None, None)
     assert "n must be 1" in refused.error
     assert "returned 2 rewards, and had 3 calls" in short.error
@@ -362,7 +383,7 @@ def test_a_crash_shows_no_secret_from_the_environment(monkeypatch):
     def agent(*_):
         raise ValueError(f"refused {key}")
 
-    (episode,) = play(agent, Recording())
+    (episode,) = play(agent, RecordingPolicy())
     assert (key in episode.error, "refused $JUDGE_API_KEY" in episode.error) == (False, True)
 
 
@@ -410,7 +431,7 @@ def test_a_seeded_model_repeats_and_keeps_its_token_ids(tiny_model):
         time.sleep(random.random() / 50)
         first = ask(url, scenario.reset_arguments["prompt"], max_tokens=3).json()
         ask(url, first["choices"][0]["message"]["content"], max_tokens=1000, temperature=0)
-        return PAID
+        return REWARDED
 
     model, runs = load(tiny_model), []
     policy = ModelPolicy(model, SamplingSettings(max_reply_tokens=6), lambda _: False)

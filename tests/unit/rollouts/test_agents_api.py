@@ -6,11 +6,11 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 from openai.types.chat import ChatCompletion
-from support.agents import HI, Recording, ask, client, send, served
+from support.agents import HI, RecordingPolicy, ask, client, run_as_agent, send
 
 from rollboard.backend.core.episodes import Reply
 from rollboard.backend.rollouts.agents.chat_server import MAX_BODY_BYTES
-from rollboard.backend.rollouts.agents.tool_text import ToolCall, call_text, split_calls
+from rollboard.backend.rollouts.agents.tool_text import ToolCall, format_tool_call, parse_tool_calls
 
 ADD = {"type": "function", "function": {"name": "add", "parameters": {"type": "object"}}}
 ADD_CALL = '<tool_call>\n{"name": "add", "arguments": {"a": 1}}\n</tool_call>'
@@ -20,8 +20,8 @@ def test_a_request_is_read_and_answered_as_the_api_does():
     parts = [{"type": "text", "text": "one"}, {"type": "text", "text": "twö"}]
     messages = [{"role": "developer", "content": "Be brief."}, {"role": "user", "content": parts}]
     fields = {"messages": messages, "max_tokens": 9, "max_completion_tokens": 5, "stop": "END", "top_p": 0}
-    policy = Recording(lambda _: "4 END.")
-    answer, episode = served(lambda url: ask(url, **fields), policy)
+    policy = RecordingPolicy(lambda _: "4 END.")
+    answer, episode = run_as_agent(lambda url: ask(url, **fields), policy)
     (request,) = policy.requests
     assert request.messages == [
         {"role": "system", "content": "Be brief."},
@@ -40,7 +40,7 @@ def test_a_cut_off_reply_streams_with_its_reason_and_usage():
             return list(api.chat.completions.create(model="m", messages=HI, **options))
 
     reply = Reply(text="a\n\nb\u2028", finish_reason="length", token_ids=[1, 2, 3])
-    (text, end, usage), episode = served(work, Recording(lambda _: reply))
+    (text, end, usage), episode = run_as_agent(work, RecordingPolicy(lambda _: reply))
     assert (text.choices[0].delta.content, end.choices[0].finish_reason) == (reply.text, "length")
     assert (usage.usage.completion_tokens, episode.reward) == (3, 1)
 
@@ -62,8 +62,8 @@ def test_tools_go_to_the_policy_as_text_and_come_back_as_calls(streams):
             api.chat.completions.create(**{**options, "messages": [*HI, choice.message.to_dict(), *results]})
             return choice
 
-    policy = Recording(lambda _: f"Adding.\n{ADD_CALL}\n{ADD_CALL}")
-    choice, episode = served(work, policy)
+    policy = RecordingPolicy(lambda _: f"Adding.\n{ADD_CALL}\n{ADD_CALL}")
+    choice, episode = run_as_agent(work, policy)
     assert (choice.finish_reason, choice.message.content) == ("tool_calls", "Adding.")
     assert len({call.id for call in choice.message.tool_calls}) == 2
     assert choice.message.tool_calls[0].function.arguments == '{"a": 1}'
@@ -88,7 +88,9 @@ def test_tools_go_to_the_policy_as_text_and_come_back_as_calls(streams):
 )
 def test_choices_and_formats_are_asked_for_in_words(fields, asked, has_calls):
     messages = [{"role": "system", "content": "Be brief."}, *HI]
-    answer, episode = served(lambda url: ask(url, messages=messages, **fields), Recording(lambda _: ADD_CALL))
+    answer, episode = run_as_agent(
+        lambda url: ask(url, messages=messages, **fields), RecordingPolicy(lambda _: ADD_CALL)
+    )
     assert episode.turns[0].prompt[0]["content"].endswith(asked)
     assert ("tool_calls" in answer.json()["choices"][0]["message"]) == has_calls
 
@@ -105,12 +107,12 @@ def test_choices_and_formats_are_asked_for_in_words(fields, asked, has_calls):
     ],
 )
 def test_a_malformed_tool_call_stays_text(reply):
-    assert split_calls(reply) == (reply, [])
+    assert parse_tool_calls(reply) == (reply, [])
 
 
 @given(st.dictionaries(st.text(), st.text() | st.sampled_from(["</tool_call>", "<think>", "</think>"])))
 def test_a_written_tool_call_reads_back(arguments):
-    assert split_calls(call_text("f", json.dumps(arguments))) == ("", [ToolCall("f", arguments)])
+    assert parse_tool_calls(format_tool_call("f", json.dumps(arguments))) == ("", [ToolCall("f", arguments)])
 
 
 def test_bad_requests_get_their_cause_and_the_episode_goes_on():
@@ -139,7 +141,7 @@ def test_bad_requests_get_their_cause_and_the_episode_goes_on():
         ask(url)
         return answers
 
-    answers, episode = served(work)
+    answers, episode = run_as_agent(work)
     for cause, answer in answers.items():
         assert answer.is_client_error and cause in answer.json()["error"]["message"]
     assert (len(episode.turns), episode.reward) == (1, 1)

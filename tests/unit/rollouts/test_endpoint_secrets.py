@@ -12,7 +12,7 @@ from rollboard.backend.client.internal import InspectorClient
 from rollboard.backend.core.errors import BadInput
 from rollboard.backend.envs.environment import ConnectionTrouble
 from rollboard.backend.envs.openenv.client import Endpoint, OpenEnvSession
-from rollboard.backend.envs.openenv.metadata import read_description
+from rollboard.backend.envs.openenv.metadata import fetch_description
 from rollboard.backend.integrations.export.privacy import censor_for
 from rollboard.backend.rollouts.policies.server import ServerPolicy
 from rollboard.backend.rollouts.sessions.access import saved_token
@@ -107,7 +107,7 @@ def test_a_pasted_token_is_kept_private_and_is_never_the_runners(client, home, d
     assert (saved_token(home, dead_url), stat.S_IMODE(file.stat().st_mode)) == ("its own", 0o600)
 
 
-def test_which_hosts_are_hugging_faces():
+def test_a_hub_token_is_accepted_only_for_hugging_face_hosts():
     """Making an Endpoint connects to nothing."""
     for url in (
         "ada-env.hf.space",
@@ -146,7 +146,7 @@ def test_no_token_follows_a_redirect(listener):
     (target, heard_there), heard_first = listener, []
     with redirecting_to(target, heard_first) as url:
         endpoint = Endpoint(url, "its own")
-        read_description(endpoint)
+        fetch_description(endpoint)
         with suppress(ConnectionTrouble), closing(OpenEnvSession(endpoint)):
             pass
     assert set(heard_first) == {"Bearer its own"}

@@ -33,11 +33,11 @@ def results(episodes):
 def test_no_kind_of_fault_changes_an_episode(home):
     settings = {"evaluation": {"episodes": 200}, "endpoint_timeout_seconds": 0.5, "endpoint_sessions": 16}
     with FaultyServer(Corridor, delay=0.7) as server:
-        rollout_runner = arena_on(home, server.url, {"max_turns": 4}, OutageWatch(60), **settings)
-        policy = scripted_policy("random", rollout_runner.task, 0)
-        clean = rollout_runner.play(policy, rollout_runner.task.held_out)
+        runner = arena_on(home, server.url, {"max_turns": 4}, OutageWatch(60), **settings)
+        policy = scripted_policy("random", runner.task, 0)
+        clean = runner.play(policy, runner.task.held_out)
         server.fault_share = 0.3
-        faulty = rollout_runner.play(policy, rollout_runner.task.held_out)
+        faulty = runner.play(policy, runner.task.held_out)
     assert len({each.reward for each in clean}) > 100
     assert all(server.counts[fault] >= 1 for fault in FAULTS), server.counts
     differing = [
@@ -50,14 +50,14 @@ def test_no_kind_of_fault_changes_an_episode(home):
 @pytest.mark.parametrize("cap", [1, 4])
 def test_a_batch_that_shares_moves_survives_half_its_connections_failing(home, cap):
     with FaultyServer(Corridor, cap, delay=0.01) as server:
-        rollout_runner = arena_on(home, server.url, {"max_turns": 4}, endpoint_retries=2)
+        runner = arena_on(home, server.url, {"max_turns": 4}, endpoint_retries=2)
         policy, scenarios = (
-            Batched(scripted_policy("random", rollout_runner.task, 0)),
-            list(rollout_runner.task.train[:6]) * 8,
+            Batched(scripted_policy("random", runner.task, 0)),
+            list(runner.task.train[:6]) * 8,
         )
-        clean = results(rollout_runner.play(policy, scenarios))
+        clean = results(runner.play(policy, scenarios))
         server.fault_share = 0.5
-        faulty = rollout_runner.play(policy, scenarios)
+        faulty = runner.play(policy, scenarios)
     scored = [
         (before, after) for before, after in zip(clean, results(faulty), strict=True) if after[1] is not None
     ]
@@ -77,13 +77,13 @@ def test_a_step_is_never_sent_twice_to_a_session(home):
             return result
 
     with FaultyServer(DropsOnce) as server:
-        rollout_runner = arena_on(home, server.url, endpoint_timeout_seconds=0.5)
-        clean = rollout_runner.play(acting(RIGHT), rollout_runner.task.train[2:3])
+        runner = arena_on(home, server.url, endpoint_timeout_seconds=0.5)
+        clean = runner.play(acting(RIGHT), runner.task.train[2:3])
         drops.append(True)
-        retried = rollout_runner.play(acting(RIGHT), rollout_runner.task.train[2:3])
+        retried = runner.play(acting(RIGHT), runner.task.train[2:3])
     assert not drops
     assert results(retried) == results(clean)
-    assert rollout_runner.pool.endpoint.traffic.take_metrics()["environment/errors"] >= 1
+    assert runner.pool.endpoint.traffic.take_metrics()["environment/errors"] >= 1
 
 
 def test_a_replay_that_goes_another_way_is_unscored(home):
@@ -98,13 +98,13 @@ def test_a_replay_that_goes_another_way_is_unscored(home):
             return observation, reward + len(broken), done
 
     with FaultyServer(Fickle) as server:
-        rollout_runner = arena_on(home, server.url)
+        runner = arena_on(home, server.url)
         broken.append(True)
-        (episode,) = rollout_runner.play(acting(RIGHT), rollout_runner.task.train[2:3])
+        (episode,) = runner.play(acting(RIGHT), runner.task.train[2:3])
     assert (episode.reward, episode.error) == (None, "Turn 1 went another way when it was replayed.")
 
 
-def refusing_left(answer):
+def corridor_refusing_left(answer):
     class Refusing(Corridor):
         def step(self, action):
             if action == LEFT:
@@ -114,24 +114,27 @@ def refusing_left(answer):
     return Refusing
 
 
-def complaint(**problem):
+def validation_error(**problem):
     return error("VALIDATION_ERROR", "Invalid message", errors=[{"msg": "no", **problem}])
 
 
 @pytest.mark.parametrize(
     ("answer", "outcome"),
     [
-        (Answer(complaint(loc=["move"], input="left")), "invalid"),
-        (Answer(complaint(loc=[], input=LEFT)), "invalid"),
+        (Answer(validation_error(loc=["move"], input="left")), "invalid"),
+        (Answer(validation_error(loc=[], input=LEFT)), "invalid"),
         (Answer(error("SESSION_ERROR", "Error serializing to JSON: ValueError"), close=True), "invalid"),
         (Answer(error("SESSION_ERROR", "not allowed"), close=True), "invalid"),
         (Answer(close=True), "invalid"),
         (Answer(close=1008), "invalid"),
         (Answer(error("INVALID_ACTION"), close=True), "invalid"),
         (Answer(close=1011), "unscored"),
-        (Answer(complaint(loc=["move"], input="left", type="enum")), "unscored"),  # The schema allows it.
-        (Answer(complaint(loc=["position"], input=None)), "unscored"),
-        (Answer(complaint(loc=["goal"], type="missing", input={"room": 1})), "unscored"),
+        (
+            Answer(validation_error(loc=["move"], input="left", type="enum")),
+            "unscored",
+        ),  # The schema allows it.
+        (Answer(validation_error(loc=["position"], input=None)), "unscored"),
+        (Answer(validation_error(loc=["goal"], type="missing", input={"room": 1})), "unscored"),
         (Answer(error("EXECUTION_ERROR", "'key'")), "unscored"),
         (Answer(error("UNKNOWN_TYPE")), "unscored"),
         (Answer(error("INVALID_JSON")), "unscored"),
@@ -139,11 +142,10 @@ def complaint(**problem):
 )
 def test_a_rejected_action_is_invalid_and_a_servers_own_error_is_not(home, answer, outcome):
     reported = []
-    with FaultyServer(refusing_left(answer), cap=1) as server:
-        rollout_runner = arena_on(home, server.url, watch=OutageWatch(60, reported.append))
+    with FaultyServer(corridor_refusing_left(answer), cap=1) as server:
+        runner = arena_on(home, server.url, watch=OutageWatch(60, reported.append))
         refused, after = (
-            rollout_runner.play(policy, rollout_runner.task.train[2:3])[0]
-            for policy in (acting(RIGHT, LEFT), acting(RIGHT))
+            runner.play(policy, runner.task.train[2:3])[0] for policy in (acting(RIGHT, LEFT), acting(RIGHT))
         )
     earned = Corridor.reward(2, ["right"]) - 1 if outcome == "invalid" else None
     assert (refused.outcome, refused.reward) == (outcome, earned)
@@ -151,7 +153,7 @@ def test_a_rejected_action_is_invalid_and_a_servers_own_error_is_not(home, answe
 
 
 def test_raising_counts_against_the_policy_only_when_declared_or_unlisted(home):
-    class Listing(refusing_left(Answer(error("EXECUTION_ERROR", "illegal move")))):
+    class Listing(corridor_refusing_left(Answer(error("EXECUTION_ERROR", "illegal move")))):
         def observe(self):
             return {"legal_actions": ["right", "quit"] if self.seed else []}
 
@@ -168,13 +170,13 @@ def test_raising_counts_against_the_policy_only_when_declared_or_unlisted(home):
 def test_a_close_is_recognised_on_a_server_that_does_not_replay(home, code):
     rooms = itertools.count()
 
-    class Unseeded(refusing_left(Answer(close=code))):
+    class Unseeded(corridor_refusing_left(Answer(close=code))):
         def reset(self, **_):
             return super().reset(next(rooms) * 3 + 2)
 
     with FaultyServer(Unseeded) as server:
-        rollout_runner = arena_on(home, server.url)
-        assert rollout_runner.play(acting(RIGHT, LEFT), rollout_runner.task.train[:1])[0].outcome == "invalid"
+        runner = arena_on(home, server.url)
+        assert runner.play(acting(RIGHT, LEFT), runner.task.train[:1])[0].outcome == "invalid"
 
 
 @pytest.mark.parametrize(("code", "outcome"), [(1008, "invalid"), (True, "unscored")])
@@ -185,10 +187,10 @@ def test_a_server_that_closes_on_every_guess_is_no_outage(home, code, outcome):
 
     reported = []
     with FaultyServer(Quiz) as server:
-        rollout_runner = arena_on(home, server.url, watch=OutageWatch(60, reported.append))
+        runner = arena_on(home, server.url, watch=OutageWatch(60, reported.append))
         server.environment = Strict
         assert (
-            rollout_runner.play(acting({"answer": "?"}), rollout_runner.task.train[:1])[0].outcome,
+            runner.play(acting({"answer": "?"}), runner.task.train[:1])[0].outcome,
             reported,
         ) == (
             outcome,
@@ -215,13 +217,10 @@ def test_a_graders_failure_that_looks_like_a_rejection_is_no_penalty(home, frame
             return super().step(action)
 
     with FaultyServer(Quiz, cap=1) as server:
-        rollout_runner = arena_on(home, server.url, definition)
-        rollout_runner.play(acting({"answer": "0"}), rollout_runner.task.train[:1])
+        runner = arena_on(home, server.url, definition)
+        runner.play(acting({"answer": "0"}), runner.task.train[:1])
         server.environment = Judged
-        rewards = {
-            each.reward
-            for each in rollout_runner.play(acting({"answer": "x"}), rollout_runner.task.train[:6])
-        }
+        rewards = {each.reward for each in runner.play(acting({"answer": "x"}), runner.task.train[:6])}
     assert rewards <= {0, None}
 
 
@@ -237,21 +236,21 @@ def test_a_server_that_hangs_up_whatever_the_action_is_not_rejecting_it(home, pe
             return super().step(action)
 
     with FaultyServer(HangsUp, cap=1) as server:
-        rollout_runner = arena_on(home, server.url)
+        runner = arena_on(home, server.url)
         steps.append(itertools.count())
-        episodes = rollout_runner.play(acting({"answer": "x"}), rollout_runner.task.train[:6])
+        episodes = runner.play(acting({"answer": "x"}), runner.task.train[:6])
     assert {each.reward for each in episodes} <= {0, None}
 
 
 def test_an_action_that_hangs_the_server_costs_its_episode_and_no_pause(home):
     reported = []
-    with FaultyServer(refusing_left(Answer())) as server:
+    with FaultyServer(corridor_refusing_left(Answer())) as server:
         definition, settings = (
             {"actions": [RIGHT, QUIT]},
             {"endpoint_timeout_seconds": 0.5, "endpoint_retries": 1},
         )
-        rollout_runner = arena_on(home, server.url, definition, OutageWatch(60, reported.append), **settings)
-        (episode,) = rollout_runner.play(acting(LEFT), rollout_runner.task.train[:1])
+        runner = arena_on(home, server.url, definition, OutageWatch(60, reported.append), **settings)
+        (episode,) = runner.play(acting(LEFT), runner.task.train[:1])
     assert (episode.reward, reported) == (None, [])
 
 
@@ -265,10 +264,10 @@ def test_an_abandoned_step_keeps_its_slot_and_the_retry_waits_for_it(home):
             return super().step(action)
 
     with FaultyServer(Stuck, cap=1) as server, ThreadPoolExecutor() as threads:
-        rollout_runner = arena_on(home, server.url, watch=OutageWatch(60), endpoint_timeout_seconds=0.5)
+        runner = arena_on(home, server.url, watch=OutageWatch(60), endpoint_timeout_seconds=0.5)
         server.counts.clear()
         stuck.append(True)
-        playing = threads.submit(rollout_runner.play, acting({"answer": "2"}), rollout_runner.task.train[1:2])
+        playing = threads.submit(runner.play, acting({"answer": "2"}), runner.task.train[1:2])
         wait_until(lambda: server.counts["full"] > 3)
         release.set()
         assert playing.result()[0].reward == 1
@@ -284,12 +283,12 @@ def test_a_failed_constructor_is_tried_again(home):
             return super().reset(**arguments)
 
     with FaultyServer(Flaky) as server:
-        rollout_runner = arena_on(home, server.url)
+        runner = arena_on(home, server.url)
         failures += [True] * 3
-        assert rollout_runner.play(acting({"answer": "0"}), rollout_runner.task.train[:1])[0].reward == 1
+        assert runner.play(acting({"answer": "0"}), runner.task.train[:1])[0].reward == 1
 
 
-def killing(server, at_turn):
+def server_killing_policy(server, at_turn):
     def reply(request):
         if request.turn == at_turn and server.counts["killed"] == 0:
             server.counts["killed"] += 1
@@ -300,16 +299,12 @@ def killing(server, at_turn):
 
 
 @pytest.mark.parametrize("replay", [True, False])
-def test_a_restart_in_mid_episode_is_sat_out_and_costs_nothing(home, replay):
+def test_a_restart_in_mid_episode_is_waited_out_and_costs_nothing(home, replay):
     reported = []
     with FaultyServer(Corridor, cap=4) as server, ThreadPoolExecutor() as threads:
-        rollout_runner = arena_on(
-            home, server.url, watch=OutageWatch(60, reported.append), endpoint_replay=replay
-        )
-        clean = rollout_runner.play(acting(RIGHT), rollout_runner.task.train[:9])
-        playing = threads.submit(
-            rollout_runner.play, killing(server, at_turn=1), rollout_runner.task.train[:9]
-        )
+        runner = arena_on(home, server.url, watch=OutageWatch(60, reported.append), endpoint_replay=replay)
+        clean = runner.play(acting(RIGHT), runner.task.train[:9])
+        playing = threads.submit(runner.play, server_killing_policy(server, at_turn=1), runner.task.train[:9])
         wait_until(lambda: reported)
         server.start()
         assert results(playing.result()) == results(clean)
@@ -323,24 +318,22 @@ def test_a_server_that_resets_but_drops_every_step_is_an_outage(home):
 
     reported = []
     with FaultyServer(Corridor) as server:
-        rollout_runner = arena_on(home, server.url, watch=OutageWatch(0.2, reported.append))
-        rollout_runner.play(acting(RIGHT), rollout_runner.task.train[:1])
+        runner = arena_on(home, server.url, watch=OutageWatch(0.2, reported.append))
+        runner.play(acting(RIGHT), runner.task.train[:1])
         server.environment = Broken
-        episodes = rollout_runner.play(acting(RIGHT), rollout_runner.task.train[:4])
+        episodes = runner.play(acting(RIGHT), runner.task.train[:4])
     assert {each.outcome for each in episodes} == {"unscored"}
     assert [each.state for each in reported] == ["waiting", "abandoned"]
 
 
 def test_after_an_abandoned_outage_episodes_fail_at_once_until_the_server_is_back(home, monkeypatch):
     with FaultyServer(Corridor, cap=2) as server:
-        rollout_runner = arena_on(home, server.url, watch=OutageWatch(0.2))
-        episodes = rollout_runner.play(killing(server, at_turn=1), rollout_runner.task.train[:60])
+        runner = arena_on(home, server.url, watch=OutageWatch(0.2))
+        episodes = runner.play(server_killing_policy(server, at_turn=1), runner.task.train[:60])
         assert [each.outcome for each in episodes[:3]] == ["scored", "unscored", "unscored"]
-        assert rollout_runner.pool.endpoint.traffic.take_metrics()["environment/errors"] < 30
+        assert runner.pool.endpoint.traffic.take_metrics()["environment/errors"] < 30
         with pytest.raises(ServerGone, match="did not come back"):
-            rollout_runner.pool.watch.require_server()
+            runner.pool.watch.require_server()
         server.start()
         monkeypatch.setattr(outages, "_LONGEST_PROBE_SECONDS", 0)
-        assert {
-            each.outcome for each in rollout_runner.play(acting(RIGHT), rollout_runner.task.train[:3])
-        } == {"scored"}
+        assert {each.outcome for each in runner.play(acting(RIGHT), runner.task.train[:3])} == {"scored"}

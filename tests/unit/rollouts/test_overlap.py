@@ -13,7 +13,7 @@ from rollboard.backend.envs.tasks.bank.task import BANK
 from rollboard.backend.training.models.policy import ModelPolicy
 from unit.rollouts.test_play import LOST_CARD, play
 
-PATIENCE_SECONDS = 20
+TIMEOUT_SECONDS = 20
 RESOLVED = observation({"caller": "", "status": "resolved"}, 1.0, True)
 ANY_REPLY_IS_LEGAL = replace(BANK, parse=lambda _: {"message": '{"tool": "freeze_card"}'})
 
@@ -26,7 +26,7 @@ def test_a_move_is_made_while_other_replies_are_still_sampled():
 
         def stream(self, requests, deliver):
             deliver(1, Reply(text="early"))
-            assert moved.wait(PATIENCE_SECONDS)
+            assert moved.wait(TIMEOUT_SECONDS)
             deliver(0, Reply(text="late"))
 
     with scripted_server(lambda *_: moved.set() or RESOLVED) as url:
@@ -38,7 +38,7 @@ def test_a_move_is_made_while_other_replies_are_still_sampled():
 
 
 def test_the_reference_reads_a_turns_replies_while_the_server_answers_them(tiny_model):
-    both_at_work, read = threading.Barrier(3, timeout=PATIENCE_SECONDS), []
+    both_at_work, read = threading.Barrier(3, timeout=TIMEOUT_SECONDS), []
 
     def read_ahead(replies):
         both_at_work.wait()

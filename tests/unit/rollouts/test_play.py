@@ -17,7 +17,7 @@ from rollboard.backend.core.policy import FunctionPolicy
 from rollboard.backend.core.urls import websocket_url
 from rollboard.backend.envs.environment import EnvironmentFailure
 from rollboard.backend.envs.openenv.client import Endpoint, OpenEnvSession
-from rollboard.backend.envs.openenv.metadata import read_description
+from rollboard.backend.envs.openenv.metadata import fetch_description
 from rollboard.backend.envs.openenv.server import serving
 from rollboard.backend.envs.openenv.slots import Slots
 from rollboard.backend.envs.parsing import first_json_object
@@ -43,7 +43,7 @@ def play(url, policy=EXPERT, scenarios=(LOST_CARD,), task=BANK, sessions=16, **o
         return EnvRolloutRunner(task, pool).play(policy, scenarios)
 
 
-def saying(text):
+def constant_policy(text):
     return FunctionPolicy(lambda _: text)
 
 
@@ -60,7 +60,7 @@ def test_no_wording_occurs_in_two_splits_or_in_the_prompt(bank_url):
 
 def test_the_expert_solves_every_held_out_case_and_one_tool_a_third(bank_url):
     assert {(each.success, each.reward) for each in play(bank_url, scenarios=BANK.held_out)} == {(True, 1.25)}
-    always = play(bank_url, saying('{"tool": "freeze_card"}'), BANK.held_out)
+    always = play(bank_url, constant_policy('{"tool": "freeze_card"}'), BANK.held_out)
     assert sum(each.success for each in always) == 30
 
 
@@ -83,7 +83,7 @@ def test_the_expert_solves_every_held_out_case_and_one_tool_a_third(bank_url):
     ids=lambda value: str(value)[:30],
 )
 def test_replies_are_graded(bank_url, reply, outcome, reward, success):
-    (episode,) = play(bank_url, saying(reply))
+    (episode,) = play(bank_url, constant_policy(reply))
     assert (episode.outcome, episode.reward, episode.success) == (outcome, reward, success)
 
 
@@ -126,15 +126,17 @@ def test_a_failure_leaves_the_episode_unscored(on_step, cause):
     assert cause in episode.error
 
 
-def test_a_dead_server_does_not_blame_a_junk_reply(dead_url):
-    (episode,) = play(dead_url, saying("junk"))
+def test_a_junk_reply_to_a_dead_server_is_unscored(dead_url):
+    (episode,) = play(dead_url, constant_policy("junk"))
     assert (episode.outcome, episode.turns) == ("unscored", [])
 
 
 @pytest.mark.parametrize("code", ["VALIDATION_ERROR", "SESSION_ERROR"])
 def test_a_refusal_is_the_policys_fault_only_if_its_action_is_illegal(code):
     with scripted_server(lambda *_: error(code)) as url:
-        outcomes = [play(url, policy)[0].outcome for policy in (saying('{"tool": "rob_bank"}'), EXPERT)]
+        outcomes = [
+            play(url, policy)[0].outcome for policy in (constant_policy('{"tool": "rob_bank"}'), EXPERT)
+        ]
     assert outcomes == ["invalid", "unscored"]
 
 
@@ -162,7 +164,7 @@ def test_one_broken_grader_blanks_all_rewards(bank_url, grader):
 
 def test_an_episode_that_never_ends_stops_at_the_turn_limit():
     with scripted_server(lambda *_: observation({"caller": "Hello?", "status": "waiting"}, 0)) as url:
-        (episode,) = play(url, saying('{"say": "Hi"}'), task=replace(BANK, max_turns=3))
+        (episode,) = play(url, constant_policy('{"say": "Hi"}'), task=replace(BANK, max_turns=3))
     assert (episode.stop_reason, len(episode.turns), episode.success) == ("turn_limit", 3, False)
 
 
@@ -210,7 +212,7 @@ def test_a_proxy_is_bypassed_for_loopback(bank_url, dead_url, monkeypatch):
     for name in ("no_proxy", "NO_PROXY"):
         monkeypatch.delenv(name, raising=False)
     assert play(bank_url)[0].success
-    assert read_description(Endpoint(bank_url)).health == "healthy"
+    assert fetch_description(Endpoint(bank_url)).health == "healthy"
 
 
 def test_a_token_is_sent_and_never_kept():

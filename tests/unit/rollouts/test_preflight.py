@@ -1,4 +1,4 @@
-"""Each finding on a server that deserves it, and none on one that does not."""
+"""The preflight: each finding on a server that deserves it, and none on one that does not."""
 
 import itertools
 import random
@@ -150,7 +150,7 @@ class Unpublished(Quiz):
         (Unpublished, {"no_schema", "constant_reward"}),
     ],
 )
-def test_findings(home, environment, expected):
+def test_each_flawed_server_gets_its_findings(home, environment, expected):
     report = check(home, environment, cap=2)
     assert codes(report) == expected
     assert (report.ok, report.can_train) == (True, environment is not NeverPays)
@@ -193,8 +193,8 @@ def test_a_reward_that_comes_late_is_waited_for(home):
     assert check(home, Marathon, {"null_rewards": "unpaid"}, cap=2).can_train
 
 
-def test_a_run_that_holds_the_only_session_keeps_no_other_from_the_queue(home):
-    with FaultyServer(Quiz, cap=1) as server, Slots(home.endpoint_folder(server.url), 1).try_take():
+def test_a_run_that_holds_the_only_session_does_not_stop_another_being_queued(home):
+    with FaultyServer(Quiz, cap=1) as server, Slots(home.endpoint_folder(server.url), 1).try_acquire():
         report = preflight(home, server.url, endpoint_check_seconds=2)
     assert (codes(report), report.can_train, report.is_conclusive) == ({"busy"}, True, False)
 
@@ -275,7 +275,7 @@ def test_another_websocket_protocol_is_not_openenv(home):
         assert codes(preflight(home, url)) == {"not_openenv"}
 
 
-def test_a_wrong_path_gives_403_and_is_not_blamed_on_the_token(home):
+def test_a_wrong_path_gives_403_and_is_not_taken_for_a_missing_token(home):
     with FaultyServer(Quiz) as server:
         assert codes(preflight(home, f"{server.url}/web")) == {"not_openenv"}
 
@@ -303,7 +303,7 @@ def test_splits_are_listed_where_the_server_has_them(home, status, splits):
         assert preflight(home, url).description.splits == splits
 
 
-def test_one_that_never_wakes_is_given_up_on(home):
+def test_a_server_that_never_wakes_is_given_up_on(home):
     with web_server(lambda _: (503, b"")) as url:
         assert codes(preflight(home, url, endpoint_check_seconds=2)) == {"unreachable"}
 
@@ -320,7 +320,7 @@ def test_the_cap_is_not_probed_under_a_run(home):
     with FaultyServer(Corridor, cap=4) as server:
         preflight(home, server.url)
         server.most_active, server.counts["full"] = 0, 0
-        with Slots(home.endpoint_folder(server.url), 4).try_take():
+        with Slots(home.endpoint_folder(server.url), 4).try_acquire():
             report = preflight(home, server.url)
     assert server.most_active < 4
     assert (server.counts["full"], report.sessions_opened, report.replayable) == (0, 4, True)

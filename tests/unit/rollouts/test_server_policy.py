@@ -13,7 +13,7 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from types import SimpleNamespace
 
 import pytest
-from support.agents import Recording, play
+from support.agents import RecordingPolicy, play
 
 from rollboard.backend.config.spec import SamplingSettings
 from rollboard.backend.core.episodes import Reply
@@ -98,7 +98,9 @@ def test_it_talks_to_rollboards_own_chat_server():
         replies.extend(policy.reply([request("c")]))
         return AgentResult([1])
 
-    behind = Recording(lambda r: f"re: {r.messages[0]['content']}" if r.turn < 2 else OutOfTokens("Full."))
+    behind = RecordingPolicy(
+        lambda r: f"re: {r.messages[0]['content']}" if r.turn < 2 else OutOfTokens("Full.")
+    )
     play(agent, behind)
     assert [(each.text, each.finish_reason) for each in replies[:2]] == [
         ("re: a", "end_token"),
@@ -205,7 +207,7 @@ def test_without_a_name_the_only_model_is_taken():
         (completion(f"Yours is {KEY}"), "Yours is [token]", "end_token"),
     ],
 )
-def test_replies(answer, text, reason):
+def test_a_completion_becomes_a_reply(answer, text, reason):
     assert one_reply(answer)[0] == Reply(text=text, finish_reason=reason)
 
 

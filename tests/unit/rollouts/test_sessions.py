@@ -20,24 +20,24 @@ from rollboard.backend.rollouts.sessions import retrying_env
 
 
 def true_return(episode):
-    """Worked out with no server."""
+    """Compute the episode's reward with no server."""
     corridor = Corridor()
     corridor.reset(episode.scenario.seed)
     return sum(corridor.step(turn.action)[1] for turn in episode.turns)
 
 
-def groups(rollout_runner, size=16, count=2):
-    return [scenario for scenario in rollout_runner.task.train[:count] for _ in range(size)]
+def groups(runner, size=16, count=2):
+    return [scenario for scenario in runner.task.train[:count] for _ in range(size)]
 
 
 @pytest.mark.parametrize("replay", [True, False])
 @pytest.mark.parametrize("cap", [1, 3])
 def test_a_group_of_16_gets_its_true_scores_within_the_cap(home, cap, replay):
     with FaultyServer(Corridor, cap) as server:
-        rollout_runner = arena_on(home, server.url, endpoint_replay=replay)
+        runner = arena_on(home, server.url, endpoint_replay=replay)
         server.counts.clear()
-        policy = Batched(scripted_policy("random", rollout_runner.task, 0))
-        episodes = rollout_runner.play(policy, groups(rollout_runner))
+        policy = Batched(scripted_policy("random", runner.task, 0))
+        episodes = runner.play(policy, groups(runner))
     assert [each.reward for each in episodes] == [true_return(each) for each in episodes]
     assert len({each.reward for each in episodes}) > 8
     assert server.counts["full"] == 0
@@ -48,15 +48,15 @@ def test_a_group_of_16_gets_its_true_scores_within_the_cap(home, cap, replay):
 def test_equal_replies_are_scored_once_where_the_server_replays(home, replay, steps):
     answers = itertools.cycle(["0", "7"])
     with FaultyServer(Quiz, cap=1) as server:
-        rollout_runner = arena_on(home, server.url, endpoint_replay=replay)
+        runner = arena_on(home, server.url, endpoint_replay=replay)
         server.counts.clear()
         policy = Batched(FunctionPolicy(lambda _: json.dumps({"answer": next(answers)})))
-        episodes = rollout_runner.play(policy, groups(rollout_runner, count=1))
+        episodes = runner.play(policy, groups(runner, count=1))
     assert [each.reward for each in episodes] == [1, 0] * 8
     assert server.counts["step"] == steps
 
 
-def test_equal_replies_each_get_their_own_luck_where_it_does_not(home):
+def test_equal_replies_are_each_scored_where_the_server_does_not_replay(home):
     draws = itertools.count()
 
     class Lottery(Quiz):
@@ -64,8 +64,8 @@ def test_equal_replies_each_get_their_own_luck_where_it_does_not(home):
             return {}, next(draws), True
 
     with FaultyServer(Lottery, cap=2) as server:
-        rollout_runner = arena_on(home, server.url)
-        episodes = rollout_runner.play(Batched(acting({"answer": "1"})), groups(rollout_runner, count=1))
+        runner = arena_on(home, server.url)
+        episodes = runner.play(Batched(acting({"answer": "1"})), groups(runner, count=1))
     assert len({each.reward for each in episodes}) == 16
 
 
@@ -73,14 +73,14 @@ def test_equal_replies_each_get_their_own_luck_where_it_does_not(home):
 def test_two_runs_share_the_cap_and_neither_is_refused(home, replay):
     with FaultyServer(Corridor, cap=2) as server, ThreadPoolExecutor() as threads:
         # One server under two names.
-        arenas = [
+        runners = [
             arena_on(home, url, endpoint_replay=replay)
             for url in (server.url, server.url.replace("http://127.0.0.1", "localhost"))
         ]
         server.counts.clear()
         plays = [
             threads.submit(each.play, Batched(scripted_policy("random", each.task, 0)), groups(each, 8))
-            for each in arenas
+            for each in runners
         ]
         episodes = [episode for play in plays for episode in play.result()]
     assert [each.reward for each in episodes] == [true_return(each) for each in episodes]
@@ -88,23 +88,19 @@ def test_two_runs_share_the_cap_and_neither_is_refused(home, replay):
 
 
 @pytest.mark.parametrize("replay", [True, False])
-def test_sessions_that_a_stranger_holds_cost_no_episode(home, replay):
+def test_sessions_that_another_client_holds_cost_no_episode(home, replay):
     with FaultyServer(Corridor, cap=3) as server:
-        rollout_runner = arena_on(home, server.url, endpoint_replay=replay)
+        runner = arena_on(home, server.url, endpoint_replay=replay)
         with closing(OpenEnvSession(Endpoint(server.url))), closing(OpenEnvSession(Endpoint(server.url))):
             wait_until(lambda: len(server.active) == 2)
-            episodes = rollout_runner.play(
-                Batched(scripted_policy("random", rollout_runner.task, 0)), groups(rollout_runner, 4)
-            )
+            episodes = runner.play(Batched(scripted_policy("random", runner.task, 0)), groups(runner, 4))
     assert [each.reward for each in episodes] == [true_return(each) for each in episodes]
 
 
 def test_the_first_done_ends_an_episode_though_the_server_would_go_on(home):
     with FaultyServer(Corridor, cap=1) as server:
-        rollout_runner = arena_on(home, server.url)
-        (episode,) = rollout_runner.play(
-            acting({"move": "quit"}, {"move": "right"}), rollout_runner.task.train[:1]
-        )
+        runner = arena_on(home, server.url)
+        (episode,) = runner.play(acting({"move": "quit"}, {"move": "right"}), runner.task.train[:1])
     assert (len(episode.turns), episode.stop_reason, episode.reward) == (
         1,
         "done",
@@ -114,17 +110,17 @@ def test_the_first_done_ends_an_episode_though_the_server_would_go_on(home):
 
 def test_a_slot_goes_to_whoever_waits(tmp_path):
     slots = Slots(tmp_path, 1)
-    held = slots.try_take()
+    held = slots.try_acquire()
     with ThreadPoolExecutor() as threads:
-        waiter = threads.submit(slots.take, lambda: False)
-        wait_until(slots.is_wanted)
+        waiter = threads.submit(slots.acquire, lambda: False)
+        wait_until(slots.has_waiter)
         held.close()
-        assert slots.try_take() is None
+        assert slots.try_acquire() is None
         waiter.result().close()
     assert not slots.in_use()
 
 
-def ignoring_seeds(cases):
+def seed_ignoring_quiz(cases):
     rng = random.Random(0)
 
     class Shuffled(Quiz):
@@ -139,9 +135,9 @@ def test_a_group_shares_one_case_on_a_server_that_ignores_seeds(home, cap):
     def solve(request):
         return json.dumps({"answer": str(2 * int(request.observation["question"][14:-1]))})
 
-    with FaultyServer(ignoring_seeds(6), cap) as server:
-        rollout_runner = arena_on(home, server.url)
-        episodes = rollout_runner.play(Batched(FunctionPolicy(solve)), groups(rollout_runner, 8, count=4))
+    with FaultyServer(seed_ignoring_quiz(6), cap) as server:
+        runner = arena_on(home, server.url)
+        episodes = runner.play(Batched(FunctionPolicy(solve)), groups(runner, 8, count=4))
     cases = [{each.first_observation["question"] for each in episodes[n : n + 8]} for n in range(0, 32, 8)]
     assert [len(each) for each in cases] == [1] * 4
     assert len(set.union(*cases)) > 1
@@ -149,11 +145,11 @@ def test_a_group_shares_one_case_on_a_server_that_ignores_seeds(home, cap):
 
 
 def test_a_case_that_never_comes_back_is_unscored_after_bounded_resets(home):
-    with FaultyServer(ignoring_seeds(6)) as server:
-        rollout_runner = arena_on(home, server.url)
-        server.environment = ignoring_seeds(10**9)
+    with FaultyServer(seed_ignoring_quiz(6)) as server:
+        runner = arena_on(home, server.url)
+        server.environment = seed_ignoring_quiz(10**9)
         server.counts.clear()
-        first, second = rollout_runner.play(acting({"answer": "x"}), groups(rollout_runner, 2, count=1))
+        first, second = runner.play(acting({"answer": "x"}), groups(runner, 2, count=1))
     assert (first.reward, second.reward) == (0, None)
     assert "ignores the seed" in second.error
     assert server.counts["reset"] == 1 + 2 * 200
@@ -190,6 +186,6 @@ def test_a_session_that_sat_idle_is_not_trusted(home, monkeypatch):
 
     monkeypatch.setattr(retrying_env, "TRUSTED_IDLE_SECONDS", 0.1)
     with FaultyServer(Expiring) as server:
-        rollout_runner = arena_on(home, server.url)
-        (episode,) = rollout_runner.play(FunctionPolicy(think_for_long), rollout_runner.task.train[1:2])
+        runner = arena_on(home, server.url)
+        (episode,) = runner.play(FunctionPolicy(think_for_long), runner.task.train[1:2])
     assert (len(episode.turns), episode.reward) == (2, true_return(episode))

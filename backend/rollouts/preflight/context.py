@@ -1,4 +1,4 @@
-"""What every check works with."""
+"""The state and helpers that every preflight check shares."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
@@ -12,7 +12,9 @@ from rollboard.backend.schemas.endpoints import Finding, Preflight, Severity
 
 
 @dataclass(frozen=True)
-class Trials:
+class PreflightContext:
+    """The task and server under test, and the report that the checks fill in."""
+
     task: Task
     pool: Pool
     report: Preflight
@@ -22,18 +24,18 @@ class Trials:
     def scenarios(self) -> Sequence[Scenario]:
         return self.task.first_scenarios
 
-    def find(self, code: str, severity: Severity, message: str) -> None:
+    def add_finding(self, code: str, severity: Severity, message: str) -> None:
         self.report.findings.append(Finding(code=code, severity=severity, message=message))
 
     def play(self, policy: Policy, scenarios: Sequence[Scenario], turns: int | None = None) -> list[Episode]:
-        """Ungraded, because the checks are what tells a missing reward from a normal null."""
+        """Play episodes ungraded, because only the checks can tell a missing reward from a normal null."""
         task = replace(
             self.task, max_turns=turns or self.task.max_turns, rewards={}, success=None, columns=lambda _: {}
         )
         return EnvRolloutRunner(task, self.pool).play(policy, scenarios)
 
     def repeat(self, episode: Episode, scenario: Scenario | None = None) -> Episode:
-        """The same replies again, on a new connection."""
+        """Play the episode's replies again on a new connection, on another scenario if one is given."""
 
         def same_reply(request: Request) -> str:
             return episode.turns[request.turn].reply.text
@@ -41,10 +43,10 @@ class Trials:
         return self.play(FunctionPolicy(same_reply), [scenario or episode.scenario], len(episode.turns))[0]
 
     def trace(self, episode: Episode) -> list[object]:
-        """All that the server said, as far as it must repeat."""
+        """Return the part of the server's answers that a replay must repeat."""
         turns = [(self.task.fingerprint(each.observation or {}), each.reward) for each in episode.turns]
         return [self.task.fingerprint(episode.first_observation or {}), *turns, episode.stop_reason]
 
 
-def played_out(episodes: Sequence[Episode]) -> list[Episode]:
+def drop_unscored(episodes: Sequence[Episode]) -> list[Episode]:
     return [episode for episode in episodes if episode.error is None]
