@@ -16,7 +16,7 @@ from rollboard.backend.core.home import Home
 from rollboard.backend.envs.openenv.server import serving
 from rollboard.backend.envs.registry import TASKS
 from rollboard.backend.schemas.events import PlayedEpisode
-from rollboard.backend.server.admission.pipeline import whole_spec
+from rollboard.backend.server.admission.resolve import whole_spec
 from rollboard.backend.server.api.servers import private_runner
 from rollboard.backend.server.new_runs import add_run
 from rollboard.backend.server.queries import summaries

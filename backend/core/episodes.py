@@ -114,6 +114,9 @@ class Reply(BaseModel):
     # The exact ids that the model read and sampled. Training uses them; the store does not keep them.
     prompt_ids: list[int] = Field(default_factory=list, exclude=True)
     token_ids: list[int] = Field(default_factory=list, exclude=True)
+    # From the sampler: each token's log-probability, and how many updates its weights had had.
+    log_probs: list[float] = Field(default_factory=list, exclude=True)
+    policy_version: int | None = Field(None, exclude=True)
 
 
 class Turn(BaseModel):

@@ -16,7 +16,7 @@ from rollboard.backend.schemas.replay import ForkRequest, Rerun, RerunRequest
 from rollboard.backend.schemas.runs import StoredEpisode
 from rollboard.backend.server.admission.catalog import Catalog
 from rollboard.backend.server.admission.checks import require_fit
-from rollboard.backend.server.admission.pipeline import locate_policy
+from rollboard.backend.server.admission.resolve import locate_policy
 from rollboard.backend.server.queries.lookup import find_episode, find_run
 from rollboard.backend.server.scheduling.ingest import episode_row
 from rollboard.storage import endpoints, episodes, runs

@@ -38,7 +38,7 @@ from rollboard.backend.schemas.inspector import (
     SessionStart,
     TokenChange,
 )
-from rollboard.backend.server.admission.pipeline import locate_model, whole_spec
+from rollboard.backend.server.admission.resolve import locate_model, whole_spec
 from rollboard.backend.server.new_runs import add_run
 from rollboard.backend.server.scheduling.ingest import episode_row
 from rollboard.storage import episodes, runs

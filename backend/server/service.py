@@ -33,7 +33,8 @@ from rollboard.backend.schemas.runs import (
     TaskInfo,
 )
 from rollboard.backend.server.admission.catalog import Catalog
-from rollboard.backend.server.admission.pipeline import whole_spec
+from rollboard.backend.server.admission.pipeline import Admission
+from rollboard.backend.server.admission.resolve import whole_spec
 from rollboard.backend.server.forks import Forks
 from rollboard.backend.server.housekeeping import delete_run, label_run
 from rollboard.backend.server.inspector import Inspector
@@ -47,7 +48,7 @@ from rollboard.backend.server.scheduling.ingest import ingest_http
 from rollboard.backend.server.scheduling.local_executor import local_pid
 from rollboard.backend.server.scheduling.queue import RunQueue
 from rollboard.backend.server.scheduling.supervisor import Supervisor
-from rollboard.backend.server.store import open_database as open_database
+from rollboard.backend.server.store import open_database
 from rollboard.storage import endpoints, episodes, groups, metrics, runs
 from rollboard.storage.database import Database
 
@@ -72,14 +73,16 @@ class Runner:
         self.supervisor = Supervisor(home, database)
         self.inspector = Inspector(home, database)
         self.catalog = Catalog(home)
-        self.queue = RunQueue(home, database, self.catalog, self.inspector, self.supervisor)
+        runs_here, slot_problem = self.supervisor.settings.executor == "local", self.supervisor.slots.obstacle
+        admission = Admission(home, database, self.catalog, runs_here, slot_problem, self.inspector.preflight)
+        self.queue = RunQueue(home, database, admission, self.supervisor)
         self.branches = Forks(home, database, self.catalog)
         self._health = HealthCache()
         self._started = time.time_ns()
 
     def check(self, values: dict[str, Any]) -> AnySpec:
         """Return the spec that `values` resolve to, without queueing it. Raises BadInput if it is refused."""
-        spec = self.queue.check(values)[0]
+        spec = self.queue.admission.check(values).spec
         if isinstance(spec, OutsideSpec) or not needs_drafting(spec):
             return spec
         overview = self.inspector.overview(values)

@@ -35,7 +35,7 @@ from rollboard.backend.schemas.exports import ExportFile
 from rollboard.backend.schemas.runs import Alert
 from rollboard.backend.server import exports
 from rollboard.backend.server.api.servers import private_runner
-from rollboard.backend.server.service import open_database
+from rollboard.backend.server.store import open_database
 from rollboard.backend.training.jobs.export import main
 from rollboard.backend.training.models.exporting import write_export
 from rollboard.pages.runs import export as export_page

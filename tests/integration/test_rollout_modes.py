@@ -13,7 +13,7 @@ from support.tiny_model import load
 from rollboard.backend.config.spec import SamplingSettings
 from rollboard.backend.core.errors import BadInput, RollboardError
 from rollboard.backend.core.policy import FunctionPolicy
-from rollboard.backend.server.admission.pipeline import whole_spec
+from rollboard.backend.server.admission.resolve import whole_spec
 from rollboard.backend.training.advantages import compute_advantages, weighted_calls
 from rollboard.backend.training.learner import Learner
 from rollboard.backend.training.loop import sample_groups

@@ -4,12 +4,13 @@ from contextlib import closing
 
 from rollboard.backend.core.episodes import Episode, Reply, Scenario, Turn
 from rollboard.backend.schemas.events import FinishEvent, PlayedEpisode
-from rollboard.backend.server.admission.pipeline import whole_spec
+from rollboard.backend.server.admission.resolve import whole_spec
 from rollboard.backend.server.new_runs import add_run
 from rollboard.backend.server.scheduling.ingest import ingest
-from rollboard.backend.server.service import open_database
-from rollboard.backend.training.advantages import advantages, group_metrics
+from rollboard.backend.server.store import open_database
+from rollboard.backend.training.advantages import compute_advantages
 from rollboard.backend.training.jobs.reporter import Reporter
+from rollboard.backend.training.metrics import rollout_metrics
 from rollboard.storage import runs
 
 RIGHT, WRONG = {"reward": 1.0, "success": True}, {"reward": 0.0, "success": False}
@@ -63,13 +64,13 @@ class PlantedRun:
         self.step += 1
         groups = [[episode(**{"seed": seed, **each}) for each in group] for seed, group in enumerate(groups)]
         played = [
-            PlayedEpisode(episode=each, group=number, advantage=advantage)
-            for number, group_advantages in enumerate(advantages(groups, "group"))
+            PlayedEpisode(episode=each, group=number, advantage=advantage and advantage.episode)
+            for number, group_advantages in enumerate(compute_advantages(groups, "group"))
             for each, advantage in zip(groups[number], group_advantages, strict=True)
         ]
         self.reporter.episodes("train", "training", self.step, played)
         usual = {"kl": 0.01, "entropy": 0.5, "loss": 0.0, "step_time": 30.0, "num_tokens": 1000.0 * self.step}
-        self.reporter.metrics(self.step, {**usual, **group_metrics(groups), **metrics})
+        self.reporter.metrics(self.step, {**usual, **rollout_metrics(groups), **metrics})
         return self
 
     def play(self, policy, cases, split="held_out"):

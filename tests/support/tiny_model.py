@@ -5,10 +5,13 @@ from tokenizers import Tokenizer, decoders, models, pre_tokenizers, trainers
 from transformers import AutoConfig, AutoModelForCausalLM, PreTrainedTokenizerFast
 
 from rollboard.backend.config.compute import ComputeSettings
+from rollboard.backend.config.spec import SamplingSettings
 from rollboard.backend.envs.tasks.bank.callers import answer_key
 from rollboard.backend.training.models.download import ModelFiles
 from rollboard.backend.training.models.hardware import Hardware
 from rollboard.backend.training.models.loading import load_model
+from rollboard.backend.training.models.prefix_cache import PrefixCache
+from rollboard.backend.training.models.sampling import Decoding, LocalSampler
 
 DEVICE = "cuda" if torch.cuda.is_available() else "cpu"
 TEMPLATE = (
@@ -65,3 +68,10 @@ def generated(model, prompt, tokens):
     """Return transformers' own greedy reply."""
     options = {"max_new_tokens": tokens, "do_sample": False, "eos_token_id": None}
     return model.network.eval().generate(on_device([prompt]), **options)[0, len(prompt) :].tolist()
+
+
+def sampled(model, prompts, cache=None, settings=None):
+    """Return the token ids that the in-process sampler draws: greedily, unless there are `settings`."""
+    samples, decoding = {}, Decoding(settings or SamplingSettings(), greedy=settings is None)
+    LocalSampler(model, decoding, cache or PrefixCache(model)).sample(prompts, samples.__setitem__)
+    return [samples[index].token_ids for index in range(len(prompts))]

@@ -20,10 +20,7 @@ from rollboard.backend.rollouts.sessions.access import require_usable_key
 from rollboard.backend.schemas.endpoints import Preflight
 from rollboard.backend.server.admission.catalog import Catalog
 from rollboard.backend.server.admission.checks import CHECKS, Facts, require_fit
-from rollboard.backend.server.admission.resolve import locate_model as locate_model
-from rollboard.backend.server.admission.resolve import locate_policy as locate_policy
 from rollboard.backend.server.admission.resolve import resolve_run
-from rollboard.backend.server.admission.resolve import whole_spec as whole_spec
 from rollboard.backend.server.new_runs import add_run
 from rollboard.backend.server.queries.lineage import origin_of
 from rollboard.storage import endpoints

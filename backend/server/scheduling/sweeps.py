@@ -11,9 +11,10 @@ from rollboard.backend.config.references import is_script
 from rollboard.backend.config.sweeps import SweepPlan, cell_label, plan_sweep
 from rollboard.backend.core.errors import BadInput
 from rollboard.backend.schemas.queue import SweepSummary
+from rollboard.backend.server.admission.pipeline import AdmittedRun
 from rollboard.backend.server.new_runs import new_id, task_label
 from rollboard.backend.server.queries.lookup import require_one
-from rollboard.backend.server.scheduling.queue import Admitted, RunQueue, stop_run
+from rollboard.backend.server.scheduling.queue import RunQueue, stop_run
 from rollboard.storage import runs, sweeps
 from rollboard.storage.database import Row
 
@@ -50,7 +51,9 @@ def submit_sweep(queue: RunQueue, values: dict[str, Any], key: str | None) -> st
             for place, each in enumerate(admitted):
                 words = [name[:_NAME_CHARACTERS], cell_label(cells[place])[:_NAME_CHARACTERS], f"seed={seed}"]
                 own = {"seed": seed, "name": " ".join(" ".join(words).split())}
-                replace(each, spec=each.spec.model_copy(update=own)).add(connection, sweep=sweep, cell=place)
+                replace(each, spec=each.spec.model_copy(update=own)).enqueue(
+                    connection, sweep=sweep, cell=place
+                )
     return sweep
 
 
@@ -67,11 +70,11 @@ def stop_sweep(connection: Connection, reference: str) -> None:
         stop_run(connection, run)
 
 
-def _admit_cells(queue: RunQueue, plan: SweepPlan) -> list[Admitted]:
+def _admit_cells(queue: RunQueue, plan: SweepPlan) -> list[AdmittedRun]:
     admitted = []
     for number, cell in enumerate(plan.cells, start=1):
         try:
-            admitted.append(queue.admit(plan.values_of(cell)))
+            admitted.append(queue.admission.admit(plan.values_of(cell)))
         except BadInput as error:
             raise BadInput(f"{error}\nThis is in cell {number} of the grid. No run was queued.") from None
     return admitted

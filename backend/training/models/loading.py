@@ -2,7 +2,7 @@
 
 import logging
 import warnings
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import cached_property
@@ -40,8 +40,6 @@ class LoadedModel:
     hardware: Hardware
     shares_prefixes: bool
     batch_tokens: int
-    # Takes `sampling.Prompt`s and draws their replies in the network's place, except greedy ones.
-    engine: Callable[[Any], list[list[int]]] | None = None
 
     @property
     def has_adapter(self) -> bool:

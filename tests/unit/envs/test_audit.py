@@ -32,7 +32,7 @@ from rollboard.backend.rollouts.preflight.checks import run_preflight
 from rollboard.backend.rollouts.runner import EnvRolloutRunner, state_hash
 from rollboard.backend.rollouts.sessions.access import pool_for
 from rollboard.backend.rollouts.sessions.outages import OutageWatch
-from rollboard.backend.server.admission.pipeline import whole_spec
+from rollboard.backend.server.admission.resolve import whole_spec
 
 EXPERT = scripted_policy("expert", TASK, 0)
 SPLITS = (TASK.train, TASK.validation, TASK.held_out)

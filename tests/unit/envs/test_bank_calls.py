@@ -28,7 +28,7 @@ from rollboard.backend.rollouts.policies.scripted import scripted_policy, seeded
 from rollboard.backend.rollouts.preflight.checks import run_preflight
 from rollboard.backend.rollouts.runner import EnvRolloutRunner, state_hash
 from rollboard.backend.rollouts.sessions.pool import Pool
-from rollboard.backend.server.admission.pipeline import whole_spec
+from rollboard.backend.server.admission.resolve import whole_spec
 
 EXPERT = scripted_policy("expert", TASK, 0)
 ASK, CONFIRM = '{"say":"Your code, please?"}', '{"say":"All done."}'

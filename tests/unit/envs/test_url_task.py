@@ -20,7 +20,7 @@ from rollboard.backend.envs.url.drafting import drafted
 from rollboard.backend.rollouts.grading import grade
 from rollboard.backend.rollouts.runner import next_request
 from rollboard.backend.schemas.endpoints import Description, RewardHabits, Tool
-from rollboard.backend.server.admission.pipeline import whole_spec
+from rollboard.backend.server.admission.resolve import whole_spec
 
 URL = "http://127.0.0.1:1"
 PAID = RewardHabits(pays=True)

@@ -16,7 +16,7 @@ from rollboard.backend.envs.openenv.metadata import fetch_description
 from rollboard.backend.integrations.export.privacy import censor_for
 from rollboard.backend.rollouts.policies.server import ServerPolicy
 from rollboard.backend.rollouts.sessions.access import saved_token
-from rollboard.backend.server.admission.pipeline import whole_spec
+from rollboard.backend.server.admission.resolve import whole_spec
 from rollboard.backend.server.api.servers import private_runner
 
 HUB_TOKEN = f"hf_{'a' * 34}"

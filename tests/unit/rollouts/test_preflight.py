@@ -21,7 +21,7 @@ from rollboard.backend.envs.tasks.bank.task import BANK
 from rollboard.backend.rollouts.preflight.checks import run_preflight
 from rollboard.backend.rollouts.sessions import lease
 from rollboard.backend.rollouts.sessions.access import save_token
-from rollboard.backend.server.admission.pipeline import whole_spec
+from rollboard.backend.server.admission.resolve import whole_spec
 
 
 def check(home, environment, definition=None, **options):
