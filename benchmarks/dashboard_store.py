@@ -9,14 +9,14 @@ from contextlib import closing, contextmanager
 from dataclasses import dataclass
 
 import numpy as np
-from support.processes import finished
+from support.processes import wait_for_run
 
 from rollboard import Client
 from rollboard.backend.core.home import Home
-from rollboard.backend.envs.openenv.server import serving
+from rollboard.backend.envs.openenv.server import serve_simulator
 from rollboard.backend.envs.registry import TASKS
 from rollboard.backend.schemas.events import PlayedEpisode
-from rollboard.backend.server.admission.resolve import whole_spec
+from rollboard.backend.server.admission.resolve import resolve_spec
 from rollboard.backend.server.api.servers import private_runner
 from rollboard.backend.server.new_runs import add_run
 from rollboard.backend.server.queries import summaries
@@ -63,7 +63,7 @@ def random_curves(seed, steps):
 
 @contextmanager
 def bank_server():
-    with serving(TASKS["bank"].simulator, 16, socket.create_server(("127.0.0.1", 0))) as url:
+    with serve_simulator(TASKS["bank"].simulator, 16, socket.create_server(("127.0.0.1", 0))) as url:
         yield url
 
 
@@ -86,7 +86,7 @@ def _play_evaluations(home):
     evaluation = {"policies": ["expert", "random"], "episodes": _CASES}
     with bank_server() as endpoint, private_runner(home) as url, Client(url, home.token()) as client:
         for task, more in (("bank", {"endpoint": endpoint}), ("bank-calls", {})):
-            run = finished(
+            run = wait_for_run(
                 client, client.submit({"kind": "eval", "task": task, "evaluation": evaluation, **more})
             )
             assert run.status == "succeeded", run.error
@@ -112,7 +112,7 @@ def _build(home, scale):
 
         def add(task, steps, groups, held_out, **settings):
             seed = rng.randrange(10**6)
-            spec = whole_spec({"task": task, "seed": seed, "steps": steps, **settings})
+            spec = resolve_spec({"task": task, "seed": seed, "steps": steps, **settings})
             times = {"started_at": time.time() - 600, "finished_at": time.time()}
             run_id, number = add_run(connection, spec, None, status="succeeded", sources={}, **times)
             runs.begin_attempt(connection, number, 1)

@@ -20,11 +20,11 @@ from starlette.routing import Mount
 from rollboard.backend.core.errors import BadInput
 from rollboard.backend.core.home import Home
 from rollboard.backend.core.urls import local_url
-from rollboard.backend.server.api.app import announced, backed_by, create_api
-from rollboard.backend.server.api.servers import hasten_listener, warn_of_plain_http
-from rollboard.backend.server.auth.gate import Gate
-from rollboard.backend.server.auth.hosts import HostCheck, Names
-from rollboard.backend.server.auth.settings import dashboard_login
+from rollboard.backend.server.api.app import announce_runner, attach_runner, create_api
+from rollboard.backend.server.api.servers import set_nodelay_on_port, warn_of_plain_http
+from rollboard.backend.server.auth.gate import LoginGate
+from rollboard.backend.server.auth.hosts import AllowedHosts, HostCheck
+from rollboard.backend.server.auth.settings import load_login_settings
 from rollboard.pages.data import downloads
 from rollboard.pages.main import main as main
 
@@ -45,7 +45,7 @@ def server_options() -> dict[str, Any]:
     api = None if os.environ.get("ROLLBOARD_URL") else create_api()
     host = st.get_option("server.address") or "0.0.0.0"
     try:
-        login = dashboard_login(host)
+        login = load_login_settings(host)
     except BadInput as error:  # Streamlit would show it under a traceback.
         print(f"Error: {error}", file=sys.stderr)
         sys.exit(2)
@@ -53,12 +53,12 @@ def server_options() -> dict[str, Any]:
     @asynccontextmanager
     async def lifespan(_: object) -> AsyncIterator[None]:
         url = local_url(host, st.get_option("server.port"))
-        hasten_listener(st.get_option("server.port"))
+        set_nodelay_on_port(st.get_option("server.port"))
         with ExitStack() as stack:
             if api is not None:
                 home = Home.from_environment()
-                stack.enter_context(announced(home, url))
-                stack.enter_context(backed_by(api, home))
+                stack.enter_context(announce_runner(home, url))
+                stack.enter_context(attach_runner(api, home))
             _warm_up()
             print(f"Rollboard is at {url}\nCtrl+C closes the dashboard. Started runs go on.", flush=True)
             warn_of_plain_http(host, "the login")
@@ -72,7 +72,7 @@ def server_options() -> dict[str, Any]:
         "lifespan": lifespan,
         "routes": downloads.ROUTES if mount is None else [mount, *downloads.ROUTES],
         "middleware": [
-            Middleware(HostCheck, Names.of_dashboard(host, has_login=login is not None)),
-            Middleware(Gate, login, mount),
+            Middleware(HostCheck, AllowedHosts.of_dashboard(host, has_login=login is not None)),
+            Middleware(LoginGate, login, mount),
         ],
     }

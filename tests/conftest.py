@@ -53,7 +53,7 @@ def client(home):
 def standing(home):
     """A client of a runner whose queue does not move, since the test holds the supervisor's lock."""
     with (
-        locks.try_hold(home.supervisor_lock),
+        locks.try_acquire(home.supervisor_lock),
         private_runner(home) as url,
         InspectorClient(url, home.token()) as client,
     ):

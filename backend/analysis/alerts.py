@@ -6,7 +6,7 @@ from rollboard.backend.analysis.history import Groups
 from rollboard.backend.core.episodes import JsonObject
 from rollboard.backend.schemas.curves import Curves
 from rollboard.backend.schemas.endpoints import Preflight
-from rollboard.backend.schemas.formatting import overlap
+from rollboard.backend.schemas.formatting import overlap_warning
 from rollboard.backend.schemas.group_filter import GroupFilter
 from rollboard.backend.schemas.runs import Alert, StoredEpisode
 
@@ -52,7 +52,7 @@ def provenance_alerts(facts: JsonObject) -> list[Alert]:
             "Part of this run's event file is damaged, so some of its metrics or episodes are missing."
         )
     if count := facts.get("overlapping_cases"):
-        messages["overlap"] = overlap(int(str(count)))
+        messages["overlap"] = overlap_warning(int(str(count)))
     if names := facts.get("unlike_training"):
         messages["unlike_training"] = (
             f"A checkpoint is evaluated with other settings than it was trained with: {names}."
@@ -64,7 +64,7 @@ def provenance_alerts(facts: JsonObject) -> list[Alert]:
     return [Alert(code=code, step=0, message=message) for code, message in messages.items()]
 
 
-def untaught_alerts(train: Groups) -> list[Alert]:
+def all_tied_alerts(train: Groups) -> list[Alert]:
     """Return an alert if every training group tied, so that no reward gave a gradient.
 
     The weights cannot show this: AdamW takes full steps on the rounding errors of a KL that should be 0.

@@ -26,7 +26,7 @@ Episodes = Sequence[EpisodeSummary]
 
 
 @dataclass(frozen=True)
-class Origin:
+class RunContext:
     """What a comparison needs to know about a policy's run."""
 
     name: str = ""
@@ -45,13 +45,13 @@ class _ScenarioMeans(NamedTuple):
     success: NDArray[np.float64]
 
 
-def by_policy(episodes: Episodes) -> dict[str, list[EpisodeSummary]]:
+def group_by_policy(episodes: Episodes) -> dict[str, list[EpisodeSummary]]:
     """Group episodes by policy name, which is "RUN_ID:POLICY" if they come from several runs."""
     several_runs = len({episode.run_id for episode in episodes}) > 1
     return _group(episodes, lambda each: f"{each.run_id}:{each.policy}" if several_runs else each.policy)
 
 
-def compare(played: Mapping[str, Episodes], origins: Mapping[str, Origin] | None = None) -> Comparison:
+def compare(played: Mapping[str, Episodes], origins: Mapping[str, RunContext] | None = None) -> Comparison:
     """Score each policy, and test every pair of policies for a difference.
 
     `played` maps each policy's name to its episodes, at least one; `origins` is keyed by run id. Unscored
@@ -62,7 +62,9 @@ def compare(played: Mapping[str, Episodes], origins: Mapping[str, Origin] | None
     Holm-corrected over all pairs, and a verdict of "better" or "worse" rests on reward alone. The caller
     fills in `cautions`.
     """
-    origin = {name: (origins or {}).get(episodes[0].run_id, Origin()) for name, episodes in played.items()}
+    origin = {
+        name: (origins or {}).get(episodes[0].run_id, RunContext()) for name, episodes in played.items()
+    }
     labels, ambiguous = policy_labels(played, origin), _find_ambiguous_prompts(played.values())
     policies = [
         PolicyScore(
@@ -113,7 +115,7 @@ def case_changes(of_a: Episodes, of_b: Episodes) -> list[CaseChange]:
     return sorted(changes, key=lambda each: (not each.lost_success, each.delta))
 
 
-def policy_labels(played: Mapping[str, Episodes], origin: Mapping[str, Origin]) -> dict[str, str]:
+def policy_labels(played: Mapping[str, Episodes], origin: Mapping[str, RunContext]) -> dict[str, str]:
     """Return a unique label for each policy, adding its run's name and then its run's id where needed."""
     labels = {
         name: name if name == episodes[0].policy else f"{origin[name].name}: {episodes[0].policy}"
@@ -210,7 +212,7 @@ def _score_fields(name: str, episodes: Episodes, ambiguous: set[str]) -> dict[st
     }
 
 
-def _test_pair(pair: Pair, of_a: _ScenarioMeans, of_b: _ScenarioMeans, a: Origin, b: Origin) -> None:
+def _test_pair(pair: Pair, of_a: _ScenarioMeans, of_b: _ScenarioMeans, a: RunContext, b: RunContext) -> None:
     """Fill in the pair's statistics by a paired or an unpaired test, unless it is not comparable."""
     has_a, has_b = ~np.isnan(of_a.reward), ~np.isnan(of_b.reward)
     shares_any = (has_a & has_b).any()

@@ -6,7 +6,7 @@ from typing import Any, Literal
 import numpy as np
 from numpy.typing import NDArray
 
-from rollboard.backend.schemas.curves import NO_POINTS, Curve, Curves
+from rollboard.backend.schemas.curves import EMPTY_CURVE, Curve, Curves
 from rollboard.backend.schemas.runs import Interval
 
 Values = NDArray[np.float64]
@@ -29,14 +29,16 @@ def as_arrays(curve: Curve, with_gaps: bool = True) -> tuple[Values, Values]:
     return np.insert(steps, gaps, steps[gaps - 1] + 0.5), np.insert(values, gaps, np.nan)
 
 
-def positions(steps: Values, metrics: Curves, axis: Axis) -> Values | None:
+def axis_positions(steps: Values, metrics: Curves, axis: Axis) -> Values | None:
     """Return each step's x value: the step, or the minutes of training steps or the tokens up to it.
 
     Returns None if the run did not record what the axis needs.
     """
     if axis == "step":
         return steps
-    known, values = (np.append(0.0, each) for each in metrics.get(AXIS_METRICS[axis == "tokens"], NO_POINTS))
+    known, values = (
+        np.append(0.0, each) for each in metrics.get(AXIS_METRICS[axis == "tokens"], EMPTY_CURVE)
+    )
     usable = np.isfinite(values)
     if usable.sum() < 2:
         return None
@@ -44,13 +46,13 @@ def positions(steps: Values, metrics: Curves, axis: Axis) -> Values | None:
     return np.asarray(np.interp(steps, known[usable], totals))
 
 
-def smoothed(values: Values, weight: float) -> Values:
+def smooth(values: Values, weight: float) -> Values:
     """Return an exponential moving average, debiased so that its start is not pulled towards 0.
 
     Outliers and non-finite values are left as they are and out of the average: one would hide all that
     follows it.
     """
-    low, high = readable_range([values]) or (-np.inf, np.inf)
+    low, high = range_without_outliers([values]) or (-np.inf, np.inf)
     result, is_usual = values.copy(), np.isfinite(values) & (values >= low) & (values <= high)
     # The weights add up to 1 at every point. pandas loads slowly, and is there already wherever pages are.
     from pandas import Series
@@ -59,7 +61,7 @@ def smoothed(values: Values, weight: float) -> Values:
     return result
 
 
-def band(runs: Sequence[tuple[Values, Values]]) -> tuple[Values, Values, Values, Values]:
+def seed_band(runs: Sequence[tuple[Values, Values]]) -> tuple[Values, Values, Values, Values]:
     """Return the steps, and the mean, minimum and maximum over the runs: NaN where any run has no value."""
     steps = np.unique(np.concatenate([steps for steps, _ in runs]))
     table = np.full((len(runs), len(steps)), np.nan)
@@ -68,7 +70,9 @@ def band(runs: Sequence[tuple[Values, Values]]) -> tuple[Values, Values, Values,
     return steps, table.mean(axis=0), table.min(axis=0), table.max(axis=0)
 
 
-def kept_points(values: Values, most: int, is_flagged: NDArray[np.bool_] | None = None) -> NDArray[np.intp]:
+def downsample_indices(
+    values: Values, most: int, is_flagged: NDArray[np.bool_] | None = None
+) -> NDArray[np.intp]:
     """Return the indices of at most `most` points that keep the curve's outline.
 
     They are both ends, and each bucket's maximum, minimum and first missing value. Among missing values, one
@@ -91,7 +95,7 @@ def kept_points(values: Values, most: int, is_flagged: NDArray[np.bool_] | None 
     return np.unique(np.concatenate([[0, len(values) - 1], starts + lowest, starts + highest, holes]))
 
 
-def readable_range(curves: Sequence[Values]) -> Interval | None:
+def range_without_outliers(curves: Sequence[Values]) -> Interval | None:
     """Return the y range without the few outliers that would flatten the rest, or None if there are none."""
     usual, finite = [], [each[np.isfinite(each)] for each in curves]
     for values in filter(len, finite):

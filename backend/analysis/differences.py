@@ -28,32 +28,34 @@ _AFFECTS_SCORES = re.compile(
 )
 
 
-def differing(rows: Sequence[Mapping[str, Any]]) -> dict[str, list[JsonValue]]:
+def find_differences(rows: Sequence[Mapping[str, Any]]) -> dict[str, list[JsonValue]]:
     """Return the keys whose values are not equal in all rows, with each row's value (None if it has none)."""
     names = dict.fromkeys(name for row in rows for name in row)
     values = {name: [row.get(name) for row in rows] for name in names}
     return {name: each for name, each in values.items() if any(value != each[0] for value in each)}
 
 
-def settings_of(spec: AnySpec) -> dict[str, Any]:
+def flatten_settings(spec: AnySpec) -> dict[str, Any]:
     """Return a spec's settings by dotted name, without the run's name."""
     if isinstance(spec, OutsideSpec):
         return {**spec.settings, **spec.model_dump(include={"source", "task", "model"})}
     return flatten(spec.model_dump(mode="json", exclude={"name"}, exclude_none=True))
 
 
-def versions_of(provenance: Mapping[str, Any]) -> dict[str, Any]:
+def flatten_versions(provenance: Mapping[str, Any]) -> dict[str, Any]:
     """Return the provenance that identifies a run's software, hardware and data, by dotted name."""
     facts = flatten({name: provenance[name] for name in _PROVENANCE if name in provenance})
     return {name.removeprefix("versions."): value for name, value in facts.items()}
 
 
-def unlike_conditions(specs: Sequence[RunSpec]) -> list[str]:
+def confounding_settings(specs: Sequence[RunSpec]) -> list[str]:
     """Return the settings that differ between the specs and can change a score by themselves."""
-    return list(filter(_AFFECTS_SCORES.fullmatch, differing([settings_of(spec) for spec in specs])))
+    return list(
+        filter(_AFFECTS_SCORES.fullmatch, find_differences([flatten_settings(spec) for spec in specs]))
+    )
 
 
-def seed_families(runs: Sequence[Run]) -> list[list[Run]]:
+def group_replicates(runs: Sequence[Run]) -> list[list[Run]]:
     """Group runs that have the same spec, code and software, and differ only in their seed.
 
     No group has a seed twice. A run that other code trained is a group of its own.
@@ -64,7 +66,9 @@ def seed_families(runs: Sequence[Run]) -> list[list[Run]]:
         if isinstance(run.spec, OutsideSpec):  # Its code is not known.
             families[run.id, 0] = [run]
             continue
-        key = json.dumps([settings_of(run.spec) | {"seed": 0}, versions_of(run.provenance)], sort_keys=True)
+        key = json.dumps(
+            [flatten_settings(run.spec) | {"seed": 0}, flatten_versions(run.provenance)], sort_keys=True
+        )
         families.setdefault((key, repeats[key, run.spec.seed]), []).append(run)
         repeats[key, run.spec.seed] += 1
     return list(families.values())

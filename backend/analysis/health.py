@@ -12,8 +12,8 @@ from numpy.typing import NDArray
 from rollboard.backend.analysis import estimates
 from rollboard.backend.analysis.history import Groups, GroupTotals, by_scenario, by_step, pooled_success_rate
 from rollboard.backend.analysis.windows import SHORTEST_WINDOW, WINDOW, StepSpan, Windows, drop_non_finite
-from rollboard.backend.schemas.curves import NO_POINTS, Curves
-from rollboard.backend.schemas.group_filter import GroupFilter, Kind
+from rollboard.backend.schemas.curves import EMPTY_CURVE, Curves
+from rollboard.backend.schemas.group_filter import EpisodeKind, GroupFilter
 from rollboard.backend.schemas.runs import Alert
 
 # For the kinds of tie that mean training is stuck. The others, `right` and `high`, mean the case is solved.
@@ -97,7 +97,7 @@ def check_health(metrics: Curves, train: Groups, validation: Groups, is_finished
 
 class _Checks:
     def __init__(self, metrics: Curves, train: Groups, validation: Groups, is_finished: bool) -> None:
-        self._series = {name: drop_non_finite(metrics.get(name, NO_POINTS)) for name in METRICS}
+        self._series = {name: drop_non_finite(metrics.get(name, EMPTY_CURVE)) for name in METRICS}
         self._train, self._validation = train, validation
         self._windows, self._ties = Windows(train, is_finished), _Ties(train)
         self._steps, self._width = self._windows.steps, self._windows.width
@@ -113,7 +113,7 @@ class _Checks:
             self._health.alerts += find()
         return self._health
 
-    def _report(self, span: StepSpan, code: str, message: str, advice: str, *only: Kind) -> None:
+    def _report(self, span: StepSpan, code: str, message: str, advice: str, *only: EpisodeKind) -> None:
         alert = Alert(code=code, step=span.first, message=message, advice=advice, replies=span.replies(*only))
         if span.has_ended:
             alert.message += f" This ended after step {span.last}."

@@ -12,7 +12,7 @@ from rollboard.backend.analysis.windows import (
     find_latest_span,
     window_width,
 )
-from rollboard.backend.schemas.curves import NO_POINTS, Curve, Curves
+from rollboard.backend.schemas.curves import EMPTY_CURVE, Curve, Curves
 from rollboard.backend.schemas.group_filter import GroupFilter
 from rollboard.backend.schemas.runs import Alert
 
@@ -39,13 +39,13 @@ def check_logged_health(metrics: Curves, train: Groups, is_finished: bool) -> he
     if any(group.judged for group in train):
         return health.check_health(metrics, train, [], is_finished)
     found = health.check_health(metrics, [], [], is_finished)
-    series = {name: drop_non_finite(metrics.get(name, NO_POINTS)) for name in (*METRICS, *health.METRICS)}
+    series = {name: drop_non_finite(metrics.get(name, EMPTY_CURVE)) for name in (*METRICS, *health.METRICS)}
     for alert, has_ended in _check_metrics(series, is_finished):
         (found.notes if has_ended else found.alerts).append(alert)
     return found
 
 
-def in_trainers_words(alert: Alert, has_replies: bool) -> Alert:
+def with_trl_advice(alert: Alert, has_replies: bool) -> Alert:
     """Return the alert with advice that names TRL's settings, where the usual advice names Rollboard's.
 
     Its episode filter is dropped if the run has no episodes to show.
@@ -71,7 +71,7 @@ def _check_metrics(series: Curves, is_finished: bool) -> Iterator[tuple[Alert, b
             "{:.0%} of replies are cut off at their token limit.",
         ),
         "entropy_collapse": (
-            Curve(entropy.steps, 1 - entropy.values / start) if start > 0 else NO_POINTS,
+            Curve(entropy.steps, 1 - entropy.values / start) if start > 0 else EMPTY_CURVE,
             1 - _ENTROPY_LEFT,
             "Entropy has fallen by {:.0%} since the start: the policy has stopped exploring.",
         ),

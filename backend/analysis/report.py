@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 from jinja2 import Environment, StrictUndefined
 
 from rollboard.backend.analysis import tables
-from rollboard.backend.analysis.verdicts import headline_pairs, regression_pairs, tone
+from rollboard.backend.analysis.verdicts import headline_pairs, regression_pairs, verdict_tone
 from rollboard.backend.schemas import formatting
 from rollboard.backend.schemas.runs import CaseChange, Comparison, Pair, Run, Score
 
@@ -22,7 +22,7 @@ class _Bar(NamedTuple):
     whisker: list[float]
 
 
-def as_html(
+def render_html(
     comparison: Comparison, runs: Sequence[Run], changes: Callable[[Pair], Sequence[CaseChange]]
 ) -> str:
     """Render the report. `changes` returns a pair's cases, and is called only for the listed pairs."""
@@ -33,7 +33,7 @@ def as_html(
         made=f"{datetime.now(UTC):%Y-%m-%d %H:%M} UTC",
         runs=runs,
         cautions=comparison.cautions,
-        headlines=[(tone(pair), pair) for pair in headline_pairs(comparison)],
+        headlines=[(verdict_tone(pair), pair) for pair in headline_pairs(comparison)],
         bars={"Success": _bars(comparison, True), "Mean reward": _bars(comparison, False)},
         heat_measure="Success" if has_success else "Mean reward",
         scenarios=tables.scenario_names(comparison),

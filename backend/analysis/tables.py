@@ -41,10 +41,10 @@ def pair_table(comparison: Comparison) -> Table:
             "Against": labels[pair.a],
             "Verdict on reward": formatting.verdict(pair),
             "Reward": formatting.number(pair.delta, "+"),
-            "95% interval": formatting.interval(pair),
+            "95% interval": formatting.delta_interval(pair),
             "Success (95% interval)": formatting.success_gain(pair),
             "Wins / ties / losses": formatting.wins_ties_losses(pair),
-            "Cases": formatting.cases(pair),
+            "Cases": formatting.case_count(pair),
         }
         for pair in comparison.pairs
     ]
@@ -64,7 +64,7 @@ def change_table(comparison: Comparison, pair: Pair, changes: Sequence[CaseChang
             "Seed": str(each.b.seed),
             "Change": formatting.number(each.delta, "+"),
             **{
-                f" {labels[name]}": f"{formatting.marked_result(side)}  {formatting.number(side.reward)}"
+                f" {labels[name]}": f"{formatting.result_with_icon(side)}  {formatting.number(side.reward)}"
                 for name, side in ((pair.a, each.a), (pair.b, each.b))
             },
             "Asked": each.b.question,
@@ -74,13 +74,13 @@ def change_table(comparison: Comparison, pair: Pair, changes: Sequence[CaseChang
     ]
 
 
-def as_csv(comparison: Comparison) -> str:
+def render_csv(comparison: Comparison) -> str:
     """Return CSV with a row for each policy, policy's scenario, pair and caution, told apart by `kind`."""
     rows = list(_csv_rows(comparison))
     text = io.StringIO()
     writer = csv.writer(text)
     names = list(dict.fromkeys(name for row in rows for name in row))
-    writer.writerows([names, *([spreadsheet_text(row.get(name)) for name in names] for row in rows)])
+    writer.writerows([names, *([escape_formula(row.get(name)) for name in names] for row in rows)])
     return f"\ufeff{text.getvalue()}"  # Without a byte order mark, Excel does not read it as UTF-8.
 
 
@@ -96,9 +96,9 @@ def _score_cells(score: Score, columns: list[str]) -> dict[str, str]:
     success = formatting.percent(score.success_rate)
     reward = formatting.number(score.mean_reward)
     if score.success_interval:
-        success += f" ({formatting.span(score.success_interval, True)})"
+        success += f" ({formatting.value_range(score.success_interval, True)})"
     if score.reward_interval:
-        reward += f" ({formatting.span(score.reward_interval)})"
+        reward += f" ({formatting.value_range(score.reward_interval)})"
     return {
         "Success": success,
         "Reward": reward,
@@ -145,7 +145,7 @@ def _score_row(kind: str, policy: PolicyScore, score: Score) -> dict[str, Any]:
     }
 
 
-def spreadsheet_text(cell: object) -> object:
+def escape_formula(cell: object) -> object:
     """Prefix an apostrophe to text that a spreadsheet would run as a formula, such as =A1."""
     is_risky = isinstance(cell, str) and (
         cell.startswith(_FORMULA_STARTS) or cell.lstrip().startswith(_FORMULA_STARTS)

@@ -17,11 +17,11 @@ def explain_pair(pair: Pair, a: str, b: str, comparisons: int) -> None:
         pair.explanation = "They have no scored case of one task between them."
         return
     pair.summary = _summary(pair, a, b)
-    reward = f"{formatting.number(pair.delta, '+')} (95% interval: {formatting.interval(pair)})"
+    reward = f"{formatting.number(pair.delta, '+')} (95% interval: {formatting.delta_interval(pair)})"
     measures = f"reward differs by {reward}"
     if pair.success_delta is not None:
         measures = f"success differs by {formatting.success_gain(pair)} and reward by {reward}"
-    sentences = [f"Over {formatting.cases(pair)} {'case' if pair.n == 1 else 'cases'}, {measures}."]
+    sentences = [f"Over {formatting.case_count(pair)} {'case' if pair.n == 1 else 'cases'}, {measures}."]
     if pair.paired:
         sentences.append(f"Wins {pair.wins}, ties {pair.ties}, losses {pair.losses}.")
     else:
@@ -36,7 +36,7 @@ def _success_disagrees(pair: Pair) -> bool:
     return pair.success_ci_low <= 0 if pair.verdict == "better" else pair.success_ci_high >= 0
 
 
-def tone(pair: Pair) -> Literal["good", "bad", "warning", "neutral"]:
+def verdict_tone(pair: Pair) -> Literal["good", "bad", "warning", "neutral"]:
     """Return how to colour a pair's verdict. It is "warning" where reward and success disagree."""
     if pair.verdict == "unclear":
         return "warning" if _only_success_differs(pair) else "neutral"

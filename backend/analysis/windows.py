@@ -14,7 +14,7 @@ from numpy.typing import NDArray
 
 from rollboard.backend.analysis.history import Groups, GroupTotals
 from rollboard.backend.schemas.curves import Curve
-from rollboard.backend.schemas.group_filter import GroupFilter, Kind
+from rollboard.backend.schemas.group_filter import EpisodeKind, GroupFilter
 
 WINDOW = 5  # Steps. One step's few groups say little.
 SHORTEST_WINDOW = 3  # For a run that has ended sooner.
@@ -34,7 +34,7 @@ class StepSpan:
     window: int  # The index of that window.
     has_ended: bool
 
-    def replies(self, *only: Kind) -> GroupFilter:
+    def replies(self, *only: EpisodeKind) -> GroupFilter:
         """Return the filter that finds this span's episodes of these kinds."""
         return GroupFilter(step=self.first, last_step=self.last, only=list(only))
 

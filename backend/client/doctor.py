@@ -14,11 +14,11 @@ from pydantic import BaseModel
 from rollboard.backend.client.public import Client
 from rollboard.backend.core.errors import RollboardError
 from rollboard.backend.core.home import Home, runner_url
-from rollboard.backend.core.secrets import without_secrets
-from rollboard.backend.core.versions import own_version
+from rollboard.backend.core.secrets import redact_secrets
+from rollboard.backend.core.versions import installed_version
 from rollboard.backend.schemas import queue_formatting
 from rollboard.backend.server.admission.probes import Probes
-from rollboard.backend.server.host import disk_of, usable_cores, visible_gpus
+from rollboard.backend.server.host import runs_disk_usage, usable_cores, visible_gpus
 from rollboard.backend.server.settings import load_settings
 from rollboard.storage.database import UnreadableStore, stored_revision
 
@@ -38,7 +38,7 @@ def run_checks(model: str | None) -> Iterator[Check]:
 
     A model that cannot be reached is a problem if the user named it as `model`, and otherwise a note.
     """
-    software = f"{own_version()}, Python {platform.python_version()}, SQLite {sqlite3.sqlite_version}"
+    software = f"{installed_version()}, Python {platform.python_version()}, SQLite {sqlite3.sqlite_version}"
     yield Check(name="rollboard", status="ok", detail=f"{software}, {platform.platform(terse=True)}")
     yield _check_packages("")
     extras = [_check_packages(name) for name in metadata("rollboard").get_all("Provides-Extra", [])]
@@ -94,7 +94,7 @@ def _check_data_folder(home: Home) -> Iterator[Check]:
         yield Check(name="data folder", status="ok", detail=str(home.path))
     except (RollboardError, UnreadableStore) as error:
         yield Check(name="data folder", status="problem", detail=str(error))
-    free = disk_of(home).free
+    free = runs_disk_usage(home).free
     detail = f"{free / 1e9:,.1f} GB free."
     if free < min_free_bytes:
         yield Check(name="disk", status="problem", detail=f"{detail} No job starts until there is more.")
@@ -111,7 +111,7 @@ def _check_runner(home: Home) -> Check:
         with Client(url, home.token()) as client:
             uses = "; ".join(f"{each.name} {each.text}" for each in queue_formatting.gauges(client.host()))
     except RollboardError as error:
-        return Check(name="runner", status="problem", detail=without_secrets(str(error)))
+        return Check(name="runner", status="problem", detail=redact_secrets(str(error)))
     if client.version_warning:
         return Check(name="runner", status="problem", detail=client.version_warning)
     elsewhere = " The other rows are of this machine." if os.environ.get("ROLLBOARD_URL") else ""
@@ -129,5 +129,5 @@ def _check_device_and_model(home: Home, model: str | None) -> Iterator[Check]:
             ("model", access, "problem" if model else "note"),
         ):
             answer = future.result()
-            found = answer.result or {"status": failure, "detail": without_secrets(answer.error or "")}
+            found = answer.result or {"status": failure, "detail": redact_secrets(answer.error or "")}
             yield Check(name=name, **found)

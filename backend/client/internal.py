@@ -6,7 +6,7 @@ from typing import IO
 from rollboard.backend.client.public import Client
 from rollboard.backend.client.queue import Values
 from rollboard.backend.core.episodes import JsonObject, Split
-from rollboard.backend.core.zip_files import streamed_zip
+from rollboard.backend.core.zip_files import stream_zip
 from rollboard.backend.schemas.exports import Export
 from rollboard.backend.schemas.inspector import Overview, Preview, Session
 from rollboard.backend.schemas.runs import ImportedRun, PolicyName, TaskInfo, TasksFolder
@@ -83,7 +83,7 @@ class ArchiveClient(InspectorClient):
     ) -> list[ImportedRun]:
         return self._import(file, file_name, None, columns)
 
-    def columns_of(self, file: IO[bytes]) -> list[str]:
+    def read_column_names(self, file: IO[bytes]) -> list[str]:
         """Upload a table, and return its column names."""
         return self._upload(list[str], "/inspector/columns", file)
 
@@ -91,7 +91,7 @@ class ArchiveClient(InspectorClient):
         return self._stream_archive(run, checkpoints)
 
     def export_as_zip(self, export: Export) -> Iterator[bytes]:
-        return streamed_zip(
+        return stream_zip(
             (f"{archive_name(export)}/{file.name}", self._stream_export_file(export, file))
             for file in export.files
         )

@@ -15,7 +15,7 @@ from rollboard.backend.client.transport import run_path
 from rollboard.backend.config.outside_spec import AnySpec
 from rollboard.backend.core.episodes import Split
 from rollboard.backend.core.errors import BadInput, RollboardError
-from rollboard.backend.core.files import filling
+from rollboard.backend.core.files import staging_folder
 from rollboard.backend.schemas.endpoints import Preflight
 from rollboard.backend.schemas.exports import Export, ExportFile
 from rollboard.backend.schemas.replay import Groups, Rerun, ScenarioPoint
@@ -250,7 +250,7 @@ class Client(QueueClient, ExchangeClient):
         """
         if not export.files:
             raise BadInput(f"{export.name} has no files to download: its status is {export.status}.")
-        with filling(Path(folder)) as draft:
+        with staging_folder(Path(folder)) as draft:
             for file in export.files:
                 with (draft / file.name).open("wb") as written:
                     written.writelines(self._stream_export_file(export, file))

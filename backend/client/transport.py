@@ -23,7 +23,7 @@ from rollboard.backend.core.errors import (
     VersionMismatch,
 )
 from rollboard.backend.core.home import Home, runner_url
-from rollboard.backend.core.urls import fits_a_header, is_loopback
+from rollboard.backend.core.urls import is_header_safe, is_loopback
 
 logger = logging.getLogger(__name__)
 
@@ -65,7 +65,7 @@ class Transport:
                 "No runner is up. Start one with `rollboard serve`, or set ROLLBOARD_URL."
             )
         token = (token or Home.from_environment().token()).strip()
-        if not fits_a_header(token):
+        if not is_header_safe(token):
             raise BadInput("The runner's token must be one line of printable ASCII characters.")
         try:
             address = httpx.URL(url if "://" in url else f"http://{url}")
@@ -102,7 +102,7 @@ class Transport:
         """A warning if the runner's release may not understand everything that this one asks, else None."""
         if self.runner_version is None or versions.is_same_series(self.runner_version):
             return None
-        return versions.mismatch(self.url, self.runner_version)
+        return versions.format_mismatch(self.url, self.runner_version)
 
     def _call(self, result: type[T], method: str, path: str, body: object = None, **query: Any) -> T:
         """Send a request, and parse its JSON response as the type `result`."""
@@ -191,7 +191,7 @@ class Transport:
                 )
 
     def _record_version(self, version: str) -> None:
-        if version != self.runner_version and versions.release(version):
+        if version != self.runner_version and versions.parse_release(version):
             self.runner_version = version
             if warning := self.version_warning:
                 logger.warning(warning)
@@ -224,5 +224,5 @@ class Transport:
             return RollboardError(
                 f"What answers at {self.url} is not a Rollboard runner. Check ROLLBOARD_URL."
             )
-        mismatch = versions.mismatch(self.url, self.runner_version)
+        mismatch = versions.format_mismatch(self.url, self.runner_version)
         return VersionMismatch(f"The runner did not answer as this version of Rollboard expects. {mismatch}")

@@ -3,16 +3,16 @@
 from importlib.util import find_spec
 
 from rollboard.backend.config.spec import SCRIPTED_POLICIES, RunSpec
-from rollboard.backend.config.trl_fields import check_no_secrets, trl_fields
+from rollboard.backend.config.trl_fields import check_no_secrets, check_trl_fields
 from rollboard.backend.core.errors import BadInput
 
 
-def refuse_what_cannot_run(spec: RunSpec) -> None:
+def check_runnable(spec: RunSpec) -> None:
     """Raise BadInput if settings conflict, may hold a secret, or need a package that is not installed."""
     check_no_secrets(spec)
     if spec.kind == "train":
         _check_compute_conflicts(spec)
-        trl_fields(spec)
+        check_trl_fields(spec)
     if spec.compute.device == "cpu":
         require_gpu_for(spec, "compute.device is cpu")
     if settings := bitsandbytes_settings(spec):

@@ -6,7 +6,7 @@ from typing import Annotated, Literal, Self
 from pydantic import AfterValidator, Field, StringConstraints, field_validator, model_validator
 
 from rollboard.backend.config.base import Line, Settings
-from rollboard.backend.config.json_schema import read_schema
+from rollboard.backend.config.json_schema import compile_schema
 
 MAX_ROWS = 200_000
 FILE_KINDS = (".jsonl", ".ndjson", ".json", ".csv", ".tsv", ".parquet")
@@ -115,7 +115,7 @@ class DatasetSettings(Settings):
     @classmethod
     def _check_schema(cls, text: str | None) -> str | None:
         if text is not None:
-            read_schema(text)
+            compile_schema(text)
         return text
 
     @model_validator(mode="after")

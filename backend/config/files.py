@@ -40,10 +40,10 @@ _JSON_NUMBER = re.compile(r"-?(0|[1-9][0-9]{0,400})(\.[0-9]+)?([eE][-+]?[0-9]+)?
 
 
 def read_spec_file(path: Path) -> dict[str, Any]:
-    return parse_spec(read_start(path), str(path))
+    return parse_spec(read_spec_bytes(path), str(path))
 
 
-def read_start(path: Path) -> bytes:
+def read_spec_bytes(path: Path) -> bytes:
     """Read a spec file's bytes, stopping one past the size limit: enough to tell that it is too large."""
     try:
         with path.open("rb") as file:
@@ -106,22 +106,22 @@ def parse_json_object(text: str, name: str) -> JsonObject:
 def to_yaml(spec: AnySpec) -> str:
     """Return the text of a spec file that holds every setting of this spec."""
     if isinstance(spec, OutsideSpec):
-        return values_yaml(spec.as_values() if spec.source == "script" else spec.model_dump(mode="json"))
-    return values_yaml(spec.model_dump(mode="json", exclude=set() if spec.definition else {"definition"}))
+        return dump_yaml(spec.as_values() if spec.source == "script" else spec.model_dump(mode="json"))
+    return dump_yaml(spec.model_dump(mode="json", exclude=set() if spec.definition else {"definition"}))
 
 
-def sweep_yaml(spec: RunSpec, section: Values) -> str:
+def sweep_to_yaml(spec: RunSpec, section: Values) -> str:
     """Return the text of a sweep's file: its `sweep` section, then the base spec."""
-    return values_yaml({"sweep": section}) + to_yaml(spec)
+    return dump_yaml({"sweep": section}) + to_yaml(spec)
 
 
-def definition_yaml(values: Values) -> str:
+def definition_to_yaml(values: Values) -> str:
     """Return a spec file with only a URL task and its definition, so that it suits any model and preset."""
     definition = TaskDefinition.model_validate(values["definition"])
-    return values_yaml({"task": values["task"], "definition": definition.model_dump(mode="json")})
+    return dump_yaml({"task": values["task"], "definition": definition.model_dump(mode="json")})
 
 
-def values_yaml(values: Values) -> str:
+def dump_yaml(values: Values) -> str:
     """Write values as YAML that `parse_spec` reads back to the same settings."""
     text = yaml.dump(values, Dumper=_Dumper, sort_keys=False, allow_unicode=True, width=110)
     return text.replace("\N{NO-BREAK SPACE}", "\\_")  # A bare one would be read back as a space.

@@ -6,7 +6,7 @@ from typing import Any
 
 
 @lru_cache(maxsize=64)
-def read_schema(text: str) -> Any:
+def compile_schema(text: str) -> Any:
     """Return a jsonschema validator for a schema given as JSON text.
 
     Raises ValueError with a message that continues a sentence about the schema, such as "is not JSON".

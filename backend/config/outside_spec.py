@@ -48,12 +48,12 @@ AnySpec = Annotated[
 ]
 
 
-def stored_spec(values: Mapping[str, Any]) -> AnySpec:
+def parse_stored_spec(values: Mapping[str, Any]) -> AnySpec:
     """Rebuild either kind of spec from its stored values."""
     return OutsideSpec(**values) if "source" in values else RunSpec(**values)
 
 
-def own_spec(spec: AnySpec, refused: str) -> RunSpec:
+def require_run_spec(spec: AnySpec, refused: str) -> RunSpec:
     """Return the spec if it is a `RunSpec`, or else raise BadInput.
 
     `refused` ends the message's sentence, as in "its episodes cannot be played again".

@@ -24,7 +24,7 @@ def is_script(task: object) -> bool:
     return isinstance(task, str) and SCRIPT_NAME.fullmatch(task.strip()) is not None
 
 
-def locate(home: Home, reference: str) -> tuple[Path, str]:
+def resolve_reference(home: Home, reference: str) -> tuple[Path, str]:
     """Return the file's path and the name in it for `FILE:NAME`. Raises BadInput if there is no such file."""
     found = _REFERENCE.fullmatch(reference)
     if found is None or not (path := home.tasks / f"{found[1]}.py").is_file():

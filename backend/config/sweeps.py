@@ -33,7 +33,7 @@ class SweepPlan:
     def size(self) -> int:
         return len(self.cells) * len(self.seeds or [0])
 
-    def values_of(self, cell: Values) -> dict[str, Any]:
+    def values_for_cell(self, cell: Values) -> dict[str, Any]:
         """Return the nested values of one cell's runs: the base, with the cell's values on top."""
         return override(self.base, nest(cell))
 
@@ -69,10 +69,10 @@ def cell_label(cell: Values) -> str:
     """Return a label such as `beta=0.04 rank=8`, naming a section only where two settings share a name."""
     short = [key.rpartition(".")[2] for key in cell]
     names = [name if short.count(name) == 1 else key for key, name in zip(cell, short, strict=True)]
-    return " ".join(f"{name}={value_text(value)}" for name, value in zip(names, cell.values(), strict=True))
+    return " ".join(f"{name}={format_value(value)}" for name, value in zip(names, cell.values(), strict=True))
 
 
-def value_text(value: object) -> str:
+def format_value(value: object) -> str:
     """Format a setting's value for a label or a table."""
     if isinstance(value, float):
         return f"{value:.12g}"

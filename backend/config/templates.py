@@ -55,7 +55,7 @@ _JINJA_FILTERS = (
 _LOOP_BUDGET = "loop passes"  # No template can spell this name.
 
 
-class TemplateProblem(ValueError):
+class InvalidTemplate(ValueError):
     """A template or rule is not allowed, or failed to render. The message is for its author."""
 
 
@@ -67,7 +67,7 @@ def _as_text(value: Any) -> str:
 
 def _check_length(length: int) -> None:
     if length > MAX_CHARACTERS:
-        raise TemplateProblem(f"the text would be longer than {MAX_CHARACTERS:,} characters")
+        raise InvalidTemplate(f"the text would be longer than {MAX_CHARACTERS:,} characters")
 
 
 def _join(values: Iterable[Any], separator: str = "") -> str:
@@ -91,7 +91,7 @@ def _to_json(value: Any) -> str:
 def _limit_loop(context: Context, values: Iterable[Any]) -> Iterator[Any]:
     for value in values:
         if next(context[_LOOP_BUDGET], None) is None:
-            raise TemplateProblem(f"its loops run more than {MAX_LOOP_PASSES:,} times or {MAX_SECONDS} s")
+            raise InvalidTemplate(f"its loops run more than {MAX_LOOP_PASSES:,} times or {MAX_SECONDS} s")
         yield value
 
 
@@ -117,7 +117,7 @@ class _Sandbox(ImmutableSandboxedEnvironment):
         if operator == "+" and isinstance(left, Sized) and isinstance(right, Sized):
             _check_length(len(left) + len(right))
         elif isinstance(left, Sized) or isinstance(right, Sized):
-            raise TemplateProblem(f"{operator} works on numbers only")
+            raise InvalidTemplate(f"{operator} works on numbers only")
         return super().call_binop(context, operator, left, right)
 
     def getitem(self, obj: Any, argument: Any) -> Any:
@@ -161,17 +161,17 @@ class _Restrictor(NodeTransformer):
             case nodes.Name(ctx="store", name=name):
                 self._known.add(name)
             case nodes.Name(name=name) if name not in self._known:
-                raise TemplateProblem(f"there is no variable {name}; use {', '.join(self._offered)}")
+                raise InvalidTemplate(f"there is no variable {name}; use {', '.join(self._offered)}")
             case nodes.Filter(name=name) if name not in FILTERS:
-                raise TemplateProblem(f"there is no filter {name}; use {', '.join(FILTERS)}")
+                raise InvalidTemplate(f"there is no filter {name}; use {', '.join(FILTERS)}")
         if not isinstance(node, _ALLOWED_NODES):
-            raise TemplateProblem(
+            raise InvalidTemplate(
                 f"line {node.lineno} uses {type(node).__name__}; only values, filters, if and for are allowed"
             )
         node = super().generic_visit(node)
         if isinstance(node, nodes.For):
             if _builds_from_variables(node.iter):
-                raise TemplateProblem(
+                raise InvalidTemplate(
                     f"line {node.lineno} loops over a value that it builds; loop over a field"
                 )
             node.iter = nodes.Filter(node.iter, _LOOP_BUDGET, [], [], None, None, lineno=node.lineno)
@@ -190,11 +190,11 @@ def _translate_errors() -> Iterator[None]:
     try:
         yield
     except TemplateSyntaxError as error:
-        raise TemplateProblem(f"line {error.lineno}: {str(error.message).rstrip('.')}") from None
+        raise InvalidTemplate(f"line {error.lineno}: {str(error.message).rstrip('.')}") from None
     except (RecursionError, SyntaxError):
-        raise TemplateProblem("it is nested too deeply") from None
+        raise InvalidTemplate("it is nested too deeply") from None
     except (TemplateError, ArithmeticError, AttributeError, LookupError, TypeError, ValueError) as error:
-        raise TemplateProblem(str(error)) from None
+        raise InvalidTemplate(str(error)) from None
 
 
 @lru_cache(maxsize=64)
@@ -208,7 +208,7 @@ def compile_template(source: str, names: tuple[str, ...] = PROMPT_NAMES) -> Temp
 def compile_rule(expression: str) -> Template:
     """Compile a condition into a template that renders as `yes` if it holds, and as nothing otherwise."""
     if "{{" in expression or "%}" in expression:
-        raise TemplateProblem('write the bare condition, such as observation.status == "won"')
+        raise InvalidTemplate('write the bare condition, such as observation.status == "won"')
     return compile_template(f"{{% if {expression} %}}yes{{% endif %}}", RULE_NAMES)
 
 

@@ -21,7 +21,7 @@ def _by_field(groups: dict[str, str]) -> dict[str, str]:
 
 # For each TRL field, the setting to use instead. Fields that TRL has dropped are here too, since scripts
 # still carry them.
-OWNED = _by_field(
+REPLACED_BY = _by_field(
     {
         "name": "run_name",
         "seed": "seed data_seed",
@@ -183,12 +183,12 @@ _SECRET = re.compile(r"(.*_)?(token|secret|password|key)|model_init_kwargs|vllm_
 def check_no_secrets(spec: RunSpec) -> None:
     """Raise BadInput for a `trl` field that may hold a secret. Evaluations' specs are stored too."""
     for name in filter(_SECRET.fullmatch, spec.trl):
-        setting = OWNED.get(name)
+        setting = REPLACED_BY.get(name)
         fix = f"Set {setting} instead." if setting else "Remove it. The Hub's token goes in HF_TOKEN."
         raise BadInput(f"trl.{name[:80]}: it can hold a secret, and specs are stored. {fix}")
 
 
-def trl_fields(spec: RunSpec) -> dict[str, Any]:
+def check_trl_fields(spec: RunSpec) -> dict[str, Any]:
     """Return `spec.trl`, or raise BadInput naming each field that is invalid or would have no effect.
 
     Errors never repeat a value: it may be a secret.
@@ -215,13 +215,13 @@ def _samples_full_vocab(spec: RunSpec) -> bool:
 
 
 def _field_error(name: str, value: object) -> str | None:
-    if name in OWNED:
-        return f"set {OWNED[name]} instead."
+    if name in REPLACED_BY:
+        return f"set {REPLACED_BY[name]} instead."
     if name in REFUSED:
         return f"{REFUSED[name]}. Remove it."
     if name not in ACCEPTED:
-        close = get_close_matches(name.lower(), [*ACCEPTED, *OWNED, *REFUSED], n=1)
-        hint = f"Did you mean {OWNED.get(close[0], f'trl.{close[0]}')}?" if close else "Remove it."
+        close = get_close_matches(name.lower(), [*ACCEPTED, *REPLACED_BY, *REFUSED], n=1)
+        hint = f"Did you mean {REPLACED_BY.get(close[0], f'trl.{close[0]}')}?" if close else "Remove it."
         return f"GRPOConfig has no such field. {hint}"
     if name in _SETTING_FOR_VALUE and value in _SETTING_FOR_VALUE[name][1]:
         return f"for this value, set {_SETTING_FOR_VALUE[name][0]} instead."

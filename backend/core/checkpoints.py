@@ -13,11 +13,11 @@ from rollboard.backend.core.home import RunFolder
 _STEP_NAME = re.compile(r"checkpoint-([0-9]{1,9})")
 
 
-def at_step(folder: RunFolder, step: int) -> Path:
+def path_for_step(folder: RunFolder, step: int) -> Path:
     return folder.checkpoints / f"checkpoint-{step}"
 
 
-def step_of(name: str) -> int | None:
+def parse_step(name: str) -> int | None:
     """Return the step in a name such as `checkpoint-25`, or None for `trained` and `warm-start`."""
     return int(found[1]) if (found := _STEP_NAME.fullmatch(name)) else None
 
@@ -27,17 +27,17 @@ def resume_folder(checkpoint: Path) -> Path:
     return checkpoint / "resume"
 
 
-def seal(checkpoint: Path) -> None:
+def mark_complete(checkpoint: Path) -> None:
     """Sync the checkpoint's files to disk, then write the manifest that marks it complete."""
     resume_folder(checkpoint).mkdir(exist_ok=True)
     paths = [each for each in checkpoint.rglob("*") if each != _manifest_path(checkpoint)]
-    files.flush(*paths, checkpoint, checkpoint.parent)
+    files.fsync(*paths, checkpoint, checkpoint.parent)
     sizes = {str(each.relative_to(checkpoint)): each.stat().st_size for each in paths if each.is_file()}
     _manifest_path(checkpoint).write_text(json.dumps(sizes), encoding="ascii")
-    files.flush(_manifest_path(checkpoint), resume_folder(checkpoint))
+    files.fsync(_manifest_path(checkpoint), resume_folder(checkpoint))
 
 
-def is_whole(checkpoint: Path) -> bool:
+def is_complete(checkpoint: Path) -> bool:
     """Return whether the manifest exists, and every file that it lists has its recorded size."""
     try:
         sizes = json.loads(_manifest_path(checkpoint).read_bytes())
@@ -54,10 +54,10 @@ def has_only_weights(checkpoint: Path) -> bool:
     return checkpoint.is_dir() and not resume_folder(checkpoint).exists()
 
 
-def last_whole_step(folder: RunFolder) -> int:
+def last_complete_step(folder: RunFolder) -> int:
     """Return the step of the newest complete checkpoint, or 0 if there is none."""
-    steps = [step for each in folder.checkpoints.glob("checkpoint-*") if (step := step_of(each.name))]
-    return next((step for step in sorted(steps, reverse=True) if is_whole(at_step(folder, step))), 0)
+    steps = [step for each in folder.checkpoints.glob("checkpoint-*") if (step := parse_step(each.name))]
+    return next((step for step in sorted(steps, reverse=True) if is_complete(path_for_step(folder, step))), 0)
 
 
 def _manifest_path(checkpoint: Path) -> Path:

@@ -3,7 +3,7 @@
 import traceback
 from pathlib import Path
 
-from rollboard.backend.core.secrets import Redact, without_secrets
+from rollboard.backend.core.secrets import Redact, redact_secrets
 from rollboard.backend.core.text import valid_utf8
 
 # A call of `sys.exit` in a user's function must not end the job.
@@ -13,7 +13,7 @@ _BACKEND_FOLDER = str(Path(__file__).parents[1])
 
 
 def crash_report(
-    who: str, error: BaseException, redact: Redact = without_secrets, max_characters: int = 1500
+    who: str, error: BaseException, redact: Redact = redact_secrets, max_characters: int = 1500
 ) -> str:
     """Return "<who> raised <cause>", followed by the traceback without Rollboard's own frames.
 

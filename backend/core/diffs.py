@@ -12,7 +12,7 @@ _MAX_CHARACTERS = 300
 _ABSENT = "absent"
 
 
-def news(before: JsonObject, now: JsonObject) -> JsonObject:
+def observation_changes(before: JsonObject, now: JsonObject) -> JsonObject:
     """Return the fields that changed between two observations, for display.
 
     A list that only grew gives its new items, and an object gives the fields that changed inside it.
@@ -38,17 +38,17 @@ def differing_fields(stored: JsonValue, now: JsonValue, path: str) -> Iterator[t
         parts = [{f"{path}[{index}]": value for index, value in enumerate(each)} for each in (stored, now)]
     else:
         if stored != now and json.dumps(stored) != json.dumps(now):  # 1 is 1.0, and NaN is NaN.
-            yield path, *_excerpts(shown(stored, None), shown(now, None))
+            yield path, *_excerpts(format_json(stored, None), format_json(now, None))
         return
     for name in {**parts[0], **parts[1]}:
         if all(name in each for each in parts):
             yield from differing_fields(parts[0][name], parts[1][name], name)
         else:
-            old, new = (shown(each[name]) if name in each else _ABSENT for each in parts)
+            old, new = (format_json(each[name]) if name in each else _ABSENT for each in parts)
             yield name, old, new
 
 
-def shown(value: JsonValue, limit: int | None = _MAX_CHARACTERS) -> str:
+def format_json(value: JsonValue, limit: int | None = _MAX_CHARACTERS) -> str:
     """Return a value as JSON text, cut after `limit` characters."""
     text = json.dumps(value, ensure_ascii=False)
     return text if limit is None or len(text) <= limit else f"{text[:limit]}..."

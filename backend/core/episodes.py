@@ -158,7 +158,7 @@ class Episode(BaseModel):
     columns: dict[str, float] = {}  # Metrics that the task counts, such as bookings. Not part of the reward.
 
     @property
-    def answered(self) -> list[Turn]:
+    def accepted_turns(self) -> list[Turn]:
         """The turns that the environment accepted."""
         return [turn for turn in self.turns if turn.observation is not None]
 
@@ -174,7 +174,7 @@ class Episode(BaseModel):
         is_unanswered = bool(self.turns) and self.turns[-1].observation is None
         return max(1, len(self.turns) + (not has_ended and not is_unanswered))
 
-    def leave_unscored(self, reason: StopReason, cause: str) -> None:
+    def mark_unscored(self, reason: StopReason, cause: str) -> None:
         """End the episode for a failure that is not the policy's fault, and drop any grades that it has."""
         self.stop_reason, self.error = reason, valid_utf8(cause)
         self.rewards, self.success, self.columns = {}, None, {}

@@ -35,13 +35,13 @@ def as_line(text: object) -> str:
     return " ".join(printable.split())
 
 
-def flattened(values: Mapping[str, Any], depth: int, prefix: str = "") -> Iterator[tuple[str, Any]]:
+def flatten_items(values: Mapping[str, Any], depth: int, prefix: str = "") -> Iterator[tuple[str, Any]]:
     """Yield the values of nested mappings under joined names such as `eval/loss`.
 
     A mapping that is nested deeper than `depth` is yielded as one value.
     """
     for name, value in values.items():
         if depth and isinstance(value, Mapping):
-            yield from flattened(value, depth - 1, f"{prefix}{name}/")
+            yield from flatten_items(value, depth - 1, f"{prefix}{name}/")
         else:
             yield f"{prefix}{name}", value

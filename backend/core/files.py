@@ -18,7 +18,7 @@ _MIN_FREE_BYTES = 2**16
 logger = logging.getLogger(__name__)
 
 
-def is_full(folder: Path) -> bool:
+def is_disk_full(folder: Path) -> bool:
     """Return whether the folder's disk is full.
 
     Libraries report a full disk in many ways, so this asks the disk instead of reading an error.
@@ -28,7 +28,7 @@ def is_full(folder: Path) -> bool:
     return False
 
 
-def flush(*paths: Path) -> None:
+def fsync(*paths: Path) -> None:
     """Sync files or folders to disk, so that they survive a power cut."""
     for path in paths:
         descriptor = os.open(path, os.O_RDONLY)
@@ -48,7 +48,7 @@ def link_or_copy(source: str | Path, target: str | Path) -> None:
         shutil.copy2(source, target)
 
 
-def keep_private(file: Path, advice: str) -> None:
+def make_private(file: Path, advice: str) -> None:
     """Take away other users' access to a token file, which a copy or a restored backup may have given.
 
     Logs a warning with `advice` if it had to, and raises BadInput if it cannot. A missing file is ignored.
@@ -68,11 +68,11 @@ def keep_private(file: Path, advice: str) -> None:
         ) from None
 
 
-def private_token(home: Home) -> str:
+def load_private_token(home: Home) -> str:
     """Return the API's token for a server that is about to rely on it, and make its file private."""
     token = home.token()
     if not os.environ.get("ROLLBOARD_TOKEN", "").strip():
-        keep_private(home.path / "token", "If they may have read it, delete it and start the runner again.")
+        make_private(home.path / "token", "If they may have read it, delete it and start the runner again.")
     return token
 
 
@@ -80,7 +80,7 @@ def _is_open_to_others(file: Path) -> bool:
     return bool(file.stat().st_mode & (stat.S_IRWXG | stat.S_IRWXO))
 
 
-def require_vacant(folder: Path) -> None:
+def require_empty_folder(folder: Path) -> None:
     """Raise BadInput unless the folder is empty or does not exist."""
     try:
         has_entries = any(folder.iterdir())
@@ -93,12 +93,12 @@ def require_vacant(folder: Path) -> None:
 
 
 @contextmanager
-def filling(folder: Path) -> Iterator[Path]:
+def staging_folder(folder: Path) -> Iterator[Path]:
     """Yield a temporary folder whose files move to `folder` when the block ends. A failure leaves none.
 
     `folder` must be empty or new.
     """
-    require_vacant(folder)
+    require_empty_folder(folder)
     is_new = not folder.exists()
     try:
         folder.mkdir(parents=True, exist_ok=True)

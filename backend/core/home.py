@@ -10,7 +10,7 @@ from pathlib import Path
 from rollboard.backend.core import locks
 from rollboard.backend.core.errors import BadInput
 from rollboard.backend.core.text import decode
-from rollboard.backend.core.urls import fits_a_header, server_key
+from rollboard.backend.core.urls import is_header_safe, server_key
 
 
 @dataclass(frozen=True)
@@ -70,7 +70,7 @@ class RunFolder:
     def stop_request(self, attempt: int) -> Path:
         return self.path / f"stop-{attempt}"
 
-    def ending(self, attempt: int) -> Path:
+    def exit_reason(self, attempt: int) -> Path:
         """The file that says, in words, how the job's process ended."""
         return self.path / f"ending-{attempt}.txt"
 
@@ -166,7 +166,7 @@ class Home:
 
 def runner_url(home: Home) -> str | None:
     """Return ROLLBOARD_URL, or else the URL of the runner that is up for this data folder, if any."""
-    return os.environ.get("ROLLBOARD_URL") or locks.holders_note(home.runner_lock) or None
+    return os.environ.get("ROLLBOARD_URL") or locks.read_holder_note(home.runner_lock) or None
 
 
 def _default_folder() -> Path:
@@ -176,6 +176,6 @@ def _default_folder() -> Path:
 
 
 def _check_token(token: str, source: str) -> str:
-    if not fits_a_header(token):
+    if not is_header_safe(token):
         raise BadInput(f"{source} must hold a token of printable ASCII characters.")
     return token

@@ -16,7 +16,7 @@ T = TypeVar("T")
 
 
 @cache
-def limit_waiting() -> None:
+def install_timeouts() -> None:
     """Give every huggingface_hub request in this process a timeout.
 
     It installs a client factory, because the library replaces its client after a failed connection.
@@ -50,10 +50,10 @@ def _should_stop(state: RetryCallState) -> bool:
 
 
 @retry(wait=_retry_delay, stop=_should_stop, reraise=True)
-def ask_hub(call: Callable[[], T]) -> T:
+def call_hub(call: Callable[[], T]) -> T:
     """Run a call to the Hub with timeouts, up to three times while the Hub is busy.
 
     Any other error is raised at once, as is one for which the Hub asks for a wait of over 15 s.
     """
-    limit_waiting()
+    install_timeouts()
     return call()

@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import TextIO
 
 
-def try_hold(path: Path, patience_seconds: float = 0) -> TextIO | None:
+def try_acquire(path: Path, patience_seconds: float = 0) -> TextIO | None:
     """Lock a file and return it emptied, or return None if another holder does not let go in time.
 
     The lock lasts until every copy of the descriptor is closed, including those that children inherit.
@@ -26,7 +26,7 @@ def try_hold(path: Path, patience_seconds: float = 0) -> TextIO | None:
             return file
 
 
-def holders_note(path: Path) -> str | None:
+def read_holder_note(path: Path) -> str | None:
     """Return what the lock's holder wrote in the file; None if nobody holds it, so it is never stale."""
     try:
         with path.open(encoding="utf-8") as file:

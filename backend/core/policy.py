@@ -58,15 +58,15 @@ class Policy(Protocol):
         ...
 
 
-Deliver = Callable[[int, Reply | PolicyFailure], None]  # Takes the request's index and its result.
+ReplyCallback = Callable[[int, Reply | PolicyFailure], None]  # Takes the request's index and its result.
 
 
 @runtime_checkable
 class _StreamingPolicy(Protocol):
-    def stream(self, requests: Sequence[Request], deliver: Deliver) -> None: ...
+    def stream(self, requests: Sequence[Request], deliver: ReplyCallback) -> None: ...
 
 
-def deliver_replies(policy: Policy, requests: Sequence[Request], deliver: Deliver) -> None:
+def stream_replies(policy: Policy, requests: Sequence[Request], deliver: ReplyCallback) -> None:
     """Pass each reply to `deliver` as soon as the policy has it.
 
     One episode's environment can then step while the policy is still sampling for the others.

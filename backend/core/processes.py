@@ -53,12 +53,12 @@ def start_detached(
     )
 
 
-def how_it_ended(code: int) -> str:
+def format_exit_status(code: int) -> str:
     """Describe a process's return code as an exit status or a signal."""
     return f"signal {-code} ({signal.strsignal(-code)})" if code < 0 else f"exit status {code}"
 
 
-class EndedWithoutAnswer(Exception):
+class WorkerExited(Exception):
     """A `Worker`'s process exited before it answered a request."""
 
     def __init__(self, status: int) -> None:
@@ -96,7 +96,7 @@ class Worker:
                     self.stop()
             self._answered_at = time.monotonic()
         if not line:
-            raise EndedWithoutAnswer(process.wait())
+            raise WorkerExited(process.wait())
         return json.loads(line)
 
     def stop_if_idle(self, seconds: float) -> None:
@@ -125,14 +125,14 @@ class Worker:
         return self._process
 
 
-def mark_of(folder: RunFolder) -> dict[str, str]:
+def job_marker(folder: RunFolder) -> dict[str, str]:
     """Return the environment variable that marks a job's processes. Its descendants inherit it."""
     return {_JOB_VARIABLE: str(folder.path.resolve())}
 
 
 def _find_job_processes(folder: RunFolder) -> set[psutil.Process]:
     """Return the live processes that carry the job's marker, and their children, except the caller."""
-    marker, found = mark_of(folder)[_JOB_VARIABLE], set()
+    marker, found = job_marker(folder)[_JOB_VARIABLE], set()
     for process in psutil.process_iter():
         with suppress(psutil.Error, OSError):
             if process.environ().get(_JOB_VARIABLE) == marker:
@@ -140,7 +140,7 @@ def _find_job_processes(folder: RunFolder) -> set[psutil.Process]:
     return {each for each in found if each.pid != os.getpid() and _is_alive(each)}
 
 
-def end_processes(folder: RunFolder) -> None:
+def kill_job_processes(folder: RunFolder) -> None:
     """Kill all of a job's processes but the caller, in rounds, since one may start another meanwhile."""
     deadline = time.monotonic() + _KILL_TIMEOUT_SECONDS
     while (remaining := _find_job_processes(folder)) and time.monotonic() < deadline:

@@ -34,7 +34,7 @@ def is_secret_name(name: str) -> bool:
     return _SECRET_NAME.search(name) is not None
 
 
-def redactor(secrets: Iterable[str | None] = ()) -> Redact:
+def make_redactor(secrets: Iterable[str | None] = ()) -> Redact:
     """Return a function that takes secrets out of text.
 
     It replaces the given `secrets`, the values of environment variables that are named like secrets, Hub
@@ -53,33 +53,33 @@ def redactor(secrets: Iterable[str | None] = ()) -> Redact:
     return redact
 
 
-def without_secrets(text: str) -> str:
+def redact_secrets(text: str) -> str:
     """Redact one text with the default `make_redactor()`."""
-    return redactor()(text)
+    return make_redactor()(text)
 
 
-def redacted(value: Any, redact: Redact) -> Any:
+def redact_json(value: Any, redact: Redact) -> Any:
     """Apply `redact` to every string in a JSON value, keys included."""
     if isinstance(value, dict):
-        return {redact(str(name)): redacted(each, redact) for name, each in value.items()}
+        return {redact(str(name)): redact_json(each, redact) for name, each in value.items()}
     if isinstance(value, list):
-        return [redacted(each, redact) for each in value]
+        return [redact_json(each, redact) for each in value]
     return redact(value) if isinstance(value, str) else value
 
 
-def is_own_variable(name: str) -> bool:
+def is_auth_variable(name: str) -> bool:
     """Return whether an environment variable holds Rollboard's token or one of its login settings."""
     return name in _AUTH_VARIABLES or name.startswith("ROLLBOARD_OIDC_")
 
 
-def own_secrets() -> list[str]:
+def auth_secrets() -> list[str]:
     """Return whichever of Rollboard's token, password and OIDC client secret are in the environment."""
     return [value for name in _AUTH_VARIABLES if (value := os.environ.get(name, "").strip())]
 
 
 def child_environment() -> dict[str, str]:
     """Return this process's environment without Rollboard's token and login settings."""
-    return {name: value for name, value in os.environ.items() if not is_own_variable(name)}
+    return {name: value for name, value in os.environ.items() if not is_auth_variable(name)}
 
 
 def job_token(runner_token: str, run_id: str) -> str:
@@ -91,7 +91,7 @@ def job_token(runner_token: str, run_id: str) -> str:
     return hmac.new(runner_token.encode(), message, "sha256").hexdigest()
 
 
-def hub_tokens() -> list[str]:
+def find_hub_tokens() -> list[str]:
     """Return the Hugging Face tokens in this process's environment and in the saved token file.
 
     huggingface_hub is not asked: it may be absent, and is slow to import.
@@ -109,9 +109,9 @@ def _is_hub_host(url: str) -> bool:
     return parts.scheme == "https" and _HUB_HOST.fullmatch(parts.hostname or "") is not None
 
 
-def keep_hub_token_home(field: str, token: str | None, url: str) -> None:
+def check_hub_token_destination(field: str, token: str | None, url: str) -> None:
     """Raise BadInput if `token` is a Hugging Face token and `url` is not one of Hugging Face's hosts."""
-    if token and not _is_hub_host(url) and (HUB_TOKEN.search(token) or token in hub_tokens()):
+    if token and not _is_hub_host(url) and (HUB_TOKEN.search(token) or token in find_hub_tokens()):
         raise BadInput(
             f"{field}: this is a Hugging Face token, which is sent only to Hugging Face's own hosts, "
             "such as a Space, over https. Give this server a token of its own."

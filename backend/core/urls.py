@@ -24,7 +24,7 @@ class Authority(NamedTuple):
     port: int | None
 
 
-def authority(text: str) -> Authority | None:
+def parse_authority(text: str) -> Authority | None:
     """Parse HOST or HOST:PORT, as a Host header holds it. Return None for anything else."""
     if (found := _AUTHORITY.fullmatch(text.lower())) is None:
         return None
@@ -99,6 +99,6 @@ def local_url(host: str, port: int) -> str:
     return f"http://[{host}]:{port}" if ":" in host else f"http://{host}:{port}"
 
 
-def fits_a_header(token: str) -> bool:
+def is_header_safe(token: str) -> bool:
     """Return whether the token can be sent in an HTTP header as a bearer token."""
     return bool(token) and token.isascii() and token.isprintable()

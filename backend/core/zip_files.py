@@ -20,7 +20,7 @@ def is_zip(path: Path) -> bool:
 
 
 @contextmanager
-def opened_zip(path: Path) -> Iterator[zipfile.ZipFile]:
+def open_zip(path: Path) -> Iterator[zipfile.ZipFile]:
     """Open an untrusted zip file. Raises BadInput if it is encrypted, or proves damaged inside the block."""
     try:
         with zipfile.ZipFile(path) as archive:
@@ -46,7 +46,7 @@ class _Pipe(io.BytesIO):
         return written
 
 
-def streamed_zip(members: Iterable[tuple[str, Iterable[bytes]]]) -> Iterator[bytes]:
+def stream_zip(members: Iterable[tuple[str, Iterable[bytes]]]) -> Iterator[bytes]:
     """Yield a zip file in chunks, from each member's name and chunks.
 
     No member is ever held in full, in memory or on disk. Weights hardly shrink, so only text is compressed.

@@ -32,7 +32,7 @@ def first_json_object(text: str) -> JsonObject | None:
     return next((found for each in candidates if (found := _first_object_in(each)) is not None), None)
 
 
-def holds_json_object(text: str) -> bool:
+def has_json_object(text: str) -> bool:
     """Return whether the text holds a complete JSON object. Tasks use it as `Task.is_complete`."""
     return first_json_object(text) is not None
 

@@ -37,12 +37,12 @@ def find_task(name: str) -> Task:
     return TASKS[name]
 
 
-def presets_for(task: str) -> Mapping[str, Mapping[str, Any]]:
+def get_presets(task: str) -> Mapping[str, Mapping[str, Any]]:
     """Return the presets of a bundled task or of a URL task, given its name or URL."""
     return URL_PRESETS if is_address(task) else find_task(task).presets
 
 
-def task_for(
+def resolve_task(
     spec: RunSpec, description: Description | None = None, habits: RewardHabits | None = None
 ) -> Task:
     """Return the spec's bundled task or URL task, with the spec's turn limit.
@@ -51,12 +51,12 @@ def task_for(
     task knows its scenarios and its prompt but not its actions.
     """
     if spec.definition is None:
-        return limited(find_task(spec.task), spec)
+        return with_turn_limit(find_task(spec.task), spec)
     description = description or Description(url=spec.task)
-    return limited(url_task(spec.definition, description, habits or RewardHabits()), spec)
+    return with_turn_limit(url_task(spec.definition, description, habits or RewardHabits()), spec)
 
 
-def limited(task: Task, spec: RunSpec) -> Task:
+def with_turn_limit(task: Task, spec: RunSpec) -> Task:
     """Return the task with the spec's `rollouts.max_turns`, if that is set."""
     return replace(task, max_turns=spec.rollouts.max_turns or task.max_turns)
 

@@ -140,7 +140,7 @@ class Task:
     rewards: Rewards
     move_rewards: Rewards | None = None
     grade_batch: Callable[[Sequence[Episode], int], None] | None = None
-    is_never_paid: bool = False
+    sends_no_rewards: bool = False
     success: Callable[[Episode], bool | None] | None
     columns: Callable[[Episode], Mapping[str, float]] = lambda _: {}
 
@@ -154,7 +154,7 @@ class Task:
 
     presets: Mapping[str, Mapping[str, Any]]
     dataset: DatasetUse = "none"
-    configured: Callable[[RunSpec, Splits | None], "Task"] | None = None
+    configure: Callable[[RunSpec, Splits | None], "Task"] | None = None
 
     @property
     def first_scenarios(self) -> Sequence[Scenario]:

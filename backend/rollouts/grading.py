@@ -38,10 +38,10 @@ def grade(task: Task, episode: Episode) -> None:
     try:
         _grade(task, episode)
     except Ungradable as error:
-        episode.leave_unscored("grader_error", str(error))
+        episode.mark_unscored("grader_error", str(error))
     except Exception as error:
         logger.exception("Grading failed on %s, seed %d", episode.scenario.name, episode.scenario.seed)
-        episode.leave_unscored("grader_error", f"Grading failed: {type(error).__name__}: {error}")
+        episode.mark_unscored("grader_error", f"Grading failed: {type(error).__name__}: {error}")
 
 
 def _grade(task: Task, episode: Episode) -> None:

@@ -5,7 +5,7 @@ from contextlib import closing, contextmanager
 
 from pydantic import JsonValue
 
-from rollboard.backend.core.diffs import differing_fields, shown
+from rollboard.backend.core.diffs import differing_fields, format_json
 from rollboard.backend.core.episodes import Episode, JsonObject
 from rollboard.backend.envs.environment import InvalidAction
 from rollboard.backend.envs.task import Task
@@ -16,7 +16,7 @@ from rollboard.backend.schemas.replay import Difference
 
 
 @contextmanager
-def env_for(rollout_runner: EnvRolloutRunner, stored: Episode) -> Iterator[RetryingEnv]:
+def open_replay_env(rollout_runner: EnvRolloutRunner, stored: Episode) -> Iterator[RetryingEnv]:
     """Yield an environment whose reset leads to the stored episode's case."""
     batch = Batch(rollout_runner.pool)
     if rollout_runner.pool.max_resets > 1 and stored.first_observation is not None:
@@ -26,7 +26,7 @@ def env_for(rollout_runner: EnvRolloutRunner, stored: Episode) -> Iterator[Retry
         yield env
 
 
-def replay(task: Task, env: RetryingEnv, stored: Episode, turns: int) -> Difference | None:
+def replay_episode(task: Task, env: RetryingEnv, stored: Episode, turns: int) -> Difference | None:
     """Replay the first `turns` turns of `stored`, and return the first difference, if any.
 
     With no difference, `env` is left at the state after those turns, ready to go on. Raises
@@ -60,7 +60,7 @@ def _compare_step(task: Task, env: RetryingEnv, number: int, stored: Episode) ->
     except InvalidAction as refusal:
         if turn.invalid_reason:
             return None
-        now = f"refused: {shown(str(refusal))}"
+        now = f"refused: {format_json(str(refusal))}"
         return Difference(turn=number, field="the action", stored="accepted", now=now)
     if turn.observation is None:
         return Difference(turn=number, field="the action", stored="refused", now="accepted")

@@ -18,11 +18,11 @@ from typing import Protocol
 
 from rollboard.backend.core.episodes import FALLBACK, SCRIPT, Episode, Reply, Scenario, Turn
 from rollboard.backend.core.errors import BadInput
-from rollboard.backend.core.policy import OutOfTokens, Policy, PolicyFailure, Request, deliver_replies
+from rollboard.backend.core.policy import OutOfTokens, Policy, PolicyFailure, Request, stream_replies
 from rollboard.backend.core.seeds import derive_seed
 from rollboard.backend.envs.environment import Environment, EnvironmentFailure, InvalidAction
 from rollboard.backend.envs.openenv.client import Endpoint
-from rollboard.backend.envs.openenv.server import serving
+from rollboard.backend.envs.openenv.server import serve_simulator
 from rollboard.backend.envs.openenv.slots import Slots
 from rollboard.backend.envs.task import Task, Ungradable
 from rollboard.backend.rollouts.grading import grade_all
@@ -75,7 +75,7 @@ class _Rollout:
     def reset(self, task: Task) -> bool:
         """Start the episode. Return False if no session is free for it yet."""
         try:
-            start(self.env, self.episode)
+            start_episode(self.env, self.episode)
         except NoFreeSession:
             self.env.close()
             return False
@@ -101,7 +101,7 @@ class _Rollout:
         """Let the fallback policy play the turn again. The invalid turn and its penalty stay on record."""
         (reply,) = fallback.reply([request])
         if isinstance(reply, PolicyFailure):
-            self.episode.leave_unscored("policy_error", f"The fallback failed. {reply.cause}")
+            self.episode.mark_unscored("policy_error", f"The fallback failed. {reply.cause}")
             return
         self.episode.stop_reason = None
         play_reply(task, self.env, self.episode, request, reply, FALLBACK)
@@ -184,7 +184,7 @@ class EnvRolloutRunner:
                 steps.extend(map(workers.submit, sessionless))
 
         try:
-            deliver_replies(policy, [request for _, request in pending], deliver)
+            stream_replies(policy, [request for _, request in pending], deliver)
         finally:
             wait(steps)  # Their environments must not be closed under them.
         for step in steps:
@@ -223,15 +223,15 @@ def _reach_stored_state(task: Task, environment: Environment, episode: Episode) 
             play_turn(task, environment, episode, Turn(prompt=[], reply=Reply(text=text), player=SCRIPT))
     is_reached = episode.stop_reason is None and state_hash(task, episode) == episode.scenario.state_hash
     if episode.error is None and not is_reached:
-        episode.leave_unscored("environment_error", NOT_THE_STORED_STATE)
+        episode.mark_unscored("environment_error", NOT_THE_STORED_STATE)
 
 
-def start(environment: Environment, episode: Episode) -> None:
+def start_episode(environment: Environment, episode: Episode) -> None:
     """Reset the environment and record the first observation. A failure leaves the episode unscored."""
     try:
         episode.first_observation = environment.reset(episode.scenario).observation
     except EnvironmentFailure as failure:
-        episode.leave_unscored("environment_error", str(failure))
+        episode.mark_unscored("environment_error", str(failure))
 
 
 def next_request(
@@ -246,9 +246,9 @@ def next_request(
         messages = task.prompt(episode)
     except KeyError as missing:
         cause = f"The observation has no field {missing}, which the task {task.name} needs."
-        episode.leave_unscored("environment_error", cause)
+        episode.mark_unscored("environment_error", cause)
     except Ungradable as error:
-        episode.leave_unscored("grader_error", str(error))
+        episode.mark_unscored("grader_error", str(error))
     else:
         seed = derive_seed(repeat, episode.scenario.key, len(episode.turns))
         budget = tokens_left(episode, max_trajectory_tokens)
@@ -271,7 +271,7 @@ def play_reply(
     if isinstance(reply, OutOfTokens) and episode.own_turns:
         episode.stop_reason = "token_limit"
     elif isinstance(reply, PolicyFailure):
-        episode.leave_unscored("policy_error", reply.cause)
+        episode.mark_unscored("policy_error", reply.cause)
     else:
         play_turn(task, environment, episode, Turn(prompt=request.messages, reply=reply, player=player))
 
@@ -294,12 +294,12 @@ def play_turn(task: Task, environment: Environment, episode: Episode, turn: Turn
         turn.invalid_reason, episode.stop_reason = str(error) or "Invalid action.", "invalid_action"
         return
     except EnvironmentFailure as failure:
-        episode.leave_unscored("environment_error", str(failure))
+        episode.mark_unscored("environment_error", str(failure))
         return
     turn.observation, turn.reward, turn.latency_seconds = result.observation, result.reward, result.seconds
     if result.done:
         episode.stop_reason = "done"
-    elif len(episode.answered) >= task.max_turns:
+    elif len(episode.accepted_turns) >= task.max_turns:
         episode.stop_reason = "turn_limit"
 
 
@@ -311,6 +311,6 @@ def bundled_runner(task: Task, timeout_seconds: float = 60.0) -> Iterator[EnvRol
     """
     if task.simulator is None:
         raise BadInput(f"The task {task.name} has no environment of its own.")
-    with serving(task.simulator) as url, tempfile.TemporaryDirectory() as folder:
+    with serve_simulator(task.simulator) as url, tempfile.TemporaryDirectory() as folder:
         endpoint, slots = Endpoint(url, None, timeout_seconds), Slots(Path(folder), _BUNDLED_SESSIONS)
         yield EnvRolloutRunner(task, Pool(endpoint, slots, replays=task.simulator_replays))

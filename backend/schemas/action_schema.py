@@ -86,7 +86,7 @@ class _SchemaParser:
             _inclusive_bound(schema, "minimum", 1),
             _inclusive_bound(schema, "maximum", -1),
         )
-        parsed.suggestions = _get(schema, "examples", list) or values_in_prose(parsed, description)
+        parsed.suggestions = _get(schema, "examples", list) or find_listed_values(parsed, description)
         return parsed
 
     def _merge_once(self, schema: dict[str, Any]) -> dict[str, Any] | None:
@@ -130,7 +130,7 @@ def _inclusive_bound(schema: dict[str, Any], key: str, inward: int) -> float | N
     return float(bound + inward * 0.01 * (bound == exclusive))
 
 
-def values_in_prose(schema: ActionSchema, text: str) -> list[JsonValue]:
+def find_listed_values(schema: ActionSchema, text: str) -> list[JsonValue]:
     """Return the values that a description lists for a string or integer field, if it lists two or more.
 
     It understands forms such as "'up' or 'down'", "one of red, green", "0=left, 1=right" and "(0 to 6)".

@@ -35,7 +35,7 @@ class Curve(NamedTuple):
 
 
 Curves = Mapping[str, Curve]
-NO_POINTS = Curve.of([])
+EMPTY_CURVE = Curve.of([])
 
 
 @dataclass(frozen=True)
@@ -50,7 +50,9 @@ class RunCurves:
         """Return these curves merged with a later response, or that response alone if it `is_whole`."""
         if newer.is_whole:
             return newer
-        merged = {name: self.curves.get(name, NO_POINTS).updated(each) for name, each in newer.curves.items()}
+        merged = {
+            name: self.curves.get(name, EMPTY_CURVE).updated(each) for name, each in newer.curves.items()
+        }
         return RunCurves({**self.curves, **merged}, newer.cursor, self.is_whole)
 
 
@@ -77,7 +79,7 @@ def pack(runs: Sequence[RunCurves]) -> bytes:
         )
         for run in runs
     ]
-    curves = [NO_POINTS, *(curve for run in runs for curve in run.curves.values())]
+    curves = [EMPTY_CURVE, *(curve for run in runs for curve in run.curves.values())]
     steps, values = map(np.concatenate, zip(*curves, strict=True))
     file = io.BytesIO()
     np.savez(file, index=np.frombuffer(_INDEX.dump_json(index), np.uint8), steps=steps, values=values)

@@ -93,12 +93,12 @@ class Preflight(BaseModel):
     @computed_field  # type: ignore[prop-decorator]
     @property
     def ok(self) -> bool:
-        return not self.obstacles("eval")
+        return not self.blocking_findings("eval")
 
     @computed_field  # type: ignore[prop-decorator]
     @property
     def can_train(self) -> bool:
-        return not self.obstacles("train")
+        return not self.blocking_findings("train")
 
     @property
     def ignores_seeds(self) -> bool:
@@ -110,7 +110,7 @@ class Preflight(BaseModel):
         """Whether the checks ran in full: the server was not busy, and its session limit was probed."""
         return not any(each.code in ("busy", "incomplete", "cap_not_probed") for each in self.findings)
 
-    def obstacles(self, kind: Literal["train", "eval"]) -> str:
+    def blocking_findings(self, kind: Literal["train", "eval"]) -> str:
         """Return the findings that stop a run of that kind, one a line. Empty if it can start."""
         blocking = ("error", "eval_only") if kind == "train" else ("error",)
         return "\n".join(

@@ -26,7 +26,7 @@ from rollboard.backend.config.outside_spec import OutsideSpec
 from rollboard.backend.config.spec import RunSpec
 from rollboard.backend.core.episodes import Episode, JsonObject, Split
 from rollboard.backend.schemas.endpoints import Outage, Preflight
-from rollboard.backend.schemas.group_filter import LAST_STEP, StepNumber
+from rollboard.backend.schemas.group_filter import MAX_STEP, StepNumber
 from rollboard.backend.schemas.replay import ForkRequest
 from rollboard.backend.schemas.runs import Checkpoint, Number, Progress
 
@@ -53,7 +53,7 @@ class JobOrder(BaseModel):
     model_revision: str | None = None  # The revision that earlier attempts used.
 
 
-class BranchOrder(BaseModel):
+class ReplayOrder(BaseModel):
     """Instructions to a child process: replay stored episodes or, with `fork`, fork the only one."""
 
     spec: RunSpec
@@ -119,8 +119,8 @@ class CheckpointEvent(BaseModel):
         name = checkpoint.name
         if not re.fullmatch(r"\w[\w-]{0,99}", name) or checkpoint.path != f"checkpoints/{name}":
             raise ValueError("its path must be checkpoints/NAME")
-        if not 0 <= checkpoint.step <= LAST_STEP:
-            raise ValueError(f"its step must be from 0 to {LAST_STEP}")
+        if not 0 <= checkpoint.step <= MAX_STEP:
+            raise ValueError(f"its step must be from 0 to {MAX_STEP}")
         return checkpoint
 
 
@@ -167,7 +167,7 @@ class Envelope(BaseModel):
     event: Annotated[Event, Field(discriminator="type")]
 
 
-class Reported(BaseModel):
+class ExternalEvent(BaseModel):
     """One event from a user's own trainer.
 
     It is untrusted, so the kinds are limited: it cannot name a checkpoint, or vouch for its own run with
@@ -191,7 +191,7 @@ class Delivery(BaseModel):
 
     key: str = Field(pattern=r"^[0-9a-f]{32}$")
     spec: OutsideSpec
-    first: int = Field(ge=1, le=LAST_STEP)  # The number of its first event.
+    first: int = Field(ge=1, le=MAX_STEP)  # The number of its first event.
     events: list[str]
     is_over: bool = False  # The trainer has exited.
 

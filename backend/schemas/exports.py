@@ -4,7 +4,7 @@ from typing import Annotated, Literal
 
 from pydantic import BaseModel, ConfigDict, Field
 
-Kind = Literal["adapter", "merged", "model"]  # `model` is a checkpoint that was a full model already.
+ExportKind = Literal["adapter", "merged", "model"]  # `model` is a checkpoint that was a full model already.
 
 
 class ExportRequest(BaseModel):
@@ -31,7 +31,7 @@ class Export(BaseModel):
     name: str
     checkpoint: str
     step: int
-    kind: Kind
+    kind: ExportKind
     status: Literal["building", "uploading", "ready", "failed"]
     error: str | None = None
     folder: str  # On the runner.

@@ -17,7 +17,7 @@ _ICONS = {"success": "✓", "failure": "✗", "invalid action": "⚠", "unscored
 SEVERITIES = {"error": "stops every run", "eval_only": "stops training", "warning": "warning", "note": "note"}
 
 
-def heading(code: str) -> str:
+def code_title(code: str) -> str:
     """Turn an alert's or a finding's code into a title: "kl_spike" gives "KL spike"."""
     return code.replace("_", " ").capitalize().replace("Kl ", "KL ").replace("openenv", "OpenEnv")
 
@@ -35,7 +35,7 @@ def percentage_points(delta: float | None) -> str:
     return MISSING if delta is None else f"{100 * delta:+z.0f} points"
 
 
-def interval(pair: Pair) -> str:
+def delta_interval(pair: Pair) -> str:
     """Format the confidence interval of a pair's difference in reward."""
     if pair.ci_low is None or pair.ci_high is None:
         return MISSING
@@ -49,12 +49,12 @@ def success_gain(pair: Pair) -> str:
     return percentage_points(pair.success_delta) + bounds
 
 
-def cases(pair: Pair) -> str:
+def case_count(pair: Pair) -> str:
     """Format how many cases a pair was compared on: "90 paired"."""
     return f"{pair.n} {'paired' if pair.paired else 'unpaired'}"
 
 
-def span(bounds: Interval | None, is_share: bool = False) -> str:
+def value_range(bounds: Interval | None, is_share: bool = False) -> str:
     """Format an interval as "low to high", in percent if `is_share`."""
     if bounds is None:
         return MISSING
@@ -73,15 +73,19 @@ def verdict(pair: Pair) -> str:
     return "not enough evidence" if pair.verdict == "unclear" else pair.verdict
 
 
-def difference(found: Difference) -> str:
+def describe_difference(found: Difference) -> str:
     """Say where a re-run first differed from the stored episode."""
     where = f"At turn {found.turn}" if found.turn else "At the reset"
     return f"{where}, {found.field} was {found.stored} and is now {found.now}."
 
 
-def rerun(found: Rerun) -> str:
+def describe_rerun(found: Rerun) -> str:
     """Say how a re-run went: its first difference, why it was not checked, or that nothing changed."""
-    return difference(found.difference) if found.difference else found.cause or "Every answer was the same."
+    return (
+        describe_difference(found.difference)
+        if found.difference
+        else found.cause or "Every answer was the same."
+    )
 
 
 def reward_parts(episode: EpisodeSummary) -> str:
@@ -95,7 +99,7 @@ def describe_alert(found: Alert) -> str:
     return f"{found.code}{since}: {found.message} {found.advice}".strip()
 
 
-def imported(run: ImportedRun) -> str:
+def describe_import(run: ImportedRun) -> str:
     """Say whether an import was new, what format it had and how much it held."""
     contents = (
         f"{run.held_out_episodes:,} episodes"
@@ -106,7 +110,7 @@ def imported(run: ImportedRun) -> str:
     return f"{'imported' if run.is_new else 'already imported'} ({origin}), {contents}"
 
 
-def overlap(count: int) -> str:
+def overlap_warning(count: int) -> str:
     """Return the warning that `count` evaluation cases also occur in training."""
     return (
         f"{count} of the validation and held-out cases also occur in training, so a score on them may show "
@@ -126,7 +130,7 @@ def time_left(progress: Progress) -> str:
     return f"about {duration(left)} left" if left and left >= 1 else ""
 
 
-def result(episode: EpisodeSummary) -> str:
+def result_label(episode: EpisodeSummary) -> str:
     """Label an episode: success, failure, invalid action, unscored, or scored if success is not judged."""
     if episode.outcome == "unscored":
         return "unscored"
@@ -137,9 +141,9 @@ def result(episode: EpisodeSummary) -> str:
     return "scored" if episode.success is None else "failure"
 
 
-def marked_result(episode: EpisodeSummary) -> str:
+def result_with_icon(episode: EpisodeSummary) -> str:
     """Return an episode's result label with an icon before it."""
-    return f"{_ICONS[result(episode)]} {result(episode)}"
+    return f"{_ICONS[result_label(episode)]} {result_label(episode)}"
 
 
 def milliseconds(seconds: float) -> str:
@@ -171,7 +175,7 @@ def preflight_verdict(preflight: Preflight) -> str:
     return f"Ready to train, with {warnings} warning{'s' * (warnings > 1)}" if warnings else "Ready to train"
 
 
-def outage(found: Outage) -> str:
+def describe_outage(found: Outage) -> str:
     """Say when a server went down, for how long, and why."""
     since = f"{found.started_at.astimezone():%H:%M:%S}"
     if found.ended_at is None:

@@ -4,9 +4,9 @@ from typing import Annotated, Literal
 
 from pydantic import BaseModel, ConfigDict, Field
 
-Kind = Literal["invalid", "cut_off", "unscored", "success", "failure", "tied"]
-LAST_STEP = 10**9
-StepNumber = Annotated[int, Field(ge=0, le=LAST_STEP)]
+EpisodeKind = Literal["invalid", "cut_off", "unscored", "success", "failure", "tied"]
+MAX_STEP = 10**9
+StepNumber = Annotated[int, Field(ge=0, le=MAX_STEP)]
 
 
 class GroupFilter(BaseModel):
@@ -18,7 +18,7 @@ class GroupFilter(BaseModel):
     step: StepNumber | None = None
     last_step: StepNumber | None = None  # With `step`, a range.
     scenario: list[str] = Field([], max_length=100)
-    only: list[Kind] = Field([], max_length=10)
+    only: list[EpisodeKind] = Field([], max_length=10)
     text: str = Field("", max_length=500)
     min_reward: float | None = None
     max_reward: float | None = None
@@ -26,7 +26,7 @@ class GroupFilter(BaseModel):
     @property
     def steps(self) -> tuple[int, int]:
         """The first and last step that match, inclusive."""
-        ends = (self.last_step, self.step, LAST_STEP)
+        ends = (self.last_step, self.step, MAX_STEP)
         return self.step or 0, next(each for each in ends if each is not None)
 
     def as_query(self) -> dict[str, str | list[str]]:

@@ -6,7 +6,7 @@ from rollboard.backend.schemas import formatting
 from rollboard.backend.schemas.queue import Host, Queue, QueuedRun, Spread, Sweep, SweepCell, SweepSummary
 from rollboard.backend.schemas.runs import Relative
 
-SPLITS = {"validation": "validation", "held_out": "held-out"}
+SPLIT_LABELS = {"validation": "validation", "held_out": "held-out"}
 
 
 class Gauge(NamedTuple):
@@ -17,7 +17,7 @@ class Gauge(NamedTuple):
     text: str
 
 
-def counted(count: int, noun: str) -> str:
+def pluralize(count: int, noun: str) -> str:
     """Return a count with its noun: "1 core", "8 cores"."""
     return f"1 {noun}" if count == 1 else f"{count:,} {noun}s"
 
@@ -25,7 +25,7 @@ def counted(count: int, noun: str) -> str:
 def gauges(host: Host) -> list[Gauge]:
     """Return the use of the CPU, memory, disk and each GPU."""
     found = [
-        Gauge("CPU", host.cpu_percent / 100, f"{host.cpu_percent:.0f}% of {counted(host.cores, 'core')}"),
+        Gauge("CPU", host.cpu_percent / 100, f"{host.cpu_percent:.0f}% of {pluralize(host.cores, 'core')}"),
         _memory_gauge("Memory", host.memory_used, host.memory_total),
         Gauge("Disk", 1 - host.disk_free / max(1, host.disk_total), f"{host.disk_free / 1e9:,.1f} GB free"),
     ]
@@ -41,23 +41,23 @@ def _memory_gauge(name: str, used: int, total: int) -> Gauge:
     return Gauge(name, used / total, f"{used / 1e9:,.1f} of {total / 1e9:,.1f} GB")
 
 
-def capacity(queue: Queue) -> str:
+def describe_capacity(queue: Queue) -> str:
     """Say where jobs run, and how many slots there are."""
     gpus = (
-        f"{counted(queue.gpus, 'GPU')} for {counted(queue.jobs_per_gpu, 'job')} each"
+        f"{pluralize(queue.gpus, 'GPU')} for {pluralize(queue.jobs_per_gpu, 'job')} each"
         if queue.gpus
         else "no GPU"
     )
     where = "on a Ray cluster" if queue.executor == "ray" else "on the runner's machine"
-    return f"Jobs run {where}, with {counted(queue.cpu_slots, 'CPU slot')} and {gpus}."
+    return f"Jobs run {where}, with {pluralize(queue.cpu_slots, 'CPU slot')} and {gpus}."
 
 
-def slot_wanted(run: QueuedRun) -> str:
+def describe_needs(run: QueuedRun) -> str:
     """Say what a waiting run needs: "needs 2 GPUs"."""
-    return f"needs {counted(run.gpus, 'GPU') if run.gpus else 'a CPU slot'}"
+    return f"needs {pluralize(run.gpus, 'GPU') if run.gpus else 'a CPU slot'}"
 
 
-def relation(relative: Relative) -> str:
+def describe_relation(relative: Relative) -> str:
     """Say how two runs are related: "cloned", or "branched at trained, step 40"."""
     if relative.relation == "clone":
         return "cloned"
@@ -65,7 +65,7 @@ def relation(relative: Relative) -> str:
     return f"branched at {relative.checkpoint}" + (f", step {relative.step}" if is_named else "")
 
 
-def statuses(sweep: SweepSummary) -> str:
+def status_counts(sweep: SweepSummary) -> str:
     """Count a sweep's runs by status: "2 running, 4 queued"."""
     return ", ".join(f"{count} {status}" for status, count in sweep.statuses.items())
 
@@ -85,16 +85,18 @@ def cell_scores(sweep: Sweep, cell: SweepCell) -> dict[str, str]:
         return mean if spread is None or spread.std is None else f"{mean} ± {score(sweep, spread.std)}"
 
     ranking: Spread | None = getattr(cell, sweep.ranked_by)
-    splits = dict.fromkeys([sweep.ranked_by, *(s for s in SPLITS if any(getattr(c, s) for c in sweep.cells))])
+    splits = dict.fromkeys(
+        [sweep.ranked_by, *(s for s in SPLIT_LABELS if any(getattr(c, s) for c in sweep.cells))]
+    )
     return {
-        **{f"{SPLITS[split]} {sweep.measure}": text(getattr(cell, split)) for split in splits},
+        **{f"{SPLIT_LABELS[split]} {sweep.measure}": text(getattr(cell, split)) for split in splits},
         "seeds scored": f"{ranking.n if ranking else 0} of {len(cell.runs)}",
     }
 
 
 def ranking_method(sweep: Sweep) -> str:
     """Say how the sweep's cells were scored and ranked."""
-    split = SPLITS[sweep.ranked_by]
+    split = SPLIT_LABELS[sweep.ranked_by]
     method = f"The policy {sweep.policy}: mean ± standard deviation over seeds, ranked on {split} cases."
     if sweep.ranked_by == "validation":
         return f"{method} Held-out cases played no part in the ranking."

@@ -98,7 +98,7 @@ class Rerun(BaseModel):
     cause: str | None = None
 
 
-def evenly(episodes: Sequence[int], most: int) -> list[int]:
+def sample_evenly(episodes: Sequence[int], most: int) -> list[int]:
     """Pick at most `most` episodes at even intervals, so that every policy and scenario gets its share."""
     count = min(most, len(episodes))
     return [episodes[place * len(episodes) // count] for place in range(count)]

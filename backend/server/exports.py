@@ -10,16 +10,16 @@ from dataclasses import replace
 from pathlib import Path
 from typing import TextIO
 
-from rollboard.backend.config.outside_spec import own_spec
+from rollboard.backend.config.outside_spec import require_run_spec
 from rollboard.backend.core import locks
 from rollboard.backend.core.episodes import Message
 from rollboard.backend.core.errors import BadInput, NotFound
 from rollboard.backend.core.home import Home
 from rollboard.backend.core.processes import module_command, start_detached
-from rollboard.backend.integrations.export.card import CardFacts, model_card
+from rollboard.backend.integrations.export.card import CardFacts, render_model_card
 from rollboard.backend.integrations.export.folder import Card, ExportFolder, ExportOrder
 from rollboard.backend.integrations.export.privacy import censor_for
-from rollboard.backend.schemas.exports import Export, ExportRequest, Kind
+from rollboard.backend.schemas.exports import Export, ExportKind, ExportRequest
 from rollboard.backend.schemas.runs import Checkpoint, Run
 from rollboard.backend.server.service import Runner
 from rollboard.backend.training.models.chat_template import prompt_forms
@@ -38,7 +38,7 @@ class Exports:
     def of_run(self, reference: str) -> list[Export]:
         """Return the state of each export of a run."""
         folder = self._home.run_folder(self._runner.run(reference).id).exports
-        states = (ExportFolder(folder / each.name[1:]).state() for each in sorted(folder.glob(".?*/")))
+        states = (ExportFolder(folder / each.name[1:]).read_state() for each in sorted(folder.glob(".?*/")))
         return [state for state in states if state is not None]
 
     def file(self, reference: str, name: str, file: str) -> Path:
@@ -57,7 +57,7 @@ class Exports:
         export, order = self._plan(self._runner.run(reference), request)
         export_folder = ExportFolder(Path(export.folder))
         with self._start_lock:
-            earlier = export_folder.state()
+            earlier = export_folder.read_state()
             if earlier is not None and not earlier.is_finished:
                 if request.hub and (request.hub, request.public) != (earlier.hub, earlier.public):
                     raise BadInput(f"{earlier.name} is still {earlier.status}. Ask again when it is done.")
@@ -73,13 +73,15 @@ class Exports:
         return export
 
     def _plan(self, run: Run, request: ExportRequest) -> tuple[Export, ExportOrder]:
-        spec = own_spec(run.spec, "Rollboard has no checkpoint of it. Export it with --archive or --metrics")
+        spec = require_run_spec(
+            run.spec, "Rollboard has no checkpoint of it. Export it with --archive or --metrics"
+        )
         checkpoint, folder = _find_checkpoint(run, request.checkpoint), self._home.run_folder(run.id)
         source = folder.path / checkpoint.path
         if not any(source.glob("*.safetensors")):
             raise BadInput(f"The weights of {run.id}:{checkpoint.name} are no longer in {source}.")
         adapter = _adapter_config(source)
-        kind: Kind = "merged" if request.merged else "adapter"
+        kind: ExportKind = "merged" if request.merged else "adapter"
         if adapter is None:
             kind = "model"
         base, revision = str(run.provenance["model"]), run.provenance.get("model_revision")
@@ -160,7 +162,11 @@ def _adapter_config(checkpoint: Path) -> dict[str, object] | None:
 def _build_cards(facts: CardFacts, repository: str | None) -> list[Card]:
     forms = [replace(facts, prompt=form) for form in prompt_forms(facts.prompt)] if facts.prompt else [facts]
     return [
-        Card(prompt=each.prompt, text=model_card(each, None), hub_text=model_card(each, repository))
+        Card(
+            prompt=each.prompt,
+            text=render_model_card(each, None),
+            hub_text=render_model_card(each, repository),
+        )
         for each in forms
     ]
 
@@ -168,17 +174,17 @@ def _build_cards(facts: CardFacts, repository: str | None) -> list[Card]:
 def _is_up_to_date(export_folder: ExportFolder, order: ExportOrder) -> bool:
     built_at = (export_folder.folder / "README.md").stat().st_mtime
     saved_at = max(file.stat().st_mtime for file in order.checkpoint.glob("*.safetensors"))
-    return order.card_in(export_folder.folder) is not None and built_at >= saved_at
+    return order.find_card(export_folder.folder) is not None and built_at >= saved_at
 
 
 def _begin(export_folder: ExportFolder, export: Export, order: ExportOrder) -> None:
     export_folder.private.mkdir(parents=True, exist_ok=True)
     # The last process may still be on its way out.
-    lock = locks.try_hold(export_folder.lock, patience_seconds=10)
+    lock = locks.try_acquire(export_folder.lock, patience_seconds=10)
     if lock is None:
         raise BadInput(f"{export.name} is being exported already. Ask again when it is done.")
     with lock:
-        export_folder.report(export)
+        export_folder.write_state(export)
         if not export.is_finished:
             export_folder.order.write_text(order.model_dump_json(), encoding="utf-8")
             _start_process(export_folder, lock)

@@ -6,11 +6,11 @@ from typing import Any
 from sqlalchemy import Connection
 
 from rollboard.backend.config.building import build_spec
-from rollboard.backend.config.outside_spec import own_spec, stored_spec
+from rollboard.backend.config.outside_spec import parse_stored_spec, require_run_spec
 from rollboard.backend.core.episodes import Episode
 from rollboard.backend.core.errors import BadInput
 from rollboard.backend.core.home import Home
-from rollboard.backend.schemas.events import BranchOrder, PlayedEpisode
+from rollboard.backend.schemas.events import PlayedEpisode, ReplayOrder
 from rollboard.backend.schemas.inspector import BY_HAND
 from rollboard.backend.schemas.replay import ForkRequest, Rerun, RerunRequest
 from rollboard.backend.schemas.runs import StoredEpisode
@@ -70,16 +70,18 @@ class Forks:
 
     def _build_order(
         self, connection: Connection, stored: Sequence[StoredEpisode], endpoint: str | None
-    ) -> BranchOrder:
+    ) -> ReplayOrder:
         run = find_run(connection, stored[0].run_id)
-        spec = own_spec(stored_spec(run["spec"]), "Rollboard has no environment to play its episodes in")
+        spec = require_run_spec(
+            parse_stored_spec(run["spec"]), "Rollboard has no environment to play its episodes in"
+        )
         preflight = endpoints.preflight(connection, run["number"])
         if has_moved := endpoint not in (None, spec.server):
             # The run's token belongs to the run's own server.
             moved: dict[str, Any] = {"endpoint": endpoint, "endpoint_token_variable": None}
             spec = build_spec(run["spec"] | moved, {"cpu": {}})
             require_fit(spec, self._catalog.info(spec))
-        return BranchOrder(
+        return ReplayOrder(
             spec=spec,
             home=self._home.path,
             preflight=preflight,

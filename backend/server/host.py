@@ -17,7 +17,7 @@ _CPU_SAMPLE_SECONDS = 0.2
 
 def host_usage(home: Home) -> Host:
     """Measure the machine's present load. It blocks for a moment, to sample the CPU."""
-    memory, disk = psutil.virtual_memory(), disk_of(home)
+    memory, disk = psutil.virtual_memory(), runs_disk_usage(home)
     return Host(
         name=socket.gethostname(),
         cores=usable_cores(),
@@ -30,7 +30,7 @@ def host_usage(home: Home) -> Host:
     )
 
 
-def disk_of(home: Home) -> Any:
+def runs_disk_usage(home: Home) -> Any:
     """Return `shutil.disk_usage` of the disk that holds the runs' folders."""
     return shutil.disk_usage(home.runs if home.runs.exists() else home.path)
 

@@ -22,7 +22,7 @@ def label_run(connection: Connection, run: Row, labels: Labels) -> None:
         runs.change(connection, run["number"], **changes)
 
 
-def users_of(connection: Connection, folder: RunFolder, within: Path) -> list[Row]:
+def find_dependent_runs(connection: Connection, folder: RunFolder, within: Path) -> list[Row]:
     """Return the other runs that load a model from `within`, a path in the run folder `folder`."""
     return [
         run
@@ -42,9 +42,9 @@ def delete_run(connection: Connection, home: Home, run: Row) -> None:
         raise BadInput(
             f"Run {run['id']} has a job, or waits for one. Stop it, and delete it when it has ended."
         )
-    if any(locks.holders_note(each) is not None for each in folder.exports.glob(".*/*lock")):
+    if any(locks.read_holder_note(each) is not None for each in folder.exports.glob(".*/*lock")):
         raise BadInput(f"Run {run['id']} is being exported. Delete it when that has ended.")
-    dependents = users_of(connection, folder, folder.path)
+    dependents = find_dependent_runs(connection, folder, folder.path)
     if needing := [each["id"] for each in dependents if _still_needs(each, folder)]:
         raise BadInput(
             f"The checkpoints of run {run['id']} are needed by {', '.join(needing)}, to train from or as an "
@@ -71,9 +71,9 @@ def prune_checkpoints(connection: Connection, folder: RunFolder) -> None:
     if run is None or not limit:
         return
     listed = runs.list_checkpoints(connection, run["number"])
-    numbered = [each["name"] for each in listed if checkpoints.step_of(each["name"]) is not None]
+    numbered = [each["name"] for each in listed if checkpoints.parse_step(each["name"]) is not None]
     surplus = numbered[: -int(limit)]
-    old = [name for name in surplus if not users_of(connection, folder, folder.checkpoints / name)]
+    old = [name for name in surplus if not find_dependent_runs(connection, folder, folder.checkpoints / name)]
     for name in old:
         shutil.rmtree(folder.checkpoints / name, ignore_errors=True)
     runs.remove_checkpoints(connection, run["number"], old)

@@ -14,17 +14,17 @@ from rollboard.backend.core.home import Home
 from rollboard.backend.core.policy import PolicyFailure
 from rollboard.backend.core.urls import http_url
 from rollboard.backend.envs.environment import EnvironmentFailure
-from rollboard.backend.envs.registry import task_for, task_info
+from rollboard.backend.envs.registry import resolve_task, task_info
 from rollboard.backend.envs.url.actions import ActionSpace
-from rollboard.backend.envs.url.drafting import drafted
+from rollboard.backend.envs.url.drafting import draft_definition
 from rollboard.backend.rollouts.inspector.live import LiveSession
-from rollboard.backend.rollouts.inspector.model_worker import Assistant, TokenCounts
+from rollboard.backend.rollouts.inspector.model_worker import ModelWorker, TokenCounter
 from rollboard.backend.rollouts.policies.scripted import scripted_policy
 from rollboard.backend.rollouts.preflight.checks import run_preflight
-from rollboard.backend.rollouts.preflight.connection import why_unplayable
+from rollboard.backend.rollouts.preflight.connection import diagnose_failure
 from rollboard.backend.rollouts.runner import next_request
-from rollboard.backend.rollouts.sessions.access import endpoint_for, save_token, saved_token, slots_for
-from rollboard.backend.rollouts.sessions.description import describe
+from rollboard.backend.rollouts.sessions.access import build_endpoint, build_slots, load_token, save_token
+from rollboard.backend.rollouts.sessions.description import describe_server
 from rollboard.backend.rollouts.sessions.pool import Pool
 from rollboard.backend.schemas.endpoints import Description, Preflight
 from rollboard.backend.schemas.events import PlayedEpisode
@@ -38,7 +38,7 @@ from rollboard.backend.schemas.inspector import (
     SessionStart,
     TokenChange,
 )
-from rollboard.backend.server.admission.resolve import locate_model, whole_spec
+from rollboard.backend.server.admission.resolve import locate_model, resolve_spec
 from rollboard.backend.server.new_runs import add_run
 from rollboard.backend.server.scheduling.ingest import episode_row
 from rollboard.storage import episodes, runs
@@ -61,8 +61,8 @@ class Inspector:
         self._home, self._database = home, database
         self._sessions: dict[str, LiveSession] = {}
         # Two processes, so that counting tokens never waits for a model to reply.
-        self._player, self._counter = Assistant(home.path), Assistant(home.path)
-        self._token_counts = TokenCounts(self._counter)
+        self._player, self._counter = ModelWorker(home.path), ModelWorker(home.path)
+        self._token_counts = TokenCounter(self._counter)
 
     @contextmanager
     def running(self) -> Iterator[None]:
@@ -97,14 +97,14 @@ class Inspector:
 
     def overview(self, values: dict[str, Any]) -> Overview:
         """Describe an endpoint, and draft a spec for it. An unplayable one is reported in `problem`."""
-        spec = whole_spec(values)
-        description, failure = self._describe(spec, task_for(spec).first_scenarios[0])
+        spec = resolve_spec(values)
+        description, failure = self._describe(spec, resolve_task(spec).first_scenarios[0])
         return Overview(
             description=description,
-            spec=drafted(spec, description),
+            spec=draft_definition(spec, description),
             action_kinds=ActionSpace(description).kinds,
-            problem=None if failure is None else why_unplayable(failure, description).message,
-            has_saved_token=saved_token(self._home, description.url) is not None,
+            problem=None if failure is None else diagnose_failure(failure, description).message,
+            has_saved_token=load_token(self._home, description.url) is not None,
         )
 
     def change_token(self, change: TokenChange) -> None:
@@ -117,8 +117,8 @@ class Inspector:
 
     def preview(self, request: PreviewRequest) -> Preview:
         """Render the prompt that the policy would get next. Its tokens are counted in the background."""
-        spec = whole_spec(request.values)
-        task = task_for(spec)
+        spec = resolve_spec(request.values)
+        task = resolve_task(spec)
         if live := self._sessions.get(request.session or ""):
             episode = live.episode.model_copy()
         else:
@@ -137,15 +137,17 @@ class Inspector:
 
     def start(self, request: SessionStart) -> Session:
         """Open a session, and reset its environment."""
-        spec = whole_spec(request.values)
-        reset = task_for(spec).first_scenarios[0].reset_arguments if request.reset is None else request.reset
+        spec = resolve_spec(request.values)
+        reset = (
+            resolve_task(spec).first_scenarios[0].reset_arguments if request.reset is None else request.reset
+        )
         if "seed" in reset:
             raise BadInput("reset: give the seed on its own, not among the reset arguments.")
         scenario = Scenario(name="inspector", seed=request.seed, reset_arguments=reset)
         description, failure = self._describe(spec, scenario)
         if failure is not None:
-            raise BadInput(why_unplayable(failure, description).message)
-        live = LiveSession(drafted(spec, description), description, self._pool(spec), scenario)
+            raise BadInput(diagnose_failure(failure, description).message)
+        live = LiveSession(draft_definition(spec, description), description, self._pool(spec), scenario)
         if len(self._sessions) >= MAX_SESSIONS:
             self.close(min(self._sessions.copy().values(), key=lambda each: each.used_at).id)
         self._sessions[live.id] = live
@@ -158,10 +160,10 @@ class Inspector:
     def step(self, session: str, move: Move) -> Session:
         """Begin one turn, with the given action or a policy's reply. Poll `session` for the result."""
         live = self._find(session)
-        spec = drafted(whole_spec(move.values), live.description)
+        spec = draft_definition(resolve_spec(move.values), live.description)
         if move.action is not None:
             reply = Reply(text=json.dumps(move.action, ensure_ascii=False))
-            action = ActionSpace(live.description).as_sent(move.action)
+            action = ActionSpace(live.description).to_wire(move.action)
             live.step(spec, "Stepping", lambda: Turn(prompt=[], reply=reply, action=action, player=BY_HAND))
         else:
             live.step(spec, f"Asking {move.policy}", self._policy_turn(spec, live, move.policy))
@@ -170,7 +172,7 @@ class Inspector:
     def save(self, session: str) -> int:
         """Grade and store a session's episode, and return the episode's id."""
         live = self._find(session)
-        return save_session(self._database, live.spec, live.description, live.graded())
+        return save_session(self._database, live.spec, live.description, live.graded_episode())
 
     def close(self, session: str) -> None:
         if live := self._sessions.pop(session, None):
@@ -181,7 +183,7 @@ class Inspector:
 
         Whatever can be refused is refused now. A model's reply, which is slow, waits for the call.
         """
-        task, episode = task_for(spec, live.description), live.episode.model_copy()
+        task, episode = resolve_task(spec, live.description), live.episode.model_copy()
         if (prompt := next_request(task, episode)) is None:
             raise BadInput(episode.error)
         if policy in SCRIPTED_POLICIES:
@@ -200,15 +202,15 @@ class Inspector:
         return ask_model
 
     def _describe(self, spec: RunSpec, scenario: Scenario) -> tuple[Description, EnvironmentFailure | None]:
-        return describe(self._pool(spec, spec.endpoint_check_seconds), scenario)
+        return describe_server(self._pool(spec, spec.endpoint_check_seconds), scenario)
 
     def _locate(self, field: str, reference: str) -> str:
         with self._database.reading() as connection:
             return locate_model(field, reference, connection, self._home)
 
     def _pool(self, spec: RunSpec, seconds: float = float("inf")) -> Pool:
-        endpoint = endpoint_for(spec, self._home, time.monotonic() + seconds)
-        slots = slots_for(endpoint, self._home)
+        endpoint = build_endpoint(spec, self._home, time.monotonic() + seconds)
+        slots = build_slots(endpoint, self._home)
         return Pool(
             endpoint, slots, max_resets=_RESETS_TO_RESUME, retries=1, slot_wait_seconds=_SLOT_WAIT_SECONDS
         )

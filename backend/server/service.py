@@ -12,7 +12,7 @@ from rollboard.backend.config.outside_spec import AnySpec, OutsideSpec
 from rollboard.backend.core.episodes import Split
 from rollboard.backend.core.errors import BadInput, NotFound
 from rollboard.backend.core.home import Home
-from rollboard.backend.envs.url.drafting import drafted, needs_drafting
+from rollboard.backend.envs.url.drafting import draft_definition, needs_drafting
 from rollboard.backend.schemas.curves import RunCurves
 from rollboard.backend.schemas.endpoints import Preflight
 from rollboard.backend.schemas.events import Envelope
@@ -34,7 +34,7 @@ from rollboard.backend.schemas.runs import (
 )
 from rollboard.backend.server.admission.catalog import Catalog
 from rollboard.backend.server.admission.pipeline import Admission
-from rollboard.backend.server.admission.resolve import whole_spec
+from rollboard.backend.server.admission.resolve import resolve_spec
 from rollboard.backend.server.forks import Forks
 from rollboard.backend.server.housekeeping import delete_run, label_run
 from rollboard.backend.server.inspector import Inspector
@@ -73,10 +73,13 @@ class Runner:
         self.supervisor = Supervisor(home, database)
         self.inspector = Inspector(home, database)
         self.catalog = Catalog(home)
-        runs_here, slot_problem = self.supervisor.settings.executor == "local", self.supervisor.slots.obstacle
+        runs_here, slot_problem = (
+            self.supervisor.settings.executor == "local",
+            self.supervisor.slots.find_obstacle,
+        )
         admission = Admission(home, database, self.catalog, runs_here, slot_problem, self.inspector.preflight)
         self.queue = RunQueue(home, database, admission, self.supervisor)
-        self.branches = Forks(home, database, self.catalog)
+        self.forks = Forks(home, database, self.catalog)
         self._health = HealthCache()
         self._started = time.time_ns()
 
@@ -88,23 +91,23 @@ class Runner:
         overview = self.inspector.overview(values)
         if overview.problem is not None:
             raise BadInput(overview.problem)
-        return drafted(spec, overview.description)
+        return draft_definition(spec, overview.description)
 
     def task_info(self, values: dict[str, Any]) -> TaskInfo:
         """Describe the task as these settings configure it."""
-        return self.catalog.info_with_data(whole_spec(values, self.catalog))
+        return self.catalog.info_with_data(resolve_spec(values, self.catalog))
 
     def preflight(self, values: dict[str, Any]) -> Preflight:
-        return self.inspector.preflight(whole_spec(values))
+        return self.inspector.preflight(resolve_spec(values))
 
     def submit(self, values: dict[str, Any], key: str | None = None) -> Run:
         """Admit a run and queue it. Repeating the idempotency `key` returns the same run."""
-        return self.after_a_tick(self.queue.submit(values, key))
+        return self.tick_and_get(self.queue.submit(values, key))
 
     def stop(self, reference: str) -> Run:
-        return self.after_a_tick(self.queue.stop(reference))
+        return self.tick_and_get(self.queue.stop(reference))
 
-    def after_a_tick(self, run_id: str) -> Run:
+    def tick_and_get(self, run_id: str) -> Run:
         """Run a supervisor tick and return the run, so that a change to the queue shows in its response."""
         self.supervisor.tick()
         return self.run(run_id)
@@ -150,7 +153,7 @@ class Runner:
             outages = endpoints.outages(connection, row["number"])
             pid = local_pid(self.home.run_folder(row["id"])) if row["status"] in WITH_JOB else None
             return Run(
-                **summaries.summarised(connection, [row])[0],
+                **summaries.with_summaries(connection, [row])[0],
                 metric_names=metrics.names_of(connection, row["number"]),
                 has_training_episodes=episodes.has_any(connection, row["number"], "train"),
                 cursor=cursor_of(row),

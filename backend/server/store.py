@@ -20,7 +20,7 @@ def open_database(home: Home) -> Database:
     return database
 
 
-def runs_without_a_server(home: Home, search: str, limit: int, archived: bool) -> list[RunSummary]:
+def list_runs_without_server(home: Home, search: str, limit: int, archived: bool) -> list[RunSummary]:
     """List runs as a runner would, without the second that it takes to import and start the API."""
     with closing(open_database(home)) as database:
         with database.reading() as connection:

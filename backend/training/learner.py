@@ -119,7 +119,7 @@ class Learner:
         folder = Path(self.config.output_dir, f"checkpoint-{self.steps_done}")
         reference = self._reference_to_save
         states = self.world.gather(reference.state_dict() if reference else None)
-        if not self.world.is_main_process or checkpoints.is_whole(folder):
+        if not self.world.is_main_process or checkpoints.is_complete(folder):
             return
         shutil.rmtree(folder, ignore_errors=True)
         if not self.config.save_only_model:

@@ -38,14 +38,14 @@ class Reference:
     def score(self, replies: Sequence[Reply]) -> None:
         """Compute and cache the log-probabilities of those that are new."""
         if new := {key: reply for reply in replies if (key := _key(reply)) not in self._known}:
-            with nullcontext() if self._cache.keeps_its_adapter else self._use_reference():
+            with nullcontext() if self._cache.is_adapter_pinned else self._use_reference():
                 found = cached_log_probs(self._model, self._cache, list(new.values()), self._temperature)
             self._known.update(zip(new, (array("f", each.tolist()) for each in found), strict=True))
 
     def finish_step(self, replies: Sequence[Reply]) -> list[torch.Tensor]:
         """Return each reply's log-probabilities, and free the prompts' memory for the backward pass."""
         self.score(replies)
-        self._cache.keep_only_opening()
+        self._cache.keep_common_prefix()
         keys = [_key(reply) for reply in replies]
         log_probs = [torch.tensor(self._known[key]) for key in keys]
         for key in keys:
@@ -57,13 +57,13 @@ class Reference:
     def state_dict(self) -> dict[str, Any]:
         """Return the cache, for a checkpoint. Computed again in other batches it would round differently."""
         return {
-            "opening": self._cache.saved_opening(),
+            "opening": self._cache.export_prefix(),
             "keys": [key.hex() for key in self._known],
             "log_probs": [each.tolist() for each in self._known.values()],
         }
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
-        self._cache.restore_opening(state["opening"])
+        self._cache.restore_prefix(state["opening"])
         for key, log_probs in zip(state["keys"], state["log_probs"], strict=True):
             self._known[bytes.fromhex(key)] = array("f", log_probs)
 

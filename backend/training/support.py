@@ -7,8 +7,8 @@ import torch
 
 from rollboard.backend.config.checks import (
     bitsandbytes_settings,
+    check_runnable,
     loads_a_model,
-    refuse_what_cannot_run,
     require_gpu_for,
 )
 from rollboard.backend.config.spec import RunSpec
@@ -23,7 +23,7 @@ _PLACEHOLDER_STEPS = 1000  # A length in epochs is not known before the task is.
 
 def require_support(spec: RunSpec) -> None:
     """Raise `BadInput` unless the device, bitsandbytes and TRL all accept the spec."""
-    refuse_what_cannot_run(spec)
+    check_runnable(spec)
     if not loads_a_model(spec):
         return
     hardware = detect_hardware(spec.compute)

@@ -6,7 +6,7 @@ from typing import Any
 from trl import GRPOConfig
 
 from rollboard.backend.config.spec import RunSpec
-from rollboard.backend.config.trl_fields import corrects_for_vllm, trl_fields
+from rollboard.backend.config.trl_fields import check_trl_fields, corrects_for_vllm
 from rollboard.backend.training.models.hardware import Hardware
 
 
@@ -56,4 +56,4 @@ def grpo_config(spec: RunSpec, hardware: Hardware, steps: int, folder: Path) -> 
             "vllm_importance_sampling_correction": corrects_for_vllm(spec),
         }
     # The runner prunes checkpoints, since it knows which ones other runs need.
-    return GRPOConfig(**ours | trl_fields(spec) | {"save_total_limit": None})
+    return GRPOConfig(**ours | check_trl_fields(spec) | {"save_total_limit": None})

@@ -12,7 +12,7 @@ from rollboard.backend.core.errors import RollboardError
 from rollboard.backend.core.policy import FunctionPolicy, Policy
 from rollboard.backend.core.seeds import derive_seed
 from rollboard.backend.envs.task import Task
-from rollboard.backend.rollouts.policies.scripted import random_writer, scripted_policy
+from rollboard.backend.rollouts.policies.scripted import get_random_reply, scripted_policy
 from rollboard.backend.rollouts.runner import RolloutRunner
 from rollboard.backend.training.models.chat_template import prompt_ids
 from rollboard.backend.training.models.loading import LoadedModel
@@ -58,7 +58,7 @@ def _demonstrations(rollout_runner: RolloutRunner, spec: RunSpec, seed: int) -> 
     rollout_runner.watch.require_server()
     # An accepted random move shows the format, whatever became of its episode. An expert's must have worked.
     usable = [each for each in episodes if not (is_expert and each.success is False)]
-    turns = [turn for episode in usable for turn in episode.answered]
+    turns = [turn for episode in usable for turn in episode.accepted_turns]
     if not turns:
         first = episodes[0]
         cause = first.error or first.turns[-1].invalid_reason or "The expert solved none of its episodes."
@@ -74,7 +74,7 @@ def _teacher(task: Task, source: str, seed: int) -> Policy:
     if source == "expert":
         return scripted_policy(source, task, seed)
     rng = random.Random(seed)
-    return FunctionPolicy(lambda request: random_writer(task)(request.observation, rng))
+    return FunctionPolicy(lambda request: get_random_reply(task)(request.observation, rng))
 
 
 def _tokenize(model: LoadedModel, turn: Turn) -> Reply:

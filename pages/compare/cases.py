@@ -88,7 +88,7 @@ def _show_every_policy(comparison: Comparison) -> None:
         if only_failures and main.success is not False:
             continue
         results = {
-            name: f"{formatting.marked_result(e)}  {formatting.number(e.reward)}"
+            name: f"{formatting.result_with_icon(e)}  {formatting.number(e.reward)}"
             for name, e in played.items()
         }
         rows.append({"Scenario": main.scenario, "Seed": main.seed, "Asked": main.question, **results})

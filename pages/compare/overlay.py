@@ -12,9 +12,9 @@ import streamlit as st
 from pydantic import JsonValue
 
 from rollboard.backend.analysis import curves
-from rollboard.backend.analysis.differences import seed_families
+from rollboard.backend.analysis.differences import group_replicates
 from rollboard.backend.client.public import Client
-from rollboard.backend.core.diffs import shown
+from rollboard.backend.core.diffs import format_json
 from rollboard.backend.schemas.curves import Curves
 from rollboard.backend.schemas.runs import Run
 from rollboard.pages.components import charts
@@ -61,7 +61,7 @@ def show() -> None:
 
 def show_overlay(runs: Sequence[Run]) -> None:
     """Draw the controls, the charts and the differences. The list of runs uses this for its ticked rows."""
-    families = seed_families(runs)
+    families = group_replicates(runs)
     view = _select_view(
         sorted({*_DEFAULT_METRICS}.union(*(run.metric_names for run in runs))), len(families) < len(runs)
     )
@@ -159,8 +159,8 @@ def _build_line(
     if not (runs := [run for run in family if name in metrics[run.id]]):
         return None
     each = [curves.as_arrays(metrics[run.id][name]) for run in runs]
-    steps, values, low, high = curves.band(each) if len(runs) > 1 else (*each[0], *each[0])
-    places = [x for run in runs if (x := curves.positions(steps, metrics[run.id], axis)) is not None]
+    steps, values, low, high = curves.seed_band(each) if len(runs) > 1 else (*each[0], *each[0])
+    places = [x for run in runs if (x := curves.axis_positions(steps, metrics[run.id], axis)) is not None]
     if not places:
         return None
     if len(runs) == 1:
@@ -177,7 +177,7 @@ def _build_line(
 
 
 def _format_cell(value: JsonValue) -> str:
-    return "-" if value is None else value if isinstance(value, str) else shown(value)
+    return "-" if value is None else value if isinstance(value, str) else format_json(value)
 
 
 def _show_differences(runs: Sequence[Run]) -> None:

@@ -8,7 +8,7 @@ import pandas as pd
 import streamlit as st
 
 from rollboard.backend.analysis import tables
-from rollboard.backend.analysis.verdicts import headline_pairs, tone
+from rollboard.backend.analysis.verdicts import headline_pairs, verdict_tone
 from rollboard.backend.client.internal import InspectorClient
 from rollboard.backend.client.public import Client
 from rollboard.backend.core.errors import BadInput
@@ -57,7 +57,7 @@ def show() -> None:
     with header, st.popover("Export", icon=":material/download:"):
         _show_exports(run_ids, policies)
     for pair in headline_pairs(comparison):
-        notice(tone(pair), pair.summary, pair.explanation)
+        notice(verdict_tone(pair), pair.summary, pair.explanation)
     if comparison.cautions:
         notice("warning", "Read these figures with care", "\n".join(comparison.cautions))
     if len(comparison.policies) <= _MAX_CARDS:

@@ -15,7 +15,13 @@ import numpy as np
 import plotly.graph_objects as go
 import streamlit as st
 
-from rollboard.backend.analysis.curves import Values, as_arrays, kept_points, readable_range, smoothed
+from rollboard.backend.analysis.curves import (
+    Values,
+    as_arrays,
+    downsample_indices,
+    range_without_outliers,
+    smooth,
+)
 from rollboard.backend.schemas.curves import Curves
 from rollboard.backend.schemas.endpoints import Outage
 from rollboard.backend.schemas.runs import Interval
@@ -129,7 +135,7 @@ def line_chart(
         for line, indices in zip(lines, in_window, strict=True)
         for each in (line.y, *(line.band or ()))
     ]
-    limits = None if is_share else readable_range(visible)
+    limits = None if is_share else range_without_outliers(visible)
     max_points = max(_MIN_POINTS, min(_POINTS_PER_LINE, _POINTS_PER_CHART // (len(lines) or 1)))
     layers = [
         _build_traces(line, _thin(line, indices, max_points), smoothing, limits)
@@ -171,7 +177,7 @@ def _thin(line: Line, indices: Any, limit: int) -> Any:
     """Return which of `indices` to draw, keeping the extremes of the line and of its band."""
     is_broken = ~np.isfinite(line.y[indices]) & (line.steps[indices] % 1 == 0)
     curves = (line.y, *(line.band or ())) if len(indices) > limit else (line.y,)
-    selected = [kept_points(each[indices], limit // len(curves), is_broken) for each in curves]
+    selected = [downsample_indices(each[indices], limit // len(curves), is_broken) for each in curves]
     return indices[np.unique(np.concatenate(selected))]
 
 
@@ -184,7 +190,7 @@ def _build_traces(line: Line, indices: Any, smoothing: float, limits: Interval |
         values = np.where(np.isfinite(values), values, np.nan)
         return values if limits is None else values.clip(*_pad_limits(limits))
 
-    x, y = line.x[indices], clip((smoothed(line.y, smoothing) if smoothing else line.y)[indices])
+    x, y = line.x[indices], clip((smooth(line.y, smoothing) if smoothing else line.y)[indices])
     # Only a line with markers can be clicked. A browser is slow to draw many, even unseen ones.
     has_dots = len(indices) <= _MAX_DOTS
     marker = {"size": 6, "line": {"width": 0}, **({} if has_dots else {"opacity": 0, "maxdisplayed": 1})}
@@ -202,7 +208,7 @@ def _build_traces(line: Line, indices: Any, smoothing: float, limits: Interval |
         }
     ]
     if line.band is not None:
-        low, high = (clip(smoothed(each, smoothing) if smoothing else each)[indices] for each in line.band)
+        low, high = (clip(smooth(each, smoothing) if smoothing else each)[indices] for each in line.band)
         traces.append(_build_band(x, low, high, line.colour, backdrop))
     elif smoothing:
         raw = {

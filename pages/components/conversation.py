@@ -7,7 +7,7 @@ from html import escape
 
 import streamlit as st
 
-from rollboard.backend.core.diffs import news
+from rollboard.backend.core.diffs import observation_changes
 from rollboard.backend.core.episodes import Episode, JsonObject, Turn
 from rollboard.backend.schemas import formatting
 from rollboard.pages.components.maze_picture import render_maze
@@ -147,7 +147,7 @@ def _render_changes(before: JsonObject, now: JsonObject) -> str:
     """Return the observation `now` as HTML, leading with what changed since `before`."""
     if picture := render_maze(now):
         return picture + _render_text(format_fields({"status": now["status"]}))
-    changed = news(before, now) if now else {}
+    changed = observation_changes(before, now) if now else {}
     same = {name: value for name, value in now.items() if name in before and before[name] == value}
     rest = _render_text(format_fields(same), "rb-unchanged") if same and len(now) <= _MANY_FIELDS else ""
     return (

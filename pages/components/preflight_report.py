@@ -17,7 +17,7 @@ def show(report: Preflight) -> None:
     findings, baselines = st.columns([4, 3], gap="large")
     with findings:
         for finding in sorted(report.findings, key=lambda each: list(_TONES).index(each.severity)):
-            heading = f"{formatting.heading(finding.code)} · {formatting.SEVERITIES[finding.severity]}"
+            heading = f"{formatting.code_title(finding.code)} · {formatting.SEVERITIES[finding.severity]}"
             notice(_TONES[finding.severity], heading, finding.message)
         if not report.findings:
             notice("good", "No findings")

@@ -72,7 +72,7 @@ def alert_notices(run_id: str, alerts: Sequence[Alert], tone: Tone = "warning") 
         replies = alert.replies and render_link(
             "See the replies", "groups", run=run_id, **alert.replies.as_query()
         )
-        heading = escape(formatting.heading(alert.code))
+        heading = escape(formatting.code_title(alert.code))
         st.html(
             f'<div class="rb-notice rb-{tone}" role="status"><header><b>{heading}{since}</b>'
             f"{replies or ''}</header><div>{escape(alert.message)}</div>{advice}</div>"
@@ -130,7 +130,7 @@ def checkpoint_choices(task: str | None = None) -> dict[str, str]:
 
 def result_tone(episode: EpisodeSummary) -> Tone:
     tones: dict[str, Tone] = {"success": "good", "failure": "bad", "invalid action": "warning"}
-    return tones.get(formatting.result(episode), "neutral")
+    return tones.get(formatting.result_label(episode), "neutral")
 
 
 def load_linked_episode(name: str) -> StoredEpisode:
@@ -154,7 +154,7 @@ def _render_policy_card(policy: PolicyScore, colour: str) -> str:
     detail = "Success is not defined" if policy.scored else "No episode was scored"
     if policy.success_rate is not None:
         figure, label, detail = formatting.percent(policy.success_rate), "success", f"{figure} {label}"
-        label += f' <span class="rb-muted">({formatting.span(policy.success_interval, True)})</span>'
+        label += f' <span class="rb-muted">({formatting.value_range(policy.success_interval, True)})</span>'
     return (
         f'<div class="rb-card" style="--tone: {colour}"><b>{escape(policy.label)}</b>'
         f'<div><span class="rb-figure">{figure}</span> {label}</div><div>{detail}</div>'

@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from rollboard.backend.client.public import Client
 from rollboard.backend.core.episodes import Split
-from rollboard.backend.schemas.curves import NO_POINTS, Curve, RunCurves
+from rollboard.backend.schemas.curves import EMPTY_CURVE, Curve, RunCurves
 from rollboard.backend.schemas.runs import Run
 from rollboard.pages.data.cache import get_or_compute
 
@@ -89,7 +89,7 @@ def load_scenario_curves(
     for name, points in newer.items():
         rewards = Curve.of([(each.step, each.reward) for each in points])
         rates = Curve.of([(each.step, each.success_rate) for each in points if each.success_rate is not None])
-        old = curves.get(name, ScenarioCurves(NO_POINTS, NO_POINTS))
+        old = curves.get(name, ScenarioCurves(EMPTY_CURVE, EMPTY_CURVE))
         curves[name] = ScenarioCurves(old.reward.updated(rewards), old.success_rate.updated(rates))
     cached.curves = dict(sorted(curves.items()))
     cached.newest_step = max((points[-1].step for points in newer.values()), default=cached.newest_step)

@@ -6,7 +6,7 @@ import streamlit as st
 from streamlit.delta_generator import DeltaGenerator
 
 from rollboard.backend.config.definition import TaskDefinition, prompt_fields
-from rollboard.backend.config.files import definition_yaml
+from rollboard.backend.config.files import definition_to_yaml
 from rollboard.backend.core.errors import BadInput
 from rollboard.backend.schemas.action_schema import parse_schema
 from rollboard.backend.schemas.inspector import Preview
@@ -136,7 +136,7 @@ def _show_preview(inspection: Inspection, values: dict[str, Any], header: DeltaG
         is_evaluated = st.button("Evaluate random", help="Plays the random policy on the held-out cases.")
         st.download_button(
             "Save as YAML",
-            definition_yaml(values),
+            definition_to_yaml(values),
             "task.yaml",
             "application/yaml",
             icon=":material/download:",

@@ -8,7 +8,7 @@ import streamlit as st
 from rollboard.backend.core.episodes import Split
 from rollboard.backend.core.errors import BadInput
 from rollboard.backend.schemas import formatting
-from rollboard.backend.schemas.replay import MAX_RERUN_EPISODES, Rerun, evenly
+from rollboard.backend.schemas.replay import MAX_RERUN_EPISODES, Rerun, sample_evenly
 from rollboard.backend.schemas.runs import Run, StoredEpisode
 from rollboard.pages.components.navigation import go_to
 from rollboard.pages.components.widgets import Tone, notice, policy_choices, replay_table
@@ -72,7 +72,7 @@ def rerun_button(stored: StoredEpisode) -> None:
     explanation = "Sends this episode's actions to the live environment, and reports the first difference."
     if st.button("Check that it still replays", icon=":material/replay:", help=explanation, width="stretch"):
         for result in _rerun([stored.id], None):
-            notice(*_RESULTS[result.result], formatting.rerun(result))
+            notice(*_RESULTS[result.result], formatting.describe_rerun(result))
 
 
 def show_rerun_tab(run: Run) -> None:
@@ -89,7 +89,7 @@ def show_rerun_tab(run: Run) -> None:
     if is_clicked:
         if not (ids := [each.id for each in client().episodes(run.id, split)]):
             st.caption("This run has no such episodes.")
-        st.session_state[key] = _rerun(evenly(ids, limit), endpoint) if ids else []
+        st.session_state[key] = _rerun(sample_evenly(ids, limit), endpoint) if ids else []
     if results := st.session_state.get(key):
         _show_results(results)
 
@@ -116,7 +116,7 @@ def _show_results(results: list[Rerun]) -> None:
     notice(*_RESULTS[worst], f"Of {len(results)} episodes: {summary}")
     if others := [each for each in results if each.result != "same"]:
         rows = (
-            {"Episode": e.episode, "Result": e.result, "First difference": formatting.rerun(e)}
+            {"Episode": e.episode, "Result": e.result, "First difference": formatting.describe_rerun(e)}
             for e in others
         )
         replay_table("reruns", pd.DataFrame(rows), [{None: each.episode} for each in others])

@@ -13,8 +13,8 @@ from rollboard.backend.client.internal import InspectorClient
 from rollboard.backend.client.public import Client
 from rollboard.backend.core.errors import BadInput, NotFound
 from rollboard.backend.schemas import formatting
-from rollboard.backend.schemas.group_filter import LAST_STEP, GroupFilter, Kind
-from rollboard.backend.schemas.queue_formatting import counted
+from rollboard.backend.schemas.group_filter import MAX_STEP, EpisodeKind, GroupFilter
+from rollboard.backend.schemas.queue_formatting import pluralize
 from rollboard.backend.schemas.replay import BriefTurn, Group, Member
 from rollboard.backend.schemas.runs import Run
 from rollboard.pages.components.conversation import format_fields, split_nested
@@ -25,7 +25,7 @@ from rollboard.pages.data.connection import client, fetch_cached
 _PER_PAGE = 8
 _MAX_MEMBERS = 48
 _SPLITS = {"train": "Training", "validation": "Validation", "held_out": "Held out"}
-_KINDS: dict[Kind, str] = {
+_KINDS: dict[EpisodeKind, str] = {
     "invalid": "Invalid",
     "cut_off": "Cut off",
     "failure": "Failed",
@@ -62,7 +62,7 @@ def show() -> None:
     with st.container(horizontal=True, vertical_alignment="center"):
         all_match = all(member.matches for group in found.groups for member in group.members)
         dimmed = "" if all_match else " Replies that do not match are dimmed."
-        st.caption(f"{counted(found.total, 'group')}.{dimmed}" if found.total else "No group matches.")
+        st.caption(f"{pluralize(found.total, 'group')}.{dimmed}" if found.total else "No group matches.")
         if found.total > _PER_PAGE:
             st.pagination(math.ceil(found.total / _PER_PAGE), key=page_key)
     for group in found.groups:
@@ -94,7 +94,7 @@ def _select_filter(run: Run, linked: GroupFilter) -> GroupFilter:
             )
             for name, label, blank in (("step", "Step", "all"), ("last_step", "Up to step", "")):
                 values[name] = _optional_number(
-                    name, label, linked, min_value=0, max_value=LAST_STEP, placeholder=blank
+                    name, label, linked, min_value=0, max_value=MAX_STEP, placeholder=blank
                 )
             played = fetch_cached(InspectorClient.scenario_names, run.id, values["split"])
             scenarios = dict.fromkeys([*played, *linked.scenario])
@@ -152,7 +152,7 @@ def _render_group(group: Group) -> str:
 
 
 def _render_member(member: Member) -> str:
-    heading = formatting.marked_result(member) + (f" \u00d7{member.times}" if member.times > 1 else "")
+    heading = formatting.result_with_icon(member) + (f" \u00d7{member.times}" if member.times > 1 else "")
     heading = heading if member.policy == "training" else f"{member.policy}: {heading}"
     advantage = ""
     if member.advantage is not None:

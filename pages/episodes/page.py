@@ -30,7 +30,7 @@ def show() -> None:
     _show_header(stored, run)
     notice(
         result_tone(stored),
-        formatting.marked_result(stored),
+        formatting.result_with_icon(stored),
         episode.error or (_STOP_REASONS.get(episode.stop_reason, "") if run.own_spec else ""),
     )
     turns, side = st.columns([5, 2], gap="large")
@@ -133,7 +133,7 @@ def _offer_side_by_side(stored: StoredEpisode) -> None:
     others = {fork.episode: f"fork at turn {fork.turn}: {fork.policy}" for fork in stored.forks}
     for each in fetch_cached(Client.episodes, stored.run_id) if stored.split == "held_out" else ():
         if each.scenario_key == stored.scenario_key and each.id != stored.id:
-            others[each.id] = f"{each.policy}: {formatting.marked_result(each)}"
+            others[each.id] = f"{each.policy}: {formatting.result_with_icon(each)}"
     if others:
         chosen = st.selectbox(
             "Show it beside",

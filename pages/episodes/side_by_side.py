@@ -51,7 +51,7 @@ def show() -> None:
 
 def _render_heading(stored: StoredEpisode, run_name: str) -> str:
     who = f"Fork by {stored.policy}" if stored.split == "fork" else stored.policy
-    result = "still open" if stored.episode.stop_reason is None else formatting.marked_result(stored)
+    result = "still open" if stored.episode.stop_reason is None else formatting.result_with_icon(stored)
     earned = stored.episode.error or f"Reward {formatting.reward_parts(stored)}"
     return (
         f'<div class="rb-notice rb-{result_tone(stored)}"><header><b>{escape(who)} · {result}</b>'

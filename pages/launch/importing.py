@@ -11,7 +11,7 @@ import streamlit as st
 from streamlit.runtime.uploaded_file_manager import UploadedFile
 
 from rollboard.backend.core.errors import BadInput
-from rollboard.backend.integrations.importers.output_folders import NOTHING_THERE, outputs_among
+from rollboard.backend.integrations.importers.output_folders import NO_OUTPUT_MESSAGE, find_outputs
 from rollboard.backend.schemas import formatting
 from rollboard.backend.schemas.runs import MAX_COMPARED_RUNS, ImportedRun
 from rollboard.pages.components.navigation import link
@@ -78,8 +78,8 @@ def _upload_folder() -> list[ImportedRun]:
     if not (by_name := {str(PurePosixPath(each.name)): each for each in uploads}):
         return []
     name = PurePosixPath(uploads[0].name).parts[0]
-    if not (outputs := outputs_among(by_name)):
-        return _show_outcome(name, f"{name}: {NOTHING_THERE}")
+    if not (outputs := find_outputs(by_name)):
+        return _show_outcome(name, f"{name}: {NO_OUTPUT_MESSAGE}")
     with zipfile.ZipFile(packed := io.BytesIO(), "w") as writing:
         for file in (file for each in outputs.values() for file in each.files):
             writing.writestr(file, by_name[file].getvalue())
@@ -111,7 +111,7 @@ def _show_outcome(name: str, outcome: Outcome) -> list[ImportedRun]:
         notes = [each.message for each in run.notes if each.code == "import"]
         warnings = [f"Warning: {each.message}" for each in run.alerts]
         with st.container(horizontal=True, vertical_alignment="center"):
-            notice("good", f"{run.name}: {formatting.imported(run)}", "\n".join(notes + warnings))
+            notice("good", f"{run.name}: {formatting.describe_import(run)}", "\n".join(notes + warnings))
             link("run", "Open", "monitoring", id=run.id)
     return outcome
 
@@ -119,7 +119,7 @@ def _show_outcome(name: str, outcome: Outcome) -> list[ImportedRun]:
 def _map_columns(upload: UploadedFile, is_open: bool) -> None:
     key = upload.file_id
     if f"columns-{key}" not in st.session_state:
-        st.session_state[f"columns-{key}"] = client().columns_of(upload)
+        st.session_state[f"columns-{key}"] = client().read_column_names(upload)
     if not (columns := st.session_state[f"columns-{key}"]):
         return
     with st.expander("Map the columns", expanded=is_open, type="compact"):

@@ -10,7 +10,7 @@ from typing import Any
 import streamlit as st
 
 from rollboard.backend.config.building import nest, override
-from rollboard.backend.config.outside_spec import own_spec
+from rollboard.backend.config.outside_spec import require_run_spec
 from rollboard.backend.core.errors import NotFound
 from rollboard.backend.core.urls import is_address
 from rollboard.backend.schemas.runs import Script, TaskInfo, TasksFolder
@@ -161,7 +161,7 @@ def _form_from_origin(origin: Origin, folder: TasksFolder) -> SpecForm | Script:
         if (found := next((each for each in folder.scripts if each.name == run.task), None)) is None:
             raise NotFound(f"The script {run.task} is no longer in the tasks folder, or cannot be read.")
         return found
-    preset = own_spec(run.spec, "Rollboard cannot run it again").preset
+    preset = require_run_spec(run.spec, "Rollboard cannot run it again").preset
     form = SpecForm(client().task_info(origin.values), preset, origin.values, f"{origin.mode}-{run.id}")
     form.values["kind"] = run.kind
     return form

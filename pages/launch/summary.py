@@ -5,8 +5,8 @@ from typing import Any
 
 import streamlit as st
 
-from rollboard.backend.config.files import parse_json_object, sweep_yaml, to_command, to_yaml
-from rollboard.backend.config.outside_spec import own_spec
+from rollboard.backend.config.files import parse_json_object, sweep_to_yaml, to_command, to_yaml
+from rollboard.backend.config.outside_spec import require_run_spec
 from rollboard.backend.config.spec import RunSpec
 from rollboard.backend.config.sweeps import plan_sweep
 from rollboard.backend.core.errors import BadInput
@@ -36,14 +36,14 @@ def show(
         sweep_spec = sweep and {**values, "sweep": sweep_form.parse_sweep(*sweep)}
         size = plan_sweep(sweep_spec).size if sweep_spec else 1
         with st.spinner("Checking the settings"):
-            spec = own_spec(client().check(values), "it has a form of its own")
+            spec = require_run_spec(client().check(values), "it has a form of its own")
             task_with_counts = client().task_info(values) if spec.dataset.source else task
     except BadInput as error:
         show_invalid(error, origin)
         return
     waiting = "Checking the endpoint" if spec.server else "Starting"
     if sweep_spec:
-        label = f"Start {queue_formatting.counted(size, 'run')}"
+        label = f"Start {queue_formatting.pluralize(size, 'run')}"
         _start_button(
             label, waiting, "sweep", sweep_spec, lambda key: client().submit_sweep(sweep_spec, key=key).id
         )
@@ -51,10 +51,10 @@ def show(
         run_button(values, origin, waiting)
     st.caption(_describe_plan(spec, task_with_counts))
     if task_with_counts.overlap:
-        notice("warning", "The splits overlap", formatting.overlap(task_with_counts.overlap))
+        notice("warning", "The splits overlap", formatting.overlap_warning(task_with_counts.overlap))
     if sweep_spec:
         st.markdown("**The same sweep as a file**, for `rollboard sweep sweep.yaml`")
-        st.code(sweep_yaml(spec, sweep_spec["sweep"]), language="yaml", height=380)
+        st.code(sweep_to_yaml(spec, sweep_spec["sweep"]), language="yaml", height=380)
         return
     if spec.definition is None:
         st.markdown("**The same run as a command**")

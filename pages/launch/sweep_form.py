@@ -4,7 +4,7 @@ from typing import Any
 
 import streamlit as st
 
-from rollboard.backend.config.sweeps import parse_grid, value_text
+from rollboard.backend.config.sweeps import format_value, parse_grid
 from rollboard.pages.components.spec_form import FIELDS
 
 _NOT_VARIED = ("seed", "name", "kind", "task", "preset", "trl", "evaluation.policies", "definition.")
@@ -29,7 +29,7 @@ def show(values: dict[str, Any]) -> tuple[str, list[str]] | None:
             seeds = st.text_input("Seeds", "0, 1, 2", width=200)
         lines = []
         for name in varied:
-            first = st.session_state.setdefault(f"first-{name}", value_text(values.get(name)))
+            first = st.session_state.setdefault(f"first-{name}", format_value(values.get(name)))
             typed = st.text_input(
                 f"Values of `{name}`", first, key=f"grid-{name}", help="With commas between them."
             )

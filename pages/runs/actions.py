@@ -66,7 +66,7 @@ def _render_relative(each: Relative) -> str:
         if each.is_deleted
         else render_link(each.name, "run", id=each.run_id)
     )
-    return f'{name} <span class="rb-muted">({escape(queue_formatting.relation(each))})</span>'
+    return f'{name} <span class="rb-muted">({escape(queue_formatting.describe_relation(each))})</span>'
 
 
 def _show_copy_links(run: Run) -> None:
@@ -112,7 +112,7 @@ def _show_removal_buttons(run: Run) -> None:
 
 @st.dialog("Delete this run?")
 def _confirm_delete(run: Run) -> None:
-    checkpoints = queue_formatting.counted(len(run.checkpoints), "checkpoint")
+    checkpoints = queue_formatting.pluralize(len(run.checkpoints), "checkpoint")
     notice("bad", run.name, f"Its curves, episodes, exports and {checkpoints} will be gone for good.")
     if st.button("Delete for good", type="primary", icon=":material/delete:"):
         try:

@@ -5,8 +5,8 @@ from dataclasses import dataclass
 import streamlit as st
 
 from rollboard.backend.core.episodes import Split
-from rollboard.backend.schemas.curves import NO_POINTS, Curve, Curves
-from rollboard.backend.schemas.group_filter import LAST_STEP
+from rollboard.backend.schemas.curves import EMPTY_CURVE, Curve, Curves
+from rollboard.backend.schemas.group_filter import MAX_STEP
 from rollboard.backend.schemas.runs import Run
 from rollboard.pages.components import charts
 from rollboard.pages.components.navigation import link
@@ -112,7 +112,7 @@ def _build_chart(run: Run, panel: Panel, curves: Curves, view: _View) -> charts.
         return None
     first, last = window = (None, None) if panel.has_own_steps else view.window
     series = {
-        label: _to_display_units(name, curves.get(name, NO_POINTS)) for label, name in panel.lines.items()
+        label: _to_display_units(name, curves.get(name, EMPTY_CURVE)) for label, name in panel.lines.items()
     }
     chart = charts.line_chart(
         charts.step_lines(series),
@@ -122,7 +122,7 @@ def _build_chart(run: Run, panel: Panel, curves: Curves, view: _View) -> charts.
         smoothing=view.smoothing,
         window=window,
     )
-    steps = range(first or 0, LAST_STEP if last is None else last + 1)
+    steps = range(first or 0, MAX_STEP if last is None else last + 1)
     if panel.marks_best and run.provenance.get("trained_chosen_by") == "validation":
         for step, value in series["validation"].points():
             if step == run.provenance.get("trained_step") and step in steps:

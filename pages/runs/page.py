@@ -15,7 +15,7 @@ from rollboard.backend.config.references import is_user_reference
 from rollboard.backend.config.spec import RunSpec
 from rollboard.backend.core.errors import NotFound
 from rollboard.backend.schemas import formatting
-from rollboard.backend.schemas.queue_formatting import counted
+from rollboard.backend.schemas.queue_formatting import pluralize
 from rollboard.backend.schemas.runs import EpisodeSummary, Phase, Run
 from rollboard.pages.components import preflight_report
 from rollboard.pages.components.navigation import go_to, link
@@ -93,7 +93,7 @@ def _show_log(run: Run) -> None:
 def _show_endpoint(run: Run, server: str) -> None:
     link("endpoint", "Inspect this endpoint", "cable", url=server)
     for outage in run.outages[-_OUTAGES_SHOWN:]:
-        notice("warning", f"Outage {outage.number}", formatting.outage(outage))
+        notice("warning", f"Outage {outage.number}", formatting.describe_outage(outage))
     if run.preflight is None:
         st.caption("This run has no preflight on record.")
     else:
@@ -183,8 +183,8 @@ def _show_alerts(run: Run) -> None:
     alert_notices(run.id, own[:_ALERTS_SHOWN])
     if len(own) > _ALERTS_SHOWN or notes:
         counts = {"more warning": len(own[_ALERTS_SHOWN:]), "note": len(notes)}
-        label = " and ".join(counted(count, noun) for noun, count in counts.items() if count)
-        codes = ", ".join(formatting.heading(each.code) for each in (*own[_ALERTS_SHOWN:], *notes))
+        label = " and ".join(pluralize(count, noun) for noun, count in counts.items() if count)
+        codes = ", ".join(formatting.code_title(each.code) for each in (*own[_ALERTS_SHOWN:], *notes))
         with st.expander(escape_markdown(f"{label}: {codes}"), type="compact"):
             alert_notices(run.id, own[_ALERTS_SHOWN:])
             alert_notices(run.id, notes, "neutral")
@@ -219,7 +219,7 @@ def _show_progress(run: Run) -> None:
         st.text(f"Stopping.{detail}")
     elif run.status == "paused" and run.outages:
         heading = "Paused: the run continues by itself when the server is back"
-        notice("warning", heading, formatting.outage(run.outages[-1]))
+        notice("warning", heading, formatting.describe_outage(run.outages[-1]))
     elif progress is None:
         with st.container(horizontal=True, vertical_alignment="center"):
             st.text("Waiting for a free slot." if run.status == "queued" else "Starting the job.")
@@ -250,7 +250,7 @@ def _show_replies(run: Run, is_live: bool) -> None:
             "Asked": episode.question,
             "Reply": episode.reply,
             "Times": 1 + len(repeats),
-            "Result": formatting.marked_result(episode),
+            "Result": formatting.result_with_icon(episode),
             "Reward": episode.reward,
             **{f"{name} reward": value for name, value in episode.rewards.items()},
             "Advantage": episode.advantage,

@@ -4,7 +4,7 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from rollboard.backend.config.spec import RunSpec
-from rollboard.backend.schemas.curves import NO_POINTS
+from rollboard.backend.schemas.curves import EMPTY_CURVE
 from rollboard.backend.schemas.runs import Run
 from rollboard.pages.data.connection import client
 from rollboard.pages.data.curves import load_curves
@@ -117,7 +117,7 @@ def _training_panels(run: Run, spec: RunSpec) -> list[Panel]:
         name.removeprefix("columns/"): name for name in run.metric_names if name.startswith("columns/")
     }
     counts = load_curves(client(), run, columns.values()).curves
-    if any((counts.get(name, NO_POINTS).values != 1).any() for name in columns.values()):
+    if any((counts.get(name, EMPTY_CURVE).values != 1).any() for name in columns.values()):
         panels.append(
             Panel("Counts", "The mean over a step's scored episodes. No part of the reward.", columns)
         )

@@ -23,7 +23,7 @@ _NEARLY_FULL = 0.9
 def show() -> None:
     queue, sweeps = client().queue(), fetch_cached(Client.sweeps)
     with st.container(horizontal=True, vertical_alignment="center"):
-        title("Queue", [queue_formatting.capacity(queue)])
+        title("Queue", [queue_formatting.describe_capacity(queue)])
         if st.button("New sweep", icon=":material/grid_on:"):
             go_to("launch", sweep="1")
         if st.button("New run", type="primary", icon=":material/add:"):
@@ -106,7 +106,11 @@ def _show_waiting_list(waiting: list[QueuedRun]) -> None:
 
 def _show_waiting(run: QueuedRun, place: int, count: int) -> None:
     with _row(f"waiting-{run.id}"):
-        details = [run.task, queue_formatting.slot_wanted(run), "resumes" if run.has_started_before else ""]
+        details = [
+            run.task,
+            queue_formatting.describe_needs(run),
+            "resumes" if run.has_started_before else "",
+        ]
         _show_name(f"{place}. {run.name}", "run", run.id, details)
         _button("First", "vertical_align_top", run, lambda: client().move(run.id, 1), place == 1)
         _button("Up", "arrow_upward", run, lambda: client().move(run.id, place - 1), place == 1)
@@ -141,7 +145,7 @@ def _show_sweeps(sweeps: list[SweepSummary]) -> None:
         with st.container(gap="small"):
             for sweep in some:
                 with _row(f"sweep-{sweep.id}"):
-                    _show_name(sweep.name, "sweep", sweep.id, [queue_formatting.statuses(sweep)])
+                    _show_name(sweep.name, "sweep", sweep.id, [queue_formatting.status_counts(sweep)])
 
     show_rows(sweeps[:_SWEEPS_SHOWN])
     if older := sweeps[_SWEEPS_SHOWN:]:

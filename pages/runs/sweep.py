@@ -7,7 +7,7 @@ import plotly.graph_objects as go
 import streamlit as st
 
 from rollboard.backend.client.public import Client
-from rollboard.backend.config.sweeps import cell_label, value_text
+from rollboard.backend.config.sweeps import cell_label, format_value
 from rollboard.backend.core.errors import NotFound
 from rollboard.backend.schemas import formatting, queue_formatting
 from rollboard.backend.schemas.queue import Sweep, SweepCell
@@ -26,9 +26,9 @@ def show() -> None:
         raise NotFound("This link names no sweep.")
     default_ranking = sweep = fetch_cached(Client.sweep, sweep_id)
     with st.container(horizontal=True, vertical_alignment="center"):
-        cells = queue_formatting.counted(len(sweep.cells), "cell")
-        seeds = queue_formatting.counted(len(sweep.seeds), "seed")
-        title(sweep.name, [f"sweep {sweep.id}", f"{cells} by {seeds}", queue_formatting.statuses(sweep)])
+        cells = queue_formatting.pluralize(len(sweep.cells), "cell")
+        seeds = queue_formatting.pluralize(len(sweep.seeds), "seed")
+        title(sweep.name, [f"sweep {sweep.id}", f"{cells} by {seeds}", queue_formatting.status_counts(sweep)])
         if default_ranking.ranked_by == "validation" and _ask_rank_on_held_out():
             sweep = fetch_cached(Client.sweep, sweep_id, "held_out")
         if not sweep.is_finished and st.button("Stop all", icon=":material/stop:"):
@@ -50,10 +50,10 @@ def show() -> None:
 def _ask_rank_on_held_out() -> bool:
     chosen = st.segmented_control(
         "Rank on",
-        list(queue_formatting.SPLITS),
+        list(queue_formatting.SPLIT_LABELS),
         default="validation",
         required=True,
-        format_func=lambda split: f"Rank on {queue_formatting.SPLITS[split]}",
+        format_func=lambda split: f"Rank on {queue_formatting.SPLIT_LABELS[split]}",
         label_visibility="collapsed",
     )
     return chosen == "held_out"
@@ -63,7 +63,7 @@ def _show_ranking(sweep: Sweep) -> None:
     frame = pd.DataFrame(
         {
             "Rank": str(cell.rank or formatting.MISSING),
-            **{key: value_text(value) for key, value in cell.settings.items()},
+            **{key: format_value(value) for key, value in cell.settings.items()},
             **{name.capitalize(): text for name, text in queue_formatting.cell_scores(sweep, cell).items()},
         }
         for cell in sweep.cells
@@ -108,7 +108,7 @@ def _build_dot_plot(sweep: Sweep, cells: list[SweepCell]) -> go.Figure:
         110 + 44 * len(cells),
         True,
         xaxis={
-            "title": f"{queue_formatting.SPLITS[sweep.ranked_by]} {sweep.measure}".capitalize(),
+            "title": f"{queue_formatting.SPLIT_LABELS[sweep.ranked_by]} {sweep.measure}".capitalize(),
             "showgrid": True,
             "tickformat": ".3~%" if sweep.measure == "success" else ".3~g",
         },

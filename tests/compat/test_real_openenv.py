@@ -6,7 +6,7 @@ import subprocess
 import sys
 
 import pytest
-from support.arenas import Batched, acting, arena_on, codes, preflight
+from support.arenas import BatchedPolicy, action_policy, finding_codes, make_runner, preflight
 from support.processes import REPOSITORY, ROLLBOARD, command_json
 
 from rollboard.backend.rollouts.policies.scripted import scripted_policy
@@ -60,12 +60,12 @@ def test_the_official_client_plays_a_bundled_environment(python):
 def test_the_preflight_reads_an_official_server(home, url, path, cap):
     report = preflight(home, f"{url}/{path}", {"scenarios": [{"reset": {"rungs": 3, "colour": "red"}}]})
     assert (report.max_sessions, report.replayable, report.seed_picks_case) == (cap, True, True)
-    assert codes(report) == {"reset_argument_ignored"}
+    assert finding_codes(report) == {"reset_argument_ignored"}
     assert (report.description.health, report.description.splits) == ("healthy", [])
 
 
 def test_a_wrong_path_is_not_openenv(home, url):
-    assert codes(preflight(home, f"{url}/nowhere")) == {"not_openenv"}
+    assert finding_codes(preflight(home, f"{url}/nowhere")) == {"not_openenv"}
 
 
 @pytest.mark.parametrize(
@@ -87,17 +87,17 @@ def test_a_wrong_path_is_not_openenv(home, url):
     ids=ascii,
 )
 def test_each_answer_has_its_outcome(home, url, action, outcome, reward):
-    runner = arena_on(home, f"{url}/one")
-    (episode,) = runner.play(acting(action), runner.task.train[:1])
+    runner = make_runner(home, f"{url}/one")
+    (episode,) = runner.play(action_policy(action), runner.task.train[:1])
     assert (episode.outcome, episode.reward) == (outcome, reward)
 
 
 def test_a_group_of_16_scores_alike_on_one_session_and_on_four(home, url):
     rewards = []
     for path, replay in (("one", True), ("four", False)):
-        runner = arena_on(home, f"{url}/{path}", endpoint_replay=replay)
+        runner = make_runner(home, f"{url}/{path}", endpoint_replay=replay)
         episodes = runner.play(
-            Batched(scripted_policy("random", runner.task, 0)), [runner.task.train[1]] * 16
+            BatchedPolicy(scripted_policy("random", runner.task, 0)), [runner.task.train[1]] * 16
         )
         rewards.append([(each.reward, each.success) for each in episodes])
     assert rewards[0] == rewards[1]
@@ -105,11 +105,11 @@ def test_a_group_of_16_scores_alike_on_one_session_and_on_four(home, url):
 
 
 def test_tools_are_listed_called_and_may_fail(home, url):
-    assert "no_reward" in codes(preflight(home, f"{url}/tools"))
+    assert "no_reward" in finding_codes(preflight(home, f"{url}/tools"))
     paying = {"reward_weight": 0, "success": "not observation.error", "success_bonus": 1, "max_turns": 1}
-    runner = arena_on(home, f"{url}/tools", paying)
+    runner = make_runner(home, f"{url}/tools", paying)
     calls = [{"tool_name": "divide", "arguments": {"a": 6, "b": b}} for b in (3, 0)]
-    worked, failed = (runner.play(acting(call), runner.task.train[:1])[0] for call in calls)
+    worked, failed = (runner.play(action_policy(call), runner.task.train[:1])[0] for call in calls)
     system, *_, answer = runner.task.prompt(worked)
     assert "divide: Divide a by b.\n- a (integer)" in system["content"]
     assert "result: 2.0" in answer["content"]

@@ -4,7 +4,7 @@ import json
 import subprocess
 
 import pytest
-from support.processes import REPOSITORY, command_json, finished, wait_until
+from support.processes import REPOSITORY, command_json, wait_for_run, wait_until
 from support.results import results_of
 
 from rollboard.backend.client.internal import InspectorClient
@@ -35,13 +35,13 @@ def test_a_stopped_and_a_queued_run_end_as_the_release_would_have_ended_them(
     release("stop", "stopped")
     wait_until(lambda: release("show", "stopped")["status"] == "stopped", 600)
     assert 2 <= release("show", "stopped")["resumes_from"] < 60
-    with locks.try_hold(home.supervisor_lock):
+    with locks.try_acquire(home.supervisor_lock):
         assert release("train", spec, "--name", "queued")["status"] == "queued"
 
     with private_runner(home) as url, InspectorClient(url, home.token()) as client:
         expected = results_of(client, home, client.run("unbroken"))
         for run in (client.run("queued"), client.resume("stopped")):
-            found = results_of(client, home, finished(client, run, 600))
+            found = results_of(client, home, wait_for_run(client, run, 600))
             # The reported loss is a sum in double precision, which the release rounded to single.
             curves = {
                 name: [pytest.approx(each) for each in points] for name, points in found["curves"].items()

@@ -8,7 +8,7 @@ import pytest
 from playwright.sync_api import expect
 from support.browser import MARKUP, click_table, dashboard, fill, guarded_page, press, table, wait_for_points
 from support.faulty_server import Corridor, FaultyServer, action_schema
-from support.processes import finished, wait_until
+from support.processes import wait_for_run, wait_until
 from support.servers import observation, scripted_server
 
 from rollboard.backend.config.building import build_spec, overlay
@@ -86,7 +86,7 @@ def test_the_empty_dashboard_has_one_button_and_it_starts_the_quick_start(page, 
 @pytest.mark.slow
 def test_ticked_runs_are_overlaid_and_stay_ticked_as_rows_arrive(page, client, tiny_spec):
     quick = overlay(tiny_spec, {"name": MARKUP, "warm_start": {"source": "none"}, "grpo": {"beta": 0}})
-    run = finished(client, client.submit(quick))
+    run = wait_for_run(client, client.submit(quick))
     page.goto(client.url)
     listed = page.get_by_test_id("stDataFrame").first
     click_table(page, listed, row=0, x=15)

@@ -5,7 +5,7 @@ from integration.test_import_runs import write_output_folder
 from integration.test_scripts import HEADER
 from playwright.sync_api import expect
 from support.browser import MARKUP, choose, dashboard, fill, guarded_page, press, settle, wait_for_points
-from support.logs import TABLE, as_csv, as_state, saved
+from support.logs import TABLE, as_csv, as_state, write_file
 from support.split_hosts import download
 from unit.integrations.test_recipes import RECIPE
 
@@ -30,10 +30,10 @@ def upload(page, files):
 
 @pytest.mark.slow
 def test_files_are_uploaded_mapped_shown_and_exported(client, tmp_path):
-    log = saved(
+    log = write_file(
         tmp_path, as_state([{"step": step, "reward": step / 9, MARKUP: 1} for step in (1, 2, 3)]), "log.txt"
     )
-    table = saved(tmp_path, as_csv(TABLE).replace("total_reward,success", "pts,won"), "table.csv")
+    table = write_file(tmp_path, as_csv(TABLE).replace("total_reward,success", "pts,won"), "table.csv")
     with guarded_page() as page:
         page.goto(f"{client.url}/import")
         upload(page, [table])
@@ -67,7 +67,7 @@ def test_a_recipe_fills_the_form_and_a_script_starts_from_it(client, home, tmp_p
     (home.tasks / "mine.py").write_text(f"{HEADER}import sys\nprint({{'loss': sys.argv[1][8:]}})\n")
     with guarded_page() as page:
         page.goto(f"{client.url}/launch?recipe=open")
-        upload(page, saved(tmp_path, RECIPE.replace("dataset_name", "# dataset_name"), "recipe.yaml"))
+        upload(page, write_file(tmp_path, RECIPE.replace("dataset_name", "# dataset_name"), "recipe.yaml"))
         expect(page.get_by_text("3 keys kept, 8 translated, 5 dropped")).to_be_visible()
         expect(page.get_by_test_id("stCode").filter(has_text="rollboard train bank")).to_contain_text(
             "grpo.learning_rate=5e-06"

@@ -21,7 +21,7 @@ def own_home(tmp_path_factory):
 @pytest.fixture(scope="module")
 def client(own_home):
     """A client whose queue never moves, because the test holds the supervisor's lock."""
-    with locks.try_hold(own_home.supervisor_lock), dashboard(own_home) as client:
+    with locks.try_acquire(own_home.supervisor_lock), dashboard(own_home) as client:
         yield client
 
 

@@ -21,7 +21,7 @@ from support.browser import (
     wait_for_chart,
 )
 from support.planted import INVALID, RIGHT, WRONG, PlantedRun
-from support.processes import finished, kill_jobs
+from support.processes import kill_jobs, wait_for_run
 
 from rollboard.backend.core.home import Home
 
@@ -60,7 +60,7 @@ def markup_run(home, client):
 
 def run_evaluation(client, task, policy):
     run = client.submit({"kind": "eval", "task": task, "evaluation": {"policies": [policy], "episodes": 2}})
-    return finished(client, run), client.episodes(run.id)[0]
+    return wait_for_run(client, run), client.episodes(run.id)[0]
 
 
 def download(page, name):

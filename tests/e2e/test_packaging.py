@@ -9,9 +9,9 @@ import zipfile
 import pytest
 from support.browser import guarded_page
 from support.faulty_server import Corridor, FaultyServer
-from support.hosts import RUNNER, new_home, started
+from support.hosts import RUNNER, new_home, running_server
 from support.processes import REPOSITORY, command_json, server
-from support.split_hosts import plant_a_whole_run, visit_every_page
+from support.split_hosts import plant_full_run, visit_every_page
 from support.working_day import walk_through_first_day
 
 
@@ -100,10 +100,13 @@ def test_a_dashboard_with_no_extra_shows_a_runner_elsewhere(wheel, home, tmp_pat
     installed = {line.partition("==")[0].lower() for line in run(venv / "bin/pip", "freeze").splitlines()}
     assert "streamlit" in installed
     assert not installed & {"torch", "transformers", "trl", "peft", "datasets", "huggingface_hub", "authlib"}
-    planted, laptop, program = plant_a_whole_run(home), new_home(tmp_path_factory), venv / "bin/rollboard"
-    with started(home, RUNNER) as runner:
+    planted, laptop, program = plant_full_run(home), new_home(tmp_path_factory), venv / "bin/rollboard"
+    with running_server(home, RUNNER) as runner:
         remote = {"ROLLBOARD_URL": runner, "ROLLBOARD_TOKEN": home.token(), "PYTHONPATH": ""}
-        with started(laptop, [program, "serve", "--no-browser"], **remote) as url, guarded_page() as page:
+        with (
+            running_server(laptop, [program, "serve", "--no-browser"], **remote) as url,
+            guarded_page() as page,
+        ):
             visit_every_page(page, url, planted)
         assert command_json(laptop, "compare", planted.id, program=[program], **remote)["pairs"]
     assert not laptop.database.exists()

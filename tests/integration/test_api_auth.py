@@ -8,14 +8,14 @@ import sys
 import httpx
 import pytest
 from support.api_surface import full_schema, operations
-from support.hosts import RUNNER, in_own_network, new_home, port_of, started
+from support.hosts import RUNNER, in_own_network, new_home, port_of, running_server
 from support.planted import PlantedRun
 from support.planted_exports import plant_export
 
 from rollboard.backend.client.public import Client
 from rollboard.backend.core.errors import BadInput
 from rollboard.backend.core.secrets import job_token
-from rollboard.backend.core.versions import VERSION_HEADER, own_version
+from rollboard.backend.core.versions import VERSION_HEADER, installed_version
 from rollboard.backend.server.api.guard import MAX_BODY_BYTES, MAX_EVENTS_BYTES, MAX_IMPORT_BYTES
 from rollboard.backend.server.api.servers import private_runner
 
@@ -37,7 +37,7 @@ def own_home(tmp_path_factory):
 @pytest.fixture(scope="module")
 def http(own_home):
     with (
-        started(own_home, RUNNER, ROLLBOARD_ALLOWED_HOSTS="runner.example.org") as url,
+        running_server(own_home, RUNNER, ROLLBOARD_ALLOWED_HOSTS="runner.example.org") as url,
         httpx.Client(base_url=f"{url}/api", trust_env=False) as http,
     ):
         yield http
@@ -63,12 +63,12 @@ def test_the_route_table_holds_what_is_published_and_what_is_not(http, token):
 
 
 def test_every_route_but_health_wants_the_token(http, token):
-    assert http.get("/health").json() == {"status": "ok", "version": own_version()}
+    assert http.get("/health").json() == {"status": "ok", "version": installed_version()}
     offers = ["", "Bearer", "Bearer wrong", token, f"Basic {token}", f"Bearer {token[:-1]}", b"Bearer \xe9"]
     for method, path in [*GUARDED, EVENTS, ("GET", "/health/"), ("GET", "/health%2F..%2Fruns")]:
         for offered in offers:
             answer = http.request(method, path, headers={"Authorization": offered}, params={"token": token})
-            assert (answer.status_code, answer.headers[VERSION_HEADER]) == (401, own_version()), path
+            assert (answer.status_code, answer.headers[VERSION_HEADER]) == (401, installed_version()), path
 
 
 def test_a_jobs_token_opens_one_method_on_one_path(http, token):

@@ -8,9 +8,9 @@ import zipfile
 
 import pandas as pd
 import pytest
-from support.logs import TABLE, as_csv, saved
+from support.logs import TABLE, as_csv, write_file
 from support.planted import RIGHT, WRONG, PlantedRun
-from support.processes import command, finished
+from support.processes import command, wait_for_run
 from support.results import results_of
 
 from rollboard import BadInput, Client
@@ -59,7 +59,7 @@ def test_a_trained_run_is_imported_intact_and_its_checkpoints_work(
         client.label(run.id, tags=["kept"], note="A note")
         client.fork(client.episodes(run.id)[0].id, 1, policy="expert")
         client.save_archive(run.id, tmp_path / "run.zip")
-        there.import_runs(saved(tmp_path, as_csv(TABLE)))  # So that episodes get other numbers.
+        there.import_runs(write_file(tmp_path, as_csv(TABLE)))  # So that episodes get other numbers.
         (arrived,) = there.import_runs(tmp_path / "run.zip")
         for found, sent in zip(contents(there, arrived.id), contents(client, run.id), strict=True):
             assert found == sent
@@ -71,13 +71,13 @@ def test_a_trained_run_is_imported_intact_and_its_checkpoints_work(
     played = there.submit(
         {"task": "bank", "kind": "eval", "evaluation": {"policies": [arrived.id], "episodes": 6}}
     )
-    assert finished(there, played).status == "succeeded"
+    assert wait_for_run(there, played).status == "succeeded"
     (pair,) = there.compare([arrived.id, played.id], ["trained", arrived.id]).pairs
     assert (pair.n, pair.ties) == (6, 6)
 
 
 def test_an_imported_table_still_pairs_after_archiving_and_importing(client, elsewhere, tmp_path):
-    (run,) = client.import_runs(saved(tmp_path, as_csv(TABLE)))
+    (run,) = client.import_runs(write_file(tmp_path, as_csv(TABLE)))
     client.save_archive(run.id, tmp_path / "run.zip")
     assert contents(elsewhere[0], elsewhere[0].import_runs(tmp_path / "run.zip")[0].id) == contents(
         client, run.id
@@ -125,7 +125,7 @@ def test_a_damaged_or_newer_archive_stores_nothing(client, planted, elsewhere, t
 
 def test_each_file_of_metrics_imports_as_the_same_curves(client, home, planted, tmp_path):
     for kind in ("csv", "parquet", "json"):
-        (run,) = client.import_runs(saved(tmp_path, client.metrics_file(planted.id, kind)))
+        (run,) = client.import_runs(write_file(tmp_path, client.metrics_file(planted.id, kind)))
         assert repr(client.metrics(run.id)) == repr(client.metrics(planted.id)), kind
     assert command(home, "export", "planted", "--metrics", tmp_path / "m.csv").returncode == 0
     rows = list(csv.reader((tmp_path / "m.csv").read_text("utf-8-sig").splitlines()))

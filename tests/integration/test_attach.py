@@ -13,8 +13,8 @@ from support.processes import (
     command,
     command_json,
     environment,
-    finished,
     server,
+    wait_for_run,
     wait_until,
 )
 
@@ -41,7 +41,7 @@ def run_loop(home, ending, *flags, **variables):
 
 def only_run(client):
     (run,) = wait_until(client.runs)
-    return finished(client, run)
+    return wait_for_run(client, run)
 
 
 @pytest.fixture
@@ -132,10 +132,10 @@ def test_a_silent_trainer_is_lost_until_it_reports_again_and_takes_no_slot(clien
             client.stop(run.id)
         with monkeypatch.context() as patch:
             patch.setattr(attachments, "SILENCE_SECONDS", 0)
-            assert finished(client, run).status == "lost"
+            assert wait_for_run(client, run).status == "lost"
         log.log({"loss": 1})
         wait_until(lambda: client.run(run.id).status == "running")
-    assert (finished(client, run).status, client.run(run.id).error) == ("succeeded", None)
+    assert (wait_for_run(client, run).status, client.run(run.id).error) == ("succeeded", None)
     log._close()
 
 

@@ -6,7 +6,7 @@ import tarfile
 import pytest
 from support.jobs import inline_runner
 from support.planted import RIGHT, PlantedRun
-from support.processes import command, command_json, finished, wait_until
+from support.processes import command, command_json, wait_for_run, wait_until
 from support.results import results_of
 
 from rollboard.backend.config.building import overlay
@@ -38,7 +38,7 @@ def test_a_run_caught_in_training_is_restored_and_resumes_to_the_same_end(
     client.stop(branch.id)
     file = tmp_path / "copy.tar"
     assert back_up(home, file) == 2
-    expected = results_of(client, home, finished(client, run))
+    expected = results_of(client, home, wait_for_run(client, run))
     assert home.token().encode() not in file.read_bytes()
     assert not list(home.runs.glob(".*"))
     wait_until(lambda: client.run(run.id).pid is None and not client.queue().running)
@@ -47,12 +47,12 @@ def test_a_run_caught_in_training_is_restored_and_resumes_to_the_same_end(
     assert command_json(elsewhere, "restore", file) == {"runs": 2}
     assert (elsewhere.tasks / "_notes.py").read_text() == "# Mine."
     with inline_runner(elsewhere) as runner:
-        caught = runner.after_a_tick(run.id)
+        caught = runner.tick_and_get(run.id)
         assert caught.status == "lost"
         assert 2 <= caught.resumes_from <= caught.step < 24
         for each in (run, branch):
-            runner.after_a_tick(runner.queue.resume(each.id))
-            assert runner.after_a_tick(each.id).status == "succeeded"
+            runner.tick_and_get(runner.queue.resume(each.id))
+            assert runner.tick_and_get(each.id).status == "succeeded"
         assert results_of(runner, elsewhere, run) == expected
 
 

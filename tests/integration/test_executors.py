@@ -9,7 +9,7 @@ from contextlib import contextmanager
 import psutil
 import pytest
 from support.gated import GATED, Gate, processes_in
-from support.processes import ROLLBOARD, finished, server, wait_until
+from support.processes import ROLLBOARD, server, wait_for_run, wait_until
 
 from rollboard.backend.client.public import Client
 from rollboard.backend.server.settings import link_shared_folder
@@ -53,7 +53,7 @@ def job_process(home):
 
 
 def test_a_job_runs_once_logs_and_leaves_nothing(gate, client, home):
-    run = finished(client, client.submit(GATED))
+    run = wait_for_run(client, client.submit(GATED))
     assert (run.status, gate.starts(run), len(client.episodes(run.id))) == ("succeeded", [1], 3)
     assert "The server is up." in client.log(run.id)
     wait_until(lambda: not processes_in(home.runs))
@@ -63,8 +63,8 @@ def test_a_failure_names_its_cause_and_the_queue_moves_on(gate, client):
     gate.broken.touch()
     first = client.submit(GATED)
     second = client.submit({**GATED, "task": "bank"})
-    first = finished(client, first)
-    assert (first.status, finished(client, second).status) == ("failed", "succeeded")
+    first = wait_for_run(client, first)
+    assert (first.status, wait_for_run(client, second).status) == ("failed", "succeeded")
     assert "This task is broken." in first.error
 
 
@@ -72,13 +72,13 @@ def test_stop_ends_the_whole_tree_and_resume_keeps_the_id(gate, client, home):
     run = gate.held(client)
     assert len(processes_in(home.runs)) == 3
     client.stop(run.id)
-    assert (finished(client, run).status, client.run(run.id).error, processes_in(home.runs)) == (
+    assert (wait_for_run(client, run).status, client.run(run.id).error, processes_in(home.runs)) == (
         "stopped",
         None,
         [],
     )
     gate.open()
-    resumed = finished(client, client.resume(run.id))
+    resumed = wait_for_run(client, client.resume(run.id))
     assert (resumed.id, resumed.status, gate.starts(run)) == (run.id, "succeeded", [1, 2])
 
 
@@ -87,7 +87,7 @@ def test_a_job_that_ignores_stop_is_killed_after_its_grace(gate, client, home):
     (job := job_process(home)).suspend()
     wait_until(lambda: job.status() == psutil.STATUS_STOPPED)
     client.stop(run.id)
-    stopped = finished(client, run)
+    stopped = wait_for_run(client, run)
     assert (stopped.status, processes_in(home.runs)) == ("stopped", [])
     assert "did not stop in time" in stopped.error
 
@@ -95,7 +95,7 @@ def test_a_job_that_ignores_stop_is_killed_after_its_grace(gate, client, home):
 def test_a_killed_job_is_lost_with_its_cause(gate, client, home):
     run = gate.held(client)
     job_process(home).send_signal(signal.SIGKILL)
-    lost = finished(client, run)
+    lost = wait_for_run(client, run)
     assert (lost.status, lost.pid, lost.resumes_from, processes_in(home.runs)) == ("lost", None, 0, [])
     assert "killed with SIGKILL" in lost.error
 
@@ -106,5 +106,5 @@ def test_a_new_runner_takes_a_live_job_over(gate, home):
     with runner_process(home) as client:
         assert [client.run(each.id).status for each in (run, waiting)] == ["running", "queued"]
         gate.open()
-        assert [finished(client, each).status for each in (run, waiting)] == ["succeeded"] * 2
+        assert [wait_for_run(client, each).status for each in (run, waiting)] == ["succeeded"] * 2
         assert (gate.starts(run), len(client.episodes(run.id))) == ([1], 3)

@@ -27,7 +27,7 @@ from rollboard.backend.config.building import overlay
 from rollboard.backend.core import locks
 from rollboard.backend.core.errors import BadInput, RollboardError
 from rollboard.backend.core.home import Home
-from rollboard.backend.integrations.export.card import CardFacts, model_card
+from rollboard.backend.integrations.export.card import CardFacts, render_model_card
 from rollboard.backend.integrations.export.folder import Card, ExportFolder, ExportOrder
 from rollboard.backend.integrations.export.privacy import censor_for
 from rollboard.backend.schemas import formatting
@@ -133,7 +133,7 @@ def wait_for(client, export):
 
 
 def pid_of(export):
-    return int(locks.holders_note(ExportFolder(Path(export.folder)).lock))
+    return int(locks.read_holder_note(ExportFolder(Path(export.folder)).lock))
 
 
 def parse_card(card):
@@ -243,7 +243,7 @@ def facts(client, home, run):
 
 
 def test_a_card_says_when_its_checkpoint_was_not_evaluated(facts):
-    for card in (model_card(facts, None), model_card(replace(facts, comparison=None), None)):
+    for card in (render_model_card(facts, None), render_model_card(replace(facts, comparison=None), None)):
         assert "This checkpoint was not evaluated" in card and "(this checkpoint)" not in card
 
 
@@ -253,13 +253,13 @@ def test_untrusted_text_stays_text_in_a_card(facts):
     comparison = facts.comparison.model_copy(deep=True)
     comparison.policies[0].name = markup
     prompt = [{"role": "user", "content": markup}]
-    card = model_card(replace(facts, run=run, comparison=comparison, prompt=prompt), None)
+    card = render_model_card(replace(facts, run=run, comparison=comparison, prompt=prompt), None)
 
     def shape(text):
         return [each.type for token in parse_card(text) for each in token.children or [token]]
 
     plain = facts.run.model_copy(update={"alerts": [Alert(code="a", step=0, message="b")]})
-    assert shape(card) == shape(model_card(replace(facts, run=plain), None))
+    assert shape(card) == shape(render_model_card(replace(facts, run=plain), None))
     assert messages_of(card) == prompt and f"a: {markup}\n" in [token.content for token in parse_card(card)]
 
 
@@ -278,7 +278,9 @@ def test_a_card_withholds_addresses_paths_and_secrets(facts, monkeypatch):
     alerts = [Alert(code="unscored", step=1, message=leak)]
     run = facts.run.model_copy(update={"spec": spec, "task": url, "name": "gpu7-corp", "alerts": alerts})
     prompt, censor = [{"role": "user", "content": leak}], censor_for(spec, home, "/models/base")
-    card = model_card(replace(facts, run=run, spec=spec, base=None, prompt=prompt, censor=censor), None)
+    card = render_model_card(
+        replace(facts, run=run, spec=spec, base=None, prompt=prompt, censor=censor), None
+    )
     for private in ("gpu7", "192.0", "db.lan", "sesame", "hf_k", "ada/", "/srv", "data/runs", "hush"):
         assert private not in card
     assert "unscored: At [withheld], " in card and "`trl.epsilon` | `0.3`" in card
@@ -411,7 +413,7 @@ def test_a_damaged_checkpoint_or_a_lost_base_is_named(home, local_run, tmp_path)
 
 @pytest.mark.usefixtures("real_processes")
 def test_a_killed_export_fails_and_leaves_no_folder(client, home, local_run):
-    with locks.try_hold(home.merge_lock):  # So that it cannot finish first.
+    with locks.try_acquire(home.merge_lock):  # So that it cannot finish first.
         started = client.export(local_run.id, "warm-start", merged=True)
         pid = pid_of(started)
         assert client.export(local_run.id, "warm-start", merged=True) == started and pid_of(started) == pid

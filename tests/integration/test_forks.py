@@ -9,9 +9,9 @@ from support.processes import command
 from support.servers import error, observation, scripted_server
 
 from rollboard.backend.config.building import overlay
-from rollboard.backend.core.diffs import differing_fields, first_differing_turn, news
+from rollboard.backend.core.diffs import differing_fields, first_differing_turn, observation_changes
 from rollboard.backend.core.errors import BadInput
-from rollboard.backend.schemas.events import BranchOrder
+from rollboard.backend.schemas.events import ReplayOrder
 from rollboard.backend.schemas.replay import ForkRequest, RerunRequest
 from rollboard.backend.training.jobs.forks import play_branch
 
@@ -22,7 +22,7 @@ HELLO, BALANCE = '{"say": "Hello"}', '{"tool": "check_balance"}'
 def runner(runner, monkeypatch):
     """A runner that plays forks in this process. Only the test of the commands starts one for each."""
     monkeypatch.setattr(
-        runner.catalog, "play", lambda _, order: play_branch(BranchOrder(**order.model_dump(mode="json")))
+        runner.catalog, "play", lambda _, order: play_branch(ReplayOrder(**order.model_dump(mode="json")))
     )
     return runner
 
@@ -35,11 +35,11 @@ def evaluate_policy(runner, task, policy, episodes=1, **values):
 
 
 def fork(runner, stored, turn, **request):
-    return runner.branches.fork(stored.id, ForkRequest(turn=turn, **request))
+    return runner.forks.fork(stored.id, ForkRequest(turn=turn, **request))
 
 
 def rerun(runner, *stored, **request):
-    return runner.branches.rerun(RerunRequest(episodes=[each.id for each in stored], **request))
+    return runner.forks.rerun(RerunRequest(episodes=[each.id for each in stored], **request))
 
 
 @contextmanager
@@ -163,9 +163,9 @@ def test_neither_a_random_server_nor_a_failed_grader_is_a_change(runner, home):
         assert "did not repeat itself" in rerun(runner, stored)[0].cause
     with bank_server({}) as url:
         (_, ungraded) = evaluate_policy(runner, "bank", "random", 2, endpoint=url)
-        ungraded.episode.leave_unscored("grader_error", "It crashed.")
+        ungraded.episode.mark_unscored("grader_error", "It crashed.")
         order = {"spec": runner.run(ungraded.run_id).spec, "home": home.path, "preflight": None}
-        (result,) = play_branch(BranchOrder(**order, has_moved=False, episodes={1: ungraded.episode}))
+        (result,) = play_branch(ReplayOrder(**order, has_moved=False, episodes={1: ungraded.episode}))
     assert (result["result"], ungraded.episode.last_fork_turn) == ("same", 1)
 
 
@@ -180,7 +180,12 @@ def test_the_commands_fork_and_rerun(runner, home):
 def test_what_changed_in_an_observation():
     before = {"log": [1], "flags": {"a": False, "b": False}, "same": 1, "gone": 0}
     now = {"log": [1, 2], "flags": {"a": False, "b": True}, "same": 1, "new": None}
-    assert news(before, now) == {"log, added": [2], "flags.b": True, "new": None, "gone, removed": 0}
+    assert observation_changes(before, now) == {
+        "log, added": [2],
+        "flags.b": True,
+        "new": None,
+        "gone, removed": 0,
+    }
     assert next(differing_fields(before, now, "o")) == ("o.log[1]", "absent", "2")
     ((_, stored, changed),) = differing_fields("x" * 900 + "old", "x" * 900 + "new", "text")
     assert (stored[-5:], changed[-5:], len(stored) < 310) == ('xold"', 'xnew"', True)

@@ -5,7 +5,7 @@ import re
 
 import pandas as pd
 import pytest
-from support.logs import CURVES, ROWS, TABLE, as_csv, as_lines, as_state, rename_columns, saved
+from support.logs import CURVES, ROWS, TABLE, as_csv, as_lines, as_state, rename_columns, write_file
 from support.processes import command, command_json
 
 from rollboard import BadInput
@@ -14,7 +14,7 @@ from rollboard import BadInput
 @pytest.fixture
 def import_file(client, tmp_path):
     return lambda content, file="file", **options: client.import_runs(
-        saved(tmp_path, content, file), **options
+        write_file(tmp_path, content, file), **options
     )
 
 
@@ -90,16 +90,16 @@ def test_a_table_becomes_policies_to_compare(import_file, client):
 
 def test_two_files_with_the_same_cases_compare_pairwise(home, tmp_path):
     names = {"policy": "model", "scenario_id": "task_id", "total_reward": "score"}
-    a = saved(
+    a = write_file(
         tmp_path, as_csv([{k: v for k, v in row.items() if k != "policy"} for row in TABLE[:8]]), "before.csv"
     )
-    b = saved(
+    b = write_file(
         tmp_path, as_lines(rename_columns(TABLE[:8:-1], lambda name: names.get(name, name))), "after.txt"
     )
     first, second = command_json(home, "import", a, b)
     (pair,) = command_json(home, "compare", first["id"], second["id"])["pairs"]
     assert (pair["a"], pair["paired"], pair["n"], pair["delta"]) == (f"{first['id']}:before", True, 7, 0.5)
-    refused = command(home, "import", saved(tmp_path, "Hello"), "--json")
+    refused = command(home, "import", write_file(tmp_path, "Hello"), "--json")
     assert (refused.returncode, refused.stdout, "Traceback" in refused.stderr) == (2, "", False)
 
 
@@ -183,8 +183,8 @@ def write_output_folder(folder):
     history.insert(3, {"step": 3, "eval_reward": 1.0})
     for name, rows in (("checkpoint-9", history[:2]), ("checkpoint-10", history)):
         (folder / name).mkdir()
-        saved(folder / name, as_state(rows), "trainer_state.json")
-        saved(folder / name, json.dumps({"base_model_name_or_path": "ada/base"}), "adapter_config.json")
+        write_file(folder / name, as_state(rows), "trainer_state.json")
+        write_file(folder / name, json.dumps({"base_model_name_or_path": "ada/base"}), "adapter_config.json")
     return folder
 
 

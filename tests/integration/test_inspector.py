@@ -5,7 +5,7 @@ import stat
 
 import pytest
 from support.faulty_server import Corridor, FaultyServer
-from support.processes import finished, wait_until
+from support.processes import wait_for_run, wait_until
 
 from rollboard.backend.core.errors import BadInput, NotFound
 from rollboard.backend.rollouts.inspector import live
@@ -66,7 +66,7 @@ def test_a_session_gives_way_to_a_run_in_another_process(client, server):
     run = client.submit({**values, "kind": "eval", "evaluation": {"policies": ["random"], "episodes": 100}})
     session = play(client, values, RIGHT)  # The job is still starting.
     server.counts.clear()
-    finished(client, run)
+    wait_for_run(client, run)
     assert (client.compare([run.id]).policies[0].scored, server.counts["full"]) == (100, 0)
     assert not client.session(session.id).holds_slot
 
@@ -110,7 +110,7 @@ def test_a_pasted_token_stays_in_one_private_file(client, home):
             client.start_session(values, {}, 0)
         client.change_token(server.url.replace("http", "ws") + "/ws", "s3cret-value")
         client.save_session(play(client, values, RIGHT).id)
-        run = finished(
+        run = wait_for_run(
             client, client.submit({**values, "kind": "eval", "evaluation": {"policies": ["random"]}})
         )
         (holder,) = [

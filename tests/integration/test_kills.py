@@ -14,7 +14,7 @@ from pathlib import Path
 import psutil
 import pytest
 from support.gated import GATED, Gate, processes_in
-from support.processes import REPOSITORY, ROLLBOARD, finished, server, wait_until
+from support.processes import REPOSITORY, ROLLBOARD, server, wait_for_run, wait_until
 from support.results import results_of
 
 from rollboard.backend.client.public import Client
@@ -82,7 +82,7 @@ def test_fifty_kills_lose_nothing_and_repeat_nothing(home, tiny_spec):
         tiny_spec, {"steps": 30, "grpo": {"keep_checkpoints": 2}, "evaluation": {"validate_every": 5}}
     )
     with closing(BusyRunner(home, training)) as busy:
-        expected = results_of(busy.client, home, finished(busy.client, busy.client.submit(training), 600))
+        expected = results_of(busy.client, home, wait_for_run(busy.client, busy.client.submit(training), 600))
         while kills.total() < KILLS:
             victims = rng.choice(
                 ["job", "job", "watchdog", "runner", "runner", "job runner", "job watchdog runner"]
@@ -108,9 +108,9 @@ def test_fifty_kills_lose_nothing_and_repeat_nothing(home, tiny_spec):
                 delays.append(time.monotonic() - killed_at)
         time.sleep(3)
         for run in busy.client.runs():
-            if finished(busy.client, run, 600).status != "succeeded":
+            if wait_for_run(busy.client, run, 600).status != "succeeded":
                 assert busy.client.run(run.id).error
-                assert finished(busy.client, busy.client.resume(run.id), 600).status == "succeeded"
+                assert wait_for_run(busy.client, busy.client.resume(run.id), 600).status == "succeeded"
         runs = [busy.client.run(run.id) for run in busy.client.runs()]
         for run in runs:
             assert len(set(starts := gate.starts(run))) == len(starts)
@@ -179,6 +179,6 @@ def small_cgroup():
 def test_a_job_that_the_kernel_kills_is_said_to_have_run_out_of_memory(small_cgroup, client, home, tiny_spec):
     run = client.submit(tiny_spec)
     (small_cgroup / "cgroup.procs").write_text(str(wait_until(lambda: client.run(run.id).pid)))
-    lost = finished(client, run)
+    lost = wait_for_run(client, run)
     assert (lost.status, lost.error[:30]) == ("lost", "The machine ran out of memory,")
-    assert finished(client, client.resume(run.id)).status == "succeeded"
+    assert wait_for_run(client, client.resume(run.id)).status == "succeeded"

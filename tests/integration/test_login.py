@@ -11,7 +11,7 @@ from playwright.sync_api import expect
 from starlette.requests import HTTPConnection
 from starlette.responses import Response
 from support.browser import APP, guarded_page, open_page, press
-from support.hosts import PASSWORD, SERVE, new_home, port_of, started, tunnel
+from support.hosts import PASSWORD, SERVE, new_home, port_of, running_server, tunnel
 from support.mock_provider import ADA, CLIENT_ID, CLIENT_SECRET, Provider, new_key
 from support.planted import PlantedRun
 from support.processes import REPOSITORY, command
@@ -21,7 +21,7 @@ from websockets.sync.client import connect
 from rollboard.backend.core.errors import BadInput
 from rollboard.backend.server.auth import login, sessions
 from rollboard.backend.server.auth.gate import MAX_FORM_BYTES, MAX_UPLOAD_BYTES
-from rollboard.backend.server.auth.settings import dashboard_login
+from rollboard.backend.server.auth.settings import load_login_settings
 
 AS_A_PAGE = {"Accept": "text/html"}
 OIDC = {
@@ -52,7 +52,7 @@ def provider(running_provider):
 def url(own_home, running_provider):
     variables = running_provider.variables("ada@example.org, @lab.example.org,sub:Seven")
     variables |= {"ROLLBOARD_PASSWORD": PASSWORD, "ROLLBOARD_ALLOWED_HOSTS": "board.example.org"}
-    with started(own_home, SERVE, **variables) as url:
+    with running_server(own_home, SERVE, **variables) as url:
         yield url
     written = b"".join(file.read_bytes() for file in own_home.path.rglob("*") if file.is_file())
     assert PASSWORD.encode() not in written and CLIENT_SECRET.encode() not in written
@@ -103,16 +103,16 @@ def test_unsafe_or_partial_settings_are_refused(monkeypatch, host, variables, wo
     for name, value in variables.items():
         monkeypatch.setenv(name, value)
     with pytest.raises(BadInput, match=words):
-        dashboard_login(host)
+        load_login_settings(host)
 
 
 def test_single_sign_on_names_its_extra(monkeypatch):
     for name, value in OIDC.items():
         monkeypatch.setenv(name, value)
-    assert dashboard_login("0.0.0.0").oidc.users == ("ada@example.org",)
+    assert load_login_settings("0.0.0.0").oidc.users == ("ada@example.org",)
     monkeypatch.setattr("rollboard.backend.server.auth.settings.find_spec", lambda _: None)
     with pytest.raises(BadInput, match=r"rollboard\[oidc\]"):
-        dashboard_login("0.0.0.0")
+        load_login_settings("0.0.0.0")
 
 
 def test_plain_streamlit_refuses_to_start_off_loopback_too(home):
@@ -321,11 +321,11 @@ def test_in_a_browser_through_a_tunnel(url, own_home, provider):
 @pytest.mark.slow
 def test_a_restart_signs_out_an_open_tab_and_its_deep_link(home):
     with guarded_page() as page:
-        with started(home, SERVE, ROLLBOARD_PASSWORD=PASSWORD) as url:
+        with running_server(home, SERVE, ROLLBOARD_PASSWORD=PASSWORD) as url:
             page.goto(f"{url}/launch?task=maze")
             enter_password(page)
             expect(page.locator(".rb-title")).to_have_text("New run")
-        with started(home, SERVE, port_of(url), ROLLBOARD_PASSWORD=PASSWORD):
+        with running_server(home, SERVE, port_of(url), ROLLBOARD_PASSWORD=PASSWORD):
             expect(page.get_by_text("You are signed out")).to_be_visible()
             page.reload()
             enter_password(page)

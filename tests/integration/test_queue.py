@@ -11,7 +11,7 @@ import pynvml
 import pytest
 from support.gated import GATED, Gate
 from support.planted import RIGHT, WRONG, PlantedRun
-from support.processes import command, command_json, finished, wait_until
+from support.processes import command, command_json, wait_for_run, wait_until
 
 from rollboard.backend.client.public import Client
 from rollboard.backend.core.errors import BadInput, NotFound
@@ -80,7 +80,7 @@ def test_runs_start_in_the_order_that_they_were_moved_to(home, client):
     assert waiting(client) == ["c", "d", "a"]
     client.resume("b")
     gate.open()
-    started = [finished(client, run).started_at for run in (c, d, a, b)]
+    started = [wait_for_run(client, run).started_at for run in (c, d, a, b)]
     assert started == sorted(started)
     with pytest.raises(BadInput, match="no place in the queue"):
         client.move("a", 1)

@@ -15,7 +15,7 @@ from rollboard.backend.config.building import overlay
 from rollboard.backend.core import checkpoints
 from rollboard.backend.core.errors import BadInput
 from rollboard.backend.core.home import Home
-from rollboard.backend.envs.registry import TASKS, presets_for
+from rollboard.backend.envs.registry import TASKS, get_presets
 from rollboard.backend.schemas.queue import BranchRequest
 from rollboard.backend.training.jobs.reporter import Reporter
 from rollboard.backend.training.loop import scenario_batches
@@ -72,7 +72,7 @@ def settled(runner):
 
 
 def resumed(runner, run):
-    runner.after_a_tick(runner.queue.resume(run.id))
+    runner.tick_and_get(runner.queue.resume(run.id))
     return settled(runner)
 
 
@@ -104,7 +104,7 @@ def test_a_half_written_checkpoint_is_passed_over(runner, home, spec, unbroken, 
     with at("training: Step 7", kill):
         runner.submit(spec)
     run = settled(runner)
-    os.truncate(checkpoints.at_step(home.run_folder(run.id), 6) / damage, 20)
+    os.truncate(checkpoints.path_for_step(home.run_folder(run.id), 6) / damage, 20)
     assert (run.resumes_from, runner.run(run.id).resumes_from) == (6, 3)
     assert results_of(runner, home, resumed(runner, run)) == unbroken
 
@@ -154,10 +154,10 @@ def test_a_branch_shows_its_lineage_and_keeps_its_checkpoint_from_pruning(runner
         runner.submit(pruned)
     parent = settled(runner)
     request = BranchRequest(checkpoint="checkpoint-1", changes={"steps": 1})
-    runner.after_a_tick(runner.queue.branch(parent.id, request))
+    runner.tick_and_get(runner.queue.branch(parent.id, request))
     child = settled(runner)
     assert (child.status, child.spec.warm_start.source) == ("succeeded", "none")
-    assert child.provenance["adapter"] == str(checkpoints.at_step(home.run_folder(parent.id), 1))
+    assert child.provenance["adapter"] == str(checkpoints.path_for_step(home.run_folder(parent.id), 1))
     runner.queue.branch(child.id, BranchRequest(changes={"steps": 1}))
     with pytest.raises(BadInput, match="are needed by"):
         runner.queue.stop(runner.runs("", 1)[0].id)
@@ -209,4 +209,4 @@ def test_scenarios_come_in_trls_order():
 
 @pytest.mark.parametrize("task", TASKS)
 def test_presets_save_at_least_every_25_steps(task):
-    assert all(each.get("grpo", {}).get("checkpoint_every", 25) <= 25 for each in presets_for(task).values())
+    assert all(each.get("grpo", {}).get("checkpoint_every", 25) <= 25 for each in get_presets(task).values())

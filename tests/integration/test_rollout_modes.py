@@ -5,7 +5,7 @@ from dataclasses import replace
 from itertools import count
 
 import pytest
-from support.arenas import acting, arena_on
+from support.arenas import action_policy, make_runner
 from support.jobs import run_to_end
 from support.servers import observation, scripted_server
 from support.tiny_model import load
@@ -13,7 +13,7 @@ from support.tiny_model import load
 from rollboard.backend.config.spec import SamplingSettings
 from rollboard.backend.core.errors import BadInput, RollboardError
 from rollboard.backend.core.policy import FunctionPolicy
-from rollboard.backend.server.admission.resolve import whole_spec
+from rollboard.backend.server.admission.resolve import resolve_spec
 from rollboard.backend.training.advantages import compute_advantages, weighted_calls
 from rollboard.backend.training.learner import Learner
 from rollboard.backend.training.loop import sample_groups
@@ -59,9 +59,9 @@ def states_spec(url, **rollouts):
 
 def test_states_are_distinct_and_a_reply_is_scored_from_its_own_state(home):
     with Corridor().serving() as url:
-        rollout_runner = arena_on(home, url, DEFINITION)
-        states = collect_states(rollout_runner, whole_spec(states_spec(url)))
-        episodes = rollout_runner.play(acting(BACK), states.scenarios)
+        rollout_runner = make_runner(home, url, DEFINITION)
+        states = collect_states(rollout_runner, resolve_spec(states_spec(url)))
+        episodes = rollout_runner.play(action_policy(BACK), states.scenarios)
     assert (states.seen, [len(each.prefix) for each in states.scenarios]) == (12, [0, 1, 2])
     assert [each.observation["place"] for each in episodes] == [-1, 0, 1]
     assert {(each.stop_reason, len(each.own_turns), each.success) for each in episodes} == {
@@ -75,10 +75,10 @@ def test_states_are_distinct_and_a_reply_is_scored_from_its_own_state(home):
 def test_a_state_that_has_changed_is_unscored(home):
     corridor = Corridor()
     with corridor.serving() as url:
-        rollout_runner = arena_on(home, url, DEFINITION)
-        states = collect_states(rollout_runner, whole_spec(states_spec(url))).scenarios
+        rollout_runner = make_runner(home, url, DEFINITION)
+        states = collect_states(rollout_runner, resolve_spec(states_spec(url))).scenarios
         corridor.drift = lambda place: 10 * (place == 2)
-        episodes = rollout_runner.play(acting(BACK), states)
+        episodes = rollout_runner.play(action_policy(BACK), states)
     assert [each.outcome for each in episodes] == ["scored", "scored", "unscored"]
     assert "another state than the stored one" in episodes[2].error
     assert not episodes[2].own_turns
@@ -94,10 +94,10 @@ def test_a_server_that_does_not_replay_is_refused_before_queueing(runner):
 def test_so_is_one_that_stops_replaying_after_its_preflight(home):
     corridor, noise = Corridor(), count(100, 100)
     with corridor.serving() as url:
-        rollout_runner = arena_on(home, url, DEFINITION)
+        rollout_runner = make_runner(home, url, DEFINITION)
         corridor.drift = lambda _: next(noise)
         with pytest.raises(RollboardError, match="4 of 4 stored states could not be reached again"):
-            collect_states(rollout_runner, whole_spec(states_spec(url)))
+            collect_states(rollout_runner, resolve_spec(states_spec(url)))
 
 
 def any_reply_moves(rollout_runner, **changes):
@@ -109,8 +109,8 @@ def test_every_call_trains_on_exactly_what_was_sampled(home, tiny_model, tmp_pat
     model = load(tiny_model)
     with Corridor().serving() as url:
         definition = {**DEFINITION, "history": 5}
-        rollout_runner = any_reply_moves(arena_on(home, url, definition))
-        spec = whole_spec({"task": url, "grpo": {"group_size": 3}, "sampling": {"max_reply_tokens": 6}})
+        rollout_runner = any_reply_moves(make_runner(home, url, definition))
+        spec = resolve_spec({"task": url, "grpo": {"group_size": 3}, "sampling": {"max_reply_tokens": 6}})
         prepare_to_train(model, spec)
         learner = Learner(model, grpo_config(spec, model.hardware, 1, tmp_path), 1)
         groups = sample_groups(learner, rollout_runner, rollout_runner.task.train[:1], spec, 1)
@@ -127,7 +127,7 @@ def test_every_call_trains_on_exactly_what_was_sampled(home, tiny_model, tmp_pat
 def test_the_trajectory_limit_ends_an_episode_and_is_never_exceeded(home, tiny_model):
     policy = ModelPolicy(load(tiny_model), SamplingSettings(max_reply_tokens=6), bool, greedy=True)
     with Corridor().serving() as url:
-        rollout_runner = any_reply_moves(arena_on(home, url, DEFINITION))
+        rollout_runner = any_reply_moves(make_runner(home, url, DEFINITION))
         (whole,) = rollout_runner.play(policy, rollout_runner.task.train[:1])
         costs = [len(turn.reply.prompt_ids) + len(turn.reply.token_ids) for turn in whole.turns]
         cut, never = (
@@ -144,9 +144,9 @@ def test_the_trajectory_limit_ends_an_episode_and_is_never_exceeded(home, tiny_m
 def test_a_fallback_is_off_by_default_and_its_turns_are_marked_and_counted(home):
     stumbling = FunctionPolicy(lambda request: "Um." if request.observation["place"] else json.dumps(FORWARD))
     with Corridor().serving() as url:
-        rollout_runner = arena_on(home, url, DEFINITION)
+        rollout_runner = make_runner(home, url, DEFINITION)
         (alone,) = rollout_runner.play(stumbling, rollout_runner.task.held_out[:1])
-        (helped,) = replace(rollout_runner, fallback=acting(FORWARD)).play(
+        (helped,) = replace(rollout_runner, fallback=action_policy(FORWARD)).play(
             stumbling, rollout_runner.task.held_out[:1]
         )
     assert (alone.success, alone.columns) == (False, {"turns": 2})

@@ -10,7 +10,7 @@ import pytest
 import torch
 from support.gated import GATED, Gate, processes_in
 from support.jobs import inline_runner, run_to_end
-from support.processes import ROLLBOARD, command, finished, server, wait_until
+from support.processes import ROLLBOARD, command, server, wait_for_run, wait_until
 from support.servers import observation, scripted_server
 
 from rollboard.backend.client.public import Client
@@ -42,7 +42,7 @@ def test_runs_wait_their_turn_and_a_queued_one_can_be_stopped(client, held):
     assert (second.status, third.status) == ("queued", "queued")
     assert client.stop(second.id).status == "stopped"
     release.set()
-    first, third = finished(client, first), finished(client, third)
+    first, third = wait_for_run(client, first), wait_for_run(client, third)
     assert (first.status, third.status) == ("succeeded", "succeeded")
     assert first.finished_at <= third.started_at
     assert client.run(second.id).started_at is None
@@ -52,7 +52,7 @@ def test_runs_wait_their_turn_and_a_queued_one_can_be_stopped(client, held):
 def test_killing_the_watchdog_ends_the_job_and_its_server(client, home):
     run = Gate(home).held(client)
     psutil.Process(run.pid).parent().kill()
-    lost = finished(client, run)
+    lost = wait_for_run(client, run)
     assert (lost.status, processes_in(home.runs)) == ("lost", [])
     assert "killed" in lost.error
 
@@ -64,7 +64,7 @@ def test_a_start_that_a_crash_cut_short_is_made_again_and_only_once(home):
         run = crashing.submit(GATED)
     assert run.status == "starting"
     with private_runner(home) as url, Client(url, home.token()) as client:
-        assert finished(client, run).status == "succeeded"
+        assert wait_for_run(client, run).status == "succeeded"
     again = command(home, run.id, program=[sys.executable, "-m", WATCHDOG])
     assert (again.returncode, gate.starts(run)) == (1, [1])
     assert "started before" in again.stderr
@@ -88,7 +88,7 @@ def test_stop_during_training_saves_a_checkpoint(client, tiny_spec):
     run = client.submit(overlay(tiny_spec, {"steps": 100_000, "grpo": {"checkpoint_every": 100_000}}))
     wait_until(lambda: client.run(run.id).step >= 1)
     client.stop(run.id)
-    stopped = finished(client, run)
+    stopped = wait_for_run(client, run)
     assert (stopped.status, stopped.error) == ("stopped", None)
     assert f"checkpoint-{stopped.step}" in [each.name for each in stopped.checkpoints]
 
@@ -122,12 +122,12 @@ def test_a_second_supervisor_takes_over_a_live_job(home, held):
     with private_runner(home) as url, Client(url, home.token()) as second:
         assert (second.run(run.id).status, second.run(run.id).pid) == ("running", run.pid)
         release.set()
-        assert finished(second, queued).attempt == 1
+        assert wait_for_run(second, queued).attempt == 1
         assert len(second.episodes(run.id)) == 3
 
 
 def test_an_evaluation_that_scores_nothing_fails_with_its_count(client, dead_url):
-    run = finished(client, client.submit({**EXPERT, "endpoint": dead_url}))
+    run = wait_for_run(client, client.submit({**EXPERT, "endpoint": dead_url}))
     (expert,) = client.compare([run.id]).policies
     assert (run.status, expert.unscored, expert.mean_reward) == ("failed", 3, None)
     assert "Could not connect" in run.error
@@ -142,7 +142,7 @@ def test_no_token_reaches_the_data_folder(client, home, monkeypatch):
         )
 
     with scripted_server(echo) as url:
-        run = finished(
+        run = wait_for_run(
             client, client.submit({**EXPERT, "endpoint": url, "endpoint_token_variable": "BANK_TOKEN"})
         )
     assert client.episode(client.episodes(run.id)[0].id).episode.observation["you sent"] == "Bearer [token]"

@@ -7,7 +7,7 @@ import venv
 
 import pytest
 from support.gated import processes_in
-from support.processes import REPOSITORY, command_json, finished, wait_until
+from support.processes import REPOSITORY, command_json, wait_for_run, wait_until
 
 from rollboard import BadInput
 
@@ -67,7 +67,7 @@ def test_listing_never_runs_a_script_and_what_it_prints_becomes_curves(
     with pytest.raises(BadInput, match="never imported"):
         client.check({"task": "mine:task"})
     assert not list(home.path.rglob("ran"))
-    run = finished(client, client.submit({"task": "mine.py"}))
+    run = wait_for_run(client, client.submit({"task": "mine.py"}))
     assert client.metrics(run.id) == {"loss": [(1, 0.25), (2, 0.5)]}
     assert client.log(run.id).startswith("$MY_SECRET\n") and (home.run_folder(run.id).output / "ran").exists()
 
@@ -79,13 +79,13 @@ def test_a_script_is_queued_edited_stopped_and_started_again_like_any_run(write_
     wait_until(lambda: "up" in client.log(first.id))
     assert client.edit(second.id, {"steps": 9}).status == "queued"
     client.stop(first.id)
-    assert finished(client, first).status == "stopped"
-    assert finished(client, second).error == "The script ended with exit status 1.\nBad --steps=9"
+    assert wait_for_run(client, first).status == "stopped"
+    assert wait_for_run(client, second).error == "The script ended with exit status 1.\nBad --steps=9"
     wait_until(lambda: not processes_in(home.runs))
     clone = client.clone(second.id, {"text": "other"})
     assert clone.spec.settings == {"steps": 9, "rate": 1e-5, "mode": "b", "text": "other", "quick": True}
     write_script("")
-    assert finished(client, client.resume(second.id)).status == "succeeded"
+    assert wait_for_run(client, client.resume(second.id)).status == "succeeded"
 
 
 @pytest.mark.parametrize(
@@ -123,7 +123,7 @@ def test_a_bad_declaration_is_listed_with_its_cause(write_script, runner, old, n
 
 def test_a_missing_interpreter_is_named(write_script, client):
     write_script("", HEADER.replace('description = "Echoes."', 'interpreter = "/no/such/python"'))
-    assert "/no/such/python" in finished(client, client.submit({"task": "mine.py"})).error
+    assert "/no/such/python" in wait_for_run(client, client.submit({"task": "mine.py"})).error
 
 
 @pytest.mark.slow
@@ -133,7 +133,7 @@ def test_the_example_is_watched_and_saves_a_checkpoint_when_stopped(client, home
     wait_until(lambda: (now := client.run(run.id)).step >= 2 or now.is_finished)
     assert client.run(run.id).progress.total == 5000
     client.stop(run.id)
-    run = finished(client, run)
+    run = wait_for_run(client, run)
     assert (run.status, run.error, [each.id for each in client.runs()]) == ("stopped", None, [run.id])
     assert (
         home.run_folder(run.id).output / "trl-output" / f"checkpoint-{run.step}" / "trainer_state.json"

@@ -6,11 +6,11 @@ import httpx
 import pytest
 from playwright.sync_api import expect
 from support.browser import guarded_page
-from support.hosts import RUNNER, SERVE, FaultyProxy, http_server, new_home, port_of, started
+from support.hosts import RUNNER, SERVE, FaultyProxy, http_server, new_home, port_of, running_server
 from support.planted import RIGHT, WRONG, PlantedRun
 from support.planted_exports import plant_export
 from support.processes import command
-from support.split_hosts import ADAPTER, download, plant_a_whole_run, unzipped, visit_every_page
+from support.split_hosts import ADAPTER, download, plant_full_run, unzipped, visit_every_page
 
 from rollboard.backend.client.internal import ArchiveClient
 from rollboard.backend.client.public import Client
@@ -22,11 +22,11 @@ from rollboard.backend.core.errors import (
     TokenRefused,
     VersionMismatch,
 )
-from rollboard.backend.core.versions import own_version, release
+from rollboard.backend.core.versions import installed_version, parse_release
 from rollboard.pages.runs.export import MAX_DOWNLOAD_BYTES
 
-OURS = own_version()
-LATER_PATCH = "{}.{}.99".format(*release(OURS))
+OURS = installed_version()
+LATER_PATCH = "{}.{}.99".format(*parse_release(OURS))
 OLDER, NEWER = "0.0.9", "99.0.0"
 UNKNOWN_SHAPE, UNKNOWN_ROUTE = (200, b'{"runs": []}'), (404, b'{"detail":"Not Found"}')
 
@@ -38,12 +38,12 @@ def gpu_host(tmp_path_factory):
 
 @pytest.fixture(scope="module")
 def run(gpu_host):
-    return plant_a_whole_run(gpu_host)
+    return plant_full_run(gpu_host)
 
 
 @pytest.fixture(scope="module")
 def running_proxy(gpu_host, run):
-    with started(gpu_host, RUNNER) as url, FaultyProxy().in_front_of(url) as proxy:
+    with running_server(gpu_host, RUNNER) as url, FaultyProxy().in_front_of(url) as proxy:
         yield proxy
 
 
@@ -69,7 +69,7 @@ def laptop(tmp_path_factory, gpu_host):
 
 @pytest.fixture(scope="module")
 def url(running_proxy, laptop):
-    with started(laptop, SERVE, ROLLBOARD_URL=running_proxy.url) as url:
+    with running_server(laptop, SERVE, ROLLBOARD_URL=running_proxy.url) as url:
         yield url
     assert {file.name for file in laptop.path.iterdir()} == {"token", "server.log"}
 
@@ -211,18 +211,18 @@ def test_every_page_log_and_download_works_with_no_shared_disk(page, url, run):
 
 @pytest.mark.slow
 def test_an_open_page_outlives_its_runner_and_downloads_a_large_export(page, home, tmp_path_factory):
-    with started(home, RUNNER) as runner:
-        run = plant_a_whole_run(home)
+    with running_server(home, RUNNER) as runner:
+        run = plant_full_run(home)
         plant_export(home, run.id, {"model.safetensors": MAX_DOWNLOAD_BYTES + 1}, "merged")
     remote = {"ROLLBOARD_URL": runner, "ROLLBOARD_TOKEN": home.token()}
-    with started(new_home(tmp_path_factory), SERVE, **remote) as url:
+    with running_server(new_home(tmp_path_factory), SERVE, **remote) as url:
         page.goto(url)
         expect(page.locator(".rb-notice")).to_contain_text("The runner cannot be reached")
-        with started(home, RUNNER, port_of(runner)):
+        with running_server(home, RUNNER, port_of(runner)):
             expect(page.get_by_test_id("stDataFrame").first).to_contain_text("far away")
         expect(page.get_by_text("this page may be out of date")).to_be_visible()
         PlantedRun(home, name="meanwhile").train([[RIGHT, WRONG]]).store()
-        with started(home, RUNNER, port_of(runner)):
+        with running_server(home, RUNNER, port_of(runner)):
             expect(page.get_by_test_id("stDataFrame").first).to_contain_text("meanwhile")
             expect(page.get_by_text("this page may be out of date")).to_have_count(0)
 

@@ -6,7 +6,7 @@ from statistics import fmean
 import pytest
 import torch
 from peft import AutoPeftModelForCausalLM
-from support.processes import finished, kill_jobs
+from support.processes import kill_jobs, wait_for_run
 from support.servers import error, observation, scripted_server
 from transformers import AutoTokenizer
 
@@ -40,7 +40,7 @@ def tiny_spec(tiny_spec):
 
 @pytest.fixture(scope="module")
 def run(client, tiny_spec):
-    run = finished(client, client.submit(tiny_spec))
+    run = wait_for_run(client, client.submit(tiny_spec))
     assert run.status == "succeeded", client.log(run.id)
     return run
 
@@ -123,7 +123,7 @@ def test_plain_peft_gives_the_stored_reply(client, home, run, tiny_model):
 @pytest.mark.slow
 def test_an_evaluation_of_its_adapters_repeats_its_results(client, run, tiny_model):
     evaluation = {"policies": ["base", run.id, f"{run.id}:warm-start"], "episodes": 6}
-    again = finished(
+    again = wait_for_run(
         client,
         client.submit({"kind": "eval", "task": "bank", "model": str(tiny_model), "evaluation": evaluation}),
     )
@@ -141,7 +141,7 @@ def test_an_adapter_gets_no_warm_start_unless_asked(client, run):
 
 @pytest.mark.slow
 def test_the_same_seed_gives_the_same_run(client, run, tiny_spec):
-    twin = finished(client, client.submit(tiny_spec))
+    twin = wait_for_run(client, client.submit(tiny_spec))
     names = ["reward", "kl", "loss", "entropy"]
     assert client.metrics(twin.id, names) == client.metrics(run.id, names)
 
@@ -155,7 +155,7 @@ def test_reward_rises_from_an_earlier_runs_adapter(client, run, tiny_spec):
 
     with scripted_server(pay_for_one_tool) as url:
         changes = {"model": f"{run.id}:warm-start", "steps": 25, "endpoint": url, "endpoint_sessions": 12}
-        more = finished(
+        more = wait_for_run(
             client,
             client.submit(
                 overlay(
@@ -173,7 +173,7 @@ def test_reward_rises_from_an_earlier_runs_adapter(client, run, tiny_spec):
 
 
 def test_a_dead_environment_fails_the_run_before_a_model_is_loaded(client, tiny_spec, dead_url):
-    dead = finished(client, client.submit({**tiny_spec, "endpoint": dead_url}))
+    dead = wait_for_run(client, client.submit({**tiny_spec, "endpoint": dead_url}))
     assert (dead.status, dead.progress.phase, client.metrics(dead.id)) == ("failed", "checking", {})
     assert dead.error.startswith("unreachable: Could not connect")
 
@@ -181,7 +181,7 @@ def test_a_dead_environment_fails_the_run_before_a_model_is_loaded(client, tiny_
 def test_a_grader_that_always_fails_ends_the_run_and_invents_no_number(client, run, tiny_spec):
     with scripted_server(lambda *_: error("EXECUTION_ERROR", "the judge is down")) as url:
         changes = {"model": run.id, "steps": 50, "endpoint": url, "sampling": {"temperature": 0.01}}
-        dead = finished(client, client.submit({**overlay(tiny_spec, NO_EXTRAS), **changes}))
+        dead = wait_for_run(client, client.submit({**overlay(tiny_spec, NO_EXTRAS), **changes}))
     assert (dead.status, dead.step) == ("failed", 3)
     assert "the judge is down" in dead.error
     metrics = client.metrics(dead.id)

@@ -7,7 +7,7 @@ from statistics import fmean
 
 import pytest
 from support.faulty_server import Corridor, FaultyServer, Quiz
-from support.processes import ROLLBOARD, command, command_json, finished, strict_json, wait_until
+from support.processes import ROLLBOARD, command, command_json, strict_json, wait_for_run, wait_until
 
 from rollboard.backend.config.building import overlay
 from rollboard.backend.core.errors import BadInput
@@ -112,7 +112,7 @@ def test_a_server_whose_cases_never_recur_is_evaluated_but_not_trained_on(client
     with FaultyServer(Endless) as server:
         with pytest.raises(BadInput, match=r"^seed_ignored: .* can be evaluated but not trained on"):
             client.submit({"task": server.url, "model": training["model"]})
-        run = finished(client, client.submit({"task": server.url, **RANDOM}))
+        run = wait_for_run(client, client.submit({"task": server.url, **RANDOM}))
     assert client.compare([run.id]).policies[0].scored == 32
     assert "seed_ignored" in [alert.code for alert in run.alerts]
 
@@ -123,7 +123,7 @@ def test_a_server_without_rewards_gives_episodes_and_no_number(client):
             return {}, None, True
 
     with FaultyServer(Unpaid) as server:
-        run = finished(client, client.submit({"task": server.url, **RANDOM}))
+        run = wait_for_run(client, client.submit({"task": server.url, **RANDOM}))
     (policy,) = client.compare([run.id]).policies
     assert (run.status, policy.unscored, policy.mean_reward) == ("succeeded", 32, None)
     assert [alert.code for alert in run.alerts] == ["unscored", "no_reward"]
@@ -142,7 +142,7 @@ def test_an_outage_pauses_a_run_which_goes_on_by_itself_and_can_be_stopped(clien
         server.stop()
         wait_for_status(client, run, "paused")
     client.stop(run.id)
-    run = finished(client, run)
+    run = wait_for_run(client, run)
     assert (run.status, run.error) == ("stopped", None)
     assert [each.name for each in run.checkpoints] == [f"checkpoint-{run.step}"]
     assert [(each.step, each.state) for each in run.outages] == [
@@ -161,7 +161,7 @@ def test_a_lasting_outage_stops_a_run_with_a_checkpoint(client, home, training):
             {"task": server.url, **training, "endpoint_outage_seconds": 1, "endpoint_retries": 1}
         )
         wait_until(lambda: client.run(run.id).step >= 1)
-    run = finished(client, run)
+    run = wait_for_run(client, run)
     assert run.status == "stopped"
     assert run.error.startswith("The server did not come back within 1 s.")
     state = home.run_folder(run.id).checkpoints / f"checkpoint-{run.step}" / "trainer_state.json"
@@ -183,7 +183,7 @@ def test_an_outage_in_the_warm_start_keeps_what_was_learnt(client, training):
     with FaultyServer(Corridor, cap=2) as server:
         run = client.submit({"task": server.url, **overlay(training, warm)})
         wait_until(lambda: "warm_start/loss" in client.metrics(run.id))
-    run = finished(client, run)
+    run = wait_for_run(client, run)
     assert (run.status, [each.name for each in run.checkpoints]) == ("stopped", ["checkpoint-0"])
 
 
@@ -195,7 +195,7 @@ def test_an_evaluation_that_loses_its_server_finishes_with_its_unscored_count(cl
             {"task": server.url, **RANDOM, "evaluation": evaluation, "endpoint_outage_seconds": 1}
         )
         wait_until(lambda: client.run(run.id).held_out_episodes)
-    run = finished(client, run)
+    run = wait_for_run(client, run)
     (policy,) = client.compare([run.id]).policies
     assert (run.status, policy.scored + policy.unscored, policy.invalid) == ("succeeded", 3000, 0)
     assert policy.scored >= 32 < policy.unscored
@@ -209,7 +209,7 @@ def test_1000_episodes_of_a_whole_run_with_faults_from_the_preflight_on(client):
         with FaultyServer(Corridor, cap=8, fault_share=share, delay=1.5) as server:
             evaluation = {"policies": ["random"], "episodes": 1000}
             values = {"task": server.url, **RANDOM, "evaluation": evaluation, "endpoint_timeout_seconds": 1}
-            run = finished(client, client.submit(values), 900)
+            run = wait_for_run(client, client.submit(values), 900)
         rewards.append([each.reward for each in client.episodes(run.id)])
     print(server.counts, "unscored:", rewards[1].count(None))
     assert server.counts["faulty connections"] > 90

@@ -8,7 +8,7 @@ import psutil
 import pytest
 import torch
 from support.gated import processes_in
-from support.processes import REPOSITORY, finished, wait_until
+from support.processes import REPOSITORY, wait_for_run, wait_until
 from support.results import results_of
 
 from parity.test_same_update import _learner, _one_step, _prepare
@@ -19,7 +19,7 @@ TWO = {"compute": {"processes": 2, "device": "cpu"}}
 
 @pytest.mark.slow
 def test_rewards_and_episodes_are_recorded_once_each(client, home, tiny_spec):
-    run = finished(client, client.submit(overlay(tiny_spec, TWO)))
+    run = wait_for_run(client, client.submit(overlay(tiny_spec, TWO)))
     assert run.status == "succeeded", run.error
     episodes, curves = client.episodes(run.id, "train"), client.metrics(run.id)
     assert [(each.step, each.group) for each in episodes] == [
@@ -58,17 +58,17 @@ def test_two_processes_make_the_update_that_one_does(tiny_model, tmp_path, loss)
 @pytest.mark.slow
 def test_two_ranks_resume_exactly_after_a_stop_and_after_losing_a_worker(client, home, tiny_spec):
     spec = overlay(overlay(tiny_spec, TWO), {"steps": 60, "evaluation": {"validate_every": 20}})
-    expected = results_of(client, home, finished(client, client.submit(spec), 600))
+    expected = results_of(client, home, wait_for_run(client, client.submit(spec), 600))
     run = client.submit(spec)
     wait_until(lambda: client.run(run.id).step >= 3, 600)
     client.stop(run.id)
-    stopped = finished(client, run)
+    stopped = wait_for_run(client, run)
     assert (stopped.status, stopped.resumes_from) == ("stopped", stopped.step)
     client.resume(run.id)
     wait_until(lambda: client.run(run.id).step >= stopped.step + 3, 600)
     (worker,) = psutil.Process(client.run(run.id).pid).children()
     assert {each.laddr.ip for each in worker.net_connections()} == {"127.0.0.1"}
     worker.kill()
-    failed = finished(client, run)
+    failed = wait_for_run(client, run)
     assert (failed.status, failed.error[:31]) == ("failed", "Process 2 was ended by signal 9")
-    assert results_of(client, home, finished(client, client.resume(run.id), 600)) == expected
+    assert results_of(client, home, wait_for_run(client, client.resume(run.id), 600)) == expected

@@ -7,7 +7,7 @@ import pytest
 import torch
 from datasets import Dataset
 from support.fake_vllm import FakeVllm
-from support.tiny_model import DEVICE, generated, load, sampled, save_tiny_model
+from support.tiny_model import DEVICE, generate_greedy, load, sample_ids, save_tiny_model
 from torch.optim.optimizer import register_optimizer_step_pre_hook
 from trl import GRPOTrainer
 
@@ -173,7 +173,7 @@ def quiet_trl(monkeypatch):
 
 @pytest.fixture(autouse=True)
 def hold_every_shared_prefix(monkeypatch):
-    monkeypatch.setitem(shared_prefixes.LEAST_SAVING, DEVICE, 1)
+    monkeypatch.setitem(shared_prefixes.MIN_TOKENS_SAVED, DEVICE, 1)
 
 
 @pytest.mark.parametrize(("batch_tokens", "cached"), [(16, False), (1024, False), (1024, True)])
@@ -346,8 +346,8 @@ def test_activation_checkpointing_runs_layers_again_for_the_same_step(tuning, sh
         scores.sum().backward()
     assert passes == [True, True], "the warm start's pass"
 
-    (reply,) = sampled(model, [Prompt(SHARED, 5, lambda ids: len(ids) == 5)])
-    assert reply == generated(model, SHARED, 5)
+    (reply,) = sample_ids(model, [Prompt(SHARED, 5, lambda ids: len(ids) == 5)])
+    assert reply == generate_greedy(model, SHARED, 5)
 
 
 def test_a_4_bit_base_equals_stock_trl(tiny_model, tmp_path):

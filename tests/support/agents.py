@@ -7,7 +7,7 @@ import openai
 
 from rollboard.backend.config.rollouts import RolloutSettings
 from rollboard.backend.core.episodes import Reply, Scenario
-from rollboard.backend.envs.data.questions import last_reply, question_task
+from rollboard.backend.envs.data.questions import build_question_task, last_reply
 from rollboard.backend.envs.task import AgentResult
 from rollboard.backend.rollouts.agents.runner import open_agent_runner
 
@@ -52,7 +52,7 @@ def agent_task(agent, **fields):
         "success": None,
         "max_turns": 8,
     }
-    return question_task(splits, agent=agent, **{**shared, **fields})
+    return build_question_task(splits, agent=agent, **{**shared, **fields})
 
 
 def is_right(episode):

@@ -9,11 +9,11 @@ import pytest
 from rollboard.backend.core.episodes import Scenario
 from rollboard.backend.core.policy import PolicyFailure
 from rollboard.backend.envs.task import AgentResult
-from rollboard.backend.envs.tasks.math.agents import math_agent, missing_client
+from rollboard.backend.envs.tasks.math.agents import explain_missing_client, make_math_agent
 from rollboard.backend.rollouts.policies.scripted import scripted_policy
 from support.agents import GRADED, RecordingPolicy, agent_task, cases, play
 
-AGENT = math_agent("camel", "Be brief.")
+AGENT = make_math_agent("camel", "Be brief.")
 HOSTS = set()
 
 
@@ -35,7 +35,7 @@ def nothing_else_is_reached():
 
 def test_a_chat_agent_plays_and_its_calls_are_recorded(monkeypatch):
     monkeypatch.setenv("LANGFUSE_ENABLED", "true")
-    assert missing_client("camel") is None and "camel" not in sys.modules
+    assert explain_missing_client("camel") is None and "camel" not in sys.modules
     episodes = play(AGENT, scripted_policy("expert", agent_task(None), 0), cases(4), GRADED)
     assert [(each.error, each.success, len(each.turns)) for each in episodes] == [(None, True, 1)] * 4
     assert episodes[3].turns[0].prompt == [

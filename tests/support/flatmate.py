@@ -13,7 +13,7 @@ from rollboard.backend.envs.tasks.flatmate.simulator import FlatmateSimulator
 from rollboard.backend.envs.tasks.flatmate.task import FLATMATE
 from rollboard.backend.rollouts.grading import grade
 from rollboard.backend.rollouts.policies.scripted import scripted_policy
-from rollboard.backend.rollouts.runner import play_turn, start, state_hash
+from rollboard.backend.rollouts.runner import play_turn, start_episode, state_hash
 from support.bundled import bundled_runner
 
 EVERY_SCENARIO = [*FLATMATE.train, *FLATMATE.validation, *FLATMATE.held_out]
@@ -79,7 +79,7 @@ class ManualEpisode:
 
     def __init__(self, scenario, replies=(), simulator=FlatmateSimulator):
         self.simulator, self.episode = simulator(), Episode(scenario=scenario)
-        start(self, self.episode)
+        start_episode(self, self.episode)
         self.play(*replies)
 
     def reset(self, scenario):

@@ -11,7 +11,7 @@ from rollboard.backend.client.public import Client
 from rollboard.backend.core.errors import RollboardError
 from rollboard.backend.core.home import Home
 from rollboard.backend.server.api.servers import private_runner
-from support.processes import finished, wait_until
+from support.processes import wait_for_run, wait_until
 from support.results import results_of
 
 
@@ -32,12 +32,12 @@ def main(folder, model):
         "evaluation": {"episodes": 6, "validate_every": 20},
     }
     with private_runner(home) as url, Client(url, home.token()) as client:
-        expected = results_of(client, home, unbroken := finished(client, client.submit(spec)))
+        expected = results_of(client, home, unbroken := wait_for_run(client, client.submit(spec)))
         run = client.submit(spec)
         following = client.submit({"kind": "eval", "task": "bank", "evaluation": {"policies": ["expert"]}})
         wait_until(lambda: client.run(run.id).step >= 5)
         wait_until(lambda: fill(filler) or not home.run_folder(run.id).reserve.exists())
-        failed = finished(client, run)
+        failed = wait_for_run(client, run)
         assert (failed.status, failed.error[:17]) == ("failed", "The disk is full."), failed.error
         wait_until(lambda: "less than 10 MB" in (client.queue().problem or ""))
         assert client.run(following.id).status == "queued"
@@ -49,8 +49,8 @@ def main(folder, model):
         assert len(client.runs()) == 3
         client.delete(unbroken.id, confirm=unbroken.id)
         filler.unlink()
-        assert finished(client, following).status == "succeeded"
-        assert results_of(client, home, finished(client, client.resume(run.id))) == expected
+        assert wait_for_run(client, following).status == "succeeded"
+        assert results_of(client, home, wait_for_run(client, client.resume(run.id))) == expected
         assert "damaged_events" not in client.run(run.id).provenance
     with closing(sqlite3.connect(home.database)) as store:
         assert store.execute("PRAGMA integrity_check").fetchall() == [("ok",)]

@@ -10,7 +10,7 @@ from rollboard.backend.config.spec import RunSpec
 from rollboard.backend.core import locks
 from rollboard.backend.core.home import Home
 from support.api_surface import full_schema
-from support.hosts import RUNNER, require_own_network, started
+from support.hosts import RUNNER, require_own_network, running_server
 from support.planted import INVALID, RIGHT, WRONG, PlantedRun
 from support.processes import environment
 
@@ -64,7 +64,7 @@ def main(schemathesis, folder, *flags):
     schema = Path(folder, "schema.json")
     schema.write_text(json.dumps(with_real_values(full_schema(), runs := plant(home))))
     # While this lock is held the runner's supervisor stands by, so a run that is submitted stays queued.
-    with locks.try_hold(home.supervisor_lock), started(home, RUNNER, HF_HUB_OFFLINE="1") as url:
+    with locks.try_acquire(home.supervisor_lock), running_server(home, RUNNER, HF_HUB_OFFLINE="1") as url:
         arguments = ["--url", f"{url}/api", "--header", f"Authorization: Bearer {home.token()}"]
         arguments += ["--checks", "not_a_server_error", "--generation-database", "none", "--no-color"]
         arguments += ["--suppress-health-check", "all", "--request-timeout", "120", *flags]

@@ -29,7 +29,7 @@ def new_home(tmp_path_factory):
 
 
 @contextmanager
-def started(home, program, port=0, **variables):
+def running_server(home, program, port=0, **variables):
     """Start a server, and yield its URL. The test fails if the server logs a traceback."""
     log = home.path / "server.log"
     with log.open("w") as output:

@@ -21,7 +21,7 @@ def live_run(home, **values):
     Its job's lock is held, so a supervisor stores its events instead of marking it lost.
     """
     run = PlantedRun(home, status="running", **values)
-    with locks.try_hold(home.run_folder(run.id).lock):
+    with locks.try_acquire(home.run_folder(run.id).lock):
         yield run
 
 

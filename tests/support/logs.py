@@ -64,14 +64,14 @@ def rename_columns(rows, rename):
     return [{rename(name): value for name, value in row.items()} for row in rows]
 
 
-def saved(folder, content, name="file"):
+def write_file(folder, content, name="file"):
     """Write text or bytes to a file, and return its path."""
     (path := folder / name).write_bytes(content if isinstance(content, bytes) else content.encode())
     return path
 
 
 def runs_in(folder, content, **mapping):
-    return read_runs(saved(folder, content), mapping)
+    return read_runs(write_file(folder, content), mapping)
 
 
 def curves_in(folder, content, **mapping):

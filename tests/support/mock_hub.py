@@ -17,7 +17,7 @@ import pytest
 from huggingface_hub import constants, set_client_factory
 from huggingface_hub.utils._http import default_client_factory
 
-from rollboard.backend.core.hub_client import limit_waiting
+from rollboard.backend.core.hub_client import install_timeouts
 
 TOKEN = "a-write-token-of-the-mock-hub"
 PART_BYTES = 200_000  # A larger file goes up in parts, as a real model does.
@@ -239,4 +239,4 @@ def as_the_only_hub(hub, hf_home):
             yield
         finally:
             set_client_factory(default_client_factory)
-            limit_waiting.cache_clear()  # Its time-outs went with the factory that it had set.
+            install_timeouts.cache_clear()  # Its time-outs went with the factory that it had set.

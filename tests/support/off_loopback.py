@@ -8,7 +8,7 @@ import httpx
 
 from rollboard.backend.client.public import Client
 from rollboard.backend.core.home import Home
-from support.hosts import PASSWORD, RUNNER, SERVE, port_of, require_own_network, started
+from support.hosts import PASSWORD, RUNNER, SERVE, port_of, require_own_network, running_server
 
 ADDRESS = "192.0.2.7"
 EVERYWHERE = ["--host", "0.0.0.0"]
@@ -24,18 +24,18 @@ def main(home):
     token, named = {"Authorization": f"Bearer {home.token()}"}, {"Host": "gpu7.example"}
     page = {**named, "Origin": "http://gpu7.example"}
 
-    with started(home, [*RUNNER, *EVERYWHERE]) as local:
+    with running_server(home, [*RUNNER, *EVERYWHERE]) as local:
         url = f"http://{ADDRESS}:{port_of(local)}"
         with Client(url, home.token()) as client:
             assert client.runs() == []
         assert statuses(url, "/api/runs", token | named, named, token | page) == [200, 401, 400]
     assert "without TLS" in (home.path / "server.log").read_text()
 
-    with started(home, [*RUNNER, *EVERYWHERE], ROLLBOARD_ALLOWED_HOSTS="gpu8.example") as local:
+    with running_server(home, [*RUNNER, *EVERYWHERE], ROLLBOARD_ALLOWED_HOSTS="gpu8.example") as local:
         url = f"http://{ADDRESS}:{port_of(local)}"
         assert statuses(url, "/api/health", {}, {"Host": "gpu8.example"}, named) == [200, 200, 400]
 
-    with started(home, [*SERVE, *EVERYWHERE], ROLLBOARD_PASSWORD=PASSWORD) as local:
+    with running_server(home, [*SERVE, *EVERYWHERE], ROLLBOARD_PASSWORD=PASSWORD) as local:
         url = f"http://{ADDRESS}:{port_of(local)}"
         assert statuses(url, "/launch", {"Accept": "text/html"}, {}, named) == [303, 401, 400]
         assert statuses(url, "/api/runs", token, {}) == [200, 401]

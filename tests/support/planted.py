@@ -4,7 +4,7 @@ from contextlib import closing
 
 from rollboard.backend.core.episodes import Episode, Reply, Scenario, Turn
 from rollboard.backend.schemas.events import FinishEvent, PlayedEpisode
-from rollboard.backend.server.admission.resolve import whole_spec
+from rollboard.backend.server.admission.resolve import resolve_spec
 from rollboard.backend.server.new_runs import add_run
 from rollboard.backend.server.scheduling.ingest import ingest
 from rollboard.backend.server.store import open_database
@@ -40,7 +40,7 @@ def episode(
         success=success,
     )
     if reward is None:
-        played.leave_unscored("environment_error", "The socket dropped.")
+        played.mark_unscored("environment_error", "The socket dropped.")
     return played
 
 
@@ -53,7 +53,7 @@ class PlantedRun:
     def __init__(self, home, status="succeeded", **values):
         self._home, self.step = home, 0
         with closing(open_database(home)) as database, database.writing() as connection:
-            spec = whole_spec({"task": "bank", **values})
+            spec = resolve_spec({"task": "bank", **values})
             self.id, self._number = add_run(connection, spec, None, status=status, sources={})
             runs.begin_attempt(connection, self._number, 1)
         home.run_folder(self.id).path.mkdir(parents=True)

@@ -22,7 +22,7 @@ def plant_export(home, run_id, files, kind="adapter"):
         "kind": kind,
         "status": "ready",
     }
-    export_folder.report(
+    export_folder.write_state(
         Export(run_id=run_id, folder=str(export_folder.folder), files=export_folder.files(), **facts)
     )
     return export_folder.folder

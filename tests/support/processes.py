@@ -12,7 +12,7 @@ import httpx
 
 from rollboard.backend.core import locks
 from rollboard.backend.core.home import RunFolder
-from rollboard.backend.core.processes import end_processes
+from rollboard.backend.core.processes import kill_job_processes
 
 REPOSITORY = Path(__file__).parents[2]
 ROLLBOARD = [sys.executable, "-m", "rollboard"]
@@ -27,7 +27,7 @@ def wait_until(condition, seconds=120):
     return value
 
 
-def finished(client, run, seconds=240):
+def wait_for_run(client, run, seconds=240):
     """Wait for a run to finish, and return it."""
     wait_until(lambda: client.run(run.id).is_finished, seconds)
     return client.run(run.id)
@@ -79,7 +79,7 @@ def server(home, program, cwd=None):
     def url_once_up():
         assert process.poll() is None, log.read_text()
         with suppress(httpx.TransportError):
-            if url := locks.holders_note(home.runner_lock):
+            if url := locks.read_holder_note(home.runner_lock):
                 return httpx.get(f"{url}/api/health", trust_env=False).is_success and url
         return None
 
@@ -92,4 +92,4 @@ def server(home, program, cwd=None):
 
 def kill_jobs(home):
     for order in home.path.glob("runs/*/job.json"):
-        end_processes(RunFolder(order.parent))
+        kill_job_processes(RunFolder(order.parent))

@@ -6,7 +6,7 @@ from pathlib import Path
 from typer.main import get_command
 
 import rollboard
-from rollboard.backend.client.cli.main import command_line
+from rollboard.backend.client.cli.main import build_cli
 from rollboard.backend.integrations.attach.run_log import RunLog
 from rollboard.backend.server.api.app import create_api
 from rollboard.backend.server.settings import RunnerSettings
@@ -19,7 +19,7 @@ def pinned():
 
 
 def current():
-    return {*_python(), *_commands("rollboard", get_command(command_line())), *_api()}
+    return {*_python(), *_commands("rollboard", get_command(build_cli())), *_api()}
 
 
 def _python():

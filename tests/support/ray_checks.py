@@ -17,7 +17,7 @@ from rollboard.backend.server.scheduling.ray_executor import RayExecutor
 from rollboard.backend.server.settings import load_settings
 from support.gated import GATED
 from support.hosts import tunnel
-from support.processes import finished, wait_until
+from support.processes import wait_for_run, wait_until
 from support.ray_cluster import DASHBOARD
 
 
@@ -41,7 +41,7 @@ def test_a_sweep_trains_on_both_nodes_with_checkpoints_in_the_shared_folder(home
             job["entrypoint"]
             == f'exec "$ROLLBOARD_PYTHON" -P -m rollboard.backend.training.jobs.watchdog {run_id}'
         )
-        assert checkpoints.last_whole_step(Home(home.runs.resolve().parent).run_folder(run_id)) == 4
+        assert checkpoints.last_complete_step(Home(home.runs.resolve().parent).run_folder(run_id)) == 4
         assert home.token() not in str(job)
     assert str(home.runs.resolve().parent) == settings["shared_folder"]
 
@@ -53,7 +53,7 @@ def test_stop_saves_a_checkpoint_and_is_not_left_to_ray(home, settings, tiny_spe
         run = client.submit(overlay(tiny_spec, {**slow_steps, "warm_start": {"source": "none"}}))
         wait_until(lambda: client.run(run.id).step >= 1, 600)
         client.stop(run.id)
-        stopped = finished(client, run)
+        stopped = wait_for_run(client, run)
     assert (stopped.status, stopped.error, stopped.resumes_from) == ("stopped", None, stopped.step)
     assert ray_job(run.id)["status"] != "STOPPED"
 
@@ -71,9 +71,12 @@ def test_a_job_that_ray_gives_up_waiting_for_is_submitted_again(home, settings, 
                 and ray_job(third.id)["start_time"] > first_try
             )
         )
-        assert (client.run(third.id).status, finished(client, cancelled).status) == ("starting", "stopped")
+        assert (client.run(third.id).status, wait_for_run(client, cancelled).status) == (
+            "starting",
+            "stopped",
+        )
         gate.open()
-        assert (finished(client, third).status, gate.starts(third), gate.starts(cancelled)) == (
+        assert (wait_for_run(client, third).status, gate.starts(third), gate.starts(cancelled)) == (
             "succeeded",
             [1],
             [],
@@ -89,13 +92,13 @@ def test_a_cluster_that_cannot_be_reached_loses_no_run(home, settings, gate):
         assert "cannot be used" in wait_until(lambda: client.queue().problem)
         assert client.run(run.id).status == "running"
         gate.open()
-        assert finished(client, run).status == "succeeded"
+        assert wait_for_run(client, run).status == "succeeded"
 
 
 def test_a_node_without_rollboard_says_so(home, settings, gate):
     configure(home, **settings | {"ray_python": "/no/such/python"})
     with runner_process(home) as client:
-        run = finished(client, client.submit(GATED))
+        run = wait_for_run(client, client.submit(GATED))
     assert run.status == "failed"
     assert "/no/such/python" in run.error
 
@@ -105,5 +108,5 @@ def test_events_arrive_by_the_jobs_token_when_the_folder_shows_none(home, settin
     with private_runner(home) as url, Client(url, home.token()) as client:
         executor = RayExecutor(home, load_settings(home).model_copy(update={"events_url": url}), DASHBOARD)
         monkeypatch.setattr(RayExecutor, "_variables", partial(RayExecutor._variables, executor))
-        run = finished(client, client.submit(GATED))
+        run = wait_for_run(client, client.submit(GATED))
         assert (run.status, len(client.episodes(run.id))) == ("succeeded", 3)

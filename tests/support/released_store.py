@@ -13,8 +13,8 @@ from rollboard.backend.core.home import Home
 from rollboard.backend.server.api.servers import private_runner
 from rollboard.backend.server.archives.format import FORMAT
 from rollboard.storage.database import REVISIONS
-from support.logs import ROWS, TABLE, as_csv, as_state, saved
-from support.processes import REPOSITORY, finished, wait_until
+from support.logs import ROWS, TABLE, as_csv, as_state, write_file
+from support.processes import REPOSITORY, wait_for_run, wait_until
 
 STORES = REPOSITORY / "tests" / "stores"
 
@@ -57,14 +57,14 @@ def _fill(client, folder):
         "model": str(save_tiny_model(model)),
         "evaluation": evaluation,
     }
-    run = finished(client, client.submit(values | small))
+    run = wait_for_run(client, client.submit(values | small))
     client.label(run.id, tags=["kept"], note="A note")
     client.fork(client.episodes(run.id)[0].id, 1, policy="expert")
     scripted = {"kind": "eval", "evaluation": {"policies": ["random"], "episodes": 1}}
     sweep = client.submit_sweep({"task": "maze", **scripted, "sweep": {"seeds": [0, 1]}})
     wait_until(lambda: client.sweep(sweep.id).is_finished)
-    client.import_runs(saved(folder, as_state(ROWS), "log.json"))
-    client.import_runs(saved(folder, as_csv(TABLE[6:10]), "table.csv"))
+    client.import_runs(write_file(folder, as_state(ROWS), "log.json"))
+    client.import_runs(write_file(folder, as_csv(TABLE[6:10]), "table.csv"))
     with rollboard.init("attached") as attached:
         attached.log({"reward": 0.5, "kl": float("nan")}, 1)
         attached.log_replies(["2 + 2?"] * 2, ["4", "5"], [1, None], step=1)

@@ -18,13 +18,13 @@ def error(code, message="refused", **details):
     return json.dumps({"type": "error", "data": {"code": code, "message": message, **details}})
 
 
-def a_caller(_connection, _data):
+def bank_reset(_connection, _data):
     """Answer a reset with the first observation of a bank episode."""
     return observation({"caller": "I can't find my debit card anywhere.", "status": "waiting"})
 
 
 @contextmanager
-def scripted_server(on_step, on_reset=a_caller):
+def scripted_server(on_step, on_reset=bank_reset):
     """Serve `on_reset` and `on_step`, and yield the URL.
 
     Each takes the connection and the frame's data, and returns the frame to send, or None to send nothing.

@@ -15,7 +15,7 @@ from support.planted_exports import plant_export
 ADAPTER = {"README.md": b"The card", "adapter_model.safetensors": bytes(range(256)) * 10_000, "empty": b""}
 
 
-def plant_a_whole_run(home):
+def plant_full_run(home):
     run = PlantedRun(home, name="far away")
     for _ in range(3):
         run.train([[RIGHT, WRONG]])

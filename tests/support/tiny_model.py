@@ -64,13 +64,13 @@ def on_device(values):
     return torch.tensor(values, device=DEVICE)
 
 
-def generated(model, prompt, tokens):
+def generate_greedy(model, prompt, tokens):
     """Return transformers' own greedy reply."""
     options = {"max_new_tokens": tokens, "do_sample": False, "eos_token_id": None}
     return model.network.eval().generate(on_device([prompt]), **options)[0, len(prompt) :].tolist()
 
 
-def sampled(model, prompts, cache=None, settings=None):
+def sample_ids(model, prompts, cache=None, settings=None):
     """Return the token ids that the in-process sampler draws: greedily, unless there are `settings`."""
     samples, decoding = {}, Decoding(settings or SamplingSettings(), greedy=settings is None)
     LocalSampler(model, decoding, cache or PrefixCache(model)).sample(prompts, samples.__setitem__)

@@ -18,7 +18,7 @@ from rollboard.backend.client.cli.output import (
     save_file,
     say,
 )
-from rollboard.backend.core.diffs import shown
+from rollboard.backend.core.diffs import format_json
 from rollboard.backend.schemas import formatting
 from rollboard.backend.schemas.runs import Comparison
 
@@ -90,7 +90,9 @@ def diff(run: Runs, as_json: JsonFlag = False) -> None:
         return print_json(found)
     for heading, values in (("setting", found.settings), ("version", found.versions)):
         if values:
-            print_table([heading, *found.runs], ([name, *map(shown, row)] for name, row in values.items()))
+            print_table(
+                [heading, *found.runs], ([name, *map(format_json, row)] for name, row in values.items())
+            )
         else:
             say(f"No {heading} differs.")
     known = [(name, text) for name, text in zip(found.runs, found.prompts, strict=False) if text is not None]

@@ -18,7 +18,7 @@ from rollboard.backend.client.cli.task_values import (
     build_values,
 )
 from rollboard.backend.client.internal import InspectorClient
-from rollboard.backend.config.files import definition_yaml, parse_json_object
+from rollboard.backend.config.files import definition_to_yaml, parse_json_object
 from rollboard.backend.core.episodes import JsonObject
 from rollboard.backend.core.errors import BadInput, RollboardError
 from rollboard.backend.schemas import formatting
@@ -86,7 +86,7 @@ def draft(
             raise RollboardError(overview.problem)
         if not preview:
             spec = overview.spec
-            return print_json(spec) if as_json else print_file(definition_yaml(spec.model_dump()))
+            return print_json(spec) if as_json else print_file(definition_to_yaml(spec.model_dump()))
         sample = overview.description.first_observation or {}
         while (prompt := client.preview(overview.spec.model_dump(), sample)).is_counting:
             time.sleep(_POLL_SECONDS)

@@ -24,7 +24,7 @@ from rollboard.backend.core.diffs import first_differing_turn
 from rollboard.backend.core.episodes import Episode, Split
 from rollboard.backend.core.errors import BadInput, RollboardError
 from rollboard.backend.schemas import formatting
-from rollboard.backend.schemas.replay import MAX_RERUN_EPISODES, Rerun, evenly
+from rollboard.backend.schemas.replay import MAX_RERUN_EPISODES, Rerun, sample_evenly
 from rollboard.backend.schemas.runs import EpisodeSummary, StoredEpisode, is_episode_number
 
 Target = Annotated[str, typer.Argument(metavar="EPISODE|RUN", help="An episode's number, or a run.")]
@@ -75,7 +75,7 @@ def replay(
     if not found:
         return say("The run has no such episodes.")
     rows = (
-        [e.id, e.policy, e.scenario, e.seed, formatting.result(e), formatting.number(e.reward), e.reply]
+        [e.id, e.policy, e.scenario, e.seed, formatting.result_label(e), formatting.number(e.reward), e.reply]
         for e in found
     )
     return print_table(["id", "policy", "scenario", "seed", "result", "reward", "reply"], rows)
@@ -122,7 +122,7 @@ def groups(
             [
                 each.id,
                 each.times,
-                formatting.result(each) + (", cut off" if each.cut_off else ""),
+                formatting.result_label(each) + (", cut off" if each.cut_off else ""),
                 formatting.reward_parts(each),
                 formatting.number(each.advantage, "+"),
                 "\n".join(turn.reply for turn in each.turns),
@@ -175,12 +175,13 @@ def rerun(
             numbers = [each.id for each in _select_episodes(client, target, policy, step, split)]
         if not numbers:
             raise BadInput("The run has no such episodes.")
-        results = client.rerun(evenly(numbers, limit), endpoint=endpoint)
+        results = client.rerun(sample_evenly(numbers, limit), endpoint=endpoint)
     if as_json:
         print_json(results, list[Rerun])
     elif others := [each for each in results if each.result != "same"]:
         print_table(
-            ["id", "result", "first difference"], ([e.episode, e.result, formatting.rerun(e)] for e in others)
+            ["id", "result", "first difference"],
+            ([e.episode, e.result, formatting.describe_rerun(e)] for e in others),
         )
     counts = Counter(each.result for each in results)
     note(f"Played {len(results)} of {len(numbers)} episodes: {counts['same']} the same.")
@@ -211,7 +212,10 @@ def _print_side_by_side(a: StoredEpisode, b: StoredEpisode, as_json: bool) -> No
         for number, turns in enumerate(zip_longest(a.episode.turns, b.episode.turns), start=1)
     ]
     rows.append(
-        ["result", *(f"{formatting.result(each)}, reward {formatting.reward_parts(each)}" for each in (a, b))]
+        [
+            "result",
+            *(f"{formatting.result_label(each)}, reward {formatting.reward_parts(each)}" for each in (a, b)),
+        ]
     )
     return print_table(["turn", *(f"{each.policy} (episode {each.id})" for each in (a, b))], rows)
 
@@ -221,7 +225,7 @@ def _print_episode(stored: StoredEpisode) -> None:
     say(f"{stored.policy} on {stored.scenario}, seed {stored.seed}, in run {stored.run_id}", "bold")
     print_turns(episode)
     earned = f"reward {formatting.reward_parts(stored)}"
-    say(f"\n{formatting.result(stored)}: {episode.error or earned}", "bold")
+    say(f"\n{formatting.result_label(stored)}: {episode.error or earned}", "bold")
     for each in stored.forks:
         say(f"Forked at turn {each.turn} by {each.policy}: episode {each.episode}")
 

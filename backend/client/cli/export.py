@@ -10,7 +10,7 @@ from rollboard.backend.client.cli.connection import connect
 from rollboard.backend.client.cli.output import JsonFlag, note, print_json, save_file, say
 from rollboard.backend.client.public import Client
 from rollboard.backend.core.errors import BadInput, NotFound, RollboardError
-from rollboard.backend.core.files import require_vacant
+from rollboard.backend.core.files import require_empty_folder
 from rollboard.backend.schemas.exports import Export
 
 _POLL_SECONDS = 0.3
@@ -55,7 +55,7 @@ def export(
             print_json({"files": [str(each) for each in (archive, metrics) if each]})
         return
     if to is not None:
-        require_vacant(to)  # Before the work, and before any upload.
+        require_empty_folder(to)  # Before the work, and before any upload.
     with connect() as client:
         run, checkpoint = _parse_target(client, target)
         done = _wait_for_export(client, client.export(run, checkpoint, merged=merged, hub=hub, public=public))

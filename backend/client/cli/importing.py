@@ -17,7 +17,7 @@ from rollboard.backend.client.cli.output import (
     save_file,
     say,
 )
-from rollboard.backend.config.files import read_start, values_yaml
+from rollboard.backend.config.files import dump_yaml, read_spec_bytes
 from rollboard.backend.core.errors import BadInput
 from rollboard.backend.core.home import Home
 from rollboard.backend.integrations.attach.outbox import Outbox
@@ -48,7 +48,7 @@ def import_runs(
     with connect() as client:
         for run in (run for each in file for run in client.import_runs(each, name=name, columns=columns)):
             runs.append(run)
-            (note if as_json else say)(f"{run.id} {run.name}: {formatting.imported(run)}")
+            (note if as_json else say)(f"{run.id} {run.name}: {formatting.describe_import(run)}")
             for each in (each for each in run.notes if each.code == "import"):
                 note(f"Note: {each.message}")
             for each in run.alerts:
@@ -63,10 +63,10 @@ def recipe(
     as_json: JsonFlag = False,
 ) -> None:
     """Turn a TRL recipe into a spec, and say what became of each key."""
-    found = read_recipe(read_start(file), str(file))
+    found = read_recipe(read_spec_bytes(file), str(file))
     if to is not None and os.path.lexists(to):
         raise BadInput(f"{to} exists already. Name a new file.")
-    spec = values_yaml({"task": "dataset", **found.values})
+    spec = dump_yaml({"task": "dataset", **found.values})
     if to is not None:
         save_file(to, spec.encode())
     if as_json:
@@ -82,18 +82,18 @@ def recipe(
 
 def sync(as_json: JsonFlag = False) -> None:
     """Send attached trainers' waiting events to the runner at ROLLBOARD_URL."""
-    from rollboard.backend.integrations.attach.sending import post, runner_address
+    from rollboard.backend.integrations.attach.sending import normalize_runner_url, post_delivery
 
     home = Home.from_environment()
     try:
-        url = runner_address(os.environ.get("ROLLBOARD_URL", ""))
+        url = normalize_runner_url(os.environ.get("ROLLBOARD_URL", ""))
     except ValueError:
         raise BadInput(
             "Set ROLLBOARD_URL as it was for the trainer. A local runner collects events by itself."
         ) from None
-    waiting = [each for each in Outbox.bound_for(home.outbox, url) if each.is_abandoned]
+    waiting = [each for each in Outbox.find_for_runner(home.outbox, url) if each.is_abandoned]
     for outbox in waiting:
-        outbox.deliver(partial(post, url, home.token()))
+        outbox.deliver(partial(post_delivery, url, home.token()))
     if as_json:
         return print_json({"runs": len(waiting)})
     return say(f"Runs sent to {url}: {len(waiting)}")

@@ -50,6 +50,6 @@ def _find_runs(search: str, limit: int, archived: bool) -> list[RunSummary]:
 
         with Client(url, home.token()) as client:
             return client.runs(search, limit, archived)
-    from rollboard.backend.server.store import runs_without_a_server
+    from rollboard.backend.server.store import list_runs_without_server
 
-    return runs_without_a_server(home, search, limit, archived)
+    return list_runs_without_server(home, search, limit, archived)

@@ -63,7 +63,7 @@ _SECTIONS = {
 }
 
 
-def command_line(command: str = "") -> typer.Typer:
+def build_cli(command: str = "") -> typer.Typer:
     """Build the Typer app. Given a known command, it imports only that one's module, to start sooner."""
     app = typer.Typer(
         help="Train LLM agents with GRPO and find out whether it worked.",
@@ -92,7 +92,7 @@ def main() -> None:
     gc.set_threshold(100_000)
     atexit.register(gc.freeze)
     try:
-        command_line("".join(sys.argv[1:2]))(prog_name="rollboard")
+        build_cli("".join(sys.argv[1:2]))(prog_name="rollboard")
     except RollboardError as error:
         note(f"Error: {error}")
         sys.exit(2 if isinstance(error, BadInput) else 1)

@@ -125,12 +125,12 @@ def _print_queue(found: Queue, as_json: bool) -> None:
         return print_json(found)
     rows = [["", run.id, run.name, run.status, run.slot] for run in found.running]
     rows += [
-        [str(place), run.id, run.name, run.status, queue_formatting.slot_wanted(run)]
+        [str(place), run.id, run.name, run.status, queue_formatting.describe_needs(run)]
         for place, run in enumerate(found.waiting, start=1)
     ]
     if rows:
         print_table(["place", "id", "name", "status", "slot"], rows)
-    slots = queue_formatting.capacity(found)
+    slots = queue_formatting.describe_capacity(found)
     return say(slots if rows else f"Nothing runs or waits. {slots}")
 
 

@@ -75,13 +75,13 @@ def show(
         ("your note", found.note or None),
         ("sweep", found.sweep),
         *(
-            (label, f"{each.run_id} {each.name}: {queue_formatting.relation(each)}")
+            (label, f"{each.run_id} {each.name}: {queue_formatting.describe_relation(each)}")
             for label, lineage in (("comes from", found.ancestors), ("led to", found.children))
             for each in lineage
         ),
         *(("warning", formatting.describe_alert(each)) for each in found.alerts),
         *(("note", formatting.describe_alert(each)) for each in found.notes),
-        *(("outage", formatting.outage(each)) for each in found.outages),
+        *(("outage", formatting.describe_outage(each)) for each in found.outages),
         *flatten(found.provenance).items(),
     ]
     return print_table(["run", found.id], ((key, value) for key, value in rows if value is not None))

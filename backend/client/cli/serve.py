@@ -28,24 +28,24 @@ def serve(
     Off loopback it needs a login: set ROLLBOARD_PASSWORD, or ROLLBOARD_OIDC_ISSUER for single sign-on.
     """
     from rollboard.backend.client.transport import Transport
-    from rollboard.backend.core.files import private_token
-    from rollboard.backend.server.api.app import already_up
+    from rollboard.backend.core.files import load_private_token
+    from rollboard.backend.server.api.app import already_up_error
     from rollboard.backend.server.api.servers import listen
-    from rollboard.backend.server.auth.settings import dashboard_login
+    from rollboard.backend.server.auth.settings import load_login_settings
     from rollboard.backend.server.settings import link_shared_folder, load_settings
     from rollboard.backend.server.store import open_database
 
     # Checked here too, because a refusal inside Streamlit's server comes with a traceback.
-    dashboard_login(host)
+    load_login_settings(host)
     listen(host, port or 0).close()
     home = Home.from_environment()
-    token = private_token(home)
+    token = load_private_token(home)
     if url := os.environ.get("ROLLBOARD_URL"):
         with Transport(url, token):
             pass  # It refuses a malformed URL. A runner that is down is waited for.
     else:
-        if locks.holders_note(home.runner_lock):
-            raise already_up(home)
+        if locks.read_holder_note(home.runner_lock):
+            raise already_up_error(home)
         open_database(home).close()
         if shared := load_settings(home).shared_folder:
             link_shared_folder(home, shared)
@@ -69,13 +69,13 @@ def environment(
     max_sessions: Annotated[int, typer.Option(min=1, max=256, help="Sessions at once.")] = 64,
 ) -> None:
     """Serve a bundled environment to any OpenEnv client."""
-    from rollboard.backend.envs.openenv.server import serving
+    from rollboard.backend.envs.openenv.server import serve_simulator
     from rollboard.backend.envs.registry import find_task
     from rollboard.backend.server.api.servers import listen
 
     simulator = find_task(task).simulator
     if simulator is None:
         raise BadInput(f"The task {task} has no environment of its own.")
-    with serving(simulator, max_sessions, listen(host, port)) as url, suppress(KeyboardInterrupt):
+    with serve_simulator(simulator, max_sessions, listen(host, port)) as url, suppress(KeyboardInterrupt):
         print(f"The {task} environment is at {url}", flush=True)
         threading.Event().wait()

@@ -11,7 +11,7 @@ from rollboard.backend.client.cli.output import JsonFlag, note, print_json, prin
 from rollboard.backend.client.cli.task_values import Assignments, TaskArgument, build_values
 from rollboard.backend.client.cli.waiting import wait_for
 from rollboard.backend.config.building import nest, overlay
-from rollboard.backend.config.sweeps import parse_grid, value_text
+from rollboard.backend.config.sweeps import format_value, parse_grid
 from rollboard.backend.core.errors import BadInput, RollboardError
 from rollboard.backend.schemas import formatting, queue_formatting
 from rollboard.backend.schemas.queue import RankedBy, Sweep, SweepSummary
@@ -85,17 +85,17 @@ def _print_list(found: list[SweepSummary], as_json: bool) -> None:
             "No sweeps yet. Start one with: rollboard sweep bank --seeds 0,1,2 --grid grpo.beta=0,0.04"
         )
     return print_table(
-        ["id", "name", "runs"], ([each.id, each.name, queue_formatting.statuses(each)] for each in found)
+        ["id", "name", "runs"], ([each.id, each.name, queue_formatting.status_counts(each)] for each in found)
     )
 
 
 def _print_ranking(found: Sweep) -> None:
-    say(f"{found.id} {found.name}: {queue_formatting.statuses(found)}")
+    say(f"{found.id} {found.name}: {queue_formatting.status_counts(found)}")
     print_rows(
         [
             {
                 "rank": cell.rank or formatting.MISSING,
-                **{key: value_text(value) for key, value in cell.settings.items()},
+                **{key: format_value(value) for key, value in cell.settings.items()},
                 **queue_formatting.cell_scores(found, cell),
             }
             for cell in found.cells

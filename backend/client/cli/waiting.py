@@ -69,7 +69,7 @@ class _ProgressDisplay:
         stage: str = progress.phase if progress else run.status
         parts = [stage, progress.detail, formatting.time_left(progress)] if progress else [stage]
         if run.status == "paused" and run.outages:
-            parts.append(formatting.outage(run.outages[-1]))
+            parts.append(formatting.describe_outage(run.outages[-1]))
         line = " · ".join(filter(None, parts))
         share = progress.done / progress.total if progress and progress.total else 0
         self._bar.update(self._task, description=printable(line), total=100, completed=min(99.9, 100 * share))

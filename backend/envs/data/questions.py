@@ -53,7 +53,7 @@ class QuestionSimulator:
         return self._state
 
 
-def question_task(splits: Splits, prefix: Sequence[Message] = (), **fields: Any) -> Task:
+def build_question_task(splits: Splits, prefix: Sequence[Message] = (), **fields: Any) -> Task:
     """Build a task that asks each scenario's prompt and takes one reply.
 
     `prefix` goes before every question. If every reference has a `solution`, the expert replies with it, and

@@ -54,10 +54,10 @@ def _fetch_revision(name: str) -> str | None:
     """
     from huggingface_hub import HfApi, errors
 
-    from rollboard.backend.core.hub_client import ask_hub
+    from rollboard.backend.core.hub_client import call_hub
 
     try:
-        return ask_hub(lambda: HfApi().dataset_info(name, timeout=_HUB_TIMEOUT_SECONDS)).sha
+        return call_hub(lambda: HfApi().dataset_info(name, timeout=_HUB_TIMEOUT_SECONDS)).sha
     except errors.RepositoryNotFoundError:
         raise BadInput(
             "the Hub has no such dataset, or it is private or gated. "

@@ -9,7 +9,7 @@ from rollboard.backend.config.dataset import DatasetSettings
 from rollboard.backend.config.spec import RunSpec
 from rollboard.backend.core.episodes import Episode, JsonObject, Message, Scenario
 from rollboard.backend.core.errors import BadInput
-from rollboard.backend.envs.data.questions import last_reply, question_task
+from rollboard.backend.envs.data.questions import build_question_task, last_reply
 from rollboard.backend.envs.graders import exact, math, regex, schemas
 from rollboard.backend.envs.presets import CPU_MODEL, PROJECTIONS
 from rollboard.backend.envs.task import Splits, Task, Ungradable
@@ -36,7 +36,7 @@ QUESTION_PRESETS: dict[str, dict[str, Any]] = {
 }
 
 
-def graded_task(splits: Splits, settings: DatasetSettings, **fields: Any) -> Task:
+def build_graded_task(splits: Splits, settings: DatasetSettings, **fields: Any) -> Task:
     """Build a question task that is graded by `settings.grader`.
 
     Its one reward, `correct`, and its success are both the grader's verdict on the last reply.
@@ -47,7 +47,7 @@ def graded_task(splits: Splits, settings: DatasetSettings, **fields: Any) -> Tas
             return 0.0
         return float(_is_correct(settings, last_reply(episode), episode.scenario))
 
-    return question_task(
+    return build_question_task(
         splits,
         [Message(role="system", content=settings.system)] if settings.system else [],
         rewards={"correct": correct},
@@ -56,7 +56,7 @@ def graded_task(splits: Splits, settings: DatasetSettings, **fields: Any) -> Tas
     )
 
 
-def require_usable(cases: Sequence[Scenario], spec: RunSpec) -> None:
+def check_gradable(cases: Sequence[Scenario], spec: RunSpec) -> None:
     """Raise BadInput if the grader cannot grade over a tenth of the first rows.
 
     That many failures mean that the grader or a column is the wrong one.
@@ -88,7 +88,7 @@ def _is_correct(settings: DatasetSettings, reply: str, case: Scenario) -> bool:
 
 
 _dataset_task = partial(
-    graded_task,
+    build_graded_task,
     name="dataset",
     description="Your own questions, from a file or the Hub, graded by value, exact match, "
     "a regular expression or a JSON Schema.",
@@ -100,7 +100,7 @@ _dataset_task = partial(
 def _configure(spec: RunSpec, splits: Splits | None) -> Task:
     if splits is None:
         raise BadInput("dataset.source: the task dataset needs a Hub name or a file's absolute path.")
-    require_usable(splits["train"], spec)
+    check_gradable(splits["train"], spec)
     task = _dataset_task(splits, spec.dataset)
     policies = [spec.warm_start.source] if spec.kind == "train" else spec.evaluation.policies
     if task.expert is None and {"expert", "random"} & {*policies, spec.evaluation.fallback}:
@@ -120,5 +120,5 @@ DATASET = replace(
     _dataset_task({"train": [], "validation": [], "held_out": []}, DatasetSettings()),
     expert=_placeholder_policy,
     random_reply=_placeholder_policy,
-    configured=_configure,
+    configure=_configure,
 )

@@ -6,7 +6,7 @@ Grading runs in a process because a thread cannot be stopped in the middle of a 
 import atexit
 import signal
 
-from rollboard.backend.core.processes import EndedWithoutAnswer, Worker
+from rollboard.backend.core.processes import Worker, WorkerExited
 
 CPU_SECONDS = 5.0  # For one reply. Processor time, so that a busy machine gives the same verdicts.
 
@@ -21,7 +21,7 @@ def run_grader(grader: str, *arguments: str | None) -> bool:
         verdict = _WORKER.ask([grader, CPU_SECONDS, arguments])  # A bool, or an error's text.
     except OSError as error:
         verdict = f"it could not be started: {error}"
-    except EndedWithoutAnswer as ending:
+    except WorkerExited as ending:
         is_out_of_time = -ending.status in (signal.SIGPROF, signal.SIGALRM)
         verdict = f"it ran past its limit of {CPU_SECONDS:g} s" if is_out_of_time else str(ending)
     if isinstance(verdict, bool):

@@ -4,7 +4,7 @@ import re
 
 from pydantic_core import from_json
 
-from rollboard.backend.config.json_schema import read_schema
+from rollboard.backend.config.json_schema import compile_schema
 from rollboard.backend.envs.graders.exact import strip_thinking
 from rollboard.backend.envs.graders.process import run_grader
 
@@ -25,7 +25,7 @@ def compare(reply: str, schema: str) -> bool:
     It has no time limit on the schema's patterns, so only the worker process calls it.
     """
     try:
-        validator = read_schema(schema)
+        validator = compile_schema(schema)
     except ValueError as error:
         raise ValueError(f"the schema {error}") from None
     text = strip_thinking(reply)

@@ -21,7 +21,7 @@ from websockets.frames import CloseCode
 from websockets.sync.client import connect
 
 from rollboard.backend.core.episodes import JsonObject, Scenario
-from rollboard.backend.core.secrets import keep_hub_token_home
+from rollboard.backend.core.secrets import check_hub_token_destination
 from rollboard.backend.core.urls import is_loopback, websocket_url
 from rollboard.backend.envs.environment import (
     ConnectionTrouble,
@@ -114,7 +114,7 @@ class Endpoint:
 
     def __post_init__(self) -> None:
         """Refuse to send a Hub token elsewhere. Every environment's or policy server's token passes here."""
-        keep_hub_token_home("token", self.token, self.url)
+        check_hub_token_destination("token", self.token, self.url)
 
     @property
     def headers(self) -> dict[str, str]:

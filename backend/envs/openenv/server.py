@@ -96,7 +96,7 @@ def _build_documents(simulator: Simulator) -> dict[str, object]:
 
 
 @contextmanager
-def serving(
+def serve_simulator(
     create: Callable[[], Simulator], max_sessions: int = MAX_SESSIONS, listener: socket.socket | None = None
 ) -> Iterator[str]:
     """Serve one simulator from `create` to each session, and yield the server's URL.

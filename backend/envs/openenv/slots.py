@@ -34,22 +34,22 @@ class Slots:
         slot, queue_lock = self.try_acquire(), None
         with ExitStack() as waiting:
             while slot is None:
-                if queue_lock is None and (queue_lock := locks.try_hold(self.folder / "wanted.lock")):
+                if queue_lock is None and (queue_lock := locks.try_acquire(self.folder / "wanted.lock")):
                     waiting.enter_context(queue_lock)
                 if not (queue_lock and (slot := self._lock_free_slot())) and not make_room():
                     time.sleep(_POLL_SECONDS)
         return slot
 
     def has_waiter(self) -> bool:
-        return locks.holders_note(self.folder / "wanted.lock") is not None
+        return locks.read_holder_note(self.folder / "wanted.lock") is not None
 
     def in_use(self) -> bool:
         """Return whether anyone holds a slot or waits for one."""
-        return any(locks.holders_note(path) is not None for path in self.folder.glob("*.lock"))
+        return any(locks.read_holder_note(path) is not None for path in self.folder.glob("*.lock"))
 
     def _lock_free_slot(self) -> TextIO | None:
         self.folder.mkdir(parents=True, exist_ok=True)
-        held = (locks.try_hold(self.folder / f"slot-{number}.lock") for number in range(self.capacity))
+        held = (locks.try_acquire(self.folder / f"slot-{number}.lock") for number in range(self.capacity))
         return next(filter(None, held), None)
 
 

@@ -18,7 +18,7 @@ from rollboard.backend.core.crashes import USER_ERRORS, crash_report
 from rollboard.backend.core.episodes import Episode, JsonObject, Message, Scenario
 from rollboard.backend.core.errors import BadInput
 from rollboard.backend.core.policy import FunctionPolicy, Request
-from rollboard.backend.envs.data.questions import Answer, StepCount, parse_text, question_task
+from rollboard.backend.envs.data.questions import Answer, StepCount, build_question_task, parse_text
 from rollboard.backend.envs.environment import EnvironmentFailure, InvalidAction, StepResult
 from rollboard.backend.envs.plugins.coroutines import await_if_needed
 from rollboard.backend.envs.plugins.declarations import (
@@ -80,17 +80,17 @@ def _build_presets(name: str, settings: Values) -> dict[str, Values]:
 def _dataset_task(declared: DatasetTask, shared: dict[str, Any]) -> Task:
     table = read_table(declared.rows, declared.held_out, needs_prompt=True)
     grader = TrlGrader.from_declaration(declared, table)
-    task = question_task(table.splits, rewards={}, success=None, grade_batch=grader, **shared)
+    task = build_question_task(table.splits, rewards={}, success=None, grade_batch=grader, **shared)
 
     def with_max_steps(spec: Any, _splits: object) -> Task:
         return replace(task, grade_batch=replace(grader, max_steps=spec.total_steps(len(task.train))))
 
-    return replace(task, configured=with_max_steps)
+    return replace(task, configure=with_max_steps)
 
 
 def _agent_task(declared: AgentTask, shared: dict[str, Any]) -> Task:
     table = read_table(declared.rows, declared.held_out, needs_prompt=False)
-    return question_task(
+    return build_question_task(
         table.splits,
         rewards={},
         success=None,
@@ -116,7 +116,7 @@ def _run_agent(declared: AgentTask, table: Table, base_url: str, scenario: Scena
 
 def _environment_task(declared: EnvironmentTask, shared: dict[str, Any]) -> Task:
     def environment(episode: Episode) -> float:
-        return sum(turn.reward or 0.0 for turn in episode.answered)
+        return sum(turn.reward or 0.0 for turn in episode.accepted_turns)
 
     def invalid(episode: Episode) -> float:
         return -declared.invalid_penalty if episode.outcome == "invalid" else 0.0
@@ -155,7 +155,7 @@ def _seed_scenarios(field: str, seeds: Iterable[int]) -> list[Scenario]:
 def _build_prompt(system: str, episode: Episode) -> list[Message]:
     messages = [Message(role="system", content=system)] if system else []
     messages.append(Message(role="user", content=str((episode.first_observation or {})["text"])))
-    for turn in episode.answered:
+    for turn in episode.accepted_turns:
         text = str((turn.observation or {})["text"])
         messages += [Message(role="assistant", content=turn.reply.text), Message(role="user", content=text)]
     return messages

@@ -10,7 +10,7 @@ from pathlib import Path
 from types import ModuleType
 from typing import Any
 
-from rollboard.backend.config.references import locate
+from rollboard.backend.config.references import resolve_reference
 from rollboard.backend.core.crashes import USER_ERRORS, crash_report
 from rollboard.backend.core.errors import BadInput
 from rollboard.backend.core.home import Home
@@ -34,7 +34,7 @@ def describe_file(path: Path) -> TaskFile:
 
 def load_user_task(home: Home, reference: str) -> Task:
     """Load the task that `FILE:NAME` refers to."""
-    path, name = locate(home, reference)
+    path, name = resolve_reference(home, reference)
     if name not in (found := _find_tasks(_import_file(path))):
         raise BadInput(f"{path.name} no longer defines the task {name}.")
     return _build(path, name, found[name])
@@ -42,7 +42,7 @@ def load_user_task(home: Home, reference: str) -> Task:
 
 def load_policy(home: Home, reference: str) -> Policy:
     """Load the policy function that `FILE:NAME` refers to."""
-    path, name = locate(home, reference)
+    path, name = resolve_reference(home, reference)
     if name not in (found := _find_policies(_import_file(path))):
         raise BadInput(f"{path.name} no longer defines the policy {name}.")
     return wrap_policy(found[name])

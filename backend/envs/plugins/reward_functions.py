@@ -57,10 +57,10 @@ class TrlGrader:
                     if value is not None:
                         episode.rewards[name] = weight * value
                     elif applies:
-                        episode.leave_unscored("grader_error", f"{name} returned None for this reply.")
+                        episode.mark_unscored("grader_error", f"{name} returned None for this reply.")
         for episode in episodes:
             if episode.error is None and not episode.rewards:
-                episode.leave_unscored("grader_error", "Every reward function returned None.")
+                episode.mark_unscored("grader_error", "Every reward function returned None.")
         if self.success is not None:
             for group in self._grade_cases("success", self.success, episodes, step):
                 for episode, value in group:
@@ -90,7 +90,7 @@ class TrlGrader:
                 graded.append(list(zip(group, call(group), strict=True)))
             except Ungradable as error:
                 for episode in group:
-                    episode.leave_unscored("grader_error", str(error))
+                    episode.mark_unscored("grader_error", str(error))
         return graded
 
     def _call(self, name: str, function: Function, step: int, episodes: list[Episode]) -> list[float | None]:

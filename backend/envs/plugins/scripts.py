@@ -20,7 +20,7 @@ from rollboard.backend.config.outside_spec import OutsideSpec
 from rollboard.backend.config.references import SCRIPT_NAME
 from rollboard.backend.core.errors import BadInput
 from rollboard.backend.core.home import Home
-from rollboard.backend.core.secrets import is_secret_name, without_secrets
+from rollboard.backend.core.secrets import is_secret_name, redact_secrets
 from rollboard.backend.core.text import decode
 from rollboard.backend.schemas.runs import Parameter, Script
 
@@ -34,7 +34,7 @@ _RESERVED = ("task", "kind", "name", "sweep")
 _KEYS = ("description", "interpreter", "gpus", "parameters")
 
 
-def declares_a_script(path: Path) -> bool:
+def has_script_header(path: Path) -> bool:
     """Return whether the start of a file has a `[tool.rollboard]` comment."""
     return _MENTION.search(_read_head(path)) is not None
 
@@ -67,7 +67,7 @@ def find_script(home: Home, name: str) -> Script:
         raise BadInput(
             f"task: {name} is not in the runner's tasks folder, {home.tasks}. Code is taken from there alone."
         )
-    if not declares_a_script(path):
+    if not has_script_header(path):
         raise BadInput(
             f"task: {name} has no [tool.rollboard] comment, so it is not a script. "
             f"For a task that it defines, give {path.stem}:NAME."
@@ -75,7 +75,7 @@ def find_script(home: Home, name: str) -> Script:
     return read_script(path)
 
 
-def script_spec(script: Script, values: Mapping[str, Any]) -> OutsideSpec:
+def build_script_spec(script: Script, values: Mapping[str, Any]) -> OutsideSpec:
     """Check submitted values against a script's parameters, and return the run's spec.
 
     In `values`, the parameters are top-level keys beside `task` and `name`. Missing ones take their defaults.
@@ -105,7 +105,7 @@ def script_spec(script: Script, values: Mapping[str, Any]) -> OutsideSpec:
         raise BadInput(f"{error.errors()[0]['loc'][0]}: {error.errors()[0]['msg']}.") from None
 
 
-def command_for(home: Home, spec: OutsideSpec) -> list[str]:
+def build_script_command(home: Home, spec: OutsideSpec) -> list[str]:
     """Return the command line that runs a script with the spec's parameters.
 
     No shell reads it, and each value is joined to its flag, so no value can act as another argument.
@@ -179,7 +179,7 @@ def _parse_value(name: str, parameter: Parameter, given: object) -> bool | int |
         raise BadInput(f"{name}: must be {expected[kind]}.") from None
     if parameter.choices and value not in parameter.choices:
         raise BadInput(f"{name}: must be one of {', '.join(map(str, parameter.choices))}.")
-    if kind is str and without_secrets(text) != text:
+    if kind is str and redact_secrets(text) != text:
         raise BadInput(
             f"{name}: this holds a secret, and parameters are stored. Read it from a variable instead."
         )

@@ -21,7 +21,7 @@ def environment_reward(episode: Episode) -> float:
 
     Raises Ungradable if one is missing.
     """
-    rewards = [turn.reward for turn in episode.answered if turn.player != SCRIPT]
+    rewards = [turn.reward for turn in episode.accepted_turns if turn.player != SCRIPT]
     if None in rewards:
         raise Ungradable("The environment sent no reward for a step, and a missing reward is not 0.")
     return sum(filter(None, rewards))

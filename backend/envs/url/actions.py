@@ -11,7 +11,7 @@ from referencing import Registry
 
 from rollboard.backend.core.episodes import JsonObject
 from rollboard.backend.envs.parsing import require_json_object
-from rollboard.backend.schemas.action_schema import ActionSchema, parse_schema, values_in_prose
+from rollboard.backend.schemas.action_schema import ActionSchema, find_listed_values, parse_schema
 from rollboard.backend.schemas.endpoints import Description
 
 _LEGAL_KEY = re.compile(r"(legal|valid|available|allowed|admissible|possible)_(actions|moves|commands)")
@@ -44,16 +44,16 @@ class ActionSpace:
             kind.required = [name for name in kind.properties if name in (*tags, *kind.required)]
             if len(kind.properties) == 1:  # Its legal values may stand in the class's docstring.
                 (only,) = kind.properties.values()
-                only.suggestions = only.suggestions or values_in_prose(only, kind.description)
+                only.suggestions = only.suggestions or find_listed_values(only, kind.description)
             name = str(kind.properties[tags[0]].choices[0]) if tags else "action"
             kinds[f"{name} {number}" if name in kinds else name] = kind
         return kinds
 
     def parse(self, reply: str) -> JsonObject:
         """Return the reply's action, ready to send. Raises InvalidAction if it holds no JSON object."""
-        return self.as_sent(require_json_object(reply))
+        return self.to_wire(require_json_object(reply))
 
-    def as_sent(self, action: JsonObject) -> JsonObject:
+    def to_wire(self, action: JsonObject) -> JsonObject:
         """Return the action in the form that the server takes.
 
         A tool call may leave out `type`, and may say `name` for `tool_name`, as chat models are trained to.
@@ -63,7 +63,7 @@ class ActionSpace:
         renamed = {"name": "tool_name"} if "tool_name" not in action else {}
         return {"type": "call_tool", **{renamed.get(key, key): value for key, value in action.items()}}
 
-    def offered(self, observation: JsonObject) -> list[JsonObject]:
+    def legal_actions(self, observation: JsonObject) -> list[JsonObject]:
         """Return the actions that the observation lists as legal, in a field such as `legal_actions`."""
         listed = next((value for name, value in observation.items() if _LEGAL_KEY.fullmatch(name)), None)
         if not isinstance(listed, list) or self.description.tools:
@@ -73,7 +73,7 @@ class ActionSpace:
 
     def is_unlisted(self, action: JsonObject, observation: JsonObject) -> bool:
         """Return whether the observation lists legal actions, and this is not among them."""
-        offered = self.offered(observation)
+        offered = self.legal_actions(observation)
         return bool(offered) and not any(each.items() <= action.items() for each in offered)
 
     def breaks_schema(self, action: JsonObject) -> bool:

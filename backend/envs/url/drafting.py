@@ -21,7 +21,7 @@ def needs_drafting(spec: RunSpec) -> bool:
     return definition is not None and not (definition.system and "success" in definition.model_fields_set)
 
 
-def drafted(spec: RunSpec, description: Description) -> RunSpec:
+def draft_definition(spec: RunSpec, description: Description) -> RunSpec:
     """Return the spec with its definition's system prompt and success rule filled in.
 
     What the user set is kept, including an explicit `success` of None. Other tasks' specs are unchanged.

@@ -34,7 +34,7 @@ class ReplyGenerator:
         words = re.findall(r"\w{1,20}", _to_json(list(self.visible(observation).values())))
         kind = rng.choice(list(self.space.kinds.values()))
         action = _SchemaSampler(rng, words or ["hello"]).sample_object(kind)
-        return _to_json(action | rng.choice(self.space.offered(observation) or [{}]))
+        return _to_json(action | rng.choice(self.space.legal_actions(observation) or [{}]))
 
     def junk_reply(self, observation: JsonObject, rng: random.Random) -> str:
         """Return a legal action with nonsense in each free field, or in every field if none is free."""

@@ -7,7 +7,7 @@ from itertools import pairwise
 from pydantic import JsonValue
 
 from rollboard.backend.config.definition import Bonus, TaskDefinition
-from rollboard.backend.config.templates import TemplateProblem, compile_rule, render
+from rollboard.backend.config.templates import InvalidTemplate, compile_rule, render
 from rollboard.backend.core.episodes import Episode, JsonObject
 from rollboard.backend.envs.task import Ungradable
 from rollboard.backend.schemas.endpoints import RewardHabits
@@ -57,7 +57,7 @@ def is_success(rule: str | None, episode: Episode) -> bool:
     }
     try:
         return bool(render(compile_rule(rule), variables))
-    except TemplateProblem as problem:
+    except InvalidTemplate as problem:
         raise Ungradable(f"The success condition failed: {problem}.") from None
 
 

@@ -4,10 +4,10 @@ from functools import partial
 from typing import Any
 
 from rollboard.backend.config.definition import TaskDefinition, compared_fields, prompt_fields
-from rollboard.backend.config.templates import TemplateProblem, compile_template, render
+from rollboard.backend.config.templates import InvalidTemplate, compile_template, render
 from rollboard.backend.core.episodes import Episode, JsonObject, Message, Scenario, Split
 from rollboard.backend.envs.environment import HungUp, Refusal
-from rollboard.backend.envs.parsing import holds_json_object
+from rollboard.backend.envs.parsing import has_json_object
 from rollboard.backend.envs.presets import CPU_MODEL, FORMAT_WARM_START, GPU_PRESET
 from rollboard.backend.envs.task import Suspicion, Task, Ungradable
 from rollboard.backend.envs.url.actions import ActionSpace
@@ -42,9 +42,9 @@ def url_task(definition: TaskDefinition, description: Description, profile: Rewa
         parse=space.parse,
         suspicion=partial(_suspicion, definition, space),
         stable_part=partial(_stable_part, definition),
-        is_complete=holds_json_object,
+        is_complete=has_json_object,
         rewards=build_rewards(definition, profile),
-        is_never_paid=bool(definition.reward_weight) and not profile.pays,
+        sends_no_rewards=bool(definition.reward_weight) and not profile.pays,
         success=partial(is_success, definition.success) if definition.success else None,
         random_reply=generator.random_reply,
         junk_reply=generator.junk_reply,
@@ -109,11 +109,11 @@ def _prompt(definition: TaskDefinition, episode: Episode) -> list[Message]:
         variables = {"observation": fields, "reward": reward, "turn": turn, "max_turns": definition.max_turns}
         try:
             return Message(role="user", content=render(compile_template(definition.template), variables))
-        except TemplateProblem as problem:
+        except InvalidTemplate as problem:
             raise Ungradable(f"The prompt's template failed: {problem}.") from None
 
     system = Message(role="system", content=definition.system or "")
-    answered = episode.answered
+    answered = episode.accepted_turns
     if answered and not definition.history:
         return [system, user_message(answered[-1].observation, answered[-1].reward, len(answered) + 1)]
     messages = [system, user_message(episode.first_observation, None, 1)]

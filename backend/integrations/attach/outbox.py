@@ -29,7 +29,7 @@ def append_event(file: Path, event: dict[str, Any]) -> None:
             raise OSError(f"the disk that holds {file} is full")
 
 
-def whole_lines(file: Path, offset: int) -> list[bytes]:
+def read_complete_lines(file: Path, offset: int) -> list[bytes]:
     """Return the next batch of lines from a byte offset, without one that is still being written."""
     with file.open("rb") as events:
         events.seek(offset)
@@ -54,13 +54,13 @@ class Outbox:
         """
         draft = cls(folder / f".{uuid.uuid4().hex}")
         draft.path.mkdir(mode=0o700, parents=True)
-        lock = locks.try_hold(draft.path / "trainer.lock")
+        lock = locks.try_acquire(draft.path / "trainer.lock")
         (draft.path / "start.json").write_text(json.dumps({"spec": spec, "url": url}), encoding="ascii")
         draft.events.touch()
         return cls(draft.path.rename(folder / draft.path.name[1:])), lock
 
     @classmethod
-    def bound_for(cls, folder: Path, url: str | None) -> Iterator["Outbox"]:
+    def find_for_runner(cls, folder: Path, url: str | None) -> Iterator["Outbox"]:
         """Yield the outboxes for the runner at `url`. None means this data folder's own runner."""
         for outbox in map(cls, sorted(folder.glob("[!.]*"))):
             with suppress(OSError, ValueError, KeyError):
@@ -79,7 +79,7 @@ class Outbox:
     @property
     def is_abandoned(self) -> bool:
         """Whether the trainer has released its lock, so that no more events will come."""
-        return locks.holders_note(self.path / "trainer.lock") is None
+        return locks.read_holder_note(self.path / "trainer.lock") is None
 
     def deliver(self, send: Send, even_if_empty: bool = False) -> None:
         """Send all new events in batches. With `even_if_empty`, send a heartbeat if there are none.
@@ -88,7 +88,7 @@ class Outbox:
         """
         is_over = self.is_abandoned  # Checked first, so that no event can follow those read next.
         offset, count = self._read_position()
-        while (lines := whole_lines(self.events, offset)) or is_over or even_if_empty:
+        while (lines := read_complete_lines(self.events, offset)) or is_over or even_if_empty:
             events = [line.decode(errors="replace") for line in lines]
             delivery = {
                 "key": self.path.name,

@@ -12,12 +12,12 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any, Literal, TextIO
 
-from rollboard.backend.core.external_values import as_line, as_number, as_text, flattened
+from rollboard.backend.core.external_values import as_line, as_number, as_text, flatten_items
 from rollboard.backend.core.home import Home
-from rollboard.backend.core.secrets import is_secret_name, redacted, redactor
+from rollboard.backend.core.secrets import is_secret_name, make_redactor, redact_json
 from rollboard.backend.integrations.attach.outbox import Outbox, append_event
 from rollboard.backend.integrations.attach.replies import played_episodes
-from rollboard.backend.integrations.attach.sending import Sender, runner_address
+from rollboard.backend.integrations.attach.sending import Sender, normalize_runner_url
 from rollboard.backend.integrations.metric_names import metric_name, normalize
 
 logger = logging.getLogger("rollboard")
@@ -81,7 +81,7 @@ class RunLog:
         self._lock: TextIO | None = None
         self._sender: Sender | None = None
         self._pid, self._write_lock = os.getpid(), threading.Lock()
-        self._redact = redactor()
+        self._redact = make_redactor()
         self._step, self._groups = 0, (-1, 0)  # `_groups`: the last step with replies, and its next group.
         self._is_finished = False
         self._warned: set[str] = set()
@@ -164,11 +164,11 @@ class RunLog:
     ) -> None:
         """Start recording: to the launched script's events file if it is free, else to a new outbox."""
         with self.warn_on_error("this run"):
-            self._redact = redactor([token])
+            self._redact = make_redactor([token])
             if self._claim_script():
                 return
             home, url = Home.from_environment(), url or os.environ.get("ROLLBOARD_URL")
-            url = runner_address(url) if url else None
+            url = normalize_runner_url(url) if url else None
             spec = {
                 "source": "attached",
                 "task": _to_label(task) or "trainer",
@@ -176,7 +176,7 @@ class RunLog:
                 "model": _to_label(model or ""),
                 "settings": _to_settings(config),
             }
-            outbox, self._lock = Outbox.create(home.outbox, redacted(spec, self._redact), url)
+            outbox, self._lock = Outbox.create(home.outbox, redact_json(spec, self._redact), url)
             self._file = outbox.events
             self.progress(0, 0)
             atexit.register(self._close)
@@ -197,7 +197,7 @@ class RunLog:
         """Append a redacted event. Nothing is written before `begin`, or from a forked process."""
         if self._file is not None and os.getpid() == self._pid:
             with self._write_lock:
-                append_event(self._file, redacted(event, self._redact))
+                append_event(self._file, redact_json(event, self._redact))
 
     @contextmanager
     def warn_on_error(self, what: str) -> Iterator[None]:
@@ -254,7 +254,7 @@ def _standardize_names(metrics: Mapping[str, Any]) -> dict[str, float]:
     If two stand for one metric, the one that already has TRL's name gets it, and the other keeps its own.
     """
     values: dict[str, float] = {}
-    flat = flattened(metrics, _MAX_NESTING)
+    flat = flatten_items(metrics, _MAX_NESTING)
     for name, value in sorted(flat, key=lambda each: normalize(each[0]) != metric_name(each[0])):
         if (number := as_number(value)) is not None and normalize(name):
             values[normalize(name) if metric_name(name) in values else metric_name(name)] = number
@@ -263,7 +263,7 @@ def _standardize_names(metrics: Mapping[str, Any]) -> dict[str, float]:
 
 def _to_settings(config: Mapping[str, Any]) -> dict[str, Any]:
     settings = {}
-    for name, value in flattened(config, _MAX_NESTING):
+    for name, value in flatten_items(config, _MAX_NESTING):
         is_number = type(value) in (bool, int, float) and abs(value) < 2**63 and math.isfinite(value)
         if value is not None and _to_label(name) and (is_number or not is_secret_name(name)):
             settings[_to_label(name)] = value if is_number else as_text(value)[:2000]

@@ -19,7 +19,7 @@ _POLL_SECONDS, _RETRY_SECONDS = 0.5, 3.0
 _TIMEOUT_SECONDS = 30
 
 
-def runner_address(url: str) -> str:
+def normalize_runner_url(url: str) -> str:
     """Return a runner's URL without a login or trailing slash, fit to store. Raises ValueError."""
     parts = urlsplit(url.strip() if "://" in url else f"http://{url.strip()}")
     if parts.scheme not in ("http", "https") or not parts.hostname or parts.port == 0:
@@ -27,7 +27,7 @@ def runner_address(url: str) -> str:
     return f"{parts.scheme}://{parts.netloc.rpartition('@')[2]}{parts.path.rstrip('/')}"
 
 
-def post(url: str, token: str, delivery: dict[str, Any]) -> int:
+def post_delivery(url: str, token: str, delivery: dict[str, Any]) -> int:
     """Post one delivery, and return how many events the runner has. Raises RollboardError.
 
     http.client follows no redirect and uses no proxy, so the token goes nowhere else.
@@ -81,7 +81,7 @@ class Sender:
         has_sent_leftovers = False
         while not self._is_closing.wait(_RETRY_SECONDS if self._problem else _POLL_SECONDS):
             if self._deliver(self._outbox) and not has_sent_leftovers:
-                others = Outbox.bound_for(self._outbox.path.parent, self._url)
+                others = Outbox.find_for_runner(self._outbox.path.parent, self._url)
                 has_sent_leftovers = all(self._deliver(each) for each in others if each.is_abandoned)
         self._deliver(self._outbox)
 
@@ -97,6 +97,6 @@ class Sender:
         return True
 
     def _send(self, delivery: dict[str, Any]) -> int:
-        stored = post(self._url, self._token, delivery)
+        stored = post_delivery(self._url, self._token, delivery)
         self._last_contact = time.monotonic()
         return stored

@@ -19,10 +19,10 @@ class StopRequest:
         return self.events.with_suffix(".stop").exists()
 
     @property
-    def is_listened_for(self) -> bool:
+    def has_listener(self) -> bool:
         return self.events.with_suffix(".listens").exists()
 
-    def make(self) -> None:
+    def request(self) -> None:
         self.events.with_suffix(".stop").touch()
 
     def listen(self) -> None:

@@ -15,7 +15,7 @@ from rollboard.backend.core.episodes import Message
 from rollboard.backend.core.secrets import WITHHELD
 from rollboard.backend.core.urls import is_address
 from rollboard.backend.schemas import formatting
-from rollboard.backend.schemas.exports import Kind
+from rollboard.backend.schemas.exports import ExportKind
 from rollboard.backend.schemas.runs import Checkpoint, Comparison, Run
 
 _TITLES = {
@@ -54,7 +54,7 @@ class CardFacts:
     run: Run
     spec: RunSpec
     checkpoint: Checkpoint
-    kind: Kind
+    kind: ExportKind
     base: str | None  # None for a local folder.
     revision: str | None
     adapter: Mapping[str, object]  # adapter_config.json: a run that continues an adapter ignores `lora`.
@@ -63,7 +63,7 @@ class CardFacts:
     censor: Callable[[str], str]
 
 
-def model_card(facts: CardFacts, repository: str | None) -> str:
+def render_model_card(facts: CardFacts, repository: str | None) -> str:
     """Return the card as Markdown. Its snippet loads `repository`, or without one the card's own folder.
 
     The run's name is left out, since a generated name can contain the server's host.
@@ -156,9 +156,9 @@ def _results_section(facts: CardFacts) -> list[str]:
         differences = (
             [
                 *(_code(facts.censor(each)) for each in (pair.a, pair.b)),
-                formatting.cases(pair),
+                formatting.case_count(pair),
                 formatting.number(pair.delta, "+"),
-                formatting.interval(pair),
+                formatting.delta_interval(pair),
                 pair.verdict,
             ]
             for pair in pairs

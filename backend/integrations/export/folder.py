@@ -34,7 +34,7 @@ class ExportOrder(BaseModel):
     cards: list[Card]
     merge_lock: Path
 
-    def card_in(self, folder: Path) -> Card | None:
+    def find_card(self, folder: Path) -> Card | None:
         """Return the card that the export in `folder` was built with, or None if it has an older one."""
         written = (folder / "README.md").read_bytes()
         return next((card for card in self.cards if card.text.encode() == written), None)
@@ -75,13 +75,13 @@ class ExportFolder:
         # Not validated, since somebody may have put a file of any name here.
         return [ExportFile.model_construct(name=path.name, size=path.stat().st_size) for path in found]
 
-    def report(self, export: Export) -> None:
+    def write_state(self, export: Export) -> None:
         """Save the export's state atomically. Only the holder of the lock may call this."""
         draft = self.private / "state.draft"
         draft.write_text(export.model_dump_json(), encoding="utf-8")
         draft.replace(self.private / "state.json")
 
-    def state(self) -> Export | None:
+    def read_state(self) -> Export | None:
         """Return the saved state, or None if there is none.
 
         It is marked as failed if the process ended without finishing, or if the files have changed since.
@@ -90,7 +90,7 @@ class ExportFolder:
         if export is None:
             return None
         export.folder = str(self.folder)  # The data folder may have moved.
-        if not export.is_finished and locks.holders_note(self.lock) is None:
+        if not export.is_finished and locks.read_holder_note(self.lock) is None:
             # It may have finished since the first look.
             export = self._load_state() or export
             if not export.is_finished:

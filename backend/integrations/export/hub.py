@@ -9,8 +9,8 @@ from huggingface_hub import get_token as get_token
 from huggingface_hub.errors import HfHubHTTPError, OfflineModeIsEnabled, RepositoryNotFoundError
 
 from rollboard.backend.core.errors import RollboardError
-from rollboard.backend.core.hub_client import limit_waiting
-from rollboard.backend.core.urls import fits_a_header
+from rollboard.backend.core.hub_client import install_timeouts
+from rollboard.backend.core.urls import is_header_safe
 from rollboard.backend.schemas.exports import Export
 
 _TIMEOUT_SECONDS = 30
@@ -31,10 +31,10 @@ def upload(export: Export, repository: str, card: str, token: str | None) -> tup
     reached, if a private upload would go to a public repository, or if the repository holds another kind of
     model.
     """
-    if not token or not fits_a_header(token):
+    if not token or not is_header_safe(token):
         raise RollboardError(f"The runner has no usable Hub token. {_LOG_IN}")
     api = HfApi(token=token)
-    limit_waiting()
+    install_timeouts()
     try:
         info = _find_or_create(api, repository, export.public)
         _check_repository(info, export)

@@ -8,8 +8,8 @@ from typing import TYPE_CHECKING, Literal
 
 import numpy as np
 
-from rollboard.backend.analysis.tables import spreadsheet_text
-from rollboard.backend.schemas.curves import NO_POINTS, Curves
+from rollboard.backend.analysis.tables import escape_formula
+from rollboard.backend.schemas.curves import EMPTY_CURVE, Curves
 
 if TYPE_CHECKING:
     import pyarrow
@@ -22,7 +22,7 @@ def metrics_table(curves: Curves) -> "pyarrow.Table":
     """Return a column for each metric. What was not measured is null; a logged NaN stays NaN."""
     import pyarrow
 
-    steps = np.unique(np.concatenate([NO_POINTS.steps, *(curve.steps for curve in curves.values())]))
+    steps = np.unique(np.concatenate([EMPTY_CURVE.steps, *(curve.steps for curve in curves.values())]))
     columns = {"step": pyarrow.array(steps)}
     for name, curve in curves.items():
         values, is_missing = np.zeros(len(steps)), np.ones(len(steps), bool)
@@ -44,10 +44,10 @@ def metrics_file(curves: Curves, kind: Kind) -> bytes:
         logged = ({name: cell for name, cell in row.items() if cell is not None} for row in _iter_rows(table))
         return ("[\n" + ",\n".join(map(json.dumps, logged)) + "\n]\n").encode()
     writer = csv.writer(text := io.StringIO())
-    writer.writerow(map(spreadsheet_text, table.column_names))
+    writer.writerow(map(escape_formula, table.column_names))
     # A spreadsheet would take -inf for a formula.
     writer.writerows(
-        [spreadsheet_text("-inf") if cell == -np.inf else cell for cell in row.values()]
+        [escape_formula("-inf") if cell == -np.inf else cell for cell in row.values()]
         for row in _iter_rows(table)
     )
     return text.getvalue().encode("utf-8-sig")

@@ -9,9 +9,9 @@ from urllib.parse import urlsplit
 from rollboard.backend.config.outside_spec import AnySpec
 from rollboard.backend.config.spec import RunSpec
 from rollboard.backend.core.home import Home
-from rollboard.backend.core.secrets import WITHHELD, Redact, hub_tokens, own_secrets, redactor
+from rollboard.backend.core.secrets import WITHHELD, Redact, auth_secrets, find_hub_tokens, make_redactor
 from rollboard.backend.core.urls import http_url
-from rollboard.backend.rollouts.sessions.access import saved_token
+from rollboard.backend.rollouts.sessions.access import load_token
 
 _LOCATIONS = [
     r"\b[a-z][a-z0-9+]{1,15}://[^\s\"'<>]*[^\s\"'<>.,;:)]",
@@ -25,12 +25,12 @@ _PATH_KEY = re.compile(r"_(path|file|dir)$")
 
 def redactor_for(spec: AnySpec, home: Home) -> Redact:
     """Return a function that redacts every secret that the runner knows and this run may have met."""
-    secrets: list[str | None] = [home.token(), *own_secrets(), *hub_tokens()]
+    secrets: list[str | None] = [home.token(), *auth_secrets(), *find_hub_tokens()]
     if isinstance(spec, RunSpec):
         variables = (spec.endpoint_token_variable, spec.evaluation.api_key_variable)
         secrets += [os.environ.get(name, "").strip() for name in variables if name]
-        secrets.append(spec.server and saved_token(home, spec.server))
-    return redactor(secrets)
+        secrets.append(spec.server and load_token(home, spec.server))
+    return make_redactor(secrets)
 
 
 def censor_for(spec: RunSpec, home: Home, base: str) -> Redact:
@@ -49,12 +49,12 @@ def censor_for(spec: RunSpec, home: Home, base: str) -> Redact:
     return lambda text: locations.sub(WITHHELD, redact(text))
 
 
-def without_paths(config: Any) -> Any:
+def strip_paths(config: Any) -> Any:
     """Return a JSON config without the keys in which libraries note where it was loaded from."""
     if not isinstance(config, dict):
         return config
     return {
-        key: without_paths(value)
+        key: strip_paths(value)
         for key, value in config.items()
         if not (isinstance(value, str) and _PATH_KEY.search(key))
     }

@@ -11,10 +11,10 @@ import numpy as np
 from rollboard.backend.core.errors import BadInput
 from rollboard.backend.envs.data.rows import Row
 from rollboard.backend.integrations.attach.replies import played_episodes
-from rollboard.backend.integrations.importers.found import MAX_EPISODES, FoundEpisode, FoundRun
+from rollboard.backend.integrations.importers.found import MAX_EPISODES, ParsedEpisode, ParsedRun
 from rollboard.backend.schemas.curves import Curve, Curves
 from rollboard.backend.schemas.events import PlayedEpisode
-from rollboard.backend.schemas.group_filter import LAST_STEP
+from rollboard.backend.schemas.group_filter import MAX_STEP
 
 _TRL_COLUMNS = {"step", "prompt", "completion", "advantage"}
 
@@ -26,7 +26,7 @@ def is_completions(row: Row) -> bool:
     return row.cells.keys() >= _TRL_COLUMNS and type(row.cells["step"]) is int
 
 
-def add_completions(run: FoundRun, rows: Iterable[Row]) -> None:
+def add_completions(run: ParsedRun, rows: Iterable[Row]) -> None:
     """Add the saved replies to a run as episodes, and curves of their means if it has none.
 
     The files hold neither the group size nor the reward weights, so both are inferred.
@@ -53,18 +53,18 @@ def add_completions(run: FoundRun, rows: Iterable[Row]) -> None:
             columns["prompt"], columns["completion"], rewards, columns["advantage"], group_size, weights
         ):
             played = PlayedEpisode(**each)
-            run.episodes.append(FoundEpisode("train", "training", step, played, played.episode.scenario.key))
+            run.episodes.append(ParsedEpisode("train", "training", step, played, played.episode.scenario.key))
     if not run.curves:
         run.curves = _mean_curves(run.episodes)
         run.notes.append("There is no trainer state, so the curves are the means of the saved replies.")
 
 
-def _training_batches(rows: Iterable[Row], run: FoundRun) -> dict[int, Batch]:
+def _training_batches(rows: Iterable[Row], run: ParsedRun) -> dict[int, Batch]:
     by_step: dict[int, Batch] = {}
     for count, row in enumerate(rows):
         if count == MAX_EPISODES:
             raise BadInput(f"it has more than {MAX_EPISODES:,} replies. Move some completions files away.")
-        if not is_completions(row) or not 0 <= row.cells["step"] <= LAST_STEP:
+        if not is_completions(row) or not 0 <= row.cells["step"] <= MAX_STEP:
             raise BadInput(f"{row.place} lacks TRL's step, prompt, completion or advantage.")
         by_step.setdefault(row.cells["step"], []).append(row.cells)
     eval_steps = run.curves["eval_reward"].steps.tolist() if "eval_reward" in run.curves else []
@@ -102,7 +102,7 @@ def _infer_weights(curves: Curves, functions: Sequence[str]) -> dict[str, float]
     return dict(zip(functions, weights.round(4).tolist(), strict=True)) if is_determined else None
 
 
-def _mean_curves(episodes: Sequence[FoundEpisode]) -> dict[str, Curve]:
+def _mean_curves(episodes: Sequence[ParsedEpisode]) -> dict[str, Curve]:
     values: dict[str, dict[int, list[float]]] = {}
     for each in episodes:
         if (episode := each.played.episode).reward is not None:

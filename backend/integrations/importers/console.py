@@ -26,7 +26,7 @@ _STEP = re.compile(r"\b(?:global_step|step|iter(?:ation)?)[ =:]{1,3}(\d{1,12})\b
 _KEY_METRICS = ("loss", "reward", "kl", "eval_loss", "eval_reward", "runtime")
 
 
-def printed_rows(lines: Iterable[str], is_strict: bool = True) -> Rows:
+def parse_console(lines: Iterable[str], is_strict: bool = True) -> Rows:
     """Yield a row for each printed dict, or line of `name=value` pairs, that holds metrics.
 
     `lines` must be split at carriage returns too, so that each redraw of a bar is a line. A row is held back
@@ -54,7 +54,7 @@ def _parse_line(line: str, is_strict: bool) -> Iterator[dict[str, Any]]:
         return
     if not _DICT_START.search(line):
         if (step := _STEP.search(line)) and _has_metrics(cells := dict(_ASSIGNMENT.findall(line))):
-            yield cells if names.first_of(names.STEP_NAMES, cells) else {**cells, "step": step[1]}
+            yield cells if names.find_column(names.STEP_NAMES, cells) else {**cells, "step": step[1]}
         return
     if line.startswith('{"'):
         with suppress(ValueError, RecursionError):

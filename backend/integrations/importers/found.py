@@ -14,7 +14,7 @@ MAX_RUNS = 50
 MAX_EPISODES = 200_000
 
 
-class FoundEpisode(NamedTuple):
+class ParsedEpisode(NamedTuple):
     """An imported episode, with where it belongs in its run."""
 
     split: Split
@@ -25,19 +25,19 @@ class FoundEpisode(NamedTuple):
 
 
 @dataclass
-class FoundRun:
+class ParsedRun:
     """One run in an imported file: its curves, its episodes, or both."""
 
     format: str  # For display, such as "trainer state".
     label: str = ""  # Tells it from the file's other runs.
     curves: dict[str, Curve] = field(default_factory=dict)
-    episodes: list[FoundEpisode] = field(default_factory=list)
+    episodes: list[ParsedEpisode] = field(default_factory=list)
     model: str = ""
     settings: JsonObject = field(default_factory=dict)
     notes: list[str] = field(default_factory=list)  # What was assumed or left out.
 
 
-def fingerprint(runs: Sequence[FoundRun]) -> str:
+def fingerprint(runs: Sequence[ParsedRun]) -> str:
     """Hash the data alone, so that a file is recognised under another name or in another encoding."""
     digest = hashlib.sha256()
     for run in runs:

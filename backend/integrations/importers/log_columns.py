@@ -11,7 +11,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from rollboard.backend.core.errors import BadInput
-from rollboard.backend.core.external_values import flattened
+from rollboard.backend.core.external_values import flatten_items
 from rollboard.backend.envs.data.rows import Row
 from rollboard.backend.integrations.importers import names
 from rollboard.backend.integrations.importers.numbers import NotANumber, NumberParser
@@ -55,7 +55,7 @@ def collect_columns(rows: Iterable[Row], numbers: NumberParser, mapping: Mapping
     run_names = [normalize(mapping["run"])] if "run" in mapping else names.RUN_NAMES
     for index, (place, cells) in enumerate(_as_wide_rows(first, rows) if first else ()):
         label = ""
-        for name, cell in flattened(cells, _MAX_NESTING):
+        for name, cell in flatten_items(cells, _MAX_NESTING):
             if normalize(name) in run_names:
                 label = label or str("" if cell is None else cell).strip()[:100]
                 continue
@@ -128,7 +128,7 @@ def _merge_columns(name: str, columns: list[str], log: LogTable) -> dict[str, Co
 
 
 def _long_format_columns(row: Row) -> tuple[str | None, str | None]:
-    return names.first_of(names.KEY_COLUMNS, row.cells), names.first_of(["value"], row.cells)
+    return names.find_column(names.KEY_COLUMNS, row.cells), names.find_column(["value"], row.cells)
 
 
 def _as_wide_rows(first: Row, rows: Iterable[Row]) -> Iterator[Row]:

@@ -11,12 +11,12 @@ from rollboard.backend.core.errors import BadInput
 from rollboard.backend.envs.data.rows import Row
 from rollboard.backend.integrations.importers import names
 from rollboard.backend.integrations.importers.console import BAR_AFTER, BAR_BEFORE
-from rollboard.backend.integrations.importers.found import MAX_RUNS, FoundRun
+from rollboard.backend.integrations.importers.found import MAX_RUNS, ParsedRun
 from rollboard.backend.integrations.importers.log_columns import Column, LogTable, as_metrics, collect_columns
 from rollboard.backend.integrations.importers.sources import Source
 from rollboard.backend.integrations.metric_names import SUMMARY_METRICS, is_standard_metric
 from rollboard.backend.schemas.curves import Curve
-from rollboard.backend.schemas.group_filter import LAST_STEP
+from rollboard.backend.schemas.group_filter import MAX_STEP
 
 _IN_EVERY_ROW = ("epoch", "num_tokens", "num_input_tokens_seen")
 _NO_STEP = -1
@@ -26,7 +26,7 @@ Mask = NDArray[np.bool_]
 Ints = NDArray[np.int64]
 
 
-def read_log(source: Source, rows: Iterable[Row], mapping: Mapping[str, str]) -> list[FoundRun]:
+def read_log(source: Source, rows: Iterable[Row], mapping: Mapping[str, str]) -> list[ParsedRun]:
     """Return the runs in a log: one for each run label, and another wherever the step restarts.
 
     Steps come from a step column, else from the progress bars, else from counting rows. What had to be
@@ -36,7 +36,7 @@ def read_log(source: Source, rows: Iterable[Row], mapping: Mapping[str, str]) ->
     chosen = names.resolve_mapping({k: v for k, v in mapping.items() if k != "run"}, log.all_names)
     if "run" in mapping and not any(log.labels):
         names.resolve_mapping({"run": mapping["run"]}, log.all_names)
-    if step_column := chosen.get("step") or names.first_of(names.STEP_NAMES, log.all_names):
+    if step_column := chosen.get("step") or names.find_column(names.STEP_NAMES, log.all_names):
         chosen["step"] = step_column
     metrics = as_metrics(log, chosen, notes)
     is_summary = _has_any(len(log.places), [metrics[name] for name in ["runtime"] if name in metrics])
@@ -55,7 +55,7 @@ def read_log(source: Source, rows: Iterable[Row], mapping: Mapping[str, str]) ->
         own = np.flatnonzero(is_used & (steps != _NO_STEP) & (label_of == number))
         segments = _split_at_restarts(own, steps, is_training, is_summary, log)
         for part, segment in enumerate(segments, start=1):
-            run = FoundRun(source.format, str(labels[number]), settings=source.settings, notes=list(notes))
+            run = ParsedRun(source.format, str(labels[number]), settings=source.settings, notes=list(notes))
             run.curves = _build_curves(segment, steps, is_training, metrics, log, run.notes)
             runs.append(run if len(segments) == 1 else _label_part(run, part, segments, log))
     if not (runs := [run for run in runs if run.curves]):
@@ -131,10 +131,10 @@ def _read_steps(log: LogTable, name: str, metrics: Mapping[str, Column]) -> Ints
         raise BadInput(f"{text}, which is not a step. Correct it, or remove the row.")
     column = log.columns[name]
     rows, values = column = column.where(~np.isnan(column.values))
-    if len(bad := np.flatnonzero((values < 0) | (values > LAST_STEP) | (values != np.floor(values)))):
+    if len(bad := np.flatnonzero((values < 0) | (values > MAX_STEP) | (values != np.floor(values)))):
         raise BadInput(
             f"{log.places[rows[bad[0]]]} has the step {values[bad[0]]:g}. "
-            f"A step is a whole number from 0 to {LAST_STEP:,}."
+            f"A step is a whole number from 0 to {MAX_STEP:,}."
         )
     steps = _to_dense(column, len(log.places))
     for metric, (rows, _) in metrics.items():
@@ -149,10 +149,10 @@ def _infer_steps(log: LogTable, metrics: Mapping[str, Column], is_training: Mask
     for name in filter(log.columns.__contains__, (BAR_AFTER, BAR_BEFORE)):
         steps = _to_dense(log.columns[name], len(log.places))
         own = steps[is_training]
-        if len(own) and (own > 0).all() and (own <= LAST_STEP).all() and np.diff(own).all():
+        if len(own) and (own > 0).all() and (own <= MAX_STEP).all() and np.diff(own).all():
             notes.append("Its rows have no step, so each takes that of the progress bar beside it.")
             latest = np.maximum.accumulate(np.where(is_training, np.arange(len(steps)), 0))
-            is_unknown = (steps == _NO_STEP) | (steps > LAST_STEP)
+            is_unknown = (steps == _NO_STEP) | (steps > MAX_STEP)
             return np.where(is_unknown, np.where(is_training[latest], steps[latest], 0), steps)
     notes.append("Its rows have no step, so they are numbered from 1. A row may stand for several steps.")
     is_counted = is_training if is_training.any() else ~is_training
@@ -192,7 +192,7 @@ def _split_at_restarts(
     return np.split(rows, cuts)
 
 
-def _label_part(run: FoundRun, number: int, segments: list[Ints], log: LogTable) -> FoundRun:
+def _label_part(run: ParsedRun, number: int, segments: list[Ints], log: LogTable) -> ParsedRun:
     count = "two" if len(segments) == 2 else len(segments)
     note = (
         f"The step restarts at {log.places[segments[1][0]]}, so the file holds {count} runs, "

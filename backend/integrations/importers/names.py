@@ -42,7 +42,7 @@ def is_known(column: str) -> bool:
     return name in parts or is_standard_metric(metric_name(name))
 
 
-def first_of(candidates: Iterable[str], columns: Iterable[str]) -> str | None:
+def find_column(candidates: Iterable[str], columns: Iterable[str]) -> str | None:
     """Return the column, as the file spells it, that matches the earliest of the candidates."""
     by_name = {normalize(each): each for each in reversed(list(columns))}
     return next((by_name[name] for name in candidates if name in by_name), None)
@@ -53,7 +53,7 @@ def resolve_mapping(mapping: Mapping[str, str], columns: Iterable[str]) -> dict[
     columns = list(columns)
     chosen = {}
     for part, name in mapping.items():
-        if (found := name if name in columns else first_of([normalize(name)], columns)) is None:
+        if (found := name if name in columns else find_column([normalize(name)], columns)) is None:
             raise BadInput(
                 f"it has no column {name[:60]!r} to read as {part[:60]}. {format_columns(columns)}"
             )

@@ -12,7 +12,7 @@ from rollboard.backend.core.errors import BadInput
 
 _MAX_ENTRIES = 200_000
 _CHECKPOINT = re.compile(r"checkpoint-([0-9]{1,12})")
-NOTHING_THERE = (
+NO_OUTPUT_MESSAGE = (
     "it holds no trainer_state.json and no completions/*.parquet. A trainer writes the first with each "
     "checkpoint. To import another file in it, name that file."
 )
@@ -31,7 +31,7 @@ class Output:
         return [*filter(None, [self.state, self.adapter_config]), *self.completions]
 
 
-def outputs_among(files: Iterable[str]) -> dict[str, Output]:
+def find_outputs(files: Iterable[str]) -> dict[str, Output]:
     """Group the importable files by output folder.
 
     Each trainer state holds the whole history so far, so only the newest is kept.
@@ -65,8 +65,8 @@ def pack_folder(folder: Path, target: IO[bytes]) -> None:
             raise BadInput(f"{folder} holds more than {_MAX_ENTRIES:,} files. Name one run's output folder.")
         if path.is_file():
             files.append(str(path.relative_to(folder)))
-    if not (outputs := outputs_among(files)):
-        raise BadInput(f"{folder}: {NOTHING_THERE}")
+    if not (outputs := find_outputs(files)):
+        raise BadInput(f"{folder}: {NO_OUTPUT_MESSAGE}")
     with zipfile.ZipFile(target, "w", strict_timestamps=False) as packed:
         for name in (name for each in outputs.values() for name in each.files):
             packed.write(folder / name, name)

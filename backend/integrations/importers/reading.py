@@ -10,12 +10,12 @@ from itertools import chain, islice
 from pathlib import Path, PurePosixPath
 
 from rollboard.backend.core.errors import BadInput
-from rollboard.backend.core.zip_files import is_zip, opened_zip
+from rollboard.backend.core.zip_files import is_zip, open_zip
 from rollboard.backend.envs.data.rows import Row
 from rollboard.backend.integrations.importers.completions import add_completions, is_completions
-from rollboard.backend.integrations.importers.found import MAX_RUNS, FoundRun
+from rollboard.backend.integrations.importers.found import MAX_RUNS, ParsedRun
 from rollboard.backend.integrations.importers.logs import read_log
-from rollboard.backend.integrations.importers.output_folders import NOTHING_THERE, Output, outputs_among
+from rollboard.backend.integrations.importers.output_folders import NO_OUTPUT_MESSAGE, Output, find_outputs
 from rollboard.backend.integrations.importers.sources import MAX_FILE_BYTES, open_source, parquet_rows
 from rollboard.backend.integrations.importers.tables import is_table, read_table
 
@@ -23,7 +23,7 @@ _SAMPLE_ROWS = 200
 _MAX_CONFIG_BYTES = 2**20
 
 
-def read_runs(path: Path, mapping: Mapping[str, str]) -> list[FoundRun]:
+def read_runs(path: Path, mapping: Mapping[str, str]) -> list[ParsedRun]:
     """Return the runs in a log, an evaluation table or a zipped output folder.
 
     The format is told from the content, never from the name. `mapping` is the user's choice of columns, from
@@ -32,7 +32,7 @@ def read_runs(path: Path, mapping: Mapping[str, str]) -> list[FoundRun]:
     """
     if not is_zip(path):
         return _read_file(path, mapping)
-    with opened_zip(path) as archive, tempfile.TemporaryDirectory(dir=path.parent) as scratch:
+    with open_zip(path) as archive, tempfile.TemporaryDirectory(dir=path.parent) as scratch:
         return _read_folder(archive, Path(scratch, "member"), mapping)
 
 
@@ -44,27 +44,27 @@ def column_names(path: Path) -> list[str]:
     return []
 
 
-def _read_file(path: Path, mapping: Mapping[str, str]) -> list[FoundRun]:
+def _read_file(path: Path, mapping: Mapping[str, str]) -> list[ParsedRun]:
     source = open_source(path, mapping)
     with closing(source.rows()) as rows:
         if not (head := list(islice(rows, _SAMPLE_ROWS))):
             raise BadInput("it has no rows.")
         if source.format == "Parquet" and is_completions(head[0]):
-            add_completions(run := FoundRun("TRL completions"), chain(head, rows))
+            add_completions(run := ParsedRun("TRL completions"), chain(head, rows))
             return [run]
         if is_table(head, mapping):
             return [read_table(source, chain(head, rows), mapping)]
         return read_log(source, chain(head, rows), mapping)
 
 
-def _read_folder(archive: zipfile.ZipFile, scratch: Path, mapping: Mapping[str, str]) -> list[FoundRun]:
+def _read_folder(archive: zipfile.ZipFile, scratch: Path, mapping: Mapping[str, str]) -> list[ParsedRun]:
     sizes = {
         str(PurePosixPath(each.filename)): each.file_size for each in archive.infolist() if not each.is_dir()
     }
     if "[Content_Types].xml" in sizes or "mimetype" in sizes:
         raise BadInput("it is a spreadsheet or a document. Save the table as CSV.")
-    if not (outputs := outputs_among(sizes)) and len(sizes) != 1:
-        raise BadInput(NOTHING_THERE)
+    if not (outputs := find_outputs(sizes)) and len(sizes) != 1:
+        raise BadInput(NO_OUTPUT_MESSAGE)
     outputs = outputs or {".": Output(state=next(iter(sizes)))}
     if len(outputs) > MAX_RUNS:
         raise BadInput(f"it holds {len(outputs):,} runs, and the limit is {MAX_RUNS}. Import some at a time.")
@@ -88,7 +88,7 @@ def _read_folder(archive: zipfile.ZipFile, scratch: Path, mapping: Mapping[str, 
 
     runs = []
     for root, output in outputs.items():
-        found = [FoundRun("")]
+        found = [ParsedRun("")]
         if output.state is not None:
             with extract(output.state) as file:
                 found = _read_file(file, mapping)

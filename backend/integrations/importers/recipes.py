@@ -8,14 +8,14 @@ from pydantic import BaseModel
 
 from rollboard.backend.config.building import build_spec, flatten, nest
 from rollboard.backend.config.files import parse_typed_yaml
-from rollboard.backend.config.trl_fields import ACCEPTED, OWNED, REFUSED, trl_fields
+from rollboard.backend.config.trl_fields import ACCEPTED, REFUSED, REPLACED_BY, check_trl_fields
 from rollboard.backend.core.errors import BadInput
 
 _RENAMED = """run_name seed num_generations learning_rate beta weight_decay adam_beta1 adam_beta2
     max_grad_norm max_completion_length temperature top_p top_k gradient_checkpointing
     activation_checkpointing warmup_ratio vllm_gpu_memory_utilization"""
 _SAME_VALUE = {
-    **{key: OWNED[key] for key in _RENAMED.split()},
+    **{key: REPLACED_BY[key] for key in _RENAMED.split()},
     "model_name_or_path": "model",
     "dataset_name": "dataset.source",
     "dataset_config": "dataset.config",
@@ -106,7 +106,7 @@ def read_recipe(data: bytes, name: str) -> Recipe:
     """
     found = parse_typed_yaml(data, name)
     written = {key.strip().lower(): value for key, value in found.items()} if isinstance(found, dict) else {}
-    if not written.keys() & {*_SAME_VALUE, *_BY_VALUE, *OWNED} - {"seed"}:
+    if not written.keys() & {*_SAME_VALUE, *_BY_VALUE, *REPLACED_BY} - {"seed"}:
         raise BadInput(f"{name}: it is not a TRL recipe, which has lines such as `learning_rate: 5e-6`.")
     if len(written) < len(found):
         raise BadInput(f"{name}: it sets a key twice, in other letter case. Keep one.")
@@ -129,7 +129,9 @@ def _unquote_count(key: str, value: Any) -> Any:
 
 
 def _dropped_key(key: str, has_value: bool) -> RecipeKey:
-    note = f"Set {OWNED[key]} if you need it." if key in OWNED else "Rollboard has no such setting."
+    note = (
+        f"Set {REPLACED_BY[key]} if you need it." if key in REPLACED_BY else "Rollboard has no such setting."
+    )
     return RecipeKey(
         key=key, fate="dropped", note=_WHY_DROPPED.get(key, note) if has_value else "It is empty."
     )
@@ -212,7 +214,7 @@ class _Translation:
         placeholders = {"task": "dataset", "model": "any", "steps": 1, "grpo": {"prompts_per_step": 1}}
         try:
             spec = build_spec(nest(self.flat | {setting: value}), {"cpu": placeholders})
-            trl_fields(spec)
+            check_trl_fields(spec)
         except BadInput as error:
             self._drop(key, str(error))
             return

@@ -13,7 +13,7 @@ from rollboard.backend.core.errors import BadInput
 from rollboard.backend.envs.data import text_files
 from rollboard.backend.envs.data.rows import Row, Rows
 from rollboard.backend.integrations.importers import names
-from rollboard.backend.integrations.importers.console import printed_rows
+from rollboard.backend.integrations.importers.console import parse_console
 from rollboard.backend.integrations.importers.numbers import NumberParser
 from rollboard.backend.integrations.metric_names import normalize
 
@@ -87,7 +87,7 @@ def _text_source(path: Path, head: list[str], mapped: set[str]) -> Source:
         return not _HAS_A_VALUE.search(column) and (names.is_known(column) or normalize(column) in mapped)
 
     def printed() -> Rows:
-        return printed_rows(text_files.read_lines(path, is_strict=False))
+        return parse_console(text_files.read_lines(path, is_strict=False))
 
     def table() -> Rows:
         return text_files.csv_rows(path, is_known)

@@ -15,7 +15,7 @@ from rollboard.backend.core.errors import BadInput
 from rollboard.backend.core.external_values import MAX_REWARD, as_text
 from rollboard.backend.envs.data.rows import Row
 from rollboard.backend.integrations.importers import names
-from rollboard.backend.integrations.importers.found import MAX_EPISODES, FoundEpisode, FoundRun
+from rollboard.backend.integrations.importers.found import MAX_EPISODES, ParsedEpisode, ParsedRun
 from rollboard.backend.integrations.importers.numbers import NotANumber, NumberParser, is_missing
 from rollboard.backend.integrations.importers.sources import Source
 from rollboard.backend.integrations.metric_names import metric_name, normalize
@@ -37,10 +37,10 @@ def is_table(head: Sequence[Row], mapping: Mapping[str, str]) -> bool:
     if mapping.keys() & _ONLY_IN_TABLES or "step" in mapping:
         return "step" not in mapping
     columns = {name for row in head for name in row.cells}
-    has = {part for part, candidates in names.TABLE_NAMES.items() if names.first_of(candidates, columns)}
+    has = {part for part, candidates in names.TABLE_NAMES.items() if names.find_column(candidates, columns)}
     if any(metric_name(each) in names.TRAINING_ONLY for each in columns):
         return False
-    if (step := names.first_of(names.STEP_NAMES, columns)) is None:
+    if (step := names.find_column(names.STEP_NAMES, columns)) is None:
         return bool(has & {"policy", "case", "seed", "success"})
     if normalize(step) in ("steps", "episode"):  # An episode's length, or its number.
         return bool(has & {"policy", "case"}) or {"seed", "success"} <= has
@@ -48,7 +48,7 @@ def is_table(head: Sequence[Row], mapping: Mapping[str, str]) -> bool:
     return "case" in has and len(set(steps)) < len(steps)
 
 
-def read_table(source: Source, rows: Iterable[Row], mapping: Mapping[str, str]) -> FoundRun:
+def read_table(source: Source, rows: Iterable[Row], mapping: Mapping[str, str]) -> ParsedRun:
     """Return one run with a held-out episode for each row.
 
     Rows of the same case and seed get the same key, so that policies are compared in pairs, across files too.
@@ -60,7 +60,7 @@ def read_table(source: Source, rows: Iterable[Row], mapping: Mapping[str, str]) 
     others = [each for each in columns if each not in parts.values() and not names.is_bookkeeping(each)]
     parser = _RowParser(source.numbers, parts, others)
     settings: JsonObject = {f"{part} column": column for part, column in parts.items()}
-    run = FoundRun(f"evaluation table, {source.format}", settings=settings)
+    run = ParsedRun(f"evaluation table, {source.format}", settings=settings)
     parsed = [parser.episode(row) for row in table]
     spellings = _commonest_spellings(policy for policy, *_ in parsed)
     if (count := len(set(spellings.values()))) > _MAX_POLICIES:
@@ -83,7 +83,7 @@ def read_table(source: Source, rows: Iterable[Row], mapping: Mapping[str, str]) 
         name = kind or (case if is_few else "all")
         episode.scenario = Scenario(name=name, seed=seed, reset_arguments={"case": case} if case else {})
         played = PlayedEpisode(episode=episode)
-        run.episodes.append(FoundEpisode("held_out", spellings[policy], 0, played, _hash(identity)))
+        run.episodes.append(ParsedEpisode("held_out", spellings[policy], 0, played, _hash(identity)))
     run.notes = _build_notes(parts, [episode for *_, episode in parsed], bool(salt))
     return run
 
@@ -111,7 +111,7 @@ def _choose_columns(columns: list[str], mapping: Mapping[str, str]) -> dict[str,
         )
     parts = names.resolve_mapping(mapping, columns)
     for part, candidates in names.TABLE_NAMES.items():
-        if part not in parts and (found := names.first_of(candidates, set(columns) - set(parts.values()))):
+        if part not in parts and (found := names.find_column(candidates, set(columns) - set(parts.values()))):
             parts[part] = found
     if not parts.keys() & {"reward", "success"}:
         raise BadInput(
@@ -168,9 +168,9 @@ class _RowParser:
             messages = [{"role": "user", "content": prompt}] if prompt else []
             episode.turns = [Turn(prompt=messages, reply=Reply(text=reply))]
         if error := _error_text(cells.get("error")):
-            episode.leave_unscored("environment_error", f"The table gives the error: {error}")
+            episode.mark_unscored("environment_error", f"The table gives the error: {error}")
         elif reward is None or not abs(reward) <= MAX_REWARD:
-            episode.leave_unscored("grader_error", "The table gives no finite reward.")
+            episode.mark_unscored("grader_error", "The table gives no finite reward.")
         policy, case = (self._required(part, cells) for part in ("policy", "case"))
         return policy, case or ("" if "seed" in cells or not prompt else _hash(prompt)), episode
 

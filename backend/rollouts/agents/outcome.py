@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from rollboard.backend.core.crashes import crash_report
 from rollboard.backend.core.episodes import Scenario, StopReason
 from rollboard.backend.core.external_values import MAX_REWARD
-from rollboard.backend.core.secrets import without_secrets
+from rollboard.backend.core.secrets import redact_secrets
 from rollboard.backend.envs.task import Agent, AgentResult
 from rollboard.backend.rollouts.agents.addresses import hide_secrets
 from rollboard.backend.rollouts.agents.conversation import GAVE_UP, Conversation
@@ -36,7 +36,7 @@ def finish_episode(conversation: Conversation, result: AgentResult | AgentFailur
     """
     episode, halt = conversation.episode, conversation.halt
     if problem := _find_problem(conversation, result):
-        episode.leave_unscored(problem[0], hide_secrets(problem[1]))
+        episode.mark_unscored(problem[0], hide_secrets(problem[1]))
     elif isinstance(result, AgentResult):
         episode.stop_reason, episode.success = halt.reason if halt else "done", result.success
         for turn, reward in zip(reversed(episode.turns), reversed(result.rewards), strict=False):
@@ -87,4 +87,4 @@ def _validate_result(result: object) -> AgentResult | AgentFailure:
 
 
 def _hide_all_secrets(text: str) -> str:
-    return without_secrets(hide_secrets(text))
+    return redact_secrets(hide_secrets(text))

@@ -11,7 +11,7 @@ from functools import partial
 from rollboard.backend.config.rollouts import RolloutSettings
 from rollboard.backend.core.episodes import Episode, Reply, Scenario
 from rollboard.backend.core.errors import BadInput
-from rollboard.backend.core.policy import Policy, PolicyFailure, Request, deliver_replies
+from rollboard.backend.core.policy import Policy, PolicyFailure, Request, stream_replies
 from rollboard.backend.envs.task import Agent, AgentResult, Task
 from rollboard.backend.rollouts.agents.addresses import (
     bypass_proxy_for_loopback,
@@ -60,7 +60,7 @@ class AgentRolloutRunner:
         grade_all(self.task, episodes, self.watch.step)
         for episode in episodes:
             if episode.error is None and not episode.rewards:  # Their sum would pass for a score of 0.
-                episode.leave_unscored("grader_error", "Neither the agent nor the task gave a reward.")
+                episode.mark_unscored("grader_error", "Neither the agent nor the task gave a reward.")
         return episodes
 
 
@@ -86,7 +86,7 @@ class _Scheduler:
     def play(self, policy: Policy) -> None:
         try:
             while batch := self._next_batch():
-                deliver_replies(policy, [request for _, request in batch], partial(self._answer, batch))
+                stream_replies(policy, [request for _, request in batch], partial(self._answer, batch))
         finally:
             with self._changed:
                 for rollout in list(self._running):

@@ -13,7 +13,7 @@ from rollboard.backend.core.episodes import Episode, JsonObject, Scenario, Turn
 from rollboard.backend.core.errors import BadInput, RollboardError
 from rollboard.backend.envs.environment import EnvironmentFailure
 from rollboard.backend.envs.openenv.client import Direction
-from rollboard.backend.envs.registry import task_for
+from rollboard.backend.envs.registry import resolve_task
 from rollboard.backend.envs.url.actions import ActionSpace
 from rollboard.backend.rollouts.grading import grade
 from rollboard.backend.rollouts.runner import play_turn
@@ -44,7 +44,7 @@ class LiveSession:
         self.used_at = time.monotonic()
         self._frames: deque[Frame] = deque(maxlen=_MAX_FRAMES)
         self.pool = replace(pool, endpoint=replace(pool.endpoint, on_frame=self._record_frame))
-        self._env = RetryingEnv(task_for(spec, description), Batch(self.pool))
+        self._env = RetryingEnv(resolve_task(spec, description), Batch(self.pool))
         self._state: JsonObject | None = None
         self._reset_seconds: float | None = None
         self._working = threading.Lock()
@@ -59,7 +59,7 @@ class LiveSession:
             episode=self.episode,
             reset_seconds=self._reset_seconds,
             state=self._state,
-            offered=ActionSpace(self.description).offered(self.episode.observation),
+            offered=ActionSpace(self.description).legal_actions(self.episode.observation),
             frames=list(self._frames.copy()),
             holds_slot=self._env.is_connected,
             working_on=working_on,
@@ -85,19 +85,19 @@ class LiveSession:
 
         def work() -> None:
             extended = self.episode.model_copy(update={"turns": [*self.episode.turns], "stop_reason": None})
-            play_turn(task_for(spec, self.description), self._env, extended, choose())
+            play_turn(resolve_task(spec, self.description), self._env, extended, choose())
             if extended.error is not None:
                 raise EnvironmentFailure(extended.error)
             self.episode, self.spec = extended, spec
 
         self._run_in_background(label, work)
 
-    def graded(self) -> Episode:
+    def graded_episode(self) -> Episode:
         """Return a graded copy of the episode. Raises `BadInput` if it has no turn yet."""
         episode = self.episode.model_copy(deep=True)
         if not episode.turns:
             raise BadInput("There is nothing to save yet. Take a step first.")
-        grade(task_for(self.spec, self.description, RewardHabits()), episode)
+        grade(resolve_task(self.spec, self.description, RewardHabits()), episode)
         return episode
 
     def release_if_due(self) -> None:

@@ -9,14 +9,14 @@ from typing import Any
 
 from rollboard.backend.core.episodes import Message
 from rollboard.backend.core.errors import RollboardError
-from rollboard.backend.core.processes import EndedWithoutAnswer, Worker
+from rollboard.backend.core.processes import Worker, WorkerExited
 
 _IDLE_SECONDS = 300
 _WAIT_SECONDS = 0.5
 _CACHE_SIZE = 64
 
 
-class Assistant:
+class ModelWorker:
     """A child process that samples replies and counts tokens.
 
     It is started by the first request, and stopped when idle to give its memory back.
@@ -31,7 +31,7 @@ class Assistant:
         """Send a request and return its result. Raises `RollboardError` if the process fails."""
         try:
             answer = self._worker.ask(request)
-        except EndedWithoutAnswer:
+        except WorkerExited:
             answer = {"error": "its process ended; memory may have run out"}
         if "error" in answer:
             raise RollboardError(f"{request['source']} could not be used: {answer['error'][:500]}")
@@ -44,10 +44,10 @@ class Assistant:
         self._worker.stop()
 
 
-class TokenCounts:
+class TokenCounter:
     """Counts prompts' tokens in the background, and caches the latest counts."""
 
-    def __init__(self, model_worker: Assistant) -> None:
+    def __init__(self, model_worker: ModelWorker) -> None:
         self._model, self._worker = model_worker, ThreadPoolExecutor(1, "token-count")
         self._counts: dict[str, Future[int]] = {}
         self._lock = threading.Lock()

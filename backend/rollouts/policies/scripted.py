@@ -15,7 +15,7 @@ def seeded_policy(write: RandomReply, seed: int) -> FunctionPolicy:
     )
 
 
-def random_writer(task: Task) -> RandomReply:
+def get_random_reply(task: Task) -> RandomReply:
     """Return the task's function for random legal replies. Raises `BadInput` if it has none."""
     if task.random_reply is None:
         raise BadInput(f"The task {task.name} has no random legal actions.")
@@ -28,7 +28,7 @@ def scripted_policy(name: str, task: Task, seed: int) -> Policy:
     Raises `BadInput` if the task lacks it.
     """
     if name == "random":
-        return seeded_policy(random_writer(task), seed)
+        return seeded_policy(get_random_reply(task), seed)
     if (expert := task.expert) is None:
         raise BadInput(f"The task {task.name} has no expert.")
     return FunctionPolicy(lambda request: expert(request.observation)) if callable(expert) else expert

@@ -16,7 +16,7 @@ from rollboard.backend.config.spec import SamplingSettings
 from rollboard.backend.core.episodes import Reply
 from rollboard.backend.core.errors import BadInput
 from rollboard.backend.core.policy import OutOfTokens, PolicyFailure, Request
-from rollboard.backend.core.urls import fits_a_header, http_url
+from rollboard.backend.core.urls import http_url, is_header_safe
 from rollboard.backend.rollouts.policies import CallFailed
 
 if TYPE_CHECKING:
@@ -111,7 +111,7 @@ class ServerPolicy:
 
         base_url, self.model = _parse_reference(reference)
         key = (api_key or "").strip() or None
-        if key is not None and not fits_a_header(key):
+        if key is not None and not is_header_safe(key):
             raise BadInput("The server's API key must be one line of ASCII text.")
         self._max_tokens = settings.max_reply_tokens
         self._refused_fields: frozenset[str] = frozenset()

@@ -8,15 +8,15 @@ from rollboard.backend.config.spec import RunSpec
 from rollboard.backend.core.episodes import Episode
 from rollboard.backend.core.home import Home
 from rollboard.backend.envs.environment import OutOfTime
-from rollboard.backend.envs.registry import task_for
-from rollboard.backend.envs.url.drafting import drafted
+from rollboard.backend.envs.registry import resolve_task
+from rollboard.backend.envs.url.drafting import draft_definition
 from rollboard.backend.rollouts.grading import grade
 from rollboard.backend.rollouts.policies.scripted import scripted_policy
 from rollboard.backend.rollouts.preflight import replay, rewards
-from rollboard.backend.rollouts.preflight.connection import probe_sessions, why_unplayable
+from rollboard.backend.rollouts.preflight.connection import diagnose_failure, probe_sessions
 from rollboard.backend.rollouts.preflight.context import PreflightContext, drop_unscored
-from rollboard.backend.rollouts.sessions.access import endpoint_for, slots_for
-from rollboard.backend.rollouts.sessions.description import can_draft_without_session, describe
+from rollboard.backend.rollouts.sessions.access import build_endpoint, build_slots
+from rollboard.backend.rollouts.sessions.description import can_draft_without_session, describe_server
 from rollboard.backend.rollouts.sessions.pool import Pool
 from rollboard.backend.schemas.endpoints import Finding, Preflight
 from rollboard.backend.schemas.formatting import NO_REPLAY
@@ -39,14 +39,14 @@ def run_preflight(spec: RunSpec, home: Home) -> Preflight:
     runs out.
     """
     started = time.monotonic()
-    endpoint = endpoint_for(spec, home, deadline=started + spec.endpoint_check_seconds)
-    pool = Pool(endpoint, slots_for(endpoint, home), retries=2)
-    task = task_for(spec)
-    description, failure = describe(pool, task.first_scenarios[0])
+    endpoint = build_endpoint(spec, home, deadline=started + spec.endpoint_check_seconds)
+    pool = Pool(endpoint, build_slots(endpoint, home), retries=2)
+    task = resolve_task(spec)
+    description, failure = describe_server(pool, task.first_scenarios[0])
     report = Preflight(description=description, checked_at=datetime.now(UTC))
     if failure is None:
-        spec = drafted(spec, description)
-        context = PreflightContext(task_for(spec, description), pool, report, spec.definition is not None)
+        spec = draft_definition(spec, description)
+        context = PreflightContext(resolve_task(spec, description), pool, report, spec.definition is not None)
         _run_checks(context, spec)
     elif isinstance(failure, OutOfTime) and pool.slots.in_use() and can_draft_without_session(description):
         message = (
@@ -54,7 +54,7 @@ def run_preflight(spec: RunSpec, home: Home) -> Preflight:
         )
         report.findings.append(Finding(code="busy", severity="warning", message=message))
     else:
-        report.findings.append(why_unplayable(failure, description))
+        report.findings.append(diagnose_failure(failure, description))
     report.latency, report.seconds = endpoint.traffic.latency(), time.monotonic() - started
     return report
 
@@ -87,7 +87,7 @@ def _run_checks(context: PreflightContext, spec: RunSpec) -> None:
     played = rewards.play_baselines(context, scenarios, turns)
     all_episodes = [episode for episodes in played.values() for episode in episodes]
     report.rewards = rewards.profile_rewards([*samples, *all_episodes])
-    graded_task = task_for(spec, report.description, report.rewards)
+    graded_task = resolve_task(spec, report.description, report.rewards)
     for episode in all_episodes:
         grade(graded_task, episode)
     report.baselines = rewards.summarise_baselines(played)
@@ -145,8 +145,8 @@ def _check_limits(context: PreflightContext, all_episodes: list[Episode], turns:
         )
 
 
-def obstacles(preflight: Preflight, spec: RunSpec) -> str:
+def find_obstacles(preflight: Preflight, spec: RunSpec) -> str:
     """Return why this run cannot use the server, or an empty string if it can."""
     if spec.uses_stored_states and preflight.replayable is False:
         return f"rollouts.mode: this server does not replay. {NO_REPLAY}"
-    return preflight.obstacles(spec.kind)
+    return preflight.blocking_findings(spec.kind)

@@ -24,7 +24,7 @@ _PROBE_SECONDS = 4.0
 _MAX_MISSES = 4
 
 
-def why_unplayable(failure: EnvironmentFailure, description: Description) -> Finding:
+def diagnose_failure(failure: EnvironmentFailure, description: Description) -> Finding:
     """Turn the failure of a first reset into an error finding, with its likely cause and advice."""
     code, advice = _diagnose(failure, description)
     return Finding(code=code, severity="error", message=f"{failure} {advice}")

@@ -7,7 +7,7 @@ from statistics import fmean
 
 from rollboard.backend.core.episodes import Episode, Scenario
 from rollboard.backend.core.policy import FunctionPolicy, Request
-from rollboard.backend.rollouts.policies.scripted import random_writer, scripted_policy, seeded_policy
+from rollboard.backend.rollouts.policies.scripted import get_random_reply, scripted_policy, seeded_policy
 from rollboard.backend.rollouts.preflight.context import PreflightContext, drop_unscored
 from rollboard.backend.schemas.endpoints import Baseline, RewardHabits
 
@@ -48,7 +48,7 @@ def _repeating_policy(context: PreflightContext, used: set[str]) -> FunctionPoli
     def reply(request: Request) -> str:
         if not chosen:
             rng = random.Random(request.seed)
-            drawn = [random_writer(context.task)(request.observation, rng) for _ in range(32)]
+            drawn = [get_random_reply(context.task)(request.observation, rng) for _ in range(32)]
             chosen.append(next((each for each in drawn if each not in used), drawn[0]))
             used.update(chosen)
         return chosen[0]

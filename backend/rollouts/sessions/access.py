@@ -6,10 +6,10 @@ from contextlib import suppress
 
 from rollboard.backend.config.spec import RunSpec
 from rollboard.backend.core.errors import BadInput
-from rollboard.backend.core.files import keep_private
+from rollboard.backend.core.files import make_private
 from rollboard.backend.core.home import Home
-from rollboard.backend.core.secrets import is_own_variable, keep_hub_token_home, own_secrets
-from rollboard.backend.core.urls import fits_a_header
+from rollboard.backend.core.secrets import auth_secrets, check_hub_token_destination, is_auth_variable
+from rollboard.backend.core.urls import is_header_safe
 from rollboard.backend.envs.openenv.client import Endpoint
 from rollboard.backend.envs.openenv.slots import Slots, load_capacity
 from rollboard.backend.rollouts.policies.server import is_server
@@ -20,28 +20,28 @@ from rollboard.backend.schemas.endpoints import Preflight
 _NEVER_SENT = "the runner's own token and login settings are never sent to another server."
 
 
-def endpoint_for(spec: RunSpec, home: Home, deadline: float = math.inf) -> Endpoint:
+def build_endpoint(spec: RunSpec, home: Home, deadline: float = math.inf) -> Endpoint:
     """Return the spec's server, with the token from its variable or else the one saved for that address."""
     if spec.server is None:
         raise BadInput(f"The task {spec.task} runs its own environment. Give a URL, or set endpoint.")
-    token = token_from_variable(spec) or saved_token(home, spec.server)
+    token = token_from_variable(spec) or load_token(home, spec.server)
     return Endpoint(spec.server, token, spec.endpoint_timeout_seconds, deadline)
 
 
-def slots_for(endpoint: Endpoint, home: Home, capacity: int | None = None) -> Slots:
+def build_slots(endpoint: Endpoint, home: Home, capacity: int | None = None) -> Slots:
     """Return the endpoint's slots: one, which is OpenEnv's default, unless more are known to exist."""
     folder = home.endpoint_folder(endpoint.url)
     return Slots(folder, capacity or load_capacity(folder) or 1)
 
 
-def pool_for(spec: RunSpec, home: Home, preflight: Preflight, watch: OutageWatch) -> Pool:
+def build_pool(spec: RunSpec, home: Home, preflight: Preflight, watch: OutageWatch) -> Pool:
     """Build a run's pool from its settings and from what the preflight found out about the server."""
-    endpoint = endpoint_for(spec, home)
+    endpoint = build_endpoint(spec, home)
     found = preflight.max_sessions or preflight.sessions_opened or None
     sessions = min(filter(None, [spec.endpoint_sessions, preflight.max_sessions]), default=found)
     return Pool(
         endpoint,
-        slots_for(endpoint, home, sessions),
+        build_slots(endpoint, home, sessions),
         replays=bool(preflight.replayable and spec.endpoint_replay),
         max_resets=1 if preflight.cases_recur is False or preflight.replayable else MAX_RESETS,
         retries=spec.endpoint_retries,
@@ -53,7 +53,7 @@ def token_from_variable(spec: RunSpec) -> str | None:
     """Return the environment server's token from the variable that the spec names, if it names one."""
     token = secret_from_variable("endpoint_token_variable", spec.endpoint_token_variable)
     if spec.server is not None:
-        keep_hub_token_home("endpoint_token_variable", token, spec.server)
+        check_hub_token_destination("endpoint_token_variable", token, spec.server)
     return token
 
 
@@ -65,7 +65,7 @@ def require_usable_key(spec: RunSpec) -> None:
     field = "evaluation.api_key_variable"
     key = secret_from_variable(field, spec.evaluation.api_key_variable)
     for server in filter(is_server, spec.evaluation.policies):
-        keep_hub_token_home(field, key, server.partition("#")[0])
+        check_hub_token_destination(field, key, server.partition("#")[0])
 
 
 def secret_from_variable(field: str, variable: str | None) -> str | None:
@@ -76,9 +76,9 @@ def secret_from_variable(field: str, variable: str | None) -> str | None:
     if variable is None:
         return None
     token = os.environ.get(variable, "").strip()
-    if is_own_variable(variable) or token in own_secrets():
+    if is_auth_variable(variable) or token in auth_secrets():
         raise BadInput(f"{field}: {_NEVER_SENT}")
-    if not fits_a_header(token):
+    if not is_header_safe(token):
         raise BadInput(
             f"{field}: the runner has no environment variable of that name with a token in "
             "it. Give the variable's name, not the token, and set it before the runner starts."
@@ -86,10 +86,10 @@ def secret_from_variable(field: str, variable: str | None) -> str | None:
     return token
 
 
-def saved_token(home: Home, url: str) -> str | None:
+def load_token(home: Home, url: str) -> str | None:
     """Return the token that was saved for this address, if any."""
     file = home.endpoint_folder(url) / "token"
-    keep_private(file, "If they may have read it, change that server's token.")
+    make_private(file, "If they may have read it, change that server's token.")
     with suppress(FileNotFoundError):
         return file.read_text()
     return None
@@ -101,11 +101,11 @@ def save_token(home: Home, url: str, token: str | None) -> None:
     if token is None:
         file.unlink(missing_ok=True)
         return
-    if not fits_a_header(token := token.strip().removeprefix("Bearer ")):
+    if not is_header_safe(token := token.strip().removeprefix("Bearer ")):
         raise BadInput("token: must be printable ASCII characters.")
-    if token in (home.token(), *own_secrets()):
+    if token in (home.token(), *auth_secrets()):
         raise BadInput(f"token: {_NEVER_SENT}")
-    keep_hub_token_home("token", token, url)
+    check_hub_token_destination("token", token, url)
     file.parent.mkdir(parents=True, exist_ok=True)
     file.unlink(missing_ok=True)  # An old one may be open to others.
     file.touch(mode=0o600)

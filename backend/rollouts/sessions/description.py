@@ -45,7 +45,7 @@ def run_in_session(pool: Pool, scenario: Scenario, work: Callable[[OpenEnvSessio
                 pool.watch.stop_requested.wait(0.1 * tries)
 
 
-def describe(pool: Pool, scenario: Scenario) -> tuple[Description, EnvironmentFailure | None]:
+def describe_server(pool: Pool, scenario: Scenario) -> tuple[Description, EnvironmentFailure | None]:
     """Return as much of the description as can be had, and the failure that kept a session from the rest."""
     description = fetch_description(pool.endpoint)
 

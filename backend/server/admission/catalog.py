@@ -5,13 +5,13 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
-from rollboard.backend.config.references import FILE_NAME, is_user_reference, locate
+from rollboard.backend.config.references import FILE_NAME, is_user_reference, resolve_reference
 from rollboard.backend.config.spec import RunSpec
 from rollboard.backend.core.errors import BadInput
 from rollboard.backend.core.home import Home
-from rollboard.backend.envs.plugins.scripts import declares_a_script, read_script
-from rollboard.backend.envs.registry import TASKS, task_for, task_info
-from rollboard.backend.schemas.events import BranchOrder
+from rollboard.backend.envs.plugins.scripts import has_script_header, read_script
+from rollboard.backend.envs.registry import TASKS, resolve_task, task_info
+from rollboard.backend.schemas.events import ReplayOrder
 from rollboard.backend.schemas.runs import Script, TaskFile, TaskInfo, TasksFolder
 from rollboard.backend.server.admission.probes import Answer, Probes
 
@@ -38,7 +38,7 @@ class Catalog:
     def folder(self, wait_seconds: float = 0) -> TasksFolder:
         """List the tasks folder. A file that is still being imported after the wait is marked as loading."""
         found = sorted(each for kind in ("py", "sh") for each in self._home.tasks.glob(f"[!_.]*.{kind}"))
-        scripts = {each: _script(each) for each in found if declares_a_script(each)}
+        scripts = {each: _script(each) for each in found if has_script_header(each)}
         paths = [each for each in found if each.suffix == ".py" and each not in scripts]
         stamp = self._stamp()
         answers = {
@@ -73,7 +73,7 @@ class Catalog:
         """Describe the spec's task as it is before any dataset is read."""
         if is_user_reference(spec.task):
             return self.user_task(spec.task)
-        return task_info(task_for(spec)) if spec.definition else self._bundled_info(spec.task)
+        return task_info(resolve_task(spec)) if spec.definition else self._bundled_info(spec.task)
 
     def info_with_data(self, spec: RunSpec) -> TaskInfo:
         """Describe the spec's task with its dataset read, which may take a while the first time."""
@@ -88,7 +88,7 @@ class Catalog:
         question = {"about": "support", "spec": spec.model_dump(mode="json") | {"name": None, "seed": 0}}
         return self._probes.ask("Checking the hardware", question).result().error
 
-    def play(self, subject: str, order: BranchOrder) -> Any:
+    def play(self, subject: str, order: ReplayOrder) -> Any:
         """Play a fork or a re-run in a child process, and return its result."""
         answer = self._probes.ask_uncached(
             subject, {"about": "branch", "order": order.model_dump(mode="json")}
@@ -103,8 +103,8 @@ class Catalog:
         return self._bundled[name]
 
     def _find(self, reference: str) -> tuple[TaskFile, str]:
-        path, name = locate(self._home, reference)
-        if declares_a_script(path):
+        path, name = resolve_reference(self._home, reference)
+        if has_script_header(path):
             raise BadInput(f"{path.name} is a script, so it is never imported. Give {path.name} as the task.")
         return TaskFile(**_result(self._ask_file(path, self._stamp(), retry=True))), f"{path.stem}:{name}"
 

@@ -6,16 +6,16 @@ from typing import Any
 
 from sqlalchemy import Connection
 
-from rollboard.backend.config.checks import needs_probe, refuse_what_cannot_run
+from rollboard.backend.config.checks import check_runnable, needs_probe
 from rollboard.backend.config.outside_spec import AnySpec, OutsideSpec
 from rollboard.backend.config.references import is_script
 from rollboard.backend.config.spec import RunSpec
 from rollboard.backend.core.errors import BadInput
 from rollboard.backend.core.home import Home
-from rollboard.backend.envs.plugins.scripts import find_script, script_spec
-from rollboard.backend.envs.tasks.math.agents import missing_client
-from rollboard.backend.envs.url.drafting import drafted
-from rollboard.backend.rollouts.preflight.checks import obstacles
+from rollboard.backend.envs.plugins.scripts import build_script_spec, find_script
+from rollboard.backend.envs.tasks.math.agents import explain_missing_client
+from rollboard.backend.envs.url.drafting import draft_definition
+from rollboard.backend.rollouts.preflight.checks import find_obstacles
 from rollboard.backend.rollouts.sessions.access import require_usable_key
 from rollboard.backend.schemas.endpoints import Preflight
 from rollboard.backend.server.admission.catalog import Catalog
@@ -46,7 +46,7 @@ class Admission:
             spec, sources = resolve_run(values, connection, self.home, self.catalog)
         # Quick refusals come first, since gathering the facts may read a dataset or load torch.
         require_fit(spec, self.catalog.info(spec))
-        refuse_what_cannot_run(spec)
+        check_runnable(spec)
         require_usable_key(spec)
         facts = self._gather_facts(spec, sources)
         for check in CHECKS:
@@ -64,21 +64,21 @@ class Admission:
         ):
             return run
         preflight = self.preflight(spec)
-        if cause := obstacles(preflight, spec):
+        if cause := find_obstacles(preflight, spec):
             raise BadInput(cause)
-        return AdmittedRun(drafted(spec, preflight.description), run.sources, preflight)
+        return AdmittedRun(draft_definition(spec, preflight.description), run.sources, preflight)
 
     def _gather_facts(self, spec: RunSpec, sources: dict[str, str]) -> Facts:
         is_agent, probes_hardware = spec.rollouts.mode == "agent", self.runs_here and needs_probe(spec)
         return Facts(
             task=self.catalog.info_with_data(spec),
-            client_problem=missing_client(spec.rollouts.agent_client) if is_agent else None,
+            client_problem=explain_missing_client(spec.rollouts.agent_client) if is_agent else None,
             hardware_problem=self.catalog.hardware_problem(spec) if probes_hardware else None,
             slot_problem=self.slot_problem(spec.model_dump(), sources),
         )
 
     def _check_script(self, values: dict[str, Any]) -> "AdmittedRun":
-        spec = script_spec(find_script(self.home, values["task"].strip()), values)
+        spec = build_script_spec(find_script(self.home, values["task"].strip()), values)
         if problem := self.slot_problem(spec.model_dump(), {}):
             raise BadInput(problem)
         return AdmittedRun(spec, {})

@@ -14,7 +14,7 @@ from rollboard.backend.config.references import is_user_reference
 from rollboard.backend.config.spec import NAMED_POLICIES, SCRIPTED_POLICIES, RunSpec
 from rollboard.backend.core.errors import BadInput
 from rollboard.backend.core.home import Home
-from rollboard.backend.envs.registry import TASKS, presets_for, task_for
+from rollboard.backend.envs.registry import TASKS, get_presets, resolve_task
 from rollboard.backend.rollouts.policies.server import check_server_reference, is_server
 from rollboard.backend.rollouts.sessions.access import token_from_variable
 from rollboard.backend.schemas.runs import UNFINISHED
@@ -37,16 +37,16 @@ _INHERITED: dict[str, Any] = {
 _FOR_ANY_DATA = ("system", "grader", "pattern", "json_schema")
 
 
-def whole_spec(values: dict[str, Any], catalog: Catalog | None = None) -> RunSpec:
+def resolve_spec(values: dict[str, Any], catalog: Catalog | None = None) -> RunSpec:
     """Lay the user's values over the task's preset. Without a catalog, the tasks folder is not looked at."""
     if not isinstance(task := values.get("task"), str):
         raise BadInput(f"task: name one of: {', '.join(TASKS)}; or give a URL.")
     if catalog is not None and is_user_reference(task.strip()):
         spec = build_spec(values, catalog.user_task(task.strip()).presets)
     else:
-        spec = build_spec(values, presets_for(task.strip()))
+        spec = build_spec(values, get_presets(task.strip()))
     token_from_variable(spec)
-    if spec.definition is not None and not task_for(spec).held_out:
+    if spec.definition is not None and not resolve_task(spec).held_out:
         raise BadInput("definition.scenarios: give at least one held-out seed.")
     return spec
 
@@ -58,9 +58,9 @@ def resolve_run(
 
     Beyond `whole_spec`, it fills in the settings that follow from earlier runs.
     """
-    spec = whole_spec(values, catalog)
+    spec = resolve_spec(values, catalog)
     if spec.kind == "eval":
-        spec = whole_spec(_inherit_from_training(values, spec, connection), catalog)
+        spec = resolve_spec(_inherit_from_training(values, spec, connection), catalog)
     sources = {
         reference: locate_model(field, reference, connection, home)
         for field, reference in _named_policies(spec)
@@ -68,7 +68,7 @@ def resolve_run(
     }
     if spec.kind == "train" and _has_been_trained(sources[spec.model], home):
         # Unless asked for: a warm start would undo what it has learnt.
-        spec = whole_spec(overlay({"warm_start": {"source": "none"}}, values), catalog)
+        spec = resolve_spec(overlay({"warm_start": {"source": "none"}}, values), catalog)
     return spec, sources
 
 

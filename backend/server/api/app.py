@@ -9,7 +9,7 @@ from sqlalchemy.exc import OperationalError
 
 from rollboard.backend.core import files, locks
 from rollboard.backend.core.errors import BadInput, NotFound
-from rollboard.backend.core.files import private_token
+from rollboard.backend.core.files import load_private_token
 from rollboard.backend.core.home import Home
 from rollboard.backend.server.api import (
     exchange_routes,
@@ -47,7 +47,7 @@ def create_api() -> FastAPI:
 
     @api.exception_handler(OperationalError)
     def store_refused(_: Request, error: OperationalError) -> Response:
-        if not files.is_full(api.state.home.path):
+        if not files.is_disk_full(api.state.home.path):
             raise error
         return api_error(507, "The runner's disk is full, so nothing was changed. Make room, and try again.")
 
@@ -55,32 +55,32 @@ def create_api() -> FastAPI:
 
 
 @contextmanager
-def backed_by(api: FastAPI, home: Home) -> Iterator[None]:
+def attach_runner(api: FastAPI, home: Home) -> Iterator[None]:
     """Open a runner on the data folder, and serve `api` from it until the block ends."""
     with open_runner(home) as runner:
-        api.state.runner, api.state.token = runner, private_token(home)
+        api.state.runner, api.state.token = runner, load_private_token(home)
         api.state.home, api.state.exports = home, Exports(runner, home)
         yield
 
 
 @contextmanager
-def announced(home: Home, url: str) -> Iterator[None]:
+def announce_runner(home: Home, url: str) -> Iterator[None]:
     """Publish this server's URL in the runner lock, where commands and pages look for it.
 
     Raises BadInput if another server holds the lock.
     """
-    lock = locks.try_hold(home.runner_lock, patience_seconds=1)
+    lock = locks.try_acquire(home.runner_lock, patience_seconds=1)
     if lock is None:
-        raise already_up(home)
+        raise already_up_error(home)
     with lock:
         lock.write(url)
         lock.flush()
         yield
 
 
-def already_up(home: Home) -> BadInput:
+def already_up_error(home: Home) -> BadInput:
     """Return the error to raise when the data folder already has a server."""
     return BadInput(
-        f"Rollboard is already up for {home.path}, at {locks.holders_note(home.runner_lock)}. "
+        f"Rollboard is already up for {home.path}, at {locks.read_holder_note(home.runner_lock)}. "
         "Use that one, or set ROLLBOARD_HOME to another folder."
     )

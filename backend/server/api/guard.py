@@ -8,7 +8,7 @@ from starlette.datastructures import Headers
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from rollboard.backend.core.secrets import job_token
-from rollboard.backend.core.versions import VERSION_HEADER, own_version
+from rollboard.backend.core.versions import VERSION_HEADER, installed_version
 from rollboard.backend.server.auth.refusals import refusal
 
 MAX_BODY_BYTES = 2**20
@@ -30,7 +30,7 @@ class ApiGuard:
 
     def __init__(self, app: ASGIApp, token: Callable[[], str]) -> None:
         self._app, self._token = app, token
-        self._version = (VERSION_HEADER.lower().encode(), own_version().encode())
+        self._version = (VERSION_HEADER.lower().encode(), installed_version().encode())
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         async def send_with_version(message: Message) -> None:

@@ -27,27 +27,27 @@ def show_host(runner: RunnerDep) -> Host:
 
 @router.post("/runs/{run}/resume")
 def resume_run(runner: RunnerDep, run: str) -> Run:
-    return runner.after_a_tick(runner.queue.resume(run))
+    return runner.tick_and_get(runner.queue.resume(run))
 
 
 @router.post("/runs/{run}/move")
 def move_run(runner: RunnerDep, run: str, place: Annotated[int, Query(ge=1)]) -> Run:
-    return runner.after_a_tick(runner.queue.move(run, place))
+    return runner.tick_and_get(runner.queue.move(run, place))
 
 
 @router.patch("/runs/{run}/spec")
 def edit_run(runner: RunnerDep, run: str, values: SpecValues) -> Run:
-    return runner.after_a_tick(runner.queue.edit(run, values))
+    return runner.tick_and_get(runner.queue.edit(run, values))
 
 
 @router.post("/runs/{run}/clones", status_code=201)
 def clone_run(runner: RunnerDep, run: str, values: SpecValues, key: RequestKey = None) -> Run:
-    return runner.after_a_tick(runner.queue.clone(run, values, key))
+    return runner.tick_and_get(runner.queue.clone(run, values, key))
 
 
 @router.post("/runs/{run}/branches", status_code=201)
 def branch_run(runner: RunnerDep, run: str, request: BranchRequest, key: RequestKey = None) -> Run:
-    return runner.after_a_tick(runner.queue.branch(run, request, key))
+    return runner.tick_and_get(runner.queue.branch(run, request, key))
 
 
 @router.patch("/runs/{run}")

@@ -6,8 +6,8 @@ from fastapi import APIRouter, Path, Query, Response
 from fastapi.responses import HTMLResponse, StreamingResponse
 from pydantic import Field
 
-from rollboard.backend.analysis.report import as_html
-from rollboard.backend.analysis.tables import as_csv
+from rollboard.backend.analysis.report import render_html
+from rollboard.backend.analysis.tables import render_csv
 from rollboard.backend.core.episodes import Split
 from rollboard.backend.schemas.group_filter import GroupFilter
 from rollboard.backend.schemas.replay import ForkRequest, Groups, Rerun, RerunRequest, ScenarioPoint
@@ -43,14 +43,14 @@ def compare_cases(runner: RunnerDep, run: Runs, a: str, b: str) -> list[CaseChan
 
 @router.get("/comparison.csv", response_class=Response)
 def comparison_as_csv(runner: RunnerDep, run: Runs, policy: Policies = None) -> Response:
-    return Response(as_csv(runner.compare(run, policy or ())), media_type="text/csv")
+    return Response(render_csv(runner.compare(run, policy or ())), media_type="text/csv")
 
 
 @router.get("/comparison.html", response_class=HTMLResponse)
 def comparison_as_html(runner: RunnerDep, run: Runs, policy: Policies = None) -> str:
     comparison = runner.compare(run, policy or ())
     runs = [runner.run(each) for each in dict.fromkeys(score.run_id for score in comparison.policies)]
-    return as_html(comparison, runs, lambda pair: runner.compare_cases(run, pair.a, pair.b))
+    return render_html(comparison, runs, lambda pair: runner.compare_cases(run, pair.a, pair.b))
 
 
 @router.get("/differences")
@@ -87,9 +87,9 @@ def episodes_as_lines(
 def fork_episode(
     runner: RunnerDep, episode: Annotated[int, Path(ge=0, le=MAX_SQLITE_INTEGER)], request: ForkRequest
 ) -> StoredEpisode:
-    return runner.branches.fork(episode, request)
+    return runner.forks.fork(episode, request)
 
 
 @router.post("/reruns")
 def rerun_episodes(runner: RunnerDep, request: RerunRequest) -> list[Rerun]:
-    return runner.branches.rerun(request)
+    return runner.forks.rerun(request)

@@ -17,8 +17,8 @@ from starlette.routing import Mount
 from rollboard.backend.core.errors import BadInput
 from rollboard.backend.core.home import Home
 from rollboard.backend.core.urls import is_loopback, local_url
-from rollboard.backend.server.api.app import announced, backed_by, create_api
-from rollboard.backend.server.auth.hosts import HostCheck, Names
+from rollboard.backend.server.api.app import announce_runner, attach_runner, create_api
+from rollboard.backend.server.auth.hosts import AllowedHosts, HostCheck
 
 
 def listen(host: str, port: int) -> socket.socket:
@@ -43,7 +43,7 @@ def _set_nodelay(listener: socket.socket) -> None:
     listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
 
 
-def hasten_listener(port: int) -> None:
+def set_nodelay_on_port(port: int) -> None:
     """Turn off Nagle's algorithm on this process's sockets on `port`.
 
     Streamlit does not expose its listener, so it is found among the process's open files.
@@ -66,7 +66,7 @@ def warn_of_plain_http(host: str, secret: str) -> None:
         )
 
 
-def _server(api: FastAPI, names: Names) -> uvicorn.Server:
+def _server(api: FastAPI, names: AllowedHosts) -> uvicorn.Server:
     app = Starlette(routes=[Mount("/api", api)], middleware=[Middleware(HostCheck, names)])
     return uvicorn.Server(
         uvicorn.Config(app, log_level="warning", access_log=False, lifespan="off", ws="none")
@@ -75,10 +75,10 @@ def _server(api: FastAPI, names: Names) -> uvicorn.Server:
 
 def serve_runner(home: Home, host: str, port: int) -> None:
     """Serve the API until interrupted. This is `rollboard runner`."""
-    api, names = create_api(), Names.of_runner(host)
+    api, names = create_api(), AllowedHosts.of_runner(host)
     with listen(host, port) as listener:
         url = local_url(host, listener.getsockname()[1])
-        with announced(home, url), backed_by(api, home):
+        with announce_runner(home, url), attach_runner(api, home):
             print(f"The runner for {home.path} is at {url}", flush=True)
             warn_of_plain_http(host, "its token")
             _server(api, names).run([listener])
@@ -91,8 +91,8 @@ def private_runner(home: Home) -> Iterator[str]:
     It is for one command's own use, so other commands and pages are not told of it.
     """
     api = create_api()
-    with backed_by(api, home), listen("127.0.0.1", 0) as listener:
-        url, server = local_url(*listener.getsockname()), _server(api, Names())
+    with attach_runner(api, home), listen("127.0.0.1", 0) as listener:
+        url, server = local_url(*listener.getsockname()), _server(api, AllowedHosts())
         thread = threading.Thread(target=server.run, args=([listener],), daemon=True)
         thread.start()
         try:

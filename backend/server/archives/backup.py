@@ -12,7 +12,7 @@ from pathlib import Path
 from rollboard.backend.core import files
 from rollboard.backend.core.errors import BadInput, RollboardError
 from rollboard.backend.core.home import Home, RunFolder
-from rollboard.backend.core.versions import own_version
+from rollboard.backend.core.versions import installed_version
 from rollboard.backend.server.store import open_database
 
 MANIFEST = "rollboard-backup.json"
@@ -41,7 +41,7 @@ def back_up(home: Home, file: Path) -> int:
             count, sizes = _take_snapshot(home, Path(links), store)
             _write_tar(home, draft, store, Path(links), sizes)
             draft.chmod(0o600)
-            files.flush(draft)
+            files.fsync(draft)
             draft.rename(file)
     except (OSError, sqlite3.Error) as error:
         raise RollboardError(f"The backup was not made: {error}") from None
@@ -102,7 +102,7 @@ def _write_tar(home: Home, draft: Path, store: Path, links: Path, sizes: dict[Pa
         )
     static_files = [manifest, store, *(each for each in tasks.rglob("*") if each.is_file())]
     metadata = {
-        "version": own_version(),
+        "version": installed_version(),
         "entries": len(static_files) + len(sizes),
         "runs_folders": sorted({str(home.runs), str(home.runs.resolve())}),
     }

@@ -11,7 +11,7 @@ from rollboard.backend.config.outside_spec import AnySpec
 from rollboard.backend.core.episodes import JsonObject, Split
 from rollboard.backend.schemas.endpoints import Outage, Preflight
 from rollboard.backend.schemas.events import CheckpointEvent, PlayedEpisode
-from rollboard.backend.schemas.group_filter import LAST_STEP
+from rollboard.backend.schemas.group_filter import MAX_STEP
 from rollboard.backend.schemas.queue import Labels
 from rollboard.backend.schemas.runs import Number, Progress, Relative
 
@@ -19,7 +19,7 @@ FORMAT = 1
 MANIFEST, CURVES, EPISODES = "rollboard-run.json", "curves.jsonl", "episodes.jsonl"
 RUN_FILES = ("job.log", "trained-on.txt")
 
-_Count = Annotated[int, Field(ge=0, le=LAST_STEP)]
+_Count = Annotated[int, Field(ge=0, le=MAX_STEP)]
 _Time = Annotated[float, Field(ge=0, le=2**33)]
 
 

@@ -11,8 +11,8 @@ from rollboard.backend.config.outside_spec import OutsideSpec
 from rollboard.backend.core.errors import BadInput
 from rollboard.backend.core.external_values import as_line
 from rollboard.backend.core.home import Home
-from rollboard.backend.core.secrets import redacted, redactor
-from rollboard.backend.integrations.importers.found import FoundRun, fingerprint
+from rollboard.backend.core.secrets import make_redactor, redact_json
+from rollboard.backend.integrations.importers.found import ParsedRun, fingerprint
 from rollboard.backend.integrations.importers.reading import read_runs
 from rollboard.backend.server.archives.reading import import_archive, is_archive
 from rollboard.backend.server.new_runs import add_run
@@ -54,8 +54,8 @@ def _label(text: str) -> str:
     return as_line(text)[-200:]
 
 
-def _add_run(connection: Connection, run: FoundRun, file_name: str, name: str | None, key: str) -> str:
-    redact, now = redactor(), time.time()
+def _add_run(connection: Connection, run: ParsedRun, file_name: str, name: str | None, key: str) -> str:
+    redact, now = make_redactor(), time.time()
     stem = PurePosixPath(file_name).stem.strip() or file_name
     spec = OutsideSpec(
         source="import",
@@ -73,7 +73,7 @@ def _add_run(connection: Connection, run: FoundRun, file_name: str, name: str | 
     runs.add_provenance(connection, number, {"format": run.format, "import_notes": notes})
     metrics.add_curves(connection, number, 1, run.curves)
     rows = (
-        redacted(episode_row(each.played), redact)
+        redact_json(episode_row(each.played), redact)
         | {"run": number, "attempt": 1, "split": each.split, "step": each.step, "scenario_key": each.case}
         | {"policy": each.policy or name or stem}
         for each in run.episodes

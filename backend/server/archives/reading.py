@@ -15,7 +15,7 @@ from sqlalchemy import Connection
 
 from rollboard.backend.core.errors import BadInput
 from rollboard.backend.core.home import Home
-from rollboard.backend.core.zip_files import is_zip, opened_zip
+from rollboard.backend.core.zip_files import is_zip, open_zip
 from rollboard.backend.schemas.curves import Curve
 from rollboard.backend.server.archives import format as layout
 from rollboard.backend.server.new_runs import new_id
@@ -32,7 +32,7 @@ _EPISODE_BATCH_SIZE = 500
 def is_archive(path: Path) -> bool:
     if not is_zip(path):
         return False
-    with opened_zip(path) as archive:
+    with open_zip(path) as archive:
         return layout.MANIFEST in archive.namelist()
 
 
@@ -42,7 +42,7 @@ def import_archive(database: Database, home: Home, path: Path, name: str | None)
     The run keeps its id if that is free. Raises BadInput for a damaged archive, or one in a newer format.
     """
     home.runs.mkdir(exist_ok=True)
-    with opened_zip(path) as archive, tempfile.TemporaryDirectory(dir=home.runs, prefix=".import-") as drafts:
+    with open_zip(path) as archive, tempfile.TemporaryDirectory(dir=home.runs, prefix=".import-") as drafts:
         if sum(each.file_size for each in archive.infolist()) > shutil.disk_usage(home.runs).free:
             raise BadInput("the runner's disk has no room for it.")
         manifest, draft = _read_manifest(archive), Path(drafts, "run")

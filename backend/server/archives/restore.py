@@ -22,7 +22,7 @@ def restore_backup(home: Home, file: Path) -> int:
 
     Raises BadInput if the data folder has runs or a live runner, or if the backup is damaged.
     """
-    lock = locks.try_hold(home.supervisor_lock, patience_seconds=1)
+    lock = locks.try_acquire(home.supervisor_lock, patience_seconds=1)
     if lock is None:
         raise BadInput(f"A runner is up for {home.path}. Stop it, or set ROLLBOARD_HOME to a new folder.")
     with lock, tempfile.TemporaryDirectory(dir=home.path, prefix=".restore-") as folder:
@@ -89,11 +89,11 @@ def _relocate(unpacked: Home, old_folders: list[str], new_folder: Path) -> int:
         for old in old_folders:
             moved = moved.replace(quoted(old), quoted(new_folder))
         if moved != text:
-            was_complete = checkpoints.is_whole(checkpoint)
+            was_complete = checkpoints.is_complete(checkpoint)
             config.unlink()  # It may be a link to another checkpoint's.
             config.write_text(moved, encoding="utf-8")
             if was_complete:
-                checkpoints.seal(checkpoint)
+                checkpoints.mark_complete(checkpoint)
     return count
 
 

@@ -7,12 +7,12 @@ from pathlib import Path
 from pydantic import BaseModel
 from sqlalchemy import Connection
 
-from rollboard.backend.config.outside_spec import stored_spec
+from rollboard.backend.config.outside_spec import parse_stored_spec
 from rollboard.backend.core.errors import BadInput
 from rollboard.backend.core.home import Home, RunFolder
-from rollboard.backend.core.secrets import Redact, redacted
-from rollboard.backend.core.versions import own_version
-from rollboard.backend.core.zip_files import streamed_zip
+from rollboard.backend.core.secrets import Redact, redact_json
+from rollboard.backend.core.versions import installed_version
+from rollboard.backend.core.zip_files import stream_zip
 from rollboard.backend.integrations.export.privacy import redactor_for
 from rollboard.backend.schemas.curves import Curve
 from rollboard.backend.schemas.queue import Labels
@@ -41,13 +41,13 @@ def stream_archive(database: Database, home: Home, reference: str, with_checkpoi
         manifest = _build_manifest(connection, run, with_checkpoints)
         ids = episodes.current_ids(connection, run["number"])
         curves = metrics.read(connection, run["number"])
-    redact = redactor_for(stored_spec(run["spec"]), home)
+    redact = redactor_for(parse_stored_spec(run["spec"]), home)
     curve_chunks = (
         layout.ArchivedCurve(name=name, points=Curve(steps[part], values[part]).points())
         for name, (steps, values) in curves.items()
         for part in (slice(at, at + _POINTS_PER_LINE) for at in range(0, len(steps), _POINTS_PER_LINE))
     )
-    return streamed_zip(
+    return stream_zip(
         [
             (layout.MANIFEST, iter([_json_line(manifest, redact)])),
             (layout.CURVES, (_json_line(each, redact) for each in curve_chunks)),
@@ -58,7 +58,7 @@ def stream_archive(database: Database, home: Home, reference: str, with_checkpoi
 
 
 def _json_line(record: BaseModel, redact: Redact) -> bytes:
-    return json.dumps(redacted(record.model_dump(mode="json"), redact)).encode() + b"\n"
+    return json.dumps(redact_json(record.model_dump(mode="json"), redact)).encode() + b"\n"
 
 
 def _build_manifest(connection: Connection, run: Row, with_checkpoints: bool) -> layout.Manifest:
@@ -66,7 +66,7 @@ def _build_manifest(connection: Connection, run: Row, with_checkpoints: bool) ->
     return layout.Manifest(
         **run,
         format=layout.FORMAT,
-        version=own_version(),
+        version=installed_version(),
         labels=Labels(name=run["name"][:500], tags=run["tags"], note=run["note"]),
         checkpoints=[{"checkpoint": each} for each in saved],
         preflight=endpoints.preflight(connection, run["number"]),

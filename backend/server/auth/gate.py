@@ -25,7 +25,7 @@ _SECURITY_HEADERS = [
 ]
 
 
-class Gate:
+class LoginGate:
     """ASGI middleware that requires a signed-in session or, if there is no login, a local visitor.
 
     It also limits the size of bodies, adds security headers, and names the user to the pages in a header

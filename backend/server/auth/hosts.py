@@ -8,15 +8,15 @@ from typing import Self
 from starlette.datastructures import Headers, MutableHeaders
 from starlette.types import ASGIApp, Receive, Scope, Send
 
-from rollboard.backend.core.urls import Authority, authority, is_ip_address, is_loopback
+from rollboard.backend.core.urls import Authority, is_ip_address, is_loopback, parse_authority
 from rollboard.backend.server.auth.refusals import refusal
-from rollboard.backend.server.auth.settings import allowed_hosts
+from rollboard.backend.server.auth.settings import load_allowed_hosts
 
 _DEFAULT_PORTS = {"http": 80, "https": 443}
 
 
 @dataclass(frozen=True)
-class Names:
+class AllowedHosts:
     """The host names that a server answers to.
 
     Any site can point a name of its own at the server (DNS rebinding), so each name must be known.
@@ -30,7 +30,11 @@ class Names:
     @classmethod
     def of_dashboard(cls, host: str, has_login: bool) -> Self:
         """Return a dashboard's names. Only one with a login answers to the machine's name, or any IP."""
-        return cls(allowed_hosts(), _own_names(host), any_address=True) if has_login else cls(allowed_hosts())
+        return (
+            cls(load_allowed_hosts(), _own_names(host), any_address=True)
+            if has_login
+            else cls(load_allowed_hosts())
+        )
 
     @classmethod
     def of_runner(cls, host: str) -> Self:
@@ -39,7 +43,7 @@ class Names:
         On a network it cannot know its DNS names. So if none is listed, a request with no Origin header may
         use any: no web page has the runner's token.
         """
-        listed = allowed_hosts()
+        listed = load_allowed_hosts()
         is_unnamed = not listed and not is_loopback(host)
         return cls(listed, _own_names(host), any_address=True, any_for_programs=is_unnamed)
 
@@ -56,7 +60,7 @@ def _own_names(host: str) -> list[str]:
 class HostCheck:
     """ASGI middleware that refuses an unknown Host with 400, and another site's Origin with 403."""
 
-    def __init__(self, app: ASGIApp, names: Names) -> None:
+    def __init__(self, app: ASGIApp, names: AllowedHosts) -> None:
         self._app, self._names = app, names
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
@@ -65,7 +69,7 @@ class HostCheck:
 
     def _app_for(self, scope: Scope) -> ASGIApp:
         headers = Headers(scope=scope)
-        host, origin = authority(headers.get("host", "")), headers.get("origin")
+        host, origin = parse_authority(headers.get("host", "")), headers.get("origin")
         if host is None:
             return refusal(scope, 400, "The request's Host header is missing or malformed.")
         if not (self._names.allows(host.name) or (self._names.any_for_programs and origin is None)):
@@ -90,7 +94,7 @@ class HostCheck:
     def _is_same_origin(self, origin: str, host: Authority) -> bool:
         """Return whether `origin` is this server's. A page on another port of this machine is not."""
         scheme, _, rest = origin.partition("://")
-        if (default := _DEFAULT_PORTS.get(scheme)) is None or (page := authority(rest)) is None:
+        if (default := _DEFAULT_PORTS.get(scheme)) is None or (page := parse_authority(rest)) is None:
             return False
         return any(
             (each.name, each.port or default) == (page.name, page.port or default)

@@ -8,7 +8,7 @@ from urllib.parse import urlsplit
 from authlib.integrations.starlette_client import OAuth, OAuthError
 
 from rollboard.backend.core.errors import BadInput, RollboardError
-from rollboard.backend.core.secrets import own_secrets, redactor
+from rollboard.backend.core.secrets import auth_secrets, make_redactor
 from rollboard.backend.core.urls import is_loopback
 from rollboard.backend.server.auth.settings import OidcSettings, is_safe_provider_url
 
@@ -103,5 +103,5 @@ class Provider:
             raise
         except Exception as error:  # noqa: BLE001 - a provider can fail through three libraries' errors.
             what = "refused the sign-in" if isinstance(error, OAuthError) else "gave no usable answer"
-            cause = redactor(own_secrets())(str(error) or type(error).__name__)[:300]
+            cause = make_redactor(auth_secrets())(str(error) or type(error).__name__)[:300]
             raise RollboardError(f"{self.name} {what}: {cause}") from None

@@ -7,7 +7,7 @@ from importlib.util import find_spec
 from urllib.parse import urlsplit
 
 from rollboard.backend.core.errors import BadInput
-from rollboard.backend.core.urls import Authority, authority, is_loopback
+from rollboard.backend.core.urls import Authority, is_loopback, parse_authority
 
 _MIN_PASSWORD_LENGTH = 8
 _USER = re.compile(r"sub:\S+|[^@\s*]*@[^@\s*]+")
@@ -32,11 +32,11 @@ class LoginSettings:
     oidc: OidcSettings | None
 
 
-def allowed_hosts() -> list[Authority]:
+def load_allowed_hosts() -> list[Authority]:
     """Return the further names, from ROLLBOARD_ALLOWED_HOSTS, under which the server may be reached."""
     found = []
     for entry in _read_list("ROLLBOARD_ALLOWED_HOSTS"):
-        if (parsed := authority(entry)) is None:
+        if (parsed := parse_authority(entry)) is None:
             raise BadInput(
                 "ROLLBOARD_ALLOWED_HOSTS: give names with commas between them, such as "
                 "board.example.org,gpu7:8443. They take no scheme, path or wildcard."
@@ -45,13 +45,13 @@ def allowed_hosts() -> list[Authority]:
     return found
 
 
-def dashboard_login(host: str | None) -> LoginSettings | None:
+def load_login_settings(host: str | None) -> LoginSettings | None:
     """Return the login settings for a dashboard that will listen on `host`, or None if there is no login.
 
     Raises BadInput if they are incomplete, or if other machines could reach a dashboard without a login.
     """
     password, oidc = _load_password(), _load_oidc()
-    allows_remote_hosts = not all(is_loopback(each.name) for each in allowed_hosts())
+    allows_remote_hosts = not all(is_loopback(each.name) for each in load_allowed_hosts())
     if password or oidc:
         return LoginSettings(password, oidc)
     if not is_loopback(host):
@@ -105,7 +105,7 @@ def is_safe_provider_url(url: str) -> bool:
         parts = urlsplit(url)
     except ValueError:
         return False
-    found = authority(parts.netloc)
+    found = parse_authority(parts.netloc)
     return bool(found and (parts.scheme == "https" or (parts.scheme == "http" and is_loopback(found.name))))
 
 

@@ -9,10 +9,10 @@ from sqlalchemy import Connection
 
 from rollboard.backend.analysis import health, logged_health
 from rollboard.backend.analysis.alerts import (
+    all_tied_alerts,
     non_finite_alerts,
     provenance_alerts,
     unscored_alert,
-    untaught_alerts,
 )
 from rollboard.backend.analysis.history import GroupTotals
 from rollboard.backend.schemas.runs import UNFINISHED, Alert, StoredEpisode
@@ -92,11 +92,11 @@ def _compute_health(connection: Connection, run: Row, train: list[GroupTotals]) 
         # With a discount, equal totals may still give turns different advantages.
         discount = run["spec"].get("rollouts", {}).get("turn_discount")
         if run["provenance"].get("weights_changed") and discount is None:
-            alerts += untaught_alerts(train)
+            alerts += all_tied_alerts(train)
         return health.Health(alerts + found.alerts, found.notes)
     found = logged_health.check_logged_health(curves, train, is_finished)
     alerts, notes = (
-        [logged_health.in_trainers_words(alert, bool(train or unscored)) for alert in each]
+        [logged_health.with_trl_advice(alert, bool(train or unscored)) for alert in each]
         for each in (alerts + found.alerts, found.notes)
     )
     imported = [

@@ -7,14 +7,19 @@ from sqlalchemy import Connection
 
 from rollboard.backend.analysis.compare import (
     Episodes,
-    Origin,
-    by_policy,
+    RunContext,
     case_changes,
     compare,
+    group_by_policy,
     policy_labels,
 )
-from rollboard.backend.analysis.differences import differing, settings_of, unlike_conditions, versions_of
-from rollboard.backend.config.outside_spec import stored_spec
+from rollboard.backend.analysis.differences import (
+    confounding_settings,
+    find_differences,
+    flatten_settings,
+    flatten_versions,
+)
+from rollboard.backend.config.outside_spec import parse_stored_spec
 from rollboard.backend.config.spec import RunSpec
 from rollboard.backend.core.errors import BadInput
 from rollboard.backend.schemas.endpoints import Preflight
@@ -55,7 +60,7 @@ def compare_policies(
     ]
     for policy in comparison.policies:
         comparison.cautions += _missing_reward_cautions(policy.label, played[policy.name])
-    unlike = unlike_conditions([RunSpec(**row["spec"]) for row in rows if row["source"] == "rollboard"])
+    unlike = confounding_settings([RunSpec(**row["spec"]) for row in rows if row["source"] == "rollboard"])
     if len({row["provenance"].get("task_file_hash") for row in rows}) > 1:
         unlike.append("the task's code")
     if unlike:
@@ -70,7 +75,7 @@ def policy_names(connection: Connection, references: Sequence[str]) -> list[Poli
     rows = _find_runs(connection, references)
     names = {row["id"]: row["name"] for row in rows}
     played = _load_first_episodes(connection, rows)
-    labels = policy_labels(played, {name: Origin(names[own[0].run_id]) for name, own in played.items()})
+    labels = policy_labels(played, {name: RunContext(names[own[0].run_id]) for name, own in played.items()})
     return [PolicyName(name=name, policy=own[0].policy, label=labels[name]) for name, own in played.items()]
 
 
@@ -93,8 +98,8 @@ def compare_runs(connection: Connection, references: Sequence[str]) -> RunDiffer
     prompts, note = _compare_prompts(connection, rows)
     return RunDifferences(
         runs=[row["id"] for row in rows],
-        settings=differing([settings_of(stored_spec(row["spec"])) for row in rows]),
-        versions=differing([versions_of(row["provenance"]) for row in rows]),
+        settings=find_differences([flatten_settings(parse_stored_spec(row["spec"])) for row in rows]),
+        versions=find_differences([flatten_versions(row["provenance"]) for row in rows]),
         prompts=prompts if len(set(prompts) - {None}) > 1 else [],
         prompts_note=note,
     )
@@ -128,7 +133,7 @@ def _load_first_episodes(connection: Connection, rows: Sequence[Row]) -> Mapping
                 cause = "it has only its training. Overlay its curves, or import a table of its evaluation"
             raise BadInput(f"Run {row['id']} has no held-out episodes to compare: {cause}.")
         held_out += [EpisodeSummary(**each) for each in played]
-    return by_policy(held_out)
+    return group_by_policy(held_out)
 
 
 def _select_policies(played: Mapping[str, Episodes], names: Sequence[str]) -> dict[str, Episodes]:
@@ -148,11 +153,11 @@ def _missing_reward_cautions(label: str, played: Episodes) -> Iterator[str]:
             )
 
 
-def _origin(connection: Connection, row: Row) -> Origin:
+def _origin(connection: Connection, row: Row) -> RunContext:
     preflight = endpoints.preflight(connection, row["number"])
     # Nothing says that two imported tables are of one task, unless they share cases.
     subject = row["task"] if row["source"] == "rollboard" else row["id"]
-    return Origin(row["name"], subject, bool(preflight and Preflight(**preflight).ignores_seeds))
+    return RunContext(row["name"], subject, bool(preflight and Preflight(**preflight).ignores_seeds))
 
 
 def _compare_prompts(connection: Connection, rows: Sequence[Row]) -> tuple[list[str | None], str]:

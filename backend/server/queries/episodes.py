@@ -6,7 +6,7 @@ from collections.abc import Iterator, Sequence
 
 from sqlalchemy import Connection
 
-from rollboard.backend.core.diffs import news
+from rollboard.backend.core.diffs import observation_changes
 from rollboard.backend.schemas.group_filter import GroupFilter
 from rollboard.backend.schemas.replay import BriefTurn, Group, Groups, Member
 from rollboard.backend.schemas.runs import StoredEpisode
@@ -59,7 +59,7 @@ def _build_member(stored: StoredEpisode, times: int, matches: bool) -> Member:
     before = episode.first_observation or {}
     for turn in episode.turns:
         same = turn.model_dump(include={"action", "invalid_reason", "reward", "advantage", "player"})
-        answer = news(before, turn.observation) if turn.observation else None
+        answer = observation_changes(before, turn.observation) if turn.observation else None
         turns.append(
             BriefTurn(reply=turn.reply.text, finish_reason=turn.reply.finish_reason, answer=answer, **same)
         )

@@ -13,10 +13,10 @@ _SPARKLINE_POINTS = 50
 
 def list_runs(connection: Connection, search: str, limit: int, archived: bool = False) -> list[RunSummary]:
     found = runs.search(connection, search, limit, archived)
-    return [RunSummary(**each) for each in summarised(connection, found)]
+    return [RunSummary(**each) for each in with_summaries(connection, found)]
 
 
-def summarised(connection: Connection, rows: Sequence[Row]) -> list[Row]:
+def with_summaries(connection: Connection, rows: Sequence[Row]) -> list[Row]:
     """Add to each run's row what else `RunSummary` needs: its summary and its checkpoints."""
     checkpoints = runs.checkpoints_of(connection, [row["number"] for row in rows])
     return [
@@ -48,7 +48,7 @@ def _compute_summary(connection: Connection, run: int) -> Row:
     # `rollboard runs` seldom gets here, and would otherwise wait for NumPy.
     import numpy as np
 
-    from rollboard.backend.analysis.curves import kept_points
+    from rollboard.backend.analysis.curves import downsample_indices
     from rollboard.storage import metrics
 
     curves = metrics.read(connection, run, ["reward", "step_time"])
@@ -56,6 +56,6 @@ def _compute_summary(connection: Connection, run: int) -> Row:
     rewards = rewards[np.isfinite(rewards)]
     return {
         "step": max((int(steps[-1]) for steps, _ in curves.values()), default=0),
-        "reward_sparkline": rewards[kept_points(rewards, _SPARKLINE_POINTS)].tolist(),
+        "reward_sparkline": rewards[downsample_indices(rewards, _SPARKLINE_POINTS)].tolist(),
         "held_out_episodes": episodes.count(connection, run, "held_out"),
     }

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from sqlalchemy import Connection
 
-from rollboard.backend.analysis.differences import unlike_conditions
+from rollboard.backend.analysis.differences import confounding_settings
 from rollboard.backend.config.spec import RunSpec
 from rollboard.backend.config.sweeps import cell_label
 from rollboard.backend.core.errors import BadInput
@@ -145,5 +145,5 @@ def _cautions(members: Sequence[Row], cells: Sequence[SweepCell], by: RankedBy) 
     if by == "held_out" and sum(cell.rank is not None for cell in cells) > 1:
         yield "The best of several held-out scores overstates what that setting will do on new cases."
     one_of_each = {run["cell"]: run["spec"] for run in members}.values()
-    if unlike := unlike_conditions([RunSpec(**spec) for spec in one_of_each]):
+    if unlike := confounding_settings([RunSpec(**spec) for spec in one_of_each]):
         yield f"The cells differ in {', '.join(unlike)}, which can change a score by itself."

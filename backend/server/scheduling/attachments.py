@@ -10,7 +10,7 @@ from sqlalchemy import Connection
 from rollboard.backend.core.errors import BadInput
 from rollboard.backend.core.home import Home
 from rollboard.backend.integrations.attach.outbox import Outbox
-from rollboard.backend.schemas.events import Delivery, Envelope, Reported
+from rollboard.backend.schemas.events import Delivery, Envelope, ExternalEvent
 from rollboard.backend.server.new_runs import add_run
 from rollboard.backend.server.queries import summaries
 from rollboard.backend.server.scheduling.ingest import apply_event
@@ -40,7 +40,7 @@ class Attachments:
 
     def local(self) -> Iterator[Outbox]:
         """Yield the outboxes of trainers that report to this data folder."""
-        return Outbox.bound_for(self._home.outbox, None)
+        return Outbox.find_for_runner(self._home.outbox, None)
 
     def collect(self, outbox: Outbox) -> None:
         """Store the events that wait in an outbox."""
@@ -84,7 +84,7 @@ class Attachments:
 
 
 def _add_attached_run(connection: Connection, delivery: Delivery, key: str) -> Row:
-    began = first.time if (first := Reported.read(delivery.events[0])) else time.time()
+    began = first.time if (first := ExternalEvent.read(delivery.events[0])) else time.time()
     times: Row = {"created_at": began, "started_at": began}
     run_id, number = add_run(
         connection, delivery.spec, None, status="running", sources={}, request_key=key, **times
@@ -101,7 +101,7 @@ def _store_delivery(connection: Connection, run: Row, delivery: Delivery) -> int
     if run["error"] == _SILENT_ERROR:
         runs.change(connection, number, when=["lost"], status="running", error=None, finished_at=None)
     if new := delivery.events[stored + 1 - delivery.first :]:
-        for reported in map(Reported.read, new):
+        for reported in map(ExternalEvent.read, new):
             if reported is None:
                 runs.add_provenance(connection, number, {"damaged_events": True})
             else:

@@ -24,23 +24,23 @@ def resume_step(connection: Connection, home: Home, run: Row) -> int | None:
     if run["status"] not in RESUMABLE or run["source"] in ("import", "attached"):
         return None
     folder = home.run_folder(run["id"])
-    step = checkpoints.last_whole_step(folder)
+    step = checkpoints.last_complete_step(folder)
     later = [
         folder.path / each["path"]
         for each in runs.list_checkpoints(connection, run["number"])
-        if (checkpoints.step_of(each["name"]) or 0) > step
+        if (checkpoints.parse_step(each["name"]) or 0) > step
     ]
     return None if any(map(checkpoints.has_only_weights, later)) else step
 
 
 def begin_attempt(connection: Connection, home: Home, run: Row, slot: Slot) -> Row | None:
     """Record a run's next attempt, from its last complete checkpoint, and return the updated run."""
-    number, step = run["number"], checkpoints.last_whole_step(home.run_folder(run["id"]))
+    number, step = run["number"], checkpoints.last_complete_step(home.run_folder(run["id"]))
     runs.change(connection, number, status="starting", started_at=time.time(), slot=asdict(slot))
     runs.begin_attempt(connection, number, run["attempt"] + 1, step and step + 1, evaluates_anew=True)
     names = [each["name"] for each in runs.list_checkpoints(connection, number)]
     # Any checkpoint after the last complete one is damaged.
-    stale = [name for name in names if (checkpoints.step_of(name) or 0) > step]
+    stale = [name for name in names if (checkpoints.parse_step(name) or 0) > step]
     runs.remove_checkpoints(connection, number, stale)
     summaries.refresh(connection, number)
     return runs.by_id(connection, run["id"])

@@ -33,7 +33,7 @@ class Launch:
     def recorded_cause(self) -> str | None:
         """How the job ended, if its watchdog recorded that."""
         with suppress(OSError):
-            return self.folder.ending(self.attempt).read_text() or None
+            return self.folder.exit_reason(self.attempt).read_text() or None
         return None
 
 

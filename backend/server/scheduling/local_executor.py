@@ -6,7 +6,7 @@ from collections.abc import Sequence
 
 from rollboard.backend.core import locks
 from rollboard.backend.core.home import Home, RunFolder
-from rollboard.backend.core.processes import end_processes, mark_of, module_command, start_detached
+from rollboard.backend.core.processes import job_marker, kill_job_processes, module_command, start_detached
 from rollboard.backend.server.host import usable_cores, visible_gpus
 from rollboard.backend.server.scheduling.executor import WATCHDOG, JobExit, Launch
 from rollboard.backend.server.settings import RunnerSettings
@@ -15,7 +15,7 @@ from rollboard.backend.training.jobs.watchdog import LOCK_DESCRIPTOR
 
 def local_pid(folder: RunFolder) -> int | None:
     """Return the process id of the run's job, if it is running on this machine."""
-    note = locks.holders_note(folder.lock)
+    note = locks.read_holder_note(folder.lock)
     return int(note) if note else None
 
 
@@ -31,19 +31,23 @@ class LocalExecutor:
 
     def start(self, launch: Launch) -> None:
         folder = launch.folder
-        lock = locks.try_hold(folder.lock, patience_seconds=1)
+        lock = locks.try_acquire(folder.lock, patience_seconds=1)
         if lock is None:
             raise OSError("this run already has a job")
-        own = {"ROLLBOARD_HOME": str(self._home.path), LOCK_DESCRIPTOR: str(lock.fileno()), **mark_of(folder)}
+        own = {
+            "ROLLBOARD_HOME": str(self._home.path),
+            LOCK_DESCRIPTOR: str(lock.fileno()),
+            **job_marker(folder),
+        }
         command = module_command(WATCHDOG, launch.run_id)
         variables = self._resource_variables(launch.slot.gpus) | own
         with lock, folder.log.open("ab") as log:
             self._children[folder] = start_detached(command, folder.path, log, lock, variables)
 
     def poll(self, launch: Launch) -> JobExit | None:
-        if locks.holders_note(launch.folder.lock) is not None:
+        if locks.read_holder_note(launch.folder.lock) is not None:
             return None
-        end_processes(launch.folder)  # The watchdog may have been killed before it could do this.
+        kill_job_processes(launch.folder)  # The watchdog may have been killed before it could do this.
         if child := self._children.pop(launch.folder, None):
             child.wait()
         if not launch.has_begun:
@@ -52,7 +56,7 @@ class LocalExecutor:
         return JobExit(launch.recorded_cause or unknown)
 
     def kill(self, launch: Launch) -> None:
-        end_processes(launch.folder)
+        kill_job_processes(launch.folder)
 
     def _resource_variables(self, gpus: Sequence[str]) -> dict[str, str]:
         """Return the environment variables that confine a job to its GPUs, or its share of the cores."""

@@ -7,13 +7,13 @@ from typing import Any
 from sqlalchemy import Connection
 
 from rollboard.backend.config.building import overlay, override
-from rollboard.backend.config.outside_spec import OutsideSpec, own_spec, stored_spec
+from rollboard.backend.config.outside_spec import OutsideSpec, parse_stored_spec, require_run_spec
 from rollboard.backend.core.errors import BadInput
 from rollboard.backend.core.home import Home
 from rollboard.backend.schemas.queue import BranchRequest, Queue, QueuedRun
 from rollboard.backend.schemas.runs import RESUMABLE, UNFINISHED, WITH_JOB
 from rollboard.backend.server.admission.pipeline import Admission
-from rollboard.backend.server.housekeeping import users_of
+from rollboard.backend.server.housekeeping import find_dependent_runs
 from rollboard.backend.server.queries import summaries
 from rollboard.backend.server.queries.lineage import origin_of
 from rollboard.backend.server.queries.lookup import find_run
@@ -49,7 +49,7 @@ class RunQueue:
     def branch(self, reference: str, request: BranchRequest, key: str | None = None) -> str:
         """Queue a new run that starts from one of this run's checkpoints."""
         run = self._run(reference)
-        own_spec(stored_spec(run["spec"]), "Rollboard has no checkpoint of it")
+        require_run_spec(parse_stored_spec(run["spec"]), "Rollboard has no checkpoint of it")
         # A warm start would undo what it has learnt.
         start = {"name": None, "model": f"{run['id']}:{request.checkpoint}", "warm_start": {"source": "none"}}
         return self.submit(override(overlay(run["spec"], start), request.changes), key)
@@ -117,7 +117,7 @@ class RunQueue:
                     gpus=slots.gpus_wanted(run["spec"], run["sources"]),
                     has_started_before=run["attempt"] > 0,
                 )
-                for run in summaries.summarised(connection, runs.with_status(connection, UNFINISHED))
+                for run in summaries.with_summaries(connection, runs.with_status(connection, UNFINISHED))
             ]
         return Queue(
             **settings.model_dump(include={"executor", "cpu_slots", "jobs_per_gpu"}),
@@ -133,7 +133,7 @@ class RunQueue:
 
     def _require_resumable(self, connection: Connection, run: Row) -> None:
         if run["source"] != "script":
-            own_spec(stored_spec(run["spec"]), "it cannot be resumed here")
+            require_run_spec(parse_stored_spec(run["spec"]), "it cannot be resumed here")
         if run["status"] not in RESUMABLE:
             raise BadInput(f"Run {run['id']} has succeeded. To train further, use `rollboard branch`.")
         if resume_step(connection, self.home, run) is None:
@@ -142,7 +142,7 @@ class RunQueue:
                 "Go on from one with `rollboard branch`."
             )
         folder = self.home.run_folder(run["id"])
-        users = users_of(connection, folder, folder.checkpoints / "trained")
+        users = find_dependent_runs(connection, folder, folder.checkpoints / "trained")
         if needing := [
             each["id"] for each in users if each["status"] in UNFINISHED or each["kind"] == "train"
         ]:
@@ -155,16 +155,16 @@ class RunQueue:
 def stop_run(connection: Connection, run: Row) -> None:
     """Stop a waiting run at once, or ask a running one to stop. A finished one is left as it is."""
     if run["source"] == "attached" and run["status"] == "running":
-        own_spec(stored_spec(run["spec"]), "it must be stopped where it was started")
+        require_run_spec(parse_stored_spec(run["spec"]), "it must be stopped where it was started")
     now, running = time.time(), set(WITH_JOB) - {"stopping"}
     runs.change(connection, run["number"], when=["queued"], status="stopped", finished_at=now)
     runs.change(connection, run["number"], when=running, status="stopping", stop_requested_at=now)
 
 
 def _values_with(run: Row, changes: dict[str, Any]) -> dict[str, Any]:
-    if isinstance(spec := stored_spec(run["spec"]), OutsideSpec) and spec.source == "script":
+    if isinstance(spec := parse_stored_spec(run["spec"]), OutsideSpec) and spec.source == "script":
         return spec.as_values() | changes
-    own_spec(spec, "Rollboard cannot run it again")
+    require_run_spec(spec, "Rollboard cannot run it again")
     return override(run["spec"], changes)
 
 

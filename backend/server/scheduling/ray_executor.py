@@ -7,7 +7,7 @@ from typing import Any
 import httpx
 
 from rollboard.backend.core.home import Home
-from rollboard.backend.core.processes import mark_of
+from rollboard.backend.core.processes import job_marker
 from rollboard.backend.core.secrets import job_token
 from rollboard.backend.server.scheduling.executor import WATCHDOG, ExecutorUnreachable, JobExit, Launch
 from rollboard.backend.server.settings import RunnerSettings
@@ -79,7 +79,7 @@ class RayExecutor:
         variables = {
             "ROLLBOARD_PYTHON": settings.ray_python,
             "ROLLBOARD_HOME": str(settings.shared_folder or self._home.path),
-            **mark_of(launch.folder),
+            **job_marker(launch.folder),
             **({} if launch.slot.gpus else {"CUDA_VISIBLE_DEVICES": ""}),
         }
         if settings.events_url is not None:

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any
 
-from rollboard.backend.schemas.queue_formatting import counted
+from rollboard.backend.schemas.queue_formatting import pluralize
 from rollboard.backend.server.host import visible_gpus
 from rollboard.backend.server.settings import RunnerSettings
 from rollboard.storage.database import Row
@@ -25,7 +25,7 @@ class Slot:
 
     def __str__(self) -> str:
         if self.ray_address is not None:
-            return f"Ray, {counted(len(self.gpus), 'GPU')}" if self.gpus else "Ray, CPU"
+            return f"Ray, {pluralize(len(self.gpus), 'GPU')}" if self.gpus else "Ray, CPU"
         return f"GPU {', '.join(self.gpus)}" if self.gpus else "CPU"
 
 
@@ -50,7 +50,7 @@ class Slots:
             return 0
         return int(compute.get("processes", 1)) if spec.get("kind", "train") == "train" else 1
 
-    def obstacle(self, spec: dict[str, Any], sources: dict[str, str]) -> str | None:
+    def find_obstacle(self, spec: dict[str, Any], sources: dict[str, str]) -> str | None:
         """Return why this runner could never start the run, or None if it could."""
         compute = spec.get("compute", {})
         if compute.get("trust_remote_code") and not self._settings.trust_remote_code:

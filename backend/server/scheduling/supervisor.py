@@ -11,7 +11,7 @@ from rollboard.backend.core import locks
 from rollboard.backend.core.errors import RollboardError
 from rollboard.backend.core.home import Home
 from rollboard.backend.schemas.runs import UNFINISHED, WITH_JOB
-from rollboard.backend.server.host import disk_of
+from rollboard.backend.server.host import runs_disk_usage
 from rollboard.backend.server.scheduling.attachments import Attachments
 from rollboard.backend.server.scheduling.attempts import begin_attempt, write_order
 from rollboard.backend.server.scheduling.executor import Executor, JobExit, Launch
@@ -84,7 +84,7 @@ class Supervisor:
         with self._tick_lock:
             self._problems = []
             with self._catch_errors():
-                self._folder_lock = self._folder_lock or locks.try_hold(self._home.supervisor_lock)
+                self._folder_lock = self._folder_lock or locks.try_acquire(self._home.supervisor_lock)
                 if self._folder_lock is not None:
                     for run in filter(_has_job, self._active_runs()):
                         with self._catch_errors():
@@ -186,11 +186,11 @@ class Supervisor:
         active, waiting = self._active_runs(), []
         for run in active:
             if not _has_job(run):
-                if cause := self.slots.obstacle(run["spec"], run["sources"]):
+                if cause := self.slots.find_obstacle(run["spec"], run["sources"]):
                     self._fail(run, cause)  # The runner's settings have changed since it was queued.
                 else:
                     waiting.append(run)
-        if waiting and disk_of(self._home).free < self.settings.min_free_megabytes * 1e6:
+        if waiting and runs_disk_usage(self._home).free < self.settings.min_free_megabytes * 1e6:
             # Otherwise each queued run would start and fail in turn.
             raise RollboardError(
                 f"The queue waits, because the disk has less than {self.settings.min_free_megabytes} MB "

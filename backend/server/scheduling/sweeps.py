@@ -74,7 +74,7 @@ def _admit_cells(queue: RunQueue, plan: SweepPlan) -> list[AdmittedRun]:
     admitted = []
     for number, cell in enumerate(plan.cells, start=1):
         try:
-            admitted.append(queue.admission.admit(plan.values_of(cell)))
+            admitted.append(queue.admission.admit(plan.values_for_cell(cell)))
         except BadInput as error:
             raise BadInput(f"{error}\nThis is in cell {number} of the grid. No run was queued.") from None
     return admitted

@@ -16,7 +16,7 @@ from rollboard.backend.core.home import Home, RunFolder
 from rollboard.backend.rollouts.runner import RolloutRunner
 from rollboard.backend.rollouts.sessions.outages import ServerGone
 from rollboard.backend.schemas.events import FinishEvent, JobOrder, ScriptOrder
-from rollboard.backend.training.jobs.job import Job, Stopped, cause_of
+from rollboard.backend.training.jobs.job import Job, Stopped, describe_failure
 from rollboard.backend.training.jobs.process import end_with_parent, prepare_process
 from rollboard.backend.training.jobs.provenance import lineage_facts, peak_memory, software_and_task_facts
 from rollboard.backend.training.jobs.reporter import Reporter
@@ -86,7 +86,7 @@ def main(folder: RunFolder) -> int:
     except ServerGone as gone:
         finish = FinishEvent(status="stopped", error=str(gone))
     except Exception as error:
-        finish = FinishEvent(status="failed", error=cause_of(error, folder.path))
+        finish = FinishEvent(status="failed", error=describe_failure(error, folder.path))
         folder.reserve.unlink(missing_ok=True)
         logger.exception("The run failed")
     logger.info("Finished: %s", finish.status)

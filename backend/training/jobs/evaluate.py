@@ -37,7 +37,7 @@ class HeldOutEvaluation:
         self._unscored_causes: list[str] = []
         self._batches, self._has_turns = 0, False
 
-    def play_the_rest(self, trained: Policy) -> None:
+    def finish_training_evaluation(self, trained: Policy) -> None:
         """End a training run's evaluation: play the trained model with its fallback, then the expert."""
         if self._job.spec.evaluation.fallback is not None:
             self.play("trained", trained, with_fallback=True)
@@ -51,12 +51,12 @@ class HeldOutEvaluation:
         A server that is known to send no rewards is excused if turns were played, since episodes to read are
         all that can be had from it.
         """
-        is_excused = self._has_turns and self._job.rollout_runner.task.is_never_paid
+        is_excused = self._has_turns and self._job.rollout_runner.task.sends_no_rewards
         if len(self._unscored_causes) == self._done and not is_excused:
             cause = self._unscored_causes[-1]
             raise RollboardError(f"None of the {self._done} held-out episodes was scored. {cause}")
 
-    def report(self, detail: str) -> None:
+    def report_progress(self, detail: str) -> None:
         self._job.reporter.progress("evaluating", detail, self._done, self._total)
 
     def play(self, name: str, policy: Policy, with_fallback: bool = False) -> None:
@@ -70,7 +70,7 @@ class HeldOutEvaluation:
             rollout_runner = replace(rollout_runner, fallback=_load_scripted_policy(self._job, fallback))
         cases, played = len(self._scenarios), []
         for start in range(0, cases, _CASES_PER_REPORT):
-            self.report(f"Evaluating {name}: {start} of {cases} held-out cases")
+            self.report_progress(f"Evaluating {name}: {start} of {cases} held-out cases")
             batch = self._scenarios[start : start + _CASES_PER_REPORT]
             episodes = self._play_batch(rollout_runner, name, policy, batch)
             records = [PlayedEpisode(episode=each) for each in episodes]
@@ -79,7 +79,7 @@ class HeldOutEvaluation:
             self._unscored_causes += [episode.error for episode in episodes if episode.error]
             self._has_turns |= any(each.stop_reason == "grader_error" and each.turns for each in episodes)
             played += episodes
-        self.report(f"Evaluated {name}")
+        self.report_progress(f"Evaluated {name}")
         scored = sum(each.outcome != "unscored" for each in played)
         success = formatting.percent(success_rate(each.success for each in played))
         logger.info("%s: %d of %d held-out cases scored, success %s", name, scored, cases, success)
@@ -134,11 +134,11 @@ def _load_scripted_policy(job: Job, name: str) -> Policy:
 
 def _play_model(job: Job, evaluation: HeldOutEvaluation, name: str, facts: JsonObject) -> None:
     """Load a model and play it. It is freed on return, so only one is in memory at a time."""
-    evaluation.report(f"Loading {name}")
+    evaluation.report_progress(f"Loading {name}")
     from rollboard.backend.training.jobs.models import greedy_policy, model_facts, open_model
 
     model = open_model(
-        job, job.spec.model if name == "base" else name, lambda detail, *_: evaluation.report(detail)
+        job, job.spec.model if name == "base" else name, lambda detail, *_: evaluation.report_progress(detail)
     )
     facts[name] = model_facts(model)
     job.reporter.provenance({"policies": facts})

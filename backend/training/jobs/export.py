@@ -9,7 +9,7 @@ import traceback
 from pathlib import Path
 
 from rollboard.backend.core.errors import RollboardError
-from rollboard.backend.core.secrets import redactor
+from rollboard.backend.core.secrets import make_redactor
 from rollboard.backend.integrations.export.folder import ExportFolder, ExportOrder
 from rollboard.backend.schemas.exports import Export
 from rollboard.backend.training.jobs.process import prepare_process
@@ -34,7 +34,10 @@ def _build(export_folder: ExportFolder, export: Export, order: ExportOrder) -> N
 def main(export_folder: ExportFolder) -> None:
     """Carry out the folder's order, and record the result there. Files that are built already are reused."""
     prepare_process()
-    export, order = export_folder.state(), ExportOrder.model_validate_json(export_folder.order.read_bytes())
+    export, order = (
+        export_folder.read_state(),
+        ExportOrder.model_validate_json(export_folder.order.read_bytes()),
+    )
     assert export is not None
     token = None
     try:
@@ -45,17 +48,17 @@ def main(export_folder: ExportFolder) -> None:
             _build(export_folder, export, order)
         if export.hub is not None:
             export.status = "uploading"
-            export_folder.report(export)
-            card = order.card_in(export_folder.folder) or order.cards[0]
+            export_folder.write_state(export)
+            card = order.find_card(export_folder.folder) or order.cards[0]
             export.url, export.public = hub.upload(export, export.hub, card.hub_text, token)
         export.status = "ready"
     except Exception as error:  # noqa: BLE001 - whatever stops an export is for the user to read.
-        print(redactor([token])(traceback.format_exc()), file=sys.stderr)
+        print(make_redactor([token])(traceback.format_exc()), file=sys.stderr)
         cause = str(error) if isinstance(error, RollboardError) else f"{type(error).__name__}: {error}"
-        cause = redactor([token])(cause)[:_CAUSE_CHARACTERS].encode(errors="replace").decode()
+        cause = make_redactor([token])(cause)[:_CAUSE_CHARACTERS].encode(errors="replace").decode()
         what = "The files are ready, but the upload failed." if export.files else "The export failed."
         export.status, export.error = "failed", f"{what} {cause}"
-    export_folder.report(export)
+    export_folder.write_state(export)
 
 
 if __name__ == "__main__":

@@ -11,19 +11,19 @@ from rollboard.backend.core.home import Home
 from rollboard.backend.core.policy import FunctionPolicy, Policy
 from rollboard.backend.envs.environment import EnvironmentFailure, InvalidAction
 from rollboard.backend.envs.plugins.loading import load_policy
-from rollboard.backend.envs.registry import task_for
+from rollboard.backend.envs.registry import resolve_task
 from rollboard.backend.envs.task import Task
 from rollboard.backend.rollouts.grading import grade_all
 from rollboard.backend.rollouts.policies.scripted import scripted_policy
 from rollboard.backend.rollouts.policies.server import ServerPolicy, is_server
-from rollboard.backend.rollouts.preflight.checks import obstacles, run_preflight
-from rollboard.backend.rollouts.replay import env_for, replay
+from rollboard.backend.rollouts.preflight.checks import find_obstacles, run_preflight
+from rollboard.backend.rollouts.replay import open_replay_env, replay_episode
 from rollboard.backend.rollouts.runner import EnvRolloutRunner, bundled_runner, next_request, play_reply
-from rollboard.backend.rollouts.sessions.access import pool_for, secret_from_variable
+from rollboard.backend.rollouts.sessions.access import build_pool, secret_from_variable
 from rollboard.backend.rollouts.sessions.outages import OutageWatch
 from rollboard.backend.rollouts.sessions.retrying_env import RetryingEnv
 from rollboard.backend.schemas import formatting
-from rollboard.backend.schemas.events import BranchOrder
+from rollboard.backend.schemas.events import ReplayOrder
 from rollboard.backend.schemas.inspector import BY_HAND
 from rollboard.backend.schemas.replay import ForkRequest, Rerun
 from rollboard.backend.training.jobs.tasks import load_task
@@ -32,7 +32,7 @@ _SLOT_WAIT_SECONDS = 60.0
 _MAX_FAILURES_IN_A_ROW = 3
 
 
-def play_branch(order: BranchOrder) -> object:
+def play_branch(order: ReplayOrder) -> object:
     """Play the order and return JSON: the new episode for a fork, else a `Rerun` for each episode.
 
     Raises BadInput if it cannot be played, as when a fork's environment does not repeat the stored turns.
@@ -44,7 +44,7 @@ def play_branch(order: BranchOrder) -> object:
 
 
 @contextmanager
-def _open_runner(order: BranchOrder) -> Iterator[EnvRolloutRunner]:
+def _open_runner(order: ReplayOrder) -> Iterator[EnvRolloutRunner]:
     spec, home = order.spec, Home(order.home)
     task = load_task(spec, home)
     starts_anew = order.fork and order.fork.turn == 1 and "episodes" in task.modes
@@ -61,16 +61,16 @@ def _open_runner(order: BranchOrder) -> Iterator[EnvRolloutRunner]:
     if preflight is None or not preflight.ok or order.has_moved:
         preflight = run_preflight(spec, home)
     if not preflight.ok:
-        raise BadInput(obstacles(preflight, spec))
+        raise BadInput(find_obstacles(preflight, spec))
     pool = replace(
-        pool_for(spec, home, preflight, OutageWatch()), retries=1, slot_wait_seconds=_SLOT_WAIT_SECONDS
+        build_pool(spec, home, preflight, OutageWatch()), retries=1, slot_wait_seconds=_SLOT_WAIT_SECONDS
     )
     if spec.definition:
-        task = task_for(spec, preflight.description, preflight.rewards)
+        task = resolve_task(spec, preflight.description, preflight.rewards)
     yield EnvRolloutRunner(task, pool)
 
 
-def _rerun(rollout_runner: EnvRolloutRunner, order: BranchOrder) -> Iterator[Rerun]:
+def _rerun(rollout_runner: EnvRolloutRunner, order: ReplayOrder) -> Iterator[Rerun]:
     """Replay each episode's actions, and yield whether the environment answered as it did before."""
     failures: list[str] = []
     for number, stored in order.episodes.items():
@@ -80,23 +80,21 @@ def _rerun(rollout_runner: EnvRolloutRunner, order: BranchOrder) -> Iterator[Rer
             yield Rerun(episode=number, result="unchecked", cause=f"Not tried, after: {failures[-1]}")
         else:
             try:
-                with env_for(rollout_runner, stored) as env:
-                    difference = replay(rollout_runner.task, env, stored, len(stored.turns))
+                with open_replay_env(rollout_runner, stored) as env:
+                    difference = replay_episode(rollout_runner.task, env, stored, len(stored.turns))
             except EnvironmentFailure as failure:
                 failures.append(str(failure))
                 yield Rerun(episode=number, result="unchecked", cause=str(failure))
             else:
                 failures.clear()
                 if difference and order.preflight and order.preflight.replayable is False:
-                    cause = (
-                        f"This server did not repeat itself then either. {formatting.difference(difference)}"
-                    )
+                    cause = f"This server did not repeat itself then either. {formatting.describe_difference(difference)}"
                     yield Rerun(episode=number, result="unchecked", cause=cause)
                     continue
                 yield Rerun(episode=number, result="changed" if difference else "same", difference=difference)
 
 
-def _fork(rollout_runner: EnvRolloutRunner, order: BranchOrder, request: ForkRequest) -> Episode:
+def _fork(rollout_runner: EnvRolloutRunner, order: ReplayOrder, request: ForkRequest) -> Episode:
     """Replay the turns before `request.turn`, then play the given replies, then let the policy finish."""
     task, (parent,) = rollout_runner.task, order.episodes.values()
     if parent.first_observation is None:
@@ -114,14 +112,14 @@ def _fork(rollout_runner: EnvRolloutRunner, order: BranchOrder, request: ForkReq
             (reply,) = turn_policy.reply([asked])
             play_reply(task, env, branch, asked, reply, player)
 
-    with env_for(rollout_runner, parent) as env:
+    with open_replay_env(rollout_runner, parent) as env:
         try:
-            difference = replay(task, env, parent, request.turn - 1)
+            difference = replay_episode(task, env, parent, request.turn - 1)
         except EnvironmentFailure as failure:
             raise BadInput(f"The episode could not be replayed. {failure}") from None
         if difference is not None:
             raise BadInput(
-                f"The environment does not repeat this episode. {formatting.difference(difference)}"
+                f"The environment does not repeat this episode. {formatting.describe_difference(difference)}"
             )
         for played, text in enumerate(request.replies):
             if branch.stop_reason is not None and branch.error is None:
@@ -147,7 +145,7 @@ def _require_valid_actions(task: Task, replies: list[str]) -> None:
             ) from None
 
 
-def _copy_first_turns(parent: Episode, turns: int, order: BranchOrder) -> Episode:
+def _copy_first_turns(parent: Episode, turns: int, order: ReplayOrder) -> Episode:
     """Return a new episode with the parent's first `turns` turns, without their advantages.
 
     A stored state becomes a complete episode, in which the script's turns count like any others.
@@ -164,7 +162,7 @@ def _copy_first_turns(parent: Episode, turns: int, order: BranchOrder) -> Episod
     )
 
 
-def _load_fork_policy(order: BranchOrder, task: Task, name: str) -> Policy:
+def _load_fork_policy(order: ReplayOrder, task: Task, name: str) -> Policy:
     spec = order.spec
     if order.model is not None:
         from rollboard.backend.training.jobs.models import policy_on_cpu

@@ -42,7 +42,7 @@ def run_grpo(job: Job, model: LoadedModel, world: World = SINGLE_PROCESS) -> int
     """
     spec, scenarios = job.spec, job.train_scenarios
     config = grpo_config(spec, model.hardware, spec.total_steps(len(scenarios)), job.folder.checkpoints)
-    checkpoint = checkpoints.at_step(job.folder, job.resume_step) if job.resume_step else None
+    checkpoint = checkpoints.path_for_step(job.folder, job.resume_step) if job.resume_step else None
     learner = Learner(model, config, len(scenarios) // spec.grpo.prompts_per_step, world, checkpoint)
     monitor, stop_requested = _JobMonitor(job, learner), job.rollout_runner.watch.stop_requested
     if world.is_main_process:
@@ -82,7 +82,7 @@ class _JobMonitor:
         """Pick up from the checkpoint, or validate the starting point."""
         step = self._job.resume_step
         for folder in self._job.folder.checkpoints.glob("checkpoint-*"):
-            if (checkpoints.step_of(folder.name) or 0) > step:  # It was cut short.
+            if (checkpoints.parse_step(folder.name) or 0) > step:  # It was cut short.
                 shutil.rmtree(folder)
         if step:
             self._resume(step)
@@ -139,18 +139,18 @@ class _JobMonitor:
         self._learner.save_checkpoint()
         if not self._world.is_main_process:
             return
-        folder = checkpoints.at_step(self._job.folder, step)
-        if not (checkpoints.has_only_weights(folder) or checkpoints.is_whole(folder)):
+        folder = checkpoints.path_for_step(self._job.folder, step)
+        if not (checkpoints.has_only_weights(folder) or checkpoints.is_complete(folder)):
             is_checked = self._validated_step == step
             state = _ResumeState(best=self._best.choice, is_checked=is_checked, cases=self._cases_hash())
             (checkpoints.resume_folder(folder) / _STATE_FILE).write_text(state.model_dump_json())
             self._best.copy_to(checkpoints.resume_folder(folder))
             self._reporter.flush()  # A resume will not write these steps' events again.
-            checkpoints.seal(folder)
+            checkpoints.mark_complete(folder)
         self._reporter.checkpoint(folder, step)
 
     def _resume(self, step: int) -> None:
-        folder = checkpoints.at_step(self._job.folder, step)
+        folder = checkpoints.path_for_step(self._job.folder, step)
         state = _ResumeState.model_validate_json(
             (checkpoints.resume_folder(folder) / _STATE_FILE).read_bytes()
         )

@@ -11,7 +11,7 @@ from rollboard.backend.core import files
 from rollboard.backend.core.episodes import Scenario
 from rollboard.backend.core.errors import RollboardError
 from rollboard.backend.core.home import Home, RunFolder
-from rollboard.backend.core.secrets import without_secrets
+from rollboard.backend.core.secrets import redact_secrets
 from rollboard.backend.rollouts.runner import RolloutRunner
 from rollboard.backend.training.jobs.reporter import Reporter
 
@@ -37,10 +37,10 @@ class Job:
     model_revision: str | None = None
 
 
-def cause_of(error: Exception, folder: Path) -> str:
+def describe_failure(error: Exception, folder: Path) -> str:
     """Say why a job failed and what to do, in text that is safe to store."""
     text = str(error) if isinstance(error, RollboardError) else f"{type(error).__name__}: {error}"
-    if files.is_full(folder) or getattr(error, "errno", None) in (errno.ENOSPC, errno.EDQUOT):
+    if files.is_disk_full(folder) or getattr(error, "errno", None) in (errno.ENOSPC, errno.EDQUOT):
         text = f"{files.DISK_IS_FULL}\n{text}"
     elif isinstance(error, MemoryError) or _NO_MEMORY.search(text):
         where = "The GPU" if "CUDA" in text or "CUBLAS" in text else "The machine"
@@ -48,4 +48,4 @@ def cause_of(error: Exception, folder: Path) -> str:
             f"{where} ran out of memory. Clone the run with a lower compute.batch_tokens, with "
             f"compute.activation_checkpointing or with a smaller model.\n{text}"
         )
-    return without_secrets(text).encode(errors="replace").decode()
+    return redact_secrets(text).encode(errors="replace").decode()

@@ -39,14 +39,14 @@ def launch_workers(job: Job, order: JobOrder, model: LoadedModel) -> Iterator[Wo
         return
     with tempfile.TemporaryDirectory(prefix="rollboard-") as folder:
         rendezvous = Rendezvous(Path(folder))
-        rendezvous.briefing.write_text(_worker_order(job, order, model).model_dump_json(), encoding="utf-8")
+        rendezvous.order_file.write_text(_worker_order(job, order, model).model_dump_json(), encoding="utf-8")
         torch.set_num_threads(max(1, threads // size))
         workers = [_start_worker(rendezvous, rank, model.device) for rank in range(1, size)]
         try:
             job.reporter.progress("training", f"Starting {size} processes")
-            while not all(rendezvous.arrival(rank).exists() for rank in range(1, size)):
+            while not all(rendezvous.ready_file(rank).exists() for rank in range(1, size)):
                 _require_alive(rendezvous, workers, 0.1)
-            with rendezvous.joined(0, size, model.device):
+            with rendezvous.process_group(0, size, model.device):
                 yield World(0, size)
         except (Stopped, ServerGone, RollboardError):
             raise
@@ -86,8 +86,10 @@ def _require_alive(rendezvous: Rendezvous, workers: Sequence[WorkerProcess], sec
     """Wait `seconds`, then raise RollboardError if any worker has failed."""
     time.sleep(seconds)
     for rank, worker in enumerate(workers, start=1):
-        if rendezvous.failure(rank).exists():
-            raise RollboardError(f"Process {rank + 1} failed. {rendezvous.failure(rank).read_text('utf-8')}")
+        if rendezvous.error_file(rank).exists():
+            raise RollboardError(
+                f"Process {rank + 1} failed. {rendezvous.error_file(rank).read_text('utf-8')}"
+            )
         if (code := worker.poll()) is not None and code < 0:
             raise RollboardError(
                 f"Process {rank + 1} was ended by signal {-code}. If not by you, memory may have run out."

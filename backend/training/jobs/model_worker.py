@@ -10,7 +10,7 @@ from functools import lru_cache
 from typing import Any
 
 from rollboard.backend.config.spec import SamplingSettings
-from rollboard.backend.envs.parsing import holds_json_object
+from rollboard.backend.envs.parsing import has_json_object
 from rollboard.backend.training.jobs.process import prepare_process
 
 
@@ -37,7 +37,7 @@ def _answer(request: dict[str, Any]) -> object:
     if "sampling" not in request:
         return len(prompt_ids(_cached_tokenizer(request["source"]), request["messages"]))
     sampling = SamplingSettings(**request["sampling"])
-    policy = ModelPolicy(_cached_model(request["source"]), sampling, holds_json_object, greedy=True)
+    policy = ModelPolicy(_cached_model(request["source"]), sampling, has_json_object, greedy=True)
     (reply,) = policy.reply([Request(request["messages"], {})])
     if isinstance(reply, PolicyFailure):
         raise ValueError(reply.cause)

@@ -6,7 +6,7 @@ from typing import Literal
 
 from huggingface_hub.errors import GatedRepoError, LocalEntryNotFoundError, RepositoryNotFoundError
 
-from rollboard.backend.config.checks import refuse_what_cannot_run
+from rollboard.backend.config.checks import check_runnable
 from rollboard.backend.config.compute import ComputeSettings
 from rollboard.backend.config.spec import RunSpec
 from rollboard.backend.core.episodes import JsonObject
@@ -17,7 +17,7 @@ from rollboard.backend.training.models.download import fetch_model
 from rollboard.backend.training.models.hardware import detect_hardware
 from rollboard.backend.training.models.loading import LoadedModel, load_model
 from rollboard.backend.training.models.policy import ModelPolicy
-from rollboard.backend.training.models.self_check import fall_back_if_trees_differ
+from rollboard.backend.training.models.self_check import verify_prefix_sharing
 
 logger = logging.getLogger(__name__)
 
@@ -32,7 +32,7 @@ OnProgress = Callable[[str, int, int], None]
 
 def open_model(job: Job, reference: str, on_progress: OnProgress, in_float32: bool = False) -> LoadedModel:
     """Download and load one of the spec's models, and check the shared-prefix path on it."""
-    refuse_what_cannot_run(job.spec)
+    check_runnable(job.spec)
     hardware = detect_hardware(job.spec.compute)
 
     def on_bytes(done: int, total: int) -> None:
@@ -46,7 +46,7 @@ def open_model(job: Job, reference: str, on_progress: OnProgress, in_float32: bo
         model = load_model(files, hardware, job.spec.compute, in_float32)
     except Exception as error:
         raise _load_error(reference, error) from error
-    fall_back_if_trees_differ(model)
+    verify_prefix_sharing(model)
     logger.info("Loaded %s on %s in %s", reference, hardware.device, hardware.precision)
     return model
 
@@ -73,7 +73,7 @@ def model_on_cpu(source: str, quantization: Literal["none", "4bit"] = "none") ->
     """Load a model for play outside the queue. It uses the CPU, since a GPU's memory belongs to the runs."""
     compute = ComputeSettings(device="cpu", quantization=quantization)
     model = load_model(fetch_model(source), detect_hardware(compute), compute)
-    fall_back_if_trees_differ(model)
+    verify_prefix_sharing(model)
     return model
 
 

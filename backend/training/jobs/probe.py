@@ -17,7 +17,7 @@ from rollboard.backend.core.home import Home
 from rollboard.backend.envs.plugins.loading import describe_file
 from rollboard.backend.envs.presets import CPU_MODEL
 from rollboard.backend.envs.registry import task_info
-from rollboard.backend.schemas.events import BranchOrder
+from rollboard.backend.schemas.events import ReplayOrder
 from rollboard.backend.training.jobs.forks import play_branch
 from rollboard.backend.training.jobs.process import prepare_process
 from rollboard.backend.training.jobs.tasks import load_task
@@ -27,7 +27,7 @@ def _answer(question: dict[str, Any]) -> object:
     if question["about"] == "file":
         return describe_file(Path(question["path"])).model_dump(mode="json")
     if question["about"] == "branch":
-        return play_branch(BranchOrder(**question["order"]))
+        return play_branch(ReplayOrder(**question["order"]))
     if question["about"] == "device":
         return _check_device(question["cores"], question["has_gpu"])
     if question["about"] == "model":

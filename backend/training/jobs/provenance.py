@@ -11,8 +11,8 @@ from contextlib import suppress
 from importlib.metadata import PackageNotFoundError, version
 from pathlib import Path
 
-from rollboard.backend.analysis.differences import differing, settings_of
-from rollboard.backend.config.references import is_user_reference, locate
+from rollboard.backend.analysis.differences import find_differences, flatten_settings
+from rollboard.backend.config.references import is_user_reference, resolve_reference
 from rollboard.backend.config.spec import RunSpec
 from rollboard.backend.core.episodes import JsonObject, Scenario
 from rollboard.backend.core.home import Home, RunFolder
@@ -42,7 +42,9 @@ def software_and_task_facts(spec: RunSpec, task: Task, home: Home) -> JsonObject
         "scenarios_hash": scenarios_hash([*task.train, *task.validation, *task.held_out]),
     }
     if is_user_reference(spec.task):
-        facts["task_file_hash"] = hashlib.sha256(locate(home, spec.task)[0].read_bytes()).hexdigest()[:16]
+        facts["task_file_hash"] = hashlib.sha256(
+            resolve_reference(home, spec.task)[0].read_bytes()
+        ).hexdigest()[:16]
     return facts
 
 
@@ -73,7 +75,7 @@ def lineage_facts(order: JobOrder, folder: RunFolder, task: Task) -> JsonObject:
         with suppress(OSError, ValueError):
             spec = JobOrder.model_validate_json(earlier.order.read_bytes()).spec
             if order.spec.kind == "eval" and spec.task == order.spec.task:
-                changed.update(differing([settings_of(spec), settings_of(order.spec)]))
+                changed.update(find_differences([flatten_settings(spec), flatten_settings(order.spec)]))
     if order.spec.kind == "train":
         folder.trained_on.write_text("\n".join(sorted(trained_on)))
     checked = (*task.validation, *task.held_out) if order.spec.kind == "train" else task.held_out

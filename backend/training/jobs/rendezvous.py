@@ -33,20 +33,20 @@ class Rendezvous:
     path: Path
 
     @property
-    def briefing(self) -> Path:
+    def order_file(self) -> Path:
         """The file that holds the `WorkerOrder`."""
         return self.path / "briefing.json"
 
-    def arrival(self, rank: int) -> Path:
+    def ready_file(self, rank: int) -> Path:
         """The file that a worker creates once it has loaded its model."""
         return self.path / f"arrived-{rank}"
 
-    def failure(self, rank: int) -> Path:
+    def error_file(self, rank: int) -> Path:
         """The file in which a worker that fails leaves the cause."""
         return self.path / f"failed-{rank}"
 
     @contextmanager
-    def joined(self, rank: int, size: int, device: str) -> Iterator[None]:
+    def process_group(self, rank: int, size: int, device: str) -> Iterator[None]:
         """Join the job's torch.distributed process group.
 
         accelerate, and so TRL's trainer, takes this group over. Each process sees one GPU, its own.

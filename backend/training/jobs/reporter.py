@@ -11,7 +11,7 @@ from pathlib import Path
 from rollboard.backend.core import files
 from rollboard.backend.core.episodes import JsonObject, Split
 from rollboard.backend.core.home import RunFolder
-from rollboard.backend.integrations.attach.outbox import whole_lines
+from rollboard.backend.integrations.attach.outbox import read_complete_lines
 from rollboard.backend.schemas import events
 from rollboard.backend.schemas.endpoints import Outage, Preflight
 from rollboard.backend.schemas.runs import Checkpoint, Phase, Progress
@@ -53,7 +53,7 @@ class Reporter:
 
     def flush(self) -> None:
         """Make sure that the events written so far are on disk."""
-        files.flush(self._file)
+        files.fsync(self._file)
 
     def provenance(self, facts: JsonObject) -> None:
         """Add facts to the run's provenance."""
@@ -116,6 +116,6 @@ def _post_events(events: Path, done: threading.Event) -> None:
         while not is_last:
             is_last = done.wait(_PAUSE_SECONDS)
             with suppress(httpx.HTTPError, OSError):
-                while lines := whole_lines(events, offset):
+                while lines := read_complete_lines(events, offset):
                     http.post(os.environ[EVENTS_URL], content=b"[%b]" % b",".join(lines)).raise_for_status()
                     offset += sum(map(len, lines))

@@ -8,11 +8,11 @@ from datetime import UTC, datetime, timedelta
 from rollboard.backend.config.references import is_user_reference
 from rollboard.backend.core.errors import RollboardError
 from rollboard.backend.core.home import Home
-from rollboard.backend.envs.registry import task_for
+from rollboard.backend.envs.registry import resolve_task
 from rollboard.backend.rollouts.agents.runner import open_agent_runner
-from rollboard.backend.rollouts.preflight.checks import obstacles, run_preflight
+from rollboard.backend.rollouts.preflight.checks import find_obstacles, run_preflight
 from rollboard.backend.rollouts.runner import EnvRolloutRunner, RolloutRunner, bundled_runner
-from rollboard.backend.rollouts.sessions.access import pool_for
+from rollboard.backend.rollouts.sessions.access import build_pool
 from rollboard.backend.rollouts.sessions.outages import OutageWatch
 from rollboard.backend.schemas.endpoints import Preflight
 from rollboard.backend.schemas.events import JobOrder
@@ -43,12 +43,12 @@ def open_rollout_runner(order: JobOrder, reporter: Reporter) -> Iterator[Rollout
     else:
         preflight = _current_preflight(order, reporter)
         # An evaluation goes on regardless, to end with its count of unscored episodes.
-        if spec.kind == "train" and (cause := obstacles(preflight, spec)):
+        if spec.kind == "train" and (cause := find_obstacles(preflight, spec)):
             raise RollboardError(cause)
         outage_seconds = spec.outage_seconds if preflight.ok else _NEVER_UP_SECONDS
-        pool = pool_for(spec, Home(order.home), preflight, OutageWatch(outage_seconds, reporter.outage))
+        pool = build_pool(spec, Home(order.home), preflight, OutageWatch(outage_seconds, reporter.outage))
         if spec.definition is not None:
-            task = task_for(spec, preflight.description, preflight.rewards)
+            task = resolve_task(spec, preflight.description, preflight.rewards)
         yield EnvRolloutRunner(task, pool, tokens)
 
 

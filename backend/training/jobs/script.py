@@ -19,17 +19,17 @@ from typing import IO
 from rollboard.backend.core.errors import BadInput
 from rollboard.backend.core.external_values import as_number
 from rollboard.backend.core.home import Home, RunFolder
-from rollboard.backend.core.processes import how_it_ended
-from rollboard.backend.core.secrets import redactor
+from rollboard.backend.core.processes import format_exit_status
+from rollboard.backend.core.secrets import make_redactor
 from rollboard.backend.envs.data.rows import Row
-from rollboard.backend.envs.plugins.scripts import command_for
-from rollboard.backend.integrations.attach.outbox import whole_lines
+from rollboard.backend.envs.plugins.scripts import build_script_command
+from rollboard.backend.integrations.attach.outbox import read_complete_lines
 from rollboard.backend.integrations.attach.run_log import SCRIPT_EVENTS
 from rollboard.backend.integrations.attach.stopping import StopRequest
 from rollboard.backend.integrations.importers import console, names
 from rollboard.backend.integrations.metric_names import metric_name
-from rollboard.backend.schemas.events import FinishEvent, Reported, ScriptOrder
-from rollboard.backend.schemas.group_filter import LAST_STEP
+from rollboard.backend.schemas.events import ExternalEvent, FinishEvent, ScriptOrder
+from rollboard.backend.schemas.group_filter import MAX_STEP
 from rollboard.backend.training.jobs.reporter import Reporter
 
 _POLL_SECONDS = 0.2
@@ -45,7 +45,7 @@ def run_script(order: ScriptOrder, folder: RunFolder, reporter: Reporter) -> Fin
     """
     home = Home(order.home)
     try:
-        command = command_for(home, order.script)
+        command = build_script_command(home, order.script)
         content = (home.tasks / order.script.task).read_bytes()
         reporter.provenance(
             {"command": shlex.join(command), "task_file_hash": hashlib.sha256(content).hexdigest()[:16]}
@@ -106,8 +106,8 @@ class _ScriptJob:
             self._relay_events()
             if self._is_stop_requested and not is_stop_sent:
                 is_stop_sent = True
-                if stop.is_listened_for:
-                    stop.make()
+                if stop.has_listener:
+                    stop.request()
                 else:
                     with suppress(ProcessLookupError):
                         os.killpg(script.pid, signal.SIGTERM)
@@ -117,16 +117,16 @@ class _ScriptJob:
             return FinishEvent(status="stopped")
         if code == 0:
             return self._reported_finish or FinishEvent(status="succeeded")
-        how = how_it_ended(code)
+        how = format_exit_status(code)
         hint = " It may have run out of memory." if code == -signal.SIGKILL else ""
         return FinishEvent(
             status="failed", error="\n".join([f"The script ended with {how}.{hint}", *self._last_lines])
         )
 
     def _relay_events(self) -> None:
-        while self._events.exists() and (lines := whole_lines(self._events, self._offset)):
+        while self._events.exists() and (lines := read_complete_lines(self._events, self._offset)):
             self._offset += sum(map(len, lines))
-            for reported in map(Reported.read, lines):
+            for reported in map(ExternalEvent.read, lines):
                 if reported is None:
                     self._reporter.provenance({"damaged_events": True})
                 elif isinstance(reported.event, FinishEvent):
@@ -137,7 +137,7 @@ class _ScriptJob:
     def _read_output(self, output: IO[bytes]) -> None:
         """Log the script's output. If it reports no events, make curves from the metrics that it prints."""
         step = 0
-        for row in console.printed_rows(self._log_lines(output), is_strict=False):
+        for row in console.parse_console(self._log_lines(output), is_strict=False):
             values = _printed_metrics(row)
             if values and not self._events.exists():
                 step = _printed_step(row) or step + any(not name.startswith("eval_") for name in values)
@@ -145,7 +145,7 @@ class _ScriptJob:
                     self._reporter.metrics(step, values)
 
     def _log_lines(self, output: IO[bytes]) -> Iterator[str]:
-        redact, text = redactor(), io.TextIOWrapper(output, "utf-8", "replace", newline="")
+        redact, text = make_redactor(), io.TextIOWrapper(output, "utf-8", "replace", newline="")
         for line in map(redact, iter(lambda: text.readline(_LINE_CHARACTERS), "")):
             if line.endswith("\n"):  # The rest are a progress bar's redraws.
                 with suppress(OSError):
@@ -156,7 +156,7 @@ class _ScriptJob:
 
 
 def _printed_metrics(row: Row) -> dict[str, float]:
-    step_column = names.first_of(names.STEP_NAMES, row.cells)
+    step_column = names.find_column(names.STEP_NAMES, row.cells)
     numbers = {
         metric_name(name): as_number(cell)
         for name, cell in row.cells.items()
@@ -167,6 +167,6 @@ def _printed_metrics(row: Row) -> dict[str, float]:
 
 
 def _printed_step(row: Row) -> int | None:
-    columns = (names.first_of(names.STEP_NAMES, row.cells) or "", console.BAR_AFTER, console.BAR_BEFORE)
+    columns = (names.find_column(names.STEP_NAMES, row.cells) or "", console.BAR_AFTER, console.BAR_BEFORE)
     steps = (as_number(row.cells.get(name)) for name in columns)
-    return next((int(each) for each in steps if each is not None and 0 < each <= LAST_STEP), None)
+    return next((int(each) for each in steps if each is not None and 0 < each <= MAX_STEP), None)

@@ -60,7 +60,7 @@ def train(job: Job, order: JobOrder) -> None:
     evaluation = HeldOutEvaluation(job, steps, planned_policies(job, ["base", *saved]))
     # Weights are read back from disk, so the scores belong to the files that the user gets.
     (_evaluate_full_models if is_full else _evaluate_adapters)(job, model, evaluation, saved)
-    evaluation.play_the_rest(greedy_policy(job, model))
+    evaluation.finish_training_evaluation(greedy_policy(job, model))
 
 
 def _describe_kl_reference(spec: RunSpec, model: LoadedModel) -> str:
@@ -88,7 +88,7 @@ def _warm_start(job: Job, model: LoadedModel) -> None:
     """Run the warm start, or load the one that an earlier attempt finished."""
     folder = job.folder.checkpoints / "warm-start"
     record = checkpoints.resume_folder(folder) / "losses.json"
-    if checkpoints.is_whole(folder):
+    if checkpoints.is_complete(folder):
         restore_weights(model, folder)
         for step, loss in enumerate(json.loads(record.read_bytes()), start=1):
             if step > job.resume_step:  # This attempt hides the earlier one's points from there on.
@@ -102,7 +102,7 @@ def _warm_start(job: Job, model: LoadedModel) -> None:
         save_weights(model, folder)
         record.parent.mkdir()
         record.write_text(json.dumps(losses))
-        checkpoints.seal(folder)
+        checkpoints.mark_complete(folder)
     job.reporter.checkpoint(folder, 0)
 
 
@@ -117,7 +117,7 @@ def _run_warm_start(job: Job, model: LoadedModel) -> list[float]:
                 job.reporter.metrics(step, {"warm_start/loss": loss})
                 job.reporter.progress("warm start", f"Step {step} of {steps}", step, steps)
     except ServerGone:
-        save_weights(model, folder := checkpoints.at_step(job.folder, 0))
+        save_weights(model, folder := checkpoints.path_for_step(job.folder, 0))
         job.reporter.checkpoint(folder, 0)
         raise
     return losses
@@ -153,7 +153,7 @@ def _evaluate_full_models(
     folders = [job.folder.checkpoints / name for name in names]
     saved = {folder.name: ModelFiles(str(folder), None, folder) for folder in folders}
     for name, files in {"base": model.files, **saved}.items():
-        evaluation.report(f"Loading {name}")
+        evaluation.report_progress(f"Loading {name}")
         model.network = None
         gc.collect()  # The trainer is in a reference cycle, and holds the optimiser and the reference model.
         torch.cuda.empty_cache()

@@ -20,7 +20,12 @@ from contextlib import suppress
 from pathlib import Path
 
 from rollboard.backend.core.home import Home, RunFolder
-from rollboard.backend.core.processes import end_processes, how_it_ended, mark_of, module_command
+from rollboard.backend.core.processes import (
+    format_exit_status,
+    job_marker,
+    kill_job_processes,
+    module_command,
+)
 from rollboard.backend.training.jobs.reporter import EVENTS_URL, JOB_TOKEN, forward_events
 
 # Set by the local executor only: the inherited lock file, to which the job's process id is written.
@@ -48,10 +53,12 @@ class _Watchdog:
         try:
             code = self._wait(job, kills)
         finally:
-            end_processes(self._folder)
+            kill_job_processes(self._folder)
             self._folder.reserve.unlink(missing_ok=True)
         with suppress(OSError):
-            self._folder.ending(self._attempt).write_text(_describe_exit(code, _oom_kill_count() > kills[0]))
+            self._folder.exit_reason(self._attempt).write_text(
+                _describe_exit(code, _oom_kill_count() > kills[0])
+            )
         return 128 - code if code < 0 else code
 
     def _on_sigterm(self, *_: object) -> None:
@@ -66,7 +73,7 @@ class _Watchdog:
             job = subprocess.Popen(
                 module_command("rollboard.backend.training.jobs", self._folder.path, unbuffered=True),
                 cwd=self._folder.path,
-                env=variables | mark_of(self._folder),
+                env=variables | job_marker(self._folder),
                 stdin=subprocess.DEVNULL,
                 stdout=log,
                 stderr=subprocess.STDOUT,
@@ -112,7 +119,7 @@ def _describe_exit(code: int, was_memory_short: bool) -> str:
         )
     if code == -signal.SIGKILL:
         return "The job was killed with SIGKILL: by a person, a scheduler or a memory limit."
-    return f"The job ended with {how_it_ended(code)} and no result. Its log may say why."
+    return f"The job ended with {format_exit_status(code)} and no result. Its log may say why."
 
 
 def main(run_id: str) -> int:

@@ -12,7 +12,7 @@ from pathlib import Path
 
 from rollboard.backend.core.home import Home, RunFolder
 from rollboard.backend.rollouts.sessions.outages import ServerGone
-from rollboard.backend.training.jobs.job import Job, Stopped, cause_of
+from rollboard.backend.training.jobs.job import Job, Stopped, describe_failure
 from rollboard.backend.training.jobs.process import end_with_parent, prepare_process
 from rollboard.backend.training.jobs.rendezvous import Rendezvous, WorkerOrder
 from rollboard.backend.training.jobs.reporter import Reporter
@@ -40,8 +40,8 @@ def _train(rendezvous: Rendezvous, briefing: WorkerOrder, rank: int) -> None:
             restore_weights(model, folder.checkpoints / "warm-start")
         watched = folder.stop_request(order.attempt), rollout_runner.watch.stop_requested
         threading.Thread(target=_watch_for_stop, args=watched, daemon=True).start()
-        rendezvous.arrival(rank).touch()
-        with rendezvous.joined(rank, spec.compute.processes, model.device):
+        rendezvous.ready_file(rank).touch()
+        with rendezvous.process_group(rank, spec.compute.processes, model.device):
             run_grpo(job, model, World(rank, spec.compute.processes))
 
 
@@ -55,12 +55,12 @@ def _watch_for_stop(request: Path, stop_requested: threading.Event) -> None:
 def main(rendezvous: Rendezvous, rank: int) -> int:
     prepare_process()
     logging.getLogger("rollboard").setLevel(logging.ERROR)
-    briefing = WorkerOrder.model_validate_json(rendezvous.briefing.read_bytes())
+    briefing = WorkerOrder.model_validate_json(rendezvous.order_file.read_bytes())
     try:
         with suppress(Stopped, ServerGone):
             _train(rendezvous, briefing, rank)
     except Exception as error:
-        rendezvous.failure(rank).write_text(cause_of(error, briefing.folder), encoding="utf-8")
+        rendezvous.error_file(rank).write_text(describe_failure(error, briefing.folder), encoding="utf-8")
         logger.exception("Process %d failed", rank + 1)
         return 1
     return 0

@@ -57,7 +57,7 @@ def save_weights(model: LoadedModel, folder: Path) -> None:
     partial = folder.with_name(f".{folder.name}.partial")
     shutil.rmtree(partial, ignore_errors=True)
     write_weights(model, partial)
-    files.flush(*partial.iterdir())
+    files.fsync(*partial.iterdir())
     shutil.rmtree(folder, ignore_errors=True)
     partial.rename(folder)
 

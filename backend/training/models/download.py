@@ -11,7 +11,7 @@ from typing import Any
 from huggingface_hub import snapshot_download
 from tqdm import tqdm
 
-from rollboard.backend.core.hub_client import ask_hub
+from rollboard.backend.core.hub_client import call_hub
 
 # Safetensors only: pickled weights would run code.
 _WEIGHTS = ["*.safetensors"]
@@ -68,7 +68,7 @@ def _fetch(name: str, revision: str | None, wanted: list[str], on_bytes: OnBytes
         if not Path(name).is_dir():
             raise FileNotFoundError(f"the folder {name} does not exist")
         return ModelFiles(name, None, Path(name))
-    snapshot = ask_hub(
+    snapshot = call_hub(
         lambda: snapshot_download(
             name, revision=revision, allow_patterns=wanted, ignore_patterns=_UNREAD, tqdm_class=_bar(on_bytes)
         )

@@ -14,8 +14,8 @@ from rollboard.backend.config.compute import ComputeSettings
 from rollboard.backend.core import locks
 from rollboard.backend.core.errors import RollboardError
 from rollboard.backend.integrations.export.folder import ExportOrder
-from rollboard.backend.integrations.export.privacy import without_paths
-from rollboard.backend.schemas.exports import Kind
+from rollboard.backend.integrations.export.privacy import strip_paths
+from rollboard.backend.schemas.exports import ExportKind
 from rollboard.backend.training.models.chat_template import template_accepts
 from rollboard.backend.training.models.download import ModelFiles, fetch_model
 from rollboard.backend.training.models.hardware import Hardware
@@ -26,7 +26,7 @@ _CONFIGS = ("config.json", "generation_config.json", "tokenizer_config.json")
 _MERGE_TOLERANCE = 1e-3  # Of the largest logit.
 
 
-def write_export(order: ExportOrder, kind: Kind, scratch: Path) -> Path:
+def write_export(order: ExportOrder, kind: ExportKind, scratch: Path) -> Path:
     """Build an export under `scratch`, and return its folder.
 
     It holds a fully tuned model, an adapter, or an adapter merged into its base, with the tokenizer and a
@@ -42,14 +42,14 @@ def write_export(order: ExportOrder, kind: Kind, scratch: Path) -> Path:
     else:
         files = _copy_adapter(order, scratch / "adapter", with_weights=True)
         # Each merge holds a whole model in memory, so they take turns.
-        with locks.try_hold(order.merge_lock, patience_seconds=math.inf) or nullcontext():
+        with locks.try_acquire(order.merge_lock, patience_seconds=math.inf) or nullcontext():
             _merge(files).save_pretrained(folder, max_shard_size="5GB")
     # Further named templates would otherwise go to a subfolder.
     tokenizer = load_tokenizer(files)
     tokenizer.save_pretrained(folder, save_jinja_files=isinstance(tokenizer.chat_template, str))
     for config in (folder / name for name in _CONFIGS):
         if config.exists():
-            _write_json(config, without_paths(json.loads(config.read_bytes())))
+            _write_json(config, strip_paths(json.loads(config.read_bytes())))
     # The card's snippet must show the prompt in the form that the model was trained on.
     fitting = (card for card in order.cards if card.prompt and template_accepts(tokenizer, card.prompt))
     (folder / "README.md").write_bytes(next(fitting, order.cards[0]).text.encode())
@@ -73,7 +73,7 @@ def _copy_files(checkpoint: Path, patterns: tuple[str, ...], folder: Path) -> No
 def _copy_adapter(order: ExportOrder, folder: Path, with_weights: bool) -> ModelFiles:
     """Copy the adapter to `folder`, pinned to the run's base model and revision, and fetch that base."""
     _copy_files(order.checkpoint, ("adapter_model.safetensors", "tokenizer*", "chat_template.jinja"), folder)
-    config = without_paths(json.loads((order.checkpoint / "adapter_config.json").read_bytes()))
+    config = strip_paths(json.loads((order.checkpoint / "adapter_config.json").read_bytes()))
     # An adapter that the run only trained further may name no revision.
     pinned = {"base_model_name_or_path": order.base, "revision": order.revision}
     _write_json(folder / "adapter_config.json", config | pinned)

@@ -88,7 +88,7 @@ class LoadedModel:
         return torch.autocast(self.device, dtype, dtype != torch.float32, caches_casts)
 
     @contextmanager
-    def inferring(self) -> Iterator[None]:
+    def eval_mode(self) -> Iterator[None]:
         """Run without gradients or dropout, in the hardware's precision."""
         was_training = self.network.training
         self.network.eval()

@@ -8,7 +8,7 @@ from jinja2 import TemplateError
 
 from rollboard.backend.config.spec import SamplingSettings
 from rollboard.backend.core.episodes import FinishReason, Reply
-from rollboard.backend.core.policy import Deliver, OutOfTokens, PolicyFailure, Request
+from rollboard.backend.core.policy import OutOfTokens, PolicyFailure, ReplyCallback, Request
 from rollboard.backend.training.models.chat_template import prompt_ids
 from rollboard.backend.training.models.loading import LoadedModel
 from rollboard.backend.training.models.prefix_cache import PrefixCache
@@ -53,7 +53,7 @@ class ModelPolicy:
         self.stream(requests, replies.__setitem__)
         return [replies[place] for place in range(len(requests))]
 
-    def stream(self, requests: Sequence[Request], deliver: Deliver) -> None:
+    def stream(self, requests: Sequence[Request], deliver: ReplyCallback) -> None:
         """Deliver each reply as soon as it is finished."""
         fitting: list[tuple[int, _Plan]] = []
         for place, plan in enumerate(map(self._plan, requests, self._tokenize(requests))):

@@ -50,7 +50,7 @@ class PrefixCache:
         return build_decoder(self._model.network, self._for_training) if self._model.has_cpu_layers else None
 
     @property
-    def keeps_its_adapter(self) -> bool:
+    def is_adapter_pinned(self) -> bool:
         """Whether the cache goes on with the adapter of its first pass, whichever is active later."""
         return vars(self).get("_decoder") is not None
 
@@ -63,13 +63,13 @@ class PrefixCache:
             self._add(sorted(sequences))
             self._limit_activations()
         if self._activations is not None and self._computed < len(self.tree):
-            with self._model.inferring():
+            with self._model.eval_mode():
                 self.hidden_states([len(self.tree) - 1])
         self._store.truncate(0)
         self._graph.reset()
         return self._activations
 
-    def parts(self, sequences: Sequence[list[int]]) -> Iterator[list[int]]:
+    def add_in_chunks(self, sequences: Sequence[list[int]]) -> Iterator[list[int]]:
         """Add sequences to the tree in chunks that fit `capacity`, and yield each chunk's indices.
 
         A chunk is in the tree by the time it is yielded. Adding the next may evict it and renumber the nodes.
@@ -79,7 +79,7 @@ class PrefixCache:
             self._add([sequences[index] for index in order[chunk]])
             yield order[chunk]
 
-    def keep_only_opening(self) -> None:
+    def keep_common_prefix(self) -> None:
         """Evict all but the prefix that every sequence shares, such as a system prompt.
 
         The next sequences are likely to begin with it too.
@@ -93,12 +93,12 @@ class PrefixCache:
         self._store.truncate(len(kept))
         self._graph.reset()
 
-    def saved_opening(self) -> SavedPrefix:
+    def export_prefix(self) -> SavedPrefix:
         """Evict all but the common prefix, and return that for a checkpoint."""
-        self.keep_only_opening()
+        self.keep_common_prefix()
         return self.tree.tokens, self._store.tables
 
-    def restore_opening(self, saved: SavedPrefix) -> None:
+    def restore_prefix(self, saved: SavedPrefix) -> None:
         """Load what `export_prefix` returned into a new, empty cache."""
         tokens, tables = saved
         self._computed = len(self.tree.add(tokens))
@@ -111,14 +111,14 @@ class PrefixCache:
             shared = common_prefix_length(self.tree.tokens, sequences[0])
             if shared < len(self.tree):
                 self._prefix = self.tree.tokens[:shared]
-                self.keep_only_opening()
+                self.keep_common_prefix()
             self._prefix = sequences[0]
         before = self._prefix
         for sequence in sequences:
             self.tree.add(sequence)
             self._prefix = self._prefix[: common_prefix_length(self._prefix, sequence)]
         if len(self.tree) > self.capacity and self._computed > len(before):
-            self.keep_only_opening()
+            self.keep_common_prefix()
             self._add(sequences)
 
     def hidden_states(self, requested: Sequence[int]) -> torch.Tensor:

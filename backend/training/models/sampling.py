@@ -104,7 +104,7 @@ class LocalSampler:
 
     def sample(self, prompts: Sequence[Prompt], on_sample: OnSample) -> None:
         model, samples = self.model, [Sample([], [], self.policy_version) for _ in prompts]
-        with model.inferring():
+        with model.eval_mode():
             if model.shares_prefixes:
                 for index in _sample_shared(model, prompts, self.decoding, self.cache, samples):
                     on_sample(index, samples[index])
@@ -127,7 +127,7 @@ def _sample_shared(
     Replies grow as branches of the prompts' tree, so equal replies share their work too.
     """
     head = model.network.get_output_embeddings()
-    for places in cache.parts([prompt.ids for prompt in prompts]):
+    for places in cache.add_in_chunks([prompt.ids for prompt in prompts]):
         # The node at which each unfinished reply ends.
         tips = {place: cache.tree.add(prompts[place].ids)[-1] for place in places}
         while tips:

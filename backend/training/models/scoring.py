@@ -73,8 +73,8 @@ def cached_log_probs(
 ) -> list[torch.Tensor]:
     """Return each reply's log-probabilities, without gradients, reusing the prefixes that `cache` holds."""
     found: dict[int, torch.Tensor] = {}
-    with model.inferring():
-        for indices in cache.parts([reply.prompt_ids + reply.token_ids[:-1] for reply in replies]):
+    with model.eval_mode():
+        for indices in cache.add_in_chunks([reply.prompt_ids + reply.token_ids[:-1] for reply in replies]):
             part = [replies[index] for index in indices]
             nodes = _predicting_nodes(cache.tree, part)
             hidden = cache.hidden_states(sorted(set(nodes)))

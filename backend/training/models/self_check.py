@@ -14,7 +14,7 @@ _PROMPT_TOKENS = 4
 _TOLERANCES = {"float32": 1e-3, "bf16": 0.1, "fp16": 0.1}
 
 
-def fall_back_if_trees_differ(model: LoadedModel) -> None:
+def verify_prefix_sharing(model: LoadedModel) -> None:
     """Turn `model.shares_prefixes` off, with a warning, if that path fails or gives other results."""
     if not model.shares_prefixes:
         return
@@ -31,7 +31,7 @@ def fall_back_if_trees_differ(model: LoadedModel) -> None:
 def _relative_error(model: LoadedModel) -> float:
     """Compare hidden states as sampling computes them: the prompts in one pass, then a token at a time."""
     cache, shared = PrefixCache(model), []
-    with model.inferring():
+    with model.eval_mode():
         for length in range(_PROMPT_TOKENS, len(_BRANCHES[0]) + 1):
             tips = [cache.tree.add(branch[:length])[-1] for branch in _BRANCHES]
             shared.append(cache.hidden_states(tips))

@@ -15,7 +15,7 @@ from rollboard.backend.training.models.prefix_tree import PrefixTree
 from rollboard.backend.training.models.tree_attention import tree_hidden_states
 
 # Holding a prefix takes one more pass, which costs as much as this many tokens.
-LEAST_SAVING = {"cpu": 32, "cuda": 2048}
+MIN_TOKENS_SAVED = {"cpu": 32, "cuda": 2048}
 _HIDDEN = -1  # The key of the final hidden states, in tables that are keyed by layer number.
 
 
@@ -108,7 +108,7 @@ class SharedPrefixes:
             parents = {self._tree.parents[node] for node in pending}
             # Its gradient flows into the segments that it grows from, so it cannot outlive them.
             until = min([last_use, *(each.last_use for each in self._segments if parents & {*each.nodes})])
-            if len(pending) * (until - number) >= LEAST_SAVING[self._model.device]:
+            if len(pending) * (until - number) >= MIN_TOKENS_SAVED[self._model.device]:
                 self._hold(pending, until)
                 pending = []
 

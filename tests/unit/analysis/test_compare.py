@@ -8,15 +8,15 @@ import pytest
 from scipy.stats import binomtest, ttest_1samp, ttest_ind, ttest_rel
 
 from rollboard.backend.analysis import compare as comparing
-from rollboard.backend.analysis.compare import Origin, by_policy, case_changes
+from rollboard.backend.analysis.compare import RunContext, case_changes, group_by_policy
 from rollboard.backend.analysis.estimates import holm_adjust, unpaired_test
-from rollboard.backend.analysis.tables import as_csv
-from rollboard.backend.analysis.verdicts import headline_pairs, tone
+from rollboard.backend.analysis.tables import render_csv
+from rollboard.backend.analysis.verdicts import headline_pairs, verdict_tone
 from rollboard.backend.schemas.runs import EpisodeSummary
 
 
 def compare(episodes, **origins):
-    return comparing.compare(by_policy(episodes), origins)
+    return comparing.compare(group_by_policy(episodes), origins)
 
 
 def with_fields(episodes, **changes):
@@ -79,7 +79,7 @@ def test_a_few_wins_are_not_evidence_however_often_repeated(cases, repeats, verd
 def test_of_1000_pairs_of_equal_policies_at_most_7_percent_get_a_winner(cases, kind, paired):
     rng = random.Random(f"{cases} {kind} {paired}")
     sides = {name: make_episodes(name, [0] * cases) for name in "ab"}
-    origins, winners = {"r": Origin(ignores_seeds=not paired)}, 0
+    origins, winners = {"r": RunContext(ignores_seeds=not paired)}, 0
     for _ in range(1000):
         ease = [rng.betavariate(2, 2) for _ in range(cases)]
         for episodes in sides.values():
@@ -134,7 +134,7 @@ def test_seeds_that_give_the_same_two_cases_count_as_two(paired):
         )
         for name, value in (("a", 0), ("b", 1))
     )
-    result = compare(a + b, r=Origin(ignores_seeds=not paired))
+    result = compare(a + b, r=RunContext(ignores_seeds=not paired))
     assert (result.pairs[0].n, result.pairs[0].delta, result.pairs[0].verdict) == (2, 1, "unclear")
     assert (result.policies[0].scored, result.policies[0].cases) == (60, 2)
 
@@ -170,7 +170,7 @@ def test_unpaired_sides_of_unequal_size_seldom_give_a_winner(few, many, rate):
 def test_a_clear_change_in_success_alone_is_reported():
     a = with_fields(make_episodes("a", [0, 2] * 10), success=lambda _: True)
     (pair,) = compare(a + with_fields(make_episodes("b", [2, 0] * 10), success=lambda _: False)).pairs
-    assert (pair.verdict, tone(pair)) == ("unclear", "warning")
+    assert (pair.verdict, verdict_tone(pair)) == ("unclear", "warning")
     assert pair.summary == "b succeeds less often than a, with no clear difference in reward"
 
 
@@ -185,10 +185,10 @@ def test_runs_with_no_shared_case_are_unpaired_on_one_task_and_not_compared_on_t
     b = with_fields(
         make_episodes("b", [0.9, 0.8, 0.7, 0.8, 0.6], "y"), scenario_key=lambda seed: f"other {seed}"
     )
-    (pair,) = compare(a + b, x=Origin("one", "bank"), y=Origin("two", "bank")).pairs
+    (pair,) = compare(a + b, x=RunContext("one", "bank"), y=RunContext("two", "bank")).pairs
     assert (pair.paired, pair.wins, pair.verdict) == (False, None, "better")
     assert "5 unpaired cases" in pair.explanation
-    (pair,) = compare(a + b, x=Origin("one", "bank"), y=Origin("two", "maze")).pairs
+    (pair,) = compare(a + b, x=RunContext("one", "bank"), y=RunContext("two", "maze")).pairs
     assert (pair.delta, pair.summary) == (None, "two: b cannot be compared with one: a")
 
 
@@ -207,7 +207,7 @@ def test_runs_with_no_shared_case_are_unpaired_on_one_task_and_not_compared_on_t
 def test_more_reward_is_not_called_better_unless_success_follows(succeeds, summary, colour):
     a = with_fields(make_episodes("a", [0] * 20), success=lambda seed: seed % 2 == 0)
     (pair,) = compare(a + with_fields(make_episodes("b", [5] * 20), success=succeeds)).pairs
-    assert (pair.summary, tone(pair)) == (summary, colour)
+    assert (pair.summary, verdict_tone(pair)) == (summary, colour)
 
 
 def test_lost_successes_come_first_then_the_largest_drops():
@@ -228,7 +228,7 @@ def test_in_the_csv_names_stay_text_and_numbers_stay_numbers():
     episodes = make_episodes(formula, [1, 0.5]) + with_fields(
         make_episodes("-b", [-1, -2]), scenario=lambda _: " @é"
     )
-    rows = list(csv.DictReader(io.StringIO(as_csv(compare(episodes)).removeprefix("\ufeff"), newline="")))
+    rows = list(csv.DictReader(io.StringIO(render_csv(compare(episodes)).removeprefix("\ufeff"), newline="")))
     assert [(row["kind"], row["policy"], row["scenario"]) for row in rows] == [
         ("policy", f"'{formula}", ""),
         ("policy", "'-b", ""),
@@ -255,7 +255,7 @@ def test_success_has_its_own_paired_interval():
 def test_cases_that_a_seed_did_not_pick_are_not_paired():
     a, b = [0.1, 0.9, 0.4, 0.6, 0.2, 0.8, 0.5], [0.15, 0.95, 0.45, 0.65, 0.25, 0.86, 0.55, 0.3]
     episodes = make_episodes("a", a) + make_episodes("b", b)
-    (paired,), (apart,) = compare(episodes).pairs, compare(episodes, r=Origin(ignores_seeds=True)).pairs
+    (paired,), (apart,) = compare(episodes).pairs, compare(episodes, r=RunContext(ignores_seeds=True)).pairs
     assert (paired.paired, paired.verdict) == (True, "better")
     assert (apart.paired, apart.n, apart.verdict) == (False, 7, "unclear")
     expected = tuple(ttest_ind(b, a, equal_var=False).confidence_interval())

@@ -25,7 +25,7 @@ def chart(series, **options):
 def test_downsampling_keeps_spikes_and_holes(place, other, value):
     values = np.sin(np.arange(50_000.0))
     values[other], values[place] = 2, value
-    kept = curves.kept_points(values, 90)
+    kept = curves.downsample_indices(values, 90)
     assert len(kept) <= 90
     assert {0, 49_999, place} <= set(kept)
 
@@ -50,7 +50,7 @@ def test_a_kl_of_a_million_is_flagged_and_leaves_the_rest_readable():
     ],
 )
 def test_a_rise_a_shift_or_a_small_blip_is_not_cut_off(values):
-    assert curves.readable_range([np.array(values, dtype=float)]) is None
+    assert curves.range_without_outliers([np.array(values, dtype=float)]) is None
 
 
 def test_nan_is_a_flagged_gap_and_missing_steps_are_a_plain_one():
@@ -65,7 +65,7 @@ def test_nan_is_a_flagged_gap_and_missing_steps_are_a_plain_one():
 
 
 def test_smoothing_starts_at_the_first_value_and_a_range_does_not_change_it():
-    assert curves.smoothed(np.array([4.0, 1.0, np.nan, 1.0]), 0.5) == pytest.approx(
+    assert curves.smooth(np.array([4.0, 1.0, np.nan, 1.0]), 0.5) == pytest.approx(
         [4, 2, np.nan, 10 / 7], nan_ok=True
     )
     whole, part = (chart(CALM, smoothing=0.8, window=window).data[0] for window in ((None, None), (11, 15)))
@@ -76,15 +76,15 @@ def test_smoothing_starts_at_the_first_value_and_a_range_does_not_change_it():
 def test_a_band_covers_only_the_steps_that_every_seed_has():
     runs = [curves.as_arrays(Curve.of(each)) for each in ([(1, 1), (2, 2), (3, 9)], [(1, 3), (2, 6)])]
     expected = [[1, 2, 3], [2, 4, np.nan], [1, 2, np.nan], [3, 6, np.nan]]
-    np.testing.assert_array_equal(curves.band(runs), expected)
+    np.testing.assert_array_equal(curves.seed_band(runs), expected)
 
 
 def test_steps_are_placed_by_time_and_by_tokens():
     metrics = {"step_time": Curve.of([(1, 30), (2, 90)]), "num_tokens": Curve.of([(1, 500), (2, 1200)])}
     steps = np.array([0.0, 1, 2])
-    assert curves.positions(steps, metrics, "time").tolist() == [0, 0.5, 2]
-    assert curves.positions(steps, metrics, "tokens").tolist() == [0, 500, 1200]
-    assert curves.positions(steps, {}, "time") is None
+    assert curves.axis_positions(steps, metrics, "time").tolist() == [0, 0.5, 2]
+    assert curves.axis_positions(steps, metrics, "tokens").tolist() == [0, 500, 1200]
+    assert curves.axis_positions(steps, {}, "time") is None
 
 
 def test_a_downsampled_chart_says_so_and_keeps_a_spike_a_nan_beside_a_gap_and_a_lone_point():

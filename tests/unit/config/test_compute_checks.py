@@ -14,10 +14,10 @@ from trl import GRPOConfig
 
 from rollboard.backend.config import checks
 from rollboard.backend.config.building import spec_fields
-from rollboard.backend.config.checks import needs_probe, refuse_what_cannot_run
+from rollboard.backend.config.checks import check_runnable, needs_probe
 from rollboard.backend.config.compute import ComputeSettings
 from rollboard.backend.config.spec import RunSpec
-from rollboard.backend.config.trl_fields import ACCEPTED, OWNED, REFUSED
+from rollboard.backend.config.trl_fields import ACCEPTED, REFUSED, REPLACED_BY
 from rollboard.backend.core.errors import BadInput
 from rollboard.backend.training.models.hardware import Hardware
 from rollboard.backend.training.support import require_support
@@ -42,10 +42,10 @@ def every_package_and_no_gpu(monkeypatch):
 
 
 def test_every_field_of_trl_is_accepted_or_has_one_reason():
-    listed = [*ACCEPTED, *OWNED, *REFUSED]
+    listed = [*ACCEPTED, *REPLACED_BY, *REFUSED]
     dropped = {"max_prompt_length", "warmup_ratio", "overwrite_output_dir", "evaluation_strategy", "no_cuda"}
     assert sorted(listed) == sorted({each.name for each in fields(GRPOConfig)} | dropped)
-    assert set(OWNED.values()) <= {*dict(spec_fields()), *(f"trl.{name}" for name in ACCEPTED)}
+    assert set(REPLACED_BY.values()) <= {*dict(spec_fields()), *(f"trl.{name}" for name in ACCEPTED)}
 
 
 def test_the_manual_names_every_accepted_field():
@@ -83,7 +83,7 @@ def test_the_manual_names_every_accepted_field():
     ],
 )
 def test_a_bad_training_setting_is_refused_both_without_torch_and_by_the_job(values, message):
-    for check in (refuse_what_cannot_run, require_support):
+    for check in (check_runnable, require_support):
         with pytest.raises(BadInput, match=re.escape(message)):
             check(train_spec(**values))
         check(eval_spec(**values))
@@ -108,7 +108,7 @@ def test_a_bad_training_setting_is_refused_both_without_torch_and_by_the_job(val
 )
 def test_settings_that_need_torch_to_check_are_refused_by_the_probe(values, message):
     spec = train_spec(**values)
-    refuse_what_cannot_run(spec)
+    check_runnable(spec)
     assert needs_probe(spec)
     with pytest.raises(BadInput, match=message):
         require_support(spec)
@@ -133,13 +133,13 @@ def test_ordinary_runs_need_no_probe():
 def test_a_missing_package_comes_with_its_install_command(spec, package, monkeypatch):
     monkeypatch.setattr(checks, "find_spec", lambda _: None)
     with pytest.raises(BadInput, match=re.escape(f'pip install ".[{package}]"')):
-        refuse_what_cannot_run(spec)
+        check_runnable(spec)
 
 
 @pytest.mark.parametrize("name", ["hub_token", "model_init_kwargs", "vllm_server_base_url", "WANDB_API_KEY"])
 def test_a_secret_is_refused_for_an_evaluation_too_and_never_repeated(name):
     with pytest.raises(BadInput, match=f"trl.{name}: it can hold a secret") as refusal:
-        refuse_what_cannot_run(eval_spec("expert", trl={name: "hunter2"}))
+        check_runnable(eval_spec("expert", trl={name: "hunter2"}))
     assert "hunter2" not in str(refusal.value)
 
 

@@ -12,7 +12,7 @@ from rollboard.backend.config.building import build_spec, nest, spec_fields
 from rollboard.backend.config.files import parse_settings, read_spec_file, to_command, to_yaml
 from rollboard.backend.core.errors import BadInput
 from rollboard.backend.core.urls import websocket_url
-from rollboard.backend.envs.openenv.server import serving
+from rollboard.backend.envs.openenv.server import serve_simulator
 from rollboard.backend.envs.registry import TASKS
 
 PRESETS = TASKS["bank"].presets
@@ -38,7 +38,7 @@ def test_every_preset_and_example_is_admitted(client, tmp_path):
     examples = [read_spec_file(path) for path in (REPOSITORY / "examples").glob("*.yaml")]
     assert examples
     without_gpu = {"compute": {"vllm": "off", "optimizer": "adamw", "quantization": "none"}}
-    with serving(TASKS["bank"].simulator) as url:
+    with serve_simulator(TASKS["bank"].simulator) as url:
         for values in presets + examples:
             task = values["task"] if values["task"] in TASKS else url
             data = {"dataset": {"source": str(rows)}} if task == "dataset" else {}

@@ -2,7 +2,7 @@
 
 import pytest
 
-from rollboard.backend.config.templates import TemplateProblem, compile_template, render
+from rollboard.backend.config.templates import InvalidTemplate, compile_template, render
 
 OBSERVATION = {
     "items": ["key", 2],
@@ -66,5 +66,5 @@ def test_templates_render_data(source, expected):
     ids=lambda value: value[:40],
 )
 def test_templates_stay_in_their_sandbox(source, cause):
-    with pytest.raises(TemplateProblem, match=cause):
+    with pytest.raises(InvalidTemplate, match=cause):
         render_source(source)

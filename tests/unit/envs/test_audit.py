@@ -12,7 +12,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from pydantic import BaseModel
-from support.arenas import Batched, codes
+from support.arenas import BatchedPolicy, finding_codes
 from support.bundled import bundled_runner
 from support.jobs import run_to_end
 
@@ -20,7 +20,7 @@ from rollboard.backend.core.episodes import Episode, Scenario
 from rollboard.backend.core.errors import BadInput
 from rollboard.backend.core.policy import FunctionPolicy
 from rollboard.backend.envs.environment import StepResult
-from rollboard.backend.envs.openenv.server import serving
+from rollboard.backend.envs.openenv.server import serve_simulator
 from rollboard.backend.envs.registry import count_overlap
 from rollboard.backend.envs.tasks.audit import cases
 from rollboard.backend.envs.tasks.audit.cases import DECISIONS, TIERS, CaseRequest, make_case
@@ -30,9 +30,9 @@ from rollboard.backend.envs.tasks.audit.task import AUDIT as TASK
 from rollboard.backend.rollouts.policies.scripted import scripted_policy, seeded_policy
 from rollboard.backend.rollouts.preflight.checks import run_preflight
 from rollboard.backend.rollouts.runner import EnvRolloutRunner, state_hash
-from rollboard.backend.rollouts.sessions.access import pool_for
+from rollboard.backend.rollouts.sessions.access import build_pool
 from rollboard.backend.rollouts.sessions.outages import OutageWatch
-from rollboard.backend.server.admission.resolve import whole_spec
+from rollboard.backend.server.admission.resolve import resolve_spec
 
 EXPERT = scripted_policy("expert", TASK, 0)
 SPLITS = (TASK.train, TASK.validation, TASK.held_out)
@@ -89,7 +89,7 @@ def real_server():
         def state(self):
             return State(current_tier=self.tier)
 
-    with serving(StandIn, max_sessions=1) as url:
+    with serve_simulator(StandIn, max_sessions=1) as url:
         yield url, steps
 
 
@@ -240,15 +240,15 @@ def test_on_the_real_server_a_group_shares_a_case_and_plays_one_step(home):
         return json.dumps({"action": "FLAG", "target": target, "rule": "AML-5"})
 
     with real_server() as (url, steps):
-        spec = whole_spec({"task": "audit", "endpoint": url})
+        spec = resolve_spec({"task": "audit", "endpoint": url})
         report = run_preflight(spec, home)
         assert (report.max_sessions, report.replayable, report.cases_recur) == (1, False, True)
-        assert "seed_ignored" in codes(report)
-        assert not report.obstacles("train")
+        assert "seed_ignored" in finding_codes(report)
+        assert not report.blocking_findings("train")
         checked = len(steps)
-        rollout_runner = EnvRolloutRunner(TASK, pool_for(spec, home, report, OutageWatch()))
+        rollout_runner = EnvRolloutRunner(TASK, build_pool(spec, home, report, OutageWatch()))
         scenarios = [each for each in TASK.train[:8] for _ in range(4)]
-        episodes = rollout_runner.play(Batched(FunctionPolicy(first_transaction)), scenarios)
+        episodes = rollout_runner.play(BatchedPolicy(FunctionPolicy(first_transaction)), scenarios)
         (by_the_expert,) = rollout_runner.play(EXPERT, TASK.train[:1])
     prompts = {(each.scenario.seed, each.turns[0].prompt[-1]["content"]) for each in episodes}
     assert len(prompts) == 8
@@ -260,23 +260,23 @@ def test_on_the_real_server_a_group_shares_a_case_and_plays_one_step(home):
 
 
 def test_a_second_step_on_a_server_is_refused(dead_url):
-    spec = whole_spec({"task": "audit", "endpoint": dead_url, "rollouts": {"max_turns": 2}})
+    spec = resolve_spec({"task": "audit", "endpoint": dead_url, "rollouts": {"max_turns": 2}})
     with pytest.raises(BadInput, match=r"rollouts\.max_turns"):
-        TASK.configured(spec, None)
+        TASK.configure(spec, None)
 
 
 def test_the_preflight_passes_on_our_server(home):
-    with serving(AuditSimulator) as url:
-        report = run_preflight(whole_spec({"task": "audit", "endpoint": url}), home)
-    assert (codes(report), report.replayable, report.seed_picks_case) == (set(), True, True)
+    with serve_simulator(AuditSimulator) as url:
+        report = run_preflight(resolve_spec({"task": "audit", "endpoint": url}), home)
+    assert (finding_codes(report), report.replayable, report.seed_picks_case) == (set(), True, True)
 
 
 def with_pairs(*pairs):
     rows = [
         Scenario(name="row", seed=0, reset_arguments={"prompt": q}, reference={"answer": a}) for q, a in pairs
     ]
-    spec = whole_spec({"task": "audit", "dataset": {"source": "/data/pairs.jsonl"}})
-    return TASK.configured(spec, {"train": rows[1:], "validation": [], "held_out": rows[:1]})
+    spec = resolve_spec({"task": "audit", "dataset": {"source": "/data/pairs.jsonl"}})
+    return TASK.configure(spec, {"train": rows[1:], "validation": [], "held_out": rows[:1]})
 
 
 def prompt_of(task):
@@ -309,13 +309,13 @@ def test_a_dataset_with_no_pairs_is_refused_rather_than_ignored():
     with pytest.raises(BadInput, match="question and an answer"):
         with_pairs(("Why?", None), ("How?", " "))
     with pytest.raises(BadInput, match="question and an answer"):
-        TASK.configured(whole_spec({"task": "audit", "dataset": {"source": "/data/pairs.jsonl"}}), None)
+        TASK.configure(resolve_spec({"task": "audit", "dataset": {"source": "/data/pairs.jsonl"}}), None)
     assert "Q: Why?" in prompt_of(with_pairs(("Why?", "Because.")))[1]["content"]
-    assert TASK.configured(whole_spec({"task": "audit"}), None) is TASK
+    assert TASK.configure(resolve_spec({"task": "audit"}), None) is TASK
 
 
 def test_the_gpu_preset_warms_up_for_ten_steps():
-    spec = whole_spec({"task": "audit", "preset": "gpu"})
+    spec = resolve_spec({"task": "audit", "preset": "gpu"})
     assert (spec.grpo.warmup_fraction * spec.steps, spec.grpo.group_size) == (10, 2)
 
 

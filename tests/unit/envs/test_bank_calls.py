@@ -10,14 +10,14 @@ from itertools import pairwise
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from support.arenas import codes
+from support.arenas import finding_codes
 from support.bundled import bundled_runner
-from support.servers import a_caller, error, observation, scripted_server
+from support.servers import bank_reset, error, observation, scripted_server
 
 from rollboard.backend.core.policy import FunctionPolicy
 from rollboard.backend.envs.environment import InvalidAction
 from rollboard.backend.envs.openenv.client import Endpoint
-from rollboard.backend.envs.openenv.server import serving
+from rollboard.backend.envs.openenv.server import serve_simulator
 from rollboard.backend.envs.openenv.slots import Slots
 from rollboard.backend.envs.registry import count_overlap
 from rollboard.backend.envs.tasks.bank.callers import TOOL_FOR
@@ -28,7 +28,7 @@ from rollboard.backend.rollouts.policies.scripted import scripted_policy, seeded
 from rollboard.backend.rollouts.preflight.checks import run_preflight
 from rollboard.backend.rollouts.runner import EnvRolloutRunner, state_hash
 from rollboard.backend.rollouts.sessions.pool import Pool
-from rollboard.backend.server.admission.resolve import whole_spec
+from rollboard.backend.server.admission.resolve import resolve_spec
 
 EXPERT = scripted_policy("expert", TASK, 0)
 ASK, CONFIRM = '{"say":"Your code, please?"}', '{"say":"All done."}'
@@ -225,7 +225,7 @@ def test_a_failure_of_the_network_or_the_server_is_no_reward(tmp_path, on_step):
 
 def test_another_server_may_reject_what_ours_allows(tmp_path):
     def on_step(connection, action):
-        return error("INVALID_ACTION") if "verify" in action["message"] else a_caller(connection, action)
+        return error("INVALID_ACTION") if "verify" in action["message"] else bank_reset(connection, action)
 
     with scripted_server(on_step) as url:
         assert play_on(url, tmp_path, verify("1234")).reward == -2
@@ -269,7 +269,7 @@ def test_random_replies_suit_any_observation():
 
 @pytest.mark.parametrize("preset", ["cpu", "gpu"])
 def test_presets_train_on_every_turn_after_the_expert(preset):
-    spec = whole_spec({"task": "bank-calls", "preset": preset})
+    spec = resolve_spec({"task": "bank-calls", "preset": preset})
     assert (spec.rollouts.mode, spec.warm_start.source) == (
         {"cpu": "states", "gpu": "episodes"}[preset],
         "expert",
@@ -277,6 +277,6 @@ def test_presets_train_on_every_turn_after_the_expert(preset):
 
 
 def test_the_preflight_passes_on_our_server(home):
-    with serving(CallSimulator) as url:
-        report = run_preflight(whole_spec({"task": "bank-calls", "endpoint": url}), home)
-    assert (codes(report), report.replayable, report.seed_picks_case) == (set(), True, True)
+    with serve_simulator(CallSimulator) as url:
+        report = run_preflight(resolve_spec({"task": "bank-calls", "endpoint": url}), home)
+    assert (finding_codes(report), report.replayable, report.seed_picks_case) == (set(), True, True)

@@ -18,7 +18,7 @@ from support.flatmate import (
 from support.processes import command_json
 
 from rollboard.backend.config.building import build_spec
-from rollboard.backend.envs.openenv.server import serving
+from rollboard.backend.envs.openenv.server import serve_simulator
 from rollboard.backend.envs.tasks.flatmate import contract
 from rollboard.backend.envs.tasks.flatmate.cases import draw_case
 from rollboard.backend.envs.tasks.flatmate.contract import HIDDEN_FLEX, MULTI, SELLER_FOLLOWUP, SINGLE
@@ -235,7 +235,7 @@ def test_the_gpu_preset_has_the_recipes_settings():
 
 @pytest.mark.parametrize("simulator", [FlatmateSimulator, pytest.param(OtherServer, marks=pytest.mark.slow)])
 def test_an_evaluation_against_an_endpoint_passes_the_preflight(home, simulator):
-    with serving(simulator, max_sessions=4) as url:
+    with serve_simulator(simulator, max_sessions=4) as url:
         options = ["--endpoint", url, "--policy", "expert", "--set", "endpoint_check_seconds=300", "--wait"]
         run = command_json(home, "eval", "flatmate", *options, "--set", "evaluation.episodes=4")
     assert run["status"] == "succeeded"

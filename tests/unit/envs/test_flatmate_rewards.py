@@ -7,7 +7,7 @@ from dataclasses import replace
 from itertools import count
 
 import pytest
-from support.arenas import Batched
+from support.arenas import BatchedPolicy
 from support.bundled import bundled_runner
 from support.flatmate import (
     EXPERT,
@@ -23,7 +23,7 @@ from support.flatmate import (
 
 from rollboard.backend.core.policy import FunctionPolicy
 from rollboard.backend.envs.openenv.client import Endpoint
-from rollboard.backend.envs.openenv.server import serving
+from rollboard.backend.envs.openenv.server import serve_simulator
 from rollboard.backend.envs.openenv.slots import Slots
 from rollboard.backend.envs.tasks.flatmate import contract
 from rollboard.backend.envs.tasks.flatmate.cases import draw_case
@@ -131,9 +131,9 @@ def test_replies_beyond_a_servers_four_sessions_are_scored_like_the_rest(tmp_pat
     env = ManualEpisode(FIRST_OF_KIND[SINGLE]).until("search_")
     numbers = count()
     policy = FunctionPolicy(lambda _: call("search_posts", note=next(numbers)))
-    with serving(FlatmateSimulator, max_sessions=4) as url:
+    with serve_simulator(FlatmateSimulator, max_sessions=4) as url:
         rollout_runner = EnvRolloutRunner(FLATMATE, Pool(Endpoint(url), Slots(tmp_path, 4), replays=True))
-        episodes = rollout_runner.play(Batched(policy), [stored_state_scenario(env)] * 12)
+        episodes = rollout_runner.play(BatchedPolicy(policy), [stored_state_scenario(env)] * 12)
     assert [each.reward for each in episodes] == pytest.approx([0.9] * 12)
 
 

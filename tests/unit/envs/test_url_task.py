@@ -11,29 +11,29 @@ from hypothesis import given
 from hypothesis import strategies as st
 from pydantic import BaseModel, ConfigDict, Field, TypeAdapter
 
-from rollboard.backend.config.files import definition_yaml, parse_settings, parse_spec, to_yaml
+from rollboard.backend.config.files import definition_to_yaml, parse_settings, parse_spec, to_yaml
 from rollboard.backend.core.episodes import Episode, Reply, Scenario, Turn
 from rollboard.backend.core.errors import BadInput
 from rollboard.backend.envs.environment import InvalidAction, Refusal
-from rollboard.backend.envs.registry import task_for
-from rollboard.backend.envs.url.drafting import drafted
+from rollboard.backend.envs.registry import resolve_task
+from rollboard.backend.envs.url.drafting import draft_definition
 from rollboard.backend.rollouts.grading import grade
 from rollboard.backend.rollouts.runner import next_request
 from rollboard.backend.schemas.endpoints import Description, RewardHabits, Tool
-from rollboard.backend.server.admission.resolve import whole_spec
+from rollboard.backend.server.admission.resolve import resolve_spec
 
 URL = "http://127.0.0.1:1"
 PAID = RewardHabits(pays=True)
 
 
 def spec_with(**definition):
-    return whole_spec({"task": URL, "definition": definition})
+    return resolve_spec({"task": URL, "definition": definition})
 
 
 def task_with(action=None, profile=PAID, tools=(), observation=None, **definition):
     schemas = {"action": action or {}, "observation": observation or {}}
     description = Description(url=URL, schemas=schemas, tools=tools)
-    return task_for(drafted(spec_with(**definition), description), description, profile)
+    return resolve_task(draft_definition(spec_with(**definition), description), description, profile)
 
 
 def episode_of(first, *steps, stop="done"):
@@ -356,7 +356,7 @@ def test_success_is_drafted_only_from_a_field_that_says_so():
 
 def test_seeds_that_are_left_out_follow_the_others_and_cover_the_episodes():
     values = {"definition": {"scenarios": [{"train_seeds": [5, 9]}, {"name": "b", "reset": {"x": 1}}]}}
-    task = task_for(whole_spec({"task": URL, "evaluation": {"episodes": 1000}, **values}))
+    task = resolve_task(resolve_spec({"task": URL, "evaluation": {"episodes": 1000}, **values}))
     assert [(each.name, each.seed) for each in task.train[:5]] == [
         ("default", 5),
         ("b", 0),
@@ -403,13 +403,15 @@ json_values = st.recursive(
 @given(json_values, st.text(min_size=1))
 def test_a_task_comes_back_from_its_yaml_with_every_json_type(value, system):
     spec = spec_with(scenarios=[{"reset": {"x": value}}], actions=[{"y": value}], system=system)
-    for text in (to_yaml(spec), definition_yaml(spec.model_dump())):
-        assert whole_spec(parse_spec(text.encode(), "task.yaml")).model_dump_json() == spec.model_dump_json()
+    for text in (to_yaml(spec), definition_to_yaml(spec.model_dump())):
+        assert (
+            resolve_spec(parse_spec(text.encode(), "task.yaml")).model_dump_json() == spec.model_dump_json()
+        )
 
 
 def test_typed_reset_arguments_keep_their_types():
     values = parse_settings(
         ['definition.scenarios=[{name: 7, reset: {a: 2, b: "2", c: True, d: 5e-1, e: no, f: 010}}]']
     )
-    (scenario,) = whole_spec({"task": URL, **values}).definition.scenarios
+    (scenario,) = resolve_spec({"task": URL, **values}).definition.scenarios
     assert json.dumps([scenario.name, *scenario.reset.values()]) == '["7", 2, "2", true, 0.5, "no", "010"]'

@@ -3,13 +3,13 @@
 import dataclasses
 
 import pytest
-from support.logs import saved
+from support.logs import write_file
 from support.processes import command_json
 
 from rollboard.backend.config.building import build_spec
 from rollboard.backend.config.files import read_spec_file
 from rollboard.backend.core.errors import BadInput
-from rollboard.backend.envs.registry import presets_for
+from rollboard.backend.envs.registry import get_presets
 from rollboard.backend.integrations.importers.recipes import TRL_DEFAULTS, read_recipe
 
 RECIPE = """
@@ -42,7 +42,7 @@ def test_each_key_is_kept_translated_or_dropped(save):
         "dropped": ["temperature", "max_prompt_length", "push_to_hub", "hub_token", "report_to"],
     }
     assert len(recipe.keys) == 17 and "hf_not" not in recipe.model_dump_json()
-    spec = build_spec(recipe.values, presets_for("dataset"))
+    spec = build_spec(recipe.values, get_presets("dataset"))
     assert (spec.grpo.learning_rate, spec.grpo.prompts_per_step, spec.grpo.warmup_fraction) == (5e-6, 4, 0.1)
     assert (spec.steps, spec.tuning, spec.lora.rank, spec.dataset.source) == (200, "lora", 8, "ada/sums")
     assert spec.trl == {"epsilon_high": 0.28, "lr_scheduler_type": "polynomial"}
@@ -68,8 +68,10 @@ def test_a_file_that_is_not_a_recipe_is_refused(text, cause):
 
 
 def test_the_command_writes_a_spec_that_reads_back(home, tmp_path):
-    values = command_json(home, "recipe", saved(tmp_path, RECIPE), "--to", tmp_path / "spec.yaml")["values"]
-    presets = presets_for("dataset")
+    values = command_json(home, "recipe", write_file(tmp_path, RECIPE), "--to", tmp_path / "spec.yaml")[
+        "values"
+    ]
+    presets = get_presets("dataset")
     assert build_spec(read_spec_file(tmp_path / "spec.yaml"), presets) == build_spec(values, presets)
 
 

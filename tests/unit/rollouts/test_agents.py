@@ -38,7 +38,7 @@ from rollboard.backend.core.errors import BadInput
 from rollboard.backend.core.policy import OutOfTokens, PolicyFailure
 from rollboard.backend.envs.task import AgentResult
 from rollboard.backend.envs.tasks.math import agents
-from rollboard.backend.envs.tasks.math.agents import CHECK, math_agent, missing_client
+from rollboard.backend.envs.tasks.math.agents import CHECK_PROMPT, explain_missing_client, make_math_agent
 from rollboard.backend.rollouts.agents import conversation, runner
 from rollboard.backend.rollouts.policies.scripted import scripted_policy
 
@@ -395,17 +395,17 @@ def test_a_task_without_an_agent_is_refused():
 @pytest.mark.parametrize(("name", "calls"), [("plain", 1), ("openai", 2)])
 def test_the_math_agents_are_graded_by_their_task(name, calls):
     expert = scripted_policy("expert", agent_task(None), 0)
-    episodes = play(math_agent(name, "Be brief."), expert, cases(3), GRADED)
+    episodes = play(make_math_agent(name, "Be brief."), expert, cases(3), GRADED)
     assert [(each.rewards, each.success, len(each.turns)) for each in episodes] == [
         ({"right": 1}, True, calls)
     ] * 3
     said = [message["content"] for message in episodes[2].turns[-1].prompt]
-    assert said == ["Be brief.", "q2", "a2", CHECK][: 2 * calls]
+    assert said == ["Be brief.", "q2", "a2", CHECK_PROMPT][: 2 * calls]
 
 
 def test_the_two_call_agent_is_graded_on_its_first_reply_when_tokens_run_out():
     (episode,) = play(
-        math_agent("openai", ""), out_of_tokens_below(12), task=GRADED, max_trajectory_tokens=16
+        make_math_agent("openai", ""), out_of_tokens_below(12), task=GRADED, max_trajectory_tokens=16
     )
     assert (episode.stop_reason, episode.rewards) == ("token_limit", {"right": 0})
 
@@ -417,7 +417,7 @@ def test_a_missing_client_is_named_without_importing_any(monkeypatch):
     )
     assert subprocess.check_output([sys.executable, "-c", program], text=True) == "None None False\n"
     monkeypatch.setattr(agents, "find_spec", lambda _: None)
-    assert 'pip install ".[camel]"' in missing_client("camel")
+    assert 'pip install ".[camel]"' in explain_missing_client("camel")
 
 
 def test_a_seeded_model_repeats_and_keeps_its_token_ids(tiny_model):

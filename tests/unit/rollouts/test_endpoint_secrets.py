@@ -15,8 +15,8 @@ from rollboard.backend.envs.openenv.client import Endpoint, OpenEnvSession
 from rollboard.backend.envs.openenv.metadata import fetch_description
 from rollboard.backend.integrations.export.privacy import censor_for
 from rollboard.backend.rollouts.policies.server import ServerPolicy
-from rollboard.backend.rollouts.sessions.access import saved_token
-from rollboard.backend.server.admission.resolve import whole_spec
+from rollboard.backend.rollouts.sessions.access import load_token
+from rollboard.backend.server.admission.resolve import resolve_spec
 from rollboard.backend.server.api.servers import private_runner
 
 HUB_TOKEN = f"hf_{'a' * 34}"
@@ -82,7 +82,7 @@ def test_a_hub_token_goes_to_no_other_server(client, listener, monkeypatch, tmp_
         lambda: client.overview({"task": url, "endpoint_token_variable": named}),
         lambda: client.change_token(url, f"Bearer {token}"),
         lambda: client.submit(on_a_server),
-        lambda: ServerPolicy(url, token, whole_spec(on_a_server).sampling),
+        lambda: ServerPolicy(url, token, resolve_spec(on_a_server).sampling),
     ):
         with pytest.raises(BadInput, match="only to Hugging Face") as refusal:
             attempt()
@@ -104,7 +104,7 @@ def test_a_pasted_token_is_kept_private_and_is_never_the_runners(client, home, d
         client.change_token(dead_url, home.token())
     client.change_token(dead_url, "its own")
     (file := home.endpoint_folder(dead_url) / "token").chmod(0o644)
-    assert (saved_token(home, dead_url), stat.S_IMODE(file.stat().st_mode)) == ("its own", 0o600)
+    assert (load_token(home, dead_url), stat.S_IMODE(file.stat().st_mode)) == ("its own", 0o600)
 
 
 def test_a_hub_token_is_accepted_only_for_hugging_face_hosts():
@@ -157,5 +157,5 @@ def test_a_model_card_withholds_every_secret(home, monkeypatch):
     secrets = {name: f"value of {name.lower()}" for name in (*OWN[1:], "HUGGING_FACE_HUB_TOKEN")}
     for name, value in secrets.items():
         monkeypatch.setenv(name, value)
-    censor = censor_for(whole_spec(EXPERT), home, "acme/tiny")
+    censor = censor_for(resolve_spec(EXPERT), home, "acme/tiny")
     assert censor(" ".join([*secrets.values(), home.token()])) == " ".join(["[withheld]"] * 4)

@@ -6,7 +6,7 @@ import threading
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
-from support.arenas import Batched, acting, arena_on
+from support.arenas import BatchedPolicy, action_policy, make_runner
 from support.faulty_server import FAULTS, Answer, Corridor, FaultyServer, Quiz
 from support.processes import wait_until
 from support.servers import error
@@ -33,7 +33,7 @@ def results(episodes):
 def test_no_kind_of_fault_changes_an_episode(home):
     settings = {"evaluation": {"episodes": 200}, "endpoint_timeout_seconds": 0.5, "endpoint_sessions": 16}
     with FaultyServer(Corridor, delay=0.7) as server:
-        runner = arena_on(home, server.url, {"max_turns": 4}, OutageWatch(60), **settings)
+        runner = make_runner(home, server.url, {"max_turns": 4}, OutageWatch(60), **settings)
         policy = scripted_policy("random", runner.task, 0)
         clean = runner.play(policy, runner.task.held_out)
         server.fault_share = 0.3
@@ -50,9 +50,9 @@ def test_no_kind_of_fault_changes_an_episode(home):
 @pytest.mark.parametrize("cap", [1, 4])
 def test_a_batch_that_shares_moves_survives_half_its_connections_failing(home, cap):
     with FaultyServer(Corridor, cap, delay=0.01) as server:
-        runner = arena_on(home, server.url, {"max_turns": 4}, endpoint_retries=2)
+        runner = make_runner(home, server.url, {"max_turns": 4}, endpoint_retries=2)
         policy, scenarios = (
-            Batched(scripted_policy("random", runner.task, 0)),
+            BatchedPolicy(scripted_policy("random", runner.task, 0)),
             list(runner.task.train[:6]) * 8,
         )
         clean = results(runner.play(policy, scenarios))
@@ -77,10 +77,10 @@ def test_a_step_is_never_sent_twice_to_a_session(home):
             return result
 
     with FaultyServer(DropsOnce) as server:
-        runner = arena_on(home, server.url, endpoint_timeout_seconds=0.5)
-        clean = runner.play(acting(RIGHT), runner.task.train[2:3])
+        runner = make_runner(home, server.url, endpoint_timeout_seconds=0.5)
+        clean = runner.play(action_policy(RIGHT), runner.task.train[2:3])
         drops.append(True)
-        retried = runner.play(acting(RIGHT), runner.task.train[2:3])
+        retried = runner.play(action_policy(RIGHT), runner.task.train[2:3])
     assert not drops
     assert results(retried) == results(clean)
     assert runner.pool.endpoint.traffic.take_metrics()["environment/errors"] >= 1
@@ -98,9 +98,9 @@ def test_a_replay_that_goes_another_way_is_unscored(home):
             return observation, reward + len(broken), done
 
     with FaultyServer(Fickle) as server:
-        runner = arena_on(home, server.url)
+        runner = make_runner(home, server.url)
         broken.append(True)
-        (episode,) = runner.play(acting(RIGHT), runner.task.train[2:3])
+        (episode,) = runner.play(action_policy(RIGHT), runner.task.train[2:3])
     assert (episode.reward, episode.error) == (None, "Turn 1 went another way when it was replayed.")
 
 
@@ -143,9 +143,10 @@ def validation_error(**problem):
 def test_a_rejected_action_is_invalid_and_a_servers_own_error_is_not(home, answer, outcome):
     reported = []
     with FaultyServer(corridor_refusing_left(answer), cap=1) as server:
-        runner = arena_on(home, server.url, watch=OutageWatch(60, reported.append))
+        runner = make_runner(home, server.url, watch=OutageWatch(60, reported.append))
         refused, after = (
-            runner.play(policy, runner.task.train[2:3])[0] for policy in (acting(RIGHT, LEFT), acting(RIGHT))
+            runner.play(policy, runner.task.train[2:3])[0]
+            for policy in (action_policy(RIGHT, LEFT), action_policy(RIGHT))
         )
     earned = Corridor.reward(2, ["right"]) - 1 if outcome == "invalid" else None
     assert (refused.outcome, refused.reward) == (outcome, earned)
@@ -158,12 +159,15 @@ def test_raising_counts_against_the_policy_only_when_declared_or_unlisted(home):
             return {"legal_actions": ["right", "quit"] if self.seed else []}
 
     with FaultyServer(Listing) as server:
-        plain, declared = arena_on(home, server.url), arena_on(home, server.url, {"raised_errors": "invalid"})
-        assert [each.outcome for each in plain.play(acting(LEFT), plain.task.train[:2])] == [
+        plain, declared = (
+            make_runner(home, server.url),
+            make_runner(home, server.url, {"raised_errors": "invalid"}),
+        )
+        assert [each.outcome for each in plain.play(action_policy(LEFT), plain.task.train[:2])] == [
             "unscored",
             "invalid",
         ]
-        assert declared.play(acting(LEFT), plain.task.train[:1])[0].outcome == "invalid"
+        assert declared.play(action_policy(LEFT), plain.task.train[:1])[0].outcome == "invalid"
 
 
 @pytest.mark.parametrize("code", [True, 1008])
@@ -175,8 +179,8 @@ def test_a_close_is_recognised_on_a_server_that_does_not_replay(home, code):
             return super().reset(next(rooms) * 3 + 2)
 
     with FaultyServer(Unseeded) as server:
-        runner = arena_on(home, server.url)
-        assert runner.play(acting(RIGHT, LEFT), runner.task.train[:1])[0].outcome == "invalid"
+        runner = make_runner(home, server.url)
+        assert runner.play(action_policy(RIGHT, LEFT), runner.task.train[:1])[0].outcome == "invalid"
 
 
 @pytest.mark.parametrize(("code", "outcome"), [(1008, "invalid"), (True, "unscored")])
@@ -187,10 +191,10 @@ def test_a_server_that_closes_on_every_guess_is_no_outage(home, code, outcome):
 
     reported = []
     with FaultyServer(Quiz) as server:
-        runner = arena_on(home, server.url, watch=OutageWatch(60, reported.append))
+        runner = make_runner(home, server.url, watch=OutageWatch(60, reported.append))
         server.environment = Strict
         assert (
-            runner.play(acting({"answer": "?"}), runner.task.train[:1])[0].outcome,
+            runner.play(action_policy({"answer": "?"}), runner.task.train[:1])[0].outcome,
             reported,
         ) == (
             outcome,
@@ -217,10 +221,10 @@ def test_a_graders_failure_that_looks_like_a_rejection_is_no_penalty(home, frame
             return super().step(action)
 
     with FaultyServer(Quiz, cap=1) as server:
-        runner = arena_on(home, server.url, definition)
-        runner.play(acting({"answer": "0"}), runner.task.train[:1])
+        runner = make_runner(home, server.url, definition)
+        runner.play(action_policy({"answer": "0"}), runner.task.train[:1])
         server.environment = Judged
-        rewards = {each.reward for each in runner.play(acting({"answer": "x"}), runner.task.train[:6])}
+        rewards = {each.reward for each in runner.play(action_policy({"answer": "x"}), runner.task.train[:6])}
     assert rewards <= {0, None}
 
 
@@ -236,9 +240,9 @@ def test_a_server_that_hangs_up_whatever_the_action_is_not_rejecting_it(home, pe
             return super().step(action)
 
     with FaultyServer(HangsUp, cap=1) as server:
-        runner = arena_on(home, server.url)
+        runner = make_runner(home, server.url)
         steps.append(itertools.count())
-        episodes = runner.play(acting({"answer": "x"}), runner.task.train[:6])
+        episodes = runner.play(action_policy({"answer": "x"}), runner.task.train[:6])
     assert {each.reward for each in episodes} <= {0, None}
 
 
@@ -249,8 +253,8 @@ def test_an_action_that_hangs_the_server_costs_its_episode_and_no_pause(home):
             {"actions": [RIGHT, QUIT]},
             {"endpoint_timeout_seconds": 0.5, "endpoint_retries": 1},
         )
-        runner = arena_on(home, server.url, definition, OutageWatch(60, reported.append), **settings)
-        (episode,) = runner.play(acting(LEFT), runner.task.train[:1])
+        runner = make_runner(home, server.url, definition, OutageWatch(60, reported.append), **settings)
+        (episode,) = runner.play(action_policy(LEFT), runner.task.train[:1])
     assert (episode.reward, reported) == (None, [])
 
 
@@ -264,10 +268,10 @@ def test_an_abandoned_step_keeps_its_slot_and_the_retry_waits_for_it(home):
             return super().step(action)
 
     with FaultyServer(Stuck, cap=1) as server, ThreadPoolExecutor() as threads:
-        runner = arena_on(home, server.url, watch=OutageWatch(60), endpoint_timeout_seconds=0.5)
+        runner = make_runner(home, server.url, watch=OutageWatch(60), endpoint_timeout_seconds=0.5)
         server.counts.clear()
         stuck.append(True)
-        playing = threads.submit(runner.play, acting({"answer": "2"}), runner.task.train[1:2])
+        playing = threads.submit(runner.play, action_policy({"answer": "2"}), runner.task.train[1:2])
         wait_until(lambda: server.counts["full"] > 3)
         release.set()
         assert playing.result()[0].reward == 1
@@ -283,9 +287,9 @@ def test_a_failed_constructor_is_tried_again(home):
             return super().reset(**arguments)
 
     with FaultyServer(Flaky) as server:
-        runner = arena_on(home, server.url)
+        runner = make_runner(home, server.url)
         failures += [True] * 3
-        assert runner.play(acting({"answer": "0"}), runner.task.train[:1])[0].reward == 1
+        assert runner.play(action_policy({"answer": "0"}), runner.task.train[:1])[0].reward == 1
 
 
 def server_killing_policy(server, at_turn):
@@ -295,15 +299,15 @@ def server_killing_policy(server, at_turn):
             server.stop()
         return json.dumps(RIGHT)
 
-    return Batched(FunctionPolicy(reply))
+    return BatchedPolicy(FunctionPolicy(reply))
 
 
 @pytest.mark.parametrize("replay", [True, False])
 def test_a_restart_in_mid_episode_is_waited_out_and_costs_nothing(home, replay):
     reported = []
     with FaultyServer(Corridor, cap=4) as server, ThreadPoolExecutor() as threads:
-        runner = arena_on(home, server.url, watch=OutageWatch(60, reported.append), endpoint_replay=replay)
-        clean = runner.play(acting(RIGHT), runner.task.train[:9])
+        runner = make_runner(home, server.url, watch=OutageWatch(60, reported.append), endpoint_replay=replay)
+        clean = runner.play(action_policy(RIGHT), runner.task.train[:9])
         playing = threads.submit(runner.play, server_killing_policy(server, at_turn=1), runner.task.train[:9])
         wait_until(lambda: reported)
         server.start()
@@ -318,17 +322,17 @@ def test_a_server_that_resets_but_drops_every_step_is_an_outage(home):
 
     reported = []
     with FaultyServer(Corridor) as server:
-        runner = arena_on(home, server.url, watch=OutageWatch(0.2, reported.append))
-        runner.play(acting(RIGHT), runner.task.train[:1])
+        runner = make_runner(home, server.url, watch=OutageWatch(0.2, reported.append))
+        runner.play(action_policy(RIGHT), runner.task.train[:1])
         server.environment = Broken
-        episodes = runner.play(acting(RIGHT), runner.task.train[:4])
+        episodes = runner.play(action_policy(RIGHT), runner.task.train[:4])
     assert {each.outcome for each in episodes} == {"unscored"}
     assert [each.state for each in reported] == ["waiting", "abandoned"]
 
 
 def test_after_an_abandoned_outage_episodes_fail_at_once_until_the_server_is_back(home, monkeypatch):
     with FaultyServer(Corridor, cap=2) as server:
-        runner = arena_on(home, server.url, watch=OutageWatch(0.2))
+        runner = make_runner(home, server.url, watch=OutageWatch(0.2))
         episodes = runner.play(server_killing_policy(server, at_turn=1), runner.task.train[:60])
         assert [each.outcome for each in episodes[:3]] == ["scored", "unscored", "unscored"]
         assert runner.pool.endpoint.traffic.take_metrics()["environment/errors"] < 30
@@ -336,4 +340,6 @@ def test_after_an_abandoned_outage_episodes_fail_at_once_until_the_server_is_bac
             runner.pool.watch.require_server()
         server.start()
         monkeypatch.setattr(outages, "_LONGEST_PROBE_SECONDS", 0)
-        assert {each.outcome for each in runner.play(acting(RIGHT), runner.task.train[:3])} == {"scored"}
+        assert {each.outcome for each in runner.play(action_policy(RIGHT), runner.task.train[:3])} == {
+            "scored"
+        }

@@ -10,7 +10,7 @@ import httpx
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
-from support.servers import a_caller, error, observation, scripted_server
+from support.servers import bank_reset, error, observation, scripted_server
 from websockets.sync.client import connect
 
 from rollboard.backend.core.policy import FunctionPolicy
@@ -18,7 +18,7 @@ from rollboard.backend.core.urls import websocket_url
 from rollboard.backend.envs.environment import EnvironmentFailure
 from rollboard.backend.envs.openenv.client import Endpoint, OpenEnvSession
 from rollboard.backend.envs.openenv.metadata import fetch_description
-from rollboard.backend.envs.openenv.server import serving
+from rollboard.backend.envs.openenv.server import serve_simulator
 from rollboard.backend.envs.openenv.slots import Slots
 from rollboard.backend.envs.parsing import first_json_object
 from rollboard.backend.envs.tasks.bank.callers import answer_key
@@ -33,7 +33,7 @@ LOST_CARD = next(scenario for scenario in BANK.train if scenario.name == "lost_c
 
 @pytest.fixture(scope="module")
 def bank_url():
-    with serving(BANK.simulator) as url:
+    with serve_simulator(BANK.simulator) as url:
         yield url
 
 
@@ -182,7 +182,7 @@ def test_a_late_answer_is_never_read_as_the_next_one():
 
 @pytest.mark.parametrize("sessions", [1, 3])
 def test_a_server_with_one_session_scores_everything(sessions):
-    with serving(BANK.simulator, max_sessions=1) as url:
+    with serve_simulator(BANK.simulator, max_sessions=1) as url:
         assert all(each.success for each in play(url, scenarios=BANK.held_out[:20], sessions=sessions))
 
 
@@ -194,7 +194,7 @@ def test_a_frame_of_several_mebibytes_is_read():
 def test_pings_are_answered_while_the_policy_blocks():
     def ping_during_the_policys_turn(connection, data):
         connections.append(connection)
-        return a_caller(connection, data)
+        return bank_reset(connection, data)
 
     def blocked(_):
         return '{"tool": "freeze_card"}' if connections[0].ping().wait(30) else "no pong"

@@ -9,19 +9,19 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from typing import ClassVar
 
 import pytest
-from support.arenas import codes, preflight
+from support.arenas import finding_codes, preflight
 from support.faulty_server import Answer, Corridor, FaultyServer, Quiz
 from support.processes import wait_until
 from support.servers import error, scripted_server
 
 from rollboard.backend.envs.openenv.client import Endpoint, OpenEnvSession
-from rollboard.backend.envs.openenv.server import serving
+from rollboard.backend.envs.openenv.server import serve_simulator
 from rollboard.backend.envs.openenv.slots import Slots
 from rollboard.backend.envs.tasks.bank.task import BANK
 from rollboard.backend.rollouts.preflight.checks import run_preflight
 from rollboard.backend.rollouts.sessions import lease
 from rollboard.backend.rollouts.sessions.access import save_token
-from rollboard.backend.server.admission.resolve import whole_spec
+from rollboard.backend.server.admission.resolve import resolve_spec
 
 
 def check(home, environment, definition=None, **options):
@@ -39,7 +39,7 @@ def test_a_sound_server_has_no_warning_and_shows_its_cap(home, cap, stated, open
     with FaultyServer(Corridor, cap, prefix="/envs/corridor") as server:
         report = preflight(home, server.url, {"scenarios": [{"reset": {"length": 3}}]})
         wait_until(lambda: not server.active)
-    assert codes(report) == set()
+    assert finding_codes(report) == set()
     assert (report.max_sessions, report.sessions_opened, server.most_active) == (stated, opened, opened)
     assert (report.replayable, report.replayable_when_reused, report.seed_picks_case) == (True, True, True)
     assert ("single_session" in [each.code for each in report.findings]) == (cap == 1)
@@ -50,7 +50,7 @@ def test_a_sound_server_has_no_warning_and_shows_its_cap(home, cap, stated, open
 
 def test_faults_change_no_finding(home):
     report = check(home, Corridor, cap=3, fault_share=0.1, delay=0.1)
-    assert (codes(report), report.max_sessions, report.replayable) == (set(), 3, True)
+    assert (finding_codes(report), report.max_sessions, report.replayable) == (set(), 3, True)
 
 
 class OneCase(Corridor):
@@ -152,7 +152,7 @@ class Unpublished(Quiz):
 )
 def test_each_flawed_server_gets_its_findings(home, environment, expected):
     report = check(home, environment, cap=2)
-    assert codes(report) == expected
+    assert finding_codes(report) == expected
     assert (report.ok, report.can_train) == (True, environment is not NeverPays)
     assert report.replayable_when_reused == (environment not in (NextOnReuse, Noisy))
 
@@ -166,7 +166,7 @@ def test_each_flawed_server_gets_its_findings(home, environment, expected):
     ],
 )
 def test_following_a_findings_advice_clears_it(home, environment, definition):
-    assert codes(check(home, environment, definition, cap=2)) == set()
+    assert finding_codes(check(home, environment, definition, cap=2)) == set()
 
 
 @pytest.mark.parametrize(
@@ -188,7 +188,7 @@ def test_a_reward_that_comes_late_is_waited_for(home):
             super().step(action)
             return {}, self.position if len(self.path) == 25 else None, len(self.path) == 25
 
-    assert "no_reward" not in codes(check(home, Marathon, {"max_turns": 30}, cap=2))
+    assert "no_reward" not in finding_codes(check(home, Marathon, {"max_turns": 30}, cap=2))
     assert not check(home, Marathon, cap=2).can_train
     assert check(home, Marathon, {"null_rewards": "unpaid"}, cap=2).can_train
 
@@ -196,12 +196,12 @@ def test_a_reward_that_comes_late_is_waited_for(home):
 def test_a_run_that_holds_the_only_session_does_not_stop_another_being_queued(home):
     with FaultyServer(Quiz, cap=1) as server, Slots(home.endpoint_folder(server.url), 1).try_acquire():
         report = preflight(home, server.url, endpoint_check_seconds=2)
-    assert (codes(report), report.can_train, report.is_conclusive) == ({"busy"}, True, False)
+    assert (finding_codes(report), report.can_train, report.is_conclusive) == ({"busy"}, True, False)
 
 
 def test_shaping_makes_a_server_without_rewards_trainable(home):
     definition = {"reward_weight": 0, "success": "observation.won", "success_bonus": 1}
-    assert codes(check(home, NeverPays, definition, cap=2)) == set()
+    assert finding_codes(check(home, NeverPays, definition, cap=2)) == set()
 
 
 @pytest.mark.parametrize(("cases", "can_train"), [(5, True), (10**9, False)])
@@ -214,7 +214,7 @@ def test_a_server_that_ignores_seeds_is_trainable_only_if_its_cases_recur(home, 
             return super().reset(next(counter) % cases if in_order else rng.randrange(cases))
 
     report = check(home, Unseeded, cap=2)
-    assert codes(report) == {"seed_ignored", "not_replayable"}
+    assert finding_codes(report) == {"seed_ignored", "not_replayable"}
     assert (report.ok, report.can_train, report.replayable) == (True, can_train, False)
 
 
@@ -226,14 +226,14 @@ def test_only_the_reset_argument_that_does_nothing_is_named(home):
 
 def test_a_reset_argument_of_the_wrong_type_is_an_error(home):
     report = check(home, Corridor, {"scenarios": [{"reset": {"length": "3"}}]})
-    assert (codes(report), report.ok) == ({"reset_failed"}, False)
+    assert (finding_codes(report), report.ok) == ({"reset_failed"}, False)
 
 
 def test_a_bundled_task_adds_its_expert(home):
-    with serving(BANK.simulator) as url:
-        report = run_preflight(whole_spec({"task": "bank", "endpoint": url}), home)
+    with serve_simulator(BANK.simulator) as url:
+        report = run_preflight(resolve_spec({"task": "bank", "endpoint": url}), home)
     means = {each.name: each.mean_reward for each in report.baselines}
-    assert (means["expert"], means["junk"], codes(report)) == (1.25, -0.25, set())
+    assert (means["expert"], means["junk"], finding_codes(report)) == (1.25, -0.25, set())
 
 
 @contextmanager
@@ -256,7 +256,7 @@ def web_server(respond):
 
 def test_a_dead_server_is_unreachable(home, dead_url):
     report = preflight(home, dead_url)
-    assert (codes(report), report.ok, report.max_sessions, report.replayable) == (
+    assert (finding_codes(report), report.ok, report.max_sessions, report.replayable) == (
         {"unreachable"},
         False,
         None,
@@ -267,22 +267,22 @@ def test_a_dead_server_is_unreachable(home, dead_url):
 @pytest.mark.parametrize("body", [b'{"status": "healthy"}', b"<html>", b"\xff", b"[" * 5000])
 def test_a_healthy_server_may_not_be_openenv(home, body):
     with web_server(lambda _: (200, body)) as url:
-        assert codes(preflight(home, url)) == {"not_openenv"}
+        assert finding_codes(preflight(home, url)) == {"not_openenv"}
 
 
 def test_another_websocket_protocol_is_not_openenv(home):
     with scripted_server(None, on_reset=lambda *_: '{"hello": 1}') as url:
-        assert codes(preflight(home, url)) == {"not_openenv"}
+        assert finding_codes(preflight(home, url)) == {"not_openenv"}
 
 
 def test_a_wrong_path_gives_403_and_is_not_taken_for_a_missing_token(home):
     with FaultyServer(Quiz) as server:
-        assert codes(preflight(home, f"{server.url}/web")) == {"not_openenv"}
+        assert finding_codes(preflight(home, f"{server.url}/web")) == {"not_openenv"}
 
 
 def test_a_private_server_needs_its_token(home):
     with FaultyServer(Corridor, cap=2, token="s3cret") as server:
-        assert codes(preflight(home, server.url)) == {"unauthorized"}
+        assert finding_codes(preflight(home, server.url)) == {"unauthorized"}
         save_token(home, server.url, "s3cret")
         assert preflight(home, server.url).ok
 
@@ -305,7 +305,7 @@ def test_splits_are_listed_where_the_server_has_them(home, status, splits):
 
 def test_a_server_that_never_wakes_is_given_up_on(home):
     with web_server(lambda _: (503, b"")) as url:
-        assert codes(preflight(home, url, endpoint_check_seconds=2)) == {"unreachable"}
+        assert finding_codes(preflight(home, url, endpoint_check_seconds=2)) == {"unreachable"}
 
 
 def test_a_full_server_is_busy_though_it_says_healthy(home, monkeypatch):
@@ -313,7 +313,7 @@ def test_a_full_server_is_busy_though_it_says_healthy(home, monkeypatch):
     with FaultyServer(Quiz, cap=1) as server, closing(OpenEnvSession(Endpoint(server.url))):
         wait_until(lambda: server.active)
         report = preflight(home, server.url)
-    assert (codes(report), report.description.health) == ({"busy"}, "healthy")
+    assert (finding_codes(report), report.description.health) == ({"busy"}, "healthy")
 
 
 def test_the_cap_is_not_probed_under_a_run(home):
@@ -334,4 +334,4 @@ def test_checks_that_run_out_of_time_say_so(home):
 
     with FaultyServer(Slow, cap=2) as server:
         report = preflight(home, server.url, endpoint_check_seconds=3)
-    assert (report.ok, codes(report), report.seed_picks_case) == (True, {"incomplete"}, None)
+    assert (report.ok, finding_codes(report), report.seed_picks_case) == (True, {"incomplete"}, None)

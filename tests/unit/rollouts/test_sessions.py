@@ -8,7 +8,7 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
 
 import pytest
-from support.arenas import Batched, acting, arena_on, preflight
+from support.arenas import BatchedPolicy, action_policy, make_runner, preflight
 from support.faulty_server import Corridor, FaultyServer, Quiz
 from support.processes import wait_until
 
@@ -34,9 +34,9 @@ def groups(runner, size=16, count=2):
 @pytest.mark.parametrize("cap", [1, 3])
 def test_a_group_of_16_gets_its_true_scores_within_the_cap(home, cap, replay):
     with FaultyServer(Corridor, cap) as server:
-        runner = arena_on(home, server.url, endpoint_replay=replay)
+        runner = make_runner(home, server.url, endpoint_replay=replay)
         server.counts.clear()
-        policy = Batched(scripted_policy("random", runner.task, 0))
+        policy = BatchedPolicy(scripted_policy("random", runner.task, 0))
         episodes = runner.play(policy, groups(runner))
     assert [each.reward for each in episodes] == [true_return(each) for each in episodes]
     assert len({each.reward for each in episodes}) > 8
@@ -48,9 +48,9 @@ def test_a_group_of_16_gets_its_true_scores_within_the_cap(home, cap, replay):
 def test_equal_replies_are_scored_once_where_the_server_replays(home, replay, steps):
     answers = itertools.cycle(["0", "7"])
     with FaultyServer(Quiz, cap=1) as server:
-        runner = arena_on(home, server.url, endpoint_replay=replay)
+        runner = make_runner(home, server.url, endpoint_replay=replay)
         server.counts.clear()
-        policy = Batched(FunctionPolicy(lambda _: json.dumps({"answer": next(answers)})))
+        policy = BatchedPolicy(FunctionPolicy(lambda _: json.dumps({"answer": next(answers)})))
         episodes = runner.play(policy, groups(runner, count=1))
     assert [each.reward for each in episodes] == [1, 0] * 8
     assert server.counts["step"] == steps
@@ -64,8 +64,8 @@ def test_equal_replies_are_each_scored_where_the_server_does_not_replay(home):
             return {}, next(draws), True
 
     with FaultyServer(Lottery, cap=2) as server:
-        runner = arena_on(home, server.url)
-        episodes = runner.play(Batched(acting({"answer": "1"})), groups(runner, count=1))
+        runner = make_runner(home, server.url)
+        episodes = runner.play(BatchedPolicy(action_policy({"answer": "1"})), groups(runner, count=1))
     assert len({each.reward for each in episodes}) == 16
 
 
@@ -74,12 +74,12 @@ def test_two_runs_share_the_cap_and_neither_is_refused(home, replay):
     with FaultyServer(Corridor, cap=2) as server, ThreadPoolExecutor() as threads:
         # One server under two names.
         runners = [
-            arena_on(home, url, endpoint_replay=replay)
+            make_runner(home, url, endpoint_replay=replay)
             for url in (server.url, server.url.replace("http://127.0.0.1", "localhost"))
         ]
         server.counts.clear()
         plays = [
-            threads.submit(each.play, Batched(scripted_policy("random", each.task, 0)), groups(each, 8))
+            threads.submit(each.play, BatchedPolicy(scripted_policy("random", each.task, 0)), groups(each, 8))
             for each in runners
         ]
         episodes = [episode for play in plays for episode in play.result()]
@@ -90,17 +90,19 @@ def test_two_runs_share_the_cap_and_neither_is_refused(home, replay):
 @pytest.mark.parametrize("replay", [True, False])
 def test_sessions_that_another_client_holds_cost_no_episode(home, replay):
     with FaultyServer(Corridor, cap=3) as server:
-        runner = arena_on(home, server.url, endpoint_replay=replay)
+        runner = make_runner(home, server.url, endpoint_replay=replay)
         with closing(OpenEnvSession(Endpoint(server.url))), closing(OpenEnvSession(Endpoint(server.url))):
             wait_until(lambda: len(server.active) == 2)
-            episodes = runner.play(Batched(scripted_policy("random", runner.task, 0)), groups(runner, 4))
+            episodes = runner.play(
+                BatchedPolicy(scripted_policy("random", runner.task, 0)), groups(runner, 4)
+            )
     assert [each.reward for each in episodes] == [true_return(each) for each in episodes]
 
 
 def test_the_first_done_ends_an_episode_though_the_server_would_go_on(home):
     with FaultyServer(Corridor, cap=1) as server:
-        runner = arena_on(home, server.url)
-        (episode,) = runner.play(acting({"move": "quit"}, {"move": "right"}), runner.task.train[:1])
+        runner = make_runner(home, server.url)
+        (episode,) = runner.play(action_policy({"move": "quit"}, {"move": "right"}), runner.task.train[:1])
     assert (len(episode.turns), episode.stop_reason, episode.reward) == (
         1,
         "done",
@@ -136,8 +138,8 @@ def test_a_group_shares_one_case_on_a_server_that_ignores_seeds(home, cap):
         return json.dumps({"answer": str(2 * int(request.observation["question"][14:-1]))})
 
     with FaultyServer(seed_ignoring_quiz(6), cap) as server:
-        runner = arena_on(home, server.url)
-        episodes = runner.play(Batched(FunctionPolicy(solve)), groups(runner, 8, count=4))
+        runner = make_runner(home, server.url)
+        episodes = runner.play(BatchedPolicy(FunctionPolicy(solve)), groups(runner, 8, count=4))
     cases = [{each.first_observation["question"] for each in episodes[n : n + 8]} for n in range(0, 32, 8)]
     assert [len(each) for each in cases] == [1] * 4
     assert len(set.union(*cases)) > 1
@@ -146,10 +148,10 @@ def test_a_group_shares_one_case_on_a_server_that_ignores_seeds(home, cap):
 
 def test_a_case_that_never_comes_back_is_unscored_after_bounded_resets(home):
     with FaultyServer(seed_ignoring_quiz(6)) as server:
-        runner = arena_on(home, server.url)
+        runner = make_runner(home, server.url)
         server.environment = seed_ignoring_quiz(10**9)
         server.counts.clear()
-        first, second = runner.play(acting({"answer": "x"}), groups(runner, 2, count=1))
+        first, second = runner.play(action_policy({"answer": "x"}), groups(runner, 2, count=1))
     assert (first.reward, second.reward) == (0, None)
     assert "ignores the seed" in second.error
     assert server.counts["reset"] == 1 + 2 * 200
@@ -163,7 +165,7 @@ def test_clocks_and_ids_do_not_make_cases_differ(home):
     with FaultyServer(Stamped) as server:
         refused = preflight(home, server.url)
         allowed = preflight(home, server.url, {"unstable_fields": ["tick"]})
-    assert "(in tick)" in refused.obstacles("train")
+    assert "(in tick)" in refused.blocking_findings("train")
     assert (allowed.replayable, allowed.can_train) == (True, True)
 
 
@@ -186,6 +188,6 @@ def test_a_session_that_sat_idle_is_not_trusted(home, monkeypatch):
 
     monkeypatch.setattr(retrying_env, "TRUSTED_IDLE_SECONDS", 0.1)
     with FaultyServer(Expiring) as server:
-        runner = arena_on(home, server.url)
+        runner = make_runner(home, server.url)
         (episode,) = runner.play(FunctionPolicy(think_for_long), runner.task.train[1:2])
     assert (len(episode.turns), episode.reward) == (2, true_return(episode))

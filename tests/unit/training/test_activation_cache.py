@@ -3,7 +3,7 @@
 import pytest
 import torch
 from peft import LoraConfig, get_peft_model
-from support.tiny_model import DEVICE, load, sampled, save_tiny_model
+from support.tiny_model import DEVICE, load, sample_ids, save_tiny_model
 from transformers import AutoModelForCausalLM
 from trl.trainer.utils import use_adapter
 
@@ -52,7 +52,7 @@ def _sample_two_turns(model, cache):
     rows, replies = PROMPTS, []
     for turn in range(2):
         prompts = [Prompt(row, 6, lambda ids, n=n: len(ids) > n % 5) for n, row in enumerate(rows)]
-        drawn = sampled(model, prompts, cache, SamplingSettings(temperature=TEMPERATURE))
+        drawn = sample_ids(model, prompts, cache, SamplingSettings(temperature=TEMPERATURE))
         replies += [Reply(text="", prompt_ids=a, token_ids=b) for a, b in zip(rows, drawn, strict=True)]
         rows = [[*row, *ids, 60 + turn] for row, ids in zip(rows, drawn, strict=True)]
     return replies

@@ -42,7 +42,7 @@ def test_every_call_of_an_episode_trains_with_the_episodes_advantage():
 @pytest.mark.parametrize("discount", [None, 0.9])
 def test_an_unscored_episode_gets_no_weight_and_moves_no_other(discount):
     scored, dropped = [episode_paying(0, 1), episode_paying(0)], episode_paying(9, 9)
-    dropped.leave_unscored("environment_error", "dropped")
+    dropped.mark_unscored("environment_error", "dropped")
     assert compute_advantages([[dropped, *scored]], "batch", discount)[0][0] is None
     assert weights([[dropped, *scored]], "batch", discount) == weights([scored], "batch", discount)
 

@@ -10,7 +10,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from safetensors.torch import load_file, save_file
 from scipy.stats import chisquare
-from support.tiny_model import generated, load, on_device, sampled, save_tiny_model
+from support.tiny_model import generate_greedy, load, on_device, sample_ids, save_tiny_model
 
 from rollboard.backend.config.compute import ComputeSettings
 from rollboard.backend.config.spec import LoraSettings, SamplingSettings
@@ -24,7 +24,7 @@ from rollboard.backend.training.models.policy import ModelPolicy
 from rollboard.backend.training.models.prefix_cache import PrefixCache
 from rollboard.backend.training.models.prefix_tree import PrefixTree, split_by_tokens
 from rollboard.backend.training.models.sampling import Decoding, LocalSampler, Prompt
-from rollboard.backend.training.models.self_check import fall_back_if_trees_differ
+from rollboard.backend.training.models.self_check import verify_prefix_sharing
 
 PROMPTS = [[1, 20, 21, 22, 23, 24, 25], [1, 20, 21], [1, 20, 21, 22, 30], [1, 20, 21], list(range(40, 60))]
 HELLO = Request([{"role": "user", "content": "Hello"}], {})
@@ -69,9 +69,9 @@ def test_later_turns_reuse_earlier_ones_and_reply_as_generate_does(batch_tokens,
         embeddings = model.network.get_input_embeddings()
         with embeddings.register_forward_hook(lambda _, ids, __: read.append(ids[0].numel())):
             prompts = [Prompt(each, 4, lambda ids: len(ids) == 4) for each in rows]
-            replies = sampled(model, prompts, cache)
+            replies = sample_ids(model, prompts, cache)
         for row, reply in zip(rows, replies, strict=True):
-            assert reply == generated(model, row, 4)
+            assert reply == generate_greedy(model, row, 4)
         rows = [[*row, *reply, 30 + turn] for row, reply in zip(rows, replies, strict=True)]
     distinct = 1 + sum(len(row) - 3 for row in rows)  # The last two tokens of each are never read.
     if model.device == "cpu":  # A hook does not see a CUDA graph being replayed.
@@ -94,10 +94,10 @@ def test_greedy_replies_equal_generate(architecture, changes, shares, tmp_path):
     assert model.shares_prefixes == shares
     # Some replies end early, so finished rows must drop out without disturbing the rest.
     prompts = [Prompt(each, 9, lambda ids: len(ids) == 9 or ids[-1] % 5 == 2) for each in PROMPTS]
-    replies = sampled(model, prompts)
+    replies = sample_ids(model, prompts)
     assert len({len(reply) for reply in replies}) > 1
     for prompt, reply in zip(PROMPTS, replies, strict=True):
-        assert reply == generated(model, prompt, len(reply))
+        assert reply == generate_greedy(model, prompt, len(reply))
 
 
 @pytest.mark.parametrize("shared", [True, False])
@@ -124,12 +124,12 @@ def test_sampled_pairs_of_tokens_follow_the_models_distribution(shared, tiny_mod
 
 @pytest.mark.parametrize("precision", ["float32", "bf16"])
 def test_a_first_use_check_turns_a_faulty_shared_path_off(precision, tiny_model, monkeypatch, caplog):
-    fall_back_if_trees_differ(model := load(tiny_model, precision))
+    verify_prefix_sharing(model := load(tiny_model, precision))
     assert model.shares_prefixes
     monkeypatch.setattr(
         PrefixTree, "visibility", lambda _, rows, columns: torch.ones(len(rows), len(columns)) > 0
     )
-    fall_back_if_trees_differ(model)
+    verify_prefix_sharing(model)
     assert (model.shares_prefixes, "its results differ" in caplog.text) == (False, True)
 
 

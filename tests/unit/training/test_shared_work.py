@@ -7,7 +7,7 @@ import pytest
 import torch
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from support.tiny_model import DEVICE, generated, load, on_device, sampled
+from support.tiny_model import DEVICE, generate_greedy, load, on_device, sample_ids
 
 from rollboard.backend.config.spec import LoraSettings, SamplingSettings
 from rollboard.backend.core.episodes import Reply
@@ -84,14 +84,14 @@ def _plain_log_probs(model, reply, temperature):
 @given(steps, st.sampled_from([1, 6, 1000]))
 def test_prefixes_held_across_micro_batches_give_the_plain_gradients(models, replies, least_saving):
     with pytest.MonkeyPatch.context() as patch, _tokens_read(models[0]) as read:
-        patch.setitem(shared_prefixes.LEAST_SAVING, DEVICE, least_saving)
+        patch.setitem(shared_prefixes.MIN_TOKENS_SAVED, DEVICE, least_saving)
         _assert_close(*(_scores_and_gradients(model, replies) for model in models))
     assert least_saving > 1 or sum(read) == _distinct_prefixes(replies)
 
 
 @pytest.mark.parametrize("checkpointing", [False, True])
 def test_a_wide_and_deep_tree_is_read_once_within_the_budget(checkpointing, tiny_model, monkeypatch):
-    monkeypatch.setitem(shared_prefixes.LEAST_SAVING, DEVICE, shared_prefixes.LEAST_SAVING["cpu"])
+    monkeypatch.setitem(shared_prefixes.MIN_TOKENS_SAVED, DEVICE, shared_prefixes.MIN_TOKENS_SAVED["cpu"])
     rng = random.Random(0)
     opening, *cases = (rng.sample(range(3, 500), size) for size in (330, 40, 120, 200))
     replies = [
@@ -165,8 +165,8 @@ def test_long_replies_over_several_turns_equal_generate_while_the_store_grows(mo
         prompts = [
             Prompt(row, n, lambda ids, n=n: len(ids) == n) for row, n in zip(rows, lengths, strict=True)
         ]
-        replies = sampled(fast, prompts, cache)
+        replies = sample_ids(fast, prompts, cache)
         for place in (0, 17, 39):
-            assert replies[place] == generated(plain, rows[place], lengths[place])
+            assert replies[place] == generate_greedy(plain, rows[place], lengths[place])
         rows = [[*row, *reply, 60 + turn] for row, reply in zip(rows, replies, strict=True)]
     assert DEVICE == "cpu" or (cache._graph._recorded and not cuda_graph._recorder().has_failed)

@@ -10,7 +10,7 @@ from rollboard.backend.config.spec import RunSpec
 from rollboard.backend.core.episodes import Episode, JsonObject, Message, Scenario
 from rollboard.backend.core.errors import BadInput
 from rollboard.backend.envs.environment import InvalidAction
-from rollboard.backend.envs.parsing import holds_json_object, require_json_object
+from rollboard.backend.envs.parsing import has_json_object, require_json_object
 from rollboard.backend.envs.presets import CPU_MODEL, GPU_PRESET, PROJECTIONS
 from rollboard.backend.envs.task import NONSENSE, Splits, Task
 from rollboard.backend.envs.tasks.audit.cases import DECISIONS, CaseRequest, make_case, tier_for
@@ -121,7 +121,7 @@ AUDIT: Task = Task(
     parse=_parse,
     suspicion=partial(suspicion_by_contract, AuditAction),
     stable_part=_stable_part,
-    is_complete=holds_json_object,
+    is_complete=has_json_object,
     rewards={
         "format": lambda episode: _INVALID_REWARD if episode.outcome == "invalid" else 0.0,
         "environment": environment_reward,
@@ -151,5 +151,5 @@ AUDIT: Task = Task(
         },
     },
     dataset="optional",
-    configured=_configure,
+    configure=_configure,
 )

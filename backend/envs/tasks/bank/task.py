@@ -6,7 +6,7 @@ from typing import Any
 
 from rollboard.backend.core.episodes import Episode, JsonObject, Message, Scenario, Split
 from rollboard.backend.envs.environment import HungUp, Refusal
-from rollboard.backend.envs.parsing import holds_json_object, require_json_object
+from rollboard.backend.envs.parsing import has_json_object, require_json_object
 from rollboard.backend.envs.presets import CPU_MODEL, FORMAT_WARM_START, FOUR_BIT, GPU_PRESET, PROJECTIONS
 from rollboard.backend.envs.task import Suspicion, Task
 from rollboard.backend.envs.tasks.bank.callers import TOOL_FOR, answer_key, load_utterances
@@ -98,7 +98,7 @@ BANK = Task(
     prompt=_prompt,
     parse=_parse,
     suspicion=_suspicion,
-    is_complete=holds_json_object,
+    is_complete=has_json_object,
     rewards={"format": _format_reward, "environment": _environment_reward},
     success=_success,
     random_reply=_random_reply,

@@ -5,7 +5,7 @@ import random
 from functools import partial
 
 from rollboard.backend.core.episodes import Episode, JsonObject, Message, Scenario
-from rollboard.backend.envs.parsing import holds_json_object, require_json_object
+from rollboard.backend.envs.parsing import has_json_object, require_json_object
 from rollboard.backend.envs.presets import CPU_MODEL
 from rollboard.backend.envs.task import NONSENSE, Task
 from rollboard.backend.envs.tasks.bank.callers import TOOL_FOR, answer_key
@@ -54,7 +54,7 @@ def _as_message(observation: JsonObject) -> Message:
 def _prompt(episode: Episode) -> list[Message]:
     """Build the chat so far. It only ever grows, so that the turns of a call share their prefix."""
     messages = [Message(role="system", content=_INSTRUCTIONS), _as_message(episode.first_observation or {})]
-    for turn in episode.answered:
+    for turn in episode.accepted_turns:
         messages += [Message(role="assistant", content=turn.reply.text), _as_message(turn.observation or {})]
     return messages
 
@@ -114,7 +114,7 @@ BANK_CALLS = Task(
     prompt=_prompt,
     parse=_parse,
     suspicion=partial(suspicion_by_contract, CallAction),
-    is_complete=holds_json_object,
+    is_complete=has_json_object,
     rewards={"format": _format_reward, "environment": environment_reward},
     success=_success,
     columns=_columns,

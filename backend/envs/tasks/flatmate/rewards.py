@@ -47,7 +47,7 @@ def _progress(episode: Episode) -> float:
         return 1.0
     observation, kind = episode.observation, _kind(episode)
     used = {call.tool for call in read.calls(observation) if call.succeeded}
-    seen = [turn.observation or {} for turn in episode.answered]
+    seen = [turn.observation or {} for turn in episode.accepted_turns]
     unknown = [each["remaining_required_fields"] for each in seen if "remaining_required_fields" in each]
     milestones = [
         any(set(read.as_texts(fields)) <= {contract.CHOICES_FIELD} for fields in unknown),
@@ -68,7 +68,7 @@ EPISODE_REWARDS: Rewards = {
     "progress": _progress,
     "ending": lambda episode: 2.0 if success(episode) else -0.5 if _has_failed(episode) else 0.0,
     "violations": lambda episode: -min(0.05 * len(read.violations(episode.observation)), _MAX_VIOLATION_COST),
-    "turns": lambda episode: -min(0.01 * len(episode.answered), _MAX_TURN_COST),
+    "turns": lambda episode: -min(0.01 * len(episode.accepted_turns), _MAX_TURN_COST),
 }
 
 

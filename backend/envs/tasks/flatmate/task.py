@@ -2,7 +2,7 @@
 
 from rollboard.backend.core.episodes import JsonObject, Scenario, Split
 from rollboard.backend.envs.environment import HungUp, Refusal
-from rollboard.backend.envs.parsing import holds_json_object
+from rollboard.backend.envs.parsing import has_json_object
 from rollboard.backend.envs.presets import CPU_MODEL, GPU_PRESET, PROJECTIONS
 from rollboard.backend.envs.task import Suspicion, Task
 from rollboard.backend.envs.tasks.flatmate.contract import KINDS, FlatmateAction, find_call_error
@@ -47,7 +47,7 @@ FLATMATE = Task(
     parse=parse,
     suspicion=_suspicion,
     stable_part=stable_part,
-    is_complete=holds_json_object,
+    is_complete=has_json_object,
     rewards=EPISODE_REWARDS,
     move_rewards=MOVE_REWARDS,
     success=success,

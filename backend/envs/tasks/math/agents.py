@@ -15,11 +15,11 @@ from rollboard.backend.envs.task import Agent, AgentResult
 
 Client = Literal["plain", "openai", "camel"]
 
-CHECK = "Check your work, then state the final answer in the same form."
+CHECK_PROMPT = "Check your work, then state the final answer in the same form."
 _MODEL, _KEY = "policy", "unused"
 
 
-def math_agent(client: Client, system: str) -> Agent:
+def make_math_agent(client: Client, system: str) -> Agent:
     """Return the agent that uses this client, with this system prompt.
 
     `plain` makes one call with httpx. `openai` makes a second call that checks the first. `camel` runs one
@@ -28,7 +28,7 @@ def math_agent(client: Client, system: str) -> Agent:
     return partial({"plain": _plain_agent, "openai": _openai_agent, "camel": _camel_agent}[client], system)
 
 
-def missing_client(client: Client) -> str | None:
+def explain_missing_client(client: Client) -> str | None:
     """Return a message with the install command if the client is not installed, or else None."""
     if client == "plain" or find_spec(client) is not None:
         return None
@@ -69,7 +69,7 @@ def _openai_agent(system: str, base_url: str, scenario: Scenario) -> AgentResult
     messages = _messages(system, scenario)
     with _openai_client(base_url) as client:
         solution = client.chat.completions.create(model=_MODEL, messages=messages).choices[0].message.content
-        messages += [Message(role="assistant", content=solution), Message(role="user", content=CHECK)]
+        messages += [Message(role="assistant", content=solution), Message(role="user", content=CHECK_PROMPT)]
         try:
             client.chat.completions.create(model=_MODEL, messages=messages)
         except import_module("openai").BadRequestError as error:

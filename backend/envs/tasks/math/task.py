@@ -5,9 +5,9 @@ from dataclasses import replace
 from rollboard.backend.config.dataset import DatasetSettings
 from rollboard.backend.config.spec import RunSpec
 from rollboard.backend.core.errors import BadInput
-from rollboard.backend.envs.data.task import QUESTION_PRESETS, graded_task, require_usable
+from rollboard.backend.envs.data.task import QUESTION_PRESETS, build_graded_task, check_gradable
 from rollboard.backend.envs.task import Splits, Task
-from rollboard.backend.envs.tasks.math.agents import Client, math_agent
+from rollboard.backend.envs.tasks.math.agents import Client, make_math_agent
 from rollboard.backend.envs.tasks.math.word_problems import word_problems
 
 _INSTRUCTIONS = "Solve the problem step by step. End with #### and the number."
@@ -21,13 +21,13 @@ _CPU = QUESTION_PRESETS["cpu"]
 
 
 def _math_task(splits: Splits, system: str, client: Client) -> Task:
-    return graded_task(
+    return build_graded_task(
         splits,
         DatasetSettings(system=system),
         name="math",
         description="Arithmetic word problems: bundled ones, or GSM8K by Hub name or file.",
         dataset="optional",
-        agent=math_agent(client, system),
+        agent=make_math_agent(client, system),
         modes=("agent", "episodes"),
         max_turns=2,  # The openai client's second call checks its first.
         presets={
@@ -46,8 +46,8 @@ def _configure(spec: RunSpec, splits: Splits | None) -> Task:
     if spec.dataset.grader != "math":
         raise BadInput("dataset.grader: the task math has only the math grader. Use the task dataset.")
     splits = splits or _BUNDLED
-    require_usable(splits["train"], spec)
+    check_gradable(splits["train"], spec)
     return _math_task(splits, spec.dataset.system or _INSTRUCTIONS, spec.rollouts.agent_client)
 
 
-MATH = replace(_math_task(_BUNDLED, _INSTRUCTIONS, "plain"), configured=_configure)
+MATH = replace(_math_task(_BUNDLED, _INSTRUCTIONS, "plain"), configure=_configure)
