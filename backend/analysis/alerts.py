@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from rollboard.backend.analysis.history import Groups
+from rollboard.backend.analysis.group_totals import Groups
 from rollboard.backend.core.episodes import JsonObject
 from rollboard.backend.schemas.curves import Curves
 from rollboard.backend.schemas.endpoints import Preflight

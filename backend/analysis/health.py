@@ -10,7 +10,13 @@ import numpy as np
 from numpy.typing import NDArray
 
 from rollboard.backend.analysis import estimates
-from rollboard.backend.analysis.history import Groups, GroupTotals, by_scenario, by_step, pooled_success_rate
+from rollboard.backend.analysis.group_totals import (
+    Groups,
+    GroupTotals,
+    by_scenario,
+    by_step,
+    pooled_success_rate,
+)
 from rollboard.backend.analysis.windows import SHORTEST_WINDOW, WINDOW, StepSpan, Windows, drop_non_finite
 from rollboard.backend.schemas.curves import EMPTY_CURVE, Curves
 from rollboard.backend.schemas.group_filter import EpisodeKind, GroupFilter

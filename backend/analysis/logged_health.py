@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from numpy.lib.stride_tricks import sliding_window_view
 
 from rollboard.backend.analysis import health
-from rollboard.backend.analysis.history import Groups
+from rollboard.backend.analysis.group_totals import Groups
 from rollboard.backend.analysis.windows import (
     SHORTEST_WINDOW,
     drop_non_finite,

@@ -12,7 +12,7 @@ import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 from numpy.typing import NDArray
 
-from rollboard.backend.analysis.history import Groups, GroupTotals
+from rollboard.backend.analysis.group_totals import Groups, GroupTotals
 from rollboard.backend.schemas.curves import Curve
 from rollboard.backend.schemas.group_filter import EpisodeKind, GroupFilter
 

@@ -10,6 +10,7 @@ from typing import IO, Literal
 
 from rollboard.backend.client.transport import Transport, run_path
 from rollboard.backend.core.errors import BadInput
+from rollboard.backend.core.text import valid_utf8
 from rollboard.backend.integrations.importers.output_folders import pack_folder
 from rollboard.backend.schemas.runs import ImportedRun
 
@@ -66,7 +67,7 @@ class ExchangeClient(Transport):
         self, file: IO[bytes], file_name: str, name: str | None, columns: Mapping[str, str] | None
     ) -> list[ImportedRun]:
         pairs = [f"{part}={column}" for part, column in (columns or {}).items()]
-        file_name = file_name.encode(errors="replace").decode()
+        file_name = valid_utf8(file_name)
         return self._upload(list[ImportedRun], "/imports", file, file=file_name, name=name, column=pairs)
 
     def _stream_archive(self, run: str, checkpoints: bool) -> Iterator[bytes]:

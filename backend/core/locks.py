@@ -6,13 +6,13 @@ from pathlib import Path
 from typing import TextIO
 
 
-def try_acquire(path: Path, patience_seconds: float = 0) -> TextIO | None:
+def try_acquire(path: Path, timeout_seconds: float = 0) -> TextIO | None:
     """Lock a file and return it emptied, or return None if another holder does not let go in time.
 
     The lock lasts until every copy of the descriptor is closed, including those that children inherit.
     """
     file = path.open("a+", encoding="utf-8")
-    deadline = time.monotonic() + patience_seconds
+    deadline = time.monotonic() + timeout_seconds
     while True:
         try:
             fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)

@@ -6,6 +6,8 @@
 import re
 from functools import lru_cache
 
+from rollboard.backend.core.text import valid_utf8
+
 SUMMARY_METRICS = ("runtime", "samples_per_second", "steps_per_second", "tokens_per_second", "total_flos")
 _ALIASES = {
     alias: name
@@ -37,7 +39,7 @@ def normalize(column: str) -> str:
     What follows a lower-case `rewards/`, `columns/` or `held_out/` is the user's own name, and keeps its
     spelling.
     """
-    name = re.sub(r"^'(?=[=+@-])", "", column.strip()[:200]).encode(errors="replace").decode()
+    name = valid_utf8(re.sub(r"^'(?=[=+@-])", "", column.strip()[:200]))
     name = _PREFIX.sub("", re.sub(r" ?/ ?", "/", " ".join(name.split())))
     name = re.sub(r"(?i)^eval/", "eval_", name)
     if re.match(r"(eval_)?(rewards|columns|held_out)/", name):

@@ -178,7 +178,7 @@ class ExternalEvent(BaseModel):
     event: Annotated[ProgressEvent | MetricsEvent | EpisodesEvent | FinishEvent, Field(discriminator="type")]
 
     @classmethod
-    def read(cls, line: str | bytes) -> "Reported | None":
+    def read(cls, line: str | bytes) -> "ExternalEvent | None":
         """Parse a line of JSON, or return None if it is damaged."""
         try:
             return cls.model_validate_json(line)

@@ -180,7 +180,7 @@ def _is_up_to_date(export_folder: ExportFolder, order: ExportOrder) -> bool:
 def _begin(export_folder: ExportFolder, export: Export, order: ExportOrder) -> None:
     export_folder.private.mkdir(parents=True, exist_ok=True)
     # The last process may still be on its way out.
-    lock = locks.try_acquire(export_folder.lock, patience_seconds=10)
+    lock = locks.try_acquire(export_folder.lock, timeout_seconds=10)
     if lock is None:
         raise BadInput(f"{export.name} is being exported already. Ask again when it is done.")
     with lock:

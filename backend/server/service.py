@@ -7,7 +7,7 @@ from itertools import zip_longest
 from typing import Any
 
 from rollboard.backend.analysis.alerts import preflight_alerts
-from rollboard.backend.analysis.history import scenario_curves
+from rollboard.backend.analysis.group_totals import scenario_curves
 from rollboard.backend.config.outside_spec import AnySpec, OutsideSpec
 from rollboard.backend.core.episodes import Split
 from rollboard.backend.core.errors import BadInput, NotFound

@@ -6,8 +6,8 @@ import subprocess
 import sys
 
 import pytest
-from support.arenas import BatchedPolicy, action_policy, finding_codes, make_runner, preflight
 from support.processes import REPOSITORY, ROLLBOARD, command_json
+from support.rollouts import BatchedPolicy, action_policy, finding_codes, make_runner, preflight
 
 from rollboard.backend.rollouts.policies.scripted import scripted_policy
 

@@ -5,8 +5,8 @@ from dataclasses import replace
 from itertools import count
 
 import pytest
-from support.arenas import action_policy, make_runner
 from support.jobs import run_to_end
+from support.rollouts import action_policy, make_runner
 from support.servers import observation, scripted_server
 from support.tiny_model import load
 

@@ -10,6 +10,7 @@ import typer
 from rollboard.backend.client.cli.output import JsonFlag, print_json, print_table, say
 from rollboard.backend.core.errors import BadInput
 from rollboard.backend.core.home import Home, runner_url
+from rollboard.backend.core.text import valid_utf8
 from rollboard.backend.schemas.runs import MAX_LISTED_RUNS, MAX_SEARCH_CHARACTERS, RunSummary
 
 
@@ -43,7 +44,7 @@ def _find_runs(search: str, limit: int, archived: bool) -> list[RunSummary]:
         raise BadInput(f"limit: give a number from 1 to {MAX_LISTED_RUNS}.")
     if len(search) > MAX_SEARCH_CHARACTERS:
         raise BadInput(f"search: give at most {MAX_SEARCH_CHARACTERS} characters.")
-    search = search.encode(errors="replace").decode()  # An argument may hold bytes that are not text.
+    search = valid_utf8(search)  # An argument may hold bytes that are not text.
     home = Home.from_environment()
     if url := runner_url(home):
         from rollboard.backend.client.public import Client

@@ -12,6 +12,7 @@ from pydantic import JsonValue, ValidationError
 
 from rollboard.backend.core.episodes import Scenario, require_sendable
 from rollboard.backend.core.errors import BadInput
+from rollboard.backend.core.text import valid_utf8
 from rollboard.backend.envs.data.questions import Question, make_splits
 from rollboard.backend.envs.plugins.declarations import Row
 from rollboard.backend.envs.task import Splits
@@ -68,7 +69,7 @@ def _to_scenario(row: Row, seed: int, where: str, needs_prompt: bool) -> Scenari
         raise BadInput(f"{where} has no prompt. Its columns: {', '.join(map(str, row))}.")
     reference = {str(name): _to_storable(cell) for name, cell in row.items() if name != "prompt"}
     if isinstance(row.get("solution"), str):
-        reference["solution"] = row["solution"].encode(errors="replace").decode()
+        reference["solution"] = valid_utf8(row["solution"])
     try:
         question = Question(prompt=row.get("prompt") or json.dumps(reference, ensure_ascii=False))
         return Scenario(

@@ -11,7 +11,7 @@ import numpy as np
 from rollboard.backend.core.errors import BadInput
 from rollboard.backend.envs.data.rows import Row
 from rollboard.backend.integrations.attach.replies import played_episodes
-from rollboard.backend.integrations.importers.found import MAX_EPISODES, ParsedEpisode, ParsedRun
+from rollboard.backend.integrations.importers.parsed import MAX_EPISODES, ParsedEpisode, ParsedRun
 from rollboard.backend.schemas.curves import Curve, Curves
 from rollboard.backend.schemas.events import PlayedEpisode
 from rollboard.backend.schemas.group_filter import MAX_STEP

@@ -11,8 +11,8 @@ from rollboard.backend.core.errors import BadInput
 from rollboard.backend.envs.data.rows import Row
 from rollboard.backend.integrations.importers import names
 from rollboard.backend.integrations.importers.console import BAR_AFTER, BAR_BEFORE
-from rollboard.backend.integrations.importers.found import MAX_RUNS, ParsedRun
 from rollboard.backend.integrations.importers.log_columns import Column, LogTable, as_metrics, collect_columns
+from rollboard.backend.integrations.importers.parsed import MAX_RUNS, ParsedRun
 from rollboard.backend.integrations.importers.sources import Source
 from rollboard.backend.integrations.metric_names import SUMMARY_METRICS, is_standard_metric
 from rollboard.backend.schemas.curves import Curve

@@ -10,12 +10,13 @@ from itertools import chain, islice
 from pathlib import Path, PurePosixPath
 
 from rollboard.backend.core.errors import BadInput
+from rollboard.backend.core.text import valid_utf8
 from rollboard.backend.core.zip_files import is_zip, open_zip
 from rollboard.backend.envs.data.rows import Row
 from rollboard.backend.integrations.importers.completions import add_completions, is_completions
-from rollboard.backend.integrations.importers.found import MAX_RUNS, ParsedRun
 from rollboard.backend.integrations.importers.logs import read_log
 from rollboard.backend.integrations.importers.output_folders import NO_OUTPUT_MESSAGE, Output, find_outputs
+from rollboard.backend.integrations.importers.parsed import MAX_RUNS, ParsedRun
 from rollboard.backend.integrations.importers.sources import MAX_FILE_BYTES, open_source, parquet_rows
 from rollboard.backend.integrations.importers.tables import is_table, read_table
 
@@ -40,7 +41,7 @@ def column_names(path: Path) -> list[str]:
     """Return a file's column names for a user to map. Empty if it has none, or cannot be read."""
     with suppress(BadInput), closing(open_source(path, {}).rows()) as rows:
         found = dict.fromkeys(name for row in islice(rows, _SAMPLE_ROWS) for name in row.cells)
-        return [name[:200].encode(errors="replace").decode() for name in found if name.strip()][:200]
+        return [valid_utf8(name[:200]) for name in found if name.strip()][:200]
     return []
 
 

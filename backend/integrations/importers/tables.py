@@ -15,8 +15,8 @@ from rollboard.backend.core.errors import BadInput
 from rollboard.backend.core.external_values import MAX_REWARD, as_text
 from rollboard.backend.envs.data.rows import Row
 from rollboard.backend.integrations.importers import names
-from rollboard.backend.integrations.importers.found import MAX_EPISODES, ParsedEpisode, ParsedRun
 from rollboard.backend.integrations.importers.numbers import NotANumber, NumberParser, is_missing
+from rollboard.backend.integrations.importers.parsed import MAX_EPISODES, ParsedEpisode, ParsedRun
 from rollboard.backend.integrations.importers.sources import Source
 from rollboard.backend.integrations.metric_names import metric_name, normalize
 from rollboard.backend.schemas.events import PlayedEpisode

@@ -8,6 +8,7 @@ from dataclasses import dataclass, field
 from rollboard.backend.core.episodes import Episode, Reply, StopReason, Turn
 from rollboard.backend.core.policy import OutOfTokens, PolicyFailure, Request
 from rollboard.backend.core.seeds import derive_seed
+from rollboard.backend.core.text import valid_utf8
 from rollboard.backend.rollouts.agents.chat_request import ChatError, ChatRequest
 from rollboard.backend.rollouts.runner import tokens_left
 
@@ -152,7 +153,7 @@ class Conversation:
             return
         call.answered_at = time.monotonic()
         # A lone surrogate could not be stored.
-        call.reply.set_result(reply.model_copy(update={"text": reply.text.encode(errors="replace").decode()}))
+        call.reply.set_result(reply.model_copy(update={"text": valid_utf8(reply.text)}))
 
     def close(self) -> None:
         """Refuse every call that still waits, and all later ones."""

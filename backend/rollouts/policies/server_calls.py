@@ -8,7 +8,6 @@ import json
 import re
 import time
 from contextlib import closing
-from functools import partial
 from typing import Any
 
 import httpx2
@@ -52,12 +51,13 @@ class _OpenAI(openai.OpenAI):
     def default_headers(self) -> dict[str, Any]:
         return {}  # The package would build them from OPENAI_* variables.
 
-    def _calculate_retry_timeout(
-        self, remaining_retries: int, options: Any, response_headers: Any = None
-    ) -> float:
-        # The package's jitter shortens a pause by up to a quarter, and a small Retry-After replaces it.
-        pause = partial(super()._calculate_retry_timeout, remaining_retries, options)
-        return max(pause() * 4 / 3, pause(response_headers))
+
+def _is_transient(error: openai.APIError) -> bool:
+    """Whether it is the server's trouble, and not a refusal of this one request."""
+    if not isinstance(error, openai.APIStatusError):
+        return True
+    may_pass = error.status_code in (408, 409, 429) or error.status_code >= 500
+    return may_pass and error.response.headers.get("X-Should-Retry") != "false"
 
 
 class ApiClient:
@@ -99,8 +99,7 @@ class ApiClient:
                 self._cooldown_until = time.monotonic() + COOLDOWN_SECONDS
             raise CallFailed(f"The server did not answer in time ({error}).") from None
         except openai.APIError as error:
-            is_transient = not isinstance(error, openai.APIStatusError) or api._should_retry(error.response)
-            if is_transient and self._answered_at < began:
+            if _is_transient(error) and self._answered_at < began:
                 self._gave_up_at = time.monotonic()
             raise self._to_failure(error) from None
         self._answered_at, self._cooldown_until = time.monotonic(), -1.0

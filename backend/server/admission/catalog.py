@@ -9,6 +9,7 @@ from rollboard.backend.config.references import FILE_NAME, is_user_reference, re
 from rollboard.backend.config.spec import RunSpec
 from rollboard.backend.core.errors import BadInput
 from rollboard.backend.core.home import Home
+from rollboard.backend.core.text import valid_utf8
 from rollboard.backend.envs.plugins.scripts import has_script_header, read_script
 from rollboard.backend.envs.registry import TASKS, resolve_task, task_info
 from rollboard.backend.schemas.events import ReplayOrder
@@ -150,7 +151,7 @@ def _script(path: Path) -> Script | TaskFile:
 
 
 def _file(path: Path, answer: Future[Answer] | None) -> TaskFile:
-    name = path.name.encode(errors="replace").decode()
+    name = valid_utf8(path.name)
     if answer is None:
         limits = f"At most {MAX_FILES} files are read, and a name may hold only letters, digits, - and _."
         return TaskFile(name=name, problem=limits)

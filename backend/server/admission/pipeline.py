@@ -101,4 +101,5 @@ class AdmittedRun:
         return run_id
 
     def store_preflight(self, connection: Connection, number: int) -> None:
-        endpoints.put_preflight(connection, number, self.preflight and self.preflight.model_dump(mode="json"))
+        report = self.preflight.model_dump(mode="json") if self.preflight else None
+        endpoints.put_preflight(connection, number, report)

@@ -69,7 +69,7 @@ def announce_runner(home: Home, url: str) -> Iterator[None]:
 
     Raises BadInput if another server holds the lock.
     """
-    lock = locks.try_acquire(home.runner_lock, patience_seconds=1)
+    lock = locks.try_acquire(home.runner_lock, timeout_seconds=1)
     if lock is None:
         raise already_up_error(home)
     with lock:

@@ -12,7 +12,8 @@ from rollboard.backend.core.errors import BadInput
 from rollboard.backend.core.external_values import as_line
 from rollboard.backend.core.home import Home
 from rollboard.backend.core.secrets import make_redactor, redact_json
-from rollboard.backend.integrations.importers.found import ParsedRun, fingerprint
+from rollboard.backend.core.text import valid_utf8
+from rollboard.backend.integrations.importers.parsed import ParsedRun, fingerprint
 from rollboard.backend.integrations.importers.reading import read_runs
 from rollboard.backend.server.archives.reading import import_archive, is_archive
 from rollboard.backend.server.new_runs import add_run
@@ -69,7 +70,7 @@ def _add_run(connection: Connection, run: ParsedRun, file_name: str, name: str |
         connection, spec, None, status="succeeded", sources={}, request_key=key, finished_at=now
     )
     runs.begin_attempt(connection, number, 1)
-    notes = [redact(each).encode(errors="replace").decode() for each in run.notes]
+    notes = [valid_utf8(redact(each)) for each in run.notes]
     runs.add_provenance(connection, number, {"format": run.format, "import_notes": notes})
     metrics.add_curves(connection, number, 1, run.curves)
     rows = (

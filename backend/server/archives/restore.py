@@ -22,7 +22,7 @@ def restore_backup(home: Home, file: Path) -> int:
 
     Raises BadInput if the data folder has runs or a live runner, or if the backup is damaged.
     """
-    lock = locks.try_acquire(home.supervisor_lock, patience_seconds=1)
+    lock = locks.try_acquire(home.supervisor_lock, timeout_seconds=1)
     if lock is None:
         raise BadInput(f"A runner is up for {home.path}. Stop it, or set ROLLBOARD_HOME to a new folder.")
     with lock, tempfile.TemporaryDirectory(dir=home.path, prefix=".restore-") as folder:

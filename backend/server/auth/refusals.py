@@ -6,13 +6,15 @@ from starlette.responses import JSONResponse, PlainTextResponse, Response
 from starlette.types import ASGIApp, Scope
 from starlette.websockets import WebSocketClose
 
+from rollboard.backend.core.text import valid_utf8
+
 POLICY_VIOLATION = 1008
 
 
 def api_error(status: int, message: str, headers: Mapping[str, str] | None = None) -> Response:
     """Return an error in the API's form, `{"detail": message}`."""
     # A lone surrogate from the request could not be encoded.
-    return JSONResponse({"detail": message.encode(errors="replace").decode()}, status, headers)
+    return JSONResponse({"detail": valid_utf8(message)}, status, headers)
 
 
 def refusal(scope: Scope, status: int, message: str, headers: Mapping[str, str] | None = None) -> ASGIApp:

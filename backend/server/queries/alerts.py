@@ -14,7 +14,7 @@ from rollboard.backend.analysis.alerts import (
     provenance_alerts,
     unscored_alert,
 )
-from rollboard.backend.analysis.history import GroupTotals
+from rollboard.backend.analysis.group_totals import GroupTotals
 from rollboard.backend.schemas.runs import UNFINISHED, Alert, StoredEpisode
 from rollboard.backend.server.queries.metrics import read_curves
 from rollboard.storage import episodes, groups, runs

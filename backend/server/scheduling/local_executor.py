@@ -31,7 +31,7 @@ class LocalExecutor:
 
     def start(self, launch: Launch) -> None:
         folder = launch.folder
-        lock = locks.try_acquire(folder.lock, patience_seconds=1)
+        lock = locks.try_acquire(folder.lock, timeout_seconds=1)
         if lock is None:
             raise OSError("this run already has a job")
         own = {

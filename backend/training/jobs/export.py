@@ -10,6 +10,7 @@ from pathlib import Path
 
 from rollboard.backend.core.errors import RollboardError
 from rollboard.backend.core.secrets import make_redactor
+from rollboard.backend.core.text import valid_utf8
 from rollboard.backend.integrations.export.folder import ExportFolder, ExportOrder
 from rollboard.backend.schemas.exports import Export
 from rollboard.backend.training.jobs.process import prepare_process
@@ -55,7 +56,7 @@ def main(export_folder: ExportFolder) -> None:
     except Exception as error:  # noqa: BLE001 - whatever stops an export is for the user to read.
         print(make_redactor([token])(traceback.format_exc()), file=sys.stderr)
         cause = str(error) if isinstance(error, RollboardError) else f"{type(error).__name__}: {error}"
-        cause = make_redactor([token])(cause)[:_CAUSE_CHARACTERS].encode(errors="replace").decode()
+        cause = valid_utf8(make_redactor([token])(cause)[:_CAUSE_CHARACTERS])
         what = "The files are ready, but the upload failed." if export.files else "The export failed."
         export.status, export.error = "failed", f"{what} {cause}"
     export_folder.write_state(export)

@@ -88,7 +88,8 @@ def _rerun(rollout_runner: EnvRolloutRunner, order: ReplayOrder) -> Iterator[Rer
             else:
                 failures.clear()
                 if difference and order.preflight and order.preflight.replayable is False:
-                    cause = f"This server did not repeat itself then either. {formatting.describe_difference(difference)}"
+                    detail = formatting.describe_difference(difference)
+                    cause = f"This server did not repeat itself then either. {detail}"
                     yield Rerun(episode=number, result="unchecked", cause=cause)
                     continue
                 yield Rerun(episode=number, result="changed" if difference else "same", difference=difference)

@@ -12,6 +12,7 @@ from rollboard.backend.core.episodes import Scenario
 from rollboard.backend.core.errors import RollboardError
 from rollboard.backend.core.home import Home, RunFolder
 from rollboard.backend.core.secrets import redact_secrets
+from rollboard.backend.core.text import valid_utf8
 from rollboard.backend.rollouts.runner import RolloutRunner
 from rollboard.backend.training.jobs.reporter import Reporter
 
@@ -48,4 +49,4 @@ def describe_failure(error: Exception, folder: Path) -> str:
             f"{where} ran out of memory. Clone the run with a lower compute.batch_tokens, with "
             f"compute.activation_checkpointing or with a smaller model.\n{text}"
         )
-    return redact_secrets(text).encode(errors="replace").decode()
+    return valid_utf8(redact_secrets(text))

@@ -42,7 +42,7 @@ def write_export(order: ExportOrder, kind: ExportKind, scratch: Path) -> Path:
     else:
         files = _copy_adapter(order, scratch / "adapter", with_weights=True)
         # Each merge holds a whole model in memory, so they take turns.
-        with locks.try_acquire(order.merge_lock, patience_seconds=math.inf) or nullcontext():
+        with locks.try_acquire(order.merge_lock, timeout_seconds=math.inf) or nullcontext():
             _merge(files).save_pretrained(folder, max_shard_size="5GB")
     # Further named templates would otherwise go to a subfolder.
     tokenizer = load_tokenizer(files)

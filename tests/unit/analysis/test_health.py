@@ -7,8 +7,8 @@ from itertools import product
 import pytest
 from support.planted import INVALID, RIGHT, WRONG, PlantedRun
 
+from rollboard.backend.analysis.group_totals import GroupTotals
 from rollboard.backend.analysis.health import check_health
-from rollboard.backend.analysis.history import GroupTotals
 
 MIXED = [RIGHT, WRONG, RIGHT, WRONG]
 ONSET = 7

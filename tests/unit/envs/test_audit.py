@@ -12,9 +12,9 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from pydantic import BaseModel
-from support.arenas import BatchedPolicy, finding_codes
 from support.bundled import bundled_runner
 from support.jobs import run_to_end
+from support.rollouts import BatchedPolicy, finding_codes
 
 from rollboard.backend.core.episodes import Episode, Scenario
 from rollboard.backend.core.errors import BadInput

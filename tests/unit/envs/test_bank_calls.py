@@ -10,8 +10,8 @@ from itertools import pairwise
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from support.arenas import finding_codes
 from support.bundled import bundled_runner
+from support.rollouts import finding_codes
 from support.servers import bank_reset, error, observation, scripted_server
 
 from rollboard.backend.core.policy import FunctionPolicy

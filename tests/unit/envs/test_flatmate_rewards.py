@@ -7,7 +7,6 @@ from dataclasses import replace
 from itertools import count
 
 import pytest
-from support.arenas import BatchedPolicy
 from support.bundled import bundled_runner
 from support.flatmate import (
     EXPERT,
@@ -20,6 +19,7 @@ from support.flatmate import (
     states_of,
     stored_state_scenario,
 )
+from support.rollouts import BatchedPolicy
 
 from rollboard.backend.core.policy import FunctionPolicy
 from rollboard.backend.envs.openenv.client import Endpoint

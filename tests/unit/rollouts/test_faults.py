@@ -6,9 +6,9 @@ import threading
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
-from support.arenas import BatchedPolicy, action_policy, make_runner
 from support.faulty_server import FAULTS, Answer, Corridor, FaultyServer, Quiz
 from support.processes import wait_until
+from support.rollouts import BatchedPolicy, action_policy, make_runner
 from support.servers import error
 
 from rollboard.backend.core.policy import FunctionPolicy

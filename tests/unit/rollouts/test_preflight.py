@@ -9,9 +9,9 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from typing import ClassVar
 
 import pytest
-from support.arenas import finding_codes, preflight
 from support.faulty_server import Answer, Corridor, FaultyServer, Quiz
 from support.processes import wait_until
+from support.rollouts import finding_codes, preflight
 from support.servers import error, scripted_server
 
 from rollboard.backend.envs.openenv.client import Endpoint, OpenEnvSession

@@ -253,7 +253,7 @@ def test_transient_errors_are_waited_out_as_the_server_asks(pauses):
     at = {"Retry-After": formatdate(time.time() + 55, usegmt=True)}
     answers = None, (503, b"", {"Retry-After": "nan"}), (429, b"", {"Retry-After": "7"}), (429, b"", at)
     assert one_reply(*answers, completion())[0].text == "ok"
-    assert 0.5 <= pauses[0] < 1 <= pauses[1] < pauses[2] == 7 < pauses[3] <= 55
+    assert 0.375 <= pauses[0] <= 0.5 < pauses[1] <= 1 < pauses[2] == 7 < pauses[3] <= 55
 
 
 def test_a_model_that_wants_the_newer_limit_gets_it():

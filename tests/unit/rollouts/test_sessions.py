@@ -8,9 +8,9 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
 
 import pytest
-from support.arenas import BatchedPolicy, action_policy, make_runner, preflight
 from support.faulty_server import Corridor, FaultyServer, Quiz
 from support.processes import wait_until
+from support.rollouts import BatchedPolicy, action_policy, make_runner, preflight
 
 from rollboard.backend.core.policy import FunctionPolicy
 from rollboard.backend.envs.openenv.client import Endpoint, OpenEnvSession
