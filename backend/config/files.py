@@ -150,7 +150,8 @@ class _Dumper(yaml.SafeDumper):
 
     def represent_text(self, text: str) -> yaml.ScalarNode:
         # Quote whatever `_node_to_value` would read back as something else.
-        is_ambiguous = _JSON_NUMBER.fullmatch(text) or not text.replace("\n", "").isprintable()
+        is_typed = _JSON_NUMBER.fullmatch(text) or text.lower() in ("true", "false")
+        is_ambiguous = is_typed or not text.replace("\n", "").isprintable()
         style = '"' if is_ambiguous else "|" if "\n" in text else None
         return self.represent_scalar("tag:yaml.org,2002:str", text, style)
 

@@ -43,7 +43,7 @@ def get_presets(task: str) -> Mapping[str, Mapping[str, Any]]:
 
 
 def resolve_task(
-    spec: RunSpec, description: Description | None = None, habits: RewardHabits | None = None
+    spec: RunSpec, description: Description | None = None, reward_profile: RewardHabits | None = None
 ) -> Task:
     """Return the spec's bundled task or URL task, with the spec's turn limit.
 
@@ -53,7 +53,7 @@ def resolve_task(
     if spec.definition is None:
         return with_turn_limit(find_task(spec.task), spec)
     description = description or Description(url=spec.task)
-    return with_turn_limit(url_task(spec.definition, description, habits or RewardHabits()), spec)
+    return with_turn_limit(url_task(spec.definition, description, reward_profile or RewardHabits()), spec)
 
 
 def with_turn_limit(task: Task, spec: RunSpec) -> Task:

@@ -1,11 +1,11 @@
-"""The links in the README and in docs/ lead to files and headings that exist."""
+"""The links and source paths in the manual lead to files and headings that exist."""
 
 import re
 
 import pytest
 from support.processes import REPOSITORY
 
-PAGES = [REPOSITORY / "README.md", *sorted((REPOSITORY / "docs").glob("*.md"))]
+PAGES = [*sorted(REPOSITORY.glob("*.md")), *sorted((REPOSITORY / "docs").glob("*.md"))]
 
 
 def read_prose(page):
@@ -24,3 +24,10 @@ def test_every_link_leads_to_one_place(page):
     for path, anchor in links:
         assert (target := page.parent / (path or page.name)).exists(), path
         assert not anchor or list_anchors(target).count(anchor) == 1, f"{path}#{anchor}"
+
+
+def test_every_source_path_that_the_manual_names_exists():
+    text = "".join(page.read_text() for page in PAGES)
+    paths = set(re.findall(r"(?<![\w/])(?:backend|pages|storage|tests|benchmarks)/[\w/]+(?:\.py|/)", text))
+    assert "backend/training/loop.py" in paths
+    assert not [each for each in paths if not (REPOSITORY / each).exists()]

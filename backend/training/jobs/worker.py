@@ -1,6 +1,6 @@
 """A worker: one more rank of a distributed job's GRPO phase. It records nothing.
 
-Run as `python -m rollboard.backend.training.jobs.worker MEETING RANK`.
+Run as `python -m rollboard.backend.training.jobs.worker FOLDER RANK`.
 """
 
 import logging
@@ -21,18 +21,23 @@ from rollboard.backend.training.jobs.rollout_runner import open_rollout_runner
 logger = logging.getLogger("rollboard.job")
 
 
-def _train(rendezvous: Rendezvous, briefing: WorkerOrder, rank: int) -> None:
+def _train(rendezvous: Rendezvous, worker_order: WorkerOrder, rank: int) -> None:
     from rollboard.backend.training.distributed import World
     from rollboard.backend.training.jobs.grpo import run_grpo
     from rollboard.backend.training.jobs.models import open_model
     from rollboard.backend.training.models.adapters import prepare_to_train, restore_weights
 
-    order, spec, folder = briefing.order, briefing.order.spec, RunFolder(briefing.folder)
+    order, spec, folder = worker_order.order, worker_order.order.spec, RunFolder(worker_order.folder)
     reporter = Reporter(folder, order.attempt, is_silent=True)
     with open_rollout_runner(order, reporter) as rollout_runner:
         places = folder, rollout_runner, reporter, Home(order.home)
         job = Job(
-            spec, order.sources, *places, briefing.scenarios, order.resume_step, briefing.model_revision
+            spec,
+            order.sources,
+            *places,
+            worker_order.scenarios,
+            order.resume_step,
+            worker_order.model_revision,
         )
         model = open_model(job, spec.model, lambda *_: None, in_float32=spec.tuning == "full")
         prepare_to_train(model, spec)
@@ -55,12 +60,12 @@ def _watch_for_stop(request: Path, stop_requested: threading.Event) -> None:
 def main(rendezvous: Rendezvous, rank: int) -> int:
     prepare_process()
     logging.getLogger("rollboard").setLevel(logging.ERROR)
-    briefing = WorkerOrder.model_validate_json(rendezvous.order_file.read_bytes())
+    worker_order = WorkerOrder.model_validate_json(rendezvous.order_file.read_bytes())
     try:
         with suppress(Stopped, ServerGone):
-            _train(rendezvous, briefing, rank)
+            _train(rendezvous, worker_order, rank)
     except Exception as error:
-        rendezvous.error_file(rank).write_text(describe_failure(error, briefing.folder), encoding="utf-8")
+        rendezvous.error_file(rank).write_text(describe_failure(error, worker_order.folder), encoding="utf-8")
         logger.exception("Process %d failed", rank + 1)
         return 1
     return 0
