@@ -56,7 +56,7 @@ def resolve_run(
 ) -> tuple[RunSpec, dict[str, str]]:
     """Return the complete spec, and where each model that it names is found.
 
-    Beyond `whole_spec`, it fills in the settings that follow from earlier runs.
+    Beyond `resolve_spec`, it fills in the settings that follow from earlier runs.
     """
     spec = resolve_spec(values, catalog)
     if spec.kind == "eval":

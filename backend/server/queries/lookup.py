@@ -4,7 +4,7 @@ from sqlalchemy import Connection
 
 from rollboard.backend.core.errors import BadInput, NotFound
 from rollboard.backend.schemas.runs import Fork, StoredEpisode
-from rollboard.storage import episodes, runs
+from rollboard.storage import episodes, runs, sweeps
 from rollboard.storage.database import Row
 
 
@@ -33,3 +33,7 @@ def find_episode(connection: Connection, number: int) -> StoredEpisode:
     forks = [Fork(**each) for each in episodes.related_forks(connection, number)]
     origin = next((each for each in forks if each.episode == number), None)
     return StoredEpisode(**row, forked_from=origin, forks=[each for each in forks if each.parent == number])
+
+
+def find_sweep(connection: Connection, reference: str) -> Row:
+    return require_one("sweep", reference, sweeps.find(connection, reference))

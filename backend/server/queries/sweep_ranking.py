@@ -13,7 +13,7 @@ from rollboard.backend.config.sweeps import cell_label
 from rollboard.backend.core.errors import BadInput
 from rollboard.backend.schemas.queue import RankedBy, Spread, Sweep, SweepCell, SweepRun
 from rollboard.backend.schemas.runs import RESUMABLE, UNFINISHED
-from rollboard.backend.server.scheduling.sweeps import find_sweep
+from rollboard.backend.server.queries.lookup import find_sweep
 from rollboard.storage import episodes, metrics, runs
 from rollboard.storage.database import Row
 

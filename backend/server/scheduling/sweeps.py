@@ -13,10 +13,9 @@ from rollboard.backend.core.errors import BadInput
 from rollboard.backend.schemas.queue import SweepSummary
 from rollboard.backend.server.admission.pipeline import AdmittedRun
 from rollboard.backend.server.new_runs import new_id, task_label
-from rollboard.backend.server.queries.lookup import require_one
+from rollboard.backend.server.queries.lookup import find_sweep
 from rollboard.backend.server.scheduling.queue import RunQueue, stop_run
 from rollboard.storage import runs, sweeps
-from rollboard.storage.database import Row
 
 _NAME_CHARACTERS = 200
 
@@ -59,10 +58,6 @@ def submit_sweep(queue: RunQueue, values: dict[str, Any], key: str | None) -> st
 
 def list_sweeps(connection: Connection) -> list[SweepSummary]:
     return [SweepSummary(**each) for each in sweeps.find(connection)]
-
-
-def find_sweep(connection: Connection, reference: str) -> Row:
-    return require_one("sweep", reference, sweeps.find(connection, reference))
 
 
 def stop_sweep(connection: Connection, reference: str) -> None:

@@ -35,7 +35,7 @@ class Rendezvous:
     @property
     def order_file(self) -> Path:
         """The file that holds the `WorkerOrder`."""
-        return self.path / "briefing.json"
+        return self.path / "order.json"
 
     def ready_file(self, rank: int) -> Path:
         """The file that a worker creates once it has loaded its model."""

@@ -167,6 +167,12 @@ def test_yaml_gives_the_same_spec_back(tmp_path_factory, name, rate):
     assert load_spec(tmp_path_factory.getbasetemp(), to_yaml(spec)) == spec
 
 
+@pytest.mark.parametrize("text", ["true", "tRue", "FALSe", "1e5", "null"])
+def test_text_that_looks_like_another_type_reads_back_as_text(tmp_path, text):
+    spec = spec_with({}).model_copy(update={"trl": {"lr_scheduler_kwargs": {"decay_type": text}}})
+    assert load_spec(tmp_path, to_yaml(spec)) == spec
+
+
 def test_the_command_holds_only_what_differs_from_the_preset():
     spec = spec_with({"name": "it's; $(x)", "epochs": 2, "grpo.beta": 0, "lora.target_modules": ["q_proj"]})
     words = shlex.split(to_command(spec, PRESETS))
