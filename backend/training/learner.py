@@ -1,4 +1,4 @@
-"""The learner: weighted calls in, one optimiser step, metrics out."""
+"""The learner: replies with their advantages in, one update and its metrics out."""
 
 import math
 import shutil
@@ -26,7 +26,7 @@ from rollboard.backend.training.reference import Reference
 from rollboard.backend.training.trl_trainer import Batch, TrlTrainer
 from rollboard.backend.training.vllm_sampler import VllmSampler
 
-# These divide by the whole step's tokens themselves.
+# Of the losses that `grpo.loss_type` and `trl.loss_type` offer, these divide by the whole step's tokens.
 _WHOLE_STEP_LOSSES = ("dapo", "cispo", "vespo")
 _REFERENCE_FILE = "reference.pt"
 

@@ -19,8 +19,8 @@ from rollboard.backend.training.models.policy import ModelPolicy
 T = TypeVar("T")
 
 
-class Monitor(Protocol):
-    """Records, validates and saves around each step. A job's is in `jobs.grpo`."""
+class LoopCallbacks(Protocol):
+    """What the loop asks its owner to do around each step. A job's are in `jobs.grpo`."""
 
     def record_episodes(
         self, step: int, groups: list[Group], advantages: list[list[Advantage | None]]
@@ -38,9 +38,13 @@ class Monitor(Protocol):
 
 
 def train_loop(
-    learner: Learner, runner: RolloutRunner, scenarios: Sequence[Scenario], spec: RunSpec, monitor: Monitor
+    learner: Learner,
+    runner: RolloutRunner,
+    scenarios: Sequence[Scenario],
+    spec: RunSpec,
+    callbacks: LoopCallbacks,
 ) -> None:
-    """Train from the learner's current step to its last, or until the monitor asks to stop.
+    """Train from the learner's current step to its last, or until the callbacks ask to stop.
 
     In a distributed run every rank runs this loop, and all of them make the same update.
     """
@@ -50,17 +54,17 @@ def train_loop(
         started = time.perf_counter()
         groups = sample_groups(learner, runner, batch, spec, step)
         advantages = compute_advantages(groups, grpo.scale_rewards, spec.rollouts.turn_discount)
-        monitor.record_episodes(step, groups, advantages)
+        callbacks.record_episodes(step, groups, advantages)
 
         metrics = learner.step(weighted_calls(groups, advantages)) | rollout_metrics(groups)
         metrics["step_time"] = time.perf_counter() - started
         learner.log(metrics)
-        monitor.record_metrics(step, metrics)
+        callbacks.record_metrics(step, metrics)
 
-        monitor.validate(step)
-        is_stopping = monitor.should_stop()
+        callbacks.validate(step)
+        is_stopping = callbacks.should_stop()
         if is_stopping or step == last_step or step % grpo.checkpoint_every == 0:
-            monitor.save_checkpoint(step)
+            callbacks.save_checkpoint(step)
         if is_stopping:
             return
 
@@ -87,7 +91,7 @@ def sample_groups(
     """
     world, size, seed = learner.world, spec.grpo.group_size, derive_seed(spec.seed, "step", step)
     torch.manual_seed(seed if world.is_main_process else derive_seed(seed, "member", world.rank))
-    runner.watch.step = step
+    runner.watch.step = step  # Outages are recorded under it, and batch graders are told it.
     policy = ModelPolicy(
         learner.model,
         spec.sampling,

@@ -35,7 +35,9 @@ class Admission:
     database: Database
     catalog: Catalog
     runs_here: bool  # Whether jobs run on this machine, so that its hardware is worth checking.
-    slot_problem: Callable[[dict[str, Any], dict[str, str]], str | None]
+    slot_problem: Callable[
+        [dict[str, Any], dict[str, str]], str | None
+    ]  # Why no CPU or GPU slot could take it.
     preflight: Callable[[RunSpec], Preflight]
 
     def check(self, values: dict[str, Any]) -> "AdmittedRun":
@@ -54,11 +56,11 @@ class Admission:
         return AdmittedRun(spec, sources)
 
     def admit(self, values: dict[str, Any]) -> "AdmittedRun":
-        """Check a run, and then its server where the spec depends on it. The result is ready to enqueue."""
+        """Check a run, and then its environment's server if the spec depends on that. Nothing is stored."""
         run = self.check(values)
         spec = run.spec
-        # A URL task is drafted from its server, and stored states need one that replays: these must answer
-        # now. Any other server is checked by the job.
+        # A URL task's prompt is drafted from what its server says, and training from stored mid-episode
+        # states needs a server that replays. These must answer now; any other is checked by the job.
         if isinstance(spec, OutsideSpec) or not (
             spec.definition or (spec.endpoint and spec.uses_stored_states)
         ):

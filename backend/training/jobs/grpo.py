@@ -44,28 +44,28 @@ def run_grpo(job: Job, model: LoadedModel, world: World = SINGLE_PROCESS) -> int
     config = grpo_config(spec, model.hardware, spec.total_steps(len(scenarios)), job.folder.checkpoints)
     checkpoint = checkpoints.path_for_step(job.folder, job.resume_step) if job.resume_step else None
     learner = Learner(model, config, len(scenarios) // spec.grpo.prompts_per_step, world, checkpoint)
-    monitor, stop_requested = _JobMonitor(job, learner), job.rollout_runner.watch.stop_requested
+    callbacks, stop_requested = _JobCallbacks(job, learner), job.rollout_runner.watch.stop_requested
     if world.is_main_process:
-        monitor.begin()
+        callbacks.begin()
     # Elsewhere SIGTERM ends the job at once. Here it waits for the step, to save a checkpoint.
     previous = signal.signal(signal.SIGTERM, lambda *_: stop_requested.set())
     try:
-        train_loop(learner, job.rollout_runner, scenarios, spec, monitor)
+        train_loop(learner, job.rollout_runner, scenarios, spec, callbacks)
     except ServerGone:
-        monitor.save_checkpoint(learner.steps_done)
+        callbacks.save_checkpoint(learner.steps_done)
         if not stop_requested.is_set():
             raise
     finally:
         signal.signal(signal.SIGTERM, previous)
-    if monitor.failure is not None:
-        raise RollboardError(monitor.failure)
+    if callbacks.failure is not None:
+        raise RollboardError(callbacks.failure)
     if stop_requested.is_set():
         raise Stopped
     return learner.steps_done
 
 
-class _JobMonitor:
-    """The loop's `Monitor` for a job. Every rank has one, but only the main process's records."""
+class _JobCallbacks:
+    """A job's `LoopCallbacks`. Every rank has them, but only the main process's record anything."""
 
     def __init__(self, job: Job, learner: Learner) -> None:
         self._job, self._learner, self._world = job, learner, learner.world
