@@ -149,10 +149,10 @@ class Learner:
         batches = self._micro_batches(own, step_tokens) if own else []
         results = [self._backward(batch, scores, step_tokens, len(calls)) for batch, scores in batches]
         weights, accelerator = trainable_weights(self.model), self.trainer.accelerator
+        if accelerator.scaler is not None and not own:
+            # fp16's scaler needs a gradient to look at on every rank, and skips a step that has a NaN.
+            accelerator.backward(weights[0].sum() * (0.0 if kept else torch.nan))
         if not kept:
-            if accelerator.scaler is not None:
-                # fp16's scaler needs a gradient to look at, and skips a step that has a NaN.
-                accelerator.backward(weights[0].sum() * torch.nan)
             return {"loss": 0.0}
         results = [each for of_rank in self.world.gather(results) for each in of_rank]
         self.world.sum_gradients(weights)

@@ -58,6 +58,7 @@ class TrlTrainer(GRPOTrainer):  # type: ignore[misc]
     def prepare(self, steps_per_epoch: int, checkpoint: Path | None) -> None:
         """Do what `train()` does before its first step: build or load the optimiser, schedule and state."""
         steps, folder = self.args.max_steps, checkpoint and str(checkpoint)
+        self.accelerator.free_memory()  # What the warm start has left.
         align_special_tokens(self.model, self.processing_class)
         self._init_training_state(steps, steps_per_epoch, math.ceil(steps / steps_per_epoch), folder, None)
         self._prepare_for_training(steps, None, folder)

@@ -22,7 +22,7 @@ from rollboard.backend.training.models.scoring import log_probs_with_gradients
 def warm_start(model: LoadedModel, rollout_runner: RolloutRunner, spec: RunSpec) -> Iterator[float]:
     """Train the model to imitate the expert, or random legal actions, and yield each step's loss."""
     parameters = [parameter for parameter in model.network.parameters() if parameter.requires_grad]
-    optimizer = _optimizer(parameters, spec)
+    optimizer = build_optimizer(parameters, spec)
     # Falling to 0, or the last batch's luck would leave the model favouring one action.
     schedule = torch.optim.lr_scheduler.LinearLR(optimizer, 1.0, 0.0, spec.warm_start.steps)
     scaler = torch.amp.GradScaler(model.device, enabled=model.hardware.precision == "fp16")
@@ -86,7 +86,7 @@ def _tokenize(model: LoadedModel, turn: Turn) -> Reply:
     return Reply(text=turn.reply.text, prompt_ids=prompt, token_ids=ids)
 
 
-def _optimizer(parameters: Sequence[torch.Tensor], spec: RunSpec) -> torch.optim.Optimizer:
+def build_optimizer(parameters: Sequence[torch.Tensor], spec: RunSpec) -> torch.optim.Optimizer:
     """Build AdamW, with its state held as `compute.optimizer` says. TRL builds GRPO's optimiser."""
     rate, name = spec.warm_start.learning_rate, spec.compute.optimizer
     if name == "adamw":

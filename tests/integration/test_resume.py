@@ -135,13 +135,14 @@ def test_weights_alone_are_never_written_over_by_a_resume(runner, tiny_spec):
         resumed(runner, run)
 
 
-def test_a_resume_refuses_other_cases(runner, home, tiny_spec, tmp_path):
+@pytest.mark.parametrize("rows", [80, 4], ids=["as many", "fewer than a step needs"])
+def test_a_resume_refuses_other_cases(runner, home, tiny_spec, tmp_path, rows):
     file = tmp_path / "sums.csv"
     file.write_text("question,answer\n" + "".join(f"{n} + 1?,{n + 1}\n" for n in range(80)))
     values = {"task": "dataset", "dataset": {"source": str(file)}, "sampling": {"max_reply_tokens": 4}}
     with at("training: Step 1", stop):
         runner.submit(overlay(tiny_spec, {**values, "warm_start": {"source": "none"}}))
-    file.write_text(file.read_text().replace("+", "plus"))
+    file.write_text("question,answer\n" + "".join(f"{n} plus 1?,{n + 1}\n" for n in range(rows)))
     refused = resumed(runner, settled(runner))
     assert (refused.status, refused.resumes_from) == ("failed", 1)
     assert "cases have changed" in refused.error

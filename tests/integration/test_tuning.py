@@ -23,7 +23,7 @@ from rollboard.backend.training.jobs import train
 from rollboard.backend.training.models.adapters import fingerprint, prepare_to_train
 from rollboard.backend.training.models.sampling import Prompt
 from rollboard.backend.training.vllm_sampler import VllmSampler
-from rollboard.backend.training.warm_start import warm_start_optimizer
+from rollboard.backend.training.warm_start import build_optimizer
 
 
 @pytest.fixture(scope="module")
@@ -212,7 +212,7 @@ def test_the_warm_starts_optimiser_holds_8_bit_state():
     GlobalOptimManager.get_instance().initialize()  # An earlier trainer left overrides in it.
     weight = torch.nn.Parameter(torch.ones(64, 64))
     spec = RunSpec(task="bank", model="tiny", steps=1, compute={"optimizer": "adamw_8bit"})
-    optimizer = warm_start_optimizer([weight], spec)
+    optimizer = build_optimizer([weight], spec)
     weight.sum().backward()
     optimizer.step()
     assert optimizer.state[weight]["state1"].dtype == torch.uint8

@@ -15,7 +15,6 @@ class Facts:
     """What took I/O to find out about a run. A problem is a message for the user, or None."""
 
     task: TaskInfo  # With its dataset read.
-    client_problem: str | None
     hardware_problem: str | None
     slot_problem: str | None
 
@@ -55,8 +54,6 @@ def require_scripted_policies(spec: RunSpec, facts: Facts) -> None:
 
 
 def require_capable_runner(_spec: RunSpec, facts: Facts) -> None:
-    if facts.client_problem:
-        raise BadInput(f"rollouts.agent_client: {facts.client_problem}")
     if problem := facts.hardware_problem or facts.slot_problem:
         raise BadInput(problem)
 

@@ -50,6 +50,8 @@ class Admission:
         require_fit(spec, self.catalog.info(spec))
         check_runnable(spec)
         require_usable_key(spec)
+        if spec.rollouts.mode == "agent" and (cause := explain_missing_client(spec.rollouts.agent_client)):
+            raise BadInput(f"rollouts.agent_client: {cause}")
         facts = self._gather_facts(spec, sources)
         for check in CHECKS:
             check(spec, facts)
@@ -71,10 +73,9 @@ class Admission:
         return AdmittedRun(draft_definition(spec, preflight.description), run.sources, preflight)
 
     def _gather_facts(self, spec: RunSpec, sources: dict[str, str]) -> Facts:
-        is_agent, probes_hardware = spec.rollouts.mode == "agent", self.runs_here and needs_probe(spec)
+        probes_hardware = self.runs_here and needs_probe(spec)
         return Facts(
             task=self.catalog.info_with_data(spec),
-            client_problem=explain_missing_client(spec.rollouts.agent_client) if is_agent else None,
             hardware_problem=self.catalog.hardware_problem(spec) if probes_hardware else None,
             slot_problem=self.slot_problem(spec.model_dump(), sources),
         )

@@ -3,6 +3,7 @@
 import logging
 import shutil
 import signal
+from pathlib import Path
 
 from pydantic import BaseModel
 
@@ -43,10 +44,11 @@ def run_grpo(job: Job, model: LoadedModel, world: World = SINGLE_PROCESS) -> int
     spec, scenarios = job.spec, job.train_scenarios
     config = grpo_config(spec, model.hardware, spec.total_steps(len(scenarios)), job.folder.checkpoints)
     checkpoint = checkpoints.path_for_step(job.folder, job.resume_step) if job.resume_step else None
+    state = _load_resume_state(job, checkpoint) if checkpoint else None
     learner = Learner(model, config, len(scenarios) // spec.grpo.prompts_per_step, world, checkpoint)
     callbacks, stop_requested = _JobCallbacks(job, learner), job.rollout_runner.watch.stop_requested
     if world.is_main_process:
-        callbacks.begin()
+        callbacks.begin(state)
     # Elsewhere SIGTERM ends the job at once. Here it waits for the step, to save a checkpoint.
     previous = signal.signal(signal.SIGTERM, lambda *_: stop_requested.set())
     try:
@@ -78,14 +80,14 @@ class _JobCallbacks:
         self._unscored_steps = 0
         self.failure: str | None = None
 
-    def begin(self) -> None:
+    def begin(self, state: _ResumeState | None) -> None:
         """Pick up from the checkpoint, or validate the starting point."""
         step = self._job.resume_step
         for folder in self._job.folder.checkpoints.glob("checkpoint-*"):
             if (checkpoints.parse_step(folder.name) or 0) > step:  # It was cut short.
                 shutil.rmtree(folder)
-        if step:
-            self._resume(step)
+        if state is not None:
+            self._resume(step, state)
         elif self._validate_every:
             self._report_progress(0, "Checking the starting point on the validation split")
             validate(self._job, self._learner.model, 0)
@@ -142,23 +144,15 @@ class _JobCallbacks:
         folder = checkpoints.path_for_step(self._job.folder, step)
         if not (checkpoints.has_only_weights(folder) or checkpoints.is_complete(folder)):
             is_checked = self._validated_step == step
-            state = _ResumeState(best=self._best.choice, is_checked=is_checked, cases=self._cases_hash())
+            state = _ResumeState(best=self._best.choice, is_checked=is_checked, cases=_cases_hash(self._job))
             (checkpoints.resume_folder(folder) / _STATE_FILE).write_text(state.model_dump_json())
             self._best.copy_to(checkpoints.resume_folder(folder))
             self._reporter.flush()  # A resume will not write these steps' events again.
             checkpoints.mark_complete(folder)
         self._reporter.checkpoint(folder, step)
 
-    def _resume(self, step: int) -> None:
+    def _resume(self, step: int, state: _ResumeState) -> None:
         folder = checkpoints.path_for_step(self._job.folder, step)
-        state = _ResumeState.model_validate_json(
-            (checkpoints.resume_folder(folder) / _STATE_FILE).read_bytes()
-        )
-        if state.cases != self._cases_hash():
-            raise RollboardError(
-                f"The task's cases have changed since step {step}, so this would not be the same run. "
-                "Put them back, or go on from a checkpoint with `rollboard branch`."
-            )
         logger.info("Resuming from step %d", step)
         self._reporter.checkpoint(folder, step)
         self._reporter.provenance({"resumed_from_step": step})
@@ -172,12 +166,25 @@ class _JobCallbacks:
         self._best.consider(step, validate(self._job, self._learner.model, step) if is_due else None, is_last)
         self._validated_step = step
 
-    def _cases_hash(self) -> str:
-        task = self._job.rollout_runner.task
-        return scenarios_hash([*self._job.train_scenarios, *task.validation, *task.held_out])
-
     def _report_progress(self, step: int, detail: str | None = None) -> None:
         self._reporter.progress("training", detail or f"Step {step} of {self._steps}", step, self._steps)
+
+
+def _load_resume_state(job: Job, checkpoint: Path) -> _ResumeState:
+    state = _ResumeState.model_validate_json(
+        (checkpoints.resume_folder(checkpoint) / _STATE_FILE).read_bytes()
+    )
+    if state.cases != _cases_hash(job):
+        raise RollboardError(
+            f"The task's cases have changed since step {job.resume_step}, so this would not be the same run. "
+            "Put them back, or go on from a checkpoint with `rollboard branch`."
+        )
+    return state
+
+
+def _cases_hash(job: Job) -> str:
+    task = job.rollout_runner.task
+    return scenarios_hash([*job.train_scenarios, *task.validation, *task.held_out])
 
 
 def _with_advantage(episode: Episode, group: int, advantage: Advantage | None) -> PlayedEpisode:

@@ -412,7 +412,7 @@ def test_the_two_call_agent_is_graded_on_its_first_reply_when_tokens_run_out():
 
 def test_a_missing_client_is_named_without_importing_any(monkeypatch):
     program = (
-        "import sys; from rollboard.backend.envs.tasks.math.agents import missing_client as missing; "
+        "import sys; from rollboard.backend.envs.tasks.math.agents import explain_missing_client as missing; "
         "print(missing('plain'), missing('openai'), 'openai' in sys.modules)"
     )
     assert subprocess.check_output([sys.executable, "-c", program], text=True) == "None None False\n"
