@@ -252,7 +252,7 @@ def test_vllm_samples_from_each_steps_weights(
     vllm = FakeVllm(monkeypatch, tiny_model)
     monkeypatch.setattr(checks, "find_spec", lambda name: name)
     monkeypatch.setattr(support, "require_gpu_for", lambda *_: None)
-    monkeypatch.setattr(runner.catalog, "require_support", support.require_support)
+    monkeypatch.setattr(runner.catalog, "hardware_problem", support.require_support)
     monkeypatch.setenv("VLLM_NO_USAGE_STATS", "0")
     run = run_to_end(runner, overlay(further, changes))
     assert (vllm.syncs, len(vllm.requests)) == (2, 16), "once a step, and never for the evaluation"
