@@ -11,7 +11,7 @@ from rollboard.backend.training.jobs.rendezvous import Rendezvous
 
 
 def main(model, folder, rank, loss):
-    with Rendezvous(Path(folder)).joined(int(rank), 2, "cpu"):
+    with Rendezvous(Path(folder)).process_group(int(rank), 2, "cpu"):
         prepared = _prepare(Path(model), Path(folder), {"loss_type": loss}, batch_tokens=16)
         torch.save(_one_step(_learner(*prepared, world=World(int(rank), 2))), Path(folder, f"{rank}.pt"))
 
