@@ -12,7 +12,7 @@ LORA_RANK, LORA_ALPHA, BETA, LEARNING_RATE = 16, 32, 0.02, 1e-5
 
 
 @dataclass(frozen=True)
-class ActionSchema:
+class Shape:
     prompts: int
     group: int
     prompt_tokens: int | None  # None for the quick start's own prompts, whose replies may end early.
@@ -28,15 +28,15 @@ class ActionSchema:
 
 
 SHAPES = {
-    "4": ActionSchema(1, 4, 420, 40),
-    "8": ActionSchema(1, 8, 420, 40),
-    "quick_start": ActionSchema(8, 4, None, 12),
-    "long_4": ActionSchema(1, 4, 4200, 40),
-    "long_8": ActionSchema(1, 8, 4200, 40),
+    "4": Shape(1, 4, 420, 40),
+    "8": Shape(1, 8, 420, 40),
+    "quick_start": Shape(8, 4, None, 12),
+    "long_4": Shape(1, 4, 4200, 40),
+    "long_8": Shape(1, 8, 4200, 40),
 }
 
 
-def prompts_in_order(shape: ActionSchema, tokenizer: Any, steps: int) -> list[list[Message]]:
+def prompts_in_order(shape: Shape, tokenizer: Any, steps: int) -> list[list[Message]]:
     """No prompt comes twice."""
     rng = random.Random(0)
     wordings = sorted(answer_key())
@@ -53,7 +53,7 @@ def prompts_in_order(shape: ActionSchema, tokenizer: Any, steps: int) -> list[li
     return [[_user(tokenizer.decode(ids))] for ids in cut]
 
 
-def reward(place: int, shape: ActionSchema) -> float:
+def reward(place: int, shape: Shape) -> float:
     """By a reply's place in its group, so that no group ties."""
     return float(place % shape.group)
 

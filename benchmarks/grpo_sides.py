@@ -12,7 +12,7 @@ from pathlib import Path
 from statistics import fmean, median
 from typing import Any
 
-from grpo_shapes import BETA, LEARNING_RATE, LORA_ALPHA, LORA_RANK, ActionSchema, prompts_in_order, reward
+from grpo_shapes import BETA, LEARNING_RATE, LORA_ALPHA, LORA_RANK, Shape, prompts_in_order, reward
 
 from rollboard.backend.config.spec import RunSpec
 from rollboard.backend.core.episodes import Episode
@@ -30,7 +30,7 @@ from support.planted import PlantedRun
 @dataclass(frozen=True)
 class Trial:
     model: str
-    shape: ActionSchema
+    shape: Shape
     steps: int
 
 

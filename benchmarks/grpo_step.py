@@ -14,7 +14,7 @@ from concurrent.futures import ProcessPoolExecutor
 from multiprocessing import get_context
 from typing import Any
 
-from grpo_shapes import SHAPES, ActionSchema
+from grpo_shapes import SHAPES, Shape
 from grpo_sides import Trial, rollboard, stock_trl
 
 from rollboard.backend.client.cli.output import print_table
@@ -39,7 +39,7 @@ def _machine() -> dict[str, Any]:
     return matmul_rate()
 
 
-def micro_batches(shape: ActionSchema, on_gpu: bool) -> list[int]:
+def micro_batches(shape: Shape, on_gpu: bool) -> list[int]:
     """From the likeliest end: a GPU wants them large, and a CPU small enough for its caches."""
     sizes = [size for size in range(1, shape.rows + 1) if shape.rows % size == 0]
     if on_gpu:
@@ -48,7 +48,7 @@ def micro_batches(shape: ActionSchema, on_gpu: bool) -> list[int]:
     return [size for size in sizes if size * tokens in CPU_MICRO_BATCH_TOKENS]
 
 
-def compare(model: str, shape: ActionSchema, machine: dict[str, Any]) -> dict[str, Any]:
+def compare(model: str, shape: Shape, machine: dict[str, Any]) -> dict[str, Any]:
     on_gpu = not machine["device"].startswith("CPU")
     is_slow = not on_gpu and (shape.prompt_tokens or 0) > 1000
     ours = in_a_fresh_process(rollboard, Trial(model, shape, 1 if is_slow else 5))
