@@ -5,6 +5,9 @@ from typing import Annotated, get_args
 
 from pydantic import AfterValidator, BaseModel, ConfigDict, StringConstraints, ValidationInfo, field_validator
 
+MAX_REPLIES_PER_STEP = 4096
+MAX_STEPS = 1_000_000
+
 
 def _check_one_line(text: str) -> str:
     if any(unicodedata.category(character) in ("Cc", "Cs") for character in text):

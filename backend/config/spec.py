@@ -4,15 +4,15 @@ from typing import Literal, Self
 
 from pydantic import Field, JsonValue, ValidationInfo, field_validator, model_validator
 
-from rollboard.backend.config.base import Line, Settings
+from rollboard.backend.config.base import MAX_REPLIES_PER_STEP, MAX_STEPS, Line, Settings
 from rollboard.backend.config.compute import ComputeSettings
 from rollboard.backend.config.dataset import DatasetSettings
 from rollboard.backend.config.definition import TaskDefinition
+from rollboard.backend.config.evaluation import EvaluationSettings
 from rollboard.backend.config.rollouts import RolloutSettings
+from rollboard.backend.config.warm_start import WarmStartSettings
 from rollboard.backend.core.urls import http_url, is_address
 
-MAX_REPLIES_PER_STEP = 4096
-MAX_STEPS = 1_000_000
 SCRIPTED_POLICIES = ("expert", "random")
 NAMED_POLICIES = (*SCRIPTED_POLICIES, "base")
 MAX_CHECK_SECONDS = 600
@@ -97,59 +97,6 @@ class SamplingSettings(Settings):
     top_p: float = Field(1.0, gt=0, le=1, description="Sample from the likeliest tokens that add up to this.")
     top_k: int = Field(
         0, ge=0, le=1_000_000, description="Sample from this many likeliest tokens. 0 means all."
-    )
-
-
-class WarmStartSettings(Settings):
-    """Supervised fine-tuning on a scripted policy's turns, before GRPO begins."""
-
-    source: Literal["none", "random", "expert"] = Field(
-        "none",
-        description="Supervised steps before GRPO. Random legal actions teach the format and not the answer; "
-        "the expert teaches both.",
-    )
-    steps: int = Field(8, ge=1, le=MAX_STEPS, description="Supervised steps.")
-    examples_per_step: int | None = Field(
-        None,
-        ge=1,
-        le=MAX_REPLIES_PER_STEP,
-        description="Turns in a step. Empty means a GRPO step's episodes.",
-    )
-    learning_rate: float = Field(3e-4, gt=0, le=1, description="AdamW's first step size. It falls to 0.")
-
-
-class EvaluationSettings(Settings):
-    """Validation during training, the held-out evaluation, and the policies that it compares."""
-
-    episodes: int | None = Field(
-        None, ge=1, le=1_000_000, description="Most held-out cases for each policy to play. Empty means all."
-    )
-    validate_every: int = Field(
-        10,
-        ge=0,
-        le=MAX_STEPS,
-        description="Steps between checks on the validation split. The best check becomes the trained "
-        "policy; at 0 the last step does.",
-    )
-    validation_episodes: int | None = Field(
-        None, ge=1, le=1_000_000, description="Most validation cases in a check. Empty means all."
-    )
-    held_out_curve: bool = Field(
-        False, description="Play the held-out cases at each check too. They never pick the checkpoint."
-    )
-    policies: list[Line] = Field(
-        [],
-        max_length=32,
-        description="What an evaluation compares: expert, random, base, a model, a run, "
-        "a Python function or an OpenAI-compatible server.",
-    )
-    fallback: Line | None = Field(
-        None,
-        description="Who moves after an invalid action: expert, random or a Python function. "
-        "The result goes under its own name, with those turns marked and counted.",
-    )
-    api_key_variable: Line | None = Field(
-        None, description="Name of the runner's environment variable that holds a policy server's API key."
     )
 
 

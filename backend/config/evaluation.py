@@ -1,0 +1,40 @@
+"""The `evaluation` section of a spec."""
+
+from pydantic import Field
+
+from rollboard.backend.config.base import MAX_STEPS, Line, Settings
+
+
+class EvaluationSettings(Settings):
+    """Validation during training, the held-out evaluation, and the policies that it compares."""
+
+    episodes: int | None = Field(
+        None, ge=1, le=1_000_000, description="Most held-out cases for each policy to play. Empty means all."
+    )
+    validate_every: int = Field(
+        10,
+        ge=0,
+        le=MAX_STEPS,
+        description="Steps between checks on the validation split. The best check becomes the trained "
+        "policy; at 0 the last step does.",
+    )
+    validation_episodes: int | None = Field(
+        None, ge=1, le=1_000_000, description="Most validation cases in a check. Empty means all."
+    )
+    held_out_curve: bool = Field(
+        False, description="Play the held-out cases at each check too. They never pick the checkpoint."
+    )
+    policies: list[Line] = Field(
+        [],
+        max_length=32,
+        description="What an evaluation compares: expert, random, base, a model, a run, "
+        "a Python function or an OpenAI-compatible server.",
+    )
+    fallback: Line | None = Field(
+        None,
+        description="Who moves after an invalid action: expert, random or a Python function. "
+        "The result goes under its own name, with those turns marked and counted.",
+    )
+    api_key_variable: Line | None = Field(
+        None, description="Name of the runner's environment variable that holds a policy server's API key."
+    )
