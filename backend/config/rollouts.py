@@ -1,8 +1,8 @@
 """The `rollouts` section of a spec."""
 
-from typing import Literal
+from typing import Literal, Self
 
-from pydantic import Field
+from pydantic import Field, model_validator
 
 from rollboard.backend.config.base import Settings
 
@@ -19,6 +19,18 @@ class RolloutSettings(Settings):
     )
     max_turns: int | None = Field(
         None, ge=1, le=1000, description="Most model calls in an episode. Empty means the task's own limit."
+    )
+    constrained: bool = Field(
+        False,
+        description="Let a model give only the task's legal replies, in training and in every evaluation.",
+    )
+    reasoning_tokens: int = Field(
+        0, ge=0, le=32768, description="Most tokens of free reasoning before a constrained reply."
+    )
+    prompt: Literal["history", "state"] = Field(
+        "history",
+        description="Show the task's usual prompt, or only a short summary of the present state. "
+        "That is far quicker to train on.",
     )
     turn_discount: float | None = Field(
         None,
@@ -48,3 +60,11 @@ class RolloutSettings(Settings):
     agent_timeout_seconds: float = Field(
         300.0, ge=0.05, le=86400, description="How long an agent may neither call the policy nor return."
     )
+
+    @model_validator(mode="after")
+    def _check_constraint(self) -> Self:
+        if self.reasoning_tokens and not self.constrained:
+            raise ValueError("reasoning_tokens comes before a constrained reply: set constrained too")
+        if self.constrained and self.mode == "agent":
+            raise ValueError("constrained: an agent program writes its own prompts, so no replies are known")
+        return self

@@ -42,6 +42,7 @@ StopReason = Literal[
 Outcome = Literal["scored", "invalid", "unscored"]
 
 MAX_JSON_DEPTH = 64
+FORCED = b""  # In `Reply.token_masks`.
 # Values of `Turn.player`: the script that leads to a stored state, and the fallback after an invalid action.
 SCRIPT, FALLBACK = "script", "fallback"
 
@@ -117,6 +118,14 @@ class Reply(BaseModel):
     # From the sampler: each token's log-probability, and how many updates its weights had had.
     log_probs: list[float] = Field(default_factory=list, exclude=True)
     policy_version: int | None = Field(None, exclude=True)
+    # Under a constraint, for each token: a bitmask of those that were allowed there, or FORCED.
+    token_masks: list[bytes] = Field(default_factory=list, exclude=True)
+
+    @property
+    def sampled_positions(self) -> list[int]:
+        """The indices of the tokens that the model chose. Those that a constraint forced carry no loss."""
+        masks = self.token_masks
+        return [index for index in range(len(self.token_ids)) if not masks or masks[index] != FORCED]
 
 
 class Turn(BaseModel):

@@ -4,6 +4,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Protocol, runtime_checkable
 
+from rollboard.backend.core.constraints import Constraint
 from rollboard.backend.core.crashes import USER_ERRORS, crash_report
 from rollboard.backend.core.episodes import JsonObject, Message, Reply
 from rollboard.backend.core.text import valid_utf8
@@ -25,6 +26,7 @@ class Request:
     max_tokens: int | None = None
     token_budget: int | None = None  # For the prompt and the reply together.
     stop: Sequence[str] = ()  # Sampling ends once the text holds one of these.
+    constraint: Constraint | None = None  # The replies that a model may give.
 
 
 @dataclass(frozen=True)

@@ -12,6 +12,7 @@ from dataclasses import replace
 from typing import Any
 
 from rollboard.backend.config.spec import RunSpec
+from rollboard.backend.core.constraints import THINK_END
 from rollboard.backend.core.errors import BadInput
 from rollboard.backend.core.urls import is_address
 from rollboard.backend.envs.data.task import DATASET
@@ -45,20 +46,30 @@ def get_presets(task: str) -> Mapping[str, Mapping[str, Any]]:
 def resolve_task(
     spec: RunSpec, description: Description | None = None, reward_profile: RewardHabits | None = None
 ) -> Task:
-    """Return the spec's bundled task or URL task, with the spec's turn limit.
+    """Return the spec's bundled task or URL task, with the spec's rollout settings.
 
     The server's `description` and its reward profile matter only to a URL task. Without a description, such a
     task knows its scenarios and its prompt but not its actions.
     """
     if spec.definition is None:
-        return with_turn_limit(find_task(spec.task), spec)
+        return apply_rollout_settings(find_task(spec.task), spec)
     description = description or Description(url=spec.task)
-    return with_turn_limit(url_task(spec.definition, description, reward_profile or RewardHabits()), spec)
+    return apply_rollout_settings(
+        url_task(spec.definition, description, reward_profile or RewardHabits()), spec
+    )
 
 
-def with_turn_limit(task: Task, spec: RunSpec) -> Task:
-    """Return the task with the spec's `rollouts.max_turns`, if that is set."""
-    return replace(task, max_turns=spec.rollouts.max_turns or task.max_turns)
+def apply_rollout_settings(task: Task, spec: RunSpec) -> Task:
+    """Return the task with the spec's turn limit, prompt and constraint. It is idempotent."""
+    settings, legal_replies = spec.rollouts, task.legal_replies
+    task = replace(task, max_turns=settings.max_turns or task.max_turns)
+    if settings.prompt == "state" and task.state_prompt is not None:
+        task = replace(task, prompt=task.state_prompt)
+    if not settings.constrained or legal_replies is None or task.constraint is not None:
+        return task
+    budget, parse = settings.reasoning_tokens, task.parse
+    task = replace(task, constraint=lambda seen: replace(legal_replies(seen), reasoning_tokens=budget))
+    return replace(task, parse=lambda text: parse(text.split(THINK_END, 1)[-1].strip())) if budget else task
 
 
 def count_overlap(task: Task) -> int:

@@ -8,6 +8,7 @@ from typing import Any, Literal
 
 from rollboard.backend.config.rollouts import Mode
 from rollboard.backend.config.spec import RunSpec
+from rollboard.backend.core.constraints import Constraint
 from rollboard.backend.core.episodes import Episode, JsonObject, Message, Scenario, Split
 from rollboard.backend.core.policy import Policy
 from rollboard.backend.envs.environment import HungUp, Refusal
@@ -80,6 +81,10 @@ class Task:
     - `state_fields`: read from the server's state after a reset, into `observation["state"]`.
     - `prompt`: the messages for the next turn. A KeyError, for a field that the observation lacks, or
       Ungradable leaves the episode unscored.
+    - `state_prompt`: replaces `prompt` if `rollouts.prompt` is `state`. It may restate what the environment
+      has shown, never what to do next.
+    - `legal_replies`: the constraint for an observation. With `rollouts.constrained` it becomes
+      `constraint`, which is what a run applies. It raises Ungradable if there is none to be had.
     - `parse`: the action in a reply. It raises InvalidAction if there is none.
     - `suspicion`: how likely a refusal is the policy's fault, given the failure, the refused action and the
       observation before it. See `Suspicion`.
@@ -132,6 +137,9 @@ class Task:
 
     state_fields: Sequence[str] = ()
     prompt: Callable[[Episode], list[Message]]
+    state_prompt: Callable[[Episode], list[Message]] | None = None
+    legal_replies: Callable[[JsonObject], Constraint] | None = None
+    constraint: Callable[[JsonObject], Constraint] | None = None
     parse: Callable[[str], JsonObject]
     suspicion: Callable[[Refusal | HungUp, JsonObject, JsonObject], Suspicion]
     stable_part: Callable[[JsonObject], JsonObject] = dict

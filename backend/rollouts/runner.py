@@ -244,6 +244,7 @@ def next_request(
     """
     try:
         messages = task.prompt(episode)
+        constraint = None if task.constraint is None else task.constraint(episode.observation)
     except KeyError as missing:
         cause = f"The observation has no field {missing}, which the task {task.name} needs."
         episode.mark_unscored("environment_error", cause)
@@ -252,7 +253,14 @@ def next_request(
     else:
         seed = derive_seed(repeat, episode.scenario.key, len(episode.turns))
         budget = tokens_left(episode, max_trajectory_tokens)
-        return Request(messages, episode.observation, seed, len(episode.turns), token_budget=budget)
+        return Request(
+            messages,
+            episode.observation,
+            seed,
+            len(episode.turns),
+            token_budget=budget,
+            constraint=constraint,
+        )
     return None
 
 

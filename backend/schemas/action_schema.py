@@ -12,6 +12,7 @@ from rollboard.backend.core.episodes import JsonObject
 _MAX_DEPTH = 12
 _MAX_NODES = 2000
 _MAX_DESCRIPTION_CHARACTERS = 2000
+_RULES = ("pattern", "format", "multipleOf", "uniqueItems", "prefixItems", "contains", "not", "if")
 _QUOTED = re.compile(r"""(?<!\w)['"`]([\w./-]{1,40})['"`](?!\w)""")
 _LISTED = re.compile(r"(?:one of|either|options|choices|values)(?: are)?:? ([\w ,/|-]+)", re.IGNORECASE)
 _NUMBERED = re.compile(r"(?<![\w.-])(\d{1,6}) ?[=:] ?[A-Za-z]")
@@ -42,6 +43,7 @@ class ActionSchema(BaseModel):
     required: list[str] = []
     items: "ActionSchema | None" = None
     options: list["ActionSchema"] = []  # Of a union. Null is left out.
+    rules: JsonObject = {}  # Further validation keywords, as they were published.
 
 
 def parse_schema(schema: JsonObject) -> ActionSchema:
@@ -81,6 +83,7 @@ class _SchemaParser:
             required=[name for name in properties if name in _get(schema, "required", list, [])],
             items=self.parse(schema["items"], depth + 1) if "items" in schema else None,
             options=[self.parse(each, depth + 1) for each in _alternatives(schema)],
+            rules={key: schema[key] for key in _RULES if key in schema},
         )
         parsed.minimum, parsed.maximum = (
             _inclusive_bound(schema, "minimum", 1),

@@ -195,7 +195,10 @@ class Inspector:
 
         def ask_model() -> Turn:
             answer = self._player.ask(
-                source=source, messages=prompt.messages, sampling=spec.sampling.model_dump()
+                source=source,
+                messages=prompt.messages,
+                sampling=spec.sampling.model_dump(),
+                constraint=prompt.constraint and vars(prompt.constraint),
             )
             return Turn(prompt=prompt.messages, reply=Reply(**answer), player=policy)
 

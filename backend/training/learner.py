@@ -142,8 +142,9 @@ class Learner:
         # A reply that stops at a complete action has no end token either, but it was not truncated.
         masks_truncated = self.config.mask_truncated_completions
         kept = [each for each in calls if not (masks_truncated and each.reply.finish_reason == "length")]
+        kept = [each for each in kept if each.reply.sampled_positions]
         own = [each for each in kept if self.world.owns(each.group)]
-        step_tokens = sum(len(each.reply.token_ids) for each in kept)
+        step_tokens = sum(len(each.reply.sampled_positions) for each in kept)
         if self._reference and not own:
             self._reference.finish_step([])
         batches = self._micro_batches(own, step_tokens) if own else []
@@ -161,18 +162,18 @@ class Learner:
     def _micro_batches(
         self, calls: list[WeightedCall], step_tokens: int
     ) -> Iterator[tuple[Batch, TokenScores | None]]:
-        """Yield each micro-batch, with its scores where prefixes are shared.
+        """Yield each micro-batch, with its scores unless TRL is to compute them.
 
         Run each one's backward pass before asking for the next.
         """
         replies = [each.reply for each in calls]
         parts = micro_batches(self.model, replies)
         batches = (self._collate([calls[index] for index in part], step_tokens) for part in parts)
+        split = [[replies[index] for index in part] for part in parts]
         if not self.model.shares_prefixes:
-            yield from ((self.trainer.with_reference_scores(batch), None) for batch in batches)
+            yield from map(self.trainer.score_plainly, batches, split)
             return
         reference_scores = self._reference.finish_step(replies) if self._reference else None
-        split = [[replies[index] for index in part] for part in parts]
         temperature, trains_entropy = self.config.temperature, self.config.entropy_coef != 0
         scored = scores_with_gradients(self.model, split, temperature, trains_entropy, self._cache)
         for scores, part, batch in zip(scored, parts, batches, strict=True):
@@ -182,13 +183,15 @@ class Learner:
             yield batch, scores
 
     def _collate(self, calls: list[WeightedCall], step_tokens: int) -> Batch:
+        """Build TRL's batch. Forced tokens are left out: where there are any, TRL is given the scores."""
+        sampled_ids = [[c.reply.token_ids[index] for index in c.reply.sampled_positions] for c in calls]
         batch = {
             "advantages": torch.tensor([each.advantage for each in calls]),
             "num_items_in_batch": torch.tensor(float(step_tokens)),
         }
         for name, side, rows in (
             ("prompt", "left", [torch.tensor(each.reply.prompt_ids) for each in calls]),
-            ("completion", "right", [torch.tensor(each.reply.token_ids) for each in calls]),
+            ("completion", "right", [torch.tensor(ids) for ids in sampled_ids]),
         ):
             batch[f"{name}_ids"] = pad(rows, self.model.tokenizer.pad_token_id, side)
             batch[f"{name}_mask"] = pad([torch.ones_like(row) for row in rows], 0, side)

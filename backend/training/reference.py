@@ -5,6 +5,7 @@ from array import array
 from collections import OrderedDict
 from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager, nullcontext
+from functools import lru_cache
 from typing import Any
 
 import torch
@@ -37,7 +38,8 @@ class Reference:
 
     def score(self, replies: Sequence[Reply]) -> None:
         """Compute and cache the log-probabilities of those that are new."""
-        if new := {key: reply for reply in replies if (key := _key(reply)) not in self._known}:
+        sampled = (reply for reply in replies if reply.sampled_positions)
+        if new := {key: reply for reply in sampled if (key := _key(reply)) not in self._known}:
             with nullcontext() if self._cache.is_adapter_pinned else self._use_reference():
                 found = cached_log_probs(self._model, self._cache, list(new.values()), self._temperature)
             self._known.update(zip(new, (array("f", each.tolist()) for each in found), strict=True))
@@ -70,4 +72,12 @@ class Reference:
 
 def _key(reply: Reply) -> bytes:
     ids = array("i", [len(reply.prompt_ids), *reply.prompt_ids, *reply.token_ids])
-    return hashlib.blake2b(ids.tobytes(), digest_size=16).digest()
+    digest = hashlib.blake2b(ids.tobytes(), digest_size=16)
+    for mask in reply.token_masks:
+        digest.update(_mask_digest(mask))
+    return digest.digest()
+
+
+@lru_cache(maxsize=1024)
+def _mask_digest(mask: bytes) -> bytes:
+    return hashlib.blake2b(mask, digest_size=16).digest()

@@ -8,6 +8,7 @@ import copy
 import math
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext
+from dataclasses import replace
 from pathlib import Path
 from statistics import fmean
 from typing import Any
@@ -18,9 +19,10 @@ from transformers.trainer_utils import align_special_tokens
 from trl import GRPOConfig, GRPOTrainer
 from trl.trainer.utils import add_fused_lm_head, use_adapter
 
+from rollboard.backend.core.episodes import Reply
 from rollboard.backend.training.models.adapters import trainable_weights, write_weights
 from rollboard.backend.training.models.loading import LoadedModel
-from rollboard.backend.training.models.scoring import TokenScores
+from rollboard.backend.training.models.scoring import TokenScores, plain_scores
 from rollboard.backend.training.vllm_sampler import starting_vllm
 
 Batch = dict[str, torch.Tensor]
@@ -102,18 +104,26 @@ class TrlTrainer(GRPOTrainer):  # type: ignore[misc]
         """Switch the model to its reference adapter: TRL's frozen copy, "ref", of the one it was given."""
         return use_adapter(self._loaded.network, "ref") if self.ref_model is None else nullcontext()
 
-    def with_reference_scores(self, batch: Batch) -> Batch:
-        """Add the reference's log-probabilities, by TRL's plain forward pass."""
-        if self.beta == 0:
-            return batch
-        ids = torch.cat([batch["prompt_ids"], batch["completion_ids"]], dim=1)
-        mask = torch.cat([batch["prompt_mask"], batch["completion_mask"]], dim=1)
-        network = self.model if self.ref_model is None else self.ref_model
-        with torch.no_grad(), self.using_reference():
-            scores = self._get_per_token_logps_and_entropies(
-                network, ids, mask, batch["completion_ids"].size(1)
-            )
-        return {**batch, "ref_per_token_logps": scores[0]}
+    def score_plainly(self, batch: Batch, replies: list[Reply]) -> tuple[Batch, TokenScores | None]:
+        """Add the reference's log-probabilities by a plain forward pass.
+
+        Returns the policy's scores too, if the replies were constrained. Otherwise TRL's loss computes them.
+        """
+        model, is_constrained = self._loaded, any(reply.token_masks for reply in replies)
+        if self.beta != 0:
+            network = self.model if self.ref_model is None else self.ref_model
+            with torch.no_grad(), self.using_reference():
+                if is_constrained:
+                    self._scores = plain_scores(replace(model, network=network), replies, self.temperature)
+                ids = torch.cat([batch["prompt_ids"], batch["completion_ids"]], dim=1)
+                mask = torch.cat([batch["prompt_mask"], batch["completion_mask"]], dim=1)
+                scores = self._get_per_token_logps_and_entropies(
+                    network, ids, mask, batch["completion_ids"].size(1)
+                )
+            batch, self._scores = {**batch, "ref_per_token_logps": scores[0]}, None
+        return batch, plain_scores(
+            model, replies, self.temperature, self.aux_loss_enabled
+        ) if is_constrained else None
 
     def save_checkpoint(self) -> None:
         self._save_checkpoint(self.model, None)
@@ -136,10 +146,10 @@ class TrlTrainer(GRPOTrainer):  # type: ignore[misc]
         if self._scores is None:
             stock = super()._get_per_token_logps_and_entropies
             return stock(model, input_ids, attention_mask, logits_to_keep, **kwargs)
-        log_probs, entropies = self._scores.log_probs, self._scores.entropies
+        log_probs, entropies, aux_loss = self._scores
         scored = attention_mask[:, -logits_to_keep:].bool()
         blank = log_probs.new_zeros(scored.shape)
-        return blank.masked_scatter(scored, log_probs), blank.masked_scatter(scored, entropies), None
+        return blank.masked_scatter(scored, log_probs), blank.masked_scatter(scored, entropies), aux_loss
 
 
 class _LocalAccelerator:

@@ -3,7 +3,7 @@
 import copy
 import inspect
 import math
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
 from functools import partial
@@ -14,6 +14,7 @@ from typing import Any
 from pydantic import BaseModel
 
 from rollboard.backend.config.building import Values, build_spec, nest, override
+from rollboard.backend.core.constraints import Constraint
 from rollboard.backend.core.crashes import USER_ERRORS, crash_report
 from rollboard.backend.core.episodes import Episode, JsonObject, Message, Scenario
 from rollboard.backend.core.errors import BadInput
@@ -31,7 +32,7 @@ from rollboard.backend.envs.plugins.declarations import (
 from rollboard.backend.envs.plugins.reward_functions import TrlGrader
 from rollboard.backend.envs.plugins.rows import MAX_ROWS, Table, read_table
 from rollboard.backend.envs.presets import USER_PRESETS
-from rollboard.backend.envs.task import AgentResult, Task
+from rollboard.backend.envs.task import AgentResult, Task, Ungradable
 
 _AGENT_DEFAULTS = {"rollouts": {"mode": "agent", "turn_discount": 0.9}}
 
@@ -121,6 +122,11 @@ def _environment_task(declared: EnvironmentTask, shared: dict[str, Any]) -> Task
     def invalid(episode: Episode) -> float:
         return -declared.invalid_penalty if episode.outcome == "invalid" else 0.0
 
+    if declared.legal_replies is not None and not callable(declared.legal_replies):
+        try:
+            _legal_replies(declared.legal_replies, {})
+        except Ungradable as error:
+            raise BadInput(str(error)) from None
     if not callable(declared.environment):
         raise BadInput("environment: give the class, not an instance. Each episode gets its own.")
     return Task(
@@ -132,6 +138,9 @@ def _environment_task(declared: EnvironmentTask, shared: dict[str, Any]) -> Task
         held_out=_seed_scenarios("held_out_seeds", declared.held_out_seeds),
         max_turns=declared.max_turns,
         prompt=partial(_build_prompt, declared.system),
+        legal_replies=None
+        if declared.legal_replies is None
+        else partial(_legal_replies, declared.legal_replies),
         parse=parse_text,
         suspicion=lambda failure, *_: "certain" if failure.names_action else "none",
         is_complete=lambda _: False,
@@ -141,6 +150,21 @@ def _environment_task(declared: EnvironmentTask, shared: dict[str, Any]) -> Task
         expert=declared.expert and wrap_policy(declared.expert),
         **shared,
     )
+
+
+def _legal_replies(
+    given: Sequence[str] | Callable[[str], Sequence[str]], observation: JsonObject
+) -> Constraint:
+    try:
+        replies = await_if_needed(given(str(observation["text"]))) if callable(given) else given
+    except USER_ERRORS as error:
+        raise Ungradable(crash_report("legal_replies", error)) from None
+    try:
+        if isinstance(replies, str):
+            raise TypeError("give a list of replies, and not one text")
+        return Constraint.one_of(replies)
+    except (TypeError, ValueError) as error:
+        raise Ungradable(f"legal_replies: {error}.") from None
 
 
 def _seed_scenarios(field: str, seeds: Iterable[int]) -> list[Scenario]:

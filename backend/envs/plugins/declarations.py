@@ -85,6 +85,9 @@ class EnvironmentTask(Declaration):
     If `step` raises `InvalidAction`, the episode ends and loses `invalid_penalty`; any other exception leaves
     it unscored. Set `has_success=False` if no step ever sets `success`, or every episode counts as a failure.
     `expert(messages)` returns a good reply, for the warm start and as a baseline.
+
+    `legal_replies` is what `rollouts.constrained` holds a model to: a list, or a function from the latest
+    observation to one.
     """
 
     environment: Callable[[], Any]
@@ -96,3 +99,4 @@ class EnvironmentTask(Declaration):
     invalid_penalty: float = 1.0
     has_success: bool = True
     expert: Callable[..., str] | None = None
+    legal_replies: Sequence[str] | Callable[[str], Sequence[str]] | None = None

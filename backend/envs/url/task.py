@@ -11,6 +11,7 @@ from rollboard.backend.envs.parsing import has_json_object
 from rollboard.backend.envs.presets import CPU_MODEL, FORMAT_WARM_START, GPU_PRESET
 from rollboard.backend.envs.task import Suspicion, Task, Ungradable
 from rollboard.backend.envs.url.actions import ActionSpace
+from rollboard.backend.envs.url.constraints import legal_replies
 from rollboard.backend.envs.url.random_actions import ReplyGenerator
 from rollboard.backend.envs.url.rewards import build_rewards, is_success
 from rollboard.backend.schemas.endpoints import Description, RewardHabits
@@ -39,6 +40,7 @@ def url_task(definition: TaskDefinition, description: Description, profile: Rewa
         held_out=_scenarios(definition, "held_out"),
         max_turns=definition.max_turns,
         prompt=partial(_prompt, definition),
+        legal_replies=partial(legal_replies, space, definition.actions),
         parse=space.parse,
         suspicion=partial(_suspicion, definition, space),
         stable_part=partial(_stable_part, definition),

@@ -9,6 +9,7 @@ from rollboard.backend.core.episodes import Episode
 from rollboard.backend.core.home import Home
 from rollboard.backend.envs.environment import OutOfTime
 from rollboard.backend.envs.registry import resolve_task
+from rollboard.backend.envs.task import Ungradable
 from rollboard.backend.envs.url.drafting import draft_definition
 from rollboard.backend.rollouts.grading import grade
 from rollboard.backend.rollouts.policies.scripted import scripted_policy
@@ -149,4 +150,22 @@ def find_obstacles(preflight: Preflight, spec: RunSpec) -> str:
     """Return why this run cannot use the server, or an empty string if it can."""
     if spec.uses_stored_states and preflight.replayable is False:
         return f"rollouts.mode: this server does not replay. {NO_REPLAY}"
-    return preflight.blocking_findings(spec.kind)
+    return preflight.blocking_findings(spec.kind) or _find_constraint_problem(preflight, spec)
+
+
+def _find_constraint_problem(preflight: Preflight, spec: RunSpec) -> str:
+    if (
+        spec.definition is None
+        or (constraint := resolve_task(spec, preflight.description).constraint) is None
+    ):
+        return ""
+    try:
+        problem = constraint(preflight.description.first_observation or {}).find_problem()
+    except Ungradable as error:
+        return f"rollouts.constrained: {error}"
+    advice = "List the actions in definition.actions, or turn the constraint off."
+    return (
+        f"rollouts.constrained: the action's schema cannot be enforced ({problem}). {advice}"
+        if problem
+        else ""
+    )

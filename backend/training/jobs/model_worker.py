@@ -9,7 +9,10 @@ import sys
 from functools import lru_cache
 from typing import Any
 
+from pydantic import TypeAdapter
+
 from rollboard.backend.config.spec import SamplingSettings
+from rollboard.backend.core.constraints import Constraint
 from rollboard.backend.envs.parsing import has_json_object
 from rollboard.backend.training.jobs.process import prepare_process
 
@@ -37,8 +40,9 @@ def _answer(request: dict[str, Any]) -> object:
     if "sampling" not in request:
         return len(prompt_ids(_cached_tokenizer(request["source"]), request["messages"]))
     sampling = SamplingSettings(**request["sampling"])
+    constraint = TypeAdapter[Constraint | None](Constraint | None).validate_python(request["constraint"])
     policy = ModelPolicy(_cached_model(request["source"]), sampling, has_json_object, greedy=True)
-    (reply,) = policy.reply([Request(request["messages"], {})])
+    (reply,) = policy.reply([Request(request["messages"], {}, constraint=constraint)])
     if isinstance(reply, PolicyFailure):
         raise ValueError(reply.cause)
     return reply.model_dump()

@@ -7,12 +7,14 @@ from functools import cached_property, partial
 from jinja2 import TemplateError
 
 from rollboard.backend.config.spec import SamplingSettings
+from rollboard.backend.core.constraints import Constraint
 from rollboard.backend.core.episodes import FinishReason, Reply
 from rollboard.backend.core.policy import OutOfTokens, PolicyFailure, ReplyCallback, Request
 from rollboard.backend.training.models.chat_template import prompt_ids
 from rollboard.backend.training.models.loading import LoadedModel
 from rollboard.backend.training.models.prefix_cache import PrefixCache
 from rollboard.backend.training.models.sampling import Decoding, LocalSampler, Prompt, Sample, Sampler
+from rollboard.backend.training.models.token_masks import REASONING_TAG_TOKENS, Guides
 
 # Work on a turn's replies that needs no reward, done while the environments answer them.
 ReadAhead = Callable[[Sequence[Reply]], None]
@@ -25,11 +27,12 @@ class _Plan:
     ids: list[int]
     max_tokens: int
     stop: Sequence[str]
+    constraint: Constraint | None
 
 
 @dataclass(frozen=True)
 class ModelPolicy:
-    """Applies the chat template and the token limits, and has a `Sampler` draw the replies.
+    """Applies the chat template, the token limits and any constraint, and has a `Sampler` draw the replies.
 
     It stands for one version of the weights, since its sampler caches what the model has read. Make another
     when they change.
@@ -47,6 +50,10 @@ class ModelPolicy:
     def _sampler(self) -> Sampler:
         decoding = Decoding(self.settings, self.greedy)
         return self.sampler or LocalSampler(self.model, decoding, PrefixCache(self.model))
+
+    @cached_property
+    def _guides(self) -> Guides:
+        return Guides(self.model)
 
     def reply(self, requests: Sequence[Request]) -> list[Reply | PolicyFailure]:
         replies: dict[int, Reply | PolicyFailure] = {}
@@ -68,8 +75,7 @@ class ModelPolicy:
             replies.append(self._reply(plan, sample))
             deliver(place, replies[-1])
 
-        prompts = [Prompt(plan.ids, plan.max_tokens, partial(self._is_finished, plan)) for _, plan in fitting]
-        self._sampler.sample(prompts, on_sample)
+        self._sampler.sample([self._prompt(plan) for _, plan in fitting], on_sample)
         self.read_ahead(replies)
 
     def _tokenize(self, requests: Sequence[Request]) -> list[list[int] | PolicyFailure]:
@@ -90,6 +96,8 @@ class ModelPolicy:
         if isinstance(ids, PolicyFailure):
             return ids
         room = min(self.settings.max_reply_tokens, request.max_tokens or self.settings.max_reply_tokens)
+        if request.constraint is not None and request.constraint.reasoning_tokens:
+            room += request.constraint.reasoning_tokens + REASONING_TAG_TOKENS
         if len(ids) > (limit := self.settings.max_prompt_tokens or len(ids)):
             return OutOfTokens(f"A prompt of {len(ids)} tokens exceeds sampling.max_prompt_tokens, {limit}.")
         if request.token_budget is not None:
@@ -101,10 +109,17 @@ class ModelPolicy:
             room = min(room, request.token_budget - len(ids))
         if problem := self.model.context_problem(len(ids), room):
             return OutOfTokens(problem)
-        return _Plan(ids, room, request.stop)
+        return _Plan(ids, room, request.stop, request.constraint)
+
+    def _prompt(self, plan: _Plan) -> Prompt:
+        guide = None if plan.constraint is None else self._guides.start(plan.constraint, plan.ids)
+        return Prompt(plan.ids, plan.max_tokens, partial(self._is_finished, plan), guide)
 
     def _reply(self, plan: _Plan, sample: Sample) -> Reply:
-        text, reason = self.model.decode(sample.token_ids), self._finish_reason(plan, sample.token_ids)
+        reason: FinishReason | None = "complete_action" if sample.meets_constraint else None
+        if plan.constraint is None:
+            reason = self._finish_reason(plan, sample.token_ids)
+        text = self.model.decode(sample.token_ids)
         return Reply(text=text, finish_reason=reason or "length", prompt_ids=plan.ids, **vars(sample))
 
     def _is_finished(self, plan: _Plan, token_ids: list[int]) -> bool:

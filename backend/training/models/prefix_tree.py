@@ -56,13 +56,6 @@ class PrefixTree:
         self._last_sequence, self._last_path = list(sequence), path.copy()
         return path
 
-    def add_reply(self, prompt: list[int], reply: list[int]) -> list[int]:
-        """Add a prompt with its reply, and return the node that predicts each token of the reply.
-
-        The reply's last token predicts nothing, so it is not added.
-        """
-        return self.add(prompt + reply[:-1])[len(prompt) - 1 :]
-
     def unseen_path(self, node: int, seen: Container[int]) -> list[int]:
         """Return the node and its ancestors, nearest first, stopping before the first that is in `seen`."""
         path = []

@@ -2,7 +2,8 @@
 
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from functools import reduce
 from itertools import count
 from typing import Protocol
 
@@ -10,11 +11,13 @@ import torch
 from transformers import GenerationConfig, TopKLogitsWarper, TopPLogitsWarper
 
 from rollboard.backend.config.spec import SamplingSettings
+from rollboard.backend.core.episodes import FORCED
 from rollboard.backend.core.errors import RollboardError
 from rollboard.backend.training.models.loading import LoadedModel
 from rollboard.backend.training.models.prefix_cache import PrefixCache
 from rollboard.backend.training.models.prefix_tree import split_by_tokens
 from rollboard.backend.training.models.scoring import PROJECTION_ROWS
+from rollboard.backend.training.models.token_masks import Guide, apply_masks
 
 Draw = tuple[int, float]  # A token and its log-probability.
 
@@ -26,20 +29,25 @@ class Prompt:
     ids: list[int]
     max_tokens: int
     is_finished: Callable[[list[int]], bool]  # Of the reply so far. True at `max_tokens` at the latest.
+    guide: Guide | None = None  # Under a constraint. It then decides when the reply is finished.
 
 
-@dataclass(frozen=True)
+@dataclass
 class Sample:
     """One reply, as it was drawn."""
 
     token_ids: list[int]
-    # Under the distribution that was sampled from: 0 for a greedy token, NaN where the sampler gave none.
+    # Under the distribution that was sampled from: 0 if greedy or forced, NaN if the sampler gave none.
     log_probs: list[float]
     policy_version: int | None  # How many updates the weights had had. None outside training.
+    token_masks: list[bytes] = field(default_factory=list)  # As in `Reply`.
+    meets_constraint: bool = False  # There was a constraint, and the reply was not cut off.
 
-    def append(self, token: int, log_prob: float) -> None:
+    def append(self, token: int, log_prob: float, mask: bytes | None) -> None:
         self.token_ids.append(token)
         self.log_probs.append(log_prob)
+        if mask is not None:
+            self.token_masks.append(mask)
 
 
 OnSample = Callable[[int, Sample], None]  # With the index of its prompt.
@@ -89,6 +97,42 @@ class Decoding:
         return list(zip(tokens.tolist(), probabilities[rows, tokens].log().tolist(), strict=True))
 
 
+class _Sequence:
+    """A reply that is being sampled. Forced tokens are appended as soon as they are known."""
+
+    def __init__(self, prompt: Prompt, policy_version: int | None) -> None:
+        self.prompt, self.sample = prompt, Sample([], [], policy_version)
+        self.mask: bytes | None = None  # For the next token.
+        self.is_finished = False
+        if prompt.guide is not None:
+            self._follow(prompt.guide, None)
+
+    @property
+    def ids(self) -> list[int]:
+        return self.prompt.ids + self.sample.token_ids
+
+    def append(self, token: int, log_prob: float) -> None:
+        self.sample.append(token, log_prob, self.mask)
+        if self.prompt.guide is None:
+            self.is_finished = self.prompt.is_finished(self.sample.token_ids)
+        else:
+            self._follow(self.prompt.guide, token)
+
+    def _follow(self, guide: Guide, token: int | None) -> None:
+        """Go on to the next token that the model must choose, or to the end."""
+        try:
+            step = next(guide) if token is None else guide.send(token)
+            while len(self.sample.token_ids) < self.prompt.max_tokens:
+                if isinstance(step, bytes):
+                    self.mask = step
+                    return
+                self.sample.append(step, 0.0, FORCED)
+                step = guide.send(step)
+        except StopIteration:
+            self.sample.meets_constraint = True
+        self.is_finished = True
+
+
 @dataclass(frozen=True)
 class LocalSampler:
     """Samples in this process, from torch's global generator.
@@ -103,77 +147,93 @@ class LocalSampler:
     policy_version: int | None = None
 
     def sample(self, prompts: Sequence[Prompt], on_sample: OnSample) -> None:
-        model, samples = self.model, [Sample([], [], self.policy_version) for _ in prompts]
-        with model.eval_mode():
-            if model.shares_prefixes:
-                for index in _sample_shared(model, prompts, self.decoding, self.cache, samples):
-                    on_sample(index, samples[index])
-                return
-            for part in split_by_tokens([each.ids for each in prompts], model.batch_tokens, shared=False):
-                _sample_plain(model, prompts[part], self.decoding, samples[part])
-                for index, sample in enumerate(samples[part], part.start):
-                    on_sample(index, sample)
+        sequences = [_Sequence(prompt, self.policy_version) for prompt in prompts]
+        pending = [index for index, each in enumerate(sequences) if not each.is_finished]
+        for index, sequence in enumerate(sequences):
+            if sequence.is_finished:  # Only one reply was legal, so the model is not asked.
+                on_sample(index, sequence.sample)
+        decode = self._decode_on_tree if self.model.shares_prefixes else self._decode_plainly
+        with self.model.eval_mode():
+            for place in decode([sequences[index] for index in pending]):
+                on_sample(pending[place], sequences[pending[place]].sample)
+
+    def _decode_on_tree(self, sequences: list[_Sequence]) -> Iterator[int]:
+        """Yield each sequence's index as it finishes.
+
+        Replies grow as branches of the prompts' tree, so equal replies share their work too. A run of forced
+        tokens is read in one pass, with the token before it.
+        """
+        head, cache = self.model.network.get_output_embeddings(), self.cache
+        for indices in cache.add_in_chunks([each.ids for each in sequences]):
+            # The node at which each unfinished reply ends.
+            tips = {index: cache.tree.add(sequences[index].ids)[-1] for index in indices}
+            while tips:
+                # Equal prompts may still have different legal replies.
+                keys = [(tip, sequences[index].mask) for index, tip in tips.items()]
+                rows = {key: row for row, key in enumerate(dict.fromkeys(keys))}
+                hidden, masks = cache.hidden_states([tip for tip, _ in rows]), [mask for _, mask in rows]
+                draws = _pick(head, hidden, masks, [rows[key] for key in keys], self.decoding)
+                for index, draw in zip(list(tips), draws, strict=True):
+                    sequence = sequences[index]
+                    length = len(sequence.sample.token_ids)
+                    sequence.append(*draw)
+                    if sequence.is_finished:
+                        del tips[index]
+                        yield index
+                    else:
+                        tips[index] = reduce(
+                            cache.tree.child, sequence.sample.token_ids[length:], tips[index]
+                        )
+
+    def _decode_plainly(self, sequences: list[_Sequence]) -> Iterator[int]:
+        """Yield the sequences' indices, a batch at a time."""
+        for part in split_by_tokens([each.ids for each in sequences], self.model.batch_tokens, shared=False):
+            _generate(self.model, sequences[part], self.decoding)
+            yield from range(len(sequences))[part]
 
 
-def _sample_shared(
-    model: LoadedModel,
-    prompts: Sequence[Prompt],
+def _pick(
+    head: torch.nn.Module,
+    hidden: torch.Tensor,
+    masks: list[bytes | None],
+    rows: list[int],
     decoding: Decoding,
-    cache: PrefixCache,
-    samples: list[Sample],
-) -> Iterator[int]:
-    """Fill `samples`, yielding each one's index as it finishes.
-
-    Replies grow as branches of the prompts' tree, so equal replies share their work too.
-    """
-    head = model.network.get_output_embeddings()
-    for places in cache.add_in_chunks([prompt.ids for prompt in prompts]):
-        # The node at which each unfinished reply ends.
-        tips = {place: cache.tree.add(prompts[place].ids)[-1] for place in places}
-        while tips:
-            rows = {node: row for row, node in enumerate(dict.fromkeys(tips.values()))}
-            draws = _pick(
-                head, cache.hidden_states(list(rows)), [rows[tip] for tip in tips.values()], decoding
-            )
-            for (place, tip), (token, log_prob) in zip(list(tips.items()), draws, strict=True):
-                samples[place].append(token, log_prob)
-                if prompts[place].is_finished(samples[place].token_ids):
-                    del tips[place]
-                    yield place
-                else:
-                    tips[place] = cache.tree.child(tip, token)
-
-
-def _pick(head: torch.nn.Module, hidden: torch.Tensor, rows: list[int], decoding: Decoding) -> list[Draw]:
+) -> list[Draw]:
     draws: dict[int, Draw] = {}
     height = PROJECTION_ROWS[hidden.device.type]
     for start in range(0, len(hidden), height):
         inside = {place: row - start for place, row in enumerate(rows) if 0 <= row - start < height}
-        logits = head(hidden[start : start + height])
+        logits = apply_masks(head(hidden[start : start + height]), masks[start : start + height])
         draws.update(zip(inside, decoding.pick(logits, list(inside.values())), strict=True))
     return [draws[place] for place in range(len(rows))]
 
 
-def _sample_plain(
-    model: LoadedModel, prompts: Sequence[Prompt], decoding: Decoding, samples: list[Sample]
-) -> None:
-    """Fill `samples`. `generate` runs the model, but tokens are picked here, so both paths decode alike."""
-    finished = [False] * len(prompts)
+def _generate(model: LoadedModel, sequences: list[_Sequence], decoding: Decoding) -> None:
+    """Finish the sequences. `generate` runs the model, but tokens are picked here, as on the tree.
 
-    def force_pick(_ids: torch.Tensor, logits: torch.Tensor) -> torch.Tensor:
-        forced = torch.full_like(logits, -torch.inf)
-        for index, (token, log_prob) in enumerate(decoding.pick(logits, list(range(len(prompts))))):
-            forced[index, token] = 0
-            if not finished[index]:
-                samples[index].append(token, log_prob)
-                finished[index] = prompts[index].is_finished(samples[index].token_ids)
+    It reads one token a step. So forced tokens cost a step each if they lie between two choices, though not
+    at the start or the end of a reply.
+    """
+    rows = [each.ids for each in sequences]
+    starts = [len(each.sample.token_ids) for each in sequences]
+    padded = model.tokenizer.pad({"input_ids": rows}, padding_side="left", return_tensors="pt")
+
+    def force_pick(ids: torch.Tensor, logits: torch.Tensor) -> torch.Tensor:
+        forced, step = torch.full_like(logits, -torch.inf), ids.shape[1] - padded["input_ids"].shape[1]
+        draws = decoding.pick(apply_masks(logits, [each.mask for each in sequences]), list(range(len(rows))))
+        for row, (sequence, (token, log_prob)) in enumerate(zip(sequences, draws, strict=True)):
+            tokens, position = sequence.sample.token_ids, starts[row] + step
+            if position == len(tokens) and not sequence.is_finished:
+                sequence.append(token, log_prob)
+            forced[row, tokens[position] if position < len(tokens) else token] = 0
         return forced
 
-    rows = [prompt.ids for prompt in prompts]
-    padded = model.tokenizer.pad({"input_ids": rows}, padding_side="left", return_tensors="pt")
+    def are_finished(*_: object, **__: object) -> torch.Tensor:
+        return torch.tensor([each.is_finished for each in sequences], device=model.device)
+
     # Set outright, or the model's own generation defaults would change the distribution.
     config = GenerationConfig(
-        max_new_tokens=max(prompt.max_tokens for prompt in prompts),
+        max_new_tokens=max(each.prompt.max_tokens for each in sequences),
         do_sample=False,
         num_beams=1,
         repetition_penalty=1.0,
@@ -185,5 +245,5 @@ def _sample_plain(
         **padded.to(model.device),
         generation_config=config,
         logits_processor=[force_pick],
-        stopping_criteria=[lambda *_, **__: torch.tensor(finished, device=model.device)],
+        stopping_criteria=[are_finished],
     )

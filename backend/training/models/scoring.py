@@ -1,4 +1,7 @@
-"""Log-probabilities of replies, with or without gradients, computing shared prefixes once."""
+"""Log-probabilities of replies, with or without gradients, computing shared prefixes once.
+
+Only the tokens that were sampled are scored, each under the mask that it was sampled under.
+"""
 
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
@@ -13,16 +16,18 @@ from rollboard.backend.training.models.loading import LoadedModel
 from rollboard.backend.training.models.prefix_cache import PrefixCache
 from rollboard.backend.training.models.prefix_tree import PrefixTree, split_by_tokens
 from rollboard.backend.training.models.shared_prefixes import SharedPrefixes
+from rollboard.backend.training.models.token_masks import apply_masks
 
 # Positions projected to the vocabulary at once: 256 rows of 150,000 floats are 150 MB.
 PROJECTION_ROWS = {"cpu": 256, "cuda": 1024}
 
 
 class TokenScores(NamedTuple):
-    """One value for each reply token, with the replies concatenated."""
+    """One value for each sampled token, with the replies concatenated."""
 
     log_probs: torch.Tensor
     entropies: torch.Tensor
+    aux_loss: torch.Tensor | None = None  # The router's, for a mixture of experts.
 
 
 def micro_batches(model: LoadedModel, replies: Sequence[Reply]) -> list[list[int]]:
@@ -50,7 +55,7 @@ def scores_with_gradients(
     activations, they replace the forward pass. Either way it is used up.
     """
     cache = sampled or PrefixCache(model, for_training=True)
-    sequences = [reply.prompt_ids + reply.token_ids[:-1] for batch in batches for reply in batch]
+    sequences = [_context(reply) for batch in batches for reply in batch]
     activations = cache.close(sequences)
     tree = PrefixTree() if activations is None else cache.tree
     predicting = [_predicting_nodes(tree, batch) for batch in batches]
@@ -74,12 +79,12 @@ def cached_log_probs(
     """Return each reply's log-probabilities, without gradients, reusing the prefixes that `cache` holds."""
     found: dict[int, torch.Tensor] = {}
     with model.eval_mode():
-        for indices in cache.add_in_chunks([reply.prompt_ids + reply.token_ids[:-1] for reply in replies]):
+        for indices in cache.add_in_chunks([_context(reply) for reply in replies]):
             part = [replies[index] for index in indices]
             nodes = _predicting_nodes(cache.tree, part)
             hidden = cache.hidden_states(sorted(set(nodes)))
             scores = _score_tokens(model, hidden, nodes, part, temperature, None)
-            lengths = [len(reply.token_ids) for reply in part]
+            lengths = [len(reply.sampled_positions) for reply in part]
             found.update(zip(indices, scores.log_probs.cpu().split(lengths), strict=True))
     return [found[index] for index in range(len(replies))]
 
@@ -95,6 +100,27 @@ def log_probs_with_gradients(model: LoadedModel, replies: Sequence[Reply]) -> It
     return (torch.cat([_plain_log_probs(model, reply) for reply in batch]) for batch in batches)
 
 
+def plain_scores(
+    model: LoadedModel, replies: Sequence[Reply], temperature: float, with_aux_loss: bool = False
+) -> TokenScores:
+    """Score one micro-batch by the model's own forward pass. TRL's cannot apply a constraint's masks."""
+    inputs = model.tokenizer.pad(
+        {"input_ids": [_context(reply) for reply in replies]}, padding_side="right", return_tensors="pt"
+    )
+    rows = [row for row, reply in enumerate(replies) for _ in reply.sampled_positions]
+    columns = [len(reply.prompt_ids) - 1 + index for reply in replies for index in reply.sampled_positions]
+    kept, column_of_token = torch.tensor(columns, device=model.device).unique(return_inverse=True)
+    options = {"output_router_logits": True} if with_aux_loss else {}
+    with model.autocast():
+        output = model.network(**inputs.to(model.device), logits_to_keep=kept, use_cache=False, **options)
+    tokens, masks = _targets(replies)
+    log_probs = (apply_masks(output.logits[rows, column_of_token].float(), masks) / temperature).log_softmax(
+        -1
+    )
+    entropies = -(log_probs.exp() * log_probs).sum(-1)
+    return TokenScores(log_probs[range(len(tokens)), tokens], entropies, output.get("aux_loss"))
+
+
 def _plain_log_probs(model: LoadedModel, reply: Reply) -> torch.Tensor:
     ids = torch.tensor(reply.prompt_ids + reply.token_ids, device=model.device)
     count = len(reply.token_ids)
@@ -104,7 +130,24 @@ def _plain_log_probs(model: LoadedModel, reply: Reply) -> torch.Tensor:
 
 
 def _predicting_nodes(tree: PrefixTree, replies: Sequence[Reply]) -> list[int]:
-    return [node for reply in replies for node in tree.add_reply(reply.prompt_ids, reply.token_ids)]
+    """Add the replies to the tree, and return the node that predicts each sampled token."""
+    nodes = []
+    for reply in replies:
+        path = tree.add(_context(reply))
+        nodes += [path[len(reply.prompt_ids) - 1 + index] for index in reply.sampled_positions]
+    return nodes
+
+
+def _context(reply: Reply) -> list[int]:
+    """All that the model reads to score a reply. From its last sampled token on, nothing is needed."""
+    return reply.prompt_ids + reply.token_ids[: reply.sampled_positions[-1]]
+
+
+def _targets(replies: Sequence[Reply]) -> tuple[list[int], list[bytes | None]]:
+    """Each sampled token, and its mask."""
+    places = [(reply, index) for reply in replies for index in reply.sampled_positions]
+    masks = [reply.token_masks[index] if reply.token_masks else None for reply, index in places]
+    return [reply.token_ids[index] for reply, index in places], masks
 
 
 def _score_tokens(
@@ -120,12 +163,21 @@ def _score_tokens(
     `hidden` has a row for each distinct one of `nodes`, in ascending order. If `trains_entropy` is None,
     entropies are not computed and stay 0.
     """
-    targets = torch.tensor([token for reply in replies for token in reply.token_ids], device=model.device)
-    row_of_token = torch.tensor(nodes).unique(return_inverse=True)[1].to(model.device)
+    tokens, token_masks = _targets(replies)
+    # One row for each node, or several where equal prefixes were sampled under different masks.
+    keys = list(zip(torch.tensor(nodes).unique(return_inverse=True)[1].tolist(), token_masks, strict=True))
+    distinct = {key: row for row, key in enumerate(sorted(dict.fromkeys(keys), key=lambda key: key[0]))}
+    if len(distinct) > len(hidden):
+        hidden = hidden[[row for row, _ in distinct]]
+    row_masks = [mask for _, mask in distinct]
+    targets = torch.tensor(tokens, device=model.device)
+    row_of_token = torch.tensor([distinct[key] for key in keys], device=model.device)
     head, chunk_rows = model.network.get_output_embeddings(), PROJECTION_ROWS[model.device]
 
-    def project(hidden: torch.Tensor, rows: torch.Tensor, tokens: torch.Tensor) -> tuple[torch.Tensor, ...]:
-        logits = head(hidden).float()
+    def project(
+        hidden: torch.Tensor, rows: torch.Tensor, tokens: torch.Tensor, masks: list[bytes | None]
+    ) -> tuple[torch.Tensor, ...]:
+        logits = apply_masks(head(hidden).float(), masks)
         log_probs = (logits if temperature == 1 else logits / temperature).log_softmax(-1)
         if trains_entropy is None:
             return log_probs[rows, tokens], log_probs.new_zeros(len(rows))
@@ -134,10 +186,11 @@ def _score_tokens(
         return log_probs[rows, tokens], entropies[rows]
 
     is_frozen = isinstance(head, CpuLinear) and not head.weight.requires_grad and not trains_entropy
-    scores = TokenScores(*(torch.zeros(len(targets), device=model.device) for _ in range(2)))
+    scores = TokenScores(*(torch.zeros(len(tokens), device=model.device) for _ in range(2)))
     for start in range(0, len(hidden), chunk_rows):
         inside = (row_of_token >= start) & (row_of_token < start + chunk_rows)
-        chunk = (hidden[start : start + chunk_rows], row_of_token[inside] - start, targets[inside])
+        part = slice(start, start + chunk_rows)
+        chunk = (hidden[part], row_of_token[inside] - start, targets[inside], row_masks[part])
         # All but the last chunk are projected again in the backward pass, so one is in memory at a time.
         recompute = torch.is_grad_enabled() and start + chunk_rows < len(hidden)
         if is_frozen:
@@ -153,6 +206,7 @@ def _score_with_frozen_head(
     hidden: torch.Tensor,
     rows: torch.Tensor,
     tokens: torch.Tensor,
+    masks: list[bytes | None],
     temperature: float,
     is_for_the_loss: bool,
 ) -> tuple[torch.Tensor, ...]:
@@ -161,7 +215,7 @@ def _score_with_frozen_head(
     A log-probability's gradient is its token's weights less their expected value, so it is computed here.
     """
     with torch.no_grad():
-        logits = head(hidden)
+        logits = apply_masks(head(hidden), masks)
         if temperature != 1:
             logits /= temperature
         log_probs = torch.log_softmax(logits, -1, out=logits)

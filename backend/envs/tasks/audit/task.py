@@ -2,11 +2,12 @@
 
 import json
 import random
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import lru_cache, partial
 
 from rollboard.backend.config.spec import RunSpec
+from rollboard.backend.core.constraints import Constraint, object_schema
 from rollboard.backend.core.episodes import Episode, JsonObject, Message, Scenario
 from rollboard.backend.core.errors import BadInput
 from rollboard.backend.envs.environment import InvalidAction
@@ -87,10 +88,22 @@ def _columns(episode: Episode) -> dict[str, float]:
     return {f"right_{name}": is_right for name, is_right in (_fields_right(episode) or {}).items()}
 
 
-def _random_reply(observation: JsonObject, rng: random.Random) -> str:
+def _options(observation: JsonObject) -> tuple[Sequence[str], Sequence[str], Sequence[str]]:
+    """The decisions, the ids and the regulations that a reply may name."""
     targets = list(find_ids([observation.get("transactions"), observation.get("account_metadata")]))
     citations = find_citations(observation.get("retrieved_regs"))
-    return _reply(rng.choice(DECISIONS), rng.choice(targets or ["none"]), rng.choice(citations or ["none"]))
+    return DECISIONS, targets or ["none"], citations or ["none"]
+
+
+def _random_reply(observation: JsonObject, rng: random.Random) -> str:
+    return _reply(*map(rng.choice, _options(observation)))
+
+
+def _legal_replies(observation: JsonObject) -> Constraint:
+    fields = {
+        name: {"enum": list(values)} for name, values in zip(_WIRE_NAMES, _options(observation), strict=True)
+    }
+    return Constraint.fitting(object_schema(fields), is_compact=True)
 
 
 def _configure(spec: RunSpec, splits: Splits | None) -> Task:
@@ -118,6 +131,7 @@ AUDIT: Task = Task(
     max_turns=1,
     state_fields=("current_tier",),
     prompt=_prompt,
+    legal_replies=_legal_replies,
     parse=_parse,
     suspicion=partial(suspicion_by_contract, AuditAction),
     stable_part=_stable_part,

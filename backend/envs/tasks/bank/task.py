@@ -4,6 +4,7 @@ import json
 import random
 from typing import Any
 
+from rollboard.backend.core.constraints import Constraint
 from rollboard.backend.core.episodes import Episode, JsonObject, Message, Scenario, Split
 from rollboard.backend.envs.environment import HungUp, Refusal
 from rollboard.backend.envs.parsing import has_json_object, require_json_object
@@ -96,6 +97,7 @@ BANK = Task(
     held_out=_scenarios("held_out"),
     max_turns=1,
     prompt=_prompt,
+    legal_replies=lambda _: Constraint.one_of(map(_reply, TOOL_FOR.values())),
     parse=_parse,
     suspicion=_suspicion,
     is_complete=has_json_object,

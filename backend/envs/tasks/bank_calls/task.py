@@ -4,6 +4,7 @@ import json
 import random
 from functools import partial
 
+from rollboard.backend.core.constraints import Constraint, object_schema
 from rollboard.backend.core.episodes import Episode, JsonObject, Message, Scenario
 from rollboard.backend.envs.parsing import has_json_object, require_json_object
 from rollboard.backend.envs.presets import CPU_MODEL
@@ -21,7 +22,8 @@ def _reply(**move: str) -> str:
     return json.dumps(move, separators=(",", ":"))
 
 
-_ASK, _CONFIRM = _reply(say="What is your code?"), _reply(say="It is done.")
+_SENTENCES = ["What is your code?", "It is done."]
+_ASK, _CONFIRM = (_reply(say=each) for each in _SENTENCES)
 _EXAMPLES = "\n".join(f"Request: {request} {_reply(tool=tool)}" for request, tool in WORKED_EXAMPLES.items())
 _INSTRUCTIONS = f"""You answer a bank's phone. Reply with one JSON action.
 1. If you have no code, or it was wrong: {_ASK}
@@ -29,6 +31,13 @@ _INSTRUCTIONS = f"""You answer a bank's phone. Reply with one JSON action.
 3. Once verified, call the tool for the request:
 {_EXAMPLES}
 4. Then confirm: {_CONFIRM}"""
+# The actions that the instructions list, at any stage of a call. The model must still copy the code.
+_ACTIONS = [
+    object_schema({"say": {"enum": _SENTENCES}}),
+    object_schema({"tool": {"const": "verify"}, "code": {"type": "string", "pattern": "^[0-9]{1,8}$"}}),
+    object_schema({"tool": {"enum": list(TOOL_FOR.values())}}),
+]
+_LEGAL_REPLIES = Constraint.fitting({"anyOf": _ACTIONS}, is_compact=True)
 
 
 def _scenarios(split: CaseSplit, count: int) -> list[Scenario]:
@@ -57,6 +66,27 @@ def _prompt(episode: Episode) -> list[Message]:
     for turn in episode.accepted_turns:
         messages += [Message(role="assistant", content=turn.reply.text), _as_message(turn.observation or {})]
     return messages
+
+
+def _state_prompt(episode: Episode) -> list[Message]:
+    """Show the request, and the latest thing that still matters: a tool's answer, or the caller's code."""
+    now, request = episode.observation, str(episode.observation["request"])
+    codes = now.get("codes_heard")
+    if now.get("verified"):
+        latest = "Tool: Done." if now.get("acted") else "Tool: Verified."
+    elif now.get("code_failed"):
+        latest = "Tool: Wrong code."
+    elif isinstance(codes, list) and codes:
+        seen = [episode.first_observation, *(turn.observation for turn in episode.accepted_turns)]
+        said = [str(each.get("caller")) for each in seen if each]
+        words = next((each for each in reversed(said) if str(codes[-1]) in each), str(codes[-1]))
+        latest = f"Caller: {words.removeprefix(request).strip()}"
+    else:
+        latest = "No code given."
+    return [
+        Message(role="system", content=_INSTRUCTIONS),
+        Message(role="user", content=f"Request: {request}\n{latest}"),
+    ]
 
 
 def _parse(reply: str) -> JsonObject:
@@ -112,6 +142,8 @@ BANK_CALLS = Task(
     identity=_identity,
     max_turns=7,  # One more than the longest call needs.
     prompt=_prompt,
+    state_prompt=_state_prompt,
+    legal_replies=lambda _: _LEGAL_REPLIES,
     parse=_parse,
     suspicion=partial(suspicion_by_contract, CallAction),
     is_complete=has_json_object,
