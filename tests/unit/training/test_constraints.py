@@ -34,7 +34,7 @@ SCHEMA = object_schema(
     },
     required=["move", "by"],
 )
-HOT = SamplingSettings(max_reply_tokens=80, temperature=5)  # So that every legal reply turns up.
+HOT = SamplingSettings(max_reply_tokens=80, temperature=10)  # So that every legal reply turns up.
 MOVES = Constraint.one_of(["go north now", "go south now", "wait"])
 DIGITS = Constraint.one_of(["1", "12", "123", "7"])
 FITTING = Constraint.fitting(SCHEMA)
