@@ -32,6 +32,14 @@ class RolloutSettings(Settings):
         description="Show the task's usual prompt, or only a short summary of the present state. "
         "That is far quicker to train on.",
     )
+    credit: Literal["episode", "state"] = Field(
+        "episode",
+        description="Weigh a turn by its episode's reward, as GRPO does; or by how its action compares with "
+        "the others that its group tried in the same state.",
+    )
+    exploration: float = Field(
+        0.0, ge=0, lt=1, description="Share of the turns in training that play a random legal action."
+    )
     turn_discount: float | None = Field(
         None,
         gt=0,
@@ -62,9 +70,11 @@ class RolloutSettings(Settings):
     )
 
     @model_validator(mode="after")
-    def _check_constraint(self) -> Self:
+    def _check_combination(self) -> Self:
         if self.reasoning_tokens and not self.constrained:
             raise ValueError("reasoning_tokens comes before a constrained reply: set constrained too")
+        if self.exploration and not (self.constrained and self.credit == "state"):
+            raise ValueError("exploration needs constrained, and credit set to state")
         if self.constrained and self.mode == "agent":
             raise ValueError("constrained: an agent program writes its own prompts, so no replies are known")
         return self

@@ -10,6 +10,7 @@ from itertools import accumulate
 from statistics import fmean, stdev
 
 from rollboard.backend.core.episodes import Episode, Reply
+from rollboard.backend.training.state_credit import credit_turns
 
 Group = Sequence[Episode]  # The rollouts of one scenario in one step.
 _EPSILON = 1e-4  # TRL's, so that the update is the same.
@@ -64,6 +65,26 @@ def compute_advantages(
         rewards, returns = scored_rewards(group), _group_returns(group, turn_discount)
         advantages.append([advantage_of(episode, rewards, returns) for episode in group])
     return advantages
+
+
+def compute_state_advantages(
+    groups: Sequence[Group], scale_rewards: str, turn_discount: float | None = None
+) -> list[list[Advantage | None]]:
+    """Like `compute_advantages`, but a turn's weight comes from `state_credit`. The discount defaults to 0.9."""
+    advantages = compute_advantages(groups, scale_rewards)
+    for group, of_group in zip(groups, advantages, strict=True):
+        scored = {index: each for index, each in enumerate(of_group) if each and group[index].own_turns}
+        episodes = [group[index] for index in scored]
+        credits = credit_turns(episodes, [turn_rewards(each) for each in episodes], turn_discount or 0.9)
+        for (index, whole), turns in zip(scored.items(), credits, strict=True):
+            of_group[index] = Advantage(
+                whole.episode, [each.weight for each in turns], [each.value for each in turns]
+            )
+    return advantages
+
+
+# By the value of `rollouts.credit`.
+ESTIMATORS = {"episode": compute_advantages, "state": compute_state_advantages}
 
 
 def weighted_calls(

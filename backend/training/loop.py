@@ -1,7 +1,9 @@
 """The GRPO training loop: choose cases, play them, weigh the replies, learn, check."""
 
+import random
 import time
 from collections.abc import Iterator, Sequence
+from functools import partial
 from itertools import islice
 from typing import Protocol, TypeVar
 
@@ -9,9 +11,16 @@ import torch
 
 from rollboard.backend.config.spec import RunSpec
 from rollboard.backend.core.episodes import Scenario
+from rollboard.backend.core.policy import Request
 from rollboard.backend.core.seeds import derive_seed
+from rollboard.backend.envs.task import Task
 from rollboard.backend.rollouts.runner import RolloutRunner
-from rollboard.backend.training.advantages import Advantage, Group, compute_advantages, weighted_calls
+from rollboard.backend.training.advantages import (
+    ESTIMATORS,
+    Advantage,
+    Group,
+    weighted_calls,
+)
 from rollboard.backend.training.learner import Learner
 from rollboard.backend.training.metrics import rollout_metrics
 from rollboard.backend.training.models.policy import ModelPolicy
@@ -53,7 +62,7 @@ def train_loop(
     for step, batch in islice(enumerate(batches, start=1), learner.steps_done, last_step):
         started = time.perf_counter()
         groups = sample_groups(learner, runner, batch, spec, step)
-        advantages = compute_advantages(groups, grpo.scale_rewards, spec.rollouts.turn_discount)
+        advantages = ESTIMATORS[spec.rollouts.credit](groups, grpo.scale_rewards, spec.rollouts.turn_discount)
         callbacks.record_episodes(step, groups, advantages)
 
         metrics = learner.step(weighted_calls(groups, advantages)) | rollout_metrics(groups)
@@ -98,6 +107,7 @@ def sample_groups(
         runner.task.is_complete,
         sampler=learner.sampler(),
         read_ahead=learner.prefetch_reference,
+        explore=partial(_explore, runner.task, spec.rollouts.exploration, seed),
     )
     own = [index for index in range(len(scenarios)) if world.owns(index)]
     episodes = runner.play(policy, [scenarios[index] for index in own for _ in range(size)])
@@ -105,3 +115,11 @@ def sample_groups(
     for others in world.gather(groups):
         groups = others | groups
     return [groups[index] for index in range(len(scenarios))]
+
+
+def _explore(task: Task, share: float, seed: int, request: Request) -> str | None:
+    """Return a random legal reply for that share of the turns, and None for the rest."""
+    if not share or task.random_reply is None:
+        return None
+    rng = random.Random(derive_seed(seed, "explore", request.seed))
+    return task.random_reply(request.observation, rng) if rng.random() < share else None

@@ -28,6 +28,7 @@ class _Plan:
     max_tokens: int
     stop: Sequence[str]
     constraint: Constraint | None
+    given: str | None
 
 
 @dataclass(frozen=True)
@@ -44,6 +45,7 @@ class ModelPolicy:
     greedy: bool = False
     read_ahead: ReadAhead = lambda _: None
     sampler: Sampler | None = None  # By default the model itself, decoding as `settings` and `greedy` say.
+    explore: Callable[[Request], str | None] = lambda _: None  # A reply to give in place of the model's own.
     gains_from_batches = True
 
     @cached_property
@@ -109,11 +111,12 @@ class ModelPolicy:
             room = min(room, request.token_budget - len(ids))
         if problem := self.model.context_problem(len(ids), room):
             return OutOfTokens(problem)
-        return _Plan(ids, room, request.stop, request.constraint)
+        return _Plan(ids, room, request.stop, request.constraint, self.explore(request))
 
     def _prompt(self, plan: _Plan) -> Prompt:
         guide = None if plan.constraint is None else self._guides.start(plan.constraint, plan.ids)
-        return Prompt(plan.ids, plan.max_tokens, partial(self._is_finished, plan), guide)
+        given = self.model.tokenizer.encode(plan.given, add_special_tokens=False) if plan.given else []
+        return Prompt(plan.ids, plan.max_tokens, partial(self._is_finished, plan), guide, given)
 
     def _reply(self, plan: _Plan, sample: Sample) -> Reply:
         reason: FinishReason | None = "complete_action" if sample.meets_constraint else None

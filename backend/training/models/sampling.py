@@ -1,5 +1,6 @@
 """The `Sampler` interface, and the sampler that runs the model in this process."""
 
+import math
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
@@ -17,7 +18,7 @@ from rollboard.backend.training.models.loading import LoadedModel
 from rollboard.backend.training.models.prefix_cache import PrefixCache
 from rollboard.backend.training.models.prefix_tree import split_by_tokens
 from rollboard.backend.training.models.scoring import PROJECTION_ROWS
-from rollboard.backend.training.models.token_masks import Guide, apply_masks
+from rollboard.backend.training.models.token_masks import Guide, allows, apply_masks
 
 Draw = tuple[int, float]  # A token and its log-probability.
 
@@ -30,6 +31,7 @@ class Prompt:
     max_tokens: int
     is_finished: Callable[[list[int]], bool]  # Of the reply so far. True at `max_tokens` at the latest.
     guide: Guide | None = None  # Under a constraint. It then decides when the reply is finished.
+    given: Sequence[int] = ()  # Tokens to take instead of sampling, for as long as the guide allows them.
 
 
 @dataclass
@@ -123,14 +125,21 @@ class _Sequence:
         try:
             step = next(guide) if token is None else guide.send(token)
             while len(self.sample.token_ids) < self.prompt.max_tokens:
-                if isinstance(step, bytes):
+                if isinstance(step, int):
+                    self.sample.append(step, 0.0, FORCED)
+                elif (given := self._next_given()) is not None and allows(step, given):
+                    self.sample.append(given, math.nan, step)
+                else:
                     self.mask = step
                     return
-                self.sample.append(step, 0.0, FORCED)
-                step = guide.send(step)
+                step = guide.send(self.sample.token_ids[-1])
         except StopIteration:
             self.sample.meets_constraint = True
         self.is_finished = True
+
+    def _next_given(self) -> int | None:
+        given, taken = self.prompt.given, self.sample.token_ids
+        return given[len(taken)] if len(given) > len(taken) and list(given[: len(taken)]) == taken else None
 
 
 @dataclass(frozen=True)

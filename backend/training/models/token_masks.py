@@ -25,6 +25,10 @@ _MASKED_LOGIT = -1e30
 REASONING_TAG_TOKENS = 24  # Room for both tags and the blank line after them, in any tokenizer.
 
 
+def allows(mask: bytes, token: int) -> bool:
+    return bool(mask[token // 8] >> token % 8 & 1)
+
+
 def apply_masks(logits: torch.Tensor, masks: Sequence[bytes | None]) -> torch.Tensor:
     """Rule out the tokens that each row's mask does not allow. A row whose mask is None stays as it is."""
     if not any(masks):
