@@ -90,14 +90,21 @@ def current_ids(connection: Connection, run: int) -> list[int]:
 def held_out_means(connection: Connection, run: int, policy: str) -> Row:
     """Return a policy's mean held-out reward and success, and its number of unscored episodes.
 
-    Unscored episodes have neither a reward nor a success, so they are in neither mean.
+    Unscored episodes have neither a reward nor a success, so they are in neither mean. A scenario's samples
+    are averaged first, as in a comparison.
     """
     query = select(
         func.avg(episodes.c.reward).label("reward"),
         func.avg(episodes.c.success, type_=Double).label("success"),
         (func.count() - func.count(episodes.c.reward)).label("unscored"),
     ).where(episodes.c.run == run, episodes.c.split == "held_out", episodes.c.policy == policy)
-    return dict(connection.execute(query.where(is_current(episodes))).mappings().one())
+    cases = query.where(is_current(episodes)).group_by(episodes.c.scenario_key).subquery()
+    means = select(
+        func.avg(cases.c.reward).label("reward"),
+        func.avg(cases.c.success).label("success"),
+        func.coalesce(func.sum(cases.c.unscored), 0).label("unscored"),
+    )
+    return dict(connection.execute(means).mappings().one())
 
 
 def first_of_each_case(connection: Connection, run: int) -> dict[str, int]:

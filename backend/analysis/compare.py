@@ -7,7 +7,7 @@ same first prompt count as one case. The statistics are in `estimates`, and the 
 import math
 from collections import Counter, defaultdict
 from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from itertools import combinations
 from statistics import fmean
 from typing import Any, NamedTuple, TypeVar
@@ -19,7 +19,16 @@ from rollboard.backend.analysis import estimates
 from rollboard.backend.analysis.estimates import ALPHA
 from rollboard.backend.analysis.verdicts import explain_pair
 from rollboard.backend.core.episodes import column_means, success_rate
-from rollboard.backend.schemas.runs import CaseChange, Comparison, EpisodeSummary, Pair, PolicyScore, Score
+from rollboard.backend.schemas import formatting
+from rollboard.backend.schemas.runs import (
+    CaseChange,
+    Comparison,
+    EpisodeSummary,
+    Pair,
+    PolicyScore,
+    Score,
+    mixes_decoding,
+)
 
 Key = TypeVar("Key", bound=Hashable)
 Episodes = Sequence[EpisodeSummary]
@@ -32,6 +41,7 @@ class RunContext:
     name: str = ""
     subject: Hashable = None  # Equal for runs whose cases are drawn from one task.
     ignores_seeds: bool = False  # Its server ignores seeds, so a scenario does not identify a case.
+    temperatures: Mapping[str, float] = field(default_factory=dict)  # Of its models, by policy. 0 is greedy.
 
 
 class _ScenarioMeans(NamedTuple):
@@ -58,9 +68,9 @@ def compare(played: Mapping[str, Episodes], origins: Mapping[str, RunContext] | 
     episodes are counted, and left out of every mean.
 
     Two policies that share scenarios get a paired test over those. If a server ignores seeds, or they share
-    no scenario of the same task, they get an unpaired test. Otherwise the pair has `n` of 0. P-values are
-    Holm-corrected over all pairs, and a verdict of "better" or "worse" rests on reward alone. The caller
-    fills in `cautions`.
+    no scenario of the same task, they get an unpaired test. Otherwise, or if one is greedy and the other
+    sampled, the pair has `n` of 0. P-values are Holm-corrected over all tested pairs, and a verdict of
+    "better" or "worse" rests on reward alone. The caller fills in `cautions`.
     """
     origin = {
         name: (origins or {}).get(episodes[0].run_id, RunContext()) for name, episodes in played.items()
@@ -73,6 +83,7 @@ def compare(played: Mapping[str, Episodes], origins: Mapping[str, RunContext] | 
             policy=episodes[0].policy,
             label=labels[name],
             ignores_seeds=origin[name].ignores_seeds,
+            temperature=origin[name].temperatures.get(episodes[0].policy),
             scenarios=[
                 Score(**_score_fields(*each, ambiguous))
                 for each in _group(episodes, lambda e: e.scenario).items()
@@ -82,18 +93,20 @@ def compare(played: Mapping[str, Episodes], origins: Mapping[str, RunContext] | 
     ]
     cases = dict(zip(played, _align_scenarios(list(played.values()), ambiguous), strict=True))
     pairs = [Pair(a=a, b=b, n=0) for a, b in combinations(cases, 2)]
+    scores = {policy.name: policy for policy in policies}
     for pair in pairs:
-        _test_pair(pair, cases[pair.a], cases[pair.b], origin[pair.a], origin[pair.b])
-    for field in ("p_value", "success_p_value"):
-        tested = [pair for pair in pairs if getattr(pair, field) is not None]
-        adjusted = estimates.holm_adjust([getattr(pair, field) for pair in tested])
+        if not mixes_decoding(scores[pair.a].temperature, scores[pair.b].temperature):
+            _test_pair(pair, cases[pair.a], cases[pair.b], origin[pair.a], origin[pair.b])
+    for measure in ("p_value", "success_p_value"):
+        tested = [pair for pair in pairs if getattr(pair, measure) is not None]
+        adjusted = estimates.holm_adjust([getattr(pair, measure) for pair in tested])
         for pair, p_value in zip(tested, adjusted, strict=True):
-            setattr(pair, field, p_value)
+            setattr(pair, measure, p_value)
     comparisons = sum(pair.n > 0 for pair in pairs)
     for pair in pairs:
         if pair.p_value is not None and pair.p_value < ALPHA:
             pair.verdict = "better" if (pair.delta or 0) > 0 else "worse"
-        explain_pair(pair, labels[pair.a], labels[pair.b], comparisons)
+        explain_pair(pair, scores[pair.a], scores[pair.b], comparisons)
     return Comparison(policies=policies, pairs=pairs)
 
 
@@ -103,24 +116,20 @@ def case_changes(of_a: Episodes, of_b: Episodes) -> list[CaseChange]:
     Where a case was repeated, a's best episode is shown beside b's worst.
     """
     a, b = (_group(_scored(each), lambda episode: episode.scenario_key) for each in (of_a, of_b))
-    changes = [
-        CaseChange(
-            a=max(a[key], key=_reward),
-            b=min(b[key], key=_reward),
-            delta=_mean_reward(b[key]) - _mean_reward(a[key]),
-        )
-        for key in a
-        if key in b
-    ]
+    changes = [_case_change(a[key], b[key]) for key in a if key in b]
     return sorted(changes, key=lambda each: (not each.lost_success, each.delta))
 
 
 def policy_labels(played: Mapping[str, Episodes], origin: Mapping[str, RunContext]) -> dict[str, str]:
-    """Return a unique label for each policy, adding its run's name and then its run's id where needed."""
-    labels = {
-        name: name if name == episodes[0].policy else f"{origin[name].name}: {episodes[0].policy}"
-        for name, episodes in played.items()
-    }
+    """Return a unique label for each policy, adding its run's name and then its run's id where needed.
+
+    A sampled model's says so, wherever it is shown.
+    """
+    labels = {}
+    for name, episodes in played.items():
+        policy, run = episodes[0].policy, origin[name]
+        label = name if name == policy else f"{run.name}: {policy}"
+        labels[name] = f"{label} (sampled)" if run.temperatures.get(policy) else label
     uses = Counter(labels.values())
     return {
         name: label if uses[label] == 1 else f"{label} ({played[name][0].run_id})"
@@ -147,6 +156,18 @@ def _reward(episode: EpisodeSummary) -> float:
 
 def _mean_reward(scored: Episodes) -> float:
     return fmean(map(_reward, scored))
+
+
+def _case_change(a: Episodes, b: Episodes) -> CaseChange:
+    before, after = (success_rate(each.success for each in side) for side in (a, b))
+    return CaseChange(
+        a=max(a, key=_reward),
+        b=min(b, key=_reward),
+        delta=_mean_reward(b) - _mean_reward(a),
+        success_delta=None if before is None or after is None else after - before,
+        a_result=formatting.case_result(a),
+        b_result=formatting.case_result(b),
+    )
 
 
 def _align_scenarios(policies: Sequence[Episodes], ambiguous: set[str]) -> list[_ScenarioMeans]:
@@ -193,9 +214,13 @@ def _mean_by_case(cases: NDArray[np.int64], values: NDArray[np.float64]) -> NDAr
 
 def _score_fields(name: str, episodes: Episodes, ambiguous: set[str]) -> dict[str, Any]:
     outcomes = Counter(episode.outcome for episode in episodes)
-    rewards, successes = _rewards_and_successes(*_align_scenarios([episodes], ambiguous))
+    (means,) = _align_scenarios([episodes], ambiguous)
+    rewards = _mean_by_case(means.case, means.reward)
     reward = estimates.weighted_mean(rewards) if len(rewards) else None
-    rate = estimates.weighted_mean(successes).value if len(successes) else None
+    samples = max(Counter(episode.scenario_key for episode in episodes).values())
+    passes = _passes_by_case(episodes, means.case, samples)
+    rates = {k: estimates.weighted_mean(each).value if len(each) else None for k, each in passes.items()}
+    intervals = {k: estimates.rate_interval(each) if len(each) else None for k, each in passes.items()}
     return {
         "name": name,
         "scored": len(episodes) - outcomes["unscored"],
@@ -204,11 +229,32 @@ def _score_fields(name: str, episodes: Episodes, ambiguous: set[str]) -> dict[st
         "cases": len(rewards),
         "mean_reward": reward and reward.value,
         "reward_interval": reward and reward.interval(),
-        "success_rate": rate,
-        "success_interval": None
-        if rate is None
-        else estimates.wilson_interval(rate, estimates.effective_sample_size(successes)),
+        "success_rate": rates.get("1"),
+        "success_interval": intervals.get("1"),
         "columns": column_means(episode.columns for episode in episodes),
+        "samples": samples,
+        "pass_at_k": rates,
+        "pass_at_k_intervals": intervals,
+        "pass_at_k_cases": {k: len(each) for k, each in passes.items()},
+    }
+
+
+def _passes_by_case(
+    episodes: Episodes, cases: NDArray[np.int64], samples: int
+) -> dict[str, NDArray[np.float64]]:
+    """Return pass@k for each k, as `estimates.Weighted` rows. `cases` has each scored scenario's case.
+
+    A scenario with fewer than k verdicts is left out of that k. Keeping it only where it has already
+    succeeded would flatter the policy, and counting its missing samples as failures would wrong it.
+    """
+    verdicts = [
+        [each.success for each in repeats if each.success is not None]
+        for repeats in _group(_scored(episodes), lambda each: each.scenario_key).values()
+    ]
+    sizes = sorted({samples, *(2**power for power in range(samples.bit_length()))}) if any(verdicts) else []
+    return {
+        str(k): _mean_by_case(cases, np.array([estimates.pass_at_k(len(v), sum(v), k) for v in verdicts]))
+        for k in sizes
     }
 
 
@@ -233,6 +279,8 @@ def _test_paired(pair: Pair, a: _ScenarioMeans, b: _ScenarioMeans) -> None:
     _set_reward(pair, *estimates.paired_test(rewards))
     if len(successes):
         _set_success(pair, *estimates.paired_test(successes), estimates.effective_sample_size(successes))
+        pair.success_changes = int(np.count_nonzero(successes[:, 0]))
+        pair.detectable_gain = estimates.detectable_gain(successes)
 
 
 def _test_unpaired(pair: Pair, of_a: _ScenarioMeans, of_b: _ScenarioMeans) -> None:

@@ -50,9 +50,10 @@ def flatten_versions(provenance: Mapping[str, Any]) -> dict[str, Any]:
 
 def confounding_settings(specs: Sequence[RunSpec]) -> list[str]:
     """Return the settings that differ between the specs and can change a score by themselves."""
-    return list(
-        filter(_AFFECTS_SCORES.fullmatch, find_differences([flatten_settings(spec) for spec in specs]))
-    )
+    differing = find_differences([flatten_settings(spec) for spec in specs])
+    temperatures = {spec.evaluation.effective_temperature for spec in specs}
+    decoding = ["evaluation.temperature"] if len(temperatures) > 1 else []
+    return [*filter(_AFFECTS_SCORES.fullmatch, differing), *decoding]
 
 
 def group_replicates(runs: Sequence[Run]) -> list[list[Run]]:

@@ -13,6 +13,9 @@ from numpy.typing import NDArray
 from rollboard.backend.schemas.runs import Interval
 
 ALPHA = 0.05
+POWER = 0.8
+_FEWEST_DIFFERING = math.floor(1 - math.log2(ALPHA)) + 1  # With fewer, `paired_test` cannot reach ALPHA.
+_PRIOR_CASES = 2
 # A row for each distinct case: its value, and its weight (how many scenarios turned out to be that case).
 Weighted = Sequence[tuple[float, int]] | NDArray[np.float64]
 
@@ -111,6 +114,47 @@ def wilson_interval(rate: float, cases: float) -> Interval:
     pull = float(ndtri(1 - ALPHA / 2)) ** 2 / cases
     centre, margin = rate + pull / 2, math.sqrt(pull * (rate * (1 - rate) + pull / 4))
     return max(0.0, (centre - margin) / (1 + pull)), min(1.0, (centre + margin) / (1 + pull))
+
+
+def rate_interval(cases: Weighted) -> Interval:
+    """Return the 95% interval for the mean of cases' success rates: Wilson's, at their effective number.
+
+    A case that always succeeds or always fails counts as one trial. Rates in between vary less than trials
+    do, which narrows the interval by the design effect (Kish). The number of samples plays no part.
+    """
+    values, weights = np.asarray(cases, float).T
+    rate, count = weighted_mean(cases).value, effective_sample_size(cases)
+    within = float(np.average(values * (1 - values), weights=weights))
+    # As if a few more cases were all or nothing, since a small set may by chance hardly vary.
+    saved = within and within / (rate * (1 - rate)) * count / (count + _PRIOR_CASES)
+    return wilson_interval(rate, count / (1 - saved))
+
+
+def pass_at_k(samples: int, successes: int, k: int) -> float:
+    """Return the unbiased estimate that one of k samples succeeds, or NaN if there are fewer than k."""
+    if samples < k:
+        return math.nan
+    draws = math.comb(samples, k)
+    return (draws - math.comb(samples - successes, k)) / draws
+
+
+def detectable_gain(differences: Weighted) -> float | None:
+    """Return the smallest gain in a rate that `paired_test` detects with `POWER`, or None if none would do.
+
+    It is the t-test's, at the spread of these differences. It is also at least the gain at which enough
+    cases differ for any verdict, each by as much as these did. If none did, that bound alone is left, with
+    cases that turn from failure to success.
+    """
+    from scipy.special import betaincinv, stdtrit
+
+    sizes, estimate = np.abs(np.asarray(differences, float)[:, 0]), weighted_mean(differences)
+    if len(sizes) < _FEWEST_DIFFERING:
+        return None
+    errors = float(stdtrit(estimate.df, 1 - ALPHA / 2) + stdtrit(estimate.df, POWER))
+    share = float(betaincinv(_FEWEST_DIFFERING, len(sizes) - _FEWEST_DIFFERING + 1, POWER))
+    size = float(sizes[sizes > 0].mean()) if sizes.any() else 1.0
+    gain = max(errors * (estimate.std_error or 0), share * size)
+    return gain if gain <= 1 else None
 
 
 def rate_difference_interval(estimate: Estimate, cases: float) -> Interval | None:

@@ -8,7 +8,13 @@ from typing import Any, NamedTuple
 from jinja2 import Environment, StrictUndefined
 
 from rollboard.backend.analysis import tables
-from rollboard.backend.analysis.verdicts import headline_pairs, regression_pairs, verdict_tone
+from rollboard.backend.analysis.verdicts import (
+    headline_pairs,
+    other_pairs,
+    power_notes,
+    regression_pairs,
+    verdict_tone,
+)
 from rollboard.backend.schemas import formatting
 from rollboard.backend.schemas.runs import CaseChange, Comparison, Pair, Run, Score
 
@@ -40,7 +46,9 @@ def render_html(
         heat=_heatmap(comparison, has_success),
         scores=tables.score_table(comparison),
         by_scenario=tables.score_table(comparison, by_scenario=True),
+        pass_at_k=tables.pass_at_k_table(comparison),
         pairs=tables.pair_table(comparison),
+        power_notes=power_notes(other_pairs(comparison)),
         regressions=[
             (pair, tables.change_table(comparison, pair, tables.worst_regressions(changes(pair))))
             for pair in regression_pairs(comparison)

@@ -5,6 +5,7 @@ import io
 from collections.abc import Iterator, Sequence
 from typing import Any
 
+from rollboard.backend.analysis.verdicts import like_pairs
 from rollboard.backend.schemas import formatting
 from rollboard.backend.schemas.runs import CaseChange, Comparison, Pair, PolicyScore, Score
 
@@ -32,8 +33,28 @@ def score_table(comparison: Comparison, by_scenario: bool = False) -> Table:
     return sorted(rows, key=lambda row: order[row["Scenario"]])
 
 
+def sample_sizes(comparison: Comparison) -> list[str]:
+    """Return every k for which some policy has a pass@k, in order."""
+    return sorted({k for policy in comparison.policies for k in policy.pass_at_k}, key=int)
+
+
+def pass_at_k_table(comparison: Comparison) -> Table:
+    """Return a row for each policy that was sampled or played a case more than once."""
+    sizes = sample_sizes(comparison)
+    return [
+        {
+            "Policy": policy.label,
+            "Decoding": formatting.decoding(policy.temperature),
+            "Samples": str(policy.samples),
+            **{f"pass@{k}": formatting.pass_at_k(policy, k) for k in sizes},
+        }
+        for policy in comparison.policies
+        if policy.samples > 1 or policy.temperature
+    ]
+
+
 def pair_table(comparison: Comparison) -> Table:
-    """Return a row for each pair of policies."""
+    """Return a row for each pair of policies, except a greedy with a sampled one."""
     labels = {policy.name: policy.label for policy in comparison.policies}
     return [
         {
@@ -45,8 +66,9 @@ def pair_table(comparison: Comparison) -> Table:
             "Success (95% interval)": formatting.success_gain(pair),
             "Wins / ties / losses": formatting.wins_ties_losses(pair),
             "Cases": formatting.case_count(pair),
+            "Detectable gain": formatting.detectable_gain(pair),
         }
-        for pair in comparison.pairs
+        for pair in like_pairs(comparison)
     ]
 
 
@@ -63,10 +85,8 @@ def change_table(comparison: Comparison, pair: Pair, changes: Sequence[CaseChang
             "Scenario": each.b.scenario,
             "Seed": str(each.b.seed),
             "Change": formatting.number(each.delta, "+"),
-            **{
-                f" {labels[name]}": f"{formatting.result_with_icon(side)}  {formatting.number(side.reward)}"
-                for name, side in ((pair.a, each.a), (pair.b, each.b))
-            },
+            f" {labels[pair.a]}": each.a_result,
+            f" {labels[pair.b]}": each.b_result,
             "Asked": each.b.question,
             "Last reply": each.b.reply,
         }
@@ -142,7 +162,16 @@ def _score_row(kind: str, policy: PolicyScore, score: Score) -> dict[str, Any]:
             zip(("success_rate", "success_low", "success_high"), (score.success_rate, *success), strict=True)
         ),
         **{f"mean {name}": value for name, value in score.columns.items()},
+        "temperature": policy.temperature,
+        "samples": score.samples,
+        **{name: value for k in score.pass_at_k for name, value in _pass_at_k_cells(score, k).items()},
     }
+
+
+def _pass_at_k_cells(score: Score, k: str) -> dict[str, float | None]:
+    low, high = score.pass_at_k_intervals[k] or (None, None)
+    cells = {"": score.pass_at_k[k], "_low": low, "_high": high, "_cases": score.pass_at_k_cases[k]}
+    return {f"pass_at_{k}{ending}": value for ending, value in cells.items()}
 
 
 def escape_formula(cell: object) -> object:

@@ -1,22 +1,30 @@
 """Putting a pair's verdict into words, and choosing the pairs to show first."""
 
+from collections.abc import Iterable
+from itertools import islice
 from typing import Literal
 
-from rollboard.backend.analysis.estimates import ALPHA
+from rollboard.backend.analysis.estimates import ALPHA, POWER
+from rollboard.backend.config.evaluation import GREEDY_SUFFIX
 from rollboard.backend.schemas import formatting
-from rollboard.backend.schemas.runs import Comparison, Pair
+from rollboard.backend.schemas.runs import Comparison, Pair, PolicyScore, mixes_decoding
 
 _MAX_REGRESSION_PAIRS = 6
+_MAX_POWER_NOTES = 6
 _MAX_RIVALS = 3  # Such as checkpoints that were played to be set against `trained`.
 
 
-def explain_pair(pair: Pair, a: str, b: str, comparisons: int) -> None:
-    """Set the pair's `summary` and `explanation`, given both labels and the number of tested pairs."""
+def explain_pair(pair: Pair, a: PolicyScore, b: PolicyScore, comparisons: int) -> None:
+    """Set the pair's `summary` and `explanation`, given both policies and the number of tested pairs."""
     if not pair.n:
-        pair.summary = f"{b} cannot be compared with {a}"
-        pair.explanation = "They have no scored case of one task between them."
+        pair.summary = f"{b.label} cannot be compared with {a.label}"
+        pair.explanation = (
+            "One is greedy and the other sampled. Evaluate both at one evaluation.temperature."
+            if mixes_decoding(a.temperature, b.temperature)
+            else "They have no scored case of one task between them."
+        )
         return
-    pair.summary = _summary(pair, a, b)
+    pair.summary = _summary(pair, a.label, b.label)
     reward = f"{formatting.number(pair.delta, '+')} (95% interval: {formatting.delta_interval(pair)})"
     measures = f"reward differs by {reward}"
     if pair.success_delta is not None:
@@ -26,7 +34,37 @@ def explain_pair(pair: Pair, a: str, b: str, comparisons: int) -> None:
         sentences.append(f"Wins {pair.wins}, ties {pair.ties}, losses {pair.losses}.")
     else:
         sentences.append("Each policy played its own draw of cases, so some of the gap may be theirs.")
-    pair.explanation = " ".join([*sentences, *_caveats(pair, comparisons)])
+    pair.explanation = " ".join([*sentences, *_caveats(pair, comparisons), *_power_sentence(pair)])
+
+
+def power_notes(pairs: Iterable[Pair]) -> list[str]:
+    """Say, for the first few pairs with not enough evidence, what gain their cases could have shown."""
+    notes = (f"{pair.summary}. {sentence}" for pair in pairs for sentence in _power_sentence(pair))
+    return list(islice(notes, _MAX_POWER_NOTES))
+
+
+def other_pairs(comparison: Comparison) -> list[Pair]:
+    """Return the pairs that are not among `headline_pairs`."""
+    headlines = {(pair.a, pair.b) for pair in headline_pairs(comparison)}
+    return [pair for pair in comparison.pairs if (pair.a, pair.b) not in headlines]
+
+
+def like_pairs(comparison: Comparison) -> list[Pair]:
+    """Return all pairs but those of a greedy and a sampled model."""
+    temperature = {each.name: each.temperature for each in comparison.policies}
+    return [pair for pair in comparison.pairs if not mixes_decoding(temperature[pair.a], temperature[pair.b])]
+
+
+def _power_sentence(pair: Pair) -> list[str]:
+    if pair.verdict != "unclear" or _only_success_differs(pair) or pair.success_changes is None:
+        return []
+    if pair.detectable_gain is None:
+        return ["There are too few cases to reliably detect a gain in success of any size."]
+    gain = f"a gain in success of {formatting.detectable_gain(pair)} or more"
+    level = f"({POWER:.0%} power at the {ALPHA:.0%} level)"
+    if pair.success_changes:
+        return [f"This many cases would detect {gain} {level}, and could miss a smaller one."]
+    return [f"No case differed in success; if none got worse, this many would detect {gain} {level}."]
 
 
 def _success_disagrees(pair: Pair) -> bool:
@@ -49,17 +87,20 @@ def headline_pairs(comparison: Comparison) -> list[Pair]:
     """Return the few pairs that a reader most likely came for, or none if that is unclear.
 
     In order of preference: two runs' `trained`; `trained` against other checkpoints or models; `trained`
-    against `base` and `warm-start`; the only pair.
+    against `base` and `warm-start`; the only pair. Models that were played both ways get each of these twice,
+    sampled and greedy.
     """
-    policy = {each.name: each.policy for each in comparison.policies}
+    policy = {each.name: each.policy.removesuffix(GREEDY_SUFFIX) for each in comparison.policies}
+    ways = 1 + any(each.policy.endswith(GREEDY_SUFFIX) for each in comparison.policies)
+    pairs = like_pairs(comparison)
     rivals = set(policy.values()) - {"base", "warm-start", "expert", "random", "trained"}
     for wanted in (
         [{"trained"}],
         [{"trained", each} for each in rivals] if len(rivals) <= _MAX_RIVALS else [],
         [{"trained", "base"}, {"trained", "warm-start"}],
     ):
-        if found := [pair for pair in comparison.pairs if {policy[pair.a], policy[pair.b]} in wanted]:
-            return found if len(found) <= len(wanted) else []
+        if found := [pair for pair in pairs if {policy[pair.a], policy[pair.b]} in wanted]:
+            return found if len(found) <= ways * len(wanted) else []
     return comparison.pairs if len(comparison.pairs) == 1 else []
 
 
@@ -67,7 +108,7 @@ def regression_pairs(comparison: Comparison) -> list[Pair]:
     """Return the pairs whose regressions are listed by default."""
     return (
         headline_pairs(comparison)
-        or [pair for pair in comparison.pairs if pair.paired][:_MAX_REGRESSION_PAIRS]
+        or [pair for pair in like_pairs(comparison) if pair.paired][:_MAX_REGRESSION_PAIRS]
     )
 
 

@@ -1,8 +1,12 @@
 """The `evaluation` section of a spec."""
 
-from pydantic import Field
+from pydantic import Field, field_validator
 
 from rollboard.backend.config.base import MAX_STEPS, Line, Settings
+
+# Ends the name under which a training run that samples also reports each model's greedy episodes.
+GREEDY_SUFFIX = "+greedy"
+_MIN_TEMPERATURE = 0.01
 
 
 class EvaluationSettings(Settings):
@@ -10,6 +14,19 @@ class EvaluationSettings(Settings):
 
     episodes: int | None = Field(
         None, ge=1, le=1_000_000, description="Most held-out cases for each policy to play. Empty means all."
+    )
+    samples: int = Field(
+        1,
+        ge=1,
+        le=256,
+        description="Episodes that each policy plays of each held-out case. More than one gives pass@k.",
+    )
+    temperature: float | None = Field(
+        None,
+        ge=0,
+        le=10,
+        description="For models on held-out cases; 0 is greedy. "
+        "Empty means 0 for one sample, and 1 for more. Validation is always greedy.",
     )
     validate_every: int = Field(
         10,
@@ -38,3 +55,15 @@ class EvaluationSettings(Settings):
     api_key_variable: Line | None = Field(
         None, description="Name of the runner's environment variable that holds a policy server's API key."
     )
+
+    @field_validator("temperature")
+    @classmethod
+    def _check_temperature(cls, value: float | None) -> float | None:
+        if value and value < _MIN_TEMPERATURE:
+            raise ValueError(f"must be 0, which is greedy, or at least {_MIN_TEMPERATURE}")
+        return value
+
+    @property
+    def effective_temperature(self) -> float:
+        """The temperature of models on held-out cases, with the default filled in. 0 is greedy."""
+        return float(self.samples > 1) if self.temperature is None else self.temperature

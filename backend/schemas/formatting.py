@@ -3,9 +3,13 @@
 Most callers import the module, as in `formatting.percent(rate)`. A value of None is shown as `MISSING`.
 """
 
+import math
+from collections.abc import Sequence
+from statistics import fmean
+
 from rollboard.backend.schemas.endpoints import Outage, Preflight
 from rollboard.backend.schemas.replay import Difference, Rerun
-from rollboard.backend.schemas.runs import Alert, EpisodeSummary, ImportedRun, Interval, Pair, Progress
+from rollboard.backend.schemas.runs import Alert, EpisodeSummary, ImportedRun, Interval, Pair, Progress, Score
 
 MISSING = "-"
 NO_SPREAD = "all cases alike"  # An interval of no width would claim certainty.
@@ -61,6 +65,29 @@ def value_range(bounds: Interval | None, is_share: bool = False) -> str:
     if bounds[1] - bounds[0] < 1e-12:
         return NO_SPREAD
     return " to ".join(map(percent if is_share else number, bounds))
+
+
+def pass_at_k(score: Score, k: str) -> str:
+    """Format pass@k with its interval, and with its number of cases if that is not all of them."""
+    if (rate := score.pass_at_k.get(k)) is None:
+        return MISSING
+    cases = score.pass_at_k_cases[k]
+    fewer = f", {cases} of {score.cases} cases" if cases < score.cases else ""
+    return f"{percent(rate)} ({value_range(score.pass_at_k_intervals[k], True)}{fewer})"
+
+
+def decoding(temperature: float | None) -> str:
+    if temperature is None:
+        return MISSING
+    return f"temperature {temperature:g}" if temperature else "greedy"
+
+
+def detectable_gain(pair: Pair) -> str:
+    """Format the smallest gain that a pair's cases would detect. It is rounded up, so as not to flatter."""
+    if pair.detectable_gain is None:
+        return MISSING if pair.success_changes is None else "too few cases"
+    points = math.ceil(100 * pair.detectable_gain)
+    return f"{points} point{'s' * (points != 1)}"
 
 
 def wins_ties_losses(pair: Pair) -> str:
@@ -144,6 +171,20 @@ def result_label(episode: EpisodeSummary) -> str:
 def result_with_icon(episode: EpisodeSummary) -> str:
     """Return an episode's result label with an icon before it."""
     return f"{_ICONS[result_label(episode)]} {result_label(episode)}"
+
+
+def case_result(samples: Sequence[EpisodeSummary]) -> str:
+    """Sum up one policy's episodes of one case, ending with their mean reward: "◐ 3 of 8  0.375"."""
+    rewards = [each.reward for each in samples if each.reward is not None]
+    judged = [each.success for each in samples if each.success is not None]
+    if len(samples) == 1 or not rewards:
+        result = result_with_icon(samples[0])
+    elif judged:
+        icon = _ICONS["success"] if all(judged) else "◐" if any(judged) else _ICONS["failure"]
+        result = f"{icon} {sum(judged)} of {len(judged)}"
+    else:
+        result = f"{_ICONS['scored']} {len(rewards)} scored"
+    return f"{result}  {number(fmean(rewards) if rewards else None)}"
 
 
 def milliseconds(seconds: float) -> str:

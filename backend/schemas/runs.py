@@ -263,6 +263,11 @@ class Score(BaseModel):
     """A policy's results on a set of episodes, with 95% intervals.
 
     `scored` counts the episodes that have a reward, including the `invalid` ones. Means are over those alone.
+    A case's samples are averaged first, so intervals count cases.
+
+    `pass_at_k` is the chance that at least one of k samples succeeds, for k of 1, the powers of two below
+    `samples`, and `samples`. Each is over the `pass_at_k_cases` that have k samples with a verdict, and is
+    None if there are none. It is empty if success was never judged.
     """
 
     name: str
@@ -275,6 +280,10 @@ class Score(BaseModel):
     reward_interval: Interval | None = None
     success_interval: Interval | None = None
     columns: dict[str, float] = {}
+    samples: int = 1  # The most episodes of one scenario, scored or not.
+    pass_at_k: dict[str, float | None] = {}
+    pass_at_k_intervals: dict[str, Interval | None] = {}
+    pass_at_k_cases: dict[str, int] = {}
 
 
 class PolicyName(BaseModel):
@@ -292,7 +301,13 @@ class PolicyScore(Score):
     policy: str  # Its name within its run.
     ignores_seeds: bool = False  # Its run's server gives different cases for one seed.
     label: str  # For people: with its run's name where there are several.
+    temperature: float | None = None  # 0 is greedy. None for a script, a function or an imported table.
     scenarios: list[Score]
+
+
+def mixes_decoding(*temperatures: float | None) -> bool:
+    """Return whether one policy is greedy and another sampled. Such a pair is never tested."""
+    return 0 in temperatures and any(temperatures)
 
 
 class Pair(BaseModel):
@@ -306,6 +321,10 @@ class Pair(BaseModel):
     `verdict` is about b's reward, and is "unclear" unless `p_value` is below 0.05. The intervals are not
     corrected for the number of pairs, so one may leave out 0 with no verdict. `summary` and `explanation` say
     all this in words.
+
+    `detectable_gain` is the smallest gain in success that this many paired cases would detect with 80% power
+    at the 5% level, for this pair alone. It is None if they are unpaired, are not judged for success, or are
+    too few for any gain.
     """
 
     a: str
@@ -323,6 +342,8 @@ class Pair(BaseModel):
     losses: int | None = None
     p_value: float | None = None  # Corrected for the number of pairs.
     success_p_value: float | None = None
+    success_changes: int | None = None  # Paired cases whose success differs.
+    detectable_gain: float | None = None
     verdict: Verdict = "unclear"
     summary: str = ""
     explanation: str = ""
@@ -342,15 +363,22 @@ class Comparison(BaseModel):
 
 
 class CaseChange(BaseModel):
-    """One case as two policies played it. `delta` is b's mean reward minus a's."""
+    """One case as two policies played it.
+
+    `delta` and `success_delta` are b's mean over its samples minus a's. `a` is a's best episode and `b` is
+    b's worst, while `a_result` and `b_result` sum up all of each one's in words.
+    """
 
     a: EpisodeSummary
     b: EpisodeSummary
     delta: float
+    success_delta: float | None = None
+    a_result: str = ""
+    b_result: str = ""
 
     @property
     def lost_success(self) -> bool:
-        return bool(self.a.success) and self.b.success is False
+        return (self.success_delta or 0) < 0
 
     @property
     def is_regression(self) -> bool:

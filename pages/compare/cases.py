@@ -4,10 +4,10 @@ import pandas as pd
 import streamlit as st
 
 from rollboard.backend.analysis.tables import change_table
-from rollboard.backend.analysis.verdicts import headline_pairs
+from rollboard.backend.analysis.verdicts import headline_pairs, like_pairs
 from rollboard.backend.client.public import Client
 from rollboard.backend.schemas import formatting
-from rollboard.backend.schemas.runs import Comparison, EpisodeSummary, Pair
+from rollboard.backend.schemas.runs import Comparison, EpisodeSummary, Pair, mixes_decoding
 from rollboard.pages.components.navigation import go_to
 from rollboard.pages.components.widgets import clickable_table, hashed_key, lazy_tabs, replay_table
 from rollboard.pages.data.connection import fetch_cached
@@ -18,7 +18,7 @@ _MAX_ROWS = 1000
 
 def show(comparison: Comparison, run_ids: list[str]) -> None:
     st.subheader("Case by case", anchor=False)
-    if not comparison.pairs:
+    if not like_pairs(comparison):
         _show_every_policy(comparison)
         return
     tabs = {
@@ -30,7 +30,7 @@ def show(comparison: Comparison, run_ids: list[str]) -> None:
 
 def _show_regressions(comparison: Comparison, run_ids: list[str]) -> None:
     labels = {policy.name: policy.label for policy in comparison.policies}
-    default, names = (headline_pairs(comparison) or comparison.pairs)[-1], list(labels)
+    default, names = (headline_pairs(comparison) or like_pairs(comparison))[-1], list(labels)
     with st.container(horizontal=True, vertical_alignment="bottom"):
         b, a = (
             st.selectbox(
@@ -49,7 +49,7 @@ def _show_regressions(comparison: Comparison, run_ids: list[str]) -> None:
             worse = sum(each.is_regression for each in changes)
             st.caption(f"Worse in {worse} of {len(changes)} cases. Click a row to see both episodes.")
     if not changes:
-        st.caption("Choose two different policies." if a == b else "These two have no paired cases.")
+        st.caption("Choose two different policies." if a == b else _explain_no_cases(comparison, a, b))
         return
     changes = changes[:_MAX_ROWS]
     frame = pd.DataFrame(change_table(comparison, Pair(a=a, b=b, n=len(changes)), changes))
@@ -60,18 +60,24 @@ def _show_regressions(comparison: Comparison, run_ids: list[str]) -> None:
         go_to("beside", a=str(ids[cell[0]][0]), b=str(ids[cell[0]][1]))
 
 
+def _explain_no_cases(comparison: Comparison, a: str, b: str) -> str:
+    if mixes_decoding(*(each.temperature for each in comparison.policies if each.name in (a, b))):
+        return "One is greedy and the other sampled, so they are not compared."
+    return "These two have no paired cases."
+
+
 def _show_every_policy(comparison: Comparison) -> None:
     if any(policy.ignores_seeds for policy in comparison.policies):
         st.caption(
             "The server ignores seeds, so the policies in one row may have been asked different things."
         )
     labels = {(policy.run_id, policy.policy): policy.label for policy in comparison.policies}
-    cases: dict[str, dict[str, EpisodeSummary]] = {}
+    cases: dict[str, dict[str, list[EpisodeSummary]]] = {}
     for run_id in dict.fromkeys(policy.run_id for policy in comparison.policies):
         for episode in fetch_cached(Client.episodes, run_id):
             if label := labels.get((run_id, episode.policy)):
                 # The leading space keeps a policy's column apart from the fixed ones, whatever its name.
-                cases.setdefault(episode.scenario_key, {})[f" {label}"] = episode
+                cases.setdefault(episode.scenario_key, {}).setdefault(f" {label}", []).append(episode)
     with st.container(horizontal=True, vertical_alignment="center"):
         st.caption("Click a row to replay it, or a policy's cell to replay that policy's episode.")
         has_trained = any(policy.policy == "trained" for policy in comparison.policies)
@@ -81,16 +87,15 @@ def _show_every_policy(comparison: Comparison) -> None:
         )
     rows = []
     episode_ids: list[dict[str | None, int]] = []
-    for played in cases.values():
+    for samples in cases.values():
+        # Of several samples, a failure is the one worth opening.
+        played = {name: min(own, key=lambda each: each.success is not False) for name, own in samples.items()}
         main = next(
             (each for each in played.values() if each.policy == "trained"), next(iter(played.values()))
         )
         if only_failures and main.success is not False:
             continue
-        results = {
-            name: f"{formatting.result_with_icon(e)}  {formatting.number(e.reward)}"
-            for name, e in played.items()
-        }
+        results = {name: formatting.case_result(own) for name, own in samples.items()}
         rows.append({"Scenario": main.scenario, "Seed": main.seed, "Asked": main.question, **results})
         episode_ids.append({None: main.id, **{name: episode.id for name, episode in played.items()}})
     if not rows:

@@ -8,7 +8,7 @@ import pandas as pd
 import streamlit as st
 
 from rollboard.backend.analysis import tables
-from rollboard.backend.analysis.verdicts import headline_pairs, verdict_tone
+from rollboard.backend.analysis.verdicts import headline_pairs, other_pairs, power_notes, verdict_tone
 from rollboard.backend.client.internal import InspectorClient
 from rollboard.backend.client.public import Client
 from rollboard.backend.core.errors import BadInput
@@ -17,6 +17,7 @@ from rollboard.backend.schemas.runs import Comparison, Run
 from rollboard.pages.compare import cases
 from rollboard.pages.components import charts, score_charts
 from rollboard.pages.components.navigation import go_to, link
+from rollboard.pages.components.spec_form import FIELDS
 from rollboard.pages.components.widgets import (
     alert_notices,
     hashed_key,
@@ -63,6 +64,7 @@ def show() -> None:
     if len(comparison.policies) <= _MAX_CARDS:
         policy_cards(comparison)
     _show_overall(comparison)
+    _show_pass_at_k(comparison)
     _show_by_scenario(comparison)
     _show_differences(comparison)
     cases.show(comparison, run_ids)
@@ -138,6 +140,18 @@ def _show_overall(comparison: Comparison) -> None:
         )
 
 
+def _show_pass_at_k(comparison: Comparison) -> None:
+    if not (rows := tables.pass_at_k_table(comparison)):
+        return
+    st.subheader("pass@k", anchor=False)
+    st.caption(
+        "The chance that at least one of k samples of a case succeeds, with 95% intervals. "
+        "A greedy model is never tested against a sampled one."
+    )
+    with st.container(key="pass-at-k"):
+        st.dataframe(pd.DataFrame(rows), hide_index=True)
+
+
 def _show_by_scenario(comparison: Comparison) -> None:
     measures = score_charts.available_measures(comparison)
     with st.container(horizontal=True, vertical_alignment="bottom"):
@@ -155,15 +169,18 @@ def _show_by_scenario(comparison: Comparison) -> None:
 
 
 def _show_differences(comparison: Comparison) -> None:
-    if not comparison.pairs:
+    if not (rows := tables.pair_table(comparison)):
         return
     st.subheader("Differences", anchor=False)
     st.caption(
         "Verdicts allow for the number of pairs in this table; intervals are each pair's own. "
-        "Repeats of one case count once."
+        "Repeats of one case count once. "
+        "The detectable gain is in success, with 80% power for that pair alone."
     )
     with st.container(key="pairs"):
-        st.dataframe(pd.DataFrame(tables.pair_table(comparison)), hide_index=True)
+        st.dataframe(pd.DataFrame(rows), hide_index=True)
+    for note in power_notes(other_pairs(comparison)):
+        st.text(note)
 
 
 def _show_new_comparison(runs: list[Run]) -> None:
@@ -185,21 +202,35 @@ def _show_new_comparison(runs: list[Run]) -> None:
             help="Choose, or type a model's name or an OpenAI-compatible server as `http://host:8000/v1#MODEL`.",
             key=f"new-policies-{template.id}",
         )
-        episodes = st.number_input(
-            "Most cases", 1, value=specs[template.id].evaluation.episodes, placeholder="All"
-        )
+        own = specs[template.id].evaluation
+        with st.container(horizontal=True):
+            evaluation = {
+                "policies": policies,
+                "episodes": st.number_input("Most cases", 1, value=own.episodes, placeholder="All"),
+                "samples": st.number_input(
+                    "Samples", 1, value=own.samples, help=FIELDS["evaluation.samples"].description
+                ),
+                "temperature": st.number_input(
+                    "Temperature",
+                    0.0,
+                    value=own.temperature,
+                    step=0.1,
+                    placeholder="Auto",
+                    help=FIELDS["evaluation.temperature"].description,
+                ),
+            }
         keep_runs = st.checkbox("Show them beside the runs chosen now", True)
         if st.button("Play and compare", type="primary", disabled=not policies, width="stretch"):
             try:
-                started = client().submit(_eval_settings(template, policies, episodes))
+                started = client().submit(_eval_settings(template, evaluation))
                 go_to("compare", run=[*(by_id if keep_runs else ()), started.id])
             except BadInput as error:
                 notice("bad", "It cannot start", str(error))
         link("launch", "Or another task, or other settings", "tune", kind="eval", task=template.task)
 
 
-def _eval_settings(template: Run, policies: list[str], episodes: int | None) -> dict[str, Any]:
+def _eval_settings(template: Run, chosen: dict[str, Any]) -> dict[str, Any]:
     """Return an evaluation's settings, copied from `template` so that cases, prompts and limits match."""
     values = template.spec.model_dump(mode="json", exclude={"name", "trl"})
-    evaluation = {"policies": policies, "episodes": episodes, "fallback": None, "api_key_variable": None}
+    evaluation = {**chosen, "fallback": None, "api_key_variable": None}
     return {**values, "kind": "eval", "evaluation": values["evaluation"] | evaluation}

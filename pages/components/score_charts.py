@@ -10,7 +10,8 @@ from typing import Any
 import plotly.graph_objects as go
 import streamlit as st
 
-from rollboard.backend.analysis.tables import scenario_names
+from rollboard.backend.analysis.tables import sample_sizes, scenario_names
+from rollboard.backend.config.evaluation import GREEDY_SUFFIX
 from rollboard.backend.schemas.runs import Comparison, Interval, PolicyScore, Score
 from rollboard.pages.components.charts import PALETTE, build_figure, tint
 
@@ -27,6 +28,7 @@ class Measure:
     format: str = ".2f"
     interval: Callable[[Score], Interval | None] = lambda _: None
     is_bad: bool = False
+    cases: Callable[[Score], int] = lambda score: score.cases
 
     @property
     def is_share(self) -> bool:
@@ -43,9 +45,18 @@ def available_measures(comparison: Comparison) -> dict[str, Measure]:
     def column(name: str) -> Measure:
         return Measure(lambda score: score.columns.get(name))
 
+    def pass_at(k: str) -> Measure:
+        return Measure(
+            lambda score: score.pass_at_k.get(k),
+            ".0%",
+            lambda score: score.pass_at_k_intervals.get(k),
+            cases=lambda score: score.pass_at_k_cases.get(k, 0),
+        )
+
     own = dict.fromkeys(name for policy in comparison.policies for name in policy.columns if name != "turns")
     every = {
         "Success": SUCCESS,
+        **{f"pass@{k}": pass_at(k) for k in sample_sizes(comparison)[1:]},
         "Mean reward": REWARD,
         "Steps": column("turns"),
         "Invalid actions": Measure(lambda score: score.invalid, "d", is_bad=True),
@@ -66,6 +77,7 @@ def policy_colours(policies: Sequence[PolicyScore]) -> dict[str, str]:
     """
     spare = [colour for colour in PALETTE if colour not in _POLICY_COLOURS.values()]
     colours = dict(_POLICY_COLOURS)
+    colours |= {name + GREEDY_SUFFIX: tint(colour, 0.55) for name, colour in _POLICY_COLOURS.items()}
     for kind in sorted({policy.policy for policy in policies} - colours.keys()):
         first = zlib.crc32(kind.encode(errors="replace")) % len(spare)
         colours[kind] = min(spare[first:] + spare[:first], key=list(colours.values()).count)
@@ -197,4 +209,4 @@ def _hover_text(subject: str, score: Score, measure: Measure) -> str:
     value, interval = measure.value(score), measure.interval(score)
     span = " ({1:{0}} to {2:{0}})".format(measure.format, *interval) if interval else ""
     shown = "not measured" if value is None else f"<b>{value:{measure.format}}</b>{span}"
-    return f"{escape(subject)}<br>{shown}, over {score.cases} cases"
+    return f"{escape(subject)}<br>{shown}, over {measure.cases(score)} cases"

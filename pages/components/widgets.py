@@ -155,6 +155,8 @@ def _render_policy_card(policy: PolicyScore, colour: str) -> str:
     if policy.success_rate is not None:
         figure, label, detail = formatting.percent(policy.success_rate), "success", f"{figure} {label}"
         label += f' <span class="rb-muted">({formatting.value_range(policy.success_interval, True)})</span>'
+    if policy.samples > 1 and policy.pass_at_k:
+        detail += f"</div><div>pass@{policy.samples}: {formatting.pass_at_k(policy, str(policy.samples))}"
     return (
         f'<div class="rb-card" style="--tone: {colour}"><b>{escape(policy.label)}</b>'
         f'<div><span class="rb-figure">{figure}</span> {label}</div><div>{detail}</div>'

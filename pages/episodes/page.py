@@ -1,5 +1,7 @@
 """The page of one stored episode, turn by turn. Reading it needs no environment."""
 
+from collections import Counter
+
 import plotly.graph_objects as go
 import streamlit as st
 
@@ -134,6 +136,8 @@ def _offer_side_by_side(stored: StoredEpisode) -> None:
     for each in fetch_cached(Client.episodes, stored.run_id) if stored.split == "held_out" else ():
         if each.scenario_key == stored.scenario_key and each.id != stored.id:
             others[each.id] = f"{each.policy}: {formatting.result_with_icon(each)}"
+    uses = Counter(others.values())  # A policy's samples of one case would read alike.
+    others = {key: text if uses[text] == 1 else f"{text} (episode {key})" for key, text in others.items()}
     if others:
         chosen = st.selectbox(
             "Show it beside",

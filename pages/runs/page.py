@@ -8,6 +8,7 @@ from datetime import UTC, datetime
 import pandas as pd
 import streamlit as st
 
+from rollboard.backend.analysis.verdicts import headline_pairs, power_notes
 from rollboard.backend.client.public import Client
 from rollboard.backend.config.building import flatten
 from rollboard.backend.config.files import to_yaml
@@ -151,7 +152,9 @@ def _show_status(run: Run) -> None:
             link("episode", "Replay the session that was saved here", "replay", id=str(each.id))
     elif run.status == "succeeded":
         if run.held_out_episodes:
-            policy_cards(fetch_cached(Client.compare, (run.id,)))
+            policy_cards(comparison := fetch_cached(Client.compare, (run.id,)))
+            for note in power_notes(headline_pairs(comparison)):
+                st.text(note)
         if run.provenance.get("trained_chosen_by") == "validation":
             step = int(str(run.provenance["trained_step"]))
             st.caption(

@@ -7,7 +7,7 @@ from typing import Annotated
 import typer
 
 from rollboard.backend.analysis import tables
-from rollboard.backend.analysis.verdicts import headline_pairs, regression_pairs
+from rollboard.backend.analysis.verdicts import headline_pairs, other_pairs, power_notes, regression_pairs
 from rollboard.backend.client.cli.connection import connect
 from rollboard.backend.client.cli.output import (
     JsonFlag,
@@ -66,8 +66,9 @@ def compare(
 
 
 def print_comparison(comparison: Comparison) -> None:
-    """Print the scores, the success by scenario, the pairs and the headline verdicts."""
+    """Print the scores, pass@k, the success by scenario, the pairs and the headline verdicts."""
     print_rows(tables.score_table(comparison))
+    print_rows(tables.pass_at_k_table(comparison))
     if len(scenarios := tables.scenario_names(comparison)) > 1:
         rates = [
             {each.name: each.success_rate for each in policy.scenarios} for policy in comparison.policies
@@ -77,6 +78,8 @@ def print_comparison(comparison: Comparison) -> None:
             ([name, *(formatting.percent(each.get(name)) for each in rates)] for name in scenarios),
         )
     print_rows(tables.pair_table(comparison))
+    for line in power_notes(other_pairs(comparison)):
+        say(line)
     for pair in headline_pairs(comparison):
         say(f"{pair.summary}.", "bold")
         say(pair.explanation)

@@ -10,6 +10,8 @@ from pprint import pformat
 
 import yaml
 
+from rollboard.backend.analysis.verdicts import like_pairs
+from rollboard.backend.config.evaluation import GREEDY_SUFFIX
 from rollboard.backend.config.spec import RunSpec
 from rollboard.backend.core.episodes import Message
 from rollboard.backend.core.secrets import WITHHELD
@@ -143,8 +145,8 @@ def _results_section(facts: CardFacts) -> list[str]:
     )
     parts = [
         _table(["Policy", "Success", "Mean reward", "Scored", "Of those, invalid", "Unscored"], rows),
-        "Models decoded greedily. An unscored episode, where the network, a server or a grader failed, "
-        "is in no mean.",
+        f"{_describe_decoding(comparison)} An unscored episode, where the network, a server or a grader "
+        "failed, is in no mean.",
     ]
     if all(each.policy != name for each in comparison.policies):
         parts.insert(0, "**This checkpoint was not evaluated.** These are the run's other policies.")
@@ -152,7 +154,7 @@ def _results_section(facts: CardFacts) -> list[str]:
         parts.append("This checkpoint was measured as an adapter on its base, before merging in float32.")
     if facts.run.status != "succeeded":
         parts.append("The run had not succeeded when this was written, so policies may have missed cases.")
-    if pairs := [pair for pair in comparison.pairs if name in (pair.a, pair.b)]:
+    if pairs := [pair for pair in like_pairs(comparison) if name in (pair.a, pair.b)]:
         differences = (
             [
                 *(_code(facts.censor(each)) for each in (pair.a, pair.b)),
@@ -165,6 +167,15 @@ def _results_section(facts: CardFacts) -> list[str]:
         )
         parts.append(_table(["A", "B", "Cases", "Reward, B - A", "95% interval", "B is"], differences))
     return [heading, *parts]
+
+
+def _describe_decoding(comparison: Comparison) -> str:
+    if (sampled := next((each for each in comparison.policies if each.temperature), None)) is None:
+        return "Models decoded greedily."
+    return (
+        f"Models were sampled at {formatting.decoding(sampled.temperature)}, {sampled.samples} per case. "
+        f"Rows marked {_code(GREEDY_SUFFIX)} decoded greedily, once."
+    )
 
 
 def _alerts_section(facts: CardFacts) -> list[str]:

@@ -16,6 +16,7 @@ from rollboard.backend.config.spec import SamplingSettings
 from rollboard.backend.core.episodes import Reply
 from rollboard.backend.core.errors import BadInput
 from rollboard.backend.core.policy import OutOfTokens, PolicyFailure, Request
+from rollboard.backend.core.seeds import derive_seed
 from rollboard.backend.core.urls import http_url, is_header_safe
 from rollboard.backend.rollouts.policies import CallFailed
 
@@ -95,17 +96,26 @@ def _parse_reference(reference: str) -> tuple[str, str | None]:
 
 
 class ServerPolicy:
-    """A policy that asks an OpenAI-compatible server for greedy chat completions.
+    """A policy that asks an OpenAI-compatible server for chat completions, greedy by default.
 
     Evaluations and forks use it. A call that fails, or that the server cuts short, gives a `PolicyFailure`
     and never a reply. `timeout` is the seconds allowed for one response; by default it grows with the reply
     limit. No connection is held between batches, so there is nothing to close.
+
+    Above `temperature` 0, each call carries a seed that follows from `seed` and the request's own.
     """
 
     gains_from_batches = False
 
     def __init__(
-        self, reference: str, api_key: str | None, settings: SamplingSettings, timeout: float | None = None
+        self,
+        reference: str,
+        api_key: str | None,
+        settings: SamplingSettings,
+        timeout: float | None = None,
+        *,
+        temperature: float = 0,
+        seed: int = 0,
     ) -> None:
         from rollboard.backend.rollouts.policies.server_calls import ApiClient  # It loads `openai`.
 
@@ -114,6 +124,7 @@ class ServerPolicy:
         if key is not None and not is_header_safe(key):
             raise BadInput("The server's API key must be one line of ASCII text.")
         self._max_tokens = settings.max_reply_tokens
+        self._temperature, self._seed = temperature, seed
         self._refused_fields: frozenset[str] = frozenset()
         self._lock = threading.Lock()
         self._client = ApiClient(base_url, key, timeout or 120 + settings.max_reply_tokens / 10)
@@ -184,6 +195,9 @@ class ServerPolicy:
 
     def _build_body(self, request: Request, refused: frozenset[str]) -> dict[str, Any]:
         body: dict[str, Any] = {"model": self.model, "messages": request.messages, "temperature": 0}
+        if self._temperature:
+            # Some servers take only a signed 32-bit seed.
+            body |= {"temperature": self._temperature, "seed": derive_seed(self._seed, request.seed) >> 1}
         if request.stop:
             body["stop"] = list(request.stop[:_MAX_STOPS])
         # Some servers know only the older name, and some models only the newer.
@@ -193,15 +207,26 @@ class ServerPolicy:
 
     def _remember_refused(self, fields: frozenset[str]) -> None:
         with self._lock:
-            if "temperature" in fields - self._refused_fields:
+            new = fields - self._refused_fields
+            if "temperature" in new and self._temperature:
+                logger.warning("%s refuses a temperature, so it samples at its own.", self.model)
+            elif "temperature" in new:
                 logger.warning("%s refuses temperature 0, so its replies are not greedy.", self.model)
+            if "seed" in new:
+                logger.warning("%s refuses a seed, so a repeat will get other samples.", self.model)
             self._refused_fields |= fields
 
 
 def _find_refused_field(failure: CallFailed, body: dict[str, Any]) -> str | None:
-    if failure.status != 400 or _CONTEXT_OVERFLOW.search(message := str(failure)):
+    if failure.status not in (400, 422) or _CONTEXT_OVERFLOW.search(message := str(failure)):
+        return None
+    if "seed" in body and re.search(r"\bseed\b", message):  # Servers that lack it word that in many ways.
+        return "seed"
+    if failure.status != 400:
         return None
     if "max_tokens" in body and "max_completion_tokens" in message:
         return "max_tokens"
-    named = (each for each in ("temperature", "stop") if each in body and re.search(rf"\b{each}\b", message))
+    # Without a temperature, the API samples at 1. That must not pass for another that the user chose.
+    optional = ("temperature", "stop") if body.get("temperature") in (0, 1) else ("stop",)
+    named = (each for each in optional if each in body and re.search(rf"\b{each}\b", message))
     return next(named, None) if _UNSUPPORTED.search(message) else None

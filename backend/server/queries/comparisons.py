@@ -19,11 +19,22 @@ from rollboard.backend.analysis.differences import (
     flatten_settings,
     flatten_versions,
 )
+from rollboard.backend.config.evaluation import GREEDY_SUFFIX, EvaluationSettings
 from rollboard.backend.config.outside_spec import parse_stored_spec
 from rollboard.backend.config.spec import RunSpec
+from rollboard.backend.core.episodes import FALLBACK
 from rollboard.backend.core.errors import BadInput
+from rollboard.backend.rollouts.policies.server import is_server
 from rollboard.backend.schemas.endpoints import Preflight
-from rollboard.backend.schemas.runs import CaseChange, Comparison, EpisodeSummary, PolicyName, RunDifferences
+from rollboard.backend.schemas.runs import (
+    CaseChange,
+    Comparison,
+    EpisodeSummary,
+    PolicyName,
+    PolicyScore,
+    RunDifferences,
+    mixes_decoding,
+)
 from rollboard.backend.server.queries.lookup import find_episode, find_run
 from rollboard.storage import endpoints, episodes
 from rollboard.storage.database import Row
@@ -60,6 +71,7 @@ def compare_policies(
     ]
     for policy in comparison.policies:
         comparison.cautions += _missing_reward_cautions(policy.label, played[policy.name])
+        comparison.cautions += _missing_sample_cautions(policy)
     unlike = confounding_settings([RunSpec(**row["spec"]) for row in rows if row["source"] == "rollboard"])
     if len({row["provenance"].get("task_file_hash") for row in rows}) > 1:
         unlike.append("the task's code")
@@ -73,20 +85,25 @@ def compare_policies(
 def policy_names(connection: Connection, references: Sequence[str]) -> list[PolicyName]:
     """List the policies that have held-out episodes in these runs."""
     rows = _find_runs(connection, references)
-    names = {row["id"]: row["name"] for row in rows}
+    runs = {row["id"]: RunContext(row["name"], temperatures=_temperatures(row)) for row in rows}
     played = _load_first_episodes(connection, rows)
-    labels = policy_labels(played, {name: RunContext(names[own[0].run_id]) for name, own in played.items()})
+    labels = policy_labels(played, {name: runs[own[0].run_id] for name, own in played.items()})
     return [PolicyName(name=name, policy=own[0].policy, label=labels[name]) for name, own in played.items()]
 
 
 def compare_cases(connection: Connection, references: Sequence[str], a: str, b: str) -> list[CaseChange]:
-    """Compare policies `a` and `b` case by case. The result is empty if an environment ignores seeds."""
+    """Compare policies `a` and `b` case by case.
+
+    The result is empty if an environment ignores seeds, or if one policy is greedy and the other sampled.
+    """
     rows = _find_runs(connection, references)
     first_episodes = _load_first_episodes(connection, rows)
     if not {a, b} <= first_episodes.keys():
         raise BadInput(f"a, b: give two of {', '.join(first_episodes)}.")
-    rows = [row for row in rows if row["id"] in (first_episodes[a][0].run_id, first_episodes[b][0].run_id)]
-    if any(_origin(connection, row).ignores_seeds for row in rows):
+    by_id, firsts = {row["id"]: row for row in rows}, (first_episodes[a][0], first_episodes[b][0])
+    sides = [(_origin(connection, by_id[first.run_id]), first.policy) for first in firsts]
+    temperatures = (run.temperatures.get(policy) for run, policy in sides)
+    if any(run.ignores_seeds for run, _ in sides) or mixes_decoding(*temperatures):
         return []
     played = _load_held_out(connection, rows, {name: first_episodes[name] for name in (a, b)})
     return case_changes(played[a], played[b])
@@ -153,11 +170,35 @@ def _missing_reward_cautions(label: str, played: Episodes) -> Iterator[str]:
             )
 
 
+def _missing_sample_cautions(policy: PolicyScore) -> Iterator[str]:
+    cases = policy.pass_at_k_cases.get(str(policy.samples), policy.cases)
+    if policy.samples > 1 and cases < policy.cases:
+        yield (
+            f"{policy.label}: {cases} of {policy.cases} cases have all {policy.samples} samples judged. "
+            "Each pass@k leaves out the cases with fewer than k."
+        )
+
+
+def _temperatures(row: Row) -> dict[str, float]:
+    """Return the temperature of each model that a run may have evaluated, by policy. Scripts have none."""
+    if row["source"] != "rollboard":
+        return {}
+    settings = EvaluationSettings(**row["spec"]["evaluation"])
+    if row["kind"] == "train":
+        models = ["base", "warm-start", "trained"]
+        greedy = {name + GREEDY_SUFFIX: 0.0 for name in models}
+    else:  # Only the job can tell a model's name from a function's, and it lists those that it loaded.
+        models, greedy = [*row["provenance"].get("policies", ()), *filter(is_server, settings.policies)], {}
+    names = [*models, *(f"{name}+{FALLBACK}" for name in models)]
+    return dict.fromkeys(names, settings.effective_temperature) | greedy
+
+
 def _origin(connection: Connection, row: Row) -> RunContext:
     preflight = endpoints.preflight(connection, row["number"])
     # Nothing says that two imported tables are of one task, unless they share cases.
     subject = row["task"] if row["source"] == "rollboard" else row["id"]
-    return RunContext(row["name"], subject, bool(preflight and Preflight(**preflight).ignores_seeds))
+    ignores_seeds = bool(preflight and Preflight(**preflight).ignores_seeds)
+    return RunContext(row["name"], subject, ignores_seeds, _temperatures(row))
 
 
 def _compare_prompts(connection: Connection, rows: Sequence[Row]) -> tuple[list[str | None], str]:

@@ -144,6 +144,8 @@ def _cautions(members: Sequence[Row], cells: Sequence[SweepCell], by: RankedBy) 
         yield f"{unscored} held-out episodes are unscored, and are left out of the means."
     if by == "held_out" and sum(cell.rank is not None for cell in cells) > 1:
         yield "The best of several held-out scores overstates what that setting will do on new cases."
-    one_of_each = {run["cell"]: run["spec"] for run in members}.values()
-    if unlike := confounding_settings([RunSpec(**spec) for spec in one_of_each]):
+    specs = [RunSpec(**spec) for spec in {run["cell"]: run["spec"] for run in members}.values()]
+    if any(spec.kind == "train" and spec.evaluation.effective_temperature for spec in specs):
+        yield "Held-out scores are sampled where the evaluation's settings say so. Validation is greedy."
+    if unlike := confounding_settings(specs):
         yield f"The cells differ in {', '.join(unlike)}, which can change a score by itself."

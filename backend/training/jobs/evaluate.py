@@ -4,7 +4,9 @@ import logging
 from collections.abc import Sequence
 from dataclasses import replace
 from statistics import fmean
+from typing import TYPE_CHECKING, TypeGuard
 
+from rollboard.backend.config.evaluation import GREEDY_SUFFIX
 from rollboard.backend.config.spec import SCRIPTED_POLICIES
 from rollboard.backend.core.episodes import FALLBACK, Episode, JsonObject, Scenario, success_rate
 from rollboard.backend.core.errors import RollboardError
@@ -18,9 +20,12 @@ from rollboard.backend.schemas import formatting
 from rollboard.backend.schemas.events import PlayedEpisode
 from rollboard.backend.training.jobs.job import Job
 
+if TYPE_CHECKING:
+    from rollboard.backend.training.models.policy import ModelPolicy
+
 logger = logging.getLogger(__name__)
 
-_CASES_PER_REPORT = 32
+_EPISODES_PER_REPORT = 32
 
 
 class HeldOutEvaluation:
@@ -33,7 +38,10 @@ class HeldOutEvaluation:
     def __init__(self, job: Job, step: int, policies: Sequence[str]) -> None:
         self._job, self._step, self._policies = job, step, policies
         self._scenarios = job.rollout_runner.task.held_out[: job.spec.evaluation.episodes]
-        self._done, self._total = 0, len(policies) * len(self._scenarios)
+        settings = job.spec.evaluation
+        self._adds_greedy = job.spec.kind == "train" and settings.effective_temperature > 0
+        models = set(policies) - {"expert", f"trained+{FALLBACK}"} if self._adds_greedy else set()
+        self._done, self._total = 0, (len(policies) * settings.samples + len(models)) * len(self._scenarios)
         self._unscored_causes: list[str] = []
         self._batches, self._has_turns = 0, False
 
@@ -60,18 +68,33 @@ class HeldOutEvaluation:
         self._job.reporter.progress("evaluating", detail, self._done, self._total)
 
     def play(self, name: str, policy: Policy, with_fallback: bool = False) -> None:
-        """Play `policy` on every scenario, and report the episodes under `name`.
+        """Play `policy` on every scenario, `evaluation.samples` times, and report the episodes under `name`.
 
-        A fallback's help is never credited to the policy alone, so the pair has a name of its own.
+        Pass a local model as its greedy policy: it samples here if the settings say so. A training run then
+        plays it greedily too, under a name of its own. A fallback's help is never credited to the policy
+        alone, so that pair also has its own name.
         """
         rollout_runner, fallback = self._job.rollout_runner, self._job.spec.evaluation.fallback
         if with_fallback and fallback is not None and isinstance(rollout_runner, EnvRolloutRunner):
             name = f"{name}+{FALLBACK}"
             rollout_runner = replace(rollout_runner, fallback=_load_scripted_policy(self._job, fallback))
+        settings = self._job.spec.evaluation
+        if not (settings.effective_temperature and _is_local_model(policy)):
+            self._play_cases(rollout_runner, name, policy, settings.samples)
+            return
+        from rollboard.backend.training.jobs.models import sampled_policy
+
+        self._play_cases(rollout_runner, name, sampled_policy(self._job, policy), settings.samples)
+        if self._adds_greedy and not with_fallback:
+            self._play_cases(rollout_runner, name + GREEDY_SUFFIX, policy, 1)
+
+    def _play_cases(self, rollout_runner: RolloutRunner, name: str, policy: Policy, samples: int) -> None:
         cases, played = len(self._scenarios), []
-        for start in range(0, cases, _CASES_PER_REPORT):
+        # A case's samples share a batch, which is what gives them one first state and different seeds.
+        width = max(1, _EPISODES_PER_REPORT // samples)
+        for start in range(0, cases, width):
             self.report_progress(f"Evaluating {name}: {start} of {cases} held-out cases")
-            batch = self._scenarios[start : start + _CASES_PER_REPORT]
+            batch = [each for each in self._scenarios[start : start + width] for _ in range(samples)]
             episodes = self._play_batch(rollout_runner, name, policy, batch)
             records = [PlayedEpisode(episode=each) for each in episodes]
             self._job.reporter.episodes("held_out", name, self._step, records)
@@ -82,7 +105,8 @@ class HeldOutEvaluation:
         self.report_progress(f"Evaluated {name}")
         scored = sum(each.outcome != "unscored" for each in played)
         success = formatting.percent(success_rate(each.success for each in played))
-        logger.info("%s: %d of %d held-out cases scored, success %s", name, scored, cases, success)
+        unit = "cases" if samples == 1 else "episodes"
+        logger.info("%s: %d of %d held-out %s scored, success %s", name, scored, len(played), unit, success)
 
     def _play_batch(
         self, rollout_runner: RolloutRunner, name: str, policy: Policy, scenarios: Sequence[Scenario]
@@ -120,10 +144,16 @@ def evaluate(job: Job) -> None:
             _play_model(job, evaluation, name, facts)
         elif is_server(name):
             key = secret_from_variable("evaluation.api_key_variable", job.spec.evaluation.api_key_variable)
-            evaluation.play(name, ServerPolicy(name, key, job.spec.sampling), with_fallback=True)
+            temperature = job.spec.evaluation.effective_temperature
+            server = ServerPolicy(name, key, job.spec.sampling, temperature=temperature, seed=job.spec.seed)
+            evaluation.play(name, server, with_fallback=True)
         else:
             evaluation.play(name, _load_scripted_policy(job, name), with_fallback=True)
     evaluation.require_scored_episode()
+
+
+def _is_local_model(policy: Policy) -> TypeGuard["ModelPolicy"]:
+    return hasattr(policy, "greedy")  # `isinstance` would load torch for scripts and servers too.
 
 
 def _load_scripted_policy(job: Job, name: str) -> Policy:

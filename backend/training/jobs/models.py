@@ -1,16 +1,20 @@
 """Loading a model for a job, with progress, provenance and a readable cause when it fails."""
 
 import logging
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
 from typing import Literal
 
+import torch
 from huggingface_hub.errors import GatedRepoError, LocalEntryNotFoundError, RepositoryNotFoundError
 
 from rollboard.backend.config.checks import check_runnable
 from rollboard.backend.config.compute import ComputeSettings
 from rollboard.backend.config.spec import RunSpec
-from rollboard.backend.core.episodes import JsonObject
+from rollboard.backend.core.episodes import JsonObject, Reply
 from rollboard.backend.core.errors import RollboardError
+from rollboard.backend.core.policy import Policy, PolicyFailure, ReplyCallback, Request
+from rollboard.backend.core.seeds import derive_seed
 from rollboard.backend.envs.task import Task
 from rollboard.backend.training.jobs.job import Job
 from rollboard.backend.training.models.download import fetch_model
@@ -67,6 +71,34 @@ def model_facts(model: LoadedModel) -> JsonObject:
 def greedy_policy(job: Job, model: LoadedModel) -> ModelPolicy:
     """Return the policy by which a model is measured, on the validation split or the held-out one."""
     return ModelPolicy(model, job.spec.sampling, job.rollout_runner.task.is_complete, greedy=True)
+
+
+def sampled_policy(job: Job, greedy: ModelPolicy) -> Policy:
+    """Return the same model, sampling from its whole distribution at the evaluation's temperature."""
+    # Top-p and top-k are training's. Left in, they would set runs apart that evaluate alike.
+    decoding = {"temperature": job.spec.evaluation.effective_temperature, "top_p": 1.0, "top_k": 0}
+    settings = greedy.settings.model_copy(update=decoding)
+    return _SeededPolicy(replace(greedy, settings=settings, greedy=False), job.spec.seed)
+
+
+@dataclass(frozen=True)
+class _SeededPolicy:
+    """Seeds each batch from its own requests, so that nothing played before it changes its replies."""
+
+    policy: ModelPolicy
+    seed: int
+    gains_from_batches = True
+
+    def reply(self, requests: Sequence[Request]) -> list[Reply | PolicyFailure]:
+        self._seed(requests)
+        return self.policy.reply(requests)
+
+    def stream(self, requests: Sequence[Request], deliver: ReplyCallback) -> None:
+        self._seed(requests)
+        self.policy.stream(requests, deliver)
+
+    def _seed(self, requests: Sequence[Request]) -> None:
+        torch.manual_seed(derive_seed(self.seed, *(each.seed for each in requests)))
 
 
 def model_on_cpu(source: str, quantization: Literal["none", "4bit"] = "none") -> LoadedModel:

@@ -299,3 +299,20 @@ def test_a_silent_server_is_left_alone_for_a_while(rest, cause, monkeypatch):
         policy = ServerPolicy(f"http://127.0.0.1:{silent.getsockname()[1]}#m", None, SAMPLING, timeout=0.05)
         first, second = (policy.reply([request()])[0] for _ in range(2))
     assert "did not answer in time" in first.cause and cause in second.cause
+
+
+def test_a_refused_seed_is_dropped_but_a_chosen_temperature_is_not():
+    def answer(body):
+        if "seed" in body:
+            return 422, {"detail": [{"type": "extra_forbidden", "loc": ["body", "seed"]}]}
+        return (
+            (400, {"error": "Unsupported parameter: temperature"}) if "temperature" in body else completion()
+        )
+
+    with mock_server(answer) as (url, _):
+        default, chosen = (
+            ServerPolicy(f"{url}#m", None, SAMPLING, temperature=each).reply([request()])[0]
+            for each in (1, 0.5)
+        )
+    assert default.text == "ok"
+    assert "Unsupported parameter: temperature" in chosen.cause
