@@ -63,8 +63,8 @@ def _power_sentence(pair: Pair) -> list[str]:
     gain = f"a gain in success of {formatting.detectable_gain(pair)} or more"
     level = f"({POWER:.0%} power at the {ALPHA:.0%} level)"
     if pair.success_changes:
-        return [f"This many cases would detect {gain} {level}, and could miss a smaller one."]
-    return [f"No case differed in success; if none got worse, this many would detect {gain} {level}."]
+        return [f"These {pair.n} cases would detect {gain} {level}, and could miss a smaller one."]
+    return [f"No case differed in success; if none got worse, these {pair.n} would detect {gain} {level}."]
 
 
 def _success_disagrees(pair: Pair) -> bool:

@@ -20,6 +20,7 @@ from rollboard.pages.components.navigation import go_to, link
 from rollboard.pages.components.spec_form import FIELDS
 from rollboard.pages.components.widgets import (
     alert_notices,
+    escape_markdown,
     hashed_key,
     load_runs,
     notice,
@@ -180,7 +181,7 @@ def _show_differences(comparison: Comparison) -> None:
     with st.container(key="pairs"):
         st.dataframe(pd.DataFrame(rows), hide_index=True)
     for note in power_notes(other_pairs(comparison)):
-        st.text(note)
+        st.caption(escape_markdown(note))
 
 
 def _show_new_comparison(runs: list[Run]) -> None:

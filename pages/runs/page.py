@@ -154,7 +154,7 @@ def _show_status(run: Run) -> None:
         if run.held_out_episodes:
             policy_cards(comparison := fetch_cached(Client.compare, (run.id,)))
             for note in power_notes(headline_pairs(comparison)):
-                st.text(note)
+                st.caption(escape_markdown(note))
         if run.provenance.get("trained_chosen_by") == "validation":
             step = int(str(run.provenance["trained_step"]))
             st.caption(

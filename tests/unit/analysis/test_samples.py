@@ -136,7 +136,7 @@ def test_where_no_case_differed_the_gain_is_that_of_cases_which_only_improve(cas
     (pair,) = compare(make_episodes("a", [0] * cases) + make_episodes("b", [0] * cases)).pairs
     rng = np.random.default_rng(0)
     assert 0.75 <= power(lambda: rng.random(cases) < pair.detectable_gain) <= 0.86
-    assert "No case differed in success; if none got worse, this many would detect" in pair.explanation
+    assert f"No case differed in success; if none got worse, these {cases} would detect" in pair.explanation
 
 
 @pytest.mark.parametrize(
