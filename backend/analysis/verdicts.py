@@ -52,7 +52,7 @@ def other_pairs(comparison: Comparison) -> list[Pair]:
 def like_pairs(comparison: Comparison) -> list[Pair]:
     """Return all pairs but those of a greedy and a sampled model."""
     temperature = {each.name: each.temperature for each in comparison.policies}
-    return [pair for pair in comparison.pairs if not mixes_decoding(temperature[pair.a], temperature[pair.b])]
+    return [pair for pair in comparison.pairs if not mixes_decoding(*map(temperature.get, (pair.a, pair.b)))]
 
 
 def _power_sentence(pair: Pair) -> list[str]:

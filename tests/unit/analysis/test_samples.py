@@ -11,6 +11,7 @@ import pytest
 from rollboard.backend.analysis import compare as comparing
 from rollboard.backend.analysis import estimates, tables
 from rollboard.backend.analysis.compare import RunContext, case_changes
+from rollboard.backend.analysis.report import render_html
 from rollboard.backend.analysis.verdicts import headline_pairs, power_notes
 from unit.analysis.test_compare import compare, make_episodes, with_fields
 
@@ -41,6 +42,7 @@ def test_a_case_with_fewer_than_k_scored_samples_is_left_out_of_that_k():
     (row,) = tables.pass_at_k_table(result)
     assert row["pass@2"].endswith("2 of 3 cases)")
     assert row["pass@4"] == "-"
+    assert f"<td>{row['pass@2']}</td>" in render_html(result, [], lambda _: [])
     row = next(csv.DictReader(io.StringIO(tables.render_csv(result))))
     assert (float(row["pass_at_2"]), row["pass_at_2_cases"], row["pass_at_4"]) == (1 / 3, "2", "")
 
