@@ -82,6 +82,11 @@ def using_files_of(connection: Connection, run_id: str) -> list[Row]:
     return _rows(connection, _FULL_ROWS.where(or_(*(each.contains(f"/runs/{run_id}/") for each in places))))
 
 
+def warm_started_from(connection: Connection, source: str) -> list[Row]:
+    """Return the runs that have this `warm_start.source`."""
+    return _rows(connection, _FULL_ROWS.where(runs.c.spec["warm_start", "source"].as_string() == source))
+
+
 def search(connection: Connection, text: str, limit: int, archived: bool = False) -> list[Row]:
     """Return matching runs, newest first, without their specs.
 

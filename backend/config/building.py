@@ -76,6 +76,16 @@ def override(base: Values, changes: Values) -> dict[str, Any]:
     return overlay(base, changes)
 
 
+def branch_values(values: Values) -> dict[str, Any]:
+    """Return a run's settings as a branch of it starts with them.
+
+    A warm start would undo what it has learnt. After a warm start alone, the length is the preset's.
+    """
+    dropped = _LENGTH_UNITS if values.get("steps") == 0 else ()
+    kept = {key: value for key, value in values.items() if key not in dropped}
+    return overlay(kept, {"name": None, "warm_start": {"source": "none"}})
+
+
 def build_spec(values: Values, presets: Mapping[str, Values]) -> RunSpec:
     """Validate a user's values as a `RunSpec`, taking what they leave out from the preset that they name.
 

@@ -125,7 +125,9 @@ class RunSpec(Settings):
     seed: int = Field(
         0, ge=0, lt=2**32, description="Seeds the adapter, the order of scenarios and sampling."
     )
-    steps: int | None = Field(None, ge=1, le=MAX_STEPS, description="Length in optimiser steps.")
+    steps: int | None = Field(
+        None, ge=0, le=MAX_STEPS, description="Length in optimiser steps. 0 is the warm start alone."
+    )
     epochs: float | None = Field(
         None, gt=0, le=10_000, description="Length in passes over the training scenarios."
     )
@@ -189,9 +191,14 @@ class RunSpec(Settings):
         return self.endpoint or (self.task if is_address(self.task) else None)
 
     @property
+    def runs_grpo(self) -> bool:
+        """Whether the run takes any GRPO step. An evaluation takes none, and nor does a warm start alone."""
+        return self.kind == "train" and self.steps != 0
+
+    @property
     def uses_stored_states(self) -> bool:
         """Whether training plays single moves from stored states instead of whole episodes."""
-        return self.kind == "train" and self.rollouts.mode == "states"
+        return self.runs_grpo and self.rollouts.mode == "states"
 
     @property
     def outage_seconds(self) -> float:
@@ -207,6 +214,8 @@ class RunSpec(Settings):
             )
         if self.kind == "train" and (self.steps is None) == (self.epochs is None):
             raise ValueError("steps, epochs: give exactly one of the two")
+        if self.kind == "train" and self.steps == 0 and self.warm_start.source == "none":
+            raise ValueError("steps: 0 is the warm start alone, so it needs a warm_start.source")
         if self.kind == "train" and policies:
             raise ValueError("evaluation.policies: a training run evaluates its own; leave this out")
         if self.kind == "eval" and not policies:

@@ -1,26 +1,62 @@
-"""Supervised steps on a scripted policy's episodes, before GRPO."""
+"""Supervised steps before GRPO, on a teacher's episodes or on stored transcripts."""
 
-import math
 import random
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from itertools import islice
 
 import torch
 
 from rollboard.backend.config.spec import RunSpec
 from rollboard.backend.core.episodes import Reply, Turn
 from rollboard.backend.core.errors import RollboardError
-from rollboard.backend.core.policy import FunctionPolicy, Policy
 from rollboard.backend.core.seeds import derive_seed
-from rollboard.backend.envs.task import Task
-from rollboard.backend.rollouts.policies.scripted import get_random_reply, scripted_policy
-from rollboard.backend.rollouts.runner import RolloutRunner
 from rollboard.backend.training.models.chat_template import prompt_ids
 from rollboard.backend.training.models.loading import LoadedModel
 from rollboard.backend.training.models.scoring import log_probs_with_gradients
+from rollboard.backend.training.transcripts import Transcript
+
+# Returns a step's tokenized examples, given the most that are wanted and the step's seed.
+Batches = Callable[[int, int], list[Reply]]
 
 
-def warm_start(model: LoadedModel, rollout_runner: RolloutRunner, spec: RunSpec) -> Iterator[float]:
-    """Train the model to imitate the expert, or random legal actions, and yield each step's loss."""
+class TranscriptBatches:
+    """`Batches` that go through the transcripts' examples again and again, in a new order each time.
+
+    An example that does not fit the model's context is never cut. It is passed over, and counted.
+    """
+
+    def __init__(self, model: LoadedModel, transcripts: Sequence[Transcript], seed: int) -> None:
+        self._examples = [(each.messages, index) for each in transcripts for index in each.replies]
+        self._too_long: set[int] = set()
+        self._replies = self._cycle(model, random.Random(derive_seed(seed, "transcripts")))
+
+    def __call__(self, wanted: int, _seed: int) -> list[Reply]:
+        return list(islice(self._replies, min(wanted, len(self._examples))))
+
+    @property
+    def too_long(self) -> int:
+        """How many of the examples drawn so far did not fit."""
+        return len(self._too_long)
+
+    def _cycle(self, model: LoadedModel, rng: random.Random) -> Iterator[Reply]:
+        while order := [each for each in range(len(self._examples)) if each not in self._too_long]:
+            rng.shuffle(order)
+            for number in order:
+                messages, index = self._examples[number]
+                turn = Turn(prompt=messages[:index], reply=Reply(text=messages[index]["content"]))
+                try:
+                    yield tokenize(model, turn)
+                except RollboardError:
+                    self._too_long.add(number)
+        raise RollboardError(
+            "warm_start.source: none of its examples fits the model's context. "
+            "Shorten them, or choose a model with a longer one."
+        )
+
+
+def warm_start(model: LoadedModel, batches: Batches, spec: RunSpec) -> Iterator[tuple[float, int]]:
+    """Train the model to imitate the examples, and yield each step's loss and number of examples."""
+    wanted = spec.warm_start.examples_per_step or spec.grpo.prompts_per_step * spec.grpo.group_size
     parameters = [parameter for parameter in model.network.parameters() if parameter.requires_grad]
     optimizer = build_optimizer(parameters, spec)
     # Falling to 0, or the last batch's luck would leave the model favouring one action.
@@ -30,7 +66,7 @@ def warm_start(model: LoadedModel, rollout_runner: RolloutRunner, spec: RunSpec)
     for step in range(spec.warm_start.steps):
         seed = derive_seed(spec.seed, "warm start", step)
         torch.manual_seed(seed)
-        replies = [_tokenize(model, turn) for turn in _demonstrations(rollout_runner, spec, seed)]
+        replies = batches(wanted, seed)
         tokens = sum(len(reply.token_ids) for reply in replies)
         total = 0.0
         for log_probs in log_probs_with_gradients(model, replies):
@@ -43,41 +79,11 @@ def warm_start(model: LoadedModel, rollout_runner: RolloutRunner, spec: RunSpec)
         scaler.update()
         schedule.step()
         optimizer.zero_grad()
-        yield total
+        yield total, len(replies)
 
 
-def _demonstrations(rollout_runner: RolloutRunner, spec: RunSpec, seed: int) -> list[Turn]:
-    """Play the teacher on training scenarios, and return one step's turns to imitate."""
-    rng, train, size = random.Random(seed), rollout_runner.task.train, spec.grpo.group_size
-    wanted = spec.warm_start.examples_per_step or spec.grpo.prompts_per_step * size
-    is_expert = spec.warm_start.source == "expert"
-    rollouts = 1 if is_expert else size  # An expert would only repeat itself.
-    scenarios = rng.sample(train, min(len(train), math.ceil(wanted / rollouts)))
-    teacher = _teacher(rollout_runner.task, spec.warm_start.source, derive_seed(seed, "teacher"))
-    episodes = rollout_runner.play(teacher, [each for each in scenarios for _ in range(rollouts)])
-    rollout_runner.watch.require_server()
-    # An accepted random move shows the format, whatever became of its episode. An expert's must have worked.
-    usable = [each for each in episodes if not (is_expert and each.success is False)]
-    turns = [turn for episode in usable for turn in episode.accepted_turns]
-    if not turns:
-        first = episodes[0]
-        cause = first.error or first.turns[-1].invalid_reason or "The expert solved none of its episodes."
-        advice = "List legal ones in definition.actions, or set" if spec.definition else "Set"
-        raise RollboardError(
-            f"The warm start has no accepted action to learn from. {cause} "
-            f"{advice} warm_start.source to none."
-        )
-    return turns if len(turns) <= wanted else rng.sample(turns, wanted)
-
-
-def _teacher(task: Task, source: str, seed: int) -> Policy:
-    if source == "expert":
-        return scripted_policy(source, task, seed)
-    rng = random.Random(seed)
-    return FunctionPolicy(lambda request: get_random_reply(task)(request.observation, rng))
-
-
-def _tokenize(model: LoadedModel, turn: Turn) -> Reply:
+def tokenize(model: LoadedModel, turn: Turn) -> Reply:
+    """Return a turn's reply with its token ids and its prompt's. Raises RollboardError if they do not fit."""
     # The end token teaches the adapter to stop when it is used outside Rollboard.
     ids = [*model.tokenizer.encode(turn.reply.text, add_special_tokens=False), model.end_of_turn_id]
     prompt = prompt_ids(model.tokenizer, turn.prompt)

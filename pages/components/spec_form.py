@@ -10,9 +10,11 @@ from typing import Any, Literal, get_args, get_origin
 
 import streamlit as st
 
+from rollboard.backend.client.public import Client
 from rollboard.backend.config.building import Values, build_spec, flatten, spec_fields
 from rollboard.backend.schemas.runs import TaskInfo
-from rollboard.pages.components.widgets import grid_cells
+from rollboard.pages.components.widgets import grid_cells, scripted_policies
+from rollboard.pages.data.connection import client, fetch_cached
 
 FIELDS = dict(spec_fields())
 _ACRONYMS = {"api": "API", "json": "JSON", "url": "URL", "vllm": "vLLM"}
@@ -60,7 +62,18 @@ class SpecForm:
             "help": f"{field.description} (`{name}`)",
         }
         kinds = {field.annotation, *get_args(field.annotation)}
-        if get_origin(field.annotation) is Literal:
+        if name == "warm_start.source":
+            sources = _warm_start_sources(self.task)
+            listed = list(dict.fromkeys([*sources, value]))
+            self.values[name] = st.selectbox(
+                "Source (choose, or type a file's path)",
+                listed,
+                listed.index(value),
+                format_func=lambda each: sources.get(each, each),
+                accept_new_options=True,
+                **options,
+            )
+        elif get_origin(field.annotation) is Literal:
             choices = choices or get_args(field.annotation)
             place = choices.index(value) if value in choices else 0
             self.values[name] = st.selectbox(label, choices, place, **options)
@@ -75,3 +88,14 @@ class SpecForm:
             # Decimals are typed as text too: a number box would round 5e-6 and step it by 0.01.
             text = f"{value:.15g}" if isinstance(value, float) else value or ""
             self.values[name] = st.text_input(label, text, **options).strip() or None
+
+
+def _warm_start_sources(task: TaskInfo) -> dict[str, str]:
+    """Return the sources to offer, as labels by value. Any other, such as a file's path, is typed."""
+    functions = [name for file in client().tasks_folder().files for name in file.policies]
+    runs = {
+        run.id: f"{run.name} ({run.id}): its successful episodes"
+        for run in fetch_cached(Client.runs)
+        if run.is_finished and run.step and run.task == task.name
+    }
+    return {name: name for name in ("none", *scripted_policies(task), *functions)} | runs

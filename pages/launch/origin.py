@@ -5,7 +5,7 @@ from typing import Any
 
 import streamlit as st
 
-from rollboard.backend.config.building import overlay
+from rollboard.backend.config.building import branch_values
 from rollboard.backend.config.outside_spec import OutsideSpec
 from rollboard.backend.core.errors import NotFound
 from rollboard.backend.schemas.runs import Run
@@ -34,10 +34,9 @@ class Origin:
         """The settings that the form starts with. A copy drops the name, and a branch the warm start too."""
         spec = self.run.spec
         values = spec.as_values() if isinstance(spec, OutsideSpec) else spec.model_dump(mode="json")
-        changes: dict[str, Any] = {} if self.mode == "edit" else {"name": None}
-        return overlay(
-            values, changes | ({"warm_start": {"source": "none"}} if self.mode == "branch" else {})
-        )
+        if self.mode == "branch":
+            return branch_values(values)
+        return values if self.mode == "edit" else values | {"name": None}
 
     def show_title(self) -> None:
         verb, meaning = _HEADINGS[self.mode]

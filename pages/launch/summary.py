@@ -102,6 +102,9 @@ def _describe_plan(spec: RunSpec, task: TaskInfo) -> str:
     )
     if spec.kind == "eval":
         return cases
+    if not spec.runs_grpo:
+        length = queue_formatting.pluralize(spec.warm_start.steps, "supervised step")
+        return f"The warm start alone: {length}, and no GRPO. {cases}"
     if spec.uses_stored_states and spec.steps is None:  # The states are counted by the job.
         return f"{spec.epochs:g} passes over the stored states, each tried {grpo.group_size} times. {cases}"
     unit = "stored states" if spec.uses_stored_states else "scenarios"

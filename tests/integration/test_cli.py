@@ -96,7 +96,7 @@ def test_a_model_that_cannot_be_loaded_exits_1_with_its_cause(home, tmp_path):
     [
         (["train", "chess"], "Choose from: bank"),
         (["train", "missing.yaml"], "No such file"),
-        (["train", "bank", "--steps", "0"], "steps: must be greater"),
+        (["train", "bank", "--steps", "-1"], "steps: must be greater"),
         (["train", "bank", "--set", "beta"], "key=value"),
         (["eval", "bank"], "evaluation.policies"),
         (["show", "nope"], "no run 'nope'"),

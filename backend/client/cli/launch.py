@@ -30,7 +30,7 @@ Wait = Annotated[bool, typer.Option("--wait", help="Follow the run to its end.")
 
 def train(
     task: TaskArgument,
-    steps: Annotated[int | None, typer.Option(help="Length in steps.")] = None,
+    steps: Annotated[int | None, typer.Option(help="Length in steps. 0 is the warm start alone.")] = None,
     epochs: Annotated[float | None, typer.Option(help="Length in epochs.")] = None,
     seed: Seed = None,
     model: Model = None,

@@ -8,9 +8,11 @@ import typer
 
 from rollboard.backend.client.internal import InspectorClient
 from rollboard.backend.config.building import nest, overlay, override
+from rollboard.backend.config.dataset import is_path
 from rollboard.backend.config.files import parse_json_object, parse_settings, read_spec_file
 from rollboard.backend.config.references import is_script, is_user_reference
 from rollboard.backend.config.spec import NAMED_POLICIES
+from rollboard.backend.config.warm_start import TRANSCRIPT_SUFFIXES
 from rollboard.backend.core.errors import BadInput
 from rollboard.backend.core.urls import is_address
 
@@ -102,4 +104,8 @@ def _with_absolute_paths(values: dict[str, Any]) -> dict[str, Any]:
         for key, source in dataset.items():
             if key in ("source", "held_out") and isinstance(source, str) and os.path.isfile(source):  # noqa: PTH113
                 dataset[key] = str(Path(source).absolute())
+    if isinstance(warm_start := values.get("warm_start"), dict):
+        source = str(warm_start.get("source"))
+        if source.lower().endswith(TRANSCRIPT_SUFFIXES) and not is_path(source):
+            warm_start["source"] = str(Path(source).absolute())
     return values

@@ -84,7 +84,8 @@ def _dataset_task(declared: DatasetTask, shared: dict[str, Any]) -> Task:
     task = build_question_task(table.splits, rewards={}, success=None, grade_batch=grader, **shared)
 
     def with_max_steps(spec: Any, _splits: object) -> Task:
-        return replace(task, grade_batch=replace(grader, max_steps=spec.total_steps(len(task.train))))
+        steps = max(1, spec.total_steps(len(task.train)))  # A reward's schedule may divide by it.
+        return replace(task, grade_batch=replace(grader, max_steps=steps))
 
     return replace(task, configure=with_max_steps)
 

@@ -32,6 +32,7 @@ _SETTINGS = {
     "warm_start": ("source", "steps"),
     "compute": ("quantization",),
 }
+_GRPO_ONLY = ("grpo.", "trl.", "rollouts.", "sampling.temperature")
 _ADAPTER_SETTINGS = {"r": "lora.rank", "lora_alpha": "lora.alpha", "lora_dropout": "lora.dropout"}
 _HUB_DATASET = re.compile(r"(?!.*\.(jsonl?|csv|parquet|gz)$)\w[\w.-]*/\w[\w.-]*", re.ASCII | re.IGNORECASE)
 _SNIPPET = """\
@@ -82,7 +83,12 @@ def _front_matter(facts: CardFacts) -> str:
         **(base if facts.base else {}),
         "library_name": "peft" if is_adapter else "transformers",
         "pipeline_tag": "text-generation",
-        "tags": ["rollboard", "trl", "grpo", *(["lora"] if is_adapter else [])],
+        "tags": [
+            "rollboard",
+            "trl",
+            "grpo" if facts.spec.runs_grpo else "sft",
+            *(["lora"] if is_adapter else []),
+        ],
     }
     return f"---\n{yaml.safe_dump(data, sort_keys=False)}---"
 
@@ -92,7 +98,9 @@ def _summary_section(facts: CardFacts) -> list[str]:
     task = "an OpenEnv server's task" if is_address(run.task) else f"the task {_code(facts.censor(run.task))}"
     base = _code(facts.base) if facts.base else "a local folder"
     step = f"after GRPO step {checkpoint.step}" if checkpoint.step else "at step 0, before any GRPO"
-    if checkpoint.name == "trained" and run.provenance.get("trained_chosen_by") == "validation":
+    if not facts.spec.runs_grpo:
+        step = "after a supervised warm start alone"
+    elif checkpoint.name == "trained" and run.provenance.get("trained_chosen_by") == "validation":
         step += f" of {run.step}, chosen on the validation split"
     lines = [
         f"Base model: {base}" + (f", revision {_code(facts.revision)}" if facts.revision else ""),
@@ -193,9 +201,13 @@ def _training_section(facts: CardFacts) -> list[str]:
     values |= {f"{group}.{key}": dumped[group].get(key) for group, keys in _SETTINGS.items() for key in keys}
     if spec.warm_start.source == "none":
         del values["warm_start.steps"]
+    elif spec.warm_start.kind == "file":
+        values["warm_start.source"] = "a local file"
     # Only numbers and switches: a text among TRL's fields can be a token or a folder.
     values |= {f"trl.{key}": each for key, each in spec.trl.items() if isinstance(each, int | float)}
-    values |= {key: provenance.get(key) for key in ("kl_reference", "device", "dtype")}
+    if not spec.runs_grpo:
+        values = {key: each for key, each in values.items() if not key.startswith(_GRPO_ONLY)}
+    values |= {key: provenance.get(key) for key in ("warm_start_examples", "kl_reference", "device", "dtype")}
     if isinstance(versions := provenance.get("versions"), dict):
         values |= {key: versions.get(key) for key in ("rollboard", "trl", "peft", "transformers", "torch")}
     rows = ([_code(key), _code(facts.censor(str(each)))] for key, each in values.items() if each is not None)

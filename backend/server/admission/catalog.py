@@ -12,7 +12,8 @@ from rollboard.backend.core.home import Home
 from rollboard.backend.core.text import valid_utf8
 from rollboard.backend.envs.plugins.scripts import has_script_header, read_script
 from rollboard.backend.envs.registry import TASKS, resolve_task, task_info
-from rollboard.backend.schemas.events import ReplayOrder
+from rollboard.backend.schemas.endpoints import Preflight
+from rollboard.backend.schemas.events import JobOrder, ReplayOrder
 from rollboard.backend.schemas.runs import Script, TaskFile, TaskInfo, TasksFolder
 from rollboard.backend.server.admission.probes import Answer, Probes
 
@@ -81,8 +82,30 @@ class Catalog:
         if spec.dataset.source is None:
             return self.info(spec)
         question = {"about": "data", "home": str(self._home.path), "spec": _minimal_spec(spec, "dataset")}
-        stamp = [_version(Path(each)) for each in spec.dataset.model_dump().values() if isinstance(each, str)]
-        return TaskInfo(**_result(self._probes.ask("Reading the dataset", question, stamp)))
+        return TaskInfo(**_result(self._probes.ask("Reading the dataset", question, self._cases_stamp(spec))))
+
+    def require_trainable(self, spec: RunSpec, transcripts: str) -> None:
+        """Raise BadInput if the transcripts are all of the task's validation and held-out cases."""
+        cases = _minimal_spec(spec, "dataset", "definition")
+        question = {"about": "transcripts", "home": str(self._home.path), "spec": cases}
+        stamp = self._cases_stamp(spec)
+        _result(
+            self._probes.ask("Reading the warm start's examples", question, stamp, attachment=transcripts)
+        )
+
+    def require_teacher(self, spec: RunSpec, preflight: Preflight | None) -> None:
+        """Play the warm start's function, and raise BadInput if it solves nothing. A slow one passes."""
+        sections = [name for name in RunSpec.model_fields if name.startswith("endpoint")]
+        trial = _minimal_spec(spec, "dataset", "definition", "rollouts", *sections)
+        trial["warm_start"] = {"source": spec.warm_start.source}
+        order = JobOrder(
+            attempt=0, spec=RunSpec(**trial), sources={}, home=self._home.path, preflight=preflight
+        )
+        question = {"about": "teacher", "order": order.model_dump(mode="json")}
+        stamp = self._cases_stamp(spec), self._stamp()
+        answer = self._probes.ask(f"Trying {spec.warm_start.source}", question, stamp)
+        if not answer.result().timed_out:
+            _result(answer)
 
     def hardware_problem(self, spec: RunSpec) -> str | None:
         """Ask a process that loads torch why this machine could not run the spec."""
@@ -111,6 +134,11 @@ class Catalog:
 
     def _ask_file(self, path: Path, stamp: object, retry: bool) -> Future[Answer]:
         return self._probes.ask(f"Importing {path.name}", {"about": "file", "path": str(path)}, stamp, retry)
+
+    def _cases_stamp(self, spec: RunSpec) -> object:
+        """A value that changes with the files that the task's cases come from."""
+        data = [_version(Path(each)) for each in spec.dataset.model_dump().values() if isinstance(each, str)]
+        return data, is_user_reference(spec.task) and self._stamp()
 
     def _stamp(self) -> object:
         """A value that changes with any Python file in the folder, since one may import another."""

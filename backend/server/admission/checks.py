@@ -37,10 +37,12 @@ def require_enough_cases(spec: RunSpec, facts: Facts) -> None:
     task = facts.task
     if not task.scenarios["held_out"]:
         raise BadInput(f"task: {task.name} has no held-out cases.")
-    if spec.kind == "train":
+    if spec.runs_grpo:
         needed = 1 if spec.uses_stored_states else spec.grpo.prompts_per_step
         if needed > (count := task.scenarios["train"]):
             raise BadInput(f"grpo.prompts_per_step: must be at most the task's {count} training scenarios.")
+    elif spec.kind == "train" and not (task.scenarios["train"] or spec.warm_start.reads_transcripts):
+        raise BadInput(f"warm_start.source: {task.name} has no training scenarios to play it on.")
 
 
 def require_scripted_policies(spec: RunSpec, facts: Facts) -> None:

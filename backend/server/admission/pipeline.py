@@ -1,7 +1,7 @@
 """A run's way into the queue: resolve its spec, gather the facts, check, enqueue."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 from sqlalchemy import Connection
@@ -21,6 +21,7 @@ from rollboard.backend.schemas.endpoints import Preflight
 from rollboard.backend.server.admission.catalog import Catalog
 from rollboard.backend.server.admission.checks import CHECKS, Facts, require_fit
 from rollboard.backend.server.admission.resolve import resolve_run
+from rollboard.backend.server.admission.warm_start import read_transcripts
 from rollboard.backend.server.new_runs import add_run
 from rollboard.backend.server.queries.lineage import origin_of
 from rollboard.storage import endpoints
@@ -55,22 +56,29 @@ class Admission:
         facts = self._gather_facts(spec, sources)
         for check in CHECKS:
             check(spec, facts)
-        return AdmittedRun(spec, sources)
+        if spec.kind == "eval" or not spec.warm_start.reads_transcripts:
+            return AdmittedRun(spec, sources)
+        transcripts = read_transcripts(spec.warm_start, self.database, self.home)
+        self.catalog.require_trainable(spec, transcripts)
+        return AdmittedRun(spec, sources, transcripts=transcripts)
 
     def admit(self, values: dict[str, Any]) -> "AdmittedRun":
-        """Check a run, and then its environment's server if the spec depends on that. Nothing is stored."""
+        """Check a run, and then its environment's server and its warm start's function. Nothing is stored."""
         run = self.check(values)
-        spec = run.spec
+        if isinstance(spec := run.spec, OutsideSpec):
+            return run
+        preflight = None
         # A URL task's prompt is drafted from what its server says, and training from stored mid-episode
         # states needs a server that replays. These must answer now; any other is checked by the job.
-        if isinstance(spec, OutsideSpec) or not (
-            spec.definition or (spec.endpoint and spec.uses_stored_states)
-        ):
-            return run
-        preflight = self.preflight(spec)
-        if cause := find_obstacles(preflight, spec):
-            raise BadInput(cause)
-        return AdmittedRun(draft_definition(spec, preflight.description), run.sources, preflight)
+        if spec.definition or (spec.endpoint and spec.uses_stored_states):
+            preflight = self.preflight(spec)
+            if cause := find_obstacles(preflight, spec):
+                raise BadInput(cause)
+            spec = draft_definition(spec, preflight.description)
+        can_play = self.runs_here and (spec.server is None or preflight is not None)
+        if spec.kind == "train" and spec.warm_start.kind == "function" and can_play:
+            self.catalog.require_teacher(spec, preflight)
+        return replace(run, spec=spec, preflight=preflight)
 
     def _gather_facts(self, spec: RunSpec, sources: dict[str, str]) -> Facts:
         probes_hardware = self.runs_here and needs_probe(spec)
@@ -94,9 +102,10 @@ class AdmittedRun:
     spec: AnySpec
     sources: dict[str, str]  # Where each model that the spec names is found.
     preflight: Preflight | None = None
+    transcripts: str | None = None  # The warm start's examples, if they come from a file or a run.
 
     def enqueue(self, connection: Connection, cloned: Row | None = None, **columns: Any) -> str:
-        """Store it as queued, and return its id."""
+        """Store it as queued, and return its id. Call `store_transcripts` before the transaction ends."""
         description = self.preflight.description if self.preflight else None
         columns |= {"sources": self.sources, "origin": origin_of(connection, self.spec, cloned)}
         run_id, number = add_run(connection, self.spec, description, status="queued", **columns)

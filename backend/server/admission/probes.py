@@ -30,6 +30,7 @@ _ERROR_TTL_SECONDS = 10.0
 class Answer:
     result: Any = None
     error: str | None = None
+    timed_out: bool = False
     given_at: float = field(default_factory=time.monotonic)
 
 
@@ -45,15 +46,22 @@ class Probes:
         self._is_closed = False
 
     def ask(
-        self, subject: str, question: dict[str, Any], stamp: object = None, retry: bool = True
+        self,
+        subject: str,
+        question: dict[str, Any],
+        stamp: object = None,
+        retry: bool = True,
+        attachment: str = "",
     ) -> Future[Answer]:
-        """Return the answer, cached until `stamp` changes. With `retry`, an old error is not reused."""
-        text = json.dumps(question, sort_keys=True)
-        key = f"{text} {stamp}"
+        """Return the answer, cached until `stamp` changes. With `retry`, an old error is not reused.
+
+        `attachment` is a part of the question that is too long to keep in the cache.
+        """
+        key = f"{json.dumps(question, sort_keys=True)} {stamp} {hash(attachment)}"
         with self._lock:
             known = self._answers.pop(key, None)
             if known is None or (retry and _is_old_error(known)):
-                known = Future()
+                known, text = Future(), json.dumps(question | {"attachment": attachment})
                 threading.Thread(target=self._work, args=(subject, text, known), daemon=True).start()
             self._answers[key] = known
             if len(self._answers) > _CACHE_SIZE:
@@ -106,7 +114,7 @@ class Probes:
         try:
             child.communicate(question, seconds)
         except subprocess.TimeoutExpired:
-            return Answer(error=f"{subject} took more than {seconds:g} s, and was given up.")
+            return Answer(error=f"{subject} took more than {seconds:g} s, and was given up.", timed_out=True)
         finally:
             with self._lock:
                 self._children.discard(child)

@@ -69,6 +69,12 @@ def resolve_run(
     if spec.kind == "train" and _has_been_trained(sources[spec.model], home):
         # Unless asked for: a warm start would undo what it has learnt.
         spec = resolve_spec(overlay({"warm_start": {"source": "none"}}, values), catalog)
+    if spec.kind == "train" and spec.warm_start.kind == "function":
+        if runs.by_id(connection, run_id := spec.warm_start.source.partition(":")[0]):
+            raise BadInput(
+                f"warm_start.source: give {run_id} alone for its episodes. Its weights go in model."
+            )
+        catalog.require_policy("warm_start.source", spec.warm_start.source)
     return spec, sources
 
 

@@ -69,7 +69,7 @@ def _load_scores(connection: Connection, run: Row, policy: str) -> _Scores:
     validation = {
         measure: float(value)
         for measure, name in _VALIDATION_METRICS.items()
-        if name in curves and run["provenance"].get("trained_chosen_by") == "validation"
+        if name in curves and run["provenance"].get("trained_chosen_by") in ("validation", "warm start")
         for value in curves[name][1][curves[name][0] == step]
     }
     return _Scores(validation, episodes.held_out_means(connection, run["number"], policy))

@@ -6,13 +6,14 @@ from typing import Any
 
 from sqlalchemy import Connection
 
-from rollboard.backend.config.building import overlay, override
+from rollboard.backend.config.building import branch_values, override
 from rollboard.backend.config.outside_spec import OutsideSpec, parse_stored_spec, require_run_spec
 from rollboard.backend.core.errors import BadInput
 from rollboard.backend.core.home import Home
 from rollboard.backend.schemas.queue import BranchRequest, Queue, QueuedRun
 from rollboard.backend.schemas.runs import RESUMABLE, UNFINISHED, WITH_JOB
 from rollboard.backend.server.admission.pipeline import Admission
+from rollboard.backend.server.admission.warm_start import store_transcripts
 from rollboard.backend.server.housekeeping import find_dependent_runs
 from rollboard.backend.server.queries import summaries
 from rollboard.backend.server.queries.lineage import origin_of
@@ -39,8 +40,11 @@ class RunQueue:
     def submit(self, values: dict[str, Any], key: str | None = None, cloned: Row | None = None) -> str:
         admitted = self.admission.admit(values)
         with self.database.writing() as connection:
-            earlier = runs.by_request_key(connection, key)
-            return str(earlier["id"]) if earlier else admitted.enqueue(connection, cloned, request_key=key)
+            if earlier := runs.by_request_key(connection, key):
+                return str(earlier["id"])
+            run_id = admitted.enqueue(connection, cloned, request_key=key)
+            store_transcripts(self.home.run_folder(run_id), admitted.transcripts)
+        return run_id
 
     def clone(self, reference: str, changes: dict[str, Any], key: str | None = None) -> str:
         run = self._run(reference)
@@ -50,9 +54,8 @@ class RunQueue:
         """Queue a new run that starts from one of this run's checkpoints."""
         run = self._run(reference)
         require_run_spec(parse_stored_spec(run["spec"]), "Rollboard has no checkpoint of it")
-        # A warm start would undo what it has learnt.
-        start = {"name": None, "model": f"{run['id']}:{request.checkpoint}", "warm_start": {"source": "none"}}
-        return self.submit(override(overlay(run["spec"], start), request.changes), key)
+        start = branch_values(run["spec"]) | {"model": f"{run['id']}:{request.checkpoint}"}
+        return self.submit(override(start, request.changes), key)
 
     def edit(self, reference: str, changes: dict[str, Any]) -> str:
         """Change the settings of a run that has never started. It goes through admission again."""
@@ -74,6 +77,7 @@ class RunQueue:
                 new |= {"sweep": None, "cell": None}
             runs.change(connection, run["number"], **new)
             admitted.store_preflight(connection, run["number"])
+            store_transcripts(self.home.run_folder(run["id"]), admitted.transcripts)
         return str(run["id"])
 
     def move(self, reference: str, place: int) -> str:

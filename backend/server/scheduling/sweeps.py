@@ -2,6 +2,7 @@
 
 import time
 from dataclasses import replace
+from pathlib import Path
 from typing import Any
 
 from sqlalchemy import Connection
@@ -12,6 +13,7 @@ from rollboard.backend.config.sweeps import SweepPlan, cell_label, plan_sweep
 from rollboard.backend.core.errors import BadInput
 from rollboard.backend.schemas.queue import SweepSummary
 from rollboard.backend.server.admission.pipeline import AdmittedRun
+from rollboard.backend.server.admission.warm_start import store_transcripts
 from rollboard.backend.server.new_runs import new_id, task_label
 from rollboard.backend.server.queries.lookup import find_sweep
 from rollboard.backend.server.scheduling.queue import RunQueue, stop_run
@@ -39,6 +41,7 @@ def submit_sweep(queue: RunQueue, values: dict[str, Any], key: str | None) -> st
     label = task_label(first.spec, first.preflight.description if first.preflight else None)
     name = first.spec.name or f"{label}-sweep-{sweep[:4]}"
     seeds = plan.seeds or [first.spec.model_dump()["seed"]]
+    stored: dict[str, Path] = {}
     with queue.database.writing() as connection:
         if earlier := sweeps.id_by_request_key(connection, key):
             return earlier
@@ -50,9 +53,10 @@ def submit_sweep(queue: RunQueue, values: dict[str, Any], key: str | None) -> st
             for place, each in enumerate(admitted):
                 words = [name[:_NAME_CHARACTERS], cell_label(cells[place])[:_NAME_CHARACTERS], f"seed={seed}"]
                 own = {"seed": seed, "name": " ".join(" ".join(words).split())}
-                replace(each, spec=each.spec.model_copy(update=own)).enqueue(
+                run_id = replace(each, spec=each.spec.model_copy(update=own)).enqueue(
                     connection, sweep=sweep, cell=place
                 )
+                store_transcripts(queue.home.run_folder(run_id), each.transcripts, stored)
     return sweep
 
 

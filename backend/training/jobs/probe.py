@@ -13,14 +13,18 @@ from typing import Any
 from rollboard.backend.config.spec import RunSpec
 from rollboard.backend.core.crashes import crash_report
 from rollboard.backend.core.errors import RollboardError
-from rollboard.backend.core.home import Home
+from rollboard.backend.core.home import Home, RunFolder
 from rollboard.backend.envs.plugins.loading import describe_file
 from rollboard.backend.envs.presets import CPU_MODEL
 from rollboard.backend.envs.registry import task_info
-from rollboard.backend.schemas.events import ReplayOrder
+from rollboard.backend.schemas.events import JobOrder, ReplayOrder
 from rollboard.backend.training.jobs.forks import play_branch
 from rollboard.backend.training.jobs.process import prepare_process
+from rollboard.backend.training.jobs.reporter import Reporter
+from rollboard.backend.training.jobs.rollout_runner import open_rollout_runner
 from rollboard.backend.training.jobs.tasks import load_task
+from rollboard.backend.training.teachers import demonstrations
+from rollboard.backend.training.transcripts import count_examples, parse_copy, require_trainable
 
 
 def _answer(question: dict[str, Any]) -> object:
@@ -32,13 +36,25 @@ def _answer(question: dict[str, Any]) -> object:
         return _check_device(question["cores"], question["has_gpu"])
     if question["about"] == "model":
         return _check_model(question["model"])
+    if question["about"] == "teacher":
+        return _try_teacher(JobOrder(**question["order"]))
     spec = RunSpec.model_validate(question["spec"])
+    if question["about"] == "transcripts":
+        task = load_task(spec, Home(Path(question["home"])))
+        return count_examples(require_trainable(parse_copy(question["attachment"]), task))
     if question["about"] == "data":
         return task_info(load_task(spec, Home(Path(question["home"])))).model_dump(mode="json")
     from rollboard.backend.training.support import require_support
 
     require_support(spec)
     return None
+
+
+def _try_teacher(order: JobOrder) -> int:
+    """Play a warm start's function until it gives one example. Raises RollboardError if it gives none."""
+    reporter = Reporter(RunFolder(order.home), order.attempt, is_silent=True)
+    with open_rollout_runner(order, reporter) as rollout_runner:
+        return len(demonstrations(rollout_runner, order.spec, Home(order.home), wanted=1, seed=0))
 
 
 def _check_device(cores: int, has_gpu: bool) -> dict[str, str]:

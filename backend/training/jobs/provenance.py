@@ -18,6 +18,7 @@ from rollboard.backend.core.episodes import JsonObject, Scenario
 from rollboard.backend.core.home import Home, RunFolder
 from rollboard.backend.envs.task import Task
 from rollboard.backend.schemas.events import JobOrder
+from rollboard.backend.training.transcripts import copy_path, identity_in, parse_copy, without_evaluated_cases
 
 _PACKAGES = ("rollboard", "torch", "transformers", "trl", "peft", "accelerate", "datasets", "websockets")
 
@@ -42,10 +43,16 @@ def software_and_task_facts(spec: RunSpec, task: Task, home: Home) -> JsonObject
         "scenarios_hash": scenarios_hash([*task.train, *task.validation, *task.held_out]),
     }
     if is_user_reference(spec.task):
-        facts["task_file_hash"] = hashlib.sha256(
-            resolve_reference(home, spec.task)[0].read_bytes()
-        ).hexdigest()[:16]
+        facts["task_file_hash"] = user_file_hash(home, spec.task)
     return facts
+
+
+def file_hash(path: Path) -> str:
+    return hashlib.sha256(path.read_bytes()).hexdigest()[:16]
+
+
+def user_file_hash(home: Home, reference: str) -> str:
+    return file_hash(resolve_reference(home, reference)[0])
 
 
 def scenarios_hash(scenarios: Sequence[Scenario]) -> str:
@@ -62,13 +69,16 @@ def lineage_facts(order: JobOrder, folder: RunFolder, task: Task) -> JsonObject:
 
     The facts say how many evaluated cases were trained on and, for an evaluation, which settings that affect
     prompts differ from training's. A training run also writes hashes of its cases to its folder, with those
-    that its starting point was trained on.
+    of its warm start's episodes and those that its starting point was trained on.
     """
 
     def identity(scenario: Scenario) -> str:
-        return hashlib.sha256(task.identity(scenario).encode(errors="replace")).hexdigest()[:16]
+        return hashlib.sha256(identity_in(task, scenario).encode(errors="replace")).hexdigest()[:16]
 
     trained_on, changed = set(map(identity, task.train)), set[str]()
+    with suppress(FileNotFoundError):
+        transcripts = without_evaluated_cases(parse_copy(copy_path(folder).read_text("utf-8")), task)
+        trained_on.update(identity(each.scenario) for each in transcripts if each.scenario)
     for earlier in _earlier_runs(order):
         with suppress(OSError):
             trained_on.update(earlier.trained_on.read_text().split())

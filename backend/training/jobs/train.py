@@ -1,18 +1,11 @@
 """The training job: load the model, warm-start it, run GRPO, then evaluate on held-out cases."""
 
 import gc
-import json
-import logging
-from contextlib import AbstractContextManager, nullcontext
 from functools import partial
 
 import torch
 
 from rollboard.backend.config.spec import RunSpec
-from rollboard.backend.core import checkpoints
-from rollboard.backend.core.errors import RollboardError
-from rollboard.backend.rollouts.runner import RolloutRunner, bundled_runner
-from rollboard.backend.rollouts.sessions.outages import ServerGone
 from rollboard.backend.schemas.events import JobOrder
 from rollboard.backend.training.distributed import World
 from rollboard.backend.training.jobs.evaluate import HeldOutEvaluation, planned_policies
@@ -20,20 +13,16 @@ from rollboard.backend.training.jobs.grpo import run_grpo
 from rollboard.backend.training.jobs.job import Job
 from rollboard.backend.training.jobs.launcher import launch_workers
 from rollboard.backend.training.jobs.models import greedy_policy, model_facts, open_model
+from rollboard.backend.training.jobs.warm_start import keep_as_trained, run_warm_start
 from rollboard.backend.training.models.adapters import (
     fingerprint,
     prepare_to_train,
     restore_adapter,
-    restore_weights,
-    save_weights,
     trainable_weights,
 )
 from rollboard.backend.training.models.download import ModelFiles
 from rollboard.backend.training.models.loading import LoadedModel, load_model
 from rollboard.backend.training.support import require_support
-from rollboard.backend.training.warm_start import warm_start
-
-logger = logging.getLogger(__name__)
 
 
 def train(job: Job, order: JobOrder) -> None:
@@ -44,19 +33,23 @@ def train(job: Job, order: JobOrder) -> None:
     # In 16 bits, a weight would round a small update away.
     model = open_model(job, spec.model, partial(job.reporter.progress, "downloading"), in_float32=is_full)
     prepare_to_train(model, spec)
-    job.reporter.provenance(
-        {
-            **model_facts(model),
-            "tuning": spec.tuning,
-            "kl_reference": "warm-start" if warm else "base",
-            "kl_reference_model": _describe_kl_reference(spec, model) if spec.grpo.beta else None,
-        }
-    )
+    job.reporter.provenance({**model_facts(model), "tuning": spec.tuning})
+    if spec.runs_grpo:
+        job.reporter.provenance(
+            {
+                "kl_reference": "warm-start" if warm else "base",
+                "kl_reference_model": _describe_kl_reference(spec, model) if spec.grpo.beta else None,
+            }
+        )
     if warm:
-        _warm_start(job, model)
-    with launch_workers(job, order, model) as world:
-        steps = _run_grpo_and_compare_weights(job, model, world)
-    saved = ["warm-start", "trained"] if warm else ["trained"]
+        run_warm_start(job, model)
+    if spec.runs_grpo:
+        with launch_workers(job, order, model) as world:
+            steps = _run_grpo_and_compare_weights(job, model, world)
+    else:
+        steps = 0
+        keep_as_trained(job, model)
+    saved = ["warm-start", "trained"] if warm and spec.runs_grpo else ["trained"]
     evaluation = HeldOutEvaluation(job, steps, planned_policies(job, ["base", *saved]))
     # Weights are read back from disk, so the scores belong to the files that the user gets.
     (_evaluate_full_models if is_full else _evaluate_adapters)(job, model, evaluation, saved)
@@ -82,54 +75,6 @@ def _run_grpo_and_compare_weights(job: Job, model: LoadedModel, world: World) ->
         return run_grpo(job, model, world)
     finally:
         job.reporter.provenance({"weights_changed": fingerprint(weights) != before})
-
-
-def _warm_start(job: Job, model: LoadedModel) -> None:
-    """Run the warm start, or load the one that an earlier attempt finished."""
-    folder = job.folder.checkpoints / "warm-start"
-    record = checkpoints.resume_folder(folder) / "losses.json"
-    if checkpoints.is_complete(folder):
-        restore_weights(model, folder)
-        for step, loss in enumerate(json.loads(record.read_bytes()), start=1):
-            if step > job.resume_step:  # This attempt hides the earlier one's points from there on.
-                job.reporter.metrics(step, {"warm_start/loss": loss})
-    else:
-        if job.resume_step:
-            raise RollboardError(
-                f"{folder} is damaged, and KL is measured against it. Go on with `rollboard branch` instead."
-            )
-        losses = _run_warm_start(job, model)
-        save_weights(model, folder)
-        record.parent.mkdir()
-        record.write_text(json.dumps(losses))
-        checkpoints.mark_complete(folder)
-    job.reporter.checkpoint(folder, 0)
-
-
-def _run_warm_start(job: Job, model: LoadedModel) -> list[float]:
-    steps, losses = job.spec.warm_start.steps, []
-    job.reporter.progress("warm start", f"Step 0 of {steps}", 0, steps)
-    try:
-        with _teacher_runner(job) as rollout_runner:
-            for step, loss in enumerate(warm_start(model, rollout_runner, job.spec), start=1):
-                losses.append(loss)
-                logger.info("Warm start step %d of %d: loss %.3f", step, steps, loss)
-                job.reporter.metrics(step, {"warm_start/loss": loss})
-                job.reporter.progress("warm start", f"Step {step} of {steps}", step, steps)
-    except ServerGone:
-        save_weights(model, folder := checkpoints.path_for_step(job.folder, 0))
-        job.reporter.checkpoint(folder, 0)
-        raise
-    return losses
-
-
-def _teacher_runner(job: Job) -> AbstractContextManager[RolloutRunner]:
-    task = job.rollout_runner.task
-    if job.spec.server and job.spec.warm_start.source == "expert" and task.expert_needs_own_environment:
-        logger.info("The expert knows only the bundled environment, so the warm start is played there")
-        job.reporter.provenance({"warm_start_played_on": "the bundled environment"})
-        return bundled_runner(task)
-    return nullcontext(job.rollout_runner)
 
 
 def _evaluate_adapters(

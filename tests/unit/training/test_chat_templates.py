@@ -15,7 +15,7 @@ from rollboard.backend.core.episodes import Reply, Turn
 from rollboard.backend.core.policy import PolicyFailure, Request
 from rollboard.backend.training.models.chat_template import prompt_ids
 from rollboard.backend.training.models.policy import ModelPolicy
-from rollboard.backend.training.warm_start import _tokenize
+from rollboard.backend.training.warm_start import tokenize
 
 
 def load_with_template(folder, name):
@@ -50,7 +50,7 @@ def test_a_reply_ends_where_trl_would_end_it(tiny_model, name):
 def test_the_warm_start_teaches_the_models_own_way_to_end_a_turn(tiny_model, name, listed, taught):
     model = load_with_template(tiny_model, name)
     model.network.generation_config.eos_token_id = model.tokenizer.convert_tokens_to_ids(listed)
-    reply = _tokenize(model, Turn(prompt=messages_from("user"), reply=Reply(text="Yes")))
+    reply = tokenize(model, Turn(prompt=messages_from("user"), reply=Reply(text="Yes")))
     assert model.tokenizer.decode(reply.token_ids) == f"Yes{taught}"
 
 
