@@ -187,6 +187,8 @@ def _conversation_lines(place: str, cells: Mapping[str, Any]) -> list[str]:
         messages = parse_chat_request(body.encode()).messages
     except ChatError as error:
         raise BadInput(f"{place}: {error.message}") from None
+    if blank := [each for each in given if each.get("content") is None and not each.get("tool_calls")]:
+        raise BadInput(f"{place} has a message from the {blank[0]['role']} with no `content`.")
     # TRL marks an unwanted completion with its label, and OpenAI's format an unwanted turn with its weight.
     wanted = [
         index >= len(prompt) and each.get("weight") != 0 and cells.get("label") is not False

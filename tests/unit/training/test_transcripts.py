@@ -81,6 +81,7 @@ def test_of_exported_episodes_only_successful_training_ones_count_and_each_once(
         ({"messages": [{"role": "gpt", "content": "a"}]}, "line 1: messages.0.role"),
         ({"messages": chat([{"type": "image"}], "b")}, "line 1: .*only text"),
         ({"messages": chat("a", "\ud800")}, "line 1: "),
+        ({"messages": [{"role": "user", "text": "a"}]}, "line 1 .* the user with no `content`"),
         ({"messages": chat("a", " ")}, "no assistant's reply"),
         ({"prompt": "a", "completion": "b", "label": False}, "no assistant's reply"),
         ({"episode": {}}, "line 1 is not an episode"),
