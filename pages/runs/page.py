@@ -69,9 +69,9 @@ def _show_tabs(run: Run, is_live: bool) -> None:
         return lazy_tabs("run-tabs", {"Spec": lambda: _show_spec(run), "Log": lambda: _show_log(run)})
     tabs: dict[str, tuple[object, Callable[[], None]]] = {
         "Curves": (run.kind == "train" or server, lambda: curves.show(run)),
-        "By scenario": (spec and run.kind == "train", lambda: curves.show_by_scenario(run)),
+        "By scenario": (spec and spec.runs_grpo, lambda: curves.show_by_scenario(run)),
         "Latest replies": (
-            run.kind == "train" and (spec or run.has_training_episodes),
+            spec.runs_grpo if spec else run.kind == "train" and run.has_training_episodes,
             lambda: _show_replies(run, is_live),
         ),
         "Endpoint": (server, lambda: _show_endpoint(run, server or "")),
@@ -161,6 +161,8 @@ def _show_status(run: Run) -> None:
                 f"On held-out cases. Trained is step {step} of {run.step}, "
                 "which did best on the validation split among the checks after step 0."
             )
+        elif run.provenance.get("trained_chosen_by") == "warm start":
+            st.caption("On held-out cases. Trained is the warm start alone: this run took no GRPO step.")
     elif run.status == "stopped":
         saved = ", ".join(f"{run.id}:{checkpoint.name}" for checkpoint in run.checkpoints)
         lines = [run.error, saved and f"Checkpoints to evaluate or start from: {saved}"]
@@ -197,7 +199,8 @@ def _show_phases(run: Run, spec: RunSpec) -> None:
     phases: list[Phase] = ["evaluating"]
     if run.kind == "train":
         warm: list[Phase] = [] if spec.warm_start.source == "none" else ["warm start"]
-        phases = ["downloading", *warm, "training", "evaluating"]
+        grpo: list[Phase] = ["training"] if spec.runs_grpo else []
+        phases = ["downloading", *warm, *grpo, "evaluating"]
     if spec.uses_stored_states:
         phases = ["collecting states", *phases]
     if spec.server:

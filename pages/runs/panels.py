@@ -32,6 +32,9 @@ class Panel:
 
 
 LATENCY = "environment/latency_"
+_WARM_START_PANEL = Panel(
+    "Warm-start loss", "The supervised loss, over the warm start's own steps.", {"loss": "warm_start/loss"}
+)
 _SERVER_PANELS = [
     Panel(
         "Server latency, ms",
@@ -55,6 +58,8 @@ def build_panels(run: Run) -> list[Panel]:
         return [Panel("Reward", "The mean over each batch's scored episodes.", lines), *_SERVER_PANELS]
     if (spec := run.own_spec) is None:
         return _external_panels(run)
+    if not spec.runs_grpo:
+        return [_WARM_START_PANEL]
     reward, *others = _training_panels(run, spec)
     return [reward, *_SERVER_PANELS, *others] if spec.server else [reward, *others]
 
@@ -122,8 +127,7 @@ def _training_panels(run: Run, spec: RunSpec) -> list[Panel]:
             Panel("Counts", "The mean over a step's scored episodes. No part of the reward.", columns)
         )
     if spec.warm_start.source != "none":
-        help_text = "The supervised loss before GRPO, over the warm start's own steps."
-        panels.append(Panel("Warm-start loss", help_text, {"loss": "warm_start/loss"}))
+        panels.append(_WARM_START_PANEL)
     return panels
 
 
