@@ -42,6 +42,7 @@ class RunContext:
     subject: Hashable = None  # Equal for runs whose cases are drawn from one task.
     ignores_seeds: bool = False  # Its server ignores seeds, so a scenario does not identify a case.
     temperatures: Mapping[str, float] = field(default_factory=dict)  # Of its models, by policy. 0 is greedy.
+    constrained: bool = False  # Its models were held to legal replies.
 
 
 class _ScenarioMeans(NamedTuple):
@@ -84,6 +85,7 @@ def compare(played: Mapping[str, Episodes], origins: Mapping[str, RunContext] | 
             label=labels[name],
             ignores_seeds=origin[name].ignores_seeds,
             temperature=origin[name].temperatures.get(episodes[0].policy),
+            constrained=origin[name].constrained and episodes[0].policy in origin[name].temperatures,
             scenarios=[
                 Score(**_score_fields(*each, ambiguous))
                 for each in _group(episodes, lambda e: e.scenario).items()

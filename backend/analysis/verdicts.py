@@ -34,6 +34,8 @@ def explain_pair(pair: Pair, a: PolicyScore, b: PolicyScore, comparisons: int) -
         sentences.append(f"Wins {pair.wins}, ties {pair.ties}, losses {pair.losses}.")
     else:
         sentences.append("Each policy played its own draw of cases, so some of the gap may be theirs.")
+    if held := [each.label for each in (a, b) if each.constrained]:
+        sentences.append(f"{'Both' if len(held) == 2 else held[0]} could give only the task's legal replies.")
     pair.explanation = " ".join([*sentences, *_caveats(pair, comparisons), *_power_sentence(pair)])
 
 

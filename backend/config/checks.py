@@ -74,6 +74,10 @@ def _check_compute_conflicts(spec: RunSpec) -> None:
         raise BadInput("compute.processes: each needs a group to play. Raise grpo.prompts_per_step.")
     if compute.processes > 1 and compute.vllm != "off":
         raise BadInput("compute.processes: vLLM serves one training process. Set it to 1, or turn vLLM off.")
+    if compute.vllm != "off" and spec.rollouts.constrained:
+        raise BadInput(
+            "rollouts.constrained: vLLM cannot sample under a constraint here. Set compute.vllm to off."
+        )
     if compute.vllm == "server" and compute.vllm_url is None:
         raise BadInput("compute.vllm_url: give the server's address, or set compute.vllm to colocate or off.")
     if compute.vllm != "server" and compute.vllm_url is not None:

@@ -92,7 +92,7 @@ class SamplingSettings(Settings):
         description="A longer prompt ends its episode; none is ever cut. Empty means the model's context.",
     )
     temperature: float = Field(
-        1.0, ge=0.01, le=10, description="Higher explores more while training. Evaluation is always greedy."
+        1.0, ge=0.01, le=10, description="Higher explores more while training. Evaluation has its own."
     )
     top_p: float = Field(1.0, gt=0, le=1, description="Sample from the likeliest tokens that add up to this.")
     top_k: int = Field(

@@ -45,6 +45,7 @@ MAX_JSON_DEPTH = 64
 FORCED = b""  # In `Reply.token_masks`.
 # Values of `Turn.player`: the script that leads to a stored state, and the fallback after an invalid action.
 SCRIPT, FALLBACK = "script", "fallback"
+EXPLORATION = "random exploration"  # Likewise, for a turn that `rollouts.exploration` played.
 
 
 def require_storable(value: JsonObject) -> JsonObject:
@@ -120,6 +121,7 @@ class Reply(BaseModel):
     policy_version: int | None = Field(None, exclude=True)
     # Under a constraint, for each token: a bitmask of those that were allowed there, or FORCED.
     token_masks: list[bytes] = Field(default_factory=list, exclude=True)
+    is_exploration: bool = Field(False, exclude=True)  # A random legal reply, in place of the model's own.
 
     @property
     def sampled_positions(self) -> list[int]:

@@ -95,4 +95,6 @@ def task_info(task: Task) -> TaskInfo:
         takes_endpoint=task.takes_endpoint,
         dataset=task.dataset,
         overlap=count_overlap(task),
+        has_legal_replies=task.legal_replies is not None,
+        has_state_prompt=task.state_prompt is not None,
     )

@@ -59,6 +59,8 @@ class TaskInfo(BaseModel):
     takes_endpoint: bool = True
     dataset: DatasetUse = "none"
     overlap: int = 0  # Validation and held-out cases that are also training cases.
+    has_legal_replies: bool = False
+    has_state_prompt: bool = False
 
 
 class TaskFile(BaseModel):
@@ -302,6 +304,7 @@ class PolicyScore(Score):
     ignores_seeds: bool = False  # Its run's server gives different cases for one seed.
     label: str  # For people: with its run's name where there are several.
     temperature: float | None = None  # 0 is greedy. None for a script, a function or an imported table.
+    constrained: bool = False  # It is a model, and could give only the task's legal replies.
     scenarios: list[Score]
 
 

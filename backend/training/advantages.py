@@ -22,7 +22,7 @@ class Advantage:
 
     episode: float  # Its whole reward against its group's.
     turns: list[float]  # The weight of each of its own turns in the loss.
-    returns: list[float] | None = None  # With a turn discount, the return behind each of those weights.
+    returns: list[float] | None = None  # The discounted return, or the action's value, behind each weight.
 
 
 @dataclass(frozen=True)
@@ -70,7 +70,7 @@ def compute_advantages(
 def compute_state_advantages(
     groups: Sequence[Group], scale_rewards: str, turn_discount: float | None = None
 ) -> list[list[Advantage | None]]:
-    """Like `compute_advantages`, but a turn's weight comes from `state_credit`. The discount defaults to 0.9."""
+    """Like `compute_advantages`, but turns are weighed by `state_credit`. The default discount is 0.9."""
     advantages = compute_advantages(groups, scale_rewards)
     for group, of_group in zip(groups, advantages, strict=True):
         scored = {index: each for index, each in enumerate(of_group) if each and group[index].own_turns}

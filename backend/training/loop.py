@@ -65,7 +65,10 @@ def train_loop(
         advantages = ESTIMATORS[spec.rollouts.credit](groups, grpo.scale_rewards, spec.rollouts.turn_discount)
         callbacks.record_episodes(step, groups, advantages)
 
-        metrics = learner.step(weighted_calls(groups, advantages)) | rollout_metrics(groups)
+        calls = weighted_calls(groups, advantages)
+        if spec.rollouts.credit == "state" and not grpo.beta:  # Most weigh 0, and have no KL term either.
+            calls = [each for each in calls if each.advantage]
+        metrics = learner.step(calls) | rollout_metrics(groups)
         metrics["step_time"] = time.perf_counter() - started
         learner.log(metrics)
         callbacks.record_metrics(step, metrics)

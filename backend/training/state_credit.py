@@ -12,6 +12,7 @@ from typing import NamedTuple
 
 from rollboard.backend.core.episodes import Episode, Turn
 
+_TIE = 1e-9
 _SWEEPS = 64  # At a discount of 0.9, what lies further ahead counts for a thousandth.
 
 
@@ -32,9 +33,9 @@ def credit_turns(
 ) -> list[list[TurnCredit]]:
     """Return the credit for each own turn of one group's scored episodes, given each turn's reward.
 
-    An action that is worth more than its state gets the difference, shared among the turns that took it. So
-    a good action that was tried once weighs as much as one that was tried often. Other actions get 0: pushing
-    against them would also push against actions that begin with the same tokens.
+    The best action in a state gets its lead over the state's value, shared among the turns that took it. So
+    it weighs as much if it was tried once as if it was tried often. Other actions get 0: pushing against them
+    would also push against actions that begin with the same tokens.
     """
     paths = [_transitions(*each) for each in zip(episodes, rewards, strict=True)]
     visits: defaultdict[Hashable, list[_Transition]] = defaultdict(list)
@@ -50,12 +51,15 @@ def credit_turns(
         for state in reversed(visits):
             values[state] = fmean(map(backup, visits[state]))
 
-    def credit(turn: _Transition) -> TurnCredit:
-        alike = [backup(each) for each in visits[turn.state] if each.action == turn.action]
-        gain = fmean(alike) - fmean(map(backup, visits[turn.state]))
-        return TurnCredit(fmean(alike), gain / len(alike) if gain > 1e-9 else 0.0)
-
-    return [[credit(each) for each in path] for path in paths]
+    credits: dict[tuple[Hashable, str], TurnCredit] = {}
+    for state, turns in visits.items():
+        actions = dict.fromkeys(each.action for each in turns)
+        worth = {action: fmean(backup(each) for each in turns if each.action == action) for action in actions}
+        top = max(worth.values())
+        best = [each.action for each in turns if worth[each.action] > top - _TIE]
+        weight = (top - fmean(map(backup, turns))) / len(best) if len(best) < len(turns) else 0.0
+        credits |= {(state, each): TurnCredit(worth[each], weight * (each in best)) for each in actions}
+    return [[credits[each.state, each.action] for each in path] for path in paths]
 
 
 def _transitions(episode: Episode, rewards: list[float]) -> list[_Transition]:

@@ -34,6 +34,7 @@ _TABS = {
 }
 _TRAINING_ONLY = (
     *("grpo.", "lora.", "warm_start.", "rollouts.state_", "rollouts.turn_discount"),
+    *("rollouts.credit", "rollouts.exploration"),
     *("evaluation.valid", "evaluation.held_out_curve", "sampling.temperature", "sampling.top_"),
     *("compute.optimizer", "compute.activation", "compute.vllm", "compute.processes"),
 )
@@ -109,6 +110,8 @@ def _remaining_fields(task: TaskInfo, form: SpecForm, prefix: str) -> list[str]:
         ("endpoint",): not task.takes_endpoint,
         ("rollouts.state_",): mode != "states",
         ("rollouts.turn_discount",): mode == "states",
+        ("rollouts.constrained", "rollouts.reasoning", "rollouts.exploration"): not task.has_legal_replies,
+        ("rollouts.prompt",): not task.has_state_prompt,
         ("rollouts.agent_",): mode != "agent",
         ("rollouts.agent_client",): task.name != "math",
         ("evaluation.fallback",): mode == "agent",

@@ -28,7 +28,7 @@ _TITLES = {
 _SETTINGS = {
     "grpo": ("prompts_per_step", "group_size", "learning_rate", "schedule", "beta", "loss_type"),
     "sampling": ("temperature", "max_reply_tokens"),
-    "rollouts": ("mode", "turn_discount"),
+    "rollouts": ("mode", "turn_discount", "credit", "exploration"),
     "warm_start": ("source", "steps"),
     "compute": ("quantization",),
 }
@@ -136,6 +136,11 @@ def _usage_section(facts: CardFacts, repository: str | None) -> list[str]:
     ending = (
         "Rollboard ends a reply once it holds a complete action, so this may print more than the run did."
     )
+    if facts.spec.rollouts.constrained:
+        ending = (
+            "**In this run the model could give only the task's legal replies.** The code above does not "
+            "hold it to them, so it may write others and score lower."
+        )
     return ["## Use", about, _code_block(snippet, "python"), ending]
 
 

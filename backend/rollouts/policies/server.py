@@ -1,5 +1,6 @@
 """An OpenAI-compatible server as a policy, written http://host:8000/v1#MODEL."""
 
+import json
 import logging
 import re
 import threading
@@ -13,6 +14,7 @@ import httpx
 from pydantic import BaseModel, Field, JsonValue, ValidationError
 
 from rollboard.backend.config.spec import SamplingSettings
+from rollboard.backend.core.constraints import Constraint, object_schema
 from rollboard.backend.core.episodes import Reply
 from rollboard.backend.core.errors import BadInput
 from rollboard.backend.core.policy import OutOfTokens, PolicyFailure, Request
@@ -29,6 +31,11 @@ MAX_CONCURRENT_REQUESTS = 8
 _MAX_STOPS = 4  # OpenAI refuses more.
 _EXAMPLE = "http://127.0.0.1:8000/v1#MODEL"
 _CHAT = "/chat/completions"
+_TRIAL_REPLY = '{"zq":7}'  # No model would write it unprompted.
+_TRIALS = {
+    "structured_outputs": Constraint.one_of([_TRIAL_REPLY]),
+    "response_format": Constraint.fitting(object_schema({"zq": {"enum": [7]}})),
+}
 _CONTEXT_OVERFLOW = re.compile(r"context[ _](length|size|window)|maximum model length", re.IGNORECASE)
 _ABORTED = ("content_filter", "abort", "aborted", "error", "insufficient_system_resource")
 _OUT_OF_TOKENS = ("length", "model_length")
@@ -126,6 +133,7 @@ class ServerPolicy:
         self._max_tokens = settings.max_reply_tokens
         self._temperature, self._seed = temperature, seed
         self._refused_fields: frozenset[str] = frozenset()
+        self._enforced: set[str] = set()
         self._lock = threading.Lock()
         self._client = ApiClient(base_url, key, timeout or 120 + settings.max_reply_tokens / 10)
 
@@ -134,10 +142,27 @@ class ServerPolicy:
         with self._client.connect() as api, ThreadPoolExecutor(MAX_CONCURRENT_REQUESTS, "policy") as workers:
             try:
                 self.model = self.model or self._fetch_only_model(api)
-            except CallFailed as failure:
-                cause = f"No #MODEL was given, so /models was asked. {failure}"
+            except CallFailed as error:
+                cause = f"No #MODEL was given, so /models was asked. {error}"
                 return [PolicyFailure(cause)] * len(requests)
+            if failure := self._check_constraints(api, requests):
+                return [failure] * len(requests)
             return list(workers.map(partial(self._reply_to, api), requests))
+
+    def _check_constraints(self, api: "OpenAI", requests: Sequence[Request]) -> PolicyFailure | None:
+        """Try each kind of constraint once, since a server may ignore a field that it does not know."""
+        for field in {
+            name for each in requests for name in _constraint_fields(each.constraint)
+        } - self._enforced:
+            trial = Request([{"role": "user", "content": "Hello."}], {}, constraint=_TRIALS[field])
+            reply = self._reply_to(api, trial)
+            # A cut-off reply must be the start of the one legal reply.
+            text = "" if isinstance(reply, PolicyFailure) else "".join(reply.text.split())
+            if not (len(text) > 2 and _TRIAL_REPLY.startswith(text)):
+                cause = reply.cause if isinstance(reply, PolicyFailure) else "It ignored a trial constraint."
+                return PolicyFailure(f"rollouts.constrained needs a server that enforces {field}. {cause}")
+            self._enforced.add(field)
+        return None
 
     def _fetch_only_model(self, api: "OpenAI") -> str:
         try:
@@ -198,6 +223,7 @@ class ServerPolicy:
         if self._temperature:
             # Some servers take only a signed 32-bit seed.
             body |= {"temperature": self._temperature, "seed": derive_seed(self._seed, request.seed) >> 1}
+        body |= _constraint_fields(request.constraint)
         if request.stop:
             body["stop"] = list(request.stop[:_MAX_STOPS])
         # Some servers know only the older name, and some models only the newer.
@@ -215,6 +241,16 @@ class ServerPolicy:
             if "seed" in new:
                 logger.warning("%s refuses a seed, so a repeat will get other samples.", self.model)
             self._refused_fields |= fields
+
+
+def _constraint_fields(constraint: Constraint | None) -> dict[str, Any]:
+    """A schema goes in the OpenAI API's own field. It has none for a list of replies, so vLLM's is used."""
+    if constraint is None:
+        return {}
+    if constraint.json_schema is None:
+        return {"structured_outputs": {"choice": list(constraint.choices)}}
+    schema = {"name": "action", "schema": json.loads(constraint.json_schema)}
+    return {"response_format": {"type": "json_schema", "json_schema": schema}}
 
 
 def _find_refused_field(failure: CallFailed, body: dict[str, Any]) -> str | None:

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 
 from rollboard.backend.config.spec import RunSpec
 from rollboard.backend.core.errors import BadInput
+from rollboard.backend.rollouts.policies.server import is_server
 from rollboard.backend.schemas.runs import TaskInfo
 
 
@@ -29,6 +30,15 @@ def require_fit(spec: RunSpec, task: TaskInfo) -> None:
         raise BadInput("dataset.source: give a dataset's Hub name, or a JSONL, CSV or Parquet file.")
     if spec.rollouts.mode not in task.modes:
         raise BadInput(f"rollouts.mode: the task {task.name} takes {' or '.join(task.modes)}.")
+    if spec.rollouts.constrained and not task.has_legal_replies:
+        raise BadInput(f"rollouts.constrained: the task {task.name} does not say which replies are legal.")
+    if spec.rollouts.prompt == "state" and not task.has_state_prompt:
+        hint = " Set definition.history to 0 instead." if spec.definition else ""
+        raise BadInput(f"rollouts.prompt: the task {task.name} has only its usual prompt.{hint}")
+    if spec.rollouts.reasoning_tokens and any(map(is_server, spec.evaluation.policies)):
+        raise BadInput(
+            "rollouts.reasoning_tokens: a server's reasoning cannot be held to a budget. Set it to 0."
+        )
     if spec.evaluation.fallback is not None and spec.rollouts.mode == "agent":
         raise BadInput("evaluation.fallback: an agent program runs its own loop, so nothing can step in.")
 
@@ -69,6 +79,7 @@ def _scripts(spec: RunSpec) -> list[tuple[str, str | None]]:
     scripts += [("evaluation.policies", each) for each in spec.evaluation.policies]
     if spec.kind == "train":
         scripts.append(("warm_start.source", spec.warm_start.source))
+        scripts.append(("rollouts.exploration", "random" if spec.rollouts.exploration else None))
     if spec.uses_stored_states:
         scripts.append(("rollouts.state_source", spec.rollouts.state_source))
         scripts.append(("rollouts.state_detours", "random" if spec.rollouts.state_detours else None))

@@ -31,7 +31,15 @@ _INHERITED: dict[str, Any] = {
     "definition": True,
     "dataset": True,
     "sampling": True,
-    "rollouts": {"mode", "max_turns", "max_trajectory_tokens", "agent_client"},
+    "rollouts": {
+        "mode",
+        "max_turns",
+        "max_trajectory_tokens",
+        "agent_client",
+        "constrained",
+        "reasoning_tokens",
+        "prompt",
+    },
     "compute": {"quantization"},
 }
 _FOR_ANY_DATA = ("system", "grader", "pattern", "json_schema")

@@ -198,7 +198,8 @@ def _origin(connection: Connection, row: Row) -> RunContext:
     # Nothing says that two imported tables are of one task, unless they share cases.
     subject = row["task"] if row["source"] == "rollboard" else row["id"]
     ignores_seeds = bool(preflight and Preflight(**preflight).ignores_seeds)
-    return RunContext(row["name"], subject, ignores_seeds, _temperatures(row))
+    constrained = row["source"] == "rollboard" and row["spec"].get("rollouts", {}).get("constrained", False)
+    return RunContext(row["name"], subject, ignores_seeds, _temperatures(row), constrained)
 
 
 def _compare_prompts(connection: Connection, rows: Sequence[Row]) -> tuple[list[str | None], str]:

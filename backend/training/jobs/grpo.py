@@ -8,7 +8,7 @@ from pathlib import Path
 from pydantic import BaseModel
 
 from rollboard.backend.core import checkpoints
-from rollboard.backend.core.episodes import Episode
+from rollboard.backend.core.episodes import EXPLORATION, Episode
 from rollboard.backend.core.errors import RollboardError
 from rollboard.backend.rollouts.sessions.outages import ServerGone
 from rollboard.backend.schemas.events import PlayedEpisode
@@ -188,7 +188,9 @@ def _cases_hash(job: Job) -> str:
 
 
 def _with_advantage(episode: Episode, group: int, advantage: Advantage | None) -> PlayedEpisode:
-    """The episode as it is stored. Turns show an advantage of their own only where they were discounted."""
+    """The episode as it is stored. Turns show an advantage only where each has its own."""
+    for turn in episode.turns:
+        turn.player = EXPLORATION if turn.reply.is_exploration else turn.player
     if advantage is not None and advantage.returns is not None:
         for turn, value, weight in zip(episode.own_turns, advantage.returns, advantage.turns, strict=True):
             turn.discounted_reward, turn.advantage = value, weight

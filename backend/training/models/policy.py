@@ -123,7 +123,8 @@ class ModelPolicy:
         if plan.constraint is None:
             reason = self._finish_reason(plan, sample.token_ids)
         text = self.model.decode(sample.token_ids)
-        return Reply(text=text, finish_reason=reason or "length", prompt_ids=plan.ids, **vars(sample))
+        facts = {"prompt_ids": plan.ids, "is_exploration": text == plan.given, **vars(sample)}
+        return Reply(text=text, finish_reason=reason or "length", **facts)
 
     def _is_finished(self, plan: _Plan, token_ids: list[int]) -> bool:
         return self._finish_reason(plan, token_ids) is not None

@@ -8,6 +8,7 @@ import sys
 import threading
 import time
 from contextlib import contextmanager, suppress
+from dataclasses import replace
 from email.utils import formatdate
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from types import SimpleNamespace
@@ -16,6 +17,7 @@ import pytest
 from support.agents import RecordingPolicy, play
 
 from rollboard.backend.config.spec import SamplingSettings
+from rollboard.backend.core.constraints import Constraint, object_schema
 from rollboard.backend.core.episodes import Reply
 from rollboard.backend.core.errors import BadInput
 from rollboard.backend.core.policy import OutOfTokens, PolicyFailure, Request
@@ -316,3 +318,31 @@ def test_a_refused_seed_is_dropped_but_a_chosen_temperature_is_not():
         )
     assert default.text == "ok"
     assert "Unsupported parameter: temperature" in chosen.cause
+
+
+MOVES = Constraint.one_of(["up", "down"])
+MOVE_SCHEMA = object_schema({"move": {"enum": ["up"]}})
+
+
+def enforcing(body):
+    if "structured_outputs" in body:
+        return completion(body["structured_outputs"]["choice"][0])
+    fields = body["response_format"]["json_schema"]["schema"]["properties"]
+    return completion(json.dumps({name: each["enum"][0] for name, each in fields.items()}))
+
+
+def test_a_constraint_is_sent_once_the_server_has_shown_that_it_enforces_that_kind():
+    requests = [replace(request(), constraint=each) for each in (MOVES, Constraint.fitting(MOVE_SCHEMA))]
+    with mock_server(enforcing) as (url, seen):
+        policy = ServerPolicy(f"{url}#m", None, SAMPLING)
+        for _ in range(2):
+            assert [each.text for each in policy.reply(requests)] == ["up", '{"move": "up"}']
+    assert len(seen) == 2 + 4
+
+
+@pytest.mark.parametrize("answer", [completion("up"), completion(""), (400, b"Unknown field.")])
+def test_a_server_that_ignores_or_refuses_a_constraint_is_never_scored_as_if_held_to_it(answer):
+    with mock_server(answer) as (url, seen):
+        failures = ServerPolicy(f"{url}#m", None, SAMPLING).reply([replace(request(), constraint=MOVES)] * 3)
+    assert ["enforces structured_outputs" in each.cause for each in failures] == [True] * 3
+    assert len(seen) == 1
