@@ -75,6 +75,8 @@ class RolloutSettings(Settings):
             raise ValueError("reasoning_tokens comes before a constrained reply: set constrained too")
         if self.exploration and not (self.constrained and self.credit == "state"):
             raise ValueError("exploration needs constrained, and credit set to state")
+        if self.exploration and self.reasoning_tokens:
+            raise ValueError("exploration: a random action has no reasoning. Set reasoning_tokens to 0")
         if self.constrained and self.mode == "agent":
             raise ValueError("constrained: an agent program writes its own prompts, so no replies are known")
         return self

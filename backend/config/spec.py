@@ -216,6 +216,11 @@ class RunSpec(Settings):
             raise ValueError("steps, epochs: give exactly one of the two")
         if self.kind == "train" and self.steps == 0 and self.warm_start.source == "none":
             raise ValueError("steps: 0 is the warm start alone, so it needs a warm_start.source")
+        if self.runs_grpo and self.rollouts.exploration and self.grpo.beta:
+            # TRL's estimate of KL holds only for tokens that the policy sampled, and is huge for others.
+            raise ValueError(
+                "rollouts.exploration: KL cannot be measured on random actions. Set grpo.beta to 0"
+            )
         if self.kind == "train" and policies:
             raise ValueError("evaluation.policies: a training run evaluates its own; leave this out")
         if self.kind == "eval" and not policies:

@@ -57,7 +57,11 @@ class Constraint:
             return None
         from llguidance import LLMatcher
 
-        return LLMatcher.validate_grammar(self.grammar()).strip().partition("\n")[0][:300] or None
+        try:
+            problem = LLMatcher.validate_grammar(self.grammar())
+        except ValueError as error:  # Such as a NaN in it.
+            problem = str(error)
+        return problem.strip().partition("\n")[0][:300] or None
 
 
 def object_schema(fields: dict[str, Any], required: Iterable[str] | None = None) -> dict[str, Any]:

@@ -24,6 +24,7 @@ class BriefTurn(BaseModel):
     reward: float | None
     advantage: float | None
     player: str | None
+    discounted_reward: float | None = None
 
 
 class Member(EpisodeSummary):

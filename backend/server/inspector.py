@@ -5,6 +5,7 @@ import threading
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from dataclasses import replace
 from typing import Any
 
 from rollboard.backend.config.spec import SCRIPTED_POLICIES, RunSpec
@@ -118,7 +119,7 @@ class Inspector:
     def preview(self, request: PreviewRequest) -> Preview:
         """Render the prompt that the policy would get next. Its tokens are counted in the background."""
         spec = resolve_spec(request.values)
-        task = resolve_task(spec)
+        task = replace(resolve_task(spec), constraint=None)  # That would need the server's schema.
         if live := self._sessions.get(request.session or ""):
             episode = live.episode.model_copy()
         else:

@@ -10,7 +10,7 @@ from itertools import accumulate
 from statistics import fmean, stdev
 
 from rollboard.backend.core.episodes import Episode, Reply
-from rollboard.backend.training.state_credit import credit_turns
+from rollboard.backend.training.state_credit import TurnCredit, credit_turns
 
 Group = Sequence[Episode]  # The rollouts of one scenario in one step.
 _EPSILON = 1e-4  # TRL's, so that the update is the same.
@@ -20,7 +20,7 @@ _EPSILON = 1e-4  # TRL's, so that the update is the same.
 class Advantage:
     """The credit that one scored episode gets."""
 
-    episode: float  # Its whole reward against its group's.
+    episode: float  # For the episode as a whole. It is stored and shown.
     turns: list[float]  # The weight of each of its own turns in the loss.
     returns: list[float] | None = None  # The discounted return, or the action's value, behind each weight.
 
@@ -68,19 +68,20 @@ def compute_advantages(
 
 
 def compute_state_advantages(
-    groups: Sequence[Group], scale_rewards: str, turn_discount: float | None = None
+    groups: Sequence[Group], _scale_rewards: str, turn_discount: float | None = None
 ) -> list[list[Advantage | None]]:
-    """Like `compute_advantages`, but turns are weighed by `state_credit`. The default discount is 0.9."""
-    advantages = compute_advantages(groups, scale_rewards)
-    for group, of_group in zip(groups, advantages, strict=True):
-        scored = {index: each for index, each in enumerate(of_group) if each and group[index].own_turns}
-        episodes = [group[index] for index in scored]
-        credits = credit_turns(episodes, [turn_rewards(each) for each in episodes], turn_discount or 0.9)
-        for (index, whole), turns in zip(scored.items(), credits, strict=True):
-            of_group[index] = Advantage(
-                whole.episode, [each.weight for each in turns], [each.value for each in turns]
-            )
+    """Weigh turns by `state_credit`, at a discount of 0.9 by default. An episode's advantage is their sum."""
+    advantages: list[list[Advantage | None]] = []
+    for group in groups:
+        scored = [each for each in group if each.reward is not None]
+        credits = iter(credit_turns(scored, [turn_rewards(each) for each in scored], turn_discount or 0.9))
+        advantages.append([None if each.reward is None else _sum_credit(next(credits)) for each in group])
     return advantages
+
+
+def _sum_credit(turns: list[TurnCredit]) -> Advantage:
+    weights = [each.weight for each in turns]
+    return Advantage(sum(weights), weights, [each.value for each in turns])
 
 
 # By the value of `rollouts.credit`.

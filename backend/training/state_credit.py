@@ -2,7 +2,7 @@
 
 A group's turns form a graph, in which equal prompts are one state. An action's value is the mean, over the
 times that it was taken there, of its reward and the discounted value of the state that followed. A state's
-value is the mean over its visits. Means, and not maxima, so that a lucky draw cannot pass for a sure gain.
+value is the mean over its visits. Means, and not maxima, so that luck is not carried back to earlier turns.
 """
 
 from collections import defaultdict

@@ -13,7 +13,7 @@ from typing import Any
 from pydantic import BaseModel
 
 from rollboard.backend.config.warm_start import TRANSCRIPT_SUFFIXES
-from rollboard.backend.core.episodes import Episode, Message, Scenario
+from rollboard.backend.core.episodes import EXPLORATION, Episode, Message, Scenario
 from rollboard.backend.core.errors import BadInput
 from rollboard.backend.core.home import RunFolder
 from rollboard.backend.envs.data.questions import Question, question_identity
@@ -51,7 +51,9 @@ def episode_lines(episode: Episode) -> Iterator[str]:
     """Yield a line of a copy for each accepted turn, since a turn's prompt need not hold the turns before."""
     scenario = episode.scenario.model_copy(update={"prefix": [], "state_hash": None})
     for turn in episode.accepted_turns:
-        if turn.prompt and turn.reply.text.strip():  # The way to a stored state has no prompts.
+        is_detour = turn.player == EXPLORATION and not turn.advantage
+        # The way to a stored state has no prompts.
+        if turn.prompt and turn.reply.text.strip() and not is_detour:
             messages = [*turn.prompt, Message(role="assistant", content=turn.reply.text)]
             yield _line(Transcript(messages=messages, replies=[len(turn.prompt)], scenario=scenario))
 

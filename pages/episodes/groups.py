@@ -141,7 +141,8 @@ def _render_group(group: Group) -> str:
     size = f"{rollouts} {'try' if rollouts == 1 else 'tries'}"
     facts = [f"Step {first.step}", first.scenario, f"seed {first.seed}", size]
     if first.group is not None and len(rewards) > 1 and len(set(rewards)) == 1:
-        facts.append("tied, so it teaches nothing")
+        teaches = any(abs(turn.advantage or 0) > 1e-9 for each in group.members for turn in each.turns)
+        facts.append("tied" if teaches else "tied, so it teaches nothing")
     if len(members) < len(group.members):
         facts.append(f"the best {_MAX_MEMBERS} are shown")
     return (
@@ -172,11 +173,13 @@ def _render_member(member: Member) -> str:
 
 def _render_turn(number: int, turn: BriefTurn, is_one_of_many: bool) -> str:
     lines = {
+        "Played by": turn.player,
         "Cut off": turn.finish_reason == "length" and "at the token limit",
         "Invalid": turn.invalid_reason,
         "Parsed": turn.action is not None and json.dumps(turn.action, ensure_ascii=False),
         "Answer": turn.answer and format_fields(or_(*split_nested(turn.answer))),
         "Reward": is_one_of_many and turn.reward is not None and f"{turn.reward:g}",
+        "Value": turn.discounted_reward is not None and f"{turn.discounted_reward:.3g}, with what followed",
         "Advantage": is_one_of_many and turn.advantage is not None and f"{turn.advantage:+.2f}",
     }
     facts = "".join(f"<dt>{name}</dt><dd>{escape(text)}</dd>" for name, text in lines.items() if text)

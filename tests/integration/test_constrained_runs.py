@@ -19,6 +19,7 @@ from rollboard.backend.rollouts.runner import bundled_runner
 from rollboard.backend.schemas.endpoints import Description, Tool
 from rollboard.backend.server.admission.resolve import resolve_spec
 from rollboard.backend.training.models.policy import ModelPolicy
+from rollboard.backend.training.transcripts import episode_lines
 
 CONSTRAINED = {"rollouts": {"constrained": True}}
 ROOMY = SamplingSettings(max_reply_tokens=200, temperature=10)
@@ -48,6 +49,7 @@ def test_the_base_model_is_held_to_the_constraint_too_and_so_is_a_later_evaluati
     assert outcomes(runner, run_to_end(runner, evaluation)) == {"scored"}
     free = run_to_end(runner, {**evaluation, "rollouts": {"constrained": False}})
     assert outcomes(runner, free) == {"invalid"}
+    assert "rollouts.constrained" in " ".join(alert.message for alert in free.alerts)
     assert any("rollouts.constrained" in each for each in runner.compare([run.id, free.id]).cautions)
 
 
@@ -61,7 +63,9 @@ def test_a_url_task_reasons_and_then_gives_an_action_of_its_schema(runner, short
 
 def test_exploration_plays_its_share_of_turns_in_training_alone(runner, short_run):
     rollouts = {"mode": "episodes", "prompt": "state", "credit": "state", "exploration": 0.5}
-    run = run_to_end(runner, overlay(short_run, {"task": "bank-calls", "rollouts": rollouts}))
+    run = run_to_end(
+        runner, overlay(short_run, {"task": "bank-calls", "rollouts": rollouts, "grpo": {"beta": 0}})
+    )
     turns = {
         split: [
             turn for each in runner.episodes(run.id, split) for turn in runner.episode(each.id).episode.turns
@@ -74,6 +78,11 @@ def test_exploration_plays_its_share_of_turns_in_training_alone(runner, short_ru
     assert {turn.advantage > 0 for turn in turns["train"]} == {True, False}
     assert outcomes(runner, run) == {"scored"}
     assert run.provenance["weights_changed"]
+    for summary in runner.episodes(run.id, "train")[:12]:
+        episode = runner.episode(summary.id).episode
+        assert summary.advantage == pytest.approx(sum(turn.advantage for turn in episode.turns))
+        worth_imitating = [turn for turn in episode.turns if turn.advantage or not turn.player]
+        assert len(list(episode_lines(episode))) == len(worth_imitating)
 
 
 def test_a_python_environment_lists_its_replies_for_each_turn(runner, home, short_run):
@@ -135,8 +144,8 @@ TOOLS = [
         (
             {"schemas": {"action": action_schema(column=COLUMN, fast={"type": "boolean"})}},
             {},
-            {"legal_actions": [4]},
-            [{"column": 4, "fast": False}, {"column": 4, "fast": True}],
+            {"legal_actions": [4, 5]},
+            [{"column": column, "fast": fast} for column in (4, 5) for fast in (False, True)],
         ),
         (
             {"schemas": {"action": action_schema(id={"type": "string", "pattern": "^[xy]$"})}},
@@ -166,6 +175,8 @@ def test_a_servers_legal_actions(description, definition, observation, expected,
         ({"compute": {"vllm": "colocate"}}, "vLLM cannot sample under a constraint"),
         ({"rollouts": {"prompt": "state"}}, "has only its usual prompt"),
         ({"rollouts": {"exploration": 0.1}}, "credit set to state"),
+        ({"rollouts": {"exploration": 0.1, "credit": "state"}}, "Set grpo.beta to 0"),
+        ({"rollouts": {"exploration": 0.1, "credit": "state", "reasoning_tokens": 9}}, "has no reasoning"),
         ({"rollouts": {"constrained": False, "reasoning_tokens": 9}}, "set constrained too"),
     ],
 )

@@ -16,8 +16,8 @@ _BOUNDS = {"string": ("minLength", "maxLength"), "array": ("minItems", "maxItems
 def legal_replies(
     space: ActionSpace, user_actions: Sequence[JsonObject], observation: JsonObject
 ) -> Constraint:
-    """Return the actions that the observation lists, else those that the user listed, else the schema."""
-    kinds, listed = list(space.kinds.values()), space.legal_actions(observation) or user_actions
+    """Return the actions that the user listed, else those that the observation lists, else the schema."""
+    kinds, listed = list(space.kinds.values()), user_actions or space.legal_actions(observation)
     if 0 < len(listed) <= MAX_CHOICES:
         if (
             listed is user_actions
@@ -26,14 +26,21 @@ def legal_replies(
         ):
             return Constraint.one_of(json.dumps(each, ensure_ascii=False) for each in listed)
         # They leave a required field open, which the model then fills in.
-        kinds = [_with_values(kinds[0], each) for each in listed]
+        alike = (
+            [listed]
+            if len({name for each in listed for name in each}) == 1 and all(listed)
+            else [[each] for each in listed]
+        )
+        kinds = [_with_values(kinds[0], each) for each in alike]
     if not all(kind.properties for kind in kinds):
         raise Ungradable("The server's action schema names no field. List the actions in definition.actions.")
     return Constraint.fitting({"anyOf": [_to_json_schema(kind) for kind in kinds]})
 
 
-def _with_values(kind: ActionSchema, values: JsonObject) -> ActionSchema:
-    fields = kind.properties | {name: ActionSchema(choices=[value]) for name, value in values.items()}
+def _with_values(kind: ActionSchema, actions: Sequence[JsonObject]) -> ActionSchema:
+    """Fix the fields that these actions give. Several may differ in one field only, which makes one enum."""
+    values = {name: ActionSchema(choices=[each[name] for each in actions]) for name in actions[0]}
+    fields = kind.properties | values
     required = [name for name in fields if name in values or name in kind.required]
     return kind.model_copy(update={"properties": fields, "required": required})
 

@@ -89,11 +89,15 @@ def _compute_health(connection: Connection, run: Row, train: list[GroupTotals]) 
         found = health.check_health(
             curves, train, group_totals(connection, number, "validation"), is_finished
         )
-        # With a discount, equal totals may still give turns different advantages.
-        discount = run["spec"].get("rollouts", {}).get("turn_discount")
-        if run["provenance"].get("weights_changed") and discount is None:
+        rollouts = run["spec"].get("rollouts", {})
+        # Where turns have advantages of their own, episodes with equal totals may still teach something.
+        credits_turns = rollouts.get("turn_discount") is not None or rollouts.get("credit") == "state"
+        if run["provenance"].get("weights_changed") and not credits_turns:
             alerts += all_tied_alerts(train)
-        return health.Health(alerts + found.alerts, found.notes)
+        # Random turns keep such a run exploring, and hold its training success down.
+        moot = "entropy_collapse" if rollouts.get("exploration") else None
+        kept, notes = ([each for each in own if each.code != moot] for own in (found.alerts, found.notes))
+        return health.Health(alerts + kept, notes)
     found = logged_health.check_logged_health(curves, train, is_finished)
     alerts, notes = (
         [logged_health.with_trl_advice(alert, bool(train or unscored)) for alert in each]

@@ -58,7 +58,9 @@ def _build_member(stored: StoredEpisode, times: int, matches: bool) -> Member:
     episode, turns = stored.episode, []
     before = episode.first_observation or {}
     for turn in episode.turns:
-        same = turn.model_dump(include={"action", "invalid_reason", "reward", "advantage", "player"})
+        same = turn.model_dump(
+            include={"action", "invalid_reason", "reward", "advantage", "player", "discounted_reward"}
+        )
         answer = observation_changes(before, turn.observation) if turn.observation else None
         turns.append(
             BriefTurn(reply=turn.reply.text, finish_reason=turn.reply.finish_reason, answer=answer, **same)

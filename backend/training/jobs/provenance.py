@@ -23,8 +23,8 @@ from rollboard.backend.training.transcripts import copy_path, identity_in, parse
 _PACKAGES = ("rollboard", "torch", "transformers", "trl", "peft", "accelerate", "datasets", "websockets")
 
 _PROMPT_SETTINGS = re.compile(
-    r"rollouts\.(max_.*|agent_client)|sampling\.max_.*|dataset\.system|compute\.quantization"
-    r"|definition\.(system|template|history)"
+    r"rollouts\.(max_.*|agent_client|constrained|reasoning_tokens|prompt)|sampling\.max_.*"
+    r"|dataset\.system|compute\.quantization|definition\.(system|template|history)"
 )
 
 

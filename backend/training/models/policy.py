@@ -74,6 +74,9 @@ class ModelPolicy:
 
         def on_sample(index: int, sample: Sample) -> None:
             place, plan = fitting[index]
+            if sample.problem is not None:
+                deliver(place, PolicyFailure(f"The action's schema cannot be enforced: {sample.problem}"))
+                return
             replies.append(self._reply(plan, sample))
             deliver(place, replies[-1])
 

@@ -18,7 +18,7 @@ from rollboard.backend.training.models.loading import LoadedModel
 from rollboard.backend.training.models.prefix_cache import PrefixCache
 from rollboard.backend.training.models.prefix_tree import split_by_tokens
 from rollboard.backend.training.models.scoring import PROJECTION_ROWS
-from rollboard.backend.training.models.token_masks import Guide, allows, apply_masks
+from rollboard.backend.training.models.token_masks import Guide, UnenforceableSchema, allows, apply_masks
 
 Draw = tuple[int, float]  # A token and its log-probability.
 
@@ -44,6 +44,7 @@ class Sample:
     policy_version: int | None  # How many updates the weights had had. None outside training.
     token_masks: list[bytes] = field(default_factory=list)  # As in `Reply`.
     meets_constraint: bool = False  # There was a constraint, and the reply was not cut off.
+    problem: str | None = None  # Why the constraint could not be enforced. The reply is then of no use.
 
     def append(self, token: int, log_prob: float, mask: bytes | None) -> None:
         self.token_ids.append(token)
@@ -135,6 +136,8 @@ class _Sequence:
                 step = guide.send(self.sample.token_ids[-1])
         except StopIteration:
             self.sample.meets_constraint = True
+        except UnenforceableSchema as error:
+            self.sample.problem = str(error)
         self.is_finished = True
 
     def _next_given(self) -> int | None:

@@ -12,7 +12,6 @@ import numpy as np
 import torch
 
 from rollboard.backend.core.constraints import THINK_END, THINK_START, Constraint
-from rollboard.backend.core.errors import RollboardError
 from rollboard.backend.training.models.loading import LoadedModel
 
 # It yields a forced token, or the mask to sample the next one under, and is sent the token that was taken.
@@ -23,6 +22,10 @@ _Trie = dict[int, "_Trie"]
 # Far below any logit, but finite: with -inf, a masked token's term in the entropy would be NaN.
 _MASKED_LOGIT = -1e30
 REASONING_TAG_TOKENS = 24  # Room for both tags and the blank line after them, in any tokenizer.
+
+
+class UnenforceableSchema(Exception):
+    """Raised by a `Guide`. It fails that one reply, since a server may send another schema with each turn."""
 
 
 def allows(mask: bytes, token: int) -> bool:
@@ -88,6 +91,8 @@ class Guides:
         if constraint not in self._matchers:
             from llguidance import LLMatcher
 
+            if problem := constraint.find_problem():
+                raise UnenforceableSchema(problem)
             tokenizer = _llguidance_tokenizer(self._model.tokenizer, self._width, self._model.end_of_turn_id)
             self._matchers[constraint] = LLMatcher(tokenizer, constraint.grammar(), log_level=0)
         matcher = self._matchers[constraint].deep_copy()
@@ -100,8 +105,7 @@ class Guides:
             if not matcher.is_stopped():
                 matcher.consume_token((yield self._masks.setdefault(mask, mask)))
         if matcher.is_error():
-            cause = matcher.get_error().partition("\n")[0][:300]
-            raise RollboardError(f"rollouts.constrained: the action's schema cannot be enforced. {cause}")
+            raise UnenforceableSchema(matcher.get_error().partition("\n")[0][:300])
 
     def _reason(self, budget: int, prompt_ids: list[int]) -> Guide:
         """Let the model write freely until it closes its reasoning, or close it when the budget is spent."""
@@ -109,10 +113,13 @@ class Guides:
         # Some chat templates open the reasoning themselves.
         if not tokenizer.decode(prompt_ids[-8:]).rstrip().endswith(THINK_START):
             yield from _force(tokenizer.encode(THINK_START, add_special_tokens=False))
-        while len(ids) < budget and THINK_END not in tokenizer.decode(ids[-len(THINK_END) :]):
+        # The tag's last character is forced, since a token such as ">." would spill into the action.
+        almost, text = THINK_END[:-1], ""
+        while len(ids) < budget and not text.endswith((almost, THINK_END)):
             ids.append((yield self._no_end_mask))
-        text = tokenizer.decode(ids[-len(THINK_END) :])
-        closing = f"{THINK_END}\n\n" if THINK_END not in text else "\n\n" * text.endswith(THINK_END)
+            text = tokenizer.decode(ids[-len(THINK_END) :])
+        rest = "" if text.endswith(THINK_END) else ">" if text.endswith(almost) else THINK_END
+        closing = f"{rest}\n\n"
         yield from _force(tokenizer.encode(closing, add_special_tokens=False))
 
     @cached_property

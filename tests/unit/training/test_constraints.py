@@ -3,6 +3,7 @@
 import json
 from collections import Counter
 from dataclasses import replace
+from functools import partial
 
 import jsonschema
 import numpy as np
@@ -15,13 +16,15 @@ from torch.optim.optimizer import register_optimizer_step_pre_hook
 from rollboard.backend.config.spec import RunSpec, SamplingSettings
 from rollboard.backend.core.constraints import Constraint, object_schema
 from rollboard.backend.core.episodes import FORCED
-from rollboard.backend.core.errors import RollboardError
 from rollboard.backend.core.policy import Request
 from rollboard.backend.training.advantages import WeightedCall
 from rollboard.backend.training.learner import Learner
 from rollboard.backend.training.models import prefix_cache, scoring
 from rollboard.backend.training.models.adapters import prepare_to_train, trainable_weights
 from rollboard.backend.training.models.policy import ModelPolicy
+from rollboard.backend.training.models.prefix_cache import PrefixCache
+from rollboard.backend.training.models.sampling import Decoding, LocalSampler, Prompt
+from rollboard.backend.training.models.token_masks import Guides
 from rollboard.backend.training.trl_config import grpo_config
 
 TEMPERATURE, BETA = 0.7, 0.3
@@ -137,12 +140,23 @@ def test_reasoning_is_free_and_bounded_and_the_action_after_it_is_legal(shared, 
     assert all(5 < len(each.sampled_positions) <= 7 for each in replies)
 
 
-def test_a_schema_that_cannot_be_enforced_is_an_error_and_no_reply(tiny_model):
-    broken = Constraint.fitting(object_schema({"x": {"type": "array", "uniqueItems": True}}))
-    assert "uniqueItems" in broken.find_problem()
-    assert FITTING.find_problem() is None
-    with pytest.raises(RollboardError, match=r"cannot be enforced.*uniqueItems"):
-        replies_to(load(tiny_model), [ask(broken)])
+@pytest.mark.parametrize("field", [{"type": "array", "uniqueItems": True}, {"enum": [float("nan")]}], ids=str)
+def test_a_schema_that_cannot_be_enforced_fails_only_its_own_reply(field, tiny_model):
+    broken = Constraint.fitting(object_schema({"x": field}))
+    failure, reply = replies_to(load(tiny_model), [ask(broken), ask(FITTING)])
+    assert failure.cause == f"The action's schema cannot be enforced: {broken.find_problem()}"
+    assert (reply.finish_reason, FITTING.find_problem()) == ("complete_action", None)
+
+
+def test_a_model_that_ends_its_reasoning_itself_goes_on_to_the_action(tiny_model):
+    model = load(tiny_model)
+    encode = partial(model.tokenizer.encode, add_special_tokens=False)
+    guide = Guides(model).start(replace(Constraint.one_of(["wait"]), reasoning_tokens=50), [1])
+    given = encode("<think>") + encode("hm</think")
+    samples = []
+    sampler = LocalSampler(model, Decoding(SETTINGS, False), PrefixCache(model))
+    sampler.sample([Prompt([1], 80, bool, guide, given)], lambda _, each: samples.append(each))
+    assert model.decode(samples[0].token_ids) == "<think>hm</think>\n\nwait"
 
 
 @pytest.mark.parametrize(
