@@ -1,9 +1,9 @@
-"""Train on bank-calls with no expert, beside plain GRPO, and report held-out success.
+"""Train on bank-calls with no expert, beside plain GRPO and imitation, and report held-out success.
 
-    OMP_NUM_THREADS=1 .venv/bin/python benchmarks/learning.py [--methods state grpo] [--seeds 1 2 3]
+    OMP_NUM_THREADS=1 .venv/bin/python benchmarks/learning.py [--methods state grpo imitation] [--seeds 1 2 3]
 
-Both have the same constraint, prompt and number of steps. Runs go to the usual data folder, so they can be
-looked at in the dashboard. The exit status is 1 if `state` misses a target.
+All three have the same constraint and prompt. Runs go to the usual data folder, so they can be looked at in
+the dashboard. The exit status is 1 if `state` misses a target.
 """
 
 import argparse
@@ -23,6 +23,7 @@ SPEC = Path(__file__).parents[1] / "examples" / "no-expert.yaml"
 METHODS: dict[str, dict[str, Any]] = {
     "state": {},
     "grpo": {"rollouts": {"credit": "episode", "exploration": 0}, "grpo": {"learning_rate": 2e-4}},
+    "imitation": {"steps": 0, "warm_start": {"source": "expert", "steps": 80, "examples_per_step": 16}},
 }
 
 
