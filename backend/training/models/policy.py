@@ -126,8 +126,16 @@ class ModelPolicy:
         if plan.constraint is None:
             reason = self._finish_reason(plan, sample.token_ids)
         text = self.model.decode(sample.token_ids)
-        facts = {"prompt_ids": plan.ids, "is_exploration": text == plan.given, **vars(sample)}
-        return Reply(text=text, finish_reason=reason or "length", **facts)
+        return Reply(
+            text=text,
+            finish_reason=reason or "length",
+            prompt_ids=plan.ids,
+            token_ids=sample.token_ids,
+            log_probs=sample.log_probs,
+            policy_version=sample.policy_version,
+            token_masks=sample.token_masks,
+            is_exploration=text == plan.given,
+        )
 
     def _is_finished(self, plan: _Plan, token_ids: list[int]) -> bool:
         return self._finish_reason(plan, token_ids) is not None
