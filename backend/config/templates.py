@@ -8,7 +8,7 @@ import json
 import time
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sized
 from contextlib import contextmanager
-from functools import lru_cache
+from functools import lru_cache, partial
 from itertools import takewhile
 from typing import Any
 
@@ -24,6 +24,8 @@ from jinja2 import (
 from jinja2.runtime import Context, LoopContext
 from jinja2.sandbox import ImmutableSandboxedEnvironment
 from jinja2.visitor import NodeTransformer
+
+from rollboard.backend.config.compact import compact, sparse
 
 MAX_CHARACTERS = 200_000
 MAX_LOOP_PASSES = 50_000
@@ -81,6 +83,12 @@ def _replace(text: str, old: str, new: str) -> str:
     return text.replace(old, new)
 
 
+def _shorten(write: Callable[[Any], str], value: Any) -> str:
+    text = write(str(value) if isinstance(value, Undefined) else value)
+    _check_length(len(text))
+    return text
+
+
 def _to_json(value: Any) -> str:
     text = json.dumps(str(value) if isinstance(value, Undefined) else value, ensure_ascii=False)
     _check_length(len(text))
@@ -102,6 +110,8 @@ _DICT_VIEWS: dict[str, Callable[[Any], list[Any]]] = {
 }
 _CUSTOM_FILTERS: dict[str, Callable[..., Any]] = {
     **_DICT_VIEWS,
+    "compact": partial(_shorten, compact),
+    "sparse": partial(_shorten, sparse),
     "join": _join,
     "replace": _replace,
     "tojson": _to_json,

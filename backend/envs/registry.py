@@ -54,9 +54,8 @@ def resolve_task(
     if spec.definition is None:
         return apply_rollout_settings(find_task(spec.task), spec)
     description = description or Description(url=spec.task)
-    return apply_rollout_settings(
-        url_task(spec.definition, description, reward_profile or RewardHabits()), spec
-    )
+    task = url_task(spec.definition, description, reward_profile or RewardHabits(), spec.rollouts.constrained)
+    return apply_rollout_settings(task, spec)
 
 
 def apply_rollout_settings(task: Task, spec: RunSpec) -> Task:

@@ -39,6 +39,14 @@ class Finding(BaseModel):
     message: str
 
 
+class Choice(BaseModel):
+    """Settings that were chosen for a URL task from what the preflight saw, by dotted name, and why."""
+
+    topic: str
+    settings: JsonObject
+    reason: str
+
+
 class Latency(BaseModel):
     median_seconds: float
     max_seconds: float
@@ -89,6 +97,7 @@ class Preflight(BaseModel):
     rewards: RewardHabits = RewardHabits()
     baselines: list[Baseline] = []
     findings: list[Finding] = []
+    choices: list[Choice] = []  # For the settings that a URL task's user left out.
 
     @computed_field  # type: ignore[prop-decorator]
     @property

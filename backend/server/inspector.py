@@ -88,13 +88,13 @@ class Inspector:
             for session in self._sessions.copy().values():
                 session.release()
 
-    def preflight(self, spec: RunSpec) -> Preflight:
+    def preflight(self, spec: RunSpec, given: dict[str, Any] | None = None) -> Preflight:
         """Run the preflight on a spec's endpoint, after releasing the inspector's sessions on it."""
         folder = self._pool(spec).slots.folder
         for session in self._sessions.copy().values():
             if session.pool.slots.folder == folder:
                 session.release()  # Otherwise the server's session cap could not be probed.
-        return run_preflight(spec, self._home)
+        return run_preflight(spec, self._home, given)
 
     def overview(self, values: dict[str, Any]) -> Overview:
         """Describe an endpoint, and draft a spec for it. An unplayable one is reported in `problem`."""

@@ -12,6 +12,7 @@ from rollboard.backend.config.outside_spec import AnySpec, OutsideSpec
 from rollboard.backend.core.episodes import Split
 from rollboard.backend.core.errors import BadInput, NotFound
 from rollboard.backend.core.home import Home
+from rollboard.backend.envs.url.choosing import is_open_to_choices, with_prerequisites
 from rollboard.backend.envs.url.drafting import draft_definition, needs_drafting
 from rollboard.backend.schemas.curves import RunCurves
 from rollboard.backend.schemas.endpoints import Preflight
@@ -98,7 +99,8 @@ class Runner:
         return self.catalog.info_with_data(resolve_spec(values, self.catalog))
 
     def preflight(self, values: dict[str, Any]) -> Preflight:
-        return self.inspector.preflight(resolve_spec(values))
+        spec = resolve_spec(given := with_prerequisites(values))
+        return self.inspector.preflight(spec, given if is_open_to_choices(spec, values) else None)
 
     def submit(self, values: dict[str, Any], key: str | None = None) -> Run:
         """Admit a run and queue it. Repeating the idempotency `key` returns the same run."""

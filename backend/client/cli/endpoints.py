@@ -2,6 +2,7 @@
 
 import json
 import time
+from collections.abc import Callable, Sequence
 from typing import Annotated
 
 import typer
@@ -22,7 +23,8 @@ from rollboard.backend.config.files import definition_to_yaml, parse_json_object
 from rollboard.backend.core.episodes import JsonObject
 from rollboard.backend.core.errors import BadInput, RollboardError
 from rollboard.backend.schemas import formatting
-from rollboard.backend.schemas.endpoints import Preflight
+from rollboard.backend.schemas.choice_formatting import choice_values
+from rollboard.backend.schemas.endpoints import Choice, Preflight
 from rollboard.backend.schemas.inspector import Session
 
 _POLL_SECONDS = 0.2
@@ -67,7 +69,16 @@ def _print_preflight(report: Preflight) -> None:
     for finding in report.findings:
         say(f"{finding.code} ({formatting.SEVERITIES[finding.severity]})", _STYLES[finding.severity])
         say(f"{finding.message}\n")
+    print_choices(report.choices if report.can_train else [], say)
     say(f"{formatting.preflight_verdict(report)}. Checked in {report.seconds:.1f} s.", "bold")
+
+
+def print_choices(choices: Sequence[Choice], write: Callable[[str], None]) -> None:
+    """Print each of the settings that were chosen for a URL, and under it why."""
+    if choices:
+        write("Chosen from what the preflight saw. Change any with --set:")
+        for each in choices:
+            write(f"  {each.topic:<16}{choice_values(each)}\n  {'':<16}{each.reason}")
 
 
 def draft(

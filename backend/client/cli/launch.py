@@ -6,6 +6,7 @@ import typer
 
 from rollboard.backend.client.cli.comparing import print_comparison
 from rollboard.backend.client.cli.connection import connect
+from rollboard.backend.client.cli.endpoints import print_choices
 from rollboard.backend.client.cli.output import JsonFlag, RunArgument, note, print_json, say
 from rollboard.backend.client.cli.task_values import (
     Assignments,
@@ -18,6 +19,7 @@ from rollboard.backend.client.cli.task_values import (
 from rollboard.backend.client.cli.waiting import wait_for
 from rollboard.backend.core.errors import RollboardError
 from rollboard.backend.core.home import Home, runner_url
+from rollboard.backend.schemas.choice_formatting import recorded_choices
 from rollboard.backend.schemas.runs import Alert, Run
 
 Model = Annotated[str | None, typer.Option(help="A Hub name, a folder, or an earlier run's id.")]
@@ -152,6 +154,7 @@ def _launch(
 def _report_run(run: Run, wait: bool, as_json: bool) -> None:
     """Print a run that was just queued, after following it to its end if `wait`. Raises if it ended badly."""
     known = run.alerts
+    print_choices(recorded_choices(run.provenance), note)
     _print_alerts(known)
     if wait:
         note(f"Started {run.id} {run.name}")

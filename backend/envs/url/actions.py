@@ -14,7 +14,7 @@ from rollboard.backend.envs.parsing import require_json_object
 from rollboard.backend.schemas.action_schema import ActionSchema, find_listed_values, parse_schema
 from rollboard.backend.schemas.endpoints import Description
 
-_LEGAL_KEY = re.compile(r"(legal|valid|available|allowed|admissible|possible)_(actions|moves|commands)")
+LEGAL_KEY = re.compile(r"(legal|valid|available|allowed|admissible|possible)_(actions|moves|commands)")
 # A server's pattern could take exponential time on a model's text, so the server alone judges those.
 _Validator = validators.extend(Draft202012Validator, {"pattern": lambda *_: ()})
 
@@ -65,7 +65,7 @@ class ActionSpace:
 
     def legal_actions(self, observation: JsonObject) -> list[JsonObject]:
         """Return the actions that the observation lists as legal, in a field such as `legal_actions`."""
-        listed = next((value for name, value in observation.items() if _LEGAL_KEY.fullmatch(name)), None)
+        listed = next((value for name, value in observation.items() if LEGAL_KEY.fullmatch(name)), None)
         if not isinstance(listed, list) or self.description.tools:
             return []
         actions = (each if isinstance(each, dict) else self._wrap_value(each) for each in listed)
@@ -101,6 +101,8 @@ def _tool_call_schema(name: str, description: str | None, arguments: JsonObject)
         "tool_name": ActionSchema(choices=[name]),
         "arguments": parse_schema({**arguments, "type": "object"}),
     }
+    if arguments.get("properties") == {}:  # It takes none, which is not the same as naming none.
+        properties["arguments"].max_length = 0
     return ActionSchema(
         type="object", description=description or "", properties=properties, required=list(properties)
     )

@@ -7,6 +7,7 @@ import textwrap
 from rollboard.backend.config.definition import MAX_SYSTEM_CHARACTERS, TaskDefinition
 from rollboard.backend.config.spec import RunSpec
 from rollboard.backend.envs.url.actions import ActionSpace
+from rollboard.backend.envs.url.constraints import without_plumbing
 from rollboard.backend.envs.url.random_actions import ReplyGenerator
 from rollboard.backend.schemas.action_schema import ActionSchema, parse_schema
 from rollboard.backend.schemas.endpoints import Description
@@ -29,7 +30,8 @@ def draft_definition(spec: RunSpec, description: Description) -> RunSpec:
     if spec.definition is None:
         return spec
     filled: dict[str, object] = {
-        "system": spec.definition.system or _draft_system_prompt(spec.definition, description)
+        "system": spec.definition.system
+        or draft_system_prompt(spec.definition, description, spec.rollouts.constrained)
     }
     if "success" not in spec.definition.model_fields_set:
         filled["success"] = _draft_success_rule(description)
@@ -43,7 +45,8 @@ def _draft_success_rule(description: Description) -> str | None:
     return f"observation.{flags[0]}" if flags else None
 
 
-def _draft_system_prompt(definition: TaskDefinition, description: Description) -> str:
+def draft_system_prompt(definition: TaskDefinition, description: Description, is_constrained: bool) -> str:
+    """Describe the server and its actions. A constraint needs no example, which would favour one action."""
     space = ActionSpace(description)
     name, about = (_summary(str(description.metadata.get(key) or "")) for key in ("name", "description"))
     is_placeholder = about.lower() in ("", f"{name} environment".lower())
@@ -57,7 +60,10 @@ def _draft_system_prompt(definition: TaskDefinition, description: Description) -
     else:
         for kind, schema in space.kinds.items():
             heading = "Its fields:" if len(space.kinds) == 1 else f"For {kind}:"
-            lines += [heading, *_field_lines(schema)] if schema.properties else []
+            shown = without_plumbing(schema) if is_constrained else schema
+            lines += [heading, *_field_lines(shown)] if shown.properties else []
+    if is_constrained:
+        return "\n".join(lines)[:MAX_SYSTEM_CHARACTERS]
     generator = ReplyGenerator(space, definition.actions, visible=lambda _: {})
     example = generator.random_reply(description.first_observation or {}, random.Random(0))
     return "\n".join([*lines, f"Example: {example}"])[:MAX_SYSTEM_CHARACTERS]

@@ -11,6 +11,7 @@ from pydantic import JsonValue
 from rollboard.backend.core.episodes import JsonObject
 from rollboard.backend.envs.task import NONSENSE
 from rollboard.backend.envs.url.actions import ActionSpace
+from rollboard.backend.envs.url.constraints import LegalReplies
 from rollboard.backend.schemas.action_schema import ActionSchema
 
 _JUNK_NUMBER = 987_654
@@ -26,14 +27,19 @@ class ReplyGenerator:
     space: ActionSpace
     user_actions: Sequence[JsonObject]  # The user's own, which replace those drawn from the schema.
     visible: Callable[[JsonObject], JsonObject]  # Words come from here, so a hidden answer is never drawn.
+    legal: LegalReplies | None = None  # The run's constraint, whose spelling a random reply then has.
 
     def random_reply(self, observation: JsonObject, rng: random.Random) -> str:
         """Return a random action that should be legal, preferring those that the observation lists."""
         if self.user_actions:
             return _to_json(rng.choice(self.user_actions))
+        if self.legal and (listed := self.legal.listed(observation)):
+            return _to_json(rng.choice(listed))
         words = re.findall(r"\w{1,20}", _to_json(list(self.visible(observation).values())))
-        kind = rng.choice(list(self.space.kinds.values()))
-        action = _SchemaSampler(rng, words or ["hello"]).sample_object(kind)
+        sampler = _SchemaSampler(rng, words or ["hello"])
+        if self.legal:
+            return _to_json(sampler.sample_object(rng.choice(self.legal.open_kinds(observation))))
+        action = sampler.sample_object(rng.choice(list(self.space.kinds.values())))
         return _to_json(action | rng.choice(self.space.legal_actions(observation) or [{}]))
 
     def junk_reply(self, observation: JsonObject, rng: random.Random) -> str:

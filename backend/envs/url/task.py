@@ -11,7 +11,7 @@ from rollboard.backend.envs.parsing import has_json_object
 from rollboard.backend.envs.presets import CPU_MODEL, FORMAT_WARM_START, GPU_PRESET
 from rollboard.backend.envs.task import Suspicion, Task, Ungradable
 from rollboard.backend.envs.url.actions import ActionSpace
-from rollboard.backend.envs.url.constraints import legal_replies
+from rollboard.backend.envs.url.constraints import LegalReplies
 from rollboard.backend.envs.url.random_actions import ReplyGenerator
 from rollboard.backend.envs.url.rewards import build_rewards, is_success
 from rollboard.backend.schemas.endpoints import Description, RewardHabits
@@ -28,10 +28,13 @@ URL_PRESETS: dict[str, dict[str, Any]] = {
 }
 
 
-def url_task(definition: TaskDefinition, description: Description, profile: RewardHabits) -> Task:
+def url_task(
+    definition: TaskDefinition, description: Description, profile: RewardHabits, is_constrained: bool = False
+) -> Task:
     """Build the task for the server at `description.url`. Call `drafting.draft_definition` first."""
     space = ActionSpace(description)
-    generator = ReplyGenerator(space, definition.actions, partial(_visible_part, definition))
+    legal, visible = LegalReplies(space, definition.actions), partial(_visible_part, definition)
+    generator = ReplyGenerator(space, definition.actions, visible, legal if is_constrained else None)
     return Task(
         name=description.url,
         description=f"The environment at {description.url}.",
@@ -40,7 +43,7 @@ def url_task(definition: TaskDefinition, description: Description, profile: Rewa
         held_out=_scenarios(definition, "held_out"),
         max_turns=definition.max_turns,
         prompt=partial(_prompt, definition),
-        legal_replies=partial(legal_replies, space, definition.actions),
+        legal_replies=legal.constraint,
         parse=space.parse,
         suspicion=partial(_suspicion, definition, space),
         stable_part=partial(_stable_part, definition),

@@ -1,8 +1,10 @@
 """Running the preflight's checks in order of importance, within a time limit."""
 
 import time
+from dataclasses import replace
 from datetime import UTC, datetime
 
+from rollboard.backend.config.building import Values
 from rollboard.backend.config.definition import looks_like_an_answer
 from rollboard.backend.config.spec import RunSpec
 from rollboard.backend.core.episodes import Episode
@@ -10,10 +12,11 @@ from rollboard.backend.core.home import Home
 from rollboard.backend.envs.environment import OutOfTime
 from rollboard.backend.envs.registry import resolve_task
 from rollboard.backend.envs.task import Ungradable
+from rollboard.backend.envs.url.choosing import choose_settings, with_choices
 from rollboard.backend.envs.url.drafting import draft_definition
 from rollboard.backend.rollouts.grading import grade
 from rollboard.backend.rollouts.policies.scripted import scripted_policy
-from rollboard.backend.rollouts.preflight import replay, rewards
+from rollboard.backend.rollouts.preflight import replay, rewards, survey
 from rollboard.backend.rollouts.preflight.connection import diagnose_failure, probe_sessions
 from rollboard.backend.rollouts.preflight.context import PreflightContext, drop_unscored
 from rollboard.backend.rollouts.sessions.access import build_endpoint, build_slots
@@ -28,7 +31,7 @@ _EPISODES_PER_CASE = 10
 _MAX_CASES = 8
 
 
-def run_preflight(spec: RunSpec, home: Home) -> Preflight:
+def run_preflight(spec: RunSpec, home: Home, given: Values | None = None) -> Preflight:
     """Test the spec's server with scripted policies, and report what a run on it would meet.
 
     It describes the server, probes its session cap, checks that episodes replay and that seeds and reset
@@ -38,6 +41,9 @@ def run_preflight(spec: RunSpec, home: Home) -> Preflight:
     A server's problems become findings, not exceptions; `BadInput` is for a spec or token that cannot be
     used. The checks size themselves to fit `endpoint_check_seconds`, and add the finding `incomplete` if time
     runs out.
+
+    With `given`, the values that a URL task's user set, it also plays at random to choose the other settings,
+    and judges the rewards as they will then be.
     """
     started = time.monotonic()
     endpoint = build_endpoint(spec, home, deadline=started + spec.endpoint_check_seconds)
@@ -46,21 +52,21 @@ def run_preflight(spec: RunSpec, home: Home) -> Preflight:
     description, failure = describe_server(pool, task.first_scenarios[0])
     report = Preflight(description=description, checked_at=datetime.now(UTC))
     if failure is None:
-        spec = draft_definition(spec, description)
-        context = PreflightContext(resolve_task(spec, description), pool, report, spec.definition is not None)
-        _run_checks(context, spec)
+        task = resolve_task(draft_definition(spec, description), description)
+        _run_checks(PreflightContext(task, pool, report, spec.definition is not None), spec, given)
     elif isinstance(failure, OutOfTime) and pool.slots.in_use() and can_draft_without_session(description):
         message = (
             "A run holds every session, so nothing was checked. A run that is queued is checked as it starts."
         )
         report.findings.append(Finding(code="busy", severity="warning", message=message))
+        report.choices = [] if given is None else choose_settings(spec, given, report, [])
     else:
         report.findings.append(diagnose_failure(failure, description))
     report.latency, report.seconds = endpoint.traffic.latency(), time.monotonic() - started
     return report
 
 
-def _run_checks(context: PreflightContext, spec: RunSpec) -> None:
+def _run_checks(context: PreflightContext, spec: RunSpec, given: Values | None) -> None:
     report = context.report
     if context.is_url_task and "action" not in report.description.schemas and not report.description.tools:
         context.add_finding(
@@ -87,17 +93,21 @@ def _run_checks(context: PreflightContext, spec: RunSpec) -> None:
         replay.check_replay(context, samples)
     played = rewards.play_baselines(context, scenarios, turns)
     all_episodes = [episode for episodes in played.values() for episode in episodes]
-    report.rewards = rewards.profile_rewards([*samples, *all_episodes])
-    graded_task = resolve_task(spec, report.description, report.rewards)
-    for episode in all_episodes:
-        grade(graded_task, episode)
-    report.baselines = rewards.summarise_baselines(played)
-    rewards.check_rewards(context, played)
     if samples:
         replay.check_seeds(context, samples)
         replay.check_arguments(context, samples)
         replay.check_reuse(context, samples[0])
-    _check_limits(context, all_episodes, turns)
+    surveyed = [] if given is None else survey.play_at_random(context, spec, given)
+    report.rewards = rewards.profile_rewards([*samples, *all_episodes, *surveyed])
+    if given is not None:
+        report.choices = choose_settings(spec, given, report, surveyed)
+        spec = with_choices(spec, report.choices)
+    graded_task = resolve_task(draft_definition(spec, report.description), report.description, report.rewards)
+    for episode in all_episodes:
+        grade(graded_task, episode)
+    report.baselines = rewards.summarise_baselines(played)
+    rewards.check_rewards(context, played)
+    _check_limits(replace(context, task=graded_task), [*all_episodes, *surveyed])
 
 
 def _plan_budget(context: PreflightContext, one_turn: Episode) -> tuple[int, int]:
@@ -113,9 +123,10 @@ def _plan_budget(context: PreflightContext, one_turn: Episode) -> tuple[int, int
     return min(_MAX_CASES, max(1, int(episode_seconds / (connect_seconds + length * step)))), turns
 
 
-def _check_limits(context: PreflightContext, all_episodes: list[Episode], turns: int) -> None:
+def _check_limits(context: PreflightContext, all_episodes: list[Episode]) -> None:
     stops = {each.stop_reason for each in all_episodes}
     if "turn_limit" in stops and "done" not in stops:
+        turns = max(len(each.turns) for each in all_episodes)
         context.add_finding(
             "never_done",
             "note",

@@ -7,13 +7,14 @@ from typing import Any
 from sqlalchemy import Connection
 
 from rollboard.backend.config.checks import check_runnable, needs_probe
-from rollboard.backend.config.outside_spec import AnySpec, OutsideSpec
+from rollboard.backend.config.outside_spec import AnySpec, OutsideSpec, require_run_spec
 from rollboard.backend.config.references import is_script
 from rollboard.backend.config.spec import RunSpec
 from rollboard.backend.core.errors import BadInput
 from rollboard.backend.core.home import Home
 from rollboard.backend.envs.plugins.scripts import build_script_spec, find_script
 from rollboard.backend.envs.tasks.math.agents import explain_missing_client
+from rollboard.backend.envs.url.choosing import add_choices, is_open_to_choices, with_prerequisites
 from rollboard.backend.envs.url.drafting import draft_definition
 from rollboard.backend.rollouts.preflight.checks import find_obstacles
 from rollboard.backend.rollouts.sessions.access import require_usable_key
@@ -24,7 +25,7 @@ from rollboard.backend.server.admission.resolve import resolve_run
 from rollboard.backend.server.admission.warm_start import read_transcripts
 from rollboard.backend.server.new_runs import add_run
 from rollboard.backend.server.queries.lineage import origin_of
-from rollboard.storage import endpoints
+from rollboard.storage import endpoints, runs
 from rollboard.storage.database import Database, Row
 
 
@@ -39,14 +40,14 @@ class Admission:
     slot_problem: Callable[
         [dict[str, Any], dict[str, str]], str | None
     ]  # Why no CPU or GPU slot could take it.
-    preflight: Callable[[RunSpec], Preflight]
+    preflight: Callable[[RunSpec, dict[str, Any] | None], Preflight]
 
     def check(self, values: dict[str, Any]) -> "AdmittedRun":
         """Resolve and check a run without contacting its environment, as the launch form does."""
         if is_script(values.get("task")):
             return self._check_script(values)
         with self.database.reading() as connection:
-            spec, sources = resolve_run(values, connection, self.home, self.catalog)
+            spec, sources = resolve_run(with_prerequisites(values), connection, self.home, self.catalog)
         # Quick refusals come first, since gathering the facts may read a dataset or load torch.
         require_fit(spec, self.catalog.info(spec))
         check_runnable(spec)
@@ -71,7 +72,11 @@ class Admission:
         # A URL task's prompt is drafted from what its server says, and training from stored mid-episode
         # states needs a server that replays. These must answer now; any other is checked by the job.
         if spec.definition or (spec.endpoint and spec.uses_stored_states):
-            preflight = self.preflight(spec)
+            given = with_prerequisites(values) if is_open_to_choices(spec, values) else None
+            preflight = self.preflight(spec, given)
+            if preflight.choices:
+                run = self.check(add_choices(values, preflight.choices))
+                spec = require_run_spec(run.spec, "it has no settings to choose")
             if cause := find_obstacles(preflight, spec):
                 raise BadInput(cause)
             spec = draft_definition(spec, preflight.description)
@@ -115,3 +120,5 @@ class AdmittedRun:
     def store_preflight(self, connection: Connection, number: int) -> None:
         report = self.preflight.model_dump(mode="json") if self.preflight else None
         endpoints.put_preflight(connection, number, report)
+        if report and self.spec.model_dump().get("definition"):  # A job's own preflight replaces the report.
+            runs.add_provenance(connection, number, {"choices": report["choices"]})

@@ -1,0 +1,73 @@
+"""Choosing the settings that a URL task's user left out, from what the preflight saw.
+
+Each choice sees the spec as the user and the earlier choices have made it. The numbers are in `defaults`.
+"""
+
+from collections.abc import Sequence
+from typing import Any
+
+from rollboard.backend.config.building import Values, flatten, nest, overlay, override
+from rollboard.backend.config.spec import RunSpec
+from rollboard.backend.core.episodes import Episode
+from rollboard.backend.core.urls import is_address
+from rollboard.backend.envs.url import learning_choices as learning
+from rollboard.backend.envs.url import task_choices as task
+from rollboard.backend.envs.url.plan import Plan, apply_settings
+from rollboard.backend.schemas.endpoints import Choice, Preflight
+
+_TASK = (task.choose_constraint, task.choose_prompt, task.choose_history, task.choose_turn_limit)
+_LIMITS = (task.choose_reply_length, task.choose_episode_tokens, task.choose_invalid_penalty)
+_TRAINING = (learning.choose_credit, learning.choose_warm_start, learning.choose_cases)
+_CPU_TRAINING = (learning.choose_batch, learning.choose_steps, learning.choose_optimiser)
+# Every release has written these into a stored spec, and nobody sets them all by hand.
+_MARKS_OF_A_STORED_SPEC = {"definition.system", "definition.clip_max", "rollouts.state_turns", "lora.dropout"}
+
+
+def choose_settings(
+    spec: RunSpec, given: Values, report: Preflight, episodes: Sequence[Episode]
+) -> list[Choice]:
+    """Return the choices for a run. `given` is what the user set, and `episodes` are of random play."""
+    plan = Plan(spec, flatten(given), report, episodes)
+    training = (*_TRAINING, *(_CPU_TRAINING if spec.preset == "cpu" else ())) if spec.runs_grpo else ()
+    for choose in (*_TASK, *_LIMITS, *training):
+        choose(plan)
+    return plan.choices
+
+
+def is_open_to_choices(spec: RunSpec, values: Values) -> bool:
+    """Return whether anything may be chosen for the spec that `values` resolved to.
+
+    A spec from before there were constraints leaves them out, and means none. An evaluation of a run takes
+    that run's settings.
+    """
+    if spec.definition is None:
+        return False
+    given = flatten(values).keys()
+    is_older = given >= _MARKS_OF_A_STORED_SPEC and "rollouts.constrained" not in given
+    inherited = {f"definition.{name}" for name in spec.definition.model_fields_set - {"scenarios"}} - given
+    return not (is_older or inherited)
+
+
+def with_prerequisites(values: dict[str, Any]) -> dict[str, Any]:
+    """Add what a URL task's exploration or reasoning cannot do without, unless the user set it."""
+    given, needed = flatten(values), dict[str, Any]()
+    if not (isinstance(values.get("task"), str) and is_address(values["task"].strip())):
+        return values
+    if given.get("rollouts.reasoning_tokens") not in (None, 0, "0"):
+        needed = {"rollouts.constrained": True}
+    if given.get("rollouts.exploration") not in (None, 0, "0"):
+        needed = {"rollouts.constrained": True, "rollouts.credit": "state", "grpo.beta": 0}
+    return overlay(nest(needed), values)
+
+
+def add_choices(values: Values, choices: Sequence[Choice]) -> dict[str, Any]:
+    """Return the user's values with the chosen ones."""
+    return override(values, nest(_settings(choices)))
+
+
+def with_choices(spec: RunSpec, choices: Sequence[Choice]) -> RunSpec:
+    return apply_settings(spec, _settings(choices))
+
+
+def _settings(choices: Sequence[Choice]) -> dict[str, Any]:
+    return {name: value for each in choices for name, value in each.settings.items()}

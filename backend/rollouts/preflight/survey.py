@@ -1,0 +1,37 @@
+"""Whole episodes of random play, from which a URL task's settings are chosen."""
+
+import time
+from dataclasses import replace
+from itertools import cycle, islice
+
+from rollboard.backend.config.building import Values, flatten
+from rollboard.backend.config.spec import RunSpec
+from rollboard.backend.core.episodes import Episode
+from rollboard.backend.envs.registry import resolve_task
+from rollboard.backend.envs.url import defaults
+from rollboard.backend.rollouts.policies.scripted import scripted_policy
+from rollboard.backend.rollouts.preflight.context import PreflightContext, drop_unscored
+
+_FEWEST_EPISODES = 4
+
+
+def play_at_random(context: PreflightContext, spec: RunSpec, given: Values) -> list[Episode]:
+    """Play the replies that a constraint would allow, for at most half of the time that is left."""
+    endpoint, turns = context.pool.endpoint, defaults.SURVEY_EPISODE_TURNS
+    seconds = min(defaults.SURVEY_SECONDS, endpoint.seconds_left / 2)
+    deadline = time.monotonic() + seconds
+    if spec.rollouts.max_turns or "definition.max_turns" in flatten(given):
+        turns = min(turns, context.task.max_turns)
+    if latency := endpoint.traffic.latency():
+        turns = min(turns, int(seconds / _FEWEST_EPISODES / max(latency.median_seconds, 1e-6)))
+    rollouts = spec.rollouts.model_copy(update={"constrained": True})
+    task = resolve_task(spec.model_copy(update={"rollouts": rollouts}), context.report.description)
+    # With no prompt, since a user's template that fails is another check's finding.
+    player = replace(context, task=replace(task, constraint=None, prompt=lambda _: []))
+    episodes: list[Episode] = []
+    for number, scenario in enumerate(islice(cycle(context.scenarios), defaults.SURVEY_EPISODES)):
+        is_enough = sum(len(each.turns) for each in episodes) >= defaults.SURVEY_TURNS
+        if is_enough or turns < 1 or time.monotonic() > deadline:
+            break
+        episodes += player.play(scripted_policy("random", task, number), [scenario], turns)
+    return [each for each in drop_unscored(episodes) if each.accepted_turns]
