@@ -13,7 +13,7 @@ from rollboard.backend.core.episodes import Split
 from rollboard.backend.core.errors import BadInput, NotFound
 from rollboard.backend.core.home import Home
 from rollboard.backend.envs.url.choosing import is_open_to_choices, with_prerequisites
-from rollboard.backend.envs.url.drafting import draft_definition, needs_drafting
+from rollboard.backend.envs.url.drafting import needs_drafting
 from rollboard.backend.schemas.curves import RunCurves
 from rollboard.backend.schemas.endpoints import Preflight
 from rollboard.backend.schemas.events import Envelope
@@ -89,14 +89,11 @@ class Runner:
         spec = self.queue.admission.check(values).spec
         if isinstance(spec, OutsideSpec) or not needs_drafting(spec):
             return spec
-        overview = self.inspector.overview(values)
-        if overview.problem is not None:
-            raise BadInput(overview.problem)
-        return draft_definition(spec, overview.description)
+        return self.queue.admission.admit(values).spec
 
     def task_info(self, values: dict[str, Any]) -> TaskInfo:
         """Describe the task as these settings configure it."""
-        return self.catalog.info_with_data(resolve_spec(values, self.catalog))
+        return self.catalog.info_with_data(resolve_spec(with_prerequisites(values), self.catalog))
 
     def preflight(self, values: dict[str, Any]) -> Preflight:
         spec = resolve_spec(given := with_prerequisites(values))

@@ -11,8 +11,9 @@ from rollboard.backend.config.building import overlay
 from rollboard.backend.config.files import parse_json_object, parse_spec
 from rollboard.backend.core.errors import BadInput
 from rollboard.backend.core.urls import is_address
+from rollboard.backend.schemas.choices import add_choices
 from rollboard.backend.schemas.endpoints import Description
-from rollboard.pages.components import preflight_report
+from rollboard.pages.components import choices, preflight_report
 from rollboard.pages.components.widgets import intro_cards, notice, title
 from rollboard.pages.data.connection import client
 from rollboard.pages.endpoint import session, task_editor
@@ -109,12 +110,12 @@ def _connect(values: dict[str, Any], url: str, token: str, known: Inspection | N
         client().change_token(url, token)
     if known and known.session:
         client().close_session(known.session)
-    overview = client().overview(values)
+    overview, given = client().overview(values), values
     definition = overview.spec.definition
     if definition is not None:
         values = {"task": overview.spec.task, "definition": definition.model_dump()}
     edits = definition.model_dump() if definition else {}
-    st.session_state["inspection"] = Inspection(overview, values, edits)
+    st.session_state["inspection"] = Inspection(overview, values, edits, given)
     st.query_params["url"] = overview.description.url
 
 
@@ -126,12 +127,16 @@ def _show_preflight(inspection: Inspection) -> None:
         )
     if is_clicked:
         with st.spinner("Checking", show_time=True):
-            inspection.preflight = client().preflight(inspection.values)
-        inspection.checked_values = inspection.values
+            values = inspection.checked_values = inspection.own_values()
+            inspection.preflight = client().preflight(values)
+            if chosen := inspection.preflight.choices:
+                inspection.redraft(client().overview(add_choices(values, chosen)))
+                st.rerun()  # The Task tab has been drawn already.
     if inspection.preflight is not None:
-        if inspection.checked_values != inspection.values:
+        if inspection.checked_values != inspection.own_values():
             notice("neutral", "The task has changed since these checks")
         preflight_report.show(inspection.preflight)
+        choices.show(inspection.preflight.choices)
 
 
 def _show_server_summary(inspection: Inspection) -> DeltaGenerator:

@@ -4,6 +4,7 @@ import secrets
 from dataclasses import dataclass, field
 from typing import Any
 
+from rollboard.backend.config.definition import TaskDefinition
 from rollboard.backend.schemas.endpoints import Preflight
 from rollboard.backend.schemas.inspector import Overview
 
@@ -15,6 +16,7 @@ class Inspection:
     overview: Overview
     values: dict[str, Any]  # The last settings that were valid.
     edits: dict[str, Any]  # The definition as typed. Streamlit forgets widgets when another page is shown.
+    given: dict[str, Any]  # The settings that it was connected with.
     session: str | None = None
     preflight: Preflight | None = None
     checked_values: dict[str, Any] | None = None
@@ -23,3 +25,22 @@ class Inspection:
     def key(self, name: str) -> str:
         """Return a widget key for this connection alone, so that no value carries over to another server."""
         return f"{self.id}-{name}"
+
+    @property
+    def drafted(self) -> dict[str, Any]:
+        definition = self.overview.spec.definition
+        return definition.model_dump() if definition else {}
+
+    def own_values(self) -> dict[str, Any]:
+        """Return only what the user has set, so that a run chooses the rest."""
+        if not (drafted := self.drafted):
+            return self.values
+        shown = TaskDefinition.model_validate(self.values["definition"]).model_dump()
+        changed = {name: value for name, value in shown.items() if value != drafted[name]}
+        return {"task": self.values["task"], "definition": (self.given.get("definition") or {}) | changed}
+
+    def redraft(self, overview: Overview) -> None:
+        """Take over a new draft, in the fields that the user has left alone."""
+        self.given = self.own_values()
+        self.overview, own = overview, self.given["definition"]
+        self.edits |= {name: value for name, value in self.drafted.items() if name not in own}

@@ -6,13 +6,13 @@ import streamlit as st
 from streamlit.delta_generator import DeltaGenerator
 
 from rollboard.backend.config.definition import TaskDefinition, prompt_fields
-from rollboard.backend.config.files import definition_to_yaml
+from rollboard.backend.config.files import dump_yaml
 from rollboard.backend.core.errors import BadInput
 from rollboard.backend.schemas.action_schema import parse_schema
 from rollboard.backend.schemas.inspector import Preview
 from rollboard.pages.components import conversation
 from rollboard.pages.components.navigation import go_to
-from rollboard.pages.components.widgets import notice
+from rollboard.pages.components.widgets import hashed_key, notice
 from rollboard.pages.data.connection import client, redraw_on_change
 from rollboard.pages.endpoint import task_lists
 from rollboard.pages.endpoint.state import Inspection
@@ -26,7 +26,10 @@ class _Editor:
 
     def _options(self, name: str) -> dict[str, Any]:
         description = TaskDefinition.model_fields[name].description
-        return {"key": self._inspection.key(name), "help": f"{description} (`definition.{name}`)"}
+        key = hashed_key(
+            self._inspection.key(name), self._inspection.drafted[name]
+        )  # A new draft reloads it.
+        return {"key": key, "help": f"{description} (`definition.{name}`)"}
 
     def text_area(self, name: str, label: str, height: int) -> None:
         self._edits[name] = st.text_area(label, self._edits[name] or "", height, **self._options(name))
@@ -68,6 +71,8 @@ def show(inspection: Inspection, header: DeltaGenerator) -> None:
         return
     form, preview = st.columns([3, 2], gap="large")
     with form:
+        if inspection.preflight is None:
+            st.caption("A run chooses what you leave as it is. Run the Preflight tab's checks to see how.")
         _show_form(inspection)
     with preview, st.container(border=True):
         try:
@@ -129,21 +134,23 @@ def _show_preview(inspection: Inspection, values: dict[str, Any], header: DeltaG
 
     preview = fetch()
     inspection.values = values
+    own = inspection.own_values()
     if _train_button(header):
-        st.session_state["url_task"] = (preview.task, values)
+        st.session_state["url_task"] = (preview.task, own)
+        st.session_state.pop("url_choices", None)
         go_to("launch", task=preview.task.name)
     with st.container(horizontal=True):
         is_evaluated = st.button("Evaluate random", help="Plays the random policy on the held-out cases.")
         st.download_button(
             "Save as YAML",
-            definition_to_yaml(values),
+            dump_yaml(own),
             "task.yaml",
             "application/yaml",
             icon=":material/download:",
         )
     if is_evaluated:
         with st.spinner("Checking the endpoint"):
-            run = client().submit({**values, "kind": "eval", "evaluation": {"policies": ["random"]}})
+            run = client().submit({**own, "kind": "eval", "evaluation": {"policies": ["random"]}})
         go_to("run", id=run.id)
     counts = preview.task.scenarios
     st.caption(

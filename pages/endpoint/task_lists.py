@@ -9,6 +9,7 @@ import streamlit as st
 
 from rollboard.backend.config.definition import TaskDefinition
 from rollboard.backend.config.files import parse_json_object
+from rollboard.pages.components.widgets import hashed_key
 from rollboard.pages.endpoint.state import Inspection
 
 Row = dict[str, Any]
@@ -102,6 +103,6 @@ def edit_actions(inspection: Inspection) -> None:
         "Legal actions, one JSON object a line",
         typed,
         placeholder="Empty draws them from the schema",
-        key=inspection.key("actions"),
+        key=hashed_key(inspection.key("actions"), inspection.drafted["actions"]),
         help=TaskDefinition.model_fields["actions"].description,
     )

@@ -18,7 +18,7 @@ from rollboard.pages.components.navigation import link
 from rollboard.pages.components.spec_form import FIELDS, SpecForm
 from rollboard.pages.components.widgets import checkpoint_choices, hashed_key, scripted_policies, title
 from rollboard.pages.data.connection import client
-from rollboard.pages.launch import recipe, script, summary, sweep_form
+from rollboard.pages.launch import recipe, script, summary, sweep_form, url_task
 from rollboard.pages.launch.origin import Origin, load_linked_origin
 
 _TABS = {
@@ -71,12 +71,13 @@ def show() -> None:
         trl_json = _show_tabs(task, form)
         with place:
             sweep = None if origin and origin.mode == "edit" else sweep_form.show(form.values)
+    chosen = None if origin else _chosen_task(task.name, form.values["preset"], form.values["kind"])
     if origin:
         values = override(origin.values, nest(form.values))
     else:
-        values = {**nest(form.values), **_url_task().get(task.name, (task, {}))[1]}
+        values = nest(form.values) | ({"definition": chosen.values["definition"]} if chosen else {})
     with side, st.container(border=True, key="launch-summary"):
-        summary.show(task, values, trl_json, sweep, origin)
+        summary.show(task, values, trl_json, sweep, origin, chosen.choices if chosen else ())
 
 
 def _show_tabs(task: TaskInfo, form: SpecForm) -> str:
@@ -158,6 +159,11 @@ def _url_task() -> dict[str, tuple[TaskInfo, dict[str, Any]]]:
     return {handed[0].name: handed} if handed else {}
 
 
+def _chosen_task(name: str, preset: str, kind: str) -> url_task.ChosenTask | None:
+    handed = _url_task().get(name)
+    return url_task.choose(handed[1], preset, kind) if handed else None
+
+
 def _form_from_origin(origin: Origin, folder: TasksFolder) -> SpecForm | Script:
     run = origin.run
     if run.source == "script" and origin.mode != "branch":
@@ -212,6 +218,8 @@ def _form_from_choices(folder: TasksFolder) -> SpecForm | Script:
         link("endpoint", label, "cable")
         script.show_folder_status(folder)
     start = recipe.form_values(uploaded, task, preset) if uploaded else None
+    if chosen := _chosen_task(task.name, preset, kind):
+        task, start = chosen.info, start or chosen.values
     form = SpecForm(task, preset, start, hashed_key("recipe", start) if start else "")
     if inspected := st.session_state.get("endpoints", {}).get(task.name):  # From the endpoint page.
         form.set_default("endpoint", inspected)

@@ -1,6 +1,6 @@
 """The right side of the launch form, which checks the settings and starts the run or the sweep."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import streamlit as st
@@ -11,7 +11,10 @@ from rollboard.backend.config.spec import RunSpec
 from rollboard.backend.config.sweeps import plan_sweep
 from rollboard.backend.core.errors import BadInput
 from rollboard.backend.schemas import formatting, queue_formatting
+from rollboard.backend.schemas.choices import choices_in_force, recorded_choices
+from rollboard.backend.schemas.endpoints import Choice
 from rollboard.backend.schemas.runs import TaskInfo
+from rollboard.pages.components import choices
 from rollboard.pages.components.navigation import go_to
 from rollboard.pages.components.starting import submit_once
 from rollboard.pages.components.widgets import notice
@@ -26,6 +29,7 @@ def show(
     trl_json: str,
     sweep: tuple[str, list[str]] | None,
     origin: Origin | None,
+    chosen: Sequence[Choice] = (),
 ) -> None:
     """Check the settings with the runner, and draw the Start button and the equivalent command and file.
 
@@ -50,6 +54,7 @@ def show(
     else:
         run_button(values, origin, waiting)
     st.caption(_describe_plan(spec, task_with_counts))
+    choices.show(choices_in_force(recorded_choices(origin.run.provenance) if origin else chosen, spec))
     if task_with_counts.overlap:
         notice("warning", "The splits overlap", formatting.overlap_warning(task_with_counts.overlap))
     if sweep_spec:

@@ -16,9 +16,10 @@ from rollboard.backend.config.references import is_user_reference
 from rollboard.backend.config.spec import RunSpec
 from rollboard.backend.core.errors import NotFound
 from rollboard.backend.schemas import formatting
+from rollboard.backend.schemas.choices import recorded_choices
 from rollboard.backend.schemas.queue_formatting import pluralize
 from rollboard.backend.schemas.runs import EpisodeSummary, Phase, Run
-from rollboard.pages.components import preflight_report
+from rollboard.pages.components import choices, preflight_report
 from rollboard.pages.components.navigation import go_to, link
 from rollboard.pages.components.widgets import (
     STATUS_COLOURS,
@@ -172,6 +173,7 @@ def _show_status(run: Run) -> None:
         if run.source in ("rollboard", "script"):
             link("launch", "Change the settings, and start a new run", "tune", clone=run.id)
     _show_alerts(run)
+    choices.show(recorded_choices(run.provenance), is_open=False)
 
 
 def _show_alerts(run: Run) -> None:
@@ -286,4 +288,5 @@ def _show_spec(run: Run) -> None:
     with provenance:
         st.markdown("**Provenance**")
         checkpoints = {f"checkpoint {each.name}": f"step {each.step}" for each in run.checkpoints}
-        facts_table({**flatten(run.provenance), **checkpoints})
+        facts = {name: value for name, value in run.provenance.items() if name != "choices"}
+        facts_table({**flatten(facts), **checkpoints})

@@ -123,5 +123,4 @@ def test_the_commands_work_with_the_drafted_defaults(home, url, tiny_model):
     assert 0 < policy["success_rate"] < 1
     trained = command_json(home, "train", f"{url}/one", "--model", tiny_model, "--steps", 2, "--wait")
     assert (trained["status"], trained["step"]) == ("succeeded", 2)
-    # A random model's replies are all invalid, so every group ties.
-    assert [each["code"] for each in trained["alerts"]] == ["weights_unchanged"]
+    assert trained["spec"]["rollouts"]["constrained"]

@@ -199,11 +199,14 @@ def test_from_a_url_to_a_saved_episode_a_task_file_and_a_paused_run(page, client
         page.get_by_role("link", name="Endpoint").click()
         press(page, "Train")
         expect(page.locator(".rb-title")).to_have_text("New run")
+        expect(page.locator(".rb-choices")).to_contain_text("rollouts.constrained=true")
         for label, value in (("Model", tiny_model), ("Steps", 100_000)):
             fill(page, label, value)
             expect(page.get_by_test_id("stCode")).to_contain_text(str(value))
         press(page, "Start")
         wait_for_points(page, "curve-Server-errors", 1)
+        page.get_by_text("Chosen from what the preflight saw").click()
+        expect(page.locator(".rb-choices")).to_contain_text("definition.history=0")
         endpoint.stop()
         expect(page.get_by_text("Paused: the run continues by itself")).to_be_visible()
         page.wait_for_function(

@@ -23,7 +23,7 @@ from rollboard.backend.config.files import definition_to_yaml, parse_json_object
 from rollboard.backend.core.episodes import JsonObject
 from rollboard.backend.core.errors import BadInput, RollboardError
 from rollboard.backend.schemas import formatting
-from rollboard.backend.schemas.choice_formatting import choice_values
+from rollboard.backend.schemas.choices import add_choices, choice_values
 from rollboard.backend.schemas.endpoints import Choice, Preflight
 from rollboard.backend.schemas.inspector import Session
 
@@ -92,7 +92,8 @@ def draft(
 ) -> None:
     """Print the task that a URL gives, as YAML to edit and then train on."""
     with connect() as client:
-        overview = client.overview(build_values(client, task, {}, settings, reset))
+        values = build_values(client, task, {}, settings, reset)
+        overview = client.overview(add_choices(values, client.preflight(values).choices))
         if overview.problem is not None:
             raise RollboardError(overview.problem)
         if not preview:

@@ -19,7 +19,7 @@ from rollboard.backend.client.cli.task_values import (
 from rollboard.backend.client.cli.waiting import wait_for
 from rollboard.backend.core.errors import RollboardError
 from rollboard.backend.core.home import Home, runner_url
-from rollboard.backend.schemas.choice_formatting import recorded_choices
+from rollboard.backend.schemas.choices import recorded_choices
 from rollboard.backend.schemas.runs import Alert, Run
 
 Model = Annotated[str | None, typer.Option(help="A Hub name, a folder, or an earlier run's id.")]

@@ -18,6 +18,7 @@ from rollboard.backend.config.building import flatten
 from rollboard.backend.config.files import to_yaml
 from rollboard.backend.core.errors import BadInput
 from rollboard.backend.schemas import formatting, queue_formatting
+from rollboard.backend.schemas.choices import choice_values, recorded_choices
 from rollboard.backend.schemas.runs import Metrics, TaskInfo
 
 
@@ -82,7 +83,8 @@ def show(
         *(("warning", formatting.describe_alert(each)) for each in found.alerts),
         *(("note", formatting.describe_alert(each)) for each in found.notes),
         *(("outage", formatting.describe_outage(each)) for each in found.outages),
-        *flatten(found.provenance).items(),
+        *(("chosen", f"{choice_values(each)}. {each.reason}") for each in recorded_choices(found.provenance)),
+        *(each for each in flatten(found.provenance).items() if each[0] != "choices"),
     ]
     return print_table(["run", found.id], ((key, value) for key, value in rows if value is not None))
 

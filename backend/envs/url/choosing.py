@@ -6,7 +6,7 @@ Each choice sees the spec as the user and the earlier choices have made it. The 
 from collections.abc import Sequence
 from typing import Any
 
-from rollboard.backend.config.building import Values, flatten, nest, overlay, override
+from rollboard.backend.config.building import Values, flatten, nest, overlay
 from rollboard.backend.config.spec import RunSpec
 from rollboard.backend.core.episodes import Episode
 from rollboard.backend.core.urls import is_address
@@ -60,14 +60,5 @@ def with_prerequisites(values: dict[str, Any]) -> dict[str, Any]:
     return overlay(nest(needed), values)
 
 
-def add_choices(values: Values, choices: Sequence[Choice]) -> dict[str, Any]:
-    """Return the user's values with the chosen ones."""
-    return override(values, nest(_settings(choices)))
-
-
 def with_choices(spec: RunSpec, choices: Sequence[Choice]) -> RunSpec:
-    return apply_settings(spec, _settings(choices))
-
-
-def _settings(choices: Sequence[Choice]) -> dict[str, Any]:
-    return {name: value for each in choices for name, value in each.settings.items()}
+    return apply_settings(spec, {name: value for each in choices for name, value in each.settings.items()})

@@ -19,8 +19,12 @@ def choose_credit(plan: Plan) -> None:
     if spec.rollouts.mode != "episodes":
         return
     if not any(counts) or max(counts) > defaults.MAX_EXPLORED_ACTIONS:
-        why = f"{max(counts)} actions are too many" if any(counts) else "The replies are too open"
-        plan.choose("Credit", {"rollouts.credit": "episode"}, f"{why} to explore, so an episode is one try.")
+        why = (
+            f"{max(counts)} actions are too many"
+            if any(counts)
+            else "Replies that are on no list are too many"
+        )
+        plan.choose("Credit", {"rollouts.credit": "episode"}, f"{why} to explore one by one.")
         return
     reason = f"{max(counts)} actions are few enough to compare with each other in each state."
     plan.choose("Credit", {"rollouts.credit": "state"}, reason)
@@ -52,8 +56,9 @@ def choose_cases(plan: Plan) -> None:
     kinds = [ScenarioSettings.model_validate(each) for each in plan.given.get("definition.scenarios", [{}])]
     counts = {split: math.ceil(count / len(kinds)) for split, count in wanted.items()}
     scenarios = [_with_seeds(kind, counts) for kind in kinds]
-    is_settled = scenarios == [kind.model_dump() for kind in kinds]
-    if not is_settled or scenarios == [_with_seeds(ScenarioSettings(), counts)]:
+    unseeded = [ScenarioSettings(name=kind.name, reset=kind.reset) for kind in kinds]
+    has_gaps = scenarios != [kind.model_dump() for kind in kinds]
+    if has_gaps or scenarios == [_with_seeds(kind, counts) for kind in unseeded]:
         plan.choose("Cases", {"definition.scenarios": scenarios}, reason, completes=True)
 
 
@@ -82,7 +87,7 @@ def choose_batch(plan: Plan) -> None:
         "Each step tries several cases several times.",
     )
     cases = min(defaults.CASES_PER_STEP, sum(len(each.seeds("train")) for each in plan.definition.scenarios))
-    if plan.has_one_case and "grpo.group_size" not in plan.given:
+    if plan.has_one_case and ("grpo.group_size" not in plan.given or "grpo.prompts_per_step" in plan.given):
         cases, reason = 1, "There is one case, so a step's tries make one group."
     if _count_requests(plan, episodes) > defaults.MAX_REQUESTS_PER_STEP:
         episodes //= 2

@@ -6,7 +6,7 @@ import re
 from typing import Any
 
 from rollboard.backend.config.compact import compact
-from rollboard.backend.config.definition import MAX_SYSTEM_CHARACTERS, prompt_fields
+from rollboard.backend.config.definition import MAX_SYSTEM_CHARACTERS, TaskDefinition, prompt_fields
 from rollboard.backend.core.episodes import JsonObject
 from rollboard.backend.envs.task import Ungradable
 from rollboard.backend.envs.url import defaults, prompting
@@ -17,7 +17,7 @@ from rollboard.backend.schemas.action_schema import ActionSchema, find_listed_va
 
 _ONLY_EXAMPLES = re.compile(r"e\.g|example|such as|\blike\b|\betc\b|\.\.\.", re.IGNORECASE)
 _ENDED_SHARE = 0.9
-_SCHEMAS_TRIED = 8
+_SAMPLE = 8
 
 
 def choose_constraint(plan: Plan) -> None:
@@ -31,7 +31,7 @@ def choose_constraint(plan: Plan) -> None:
     counts = [len(legal.listed(each)) for each in plan.observations]
     unlisted = [each for each, count in zip(plan.observations, counts, strict=True) if not count]
     try:
-        problems = [legal.constraint(each).find_problem() for each in unlisted[:_SCHEMAS_TRIED]]
+        problems = [legal.constraint(each).find_problem() for each in unlisted[:_SAMPLE]]
     except Ungradable:
         problems = ["it names no field"]
     if problem := next(filter(None, problems), None):
@@ -72,43 +72,51 @@ def _with_described_values(schema: ActionSchema, around: str = "") -> ActionSche
     return schema.model_copy(update={"choices": schema.choices or values, "properties": fields})
 
 
-def _shown_fields(plan: Plan) -> list[str]:
+def _declared_fields(plan: Plan) -> list[str]:
+    return list(parse_schema(plan.report.description.schemas.get("observation", {})).properties)
+
+
+def _shown_fields(plan: Plan, definition: TaskDefinition) -> list[str]:
     """Return the fields that reach the prompt, with those that the schema has and random play did not see."""
-    declared = parse_schema(plan.report.description.schemas.get("observation", {})).properties
     last = [each.observation for each in plan.episodes]
-    names = dict.fromkeys(name for each in (*plan.observations, *last, declared) for name in each)
-    return prompt_fields(plan.definition, names)
+    names = dict.fromkeys(
+        name for each in (*plan.observations, *last, _declared_fields(plan)) for name in each
+    )
+    return prompt_fields(definition, names)
 
 
 def choose_prompt(plan: Plan) -> None:
     if not plan.episodes:
         return
-    fields = _shown_fields(plan)
+    sparse = prompting.find_sparse(plan.episodes, _shown_fields(plan, plan.definition))
+    template = prompting.write_template(sparse)
     # A user's own template may name any field, and a tool may answer with fields that it has not yet shown.
-    if "definition.template" not in plan.given or plan.definition.template.count("| compact"):
-        _choose_fields(plan, fields)
-    sparse = prompting.find_sparse(plan.episodes, _shown_fields(plan))
+    if plan.given.get("definition.template", template) == template and not plan.report.description.tools:
+        _choose_fields(plan)
     reason = "Numbers, lists and grids are written without padding"
     reason += f", and {', '.join(sparse)} by the places that are not 0." if sparse else "."
-    plan.choose("Rendering", {"definition.template": prompting.write_template(sparse)}, reason)
+    plan.choose("Rendering", {"definition.template": template}, reason)
 
 
-def _choose_fields(plan: Plan, fields: list[str]) -> None:
+def _choose_fields(plan: Plan) -> None:
+    fields = _shown_fields(plan, plan.definition.model_copy(update={"fields": None}))
     needless = prompting.find_needless(plan.episodes, fields, all(plan.legal_actions()))
     kept = prompting.order_fields(plan.episodes, [name for name in fields if name not in needless])
-    # A list of names is checked and stripped, so an odd name would no longer match.
-    if kept == fields or not all(name == name.strip() for name in kept):
+    if kept == fields or any(name != name.strip() for name in kept):  # A spec strips its names.
         return
-    left_out = "; ".join(f"{name} {why}" for name, why in needless.items())
-    reason = f"Left out: {left_out}." if needless else "What changes least comes first, to be read only once."
-    plan.choose("Fields", {"definition.fields": kept}, reason)
+    if needless:
+        left_out = "; ".join(f"{name} {why}" for name, why in needless.items())
+        plan.choose("Fields", {"definition.fields": kept}, f"Left out: {left_out}.")
+    elif _declared_fields(plan):  # Otherwise a list could miss a field that comes only with good play.
+        reason = "What changes least comes first, where prompts share it."
+        plan.choose("Fields", {"definition.fields": kept}, reason)
 
 
 def choose_history(plan: Plan) -> None:
     if not plan.episodes:
         reason = "No episode could be played, so the prompt keeps its usual form."
         return plan.choose("History", {"definition.history": plan.definition.history}, reason)
-    fields = _shown_fields(plan)
+    fields = _shown_fields(plan, plan.definition)
     turns, reason = prompting.find_history(plan.episodes, fields)
     plan.choose("History", {"definition.history": turns}, reason)
     openings = {} if plan.definition.history else prompting.find_openings(plan.episodes, fields)
@@ -147,7 +155,7 @@ def choose_reply_length(plan: Plan) -> None:
 
 
 def choose_episode_tokens(plan: Plan) -> None:
-    prompts = [prompt for each in plan.episodes[:_SCHEMAS_TRIED] for prompt in plan.prompts(each)]
+    prompts = [prompt for each in plan.episodes[:_SAMPLE] for prompt in plan.prompts(each)]
     texts = {"".join(message["content"] for message in prompt) for prompt in prompts}
     longest = max((len(prompting.split_tokens(text)) for text in texts), default=0)
     needed = 2 * plan.turn_limit * (longest + plan.spec.sampling.max_reply_tokens)

@@ -52,6 +52,9 @@ def run_preflight(spec: RunSpec, home: Home, given: Values | None = None) -> Pre
     description, failure = describe_server(pool, task.first_scenarios[0])
     report = Preflight(description=description, checked_at=datetime.now(UTC))
     if failure is None:
+        if given is not None:
+            report.choices = survey.choose_unstable_fields(pool, spec, given, description)
+            spec = with_choices(spec, report.choices)
         task = resolve_task(draft_definition(spec, description), description)
         _run_checks(PreflightContext(task, pool, report, spec.definition is not None), spec, given)
     elif isinstance(failure, OutOfTime) and pool.slots.in_use() and can_draft_without_session(description):
@@ -100,14 +103,18 @@ def _run_checks(context: PreflightContext, spec: RunSpec, given: Values | None) 
     surveyed = [] if given is None else survey.play_at_random(context, spec, given)
     report.rewards = rewards.profile_rewards([*samples, *all_episodes, *surveyed])
     if given is not None:
-        report.choices = choose_settings(spec, given, report, surveyed)
+        report.choices += choose_settings(spec, given, report, surveyed)
         spec = with_choices(spec, report.choices)
     graded_task = resolve_task(draft_definition(spec, report.description), report.description, report.rewards)
     for episode in all_episodes:
         grade(graded_task, episode)
     report.baselines = rewards.summarise_baselines(played)
-    rewards.check_rewards(context, played)
+    rewards.check_rewards(context, played, _returns_differ(surveyed, graded_task.max_turns))
     _check_limits(replace(context, task=graded_task), [*all_episodes, *surveyed])
+
+
+def _returns_differ(episodes: list[Episode], turns: int) -> bool:
+    return len({round(sum(turn.reward or 0 for turn in each.turns[:turns]), 9) for each in episodes}) > 1
 
 
 def _plan_budget(context: PreflightContext, one_turn: Episode) -> tuple[int, int]:

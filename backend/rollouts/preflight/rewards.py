@@ -98,14 +98,15 @@ def _accepted(episodes: Sequence[Episode]) -> list[Episode]:
     return [each for each in episodes if each.outcome == "scored"]
 
 
-def check_rewards(context: PreflightContext, played: Baselines) -> None:
+def check_rewards(context: PreflightContext, played: Baselines, has_signal: bool) -> None:
     """Add a finding for each way in which the rewards would teach nothing, or the wrong thing.
 
-    The episodes must have been graded by the task, shaping included.
+    The episodes must have been graded by the task, shaping included. `has_signal` says that longer random
+    play has already earned different rewards.
     """
     all_episodes = [episode for episodes in played.values() for episode in episodes]
     _check_acceptance(context, [*played["random"], *played["repeated"]])
-    _check_signal(context, all_episodes)
+    _check_signal(context, all_episodes, has_signal)
     _check_junk(context, played, all_episodes)
     _check_stalling(context, played, all_episodes)
     quitting = _rewards([each for each in all_episodes if each.outcome == "invalid"])
@@ -142,7 +143,7 @@ def _check_acceptance(context: PreflightContext, legal: Sequence[Episode]) -> No
         )
 
 
-def _check_signal(context: PreflightContext, all_episodes: Sequence[Episode]) -> None:
+def _check_signal(context: PreflightContext, all_episodes: Sequence[Episode], has_signal: bool) -> None:
     answered = [each for each in all_episodes if any(turn.observation is not None for turn in each.turns)]
     graded, ungradable = _accepted(answered), [e for e in all_episodes if e.stop_reason == "grader_error"]
     if answered and not context.report.rewards.pays and "environment" in context.task.rewards:
@@ -164,7 +165,8 @@ def _check_signal(context: PreflightContext, all_episodes: Sequence[Episode]) ->
             f"{len(ungradable)} of {len(all_episodes)} episodes could not be graded. {ungradable[0].error} "
             "Such episodes are unscored and teach nothing. Fix the definition or the server.",
         )
-    if len(graded) > 2 and math.isclose(min(rewards := _rewards(graded)), max(rewards), abs_tol=1e-9):
+    rewards = _rewards(graded)
+    if len(graded) > 2 and not has_signal and math.isclose(min(rewards), max(rewards), abs_tol=1e-9):
         context.add_finding(
             "constant_reward",
             "warning",

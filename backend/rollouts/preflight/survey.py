@@ -1,18 +1,58 @@
-"""Whole episodes of random play, from which a URL task's settings are chosen."""
+"""The play from which a URL task's settings are chosen."""
 
 import time
 from dataclasses import replace
 from itertools import cycle, islice
 
+from pydantic import JsonValue
+
 from rollboard.backend.config.building import Values, flatten
+from rollboard.backend.config.definition import TaskDefinition, compared_fields
 from rollboard.backend.config.spec import RunSpec
 from rollboard.backend.core.episodes import Episode
+from rollboard.backend.envs.environment import EnvironmentFailure
 from rollboard.backend.envs.registry import resolve_task
 from rollboard.backend.envs.url import defaults
+from rollboard.backend.envs.url.actions import ActionSpace
+from rollboard.backend.envs.url.constraints import LegalReplies
+from rollboard.backend.envs.url.prompting import looks_like_id_or_time
 from rollboard.backend.rollouts.policies.scripted import scripted_policy
 from rollboard.backend.rollouts.preflight.context import PreflightContext, drop_unscored
+from rollboard.backend.rollouts.sessions.description import run_in_session
+from rollboard.backend.rollouts.sessions.pool import Pool
+from rollboard.backend.schemas.endpoints import Choice, Description
 
 _FEWEST_EPISODES = 4
+
+
+def choose_unstable_fields(
+    pool: Pool, spec: RunSpec, given: Values, description: Description
+) -> list[Choice]:
+    """Find clocks and random ids under unusual names, which would make every episode look like a new case.
+
+    Only where the actions are listed, since otherwise a reply may have to quote one.
+    """
+    definition, first = spec.definition or TaskDefinition(), description.first_observation or {}
+    suspects = [
+        name
+        for name in compared_fields(definition, first)
+        if looks_like_id_or_time(first[name])
+        and name not in (definition.fields or [])
+        and name.isidentifier()
+    ]
+    is_listed = LegalReplies(ActionSpace(description), definition.actions).listed(first)
+    if not (suspects and is_listed) or "definition.unstable_fields" in flatten(given):
+        return []
+    try:
+        again = run_in_session(
+            pool, resolve_task(spec).first_scenarios[0], lambda _, start: start.observation
+        )
+    except EnvironmentFailure:
+        return []
+    names: list[JsonValue] = [name for name in suspects if again.get(name) != first[name]]
+    reason = "They look like ids or clocks and differ for one seed, so they are neither shown nor compared."
+    choice = Choice(topic="Ids and clocks", settings={"definition.unstable_fields": names}, reason=reason)
+    return [choice] if names else []
 
 
 def play_at_random(context: PreflightContext, spec: RunSpec, given: Values) -> list[Episode]:

@@ -14,10 +14,11 @@ from rollboard.backend.core.errors import BadInput
 from rollboard.backend.core.home import Home
 from rollboard.backend.envs.plugins.scripts import build_script_spec, find_script
 from rollboard.backend.envs.tasks.math.agents import explain_missing_client
-from rollboard.backend.envs.url.choosing import add_choices, is_open_to_choices, with_prerequisites
+from rollboard.backend.envs.url.choosing import is_open_to_choices, with_prerequisites
 from rollboard.backend.envs.url.drafting import draft_definition
 from rollboard.backend.rollouts.preflight.checks import find_obstacles
 from rollboard.backend.rollouts.sessions.access import require_usable_key
+from rollboard.backend.schemas.choices import add_choices
 from rollboard.backend.schemas.endpoints import Preflight
 from rollboard.backend.server.admission.catalog import Catalog
 from rollboard.backend.server.admission.checks import CHECKS, Facts, require_fit
@@ -64,7 +65,10 @@ class Admission:
         return AdmittedRun(spec, sources, transcripts=transcripts)
 
     def admit(self, values: dict[str, Any]) -> "AdmittedRun":
-        """Check a run, and then its environment's server and its warm start's function. Nothing is stored."""
+        """Check a run, and then its environment's server and its warm start's function. Nothing is stored.
+
+        The preflight chooses the settings that a URL task's user left out, and the result is checked again.
+        """
         run = self.check(values)
         if isinstance(spec := run.spec, OutsideSpec):
             return run
@@ -120,5 +124,6 @@ class AdmittedRun:
     def store_preflight(self, connection: Connection, number: int) -> None:
         report = self.preflight.model_dump(mode="json") if self.preflight else None
         endpoints.put_preflight(connection, number, report)
-        if report and self.spec.model_dump().get("definition"):  # A job's own preflight replaces the report.
+        if report and isinstance(self.spec, RunSpec) and self.spec.definition:
+            # Apart from the report, which a job's own preflight replaces.
             runs.add_provenance(connection, number, {"choices": report["choices"]})

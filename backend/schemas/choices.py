@@ -1,17 +1,31 @@
-"""The settings that were chosen for a URL task as text, the same on the pages and in the terminal."""
+"""Applying and showing the settings that were chosen for a URL task. `envs.url.choosing` makes them."""
 
 import json
+from collections.abc import Sequence
 from typing import Any
 
 from pydantic import TypeAdapter
 
+from rollboard.backend.config.building import Values, flatten, nest, override
 from rollboard.backend.config.definition import ScenarioSettings
+from rollboard.backend.config.spec import RunSpec
 from rollboard.backend.core.episodes import JsonObject, Split
 from rollboard.backend.schemas.endpoints import Choice
 
 _CHOICES = TypeAdapter(list[Choice])
 _LONGEST_CHOICE = 80
 _SPLIT_NAMES: dict[Split, str] = {"train": "training", "validation": "validation", "held_out": "held-out"}
+
+
+def add_choices(values: Values, choices: Sequence[Choice]) -> dict[str, Any]:
+    """Return the user's values with the chosen ones."""
+    return override(values, nest({name: value for each in choices for name, value in each.settings.items()}))
+
+
+def choices_in_force(choices: Sequence[Choice], spec: RunSpec) -> list[Choice]:
+    """Return the choices that the user has not changed since."""
+    settings = flatten(spec.model_dump(mode="json"))
+    return [each for each in choices if each.settings.items() <= settings.items()]
 
 
 def choice_values(choice: Choice) -> str:

@@ -1,0 +1,35 @@
+"""The URL task that the endpoint page hands to the launch form, and the settings that are chosen for it."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import streamlit as st
+
+from rollboard.backend.schemas.choices import add_choices
+from rollboard.backend.schemas.endpoints import Choice
+from rollboard.backend.schemas.runs import TaskInfo
+from rollboard.pages.data.connection import client
+
+
+@dataclass(frozen=True)
+class ChosenTask:
+    """A URL task's settings, with the chosen ones and a complete definition."""
+
+    info: TaskInfo
+    values: dict[str, Any]
+    choices: list[Choice]
+
+
+def choose(given: dict[str, Any], preset: str, kind: str) -> ChosenTask:
+    """Run the preflight, once for each preset and kind of run, and return the task as it chose it."""
+    values = {**given, "preset": preset, "kind": kind}
+    if kind == "eval":
+        values["evaluation"] = {"policies": ["random"]}
+    known: dict[str, ChosenTask] = st.session_state.setdefault("url_choices", {})
+    if (key := repr(values)) not in known:
+        with st.spinner("Playing at random, to choose the settings", show_time=True):
+            choices = client().preflight(values).choices
+            values = add_choices(values, choices)
+            values["definition"] = client().overview(values).spec.model_dump(mode="json")["definition"]
+            known[key] = ChosenTask(client().task_info(values), values, choices)
+    return known[key]
