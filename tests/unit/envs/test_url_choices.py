@@ -224,14 +224,14 @@ PLUMBING = {"title": {"type": "string", "default": "line"}, "options": {"type": 
     [
         ({"schemas": open_schema({"side": SIDE}, **PLUMBING)}, {}, [{"side": "l"}, {"side": "r"}]),
         (
-            {"schemas": open_schema({"n": NUMBER | {"minimum": 1, "maximum": 2}}, side={"enum": ["é"]})},
+            {"schemas": open_schema({"n": NUMBER | {"minimum": 1, "maximum": 2}}, side={"enum": ["é", "r"]})},
             {},
-            [{"n": 1, "side": "é"}, {"n": 1}, {"n": 2, "side": "é"}, {"n": 2}],
+            [{"n": n, **side} for n in (1, 2) for side in ({"side": "é"}, {"side": "r"}, {})],
         ),
         ({"schemas": open_schema({"n": NUMBER}, **PLUMBING)}, {"legal_actions": [12]}, [{"n": 12}]),
         ({"schemas": open_schema({"side": SIDE})}, {"legal_actions": []}, [{"side": "l"}, {"side": "r"}]),
         (
-            {"schemas": open_schema({"n": NUMBER}, side={"enum": ["l"], "default": "l"})},
+            {"schemas": open_schema({"n": NUMBER}, side=SIDE | {"default": "l"})},
             {"legal_actions": [3]},
             [{"n": 3}],
         ),
