@@ -35,6 +35,13 @@ class EvaluationSettings(Settings):
         description="Steps between checks on the validation split. The best check becomes the trained "
         "policy; at 0 the last step does.",
     )
+    patience: int | None = Field(
+        None,
+        ge=1,
+        le=MAX_STEPS,
+        description="Stop when validation has improved, and then not for this many checks. "
+        "Empty runs every step.",
+    )
     validation_episodes: int | None = Field(
         None, ge=1, le=1_000_000, description="Most validation cases in a check. Empty means all."
     )

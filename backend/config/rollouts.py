@@ -4,7 +4,7 @@ from typing import Literal, Self
 
 from pydantic import Field, model_validator
 
-from rollboard.backend.config.base import Settings
+from rollboard.backend.config.base import Line, Settings
 
 Mode = Literal["episodes", "states", "agent"]
 
@@ -16,6 +16,11 @@ class RolloutSettings(Settings):
         "episodes",
         description="Play whole episodes; or one move from each state that a scripted policy reached; "
         "or run an agent program that calls the policy.",
+    )
+    scenarios: list[Line] = Field(
+        [],
+        max_length=64,
+        description="The kinds of case to train and evaluate on, by name, such as easy. Empty means all.",
     )
     max_turns: int | None = Field(
         None, ge=1, le=1000, description="Most model calls in an episode. Empty means the task's own limit."
@@ -35,10 +40,16 @@ class RolloutSettings(Settings):
     credit: Literal["episode", "state"] = Field(
         "episode",
         description="Weigh a turn by its episode's reward, as GRPO does; or by how its action compares with "
-        "the others that its group tried in the same state.",
+        "the others that were tried in the same state.",
     )
     exploration: float = Field(
-        0.0, ge=0, lt=1, description="Share of the turns in training that play a random legal action."
+        0.0,
+        ge=0,
+        lt=1,
+        description="Share of each group's rollouts that play untried legal actions in some of their turns.",
+    )
+    expert_joins: bool = Field(
+        False, description="Add the expert's episode to a group in which every rollout fails and earns less."
     )
     turn_discount: float | None = Field(
         None,
@@ -77,6 +88,8 @@ class RolloutSettings(Settings):
             raise ValueError("exploration needs constrained, and credit set to state")
         if self.exploration and self.reasoning_tokens:
             raise ValueError("exploration: a random action has no reasoning. Set reasoning_tokens to 0")
+        if self.expert_joins and (self.reasoning_tokens or self.mode == "agent"):
+            raise ValueError("expert_joins: it works neither with reasoning_tokens nor with an agent program")
         if self.constrained and self.mode == "agent":
             raise ValueError("constrained: an agent program writes its own prompts, so no replies are known")
         return self

@@ -47,6 +47,12 @@ class GrpoSettings(Settings):
         le=256,
         description="Tries at each scenario. GRPO learns from the differences within a group.",
     )
+    refills: int = Field(
+        0,
+        ge=0,
+        le=32,
+        description="Replace groups that teach nothing with new cases, up to this many batches a step.",
+    )
     learning_rate: float = Field(1e-5, gt=0, le=1, description="AdamW's step size.")
     beta: float = Field(
         0.04, ge=0, le=100, description="Weight of the KL penalty. At 0 KL is neither computed nor shown."
@@ -216,10 +222,16 @@ class RunSpec(Settings):
             raise ValueError("steps, epochs: give exactly one of the two")
         if self.kind == "train" and self.steps == 0 and self.warm_start.source == "none":
             raise ValueError("steps: 0 is the warm start alone, so it needs a warm_start.source")
-        if self.runs_grpo and self.rollouts.exploration and self.grpo.beta:
+        if (
+            self.runs_grpo
+            and self.grpo.beta
+            and (self.rollouts.credit == "state" or self.rollouts.expert_joins)
+        ):
             # TRL's estimate of KL holds only for tokens that the policy sampled, and is huge for others.
+            name = "expert_joins" if self.rollouts.expert_joins else "credit"
             raise ValueError(
-                "rollouts.exploration: KL cannot be measured on random actions. Set grpo.beta to 0"
+                f"rollouts.{name}: it trains on replies that the model did not sample, and KL cannot be "
+                "measured on those. Set grpo.beta to 0"
             )
         if self.kind == "train" and policies:
             raise ValueError("evaluation.policies: a training run evaluates its own; leave this out")

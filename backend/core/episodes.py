@@ -45,7 +45,7 @@ MAX_JSON_DEPTH = 64
 FORCED = b""  # In `Reply.token_masks`.
 # Values of `Turn.player`: the script that leads to a stored state, and the fallback after an invalid action.
 SCRIPT, FALLBACK = "script", "fallback"
-EXPLORATION = "random exploration"  # Likewise, for a turn that `rollouts.exploration` played.
+EXPLORATION, EXPERT = "exploration", "expert"  # Likewise, for turns of training that were not the model's.
 
 
 def require_storable(value: JsonObject) -> JsonObject:
@@ -148,6 +148,7 @@ class Turn(BaseModel):
     # Set only when training discounts rewards, which gives each turn its own credit.
     discounted_reward: float | None = None
     advantage: float | None = None
+    credit_reason: str | None = None  # Under credit by state.
 
 
 class Episode(BaseModel):

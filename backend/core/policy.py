@@ -27,6 +27,7 @@ class Request:
     token_budget: int | None = None  # For the prompt and the reply together.
     stop: Sequence[str] = ()  # Sampling ends once the text holds one of these.
     constraint: Constraint | None = None  # The replies that a model may give.
+    repeat: int = 0  # Its rollout's index in its group.
 
 
 @dataclass(frozen=True)

@@ -7,7 +7,7 @@ dataset or runs a user's code, so the server can call it. Jobs call `training.jo
 does both.
 """
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -23,11 +23,12 @@ from rollboard.backend.envs.tasks.bank_calls.task import BANK_CALLS
 from rollboard.backend.envs.tasks.flatmate.task import FLATMATE
 from rollboard.backend.envs.tasks.math.task import MATH
 from rollboard.backend.envs.tasks.maze.task import MAZE
+from rollboard.backend.envs.tasks.maze_steps.task import MAZE_STEPS
 from rollboard.backend.envs.url.task import URL_PRESETS, url_task
 from rollboard.backend.schemas.endpoints import Description, RewardHabits
 from rollboard.backend.schemas.runs import TaskInfo
 
-TASKS = {task.name: task for task in (BANK, BANK_CALLS, AUDIT, FLATMATE, MAZE, MATH, DATASET)}
+TASKS = {task.name: task for task in (BANK, BANK_CALLS, AUDIT, FLATMATE, MAZE, MAZE_STEPS, MATH, DATASET)}
 
 
 def find_task(name: str) -> Task:
@@ -60,9 +61,11 @@ def resolve_task(
 
 
 def apply_rollout_settings(task: Task, spec: RunSpec) -> Task:
-    """Return the task with the spec's turn limit, prompt and constraint. It is idempotent."""
+    """Return the task with the spec's scenarios, turn limit, prompt and constraint. It is idempotent."""
     settings, legal_replies = spec.rollouts, task.legal_replies
     task = replace(task, max_turns=settings.max_turns or task.max_turns)
+    if settings.scenarios:
+        task = _keep_scenarios(task, settings.scenarios)
     if settings.prompt == "state" and task.state_prompt is not None:
         task = replace(task, prompt=task.state_prompt)
     if not settings.constrained or legal_replies is None or task.constraint is not None:
@@ -70,6 +73,19 @@ def apply_rollout_settings(task: Task, spec: RunSpec) -> Task:
     budget, parse = settings.reasoning_tokens, task.parse
     task = replace(task, constraint=lambda seen: replace(legal_replies(seen), reasoning_tokens=budget))
     return replace(task, parse=lambda text: parse(text.split(THINK_END, 1)[-1].strip())) if budget else task
+
+
+def _keep_scenarios(task: Task, names: Sequence[str]) -> Task:
+    splits = task.train, task.validation, task.held_out
+    known = dict.fromkeys(each.name for split in splits for each in split)
+    # A dataset's cases are not known until its job has read it.
+    if known and (unknown := [name for name in names if name not in known]):
+        choices = ", ".join(list(known)[:20])
+        raise BadInput(
+            f"rollouts.scenarios: {task.name} has no scenario {unknown[0]!r}. Choose from: {choices}."
+        )
+    train, validation, held_out = ([each for each in split if each.name in names] for split in splits)
+    return replace(task, train=train, validation=validation, held_out=held_out)
 
 
 def count_overlap(task: Task) -> int:

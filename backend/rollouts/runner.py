@@ -260,6 +260,7 @@ def next_request(
             len(episode.turns),
             token_budget=budget,
             constraint=constraint,
+            repeat=repeat,
         )
     return None
 

@@ -25,6 +25,7 @@ class BriefTurn(BaseModel):
     advantage: float | None
     player: str | None
     discounted_reward: float | None = None
+    credit_reason: str | None = None
 
 
 class Member(EpisodeSummary):

@@ -10,7 +10,6 @@ from itertools import accumulate
 from statistics import fmean, stdev
 
 from rollboard.backend.core.episodes import Episode, Reply
-from rollboard.backend.training.state_credit import TurnCredit, credit_turns
 
 Group = Sequence[Episode]  # The rollouts of one scenario in one step.
 _EPSILON = 1e-4  # TRL's, so that the update is the same.
@@ -23,6 +22,7 @@ class Advantage:
     episode: float  # For the episode as a whole. It is stored and shown.
     turns: list[float]  # The weight of each of its own turns in the loss.
     returns: list[float] | None = None  # The discounted return, or the action's value, behind each weight.
+    reasons: list[str] | None = None  # Why each turn got its weight, under credit by state.
 
 
 @dataclass(frozen=True)
@@ -65,27 +65,6 @@ def compute_advantages(
         rewards, returns = scored_rewards(group), _group_returns(group, turn_discount)
         advantages.append([advantage_of(episode, rewards, returns) for episode in group])
     return advantages
-
-
-def compute_state_advantages(
-    groups: Sequence[Group], _scale_rewards: str, turn_discount: float | None = None
-) -> list[list[Advantage | None]]:
-    """Weigh turns by `state_credit`, at a discount of 0.9 by default. An episode's advantage is their sum."""
-    advantages: list[list[Advantage | None]] = []
-    for group in groups:
-        scored = [each for each in group if each.reward is not None]
-        credits = iter(credit_turns(scored, [turn_rewards(each) for each in scored], turn_discount or 0.9))
-        advantages.append([None if each.reward is None else _sum_credit(next(credits)) for each in group])
-    return advantages
-
-
-def _sum_credit(turns: list[TurnCredit]) -> Advantage:
-    weights = [each.weight for each in turns]
-    return Advantage(sum(weights), weights, [each.value for each in turns])
-
-
-# By the value of `rollouts.credit`.
-ESTIMATORS = {"episode": compute_advantages, "state": compute_state_advantages}
 
 
 def weighted_calls(

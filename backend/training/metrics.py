@@ -7,15 +7,16 @@ from rollboard.backend.core.episodes import column_means, success_rate
 from rollboard.backend.training.advantages import Group, scored_rewards, std
 
 
-def rollout_metrics(groups: Sequence[Group]) -> dict[str, float]:
+def rollout_metrics(groups: Sequence[Group], own: Sequence[Group] | None = None) -> dict[str, float]:
     """Summarise rewards, outcomes and reply lengths, under TRL's names where it has one.
 
-    What was not measured is left out, never set to 0.
+    They are of `own`, if given: the rollouts that the model played alone, since exploration and an expert
+    must not move its curves. What was not measured is left out, never set to 0.
     """
-    episodes = [episode for group in groups for episode in group]
+    episodes = [episode for group in own or groups for episode in group]
     scored = [episode for episode in episodes if episode.reward is not None]
     replies = [turn.reply for episode in episodes for turn in episode.own_turns]
-    metrics = {"episodes/unscored": float(len(episodes) - len(scored))}
+    metrics = {"episodes/unscored": float(sum(each.reward is None for group in groups for each in group))}
     if scored:
         metrics["reward"] = fmean(scored_rewards(scored))
         metrics["reward_std"] = std(scored_rewards(scored))

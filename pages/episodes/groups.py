@@ -181,6 +181,7 @@ def _render_turn(number: int, turn: BriefTurn, is_one_of_many: bool) -> str:
         "Reward": is_one_of_many and turn.reward is not None and f"{turn.reward:g}",
         "Value": turn.discounted_reward is not None and f"{turn.discounted_reward:.3g}, with what followed",
         "Advantage": is_one_of_many and turn.advantage is not None and f"{turn.advantage:+.2f}",
+        "Why": turn.credit_reason,
     }
     facts = "".join(f"<dt>{name}</dt><dd>{escape(text)}</dd>" for name, text in lines.items() if text)
     reply = f'<pre class="rb-reply">{escape(turn.reply)}</pre>'

@@ -80,6 +80,7 @@ def _scripts(spec: RunSpec) -> list[tuple[str, str | None]]:
     if spec.kind == "train":
         scripts.append(("warm_start.source", spec.warm_start.source))
         scripts.append(("rollouts.exploration", "random" if spec.rollouts.exploration else None))
+        scripts.append(("rollouts.expert_joins", "expert" if spec.rollouts.expert_joins else None))
     if spec.uses_stored_states:
         scripts.append(("rollouts.state_source", spec.rollouts.state_source))
         scripts.append(("rollouts.state_detours", "random" if spec.rollouts.state_detours else None))

@@ -59,7 +59,15 @@ def _build_member(stored: StoredEpisode, times: int, matches: bool) -> Member:
     before = episode.first_observation or {}
     for turn in episode.turns:
         same = turn.model_dump(
-            include={"action", "invalid_reason", "reward", "advantage", "player", "discounted_reward"}
+            include={
+                "action",
+                "invalid_reason",
+                "reward",
+                "advantage",
+                "player",
+                "discounted_reward",
+                "credit_reason",
+            }
         )
         answer = observation_changes(before, turn.observation) if turn.observation else None
         turns.append(

@@ -8,15 +8,16 @@ from pathlib import Path
 from pydantic import BaseModel
 
 from rollboard.backend.core import checkpoints
-from rollboard.backend.core.episodes import EXPLORATION, Episode
+from rollboard.backend.core.episodes import Episode
 from rollboard.backend.core.errors import RollboardError
 from rollboard.backend.rollouts.sessions.outages import ServerGone
 from rollboard.backend.schemas.events import PlayedEpisode
 from rollboard.backend.training.advantages import Advantage, Group
+from rollboard.backend.training.credit.graph import StateGraph
 from rollboard.backend.training.distributed import SINGLE_PROCESS, World
 from rollboard.backend.training.jobs.job import Job, Stopped
 from rollboard.backend.training.jobs.provenance import scenarios_hash
-from rollboard.backend.training.jobs.validation import BestCheckpoint, BestStep, validate
+from rollboard.backend.training.jobs.validation import BestCheckpoint, BestStep, Plateau, validate
 from rollboard.backend.training.learner import Learner
 from rollboard.backend.training.loop import train_loop
 from rollboard.backend.training.models.loading import LoadedModel
@@ -25,7 +26,7 @@ from rollboard.backend.training.trl_config import grpo_config
 logger = logging.getLogger(__name__)
 
 MAX_UNSCORED_STEPS = 3
-_STATE_FILE = "phase.json"
+_STATE_FILE, _GRAPH_FILE = "phase.json", "states.json"
 
 
 class _ResumeState(BaseModel):
@@ -34,6 +35,7 @@ class _ResumeState(BaseModel):
     best: BestStep | None
     is_checked: bool  # A stop does not wait for the step's validation.
     cases: str
+    plateau: Plateau = Plateau()
 
 
 def run_grpo(job: Job, model: LoadedModel, world: World = SINGLE_PROCESS) -> int:
@@ -46,13 +48,17 @@ def run_grpo(job: Job, model: LoadedModel, world: World = SINGLE_PROCESS) -> int
     checkpoint = checkpoints.path_for_step(job.folder, job.resume_step) if job.resume_step else None
     state = _load_resume_state(job, checkpoint) if checkpoint else None
     learner = Learner(model, config, len(scenarios) // spec.grpo.prompts_per_step, world, checkpoint)
-    callbacks, stop_requested = _JobCallbacks(job, learner), job.rollout_runner.watch.stop_requested
+    graph = StateGraph()
+    if checkpoint and spec.rollouts.credit == "state":
+        graph.load(checkpoints.resume_folder(checkpoint) / _GRAPH_FILE)
+    callbacks, stop_requested = _JobCallbacks(job, learner, graph), job.rollout_runner.watch.stop_requested
     if world.is_main_process:
         callbacks.begin(state)
     # Elsewhere SIGTERM ends the job at once. Here it waits for the step, to save a checkpoint.
     previous = signal.signal(signal.SIGTERM, lambda *_: stop_requested.set())
     try:
-        train_loop(learner, job.rollout_runner, scenarios, spec, callbacks)
+        if not callbacks.has_converged():
+            train_loop(learner, job.rollout_runner, scenarios, spec, callbacks, graph)
     except ServerGone:
         callbacks.save_checkpoint(learner.steps_done)
         if not stop_requested.is_set():
@@ -63,13 +69,16 @@ def run_grpo(job: Job, model: LoadedModel, world: World = SINGLE_PROCESS) -> int
         raise RollboardError(callbacks.failure)
     if stop_requested.is_set():
         raise Stopped
+    if learner.steps_done < config.max_steps and world.is_main_process:
+        job.reporter.provenance({"stopped_early_at": learner.steps_done})
     return learner.steps_done
 
 
 class _JobCallbacks:
     """A job's `LoopCallbacks`. Every rank has them, but only the main process's record anything."""
 
-    def __init__(self, job: Job, learner: Learner) -> None:
+    def __init__(self, job: Job, learner: Learner, graph: StateGraph) -> None:
+        self._graph, self._plateau = graph, Plateau()
         self._job, self._learner, self._world = job, learner, learner.world
         self._steps: int = learner.config.max_steps
         self._reporter, self._watch = job.reporter, job.rollout_runner.watch
@@ -90,7 +99,7 @@ class _JobCallbacks:
             self._resume(step, state)
         elif self._validate_every:
             self._report_progress(0, "Checking the starting point on the validation split")
-            validate(self._job, self._learner.model, 0)
+            self._plateau = self._plateau.after(validate(self._job, self._learner.model, 0))
         self._job.rollout_runner.take_metrics()  # What came before is no part of the next step.
         self._report_progress(step)
 
@@ -135,7 +144,12 @@ class _JobCallbacks:
         # Gathered, so that every rank stops at the same step.
         if is_asked := any(self._world.gather(self._watch.stop_requested.is_set())):
             self._watch.stop_requested.set()
-        return is_asked or self.failure is not None
+        return is_asked or self.failure is not None or self.has_converged()
+
+    def has_converged(self) -> bool:
+        """Whether validation has stopped improving. Every rank must call this."""
+        patience = self._job.spec.evaluation.patience
+        return patience is not None and any(self._world.gather(self._plateau.checks >= patience))
 
     def save_checkpoint(self, step: int) -> None:
         self._learner.save_checkpoint()
@@ -144,7 +158,14 @@ class _JobCallbacks:
         folder = checkpoints.path_for_step(self._job.folder, step)
         if not (checkpoints.has_only_weights(folder) or checkpoints.is_complete(folder)):
             is_checked = self._validated_step == step
-            state = _ResumeState(best=self._best.choice, is_checked=is_checked, cases=_cases_hash(self._job))
+            state = _ResumeState(
+                best=self._best.choice,
+                is_checked=is_checked,
+                cases=_cases_hash(self._job),
+                plateau=self._plateau,
+            )
+            if self._job.spec.rollouts.credit == "state":
+                self._graph.save(checkpoints.resume_folder(folder) / _GRAPH_FILE)
             (checkpoints.resume_folder(folder) / _STATE_FILE).write_text(state.model_dump_json())
             self._best.copy_to(checkpoints.resume_folder(folder))
             self._reporter.flush()  # A resume will not write these steps' events again.
@@ -157,13 +178,16 @@ class _JobCallbacks:
         self._reporter.checkpoint(folder, step)
         self._reporter.provenance({"resumed_from_step": step})
         self._best.restore(state.best, checkpoints.resume_folder(folder))
+        self._plateau = state.plateau
         if not state.is_checked:
             self._validate(step)
 
     def _validate(self, step: int) -> None:
         is_last = step == self._steps
         is_due = self._validate_every and (is_last or step % self._validate_every == 0)
-        self._best.consider(step, validate(self._job, self._learner.model, step) if is_due else None, is_last)
+        score = validate(self._job, self._learner.model, step) if is_due else None
+        self._best.consider(step, score, is_last)
+        self._plateau = self._plateau.after(score)
         self._validated_step = step
 
     def _report_progress(self, step: int, detail: str | None = None) -> None:
@@ -189,9 +213,9 @@ def _cases_hash(job: Job) -> str:
 
 def _with_advantage(episode: Episode, group: int, advantage: Advantage | None) -> PlayedEpisode:
     """The episode as it is stored. Turns show an advantage only where each has its own."""
-    for turn in episode.turns:
-        turn.player = EXPLORATION if turn.reply.is_exploration else turn.player
     if advantage is not None and advantage.returns is not None:
         for turn, value, weight in zip(episode.own_turns, advantage.returns, advantage.turns, strict=True):
             turn.discounted_reward, turn.advantage = value, weight
+        for turn, reason in zip(episode.own_turns, advantage.reasons or (), strict=False):
+            turn.credit_reason = reason
     return PlayedEpisode(episode=episode, group=group, advantage=advantage and advantage.episode)

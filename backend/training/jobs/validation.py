@@ -29,6 +29,24 @@ class BestStep(BaseModel):
     score: Score | None  # None for the last step, taken for want of a check.
 
 
+class Plateau(BaseModel, frozen=True):
+    """How many checks in a row have failed to beat the best before them.
+
+    None counts until one has beaten the starting point: the run may still be looking for its first reward.
+    """
+
+    best: Score | None = None
+    has_improved: bool = False
+    checks: int = 0
+
+    def after(self, score: Score | None) -> "Plateau":
+        if score is None:
+            return self
+        if self.best is None or score > self.best:
+            return Plateau(best=score, has_improved=self.best is not None)
+        return self.model_copy(update={"checks": self.checks + self.has_improved})
+
+
 class BestCheckpoint:
     """The checkpoint `trained`: the weights that have done best on the validation split so far."""
 

@@ -1,5 +1,6 @@
 """A language model as a policy: messages in, text out."""
 
+import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import cached_property, partial
@@ -66,10 +67,12 @@ class ModelPolicy:
         """Deliver each reply as soon as it is finished."""
         fitting: list[tuple[int, _Plan]] = []
         for place, plan in enumerate(map(self._plan, requests, self._tokenize(requests))):
-            if isinstance(plan, _Plan):
-                fitting.append((place, plan))
-            else:
+            if not isinstance(plan, _Plan):
                 deliver(place, plan)
+            elif plan.given and plan.constraint is None:  # Under a constraint, the sampler finds its masks.
+                deliver(place, self._given_reply(plan))
+            else:
+                fitting.append((place, plan))
         replies: list[Reply] = []
 
         def on_sample(index: int, sample: Sample) -> None:
@@ -120,6 +123,14 @@ class ModelPolicy:
         guide = None if plan.constraint is None else self._guides.start(plan.constraint, plan.ids)
         given = self.model.tokenizer.encode(plan.given, add_special_tokens=False) if plan.given else []
         return Prompt(plan.ids, plan.max_tokens, partial(self._is_finished, plan), guide, given)
+
+    def _given_reply(self, plan: _Plan) -> Reply:
+        """End it as a sampled reply would end: at its complete action, or else with the end token."""
+        ids = self.model.tokenizer.encode(plan.given, add_special_tokens=False)
+        if not self.is_complete(plan.given or ""):
+            ids.append(self.model.end_of_turn_id)
+        ids = ids[: plan.max_tokens]
+        return self._reply(plan, Sample(ids, [math.nan] * len(ids), None))
 
     def _reply(self, plan: _Plan, sample: Sample) -> Reply:
         reason: FinishReason | None = "complete_action" if sample.meets_constraint else None

@@ -30,6 +30,8 @@ DIFFICULTIES = {
     "medium": Difficulty(6, range(9, 14), range(5, 9), 0, {"train": 400, "validation": 12, "held_out": 75}),
     "hard": Difficulty(8, range(18, 25), range(9, 15), 2, {"train": 500, "validation": 12, "held_out": 100}),
 }
+# Further easy mazes, so that they alone are enough to show a gain. Only `maze-steps` plays them.
+_EXTRA: dict[str, Mapping[Split, int]] = {"easy": {"train": 0, "validation": 48, "held_out": 110}}
 _generation_lock = threading.Lock()
 
 
@@ -44,6 +46,12 @@ class Maze:
     def shortest_path(self) -> str:
         """Return the fewest moves from start to goal, as a string such as "RRD"."""
         return _shortest_routes(self._open_cells(), self.start)[self.goal]
+
+    def starting_at(self, cell: Cell) -> "Maze":
+        """Return the same maze with S moved to an open cell."""
+        rows = [row.replace("S", ".") for row in self.grid]
+        rows[cell[0]] = f"{rows[cell[0]][: cell[1]]}S{rows[cell[0]][cell[1] + 1 :]}"
+        return Maze(tuple(rows), cell, self.goal)
 
     def walk(self, moves: str) -> tuple[list[Cell], bool]:
         """Return the cells visited, up to the goal or a wall, and whether a wall or the edge was hit."""
@@ -62,8 +70,18 @@ class Maze:
 
 def split_seeds(difficulty: str, split: Split) -> range:
     """Return a split's seeds. Each split has its own range of a difficulty's mazes."""
-    counts = DIFFICULTIES[difficulty].counts
-    first = sum(counts[each] for each in list(counts)[: list(counts).index(split)])
+    return _seed_range(DIFFICULTIES[difficulty].counts, split, 0)
+
+
+def extra_seeds(difficulty: str, split: Split) -> range:
+    """Return the seeds of a split's further mazes, which come after those of every split."""
+    if difficulty not in _EXTRA:
+        return range(0)
+    return _seed_range(_EXTRA[difficulty], split, sum(DIFFICULTIES[difficulty].counts.values()))
+
+
+def _seed_range(counts: Mapping[Split, int], split: Split, offset: int) -> range:
+    first = offset + sum(counts[each] for each in list(counts)[: list(counts).index(split)])
     return range(first, first + counts[split])
 
 
@@ -77,11 +95,17 @@ def get_maze(difficulty: str, seed: int) -> Maze:
 @cache
 def _generate_mazes(name: str) -> list[Maze]:
     """Generate them all at once, so that no two have the same walls, even when rotated or mirrored."""
-    difficulty, rng = DIFFICULTIES[name], random.Random(name)
+    difficulty, rng, seen = DIFFICULTIES[name], random.Random(name), set[frozenset[Cell]]()
+    counts = sum(difficulty.counts.values()), sum(_EXTRA.get(name, {}).values())
+    return [maze for count in counts for maze in _draw_mazes(difficulty, count, rng, seen)]
+
+
+def _draw_mazes(
+    difficulty: Difficulty, count: int, rng: random.Random, seen: set[frozenset[Cell]]
+) -> list[Maze]:
     cells = list(product(range(difficulty.size), range(difficulty.size)))
-    seen: set[frozenset[Cell]] = set()
     mazes: list[Maze] = []
-    while len(mazes) < sum(difficulty.counts.values()):
+    while len(mazes) < count:
         start, *picked = rng.sample(cells, 1 + rng.choice(difficulty.walls))
         if (walls := frozenset(picked)) in seen:
             continue

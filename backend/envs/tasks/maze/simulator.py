@@ -26,11 +26,11 @@ class MazeObservation(BaseModel):
     status: Status
 
 
-class _State(BaseModel):
+class MazeState(BaseModel):
     step_count: int = 0
 
 
-class _Reset(BaseModel):
+class MazeRequest(BaseModel):
     seed: int = 0
     difficulty: Literal["easy", "medium", "hard"] = "easy"
 
@@ -42,12 +42,12 @@ class MazeSimulator:
     observation_type = MazeObservation
 
     def __init__(self) -> None:
-        self._state = _State()
+        self._state = MazeState()
         self._maze: Maze | None = None
 
     def reset(self, arguments: JsonObject) -> StepResult:
-        args = _Reset.model_validate(arguments)
-        self._state, self._maze = _State(), get_maze(args.difficulty, args.seed)
+        args = MazeRequest.model_validate(arguments)
+        self._state, self._maze = MazeState(), get_maze(args.difficulty, args.seed)
         return StepResult(_observation(self._maze, [self._maze.start], "waiting"))
 
     def step(self, action: MazeAction) -> StepResult:

@@ -7,7 +7,7 @@ from rollboard.backend.core.episodes import Episode, JsonObject, Message, Scenar
 from rollboard.backend.envs.environment import InvalidAction
 from rollboard.backend.envs.presets import CPU_MODEL, FOUR_BIT, GPU_PRESET, PROJECTIONS
 from rollboard.backend.envs.task import Task
-from rollboard.backend.envs.tasks.maze.grids import DIFFICULTIES, MOVES, Maze, split_seeds
+from rollboard.backend.envs.tasks.maze.grids import DIFFICULTIES, MOVES, Maze, extra_seeds, split_seeds
 from rollboard.backend.envs.tasks.maze.simulator import MAX_MOVES, MazeObservation, MazeSimulator
 
 _INSTRUCTIONS = (
@@ -20,12 +20,14 @@ _FORMAT = re.compile(rf"<think>({_UNTAGGED})</think>\s*<answer>{_UNTAGGED}</answ
 _MOVE_WORD = re.compile("[UDLR]+|[udlr]")  # "dull" is a word, and not four moves.
 
 
-def _scenarios(split: Split) -> list[Scenario]:
+def maze_scenarios(split: Split, with_extra: bool = False) -> list[Scenario]:
     """Interleave the difficulties, so that the first few cases are balanced too."""
     numbered = [
         (index, Scenario(name=name, seed=seed, reset_arguments={"difficulty": name}))
         for name in DIFFICULTIES
-        for index, seed in enumerate(split_seeds(name, split))
+        for index, seed in enumerate(
+            [*split_seeds(name, split), *(extra_seeds(name, split) if with_extra else ())]
+        )
     ]
     return [case for _, case in sorted(numbered, key=lambda pair: pair[0])]
 
@@ -81,9 +83,9 @@ MAZE = Task(
     description="Mazes at three difficulties. The reply reasons, then gives the moves from start to goal.",
     simulator=MazeSimulator,
     takes_endpoint=False,
-    train=_scenarios("train"),
-    validation=_scenarios("validation"),
-    held_out=_scenarios("held_out"),
+    train=maze_scenarios("train"),
+    validation=maze_scenarios("validation"),
+    held_out=maze_scenarios("held_out"),
     max_turns=1,
     prompt=_prompt,
     parse=_parse,

@@ -1,0 +1,179 @@
+"""One step's batch: its groups are played and weighed, and refilled if some of them teach nothing."""
+
+import random
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field, replace
+
+import torch
+
+from rollboard.backend.config.spec import RunSpec
+from rollboard.backend.core.episodes import EXPERT, EXPLORATION, Episode, Reply, Scenario
+from rollboard.backend.core.policy import Request
+from rollboard.backend.core.seeds import derive_seed
+from rollboard.backend.rollouts.policies.scripted import scripted_policy
+from rollboard.backend.rollouts.runner import RolloutRunner
+from rollboard.backend.training.advantages import (
+    Advantage,
+    Group,
+    WeightedCall,
+    compute_advantages,
+    scored_rewards,
+    weighted_calls,
+)
+from rollboard.backend.training.credit.exploration import Explorer, exploration_rates
+from rollboard.backend.training.credit.graph import StateGraph, Trajectory, trace
+from rollboard.backend.training.credit.turns import Recall, credit_by_state
+from rollboard.backend.training.learner import Learner
+from rollboard.backend.training.models.policy import ModelPolicy
+
+_NO_WEIGHT = 1e-6  # Equal rewards can differ from their mean by rounding.
+
+
+@dataclass
+class Batch:
+    """A step's groups with their credit. `trajectories` and `recalls` stay empty unless it is by state."""
+
+    groups: list[Group] = field(default_factory=list)
+    advantages: list[list[Advantage | None]] = field(default_factory=list)
+    trajectories: list[list[Trajectory | None]] = field(default_factory=list)
+    recalls: list[Recall] = field(default_factory=list)
+
+    @property
+    def teaching_groups(self) -> set[int]:
+        """The indices of the groups that give a gradient."""
+        calls = weighted_calls(self.groups, self.advantages)
+        weighed = {each.group for each in calls if abs(each.advantage) > _NO_WEIGHT}
+        return weighed | {each.group for each in self.recalls}
+
+
+class BatchPlayer:
+    """Plays one step's batch with the current weights.
+
+    All is seeded by the step's number, so a resumed run repeats an unbroken one. In a distributed run each
+    rank plays its share, and every rank receives all groups.
+    """
+
+    def __init__(
+        self, learner: Learner, runner: RolloutRunner, graph: StateGraph, spec: RunSpec, step: int
+    ) -> None:
+        self._world, self._runner, self._graph, self._spec = learner.world, runner, graph, spec
+        self._seed = seed = derive_seed(spec.seed, "step", step)
+        torch.manual_seed(
+            seed if self._world.is_main_process else derive_seed(seed, "member", self._world.rank)
+        )
+        runner.watch.step = step  # Outages are recorded under it, and batch graders are told it.
+        self._rates = exploration_rates(spec.rollouts.exploration, spec.grpo.group_size)
+        self._policy = ModelPolicy(
+            learner.model,
+            spec.sampling,
+            runner.task.is_complete,
+            sampler=learner.sampler(),
+            read_ahead=learner.prefetch_reference,
+            explore=Explorer(runner.task, graph, self._rates, seed).reply,
+        )
+
+    def play(self, scenarios: Sequence[Scenario], spares: Sequence[Scenario]) -> Batch:
+        """Play a group of each scenario, and within `grpo.refills` a spare for each that teaches nothing."""
+        batch, wanted = Batch(), len(scenarios)
+        self._extend(batch, scenarios)
+        if budget := self._spec.grpo.refills * wanted:
+            drawn = random.Random(derive_seed(self._seed, "refill")).sample(
+                spares, min(len(spares), budget + wanted)
+            )
+            fresh = [each for each in drawn if each not in scenarios][:budget]
+            # Groups that a server's failure left unscored are not ties, and more would fare no better.
+            while fresh and (missing := wanted - len(batch.teaching_groups) - _unscored(batch.groups)) > 0:
+                self._extend(batch, fresh[:missing])
+                del fresh[:missing]
+        return batch
+
+    def calls(self, batch: Batch) -> list[WeightedCall]:
+        """Return what the learner is to train on."""
+        calls = weighted_calls(batch.groups, batch.advantages)
+        if self._spec.rollouts.credit == "state":  # Most weigh 0, and there is no KL term.
+            calls = [each for each in calls if each.advantage]
+        elif self._spec.grpo.refills:
+            teaching = batch.teaching_groups
+            calls = [each for each in calls if each.group in teaching]
+        return calls + self._recalled_calls(batch.recalls)
+
+    def own_rollouts(self, batch: Batch) -> list[Group]:
+        """Return each group's rollouts that the model played alone, which are what the curves are of."""
+        return [group[: self._rates.count(0.0)] for group in batch.groups]
+
+    def _extend(self, batch: Batch, scenarios: Sequence[Scenario]) -> None:
+        groups, rollouts, scale = (
+            self._play_groups(scenarios),
+            self._spec.rollouts,
+            self._spec.grpo.scale_rewards,
+        )
+        batch.groups += groups
+        if rollouts.credit == "episode":
+            batch.advantages = compute_advantages(batch.groups, scale, rollouts.turn_discount)
+            return
+        batch.trajectories += [trace(self._runner.task, group) for group in groups]
+        batch.advantages, batch.recalls = credit_by_state(
+            self._graph, batch.groups, batch.trajectories, scale, rollouts.turn_discount
+        )
+
+    def _play_groups(self, scenarios: Sequence[Scenario]) -> list[Group]:
+        size = self._spec.grpo.group_size
+        own = [index for index in range(len(scenarios)) if self._world.owns(index)]
+        episodes = self._play(
+            self._policy, [scenarios[index] for index in own for _ in range(size)], EXPLORATION
+        )
+        groups = {index: episodes[place * size : (place + 1) * size] for place, index in enumerate(own)}
+        if self._spec.rollouts.expert_joins:
+            self._add_expert(list(groups.values()))
+        for others in self._world.gather(groups):
+            groups = others | groups
+        return [groups[index] for index in range(len(scenarios))]
+
+    def _play(self, policy: ModelPolicy, scenarios: list[Scenario], giver: str) -> list[Episode]:
+        episodes = self._runner.play(policy, scenarios)
+        for turn in (turn for each in episodes for turn in each.own_turns if turn.reply.is_exploration):
+            turn.player = giver
+        return episodes
+
+    def _add_expert(self, groups: list[list[Episode]]) -> None:
+        """Play the expert wherever no rollout succeeded. Its episode joins if it earns more than all."""
+        task = self._runner.task
+        failing = [each for each in groups if scored_rewards(each) and not any(one.success for one in each)]
+        if not failing:
+            return
+        expert = scripted_policy("expert", task, self._seed)
+
+        def expert_reply(request: Request) -> str | None:
+            (reply,) = expert.reply([request])
+            return reply.text if isinstance(reply, Reply) else None
+
+        played = self._play(self._giving(expert_reply), [each[0].scenario for each in failing], EXPERT)
+        for group, episode in zip(failing, played, strict=True):
+            # A server that ignores seeds may have given the expert another case.
+            case, *cases = (task.fingerprint(each.first_observation or {}) for each in (episode, *group))
+            is_comparable = case in cases and all(turn.player == EXPERT for turn in episode.own_turns)
+            if is_comparable and episode.reward is not None and episode.reward > max(scored_rewards(group)):
+                group.append(episode)
+
+    def _recalled_calls(self, recalls: list[Recall]) -> list[WeightedCall]:
+        """A reply that is not legal this time, though the prompt is the same, is left out."""
+        if self._spec.rollouts.reasoning_tokens:  # Old reasoning is not what made the action good.
+            return []
+        legal = self._runner.task.constraint
+        requests = [
+            Request(each.prompt, each.observation, seed=index, constraint=legal and legal(each.observation))
+            for index, each in enumerate(recalls)
+        ]
+        replies = self._giving(lambda request: recalls[request.seed].reply).reply(requests) if recalls else []
+        return [
+            WeightedCall(reply, each.weight, each.group)
+            for each, reply in zip(recalls, replies, strict=True)
+            if isinstance(reply, Reply) and reply.is_exploration
+        ]
+
+    def _giving(self, reply: Callable[[Request], str | None]) -> ModelPolicy:
+        return replace(self._policy, explore=reply)
+
+
+def _unscored(groups: Sequence[Group]) -> int:
+    return sum(not scored_rewards(group) for group in groups)
