@@ -87,18 +87,22 @@ class Health:
     notes: list[Alert] = field(default_factory=list)
 
 
-def check_health(metrics: Curves, train: Groups, validation: Groups, is_finished: bool) -> Health:
+def check_health(
+    metrics: Curves, train: Groups, validation: Groups, is_finished: bool, explores: bool = False
+) -> Health:
     """Run every health check on a training run, live or finished.
 
     The checks look for tied groups, cut-off replies, invalid actions, entropy collapse, a KL spike, reward
-    that rises without success, and scenarios that never succeed. Each alert gives its first step, advice, and
+    that rises without success, no reward at all, and scenarios that never succeed.
+    Each alert gives its first step, advice, and
     a filter that finds the episodes behind it.
 
     The first four are judged over a sliding window of steps, and become notes once they have ended. A live
     run needs a full window, while a finished one may be judged on fewer steps. `metrics` should hold those
-    named in `METRICS`, and the groups are in step order.
+    named in `METRICS`, and the groups are in step order. A run that `explores` does not depend on its
+    entropy for that.
     """
-    return _Checks(metrics, train, validation, is_finished).run()
+    return _Checks(metrics, train, validation, is_finished).run(explores)
 
 
 class _Checks:
@@ -111,10 +115,13 @@ class _Checks:
         self._stuck_share = self._windows.share([kind in TIE_ADVICE for kind in self._ties.kinds])
         self._health = Health()
 
-    def run(self) -> Health:
+    def run(self, explores: bool) -> Health:
         if len(self._steps) >= self._width:
-            for check in (self._check_ties, self._check_cut_off, self._check_invalid, self._check_entropy):
+            for check in (self._check_ties, self._check_cut_off, self._check_invalid):
                 check()
+            if not explores:
+                self._check_entropy()
+            self._health.alerts += self._check_no_reward(explores)
         for find in (self._check_kl_spike, self._check_reward_without_success, self._check_never_succeeds):
             self._health.alerts += find()
         return self._health
@@ -182,6 +189,22 @@ class _Checks:
                 "Lower grpo.learning_rate, raise grpo.beta or sampling.temperature, or set trl.entropy_coef."
             )
             self._report(span, "entropy_collapse", message, advice)
+
+    def _check_no_reward(self, explores: bool) -> Iterator[Alert]:
+        groups = [each for each in self._train if each.scored]
+        if not groups or any(each.successes or each.invalid for each in groups):
+            return
+        if max(each.highest for each in groups) - min(each.lowest for each in groups) > 1e-8:
+            return
+        yield Alert(
+            code="no_reward",
+            step=groups[0].step,
+            message=f"No reward has been found: all {sum(each.scored for each in groups):,} training "
+            f"episodes earned {groups[0].lowest:.3g}, so there is nothing to learn from yet.",
+            advice=("The run keeps trying new actions. " if explores else "Turn on rollouts.exploration. ")
+            + "Check that the turn limit leaves room to reach a reward, or warm-start from solved episodes.",
+            replies=GroupFilter(step=groups[-1].step),
+        )
 
     def _check_kl_spike(self) -> Iterator[Alert]:
         kl = self._series["kl"]

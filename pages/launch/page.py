@@ -34,7 +34,7 @@ _TABS = {
 }
 _TRAINING_ONLY = (
     *("grpo.", "lora.", "warm_start.", "rollouts.state_", "rollouts.turn_discount"),
-    *("rollouts.credit", "rollouts.exploration"),
+    *("rollouts.credit", "rollouts.exploration", "rollouts.expert_joins", "evaluation.patience"),
     *("evaluation.valid", "evaluation.held_out_curve", "sampling.temperature", "sampling.top_"),
     *("compute.optimizer", "compute.activation", "compute.vllm", "compute.processes"),
 )

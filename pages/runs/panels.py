@@ -32,6 +32,7 @@ class Panel:
 
 
 LATENCY = "environment/latency_"
+_ADDED_GROUPS = {"refills": "groups/refills", "expert joined": "groups/expert_joined"}
 _WARM_START_PANEL = Panel(
     "Warm-start loss", "The supervised loss, over the warm start's own steps.", {"loss": "warm_start/loss"}
 )
@@ -105,9 +106,17 @@ def _training_panels(run: Run, spec: RunSpec) -> list[Panel]:
     """Return the panels for a run that Rollboard trained, with the total reward first."""
     start = f"{run.model} after the warm start" if spec.warm_start.source != "none" else run.model
     has_no_success = spec.definition is not None and not spec.definition.success
+    one_move = "Training scores one move; the checks score whole episodes." * spec.uses_stored_states
+    has_help, by_state = (
+        spec.rollouts.exploration or spec.rollouts.expert_joins,
+        spec.rollouts.credit == "state",
+    )
+    own_only = "Training counts only the episodes that the model played alone." if has_help else ""
     notes = {
-        "Total reward": "Training scores one move; the checks score whole episodes."
-        * spec.uses_stored_states,
+        "Total reward": " ".join(filter(None, [one_move, own_only])),
+        "Success": own_only,
+        "Tied groups": "With credit by state, single turns of a tied group can still teach." * by_state,
+        "Loss": "With credit by state it follows how many turns got a weight." * by_state,
         "KL": f"Against {run.provenance.get('kl_reference_model', start)}",
     }
     why = {
@@ -126,6 +135,9 @@ def _training_panels(run: Run, spec: RunSpec) -> list[Panel]:
         panels.append(
             Panel("Counts", "The mean over a step's scored episodes. No part of the reward.", columns)
         )
+    if added := {label: name for label, name in _ADDED_GROUPS.items() if name in run.metric_names}:
+        about = "Groups played in place of tied ones, and groups that the expert's episode joined."
+        panels.append(Panel("Refills and the expert", about, added))
     if spec.warm_start.source != "none":
         panels.append(_WARM_START_PANEL)
     return panels

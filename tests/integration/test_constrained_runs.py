@@ -73,11 +73,12 @@ def test_exploration_plays_its_share_of_turns_in_training_alone(runner, short_ru
         for split in ("train", "validation", "held_out")
     }
     explored = {split: [turn for turn in own if turn.player] for split, own in turns.items()}
-    assert 0.35 < len(explored.pop("train")) / len(turns["train"]) < 0.65
+    assert 0.2 < len(explored.pop("train")) / len(turns["train"]) < 0.55
     assert not any(explored.values())
     assert {turn.advantage > 0 for turn in turns["train"]} == {True, False}
     assert outcomes(runner, run) == {"scored"}
     assert run.provenance["weights_changed"]
+    assert all(turn.credit_reason for turn in turns["train"])
     for summary in runner.episodes(run.id, "train")[:12]:
         episode = runner.episode(summary.id).episode
         assert summary.advantage == pytest.approx(sum(turn.advantage for turn in episode.turns))

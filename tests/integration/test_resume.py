@@ -98,6 +98,21 @@ def test_a_run_broken_off_in_every_phase_ends_exactly_as_an_unbroken_one(runner,
     assert len(set(unbroken["weights"].values())) > 1
 
 
+def test_the_states_of_earlier_steps_are_resumed_too(runner, home, spec):
+    changes = {
+        "steps": 5,
+        "warm_start": {"source": "none"},
+        "rollouts": {"constrained": True, "credit": "state", "exploration": 0.5},
+        "grpo": {"beta": 0},
+        "sampling": {"max_reply_tokens": 40},
+    }
+    spec = overlay(spec, changes)
+    expected = results_of(runner, home, run_to_end(runner, spec))
+    with at("training: Step 3", stop):
+        runner.submit(spec)
+    assert results_of(runner, home, resumed(runner, settled(runner))) == expected
+
+
 @pytest.mark.parametrize("damage", ["resume/files.json", "optimizer.pt"])
 @pytest.mark.slow
 def test_a_half_written_checkpoint_is_passed_over(runner, home, spec, unbroken, damage):

@@ -86,18 +86,13 @@ def _compute_health(connection: Connection, run: Row, train: list[GroupTotals]) 
     alerts += provenance_alerts(run["provenance"])
     is_finished = run["status"] not in UNFINISHED
     if run["source"] == "rollboard":
-        found = health.check_health(
-            curves, train, group_totals(connection, number, "validation"), is_finished
-        )
-        rollouts = run["spec"].get("rollouts", {})
+        rollouts, validation = run["spec"].get("rollouts", {}), group_totals(connection, number, "validation")
+        found = health.check_health(curves, train, validation, is_finished, bool(rollouts.get("exploration")))
         # Where turns have advantages of their own, episodes with equal totals may still teach something.
         credits_turns = rollouts.get("turn_discount") is not None or rollouts.get("credit") == "state"
         if run["provenance"].get("weights_changed") and not credits_turns:
             alerts += all_tied_alerts(train)
-        # Random turns keep such a run exploring, and hold its training success down.
-        moot = "entropy_collapse" if rollouts.get("exploration") else None
-        kept, notes = ([each for each in own if each.code != moot] for own in (found.alerts, found.notes))
-        return health.Health(alerts + kept, notes)
+        return health.Health(alerts + found.alerts, found.notes)
     found = logged_health.check_logged_health(curves, train, is_finished)
     alerts, notes = (
         [logged_health.with_trl_advice(alert, bool(train or unscored)) for alert in each]

@@ -152,7 +152,7 @@ def _copy_first_turns(parent: Episode, turns: int, order: ReplayOrder) -> Episod
     A stored state becomes a complete episode, in which the script's turns count like any others.
     """
     players = {None: order.parent_policy, SCRIPT: order.spec.rollouts.state_source}
-    no_advantages = {"discounted_reward": None, "advantage": None}
+    no_advantages = {"discounted_reward": None, "advantage": None, "credit_reason": None}
     return Episode(
         scenario=parent.scenario.model_copy(update={"prefix": [], "state_hash": None}),
         first_observation=parent.first_observation,

@@ -127,7 +127,7 @@ def test_a_short_run_is_judged_once_it_has_ended(home, runner):
     for _ in range(3):
         run.train([[WRONG] * 2] * 2)
     assert alerts_by_code(runner, run.store()) == {}
-    assert list(alerts_by_code(runner, run.store(finish=True))) == ["tied_groups"]
+    assert list(alerts_by_code(runner, run.store(finish=True))) == ["tied_groups", "no_reward"]
 
 
 def test_unscored_episodes_are_neither_ties_nor_failures(home, runner):
@@ -156,3 +156,12 @@ def test_weights_that_only_drifted_are_not_taken_for_training(home, runner, last
     run = PlantedRun(home).train([[WRONG, WRONG]]).train([last])
     run.reporter.provenance({"weights_changed": True})
     assert [each.code for each in runner.run(run.store().id).alerts] == codes
+
+
+def test_a_run_that_has_found_no_reward_says_so_until_it_does(runner, home):
+    run = PlantedRun(home)
+    for _ in range(5):
+        run.train([[{"reward": -3.0}] * 4] * 2)
+    assert "all 40 training episodes earned -3" in alerts_by_code(runner, run.store())["no_reward"].message
+    run.train([[{"reward": -3.0}, {"reward": -1.0}]])
+    assert "no_reward" not in alerts_by_code(runner, run.store())

@@ -1,0 +1,96 @@
+"""Refills, the expert joining a group, and stopping early, in real runs."""
+
+from collections import defaultdict
+
+import pytest
+from support.jobs import run_to_end
+
+from rollboard.backend.config.building import overlay
+from rollboard.backend.core.errors import BadInput
+from rollboard.backend.training.jobs import grpo
+from rollboard.backend.training.jobs.validation import Plateau
+
+
+@pytest.fixture
+def helpless(tiny_spec):
+    """A random model with no constraint never writes an action, so every group ties."""
+    return overlay(tiny_spec, {"steps": 2, "warm_start": {"source": "none"}, "grpo": {"beta": 0}})
+
+
+def groups_of(runner, run, step):
+    groups = defaultdict(list)
+    for each in runner.episodes(run.id, "train", step):
+        groups[each.group].append(each)
+    return list(groups.values())
+
+
+def curve(runner, run, name):
+    return [value for _, value in runner.metrics(run.id, [name])[name]]
+
+
+def is_tied(group):
+    return len({each.reward for each in group}) == 1
+
+
+def test_refilling_stops_at_its_budget(runner, helpless):
+    run = run_to_end(runner, overlay(helpless, {"grpo": {"refills": 2}}))
+    assert len({(group[0].scenario, group[0].seed) for group in groups_of(runner, run, 1)}) == 9
+    assert curve(runner, run, "groups/refills") == [6, 6]
+
+
+def test_refilling_stops_when_the_batch_is_full(runner, helpless):
+    changes = {"rollouts": {"constrained": True}, "sampling": {"max_reply_tokens": 40}}
+    run = run_to_end(runner, overlay(helpless, {**changes, "grpo": {"refills": 30, "group_size": 2}}))
+    steps = [groups_of(runner, run, step) for step in (1, 2)]
+    assert [sum(not is_tied(each) for each in groups) for groups in steps] == [3, 3]
+    assert any(is_tied(each) for groups in steps for each in groups)
+
+
+@pytest.mark.parametrize("credit", ["episode", "state"])
+def test_the_expert_joins_failing_groups_and_does_not_lift_the_curves(runner, helpless, credit):
+    rollouts = {"expert_joins": True, "credit": credit}
+    run = run_to_end(runner, overlay(helpless, {"rollouts": rollouts, "sampling": {"max_reply_tokens": 40}}))
+    for *own, expert in groups_of(runner, run, 1):
+        assert [each.success for each in own] == [False] * 4
+        assert (expert.success, expert.advantage > 0) == (True, True)
+        assert [turn.player for turn in runner.episode(expert.id).episode.turns] == ["expert"]
+    assert curve(runner, run, "success_rate") == [0, 0]
+    assert curve(runner, run, "groups/expert_joined") == [3, 3]
+    assert run.provenance["weights_changed"]
+
+
+def test_the_expert_stays_out_of_a_group_with_a_success(runner, helpless):
+    rollouts = {"expert_joins": True, "constrained": True}
+    changes = {"rollouts": rollouts, "sampling": {"max_reply_tokens": 40}, "grpo": {"prompts_per_step": 12}}
+    groups = groups_of(runner, run_to_end(runner, overlay(helpless, changes)), 1)
+    assert {(any(each.success for each in group[:4]), len(group)) for group in groups} == {
+        (True, 4),
+        (False, 5),
+    }
+
+
+def test_a_run_stops_when_validation_no_longer_improves(runner, helpless, monkeypatch):
+    scores = {0: 0.1, 1: 0.1, 2: 0.1, 3: 0.1, 4: 0.6, 5: 0.6, 6: 0.2}
+    monkeypatch.setattr(grpo, "validate", lambda _job, _model, step: (scores[step], 0.0))
+    run = run_to_end(
+        runner, overlay(helpless, {"steps": 50, "evaluation": {"validate_every": 1, "patience": 2}})
+    )
+    assert (run.status, run.step) == ("succeeded", 6)
+    assert (run.provenance["stopped_early_at"], run.provenance["trained_step"]) == (6, 5)
+    assert run.held_out_episodes
+
+
+def test_a_check_that_could_not_be_scored_does_not_count():
+    assert Plateau().after((0, 0)).after((0, 1)).after(None).checks == 0
+
+
+@pytest.mark.parametrize(
+    ("changes", "message"),
+    [
+        ({"rollouts": {"expert_joins": True}, "grpo": {"beta": 0.1}}, "Set grpo.beta to 0"),
+        ({"rollouts": {"scenarios": ["balanse"]}}, "no scenario 'balanse'. Choose from: balance"),
+    ],
+)
+def test_what_cannot_work_is_refused(runner, helpless, changes, message):
+    with pytest.raises(BadInput, match=message):
+        runner.submit(overlay(helpless, changes))
