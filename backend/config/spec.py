@@ -53,6 +53,12 @@ class GrpoSettings(Settings):
         le=32,
         description="Replace groups that teach nothing with new cases, up to this many batches a step.",
     )
+    updates_per_step: int = Field(
+        1,
+        ge=1,
+        le=64,
+        description="Under credit by state, share a step's turns among up to this many updates.",
+    )
     learning_rate: float = Field(1e-5, gt=0, le=1, description="AdamW's step size.")
     beta: float = Field(
         0.04, ge=0, le=100, description="Weight of the KL penalty. At 0 KL is neither computed nor shown."
@@ -233,6 +239,8 @@ class RunSpec(Settings):
                 f"rollouts.{name}: it trains on replies that the model did not sample, and KL cannot be "
                 "measured on those. Set grpo.beta to 0"
             )
+        if self.runs_grpo and self.grpo.updates_per_step > 1 and self.rollouts.credit != "state":
+            raise ValueError("grpo.updates_per_step: more than one needs rollouts.credit set to state")
         if self.kind == "train" and policies:
             raise ValueError("evaluation.policies: a training run evaluates its own; leave this out")
         if self.kind == "eval" and not policies:

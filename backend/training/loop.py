@@ -59,7 +59,7 @@ def train_loop(
         callbacks.record_episodes(step, batch.groups, batch.advantages)
         graph.add(each for of_group in batch.trajectories for each in of_group if each is not None)
 
-        metrics = learner.step(player.calls(batch)) | rollout_metrics(
+        metrics = learner.step(player.calls(batch), grpo.updates_per_step) | rollout_metrics(
             batch.groups, player.own_rollouts(batch)
         )
         if grpo.refills:

@@ -89,15 +89,15 @@ class TrlTrainer(GRPOTrainer):  # type: ignore[misc]
         self._metrics["train"].clear()
         return loss, metrics
 
-    def optimizer_step(self) -> dict[str, float]:
-        """Clip the gradients, apply them and move the schedule on."""
+    def optimizer_step(self, ends_step: bool = True) -> dict[str, float]:
+        """Clip the gradients and apply them. At the end of a step, move the schedule on."""
         norm = self.accelerator.clip_grad_norm_(self.model.parameters(), self.args.max_grad_norm)
         self.optimizer.step()
         metrics = {"grad_norm": float(norm), "learning_rate": self._get_learning_rate()}
-        if not self.accelerator.optimizer_step_was_skipped:
+        if ends_step and not self.accelerator.optimizer_step_was_skipped:
             self.lr_scheduler.step()
         self.model.zero_grad()
-        self.state.global_step += 1
+        self.state.global_step += ends_step
         return metrics
 
     def using_reference(self) -> AbstractContextManager[object]:

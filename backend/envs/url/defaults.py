@@ -14,7 +14,7 @@ ENDLESS_TURNS = 40
 
 # With more legal actions than this in one turn, random ones seldom find the best.
 MAX_EXPLORED_ACTIONS = 64
-EXPLORATION = 0.3
+EXPLORATION = 0.75
 
 # The rest applies to the CPU preset, under a constraint. The optimiser goes by `rollouts.credit`.
 OPTIMISER = {

@@ -27,11 +27,9 @@ def choose_credit(plan: Plan) -> None:
         plan.choose("Credit", {"rollouts.credit": "episode"}, f"{why} to explore one by one.")
         return
     reason = f"{max(counts)} actions are few enough to compare with each other in each state."
-    plan.choose("Credit", {"rollouts.credit": "state"}, reason)
-    settings = {"rollouts.exploration": defaults.EXPLORATION, "grpo.beta": 0.0}
-    plan.choose(
-        "Exploration", settings, "Random turns keep each action in play. KL cannot be measured on them."
-    )
+    plan.choose("Credit", {"rollouts.credit": "state", "grpo.beta": 0.0}, reason)
+    reason = "Some rollouts play actions that are untried in their state, so that a reward is found."
+    plan.choose("Exploration", {"rollouts.exploration": defaults.EXPLORATION}, reason)
 
 
 def choose_warm_start(plan: Plan) -> None:
