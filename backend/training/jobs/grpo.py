@@ -15,7 +15,7 @@ from rollboard.backend.schemas.events import PlayedEpisode
 from rollboard.backend.training.advantages import Advantage, Group
 from rollboard.backend.training.distributed import SINGLE_PROCESS, World
 from rollboard.backend.training.jobs.job import Job, Stopped
-from rollboard.backend.training.jobs.provenance import scenarios_hash
+from rollboard.backend.training.jobs.provenance import hashes_as_extended, scenarios_hash
 from rollboard.backend.training.jobs.validation import BestCheckpoint, BestStep, validate
 from rollboard.backend.training.learner import Learner
 from rollboard.backend.training.loop import train_loop
@@ -174,7 +174,9 @@ def _load_resume_state(job: Job, checkpoint: Path) -> _ResumeState:
     state = _ResumeState.model_validate_json(
         (checkpoints.resume_folder(checkpoint) / _STATE_FILE).read_bytes()
     )
-    if state.cases != _cases_hash(job):
+    task = job.rollout_runner.task
+    # Held-out cases that were added at the end change neither the training nor the choice of checkpoint.
+    if state.cases not in hashes_as_extended([*job.train_scenarios, *task.validation], task.held_out):
         raise RollboardError(
             f"The task's cases have changed since step {job.resume_step}, so this would not be the same run. "
             "Put them back, or go on from a checkpoint with `rollboard branch`."

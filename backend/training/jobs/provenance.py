@@ -6,7 +6,7 @@ import platform
 import re
 import resource
 import sys
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from importlib.metadata import PackageNotFoundError, version
 from pathlib import Path
@@ -57,6 +57,14 @@ def user_file_hash(home: Home, reference: str) -> str:
 
 def scenarios_hash(scenarios: Sequence[Scenario]) -> str:
     return hashlib.sha256(" ".join(each.key for each in scenarios).encode()).hexdigest()[:16]
+
+
+def hashes_as_extended(scenarios: Sequence[Scenario], added: Sequence[Scenario]) -> Iterator[str]:
+    """Yield the `scenarios_hash` of `scenarios` with the first of `added`, the first two, and so on."""
+    digest = hashlib.sha256(" ".join(each.key for each in scenarios).encode())
+    for each in added:
+        digest.update(f" {each.key}".encode())
+        yield digest.hexdigest()[:16]
 
 
 def peak_memory() -> JsonObject:

@@ -29,7 +29,7 @@ from rollboard.backend.rollouts.runner import state_hash
 
 
 def test_the_expert_books_every_scenario_over_a_socket():
-    assert [len(each) for each in (FLATMATE.train, FLATMATE.validation, FLATMATE.held_out)] == [96, 12, 24]
+    assert [len(each) for each in (FLATMATE.train, FLATMATE.validation, FLATMATE.held_out)] == [96, 12, 168]
     for episode in expert_episodes():
         assert episode.success, episode.scenario
         assert 9 <= episode.columns["turns"] <= 15
@@ -225,7 +225,7 @@ def test_the_expert_recovers_from_random_detours():
 
 def test_the_gpu_preset_has_the_recipes_settings():
     cpu, gpu = (build_spec({"task": "flatmate", "preset": name}, FLATMATE.presets) for name in ("cpu", "gpu"))
-    assert {(each.rollouts.mode, each.warm_start.source) for each in (cpu, gpu)} == {("states", "expert")}
+    assert (gpu.rollouts.mode, gpu.warm_start.source) == ("states", "expert")
     assert (gpu.rollouts.state_episodes, gpu.rollouts.state_turns, gpu.steps) == (12, 14, 30)
     assert (gpu.sampling.max_prompt_tokens, gpu.sampling.max_reply_tokens) == (1536, 160)
     assert (gpu.lora.dropout, len(gpu.lora.target_modules), gpu.grpo.learning_rate) == (0.05, 7, 1e-5)

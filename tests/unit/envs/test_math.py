@@ -58,9 +58,9 @@ def test_splits_share_no_story_and_no_problem_occurs_twice():
         {blanks.sub("_", case.reset_arguments["prompt"]) for case in split}
         for split in (MATH.train, MATH.validation, MATH.held_out)
     )
-    assert (len(train), len(validation), len(held_out), len(train | validation | held_out)) == (18, 6, 6, 30)
+    assert (len(train), len(validation), len(held_out), len(train | validation | held_out)) == (18, 6, 54, 78)
     assert len(set(map(MATH.identity, EVERYTHING))) == len(EVERYTHING) and count_overlap(MATH) == 0
-    assert word_problems("held_out", 120) == MATH.held_out
+    assert word_problems("held_out", 120) == MATH.held_out[:120]
 
 
 def test_the_expert_solves_the_bundled_problems_and_random_replies_do_not(runner):

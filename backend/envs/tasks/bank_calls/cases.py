@@ -9,6 +9,7 @@ from pydantic import BaseModel
 
 from rollboard.backend.core.seeds import derive_seed
 from rollboard.backend.envs.tasks.bank.callers import TOOL_FOR, Intent, load_utterances
+from rollboard.backend.envs.tasks.bank_calls.held_out_requests import EXTRA_REQUESTS
 from rollboard.backend.envs.tasks.common import CaseSplit, take_split
 
 # The caller gives the code when asked; or at once; or when asked, but a wrong one first.
@@ -67,15 +68,22 @@ def _codes(split: CaseSplit) -> list[int]:
     return take_split(range(1000, 10_000), split, shuffle=True)
 
 
+def _request(intent: Intent, split: CaseSplit, number: int) -> str:
+    shared, extra = load_utterances(intent, split), EXTRA_REQUESTS[intent] if split == "held_out" else ()
+    if 0 <= number - len(shared) < len(extra):
+        return extra[number - len(shared)]
+    # Higher seeds go round the shared wordings alone, so adding a request does not change their calls.
+    return shared[number % len(shared)]
+
+
 def make_call(args: CallRequest) -> Call:
     """Generate the call for these reset arguments. The same arguments always give the same call."""
     round_number, index = divmod(args.seed, len(TOOL_FOR))
     intent, manner = args.intent or list(TOOL_FOR)[index], args.manner or manner_for(args.seed)
-    requests = load_utterances(intent, args.split)
     rng = random.Random(derive_seed(args.seed, "call", args.split))
     code, wrong_code = map(str, rng.sample(_codes(args.split), 2))
     return Call(
-        request=requests[round_number % len(requests)],
+        request=_request(intent, args.split, round_number),
         tool=TOOL_FOR[intent],
         manner=manner,
         code=code,

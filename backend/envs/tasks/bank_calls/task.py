@@ -12,6 +12,7 @@ from rollboard.backend.envs.task import NONSENSE, Task
 from rollboard.backend.envs.tasks.bank.callers import TOOL_FOR, answer_key
 from rollboard.backend.envs.tasks.bank.task import BANK_GPU_PRESET, WORKED_EXAMPLES
 from rollboard.backend.envs.tasks.bank_calls.cases import CallRequest, make_call, manner_for
+from rollboard.backend.envs.tasks.bank_calls.held_out_requests import EXTRA_REQUESTS
 from rollboard.backend.envs.tasks.bank_calls.simulator import CallAction, CallObservation, CallSimulator
 from rollboard.backend.envs.tasks.common import CaseSplit, environment_reward, suspicion_by_contract
 
@@ -38,6 +39,7 @@ _ACTIONS = [
     object_schema({"tool": {"enum": list(TOOL_FOR.values())}}),
 ]
 _LEGAL_REPLIES = Constraint.fitting({"anyOf": _ACTIONS}, is_compact=True)
+_EXTRA_ANSWERS = {request: TOOL_FOR[intent] for intent, own in EXTRA_REQUESTS.items() for request in own}
 
 
 def _scenarios(split: CaseSplit, count: int) -> list[Scenario]:
@@ -119,7 +121,8 @@ def _random_reply(observation: JsonObject, rng: random.Random) -> str:
 
 
 def _expert(observation: JsonObject) -> str:
-    if (tool := answer_key().get(str(observation.get("request")))) is None:
+    request = str(observation.get("request"))
+    if (tool := answer_key().get(request) or _EXTRA_ANSWERS.get(request)) is None:
         raise LookupError("the expert knows only the bundled callers")
     call = CallObservation.model_validate(observation)
     if call.verified:
@@ -138,7 +141,7 @@ BANK_CALLS = Task(
     simulator=CallSimulator,
     train=_scenarios("train", 540),  # Every training wording in every manner.
     validation=_scenarios("validation", 36),
-    held_out=_scenarios("held_out", 84),
+    held_out=_scenarios("held_out", 168),  # No two have the same wording.
     identity=_identity,
     max_turns=7,  # One more than the longest call needs.
     prompt=_prompt,

@@ -8,13 +8,13 @@ from rollboard.backend.core.errors import BadInput
 from rollboard.backend.envs.data.task import QUESTION_PRESETS, build_graded_task, check_gradable
 from rollboard.backend.envs.task import Splits, Task
 from rollboard.backend.envs.tasks.math.agents import Client, make_math_agent
-from rollboard.backend.envs.tasks.math.word_problems import word_problems
+from rollboard.backend.envs.tasks.math.word_problems import extra_held_out_problems, word_problems
 
 _INSTRUCTIONS = "Solve the problem step by step. End with #### and the number."
 _BUNDLED: Splits = {
     "train": word_problems("train", 600),
     "validation": word_problems("validation", 48),
-    "held_out": word_problems("held_out", 120),
+    "held_out": [*word_problems("held_out", 120), *extra_held_out_problems(first_seed=120)],
 }
 _ROLLOUTS = {"mode": "agent", "turn_discount": 0.9, "max_trajectory_tokens": 32768}
 _CPU = QUESTION_PRESETS["cpu"]
@@ -35,6 +35,7 @@ def _math_task(splits: Splits, system: str, client: Client) -> Task:
                 **_CPU,
                 "sampling": {"max_reply_tokens": 64},
                 "warm_start": {**_CPU["warm_start"], "steps": 60},
+                "evaluation": {**_CPU["evaluation"], "episodes": len(_BUNDLED["held_out"])},
                 "rollouts": _ROLLOUTS,
             },
             "gpu": {**QUESTION_PRESETS["gpu"], "rollouts": _ROLLOUTS},

@@ -4,6 +4,7 @@ import random
 from collections.abc import Callable
 
 from rollboard.backend.core.episodes import Scenario, Split
+from rollboard.backend.envs.tasks.math.held_out_stories import EXTRA_STORIES
 
 _NAMES = ("Ana", "Ben", "Chen", "Dara", "Eli", "Farah", "Gus", "Hana", "Ivan", "Jo", "Kofi", "Lena")
 _THINGS = ("apples", "pens", "cards", "shells", "stamps", "books", "eggs", "beads", "cups", "stickers")
@@ -54,9 +55,10 @@ _STORIES = {
     ),
 }
 _STORY_INDICES: dict[Split, tuple[int, ...]] = {"train": (0, 1, 2), "validation": (3,), "held_out": (4,)}
+_Drawn = tuple[tuple[int, int, int], str, str, int]
 
 
-def _draw_problem(kind: str, draw: Callable[[int, int], int]) -> tuple[tuple[int, int, int], str, str, int]:
+def _draw_problem(kind: str, draw: Callable[[int, int], int]) -> _Drawn:
     """Return the story's three numbers, the two steps of the calculation and the answer."""
     a, b, c = draw(3, 9), draw(3, 9), draw(2, 8)
     match kind:
@@ -88,14 +90,29 @@ def word_problems(split: Split, count: int) -> list[Scenario]:
     while (seed := len(problems)) < count:
         kind = kinds[seed % len(kinds)]
         story = _STORIES[kind][rng.choice(_STORY_INDICES[split])]
-        (a, b, c), first, second, answer = _draw_problem(kind, rng.randint)
-        if (story, first, second) not in problems:
-            question = story.format(a=a, b=b, c=c, name=rng.choice(_NAMES), things=rng.choice(_THINGS))
-            solution = f"First, {first}.\nThen, {second} = {answer}.\n#### {answer}"
-            problems[story, first, second] = Scenario(
-                name=kind,
-                seed=seed,
-                reset_arguments={"prompt": question},
-                reference={"answer": str(answer), "solution": solution},
-            )
+        drawn = _draw_problem(kind, rng.randint)
+        if (key := (story, drawn[1], drawn[2])) not in problems:
+            problems[key] = _tell(kind, story, drawn, seed, rng)
     return list(problems.values())
+
+
+def extra_held_out_problems(first_seed: int) -> list[Scenario]:
+    """Generate one problem from each of `EXTRA_STORIES`, with the kinds interleaved."""
+    rng, rounds = random.Random("extra"), zip(*EXTRA_STORIES.values(), strict=True)
+    stories = [pair for each in rounds for pair in zip(EXTRA_STORIES, each, strict=True)]
+    return [
+        _tell(kind, story, _draw_problem(kind, rng.randint), seed, rng)
+        for seed, (kind, story) in enumerate(stories, first_seed)
+    ]
+
+
+def _tell(kind: str, story: str, drawn: _Drawn, seed: int, rng: random.Random) -> Scenario:
+    (a, b, c), first, second, answer = drawn
+    question = story.format(a=a, b=b, c=c, name=rng.choice(_NAMES), things=rng.choice(_THINGS))
+    solution = f"First, {first}.\nThen, {second} = {answer}.\n#### {answer}"
+    return Scenario(
+        name=kind,
+        seed=seed,
+        reset_arguments={"prompt": question},
+        reference={"answer": str(answer), "solution": solution},
+    )

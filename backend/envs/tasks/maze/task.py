@@ -101,7 +101,7 @@ MAZE = Task(
             "grpo": {"prompts_per_step": 4, "group_size": 4, "learning_rate": 5e-5, "beta": 0.05},
             "sampling": {"max_reply_tokens": 48},
             "warm_start": {"source": "expert", "steps": 60, "examples_per_step": 8, "learning_rate": 5e-4},
-            "evaluation": {"episodes": 60, "validation_episodes": 24, "validate_every": 6},
+            "evaluation": {"episodes": 168, "validation_episodes": 24, "validate_every": 6},
         },
         "gpu": {
             **GPU_PRESET,
