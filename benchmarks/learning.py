@@ -9,7 +9,6 @@ the dashboard. The exit status is 1 if `state` misses a target.
 import argparse
 import json
 import sys
-from pathlib import Path
 from statistics import fmean
 from typing import Any
 
@@ -17,9 +16,7 @@ from rollboard.backend.client.cli.connection import connect
 from rollboard.backend.client.cli.output import print_table
 from rollboard.backend.client.cli.waiting import wait_for
 from rollboard.backend.config.building import overlay
-from rollboard.backend.config.files import read_spec_file
 
-SPEC = Path(__file__).parents[1] / "examples" / "no-expert.yaml"
 METHODS: dict[str, dict[str, Any]] = {
     "state": {},
     "grpo": {"rollouts": {"credit": "episode", "exploration": 0}, "grpo": {"learning_rate": 2e-4}},
@@ -30,7 +27,7 @@ METHODS: dict[str, dict[str, Any]] = {
 def measure(method: str, seed: int) -> dict[str, Any]:
     own = {"seed": seed, "name": f"learning-{method}-seed-{seed}", "evaluation": {"temperature": 1}}
     with connect() as client:
-        run = wait_for(client.submit(overlay(overlay(read_spec_file(SPEC), METHODS[method]), own)))
+        run = wait_for(client.submit(overlay({"task": "bank-calls", **METHODS[method]}, own)))
         if run.status != "succeeded" or not (run.started_at and run.finished_at):
             sys.exit(f"Run {run.id} is {run.status}: {run.error}")
         success = {each.name: each.success_rate for each in client.compare([run.id]).policies}

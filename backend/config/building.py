@@ -4,19 +4,26 @@ Values come nested (`{"grpo": {"beta": 0}}`) or flat, under dotted names (`{"grp
 """
 
 import difflib
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import suppress
 from typing import Any, get_args
 
 from pydantic import BaseModel, ValidationError
 from pydantic.fields import FieldInfo
 from pydantic_core import ErrorDetails
 
+from rollboard.backend.config import released
 from rollboard.backend.config.definition import Bonus, ScenarioSettings, TaskDefinition
+from rollboard.backend.config.references import is_user_reference
 from rollboard.backend.config.spec import RunSpec
+from rollboard.backend.config.yielding import yield_in_advance, yield_until_accepted
 from rollboard.backend.core.errors import BadInput
 from rollboard.backend.core.urls import http_url, is_address
 
 Values = Mapping[str, Any]
+Check = Callable[[RunSpec], None]  # Raises BadInput if the spec could not run.
+# What a model is shown and may reply. It must be played with those that it was trained with.
+PLAY_SETTINGS = ("rollouts.constrained", "rollouts.reasoning_tokens", "rollouts.prompt")
 _LENGTH_UNITS = ("steps", "epochs")
 _MAX_PROBLEMS_SHOWN = 8
 SECTIONS: dict[str, type[BaseModel]] = {
@@ -35,6 +42,9 @@ def spec_fields(model: type[BaseModel] = RunSpec, prefix: str = "") -> Iterator[
             yield from spec_fields(SECTIONS[name], f"{name}.")
         else:
             yield prefix + name, field
+
+
+_DEFAULTS = {name: field.get_default() for name, field in spec_fields() if not field.is_required()}
 
 
 def flatten(values: Values) -> dict[str, Any]:
@@ -86,22 +96,81 @@ def branch_values(values: Values) -> dict[str, Any]:
     return overlay(kept, {"name": None, "warm_start": {"source": "none"}})
 
 
-def build_spec(values: Values, presets: Mapping[str, Values]) -> RunSpec:
+def build_spec(values: Values, presets: Mapping[str, Values], check: Check | None = None) -> RunSpec:
     """Validate a user's values as a `RunSpec`, taking what they leave out from the preset that they name.
 
     `values` is nested, as a spec file or an API request gives it, and `presets` are the task's, by name. A
-    setting that is in neither gets its field's default. Nothing is read from disk or the network; whether the
-    spec can run here is checked later.
+    setting that is in neither gets its field's default. Where a value of the preset's conflicts with the
+    user's, or `check` refuses it, it gives way: see `yielding`. Nothing is read from disk or the network.
 
     Raises BadInput with a line for each of the first few problems, naming the setting but never its value.
     """
-    preset = presets.get(str(values.get("preset", "cpu")), presets["cpu"])
+    given = flatten(values)
+    preset, first = _presets_now_and_first(given, presets)
+    if released.is_written_out(given):
+        # What it lacks is newer than the release that wrote it, and must stay off.
+        preset = first = released.without_newer(preset) if any(map(released.is_newer, given)) else first
+    fallbacks = _fallbacks(preset, first, given)
+    preset |= (taken := yield_in_advance(preset, fallbacks, given))
+    return yield_until_accepted(
+        {name: value for name, value in fallbacks.items() if name not in taken},
+        lambda more: _validate(override(nest(preset | more), values), check),
+    )
+
+
+def revise(
+    start: Values, changes: Values, presets: Mapping[str, Values], check: Check | None = None
+) -> dict[str, Any]:
+    """Return a run's whole settings, `start`, with `changes`, for a clone, a branch or an edit.
+
+    Values in which the run agrees with its preset give way to conflicting changes, as the preset's would.
+    Raises BadInput as `build_spec` does.
+    """
+    own = flatten(start)
+    preset, first = _presets_now_and_first(own, presets)
+    fallbacks = {
+        name: value
+        for name, value in _fallbacks(preset, first, flatten(changes)).items()
+        if name in own and own[name] == preset.get(name, _DEFAULTS[name])
+    }
+
+    def attempt(taken: Values) -> dict[str, Any]:
+        build_spec(values := override(overlay(start, nest(taken)), changes), presets, check)
+        return values
+
+    return yield_until_accepted(fallbacks, attempt)
+
+
+def _presets_now_and_first(
+    given: Values, presets: Mapping[str, Values]
+) -> tuple[dict[str, Any], dict[str, Any]]:
+    """Return the preset that flat values name, and the same as the first release had it. Both are flat."""
+    name = name if (name := str(given.get("preset"))) in presets else "cpu"
+    preset = flatten(presets[name])
+    return preset, released.first_preset(str(given.get("task")).strip(), name, preset)
+
+
+def _fallbacks(preset: Values, first: Values, given: Values) -> dict[str, Any]:
+    """Return the first preset's values, where the present one has others and the user has given none."""
+    if is_user_reference(str(given.get("task")).strip()):
+        return {}  # Its presets are the user's own values.
+    return {
+        name: first.get(name, default)
+        for name, default in _DEFAULTS.items()
+        if name not in given and first.get(name, default) != preset.get(name, default)
+    }
+
+
+def _validate(values: Values, check: Check | None) -> RunSpec:
     try:
-        spec = RunSpec.model_validate(override(preset, values))
-        return _as_url_task(spec) if is_address(spec.task) else spec
+        spec = RunSpec.model_validate(values)
+        spec = _as_url_task(spec) if is_address(spec.task) else spec
     except ValidationError as error:
         problems = [_format_error(problem) for problem in error.errors()[:_MAX_PROBLEMS_SHOWN]]
         raise BadInput("\n".join(problems)) from None
+    if check is not None:
+        check(spec)
+    return spec
 
 
 def _as_url_task(spec: RunSpec) -> RunSpec:
@@ -113,15 +182,25 @@ def _as_url_task(spec: RunSpec) -> RunSpec:
 
 
 def changed_settings(spec: RunSpec, presets: Mapping[str, Values]) -> dict[str, Any]:
-    """Return the settings in which a spec differs from its preset, by dotted name."""
-    plain = flatten(build_spec({"task": spec.task, "preset": spec.preset}, presets).model_dump())
+    """Return the settings that must be given to get this spec from its preset, by dotted name."""
+    named, own = {"task": spec.task, "preset": spec.preset}, flatten(spec.model_dump())
+    plain = flatten(build_spec(named, presets).model_dump())
+    fallbacks = _fallbacks(*_presets_now_and_first(named, presets), named)
     if spec.model != plain["model"]:
-        plain["warm_start.source"] = None  # Always stated, because an adapter has another default.
-    return {
+        # Always stated, because an adapter has another default, and a run brings its prompt and constraint.
+        stated = [name for name in PLAY_SETTINGS if name in fallbacks and "/" not in spec.model]
+        plain |= dict.fromkeys(["warm_start.source", *stated])
+    changed = {
         key: value
-        for key, value in flatten(spec.model_dump()).items()
-        if value != plain.get(key, ...) and not (key in _LENGTH_UNITS and value is None)
+        for key, value in own.items()
+        if (key in fallbacks or value != plain.get(key, ...)) and not (key in _LENGTH_UNITS and value is None)
     }
+    # A value that is the preset's must be stated too if it would otherwise give way.
+    for name in [name for name in changed if changed[name] == plain.get(name, ...)]:
+        fewer = {key: value for key, value in changed.items() if key != name}
+        with suppress(BadInput):
+            changed = fewer if build_spec(nest(named | fewer), presets) == spec else changed
+    return changed
 
 
 def _format_error(problem: ErrorDetails) -> str:

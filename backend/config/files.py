@@ -110,9 +110,12 @@ def to_yaml(spec: AnySpec) -> str:
     return dump_yaml(spec.model_dump(mode="json", exclude=set() if spec.definition else {"definition"}))
 
 
-def sweep_to_yaml(spec: RunSpec, section: Values) -> str:
-    """Return the text of a sweep's file: its `sweep` section, then the base spec."""
-    return dump_yaml({"sweep": section}) + to_yaml(spec)
+def sweep_to_yaml(values: Values) -> str:
+    """Return the text of a sweep's file: its `sweep` section, then the values that were given.
+
+    A whole spec would pin the preset's values, which must be free to give way to each cell's.
+    """
+    return dump_yaml({"sweep": values["sweep"], **{key: each for key, each in values.items() if each != {}}})
 
 
 def definition_to_yaml(values: Values) -> str:

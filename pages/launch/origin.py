@@ -5,10 +5,11 @@ from typing import Any
 
 import streamlit as st
 
-from rollboard.backend.config.building import branch_values
+from rollboard.backend.config.building import Values, branch_values, overlay, override, revise
+from rollboard.backend.config.checks import check_runnable
 from rollboard.backend.config.outside_spec import OutsideSpec
-from rollboard.backend.core.errors import NotFound
-from rollboard.backend.schemas.runs import Run
+from rollboard.backend.core.errors import BadInput, NotFound
+from rollboard.backend.schemas.runs import Run, TaskInfo
 from rollboard.pages.components.widgets import title
 from rollboard.pages.data.connection import client
 
@@ -37,6 +38,15 @@ class Origin:
         if self.mode == "branch":
             return branch_values(values)
         return values if self.mode == "edit" else values | {"name": None}
+
+    def values_with(self, changes: Values, task: TaskInfo) -> dict[str, Any]:
+        """Return `values` with the form's changes, to which those that came from the preset give way."""
+        if self.mode == "branch":
+            changes = overlay({"warm_start": {"source": "none"}}, changes)
+        try:
+            return revise(self.values, changes, task.presets, check_runnable)
+        except BadInput:
+            return override(self.values, changes)  # The runner's check says what is wrong with them.
 
     def show_title(self) -> None:
         verb, meaning = _HEADINGS[self.mode]

@@ -9,7 +9,7 @@ from typing import Any
 
 import streamlit as st
 
-from rollboard.backend.config.building import nest, override
+from rollboard.backend.config.building import flatten, nest
 from rollboard.backend.config.outside_spec import require_run_spec
 from rollboard.backend.core.errors import NotFound
 from rollboard.backend.core.urls import is_address
@@ -72,11 +72,13 @@ def show() -> None:
         with place:
             sweep = None if origin and origin.mode == "edit" else sweep_form.show(form.values)
     if origin:
-        values = override(origin.values, nest(form.values))
+        values = origin.values_with(nest(form.given), task)
     else:
-        values = {**nest(form.values), **_url_task().get(task.name, (task, {}))[1]}
+        values = {**nest(form.given), **_url_task().get(task.name, (task, {}))[1]}
     with side, st.container(border=True, key="launch-summary"):
-        summary.show(task, values, trl_json, sweep, origin)
+        spec = summary.show(task, values, trl_json, sweep, origin)
+    if spec is not None:
+        form.follow(spec)
 
 
 def _show_tabs(task: TaskInfo, form: SpecForm) -> str:
@@ -213,6 +215,8 @@ def _form_from_choices(folder: TasksFolder) -> SpecForm | Script:
         script.show_folder_status(folder)
     start = recipe.form_values(uploaded, task, preset) if uploaded else None
     form = SpecForm(task, preset, start, hashed_key("recipe", start) if start else "")
+    for setting, value in flatten(start or {}).items():
+        form.set_default(setting, value)
     if inspected := st.session_state.get("endpoints", {}).get(task.name):  # From the endpoint page.
         form.set_default("endpoint", inspected)
     form.values["kind"] = kind

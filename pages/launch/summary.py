@@ -26,10 +26,11 @@ def show(
     trl_json: str,
     sweep: tuple[str, list[str]] | None,
     origin: Origin | None,
-) -> None:
+) -> RunSpec | None:
     """Check the settings with the runner, and draw the Start button and the equivalent command and file.
 
     `trl_json` is the text typed for other GRPOConfig fields. `sweep` is what `sweep_form.show` returned.
+    Returns the spec that the runner made of the settings, or None if it refused them.
     """
     try:
         values["trl"] = parse_json_object(trl_json, "trl")
@@ -40,7 +41,7 @@ def show(
             task_with_counts = client().task_info(values) if spec.dataset.source else task
     except BadInput as error:
         show_invalid(error, origin)
-        return
+        return None
     waiting = "Checking the endpoint" if spec.server else "Starting"
     if sweep_spec:
         label = f"Start {queue_formatting.pluralize(size, 'run')}"
@@ -54,13 +55,14 @@ def show(
         notice("warning", "The splits overlap", formatting.overlap_warning(task_with_counts.overlap))
     if sweep_spec:
         st.markdown("**The same sweep as a file**, for `rollboard sweep sweep.yaml`")
-        st.code(sweep_to_yaml(spec, sweep_spec["sweep"]), language="yaml", height=380)
-        return
+        st.code(sweep_to_yaml(sweep_spec), language="yaml")
+        return spec
     if spec.definition is None:
         st.markdown("**The same run as a command**")
         st.code(to_command(spec, task.presets), language="bash", wrap_lines=True)
     st.markdown(f"**The same run as a file**, for `rollboard {spec.kind} spec.yaml`")
     st.code(to_yaml(spec), language="yaml", height=380)
+    return spec
 
 
 def show_invalid(error: BadInput, origin: Origin | None) -> None:

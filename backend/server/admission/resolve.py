@@ -2,14 +2,26 @@
 
 import os
 import re
+from collections.abc import Mapping
 from difflib import get_close_matches
+from functools import partial
 from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
 
 from sqlalchemy import Connection
 
-from rollboard.backend.config.building import build_spec, overlay
+from rollboard.backend.config.building import (
+    PLAY_SETTINGS,
+    Check,
+    Values,
+    build_spec,
+    flatten,
+    nest,
+    overlay,
+    revise,
+)
+from rollboard.backend.config.checks import check_runnable
 from rollboard.backend.config.references import is_user_reference
 from rollboard.backend.config.spec import NAMED_POLICIES, SCRIPTED_POLICIES, RunSpec
 from rollboard.backend.core.errors import BadInput
@@ -19,6 +31,7 @@ from rollboard.backend.rollouts.policies.server import check_server_reference, i
 from rollboard.backend.rollouts.sessions.access import token_from_variable
 from rollboard.backend.schemas.runs import UNFINISHED
 from rollboard.backend.server.admission.catalog import Catalog
+from rollboard.backend.server.admission.checks import CHECKS, Facts, require_fit
 from rollboard.storage import runs
 from rollboard.storage.database import Row
 
@@ -31,32 +44,44 @@ _INHERITED: dict[str, Any] = {
     "definition": True,
     "dataset": True,
     "sampling": True,
-    "rollouts": {
-        "mode",
-        "max_turns",
-        "max_trajectory_tokens",
-        "agent_client",
-        "constrained",
-        "reasoning_tokens",
-        "prompt",
-    },
+    "rollouts": {"mode", "max_turns", "max_trajectory_tokens", "agent_client"},
     "compute": {"quantization"},
 }
 _FOR_ANY_DATA = ("system", "grader", "pattern", "json_schema")
 
 
-def resolve_spec(values: dict[str, Any], catalog: Catalog | None = None) -> RunSpec:
+def resolve_spec(
+    values: dict[str, Any], catalog: Catalog | None = None, check: Check | None = None
+) -> RunSpec:
     """Lay the user's values over the task's preset. Without a catalog, the tasks folder is not looked at."""
-    if not isinstance(task := values.get("task"), str):
-        raise BadInput(f"task: name one of: {', '.join(TASKS)}; or give a URL.")
-    if catalog is not None and is_user_reference(task.strip()):
-        spec = build_spec(values, catalog.user_task(task.strip()).presets)
-    else:
-        spec = build_spec(values, get_presets(task.strip()))
+    spec = build_spec(values, _find_presets(values, catalog), check)
     token_from_variable(spec)
     if spec.definition is not None and not resolve_task(spec).held_out:
         raise BadInput("definition.scenarios: give at least one held-out seed.")
     return spec
+
+
+def revise_run(start: Values, changes: Values, catalog: Catalog) -> dict[str, Any]:
+    """Return a run's whole settings with `changes`, as `revise` does."""
+    presets = _find_presets({**start, **changes}, catalog)
+    return revise(start, changes, presets, partial(_check_without_io, catalog))
+
+
+def _find_presets(values: Values, catalog: Catalog | None) -> Mapping[str, Values]:
+    if not isinstance(task := values.get("task"), str):
+        raise BadInput(f"task: name one of: {', '.join(TASKS)}; or give a URL.")
+    if catalog is not None and is_user_reference(task.strip()):
+        return catalog.user_task(task.strip()).presets
+    return get_presets(task.strip())
+
+
+def _check_without_io(catalog: Catalog, spec: RunSpec) -> None:
+    """Make those of admission's checks that are quick, so that a preset can give way to them."""
+    require_fit(spec, task := catalog.info(spec))
+    check_runnable(spec)
+    if spec.dataset.source is None:
+        for check in CHECKS:
+            check(spec, Facts(task, hardware_problem=None, slot_problem=None))
 
 
 def resolve_run(
@@ -67,8 +92,9 @@ def resolve_run(
     Beyond `resolve_spec`, it fills in the settings that follow from earlier runs.
     """
     spec = resolve_spec(values, catalog)
-    if spec.kind == "eval":
-        spec = resolve_spec(_inherit_from_training(values, spec, connection), catalog)
+    if earlier := _runs_played(spec, connection):
+        values = _inherit_from_training(values, spec, earlier)
+        spec = resolve_spec(values, catalog)
     sources = {
         reference: locate_model(field, reference, connection, home)
         for field, reference in _named_policies(spec)
@@ -76,7 +102,8 @@ def resolve_run(
     }
     if spec.kind == "train" and _has_been_trained(sources[spec.model], home):
         # Unless asked for: a warm start would undo what it has learnt.
-        spec = resolve_spec(overlay({"warm_start": {"source": "none"}}, values), catalog)
+        values = overlay({"warm_start": {"source": "none"}}, values)
+    spec = resolve_spec(values, catalog, partial(_check_without_io, catalog))
     if spec.kind == "train" and spec.warm_start.kind == "function":
         if runs.by_id(connection, run_id := spec.warm_start.source.partition(":")[0]):
             raise BadInput(
@@ -171,19 +198,44 @@ def _checkpoint_path(field: str, run: Row, name: str, connection: Connection) ->
     return saved[name or "trained"]
 
 
-def _inherit_from_training(values: dict[str, Any], spec: RunSpec, connection: Connection) -> dict[str, Any]:
-    """Have an evaluation prompt a run's checkpoint as its training did, unless `values` say otherwise.
+def _runs_played(spec: RunSpec, connection: Connection) -> dict[str, RunSpec]:
+    """Return the spec of each run on the same task whose checkpoint this one loads, by id."""
+    found = (runs.by_id(connection, reference.partition(":")[0]) for _, reference in _named_policies(spec))
+    return {
+        run["id"]: RunSpec(**run["spec"])
+        for run in found
+        if run and (run["source"], run["task"]) == ("rollboard", spec.task)
+    }
 
-    The settings come from the first policy that is a run on the same task.
+
+def _inherit_from_training(values: Values, spec: RunSpec, earlier: dict[str, RunSpec]) -> dict[str, Any]:
+    """Have a run's checkpoint played as its training did, unless `values` say otherwise.
+
+    The prompt and the constraint always carry over. The first run among the policies also gives its limits
+    and its data.
     """
-    found = (runs.by_id(connection, policy.partition(":")[0]) for policy in spec.evaluation.policies)
-    own = (each for each in found if each and (each["source"], each["task"]) == ("rollboard", spec.task))
-    if (run := next(own, None)) is None:
+    (first, first_spec), *others = earlier.items()
+    play, given = _play_settings(first_spec), flatten(values)
+    for run_id, other in others:
+        theirs = _play_settings(other)
+        if differing := [name for name in play if name not in given and play[name] != theirs[name]]:
+            raise BadInput(
+                f"evaluation.policies: runs {first} and {run_id} were trained with different "
+                f"{' and '.join(differing)}. Evaluate each by itself and compare the two evaluations, "
+                "or give those settings to play both alike."
+            )
+    values = overlay(nest(play), values)
+    listed = (earlier.get(policy.partition(":")[0]) for policy in spec.evaluation.policies)
+    if (trained := next(filter(None, listed), None)) is None:
         return values
-    trained = RunSpec(**run["spec"])
     inherited = trained.model_dump(mode="json", include=_INHERITED)
     if spec.dataset.source not in (None, trained.dataset.source):
         inherited["dataset"] = {name: inherited["dataset"][name] for name in _FOR_ANY_DATA}
     if spec.dataset.grader != trained.dataset.grader and "grader" in (values.get("dataset") or {}):
         inherited["dataset"] |= {"pattern": None, "json_schema": None, "schema_column": None}
     return overlay(inherited, values)
+
+
+def _play_settings(spec: RunSpec) -> dict[str, Any]:
+    settings = flatten(spec.model_dump(mode="json"))
+    return {name: settings[name] for name in PLAY_SETTINGS}

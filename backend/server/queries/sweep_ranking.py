@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from sqlalchemy import Connection
 
-from rollboard.backend.analysis.differences import confounding_settings
+from rollboard.backend.analysis.differences import confounding_settings, find_differences, flatten_settings
 from rollboard.backend.config.spec import RunSpec
 from rollboard.backend.config.sweeps import cell_label
 from rollboard.backend.core.errors import BadInput
@@ -149,3 +149,7 @@ def _cautions(members: Sequence[Row], cells: Sequence[SweepCell], by: RankedBy) 
         yield "Held-out scores are sampled where the evaluation's settings say so. Validation is greedy."
     if unlike := confounding_settings(specs):
         yield f"The cells differ in {', '.join(unlike)}, which can change a score by itself."
+    varied = {"seed", *(name for cell in cells for name in cell.settings)}
+    differing = find_differences([flatten_settings(spec) for spec in specs])
+    if not varied & {"task", "preset"} and (more := [name for name in differing if name not in varied]):
+        yield f"The cells also differ in {', '.join(more)}, which the grid does not vary."

@@ -6,13 +6,14 @@ from typing import Any
 
 from sqlalchemy import Connection
 
-from rollboard.backend.config.building import branch_values, override
+from rollboard.backend.config.building import branch_values, overlay
 from rollboard.backend.config.outside_spec import OutsideSpec, parse_stored_spec, require_run_spec
 from rollboard.backend.core.errors import BadInput
 from rollboard.backend.core.home import Home
 from rollboard.backend.schemas.queue import BranchRequest, Queue, QueuedRun
 from rollboard.backend.schemas.runs import RESUMABLE, UNFINISHED, WITH_JOB
 from rollboard.backend.server.admission.pipeline import Admission
+from rollboard.backend.server.admission.resolve import revise_run
 from rollboard.backend.server.admission.warm_start import store_transcripts
 from rollboard.backend.server.housekeeping import find_dependent_runs
 from rollboard.backend.server.queries import summaries
@@ -48,19 +49,21 @@ class RunQueue:
 
     def clone(self, reference: str, changes: dict[str, Any], key: str | None = None) -> str:
         run = self._run(reference)
-        return self.submit(_values_with(run, {"name": None} | changes), key, cloned=run)
+        return self.submit(self._values_with(run, {"name": None} | changes), key, cloned=run)
 
     def branch(self, reference: str, request: BranchRequest, key: str | None = None) -> str:
         """Queue a new run that starts from one of this run's checkpoints."""
         run = self._run(reference)
-        require_run_spec(parse_stored_spec(run["spec"]), "Rollboard has no checkpoint of it")
-        start = branch_values(run["spec"]) | {"model": f"{run['id']}:{request.checkpoint}"}
-        return self.submit(override(start, request.changes), key)
+        spec = require_run_spec(parse_stored_spec(run["spec"]), "Rollboard has no checkpoint of it")
+        start = branch_values(spec.model_dump(mode="json"))
+        # Given as changes, so that they never give way.
+        own = {"model": f"{run['id']}:{request.checkpoint}", "warm_start": {"source": "none"}}
+        return self.submit(revise_run(start, overlay(own, request.changes), self.admission.catalog), key)
 
     def edit(self, reference: str, changes: dict[str, Any]) -> str:
         """Change the settings of a run that has never started. It goes through admission again."""
         run = _require_unstarted(self._run(reference))
-        admitted = self.admission.admit(_values_with(run, changes))
+        admitted = self.admission.admit(self._values_with(run, changes))
         spec = admitted.spec.model_dump(mode="json")
         with self.database.writing() as connection:
             run = _require_unstarted(find_run(connection, run["id"]))
@@ -72,7 +75,8 @@ class RunQueue:
             }
             if spec["name"] and spec["name"] != run["spec"]["name"]:
                 new["name"] = spec["name"]
-            if spec | {"name": None} != run["spec"] | {"name": None}:
+            before = parse_stored_spec(run["spec"]).model_dump(mode="json")  # With any newer settings.
+            if spec | {"name": None} != before | {"name": None}:
                 # Its result would be ranked under settings that it lacks.
                 new |= {"sweep": None, "cell": None}
             runs.change(connection, run["number"], **new)
@@ -135,6 +139,12 @@ class RunQueue:
         with self.database.reading() as connection:
             return find_run(connection, reference)
 
+    def _values_with(self, run: Row, changes: dict[str, Any]) -> dict[str, Any]:
+        if isinstance(spec := parse_stored_spec(run["spec"]), OutsideSpec) and spec.source == "script":
+            return spec.as_values() | changes
+        start = require_run_spec(spec, "Rollboard cannot run it again").model_dump(mode="json")
+        return revise_run(start, changes, self.admission.catalog)
+
     def _require_resumable(self, connection: Connection, run: Row) -> None:
         if run["source"] != "script":
             require_run_spec(parse_stored_spec(run["spec"]), "it cannot be resumed here")
@@ -163,13 +173,6 @@ def stop_run(connection: Connection, run: Row) -> None:
     now, running = time.time(), set(WITH_JOB) - {"stopping"}
     runs.change(connection, run["number"], when=["queued"], status="stopped", finished_at=now)
     runs.change(connection, run["number"], when=running, status="stopping", stop_requested_at=now)
-
-
-def _values_with(run: Row, changes: dict[str, Any]) -> dict[str, Any]:
-    if isinstance(spec := parse_stored_spec(run["spec"]), OutsideSpec) and spec.source == "script":
-        return spec.as_values() | changes
-    require_run_spec(spec, "Rollboard cannot run it again")
-    return override(run["spec"], changes)
 
 
 def _require_unstarted(run: Row) -> Row:

@@ -161,12 +161,17 @@ BANK_CALLS = Task(
     presets={
         "cpu": {
             "model": CPU_MODEL,
-            "steps": 40,
-            # Over whole calls, slips in the other turns drown out the choice of tool, and steps are slow.
-            "rollouts": {"mode": "states", "state_episodes": 270},
-            "grpo": {"prompts_per_step": 16, "group_size": 12, "learning_rate": 7e-5, "beta": 0.05},
-            "sampling": {"max_reply_tokens": 16},
-            "warm_start": _EXPERT_WARM_START,
+            "steps": 60,
+            # It learns from rewards alone, with no warm start. docs/learning.md says what each setting does.
+            "rollouts": {"constrained": True, "prompt": "state", "credit": "state", "exploration": 0.4},
+            "grpo": {
+                "prompts_per_step": 4,
+                "group_size": 16,
+                "learning_rate": 5e-4,
+                "adam_beta1": 0.6,
+                "beta": 0.0,
+            },
+            "sampling": {"max_reply_tokens": 24},
         },
         "gpu": {**BANK_GPU_PRESET, "warm_start": _EXPERT_WARM_START},
     },
