@@ -15,20 +15,22 @@ from rollboard.backend.server.api.servers import private_runner
 RELEASES = ["a71fe9b"]
 
 
+def checkout(commit, home, tmp_path):
+    """Return a function that runs one of that release's commands on `home`, and returns its JSON."""
+    (source := tmp_path / commit).mkdir()
+    archive = subprocess.check_output(["git", "archive", commit], cwd=REPOSITORY)
+    subprocess.run(["tar", "-x"], input=archive, cwd=source, check=True)
+    return lambda *arguments: command_json(home, *arguments, PYTHONPATH=str(source))
+
+
 @pytest.mark.slow
 @pytest.mark.parametrize("commit", RELEASES)
 def test_a_stopped_and_a_queued_run_end_as_the_release_would_have_ended_them(
     commit, home, tiny_spec, tmp_path
 ):
-    (source := tmp_path / commit).mkdir()
-    archive = subprocess.check_output(["git", "archive", commit], cwd=REPOSITORY)
-    subprocess.run(["tar", "-x"], input=archive, cwd=source, check=True)
+    release = checkout(commit, home, tmp_path)
     changes = {"steps": 60, "grpo": {"checkpoint_every": 25}, "evaluation": {"validate_every": 20}}
     (spec := tmp_path / "spec.yaml").write_text(json.dumps(overlay(tiny_spec, changes)))
-
-    def release(*arguments):
-        return command_json(home, *arguments, PYTHONPATH=str(source))
-
     release("train", spec, "--name", "unbroken", "--wait")
     release("train", spec, "--name", "stopped")
     wait_until(lambda: release("show", "stopped")["step"] >= 2, 600)
@@ -47,3 +49,26 @@ def test_a_stopped_and_a_queued_run_end_as_the_release_would_have_ended_them(
                 name: [pytest.approx(each) for each in points] for name, points in found["curves"].items()
             }
             assert found | {"curves": curves} == expected
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("commit", RELEASES)
+def test_runs_of_a_task_with_a_new_preset_and_more_cases_resume_and_pair(commit, home, tiny_spec, tmp_path):
+    release = checkout(commit, home, tmp_path)
+    changes = {"task": "bank-calls", "steps": 40, "rollouts": {"state_episodes": 3}}
+    changes["evaluation"] = {"episodes": 2, "validate_every": 0}
+    (spec := tmp_path / "spec.yaml").write_text(json.dumps(overlay(tiny_spec, changes)))
+    old = release("eval", "bank-calls", "--policy", "random", "--wait")
+    release("train", spec, "--name", "stopped")
+    wait_until(lambda: release("show", "stopped")["step"] >= 1, 600)
+    assert release("stop", "stopped")["status"] == "stopped"
+
+    with private_runner(home) as url, InspectorClient(url, home.token()) as client:
+        resumed = wait_for_run(client, client.resume("stopped"), 600)
+        assert (resumed.status, resumed.spec.rollouts.constrained) == ("succeeded", False)
+        assert resumed.provenance["resumed_from_step"] >= 1
+        values = {"kind": "eval", "task": "bank-calls", "evaluation": {"policies": ["random"]}}
+        new = wait_for_run(client, client.submit(values), 600)
+        comparison = client.compare([old["id"], new.id])
+    assert [each.cases for each in comparison.policies] == [84, 168]
+    assert [(each.paired, each.n) for each in comparison.pairs] == [(True, 84)]

@@ -122,3 +122,24 @@ def test_a_run_is_labelled_resumed_archived_and_deleted(page, client, own_home):
     assert own_home.run_folder(run).path.exists()
     press(page, "Delete for good")
     wait_until(lambda: not own_home.run_folder(run).path.exists())
+
+
+def test_the_preset_gives_way_in_the_form_and_in_a_clone(page, client):
+    def shown(label):
+        return page.get_by_label(label, exact=True).and_(page.locator("input")).first
+
+    def set_beta_and_start():
+        expect(shown("Exploration")).not_to_have_value("0")
+        settle(page)
+        fill(page, "Beta", "0.05")
+        expect(shown("Exploration")).to_have_value("0")
+        expect(shown("Beta")).to_have_value("0.05")
+        press(page, "Start")
+        expect(page.get_by_text("Waiting for a free slot.")).to_be_visible()
+        return client.run(client.queue().waiting[-1].id).spec
+
+    expected = client.check({"task": "bank-calls", "grpo": {"beta": 0.05}})
+    page.goto(f"{client.url}/launch?task=bank-calls")
+    assert set_beta_and_start() == expected
+    page.goto(f"{client.url}/launch?clone={client.submit({'task': 'bank-calls'}).id}")
+    assert set_beta_and_start() == expected

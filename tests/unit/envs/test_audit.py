@@ -329,7 +329,12 @@ def test_a_whole_run_reports_the_expert(runner, tiny_spec, task):
 
 
 def test_with_a_real_server_warm_start_uses_the_simulator_and_success_is_unknown(runner, tiny_spec):
-    sizes = {"steps": 1, "grpo": {"prompts_per_step": 1, "group_size": 2}, "warm_start": {"steps": 1}}
+    sizes = {
+        "steps": 1,
+        "grpo": {"prompts_per_step": 1, "group_size": 2},
+        "warm_start": {"source": "expert", "steps": 1},
+    }
+    sizes["rollouts"] = {"constrained": False}
     with real_server() as (url, _):
         evaluation = {"episodes": 3, "validate_every": 0}
         run = run_to_end(

@@ -267,13 +267,10 @@ def test_random_replies_suit_any_observation():
         CallAction(**TASK.parse(TASK.random_reply({"codes_heard": 3}, random.Random(seed))))
 
 
-@pytest.mark.parametrize("preset", ["cpu", "gpu"])
-def test_presets_train_on_every_turn_after_the_expert(preset):
-    spec = resolve_spec({"task": "bank-calls", "preset": preset})
-    assert (spec.rollouts.mode, spec.warm_start.source) == (
-        {"cpu": "states", "gpu": "episodes"}[preset],
-        "expert",
-    )
+def test_the_cpu_preset_needs_no_expert_and_the_gpu_preset_starts_from_it():
+    cpu, gpu = (resolve_spec({"task": "bank-calls", "preset": name}) for name in ("cpu", "gpu"))
+    assert (cpu.warm_start.source, gpu.warm_start.source) == ("none", "expert")
+    assert cpu.rollouts.mode == gpu.rollouts.mode == "episodes"
 
 
 def test_the_preflight_passes_on_our_server(home):
