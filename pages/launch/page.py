@@ -9,7 +9,7 @@ from typing import Any
 
 import streamlit as st
 
-from rollboard.backend.config.building import nest, override
+from rollboard.backend.config.building import flatten, nest
 from rollboard.backend.config.outside_spec import require_run_spec
 from rollboard.backend.core.errors import NotFound
 from rollboard.backend.core.urls import is_address
@@ -73,11 +73,13 @@ def show() -> None:
             sweep = None if origin and origin.mode == "edit" else sweep_form.show(form.values)
     chosen = None if origin else _chosen_task(task.name, form.values["preset"], form.values["kind"])
     if origin:
-        values = override(origin.values, nest(form.values))
+        values = origin.values_with(nest(form.given), task)
     else:
-        values = nest(form.values) | ({"definition": chosen.values["definition"]} if chosen else {})
+        values = nest(form.given) | ({"definition": chosen.values["definition"]} if chosen else {})
     with side, st.container(border=True, key="launch-summary"):
-        summary.show(task, values, trl_json, sweep, origin, chosen.choices if chosen else ())
+        spec = summary.show(task, values, trl_json, sweep, origin, chosen.choices if chosen else ())
+    if spec is not None:
+        form.follow(spec)
 
 
 def _show_tabs(task: TaskInfo, form: SpecForm) -> str:
@@ -221,6 +223,8 @@ def _form_from_choices(folder: TasksFolder) -> SpecForm | Script:
     if chosen := _chosen_task(task.name, preset, kind):
         task, start = chosen.info, start or chosen.values
     form = SpecForm(task, preset, start, hashed_key("recipe", start) if start else "")
+    for setting, value in flatten(start or {}).items():
+        form.set_default(setting, value)
     if inspected := st.session_state.get("endpoints", {}).get(task.name):  # From the endpoint page.
         form.set_default("endpoint", inspected)
     form.values["kind"] = kind
