@@ -75,14 +75,25 @@ def _check_compute_conflicts(spec: RunSpec) -> None:
     if compute.processes > 1 and compute.vllm != "off":
         raise BadInput("compute.processes: vLLM serves one training process. Set it to 1, or turn vLLM off.")
     if compute.vllm != "off" and spec.rollouts.constrained:
-        raise BadInput(
-            "rollouts.constrained: vLLM cannot sample under a constraint here. Set compute.vllm to off."
-        )
+        _check_constrained_vllm(spec)
     if compute.vllm == "server" and compute.vllm_url is None:
         raise BadInput("compute.vllm_url: give the server's address, or set compute.vllm to colocate or off.")
     if compute.vllm != "server" and compute.vllm_url is not None:
         raise BadInput(
             "compute.vllm_url: it is used only when compute.vllm is server. Set that, or remove it."
+        )
+
+
+def _check_constrained_vllm(spec: RunSpec) -> None:
+    if spec.sampling.top_p < 1 or spec.sampling.top_k:
+        raise BadInput(
+            "rollouts.constrained: vLLM would apply top-p and top-k before a schema's mask, not after it. "
+            "Set sampling.top_p to 1 and sampling.top_k to 0, or set compute.vllm to off."
+        )
+    if spec.trl.get("vllm_enable_sleep_mode") is True:
+        raise BadInput(
+            "trl.vllm_enable_sleep_mode: under rollouts.constrained, vLLM would load its weights again for "
+            "each token that it chooses. Remove it."
         )
 
 

@@ -196,7 +196,8 @@ class Learner:
             batch[f"{name}_ids"] = pad(rows, self.model.tokenizer.pad_token_id, side)
             batch[f"{name}_mask"] = pad([torch.ones_like(row) for row in rows], 0, side)
         if self.config.use_vllm:
-            sampled = [torch.tensor(each.reply.log_probs) for each in calls]
+            # TRL leaves a token uncorrected where this is NaN, as it is for one that exploration gave.
+            sampled = [torch.tensor(c.reply.log_probs)[c.reply.sampled_positions] for c in calls]
             batch["sampling_per_token_logps"] = pad(sampled, 0.0, "right")
         return {name: tensor.to(self.trainer.accelerator.device) for name, tensor in batch.items()}
 

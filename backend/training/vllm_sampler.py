@@ -2,13 +2,23 @@
 
 import math
 import os
+from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from itertools import takewhile
 from typing import Any
+
+import numpy as np
 
 from rollboard.backend.core.errors import RollboardError
 from rollboard.backend.training.models.loading import LoadedModel
-from rollboard.backend.training.models.sampling import OnSample, Prompt, Sample
+from rollboard.backend.training.models.sampling import Draft, Draw, OnSample, Prompt
+from rollboard.backend.training.models.token_masks import allowed_tokens
+
+MAX_LISTED_TOKENS = 1024  # vLLM's limit on a request's `allowed_token_ids`, and on its `logit_bias`.
+_MAX_BIAS = 100.0  # vLLM clamps a bias to this, either way.
+_RUN_TOKENS = 64  # Of free text in one request. Those past the end of the text are wasted.
+_RETRIES = 32  # Draws in one request for a token whose first draw was illegal.
 
 
 @contextmanager
@@ -25,44 +35,140 @@ def starting_vllm(model: LoadedModel) -> Iterator[None]:
 
 
 class VllmSampler:
-    """A `Sampler` on vLLM. It sends vLLM the model's current weights before its first request."""
+    """A `Sampler` on vLLM. It sends vLLM the model's current weights before its first request.
+
+    A constraint is followed here, and vLLM is asked only for the choices, under the local sampler's masks.
+    Its own structured outputs would not do: they allow other tokenisations, through a back end that a request
+    cannot choose, and report their masks only under top-k. The loss could not score what they drew.
+    """
 
     def __init__(self, generation: Any, policy_version: int) -> None:
         self._generation, self._policy_version = generation, policy_version
-        self._is_stale = True
+        self._is_stale, self._has_checked_server = True, False
 
     def sample(self, prompts: Sequence[Prompt], on_sample: OnSample) -> None:
-        samples: dict[int, Sample] = {}
-        # A request has one limit, and a longer one than a prompt's own might not fit the context.
-        for limit in sorted({prompt.max_tokens for prompt in prompts}):
-            indices = [index for index, prompt in enumerate(prompts) if prompt.max_tokens == limit]
-            drawn = self._generate([prompts[index].ids for index in indices], limit)
-            for index, ids, ranked in zip(indices, *drawn, strict=True):
-                reply = _until_finished(prompts[index], list(ids))
-                # TRL leaves a token uncorrected where its log-probability is NaN.
-                log_probs = [math.nan if first is None else first for first, *_ in ranked[: len(reply)]]
-                samples[index] = Sample(reply, log_probs, self._policy_version)
-        for index in range(len(prompts)):
-            on_sample(index, samples[index])
+        drafts = [Draft(prompt, self._policy_version) for prompt in prompts]
+        pending = dict(enumerate(drafts))
+        while True:
+            for index in [index for index, draft in pending.items() if draft.is_finished]:
+                on_sample(index, pending.pop(index).sample)
+            if not pending:
+                return
+            # A request has one mask and one limit. One above a prompt's own might not fit the context.
+            groups = defaultdict[tuple[bytes | None, int], list[Draft]](list)
+            for draft in pending.values():
+                groups[draft.mask, 0 if draft.mask else draft.prompt.max_tokens].append(draft)
+            for (mask, limit), group in groups.items():
+                if mask is None:
+                    self._finish_freely(group, limit)
+                else:
+                    self._choose(group, mask)
 
-    def _generate(self, prompts: list[list[int]], limit: int) -> tuple[Any, Any]:
-        try:
+    def _finish_freely(self, drafts: list[Draft], limit: int) -> None:
+        """Cut each reply where its action is complete. vLLM knows only end tokens and lengths."""
+        for draft, draws in zip(drafts, self._generate([each.ids for each in drafts], limit), strict=True):
+            for draw in draws[:limit]:
+                if not draft.append(*draw):
+                    break
+            draft.is_finished = True
+
+    def _choose(self, drafts: list[Draft], mask: bytes) -> None:
+        """Add at least one token to each draft, drawn from the model's distribution under their mask."""
+        is_allowed = allowed_tokens(mask, self._width)
+        allowed, banned = np.flatnonzero(is_allowed).tolist(), np.flatnonzero(~is_allowed).tolist()
+        self._require_processed_log_probs()
+        if len(allowed) <= MAX_LISTED_TOKENS:
+            for draft, draw in zip(
+                drafts, self._draw_among([each.ids for each in drafts], allowed), strict=True
+            ):
+                draft.append(*draw)
+            return
+        # Free text. Discarding an illegal draw leaves the odds among the legal ones as they are.
+        bias = dict.fromkeys(banned[:MAX_LISTED_TOKENS], -_MAX_BIAS)
+        # If some illegal tokens could not be listed, vLLM's probabilities are not those under the mask.
+        unknown = 0.0 if len(bias) == len(banned) else math.nan
+        room = min(each.prompt.max_tokens - len(each.sample.token_ids) for each in drafts)
+        runs = self._generate([each.ids for each in drafts], min(room, _RUN_TOKENS), logit_bias=bias)
+        for draft, run in zip(drafts, runs, strict=True):
+            legal = list(takewhile(lambda draw: is_allowed[draw[0]], run))
+            if not legal:
+                retries = self._generate([draft.ids] * _RETRIES, 1, logit_bias=bias)
+                legal = [draw for draw, *_ in retries if is_allowed[draw[0]]][:1]
+            if not legal:
+                draft.append(*self._draw_in_parts(draft.ids, allowed))
+            for token, log_prob in legal:
+                # The rest of the run holds only while the mask stays, and nothing is forced in between.
+                if draft.append(token, log_prob + unknown) != [token] or draft.mask != mask:
+                    break
+
+    def _draw_in_parts(self, ids: list[int], allowed: list[int]) -> Draw:
+        """Draw among more tokens than one request can list, however unlikely they all are.
+
+        Each part of the list sends one token to a final draw. Its logit less its log-probability within the
+        part is the log of the part's total, so with that bias each part wins as often as it should.
+        """
+        parts = (allowed[at : at + MAX_LISTED_TOKENS] for at in range(0, len(allowed), MAX_LISTED_TOKENS))
+        finalists = dict(self._draw_among([ids], part)[0] for part in parts)
+        if any(map(math.isnan, finalists.values())):
+            raise RollboardError("vLLM's output is not a number. Lower the learning rate.")
+        # vLLM adds a bias before it divides by the temperature. Centring keeps them within its range.
+        middle = (min(finalists.values()) + max(finalists.values())) / 2
+        bias = {token: (middle - each) * self._generation.temperature for token, each in finalists.items()}
+        ((token, log_prob),) = self._draw_among([ids], list(finalists), logit_bias=bias)
+        return token, log_prob + finalists[token]
+
+    def _draw_among(self, prompts: list[list[int]], allowed: list[int], **options: Any) -> list[Draw]:
+        draws = [draw for draw, *_ in self._generate(prompts, 1, allowed_token_ids=allowed, **options)]
+        if not {token for token, _ in draws} <= set(allowed):
+            raise RollboardError("vLLM ignored allowed_token_ids, so it cannot sample under a constraint.")
+        return draws
+
+    def _generate(self, prompts: list[list[int]], limit: int, **options: Any) -> list[list[Draw]]:
+        """Make one request, with `options` added to its sampling parameters."""
+        generation, usual = self._generation, self._generation.generation_kwargs
+        with _blaming_vllm():
             if self._is_stale:
-                self._generation.sync_weights()
+                generation.sync_weights()
                 self._is_stale = False
-            self._generation.max_completion_length = limit
-            # Groups part ways after one turn, so each prompt stands for itself.
-            _, replies, log_probs, _, _ = self._generation.generate(prompts, images=None, num_generations=1)
-        except Exception as error:
-            raise RollboardError(f"vLLM failed: {type(error).__name__}: {error}") from error
-        return replies, log_probs
+            generation.max_completion_length, generation.generation_kwargs = limit, usual | options
+            try:
+                # Groups part ways after one turn, so each prompt stands for itself.
+                _, replies, log_probs, _, _ = generation.generate(prompts, images=None, num_generations=1)
+            finally:
+                generation.generation_kwargs = usual
+        for prompt, ids in zip(prompts, replies, strict=True):
+            if not ids:
+                raise RollboardError(
+                    f"vLLM sent no token for a prompt of {len(prompt)}. "
+                    "Check the context length it was given."
+                )
+        # TRL leaves a token uncorrected where its log-probability is NaN.
+        return [
+            [(token, math.nan if first is None else first) for token, (first, *_) in zip(*reply, strict=True)]
+            for reply in zip(replies, log_probs, strict=True)
+        ]
+
+    @property
+    def _width(self) -> int:
+        return int(self._generation.model.get_output_embeddings().weight.shape[0])
+
+    def _require_processed_log_probs(self) -> None:
+        """Refuse a server that reports probabilities from before the mask. TRL only warns of it."""
+        if self._generation.mode != "server" or self._has_checked_server:
+            return
+        with _blaming_vllm():
+            mode = self._generation.vllm_client.get_server_info()["model_config"]["logprobs_mode"]
+        if mode != "processed_logprobs":
+            raise RollboardError(
+                f"The vLLM server reports {mode}, which ignore the constraint. "
+                "Restart it with --logprobs-mode processed_logprobs."
+            )
+        self._has_checked_server = True
 
 
-def _until_finished(prompt: Prompt, ids: list[int]) -> list[int]:
-    """Cut a reply where its action is complete. vLLM knows only end tokens and lengths."""
-    if not ids:
-        raise RollboardError(
-            f"vLLM sent no token for a prompt of {len(prompt.ids)}. Check the context length it was given."
-        )
-    longest = min(len(ids), prompt.max_tokens)
-    return ids[: next((end for end in range(1, longest) if prompt.is_finished(ids[:end])), longest)]
+@contextmanager
+def _blaming_vllm() -> Iterator[None]:
+    try:
+        yield
+    except Exception as error:
+        raise RollboardError(f"vLLM failed: {type(error).__name__}: {error}") from error

@@ -5,10 +5,12 @@ import textwrap
 from typing import ClassVar
 
 import pytest
+from support.fake_vllm import FakeVllm
 from support.faulty_server import Corridor, FaultyServer, action_schema
 from support.jobs import run_to_end
 from support.tiny_model import load
 
+from rollboard.backend.config import checks
 from rollboard.backend.config.building import overlay
 from rollboard.backend.config.spec import SamplingSettings
 from rollboard.backend.core.errors import BadInput
@@ -18,10 +20,12 @@ from rollboard.backend.rollouts.policies.scripted import scripted_policy
 from rollboard.backend.rollouts.runner import bundled_runner
 from rollboard.backend.schemas.endpoints import Description, Tool
 from rollboard.backend.server.admission.resolve import resolve_spec
+from rollboard.backend.training import support
 from rollboard.backend.training.models.policy import ModelPolicy
 from rollboard.backend.training.transcripts import episode_lines
 
 CONSTRAINED = {"rollouts": {"constrained": True}}
+VLLM = {"compute": {"vllm": "colocate"}}
 ROOMY = SamplingSettings(max_reply_tokens=200, temperature=10)
 
 
@@ -83,6 +87,23 @@ def test_exploration_plays_its_share_of_turns_in_training_alone(runner, short_ru
         assert summary.advantage == pytest.approx(sum(turn.advantage for turn in episode.turns))
         worth_imitating = [turn for turn in episode.turns if turn.advantage or not turn.player]
         assert len(list(episode_lines(episode))) == len(worth_imitating)
+
+
+def test_a_run_on_vllm_explores_and_is_constrained_in_every_split(runner, short_run, tiny_model, monkeypatch):
+    vllm = FakeVllm(monkeypatch, tiny_model)
+    monkeypatch.setattr(checks, "find_spec", lambda name: name)
+    monkeypatch.setattr(support, "require_gpu_for", lambda *_: None)
+    monkeypatch.setattr(runner.catalog, "hardware_problem", support.require_support)
+    monkeypatch.setenv("VLLM_NO_USAGE_STATS", "0")
+    rollouts = {"mode": "episodes", "prompt": "state", "credit": "state", "exploration": 0.5}
+    changes = {"task": "bank-calls", "rollouts": rollouts, "grpo": {"beta": 0}, **VLLM}
+    run = run_to_end(runner, overlay(short_run, changes))
+    for split in ("train", "validation", "held_out"):
+        assert {each.outcome for each in runner.episodes(run.id, split)} == {"scored"}
+    played = [runner.episode(each.id).episode for each in runner.episodes(run.id, "train")]
+    assert {turn.player is None for each in played for turn in each.turns} == {True, False}
+    assert vllm.syncs == 2
+    assert run.provenance["weights_changed"]
 
 
 def test_a_python_environment_lists_its_replies_for_each_turn(runner, home, short_run):
@@ -172,7 +193,9 @@ def test_a_servers_legal_actions(description, definition, observation, expected,
     [
         ({"task": "flatmate"}, "does not say which replies are legal"),
         ({"task": "math"}, "an agent program writes its own prompts"),
-        ({"compute": {"vllm": "colocate"}}, "vLLM cannot sample under a constraint"),
+        ({**VLLM, "sampling": {"top_p": 0.9}}, "Set sampling.top_p to 1"),
+        ({**VLLM, "sampling": {"top_k": 5}}, "sampling.top_k to 0"),
+        ({**VLLM, "trl": {"vllm_enable_sleep_mode": True}}, "would load its weights again"),
         ({"rollouts": {"prompt": "state"}}, "has only its usual prompt"),
         ({"rollouts": {"exploration": 0.1}}, "credit set to state"),
         ({"rollouts": {"exploration": 0.1, "credit": "state"}}, "Set grpo.beta to 0"),

@@ -273,6 +273,9 @@ def test_vllm_samples_from_each_steps_weights(
 class Counting:
     """Replies 0, 1, 2 and so on after a prompt's first token, for as long as it may."""
 
+    def __init__(self):
+        self.generation_kwargs = {}
+
     def sync_weights(self):
         pass
 

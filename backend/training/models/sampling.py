@@ -9,12 +9,13 @@ from itertools import count
 from typing import Protocol
 
 import torch
-from transformers import GenerationConfig, TopKLogitsWarper, TopPLogitsWarper
+from transformers import TopKLogitsWarper, TopPLogitsWarper
 
 from rollboard.backend.config.spec import SamplingSettings
 from rollboard.backend.core.episodes import FORCED
 from rollboard.backend.core.errors import RollboardError
 from rollboard.backend.training.models.loading import LoadedModel
+from rollboard.backend.training.models.plain_decoding import PlainBatch
 from rollboard.backend.training.models.prefix_cache import PrefixCache
 from rollboard.backend.training.models.prefix_tree import split_by_tokens
 from rollboard.backend.training.models.scoring import PROJECTION_ROWS
@@ -100,7 +101,7 @@ class Decoding:
         return list(zip(tokens.tolist(), probabilities[rows, tokens].log().tolist(), strict=True))
 
 
-class _Sequence:
+class Draft:
     """A reply that is being sampled. Forced tokens are appended as soon as they are known."""
 
     def __init__(self, prompt: Prompt, policy_version: int | None) -> None:
@@ -114,12 +115,15 @@ class _Sequence:
     def ids(self) -> list[int]:
         return self.prompt.ids + self.sample.token_ids
 
-    def append(self, token: int, log_prob: float) -> None:
+    def append(self, token: int, log_prob: float) -> list[int]:
+        """Take a draw. Returns the tokens that the model must read before the next one, if there is one."""
+        length = len(self.sample.token_ids)
         self.sample.append(token, log_prob, self.mask)
         if self.prompt.guide is None:
             self.is_finished = self.prompt.is_finished(self.sample.token_ids)
         else:
             self._follow(self.prompt.guide, token)
+        return [] if self.is_finished else self.sample.token_ids[length:]
 
     def _follow(self, guide: Guide, token: int | None) -> None:
         """Go on to the next token that the model must choose, or to the end."""
@@ -149,7 +153,7 @@ class _Sequence:
 class LocalSampler:
     """Samples in this process, from torch's global generator.
 
-    Replies grow on a prefix tree where the model allows it, and otherwise come from `generate`. The cache
+    Replies grow on a prefix tree where the model allows it, and otherwise in a padded batch. The cache
     holds what the model has read, so that a later turn reads only what is new.
     """
 
@@ -159,7 +163,7 @@ class LocalSampler:
     policy_version: int | None = None
 
     def sample(self, prompts: Sequence[Prompt], on_sample: OnSample) -> None:
-        sequences = [_Sequence(prompt, self.policy_version) for prompt in prompts]
+        sequences = [Draft(prompt, self.policy_version) for prompt in prompts]
         pending = [index for index, each in enumerate(sequences) if not each.is_finished]
         for index, sequence in enumerate(sequences):
             if sequence.is_finished:  # Only one reply was legal, so the model is not asked.
@@ -169,7 +173,7 @@ class LocalSampler:
             for place in decode([sequences[index] for index in pending]):
                 on_sample(pending[place], sequences[pending[place]].sample)
 
-    def _decode_on_tree(self, sequences: list[_Sequence]) -> Iterator[int]:
+    def _decode_on_tree(self, sequences: list[Draft]) -> Iterator[int]:
         """Yield each sequence's index as it finishes.
 
         Replies grow as branches of the prompts' tree, so equal replies share their work too. A run of forced
@@ -186,18 +190,13 @@ class LocalSampler:
                 hidden, masks = cache.hidden_states([tip for tip, _ in rows]), [mask for _, mask in rows]
                 draws = _pick(head, hidden, masks, [rows[key] for key in keys], self.decoding)
                 for index, draw in zip(list(tips), draws, strict=True):
-                    sequence = sequences[index]
-                    length = len(sequence.sample.token_ids)
-                    sequence.append(*draw)
-                    if sequence.is_finished:
+                    if unread := sequences[index].append(*draw):
+                        tips[index] = reduce(cache.tree.child, unread, tips[index])
+                    else:
                         del tips[index]
                         yield index
-                    else:
-                        tips[index] = reduce(
-                            cache.tree.child, sequence.sample.token_ids[length:], tips[index]
-                        )
 
-    def _decode_plainly(self, sequences: list[_Sequence]) -> Iterator[int]:
+    def _decode_plainly(self, sequences: list[Draft]) -> Iterator[int]:
         """Yield the sequences' indices, a batch at a time."""
         for part in split_by_tokens([each.ids for each in sequences], self.model.batch_tokens, shared=False):
             _generate(self.model, sequences[part], self.decoding)
@@ -220,42 +219,17 @@ def _pick(
     return [draws[place] for place in range(len(rows))]
 
 
-def _generate(model: LoadedModel, sequences: list[_Sequence], decoding: Decoding) -> None:
-    """Finish the sequences. `generate` runs the model, but tokens are picked here, as on the tree.
+def _generate(model: LoadedModel, sequences: list[Draft], decoding: Decoding) -> None:
+    """Finish the sequences. The model runs by its own forward pass, but tokens are picked as on the tree."""
 
-    It reads one token a step. So forced tokens cost a step each if they lie between two choices, though not
-    at the start or the end of a reply.
-    """
-    rows = [each.ids for each in sequences]
-    starts = [len(each.sample.token_ids) for each in sequences]
-    padded = model.tokenizer.pad({"input_ids": rows}, padding_side="left", return_tensors="pt")
+    def choose(logits: torch.Tensor, rows: list[int]) -> list[list[int]]:
+        chosen = [sequences[row] for row in rows]
+        masked = apply_masks(logits[rows], [each.mask for each in chosen])
+        draws = decoding.pick(masked, list(range(len(rows))))
+        return [
+            [] if each.is_finished else each.append(*draw) for each, draw in zip(chosen, draws, strict=True)
+        ]
 
-    def force_pick(ids: torch.Tensor, logits: torch.Tensor) -> torch.Tensor:
-        forced, step = torch.full_like(logits, -torch.inf), ids.shape[1] - padded["input_ids"].shape[1]
-        draws = decoding.pick(apply_masks(logits, [each.mask for each in sequences]), list(range(len(rows))))
-        for row, (sequence, (token, log_prob)) in enumerate(zip(sequences, draws, strict=True)):
-            tokens, position = sequence.sample.token_ids, starts[row] + step
-            if position == len(tokens) and not sequence.is_finished:
-                sequence.append(token, log_prob)
-            forced[row, tokens[position] if position < len(tokens) else token] = 0
-        return forced
-
-    def are_finished(*_: object, **__: object) -> torch.Tensor:
-        return torch.tensor([each.is_finished for each in sequences], device=model.device)
-
-    # Set outright, or the model's own generation defaults would change the distribution.
-    config = GenerationConfig(
-        max_new_tokens=max(each.prompt.max_tokens for each in sequences),
-        do_sample=False,
-        num_beams=1,
-        repetition_penalty=1.0,
-        no_repeat_ngram_size=0,
-        pad_token_id=model.tokenizer.pad_token_id,
-        use_cache=True,
-    )
-    model.network.generate(
-        **padded.to(model.device),
-        generation_config=config,
-        logits_processor=[force_pick],
-        stopping_criteria=[are_finished],
-    )
+    limit = max(each.prompt.max_tokens for each in sequences)
+    batch = PlainBatch(model, [each.ids for each in sequences], limit, choose)
+    batch.decode(is_constrained=any(each.prompt.guide is not None for each in sequences))

@@ -4,6 +4,7 @@ Only the tokens that were sampled are scored, each under the mask that it was sa
 """
 
 from collections.abc import Iterator, Sequence
+from inspect import signature
 from typing import NamedTuple
 
 import torch
@@ -97,7 +98,7 @@ def log_probs_with_gradients(model: LoadedModel, replies: Sequence[Reply]) -> It
     batches = [[replies[index] for index in indices] for indices in micro_batches(model, replies)]
     if model.shares_prefixes:
         return (scores.log_probs for scores in scores_with_gradients(model, batches, 1.0))
-    return (torch.cat([_plain_log_probs(model, reply) for reply in batch]) for batch in batches)
+    return (plain_scores(model, batch, 1.0).log_probs for batch in batches)
 
 
 def plain_scores(
@@ -109,24 +110,19 @@ def plain_scores(
     )
     rows = [row for row, reply in enumerate(replies) for _ in reply.sampled_positions]
     columns = [len(reply.prompt_ids) - 1 + index for reply in replies for index in reply.sampled_positions]
-    kept, column_of_token = torch.tensor(columns, device=model.device).unique(return_inverse=True)
-    options = {"output_router_logits": True} if with_aux_loss else {}
+    column_of_token = torch.tensor(columns, device=model.device)
+    options: dict[str, object] = {"output_router_logits": True} if with_aux_loss else {}
+    base = model.network.get_base_model() if model.has_adapter else model.network
+    if "logits_to_keep" in signature(type(base).forward).parameters:
+        options["logits_to_keep"], column_of_token = column_of_token.unique(return_inverse=True)
     with model.autocast():
-        output = model.network(**inputs.to(model.device), logits_to_keep=kept, use_cache=False, **options)
+        output = model.network(**inputs.to(model.device), use_cache=False, **options)
     tokens, masks = _targets(replies)
     log_probs = (apply_masks(output.logits[rows, column_of_token].float(), masks) / temperature).log_softmax(
         -1
     )
     entropies = -(log_probs.exp() * log_probs).sum(-1)
     return TokenScores(log_probs[range(len(tokens)), tokens], entropies, output.get("aux_loss"))
-
-
-def _plain_log_probs(model: LoadedModel, reply: Reply) -> torch.Tensor:
-    ids = torch.tensor(reply.prompt_ids + reply.token_ids, device=model.device)
-    count = len(reply.token_ids)
-    with model.autocast():
-        logits = model.network(input_ids=ids[None, :-1], use_cache=False).logits[0, -count:]
-    return -torch.nn.functional.cross_entropy(logits.float(), ids[-count:], reduction="none")
 
 
 def _predicting_nodes(tree: PrefixTree, replies: Sequence[Reply]) -> list[int]:

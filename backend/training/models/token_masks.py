@@ -32,6 +32,11 @@ def allows(mask: bytes, token: int) -> bool:
     return bool(mask[token // 8] >> token % 8 & 1)
 
 
+def allowed_tokens(mask: bytes, width: int) -> np.ndarray:
+    """Return, for each token of a vocabulary this wide, whether the mask allows it."""
+    return np.unpackbits(np.frombuffer(mask, np.uint8), count=width, bitorder="little").astype(bool)
+
+
 def apply_masks(logits: torch.Tensor, masks: Sequence[bytes | None]) -> torch.Tensor:
     """Rule out the tokens that each row's mask does not allow. A row whose mask is None stays as it is."""
     if not any(masks):
@@ -45,7 +50,7 @@ def apply_masks(logits: torch.Tensor, masks: Sequence[bytes | None]) -> torch.Te
 def _banned_tokens(mask: bytes | None, width: int) -> torch.Tensor:
     if mask is None:
         return torch.zeros(width, dtype=torch.bool)
-    return torch.from_numpy(np.unpackbits(np.frombuffer(mask, np.uint8), count=width, bitorder="little") == 0)
+    return torch.from_numpy(~allowed_tokens(mask, width))
 
 
 @lru_cache(maxsize=2)

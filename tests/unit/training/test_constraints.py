@@ -4,64 +4,41 @@ import json
 from collections import Counter
 from dataclasses import replace
 from functools import partial
+from itertools import product
 
 import jsonschema
 import numpy as np
 import pytest
 import torch
 from scipy.stats import chisquare
-from support.tiny_model import load, on_device, save_tiny_model
+from support.constraints import (
+    DIGITS,
+    FITTING,
+    HOT,
+    MOVES,
+    SCHEMA,
+    SETTINGS,
+    ask,
+    plain_log_probs,
+    replies_to,
+)
+from support.fake_vllm import FakeVllm
+from support.tiny_model import load, save_tiny_model
 from torch.optim.optimizer import register_optimizer_step_pre_hook
 
 from rollboard.backend.config.spec import RunSpec, SamplingSettings
 from rollboard.backend.core.constraints import Constraint, object_schema
-from rollboard.backend.core.episodes import FORCED
-from rollboard.backend.core.policy import Request
 from rollboard.backend.training.advantages import WeightedCall
 from rollboard.backend.training.learner import Learner
 from rollboard.backend.training.models import prefix_cache, scoring
 from rollboard.backend.training.models.adapters import prepare_to_train, trainable_weights
-from rollboard.backend.training.models.policy import ModelPolicy
 from rollboard.backend.training.models.prefix_cache import PrefixCache
 from rollboard.backend.training.models.sampling import Decoding, LocalSampler, Prompt
 from rollboard.backend.training.models.token_masks import Guides
 from rollboard.backend.training.trl_config import grpo_config
 
-TEMPERATURE, BETA = 0.7, 0.3
-SETTINGS = SamplingSettings(max_reply_tokens=80, temperature=TEMPERATURE)
-SCHEMA = object_schema(
-    {
-        "move": {"enum": ["up", "down"]},
-        "by": {"type": "integer", "minimum": 1, "maximum": 40},
-        "say": {"type": "string", "maxLength": 3},
-    },
-    required=["move", "by"],
-)
-HOT = SamplingSettings(max_reply_tokens=80, temperature=10)  # So that every legal reply turns up.
-MOVES = Constraint.one_of(["go north now", "go south now", "wait"])
-DIGITS = Constraint.one_of(["1", "12", "123", "7"])
-FITTING = Constraint.fitting(SCHEMA)
+BETA = 0.3
 both_paths = pytest.mark.parametrize("shared", [True, False], ids=["fast", "plain"])
-
-
-def ask(constraint, text="Hello"):
-    return Request([{"role": "user", "content": text}], {}, constraint=constraint)
-
-
-def replies_to(model, requests, settings=SETTINGS, **options):
-    torch.manual_seed(0)
-    return ModelPolicy(model, settings, lambda _: False, **options).reply(requests)
-
-
-def plain_log_probs(network, reply):
-    """Each sampled token's, from a forward pass over the whole reply that uses none of our code."""
-    logits = network(on_device([reply.prompt_ids + reply.token_ids])).logits[0, len(reply.prompt_ids) - 1 :]
-    found = []
-    for row, token, mask in zip(logits, reply.token_ids, reply.token_masks, strict=False):
-        if mask != FORCED:
-            allowed = np.flatnonzero(np.unpackbits(np.frombuffer(mask, np.uint8), bitorder="little")).tolist()
-            found.append((row[allowed] / TEMPERATURE).log_softmax(-1)[allowed.index(token)])
-    return torch.stack(found)
 
 
 @both_paths
@@ -161,7 +138,12 @@ def test_a_model_that_ends_its_reasoning_itself_goes_on_to_the_action(tiny_model
 
 @pytest.mark.parametrize(
     ("path", "tuning"),
-    [("cached", "lora"), ("tree", "lora"), ("tree", "full"), ("plain", "lora"), ("plain", "full")],
+    [
+        ("cached", "lora"),
+        *product(["tree", "plain"], ["lora", "full"]),
+        ("colocate", "lora"),
+        ("server", "full"),
+    ],
 )
 def test_the_gradient_is_that_of_a_plain_pass_under_the_same_masks(
     path, tuning, tiny_model, tmp_path, monkeypatch
@@ -169,6 +151,8 @@ def test_the_gradient_is_that_of_a_plain_pass_under_the_same_masks(
     if path == "tree":
         monkeypatch.setattr(prefix_cache, "can_cache_activations", lambda _: False)
     monkeypatch.setitem(scoring.PROJECTION_ROWS, "cpu", 3)
+    if uses_vllm := path in ("colocate", "server"):
+        FakeVllm(monkeypatch, tiny_model)
     grpo = {"beta": BETA, "max_grad_norm": 1e9}
     spec = RunSpec(
         task="bank",
@@ -177,6 +161,7 @@ def test_the_gradient_is_that_of_a_plain_pass_under_the_same_masks(
         tuning=tuning,
         grpo=grpo,
         sampling=SETTINGS,
+        compute={"vllm": path} if uses_vllm else {},
         trl={"use_bias_correction_kl": False},
     )
     model, policy, reference = (
@@ -211,6 +196,8 @@ def test_the_gradient_is_that_of_a_plain_pass_under_the_same_masks(
     assert metrics["kl"] == pytest.approx(kl.item(), rel=1e-3)
     assert metrics["kl"] > 1e-4
     assert 0 < metrics["entropy"] < 7
+    if uses_vllm:
+        assert metrics["sampling/sampling_logp_difference/max"] < 1e-4
 
 
 def test_the_routers_loss_still_counts_under_a_constraint(tmp_path):

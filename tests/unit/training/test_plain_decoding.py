@@ -1,0 +1,111 @@
+"""Forced tokens off the fast path: no pass is spent on them, and the distribution stays the same."""
+
+from dataclasses import replace
+
+import pytest
+from support.constraints import DIGITS, FITTING, MOVES, ask, plain_log_probs, replies_to
+from support.tiny_model import load, save_tiny_model
+
+from rollboard.backend.core.constraints import Constraint
+from rollboard.backend.training.models.plain_decoding import GAP_ARCHITECTURES, RESUMING_ARCHITECTURES
+
+# Forced runs of different lengths, with a choice on each side.
+ROUTES = Constraint.one_of(
+    f"{start} and then, at long last, {end}" for start in ("up", "down the hill", "x") for end in "123"
+)
+REQUESTS = [
+    ask(each, text)
+    for each in (ROUTES, FITTING, DIGITS, replace(MOVES, reasoning_tokens=3))
+    for text in ("Hello", "A longer prompt")
+]
+MAMBA = {"mamba_n_heads": 8, "mamba_d_head": 16, "mamba_d_state": 8, "mamba_chunk_size": 8}
+LINEAR = {
+    "layer_types": ["linear_attention", "full_attention"],
+    **{f"linear_{each}_head_dim": 8 for each in ("key", "value")},
+    **{f"linear_num_{each}_heads": 2 for each in ("key", "value")},
+}
+EXPERTS = {"num_experts": 2, "num_experts_per_tok": 1, "moe_intermediate_size": 16}
+SIZES = {
+    "qwen2_moe": {**EXPERTS, "shared_expert_intermediate_size": 16},
+    "qwen3_moe": EXPERTS,
+    "mamba2": {"num_heads": 8, "n_groups": 1, "state_size": 8, "chunk_size": 8},
+    "bamba": {**MAMBA, "attn_layer_indices": [1]},
+    "falcon_h1": {**MAMBA, "mamba_d_ssm": 128},
+    "granitemoehybrid": {**MAMBA, "layer_types": ["mamba", "attention"], "num_local_experts": 2},
+    "nemotron_h": {
+        **{"mamba_num_heads": 8, "mamba_head_dim": 16, "n_groups": 1, "ssm_state_size": 8, "chunk_size": 8},
+        **{"moe_intermediate_size": 16, "moe_shared_expert_intermediate_size": 16},
+    },
+    "lfm2": {"layer_types": ["conv", "full_attention"]},
+    "olmo_hybrid": LINEAR,
+    "qwen3_next": {**LINEAR, **EXPERTS},
+    "qwen3_5_text": LINEAR,
+    "jamba": {"attn_layer_period": 2, "attn_layer_offset": 1, "num_experts": 1, "num_experts_per_tok": 1},
+}
+
+
+def counted(folder, architecture, **changes):
+    """Return a model on the plain path, and a list that gets the width of each of its passes."""
+    save_tiny_model(folder, architecture, **SIZES.get(architecture, {}), **changes)
+    model, widths = load(folder, shared_prefixes=False), []
+    model.network.get_input_embeddings().register_forward_hook(
+        lambda _, ids, __: widths.append(ids[0].shape[1])
+    )
+    return model, widths
+
+
+def assert_scored_as_by_one_pass(model, replies):
+    for reply in replies:
+        assert reply.finish_reason == "complete_action"
+        reported = [reply.log_probs[index] for index in reply.sampled_positions]
+        assert reported == pytest.approx(plain_log_probs(model.network, reply).tolist(), abs=2e-4)
+
+
+@pytest.mark.parametrize("architecture", GAP_ARCHITECTURES)
+def test_a_batch_takes_as_many_passes_as_its_longest_reply_has_choices(architecture, tmp_path):
+    model, widths = counted(tmp_path, architecture)
+    replies = replies_to(model, REQUESTS)
+    assert len(widths) == max(len(each.sampled_positions) for each in replies)
+    assert_scored_as_by_one_pass(model, replies)
+
+
+@pytest.mark.parametrize(
+    ("architecture", "changes", "keeps_cache"),
+    [
+        *((each, {}, True) for each in RESUMING_ARCHITECTURES),
+        ("mistral", {"sliding_window": 4}, True),
+        ("gemma2", {"sliding_window": 130}, True),  # Room for gaps at first, and then none.
+        ("mpt", {}, True),
+        ("mamba", {}, False),
+        ("jamba", {}, False),
+    ],
+)
+def test_no_pass_is_only_for_forced_tokens_whatever_the_cache(architecture, changes, keeps_cache, tmp_path):
+    model, widths = counted(tmp_path, architecture, **changes)
+    (alone,) = replies_to(model, [ask(ROUTES)])
+    assert len(widths) == len(alone.sampled_positions) == 2
+    assert (sum(widths) == len(alone.prompt_ids) + alone.sampled_positions[-1]) == keeps_cache
+    widths.clear()
+    replies = replies_to(model, REQUESTS)
+    offsets = {index - each.sampled_positions[0] for each in replies for index in each.sampled_positions}
+    assert len(widths) <= len(offsets) < max(offsets)
+    assert_scored_as_by_one_pass(model, [alone, *replies])
+
+
+def test_a_seed_gives_the_same_draws_as_on_the_fast_path(tiny_model):
+    models = [load(tiny_model, shared_prefixes=each) for each in (True, False)]
+    requests = [*REQUESTS, ask(None)]
+    # The fast path draws for the rows in the order of their tokens.
+    starts = [
+        each.prompt_ids + each.token_ids[: each.sampled_positions[0]]
+        for each in replies_to(models[0], requests)
+    ]
+    requests = [requests[index] for index in sorted(range(len(requests)), key=starts.__getitem__)]
+    fast, plain = (replies_to(model, requests) for model in models)
+    assert [each.token_ids for each in plain] == [each.token_ids for each in fast]
+
+
+def test_a_free_reply_is_read_one_token_a_pass(tmp_path):
+    model, widths = counted(tmp_path, "llama")
+    (reply,) = replies_to(model, [ask(None)])
+    assert widths == [len(reply.prompt_ids)] + [1] * (len(reply.token_ids) - 1)
