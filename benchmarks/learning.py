@@ -1,76 +1,60 @@
-"""Train on bank-calls with no expert, beside plain GRPO and imitation, and report held-out success.
+"""Train with all defaults, beside plain GRPO and continued imitation for the same time.
 
-    OMP_NUM_THREADS=1 .venv/bin/python benchmarks/learning.py [--methods state grpo imitation] [--seeds 1 2 3]
+    OMP_NUM_THREADS=1 .venv/bin/python benchmarks/learning.py results.jsonl [--tasks flatmate] [--seeds 1 2 3]
+    ... --url catch http://127.0.0.1:8000 1.0    # An OpenEnv server: a name, its URL, the best reward known.
+    ... --tasks --picture docs/learning.png      # Train nothing: report the file, and draw its curves.
 
-All three have the same constraint and prompt. Runs go to the usual data folder, so they can be looked at in
-the dashboard. The exit status is 1 if `state` misses a target.
+Each run adds a line to the file, and is skipped the next time. Runs go to the usual data folder, so they can
+be looked at in the dashboard. The exit status is 1 if a target is missed.
 """
 
 import argparse
-import json
 import sys
-from statistics import fmean
-from typing import Any
+from pathlib import Path
+
+from learning_report import TARGETS, draw_curves, print_results, print_targets
+from learning_runs import METHODS, Result, Trial, measure
 
 from rollboard.backend.client.cli.connection import connect
-from rollboard.backend.client.cli.output import print_table
-from rollboard.backend.client.cli.waiting import wait_for
-from rollboard.backend.config.building import overlay
-
-METHODS: dict[str, dict[str, Any]] = {
-    "state": {},
-    "grpo": {"rollouts": {"credit": "episode", "exploration": 0}, "grpo": {"learning_rate": 2e-4}},
-    "imitation": {"steps": 0, "warm_start": {"source": "expert", "steps": 80, "examples_per_step": 16}},
-}
 
 
-def measure(method: str, seed: int) -> dict[str, Any]:
-    own = {"seed": seed, "name": f"learning-{method}-seed-{seed}", "evaluation": {"temperature": 1}}
-    with connect() as client:
-        run = wait_for(client.submit(overlay({"task": "bank-calls", **METHODS[method]}, own)))
-        if run.status != "succeeded" or not (run.started_at and run.finished_at):
-            sys.exit(f"Run {run.id} is {run.status}: {run.error}")
-        success = {each.name: each.success_rate for each in client.compare([run.id]).policies}
-    return {
-        "method": method,
-        "seed": seed,
-        "base": success["base+greedy"],
-        "base_sampled": success["base"],
-        "trained": success["trained+greedy"],
-        "trained_sampled": success["trained"],
-        "trained_step": run.provenance["trained_step"],
-        "minutes": (run.finished_at - run.started_at).total_seconds() / 60,
-    }
+def read_results(path: Path) -> list[Result]:
+    lines = path.read_text().splitlines() if path.exists() else []
+    return [Result.model_validate_json(line) for line in lines]
 
 
-def targets_met(rows: list[dict[str, Any]]) -> dict[str, bool]:
-    if not (rows := [row for row in rows if row["method"] == "state"]):
-        return {}
-    trained, base = (fmean(row[name] for row in rows) for name in ("trained", "base"))
-    return {
-        "mean success at least 85%": trained >= 0.85,
-        "worst success at least 75%": min(row["trained"] for row in rows) >= 0.75,
-        "40 points above the constrained base": trained - base >= 0.4,
-    }
+def run_missing(trial: Trial, methods: list[str], path: Path) -> None:
+    """The defaults run first, since the others take their settings and their time."""
+    for method in dict.fromkeys(["default", *methods]):
+        done = {e.method: e for e in read_results(path) if (e.task, e.seed) == (trial.name, trial.seed)}
+        if method in done:
+            continue
+        with connect() as client:
+            result = measure(client, trial, method, done.get("default"))
+        if result is not None:
+            with path.open("a") as file:
+                file.write(result.model_dump_json() + "\n")
 
 
 def main() -> int:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--methods", nargs="+", choices=list(METHODS), default=list(METHODS))
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
+    parser.add_argument("results", type=Path)
+    parser.add_argument("--tasks", nargs="*", choices=list(TARGETS), default=list(TARGETS))
+    parser.add_argument("--url", nargs=3, action="append", default=[], metavar=("NAME", "URL", "BEST"))
+    parser.add_argument("--methods", nargs="+", choices=METHODS, default=METHODS)
     parser.add_argument("--seeds", type=int, nargs="+", default=[1, 2, 3])
-    parser.add_argument("--json", action="store_true")
+    parser.add_argument("--picture", type=Path)
     arguments = parser.parse_args()
-    rows = [measure(method, seed) for seed in arguments.seeds for method in arguments.methods]
-    targets = targets_met(rows)
-    if arguments.json:
-        print(json.dumps({"runs": rows, "targets": targets}, indent=2))
-    else:
-        cells = (
-            [f"{each:.3g}" if isinstance(each, float) else str(each) for each in row.values()] for row in rows
-        )
-        print_table(list(rows[0]), cells)
-        print_table(["target", "met"], targets.items())
-    return int(not all(targets.values()))
+    tasks = [(name, name, None) for name in arguments.tasks]
+    tasks += [(name, url, float(best)) for name, url, best in arguments.url]
+    for seed in arguments.seeds:
+        for name, task, best in tasks:
+            run_missing(Trial(name, task, seed, best), arguments.methods, arguments.results)
+    results = read_results(arguments.results)
+    print_results(results)
+    if arguments.picture:
+        draw_curves(results, arguments.picture)
+    return int(not print_targets(results))
 
 
 if __name__ == "__main__":

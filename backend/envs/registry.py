@@ -7,12 +7,13 @@ dataset or runs a user's code, so the server can call it. Jobs call `training.jo
 does both.
 """
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
 from rollboard.backend.config.spec import RunSpec
 from rollboard.backend.core.constraints import THINK_END
+from rollboard.backend.core.episodes import Scenario, Split
 from rollboard.backend.core.errors import BadInput
 from rollboard.backend.core.urls import is_address
 from rollboard.backend.envs.data.task import DATASET
@@ -76,15 +77,29 @@ def apply_rollout_settings(task: Task, spec: RunSpec) -> Task:
 
 def _keep_scenarios(task: Task, names: Sequence[str]) -> Task:
     splits = task.train, task.validation, task.held_out
-    known = dict.fromkeys(each.name for split in splits for each in split)
-    # A dataset's cases are not known until its job has read it.
-    if known and (unknown := [name for name in names if name not in known]):
-        choices = ", ".join(list(known)[:20])
-        raise BadInput(
-            f"rollouts.scenarios: {task.name} has no scenario {unknown[0]!r}. Choose from: {choices}."
-        )
+    require_scenarios(task.name, names, _count_by_scenario(task))
     train, validation, held_out = ([each for each in split if each.name in names] for split in splits)
     return replace(task, train=train, validation=validation, held_out=held_out)
+
+
+def require_scenarios(task: str, names: Sequence[str], known: Collection[str]) -> None:
+    """Raise BadInput if a name is none of the task's scenarios. An unread dataset has none, and passes."""
+    if known and (unknown := [name for name in names if name not in known]):
+        choices = ", ".join(list(known)[:20])
+        raise BadInput(f"rollouts.scenarios: {task} has no scenario {unknown[0]!r}. Choose from: {choices}.")
+
+
+def _count_by_scenario(task: Task) -> dict[str, dict[Split, int]]:
+    splits: dict[Split, Sequence[Scenario]] = {
+        "train": task.train,
+        "validation": task.validation,
+        "held_out": task.held_out,
+    }
+    counts: dict[str, dict[Split, int]] = {}
+    for split, cases in splits.items():
+        for case in cases:
+            counts.setdefault(case.name, dict.fromkeys(splits, 0))[split] += 1
+    return counts
 
 
 def count_overlap(task: Task) -> int:
@@ -112,4 +127,5 @@ def task_info(task: Task) -> TaskInfo:
         overlap=count_overlap(task),
         has_legal_replies=task.legal_replies is not None,
         has_state_prompt=task.state_prompt is not None,
+        cases_by_scenario=_count_by_scenario(task),
     )

@@ -61,6 +61,7 @@ class TaskInfo(BaseModel):
     overlap: int = 0  # Validation and held-out cases that are also training cases.
     has_legal_replies: bool = False
     has_state_prompt: bool = False
+    cases_by_scenario: dict[str, dict[Split, int]] = {}
 
 
 class TaskFile(BaseModel):

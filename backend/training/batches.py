@@ -3,6 +3,7 @@
 import random
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
+from heapq import nsmallest
 
 import torch
 
@@ -72,15 +73,20 @@ class BatchPlayer:
             explore=Explorer(runner.task, graph, self._rates, seed).reply,
         )
 
-    def play(self, scenarios: Sequence[Scenario], spares: Sequence[Scenario]) -> Batch:
-        """Play a group of each scenario, and within `grpo.refills` a spare for each that teaches nothing."""
+    def play(
+        self, scenarios: Sequence[Scenario], spares: Sequence[Scenario], visits: Sequence[int] | None = None
+    ) -> Batch:
+        """Play a group of each scenario, and within `grpo.refills` a spare for each that teaches nothing.
+
+        Spares are drawn in proportion to their `visits`: a state that all episodes meet can fail them all.
+        """
         batch, wanted = Batch(), len(scenarios)
         self._extend(batch, scenarios)
         if budget := self._spec.grpo.refills * wanted:
-            drawn = random.Random(derive_seed(self._seed, "refill")).sample(
-                spares, min(len(spares), budget + wanted)
-            )
-            fresh = [each for each in drawn if each not in scenarios][:budget]
+            rng = random.Random(derive_seed(self._seed, "refill"))
+            arrivals = [rng.expovariate(each) for each in visits or [1] * len(spares)]
+            drawn = nsmallest(budget + wanted, range(len(spares)), arrivals.__getitem__)
+            fresh = [spares[index] for index in drawn if spares[index] not in scenarios][:budget]
             # Groups that a server's failure left unscored are not ties, and more would fare no better.
             while fresh and (missing := wanted - len(batch.teaching_groups) - _unscored(batch.groups)) > 0:
                 self._extend(batch, fresh[:missing])

@@ -44,18 +44,19 @@ def train_loop(
     spec: RunSpec,
     callbacks: LoopCallbacks,
     graph: StateGraph,
+    visits: Sequence[int] | None = None,
 ) -> None:
     """Train from the learner's current step to its last, or until the callbacks ask to stop.
 
-    `graph` gains each step's episodes if credit is by state. In a distributed run every rank runs this loop,
-    and all of them make the same update.
+    `graph` gains each step's episodes if credit is by state. `visits` says how often play meets each case,
+    for drawing refills. In a distributed run every rank runs this loop, and all make the same update.
     """
     grpo, last_step = spec.grpo, learner.config.max_steps
     batches = scenario_batches(scenarios, grpo.prompts_per_step, spec.seed, learner.config.shuffle_dataset)
     for step, cases in islice(enumerate(batches, start=1), learner.steps_done, last_step):
         started = time.perf_counter()
         player = BatchPlayer(learner, runner, graph, spec, step)
-        batch = player.play(cases, scenarios)
+        batch = player.play(cases, scenarios, visits)
         callbacks.record_episodes(step, batch.groups, batch.advantages)
         graph.add(each for of_group in batch.trajectories for each in of_group if each is not None)
 

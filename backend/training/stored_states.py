@@ -2,6 +2,7 @@
 
 import json
 import random
+from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import cycle, islice
@@ -19,7 +20,11 @@ from rollboard.backend.schemas.formatting import NO_REPLAY
 @dataclass(frozen=True)
 class StoredStates:
     scenarios: list[Scenario]
-    seen: int  # Before duplicates were dropped.
+    visits: list[int]  # How often each was met.
+
+    @property
+    def seen(self) -> int:
+        return sum(self.visits)
 
 
 @dataclass(frozen=True)
@@ -52,14 +57,14 @@ def collect_states(rollout_runner: RolloutRunner, spec: RunSpec) -> StoredStates
     rollout_runner.watch.require_server()
     by_prompt: dict[str, Scenario] = {}
     deepest: list[Scenario] = []
-    seen = 0
+    visits: Counter[str] = Counter()
     for episode in episodes:
         turns = episode.turns[: settings.state_turns]
         states = [_state_before(rollout_runner, episode, place) for place in range(len(turns))]
         for turn, state in zip(turns, states, strict=True):
-            by_prompt.setdefault(json.dumps(turn.prompt), state)
+            by_prompt.setdefault(prompt := json.dumps(turn.prompt), state)
+            visits[prompt] += 1
         deepest += states[-1:]
-        seen += len(states)
     if len(by_prompt) < spec.grpo.prompts_per_step:
         cause = next((episode.error for episode in episodes if episode.error), None)
         raise RollboardError(
@@ -68,7 +73,7 @@ def collect_states(rollout_runner: RolloutRunner, spec: RunSpec) -> StoredStates
             + (cause or "Raise rollouts.state_episodes, or lower grpo.prompts_per_step.")
         )
     _require_replay(rollout_runner, script, deepest)
-    return StoredStates(list(by_prompt.values()), seen)
+    return StoredStates(list(by_prompt.values()), list(visits.values()))
 
 
 def _script(rollout_runner: RolloutRunner, spec: RunSpec) -> Policy:

@@ -1,12 +1,17 @@
 """Refills, the expert joining a group, and stopping early, in real runs."""
 
-from collections import defaultdict
+from collections import Counter, defaultdict
+from unittest.mock import MagicMock
 
 import pytest
 from support.jobs import run_to_end
 
 from rollboard.backend.config.building import overlay
+from rollboard.backend.core.episodes import Scenario
 from rollboard.backend.core.errors import BadInput
+from rollboard.backend.server.admission.resolve import resolve_spec
+from rollboard.backend.training.batches import BatchPlayer
+from rollboard.backend.training.credit.graph import StateGraph
 from rollboard.backend.training.jobs import grpo
 from rollboard.backend.training.jobs.validation import Plateau
 
@@ -89,8 +94,22 @@ def test_a_check_that_could_not_be_scored_does_not_count():
     [
         ({"rollouts": {"expert_joins": True}, "grpo": {"beta": 0.1}}, "Set grpo.beta to 0"),
         ({"rollouts": {"scenarios": ["balanse"]}}, "no scenario 'balanse'. Choose from: balance"),
+        ({"rollouts": {"scenarios": ["balance"]}, "grpo": {"prompts_per_step": 46}}, "task's 45 training"),
     ],
 )
 def test_what_cannot_work_is_refused(runner, helpless, changes, message):
     with pytest.raises(BadInput, match=message):
         runner.submit(overlay(helpless, changes))
+
+
+def test_refills_are_drawn_as_often_as_play_meets_them(tiny_spec, monkeypatch):
+    spec = resolve_spec(overlay(tiny_spec, {"grpo": {"refills": 1}}))
+    cases, drawn = [Scenario(name="case", seed=seed) for seed in range(21)], Counter()
+    monkeypatch.setattr(BatchPlayer, "_extend", lambda _, __, more: drawn.update(each.seed for each in more))
+    for step in range(400):
+        BatchPlayer(MagicMock(), MagicMock(), StateGraph(), spec, step).play(
+            cases[:1], cases, [1] * 20 + [19]
+        )
+    assert drawn[0] == 400  # A case of the batch is never its own refill.
+    assert drawn[20] == pytest.approx(200, abs=35)
+    assert len(drawn) == 21

@@ -22,8 +22,13 @@ _SAMPLE = 8
 
 def choose_constraint(plan: Plan) -> None:
     spec = plan.spec
-    if spec.kind == "train" and spec.compute.vllm != "off":
-        return plan.choose("Constraint", {"rollouts.constrained": False}, "vLLM cannot sample under one.")
+    if (
+        spec.kind == "train"
+        and spec.compute.vllm != "off"
+        and (spec.sampling.top_p < 1 or spec.sampling.top_k)
+    ):
+        reason = "vLLM cannot sample under one with top-p or top-k."
+        return plan.choose("Constraint", {"rollouts.constrained": False}, reason)
     if any("://" in policy for policy in spec.evaluation.policies):
         return plan.choose("Constraint", {"rollouts.constrained": False}, "A policy's server may ignore one.")
     actions, source = _find_fixed_actions(plan)

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 
 from rollboard.backend.config.spec import RunSpec
 from rollboard.backend.core.errors import BadInput
+from rollboard.backend.envs.registry import require_scenarios
 from rollboard.backend.rollouts.policies.server import is_server
 from rollboard.backend.schemas.runs import TaskInfo
 
@@ -44,14 +45,19 @@ def require_fit(spec: RunSpec, task: TaskInfo) -> None:
 
 
 def require_enough_cases(spec: RunSpec, facts: Facts) -> None:
-    task = facts.task
-    if not task.scenarios["held_out"]:
-        raise BadInput(f"task: {task.name} has no held-out cases.")
+    task, counts = facts.task, facts.task.scenarios
+    if names := spec.rollouts.scenarios:
+        require_scenarios(task.name, names, task.cases_by_scenario)
+        kept = [each for name, each in task.cases_by_scenario.items() if name in names]
+        counts = {split: sum(each[split] for each in kept) for split in counts}
+    if not counts["held_out"]:
+        field = "rollouts.scenarios: these have" if names else f"task: {task.name} has"
+        raise BadInput(f"{field} no held-out cases.")
     if spec.runs_grpo:
         needed = 1 if spec.uses_stored_states else spec.grpo.prompts_per_step
-        if needed > (count := task.scenarios["train"]):
+        if needed > (count := counts["train"]):
             raise BadInput(f"grpo.prompts_per_step: must be at most the task's {count} training scenarios.")
-    elif spec.kind == "train" and not (task.scenarios["train"] or spec.warm_start.reads_transcripts):
+    elif spec.kind == "train" and not (counts["train"] or spec.warm_start.reads_transcripts):
         raise BadInput(f"warm_start.source: {task.name} has no training scenarios to play it on.")
 
 

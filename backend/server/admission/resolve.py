@@ -44,7 +44,7 @@ _INHERITED: dict[str, Any] = {
     "definition": True,
     "dataset": True,
     "sampling": True,
-    "rollouts": {"mode", "max_turns", "max_trajectory_tokens", "agent_client"},
+    "rollouts": {"mode", "scenarios", "max_turns", "max_trajectory_tokens", "agent_client"},
     "compute": {"quantization"},
 }
 _FOR_ANY_DATA = ("system", "grader", "pattern", "json_schema")

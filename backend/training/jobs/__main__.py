@@ -27,17 +27,19 @@ from rollboard.backend.training.stored_states import collect_states
 logger = logging.getLogger("rollboard.job")
 
 
-def _train_scenarios(spec: RunSpec, rollout_runner: RolloutRunner, reporter: Reporter) -> Sequence[Scenario]:
-    """Return the scenarios to train on: the task's, or stored states collected from them.
+def _train_scenarios(
+    spec: RunSpec, rollout_runner: RolloutRunner, reporter: Reporter
+) -> tuple[Sequence[Scenario], Sequence[int] | None]:
+    """Return the scenarios to train on: the task's, or stored states with how often each was met.
 
     It is called before a model is loaded, so that a refusal comes at once.
     """
     if not spec.uses_stored_states:
-        return rollout_runner.task.train
+        return rollout_runner.task.train, None
     reporter.progress("collecting states", f"Playing {spec.rollouts.state_episodes} scripted episodes")
     states = collect_states(rollout_runner, spec)
     reporter.provenance({"stored_states": len(states.scenarios), "states_seen": states.seen})
-    return states.scenarios
+    return states.scenarios, states.visits
 
 
 def _run_order(order: JobOrder, folder: RunFolder, reporter: Reporter) -> None:
@@ -45,7 +47,7 @@ def _run_order(order: JobOrder, folder: RunFolder, reporter: Reporter) -> None:
         home = Home(order.home)
         reporter.provenance(software_and_task_facts(order.spec, rollout_runner.task, home))
         reporter.provenance(lineage_facts(order, folder, rollout_runner.task))
-        scenarios = _train_scenarios(order.spec, rollout_runner, reporter)
+        scenarios, visits = _train_scenarios(order.spec, rollout_runner, reporter)
         job = Job(
             order.spec,
             order.sources,
@@ -56,6 +58,7 @@ def _run_order(order: JobOrder, folder: RunFolder, reporter: Reporter) -> None:
             scenarios,
             order.resume_step,
             order.model_revision,
+            visits,
         )
         # Imported late: torch takes seconds to load, and a scripted evaluation never needs it.
         if order.spec.kind == "train":

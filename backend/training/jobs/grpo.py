@@ -58,7 +58,7 @@ def run_grpo(job: Job, model: LoadedModel, world: World = SINGLE_PROCESS) -> int
     previous = signal.signal(signal.SIGTERM, lambda *_: stop_requested.set())
     try:
         if not callbacks.has_converged():
-            train_loop(learner, job.rollout_runner, scenarios, spec, callbacks, graph)
+            train_loop(learner, job.rollout_runner, scenarios, spec, callbacks, graph, job.state_visits)
     except ServerGone:
         callbacks.save_checkpoint(learner.steps_done)
         if not stop_requested.is_set():

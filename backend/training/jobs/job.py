@@ -36,6 +36,7 @@ class Job:
     train_scenarios: Sequence[Scenario]  # The task's, or the stored states made from them.
     resume_step: int = 0
     model_revision: str | None = None
+    state_visits: Sequence[int] | None = None  # How often play met each of the stored states.
 
 
 def describe_failure(error: Exception, folder: Path) -> str:

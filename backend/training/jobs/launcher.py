@@ -69,6 +69,7 @@ def _worker_order(job: Job, order: JobOrder, model: LoadedModel) -> WorkerOrder:
         order=order.model_copy(update={"preflight": fresh}),
         folder=job.folder.path,
         scenarios=list(job.train_scenarios),
+        state_visits=job.state_visits,
         model_revision=None if model.files.adapter else model.files.revision,
     )
 

@@ -2,7 +2,7 @@
 
 import os
 import sys
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from datetime import timedelta
@@ -23,6 +23,7 @@ class WorkerOrder(BaseModel):
     order: JobOrder
     folder: Path
     scenarios: list[Scenario]
+    state_visits: Sequence[int] | None = None
     model_revision: str | None
 
 

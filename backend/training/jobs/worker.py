@@ -38,6 +38,7 @@ def _train(rendezvous: Rendezvous, worker_order: WorkerOrder, rank: int) -> None
             worker_order.scenarios,
             order.resume_step,
             worker_order.model_revision,
+            worker_order.state_visits,
         )
         model = open_model(job, spec.model, lambda *_: None, in_float32=spec.tuning == "full")
         prepare_to_train(model, spec)

@@ -314,7 +314,8 @@ def test_long_prompts_get_fewer_steps_and_room_for_their_turns(home):
         ({"definition": {"history": 3, "max_turns": 10}, "epochs": 2}, {"steps": None}),
         ({"steps": 0}, {"warm_start.source": "random"}),
         ({"preset": "gpu"}, {"rollouts.credit": "state", "steps": 200, "grpo.learning_rate": 5e-6}),
-        ({"compute": {"vllm": "colocate"}}, {"rollouts.constrained": False}),
+        ({"compute": {"vllm": "colocate"}}, {"rollouts.constrained": True}),
+        ({"compute": {"vllm": "colocate"}, "sampling": {"top_k": 5}}, {"rollouts.constrained": False}),
         (
             {"kind": "eval", "evaluation": {"policies": ["http://127.0.0.1:1/v1#m"]}},
             {"rollouts.constrained": False, "definition.history": 0},
