@@ -76,7 +76,7 @@ MAZE_STEPS = Task(
     presets={
         "cpu": {
             "model": CPU_MODEL,
-            "steps": 300,
+            "steps": 180,
             "rollouts": {**_ROLLOUTS, "scenarios": ["easy"]},
             "grpo": {
                 "prompts_per_step": 4,
@@ -88,7 +88,7 @@ MAZE_STEPS = Task(
             },
             "sampling": {"max_reply_tokens": 8},
             "warm_start": {"source": "none"},
-            "evaluation": {"validate_every": 20},
+            "evaluation": {"validate_every": 15, "patience": 4},
         },
         "gpu": {
             **GPU_PRESET,
