@@ -57,7 +57,7 @@ class GrpoSettings(Settings):
         1,
         ge=1,
         le=64,
-        description="Under credit by state, share a step's turns among up to this many updates.",
+        description="Under credit by state: one update on the batch, and the rest on earlier states.",
     )
     learning_rate: float = Field(1e-5, gt=0, le=1, description="AdamW's step size.")
     beta: float = Field(

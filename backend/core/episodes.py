@@ -168,6 +168,8 @@ class Episode(BaseModel):
     rewards: dict[str, float] = {}
     success: bool | None = None
     columns: dict[str, float] = {}  # Metrics that the task counts, such as bookings. Not part of the reward.
+    # How much of each turn's `reward` is in `rewards`. Grading sets it, for training to credit those turns.
+    step_reward_weight: float = Field(0.0, exclude=True)
 
     @property
     def accepted_turns(self) -> list[Turn]:

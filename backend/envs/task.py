@@ -95,6 +95,8 @@ class Task:
 
     - `rewards`: named functions of the finished episode, which are summed. They see invalid episodes too. One
       that raises leaves the episode unscored.
+    - `step_reward_weight`: the factor with which `rewards` includes what the environment paid for each turn.
+      That much is credited to the turn, and all the rest to the last one.
     - `move_rewards`: if given, replaces `rewards` for an episode that is one move from a stored state.
     - `grade_batch`: for rewards that need a whole batch and the training step. It runs first, and adds
       rewards to each episode or leaves it unscored.
@@ -146,6 +148,7 @@ class Task:
     is_complete: Callable[[str], bool]
 
     rewards: Rewards
+    step_reward_weight: float = 0.0
     move_rewards: Rewards | None = None
     grade_batch: Callable[[Sequence[Episode], int], None] | None = None
     sends_no_rewards: bool = False

@@ -50,6 +50,7 @@ def _grade(task: Task, episode: Episode) -> None:
     episode.rewards = {**episode.rewards, **{name: float(each(episode)) for name, each in functions.items()}}
     if not all(abs(value) <= MAX_REWARD for value in episode.rewards.values()):  # NaN fails this too.
         raise Ungradable(f"A reward is not a number within ±{MAX_REWARD:g}: {episode.rewards}.")
+    episode.step_reward_weight = episode.step_reward_weight or task.step_reward_weight
     if is_one_move:  # The script played the rest, so neither success nor the counts are the policy's.
         return
     if task.success is not None:

@@ -3,7 +3,6 @@
 These are pure functions of graded episodes. They need neither torch nor a model.
 """
 
-import math
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from itertools import accumulate
@@ -96,10 +95,7 @@ def discounted_returns(rewards: Sequence[float], discount: float) -> list[float]
 
 def turn_rewards(episode: Episode) -> list[float]:
     """Split an episode's reward over its own turns. What was not paid for one turn goes to the last."""
-    paid = [turn.reward or 0.0 for turn in episode.own_turns]
-    # A task may ignore or reshape what its server pays, and then those payments must not train.
-    if not any(math.isclose(part, sum(paid)) for part in episode.rewards.values()):
-        paid = [0.0] * len(paid)
+    paid = [episode.step_reward_weight * (turn.reward or 0.0) for turn in episode.own_turns]
     return [*paid[:-1], sum(episode.rewards.values()) - sum(paid[:-1])]
 
 

@@ -23,6 +23,7 @@ from rollboard.backend.training.advantages import (
 )
 from rollboard.backend.training.credit.exploration import Explorer, exploration_rates
 from rollboard.backend.training.credit.graph import StateGraph, Trajectory, trace
+from rollboard.backend.training.credit.replay import replay_batches
 from rollboard.backend.training.credit.turns import Recall, credit_by_state
 from rollboard.backend.training.learner import Learner
 from rollboard.backend.training.models.policy import ModelPolicy
@@ -102,6 +103,18 @@ class BatchPlayer:
             teaching = batch.teaching_groups
             calls = [each for each in calls if each.group in teaching]
         return calls + self._recalled_calls(batch.recalls)
+
+    def remember(self, batch: Batch) -> None:
+        """Add the batch to the graph."""
+        self._graph.add(each for of_group in batch.trajectories for each in of_group if each is not None)
+        if self._spec.grpo.updates_per_step > 1:
+            self._graph.keep_contexts(each for group in batch.groups for each in group)
+
+    def replays(self) -> list[list[WeightedCall]]:
+        """Return the calls for each of the step's further updates."""
+        updates, seed = self._spec.grpo.updates_per_step - 1, derive_seed(self._seed, "replay")
+        drawn = replay_batches(self._graph, self._spec.rollouts.turn_discount, updates, seed)
+        return [calls for each in drawn if (calls := self._recalled_calls(each))]
 
     def own_rollouts(self, batch: Batch) -> list[Group]:
         """Return each group's rollouts that the model played alone, which are what the curves are of."""

@@ -1,9 +1,7 @@
 """The learner: replies with their advantages in, one update and its metrics out."""
 
 import math
-import random
 import shutil
-from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from pathlib import Path
@@ -30,7 +28,6 @@ from rollboard.backend.training.vllm_sampler import VllmSampler
 
 # Of the losses that `grpo.loss_type` and `trl.loss_type` offer, these divide by the whole step's tokens.
 _WHOLE_STEP_LOSSES = ("dapo", "cispo", "vespo")
-_MIN_PROMPTS_PER_UPDATE = 12
 _REFERENCE_FILE = "reference.pt"
 
 
@@ -39,17 +36,6 @@ class _MicroBatchResult(NamedTuple):
     tokens: int
     share: float  # Of the step's loss.
     metrics: dict[str, float]
-
-
-def _share_out(calls: Sequence[WeightedCall], updates: int, seed: int) -> list[Sequence[WeightedCall]]:
-    """Split calls at random into at most that many parts. Those with one prompt stay together."""
-    by_prompt = defaultdict(list)
-    for call in calls:
-        by_prompt[tuple(call.reply.prompt_ids)].append(call)
-    if (count := min(updates, len(by_prompt) // _MIN_PROMPTS_PER_UPDATE)) < 2:
-        return [calls]
-    shuffled = random.Random(seed).sample(list(by_prompt.values()), len(by_prompt))
-    return [[call for each in shuffled[start::count] for call in each] for start in range(count)]
 
 
 class Learner:
@@ -105,21 +91,24 @@ class Learner:
         if self._reference is not None:
             self._reference.score(replies)
 
-    def step(self, calls: Sequence[WeightedCall], updates: int = 1) -> dict[str, float]:
+    def step(
+        self, calls: Sequence[WeightedCall], replays: Sequence[Sequence[WeightedCall]] = ()
+    ) -> dict[str, float]:
         """Make one step, and return its metrics under TRL's names.
 
-        With no calls, only the schedule moves on. Every rank must be given all of the step's calls. With
-        several `updates` they are shared out, and the later ones are weighted imitation, not policy gradient.
+        With no calls, only the schedule moves on. Every rank must be given all of the step's calls. Each of
+        `replays` is one more update, which is weighted imitation and not policy gradient.
         """
         if any(call.reply.policy_version not in (None, self.steps_done) for call in calls):
             raise ValueError("The loss takes the policy ratio to be 1, so replies must be of these weights.")
         self.model.network.train()
-        parts, results = _share_out(calls, updates, self.steps_done), []
-        for part in parts:
+        parts, results = [each for each in (calls, *replays) if each] or [calls], []
+        for number, part in enumerate(parts, start=1):
             found = self._accumulate_gradients(part)
             self._cache = None
-            results.append(found | self.trainer.optimizer_step(ends_step=part is parts[-1]))
+            results.append(found | self.trainer.optimizer_step(ends_step=number == len(parts)))
         metrics = {name: fmean(each[name] for each in results if name in each) for name in results[0]}
+        calls = [call for part in parts for call in part]
         state = self.trainer.state
         state.epoch = self.steps_done / self._steps_per_epoch
         state.num_input_tokens_seen += sum(len(c.reply.prompt_ids) + len(c.reply.token_ids) for c in calls)

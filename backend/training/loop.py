@@ -58,11 +58,10 @@ def train_loop(
         player = BatchPlayer(learner, runner, graph, spec, step)
         batch = player.play(cases, scenarios, visits)
         callbacks.record_episodes(step, batch.groups, batch.advantages)
-        graph.add(each for of_group in batch.trajectories for each in of_group if each is not None)
+        player.remember(batch)
 
-        metrics = learner.step(player.calls(batch), grpo.updates_per_step) | rollout_metrics(
-            batch.groups, player.own_rollouts(batch)
-        )
+        metrics = learner.step(player.calls(batch), player.replays())
+        metrics |= rollout_metrics(batch.groups, player.own_rollouts(batch))
         if grpo.refills:
             metrics["groups/refills"] = float(len(batch.groups) - len(cases))
         if spec.rollouts.expert_joins:

@@ -4,9 +4,11 @@ from collections import Counter, defaultdict
 from unittest.mock import MagicMock
 
 import pytest
+import torch
 from support.jobs import run_to_end
 
 from rollboard.backend.config.building import overlay
+from rollboard.backend.core import checkpoints
 from rollboard.backend.core.episodes import Scenario
 from rollboard.backend.core.errors import BadInput
 from rollboard.backend.server.admission.resolve import resolve_spec
@@ -113,3 +115,16 @@ def test_refills_are_drawn_as_often_as_play_meets_them(tiny_spec, monkeypatch):
     assert drawn[0] == 400  # A case of the batch is never its own refill.
     assert drawn[20] == pytest.approx(200, abs=35)
     assert len(drawn) == 21
+
+
+def test_replay_adds_updates_but_no_steps(runner, home, helpless):
+    changes = {
+        "rollouts": {"constrained": True, "credit": "state", "exploration": 0.75},
+        "grpo": {"prompts_per_step": 16, "updates_per_step": 3},
+        "sampling": {"max_reply_tokens": 40},
+    }
+    run = run_to_end(runner, overlay(helpless, changes))
+    optimizer = torch.load(checkpoints.path_for_step(home.run_folder(run.id), 2) / "optimizer.pt")
+    (updates,) = {int(each["step"]) for each in optimizer["state"].values()}
+    assert 2 < updates <= 6
+    assert len(curve(runner, run, "loss")) == 2

@@ -103,7 +103,7 @@ def test_the_states_of_earlier_steps_are_resumed_too(runner, home, spec):
         "steps": 5,
         "warm_start": {"source": "none"},
         "rollouts": {"constrained": True, "credit": "state", "exploration": 0.5},
-        "grpo": {"beta": 0},
+        "grpo": {"beta": 0, "prompts_per_step": 8, "updates_per_step": 2},
         "sampling": {"max_reply_tokens": 40},
     }
     spec = overlay(spec, changes)

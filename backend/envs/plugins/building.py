@@ -146,6 +146,7 @@ def _environment_task(declared: EnvironmentTask, shared: dict[str, Any]) -> Task
         suspicion=lambda failure, *_: "certain" if failure.names_action else "none",
         is_complete=lambda _: False,
         rewards={"environment": environment, "invalid": invalid},
+        step_reward_weight=1.0,
         success=(lambda episode: bool(episode.observation.get("success"))) if declared.has_success else None,
         random_reply=None,
         expert=declared.expert and wrap_policy(declared.expert),

@@ -49,12 +49,14 @@ def is_open_to_choices(spec: RunSpec, values: Values) -> bool:
 
 
 def with_prerequisites(values: dict[str, Any]) -> dict[str, Any]:
-    """Add what a URL task's exploration or reasoning cannot do without, unless the user set it."""
+    """Add what a URL task's exploration, replay or reasoning cannot do without, unless the user set it."""
     given, needed = flatten(values), dict[str, Any]()
     if not (isinstance(values.get("task"), str) and is_address(values["task"].strip())):
         return values
     if given.get("rollouts.reasoning_tokens") not in (None, 0, "0"):
         needed = {"rollouts.constrained": True}
+    if given.get("grpo.updates_per_step") not in (None, 1, "1"):
+        needed = {"rollouts.credit": "state", "grpo.beta": 0}
     if given.get("rollouts.exploration") not in (None, 0, "0"):
         needed = {"rollouts.constrained": True, "rollouts.credit": "state", "grpo.beta": 0}
     return overlay(nest(needed), values)

@@ -49,6 +49,7 @@ def url_task(
         stable_part=partial(_stable_part, definition),
         is_complete=has_json_object,
         rewards=build_rewards(definition, profile),
+        step_reward_weight=definition.reward_weight,
         sends_no_rewards=bool(definition.reward_weight) and not profile.pays,
         success=partial(is_success, definition.success) if definition.success else None,
         random_reply=generator.random_reply,

@@ -42,7 +42,7 @@ def finish_episode(conversation: Conversation, result: AgentResult | AgentFailur
         for turn, reward in zip(reversed(episode.turns), reversed(result.rewards), strict=False):
             turn.reward = reward
         if result.rewards:
-            episode.rewards["agent"] = sum(result.rewards)
+            episode.rewards["agent"], episode.step_reward_weight = sum(result.rewards), 1.0
 
 
 def _find_problem(

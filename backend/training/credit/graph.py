@@ -16,6 +16,7 @@ from rollboard.backend.envs.task import Task, Ungradable
 from rollboard.backend.training.advantages import turn_rewards
 
 MAX_TURNS = 50_000
+MAX_CONTEXT_CHARACTERS = 16_000_000
 _MAX_REPLY_CHARACTERS = 512
 _RANDOM_DRAWS = 32
 
@@ -35,15 +36,37 @@ class Trajectory(NamedTuple):
     cut_off_in: str | None  # The state in which the turn limit stopped it. None if it came to an end.
 
 
-_FILE = TypeAdapter(list[tuple[Trajectory, int]])
+class Context(NamedTuple):
+    """What it takes to train on a state again."""
+
+    prompt: list[Message]
+    observation: JsonObject
+    characters: int
+
+
+_FILE = TypeAdapter(tuple[list[tuple[Trajectory, int]], dict[str, Context]])
 
 
 class StateGraph:
-    """Counts each distinct trajectory. Past `max_turns` in all, those seen longest ago are forgotten."""
+    """Counts each distinct trajectory. Past `max_turns` in all, those seen longest ago are forgotten.
 
-    def __init__(self, max_turns: int = MAX_TURNS) -> None:
+    `contexts` holds the states that were met last, up to `max_characters`.
+    """
+
+    def __init__(self, max_turns: int = MAX_TURNS, max_characters: int = MAX_CONTEXT_CHARACTERS) -> None:
         self.counts: Counter[Trajectory] = Counter()
-        self._max_turns = max_turns
+        self.contexts: dict[str, Context] = {}
+        self._max_turns, self._max_characters = max_turns, max_characters
+
+    def keep_contexts(self, episodes: Iterable[Episode]) -> None:
+        for observation, turn in (seen for each in episodes for seen in observed_turns(each)):
+            known = self.contexts.pop(state := state_key(turn.prompt), None)
+            self.contexts[state] = known or Context(
+                turn.prompt, observation, len(json.dumps([turn.prompt, observation]))
+            )
+        size = sum(each.characters for each in self.contexts.values())
+        while size > self._max_characters:
+            size -= self.contexts.pop(next(iter(self.contexts))).characters
 
     def add(self, trajectories: Iterable[Trajectory]) -> None:
         for each in trajectories:
@@ -55,10 +78,11 @@ class StateGraph:
             del self.counts[oldest]
 
     def save(self, path: Path) -> None:
-        path.write_bytes(_FILE.dump_json(list(self.counts.items())))
+        path.write_bytes(_FILE.dump_json((list(self.counts.items()), self.contexts)))
 
     def load(self, path: Path) -> None:
-        self.counts = Counter(dict(_FILE.validate_json(path.read_bytes())))
+        counts, self.contexts = _FILE.validate_json(path.read_bytes())
+        self.counts = Counter(dict(counts))
 
 
 def state_key(prompt: list[Message]) -> str:
@@ -112,7 +136,7 @@ def trace(task: Task, episodes: Iterable[Episode]) -> list[Trajectory | None]:
 def _cut_off_in(task: Task, episode: Episode, last_reward: float) -> str | None:
     """The limit is no part of a state, so play could have gone on; unless the whole was graded there."""
     if episode.stop_reason != "turn_limit" or not math.isclose(
-        last_reward, episode.turns[-1].reward or 0.0, abs_tol=1e-9
+        last_reward, episode.step_reward_weight * (episode.turns[-1].reward or 0.0), abs_tol=1e-9
     ):
         return None
     try:

@@ -9,7 +9,7 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -69,6 +69,11 @@ class StateValues:
         self._scale = float(np.abs(self._rewards).max()) or 1.0
         self._estimates = self._estimate(self._corrected_returns(list(counts), discount))
 
+    def ranked_states(self) -> dict[str, float]:
+        """Return each state in which some action leads, with the confidence in that lead."""
+        confidences = self._estimates.confidences
+        return {state: float(confidences[each]) for state, each in self._states.items() if confidences[each]}
+
     def ranking(self, state: str) -> Ranking:
         found, number = self._estimates, self._states[state]
         actions = {
@@ -101,7 +106,8 @@ class StateValues:
             values[:unknown] = found.state_values
             if change < 0.01 * _TIE * self._scale:
                 break
-        returns, surprises = backups.copy(), backups - found.action_values[self._taken]
+        returns: Floats = backups.copy()
+        surprises = backups - found.action_values[self._taken]
         ends, later = set(last.tolist()), 0.0
         for index, surprise in reversed(list(enumerate(surprises.tolist()))):
             later = 0.0 if index in ends else discount * later
@@ -120,7 +126,7 @@ class StateValues:
         np.maximum.at(top, owners, bounds)
         is_best = bounds >= top[owners] - _TIE * self._scale
 
-        def mean_of(chosen: NDArray[np.bool_]) -> tuple[Floats, Floats, Floats]:
+        def mean_of(chosen: NDArray[np.bool_]) -> tuple[NDArray[Any], ...]:
             """For each state: the tries of these actions, their mean return, and its variance."""
             total = np.bincount(owners, tries * chosen)
             shares = tries * chosen / np.maximum(total, 1.0)[owners]

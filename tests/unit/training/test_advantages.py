@@ -5,6 +5,9 @@ import copy
 import pytest
 
 from rollboard.backend.core.episodes import Episode, Reply, Scenario, Turn
+from rollboard.backend.envs.registry import resolve_task
+from rollboard.backend.rollouts.grading import grade
+from rollboard.backend.server.admission.resolve import resolve_spec
 from rollboard.backend.training.advantages import (
     compute_advantages,
     discounted_returns,
@@ -13,13 +16,16 @@ from rollboard.backend.training.advantages import (
 )
 
 
-def episode_paying(*rewards, parts=None):
+def episode_paying(*rewards, parts=None, weight=1):
     turns = [
         Turn(prompt=[], reply=Reply(text="", prompt_ids=[1], token_ids=[place]), reward=reward)
         for place, reward in enumerate(rewards)
     ]
     return Episode(
-        scenario=Scenario(name="any", seed=0), turns=turns, rewards=parts or {"agent": sum(rewards)}
+        scenario=Scenario(name="any", seed=0),
+        turns=turns,
+        rewards=parts or {"agent": sum(rewards)},
+        step_reward_weight=weight,
     )
 
 
@@ -61,7 +67,19 @@ def test_rewards_are_discounted_backwards_once():
 
 def test_only_payments_that_the_task_passes_on_stay_with_their_turns():
     assert turn_rewards(episode_paying(1, 2, 3, parts={"environment": 6, "bonus": 4})) == [1, 2, 7]
-    assert turn_rewards(episode_paying(1, 2, 3, parts={"progress": 4})) == [0, 0, 4]
+    assert turn_rewards(episode_paying(1, 2, 3, parts={"progress": 6}, weight=0)) == [0, 0, 6]
+
+
+@pytest.mark.parametrize(("weight", "expected"), [(0, [[0, 1], [0, 1]]), (2, [[2, 1], [0, 7]])])
+def test_a_url_task_says_how_much_the_servers_payments_count(weight, expected):
+    definition = {"reward_weight": weight, "success": "true", "success_bonus": 1}
+    task = resolve_task(resolve_spec({"task": "http://127.0.0.1:1", "definition": definition}))
+    group = [episode_paying(*paid, weight=0) for paid in ([1, 0], [0, 3])]
+    for episode in group:
+        episode.rewards = {}
+        grade(task, episode)
+    assert list(map(turn_rewards, group)) == expected
+    assert any(weights([group], "group", 0.9)) == bool(weight)
 
 
 def test_each_call_trains_on_its_discounted_return():

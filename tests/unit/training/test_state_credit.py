@@ -10,6 +10,7 @@ from rollboard.backend.core.episodes import EXPLORATION, Episode, Reply, Scenari
 from rollboard.backend.envs.tasks.maze.task import MAZE
 from rollboard.backend.training.advantages import compute_advantages
 from rollboard.backend.training.credit.graph import StateGraph, action_key, state_key, trace
+from rollboard.backend.training.credit.replay import replay_batches
 from rollboard.backend.training.credit.turns import credit_by_state
 from rollboard.backend.training.credit.values import StateValues
 
@@ -32,6 +33,7 @@ def episode(*moves, reward=0.0, cut_off_in=None, each=0.0):
         scenario=Scenario(name="any", seed=0),
         turns=turns,
         rewards={"steps": each * len(turns), "end": reward},
+        step_reward_weight=1,
         stop_reason="turn_limit" if cut_off_in else "done",
     )
 
@@ -189,3 +191,30 @@ def test_the_graph_is_bounded_and_survives_a_checkpoint(tmp_path):
     graph.save(tmp_path / "graph")
     loaded.load(tmp_path / "graph")
     assert list(loaded.counts.items()) == list(graph.counts.items())
+
+
+def remembered(episodes, **limit):
+    graph = graph_of(episodes, **limit)
+    graph.keep_contexts(episodes)
+    return graph
+
+
+def test_replay_teaches_only_the_best_replies_of_ranked_states(tmp_path):
+    ranked = [
+        episode((f"s{n}", str(action)), reward=action == n % 3) for n in range(24) for action in range(3)
+    ]
+    tied = [episode(("tied", action)) for action in "ab"]
+    remembered([*ranked, *tied, episode(("alone", "a"), reward=1)]).save(tmp_path / "graph")
+    (graph := StateGraph()).load(tmp_path / "graph")
+    batches = replay_batches(graph, None, 50, seed=0)
+    assert [len({each.prompt[0]["content"] for each in batch}) for batch in batches] == [16] * 3
+    taught = {(each.prompt[0]["content"], each.reply) for batch in batches for each in batch}
+    assert taught <= {(f"s{n}", str(n % 3)) for n in range(24)}
+    assert batches[0] != batches[1]
+    assert replay_batches(graph, None, 2, seed=0) == batches[:2]
+    assert replay_batches(remembered(tied), None, 2, seed=0) == []
+
+
+def test_the_prompts_that_are_kept_for_replay_are_bounded():
+    graph = remembered([episode((state * 100, "x")) for state in "abac"], max_characters=300)
+    assert [each.prompt for each in graph.contexts.values()] == [prompt("a" * 100), prompt("c" * 100)]

@@ -151,6 +151,7 @@ BANK_CALLS = Task(
     suspicion=partial(suspicion_by_contract, CallAction),
     is_complete=has_json_object,
     rewards={"format": _format_reward, "environment": environment_reward},
+    step_reward_weight=1.0,
     success=_success,
     columns=_columns,
     random_reply=_random_reply,

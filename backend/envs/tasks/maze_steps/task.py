@@ -69,6 +69,7 @@ MAZE_STEPS = Task(
         "format": lambda episode: -1.0 if episode.outcome == "invalid" else 0.0,
         "environment": environment_reward,
     },
+    step_reward_weight=1.0,
     success=lambda episode: episode.observation["status"] == "solved",
     random_reply=lambda _, rng: rng.choice(list(DIRECTIONS)),
     expert=lambda observation: _WORDS[_read_maze(observation).shortest_path()[0]],
