@@ -14,6 +14,7 @@ from rollboard.backend.config.warm_start import WarmStartSettings
 from rollboard.backend.core.urls import http_url, is_address
 
 SCRIPTED_POLICIES = ("expert", "random")
+REPLAYED_STATES = 16  # In each of `grpo.updates_per_step` after the first.
 NAMED_POLICIES = (*SCRIPTED_POLICIES, "base")
 MAX_CHECK_SECONDS = 600
 _OUTAGE_SECONDS = {"train": 1800.0, "eval": 30.0}

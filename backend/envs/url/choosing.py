@@ -18,7 +18,14 @@ from rollboard.backend.schemas.endpoints import Choice, Preflight
 _TASK = (task.choose_constraint, task.choose_prompt, task.choose_history, task.choose_turn_limit)
 _LIMITS = (task.choose_reply_length, task.choose_episode_tokens, task.choose_invalid_penalty)
 _TRAINING = (learning.choose_credit, learning.choose_warm_start, learning.choose_cases)
-_CPU_TRAINING = (learning.choose_batch, learning.choose_steps, learning.choose_optimiser)
+_CPU_TRAINING = (
+    learning.choose_sessions,
+    learning.choose_batch,
+    learning.choose_updates,
+    learning.choose_checks,
+    learning.choose_steps,
+    learning.choose_optimiser,
+)
 # Every release has written these into a stored spec, and nobody sets them all by hand.
 _MARKS_OF_A_STORED_SPEC = {"definition.system", "definition.clip_max", "rollouts.state_turns", "lora.dropout"}
 

@@ -21,13 +21,21 @@ OPTIMISER = {
     "state": {"grpo.learning_rate": 5e-4, "grpo.adam_beta1": 0.6},
     "episode": {"grpo.learning_rate": 2e-4},
 }
-CASES_PER_STEP, TRIES = 4, 8
+# By `rollouts.credit`. Credit by state also learns from earlier steps' episodes, so it needs fewer new ones.
+CASES_PER_STEP, TRIES = {"state": 2, "episode": 4}, 8
+# Past this many requests a step, episodes wait for a session instead of sharing one by replaying.
+MAX_REPLAYED_REQUESTS = 1000
 # A step has half the episodes if sharing a server's few sessions would take more requests than this.
 MAX_REQUESTS_PER_STEP = 10_000
+# As many replayed updates a step as stay within REPLAY_TOKENS.
+MAX_REPLAYS, REPLAY_TOKENS = 9, 6000
 # The longest of these lengths that stays within TOKENS_PER_RUN, by the distinct tokens of random play.
-STEPS = (150, 100, 60, 40, 20)
-TOKENS_PER_RUN = 400_000
+STEPS = (150, 100, 60, 40, 30, 20)
+TOKENS_PER_RUN = 300_000
+TOKENS_PER_REQUEST = 2  # That take as long as one action on a local server.
+# With replay a step is long, so it is checked often.
+CHECKS = {"evaluation.validate_every": 3, "evaluation.patience": 5}
 
 # The size of each split, where seeds give different cases and where there is only one.
-CASES = {"train": 512, "validation": 32, "held_out": 160}
+CASES = {"train": 512, "validation": 64, "held_out": 160}
 ONE_CASE = {"train": 64, "validation": 1, "held_out": 8}

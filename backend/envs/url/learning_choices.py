@@ -1,16 +1,19 @@
 """Choices of how a URL task is trained on. See `choosing`."""
 
 import math
+from collections.abc import Sequence
 from statistics import fmean
 from typing import Any
 
 from rollboard.backend.config.definition import ScenarioSettings
-from rollboard.backend.core.episodes import Split
+from rollboard.backend.config.spec import REPLAYED_STATES
+from rollboard.backend.core.episodes import Episode, Split
 from rollboard.backend.envs.url import defaults
 from rollboard.backend.envs.url.plan import Plan
 from rollboard.backend.envs.url.prompting import count_distinct_tokens
 
 _SPLITS: tuple[Split, ...] = ("held_out", "validation", "train")
+_SAMPLED_EPISODES = 16
 _TURN_MARKERS = "\n" * 6  # About as many tokens as a chat template puts between two messages.
 
 
@@ -76,15 +79,26 @@ def _with_seeds(kind: ScenarioSettings, counts: dict[str, int]) -> dict[str, Any
     return values
 
 
+def choose_sessions(plan: Plan) -> None:
+    """Replaying lets the model answer a whole batch at once, which gains little where states recur."""
+    episodes = defaults.CASES_PER_STEP["state"] * defaults.TRIES
+    if plan.spec.rollouts.credit != "state" or plan.definition.history or not _is_replayed(plan, episodes):
+        return
+    if _count_requests(plan, episodes) > defaults.MAX_REPLAYED_REQUESTS:
+        reason = "Episodes are long and sessions are few, so each is played to its end in turn."
+        plan.choose("Sessions", {"endpoint_replay": False}, reason)
+
+
 def choose_batch(plan: Plan) -> None:
     spec = plan.spec
     if not spec.rollouts.constrained:
         return
-    episodes, reason = (
-        defaults.CASES_PER_STEP * defaults.TRIES,
+    cases, reason = (
+        defaults.CASES_PER_STEP[spec.rollouts.credit],
         "Each step tries several cases several times.",
     )
-    cases = min(defaults.CASES_PER_STEP, sum(len(each.seeds("train")) for each in plan.definition.scenarios))
+    episodes = cases * defaults.TRIES
+    cases = min(cases, sum(len(each.seeds("train")) for each in plan.definition.scenarios))
     if plan.has_one_case and ("grpo.group_size" not in plan.given or "grpo.prompts_per_step" in plan.given):
         cases, reason = 1, "There is one case, so a step's tries make one group."
     if _count_requests(plan, episodes) > defaults.MAX_REQUESTS_PER_STEP:
@@ -97,12 +111,30 @@ def choose_batch(plan: Plan) -> None:
     plan.choose("Batch", settings, reason)
 
 
+def _is_replayed(plan: Plan, episodes: int) -> bool:
+    sessions = plan.spec.endpoint_sessions or plan.report.max_sessions or episodes
+    return bool(plan.report.replayable and plan.spec.endpoint_replay and sessions < episodes)
+
+
 def _count_requests(plan: Plan, episodes: int) -> float:
     """Estimate a step's requests. An episode that has to give up its session replays its turns."""
     lengths = [min(len(each.turns), plan.turn_limit) for each in plan.episodes] or [1]
-    sessions = plan.spec.endpoint_sessions or plan.report.max_sessions or episodes
-    is_replayed = plan.report.replayable and plan.spec.endpoint_replay and sessions < episodes
+    is_replayed = _is_replayed(plan, episodes)
     return episodes * fmean(n * (n + 1) / 2 if is_replayed else n for n in lengths)
+
+
+def choose_updates(plan: Plan) -> None:
+    rollouts = plan.spec.rollouts
+    if rollouts.credit != "state" or rollouts.reasoning_tokens or not (tokens := _count_replay_tokens(plan)):
+        return
+    if replays := min(defaults.MAX_REPLAYS, defaults.REPLAY_TOKENS // tokens):
+        reason = "Prompts are short, so the best replies of earlier states are cheap to train on again."
+        plan.choose("Updates", {"grpo.updates_per_step": 1 + replays}, reason)
+
+
+def choose_checks(plan: Plan) -> None:
+    if plan.spec.grpo.updates_per_step > 1 and "evaluation.validate_every" not in plan.given:
+        plan.choose("Checks", defaults.CHECKS, "Training stops once validation no longer improves.")
 
 
 def choose_steps(plan: Plan) -> None:
@@ -112,20 +144,34 @@ def choose_steps(plan: Plan) -> None:
     if not (tokens := _count_step_tokens(plan)):
         plan.choose("Steps", {"steps": defaults.STEPS[-1]}, "What a step costs could not be measured.")
         return
-    steps = next((n for n in defaults.STEPS if n * tokens <= defaults.TOKENS_PER_RUN), defaults.STEPS[-1])
+    tokens += (spec.grpo.updates_per_step - 1) * _count_replay_tokens(plan)
+    turns = round(_count_requests(plan, spec.grpo.prompts_per_step * spec.grpo.group_size))
+    cost = tokens + defaults.TOKENS_PER_REQUEST * turns
+    steps = next((n for n in defaults.STEPS if n * cost <= defaults.TOKENS_PER_RUN), defaults.STEPS[-1])
     rounded = round(tokens, 2 - len(str(tokens)))
-    plan.choose("Steps", {"steps": steps}, f"A step of random play reads about {rounded:,} distinct tokens.")
+    reason = f"By random play, a step reads about {rounded:,} distinct tokens and sends {turns:,} actions."
+    plan.choose("Steps", {"steps": steps}, reason)
 
 
 def _count_step_tokens(plan: Plan) -> int:
     wanted = plan.spec.grpo.prompts_per_step * plan.spec.grpo.group_size
     episodes = plan.episodes[:wanted]
-    texts = [
+    texts = _turn_texts(plan, episodes)
+    return count_distinct_tokens(texts) * wanted // len(episodes) if texts else 0
+
+
+def _count_replay_tokens(plan: Plan) -> int:
+    """Estimate one replayed update, from states spread over random play."""
+    texts = list(dict.fromkeys(_turn_texts(plan, plan.episodes[:_SAMPLED_EPISODES])))
+    return count_distinct_tokens(texts[:: max(1, len(texts) // REPLAYED_STATES)][:REPLAYED_STATES])
+
+
+def _turn_texts(plan: Plan, episodes: Sequence[Episode]) -> list[str]:
+    return [
         _TURN_MARKERS.join([*(message["content"] for message in prompt), turn.reply.text[:-2]])
         for episode in episodes
         for prompt, turn in zip(plan.prompts(episode), episode.turns, strict=False)
     ]
-    return count_distinct_tokens(texts) * wanted // len(episodes) if texts else 0
 
 
 def choose_optimiser(plan: Plan) -> None:

@@ -6,11 +6,10 @@ Most of a step's time goes on turns that teach nothing. A replayed state needs n
 import random
 from heapq import nsmallest
 
+from rollboard.backend.config.spec import REPLAYED_STATES
 from rollboard.backend.training.credit.graph import StateGraph
 from rollboard.backend.training.credit.turns import DEFAULT_DISCOUNT, Recall
 from rollboard.backend.training.credit.values import StateValues
-
-STATES_PER_UPDATE = 16
 
 
 def replay_batches(graph: StateGraph, discount: float | None, updates: int, seed: int) -> list[list[Recall]]:
@@ -24,7 +23,7 @@ def replay_batches(graph: StateGraph, discount: float | None, updates: int, seed
     ranked = {state: sure for state, sure in values.ranked_states().items() if state in graph.contexts}
 
     def draw() -> list[Recall]:
-        states = nsmallest(STATES_PER_UPDATE, ranked, lambda state: rng.expovariate(ranked[state]))
+        states = nsmallest(REPLAYED_STATES, ranked, lambda state: rng.expovariate(ranked[state]))
         recalls = []
         for number, state in enumerate(states):
             prompt, observation, _ = graph.contexts[state]
@@ -34,4 +33,4 @@ def replay_batches(graph: StateGraph, discount: float | None, updates: int, seed
         return recalls
 
     # Few states would be learnt by heart, at the cost of all that has yet to be met.
-    return [draw() for _ in range(min(updates, len(ranked) // (STATES_PER_UPDATE // 2)))]
+    return [draw() for _ in range(min(updates, len(ranked) // (REPLAYED_STATES // 2)))]

@@ -25,7 +25,7 @@ if TYPE_CHECKING:
 
 logger = logging.getLogger(__name__)
 
-_EPISODES_PER_REPORT = 32
+_EPISODES_PER_REPORT = 64
 
 
 class HeldOutEvaluation:

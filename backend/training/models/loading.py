@@ -90,13 +90,16 @@ class LoadedModel:
     @contextmanager
     def eval_mode(self) -> Iterator[None]:
         """Run without gradients or dropout, in the hardware's precision."""
-        was_training = self.network.training
-        self.network.eval()
+        # `eval` and `train` take longer than a turn whose prompt is cached.
+        training = [vars(module) for module in self.network.modules()] if self.network.training else []
+        for each in training:
+            each["training"] = False
         try:
             with torch.no_grad(), self.autocast():
                 yield
         finally:
-            self.network.train(was_training)
+            for each in training:
+                each["training"] = True
 
     def context_problem(self, prompt_tokens: int, reply_tokens: int) -> str | None:
         """Return a message for the user if a prompt and its reply would not fit the model's context."""

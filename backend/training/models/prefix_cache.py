@@ -38,6 +38,7 @@ class PrefixCache:
         self.capacity = _KEY_VALUE_CAPACITY * model.batch_tokens
         self.tree, self._store = PrefixTree(), KeyValueStore(_MIN_GROWTH[model.device])
         self._computed = 0  # The store holds the nodes below this number.
+        self._hidden: dict[int, torch.Tensor] = {}
         self._graph = GraphDecoder(model, self._store)
         # The tokens that all sequences in the tree begin with, which are its first nodes.
         self._prefix: list[int] | None = None
@@ -88,7 +89,7 @@ class PrefixCache:
             return
         kept = self._prefix[: self._computed]
         self.tree, self._computed, self._prefix = PrefixTree(), len(kept), None
-        self._activations = None
+        self._activations, self._hidden = None, {}
         self.tree.add(kept)
         self._store.truncate(len(kept))
         self._graph.reset()
@@ -124,15 +125,21 @@ class PrefixCache:
     def hidden_states(self, requested: Sequence[int]) -> torch.Tensor:
         """Return the final hidden state of each requested node.
 
-        Every other new node of the tree is computed with them. A requested node that is not new is computed
-        again, because only its keys and values were kept.
+        A node that was requested before costs nothing, so a state that recurs is read once.
         """
+        if missing := [node for node in dict.fromkeys(requested) if node not in self._hidden]:
+            # A CUDA graph writes its next result over this one.
+            self._hidden.update(zip(missing, self._read(missing).clone(), strict=True))
+        return torch.stack([self._hidden[node] for node in requested])
+
+    def _read(self, requested: list[int]) -> torch.Tensor:
+        """Compute every new node, and again each requested one that has only its keys and values."""
         new = range(self._computed, len(self.tree))
         nodes = [*sorted({node for node in requested if node < self._computed}), *new]
         self._store.reserve(len(self.tree))
         self._limit_activations()
         # A decoding step: each new node is requested, and directly follows a computed one.
-        is_step = nodes == list(requested) and all(self.tree.parents[node] < self._computed for node in new)
+        is_step = nodes == requested and all(self.tree.parents[node] < self._computed for node in new)
         hidden = self._graph.hidden_states(self.tree, nodes) if is_step and new else None
         if hidden is None:
             hidden = self._compute(nodes, requested)

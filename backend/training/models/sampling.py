@@ -168,6 +168,8 @@ class LocalSampler:
         for index, sequence in enumerate(sequences):
             if sequence.is_finished:  # Only one reply was legal, so the model is not asked.
                 on_sample(index, sequence.sample)
+        if not pending:
+            return
         decode = self._decode_on_tree if self.model.shares_prefixes else self._decode_plainly
         with self.model.eval_mode():
             for place in decode([sequences[index] for index in pending]):

@@ -32,6 +32,7 @@ from rollboard.backend.training.advantages import WeightedCall
 from rollboard.backend.training.learner import Learner
 from rollboard.backend.training.models import prefix_cache, scoring
 from rollboard.backend.training.models.adapters import prepare_to_train, trainable_weights
+from rollboard.backend.training.models.policy import ModelPolicy
 from rollboard.backend.training.models.prefix_cache import PrefixCache
 from rollboard.backend.training.models.sampling import Decoding, LocalSampler, Prompt
 from rollboard.backend.training.models.token_masks import Guides
@@ -209,3 +210,14 @@ def test_the_routers_loss_still_counts_under_a_constraint(tmp_path):
     metrics = learner.step([WeightedCall(each, 0.0, 0) for each in replies_to(model, [ask(MOVES)] * 2)])
     assert metrics["loss"] == pytest.approx(0.1 * metrics["aux_loss"], rel=1e-4)
     assert metrics["loss"] > 0
+
+
+def test_a_state_that_recurs_is_not_read_again(tiny_model, monkeypatch):
+    policy, passes = ModelPolicy(load(tiny_model), SETTINGS, lambda _: False, greedy=True), []
+    forward = PrefixCache._forward
+    monkeypatch.setattr(PrefixCache, "_forward", lambda *given: passes.append(1) or forward(*given))
+    first = policy.reply([ask(MOVES)])
+    assert passes
+    passes.clear()
+    assert policy.reply([ask(MOVES)]) == first
+    assert not passes

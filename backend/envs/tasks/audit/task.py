@@ -47,8 +47,10 @@ def _identity(scenario: Scenario) -> str:
     return repr(make_case(CaseRequest.model_validate({**scenario.reset_arguments, "seed": scenario.seed})))
 
 
-def _prompt(episode: Episode, background: Callable[[str], str] | None = None) -> list[Message]:
-    case = format_case(episode.observation)
+def _prompt(
+    episode: Episode, background: Callable[[str], str] | None = None, rules_last: bool = False
+) -> list[Message]:
+    case = format_case(episode.observation, rules_last)
     text = f"Background:\n{background(case)}\n\n{case}" if background else case
     return [Message(role="system", content=_INSTRUCTIONS), Message(role="user", content=text)]
 
@@ -116,7 +118,8 @@ def _configure(spec: RunSpec, splits: Splits | None) -> Task:
         return AUDIT
     # A group asks about one case many times.
     background = lru_cache(1024)(Retriever(splits or {}).retrieve)
-    return replace(AUDIT, prompt=partial(_prompt, background=background))
+    prompt = partial(_prompt, background=background)
+    return replace(AUDIT, prompt=prompt, state_prompt=partial(prompt, rules_last=True))
 
 
 AUDIT: Task = Task(
@@ -131,6 +134,7 @@ AUDIT: Task = Task(
     max_turns=1,
     state_fields=("current_tier",),
     prompt=_prompt,
+    state_prompt=partial(_prompt, rules_last=True),
     legal_replies=_legal_replies,
     parse=_parse,
     suspicion=partial(suspicion_by_contract, AuditAction),

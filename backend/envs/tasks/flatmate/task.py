@@ -60,8 +60,17 @@ FLATMATE = Task(
         "cpu": {
             "model": CPU_MODEL,
             "steps": 30,
-            "rollouts": {"mode": "states", "state_episodes": 48, "state_turns": 15},
-            "grpo": {"prompts_per_step": 8, "group_size": 8, "learning_rate": 3e-5, "beta": 0.05},
+            # The warm start gets most states right and a few always wrong. Both kinds of group would tie.
+            "rollouts": {"mode": "states", "state_episodes": 48, "state_turns": 15, "expert_joins": True},
+            "grpo": {
+                "prompts_per_step": 8,
+                "group_size": 4,
+                "refills": 3,
+                "learning_rate": 2e-4,
+                "schedule": "linear",
+                "beta": 0.0,
+            },
+            "evaluation": {"validate_every": 15},
             "sampling": {"max_reply_tokens": 48},
             "warm_start": {"source": "expert", "steps": 44, "examples_per_step": 16, "learning_rate": 1e-3},
         },
