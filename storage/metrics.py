@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
-from sqlalchemy import Connection, LargeBinary, bindparam, cast, exists, select, update
+from sqlalchemy import Connection, LargeBinary, bindparam, cast, delete, exists, select, update
 from sqlalchemy.dialects.sqlite import insert
 
 from rollboard.storage.schema import attempts, metric_blocks, metric_names, runs
@@ -65,6 +65,11 @@ def add_curves(connection: Connection, run: int, attempt: int, curves: Mapping[s
         for block, points in _pack(*curves[name], write)
     ]
     connection.execute(_APPEND, rows)
+
+
+def remove_all(connection: Connection, run: int) -> None:
+    """Delete a run's points. Begin a new attempt too, so that readers' cursors lapse."""
+    connection.execute(delete(metric_blocks).where(_blocks.run == run))
 
 
 def _pack(steps: NDArray[np.int64], values: NDArray[np.float64], write: int) -> Iterator[tuple[int, bytes]]:

@@ -43,6 +43,16 @@ def by_request_key(connection: Connection, key: str | None) -> Row | None:
     return next(iter(_rows(connection, _FULL_ROWS.where(runs.c.request_key == key))), None) if key else None
 
 
+def imported_from(connection: Connection, digest: str) -> list[Row]:
+    """Return the runs that were read from the file with this hash, oldest first."""
+    has_file = runs.c.provenance["import_files"].as_string().contains(digest)
+    return _rows(connection, _FULL_ROWS.where(has_file).order_by(runs.c.number))
+
+
+def source_of(connection: Connection, run: int) -> str:
+    return str(connection.scalar(select(_FROM_SPEC["source"]).where(runs.c.number == run)))
+
+
 def by_name(connection: Connection, name: str) -> list[Row]:
     return _rows(connection, _FULL_ROWS.where(runs.c.name == name))
 
@@ -106,7 +116,10 @@ def remove(connection: Connection, run: int) -> None:
 
 
 def without_summary(connection: Connection) -> list[int]:
-    return list(connection.scalars(select(runs.c.number).where(runs.c.summary.is_(None))))
+    """Return the runs with no summary, and imported logs at step 0, where 0.1.0 put any without a reward."""
+    is_log = (_FROM_SPEC["source"] == "import") & (_FROM_SPEC["kind"] == "train")
+    is_due = runs.c.summary.is_(None) | (is_log & (runs.c.summary["step"].as_integer() == 0))
+    return list(connection.scalars(select(runs.c.number).where(is_due)))
 
 
 def change(connection: Connection, run: int, when: Collection[str] | None = None, **values: Any) -> bool:

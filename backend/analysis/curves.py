@@ -11,7 +11,7 @@ from rollboard.backend.schemas.runs import Interval
 
 Values = NDArray[np.float64]
 Axis = Literal["step", "time", "tokens"]
-AXIS_METRICS = ("step_time", "num_tokens")
+AXIS_METRICS = ("step_time", "elapsed_seconds", "num_tokens")
 _OUTLIER_FACTOR = 10  # A value this many times the usual spread away is an outlier.
 
 
@@ -32,18 +32,23 @@ def as_arrays(curve: Curve, with_gaps: bool = True) -> tuple[Values, Values]:
 def axis_positions(steps: Values, metrics: Curves, axis: Axis) -> Values | None:
     """Return each step's x value: the step, or the minutes of training steps or the tokens up to it.
 
-    Returns None if the run did not record what the axis needs.
+    A logged `step_time` is one step's, and stands for every step since the row before. Returns None if the
+    run did not record what the axis needs.
     """
     if axis == "step":
         return steps
-    known, values = (
-        np.append(0.0, each) for each in metrics.get(AXIS_METRICS[axis == "tokens"], EMPTY_CURVE)
-    )
+    name = "num_tokens" if axis == "tokens" else "step_time" if "step_time" in metrics else "elapsed_seconds"
+    known, values = (np.append(0.0, each) for each in metrics.get(name, EMPTY_CURVE))
     usable = np.isfinite(values)
     if usable.sum() < 2:
         return None
-    totals = np.cumsum(values[usable]) / 60 if axis == "time" else values[usable]
-    return np.asarray(np.interp(steps, known[usable], totals))
+    known, totals = known[usable], values[usable]
+    if name == "step_time":
+        totals = np.cumsum(totals * np.diff(known, prepend=0))
+    elif name == "elapsed_seconds":  # The clock starts again when a run is resumed.
+        gains = np.diff(totals, prepend=0)
+        totals = np.cumsum(np.where(gains < 0, totals, gains))
+    return np.asarray(np.interp(steps, known, totals / 60 if axis == "time" else totals))
 
 
 def smooth(values: Values, weight: float) -> Values:

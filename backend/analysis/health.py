@@ -210,12 +210,16 @@ class _Checks:
         kl = self._series["kl"]
         for index in np.flatnonzero(kl.values >= min(size for size, _, _ in _KL_SPIKES)).tolist():
             step, value = int(kl.steps[index]), float(kl.values[index])
-            usual = median(kl.values[max(0, index - 10) : index].tolist() or [0])
+            # A log may begin in the middle of a run, so its first value is judged by those after it.
+            others = kl.values[max(0, index - 10) : index] if index else kl.values[1:11]
+            usual = median(others.tolist() or [value])
             if any(value >= max(size, times * usual) and index >= steps for size, times, steps in _KL_SPIKES):
                 yield Alert(
                     code="kl_spike",
                     step=step,
-                    message=f"KL jumps to {value:.3g} at step {step}, from about {usual:.2g} before.",
+                    message=f"KL jumps to {value:.3g} at step {step}, from about {usual:.2g} before."
+                    if index
+                    else f"KL starts at {value:.3g} at step {step}, and is about {usual:.2g} after.",
                     advice="If reward falls after it, start from an earlier checkpoint with a lower "
                     "grpo.learning_rate or grpo.max_grad_norm. One rare token can cause a lone spike.",
                     replies=GroupFilter(step=step),

@@ -8,6 +8,7 @@ from rollboard.backend.analysis import health
 from rollboard.backend.analysis.group_totals import Groups
 from rollboard.backend.analysis.windows import (
     SHORTEST_WINDOW,
+    WINDOW,
     drop_non_finite,
     find_latest_span,
     window_width,
@@ -16,7 +17,8 @@ from rollboard.backend.schemas.curves import EMPTY_CURVE, Curve, Curves
 from rollboard.backend.schemas.group_filter import GroupFilter
 from rollboard.backend.schemas.runs import Alert
 
-METRICS = ("frac_reward_zero_std", "reward_std")
+_KL_PENALTY = "objective/non_score_reward"  # Only TRL's trainers that sum KL over a reply log it.
+METRICS = ("frac_reward_zero_std", "reward_std", _KL_PENALTY)
 # Runs with long reasoning cut off a quarter of their replies and learn well.
 _TIED, _CUT_OFF = 0.8, 0.5
 _ENTROPY_LEFT = 0.1
@@ -36,6 +38,8 @@ def check_logged_health(metrics: Curves, train: Groups, is_finished: bool) -> he
 
     If its episodes say which succeeded, the full checks of `health` apply. Otherwise only metrics are used.
     """
+    if _KL_PENALTY in metrics and "kl" in metrics:  # Such a sum climbs from 0 past 1 in any healthy run.
+        metrics = {**metrics, "kl": Curve(metrics["kl"].steps[WINDOW:], metrics["kl"].values[WINDOW:])}
     if any(group.judged for group in train):
         return health.check_health(metrics, train, [], is_finished)
     found = health.check_health(metrics, [], [], is_finished)

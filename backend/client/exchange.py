@@ -30,7 +30,8 @@ class ExchangeClient(Transport):
         """Upload a local log, table of episodes, output folder or archive, and return the runs in it.
 
         `columns` says which column of a table holds what, as in `{"reward": "points"}`. A run's `is_new` is
-        false if the same data was imported before.
+        false if the same data was imported before. The same file with other `columns` corrects its run,
+        unless it is given another `name`.
         """
         source = Path(os.path.abspath(path))  # noqa: PTH100 - a link keeps its own name.
         if name is None and source.name in _STANDARD_NAMES:  # Its folder's name says more.

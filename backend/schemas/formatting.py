@@ -134,7 +134,8 @@ def describe_import(run: ImportedRun) -> str:
         else f"{len(run.metric_names)} metrics to step {run.step:,}"
     )
     origin = run.provenance.get("format") if run.source == "import" else "archive"
-    return f"{'imported' if run.is_new else 'already imported'} ({origin}), {contents}"
+    outcome = "imported" if run.is_new else "corrected" if run.is_corrected else "already imported"
+    return f"{outcome} ({origin}), {contents}"
 
 
 def overlap_warning(count: int) -> str:

@@ -208,7 +208,8 @@ class Run(RunSummary):
 class ImportedRun(Run):
     """A run as `Client.import_runs` returns it."""
 
-    is_new: bool  # False if the same data was imported before.
+    is_new: bool  # False if the same data or file was imported before.
+    is_corrected: bool = False  # True if that run now holds the file as read with other columns.
 
 
 class EpisodeSummary(BaseModel):

@@ -20,6 +20,7 @@ from rollboard.backend.schemas.runs import Run
 from rollboard.pages.components import charts
 from rollboard.pages.components.navigation import link
 from rollboard.pages.components.widgets import (
+    escape_markdown,
     grid_cells,
     hashed_key,
     load_runs,
@@ -70,6 +71,8 @@ def show_overlay(runs: Sequence[Run]) -> None:
     for name, chart, cell in zip(view.names, drawn, grid_cells(min(2, len(drawn))), strict=False):
         with cell.container(border=True):
             _draw_chart(name, chart, view)
+            if left_out := _left_out_note(name, runs, view):
+                st.caption(escape_markdown(left_out))
     with st.container(horizontal=True, vertical_alignment="center"):
         hints = ["Click a point of a single run to read that step's replies."]
         if view.averages_seeds:
@@ -150,6 +153,21 @@ def _draw_chart(name: str, chart: charts.LineChart | None, view: _View) -> None:
         st.caption("None of these runs has it" + ("." if axis == "step" else f" by {axis}."))
     else:
         charts.draw(chart, f"overlay-{name}", lambda run_id, step: groups.open_step(run_id, name, step))
+
+
+def _left_out_note(name: str, runs: Sequence[Run], view: _View) -> str:
+    """Name the runs that have this metric, but nothing to place it by on the chosen axis."""
+    if (axis := _axis(name, view)) == "step":
+        return ""
+    lacking = [
+        f"{run.name} ({run.id})"
+        for run in runs
+        if name in run.metric_names
+        and curves.axis_positions(np.zeros(1), load_curves(client(), run, curves.AXIS_METRICS).curves, axis)
+        is None
+    ]
+    what = "timing" if axis == "time" else "count of tokens"
+    return f"Not drawn, since no {what} is logged: {', '.join(lacking)}." if lacking else ""
 
 
 def _build_line(

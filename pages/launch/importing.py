@@ -56,7 +56,8 @@ def show() -> None:
 
 def _upload_files() -> list[ImportedRun]:
     uploads = st.file_uploader(
-        "trainer_state.json, a log as JSON, CSV or console output, a table of episodes, or a run's archive",
+        "trainer_state.json, a log as JSON, CSV, console output or TensorBoard events, a table of episodes, "
+        "or a run's archive",
         accept_multiple_files=True,
     )
     runs = []
@@ -65,8 +66,13 @@ def _upload_files() -> list[ImportedRun]:
             mapping = st.session_state.get(f"mapping-{upload.file_id}", {})
             outcome = _import_once(upload, upload.name, upload.file_id, mapping)
             runs += _show_outcome(upload.name, outcome)
-            _map_columns(upload, is_open=isinstance(outcome, str) and "Map the columns" in outcome)
+            _map_columns(upload, is_open=bool(mapping) or _asks_for_mapping(outcome))
     return runs
+
+
+def _asks_for_mapping(outcome: Outcome) -> bool:
+    texts = [outcome] if isinstance(outcome, str) else [each.message for run in outcome for each in run.notes]
+    return any("Map the columns" in each for each in texts)
 
 
 def _upload_folder() -> list[ImportedRun]:
@@ -90,13 +96,15 @@ def _upload_folder() -> list[ImportedRun]:
 
 
 def _import_once(file: IO[bytes], name: str, identity: str, mapping: Mapping[str, str]) -> Outcome:
-    """Import an upload once for each column mapping, however often the page is drawn."""
-    if (key := hashed_key("imported", (identity, mapping))) not in st.session_state:
+    """Import an upload when it or its column mapping is new, however often the page is drawn."""
+    key = hashed_key("imported", identity)
+    if st.session_state.get(f"{key}-mapping") != mapping:
         try:
             with st.spinner("Reading", show_time=True):
                 st.session_state[key] = client().import_upload(file, name, mapping)
         except BadInput as error:
             st.session_state[key] = str(error)
+        st.session_state[f"{key}-mapping"] = mapping
     outcome: Outcome = st.session_state[key]
     return outcome
 

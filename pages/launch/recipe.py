@@ -18,7 +18,8 @@ def show() -> Recipe | None:
         "From a TRL recipe", expanded="recipe" in st.query_params, icon=":material/description:"
     ):
         upload = st.file_uploader(
-            "A YAML file of GRPOConfig fields. Uploads and outside reporting stay off.", max_upload_size=1
+            "A YAML file of GRPOConfig fields, or axolotl's. Uploads and outside reporting stay off.",
+            max_upload_size=1,
         )
         if upload is None:
             return None
@@ -32,7 +33,7 @@ def show() -> Recipe | None:
             "good",
             f"The form is filled in: {counts['kept']} keys kept, "
             f"{counts['translated']} translated, {counts['dropped']} dropped",
-            f"TRL's defaults fill in {', '.join(recipe.assumed)}." if recipe.assumed else "",
+            f"{recipe.tool}'s defaults fill in {', '.join(recipe.assumed)}." if recipe.assumed else "",
         )
         # A data frame would cut the notes off.
         rows = (

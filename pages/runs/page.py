@@ -110,7 +110,7 @@ def _show_header(run: Run) -> bool:
         *filter(None, [run.model if run.kind == "train" else "evaluation"]),
         *([f"seed {run.own_spec.seed}"] if run.own_spec else []),
     ]
-    if run.attempt > 1:
+    if run.attempt > 1 and run.source != "import":
         details.append(f"attempt {run.attempt}")
     if run.started_at:
         end = run.finished_at or datetime.now(UTC)

@@ -68,7 +68,7 @@ def build_panels(run: Run) -> list[Panel]:
 def _external_panels(run: Run) -> list[Panel]:
     """Return the panels for another trainer's run. A metric that it does not log is never drawn as 0."""
     why = {
-        "Total reward": "No reward is logged, as in supervised fine-tuning.",
+        "Total reward": "No reward is logged under a known name.",
         "KL": "KL is not logged. TRL computes it only when beta is above 0.",
     }
     changes: dict[str, dict[str, Any]] = {

@@ -6,6 +6,7 @@ from integration.test_scripts import HEADER
 from playwright.sync_api import expect
 from support.browser import MARKUP, choose, dashboard, fill, guarded_page, press, settle, wait_for_points
 from support.logs import TABLE, as_csv, as_state, write_file
+from support.processes import wait_until
 from support.split_hosts import download
 from unit.integrations.test_recipes import RECIPE
 
@@ -79,3 +80,24 @@ def test_a_recipe_fills_the_form_and_a_script_starts_from_it(client, home, tmp_p
         press(page, "Start")
         assert wait_for_points(page, "curve-Loss", 1) == 1
     assert client.metrics(client.runs()[0].id) == {"loss": [(1, 4)]}
+
+
+@pytest.mark.slow
+def test_mapping_corrects_an_import_and_a_run_without_timing_is_named(client, tmp_path):
+    untimed = write_file(tmp_path, "Step,Value,Other\n10,0.1,7\n20,0.2,8\n", "untimed.csv")
+    timed = write_file(tmp_path, "step,reward,step_time\n10,0.3,60\n20,0.4,60\n", "timed.csv")
+    before = len(client.runs())
+    with guarded_page() as page:
+        page.goto(f"{client.url}/import")
+        upload(page, [untimed])
+        expect(page.get_by_text("No reward was found in it. Candidates: 'Value'")).to_be_visible()
+        for column, last in (("Value", 0.2), ("Other", 8), ("Value", 0.2)):
+            settle(page)
+            choose(page, "Reward", column)
+            press(page, "Import with these columns")
+            expect(page.get_by_text("untimed: corrected (CSV)")).to_be_visible()
+            wait_until(lambda last=last: client.runs()[0].reward_sparkline[-1:] == [last])
+        assert len(client.runs()) == before + 1
+        ids = [client.runs()[0].id, client.import_runs(timed)[0].id]
+        page.goto(f"{client.url}/curves?run={ids[0]}&run={ids[1]}&by=time")
+        expect(page.get_by_text(f"Not drawn, since no timing is logged: untimed ({ids[0]})")).to_be_visible()

@@ -44,6 +44,10 @@ def test_a_refusal_stores_nothing(import_file, client, home):
         (lambda _: {"loss": 0, "reward_std": 0.2, "completions/clipped_ratio": 0.3}, []),
         (lambda step: {"frac_reward_zero_std": (step < 8 and 1) or 0}, []),
         (lambda step: {"kl": 5 if step == 12 else 0.01}, ["kl_spike"]),
+        (lambda _: {"kl": 1.2}, []),
+        (lambda step: {"kl": 50 if step == 1 else 0.01}, ["kl_spike"]),
+        (lambda step: {"kl_loss": 25 if step > 12 else 0.01}, ["kl_spike"]),
+        (lambda step: {"objective/kl": 1.5 * (step - 1), "objective/non_score_reward": -0.1}, []),
         (lambda step: {"entropy": 0.7**step}, ["entropy_collapse"]),
         (lambda step: {"loss": float("nan" if step == 12 else 0)}, ["non_finite"]),
     ],
@@ -215,3 +219,43 @@ def test_a_policy_is_one_however_its_name_is_typed(import_file, client):
     names = ["Café", "cafe\N{COMBINING ACUTE ACCENT}", *["café"] * 6]
     (run,) = import_file(as_csv([row | {"policy": name} for row, name in zip(TABLE, names, strict=False)]))
     assert [(each.name, each.scored) for each in client.compare([run.id]).policies] == [("café", 8)]
+
+
+@pytest.mark.parametrize("metric", ["loss", "points"])
+def test_a_log_without_a_reward_ends_at_its_last_step(import_file, metric):
+    (run,) = import_file(as_state([{"step": step, metric: 1 / step} for step in (10, 20, 30)]))
+    assert run.step == 30 and "No reward was found" in run.notes[0].message
+
+
+def test_mapping_columns_corrects_the_run_that_the_file_gave(import_file, client):
+    text = "step,points,bonus\n1,0.5,7\n2,0.75,8\n"
+    (first,) = import_file(text)
+    (fixed,) = import_file(text, columns={"reward": "points"})
+    assert (fixed.id, fixed.is_new, fixed.is_corrected, fixed.notes) == (first.id, False, True, [])
+    assert (fixed.metric_names, fixed.reward_sparkline) == (["bonus", "reward"], [0.5, 0.75])
+    (plain,) = import_file(text)
+    assert (plain.id, plain.is_corrected, plain.metric_names) == (first.id, False, ["bonus", "reward"])
+    assert import_file(text, columns={"reward": "bonus"})[0].id == first.id
+    assert client.metrics(first.id) == {"points": [(1, 0.5), (2, 0.75)], "reward": [(1, 7), (2, 8)]}
+    assert len(client.runs()) == 1
+    assert import_file(text, name="by points", columns={"reward": "points"})[0].is_new
+
+
+def test_a_correction_may_change_the_episodes_and_the_number_of_runs(import_file, client):
+    table = as_csv([{**row, "judge": 3} for row in TABLE])
+    (first,), (fixed,) = import_file(table), import_file(table, columns={"reward": "judge"})
+    assert (fixed.id, fixed.held_out_episodes) == (first.id, 16)
+    assert [(each.scored, each.mean_reward) for each in client.compare([first.id]).policies] == [(8, 3)] * 2
+    log = "step,reward,a,b\n1,0.5,x,z\n2,0.75,y,z\n"
+    (whole,), (x, y) = import_file(log), import_file(log, columns={"run": "a"})
+    assert (x.id, x.name, y.is_new) == (whole.id, "file x", True)
+    (z,) = import_file(log, columns={"run": "b"})
+    assert (z.id, z.name, client.run(y.id).archived) == (whole.id, "file z", True)
+
+
+def test_exported_json_is_strict_and_keeps_what_is_not_finite(import_file, client):
+    (run,) = import_file("step,loss\n1,nan\n2,inf\n3,-inf\n4,0.5\n")
+    content = client.metrics_file(run.id, "json")
+    rows = json.loads(content, parse_constant=pytest.fail)
+    assert [row["loss"] for row in rows] == ["NaN", "Infinity", "-Infinity", 0.5]
+    assert import_file(content)[0].id == run.id

@@ -30,7 +30,7 @@ def import_runs(
     file: Annotated[
         list[Path],
         typer.Argument(
-            metavar="FILE...", help="A log, a table of episodes, a TRL output folder or a run's archive."
+            metavar="FILE...", help="A log, a table of episodes, an output folder or a run's archive."
         ),
     ],
     name: Annotated[str | None, typer.Option(help="A label for the run.")] = None,
@@ -58,11 +58,11 @@ def import_runs(
 
 
 def recipe(
-    file: Annotated[Path, typer.Argument(metavar="FILE", help="A TRL recipe in YAML.")],
+    file: Annotated[Path, typer.Argument(metavar="FILE", help="A TRL or axolotl recipe in YAML.")],
     to: Annotated[Path | None, typer.Option(metavar="FILE", help="Write the spec here.")] = None,
     as_json: JsonFlag = False,
 ) -> None:
-    """Turn a TRL recipe into a spec, and say what became of each key."""
+    """Turn a TRL or axolotl recipe into a spec, and say what became of each key."""
     found = read_recipe(read_spec_bytes(file), str(file))
     if to is not None and os.path.lexists(to):
         raise BadInput(f"{to} exists already. Name a new file.")
@@ -74,7 +74,7 @@ def recipe(
     print_table(
         ["key", "fate", "setting", "note"], ([e.key, e.fate, e.setting or "", e.note] for e in found.keys)
     )
-    say(f"TRL's defaults fill in: {', '.join(found.assumed) or 'nothing'}.")
+    say(f"{found.tool}'s defaults fill in: {', '.join(found.assumed) or 'nothing'}.")
     if "task" not in found.values:
         note("The recipe names no dataset. In the spec, set task or dataset.source.")
     return None if to else print_file(f"\n{spec}")

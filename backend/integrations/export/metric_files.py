@@ -3,6 +3,7 @@
 import csv
 import io
 import json
+import math
 from collections.abc import Iterator
 from typing import TYPE_CHECKING, Literal
 
@@ -40,8 +41,11 @@ def metrics_file(curves: Curves, kind: Kind) -> bytes:
 
         parquet.write_table(table, file := io.BytesIO())
         return file.getvalue()
-    if kind == "json":  # With bare NaN, as in trainer_state.json.
-        logged = ({name: cell for name, cell in row.items() if cell is not None} for row in _iter_rows(table))
+    if kind == "json":
+        logged = (
+            {name: _to_json(cell) for name, cell in row.items() if cell is not None}
+            for row in _iter_rows(table)
+        )
         return ("[\n" + ",\n".join(map(json.dumps, logged)) + "\n]\n").encode()
     writer = csv.writer(text := io.StringIO())
     writer.writerow(map(escape_formula, table.column_names))
@@ -51,6 +55,11 @@ def metrics_file(curves: Curves, kind: Kind) -> bytes:
         for row in _iter_rows(table)
     )
     return text.getvalue().encode("utf-8-sig")
+
+
+def _to_json(cell: float) -> float | str:
+    """JSON has no NaN or infinity, so they are written as text, which `float` and `Number` both read."""
+    return cell if math.isfinite(cell) else json.dumps(cell)
 
 
 def _iter_rows(table: "pyarrow.Table") -> Iterator[dict[str, float | None]]:

@@ -9,6 +9,7 @@ The path from a file to a run starts at `reading.read_runs`:
 3. That reader returns `ParsedRun`s, which `server.archives.importing` stores.
 
 To add a log format, detect it in `open_source` and return a `Source` that yields its rows; the rest is
-shared. Another name for a metric goes in `integrations.metric_names`, and one for a step, a run or a table's
-column in `names`. `recipes` stands apart: it turns a TRL config into settings for a new run.
+shared. A trainer's own printed line goes in `trainer_lines`, a quirk of its rows in `trainer_rows`, and its
+names for metrics in `trainer_names`. A plain synonym goes in `integrations.metric_names`, and a name for a
+step, a run or a table's column in `names`. `recipes` stands apart: it turns a config into settings for a run.
 """

@@ -1,5 +1,6 @@
 """Collect a log's rows into columns of numbers, and give those TRL's current names."""
 
+import re
 from array import array
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping
@@ -15,10 +16,22 @@ from rollboard.backend.core.external_values import flatten_items
 from rollboard.backend.envs.data.rows import Row
 from rollboard.backend.integrations.importers import names
 from rollboard.backend.integrations.importers.numbers import NotANumber, NumberParser
-from rollboard.backend.integrations.metric_names import is_standard_metric, metric_name, normalize
+from rollboard.backend.integrations.importers.trainer_names import AREAL_ACTOR, name_columns
+from rollboard.backend.integrations.metric_names import (
+    SUMMARY_METRICS,
+    is_standard_metric,
+    metric_name,
+    normalize,
+)
 
 MAX_COLUMNS = 2000
 _MAX_NESTING = 2
+# Trainers add these to evaluation rows too, so they do not make a row a training step's.
+IN_EVERY_ROW = (
+    *("epoch", "num_tokens", "num_input_tokens_seen"),
+    *("memory_gib", "elapsed_seconds", "train_speed(s/it)", "train_speed(iter/s)"),
+)
+_LENGTH = "completions/mean_length"
 
 
 class Column(NamedTuple):
@@ -79,6 +92,13 @@ def collect_columns(rows: Iterable[Row], numbers: NumberParser, mapping: Mapping
     return log
 
 
+def names_in(rows: Iterable[Row]) -> list[str]:
+    """Return the names that a user can map: those of nested cells too, and a long table's metrics."""
+    rows = list(rows)
+    both = chain(rows, _as_wide_rows(rows[0], rows[1:])) if rows else ()
+    return list(dict.fromkeys(name for row in both for name, _ in flatten_items(row.cells, _MAX_NESTING)))
+
+
 def as_metrics(log: LogTable, chosen: Mapping[str, str], notes: list[str]) -> dict[str, Column]:
     """Return the columns that hold metrics, under TRL's names.
 
@@ -87,8 +107,10 @@ def as_metrics(log: LogTable, chosen: Mapping[str, str], notes: list[str]) -> di
     """
     mapped = {column: name for name, column in chosen.items()}
     by_metric = defaultdict(list)
+    numeric = [name for name, each in log.columns.items() if len(each.rows) and name not in log.first_text]
+    named = name_columns((each for each in numeric if each not in mapped), taken=chosen)
     for column in log.all_names:
-        name = mapped.get(column) or metric_name(column)
+        name = mapped.get(column) or named.get(column) or metric_name(column)
         if column not in mapped and (names.is_bookkeeping(column) or normalize(column) in names.STEP_NAMES):
             continue
         if column not in mapped and name in chosen:
@@ -104,7 +126,39 @@ def as_metrics(log: LogTable, chosen: Mapping[str, str], notes: list[str]) -> di
     metrics: dict[str, Column] = {}
     for name, columns in by_metric.items():
         metrics |= _merge_columns(name, columns, log)
+    read_as = [
+        f"{name} from {column[:100]!r}"
+        for column, name in named.items()
+        if name != metric_name(column) and is_standard_metric(name)
+    ]
+    if _LENGTH not in metrics and (length := _areal_reply_length(metrics)):
+        metrics[_LENGTH] = length
+        read_as.append(f"{_LENGTH} as seq_len less prompt_len")
+    if read_as:
+        notes.append(f"It is read with {', '.join(read_as)}.")
     return metrics
+
+
+def reward_candidates(log: LogTable, chosen: Mapping[str, str]) -> list[str]:
+    """Return the columns of numbers that could be a reward under a name that is not known."""
+    numeric = [name for name, each in log.columns.items() if len(each.rows) and name not in log.first_text]
+    return [
+        column
+        for column, name in name_columns(numeric).items()
+        if (name.startswith("rewards/") or not is_standard_metric(name))
+        and name not in (*names.STEP_NAMES, *IN_EVERY_ROW, *SUMMARY_METRICS, "step_time")
+        and not (name.startswith("eval_") or names.is_bookkeeping(column) or column in chosen.values())
+    ]
+
+
+def _areal_reply_length(metrics: Mapping[str, Column]) -> Column | None:
+    """Work out the mean reply's length, of which AReaL logs only the sum with the prompt's."""
+    for name, whole in metrics.items():
+        if re.fullmatch(f"{AREAL_ACTOR}/seq_len/avg", name):
+            prompt = metrics.get(name.replace("seq_len", "prompt_len"))
+            if prompt is not None and np.array_equal(prompt.rows, whole.rows):
+                return Column(whole.rows, whole.values - prompt.values)
+    return None
 
 
 def _merge_columns(name: str, columns: list[str], log: LogTable) -> dict[str, Column]:

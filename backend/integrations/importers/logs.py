@@ -11,14 +11,20 @@ from rollboard.backend.core.errors import BadInput
 from rollboard.backend.envs.data.rows import Row
 from rollboard.backend.integrations.importers import names
 from rollboard.backend.integrations.importers.console import BAR_AFTER, BAR_BEFORE
-from rollboard.backend.integrations.importers.log_columns import Column, LogTable, as_metrics, collect_columns
+from rollboard.backend.integrations.importers.log_columns import (
+    IN_EVERY_ROW,
+    Column,
+    LogTable,
+    as_metrics,
+    collect_columns,
+    reward_candidates,
+)
 from rollboard.backend.integrations.importers.parsed import MAX_RUNS, ParsedRun
 from rollboard.backend.integrations.importers.sources import Source
-from rollboard.backend.integrations.metric_names import SUMMARY_METRICS, is_standard_metric
+from rollboard.backend.integrations.metric_names import SUMMARY_METRICS, is_standard_metric, normalize
 from rollboard.backend.schemas.curves import Curve
 from rollboard.backend.schemas.group_filter import MAX_STEP
 
-_IN_EVERY_ROW = ("epoch", "num_tokens", "num_input_tokens_seen")
 _NO_STEP = -1
 
 T = TypeVar("T")
@@ -38,7 +44,7 @@ def read_log(source: Source, rows: Iterable[Row], mapping: Mapping[str, str]) ->
         names.resolve_mapping({"run": mapping["run"]}, log.all_names)
     if step_column := chosen.get("step") or names.find_column(names.STEP_NAMES, log.all_names):
         chosen["step"] = step_column
-    metrics = as_metrics(log, chosen, notes)
+    metrics = as_metrics(log, chosen, column_notes := list[str]())
     is_summary = _has_any(len(log.places), [metrics[name] for name in ["runtime"] if name in metrics])
     metrics, is_training = _drop_padding(_drop_summary(metrics, is_summary), is_summary)
     _check_is_log(log, metrics, chosen, bool(is_summary.any()))
@@ -48,7 +54,10 @@ def read_log(source: Source, rows: Iterable[Row], mapping: Mapping[str, str]) ->
     if step_column is None:
         steps = _infer_steps(log, metrics, is_training, notes)
     else:
-        steps = _read_steps(log, step_column, metrics)
+        steps = _read_steps(log, step_column, metrics, is_training, notes)
+    notes += [*source.notes, *column_notes]
+    if "reward" not in metrics:
+        notes.append(names.no_reward_note(reward_candidates(log, chosen)))
     runs = []
     labels, label_of = np.unique(log.labels, return_inverse=True)
     for number in _check_run_count(list(dict.fromkeys(label_of[is_used].tolist())), "names"):
@@ -80,7 +89,7 @@ def _has_any(count: int, columns: Iterable[Column]) -> Mask:
 def _drop_summary(metrics: dict[str, Column], is_summary: Mask) -> dict[str, Column]:
     """Drop the closing summary's values. Its loss is a mean over the run, and belongs to no step."""
     return {
-        name: column.where(~is_summary[column.rows]) if name in ("loss", *_IN_EVERY_ROW) else column
+        name: column.where(~is_summary[column.rows]) if name in ("loss", *IN_EVERY_ROW) else column
         for name, column in metrics.items()
         if not is_summary.any() or name not in (*SUMMARY_METRICS, "train_loss")
     }
@@ -92,7 +101,7 @@ def _drop_padding(metrics: dict[str, Column], is_summary: Mask) -> tuple[dict[st
     A data frame fills an evaluation row's training columns with NaN, and the other way round.
     """
     count = len(is_summary)
-    own = {name: column for name, column in metrics.items() if name not in _IN_EVERY_ROW}
+    own = {name: column for name, column in metrics.items() if name not in IN_EVERY_ROW}
     has_eval = _has_any(count, (each for name, each in own.items() if name.startswith("eval_")))
     has_train = _has_any(count, (each for name, each in own.items() if not name.startswith("eval_")))
     is_training = ~is_summary & (has_train | ~has_eval)
@@ -126,10 +135,12 @@ def _to_dense(column: Column, count: int) -> Ints:
     return steps
 
 
-def _read_steps(log: LogTable, name: str, metrics: Mapping[str, Column]) -> Ints:
+def _read_steps(
+    log: LogTable, name: str, metrics: Mapping[str, Column], is_training: Mask, notes: list[str]
+) -> Ints:
     if text := log.first_text.get(name):
         raise BadInput(f"{text}, which is not a step. Correct it, or remove the row.")
-    column = log.columns[name]
+    column = _complete_steps(log, name)
     rows, values = column = column.where(~np.isnan(column.values))
     if len(bad := np.flatnonzero((values < 0) | (values > MAX_STEP) | (values != np.floor(values)))):
         raise BadInput(
@@ -137,10 +148,29 @@ def _read_steps(log: LogTable, name: str, metrics: Mapping[str, Column]) -> Ints
             f"A step is a whole number from 0 to {MAX_STEP:,}."
         )
     steps = _to_dense(column, len(log.places))
+    evaluations = (each for metric, each in metrics.items() if metric.startswith("eval_"))
+    if (is_stepless := _has_any(len(steps), evaluations) & ~is_training & (steps == _NO_STEP)).any():
+        latest = np.maximum.accumulate(np.where(steps != _NO_STEP, np.arange(len(steps)), 0))
+        steps = np.where(is_stepless, np.maximum(steps[latest], 0), steps)
+        notes.append("An evaluation that has no step takes that of the row before it.")
     for metric, (rows, _) in metrics.items():
         if is_standard_metric(metric) and len(lacking := rows[steps[rows] == _NO_STEP]):
             raise BadInput(f"{log.places[lacking[0]]} has {metric}, but nothing under {name[:60]!r}.")
     return steps
+
+
+def _complete_steps(log: LogTable, name: str) -> Column:
+    """Return the step column, with its gaps filled from any other that agrees with it wherever both are set.
+
+    verl has `training/global_step` only in training rows, and `step` in all.
+    """
+    column = log.columns[name]
+    for other in (each for key, each in log.columns.items() if normalize(key) in names.STEP_NAMES):
+        _, own, theirs = np.intersect1d(column.rows, other.rows, assume_unique=True, return_indices=True)
+        if len(own) and np.array_equal(column.values[own], other.values[theirs]):
+            rows, indices = np.unique(np.concatenate([column.rows, other.rows]), return_index=True)
+            column = Column(rows, np.concatenate([column.values, other.values])[indices])
+    return column
 
 
 def _infer_steps(log: LogTable, metrics: Mapping[str, Column], is_training: Mask, notes: list[str]) -> Ints:
@@ -218,7 +248,7 @@ def _build_curves(
         rows, values = rows[order], values[order]
         is_first = np.diff(steps[rows], prepend=_NO_STEP) > 0
         differs = np.append(False, values[1:] != values[:-1]) & ~is_first & ~np.isnan(values)
-        if name not in _IN_EVERY_ROW and len(clashes := rows[differs & is_training[rows]]):
+        if name not in IN_EVERY_ROW and len(clashes := rows[differs & is_training[rows]]):
             raise BadInput(
                 f"{log.places[clashes[0]]} gives step {steps[clashes[0]]} a second value of {name}. If the "
                 "rows are of several runs, name the column that tells them apart with --column run=COLUMN. "

@@ -13,8 +13,8 @@ from rollboard.backend.core.errors import BadInput
 _MAX_ENTRIES = 200_000
 _CHECKPOINT = re.compile(r"checkpoint-([0-9]{1,12})")
 NO_OUTPUT_MESSAGE = (
-    "it holds no trainer_state.json and no completions/*.parquet. A trainer writes the first with each "
-    "checkpoint. To import another file in it, name that file."
+    "it holds no trainer_state.json, completions/*.parquet or TensorBoard event file. A trainer writes the "
+    "first with each checkpoint. To import another file in it, name that file."
 )
 
 
@@ -25,17 +25,20 @@ class Output:
     state: str | None = None
     adapter_config: str | None = None
     completions: list[str] = field(default_factory=list)
+    events: list[str] = field(default_factory=list)  # TensorBoard's, oldest first.
 
     @property
     def files(self) -> list[str]:
-        return [*filter(None, [self.state, self.adapter_config]), *self.completions]
+        return [*filter(None, [self.state, self.adapter_config]), *self.completions, *self.events]
 
 
 def find_outputs(files: Iterable[str]) -> dict[str, Output]:
     """Group the importable files by output folder.
 
-    Each trainer state holds the whole history so far, so only the newest is kept.
+    Each trainer state holds the whole history so far, so only the newest is kept. Event files repeat it, so
+    they count only where there is no such output.
     """
+    events: dict[str, Output] = defaultdict(Output)
     found: dict[str, Output] = defaultdict(Output)
     for path in sorted(map(PurePosixPath, files), key=_oldest_first):
         folder = path.parent
@@ -49,7 +52,10 @@ def find_outputs(files: Iterable[str]) -> dict[str, Output]:
             found[root].adapter_config = str(path)
         elif path.suffix == ".parquet" and path.name.startswith("completions_"):
             found[root].completions.append(str(path))
-    return {root: each for root, each in sorted(found.items()) if each.state or each.completions}
+        elif ".tfevents." in path.name:
+            events[str(folder)].events.append(str(path))
+    outputs = {root: each for root, each in sorted(found.items()) if each.state or each.completions}
+    return outputs or dict(events)
 
 
 def _oldest_first(path: PurePosixPath) -> tuple[float, str]:

@@ -14,11 +14,20 @@ from rollboard.backend.core.text import valid_utf8
 from rollboard.backend.core.zip_files import is_zip, open_zip
 from rollboard.backend.envs.data.rows import Row
 from rollboard.backend.integrations.importers.completions import add_completions, is_completions
+from rollboard.backend.integrations.importers.console import BAR_AFTER, BAR_BEFORE
+from rollboard.backend.integrations.importers.log_columns import MAX_COLUMNS, names_in
 from rollboard.backend.integrations.importers.logs import read_log
 from rollboard.backend.integrations.importers.output_folders import NO_OUTPUT_MESSAGE, Output, find_outputs
 from rollboard.backend.integrations.importers.parsed import MAX_RUNS, ParsedRun
-from rollboard.backend.integrations.importers.sources import MAX_FILE_BYTES, open_source, parquet_rows
+from rollboard.backend.integrations.importers.sources import (
+    MAX_FILE_BYTES,
+    Source,
+    events_source,
+    open_source,
+    parquet_rows,
+)
 from rollboard.backend.integrations.importers.tables import is_table, read_table
+from rollboard.backend.integrations.importers.tensorboard import Scalars
 
 _SAMPLE_ROWS = 200
 _MAX_CONFIG_BYTES = 2**20
@@ -32,7 +41,7 @@ def read_runs(path: Path, mapping: Mapping[str, str]) -> list[ParsedRun]:
     on from the file's name.
     """
     if not is_zip(path):
-        return _read_file(path, mapping)
+        return _read_source(open_source(path, mapping), mapping)
     with open_zip(path) as archive, tempfile.TemporaryDirectory(dir=path.parent) as scratch:
         return _read_folder(archive, Path(scratch, "member"), mapping)
 
@@ -40,13 +49,12 @@ def read_runs(path: Path, mapping: Mapping[str, str]) -> list[ParsedRun]:
 def column_names(path: Path) -> list[str]:
     """Return a file's column names for a user to map. Empty if it has none, or cannot be read."""
     with suppress(BadInput), closing(open_source(path, {}).rows()) as rows:
-        found = dict.fromkeys(name for row in islice(rows, _SAMPLE_ROWS) for name in row.cells)
-        return [valid_utf8(name[:200]) for name in found if name.strip()][:200]
+        found = (name for name in names_in(islice(rows, _SAMPLE_ROWS)) if name not in (BAR_BEFORE, BAR_AFTER))
+        return [valid_utf8(name[:200]) for name in found if name.strip()][:MAX_COLUMNS]
     return []
 
 
-def _read_file(path: Path, mapping: Mapping[str, str]) -> list[ParsedRun]:
-    source = open_source(path, mapping)
+def _read_source(source: Source, mapping: Mapping[str, str]) -> list[ParsedRun]:
     with closing(source.rows()) as rows:
         if not (head := list(islice(rows, _SAMPLE_ROWS))):
             raise BadInput("it has no rows.")
@@ -92,7 +100,13 @@ def _read_folder(archive: zipfile.ZipFile, scratch: Path, mapping: Mapping[str, 
         found = [ParsedRun("")]
         if output.state is not None:
             with extract(output.state) as file:
-                found = _read_file(file, mapping)
+                found = _read_source(open_source(file, mapping), mapping)
+        scalars = Scalars()
+        for name in output.events:
+            with extract(name) as file:
+                scalars.add_file(file)
+        if scalars:
+            found = _read_source(events_source(scalars), mapping)
         add_completions(found[-1], completion_rows(output))
         for run in found:
             run.format = "TRL output folder" if output.completions else run.format
@@ -103,5 +117,5 @@ def _read_folder(archive: zipfile.ZipFile, scratch: Path, mapping: Mapping[str, 
                     run.model = str(config["base_model_name_or_path"] or "")
         runs += [run for run in found if run.curves or run.episodes]
     if not runs:
-        raise BadInput("its completions files hold no replies.")
+        raise BadInput("its completions files hold no replies, or its event files no scalars.")
     return runs

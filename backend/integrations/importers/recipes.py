@@ -1,4 +1,4 @@
-"""Translate a TRL recipe (a GRPO config in YAML) into a run's settings."""
+"""Translate a recipe (a GRPO config in YAML, for TRL or axolotl) into a run's settings."""
 
 import re
 from dataclasses import dataclass, field
@@ -10,6 +10,7 @@ from rollboard.backend.config.building import build_spec, flatten, nest
 from rollboard.backend.config.files import parse_typed_yaml
 from rollboard.backend.config.trl_fields import ACCEPTED, REFUSED, REPLACED_BY, check_trl_fields
 from rollboard.backend.core.errors import BadInput
+from rollboard.backend.integrations.importers.other_recipes import restate
 
 _RENAMED = """run_name seed num_generations learning_rate beta weight_decay adam_beta1 adam_beta2
     max_grad_norm max_completion_length temperature top_p top_k gradient_checkpointing
@@ -95,31 +96,43 @@ class Recipe(BaseModel):
 
     values: dict[str, Any]  # For `submit`. They name a task only if the recipe names a dataset.
     keys: list[RecipeKey]
-    assumed: list[str]  # Settings that took TRL's default.
+    assumed: list[str]  # Settings that took the tool's default.
+    tool: str = "TRL"  # Whose recipe it is.
 
 
 def read_recipe(data: bytes, name: str) -> Recipe:
-    """Translate a recipe, with TRL's defaults for the keys that it leaves out.
+    """Translate a recipe, with its tool's defaults for the keys that it leaves out.
 
     A key that has no equivalent, or an invalid value, is dropped with a note. Raises BadInput, beginning with
     `name`, if the file is not a recipe.
     """
     found = parse_typed_yaml(data, name)
     written = {key.strip().lower(): value for key, value in found.items()} if isinstance(found, dict) else {}
-    if not written.keys() & {*_SAME_VALUE, *_BY_VALUE, *REPLACED_BY} - {"seed"}:
-        raise BadInput(f"{name}: it is not a TRL recipe, which has lines such as `learning_rate: 5e-6`.")
-    if len(written) < len(found):
+    if written and len(written) < len(found):
         raise BadInput(f"{name}: it sets a key twice, in other letter case. Keep one.")
+    known = {*_SAME_VALUE, *_BY_VALUE, *REPLACED_BY} - {"seed"}
+    try:
+        tool, written, written_as, defaults, dropped = restate(written, known)
+    except BadInput as error:
+        raise BadInput(f"{name}: {error}") from None
+    if not written.keys() & known:
+        raise BadInput(f"{name}: it is not a TRL recipe, which has lines such as `learning_rate: 5e-6`.")
     given = {key: _unquote_count(key, value) for key, value in written.items() if value is not None}
-    translation = _Translation({**TRL_DEFAULTS, **given})
+    translation = _Translation({**TRL_DEFAULTS, **defaults, **given})
     translation.translate()
     fates = [translation.fates.get(key) or _dropped_key(key, key in given) for key in written]
+    for each in fates:
+        each.note = dropped.get(each.key, each.note)
+        if (own_key := written_as.get(each.key, each.key)) != each.key:
+            each.key, each.fate = own_key, "dropped" if each.fate == "dropped" else "translated"
     own = {each.setting for each in fates}
     assumed = [
         each.setting for each in translation.fates.values() if each.setting and each.setting not in own
     ]
     task = {"task": "dataset"} if "dataset.source" in translation.flat else {}
-    return Recipe(values={**task, **nest(translation.flat)}, keys=fates, assumed=list(dict.fromkeys(assumed)))
+    return Recipe(
+        values={**task, **nest(translation.flat)}, keys=fates, assumed=list(dict.fromkeys(assumed)), tool=tool
+    )
 
 
 def _unquote_count(key: str, value: Any) -> Any:

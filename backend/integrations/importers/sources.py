@@ -13,8 +13,10 @@ from rollboard.backend.core.errors import BadInput
 from rollboard.backend.envs.data import text_files
 from rollboard.backend.envs.data.rows import Row, Rows
 from rollboard.backend.integrations.importers import names
-from rollboard.backend.integrations.importers.console import parse_console
+from rollboard.backend.integrations.importers.console import find_trainer, parse_console
 from rollboard.backend.integrations.importers.numbers import NumberParser
+from rollboard.backend.integrations.importers.tensorboard import Scalars, is_event_file
+from rollboard.backend.integrations.importers.trainer_rows import plain_cells, plain_rows
 from rollboard.backend.integrations.metric_names import normalize
 
 MAX_FILE_BYTES = 2**30
@@ -34,7 +36,7 @@ _HAS_A_VALUE = re.compile(r"""[=:] ?['"]?[-+.]?\d""")  # As in `kl=0.1`, which i
 _STATE_SETTINGS = ("max_steps", "num_train_epochs", "logging_steps", "train_batch_size")
 _NOT_A_LOG = (
     "it is not a training log or an evaluation table. Rollboard reads trainer_state.json, a log history, "
-    "JSON Lines, CSV, TSV, Parquet, a trainer's console output and a TRL output folder."
+    "JSON Lines, CSV, TSV, Parquet, TensorBoard event files, a trainer's console output and an output folder."
 )
 _IS_A_RECIPE = (
     "it holds a trainer's settings, and no results. Load it under From a TRL recipe on the New run "
@@ -47,13 +49,14 @@ class Source:
     """A file of a recognised format.
 
     `format` is its name for display. Each call of `rows` reads from the start. `numbers` parses its cells,
-    and `settings` are any that the file states.
+    `settings` are any that the file states, and `notes` say what was assumed in reading it.
     """
 
     format: str
     rows: Callable[[], Rows]
     numbers: NumberParser = field(default_factory=NumberParser)
     settings: JsonObject = field(default_factory=dict)
+    notes: list[str] = field(default_factory=list)
 
 
 def open_source(path: Path, mapping: Mapping[str, str]) -> Source:
@@ -64,6 +67,9 @@ def open_source(path: Path, mapping: Mapping[str, str]) -> Source:
         start = file.read(16)
     if start.startswith(b"PAR1"):
         return Source("Parquet", lambda: parquet_rows(path))
+    if is_event_file(start):
+        (scalars := Scalars()).add_file(path)
+        return events_source(scalars)
     for magic, cause in _UNSUPPORTED_MAGIC.items():
         if start.startswith(magic):
             raise BadInput(cause)
@@ -71,10 +77,17 @@ def open_source(path: Path, mapping: Mapping[str, str]) -> Source:
     if not (head := [line[:100_000] for line in islice(filter(None, lines), _SAMPLE_LINES)]):
         raise BadInput("it is empty.")
     if len(head) > 1 and sum(line.startswith('{"') for line in head) > len(head) / 2 and head[0][:2] == '{"':
-        return Source("JSON Lines", lambda: text_files.json_lines(path, keep_number_text=False))
+        return Source("JSON Lines", lambda: plain_rows(text_files.json_lines(path, keep_number_text=False)))
     if re.match(r'\[?\s*\{\s*["}]|\[\s*\]$', "".join(head[:3])) and not _is_console(head):
         return _json_source(text_files.json_document(path, keep_number_text=False))
     return _text_source(path, head, {normalize(each) for each in mapping.values()})
+
+
+def events_source(scalars: Scalars) -> Source:
+    """Return the source for what was read from TensorBoard's event files."""
+    if not scalars:
+        raise BadInput("it is a TensorBoard event file with no scalars. Another in its folder may have them.")
+    return Source("TensorBoard events", scalars.rows, notes=scalars.notes())
 
 
 def _is_console(head: list[str]) -> bool:
@@ -86,13 +99,16 @@ def _text_source(path: Path, head: list[str], mapped: set[str]) -> Source:
     def is_known(column: str) -> bool:
         return not _HAS_A_VALUE.search(column) and (names.is_known(column) or normalize(column) in mapped)
 
-    def printed() -> Rows:
-        return parse_console(text_files.read_lines(path, is_strict=False))
+    def printed(trainer: str | None = None) -> Rows:
+        return parse_console(text_files.read_lines(path, is_strict=False), trainer=trainer)
 
     def table() -> Rows:
-        return text_files.csv_rows(path, is_known)
+        return plain_rows(text_files.csv_rows(path, is_known))
 
     header = text_files.find_header(path, is_known)
+    is_table = header.is_known and _is_tabular(table())
+    if not is_table and (trainer := find_trainer(text_files.read_lines(path, is_strict=False))):
+        return Source(f"{trainer} console output", lambda: printed(trainer))
     if not header.is_known and next(printed(), None) is not None:
         return Source("console output", printed)
     if not header.is_known and sum(_RECIPE_LINE.match(line) is not None for line in head) > 1:
@@ -112,7 +128,8 @@ def _is_tabular(rows: Rows) -> bool:
 
 def _json_source(document: Any) -> Source:
     if isinstance(document, list):
-        return Source("JSON list", lambda: text_files.json_list_rows(document))
+        return Source("JSON list", lambda: plain_rows(text_files.json_list_rows(document)))
+    document = dict(plain_cells(document)) or document  # JSON Lines with one row.
     fields = {normalize(name): value for name, value in document.items()}
     if isinstance(history := fields.get("log_history"), list):
         settings = {name: fields[name] for name in _STATE_SETTINGS if type(fields.get(name)) is int}

@@ -66,7 +66,10 @@ def import_runs(
     if len(set(mapping.values())) < len(pairs):
         raise BadInput("column: give each part once, and each column once.")
     found = import_file(runner.database, runner.home, upload, file, name, mapping)
-    return [ImportedRun(**dict(runner.run(run_id)), is_new=is_new) for run_id, is_new in found]
+    return [
+        ImportedRun(**dict(runner.run(each.id)), is_new=each.is_new, is_corrected=each.is_corrected)
+        for each in found
+    ]
 
 
 @router.post("/inspector/columns", include_in_schema=False)

@@ -51,7 +51,12 @@ def _compute_summary(connection: Connection, run: int) -> Row:
     from rollboard.backend.analysis.curves import downsample_indices
     from rollboard.storage import metrics
 
-    curves = metrics.read(connection, run, ["reward", "step_time"])
+    source = runs.source_of(connection, run)
+    curves = metrics.read(connection, run, ["reward", "step_time", "loss"])
+    # Another trainer may log none of these. A warm start counts steps of its own.
+    if source == "import" or (source != "rollboard" and not curves):
+        names = [name for name in metrics.names_of(connection, run) if not name.startswith("warm_start/")]
+        curves = metrics.read(connection, run, names)
     rewards = curves["reward"][1] if "reward" in curves else np.empty(0)
     rewards = rewards[np.isfinite(rewards)]
     return {

@@ -27,7 +27,7 @@ from rollboard.backend.integrations.attach.outbox import read_complete_lines
 from rollboard.backend.integrations.attach.run_log import SCRIPT_EVENTS
 from rollboard.backend.integrations.attach.stopping import StopRequest
 from rollboard.backend.integrations.importers import console, names
-from rollboard.backend.integrations.metric_names import metric_name
+from rollboard.backend.integrations.importers.trainer_names import name_columns
 from rollboard.backend.schemas.events import ExternalEvent, FinishEvent, ScriptOrder
 from rollboard.backend.schemas.group_filter import MAX_STEP
 from rollboard.backend.training.jobs.reporter import Reporter
@@ -158,8 +158,8 @@ class _ScriptJob:
 def _printed_metrics(row: Row) -> dict[str, float]:
     step_column = names.find_column(names.STEP_NAMES, row.cells)
     numbers = {
-        metric_name(name): as_number(cell)
-        for name, cell in row.cells.items()
+        metric: as_number(row.cells[name])
+        for name, metric in name_columns(row.cells).items()
         if name != step_column and not names.is_bookkeeping(name)
     }
     is_summary = "runtime" in numbers

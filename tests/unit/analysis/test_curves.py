@@ -87,6 +87,14 @@ def test_steps_are_placed_by_time_and_by_tokens():
     assert curves.axis_positions(steps, {}, "time") is None
 
 
+def test_a_log_written_every_ten_steps_takes_the_time_of_all_its_steps():
+    steps = np.array([10.0, 20, 30])
+    timed = {"step_time": Curve.of([(10, 6), (20, 12), (30, 6)])}
+    assert curves.axis_positions(steps, timed, "time").tolist() == [1, 3, 4]
+    resumed = {"elapsed_seconds": Curve.of([(10, 60), (20, 180), (30, 60)])}
+    assert curves.axis_positions(steps, resumed, "time").tolist() == [1, 3, 4]
+
+
 def test_a_downsampled_chart_says_so_and_keeps_a_spike_a_nan_beside_a_gap_and_a_lone_point():
     series = {step: math.sin(step) for step in range(30_000)} | {7_001: 3.0, 20_005: math.nan}
     del series[20_001], series[20_002]

@@ -82,3 +82,48 @@ def test_numbers_in_quotes_are_numbers():
         for form in ("{}: {}\n", '{}: "{}"\n')
     )
     assert (quoted, plain["steps"], plain["grpo"]["prompts_per_step"]) == (plain, 10, 2)
+
+
+AXOLOTL = """
+base_model: ada/small
+rl: grpo
+trl: {beta: 0.03, num_generations: 3, max_completion_length: 48, reward_funcs: [mine.right]}
+datasets: [{path: ada/sums, name: easy, split: dev, type: mine.transform}]
+adapter: lora
+lora_r: 4
+lora_target_linear: true
+micro_batch_size: 6
+gradient_accumulation_steps: 2
+learning_rate: 3.0e-6
+num_epochs: 2
+"""
+
+
+def test_an_axolotl_recipe_keeps_its_own_values_and_defaults():
+    recipe = read_recipe(AXOLOTL.encode(), "r.yaml")
+    spec = build_spec(recipe.values, get_presets("dataset"))
+    assert (recipe.tool, spec.model, spec.tuning, spec.lora.rank) == ("axolotl", "ada/small", "lora", 4)
+    assert (spec.dataset.source, spec.dataset.config, spec.dataset.split) == ("ada/sums", "easy", "dev")
+    grpo = spec.grpo
+    assert (grpo.beta, grpo.group_size, grpo.prompts_per_step, grpo.learning_rate) == (0.03, 3, 4, 3e-6)
+    assert (spec.sampling.max_reply_tokens, spec.epochs) == (48, 2)
+    assert (grpo.schedule, grpo.warmup_fraction, spec.lora.dropout) == ("cosine", 0.03, 0)
+    dropped = [each.key for each in recipe.keys if each.fate == "dropped"]
+    assert dropped == ["rl", "trl.reward_funcs", "datasets.type"]
+
+
+@pytest.mark.parametrize(
+    ("text", "cause"),
+    [
+        (AXOLOTL.replace("grpo", "dpo"), "axolotl recipe without `rl: grpo`"),
+        (f"{AXOLOTL}beta: 1", "both trl.beta and beta"),
+        (f"{AXOLOTL}batch_size: 8", "whose batch_size has no equivalent"),
+        ("model_name_or_path: a/b\nfinetuning_type: lora\nlora_rank: 4", "LLaMA-Factory"),
+        ("rlhf_type: grpo\nlearning_rate: 1e-6", "ms-swift"),
+        ("actor_rollout_ref: {rollout: {n: 4}}", "verl"),
+        ("learning_rate: 1e-6\ntraining: {beta: 0.1}", "sets beta under 'training'"),
+    ],
+)
+def test_a_recipe_that_would_be_misread_is_refused(text, cause):
+    with pytest.raises(BadInput, match=cause):
+        read_recipe(text.encode(), "r.yaml")
