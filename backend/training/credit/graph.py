@@ -18,7 +18,7 @@ from rollboard.backend.training.advantages import turn_rewards
 MAX_TURNS = 50_000
 MAX_CONTEXT_CHARACTERS = 16_000_000
 _MAX_REPLY_CHARACTERS = 512
-_RANDOM_DRAWS = 32
+_RANDOM_DRAWS, _MAX_ONE_OFFS = 128, 32
 
 
 class Move(NamedTuple):
@@ -101,8 +101,11 @@ def replies_to_try(task: Task, observation: JsonObject, state: str) -> list[str]
     rng = random.Random(state)
     if choices := task.constraint(observation).choices:
         return rng.sample(choices, len(choices))
-    draw = task.random_reply
-    return list(dict.fromkeys(draw(observation, rng) for _ in range(_RANDOM_DRAWS))) if draw else []
+    if task.random_reply is None:
+        return []
+    drawn = Counter(task.random_reply(observation, rng) for _ in range(_RANDOM_DRAWS))
+    # Guesses at a free field, such as a code, never run out, and would crowd out the other actions.
+    return [reply for reply, count in drawn.items() if count > 1] or list(drawn)[:_MAX_ONE_OFFS]
 
 
 def observed_turns(episode: Episode) -> list[tuple[JsonObject, Turn]]:

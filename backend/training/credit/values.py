@@ -108,10 +108,12 @@ class StateValues:
                 break
         returns: Floats = backups.copy()
         surprises = backups - found.action_values[self._taken]
+        # After a single try, a hidden effect cannot be told from luck.
+        evidence = (1 - 1 / self._tries)[self._taken]
         ends, later = set(last.tolist()), 0.0
         for index, surprise in reversed(list(enumerate(surprises.tolist()))):
             later = 0.0 if index in ends else discount * later
-            returns[index] += later
+            returns[index] += later * evidence[index]
             later += surprise
         return returns
 

@@ -218,3 +218,9 @@ def test_replay_teaches_only_the_best_replies_of_ranked_states(tmp_path):
 def test_the_prompts_that_are_kept_for_replay_are_bounded():
     graph = remembered([episode((state * 100, "x")) for state in "abac"], max_characters=300)
     assert [each.prompt for each in graph.contexts.values()] == [prompt("a" * 100), prompt("c" * 100)]
+
+
+def test_luck_in_a_later_turn_does_not_make_a_single_try_the_best():
+    usual = [episode(("start", "good"), reward=0.3)] * 8
+    usual += [episode(("start", "poor"), ("next", "go"), reward=0)] * 30
+    assert is_best([*usual, episode(("start", "lucky"), ("next", "go"), reward=1)], "start", "good")
