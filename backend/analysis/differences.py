@@ -25,7 +25,7 @@ _PROVENANCE = (
 # These change what a policy is shown, allowed or rewarded for, so they make scores incomparable.
 _AFFECTS_SCORES = re.compile(
     r"task|endpoint|rollouts\.(max_.*|agent_client|constrained|reasoning_tokens|prompt)|sampling\.max_.*"
-    r"|dataset\..*|definition\.(?!scenarios).*"
+    r"|sampling\.chat_template_kwargs|dataset\..*|definition\.(?!scenarios).*"
 )
 
 

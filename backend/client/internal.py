@@ -49,17 +49,25 @@ class InspectorClient(Client):
         body = {"values": values, "observation": {} if session else observation, "session": session}
         return self._call(Preview, "POST", "/inspector/preview", body)
 
-    def start_session(self, values: Values, reset: JsonObject | None, seed: int) -> Session:
+    def start_session(
+        self, values: Values, reset: JsonObject | None, seed: int, policies: Sequence[str] = ()
+    ) -> Session:
         """Begin an episode to play by hand. Poll `session` until its `working_on` is None."""
-        body = {"values": values, "reset": reset, "seed": seed}
+        body = {"values": values, "reset": reset, "seed": seed, "policies": list(policies)}
         return self._call(Session, "POST", "/inspector/sessions", body)
 
     def session(self, session: str) -> Session:
         return self._call(Session, "GET", f"/inspector/sessions/{session}")
 
-    def step(self, session: str, values: Values, move: JsonObject | str) -> Session:
+    def step(
+        self, session: str, values: Values, move: JsonObject | str, own_values: Values | None = None
+    ) -> Session:
         """Begin a step in a session. `move` is an action, or the name of the policy that is to choose one."""
-        body = {"values": values, "policy" if isinstance(move, str) else "action": move}
+        body = {
+            "values": values,
+            "policy" if isinstance(move, str) else "action": move,
+            "own_values": own_values,
+        }
         return self._call(Session, "POST", f"/inspector/sessions/{session}/step", body)
 
     def save_session(self, session: str) -> int:

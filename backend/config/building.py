@@ -23,7 +23,12 @@ from rollboard.backend.core.urls import http_url, is_address
 Values = Mapping[str, Any]
 Check = Callable[[RunSpec], None]  # Raises BadInput if the spec could not run.
 # What a model is shown and may reply. It must be played with those that it was trained with.
-PLAY_SETTINGS = ("rollouts.constrained", "rollouts.reasoning_tokens", "rollouts.prompt")
+PLAY_SETTINGS = (
+    "rollouts.constrained",
+    "rollouts.reasoning_tokens",
+    "rollouts.prompt",
+    "sampling.chat_template_kwargs",
+)
 _LENGTH_UNITS = ("steps", "epochs")
 _MAX_PROBLEMS_SHOWN = 8
 SECTIONS: dict[str, type[BaseModel]] = {
@@ -94,6 +99,19 @@ def branch_values(values: Values) -> dict[str, Any]:
     dropped = _LENGTH_UNITS if values.get("steps") == 0 else ()
     kept = {key: value for key, value in values.items() if key not in dropped}
     return overlay(kept, {"name": None, "warm_start": {"source": "none"}})
+
+
+def with_evaluation_temperature(values: Values) -> dict[str, Any]:
+    """Return an evaluation's values with `sampling.temperature` as its own, unless they give that too.
+
+    A whole spec is left alone: there it is only what a training run left behind.
+    """
+    given, sampling = flatten(values), values.get("sampling")
+    is_meant = "evaluation.temperature" not in given and not released.is_written_out(given)
+    if not (is_meant and isinstance(sampling, Mapping) and "temperature" in sampling):
+        return dict(values)
+    rest = {name: value for name, value in sampling.items() if name != "temperature"}
+    return overlay({"evaluation": {"temperature": sampling["temperature"]}}, {**values, "sampling": rest})
 
 
 def build_spec(values: Values, presets: Mapping[str, Values], check: Check | None = None) -> RunSpec:
@@ -200,6 +218,8 @@ def changed_settings(spec: RunSpec, presets: Mapping[str, Values]) -> dict[str, 
         fewer = {key: value for key, value in changed.items() if key != name}
         with suppress(BadInput):
             changed = fewer if build_spec(nest(named | fewer), presets) == spec else changed
+    if spec.kind == "eval" and "sampling.temperature" in changed:  # Alone, it would stand for this.
+        changed["evaluation.temperature"] = spec.evaluation.temperature
     return changed
 
 

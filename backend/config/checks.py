@@ -19,6 +19,8 @@ def check_runnable(spec: RunSpec) -> None:
         _require_package("bitsandbytes", settings[0])
     if spec.kind == "train" and spec.compute.vllm != "off":
         _require_package("vllm", "compute.vllm")
+    if spec.task in ("math", "dataset") and spec.dataset.grader == "math":
+        _require_package("math_verify", "task" if spec.task == "math" else "dataset.grader", "train")
 
 
 def needs_probe(spec: RunSpec) -> bool:
@@ -97,9 +99,10 @@ def _check_constrained_vllm(spec: RunSpec) -> None:
         )
 
 
-def _require_package(name: str, setting: str) -> None:
+def _require_package(name: str, setting: str, extra: str | None = None) -> None:
     if find_spec(name) is None:
+        extra = extra or name
         raise BadInput(
-            f"{setting}: the runner lacks the package {name}. Install Rollboard with its {name} extra: "
-            f'pip install ".[{name}]" in a checkout, or pip install "rollboard[{name}] @ URL".'
+            f"{setting}: the runner lacks the package {name}. Install Rollboard with its {extra} extra: "
+            f'pip install ".[{extra}]" in a checkout, or pip install "rollboard[{extra}] @ URL".'
         )

@@ -30,12 +30,21 @@ _ALWAYS_TEXT = (
     *("name", "model", "endpoint", "definition.system", "definition.template", "definition.success"),
     *("dataset.system", "dataset.pattern"),
 )
+_NO_BREAK_SPACE = "\N{NO-BREAK SPACE}"
+_INDENTATION = re.compile(f"(?<=\n)[ {_NO_BREAK_SPACE}]+")
 _FLAGS = {
     **{key: f"--{key}" for key in ("name", "model", "steps", "epochs", "seed", "endpoint")},
     "dataset.source": "--dataset",
 }
 # These go to a server or to TRL as they are, and there "2" is not 2.
-_SENT_AS_JSON = ("reset", "actions", "definition.actions", "trl")
+_SENT_AS_JSON = (
+    "reset",
+    "actions",
+    "definition.actions",
+    "trl",
+    "chat_template_kwargs",
+    "sampling.chat_template_kwargs",
+)
 _JSON_NUMBER = re.compile(r"-?(0|[1-9][0-9]{0,400})(\.[0-9]+)?([eE][-+]?[0-9]+)?")
 
 
@@ -72,15 +81,17 @@ def parse_typed_yaml(data: bytes, name: str) -> Any:
 def parse_settings(assignments: Iterable[str]) -> dict[str, Any]:
     """Parse `--set` assignments into nested values. The last assignment to a key wins.
 
-    For example `grpo.beta=0.1`, `steps=null` or `lora.target_modules=[q_proj,v_proj]`.
+    For example `grpo.beta=0.1`, `steps=null` or `lora.target_modules=[q_proj,v_proj]`. A value keeps its
+    spaces, unless it is written as `key = value`.
     """
     flat = {}
     for assignment in assignments:
-        key, equals, value = (part.strip() for part in assignment.partition("="))
+        key, equals, value = assignment.partition("=")
+        key, value = key.strip(), value.strip() if key[-1:].isspace() else value
         if not (key and equals):
             raise BadInput("--set takes key=value, such as --set grpo.beta=0.1")
-        is_yaml = value in _NULLS or (value.startswith("[") and key not in _ALWAYS_TEXT)
-        is_yaml |= key.startswith("trl.")
+        is_yaml = value in _NULLS or (value.lstrip().startswith("[") and key not in _ALWAYS_TEXT)
+        is_yaml |= key.startswith(("trl.", "sampling.chat_template_kwargs"))
         try:
             flat[key] = _parse(value, _is_typed(key)) if is_yaml else value
         except BadInput as error:
@@ -127,7 +138,7 @@ def definition_to_yaml(values: Values) -> str:
 def dump_yaml(values: Values) -> str:
     """Write values as YAML that `parse_spec` reads back to the same settings."""
     text = yaml.dump(values, Dumper=_Dumper, sort_keys=False, allow_unicode=True, width=110)
-    return text.replace("\N{NO-BREAK SPACE}", "\\_")  # A bare one would be read back as a space.
+    return text.replace(_NO_BREAK_SPACE, "\\_")  # So that a reader can see it.
 
 
 def to_command(spec: RunSpec, presets: Mapping[str, Values]) -> str:
@@ -178,12 +189,12 @@ def _file_text(data: bytes, name: str) -> Iterator[str]:
 
 def _parse(text: str, is_typed: bool = False) -> Any:
     """Parse YAML into dicts, lists, None and text; with `is_typed`, into numbers and booleans too."""
-    text = text.replace("\N{NO-BREAK SPACE}", " ")  # As copied from a web page.
-    if text.lstrip().startswith("{"):
-        text = text.replace("\t", " ")  # JSON may be indented with tabs; YAML may not.
+    spaced = text.replace(_NO_BREAK_SPACE, " ")  # As copied from a web page.
+    if spaced.lstrip().startswith("{"):
+        spaced = spaced.replace("\t", " ")  # JSON may be indented with tabs; YAML may not.
     try:
-        _check_depth_and_aliases(text)
-        node = yaml.compose(text, yaml.BaseLoader)
+        _check_depth_and_aliases(spaced)
+        node = yaml.compose(text if spaced == text else _restore_values(spaced, text), yaml.BaseLoader)
     except yaml.MarkedYAMLError as error:
         line = error.problem_mark.line + 1 if error.problem_mark else 1
         hint = " Indent with spaces, not tabs." if "\\t" in str(error.problem) else ""
@@ -191,6 +202,25 @@ def _parse(text: str, is_typed: bool = False) -> Any:
     except yaml.YAMLError:
         raise BadInput("it holds control characters, so it is not YAML text. Save it as UTF-8.") from None
     return None if node is None else _node_to_value(node, is_typed)
+
+
+def _restore_values(spaced: str, written: str) -> str:
+    """Put the values back as they were written, since only the syntax needs ordinary spaces.
+
+    Where the syntax has no-break spaces too, the file was pasted, and only quoted values get theirs back.
+    """
+    written = _INDENTATION.sub(lambda found: " " * len(found[0]), original := written)
+    scalars = [each for each in yaml.scan(spaced, yaml.BaseLoader) if isinstance(each, yaml.ScalarToken)]
+
+    def restored(styles: tuple[str | None, ...]) -> str:
+        characters = list(spaced)
+        for each in scalars:
+            span = slice(each.start_mark.index, each.end_mark.index)
+            if each.style in styles:
+                characters[span] = written[span]
+        return "".join(characters)
+
+    return original if restored((None, "|", ">", "'", '"')) == original else restored(("'", '"'))
 
 
 def _is_typed(key: str) -> bool:

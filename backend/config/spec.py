@@ -4,7 +4,7 @@ from typing import Literal, Self
 
 from pydantic import Field, JsonValue, ValidationInfo, field_validator, model_validator
 
-from rollboard.backend.config.base import MAX_REPLIES_PER_STEP, MAX_STEPS, Line, Settings
+from rollboard.backend.config.base import MAX_REPLIES_PER_STEP, MAX_STEPS, Line, Settings, TemplateArguments
 from rollboard.backend.config.compute import ComputeSettings
 from rollboard.backend.config.dataset import DatasetSettings
 from rollboard.backend.config.definition import TaskDefinition
@@ -104,11 +104,17 @@ class SamplingSettings(Settings):
         description="A longer prompt ends its episode; none is ever cut. Empty means the model's context.",
     )
     temperature: float = Field(
-        1.0, ge=0.01, le=10, description="Higher explores more while training. Evaluation has its own."
+        1.0,
+        ge=0.01,
+        le=10,
+        description="Higher explores more. In an evaluation it stands for evaluation.temperature.",
     )
     top_p: float = Field(1.0, gt=0, le=1, description="Sample from the likeliest tokens that add up to this.")
     top_k: int = Field(
         0, ge=0, le=1_000_000, description="Sample from this many likeliest tokens. 0 means all."
+    )
+    chat_template_kwargs: TemplateArguments = Field(
+        {}, description='Arguments for the chat template, such as {"enable_thinking": false}.'
     )
 
 
@@ -132,7 +138,7 @@ class RunSpec(Settings):
         "cpu", description="The task's values for settings that are left out."
     )
     name: Line | None = Field(None, description="A label for the run. Empty makes one up.")
-    model: Line = Field(description="A Hub name, a folder on the runner, or an earlier run's id.")
+    model: Line = Field(description="A Hub name, a folder on the runner, or an earlier run's id or name.")
     tuning: Literal["lora", "full"] = Field("lora", description="Train a LoRA adapter, or every weight.")
     seed: int = Field(
         0, ge=0, lt=2**32, description="Seeds the adapter, the order of scenarios and sampling."

@@ -43,6 +43,7 @@ REPLACED_BY = _by_field(
         "sampling.temperature": "temperature",
         "sampling.top_p": "top_p",
         "sampling.top_k": "top_k",
+        "sampling.chat_template_kwargs": "chat_template_kwargs",
         "rollouts.max_turns": "max_tool_calling_iterations",
         "evaluation.validate_every": "eval_strategy evaluation_strategy eval_steps do_eval",
         "model": "resume_from_checkpoint",
@@ -80,7 +81,7 @@ REFUSED = _by_field(
             logging_first_step logging_nan_inf_filter include_num_input_tokens_seen disable_tqdm debug
             skip_memory_metrics log_completions log_multimodal num_completions_to_print log_unique_prompts""",
         "Rollboard samples by itself, with the sampling settings alone": """generation_kwargs min_p
-            repetition_penalty cache_implementation use_cache chat_template_kwargs
+            repetition_penalty cache_implementation use_cache
             vllm_structured_outputs_regex use_transformers_continuous_batching use_transformers_paged
             transformers_continuous_batching_config""",
         "each step plays new episodes, and trains on them once": "num_iterations steps_per_generation",

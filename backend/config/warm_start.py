@@ -43,7 +43,7 @@ class WarmStartSettings(Settings):
         ):
             raise ValueError(
                 "must be none, random, expert, FILE:FUNCTION from the tasks folder, "
-                "a file's absolute path on the runner, or a run's id"
+                "a file's absolute path on the runner, or a run's id or name"
             )
         return source
 

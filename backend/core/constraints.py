@@ -6,7 +6,6 @@ from dataclasses import dataclass
 from typing import Any
 
 MAX_CHOICES = 4096
-THINK_START, THINK_END = "<think>", "</think>"
 
 
 @dataclass(frozen=True)

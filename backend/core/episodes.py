@@ -122,6 +122,12 @@ class Reply(BaseModel):
     # Under a constraint, for each token: a bitmask of those that were allowed there, or FORCED.
     token_masks: list[bytes] = Field(default_factory=list, exclude=True)
     is_exploration: bool = Field(False, exclude=True)  # A random legal reply, in place of the model's own.
+    usage: tuple[int, int] | None = Field(None, exclude=True)  # A server's `token_counts`; it gives no ids.
+
+    @property
+    def token_counts(self) -> tuple[int, int]:
+        """The tokens of the prompt and of the reply, or zeros where nobody counted them."""
+        return self.usage or (len(self.prompt_ids), len(self.token_ids))
 
     @property
     def sampled_positions(self) -> list[int]:

@@ -42,6 +42,18 @@ class OutOfTokens(PolicyFailure):
     """The prompt leaves no room for a reply. An episode that has had a turn ends, and is graded as it is."""
 
 
+def find_overflow(prompt_tokens: int, limit: int | None, budget: int | None) -> OutOfTokens | None:
+    """Hold a prompt to `sampling.max_prompt_tokens`, and to what remains of its episode's tokens."""
+    if limit is not None and prompt_tokens > limit:
+        return OutOfTokens(f"A prompt of {prompt_tokens} tokens exceeds sampling.max_prompt_tokens, {limit}.")
+    if budget is not None and prompt_tokens >= budget:
+        return OutOfTokens(
+            f"A prompt of {prompt_tokens} tokens leaves no room for a reply in the "
+            f"{max(0, budget)} that remain of rollouts.max_trajectory_tokens."
+        )
+    return None
+
+
 class Policy(Protocol):
     """Whatever chooses replies: a model, an OpenAI-compatible server, or a function such as a task's expert.
 

@@ -1,4 +1,4 @@
-"""Extracting the JSON action from a model's reply, which may also hold prose, code fences or reasoning."""
+"""Extracting the JSON action from a model's reply, which may also hold prose or code fences."""
 
 import re
 
@@ -25,8 +25,6 @@ def _find_object_end(text: str, start: int) -> int | None:
 
 def first_json_object(text: str) -> JsonObject | None:
     """Return the first valid outermost JSON object, or None if there is none or it is still unclosed."""
-    if "<think>" in text:  # A draft within a model's reasoning is not its answer.
-        text = text.partition("</think>")[2]
     # A fenced block is tried on its own too, since the prose before it may leave an object open.
     candidates = [text, *text.split("```", 2 * _MAX_ATTEMPTS)[1::2]]
     return next((found for each in candidates if (found := _first_object_in(each)) is not None), None)

@@ -12,7 +12,6 @@ from dataclasses import replace
 from typing import Any
 
 from rollboard.backend.config.spec import RunSpec
-from rollboard.backend.core.constraints import THINK_END
 from rollboard.backend.core.episodes import Scenario, Split
 from rollboard.backend.core.errors import BadInput
 from rollboard.backend.core.urls import is_address
@@ -70,9 +69,8 @@ def apply_rollout_settings(task: Task, spec: RunSpec) -> Task:
         task = replace(task, prompt=task.state_prompt)
     if not settings.constrained or legal_replies is None or task.constraint is not None:
         return task
-    budget, parse = settings.reasoning_tokens, task.parse
-    task = replace(task, constraint=lambda seen: replace(legal_replies(seen), reasoning_tokens=budget))
-    return replace(task, parse=lambda text: parse(text.split(THINK_END, 1)[-1].strip())) if budget else task
+    budget = settings.reasoning_tokens
+    return replace(task, constraint=lambda seen: replace(legal_replies(seen), reasoning_tokens=budget))
 
 
 def _keep_scenarios(task: Task, names: Sequence[str]) -> Task:

@@ -11,7 +11,8 @@ from rollboard.backend.config.spec import RunSpec
 from rollboard.backend.core.constraints import Constraint
 from rollboard.backend.core.episodes import Episode, JsonObject, Message, Scenario, Split
 from rollboard.backend.core.policy import Policy
-from rollboard.backend.envs.environment import HungUp, Refusal
+from rollboard.backend.core.reasoning import split_reasoning
+from rollboard.backend.envs.environment import HungUp, InvalidAction, Refusal
 from rollboard.backend.envs.openenv.server import Simulator
 from rollboard.backend.schemas.runs import DatasetUse
 
@@ -85,11 +86,11 @@ class Task:
       has shown, never what to do next.
     - `legal_replies`: the constraint for an observation. With `rollouts.constrained` it becomes
       `constraint`, which is what a run applies. It raises Ungradable if there is none to be had.
-    - `parse`: the action in a reply. It raises InvalidAction if there is none.
+    - `parse`: the action in a reply whose reasoning is removed. It raises InvalidAction if there is none.
     - `suspicion`: how likely a refusal is the policy's fault, given the failure, the refused action and the
       observation before it. See `Suspicion`.
     - `stable_part`: the part of an observation that a replay must repeat, without clocks or random ids.
-    - `is_complete`: whether sampling may stop at this text.
+    - `is_complete`: whether sampling may stop at this text, which holds no reasoning either.
 
     Grading:
 
@@ -168,6 +169,13 @@ class Task:
     def first_scenarios(self) -> Sequence[Scenario]:
         """The scenarios to test a server with: held-out ones only where there are no training ones."""
         return self.train or self.held_out
+
+    def read_action(self, reply: str) -> JsonObject:
+        """Return the action after a reply's reasoning, or raise InvalidAction."""
+        reasoning, answer = split_reasoning(reply)
+        if reasoning and not answer.strip():
+            raise InvalidAction("The reply holds only reasoning, with no answer after </think>.")
+        return self.parse(answer)
 
     def fingerprint(self, observation: JsonObject) -> str:
         """Return text that is equal for two observations if their stable parts are."""

@@ -206,7 +206,7 @@ def rollout_indices(scenarios: Sequence[Scenario]) -> list[int]:
 
 def tokens_left(episode: Episode, limit: int | None) -> int | None:
     """Return what remains of `limit` after the episode's prompts and replies, or None for no limit."""
-    used = sum(len(turn.reply.prompt_ids) + len(turn.reply.token_ids) for turn in episode.turns)
+    used = sum(sum(turn.reply.token_counts) for turn in episode.turns)
     return None if limit is None else limit - used
 
 
@@ -297,7 +297,7 @@ def play_turn(task: Task, environment: Environment, episode: Episode, turn: Turn
     episode.turns.append(turn)
     try:
         if turn.action is None:
-            turn.action = task.parse(turn.reply.text)
+            turn.action = task.read_action(turn.reply.text)
         result = environment.step(turn.action)
     except InvalidAction as error:
         turn.invalid_reason, episode.stop_reason = str(error) or "Invalid action.", "invalid_action"

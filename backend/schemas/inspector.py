@@ -38,6 +38,7 @@ class SessionStart(BaseModel):
     values: dict[str, Any]
     reset: Sendable | None = None  # None takes the first scenario's.
     seed: int = Field(0, ge=-(2**63), lt=2**63)
+    policies: list[Line] = Field([], max_length=1000)  # Who will play. A run brings its own scenarios.
 
 
 class Move(BaseModel):
@@ -46,6 +47,8 @@ class Move(BaseModel):
     values: dict[str, Any]
     action: Sendable | None = None
     policy: Line = "random"
+    # The user's own settings, where `values` also hold a draft. A run's policy takes the rest from its run.
+    own_values: dict[str, Any] | None = None
 
 
 class Frame(BaseModel):
@@ -67,6 +70,7 @@ class Session(BaseModel):
     holds_slot: bool
     working_on: str | None
     problem: str | None  # Of the last request. The episode is as it was before.
+    note: str | None = None  # Which prompt a run's policy was given.
 
 
 class PreviewRequest(BaseModel):

@@ -120,6 +120,7 @@ class Exports:
             revision=facts.revision,
             cards=_build_cards(facts, request.hub),
             merge_lock=self._home.merge_lock,
+            template_arguments=dict(spec.sampling.chat_template_kwargs),
         )
 
     def _training_prompt(self, run: Run) -> list[Message] | None:

@@ -17,6 +17,7 @@ from rollboard.backend.schemas.runs import StoredEpisode
 from rollboard.backend.server.admission.catalog import Catalog
 from rollboard.backend.server.admission.checks import require_fit
 from rollboard.backend.server.admission.resolve import locate_policy
+from rollboard.backend.server.admission.run_names import to_run_id
 from rollboard.backend.server.queries.lookup import find_episode, find_run
 from rollboard.backend.server.scheduling.ingest import episode_row
 from rollboard.storage import endpoints, episodes, runs
@@ -47,6 +48,7 @@ class Forks:
             if (policy := request.policy) is not None:
                 own = [each["name"] for each in runs.list_checkpoints(connection, run["number"])]
                 reference = f"{run['id']}:{policy}" if policy in own else policy
+                reference = to_run_id(reference, connection, self._home)
                 order.model = locate_policy(reference, order.spec, connection, self._home, self._catalog)
         episode = Episode(**self._catalog.play("The fork", order))
         players = [BY_HAND] if request.replies else []

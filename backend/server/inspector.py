@@ -39,7 +39,8 @@ from rollboard.backend.schemas.inspector import (
     SessionStart,
     TokenChange,
 )
-from rollboard.backend.server.admission.resolve import locate_model, resolve_spec
+from rollboard.backend.server.admission.resolve import locate_model, resolve_as_trained, resolve_spec
+from rollboard.backend.server.admission.run_names import to_run_id
 from rollboard.backend.server.new_runs import add_run
 from rollboard.backend.server.scheduling.ingest import episode_row
 from rollboard.storage import episodes, runs
@@ -130,7 +131,8 @@ class Inspector:
             return preview
         preview.messages = prompt.messages
         try:
-            preview.tokens = self._token_counts.count(self._locate("model", spec.model), prompt.messages)
+            source, arguments = self._locate("model", spec.model), spec.sampling.chat_template_kwargs
+            preview.tokens = self._token_counts.count(source, prompt.messages, arguments)
             preview.is_counting = preview.tokens is None
         except RollboardError as error:
             preview.why_no_count = str(error)
@@ -138,7 +140,8 @@ class Inspector:
 
     def start(self, request: SessionStart) -> Session:
         """Open a session, and reset its environment."""
-        spec = resolve_spec(request.values)
+        trained = (self._as_trained(request.values, each)[0] for each in dict.fromkeys(request.policies))
+        spec = next(filter(None, trained), None) or resolve_spec(request.values)
         reset = (
             resolve_task(spec).first_scenarios[0].reset_arguments if request.reset is None else request.reset
         )
@@ -161,7 +164,10 @@ class Inspector:
     def step(self, session: str, move: Move) -> Session:
         """Begin one turn, with the given action or a policy's reply. Poll `session` for the result."""
         live = self._find(session)
-        spec = draft_definition(resolve_spec(move.values), live.description)
+        trained = None
+        if move.action is None:
+            trained, live.note = self._as_trained(move.own_values or move.values, move.policy)
+        spec = draft_definition(trained or resolve_spec(move.values), live.description)
         if move.action is not None:
             reply = Reply(text=json.dumps(move.action, ensure_ascii=False))
             action = ActionSpace(live.description).to_wire(move.action)
@@ -178,6 +184,19 @@ class Inspector:
     def close(self, session: str) -> None:
         if live := self._sessions.pop(session, None):
             live.close()
+
+    def _as_trained(self, values: dict[str, Any], policy: str) -> tuple[RunSpec | None, str | None]:
+        """Return the spec under which a run's policy plays, if it has its own, and a note that says so."""
+        with self._database.reading() as connection:
+            reference = to_run_id(policy, connection, self._home)
+            if (run := runs.by_id(connection, reference.partition(":")[0])) is None:
+                return None, None
+            if (spec := resolve_as_trained(values, reference, connection)) is None:
+                return (
+                    None,
+                    f"{run['name']} was trained on {run['task']}, so its prompt here may be new to it.",
+                )
+        return spec, f"{run['name']} plays with the prompt and limits of its training, but for what you set."
 
     def _policy_turn(self, spec: RunSpec, live: LiveSession, policy: str) -> Callable[[], Turn]:
         """Return a function that gives the policy's turn.
@@ -210,7 +229,7 @@ class Inspector:
 
     def _locate(self, field: str, reference: str) -> str:
         with self._database.reading() as connection:
-            return locate_model(field, reference, connection, self._home)
+            return locate_model(field, to_run_id(reference, connection, self._home), connection, self._home)
 
     def _pool(self, spec: RunSpec, seconds: float = float("inf")) -> Pool:
         endpoint = build_endpoint(spec, self._home, time.monotonic() + seconds)

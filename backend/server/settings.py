@@ -1,6 +1,7 @@
 """The runner's own settings, and linking the data folder to a cluster's shared folder."""
 
 import os
+import re
 import tomllib
 from pathlib import Path
 from typing import Annotated, Literal
@@ -81,7 +82,8 @@ def _read_toml(file: Path) -> dict[str, object]:
     try:
         if file.stat().st_size > _MAX_FILE_BYTES:
             raise BadInput(f"{file} is too large: the limit is {_MAX_FILE_BYTES // 1024} KiB.")
-        text = decode(file.read_bytes()).replace("\N{NO-BREAK SPACE}", " ")  # As copied from a web page.
+        # No-break spaces outside quotes come from copying a web page.
+        text = re.sub(r"""(".*?"|'.*?')|\xa0""", lambda found: found[1] or " ", decode(file.read_bytes()))
         return tomllib.loads("\n".join(text.splitlines()))
     except FileNotFoundError:
         return {}

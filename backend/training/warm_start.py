@@ -10,7 +10,7 @@ from rollboard.backend.config.spec import RunSpec
 from rollboard.backend.core.episodes import Reply, Turn
 from rollboard.backend.core.errors import RollboardError
 from rollboard.backend.core.seeds import derive_seed
-from rollboard.backend.training.models.chat_template import prompt_ids
+from rollboard.backend.training.models.chat_template import fit_reply, open_reasoning, prompt_ids
 from rollboard.backend.training.models.loading import LoadedModel
 from rollboard.backend.training.models.scoring import log_probs_with_gradients
 from rollboard.backend.training.transcripts import Transcript
@@ -84,9 +84,10 @@ def warm_start(model: LoadedModel, batches: Batches, spec: RunSpec) -> Iterator[
 
 def tokenize(model: LoadedModel, turn: Turn) -> Reply:
     """Return a turn's reply with its token ids and its prompt's. Raises RollboardError if they do not fit."""
-    # The end token teaches the adapter to stop when it is used outside Rollboard.
-    ids = [*model.tokenizer.encode(turn.reply.text, add_special_tokens=False), model.end_of_turn_id]
     prompt = prompt_ids(model.tokenizer, turn.prompt)
+    parts = fit_reply(open_reasoning(model.tokenizer, prompt), turn.reply.text)
+    # The end token teaches the adapter to stop when it is used outside Rollboard.
+    ids = [*(token for part in parts for token in model.encode(part)), model.end_of_turn_id]
     if problem := model.context_problem(len(prompt), len(ids)):
         raise RollboardError(problem)
     return Reply(text=turn.reply.text, prompt_ids=prompt, token_ids=ids)

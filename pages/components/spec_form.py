@@ -5,6 +5,7 @@ preset. So a setting that is added to a section of the spec needs no form code. 
 names, such as `grpo.learning_rate`, which are the keys of `FIELDS`.
 """
 
+import json
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any, Literal, get_args, get_origin
@@ -13,9 +14,11 @@ import streamlit as st
 
 from rollboard.backend.client.public import Client
 from rollboard.backend.config.building import Values, build_spec, flatten, spec_fields
+from rollboard.backend.config.files import parse_json_object
 from rollboard.backend.config.spec import RunSpec
+from rollboard.backend.core.errors import BadInput
 from rollboard.backend.schemas.runs import TaskInfo
-from rollboard.pages.components.widgets import grid_cells, scripted_policies
+from rollboard.pages.components.widgets import as_typed, grid_cells, scripted_policies
 from rollboard.pages.data.connection import client, fetch_cached
 
 FIELDS = dict(spec_fields())
@@ -133,10 +136,17 @@ class SpecForm:
         elif get_origin(field.annotation) is list:
             text = st.text_input(label, ", ".join(value), **options)
             self.values[name] = text.replace(",", " ").split()
+        elif get_origin(field.annotation) is dict:
+            text = st.text_input(label, json.dumps(value) if value else "", placeholder="JSON", **options)
+            try:
+                self.values[name] = parse_json_object(text, name)
+            except BadInput as error:
+                st.text(str(error))
+                self.values[name] = text  # The runner refuses it, so the run cannot start.
         else:
             # Decimals are typed as text too: a number box would round 5e-6 and step it by 0.01.
-            text = f"{value:.15g}" if isinstance(value, float) else value or ""
-            self.values[name] = st.text_input(label, text, **options).strip() or None
+            text = st.text_input(label, as_typed(value), **options)
+            self.values[name] = text if text.strip() else None
 
 
 def _warm_start_sources(task: TaskInfo) -> dict[str, str]:

@@ -267,3 +267,8 @@ def facts_table(facts: dict[str, Any]) -> None:
     """Draw a two-column table of names and values."""
     frame = pd.DataFrame({"Fact": list(facts), "Value": [str(value) for value in facts.values()]})
     st.dataframe(frame, hide_index=True, height="content")
+
+
+def as_typed(value: str | float | None) -> str:
+    """Return a value for a text box. A decimal keeps every digit, so that it reads back the same."""
+    return repr(value).removesuffix(".0") if isinstance(value, float) else str(value or "")

@@ -93,7 +93,7 @@ def _show_step_controls(inspection: Inspection, session: Session | None) -> None
     is_ready = session and session.episode.first_observation is not None and not session.working_on
     if st.button("Step", type="primary", icon=":material/step:", disabled=not is_ready) and session:
         with _redraw_on_success():
-            client().step(session.id, inspection.values, move())
+            client().step(session.id, inspection.values, move(), inspection.own_values())
 
 
 def _show_action_form(inspection: Inspection, offered: list[JsonObject]) -> ActionForm:
@@ -117,8 +117,8 @@ def _select_policy(inspection: Inspection) -> str:
         format_func=lambda name: names.get(name, name),
         accept_new_options=True,
         key=inspection.key("policy"),
-        help="Or type a Hub name or a folder on the runner. A model gets the Task tab's prompt and plays "
-        "greedily, on the CPU.",
+        help="Or type a Hub name or a folder on the runner. A model plays greedily, on the CPU, with the "
+        "Task tab's prompt. A run on this task keeps its own, but for what you changed there.",
     )
 
 
@@ -126,6 +126,8 @@ def _show_session(session: Session) -> None:
     episode = session.episode
     if session.problem:
         notice("bad", "The last request failed, and earned nothing", session.problem)
+    if session.note:
+        st.text(session.note)
     if session.working_on:
         st.progress(0, text="Working. A model's first step includes loading it.")
     if episode.first_observation is not None:

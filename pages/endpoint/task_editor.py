@@ -12,7 +12,7 @@ from rollboard.backend.schemas.action_schema import parse_schema
 from rollboard.backend.schemas.inspector import Preview
 from rollboard.pages.components import conversation
 from rollboard.pages.components.navigation import go_to
-from rollboard.pages.components.widgets import hashed_key, notice
+from rollboard.pages.components.widgets import as_typed, hashed_key, notice
 from rollboard.pages.data.connection import client, redraw_on_change
 from rollboard.pages.endpoint import task_lists
 from rollboard.pages.endpoint.state import Inspection
@@ -36,8 +36,7 @@ class _Editor:
 
     def text_input(self, name: str, label: str, placeholder: str = "") -> None:
         """Draw a one-line text box. Decimals use it too, since a number box would round them."""
-        value = self._edits[name]
-        text = f"{value:g}" if isinstance(value, float) else value or ""
+        text = as_typed(self._edits[name])
         typed = st.text_input(label, text, placeholder=placeholder, **self._options(name))
         self._edits[name] = typed.strip() or None
 

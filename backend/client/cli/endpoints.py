@@ -136,12 +136,16 @@ def play(
     ]
     with connect() as client:
         values = build_values(client, task, {"endpoint": endpoint}, settings)
-        session = client.start_session(values, arguments, seed)
+        policies = list(dict.fromkeys(each for each in steps if isinstance(each, str)))
+        session = client.start_session(values, arguments, seed, policies)
         try:
             session = _wait_until_idle(client, session)
             for step in steps:
                 if session.problem is None:
+                    noted = session.note
                     session = _wait_until_idle(client, client.step(session.id, values, step))
+                    if session.note and session.note != noted:
+                        note(session.note)
             if as_json:
                 print_json(session)
             else:

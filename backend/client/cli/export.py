@@ -57,7 +57,7 @@ def export(
     if to is not None:
         require_empty_folder(to)  # Before the work, and before any upload.
     with connect() as client:
-        run, checkpoint = _parse_target(client, target)
+        run, checkpoint = parse_target(client, target)
         done = _wait_for_export(client, client.export(run, checkpoint, merged=merged, hub=hub, public=public))
         if to is not None and done.files:
             client.download_export(done, to)
@@ -84,7 +84,7 @@ def _export_data(run: str, archive: Path | None, checkpoints: bool, metrics: Pat
             save_file(metrics, client.metrics_file(run, _METRIC_FILES[metrics.suffix.lower()]))
 
 
-def _parse_target(client: Client, target: str) -> tuple[str, str]:
+def parse_target(client: Client, target: str) -> tuple[str, str]:
     """Split RUN[:CHECKPOINT]. The whole is tried as a run first, since a name may hold a colon too."""
     try:
         return client.run(target).id, "trained"

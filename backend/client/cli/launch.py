@@ -7,6 +7,7 @@ import typer
 from rollboard.backend.client.cli.comparing import print_comparison
 from rollboard.backend.client.cli.connection import connect
 from rollboard.backend.client.cli.endpoints import print_choices
+from rollboard.backend.client.cli.export import parse_target
 from rollboard.backend.client.cli.output import JsonFlag, RunArgument, note, print_json, say
 from rollboard.backend.client.cli.task_values import (
     Assignments,
@@ -125,8 +126,8 @@ def branch(
     as_json: JsonFlag = False,
 ) -> None:
     """Train a new run from a checkpoint, with the settings of that checkpoint's run."""
-    run, _, checkpoint = start.rpartition(":") if ":" in start else (start, "", "trained")
     with connect() as client:
+        run, checkpoint = parse_target(client, start)
         new_run = client.branch(run, checkpoint, build_changes(settings, steps=steps, name=name))
     _report_run(new_run, wait, as_json)
 

@@ -7,7 +7,7 @@ from typing import Annotated, Any
 import typer
 
 from rollboard.backend.client.internal import InspectorClient
-from rollboard.backend.config.building import nest, overlay, override
+from rollboard.backend.config.building import nest, overlay, override, with_evaluation_temperature
 from rollboard.backend.config.dataset import is_path
 from rollboard.backend.config.files import parse_json_object, parse_settings, read_spec_file
 from rollboard.backend.config.references import is_script, is_user_reference
@@ -49,7 +49,10 @@ def build_values(
     given = nest({key: value for key, value in flags.items() if value is not None})
     values = _task_values(client, task)
     merge = overlay if is_script(values.get("task")) else override  # A script may take steps and epochs.
-    return _with_absolute_paths(merge(merge(values, parse_settings(settings or [])), given))
+    assigned = parse_settings(settings or [])
+    if flags.get("kind") == "eval":  # Here, since a file's evaluation.temperature must give way to it.
+        assigned = with_evaluation_temperature(assigned)
+    return _with_absolute_paths(merge(merge(values, assigned), given))
 
 
 def build_changes(settings: list[str] | None, **flags: Any) -> dict[str, Any]:

@@ -11,6 +11,7 @@ from typing import Any
 from pydantic import BaseModel, ConfigDict
 
 from rollboard.backend.core.episodes import Episode, JsonObject, Message, Scenario, Split, require_sendable
+from rollboard.backend.core.reasoning import THINK_END, THINK_START
 from rollboard.backend.core.seeds import derive_seed
 from rollboard.backend.envs.environment import InvalidAction, StepResult
 from rollboard.backend.envs.task import Splits, Task
@@ -84,7 +85,12 @@ def build_question_task(splits: Splits, prefix: Sequence[Message] = (), **fields
 
 
 def last_reply(episode: Episode) -> str:
-    return episode.turns[-1].reply.text
+    """Return the text to grade. It keeps its reasoning, for rewards of format, unless that was cut off."""
+    reply = episode.turns[-1].reply
+    closed, tag, rest = reply.text.rpartition(THINK_END)
+    if reply.finish_reason == "length" and rest.lstrip().startswith(THINK_START):
+        return closed + tag + THINK_START
+    return reply.text
 
 
 def parse_text(reply: str) -> JsonObject:

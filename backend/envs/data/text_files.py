@@ -30,6 +30,7 @@ class Header(NamedTuple):
     lines_above: int
     delimiter: str
     is_known: bool  # Whether the caller recognised any of its names.
+    is_spaced: bool = False  # Whether a space follows its delimiters, as in "question, answer".
 
 
 def find_header(path: Path, is_known: Callable[[str], bool]) -> Header:
@@ -55,7 +56,8 @@ def find_header(path: Path, is_known: Callable[[str], bool]) -> Header:
         score = (sum(map(is_known, named)), len(named))
         is_better = score[0] > best_score[0] or (score[0] == best_score[0] == 1 == best_score[1] < score[1])
         if best is None or (is_better and not is_data and len(named) > 1):
-            best, best_score = Header(number, delimiter, score[0] > 0), score
+            is_spaced = f"{delimiter} " in re.sub(r'"[^"]*"', '""', line).rstrip()
+            best, best_score = Header(number, delimiter, score[0] > 0, is_spaced), score
         if best_score[0] > 1 and len(above) > 2:
             break
         above.append(named)
@@ -65,13 +67,13 @@ def find_header(path: Path, is_known: Callable[[str], bool]) -> Header:
 def csv_rows(path: Path, is_known: Callable[[str], bool]) -> Rows:
     """Yield the rows below the header, with every cell as text.
 
-    Blank rows and repeats of the header are skipped. A row of another width, or a broken quote, raises
-    BadInput.
+    Cells keep their spaces, unless the header too has one after a delimiter. Blank rows and repeats of the
+    header are skipped. A row of another width, or a broken quote, raises BadInput.
     """
     csv.field_size_limit(max(csv.field_size_limit(), MAX_LINE_CHARACTERS))
-    skipped, delimiter, _ = find_header(path, is_known)
+    skipped, delimiter, _, is_spaced = find_header(path, is_known)
     reader = csv.reader(
-        islice(read_lines(path), skipped, None), delimiter=delimiter, strict=True, skipinitialspace=True
+        islice(read_lines(path), skipped, None), delimiter=delimiter, strict=True, skipinitialspace=is_spaced
     )
     place = f"line {skipped + 1}"
     try:

@@ -2,10 +2,7 @@
 
 import unicodedata
 
-
-def strip_thinking(reply: str) -> str:
-    """Remove the `<think>` block: a draft within a model's reasoning is not its answer."""
-    return reply.rpartition("</think>")[2].partition("<think>")[0]
+from rollboard.backend.core.reasoning import strip_thinking as strip_thinking
 
 
 def is_same_text(one: str, other: str) -> bool:

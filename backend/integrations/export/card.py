@@ -204,6 +204,7 @@ def _training_section(facts: CardFacts) -> list[str]:
         values["dataset.source"] = source if _HUB_DATASET.fullmatch(source) else "a local file"
     values |= {name: facts.adapter.get(key) for key, name in _ADAPTER_SETTINGS.items()}
     values |= {f"{group}.{key}": dumped[group].get(key) for group, keys in _SETTINGS.items() for key in keys}
+    values["sampling.chat_template_kwargs"] = spec.sampling.chat_template_kwargs or None
     if spec.warm_start.source == "none":
         del values["warm_start.steps"]
     elif spec.warm_start.kind == "file":

@@ -33,6 +33,7 @@ class ExportOrder(BaseModel):
     # One for each form of the prompt. Only the export's process can ask the chat template which it takes.
     cards: list[Card]
     merge_lock: Path
+    template_arguments: dict[str, object] = {}
 
     def find_card(self, folder: Path) -> Card | None:
         """Return the card that the export in `folder` was built with, or None if it has an older one."""

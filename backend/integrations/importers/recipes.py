@@ -13,7 +13,7 @@ from rollboard.backend.core.errors import BadInput
 
 _RENAMED = """run_name seed num_generations learning_rate beta weight_decay adam_beta1 adam_beta2
     max_grad_norm max_completion_length temperature top_p top_k gradient_checkpointing
-    activation_checkpointing warmup_ratio vllm_gpu_memory_utilization"""
+    activation_checkpointing warmup_ratio vllm_gpu_memory_utilization chat_template_kwargs"""
 _SAME_VALUE = {
     **{key: REPLACED_BY[key] for key in _RENAMED.split()},
     "model_name_or_path": "model",

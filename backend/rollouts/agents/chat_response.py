@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from rollboard.backend.core.episodes import Reply
+from rollboard.backend.core.reasoning import split_reasoning
 from rollboard.backend.rollouts.agents.chat_request import ChatError, ChatRequest
 from rollboard.backend.rollouts.agents.tool_text import parse_tool_calls, to_json
 
@@ -36,7 +37,7 @@ def format_reply(chat: ChatRequest, reply: Reply, turn: int) -> Response:
     """
     message, reason = _build_message(chat, reply, turn)
     head = {"id": f"chatcmpl-{turn}", "created": int(time.time()), "model": chat.model}
-    read, written = len(reply.prompt_ids), len(reply.token_ids)
+    read, written = reply.token_counts
     usage = {"prompt_tokens": read, "completion_tokens": written, "total_tokens": read + written}
     if not chat.streams:
         choice = {"index": 0, "message": message, "finish_reason": reason, "logprobs": None}
@@ -50,10 +51,12 @@ def format_reply(chat: ChatRequest, reply: Reply, turn: int) -> Response:
 
 def _build_message(chat: ChatRequest, reply: Reply, turn: int) -> tuple[dict[str, Any], str]:
     stop_at = min((at for stop in chat.stop if (at := reply.text.find(stop)) >= 0), default=None)
-    text = reply.text[:stop_at]
+    reasoning, text = split_reasoning(reply.text[:stop_at])
     text, calls = parse_tool_calls(text) if chat.offers_tools else (text, [])
     is_cut_off = reply.finish_reason == "length" and stop_at is None
     message: dict[str, Any] = {"role": "assistant", "content": text, "refusal": None}
+    if reasoning:  # Apart, as vLLM gives it, so that an agent acts on no draft.
+        message["reasoning_content"] = reasoning
     if calls:
         message["content"] = text or None
         message["tool_calls"] = [

@@ -47,15 +47,8 @@ def format_tool_result(result: str) -> str:
 
 
 def parse_tool_calls(reply: str) -> tuple[str, list[ToolCall]]:
-    """Split a reply into its remaining text and its tool calls.
-
-    A call that is malformed, or inside the model's reasoning, stays text.
-    """
-    position = 0
-    # A template may have opened the thought. Tags inside a call's arguments are data.
-    if not reply.lstrip().startswith("<tool_call>") and ("<think>" in reply or "</think>" in reply):
-        position = len(reply) - len(reply.partition("</think>")[2])
-    rest, calls = reply[:position], []
+    """Split a reply's answer into its remaining text and its tool calls. A malformed call stays text."""
+    position, rest, calls = 0, "", []
     for _ in range(_MAX_CALLS):
         if (opening := _OPENING.search(reply, position)) is None:
             break

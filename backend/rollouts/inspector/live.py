@@ -50,6 +50,7 @@ class LiveSession:
         self._working = threading.Lock()
         self._working_on: str | None = None
         self._problem: str | None = None
+        self.note: str | None = None
 
     def view(self) -> Session:
         """Return the session's current state, as the API serves it."""
@@ -64,6 +65,7 @@ class LiveSession:
             holds_slot=self._env.is_connected,
             working_on=working_on,
             problem=self._problem,
+            note=self.note,
         )
 
     def reset(self) -> None:

@@ -7,7 +7,7 @@ from concurrent.futures import Future, ThreadPoolExecutor, wait
 from pathlib import Path
 from typing import Any
 
-from rollboard.backend.core.episodes import Message
+from rollboard.backend.core.episodes import JsonObject, Message
 from rollboard.backend.core.errors import RollboardError
 from rollboard.backend.core.processes import Worker, WorkerExited
 
@@ -52,12 +52,14 @@ class TokenCounter:
         self._counts: dict[str, Future[int]] = {}
         self._lock = threading.Lock()
 
-    def count(self, source: str, messages: list[Message]) -> int | None:
+    def count(self, source: str, messages: list[Message], arguments: JsonObject) -> int | None:
         """Return the prompt's length in tokens, or None while the tokenizer loads: ask again then."""
-        key = json.dumps([source, messages])
+        key = json.dumps([source, messages, arguments])
         with self._lock:
             if key not in self._counts:
-                self._counts[key] = self._worker.submit(self._model.ask, source=source, messages=messages)
+                self._counts[key] = self._worker.submit(
+                    self._model.ask, source=source, messages=messages, arguments=arguments
+                )
             counting = self._counts[key]
             if len(self._counts) > _CACHE_SIZE:
                 del self._counts[next(iter(self._counts))]

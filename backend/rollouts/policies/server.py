@@ -6,21 +6,24 @@ import re
 import threading
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
 from functools import partial
 from typing import TYPE_CHECKING, Any
 from urllib.parse import unquote, urlsplit
 
 import httpx
-from pydantic import BaseModel, Field, JsonValue, ValidationError
+from pydantic import BaseModel, ValidationError
 
 from rollboard.backend.config.spec import SamplingSettings
 from rollboard.backend.core.constraints import Constraint, object_schema
 from rollboard.backend.core.episodes import Reply
 from rollboard.backend.core.errors import BadInput
-from rollboard.backend.core.policy import OutOfTokens, PolicyFailure, Request
+from rollboard.backend.core.policy import OutOfTokens, PolicyFailure, Request, find_overflow
+from rollboard.backend.core.reasoning import THINK_END, THINK_START, strip_thinking
 from rollboard.backend.core.seeds import derive_seed
 from rollboard.backend.core.urls import http_url, is_header_safe
 from rollboard.backend.rollouts.policies import CallFailed
+from rollboard.backend.rollouts.policies.completions import Completion
 
 if TYPE_CHECKING:
     from openai import OpenAI
@@ -37,29 +40,7 @@ _TRIALS = {
     "response_format": Constraint.fitting(object_schema({"zq": {"enum": [7]}})),
 }
 _CONTEXT_OVERFLOW = re.compile(r"context[ _](length|size|window)|maximum model length", re.IGNORECASE)
-_ABORTED = ("content_filter", "abort", "aborted", "error", "insufficient_system_resource")
-_OUT_OF_TOKENS = ("length", "model_length")
 _UNSUPPORTED = re.compile(r"unsupported|not support|deprecated", re.IGNORECASE)
-
-
-class _Part(BaseModel):
-    text: str = ""  # A part that holds reasoning or a citation has none.
-
-
-class _Message(BaseModel):
-    content: str | list[_Part] | None = None
-    refusal: str | None = None
-    reasoning: JsonValue = None
-    reasoning_content: JsonValue = None
-
-
-class _Choice(BaseModel):
-    message: _Message
-    finish_reason: str | None = None
-
-
-class _Completion(BaseModel):
-    choices: list[_Choice] = Field(min_length=1)
 
 
 class _Model(BaseModel):
@@ -109,6 +90,7 @@ class ServerPolicy:
     and never a reply. `timeout` is the seconds allowed for one response; by default it grows with the reply
     limit. No connection is held between batches, so there is nothing to close.
 
+    The limits on a prompt and on an episode's tokens are held by the counts that the server reports.
     Above `temperature` 0, each call carries a seed that follows from `seed` and the request's own.
     """
 
@@ -130,7 +112,8 @@ class ServerPolicy:
         key = (api_key or "").strip() or None
         if key is not None and not is_header_safe(key):
             raise BadInput("The server's API key must be one line of ASCII text.")
-        self._max_tokens = settings.max_reply_tokens
+        self._settings = settings
+        self._opens_reasoning = self._has_warned_of_counts = False
         self._temperature, self._seed = temperature, seed
         self._refused_fields: frozenset[str] = frozenset()
         self._enforced: set[str] = set()
@@ -147,7 +130,20 @@ class ServerPolicy:
                 return [PolicyFailure(cause)] * len(requests)
             if failure := self._check_constraints(api, requests):
                 return [failure] * len(requests)
-            return list(workers.map(partial(self._reply_to, api), requests))
+            return self._mark_reasoning(list(workers.map(partial(self._reply_to, api), requests)))
+
+    def _mark_reasoning(self, replies: list[Reply | PolicyFailure]) -> list[Reply | PolicyFailure]:
+        """Put the opening tag before reasoning that was cut off, if the server's template holds that tag.
+
+        The only sign of such a template is a reply that closes reasoning which it never opened.
+        """
+        texts = [each.text for each in replies if isinstance(each, Reply) and THINK_START not in each.text]
+        self._opens_reasoning |= any(strip_thinking(text) != text for text in texts)
+        for each in replies:
+            if self._opens_reasoning and isinstance(each, Reply) and each.finish_reason == "length":
+                has_tag = THINK_START in each.text or THINK_END in each.text
+                each.text = each.text if has_tag else THINK_START + each.text
+        return replies
 
     def _check_constraints(self, api: "OpenAI", requests: Sequence[Request]) -> PolicyFailure | None:
         """Try each kind of constraint once, since a server may ignore a field that it does not know."""
@@ -155,7 +151,7 @@ class ServerPolicy:
             name for each in requests for name in _constraint_fields(each.constraint)
         } - self._enforced:
             trial = Request([{"role": "user", "content": "Hello."}], {}, constraint=_TRIALS[field])
-            reply = self._reply_to(api, trial)
+            reply = self._ask(api, trial)
             # A cut-off reply must be the start of the one legal reply.
             text = "" if isinstance(reply, PolicyFailure) else "".join(reply.text.split())
             if not (len(text) > 2 and _TRIAL_REPLY.startswith(text)):
@@ -177,28 +173,40 @@ class ServerPolicy:
         return names[0]
 
     def _reply_to(self, api: "OpenAI", request: Request) -> Reply | PolicyFailure:
+        """Ask for a reply within the limits that a local model has. Only the server can count the prompt."""
+        budget, limit = request.token_budget, self._settings.max_prompt_tokens
+        if budget is not None and budget <= 0:
+            return OutOfTokens("Nothing remains of rollouts.max_trajectory_tokens.")
+        if isinstance(reply := self._ask(api, request), PolicyFailure):
+            return reply
+        if reply.usage is None:
+            self._warn_of_counts()
+            return reply
+        read, written = reply.usage
+        if overflow := find_overflow(read, limit, budget):
+            return overflow
+        if budget is not None and read + written > budget:
+            return self._ask(api, replace(request, max_tokens=budget - read))
+        return reply
+
+    def _warn_of_counts(self) -> None:
+        with self._lock:
+            if not self._has_warned_of_counts:
+                logger.warning(
+                    "%s reports no token counts, so only its replies' length is limited.", self.model
+                )
+            self._has_warned_of_counts = True
+
+    def _ask(self, api: "OpenAI", request: Request) -> Reply | PolicyFailure:
         try:
-            choice = _Completion.model_validate_json(answer := self._complete(api, request)).choices[0]
+            completion = Completion.model_validate_json(answer := self._complete(api, request))
         except CallFailed as failure:
             is_too_long = failure.status in (400, 413, 422) and _CONTEXT_OVERFLOW.search(str(failure))
             return (OutOfTokens if is_too_long else PolicyFailure)(str(failure))
         except ValidationError:
             quoted = self._client.quote(answer.decode(errors="replace"))
             return PolicyFailure(f"The server's answer is not a chat completion: {quoted}")
-        content, reason = choice.message.content, choice.finish_reason
-        text = "".join(part.text for part in content) if isinstance(content, list) else content
-        text = choice.message.refusal if text is None else text
-        if reason in _ABORTED:
-            return PolicyFailure(f"The server cut the reply short, with the finish reason {reason}.")
-        is_cut_off = reason in _OUT_OF_TOKENS
-        # A model may write nothing but hidden reasoning, and that is its own failure.
-        if text is None and not (is_cut_off or choice.message.reasoning or choice.message.reasoning_content):
-            return PolicyFailure("The server's reply holds no text.")
-        text = self._client.hide_key(text or "")
-        # The server may not have been sent every stop text.
-        if stops := [text.index(stop) for stop in request.stop if stop in text]:
-            text, is_cut_off = text[: min(stops)], False
-        return Reply(text=text, finish_reason="length" if is_cut_off else "end_token")
+        return completion.as_reply(request.stop, self._client.hide_key)
 
     def _complete(self, api: "OpenAI", request: Request) -> bytes:
         """Request one completion, dropping the fields that the server refuses.
@@ -224,11 +232,14 @@ class ServerPolicy:
             # Some servers take only a signed 32-bit seed.
             body |= {"temperature": self._temperature, "seed": derive_seed(self._seed, request.seed) >> 1}
         body |= _constraint_fields(request.constraint)
+        if arguments := self._settings.chat_template_kwargs:
+            body["chat_template_kwargs"] = arguments
         if request.stop:
             body["stop"] = list(request.stop[:_MAX_STOPS])
         # Some servers know only the older name, and some models only the newer.
         limit = "max_completion_tokens" if "max_tokens" in refused else "max_tokens"
-        body[limit] = min(self._max_tokens, request.max_tokens or self._max_tokens)
+        most = self._settings.max_reply_tokens
+        body[limit] = min(most, request.max_tokens or most)
         return {field: value for field, value in body.items() if field not in refused}
 
     def _remember_refused(self, fields: frozenset[str]) -> None:

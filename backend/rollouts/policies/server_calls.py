@@ -6,8 +6,9 @@ is loaded only when a `ServerPolicy` is made.
 
 import json
 import re
+import threading
 import time
-from contextlib import closing
+from contextlib import closing, suppress
 from typing import Any
 
 import httpx2
@@ -17,7 +18,8 @@ from rollboard.backend.envs.openenv.client import Endpoint
 from rollboard.backend.rollouts.policies import CallFailed
 
 MAX_RESPONSE_BYTES = 8 * 2**20
-COOLDOWN_SECONDS = 60.0  # How long a server that has gone silent is left alone.
+_SILENT_AFTER = 2  # Time-outs, one after another and with no answer in between.
+_PROBE_SECONDS = 10.0
 _MAX_RETRIES = 4
 _MAX_QUOTED_CHARACTERS = 500
 _CONNECT_SECONDS = 10.0
@@ -60,21 +62,35 @@ def _is_transient(error: openai.APIError) -> bool:
     return may_pass and error.response.headers.get("X-Should-Retry") != "false"
 
 
+def _send(api: openai.OpenAI, route: str, body: dict[str, Any] | None, retries: int) -> bytes:
+    options = openai.RequestOptions(max_retries=retries)
+    if body is None:
+        return api.get(route, cast_to=bytes, options=options)
+    # Encoded here, since the package cannot encode a lone surrogate.
+    return api.post(route, cast_to=bytes, options=options, content=json.dumps(body).encode())
+
+
 class ApiClient:
     """Calls one OpenAI-compatible server, and fails fast while that server is down.
 
     Once a call has used up its retries and no other got through meanwhile, calls get one try each until
-    one succeeds. After such a timeout, no call is sent for `COOLDOWN_SECONDS`.
+    one succeeds. A timeout costs only its own call. After two in a row, each batch first asks for a single
+    token, and is given up only if that goes unanswered too.
     """
 
     def __init__(self, base_url: str, key: str | None, timeout_seconds: float) -> None:
         self._endpoint = Endpoint(base_url, key, timeout_seconds)
         self._certificates = httpx2.create_ssl_context()
-        self._answered_at = self._gave_up_at = self._cooldown_until = -1.0
+        self._answered_at = self._gave_up_at = self._timed_out_at = -1.0
+        self._timeouts, self._has_probed, self._lock = 0, False, threading.Lock()
 
     def connect(self) -> openai.OpenAI:
         """Open the connections for a batch of calls. The caller closes them."""
-        endpoint, seconds = self._endpoint, self._endpoint.timeout_seconds
+        self._has_probed = False
+        return self._open(self._endpoint.timeout_seconds)
+
+    def _open(self, seconds: float) -> openai.OpenAI:
+        endpoint = self._endpoint
         http = _BoundedHttp(
             headers={**endpoint.headers, "Content-Type": "application/json", "Accept-Encoding": "identity"},
             timeout=httpx2.Timeout(seconds, connect=min(seconds, _CONNECT_SECONDS)),
@@ -85,25 +101,37 @@ class ApiClient:
 
     def call(self, api: openai.OpenAI, route: str, body: dict[str, Any] | None = None) -> bytes:
         """POST `body`, or GET without one, and return the response's body. Raises `CallFailed`."""
-        if (began := time.monotonic()) < self._cooldown_until:
-            raise CallFailed("The server was not asked, because it has just left a request unanswered.")
-        is_down = self._gave_up_at > self._answered_at
-        options = openai.RequestOptions(max_retries=0 if is_down else _MAX_RETRIES)
+        if self._is_silent(route, body):
+            raise CallFailed("The server has gone silent: it left several requests in a row unanswered.")
+        began, is_down = time.monotonic(), self._gave_up_at > self._answered_at
         try:
-            if body is None:
-                answer = api.get(route, cast_to=bytes, options=options)
-            else:  # Encoded here, since the package cannot encode a lone surrogate.
-                answer = api.post(route, cast_to=bytes, options=options, content=json.dumps(body).encode())
+            answer = _send(api, route, body, 0 if is_down else _MAX_RETRIES)
         except TimeoutError as error:
-            if self._answered_at < began:
-                self._cooldown_until = time.monotonic() + COOLDOWN_SECONDS
+            if max(self._answered_at, self._timed_out_at) < began:  # Calls that overlap count once.
+                self._timeouts, self._timed_out_at = self._timeouts + 1, time.monotonic()
             raise CallFailed(f"The server did not answer in time ({error}).") from None
         except openai.APIError as error:
             if _is_transient(error) and self._answered_at < began:
                 self._gave_up_at = time.monotonic()
             raise self._to_failure(error) from None
-        self._answered_at, self._cooldown_until = time.monotonic(), -1.0
+        self._answered_at, self._timeouts = time.monotonic(), 0
         return answer
+
+    def _is_silent(self, route: str, body: dict[str, Any] | None) -> bool:
+        """Whether to give this call up unsent. One call of a batch probes, and the others wait for it."""
+        with self._lock:
+            if self._timeouts >= _SILENT_AFTER and not self._has_probed:
+                hello = [{"role": "user", "content": "Hello."}]
+                probe = body and {"model": body["model"], "messages": hello, "max_tokens": 1}
+                seconds = min(self._endpoint.timeout_seconds, _PROBE_SECONDS)
+                try:
+                    # A refusal is no silence.
+                    with self._open(seconds) as api, suppress(openai.APIError, CallFailed):
+                        _send(api, route, probe, retries=0)
+                    self._timeouts = 0
+                except TimeoutError:
+                    self._has_probed = True
+            return self._timeouts >= _SILENT_AFTER
 
     def quote(self, text: str) -> str:
         """Make a server's error text fit to store: one short line, without the key."""

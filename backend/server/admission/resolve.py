@@ -20,6 +20,7 @@ from rollboard.backend.config.building import (
     nest,
     overlay,
     revise,
+    with_evaluation_temperature,
 )
 from rollboard.backend.config.checks import check_runnable
 from rollboard.backend.config.references import is_user_reference
@@ -32,6 +33,7 @@ from rollboard.backend.rollouts.sessions.access import token_from_variable
 from rollboard.backend.schemas.runs import UNFINISHED
 from rollboard.backend.server.admission.catalog import Catalog
 from rollboard.backend.server.admission.checks import CHECKS, Facts, require_fit
+from rollboard.backend.server.admission.run_names import with_run_ids
 from rollboard.storage import runs
 from rollboard.storage.database import Row
 
@@ -63,6 +65,8 @@ def resolve_spec(
 
 def revise_run(start: Values, changes: Values, catalog: Catalog) -> dict[str, Any]:
     """Return a run's whole settings with `changes`, as `revise` does."""
+    if {**start, **changes}.get("kind") == "eval":
+        changes = with_evaluation_temperature(changes)
     presets = _find_presets({**start, **changes}, catalog)
     return revise(start, changes, presets, partial(_check_without_io, catalog))
 
@@ -91,6 +95,9 @@ def resolve_run(
 
     Beyond `resolve_spec`, it fills in the settings that follow from earlier runs.
     """
+    values = with_run_ids(values, connection, home)
+    if values.get("kind") == "eval":
+        values = with_evaluation_temperature(values)
     spec = resolve_spec(values, catalog)
     if earlier := _runs_played(spec, connection):
         values = _inherit_from_training(values, spec, earlier)
@@ -111,6 +118,15 @@ def resolve_run(
             )
         catalog.require_policy("warm_start.source", spec.warm_start.source)
     return spec, sources
+
+
+def resolve_as_trained(values: Values, policy: str, connection: Connection) -> RunSpec | None:
+    """Return the spec with which an evaluation would play `policy`, if that is a run on the same task."""
+    if runs.by_id(connection, policy.partition(":")[0]) is None:
+        return None
+    values = overlay(values, {"kind": "eval", "evaluation": {"policies": [policy]}})
+    earlier = _runs_played(spec := resolve_spec(values), connection)
+    return resolve_spec(_inherit_from_training(values, spec, earlier)) if earlier else None
 
 
 def locate_policy(
@@ -173,11 +189,11 @@ def locate_model(field: str, reference: str, connection: Connection, home: Home)
     if field != "model" and get_close_matches(reference.lower(), _POLICY_WORDS, cutoff=0.8):
         raise BadInput(
             f"{field}: there is no policy {reference}. Use expert, random or base; "
-            "a run's id for its trained policy; or RUN:warm-start."
+            "a run's id or name for its trained policy; or RUN:warm-start."
         )
     if not _HUB_NAME.fullmatch(reference):
         raise BadInput(
-            f"{field}: this is no folder on the runner, no run's id and no Hub name such as "
+            f"{field}: this is no folder on the runner, no run's id or name, and no Hub name such as "
             "HuggingFaceTB/SmolLM2-135M-Instruct."
         )
     return reference

@@ -14,6 +14,7 @@ from rollboard.backend.schemas.queue import BranchRequest, Queue, QueuedRun
 from rollboard.backend.schemas.runs import RESUMABLE, UNFINISHED, WITH_JOB
 from rollboard.backend.server.admission.pipeline import Admission
 from rollboard.backend.server.admission.resolve import revise_run
+from rollboard.backend.server.admission.run_names import with_run_ids
 from rollboard.backend.server.admission.warm_start import store_transcripts
 from rollboard.backend.server.housekeeping import find_dependent_runs
 from rollboard.backend.server.queries import summaries
@@ -58,7 +59,7 @@ class RunQueue:
         start = branch_values(spec.model_dump(mode="json"))
         # Given as changes, so that they never give way.
         own = {"model": f"{run['id']}:{request.checkpoint}", "warm_start": {"source": "none"}}
-        return self.submit(revise_run(start, overlay(own, request.changes), self.admission.catalog), key)
+        return self.submit(self._revise(start, overlay(own, request.changes)), key)
 
     def edit(self, reference: str, changes: dict[str, Any]) -> str:
         """Change the settings of a run that has never started. It goes through admission again."""
@@ -143,6 +144,11 @@ class RunQueue:
         if isinstance(spec := parse_stored_spec(run["spec"]), OutsideSpec) and spec.source == "script":
             return spec.as_values() | changes
         start = require_run_spec(spec, "Rollboard cannot run it again").model_dump(mode="json")
+        return self._revise(start, changes)
+
+    def _revise(self, start: dict[str, Any], changes: dict[str, Any]) -> dict[str, Any]:
+        with self.database.reading() as connection:
+            changes = with_run_ids(changes, connection, self.home)
         return revise_run(start, changes, self.admission.catalog)
 
     def _require_resumable(self, connection: Connection, run: Row) -> None:

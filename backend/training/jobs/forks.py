@@ -139,7 +139,7 @@ def _fork(rollout_runner: EnvRolloutRunner, order: ReplayOrder, request: ForkReq
 def _require_valid_actions(task: Task, replies: list[str]) -> None:
     for text in replies:
         try:
-            task.parse(text)
+            task.read_action(text)
         except InvalidAction as error:
             raise BadInput(
                 f"replies: this would be an invalid action, so it was not played. {error}"

@@ -15,33 +15,41 @@ from rollboard.backend.config.spec import SamplingSettings
 from rollboard.backend.core.constraints import Constraint
 from rollboard.backend.envs.parsing import has_json_object
 from rollboard.backend.training.jobs.process import prepare_process
+from rollboard.backend.training.models.chat_template import prompt_ids, set_template_arguments
+
+_Arguments = tuple[tuple[str, object], ...]  # The chat template's.
 
 
 @lru_cache(maxsize=2)
-def _cached_tokenizer(source: str) -> Any:
+def _cached_tokenizer(source: str, arguments: _Arguments) -> Any:
     from rollboard.backend.training.models.download import fetch_model
     from rollboard.backend.training.models.loading import load_tokenizer
 
-    return load_tokenizer(fetch_model(source, with_weights=False))
+    tokenizer = load_tokenizer(fetch_model(source, with_weights=False))
+    set_template_arguments(tokenizer, dict(arguments))
+    return tokenizer
 
 
 @lru_cache(maxsize=1)
-def _cached_model(source: str) -> Any:
+def _cached_model(source: str, arguments: _Arguments) -> Any:
     from rollboard.backend.training.jobs.models import model_on_cpu
 
-    return model_on_cpu(source)
+    model = model_on_cpu(source)
+    set_template_arguments(model.tokenizer, dict(arguments))
+    return model
 
 
 def _answer(request: dict[str, Any]) -> object:
     from rollboard.backend.core.policy import PolicyFailure, Request
-    from rollboard.backend.training.models.chat_template import prompt_ids
     from rollboard.backend.training.models.policy import ModelPolicy
 
     if "sampling" not in request:
-        return len(prompt_ids(_cached_tokenizer(request["source"]), request["messages"]))
+        tokenizer = _cached_tokenizer(request["source"], tuple(request["arguments"].items()))
+        return len(prompt_ids(tokenizer, request["messages"]))
     sampling = SamplingSettings(**request["sampling"])
     constraint = TypeAdapter[Constraint | None](Constraint | None).validate_python(request["constraint"])
-    policy = ModelPolicy(_cached_model(request["source"]), sampling, has_json_object, greedy=True)
+    model = _cached_model(request["source"], tuple(sampling.chat_template_kwargs.items()))
+    policy = ModelPolicy(model, sampling, has_json_object, greedy=True)
     (reply,) = policy.reply([Request(request["messages"], {}, constraint=constraint)])
     if isinstance(reply, PolicyFailure):
         raise ValueError(reply.cause)

@@ -17,6 +17,7 @@ from rollboard.backend.core.policy import Policy, PolicyFailure, ReplyCallback, 
 from rollboard.backend.core.seeds import derive_seed
 from rollboard.backend.envs.task import Task
 from rollboard.backend.training.jobs.job import Job
+from rollboard.backend.training.models.chat_template import set_template_arguments
 from rollboard.backend.training.models.download import fetch_model
 from rollboard.backend.training.models.hardware import detect_hardware
 from rollboard.backend.training.models.loading import LoadedModel, load_model
@@ -50,6 +51,7 @@ def open_model(job: Job, reference: str, on_progress: OnProgress, in_float32: bo
         model = load_model(files, hardware, job.spec.compute, in_float32)
     except Exception as error:
         raise _load_error(reference, error) from error
+    set_template_arguments(model.tokenizer, job.spec.sampling.chat_template_kwargs)
     verify_prefix_sharing(model)
     logger.info("Loaded %s on %s in %s", reference, hardware.device, hardware.precision)
     return model
@@ -114,6 +116,7 @@ def policy_on_cpu(source: str, spec: RunSpec, task: Task) -> ModelPolicy:
         model = model_on_cpu(source, spec.compute.quantization)
     except Exception as error:
         raise _load_error(source, error) from error
+    set_template_arguments(model.tokenizer, spec.sampling.chat_template_kwargs)
     return ModelPolicy(model, spec.sampling, task.is_complete, greedy=True)
 
 

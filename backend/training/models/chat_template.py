@@ -1,13 +1,66 @@
-"""Fitting messages to a tokenizer's chat template, and finding how the template ends a turn."""
+"""Fitting messages to a tokenizer's chat template, and finding how the template opens and ends a reply."""
 
-from collections.abc import Iterator
+import json
+import logging
+import re
+from collections.abc import Iterator, Mapping
 from typing import Any
 
 from jinja2 import TemplateError
 
 from rollboard.backend.core.episodes import Message
+from rollboard.backend.core.reasoning import THINK_END, THINK_START, strip_thinking
+
+logger = logging.getLogger(__name__)
 
 _MARK = "Rollboard's answer"
+_OPENING = re.compile(rf"{THINK_START}\s*\Z")
+_OPENING_TOKENS = 16
+
+
+def set_template_arguments(tokenizer: Any, arguments: Mapping[str, object]) -> None:
+    """Write the arguments into the chat template as its defaults.
+
+    They then hold wherever the template goes: in every prompt, in an export, and on a server that loads it.
+    """
+    if not arguments:
+        return
+    given = tokenizer.chat_template
+    if unread := [name for name in arguments if not re.search(rf"\b{name}\b", str(given))]:
+        logger.warning("sampling.chat_template_kwargs: the chat template has no %s.", " or ".join(unread))
+    defaults = "".join(
+        f"{{% if {name} is not defined %}}{{% set {name} = {json.dumps(value, ensure_ascii=False)} %}}"
+        "{% endif %}\n"
+        for name, value in arguments.items()
+    )
+
+    def with_defaults(template: str) -> str:
+        return defaults + template.removeprefix(defaults)
+
+    is_one = isinstance(given, str)
+    tokenizer.chat_template = (
+        with_defaults(given) if is_one else {name: with_defaults(each) for name, each in given.items()}
+    )
+
+
+def open_reasoning(tokenizer: Any, prompt: list[int]) -> str:
+    """Return the `<think>` tag that the prompt ends in, with any line break after it, or else ""."""
+    found = _OPENING.search(tokenizer.decode(prompt[-_OPENING_TOKENS:]))
+    return found[0] if found else ""
+
+
+def fit_reply(opening: str, reply: str) -> tuple[str, str]:
+    """Fit a written reply to a prompt that ends in `opening`, as `open_reasoning` found it.
+
+    Returns the text that must first close the reasoning, and the reply without a second opening tag.
+    """
+    if not opening:
+        return "", reply
+    if reply.lstrip().startswith(THINK_START):
+        return "", reply.lstrip().removeprefix(THINK_START).lstrip()
+    if THINK_END in reply and strip_thinking(reply) != reply:
+        return "", reply
+    return THINK_END if opening == THINK_START else f"\n{THINK_END}\n\n", reply
 
 
 def prompt_forms(messages: list[Message]) -> Iterator[list[Message]]:

@@ -16,7 +16,7 @@ from rollboard.backend.core.errors import RollboardError
 from rollboard.backend.integrations.export.folder import ExportOrder
 from rollboard.backend.integrations.export.privacy import strip_paths
 from rollboard.backend.schemas.exports import ExportKind
-from rollboard.backend.training.models.chat_template import template_accepts
+from rollboard.backend.training.models.chat_template import set_template_arguments, template_accepts
 from rollboard.backend.training.models.download import ModelFiles, fetch_model
 from rollboard.backend.training.models.hardware import Hardware
 from rollboard.backend.training.models.loading import load_model, load_tokenizer
@@ -44,8 +44,9 @@ def write_export(order: ExportOrder, kind: ExportKind, scratch: Path) -> Path:
         # Each merge holds a whole model in memory, so they take turns.
         with locks.try_acquire(order.merge_lock, timeout_seconds=math.inf) or nullcontext():
             _merge(files).save_pretrained(folder, max_shard_size="5GB")
-    # Further named templates would otherwise go to a subfolder.
     tokenizer = load_tokenizer(files)
+    set_template_arguments(tokenizer, order.template_arguments)
+    # Further named templates would otherwise go to a subfolder.
     tokenizer.save_pretrained(folder, save_jinja_files=isinstance(tokenizer.chat_template, str))
     for config in (folder / name for name in _CONFIGS):
         if config.exists():

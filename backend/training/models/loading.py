@@ -13,6 +13,7 @@ from peft import PeftModel
 from transformers import AutoModelForCausalLM, AutoTokenizer, BitsAndBytesConfig
 
 from rollboard.backend.config.compute import ComputeSettings
+from rollboard.backend.core.reasoning import THINK_END, THINK_START
 from rollboard.backend.training.models.chat_template import turn_closing_ids
 from rollboard.backend.training.models.cpu_linear import speed_up_cpu_layers
 from rollboard.backend.training.models.download import ModelFiles
@@ -108,8 +109,20 @@ class LoadedModel:
             "Lower sampling.max_reply_tokens, shorten the prompt, or choose a model with a longer context."
         )
 
+    def encode(self, text: str) -> list[int]:
+        return list(self.tokenizer.encode(text, add_special_tokens=False))
+
     def decode(self, token_ids: list[int]) -> str:
-        return str(self.tokenizer.decode(token_ids, skip_special_tokens=True))
+        """Return a reply's text without special tokens. Reasoning tags stay, though some are special."""
+        hidden = self._hidden_ids
+        return str(self.tokenizer.decode([each for each in token_ids if each not in hidden]))
+
+    @cached_property
+    def _hidden_ids(self) -> frozenset[int]:
+        added = self.tokenizer.added_tokens_decoder
+        tags = {number for number, token in added.items() if token.content in (THINK_START, THINK_END)}
+        special = {number for number, token in added.items() if token.special}
+        return frozenset(special.union(self.tokenizer.all_special_ids) - tags)
 
 
 def _can_share_prefixes(config: Any) -> bool:

@@ -10,10 +10,12 @@ from jinja2 import TemplateError
 from rollboard.backend.config.spec import SamplingSettings
 from rollboard.backend.core.constraints import Constraint
 from rollboard.backend.core.episodes import FinishReason, Reply
-from rollboard.backend.core.policy import OutOfTokens, PolicyFailure, ReplyCallback, Request
-from rollboard.backend.training.models.chat_template import prompt_ids
+from rollboard.backend.core.policy import OutOfTokens, PolicyFailure, ReplyCallback, Request, find_overflow
+from rollboard.backend.core.reasoning import strip_thinking
+from rollboard.backend.training.models.chat_template import fit_reply, open_reasoning, prompt_ids
 from rollboard.backend.training.models.loading import LoadedModel
 from rollboard.backend.training.models.prefix_cache import PrefixCache
+from rollboard.backend.training.models.reply_end import ReplyEnd
 from rollboard.backend.training.models.sampling import Decoding, LocalSampler, Prompt, Sample, Sampler
 from rollboard.backend.training.models.token_masks import REASONING_TAG_TOKENS, Guides
 
@@ -27,7 +29,8 @@ class _Plan:
 
     ids: list[int]
     max_tokens: int
-    stop: Sequence[str]
+    opening: str  # The `<think>` tag that the prompt ends in, if any. The reply's text begins with it.
+    end: ReplyEnd
     constraint: Constraint | None
     given: str | None
 
@@ -80,7 +83,7 @@ class ModelPolicy:
             if sample.problem is not None:
                 deliver(place, PolicyFailure(f"The action's schema cannot be enforced: {sample.problem}"))
                 return
-            replies.append(self._reply(plan, sample))
+            replies.append(self._sampled_reply(plan, sample))
             deliver(place, replies[-1])
 
         self._sampler.sample([self._prompt(plan) for _, plan in fitting], on_sample)
@@ -103,58 +106,57 @@ class ModelPolicy:
         """Work out how long the reply may be. A prompt that is too long is refused, never truncated."""
         if isinstance(ids, PolicyFailure):
             return ids
+        constraint, given = request.constraint, self.explore(request)
+        opening = open_reasoning(self.model.tokenizer, ids)
+        if given or (constraint is not None and not constraint.reasoning_tokens):
+            # The model gets no chance to close the reasoning that its template opens, so the prompt does.
+            closing, given = fit_reply(opening, given or "")
+            ids, opening = (ids + self.model.encode(closing), "") if closing else (ids, opening)
         room = min(self.settings.max_reply_tokens, request.max_tokens or self.settings.max_reply_tokens)
-        if request.constraint is not None and request.constraint.reasoning_tokens:
-            room += request.constraint.reasoning_tokens + REASONING_TAG_TOKENS
-        if len(ids) > (limit := self.settings.max_prompt_tokens or len(ids)):
-            return OutOfTokens(f"A prompt of {len(ids)} tokens exceeds sampling.max_prompt_tokens, {limit}.")
+        if constraint is not None and constraint.reasoning_tokens:
+            room += constraint.reasoning_tokens + REASONING_TAG_TOKENS
+        if overflow := find_overflow(len(ids), self.settings.max_prompt_tokens, request.token_budget):
+            return overflow
         if request.token_budget is not None:
-            if len(ids) >= request.token_budget:
-                return OutOfTokens(
-                    f"A prompt of {len(ids)} tokens leaves no room for a reply in the "
-                    f"{max(0, request.token_budget)} that remain of rollouts.max_trajectory_tokens."
-                )
             room = min(room, request.token_budget - len(ids))
         if problem := self.model.context_problem(len(ids), room):
             return OutOfTokens(problem)
-        return _Plan(ids, room, request.stop, request.constraint, self.explore(request))
+        end = ReplyEnd(self.model, partial(self._may_stop, opening, request.stop), room)
+        return _Plan(ids, room, opening, end, constraint, given or None)
+
+    def _may_stop(self, opening: str, stops: Sequence[str], text: str) -> bool:
+        return self.is_complete(strip_thinking(opening + text)) or any(stop in text for stop in stops)
 
     def _prompt(self, plan: _Plan) -> Prompt:
         guide = None if plan.constraint is None else self._guides.start(plan.constraint, plan.ids)
-        given = self.model.tokenizer.encode(plan.given, add_special_tokens=False) if plan.given else []
-        return Prompt(plan.ids, plan.max_tokens, partial(self._is_finished, plan), guide, given)
+        given = self.model.encode(plan.given) if plan.given else []
+        return Prompt(plan.ids, plan.max_tokens, plan.end.is_reached, guide, given)
 
     def _given_reply(self, plan: _Plan) -> Reply:
         """End it as a sampled reply would end: at its complete action, or else with the end token."""
-        ids = self.model.tokenizer.encode(plan.given, add_special_tokens=False)
-        if not self.is_complete(plan.given or ""):
-            ids.append(self.model.end_of_turn_id)
-        ids = ids[: plan.max_tokens]
-        return self._reply(plan, Sample(ids, [math.nan] * len(ids), None))
+        ids = self.model.encode(text := plan.given or "")
+        is_complete = self._may_stop(plan.opening, (), text)
+        ids += [] if is_complete else [self.model.end_of_turn_id]
+        reason: FinishReason = "complete_action" if is_complete else "end_token"
+        if len(ids) > plan.max_tokens:
+            ids, reason = ids[: plan.max_tokens], "length"
+        return self._reply(plan, Sample(ids, [math.nan] * len(ids), None), len(ids), reason)
 
-    def _reply(self, plan: _Plan, sample: Sample) -> Reply:
-        reason: FinishReason | None = "complete_action" if sample.meets_constraint else None
+    def _sampled_reply(self, plan: _Plan, sample: Sample) -> Reply:
         if plan.constraint is None:
-            reason = self._finish_reason(plan, sample.token_ids)
-        text = self.model.decode(sample.token_ids)
+            return self._reply(plan, sample, *plan.end.find(sample.token_ids))
+        reason: FinishReason = "complete_action" if sample.meets_constraint else "length"
+        return self._reply(plan, sample, len(sample.token_ids), reason)
+
+    def _reply(self, plan: _Plan, sample: Sample, length: int, reason: FinishReason) -> Reply:
+        text = self.model.decode(sample.token_ids[:length])
         return Reply(
-            text=text,
-            finish_reason=reason or "length",
+            text=plan.opening + text,
+            finish_reason=reason,
             prompt_ids=plan.ids,
-            token_ids=sample.token_ids,
-            log_probs=sample.log_probs,
+            token_ids=sample.token_ids[:length],
+            log_probs=sample.log_probs[:length],
             policy_version=sample.policy_version,
             token_masks=sample.token_masks,
             is_exploration=text == plan.given,
         )
-
-    def _is_finished(self, plan: _Plan, token_ids: list[int]) -> bool:
-        return self._finish_reason(plan, token_ids) is not None
-
-    def _finish_reason(self, plan: _Plan, token_ids: list[int]) -> FinishReason | None:
-        if token_ids[-1] in self.model.end_token_ids:
-            return "end_token"
-        text = self.model.decode(token_ids)
-        if self.is_complete(text) or any(stop in text for stop in plan.stop):
-            return "complete_action"
-        return "length" if len(token_ids) >= plan.max_tokens else None

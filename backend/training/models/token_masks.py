@@ -11,7 +11,9 @@ from typing import Any
 import numpy as np
 import torch
 
-from rollboard.backend.core.constraints import THINK_END, THINK_START, Constraint
+from rollboard.backend.core.constraints import Constraint
+from rollboard.backend.core.reasoning import THINK_END, THINK_START
+from rollboard.backend.training.models.chat_template import open_reasoning
 from rollboard.backend.training.models.loading import LoadedModel
 
 # It yields a forced token, or the mask to sample the next one under, and is sent the token that was taken.
@@ -115,8 +117,7 @@ class Guides:
     def _reason(self, budget: int, prompt_ids: list[int]) -> Guide:
         """Let the model write freely until it closes its reasoning, or close it when the budget is spent."""
         tokenizer, ids = self._model.tokenizer, list[int]()
-        # Some chat templates open the reasoning themselves.
-        if not tokenizer.decode(prompt_ids[-8:]).rstrip().endswith(THINK_START):
+        if not open_reasoning(tokenizer, prompt_ids):
             yield from _force(tokenizer.encode(THINK_START, add_special_tokens=False))
         # The tag's last character is forced, since a token such as ">." would spill into the action.
         almost, text = THINK_END[:-1], ""

@@ -154,6 +154,41 @@ def test_a_bad_file_is_explained(tmp_path, content, message):
         load_spec(tmp_path, content)
 
 
+@pytest.mark.parametrize(
+    ("line", "value"),
+    [
+        ('dataset:\n  system: "a~b~"', "a~b~"),
+        ("dataset:\n~~system:~'a~b'", "a~b"),
+        ("dataset:\n  system: Oui~!", "Oui~!"),
+        ("dataset:\n  system: |\n    Oui~!\n", "Oui~!\n"),
+        ("dataset:\n~~system:~|\n~~~~a~b\n", "a b\n"),
+    ],
+)
+def test_a_no_break_space_in_a_value_stays(tmp_path, line, value):
+    content, value = (each.replace("~", "\N{NO-BREAK SPACE}") for each in (f"task: bank\n{line}", value))
+    assert load_spec(tmp_path, content).dataset.system == value
+
+
+def test_an_assignment_keeps_its_spaces_unless_they_surround_the_sign():
+    given = parse_settings(["dataset.system= Answer: ", "preset = cpu ", "separator= ", "steps="])
+    assert given == {"dataset": {"system": " Answer: "}, "preset": "cpu", "separator": " ", "steps": None}
+
+
+def test_template_arguments_keep_their_types_through_files_and_commands(tmp_path):
+    arguments = {"enable_thinking": False, "effort": "low", "budget": 5}
+    spec = spec_with({"sampling.chat_template_kwargs": arguments})
+    assert load_spec(tmp_path, to_yaml(spec)).sampling.chat_template_kwargs == arguments
+    assert parse_settings(shlex.split(to_command(spec, PRESETS))[-1:]) == nest(
+        {"sampling.chat_template_kwargs": arguments}
+    )
+
+
+@pytest.mark.parametrize("arguments", [{"a %}": 1}, {"messages": 1}, {"a": [1]}, {"a": "false"}])
+def test_a_bad_template_argument_is_refused(arguments):
+    with pytest.raises(BadInput, match=r"sampling\.chat_template_kwargs"):
+        spec_with({"sampling.chat_template_kwargs": arguments})
+
+
 names = st.sampled_from(["null", "no", "007", "1e3", "- a: b", "$(x) 'y'", "[x]"]) | st.text(
     st.characters(categories=["L", "N", "P", "S"]), min_size=1
 )

@@ -357,3 +357,10 @@ def test_a_grader_that_does_not_suit_the_file_is_refused(runner, save, header, v
     source = save("a.csv", f"{header}\na,Paris\nb,Rome\nc,Oslo\n")
     with pytest.raises(BadInput, match=message):
         evaluate(runner, {"source": source, **values})
+
+
+def test_a_csv_cell_keeps_its_spaces_unless_the_header_is_spaced_too(load):
+    rows = [{"question": f"  f({n})", "answer": f"    return {n} "} for n in range(3)]
+    assert [each[1:] for each in cells(load("a.csv", as_csv(rows)))] == [[*each.values()] for each in rows]
+    spaced = load("b.csv", 'question, answer\na, "1,5"\nb, 2\nc,  3\n')
+    assert [answer for *_, answer in cells(spaced)] == ["1,5", "2", "3"]

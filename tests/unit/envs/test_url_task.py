@@ -201,7 +201,7 @@ def test_a_schema_that_refers_to_itself_or_elsewhere_is_cut_short(dead_url):
     ],
 )
 def test_an_action_is_found_in_fences_and_prose(reply):
-    assert task_with().parse(reply) == {"a": 1}
+    assert task_with().read_action(reply) == {"a": 1}
 
 
 @given(

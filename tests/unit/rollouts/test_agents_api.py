@@ -103,11 +103,19 @@ def test_choices_and_formats_are_asked_for_in_words(fields, asked, has_calls):
         '<tool_call>{"name": "add", "arguments": {"a": NaN}}</tool_call>',
         '<tool_call>{"name": "add", "argum',
         pytest.param("<tool_call>" + "[" * 10**5, id="deep"),
-        f"<think>{ADD_CALL}</think> No.",
     ],
 )
 def test_a_malformed_tool_call_stays_text(reply):
     assert parse_tool_calls(reply) == (reply, [])
+
+
+@pytest.mark.parametrize(("rest", "content"), [("</think> No.", "No."), ("", "")])
+def test_an_agent_gets_the_reasoning_apart_and_no_call_that_was_drafted_in_it(rest, content):
+    tools = [{"type": "function", "function": {"name": "add"}}]
+    policy = RecordingPolicy(lambda _: f"<think>{ADD_CALL}{rest}")
+    message = run_as_agent(lambda url: ask(url, tools=tools).json(), policy)[0]["choices"][0]["message"]
+    assert (message["content"], message["reasoning_content"]) == (content, ADD_CALL)
+    assert "tool_calls" not in message
 
 
 @given(st.dictionaries(st.text(), st.text() | st.sampled_from(["</tool_call>", "<think>", "</think>"])))

@@ -2,7 +2,6 @@
 
 import gzip
 import json
-import socket
 import subprocess
 import sys
 import threading
@@ -15,6 +14,8 @@ from types import SimpleNamespace
 
 import pytest
 from support.agents import RecordingPolicy, play
+from support.faulty_server import Corridor, FaultyServer
+from support.rollouts import make_runner
 
 from rollboard.backend.config.spec import SamplingSettings
 from rollboard.backend.core.constraints import Constraint, object_schema
@@ -22,7 +23,6 @@ from rollboard.backend.core.episodes import Reply
 from rollboard.backend.core.errors import BadInput
 from rollboard.backend.core.policy import OutOfTokens, PolicyFailure, Request
 from rollboard.backend.envs.task import AgentResult
-from rollboard.backend.rollouts.policies import server_calls
 from rollboard.backend.rollouts.policies.server import ServerPolicy, check_server_reference, is_server
 from rollboard.backend.rollouts.policies.server_calls import MAX_RESPONSE_BYTES
 
@@ -294,13 +294,96 @@ def test_a_server_that_is_back_gets_its_retries_again():
     assert kinds == [PolicyFailure, PolicyFailure, Reply, Reply]
 
 
-@pytest.mark.parametrize(("rest", "cause"), [(600, "was not asked"), (0, "did not answer in time")])
-def test_a_silent_server_is_left_alone_for_a_while(rest, cause, monkeypatch):
-    monkeypatch.setattr(server_calls, "COOLDOWN_SECONDS", rest)
-    with socket.create_server(("127.0.0.1", 0)) as silent:
-        policy = ServerPolicy(f"http://127.0.0.1:{silent.getsockname()[1]}#m", None, SAMPLING, timeout=0.05)
-        first, second = (policy.reply([request()])[0] for _ in range(2))
-    assert "did not answer in time" in first.cause and cause in second.cause
+@contextmanager
+def stalling_server():
+    """Yield a policy, the requests seen, and a set. While a prompt is in the set, it gets no answer."""
+    stalled, over = set(), threading.Event()
+
+    def answer(body):
+        if body["messages"][0]["content"] in stalled:
+            over.wait()
+        return completion()
+
+    with mock_server(answer) as (url, seen):
+        try:
+            yield ServerPolicy(f"{url}#m", None, SAMPLING, timeout=1.5), seen, stalled
+        finally:
+            over.set()
+
+
+@pytest.mark.parametrize("timeouts", [1, 2])
+def test_timeouts_cost_no_request_that_a_well_server_would_answer(timeouts):
+    with stalling_server() as (policy, _, stalled):
+        stalled.add("slow")
+        for _ in range(timeouts):
+            assert "did not answer in time" in policy.reply([request("slow")])[0].cause
+        assert policy.reply([request()] * 200) == [Reply(text="ok", finish_reason="end_token")] * 200
+
+
+def test_a_silent_server_costs_a_batch_one_probe_and_is_used_as_soon_as_it_is_back():
+    with stalling_server() as (policy, seen, stalled):
+        stalled.update(("hi", "Hello."))
+        for _ in range(2):
+            assert all("did not answer in time" in each.cause for each in policy.reply([request()] * 3))
+        assert all("gone silent" in each.cause for each in policy.reply([request()] * 50))
+        assert [each.body["max_tokens"] for each in seen] == [20] * 6 + [1]
+        stalled.clear()
+        assert [each.text for each in policy.reply([request()] * 3)] == ["ok"] * 3
+
+
+def counting(body):
+    """Read 100 tokens, and write 15 of one character each."""
+    written = min(15, body["max_tokens"])
+    status, answer = completion("x" * written, "stop" if written == 15 else "length")
+    return status, answer | {"usage": {"prompt_tokens": 100, "completion_tokens": written}}
+
+
+@pytest.mark.parametrize(
+    ("limit", "budget", "expected"),
+    [
+        (100, 115, ("x" * 15, "end_token")),
+        (None, 104, ("xxxx", "length")),
+        (99, None, "sampling.max_prompt_tokens, 99"),
+        (None, 100, "rollouts.max_trajectory_tokens"),
+        (None, 0, "rollouts.max_trajectory_tokens"),
+    ],
+)
+def test_the_runs_token_limits_hold_by_the_servers_counts(limit, budget, expected):
+    settings = SamplingSettings(max_reply_tokens=20, max_prompt_tokens=limit)
+    with mock_server(counting) as (url, _):
+        (reply,) = ServerPolicy(f"{url}#m", None, settings).reply([request(token_budget=budget)])
+    if isinstance(expected, str):
+        assert type(reply) is OutOfTokens and expected in reply.cause
+    else:
+        assert (reply.text, reply.finish_reason) == expected
+
+
+def test_an_episodes_tokens_add_up_over_its_turns(home):
+    with mock_server(counting) as (url, _), FaultyServer(Corridor) as corridor:
+        runner = make_runner(home, corridor.url)
+        task = replace(runner.task, parse=lambda _: {"move": "left"})
+        limited = replace(runner, task=task, max_trajectory_tokens=220)
+        (episode,) = limited.play(ServerPolicy(f"{url}#m", None, SAMPLING), task.train[:1])
+    assert ([len(turn.reply.text) for turn in episode.turns], episode.stop_reason) == ([15, 5], "token_limit")
+
+
+def test_a_server_without_counts_is_warned_of_once(caplog):
+    with mock_server(completion()) as (url, _):
+        ServerPolicy(f"{url}#m", None, SAMPLING).reply([request(token_budget=50)] * 3)
+    assert caplog.text.count("reports no token counts") == 1
+
+
+def test_template_arguments_are_sent_and_cut_off_reasoning_gets_the_tag_that_the_template_holds():
+    def answer(body):
+        return completion(text := body["messages"][0]["content"], "stop" if "</think>" in text else "length")
+
+    settings = SamplingSettings(chat_template_kwargs={"enable_thinking": True})
+    with mock_server(answer) as (url, seen):
+        policy = ServerPolicy(f"{url}#m", None, settings)
+        assert policy.reply([request("It is 3")])[0].text == "It is 3"
+        replies = policy.reply([request("It is 3"), request("Hm.</think>4")])
+    assert [each.text for each in replies] == ["<think>It is 3", "Hm.</think>4"]
+    assert seen[0].body["chat_template_kwargs"] == {"enable_thinking": True}
 
 
 def test_a_refused_seed_is_dropped_but_a_chosen_temperature_is_not():

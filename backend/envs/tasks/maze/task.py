@@ -43,8 +43,8 @@ def _prompt(episode: Episode) -> list[Message]:
 
 
 def _parse(reply: str) -> JsonObject:
-    """Parse the first answer after the reasoning, since sampling stops there."""
-    if (answer := _ANSWER.search(reply.split("</think>", 1)[-1])) is None:
+    """Parse the first answer, since sampling stops there."""
+    if (answer := _ANSWER.search(reply)) is None:
         raise InvalidAction("The reply holds no <answer>...</answer>.")
     words = answer[1].replace(",", " ").split()
     if not words or not all(map(_MOVE_WORD.fullmatch, words)):
