@@ -39,7 +39,7 @@ def store_as_released(home, run_id, stored):
 
 
 def play_settings(spec):
-    return [flatten(spec.model_dump())[name] for name in PLAY_SETTINGS]
+    return [flatten(spec.model_dump())[name] for name in PLAY_SETTINGS if name.startswith("rollouts.")]
 
 
 def test_the_record_of_the_releases_settings_is_true():

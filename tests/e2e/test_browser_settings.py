@@ -1,7 +1,7 @@
 """Settings reach a policy, and come back from a page, as they were written."""
 
 from playwright.sync_api import expect
-from support.browser import choose, dashboard, fill, guarded_page, press, settle
+from support.browser import choose, dashboard, fill, guarded_page, press
 from support.faulty_server import Corridor, FaultyServer
 from support.jobs import inline_runner, run_to_end
 
@@ -18,11 +18,12 @@ def test_a_run_plays_its_own_prompt_and_typed_values_stay_whole(home, tiny_model
             f"task: {server.url}\ndefinition:\n  turn_penalty: 0.1234567\n"
         )
         with dashboard(home) as client, guarded_page() as page:
-            page.goto(f"{client.url}/endpoint")
+            page.goto(f"{client.url}/endpoint?url={server.url}")
             press(page, "Options")
-            page.locator("input[type=file]").set_input_files(file)
+            with page.expect_response("**/upload_file/**"):
+                page.locator("input[type=file]").set_input_files(file)
             expect(page.get_by_text("task.yaml")).to_be_visible()
-            page.keyboard.press("Escape")
+            press(page, "Options")
             press(page, "Connect")
             press(page, "Reset")
             expect(page.get_by_text("Environment · reset")).to_be_visible()
@@ -30,8 +31,7 @@ def test_a_run_plays_its_own_prompt_and_typed_values_stay_whole(home, tiny_model
             choose(page, "Policy", f"walker ({run.id}): trained")
             press(page, "Step")
             expect(page.get_by_text("walker plays with the prompt and limits")).to_be_visible()
-            expect(page.locator(".rb-policy")).to_be_visible()
-            page.screenshot(path="/tmp/policy_play.png")
+            expect(page.locator(".rb-policy").first).to_be_visible()
 
             page.get_by_role("tab", name="Task").click()
             with page.expect_download() as download:
@@ -51,7 +51,5 @@ def test_a_run_plays_its_own_prompt_and_typed_values_stay_whole(home, tiny_model
             expect(page.get_by_role("button", name="Start", exact=True)).to_be_disabled()
             fill(page, "Chat template kwargs", '{"enable_thinking": false}')
             expect(page.get_by_test_id("stCode").first).to_contain_text('kwargs={"enable_thinking": false}')
-            settle(page)
-            page.screenshot(path="/tmp/policy_launch.png")
             page.reload()
             expect(page.get_by_role("button", name="Start", exact=True)).to_be_enabled()

@@ -48,7 +48,7 @@ def _answer(request: dict[str, Any]) -> object:
         return len(prompt_ids(tokenizer, request["messages"]))
     sampling = SamplingSettings(**request["sampling"])
     constraint = TypeAdapter[Constraint | None](Constraint | None).validate_python(request["constraint"])
-    model = _cached_model(request["source"], tuple(sampling.chat_template_kwargs.items()))
+    model = _cached_model(request["source"], tuple(request["sampling"]["chat_template_kwargs"].items()))
     policy = ModelPolicy(model, sampling, has_json_object, greedy=True)
     (reply,) = policy.reply([Request(request["messages"], {}, constraint=constraint)])
     if isinstance(reply, PolicyFailure):
