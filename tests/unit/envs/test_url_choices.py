@@ -88,7 +88,8 @@ def test_a_plain_server_gets_everything_that_a_small_model_needs(home):
     assert task.constraint({}).choices == ('{"move": -1}', '{"move": 1}')
     assert (spec.rollouts.credit, spec.rollouts.exploration) == ("state", defaults.EXPLORATION)
     assert (spec.grpo.beta, spec.warm_start.source, spec.definition.history) == (0, "none", 0)
-    assert spec.steps == defaults.STEPS[0]
+    assert spec.steps > defaults.STEPS[-1]
+    assert (spec.grpo.updates_per_step, spec.evaluation.patience) == (10, 5)
     assert [len(task.train), len(task.validation), len(task.held_out)] == list(defaults.CASES.values())
     assert task.held_out[:32] == resolve_task(resolve_spec({"task": spec.task})).held_out
 
@@ -99,7 +100,8 @@ def test_one_endless_case_on_one_session(home):
     assert chosen.definition.invalid_penalty == pytest.approx(0.1 * defaults.ENDLESS_TURNS, abs=1)
     assert "quitting_pays" not in [each.code for each in chosen.report.findings]
     assert (chosen.spec.grpo.prompts_per_step, len(chosen.task.validation)) == (1, 1)
-    assert chosen.spec.grpo.group_size == defaults.CASES_PER_STEP * defaults.TRIES // 2
+    assert chosen.spec.grpo.group_size == 16
+    assert not chosen.spec.endpoint_replay
     assert "same case" in chosen.reasons["Cases"]
 
 
