@@ -48,6 +48,31 @@ SLOW_PATTERN, SLOW_TEXT = "(a+)+$", "a" * 60 + "!"
         ("#### 2500000", "2.5 million"),
         ("#### 1 1/2", "1.5"),
         ("#### 0.00000020", "0.0000002"),
+        ("\\boxed{2 \\times 10^{-17}}", "2e-17"),
+        ("\\boxed{0.0001}", "\\frac{1}{10000}"),
+        ("\\boxed{0.333333}", "\\frac13"),
+        ("\\boxed{602000000000000000000000}", "6.02e23"),
+        ("\\boxed{\\sqrt{2}\\sqrt{3} - \\sqrt{6}}", "0"),
+        ("So the area is 6\\pi (about twenty).", "6\\pi"),
+        ("**Answer:** 6π", "6\\pi"),
+        ("The answer is 2√3.", "\\sqrt{12}"),
+        ("Answer: x", "x"),
+        ("The roots are 1 and -2.", "-2, 1"),
+        ("So x = 1 or x = -2.", "1,-2"),
+        ("Answer: Evelyn.", "\\text{Evelyn}"),
+        *((f"It is {each}.", "18") for each in ("18 m", "18 cm²", "18 km/h", "18kg", "the 18th", "x = 18")),
+        *((f"It is {each}.", "18") for each in ("9 x 2 = 18", "$9 x 2 = $18", "18 m/s", "18°C", "18L")),
+        *(
+            (each, "24")
+            for each in ("答案\uff1a24", "所以一共有24个。", "答案是24\uff0c共3步", "\\boxed{24个}")
+        ),
+        *((each, "24") for each in ("答えは\uff12\uff14です", "Ответ: 24", "정답은 24입니다")),
+        *((each, "C") for each in ("The answer is C.", "C", "(c)", "C) 24", "\\boxed{\\textbf{(C)}\\ 24}")),
+        *(
+            (each, "C")
+            for each in ("答案是C", "A cat is no dog, so I pick **C**.", "Answer: C, since B is odd")
+        ),
+        ("The answer is A because B is odd.", "\\text{(A)}"),
     ],
 )
 def test_math_accepts(reply, gold):
@@ -79,6 +104,45 @@ def test_math_accepts(reply, gold):
 )
 def test_math_refuses_wrong_and_hedged_replies(reply):
     assert math.is_right(reply, GOLD) is False
+
+
+@pytest.mark.parametrize(
+    "gold",
+    [
+        *("6\\pi", "2\\sqrt{5}", "\\frac 34", "1 - 12i", "2k", "p - q", "x^3+3x-6", "(a+5)(b+2)", "52_8"),
+        *("(3,4]", "(-\\infty, 2) \\cup (3, \\infty)", "3, 5, 7", "y = 2x + 3", "10,\\!080", "90^\\circ"),
+        *("\\begin{pmatrix} 1/5 \\\\ -18/5 \\end{pmatrix}", "15\\mbox{ cm}^2", "\\text{(B)}", "\\text{even}"),
+    ],
+)
+@pytest.mark.parametrize("form", ["\\boxed{%s}", "It is $%s$.", "Step 1.\nAnswer: %s", "The answer is %s."])
+def test_latex_is_read_whole_in_every_form(form, gold):
+    assert math.is_right(form % gold, gold) is True
+
+
+@pytest.mark.parametrize(
+    ("reply", "gold"),
+    [
+        *((f"Answer: {each}", "6") for each in ("6\\pi", "6π", "6x", "6 + 2i", "6^{2}", "(6, 1)", "1 + 6")),
+        *((f"So we get {each} here.", "6") for each in ("6\\sqrt{2}", "\\sqrt{6}", "x - 6", "6xy")),
+        ("Answer: 6", "6\\pi"),
+        ("Answer: 5\\pi or 6\\pi", "6\\pi"),
+        ("\\boxed{6 \\text{ or 7}}", "6"),
+        ("\\boxed{x = 5 or x = 6}", "6"),
+        ("The roots are 1, 2 and 3.", "1, 2"),
+        ("\\boxed{52_9}", "52_8"),
+        *((f"\\boxed{{{each}}}", "5e-17") for each in ("2e-17", "0", "2 \\times 10^{-17}", "-5e-17")),
+        ("\\boxed{10^{-20}}", "0"),
+        ("\\boxed{(1, 0.0000001)}", "(1, 0.0000002)"),
+        ("\\boxed{x = 2^{-70}}", "x = 2^{-71}"),
+        *((each, "C") for each in ("The answer is B.", "The answer is B or C.", "A, B, C", "\\boxed{C+1}")),
+        *((each, "C") for each in ("C is odd, so the answer is 4.", "\\boxed{C} or \\boxed{D}", "")),
+        ("A guess will not do.", "A"),
+        ("Answer: odd or even", "\\text{even}"),
+        *((each, "24") for each in ("答案\uff1a25", "答案是23或24", "答案是23、24")),
+    ],
+)
+def test_math_refuses_a_part_a_neighbour_or_a_hedge(reply, gold):
+    assert math.is_right(reply, gold) is False
 
 
 @pytest.mark.parametrize(
