@@ -15,6 +15,7 @@ from rollboard.backend.core.urls import http_url, is_address
 
 SCRIPTED_POLICIES = ("expert", "random")
 NAMED_POLICIES = (*SCRIPTED_POLICIES, "base")
+CODE_TIMEOUT_SECONDS = 300.0
 MAX_CHECK_SECONDS = 600
 _OUTAGE_SECONDS = {"train": 1800.0, "eval": 30.0}
 
@@ -155,6 +156,12 @@ class RunSpec(Settings):
     )
     endpoint_timeout_seconds: float = Field(
         60.0, ge=0.05, le=3600, description="How long the server has for each answer."
+    )
+    code_timeout_seconds: float = Field(
+        CODE_TIMEOUT_SECONDS,
+        ge=0.05,
+        le=86400,
+        description="How long one call of your own reward, success or policy function may take.",
     )
     endpoint_retries: int = Field(
         4, ge=0, le=20, description="Further tries, each a replay from reset, before an episode is unscored."

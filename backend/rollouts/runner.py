@@ -35,6 +35,7 @@ NOT_THE_STORED_STATE = "Replaying the stored actions led to another state than t
 
 _Entry = tuple[Episode, int]  # An episode, and its index among the rollouts of its scenario.
 _BUNDLED_SESSIONS = 32
+_REPORT_SECONDS = 5.0  # A user's environment has the time-out itself, and needs a moment to say it ran out.
 
 
 class RolloutRunner(Protocol):
@@ -321,5 +322,6 @@ def bundled_runner(task: Task, timeout_seconds: float = 60.0) -> Iterator[EnvRol
     if task.simulator is None:
         raise BadInput(f"The task {task.name} has no environment of its own.")
     with serve_simulator(task.simulator) as url, tempfile.TemporaryDirectory() as folder:
-        endpoint, slots = Endpoint(url, None, timeout_seconds), Slots(Path(folder), _BUNDLED_SESSIONS)
+        endpoint = Endpoint(url, None, timeout_seconds + _REPORT_SECONDS)
+        slots = Slots(Path(folder), _BUNDLED_SESSIONS)
         yield EnvRolloutRunner(task, Pool(endpoint, slots, replays=task.simulator_replays))

@@ -39,7 +39,7 @@ def demonstrations(
 
 def _teacher(task: Task, spec: RunSpec, home: Home, seed: int) -> Policy:
     if spec.warm_start.kind == "function":
-        return load_policy(home, spec.warm_start.source)
+        return load_policy(home, spec.warm_start.source, spec)
     if spec.warm_start.source == "expert":
         return scripted_policy("expert", task, seed)
     rng = random.Random(seed)

@@ -2,42 +2,72 @@
 
 import copy
 import inspect
-import math
-from collections.abc import Callable, Iterable, Iterator, Sequence
-from contextlib import contextmanager
-from dataclasses import replace
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass, replace
 from functools import partial
 from itertools import islice
-from numbers import Integral, Real
+from numbers import Integral
 from typing import Any
 
-from pydantic import BaseModel
-
 from rollboard.backend.config.building import Values, build_spec, nest, override
-from rollboard.backend.core.constraints import Constraint
-from rollboard.backend.core.crashes import USER_ERRORS, crash_report
-from rollboard.backend.core.episodes import Episode, JsonObject, Message, Scenario
+from rollboard.backend.config.spec import RunSpec
+from rollboard.backend.core.constraints import MAX_CHOICES, Constraint
+from rollboard.backend.core.crashes import USER_ERRORS
+from rollboard.backend.core.episodes import Episode, JsonObject, Message, Reply, Scenario
 from rollboard.backend.core.errors import BadInput
-from rollboard.backend.core.policy import FunctionPolicy, Request
-from rollboard.backend.envs.data.questions import Answer, StepCount, build_question_task, parse_text
-from rollboard.backend.envs.environment import EnvironmentFailure, InvalidAction, StepResult
-from rollboard.backend.envs.plugins.coroutines import await_if_needed
+from rollboard.backend.core.policy import PolicyFailure, Request
+from rollboard.backend.core.text import valid_utf8
+from rollboard.backend.envs.data.questions import build_question_task, parse_text
+from rollboard.backend.envs.plugins.calling import (
+    MAX_TIMEOUTS,
+    TimeLimit,
+    TimeLimitExceeded,
+    await_if_needed,
+    failure_report,
+)
 from rollboard.backend.envs.plugins.declarations import (
     AgentTask,
     DatasetTask,
     Declaration,
     EnvironmentTask,
-    Step,
 )
 from rollboard.backend.envs.plugins.reward_functions import TrlGrader
 from rollboard.backend.envs.plugins.rows import MAX_ROWS, Table, read_table
+from rollboard.backend.envs.plugins.simulator import UserSimulator
+from rollboard.backend.envs.plugins.values import (
+    WrongValue,
+    is_list,
+    require_flag,
+    require_list,
+    require_number,
+    require_text,
+)
 from rollboard.backend.envs.presets import USER_PRESETS
 from rollboard.backend.envs.task import AgentResult, Task, Ungradable
 
 _AGENT_DEFAULTS = {"rollouts": {"mode": "agent", "turn_discount": 0.9}}
 
 
-def build_task(name: str, declared: Declaration) -> Task:
+@dataclass(frozen=True)
+class Limits:
+    """The time limits on a declaration's code. An agent's is kept by its rollout runner."""
+
+    function: TimeLimit
+    environment: TimeLimit
+
+    @classmethod
+    def of(cls, spec: RunSpec | None) -> "Limits":
+        """Return a spec's limits, or without one the settings' defaults."""
+        names = ("code_timeout_seconds", "endpoint_timeout_seconds")
+        return cls(
+            *(TimeLimit(getattr(spec, each, RunSpec.model_fields[each].default), each) for each in names)
+        )
+
+
+DEFAULT_LIMITS = Limits.of(None)
+
+
+def build_task(name: str, declared: Declaration, limits: Limits = DEFAULT_LIMITS) -> Task:
     """Build the task that a declaration describes. Raises BadInput that names the faulty argument."""
     defaults = _AGENT_DEFAULTS if isinstance(declared, AgentTask) else {}
     shared = {
@@ -45,27 +75,52 @@ def build_task(name: str, declared: Declaration) -> Task:
         "description": str(declared.description) or "A task from the tasks folder.",
         "presets": _build_presets(name, override(defaults, nest(declared.settings))),
     }
-    match declared:
-        case DatasetTask():
-            return _dataset_task(declared, shared)
-        case AgentTask():
-            return _agent_task(declared, shared)
-        case EnvironmentTask():
-            return _environment_task(declared, shared)
+    try:
+        match declared:
+            case DatasetTask():
+                return _dataset_task(declared, shared, limits)
+            case AgentTask():
+                return _agent_task(declared, shared)
+            case EnvironmentTask():
+                return _environment_task(declared, shared, limits)
+    except WrongValue as error:
+        raise BadInput(f"{error}.") from None
     raise BadInput("declare a DatasetTask, an AgentTask or an EnvironmentTask.")
 
 
-def wrap_policy(function: Callable[..., Any]) -> FunctionPolicy:
-    """Wrap `function(messages)` or `function(messages, observation)` as a policy.
+class UserPolicy:
+    """A policy made from `function(messages)` or `function(messages, observation)`.
 
     The function gets copies, so it cannot change the episode.
     """
-    count = 2 if "observation" in list(inspect.signature(function).parameters)[1:2] else 1
 
-    def reply(request: Request) -> Any:
-        return await_if_needed(function(*copy.deepcopy((request.messages, request.observation)[:count])))
+    gains_from_batches = False
 
-    return FunctionPolicy(reply)
+    def __init__(self, function: Callable[..., Any], limit: TimeLimit) -> None:
+        self._function, self._limit = function, limit
+        self._count = 2 if "observation" in list(inspect.signature(function).parameters)[1:2] else 1
+
+    def reply(self, requests: Sequence[Request]) -> list[Reply | PolicyFailure]:
+        replies: list[Reply | PolicyFailure] = []
+        timeouts = 0
+        for request in requests:
+            if timeouts == MAX_TIMEOUTS:
+                replies.append(
+                    PolicyFailure(f"Not tried, after {timeouts} time-outs of the policy in this batch.")
+                )
+                continue
+            arguments = copy.deepcopy((request.messages, request.observation)[: self._count])
+            try:
+                text = require_text(
+                    self._limit.call(partial(self._function, *arguments)), "The policy's reply"
+                )
+                replies.append(Reply(text=valid_utf8(text)))
+            except WrongValue as error:
+                replies.append(PolicyFailure(f"{error}."))
+            except USER_ERRORS as error:
+                timeouts += isinstance(error, TimeLimitExceeded)
+                replies.append(PolicyFailure(failure_report("The policy", error)))
+        return replies
 
 
 def _build_presets(name: str, settings: Values) -> dict[str, Values]:
@@ -78,9 +133,9 @@ def _build_presets(name: str, settings: Values) -> dict[str, Values]:
     return presets
 
 
-def _dataset_task(declared: DatasetTask, shared: dict[str, Any]) -> Task:
+def _dataset_task(declared: DatasetTask, shared: dict[str, Any], limits: Limits) -> Task:
     table = read_table(declared.rows, declared.held_out, needs_prompt=True)
-    grader = TrlGrader.from_declaration(declared, table)
+    grader = TrlGrader.from_declaration(declared, table, limits.function)
     task = build_question_task(table.splits, rewards={}, success=None, grade_batch=grader, **shared)
 
     def with_max_steps(spec: Any, _splits: object) -> Task:
@@ -98,7 +153,7 @@ def _agent_task(declared: AgentTask, shared: dict[str, Any]) -> Task:
         success=None,
         agent=partial(_run_agent, declared, table),
         modes=("agent",),
-        max_turns=declared.max_turns,
+        max_turns=_require_turns(declared.max_turns),
         **shared,
     )
 
@@ -107,59 +162,75 @@ def _run_agent(declared: AgentTask, table: Table, base_url: str, scenario: Scena
     result = await_if_needed(declared.agent(base_url, table.row(scenario)))
     fields = result if isinstance(result, dict) else {"reward": result}
     reward, success = fields.get("reward"), fields.get("success")
-    rewards: list[Any] = list(reward) if isinstance(reward, list | tuple) else [reward]
-    if not rewards or not all(isinstance(each, Real) for each in rewards):
+    try:
+        given = require_list(reward, "the rewards") if is_list(reward) else [reward]
+        rewards = [require_number(each, "a reward") for each in given]
+        if not rewards:
+            raise WrongValue("its list is empty")
+        return AgentResult(rewards, None if success is None else require_flag(success, "success"))
+    except WrongValue as error:
         raise TypeError(
             "an agent returns a number, a list with a number for each call, or "
-            f'{{"reward": ..., "success": ...}}; this one returned {repr(result)[:100]}'
-        )
-    return AgentResult([float(each) for each in rewards], None if success is None else bool(success))
+            f'{{"reward": ..., "success": ...}}; {error}'
+        ) from None
 
 
-def _environment_task(declared: EnvironmentTask, shared: dict[str, Any]) -> Task:
+def _require_turns(max_turns: object) -> int:
+    if not isinstance(max_turns, Integral) or int(max_turns) < 1:
+        raise WrongValue("max_turns must be a whole number, 1 or more")
+    return int(max_turns)
+
+
+def _environment_task(declared: EnvironmentTask, shared: dict[str, Any], limits: Limits) -> Task:
+    penalty = require_number(declared.invalid_penalty, "invalid_penalty")
+    has_success = require_flag(declared.has_success, "has_success")
+    legal_replies = declared.legal_replies
+
     def environment(episode: Episode) -> float:
         return sum(turn.reward or 0.0 for turn in episode.accepted_turns)
 
     def invalid(episode: Episode) -> float:
-        return -declared.invalid_penalty if episode.outcome == "invalid" else 0.0
+        return -penalty if episode.outcome == "invalid" else 0.0
 
-    if declared.legal_replies is not None and not callable(declared.legal_replies):
+    if legal_replies is not None and not callable(legal_replies):
         try:
-            _legal_replies(declared.legal_replies, {})
+            _legal_replies(legal_replies, limits.environment, {})
         except Ungradable as error:
             raise BadInput(str(error)) from None
     if not callable(declared.environment):
         raise BadInput("environment: give the class, not an instance. Each episode gets its own.")
     return Task(
-        simulator=partial(UserSimulator, declared.environment),
+        simulator=partial(UserSimulator, declared.environment, limits.environment),
         simulator_replays=False,
         takes_endpoint=False,
         train=_seed_scenarios("train_seeds", declared.train_seeds),
         validation=_seed_scenarios("validation_seeds", declared.validation_seeds),
         held_out=_seed_scenarios("held_out_seeds", declared.held_out_seeds),
-        max_turns=declared.max_turns,
-        prompt=partial(_build_prompt, declared.system),
+        max_turns=_require_turns(declared.max_turns),
+        prompt=partial(_build_prompt, require_text(declared.system or "", "system")),
         legal_replies=None
-        if declared.legal_replies is None
-        else partial(_legal_replies, declared.legal_replies),
+        if legal_replies is None
+        else partial(_legal_replies, legal_replies, limits.environment),
         parse=parse_text,
         suspicion=lambda failure, *_: "certain" if failure.names_action else "none",
         is_complete=lambda _: False,
         rewards={"environment": environment, "invalid": invalid},
-        success=(lambda episode: bool(episode.observation.get("success"))) if declared.has_success else None,
+        success=(lambda episode: bool(episode.observation.get("success"))) if has_success else None,
         random_reply=None,
-        expert=declared.expert and wrap_policy(declared.expert),
+        expert=None if declared.expert is None else UserPolicy(declared.expert, limits.function),
         **shared,
     )
 
 
 def _legal_replies(
-    given: Sequence[str] | Callable[[str], Sequence[str]], observation: JsonObject
+    given: Sequence[str] | Callable[[str], Sequence[str]], limit: TimeLimit, observation: JsonObject
 ) -> Constraint:
     try:
-        replies = await_if_needed(given(str(observation["text"]))) if callable(given) else given
+        replies = limit.call(partial(given, str(observation["text"]))) if callable(given) else given
+        if inspect.isgenerator(replies):  # Its body has yet to run.
+            replies = limit.call(partial(list, islice(replies, MAX_CHOICES + 1)))
     except USER_ERRORS as error:
-        raise Ungradable(crash_report("legal_replies", error)) from None
+        raise Ungradable(failure_report("legal_replies", error)) from None
     try:
         if isinstance(replies, str):
             raise TypeError("give a list of replies, and not one text")
@@ -184,59 +255,3 @@ def _build_prompt(system: str, episode: Episode) -> list[Message]:
         text = str((turn.observation or {})["text"])
         messages += [Message(role="assistant", content=turn.reply.text), Message(role="user", content=text)]
     return messages
-
-
-class _Said(BaseModel):
-    text: str
-    success: bool = False
-
-
-class UserSimulator:
-    """An environment from the tasks folder."""
-
-    action_type = Answer
-    observation_type = _Said
-
-    def __init__(self, create: Callable[[], Any]) -> None:
-        self._create, self._state = create, StepCount()
-        self._environment: Any = None
-
-    def reset(self, arguments: JsonObject) -> StepResult:
-        self.close()
-        with _report_crashes():
-            self._environment, self._state = self._create(), StepCount()
-            text = await_if_needed(self._environment.reset(arguments["seed"]))
-            if not isinstance(text, str):
-                raise TypeError(f"reset must return text, and returned {type(text).__name__}")
-            return StepResult(_Said(text=text).model_dump())
-
-    def step(self, action: Answer) -> StepResult:
-        self._state.step_count += 1
-        with _report_crashes():
-            step = await_if_needed(self._environment.step(action.text))
-            if not isinstance(step, Step):
-                raise TypeError(f"step must return a rollboard.Step, and returned {type(step).__name__}")
-            if not math.isfinite(step.reward):
-                raise ValueError(f"a step's reward must be finite, and is {step.reward}")
-            observation = _Said(text=step.observation, success=bool(step.success))
-            return StepResult(observation.model_dump(), float(step.reward), bool(step.done))
-
-    def state(self) -> BaseModel:
-        return self._state
-
-    def close(self) -> None:
-        environment, self._environment = self._environment, None
-        if hasattr(environment, "close"):
-            with _report_crashes():
-                await_if_needed(environment.close())
-
-
-@contextmanager
-def _report_crashes() -> Iterator[None]:
-    """Turn a crash in the user's environment into an EnvironmentFailure with its traceback."""
-    try:
-        yield
-    except InvalidAction:
-        raise
-    except USER_ERRORS as error:
-        raise EnvironmentFailure(crash_report("The environment", error)) from None

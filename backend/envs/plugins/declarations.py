@@ -31,7 +31,8 @@ class DatasetTask(Declaration):
     expert's reply.
 
     As in GRPOTrainer, a reward function takes `prompts`, `completions` and every other column as keywords,
-    and returns a number for each completion. If it raises, the case is left unscored. `success` is called the
+    and returns a list with a number for each completion. If it returns anything else, raises or runs past
+    `code_timeout_seconds`, the case is left unscored. Async ones run concurrently. `success` is called the
     same way, and a value above 0 is a success; without it, no success is reported.
     """
 
@@ -65,7 +66,7 @@ class Step:
 
     `observation` is the text that the policy sees next, and `done` ends the episode. The episode's reward is
     the sum over its steps, and its success is that of the last step: neither `done` nor a high reward implies
-    it.
+    it. A field of another type, such as `done="False"`, leaves the episode unscored.
     """
 
     observation: str

@@ -4,22 +4,27 @@ import inspect
 import sys
 from collections.abc import Callable
 from contextlib import chdir
-from functools import cache
+from functools import cache, partial
 from importlib.util import module_from_spec, spec_from_file_location
 from pathlib import Path
 from types import ModuleType
 from typing import Any
 
 from rollboard.backend.config.references import resolve_reference
-from rollboard.backend.core.crashes import USER_ERRORS, crash_report
+from rollboard.backend.config.spec import RunSpec
+from rollboard.backend.core.crashes import USER_ERRORS
 from rollboard.backend.core.errors import BadInput
 from rollboard.backend.core.home import Home
 from rollboard.backend.core.policy import Policy
-from rollboard.backend.envs.plugins.building import build_task, wrap_policy
+from rollboard.backend.envs.plugins.building import DEFAULT_LIMITS, Limits, UserPolicy, build_task
+from rollboard.backend.envs.plugins.calling import TimeLimit, failure_report
 from rollboard.backend.envs.plugins.declarations import Declaration
 from rollboard.backend.envs.registry import task_info
 from rollboard.backend.envs.task import Task
 from rollboard.backend.schemas.runs import TaskFile
+
+# Above a probe's limit, which the file has met: a job's machine may be busy, or have cold caches.
+_IMPORT_LIMIT = TimeLimit(600)
 
 
 def describe_file(path: Path) -> TaskFile:
@@ -32,20 +37,20 @@ def describe_file(path: Path) -> TaskFile:
     )
 
 
-def load_user_task(home: Home, reference: str) -> Task:
-    """Load the task that `FILE:NAME` refers to."""
-    path, name = resolve_reference(home, reference)
+def load_user_task(home: Home, spec: RunSpec) -> Task:
+    """Load the task that the spec names as `FILE:NAME`, with the spec's time limits."""
+    path, name = resolve_reference(home, spec.task)
     if name not in (found := _find_tasks(_import_file(path))):
         raise BadInput(f"{path.name} no longer defines the task {name}.")
-    return _build(path, name, found[name])
+    return _build(path, name, found[name], Limits.of(spec))
 
 
-def load_policy(home: Home, reference: str) -> Policy:
+def load_policy(home: Home, reference: str, spec: RunSpec) -> Policy:
     """Load the policy function that `FILE:NAME` refers to."""
     path, name = resolve_reference(home, reference)
     if name not in (found := _find_policies(_import_file(path))):
         raise BadInput(f"{path.name} no longer defines the policy {name}.")
-    return wrap_policy(found[name])
+    return UserPolicy(found[name], Limits.of(spec).function)
 
 
 @cache
@@ -59,20 +64,21 @@ def _import_file(path: Path) -> ModuleType:
     module = sys.modules[spec.name] = module_from_spec(spec)
     try:
         with chdir(path.parent):
-            spec.loader.exec_module(module)
+            _IMPORT_LIMIT.call(partial(spec.loader.exec_module, module))
     except USER_ERRORS as error:
-        raise BadInput(crash_report(f"Importing {path.name}", error)) from None
+        raise BadInput(failure_report(f"Importing {path.name}", error)) from None
     return module
 
 
-def _build(path: Path, name: str, declaration: Declaration) -> Task:
+def _build(path: Path, name: str, declaration: Declaration, limits: Limits = DEFAULT_LIMITS) -> Task:
     try:
         with chdir(path.parent):  # Rows may be read lazily.
-            return build_task(f"{path.stem}:{name}", declaration)
+            task: Task = _IMPORT_LIMIT.call(partial(build_task, f"{path.stem}:{name}", declaration, limits))
+            return task
     except BadInput as error:
         raise BadInput(f"{path.stem}:{name}: {error}") from None
     except USER_ERRORS as error:
-        raise BadInput(crash_report(f"Reading {path.stem}:{name}", error)) from None
+        raise BadInput(failure_report(f"Reading {path.stem}:{name}", error)) from None
 
 
 def _find_tasks(module: ModuleType) -> dict[str, Declaration]:

@@ -44,6 +44,7 @@ _INHERITED: dict[str, Any] = {
     "definition": True,
     "dataset": True,
     "sampling": True,
+    "code_timeout_seconds": True,
     "rollouts": {"mode", "scenarios", "max_turns", "max_trajectory_tokens", "agent_client"},
     "compute": {"quantization"},
 }

@@ -17,11 +17,12 @@ from rollboard.backend.rollouts.runner import RolloutRunner
 from rollboard.backend.rollouts.sessions.outages import ServerGone
 from rollboard.backend.schemas.events import FinishEvent, JobOrder, ScriptOrder
 from rollboard.backend.training.jobs.job import Job, Stopped, describe_failure
-from rollboard.backend.training.jobs.process import end_with_parent, prepare_process
+from rollboard.backend.training.jobs.process import end_with_parent, exit_soon, prepare_process
 from rollboard.backend.training.jobs.provenance import lineage_facts, peak_memory, software_and_task_facts
 from rollboard.backend.training.jobs.reporter import Reporter
 from rollboard.backend.training.jobs.rollout_runner import open_rollout_runner
 from rollboard.backend.training.jobs.script import run_script
+from rollboard.backend.training.jobs.tasks import watch_user_code
 from rollboard.backend.training.stored_states import collect_states
 
 logger = logging.getLogger("rollboard.job")
@@ -72,14 +73,19 @@ def _run_order(order: JobOrder, folder: RunFolder, reporter: Reporter) -> None:
             evaluate(job)
 
 
-def main(folder: RunFolder) -> int:
-    """Run the order, report how it ended in a `FinishEvent`, and return the exit code."""
+def main(folder: RunFolder, owns_process: bool = False) -> int:
+    """Run the order, report how it ended in a `FinishEvent`, and return the exit code.
+
+    With `owns_process`, users' code that cannot be interrupted ends the process.
+    """
     order = TypeAdapter(ScriptOrder | JobOrder).validate_json(folder.order.read_bytes())
     if isinstance(order, ScriptOrder):  # Before the process is prepared: a script keeps all its GPUs.
         reporter = Reporter(folder, order.attempt)
         reporter.write(finish := run_script(order, folder, reporter))
         return int(finish.status == "failed")
     prepare_process()
+    if owns_process:
+        watch_user_code(order, folder)
     reporter = Reporter(folder, order.attempt)
     try:
         _run_order(order, folder, reporter)
@@ -100,4 +106,4 @@ def main(folder: RunFolder) -> int:
 
 if __name__ == "__main__":
     end_with_parent()
-    sys.exit(main(RunFolder(Path(sys.argv[1]))))
+    exit_soon(main(RunFolder(Path(sys.argv[1])), owns_process=True))

@@ -159,7 +159,7 @@ def _is_local_model(policy: Policy) -> TypeGuard["ModelPolicy"]:
 def _load_scripted_policy(job: Job, name: str) -> Policy:
     if name in SCRIPTED_POLICIES:
         return scripted_policy(name, job.rollout_runner.task, job.spec.seed)
-    return load_policy(job.home, name)
+    return load_policy(job.home, name, job.spec)
 
 
 def _play_model(job: Job, evaluation: HeldOutEvaluation, name: str, facts: JsonObject) -> None:

@@ -172,7 +172,7 @@ def _load_fork_policy(order: ReplayOrder, task: Task, name: str) -> Policy:
     if name in SCRIPTED_POLICIES:
         return scripted_policy(name, task, spec.seed)
     if not is_server(name):
-        return load_policy(Home(order.home), name)
+        return load_policy(Home(order.home), name, spec)
     # The run's key goes only to a server that the run itself named.
     variable = spec.evaluation.api_key_variable if name in spec.evaluation.policies else None
     return ServerPolicy(name, secret_from_variable("evaluation.api_key_variable", variable), spec.sampling)

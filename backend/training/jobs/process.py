@@ -5,10 +5,13 @@ import logging
 import os
 import platform
 import resource
+import sys
 import threading
 import time
+from typing import NoReturn
 
 _OPEN_FILES = 2048
+_EXIT_SECONDS = 5.0
 _M_MMAP_THRESHOLD, _MAPPED_BYTES = -3, 32 * 2**20
 _M_TRIM_THRESHOLD, _UNTRIMMED_BYTES = -1, 2**30
 _GLIBC = ctypes.CDLL(None) if platform.libc_ver()[0] == "glibc" else None
@@ -33,6 +36,14 @@ def end_with_parent() -> None:
         os._exit(1)
 
     threading.Thread(target=watch, name="parent", daemon=True).start()
+
+
+def exit_soon(code: int) -> NoReturn:
+    """Exit as usual, but within a few seconds, whatever threads or exit handlers users' code has left."""
+    timer = threading.Timer(_EXIT_SECONDS, os._exit, [code])
+    timer.daemon = True
+    timer.start()
+    sys.exit(code)
 
 
 def prepare_process() -> None:

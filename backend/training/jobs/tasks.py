@@ -2,16 +2,28 @@
 
 from rollboard.backend.config.references import is_user_reference
 from rollboard.backend.config.spec import RunSpec
-from rollboard.backend.core.home import Home
+from rollboard.backend.core.home import Home, RunFolder
 from rollboard.backend.envs.data.loading import load_splits
+from rollboard.backend.envs.plugins.calling import exit_when_stuck
 from rollboard.backend.envs.plugins.loading import load_user_task
 from rollboard.backend.envs.registry import apply_rollout_settings, resolve_task
 from rollboard.backend.envs.task import Task
+from rollboard.backend.schemas.events import JobOrder
+
+
+def watch_user_code(order: JobOrder, folder: RunFolder) -> None:
+    """If the order names users' code, end this process should that get stuck. The watchdog then says why."""
+    spec = order.spec
+    if any(map(is_user_reference, (spec.task, spec.warm_start.source, *spec.evaluation.policies))):
+        seconds = max(
+            spec.code_timeout_seconds, spec.endpoint_timeout_seconds, spec.rollouts.agent_timeout_seconds
+        )
+        exit_when_stuck(folder.exit_reason(order.attempt), seconds)
 
 
 def load_task(spec: RunSpec, home: Home) -> Task:
     """Return the spec's task, bundled or a user's, with its dataset read and its rollout settings applied."""
-    task = load_user_task(home, spec.task) if is_user_reference(spec.task) else resolve_task(spec)
+    task = load_user_task(home, spec) if is_user_reference(spec.task) else resolve_task(spec)
     if task.configure is None:
         return apply_rollout_settings(task, spec)
     splits = None if spec.dataset.source is None else load_splits(spec.dataset)

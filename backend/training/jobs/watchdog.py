@@ -2,7 +2,8 @@
 
 Every executor starts this, never the job itself. It runs the job as its child, turns a SIGTERM or the run's
 stop-request file into a SIGTERM for the job, and kills whatever processes the job leaves behind. Then it
-writes down how the job exited, which the supervisor shows if the job reported no result.
+writes down how the job exited, which the supervisor shows if the job reported no result. The job's output
+passes through it, into a log of capped size.
 
 It is small, so it outlives a job that runs out of memory, and it needs no runner to be up.
 """
@@ -14,6 +15,7 @@ import os
 import signal
 import subprocess
 import sys
+import threading
 import time
 from collections import deque
 from contextlib import suppress
@@ -26,6 +28,7 @@ from rollboard.backend.core.processes import (
     kill_job_processes,
     module_command,
 )
+from rollboard.backend.training.jobs.capped_log import append_to_log, copy_to_log
 from rollboard.backend.training.jobs.reporter import EVENTS_URL, JOB_TOKEN, forward_events
 
 # Set by the local executor only: the inherited lock file, to which the job's process id is written.
@@ -33,7 +36,12 @@ LOCK_DESCRIPTOR = "ROLLBOARD_LOCK_DESCRIPTOR"
 _POLL_SECONDS = 0.1
 _RESERVE_BYTES = 4 * 2**20  # Freed on a failure, so that it can be reported on a full disk.
 _GRACE_SECONDS = 2.0  # Ray kills 3 s after its SIGTERM.
+_LAST_OUTPUT_SECONDS = 2.0  # A process that escaped the kill may hold the job's output open.
 _PR_SET_CHILD_SUBREAPER = 36
+_STUCK = (
+    "Your code ran past its time limit and could not be interrupted, so the job was ended. "
+    "The end of its log shows where each thread was."
+)
 
 
 class _Watchdog:
@@ -50,16 +58,24 @@ class _Watchdog:
             self._folder.reserve.write_bytes(os.urandom(_RESERVE_BYTES))
         kills = deque([_oom_kill_count()], maxlen=50)
         job = self._start_job()
+        copier = threading.Thread(target=copy_to_log, args=(job.stdout, self._folder.log), daemon=True)
+        copier.start()
         try:
             code = self._wait(job, kills)
         finally:
             kill_job_processes(self._folder)
             self._folder.reserve.unlink(missing_ok=True)
+        copier.join(_LAST_OUTPUT_SECONDS)
         with suppress(OSError):
-            self._folder.exit_reason(self._attempt).write_text(
-                _describe_exit(code, _oom_kill_count() > kills[0])
-            )
+            self._record_exit(_describe_exit(code, _oom_kill_count() > kills[0]))
         return 128 - code if code < 0 else code
+
+    def _record_exit(self, cause: str) -> None:
+        """Write down why the job ended. One that was stuck has left its threads' stacks in that file."""
+        file = self._folder.exit_reason(self._attempt)
+        if stacks := file.exists() and file.read_bytes():
+            append_to_log(self._folder.log, stacks)
+        file.write_text(_STUCK if stacks else cause)
 
     def _on_sigterm(self, *_: object) -> None:
         self._is_stop_requested = True
@@ -69,15 +85,14 @@ class _Watchdog:
     def _start_job(self) -> subprocess.Popen[bytes]:
         withheld = (LOCK_DESCRIPTOR, EVENTS_URL, JOB_TOKEN)
         variables = {name: value for name, value in os.environ.items() if name not in withheld}
-        with self._folder.log.open("ab") as log:
-            job = subprocess.Popen(
-                module_command("rollboard.backend.training.jobs", self._folder.path, unbuffered=True),
-                cwd=self._folder.path,
-                env=variables | job_marker(self._folder),
-                stdin=subprocess.DEVNULL,
-                stdout=log,
-                stderr=subprocess.STDOUT,
-            )
+        job = subprocess.Popen(
+            module_command("rollboard.backend.training.jobs", self._folder.path, unbuffered=True),
+            cwd=self._folder.path,
+            env=variables | job_marker(self._folder),
+            stdin=subprocess.DEVNULL,
+            stdout=subprocess.PIPE,
+            stderr=subprocess.STDOUT,
+        )
         if self._lock is not None:
             with suppress(OSError):
                 os.write(int(self._lock), str(job.pid).encode())

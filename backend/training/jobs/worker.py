@@ -17,6 +17,7 @@ from rollboard.backend.training.jobs.process import end_with_parent, prepare_pro
 from rollboard.backend.training.jobs.rendezvous import Rendezvous, WorkerOrder
 from rollboard.backend.training.jobs.reporter import Reporter
 from rollboard.backend.training.jobs.rollout_runner import open_rollout_runner
+from rollboard.backend.training.jobs.tasks import watch_user_code
 
 logger = logging.getLogger("rollboard.job")
 
@@ -62,6 +63,7 @@ def main(rendezvous: Rendezvous, rank: int) -> int:
     prepare_process()
     logging.getLogger("rollboard").setLevel(logging.ERROR)
     worker_order = WorkerOrder.model_validate_json(rendezvous.order_file.read_bytes())
+    watch_user_code(worker_order.order, RunFolder(worker_order.folder))
     try:
         with suppress(Stopped, ServerGone):
             _train(rendezvous, worker_order, rank)
