@@ -1,5 +1,6 @@
 """Opening the store, migrating it, and its transactions."""
 
+import logging
 import sqlite3
 import threading
 from collections.abc import Iterator
@@ -11,9 +12,14 @@ from filelock import FileLock
 from sqlalchemy import URL, Connection, create_engine, event
 
 # Every revision that this version knows, oldest first. Listed here so that opening needs no Alembic.
-REVISIONS = ("0001", "0002", "0003", "0004", "0005", "0006")
+REVISIONS = ("0001", "0002", "0003", "0004", "0005", "0006", "0007")
 MIGRATIONS = Path(__file__).parent / "migrations"
 _BUSY_SECONDS = 30
+_INCREMENTAL = 2  # SQLite's number for that mode of auto_vacuum.
+_PAGES_PER_VACUUM = 4096
+_KEPT_LOG_BYTES = 8 * 2**20
+
+logger = logging.getLogger(__name__)
 
 Row = dict[str, Any]
 
@@ -44,6 +50,8 @@ class Database:
             event.listen(self._engine, "connect", _configure)
             if revision != REVISIONS[-1]:
                 self._migrate()
+            if revision is None:
+                self.shrink()
         self._version_connection = sqlite3.connect(path, timeout=_BUSY_SECONDS, check_same_thread=False)
         self._version_lock = threading.Lock()
 
@@ -77,6 +85,21 @@ class Database:
             connection.execute("SELECT count(*) FROM sqlite_master").fetchone()
             yield connection
 
+    def shrink(self) -> None:
+        """Give the space of deleted rows back to the disk. On a full or busy one, the next call does it."""
+        try:
+            with closing(sqlite3.connect(self._path, timeout=_BUSY_SECONDS)) as connection:
+                if connection.execute("PRAGMA auto_vacuum").fetchall() != [(_INCREMENTAL,)]:
+                    connection.executescript("PRAGMA auto_vacuum=INCREMENTAL; VACUUM")  # Rewrites it, once.
+                ((free,),) = connection.execute("PRAGMA freelist_count").fetchall()
+                # In short transactions, which need little room and let other writers in.
+                for _ in range(0, free, _PAGES_PER_VACUUM):
+                    connection.executescript(f"PRAGMA incremental_vacuum({_PAGES_PER_VACUUM})")
+                # Writers wait while this waits for readers, so it gives up soon.
+                connection.executescript("PRAGMA busy_timeout=2000; PRAGMA wal_checkpoint(TRUNCATE)")
+        except sqlite3.OperationalError as error:
+            logger.warning("%s keeps its unused space for now: %s.", self._path, error)
+
     def close(self) -> None:
         self._version_connection.close()
         self._engine.dispose()
@@ -96,6 +119,7 @@ def _configure(connection: sqlite3.Connection, _record: object) -> None:
     connection.isolation_level = None  # Transactions are begun explicitly, and cover schema changes too.
     connection.execute("PRAGMA journal_mode=WAL")
     connection.execute("PRAGMA foreign_keys=ON")
+    connection.execute(f"PRAGMA journal_size_limit={_KEPT_LOG_BYTES}")
 
 
 def stored_revision(path: Path) -> str | None:

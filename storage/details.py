@@ -8,7 +8,7 @@ _TURNS_HASHED = 4
 
 
 def details_of(episode: dict[str, Any]) -> dict[str, Any]:
-    """Return the `episode_details` columns for an episode's JSON. Turns of its prefix are left out."""
+    """Return the `episode_details` columns for an episode's unpacked JSON, less its prefix's turns."""
     turns = episode["turns"][len(episode["scenario"].get("prefix", ())) :]
     texts = [message["content"] for turn in turns[:1] for message in turn["prompt"][-1:]]
     texts += [text for turn in turns for text in (turn["reply"]["text"], turn["invalid_reason"])]

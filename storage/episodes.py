@@ -1,22 +1,21 @@
 """Storing and reading episodes: from training, validation, held-out cases, the inspector and forks.
 
-A row holds the complete episode as JSON, which is large, beside small columns copied from it. A summary is
-a row without that JSON. Lists and statistics use only summaries; `get` and `get_many` add the JSON.
+A row holds the complete episode as packed JSON, which is large, beside small columns copied from it. A
+summary is a row without that JSON. Lists and statistics use only summaries; `get` and `get_many` add it.
 
 Rows are only ever added, until their run is deleted. Those that a resumed run has superseded stay, and
 lists and counts hide them with `schema.is_current`. The server's `ingest.episode_row` builds the rows, and
 `storage.groups` queries them by group.
 """
 
-from collections.abc import Collection, Sequence
+from collections.abc import Callable, Collection, Sequence
 from functools import cache
 from typing import Any
 
-from sqlalchemy import Connection, Double, Select, exists, func, insert, select
+from sqlalchemy import Connection, Double, Select, delete, exists, func, insert, select, update
 
 from rollboard.storage.database import Row
-from rollboard.storage.details import details_of
-from rollboard.storage.schema import episode_details, episodes, forks, is_current, runs
+from rollboard.storage.schema import episode_details, episodes, episodes_to_pack, forks, is_current, runs
 
 
 @cache
@@ -35,15 +34,31 @@ def _rows(connection: Connection, query: Select[Any]) -> list[Row]:
 
 
 def add(connection: Connection, rows: Sequence[Row]) -> list[int]:
-    """Insert episodes with their details, and return their ids in the same order."""
+    """Insert episodes, each with its `details`, and return their ids in the same order."""
     if not rows:
         return []
+    own = [{name: value for name, value in row.items() if name != "details"} for row in rows]
     ids = list(
-        connection.scalars(insert(episodes).returning(episodes.c.id, sort_by_parameter_order=True), rows)
+        connection.scalars(insert(episodes).returning(episodes.c.id, sort_by_parameter_order=True), own)
     )
-    details = [{"episode": each, **details_of(row["episode"])} for each, row in zip(ids, rows, strict=True)]
+    details = [{"episode": each, **row["details"]} for each, row in zip(ids, rows, strict=True)]
     connection.execute(insert(episode_details), details)
     return ids
+
+
+def has_unpacked(connection: Connection) -> bool:
+    return connection.scalar(select(episodes_to_pack).limit(1)) is not None
+
+
+def pack_next(connection: Connection, pack: Callable[[Row], Row]) -> bool:
+    """Pack one episode that an earlier release stored in full. Return False if none was left."""
+    if (number := connection.scalar(select(func.min(episodes_to_pack.c.episode)))) is None:
+        return False
+    stored = connection.execute(select(episodes.c.episode).where(episodes.c.id == number)).scalar_one()
+    if len(stored["turns"]) > 1:
+        connection.execute(update(episodes).where(episodes.c.id == number).values(episode=pack(stored)))
+    connection.execute(delete(episodes_to_pack).where(episodes_to_pack.c.episode == number))
+    return True
 
 
 def summaries(

@@ -113,7 +113,7 @@ metric_blocks = Table(
     Index("ix_metric_blocks_last_write", "run", "last_write"),
 )
 
-# `episode` is the complete episode as JSON. The other columns place it, or copy what lists show of it.
+# `episode` is the complete episode as packed JSON. The other columns place it, or copy what lists show of it.
 episodes = Table(
     "episodes",
     metadata,
@@ -153,6 +153,13 @@ episode_details = Table(
     Column("transcript", Text, nullable=False),  # Hashes of all that the policy read, wrote and earned.
     Column("cut_off", Boolean, nullable=False),
     Column("text", Text, nullable=False),
+)
+
+# Episodes that an earlier release stored in full. Opening the store packs them, and empties this list.
+episodes_to_pack = Table(
+    "episodes_to_pack",
+    metadata,
+    Column("episode", Integer, ForeignKey("episodes.id", ondelete="CASCADE"), primary_key=True),
 )
 
 # `episode` repeats `parent` up to `turn`, which is the first that was played anew.

@@ -147,7 +147,7 @@ class Client(QueueClient, ExchangeClient):
 
     def episode(self, episode: int) -> StoredEpisode:
         """Return the episode with that id, with all its turns."""
-        return self._call(StoredEpisode, "GET", f"/episodes/{episode}")
+        return self._call(StoredEpisode, "GET", f"/episodes/{episode}", packed=True)
 
     def compare(self, runs: Sequence[str], policies: Sequence[str] = ()) -> Comparison:
         """Score the policies that these runs evaluated on held-out cases, and test every pair.
@@ -211,7 +211,7 @@ class Client(QueueClient, ExchangeClient):
         instead of the run's own.
         """
         body = {"turn": turn, "replies": list(replies), "policy": policy, "endpoint": endpoint}
-        return self._call(StoredEpisode, "POST", f"/episodes/{episode}/forks", body=body)
+        return self._call(StoredEpisode, "POST", f"/episodes/{episode}/forks", body=body, packed=True)
 
     def rerun(self, episodes: Sequence[int], *, endpoint: str | None = None) -> list[Rerun]:
         """Check whether an environment has changed, by sending it stored actions and comparing its answers.

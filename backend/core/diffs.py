@@ -15,18 +15,24 @@ _ABSENT = "absent"
 def observation_changes(before: JsonObject, now: JsonObject) -> JsonObject:
     """Return the fields that changed between two observations, for display.
 
-    A list that only grew gives its new items, and an object gives the fields that changed inside it.
+    A list or a long text that only grew gives its new part, and an object the fields that changed inside it.
     """
     changed: JsonObject = {}
     for name, value in now.items():
         old = before.get(name)
-        if isinstance(old, list) and isinstance(value, list) and old and value != old == value[: len(old)]:
+        if (
+            isinstance(old, list) and isinstance(value, list) and old and value != old == value[: len(old)]
+        ) or (isinstance(old, str) and isinstance(value, str) and _has_grown(old, value)):
             changed[f"{name}, added"] = value[len(old) :]
         elif isinstance(old, dict) and isinstance(value, dict) and old.keys() == value.keys():
             changed |= {f"{name}.{key}": each for key, each in value.items() if each != old[key]}
         elif name not in before or value != old:
             changed[name] = value
     return changed | {f"{name}, removed": value for name, value in before.items() if name not in now}
+
+
+def _has_grown(old: str, new: str) -> bool:
+    return _MAX_CHARACTERS < len(old) < len(new) and new.startswith(old)
 
 
 def differing_fields(stored: JsonValue, now: JsonValue, path: str) -> Iterator[tuple[str, str, str]]:

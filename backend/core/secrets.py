@@ -6,7 +6,7 @@ It needs only the standard library, because attached trainers import it.
 import hmac
 import os
 import re
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Mapping
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
@@ -34,23 +34,42 @@ def is_secret_name(name: str) -> bool:
     return _SECRET_NAME.search(name) is not None
 
 
+def known_secrets() -> dict[str, str]:
+    """Map each secret that a job started from this process can read to the text that stands in for it."""
+    return dict.fromkeys(filter(_is_long_enough, find_hub_tokens()), WITHHELD) | _named(child_environment())
+
+
+def _named(variables: Mapping[str, str]) -> dict[str, str]:
+    secrets = ((name, value) for name, value in variables.items() if is_secret_name(name))
+    return {value: f"${name}" for name, value in secrets if _is_long_enough(value)}
+
+
+def _is_long_enough(secret: str) -> bool:
+    return len(secret) >= _MIN_SECRET_CHARACTERS
+
+
+def replacer(stand_ins: Mapping[str, str]) -> Redact:
+    """Return a function that replaces each of these secrets with its stand-in."""
+    longest_first = sorted(stand_ins, key=len, reverse=True)
+
+    def replace(text: str) -> str:
+        for secret in longest_first:
+            text = text.replace(secret, stand_ins[secret])
+        return text
+
+    return replace
+
+
 def make_redactor(secrets: Iterable[str | None] = ()) -> Redact:
     """Return a function that takes secrets out of text.
 
     It replaces the given `secrets`, the values of environment variables that are named like secrets, Hub
     tokens, and logins in URLs. The environment is read once, now.
     """
-    known = {value: f"${name}" for name, value in os.environ.items() if is_secret_name(name)}
-    known = {value: name for value, name in known.items() if len(value) >= _MIN_SECRET_CHARACTERS}
-    known |= dict.fromkeys(filter(None, secrets), WITHHELD)
-    longest_first = sorted(known, key=len, reverse=True)
-
-    def redact(text: str) -> str:
-        for secret in longest_first:
-            text = text.replace(secret, known[secret])
-        return _LOGIN_IN_URL.sub(WITHHELD, HUB_TOKEN.sub(WITHHELD, text))
-
-    return redact
+    # Only the login reads the password. Elsewhere the same text is chance, and a gap would give it away.
+    variables = {name: value for name, value in os.environ.items() if name != "ROLLBOARD_PASSWORD"}
+    replace = replacer(_named(variables) | dict.fromkeys(filter(None, secrets), WITHHELD))
+    return lambda text: _LOGIN_IN_URL.sub(WITHHELD, HUB_TOKEN.sub(WITHHELD, replace(text)))
 
 
 def redact_secrets(text: str) -> str:

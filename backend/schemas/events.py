@@ -24,7 +24,8 @@ from pydantic import BaseModel, Field, ValidationError, field_validator
 
 from rollboard.backend.config.outside_spec import OutsideSpec
 from rollboard.backend.config.spec import RunSpec
-from rollboard.backend.core.episodes import Episode, JsonObject, Split
+from rollboard.backend.core.episodes import JsonObject, Split
+from rollboard.backend.core.packing import PackedEpisode
 from rollboard.backend.schemas.endpoints import Outage, Preflight
 from rollboard.backend.schemas.group_filter import MAX_STEP, StepNumber
 from rollboard.backend.schemas.replay import ForkRequest
@@ -60,7 +61,7 @@ class ReplayOrder(BaseModel):
     home: Path
     preflight: Preflight | None
     has_moved: bool  # The endpoint was overridden, so `preflight` describes the run's old one.
-    episodes: dict[int, Episode]
+    episodes: dict[int, PackedEpisode]
     fork: ForkRequest | None = None
     parent_policy: str = ""
     model: str | None = None  # Where the policy that takes over is found, if it is a model.
@@ -91,7 +92,7 @@ class MetricsEvent(BaseModel):
 class PlayedEpisode(BaseModel):
     """An episode with its group's number and its advantage, where it has them."""
 
-    episode: Episode
+    episode: PackedEpisode
     group: StepNumber | None = None
     advantage: float | None = None
 

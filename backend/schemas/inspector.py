@@ -7,7 +7,8 @@ from pydantic import BaseModel, Field
 from rollboard.backend.config.base import Line
 from rollboard.backend.config.definition import Sendable
 from rollboard.backend.config.spec import RunSpec
-from rollboard.backend.core.episodes import Episode, JsonObject, Message
+from rollboard.backend.core.episodes import JsonObject, Message
+from rollboard.backend.core.packing import PackedEpisode
 from rollboard.backend.schemas.action_schema import ActionSchema
 from rollboard.backend.schemas.endpoints import Description
 from rollboard.backend.schemas.runs import TaskInfo
@@ -59,7 +60,7 @@ class Session(BaseModel):
     """A snapshot of an episode being played by hand. Poll it until `working_on` is None."""
 
     id: str
-    episode: Episode
+    episode: PackedEpisode
     reset_seconds: float | None
     state: JsonObject | None
     offered: list[JsonObject]  # Actions that the newest observation lists as legal.

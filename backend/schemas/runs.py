@@ -14,7 +14,8 @@ from pydantic import BaseModel, JsonValue, PlainSerializer
 from rollboard.backend.config.outside_spec import AnySpec, Source
 from rollboard.backend.config.rollouts import Mode
 from rollboard.backend.config.spec import RunSpec
-from rollboard.backend.core.episodes import Episode, JsonObject, Outcome, Split
+from rollboard.backend.core.episodes import JsonObject, Outcome, Split
+from rollboard.backend.core.packing import UnpackedEpisode
 from rollboard.backend.schemas.endpoints import Outage, Preflight
 from rollboard.backend.schemas.group_filter import GroupFilter
 
@@ -257,7 +258,7 @@ class Fork(BaseModel):
 class StoredEpisode(EpisodeSummary):
     """A stored episode with all its turns, and its forks."""
 
-    episode: Episode
+    episode: UnpackedEpisode
     forked_from: Fork | None = None
     forks: list[Fork] = []
 

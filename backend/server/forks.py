@@ -7,6 +7,7 @@ from sqlalchemy import Connection
 
 from rollboard.backend.config.building import build_spec
 from rollboard.backend.config.outside_spec import parse_stored_spec, require_run_spec
+from rollboard.backend.core.episode_secrets import without_secrets
 from rollboard.backend.core.episodes import Episode
 from rollboard.backend.core.errors import BadInput
 from rollboard.backend.core.home import Home
@@ -48,7 +49,7 @@ class Forks:
                 own = [each["name"] for each in runs.list_checkpoints(connection, run["number"])]
                 reference = f"{run['id']}:{policy}" if policy in own else policy
                 order.model = locate_policy(reference, order.spec, connection, self._home, self._catalog)
-        episode = Episode(**self._catalog.play("The fork", order))
+        episode = without_secrets(Episode(**self._catalog.play("The fork", order)))
         players = [BY_HAND] if request.replies else []
         if policy is not None:
             players.append(policy)

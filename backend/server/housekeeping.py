@@ -8,16 +8,23 @@ from sqlalchemy import Connection
 from rollboard.backend.core import checkpoints, locks
 from rollboard.backend.core.errors import BadInput
 from rollboard.backend.core.home import Home, RunFolder
+from rollboard.backend.core.secrets import known_secrets
 from rollboard.backend.schemas.queue import Labels
 from rollboard.backend.schemas.runs import UNFINISHED
 from rollboard.storage import runs, sweeps
 from rollboard.storage.database import Row
+
+_MIN_TOKEN_CHARACTERS = 16  # A shorter secret may be an ordinary word too.
 
 
 def label_run(connection: Connection, run: Row, labels: Labels) -> None:
     """Set those of a run's labels that are given. Only a finished run can be archived."""
     if labels.archived and run["status"] in UNFINISHED:
         raise BadInput(f"archived: run {run['id']} is {run['status']}. Stop it, or wait for its end.")
+    tokens = [each for each in known_secrets() if len(each) >= _MIN_TOKEN_CHARACTERS]
+    for field, text in labels.model_dump(include={"name", "tags", "note"}, exclude_none=True).items():
+        if any(token in str(text) for token in tokens):
+            raise BadInput(f"{field}: it holds one of the runner's tokens. Labels are stored and exported.")
     if changes := labels.model_dump(exclude_none=True):
         runs.change(connection, run["number"], **changes)
 

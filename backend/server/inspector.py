@@ -9,6 +9,7 @@ from dataclasses import replace
 from typing import Any
 
 from rollboard.backend.config.spec import SCRIPTED_POLICIES, RunSpec
+from rollboard.backend.core.episode_secrets import without_secrets
 from rollboard.backend.core.episodes import Episode, Reply, Scenario, Turn
 from rollboard.backend.core.errors import BadInput, NotFound, RollboardError
 from rollboard.backend.core.home import Home
@@ -173,7 +174,9 @@ class Inspector:
     def save(self, session: str) -> int:
         """Grade and store a session's episode, and return the episode's id."""
         live = self._find(session)
-        return save_session(self._database, live.spec, live.description, live.graded_episode())
+        return save_session(
+            self._database, live.spec, live.description, without_secrets(live.graded_episode())
+        )
 
     def close(self, session: str) -> None:
         if live := self._sessions.pop(session, None):

@@ -36,13 +36,14 @@ from rollboard.backend.schemas.runs import (
 from rollboard.backend.server.admission.catalog import Catalog
 from rollboard.backend.server.admission.pipeline import Admission
 from rollboard.backend.server.admission.resolve import resolve_spec
+from rollboard.backend.server.archives.leftovers import remove_leftovers
 from rollboard.backend.server.forks import Forks
 from rollboard.backend.server.housekeeping import delete_run, label_run
 from rollboard.backend.server.inspector import Inspector
 from rollboard.backend.server.queries import comparisons, lineage, summaries
 from rollboard.backend.server.queries import episodes as browsing
 from rollboard.backend.server.queries.alerts import HealthCache, group_totals
-from rollboard.backend.server.queries.lookup import find_episode, find_run
+from rollboard.backend.server.queries.lookup import find_episode, find_packed_episode, find_run
 from rollboard.backend.server.queries.metrics import cursor_of, read_curves
 from rollboard.backend.server.scheduling.attempts import resume_step
 from rollboard.backend.server.scheduling.ingest import ingest_http
@@ -124,6 +125,7 @@ class Runner:
             if confirmation != row["id"]:
                 raise BadInput(f"confirm: give the run's id, {row['id']}. Deleting cannot be undone.")
             delete_run(connection, self.home, row)
+        self.database.shrink()
 
     def add_events(self, run_id: str, batch: Sequence[Envelope]) -> int:
         """Store events that a job posted, and return the number of the last one stored.
@@ -205,7 +207,11 @@ class Runner:
         with self.database.reading() as connection:
             return find_episode(connection, episode_id)
 
-    def episode_lines(self, reference: str, split: Split, step: int | None) -> Iterator[str]:
+    def episode_json(self, episode_id: int, is_packed: bool) -> Iterator[bytes]:
+        with self.database.reading() as connection:
+            return browsing.episode_json(find_packed_episode(connection, episode_id), is_packed)
+
+    def episode_lines(self, reference: str, split: Split, step: int | None) -> Iterator[bytes]:
         ids = [each.id for each in self.episodes(reference, split, step)]
         return browsing.episode_lines(self.database, ids)
 
@@ -246,6 +252,7 @@ class Runner:
 def open_runner(home: Home) -> Iterator[Runner]:
     """Open the store and yield a runner, with its background threads going until the block ends."""
     with closing(open_database(home)) as database:
+        remove_leftovers(database, home)
         runner = Runner(home, database)
         with runner.supervisor.running(), runner.inspector.running(), closing(runner.catalog):
             yield runner

@@ -161,7 +161,11 @@ def _show_details(number: int, turn: Turn) -> None:
     if not turn.prompt:  # A step by hand, or a script's.
         return
     label = f"Turn {number}: the exact prompt, the action sent and the whole answer"
-    with st.expander(label, type="compact"):
+    # Filled only while it is open: all of a long episode's prompts are too much to send to a browser.
+    details = st.expander(label, type="compact", key=f"turn-details-{number}", on_change="rerun")
+    if not details.open:
+        return
+    with details:
         prompt = "\n".join(f"[{each['role']}] {each['content']}" for each in turn.prompt)
         st.code(prompt, language=None, wrap_lines=True)
         if turn.action is not None:

@@ -9,7 +9,7 @@ from urllib.parse import urlsplit
 from rollboard.backend.config.outside_spec import AnySpec
 from rollboard.backend.config.spec import RunSpec
 from rollboard.backend.core.home import Home
-from rollboard.backend.core.secrets import WITHHELD, Redact, auth_secrets, find_hub_tokens, make_redactor
+from rollboard.backend.core.secrets import WITHHELD, Redact, find_hub_tokens, make_redactor
 from rollboard.backend.core.urls import http_url
 from rollboard.backend.rollouts.sessions.access import load_token
 
@@ -24,8 +24,8 @@ _PATH_KEY = re.compile(r"_(path|file|dir)$")
 
 
 def redactor_for(spec: AnySpec, home: Home) -> Redact:
-    """Return a function that redacts every secret that the runner knows and this run may have met."""
-    secrets: list[str | None] = [home.token(), *auth_secrets(), *find_hub_tokens()]
+    """Return a function that redacts every secret that this run's job may have met."""
+    secrets: list[str | None] = [home.token(), *find_hub_tokens()]
     if isinstance(spec, RunSpec):
         variables = (spec.endpoint_token_variable, spec.evaluation.api_key_variable)
         secrets += [os.environ.get(name, "").strip() for name in variables if name]

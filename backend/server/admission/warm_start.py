@@ -8,6 +8,7 @@ from rollboard.backend.core import files
 from rollboard.backend.core.episodes import Episode
 from rollboard.backend.core.errors import BadInput
 from rollboard.backend.core.home import Home, RunFolder
+from rollboard.backend.core.packing import unpack
 from rollboard.backend.schemas.runs import UNFINISHED
 from rollboard.backend.training.transcripts import MAX_CHARACTERS, copy_path, episode_lines, read_file
 from rollboard.storage import episodes, runs
@@ -82,7 +83,8 @@ def _successful_episodes(database: Database, run: int, _version: object) -> str:
     for start in range(0, len(ids), _EPISODE_BATCH_SIZE):
         with database.reading() as connection:
             rows = episodes.get_many(connection, ids[start : start + _EPISODE_BATCH_SIZE])
-        for line in (line for row in reversed(rows) for line in episode_lines(Episode(**row["episode"]))):
+        newest_first = (Episode(**unpack(row["episode"])) for row in reversed(rows))
+        for line in (line for episode in newest_first for line in episode_lines(episode)):
             characters += 0 if line in lines else len(line)
             if characters > MAX_CHARACTERS:
                 return "".join(lines)

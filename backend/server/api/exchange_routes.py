@@ -1,7 +1,6 @@
 """Routes that move runs in and out: imports, attached trainers' events, archives and model exports."""
 
 import shutil
-import tempfile
 from collections.abc import AsyncIterator
 from pathlib import Path
 from typing import Annotated
@@ -14,6 +13,7 @@ from starlette.requests import ClientDisconnect
 from rollboard.backend.config.base import Line
 from rollboard.backend.core.errors import BadInput, NotFound
 from rollboard.backend.core.home import Home
+from rollboard.backend.core.scratch import scratch_folder
 from rollboard.backend.integrations.export.metric_files import MEDIA_TYPES, Kind, metrics_file
 from rollboard.backend.integrations.importers.reading import column_names
 from rollboard.backend.schemas.events import Delivery
@@ -21,6 +21,7 @@ from rollboard.backend.schemas.exports import Export, ExportRequest
 from rollboard.backend.schemas.runs import ImportedRun
 from rollboard.backend.server.api.routes import RunnerDep
 from rollboard.backend.server.archives.importing import import_file
+from rollboard.backend.server.archives.leftovers import UPLOAD, remove_leftovers
 from rollboard.backend.server.archives.writing import stream_archive
 from rollboard.backend.server.exports import Exports
 
@@ -32,13 +33,14 @@ _FILE_BODY = {
 }
 
 
-async def _save_upload(request: Request) -> AsyncIterator[Path]:
+async def _save_upload(request: Request, runner: RunnerDep) -> AsyncIterator[Path]:
     """Stream the request's body to a temporary file, which is deleted after the request."""
-    uploads = request.app.state.home.uploads
+    await run_in_threadpool(remove_leftovers, runner.database, runner.home)
+    uploads = runner.home.uploads
     uploads.mkdir(exist_ok=True)
     if int(request.headers.get("content-length", 0)) > shutil.disk_usage(uploads).free:
         raise BadInput("The runner's disk has no room for this file.")
-    with tempfile.TemporaryDirectory(dir=uploads) as folder:
+    with scratch_folder(uploads, UPLOAD) as folder:
         try:
             with (path := Path(folder, "upload")).open("wb") as file:
                 async for chunk in request.stream():

@@ -18,7 +18,7 @@ from rollboard.backend.schemas.runs import (
     RunDifferences,
     StoredEpisode,
 )
-from rollboard.backend.server.api.routes import MAX_SQLITE_INTEGER, RunnerDep
+from rollboard.backend.server.api.routes import MAX_SQLITE_INTEGER, Packed, RunnerDep
 
 Runs = Annotated[list[str], Query(min_length=1, max_length=MAX_COMPARED_RUNS)]
 Policies = Annotated[list[str] | None, Query(max_length=200)]
@@ -83,11 +83,15 @@ def episodes_as_lines(
     return StreamingResponse(runner.episode_lines(run, split, step), media_type="application/jsonl")
 
 
-@router.post("/episodes/{episode}/forks", status_code=201)
+@router.post("/episodes/{episode}/forks", status_code=201, response_model=StoredEpisode)
 def fork_episode(
-    runner: RunnerDep, episode: Annotated[int, Path(ge=0, le=MAX_SQLITE_INTEGER)], request: ForkRequest
-) -> StoredEpisode:
-    return runner.forks.fork(episode, request)
+    runner: RunnerDep,
+    episode: Annotated[int, Path(ge=0, le=MAX_SQLITE_INTEGER)],
+    request: ForkRequest,
+    packed: Packed = False,
+) -> Response:
+    fork = runner.forks.fork(episode, request)
+    return StreamingResponse(runner.episode_json(fork.id, packed), 201, media_type="application/json")
 
 
 @router.post("/reruns")

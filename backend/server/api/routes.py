@@ -4,7 +4,7 @@ from importlib.metadata import version
 from typing import Annotated, Any
 
 from fastapi import APIRouter, Body, Depends, Path, Query, Request, Response
-from fastapi.responses import PlainTextResponse
+from fastapi.responses import PlainTextResponse, StreamingResponse
 
 from rollboard.backend.config.outside_spec import AnySpec
 from rollboard.backend.core.episodes import Split
@@ -37,6 +37,8 @@ async def _runner(request: Request) -> Runner:
 RunnerDep = Annotated[Runner, Depends(_runner)]
 SpecValues = Annotated[dict[str, Any], Body()]
 RequestKey = Annotated[str | None, Query(min_length=1, max_length=200)]
+# For Rollboard's own client, which unpacks the turns itself. An older runner ignores it.
+Packed = Annotated[bool, Query(include_in_schema=False)]
 
 
 @router.get("/health")
@@ -116,8 +118,8 @@ def list_episodes(
     return runner.episodes(run, split, step)
 
 
-@router.get("/episodes/{episode}")
+@router.get("/episodes/{episode}", response_model=StoredEpisode)
 def read_episode(
-    runner: RunnerDep, episode: Annotated[int, Path(ge=0, le=MAX_SQLITE_INTEGER)]
-) -> StoredEpisode:
-    return runner.episode(episode)
+    runner: RunnerDep, episode: Annotated[int, Path(ge=0, le=MAX_SQLITE_INTEGER)], packed: Packed = False
+) -> Response:
+    return StreamingResponse(runner.episode_json(episode, packed), media_type="application/json")

@@ -12,7 +12,9 @@ from pathlib import Path
 from rollboard.backend.core import files
 from rollboard.backend.core.errors import BadInput, RollboardError
 from rollboard.backend.core.home import Home, RunFolder
+from rollboard.backend.core.scratch import scratch_folder
 from rollboard.backend.core.versions import installed_version
+from rollboard.backend.server.archives.leftovers import BACKUP
 from rollboard.backend.server.store import open_database
 
 MANIFEST = "rollboard-backup.json"
@@ -32,14 +34,13 @@ def back_up(home: Home, file: Path) -> int:
     if os.path.lexists(file):
         raise BadInput(f"{file} exists already. Name a new file.")
     try:
-        home.runs.mkdir(exist_ok=True)
         with (
             tempfile.TemporaryDirectory(dir=file.absolute().parent, prefix=".backup-") as drafts,
-            tempfile.TemporaryDirectory(dir=home.runs, prefix=".backup-") as links,
+            scratch_folder(home.runs, BACKUP) as links,
         ):
             store, draft = Path(drafts, home.database.name), Path(drafts, "backup.tar")
-            count, sizes = _take_snapshot(home, Path(links), store)
-            _write_tar(home, draft, store, Path(links), sizes)
+            count, sizes = _take_snapshot(home, links, store)
+            _write_tar(home, draft, store, links, sizes)
             draft.chmod(0o600)
             files.fsync(draft)
             draft.rename(file)

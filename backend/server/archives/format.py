@@ -1,6 +1,6 @@
 """The format of a run's archive: a zip file of a manifest, curves, episodes and the run's files.
 
-Later releases must go on reading every version of it.
+Later releases must go on reading every version of it. Version 2 packs its episodes, and 1 did not.
 """
 
 from typing import Annotated, Literal
@@ -15,9 +15,11 @@ from rollboard.backend.schemas.group_filter import MAX_STEP
 from rollboard.backend.schemas.queue import Labels
 from rollboard.backend.schemas.runs import Number, Progress, Relative
 
-FORMAT = 1
+FORMAT = 2
 MANIFEST, CURVES, EPISODES = "rollboard-run.json", "curves.jsonl", "episodes.jsonl"
-RUN_FILES = ("job.log", "trained-on.txt")
+RUN_FILES = ("job.log", "trained-on.txt", "warm-start.jsonl")
+# SQLite holds at most 10**9 bytes in a row, so no store can have exported a longer line.
+MAX_LINE_BYTES = 2**30
 
 _Count = Annotated[int, Field(ge=0, le=MAX_STEP)]
 _Time = Annotated[float, Field(ge=0, le=2**33)]

@@ -8,10 +8,11 @@ from pathlib import Path, PurePosixPath
 from sqlalchemy import Connection
 
 from rollboard.backend.config.outside_spec import OutsideSpec
+from rollboard.backend.core.episode_secrets import without_secrets
 from rollboard.backend.core.errors import BadInput
 from rollboard.backend.core.external_values import as_line
 from rollboard.backend.core.home import Home
-from rollboard.backend.core.secrets import make_redactor, redact_json
+from rollboard.backend.core.secrets import make_redactor
 from rollboard.backend.core.text import valid_utf8
 from rollboard.backend.integrations.importers.parsed import ParsedRun, fingerprint
 from rollboard.backend.integrations.importers.reading import read_runs
@@ -74,7 +75,7 @@ def _add_run(connection: Connection, run: ParsedRun, file_name: str, name: str |
     runs.add_provenance(connection, number, {"format": run.format, "import_notes": notes})
     metrics.add_curves(connection, number, 1, run.curves)
     rows = (
-        redact_json(episode_row(each.played), redact)
+        episode_row(each.played.model_copy(update={"episode": without_secrets(each.played.episode, redact)}))
         | {"run": number, "attempt": 1, "split": each.split, "step": each.step, "scenario_key": each.case}
         | {"policy": each.policy or name or stem}
         for each in run.episodes

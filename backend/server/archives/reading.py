@@ -3,9 +3,7 @@
 import hashlib
 import json
 import shutil
-import tempfile
 from collections.abc import Iterator
-from itertools import islice
 from pathlib import Path, PurePosixPath
 from typing import TypeVar
 from zipfile import ZipFile
@@ -15,9 +13,11 @@ from sqlalchemy import Connection
 
 from rollboard.backend.core.errors import BadInput
 from rollboard.backend.core.home import Home
+from rollboard.backend.core.scratch import scratch_folder
 from rollboard.backend.core.zip_files import is_zip, open_zip
 from rollboard.backend.schemas.curves import Curve
 from rollboard.backend.server.archives import format as layout
+from rollboard.backend.server.archives import leftovers
 from rollboard.backend.server.new_runs import new_id
 from rollboard.backend.server.queries import summaries
 from rollboard.backend.server.scheduling.ingest import episode_row
@@ -25,8 +25,7 @@ from rollboard.storage import endpoints, episodes, metrics, runs
 from rollboard.storage.database import Database
 
 T = TypeVar("T", bound=BaseModel)
-_MAX_LINE_BYTES = 64 * 2**20
-_EPISODE_BATCH_SIZE = 500
+_BATCH_BYTES = 4 * 2**20
 
 
 def is_archive(path: Path) -> bool:
@@ -41,14 +40,14 @@ def import_archive(database: Database, home: Home, path: Path, name: str | None)
 
     The run keeps its id if that is free. Raises BadInput for a damaged archive, or one in a newer format.
     """
-    home.runs.mkdir(exist_ok=True)
-    with open_zip(path) as archive, tempfile.TemporaryDirectory(dir=home.runs, prefix=".import-") as drafts:
-        if sum(each.file_size for each in archive.infolist()) > shutil.disk_usage(home.runs).free:
+    with open_zip(path) as archive, scratch_folder(home.runs, leftovers.IMPORT) as drafts:
+        if _bytes_needed(archive) > shutil.disk_usage(home.runs).free:
             raise BadInput("the runner's disk has no room for it.")
-        manifest, draft = _read_manifest(archive), Path(drafts, "run")
+        manifest, draft, rows = _read_manifest(archive), drafts / "run", drafts / "rows.jsonl"
         identity = [manifest.id, manifest.created_at, manifest.finished_at, len(manifest.checkpoints)]
         key = f"archive:{hashlib.sha256(json.dumps(identity).encode()).hexdigest()}"
         _unpack_files(archive, manifest, draft)
+        _prepare_episodes(archive, rows)
         with database.writing() as connection:
             if existing := _find_existing_run(connection, manifest, key):
                 return existing, False
@@ -57,10 +56,19 @@ def import_archive(database: Database, home: Home, path: Path, name: str | None)
             number = _add_run(connection, manifest, run_id, name, key)
             for curve in _read_records(archive, layout.CURVES, layout.ArchivedCurve):
                 metrics.add_curves(connection, number, manifest.attempt, {curve.name: Curve.of(curve.points)})
-            _add_episodes(connection, archive, number, manifest.attempt)
+            _add_episodes(connection, rows, number, manifest.attempt)
             summaries.refresh(connection, number)
+            (drafts / f"{leftovers.MOVED}{run_id}").touch()
             draft.rename(home.run_folder(run_id).path)
     return run_id, True
+
+
+def _bytes_needed(archive: ZipFile) -> int:
+    """Return the least room that an import takes. Episodes of format 1 may pack to far less than here."""
+    return sum(
+        each.compress_size if each.filename == layout.EPISODES else each.file_size
+        for each in archive.infolist()
+    )
 
 
 def _find_existing_run(connection: Connection, manifest: layout.Manifest, key: str) -> str | None:
@@ -93,15 +101,22 @@ def _read_records(archive: ZipFile, name: str, kind: type[T]) -> Iterator[T]:
     if name not in archive.namelist():
         raise BadInput(f"it lacks {name}, so it is not a whole archive.")
     with archive.open(name) as file:
-        for number, line in enumerate(iter(lambda: file.readline(_MAX_LINE_BYTES), b""), start=1):
-            try:
-                yield kind.model_validate_json(line)
-            except ValidationError as error:
-                problem = error.errors()[0]
-                place = ".".join(map(str, problem["loc"]))[:100]
-                raise BadInput(
-                    f"line {number} of its {name} is damaged ({place}: {problem['msg']})."
-                ) from None
+        for number, line in enumerate(iter(lambda: file.readline(layout.MAX_LINE_BYTES + 1), b""), start=1):
+            yield _parse_line(line, kind, f"line {number} of its {name}")
+
+
+def _parse_line(line: bytes, kind: type[T], place: str) -> T:
+    if len(line) > layout.MAX_LINE_BYTES:
+        raise BadInput(f"{place} is longer than the limit of {layout.MAX_LINE_BYTES:,} bytes.")
+    try:
+        # The library that wrote it. pydantic's own parser refuses some of its output, such as half an emoji.
+        return kind.model_validate(json.loads(line))
+    except ValidationError as error:
+        problem = error.errors(include_input=False)[0]
+        cause = f"{'.'.join(map(str, problem['loc']))[:100]}: {problem['msg']}"
+    except (ValueError, RecursionError) as error:
+        cause = f"it is not JSON: {error}"
+    raise BadInput(f"{place} is damaged ({cause}).")
 
 
 def _unpack_files(archive: ZipFile, manifest: layout.Manifest, folder: Path) -> None:
@@ -146,17 +161,23 @@ def _add_run(
     return number
 
 
-def _add_episodes(connection: Connection, archive: ZipFile, run: int, attempt: int) -> None:
-    records = _read_records(archive, layout.EPISODES, layout.ArchivedEpisode)
+def _prepare_episodes(archive: ZipFile, rows: Path) -> None:
+    """Check and pack the episodes into a file of rows. That is slow, so the store is not locked yet."""
+    try:
+        with rows.open("w", encoding="ascii") as file:
+            for each in _read_records(archive, layout.EPISODES, layout.ArchivedEpisode):
+                row = episode_row(each) | each.model_dump(include={"split", "policy", "step", "scenario_key"})
+                file.write(json.dumps([row, each.id, each.parent, each.turn]) + "\n")
+    except OSError as error:
+        raise BadInput(f"its episodes cannot be unpacked: {error.strerror or error}.") from None
+
+
+def _add_episodes(connection: Connection, rows: Path, run: int, attempt: int) -> None:
     new_ids: dict[int | None, int] = {}
-    while batch := list(islice(records, _EPISODE_BATCH_SIZE)):
-        rows = [
-            episode_row(each)
-            | each.model_dump(include={"split", "policy", "step", "scenario_key"})
-            | {"run": run, "attempt": attempt}
-            for each in batch
-        ]
-        for each, added in zip(batch, episodes.add(connection, rows), strict=True):
-            if each.parent in new_ids and each.turn:
-                episodes.add_fork(connection, added, new_ids[each.parent], each.turn)
-            new_ids[each.id] = added
+    with rows.open("rb") as file:
+        while batch := list(map(json.loads, file.readlines(_BATCH_BYTES))):
+            added = episodes.add(connection, [row | {"run": run, "attempt": attempt} for row, *_ in batch])
+            for (_, old_id, parent, turn), number in zip(batch, added, strict=True):
+                if parent in new_ids and turn:
+                    episodes.add_fork(connection, number, new_ids[parent], turn)
+                new_ids[old_id] = number

@@ -5,14 +5,15 @@ import json
 import shutil
 import sqlite3
 import tarfile
-import tempfile
 from contextlib import closing
 from pathlib import Path
 
 from rollboard.backend.core import checkpoints, locks
 from rollboard.backend.core.errors import BadInput
 from rollboard.backend.core.home import Home
+from rollboard.backend.core.scratch import scratch_folder
 from rollboard.backend.server.archives.backup import MANIFEST
+from rollboard.backend.server.archives.leftovers import RESTORE
 from rollboard.backend.server.store import open_database
 from rollboard.storage import runs
 
@@ -25,9 +26,9 @@ def restore_backup(home: Home, file: Path) -> int:
     lock = locks.try_acquire(home.supervisor_lock, timeout_seconds=1)
     if lock is None:
         raise BadInput(f"A runner is up for {home.path}. Stop it, or set ROLLBOARD_HOME to a new folder.")
-    with lock, tempfile.TemporaryDirectory(dir=home.path, prefix=".restore-") as folder:
+    with lock, scratch_folder(home.path, RESTORE) as folder:
         _require_no_runs(home)
-        unpacked = Home(Path(folder))
+        unpacked = Home(folder)
         try:
             count = _relocate(unpacked, _unpack(file, unpacked), home.runs)
         except (OSError, tarfile.TarError, EOFError, ValueError, KeyError, sqlite3.Error) as error:

@@ -10,7 +10,7 @@ from sqlalchemy import Connection
 from rollboard.backend.config.outside_spec import parse_stored_spec
 from rollboard.backend.core.errors import BadInput
 from rollboard.backend.core.home import Home, RunFolder
-from rollboard.backend.core.secrets import Redact, redact_json
+from rollboard.backend.core.secrets import Redact
 from rollboard.backend.core.versions import installed_version
 from rollboard.backend.core.zip_files import stream_zip
 from rollboard.backend.integrations.export.privacy import redactor_for
@@ -23,13 +23,14 @@ from rollboard.storage import endpoints, episodes, metrics, runs
 from rollboard.storage.database import Database, Row
 
 _POINTS_PER_LINE = 10_000
-_EPISODE_BATCH_SIZE = 200
+_EPISODE_BATCH_SIZE = 20
 _CHUNK_BYTES = 2**20
 
 
 def stream_archive(database: Database, home: Home, reference: str, with_checkpoints: bool) -> Iterator[bytes]:
-    """Return a finished run's archive as chunks of a zip file, with secrets redacted.
+    """Return a finished run's archive as chunks of a zip file.
 
+    What the store holds goes out unchanged. Only the log is redacted, since any code may have printed to it.
     An unknown or unfinished run is refused by this call, before any byte is sent.
     """
     with database.reading() as connection:
@@ -49,16 +50,16 @@ def stream_archive(database: Database, home: Home, reference: str, with_checkpoi
     )
     return stream_zip(
         [
-            (layout.MANIFEST, iter([_json_line(manifest, redact)])),
-            (layout.CURVES, (_json_line(each, redact) for each in curve_chunks)),
-            (layout.EPISODES, _episode_lines(database, ids, redact)),
+            (layout.MANIFEST, iter([_json_line(manifest)])),
+            (layout.CURVES, map(_json_line, curve_chunks)),
+            (layout.EPISODES, _episode_lines(database, ids)),
             *_file_entries(home.run_folder(run["id"]), manifest, redact),
         ]
     )
 
 
-def _json_line(record: BaseModel, redact: Redact) -> bytes:
-    return json.dumps(redact_json(record.model_dump(mode="json"), redact)).encode() + b"\n"
+def _json_line(record: BaseModel) -> bytes:
+    return json.dumps(record.model_dump(mode="json")).encode() + b"\n"
 
 
 def _build_manifest(connection: Connection, run: Row, with_checkpoints: bool) -> layout.Manifest:
@@ -74,7 +75,7 @@ def _build_manifest(connection: Connection, run: Row, with_checkpoints: bool) ->
     )
 
 
-def _episode_lines(database: Database, ids: list[int], redact: Redact) -> Iterator[bytes]:
+def _episode_lines(database: Database, ids: list[int]) -> Iterator[bytes]:
     for start in range(0, len(ids), _EPISODE_BATCH_SIZE):
         with database.reading() as connection:
             rows = episodes.get_many(connection, ids[start : start + _EPISODE_BATCH_SIZE])
@@ -82,7 +83,9 @@ def _episode_lines(database: Database, ids: list[int], redact: Redact) -> Iterat
                 for fork in episodes.related_forks(connection, row["id"]):
                     if fork["episode"] == row["id"]:
                         row |= {"parent": fork["parent"], "turn": fork["turn"]}
-        yield b"".join(_json_line(layout.ArchivedEpisode(**row), redact) for row in rows)
+        # Straight from the rows, whose episodes are packed already.
+        records = ({name: row.get(name) for name in layout.ArchivedEpisode.model_fields} for row in rows)
+        yield "".join(f"{json.dumps(each)}\n" for each in records).encode()
 
 
 def _file_entries(

@@ -15,7 +15,8 @@ from rollboard.backend.analysis.alerts import (
     unscored_alert,
 )
 from rollboard.backend.analysis.group_totals import GroupTotals
-from rollboard.backend.schemas.runs import UNFINISHED, Alert, StoredEpisode
+from rollboard.backend.schemas.runs import UNFINISHED, Alert
+from rollboard.backend.server.queries.episodes import brief_episode
 from rollboard.backend.server.queries.metrics import read_curves
 from rollboard.storage import episodes, groups, runs
 from rollboard.storage.database import Row
@@ -82,7 +83,7 @@ def _compute_health(connection: Connection, run: Row, train: list[GroupTotals]) 
     curves = read_curves(connection, run, {*finite, *health.METRICS, *logged_health.METRICS}).curves
     alerts = non_finite_alerts({name: series for name, series in curves.items() if name in finite})
     if unscored := episodes.first_unscored(connection, number):
-        alerts.append(unscored_alert(unscored[0], StoredEpisode(**unscored[1])))
+        alerts.append(unscored_alert(unscored[0], brief_episode(unscored[1])))
     alerts += provenance_alerts(run["provenance"])
     is_finished = run["status"] not in UNFINISHED
     if run["source"] == "rollboard":

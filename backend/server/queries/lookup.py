@@ -28,11 +28,16 @@ def require_one(kind: str, reference: str, found: list[Row]) -> Row:
 
 def find_episode(connection: Connection, number: int) -> StoredEpisode:
     """Return a complete episode with its forks, or raise NotFound."""
+    return StoredEpisode(**find_packed_episode(connection, number))
+
+
+def find_packed_episode(connection: Connection, number: int) -> Row:
+    """Return the fields of a `StoredEpisode`, with its turns still packed, or raise NotFound."""
     if (row := episodes.get(connection, number)) is None:
         raise NotFound(f"There is no episode {number}. `rollboard replay RUN` lists a run's episodes.")
     forks = [Fork(**each) for each in episodes.related_forks(connection, number)]
     origin = next((each for each in forks if each.episode == number), None)
-    return StoredEpisode(**row, forked_from=origin, forks=[each for each in forks if each.parent == number])
+    return row | {"forked_from": origin, "forks": [each for each in forks if each.parent == number]}
 
 
 def find_sweep(connection: Connection, reference: str) -> Row:

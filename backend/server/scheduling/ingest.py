@@ -15,12 +15,14 @@ from sqlalchemy import Connection
 
 from rollboard.backend.core.errors import BadInput
 from rollboard.backend.core.home import RunFolder
+from rollboard.backend.core.packing import pack
 from rollboard.backend.schemas import events
 from rollboard.backend.schemas.runs import WITH_JOB
 from rollboard.backend.server.housekeeping import prune_checkpoints
 from rollboard.backend.server.queries import summaries
 from rollboard.storage import endpoints, episodes, metrics, runs
 from rollboard.storage.database import Database, Row
+from rollboard.storage.details import details_of
 
 _PREVIEW_CHARACTERS = 300
 
@@ -115,11 +117,12 @@ def apply_event(connection: Connection, run: int, envelope: events.Envelope) -> 
 
 
 def episode_row(played: events.PlayedEpisode) -> Row:
-    """Return the columns of the episodes table that come from the episode itself.
+    """Return the columns of the episodes table that come from the episode itself, and its `details`.
 
     The caller adds where it belongs: run, attempt, split, policy and step.
     """
     episode, turns = played.episode, played.episode.own_turns
+    in_full = episode.model_dump(mode="json")
     prompt = turns[0].prompt if turns else []
     return {
         "group": played.group,
@@ -134,5 +137,6 @@ def episode_row(played: events.PlayedEpisode) -> Row:
         "columns": episode.columns,
         "question": prompt[-1]["content"][:_PREVIEW_CHARACTERS] if prompt else "",
         "reply": turns[-1].reply.text[:_PREVIEW_CHARACTERS] if turns else "",
-        "episode": episode.model_dump(mode="json"),
+        "episode": pack(in_full),
+        "details": details_of(in_full),
     }

@@ -9,6 +9,7 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from rollboard.backend.core import files
+from rollboard.backend.core.episode_secrets import without_secrets
 from rollboard.backend.core.episodes import JsonObject, Split
 from rollboard.backend.core.home import RunFolder
 from rollboard.backend.integrations.attach.outbox import read_complete_lines
@@ -63,7 +64,8 @@ class Reporter:
         self.write(events.MetricsEvent(step=step, values=dict(values)))
 
     def episodes(self, split: Split, policy: str, step: int, played: Sequence[events.PlayedEpisode]) -> None:
-        self.write(events.EpisodesEvent(split=split, policy=policy, step=step, episodes=list(played)))
+        played = [each.model_copy(update={"episode": without_secrets(each.episode)}) for each in played]
+        self.write(events.EpisodesEvent(split=split, policy=policy, step=step, episodes=played))
         if causes := [each.episode.error for each in played if each.episode.error]:
             logger.warning(
                 "%d of %d episodes are unscored. The first: %s", len(causes), len(played), causes[0]
