@@ -20,10 +20,8 @@ def observation_changes(before: JsonObject, now: JsonObject) -> JsonObject:
     changed: JsonObject = {}
     for name, value in now.items():
         old = before.get(name)
-        if (
-            isinstance(old, list) and isinstance(value, list) and old and value != old == value[: len(old)]
-        ) or (isinstance(old, str) and isinstance(value, str) and _has_grown(old, value)):
-            changed[f"{name}, added"] = value[len(old) :]
+        if added := _added_part(old, value):
+            changed[f"{name}, added"] = added
         elif isinstance(old, dict) and isinstance(value, dict) and old.keys() == value.keys():
             changed |= {f"{name}.{key}": each for key, each in value.items() if each != old[key]}
         elif name not in before or value != old:
@@ -31,8 +29,13 @@ def observation_changes(before: JsonObject, now: JsonObject) -> JsonObject:
     return changed | {f"{name}, removed": value for name, value in before.items() if name not in now}
 
 
-def _has_grown(old: str, new: str) -> bool:
-    return _MAX_CHARACTERS < len(old) < len(new) and new.startswith(old)
+def _added_part(old: JsonValue, new: JsonValue) -> JsonValue:
+    """Return the new end of a list or a long text that only grew, or else something false."""
+    if isinstance(old, list) and isinstance(new, list) and old and new[: len(old)] == old:
+        return new[len(old) :]
+    if isinstance(old, str) and isinstance(new, str) and len(old) > _MAX_CHARACTERS and new.startswith(old):
+        return new[len(old) :]
+    return None
 
 
 def differing_fields(stored: JsonValue, now: JsonValue, path: str) -> Iterator[tuple[str, str, str]]:

@@ -7,7 +7,7 @@ valid packed episode, so whatever reads this form reads the plain one too.
 """
 
 from collections import deque
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator
 from typing import Annotated, Any
 
 from pydantic import BeforeValidator, WrapSerializer
@@ -19,35 +19,48 @@ Json = dict[str, Any]
 
 _PATCH_KEYS = {"prompt": "prompt_patch", "observation": "observation_patch"}
 _MAX_TURNS_BACK = 8  # An agent program may keep several conversations going by turns.
-_SMALL_SHARE = 0.25
+_MIN_CHARACTERS = 200
+_SMALL_SHARE, _FRUITLESS_SHARE = 0.25, 0.75  # Of a patch, in its value's size.
+_GROWTH = 1.25
 
 
 def pack(episode: Json) -> Json:
     """Return the packed form of an episode's JSON, which may be packed already."""
     turns: list[Json] = []
-    earlier: deque[Json] = deque(maxlen=_MAX_TURNS_BACK)
+    finders = {field: _PatchFinder() for field in _PATCH_KEYS}
     for turn in unpack_turns(episode["turns"]):
         turns.append(packed := dict(turn))
         for field, key in _PATCH_KEYS.items():
-            if found := _find_patch([each.get(field) for each in earlier], turn.get(field)):
+            if found := finders[field].find(turn.get(field)):
                 packed[key] = found
                 del packed[field]
-        earlier.appendleft(turn)
     return episode | {"turns": turns}
 
 
-def _find_patch(earlier: Sequence[Any], value: Any) -> list[Any] | None:
-    """Return the first small patch to one of the earlier values, newest first, or else the smallest."""
-    if not (earlier and value):
-        return None
-    best, size = None, len(repr(value))
-    small = size * _SMALL_SHARE
-    for back, old in enumerate(earlier, start=1):
-        if (patch := make_patch(old, value)) and (patch_size := len(repr(patch))) < size:
-            best, size = [back, patch], patch_size
-            if size <= small:
-                break
-    return best
+class _PatchFinder:
+    """Is given one field's values turn by turn, and finds a patch for each."""
+
+    def __init__(self) -> None:
+        self._earlier: deque[Any] = deque(maxlen=_MAX_TURNS_BACK)
+        self._fruitless_size = 0
+
+    def find(self, value: Any) -> list[Any] | None:
+        """Return the first small patch to an earlier value, newest first, or else the smallest, if any."""
+        earlier = [(back, old) for back, old in enumerate(self._earlier, start=1) if old]
+        self._earlier.appendleft(value)
+        if not earlier or (size := len(repr(value))) < _MIN_CHARACTERS:
+            return None
+        # Looking far back is slow. Once that has found nothing, it is only worth it for values that grow.
+        looks_far = size > self._fruitless_size * _GROWTH
+        best, best_size = None, size
+        for back, old in earlier if looks_far else earlier[:1]:
+            if (patch := make_patch(old, value)) and (patch_size := len(repr(patch))) < best_size:
+                best, best_size = [back, patch], patch_size
+                if best_size <= size * _SMALL_SHARE:
+                    return best
+        if looks_far and best_size > size * _FRUITLESS_SHARE:
+            self._fruitless_size = size
+        return best
 
 
 def unpack_turns(turns: Iterable[Json]) -> Iterator[Json]:

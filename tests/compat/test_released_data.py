@@ -43,5 +43,5 @@ def test_a_store_gives_back_all_that_it_held(home, revision):
 def test_a_released_archive_imports_with_all_its_data(client, archive):
     (run,) = client.import_runs(archive)
     (recorded,) = (runs[run.id] for runs in RECORDED.values() if run.id in runs)
-    assert len(recorded["episodes"]) == 10
+    assert len(recorded["episodes"]) == {"trained": 10, "turns": 2}[run.name]
     assert_holds(stored_facts(client, run.id), recorded, run.id)

@@ -20,6 +20,7 @@ from support.browser import (
     table,
     wait_for_chart,
 )
+from support.long_episodes import long_episode, plant
 from support.planted import INVALID, RIGHT, WRONG, PlantedRun
 from support.processes import kill_jobs, wait_for_run
 
@@ -215,3 +216,19 @@ def test_a_maze_is_drawn_and_a_new_comparison_starts_from_the_page(page, client)
     press(page, "Play and compare")
     expect(page.locator(".rb-card > b")).to_have_text([f"{run.name}: expert", re.compile(": random$")])
     expect(page.get_by_text("Over 2 paired cases")).to_be_visible()
+
+
+def test_a_long_episodes_page_grows_with_its_turns_and_opens_any_prompt(page, client, home):
+    frames, received = [], {}
+    page.on("websocket", lambda socket: socket.on("framereceived", lambda frame: frames.append(len(frame))))
+    for turns in (20, 200):
+        (stored,) = client.episodes(plant(home, [played := long_episode(turns, 500)]).id)
+        frames.clear()
+        page.goto(f"{client.url}/episode?id={stored.id}")
+        expect(page.locator(".rb-policy")).to_have_count(turns)
+        settle(page)
+        received[turns] = sum(frames)
+    assert received[200] <= 12 * received[20]
+    page.get_by_text("Turn 150: the exact prompt").click()
+    prompt = page.get_by_test_id("stCode").filter(has_text="[system]")
+    expect(prompt).to_have_text("\n".join(f"[{m['role']}] {m['content']}" for m in played.turns[149].prompt))

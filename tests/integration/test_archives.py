@@ -4,18 +4,26 @@ import csv
 import io
 import json
 import math
+import os
+import signal
+import sys
 import zipfile
 
 import pandas as pd
 import pytest
+from support.jobs import inline_runner, run_to_end
 from support.logs import TABLE, as_csv, write_file
 from support.planted import RIGHT, WRONG, PlantedRun
 from support.processes import command, wait_for_run
+from support.released_store import client_of
 from support.results import results_of
 
 from rollboard import BadInput, Client
 from rollboard.backend.core.home import Home
+from rollboard.backend.core.scratch import scratch_folder
 from rollboard.backend.server.api.servers import private_runner
+from rollboard.backend.server.archives import leftovers
+from rollboard.backend.training.jobs.reporter import Reporter
 
 
 @pytest.fixture
@@ -84,18 +92,107 @@ def test_an_imported_table_still_pairs_after_archiving_and_importing(client, els
     )
 
 
-def test_an_archive_holds_no_secret_and_follows_no_link(client, home, planted, tmp_path, monkeypatch):
+def test_a_stopped_run_resumes_in_another_store_as_if_unbroken(runner, home, tiny_spec, tmp_path):
+    spec = tiny_spec | {
+        "task": "bank-calls",
+        "rollouts": {"prompt": "history", "constrained": True},
+        "grpo": tiny_spec["grpo"] | {"prompts_per_step": 2, "group_size": 2},
+        "evaluation": {"episodes": 2, "validation_episodes": 2, "validate_every": 2},
+    }
+    expected, report = results_of(runner, home, run_to_end(runner, spec)), Reporter.progress
+
+    def stop_on_the_way(self, phase, detail, *counts):
+        report(self, phase, detail, *counts)
+        if f"{phase}: {detail}".startswith("training: Step 2"):
+            os.kill(os.getpid(), signal.SIGTERM)
+
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(Reporter, "progress", stop_on_the_way)
+        run = run_to_end(runner, spec, "stopped")
+    with client_of(home) as client:
+        client.save_archive(run.id, tmp_path / "run.zip")
+        sent = contents(client, run.id)
+        client.delete(run.id, confirm=run.id)
+    with zipfile.ZipFile(tmp_path / "run.zip") as packed:
+        assert b"prompt_patch" in packed.read("episodes.jsonl")
+    with client_of(other := Home(tmp_path / "elsewhere")) as there:
+        (arrived,) = there.import_runs(tmp_path / "run.zip")
+        assert contents(there, arrived.id) == sent and there.run(arrived.id).resumes_from == 2
+    with inline_runner(other) as elsewhere:
+        elsewhere.tick_and_get(elsewhere.queue.resume(arrived.id))
+        ended = elsewhere.tick_and_get(arrived.id)
+        assert (ended.status, ended.attempt) == ("succeeded", 2)
+        assert results_of(elsewhere, other, ended) == expected
+    assert len(set(expected["weights"].values())) > 1
+
+
+def unzipped(path):
+    with zipfile.ZipFile(path) as packed:
+        return b"".join(map(packed.read, packed.namelist())).decode()
+
+
+def test_secrets_are_kept_out_as_they_enter(client, home, planted, tmp_path, monkeypatch):
+    monkeypatch.setenv("WANDB_API_KEY", key := "correct-horse-staple")
+    monkeypatch.setenv("HF_TOKEN", token := f"hf_{'k' * 34}")
+    planted.play("leaky", [{"reply": f"{key} {token}", "system": key}]).store()
+    with pytest.raises(BadInput, match="note: it holds one of the runner's tokens"):
+        client.label(planted.id, note=f"Made with {token}")
+    client.save_archive(planted.id, tmp_path / "run.zip")
+    written = [each.read_bytes().decode("latin-1") for each in home.path.rglob("*") if each.is_file()]
+    assert not any(key in text or token in text for text in [*written, unzipped(tmp_path / "run.zip")])
+    assert client.episodes(planted.id)[-1].reply == "$WANDB_API_KEY $HF_TOKEN"
+
+
+def test_an_archive_redacts_the_log_and_follows_no_link(client, home, planted, tmp_path, monkeypatch):
     monkeypatch.setenv("WANDB_API_KEY", "correct-horse")
     leak = f"correct-horse {home.token()} hf_{'k' * 34} https://ada:battery@host.invalid"
-    planted.play("leaky", [{"reply": leak}]).store()
-    client.label(planted.id, note=leak)
     home.run_folder(planted.id).log.write_text(leak)
     home.run_folder(planted.id).trained_on.symlink_to(home.path / "token")
     client.save_archive(planted.id, tmp_path / "run.zip")
-    with zipfile.ZipFile(tmp_path / "run.zip") as packed:
-        text = b"".join(map(packed.read, packed.namelist())).decode()
+    text = unzipped(tmp_path / "run.zip")
     assert [each for each in ("correct-horse", home.token(), "kkkk", "battery") if each in text] == []
-    assert text.count("$WANDB_API_KEY") >= 3
+    assert "$WANDB_API_KEY" in text
+
+
+@pytest.mark.parametrize("password", ["baseline", "scenario", "succeeded"])
+def test_text_that_only_looks_like_a_secret_is_archived_as_it_is(
+    client, home, planted, elsewhere, tmp_path, monkeypatch, password
+):
+    monkeypatch.setenv("ROLLBOARD_PASSWORD", password)
+    reply = f"{password} postgres://user:example@db.invalid hf_hub_download_with_retries"
+    planted.play(password, [{"reply": reply}]).store()
+    client.label(planted.id, name=password, tags=[password], note=reply)
+    home.run_folder(planted.id).log.write_text(password)
+    client.save_archive(planted.id, tmp_path / "run.zip")
+    (arrived,) = (there := elsewhere[0]).import_runs(tmp_path / "run.zip")
+    assert contents(there, arrived.id) == contents(client, planted.id)
+    assert (arrived.name, there.episodes(arrived.id)[-1].reply) == (password, reply)
+
+
+_KILLED_IMPORT = """
+import os, pathlib, sys
+from rollboard.backend.client.cli.main import build_cli
+
+def rename(self, target, real=pathlib.Path.rename):
+    if sys.argv[2] == "after":
+        real(self, target)
+    os.kill(os.getpid(), 9)
+
+pathlib.Path.rename = rename
+build_cli()(["import", sys.argv[1]])
+"""
+
+
+@pytest.mark.parametrize("moving_its_files", ["before", "after"])
+def test_a_killed_import_leaves_nothing_once_a_runner_starts(client, planted, tmp_path, moving_its_files):
+    client.save_archive(planted.id, archive := tmp_path / "run.zip")
+    (other := Home(tmp_path / "elsewhere")).path.mkdir()
+    killed = command(other, archive, moving_its_files, program=[sys.executable, "-c", _KILLED_IMPORT])
+    assert killed.returncode == -signal.SIGKILL, killed.stderr
+    assert any(other.uploads.iterdir()) and any(other.runs.iterdir())
+    with scratch_folder(other.uploads, leftovers.UPLOAD) as in_use, client_of(other) as there:
+        assert [*other.uploads.iterdir(), *other.runs.iterdir(), *there.runs()] == [in_use]
+        assert there.import_runs(archive)[0].id == planted.id
 
 
 @pytest.mark.parametrize(
@@ -107,7 +204,7 @@ def test_an_archive_holds_no_secret_and_follows_no_link(client, home, planted, t
             "line 11 of its episodes.jsonl",
         ),
         (
-            lambda files: files.update({"rollboard-run.json": b'{"format": 2, "version": "9.0"}'}),
+            lambda files: files.update({"rollboard-run.json": b'{"format": 99, "version": "9.0"}'}),
             "Rollboard 9.0",
         ),
     ],

@@ -46,7 +46,6 @@ def costs(home, turns, **shape):
 @pytest.mark.parametrize("shape", [{}, {"size": 500, "prompt": "window", "observation": "text so far"}])
 def test_ten_times_the_turns_cost_at_most_twelve_times_the_bytes(tmp_path, shape):
     short, long = (costs(Home(tmp_path / str(turns)), turns, **shape) for turns in (20, 200))
-    print(short, long)
     assert [name for name in short if long[name] > 12 * short[name]] == []
 
 
@@ -91,7 +90,7 @@ def test_an_old_store_is_packed_whole_even_if_that_is_cut_short(home, old_store)
 def test_deleting_a_run_gives_its_disk_back(client, home):
     kept = plant(home, [short := long_episode(3)])
     before = store_bytes(home)
-    run = plant(home, [long_episode(200, prompt="state", seed=seed) for seed in range(10)])
+    run = plant(home, [long_episode(1, 10**6, seed=seed) for seed in range(7)])
     plant(home, [short])  # So that the gap is not at the file's end.
     assert store_bytes(home) > before + 20e6
     client.delete(run.id, confirm=run.id)

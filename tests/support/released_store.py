@@ -63,6 +63,8 @@ def _fill(client, folder):
     scripted = {"kind": "eval", "evaluation": {"policies": ["random"], "episodes": 1}}
     sweep = client.submit_sweep({"task": "maze", **scripted, "sweep": {"seeds": [0, 1]}})
     wait_until(lambda: client.sweep(sweep.id).is_finished)
+    packed = {"task": "bank-calls", "name": "turns", "kind": "eval", "rollouts": {"prompt": "history"}}
+    wait_for_run(client, client.submit(packed | {"evaluation": {"policies": ["expert"], "episodes": 2}}))
     client.import_runs(write_file(folder, as_state(ROWS), "log.json"))
     client.import_runs(write_file(folder, as_csv(TABLE[6:10]), "table.csv"))
     with rollboard.init("attached") as attached:
@@ -83,7 +85,7 @@ def _make(folder):
         facts = {run.id: stored_facts(client, run.id) for run in client.runs()}
         (STORES / f"{REVISIONS[-1]}.json").write_text(json.dumps(facts) + "\n")
         if not (archive := STORES / f"archive-{FORMAT}.zip").exists():
-            client.save_archive("trained", archive, checkpoints=False)
+            client.save_archive("turns", archive, checkpoints=False)
 
 
 if __name__ == "__main__":

@@ -40,10 +40,12 @@ def ingest(database: Database, run: Row, folder: RunFolder) -> None:
         batch, next_offset = events.read_events(folder.events(attempt), offset)
         if next_offset == offset:
             return
+        # Long episodes take seconds to pack, and other writers need not wait for that.
+        rows = [_episode_rows(each.event) for each in batch if each]
         with database.writing() as connection:
             if not all(batch):
                 runs.add_provenance(connection, number, {"damaged_events": True})
-            _store_batch(connection, run, folder, list(filter(None, batch)), next_offset)
+            _store_batch(connection, run, folder, list(filter(None, batch)), next_offset, rows)
 
 
 def ingest_http(connection: Connection, run: Row, folder: RunFolder, batch: Sequence[events.Envelope]) -> int:
@@ -66,14 +68,19 @@ def ingest_http(connection: Connection, run: Row, folder: RunFolder, batch: Sequ
 
 
 def _store_batch(
-    connection: Connection, run: Row, folder: RunFolder, batch: Sequence[events.Envelope], offset: int
+    connection: Connection,
+    run: Row,
+    folder: RunFolder,
+    batch: Sequence[events.Envelope],
+    offset: int,
+    rows: Sequence[list[Row]] = (),
 ) -> int:
     number, attempt = run["number"], run["attempt"]
     last_event: int = runs.attempt(connection, number, attempt)["last_event"]
     runs.change(connection, number, when=["starting"], status="running")
-    for envelope in batch:
+    for place, envelope in enumerate(batch):
         if envelope.number > last_event:
-            apply_event(connection, number, envelope)
+            apply_event(connection, number, envelope, rows[place] if rows else None)
             last_event = envelope.number
     if any(isinstance(each.event, events.CheckpointEvent) for each in batch):
         prune_checkpoints(connection, folder)
@@ -82,8 +89,13 @@ def _store_batch(
     return last_event
 
 
-def apply_event(connection: Connection, run: int, envelope: events.Envelope) -> None:
-    """Write one event to the tables that it concerns. The caller has ruled out a repeat."""
+def apply_event(
+    connection: Connection, run: int, envelope: events.Envelope, rows: list[Row] | None = None
+) -> None:
+    """Write one event to the tables that it concerns. The caller has ruled out a repeat.
+
+    `rows` are those of its episodes, if the caller has built them already.
+    """
     match event := envelope.event:
         case events.ProgressEvent():
             runs.change(connection, run, progress=event.progress.model_dump())
@@ -94,7 +106,7 @@ def apply_event(connection: Connection, run: int, envelope: events.Envelope) -> 
         case events.EpisodesEvent():
             where = event.model_dump(include={"split", "policy", "step"})
             where |= {"run": run, "attempt": envelope.attempt}
-            episodes.add(connection, [{**where, **episode_row(played)} for played in event.episodes])
+            episodes.add(connection, [where | row for row in rows or _episode_rows(event)])
         case events.CheckpointEvent():
             runs.put_checkpoint(connection, run, **event.checkpoint.model_dump())
         case events.PreflightEvent():
@@ -114,6 +126,10 @@ def apply_event(connection: Connection, run: int, envelope: events.Envelope) -> 
             )
         case _:
             assert_never(event)
+
+
+def _episode_rows(event: events.Event) -> list[Row]:
+    return list(map(episode_row, event.episodes)) if isinstance(event, events.EpisodesEvent) else []
 
 
 def episode_row(played: events.PlayedEpisode) -> Row:
