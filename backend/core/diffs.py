@@ -15,18 +15,27 @@ _ABSENT = "absent"
 def observation_changes(before: JsonObject, now: JsonObject) -> JsonObject:
     """Return the fields that changed between two observations, for display.
 
-    A list that only grew gives its new items, and an object gives the fields that changed inside it.
+    A list or a long text that only grew gives its new part, and an object the fields that changed inside it.
     """
     changed: JsonObject = {}
     for name, value in now.items():
         old = before.get(name)
-        if isinstance(old, list) and isinstance(value, list) and old and value != old == value[: len(old)]:
-            changed[f"{name}, added"] = value[len(old) :]
+        if added := _added_part(old, value):
+            changed[f"{name}, added"] = added
         elif isinstance(old, dict) and isinstance(value, dict) and old.keys() == value.keys():
             changed |= {f"{name}.{key}": each for key, each in value.items() if each != old[key]}
         elif name not in before or value != old:
             changed[name] = value
     return changed | {f"{name}, removed": value for name, value in before.items() if name not in now}
+
+
+def _added_part(old: JsonValue, new: JsonValue) -> JsonValue:
+    """Return the new end of a list or a long text that only grew, or else something false."""
+    if isinstance(old, list) and isinstance(new, list) and old and new[: len(old)] == old:
+        return new[len(old) :]
+    if isinstance(old, str) and isinstance(new, str) and len(old) > _MAX_CHARACTERS and new.startswith(old):
+        return new[len(old) :]
+    return None
 
 
 def differing_fields(stored: JsonValue, now: JsonValue, path: str) -> Iterator[tuple[str, str, str]]:

@@ -10,10 +10,11 @@ from typing import NamedTuple
 from sqlalchemy import Connection
 
 from rollboard.backend.config.outside_spec import OutsideSpec
+from rollboard.backend.core.episode_secrets import without_secrets
 from rollboard.backend.core.errors import BadInput
 from rollboard.backend.core.external_values import as_line
 from rollboard.backend.core.home import Home
-from rollboard.backend.core.secrets import make_redactor, redact_json
+from rollboard.backend.core.secrets import make_redactor
 from rollboard.backend.core.text import valid_utf8
 from rollboard.backend.integrations.importers.parsed import ParsedRun, fingerprint
 from rollboard.backend.integrations.importers.reading import read_runs
@@ -148,7 +149,7 @@ def _add_results(connection: Connection, number: int, attempt: int, run: ParsedR
     runs.add_provenance(connection, number, facts)
     metrics.add_curves(connection, number, attempt, run.curves)
     rows = (
-        redact_json(episode_row(each.played), redact)
+        episode_row(each.played.model_copy(update={"episode": without_secrets(each.played.episode, redact)}))
         | {"run": number, "attempt": attempt, "split": each.split, "step": each.step}
         | {"scenario_key": each.case, "policy": each.policy or upload.name or _stem(upload)}
         for each in run.episodes

@@ -15,12 +15,14 @@ from sqlalchemy import Connection
 
 from rollboard.backend.core.errors import BadInput
 from rollboard.backend.core.home import RunFolder
+from rollboard.backend.core.packing import pack
 from rollboard.backend.schemas import events
 from rollboard.backend.schemas.runs import WITH_JOB
 from rollboard.backend.server.housekeeping import prune_checkpoints
 from rollboard.backend.server.queries import summaries
 from rollboard.storage import endpoints, episodes, metrics, runs
 from rollboard.storage.database import Database, Row
+from rollboard.storage.details import details_of
 
 _PREVIEW_CHARACTERS = 300
 
@@ -38,10 +40,12 @@ def ingest(database: Database, run: Row, folder: RunFolder) -> None:
         batch, next_offset = events.read_events(folder.events(attempt), offset)
         if next_offset == offset:
             return
+        # Long episodes take seconds to pack, and other writers need not wait for that.
+        rows = [_episode_rows(each.event) for each in batch if each]
         with database.writing() as connection:
             if not all(batch):
                 runs.add_provenance(connection, number, {"damaged_events": True})
-            _store_batch(connection, run, folder, list(filter(None, batch)), next_offset)
+            _store_batch(connection, run, folder, list(filter(None, batch)), next_offset, rows)
 
 
 def ingest_http(connection: Connection, run: Row, folder: RunFolder, batch: Sequence[events.Envelope]) -> int:
@@ -64,14 +68,19 @@ def ingest_http(connection: Connection, run: Row, folder: RunFolder, batch: Sequ
 
 
 def _store_batch(
-    connection: Connection, run: Row, folder: RunFolder, batch: Sequence[events.Envelope], offset: int
+    connection: Connection,
+    run: Row,
+    folder: RunFolder,
+    batch: Sequence[events.Envelope],
+    offset: int,
+    rows: Sequence[list[Row]] = (),
 ) -> int:
     number, attempt = run["number"], run["attempt"]
     last_event: int = runs.attempt(connection, number, attempt)["last_event"]
     runs.change(connection, number, when=["starting"], status="running")
-    for envelope in batch:
+    for place, envelope in enumerate(batch):
         if envelope.number > last_event:
-            apply_event(connection, number, envelope)
+            apply_event(connection, number, envelope, rows[place] if rows else None)
             last_event = envelope.number
     if any(isinstance(each.event, events.CheckpointEvent) for each in batch):
         prune_checkpoints(connection, folder)
@@ -80,8 +89,13 @@ def _store_batch(
     return last_event
 
 
-def apply_event(connection: Connection, run: int, envelope: events.Envelope) -> None:
-    """Write one event to the tables that it concerns. The caller has ruled out a repeat."""
+def apply_event(
+    connection: Connection, run: int, envelope: events.Envelope, rows: list[Row] | None = None
+) -> None:
+    """Write one event to the tables that it concerns. The caller has ruled out a repeat.
+
+    `rows` are those of its episodes, if the caller has built them already.
+    """
     match event := envelope.event:
         case events.ProgressEvent():
             runs.change(connection, run, progress=event.progress.model_dump())
@@ -92,7 +106,7 @@ def apply_event(connection: Connection, run: int, envelope: events.Envelope) -> 
         case events.EpisodesEvent():
             where = event.model_dump(include={"split", "policy", "step"})
             where |= {"run": run, "attempt": envelope.attempt}
-            episodes.add(connection, [{**where, **episode_row(played)} for played in event.episodes])
+            episodes.add(connection, [where | row for row in rows or _episode_rows(event)])
         case events.CheckpointEvent():
             runs.put_checkpoint(connection, run, **event.checkpoint.model_dump())
         case events.PreflightEvent():
@@ -114,12 +128,17 @@ def apply_event(connection: Connection, run: int, envelope: events.Envelope) -> 
             assert_never(event)
 
 
+def _episode_rows(event: events.Event) -> list[Row]:
+    return list(map(episode_row, event.episodes)) if isinstance(event, events.EpisodesEvent) else []
+
+
 def episode_row(played: events.PlayedEpisode) -> Row:
-    """Return the columns of the episodes table that come from the episode itself.
+    """Return the columns of the episodes table that come from the episode itself, and its `details`.
 
     The caller adds where it belongs: run, attempt, split, policy and step.
     """
     episode, turns = played.episode, played.episode.own_turns
+    in_full = episode.model_dump(mode="json")
     prompt = turns[0].prompt if turns else []
     return {
         "group": played.group,
@@ -134,5 +153,6 @@ def episode_row(played: events.PlayedEpisode) -> Row:
         "columns": episode.columns,
         "question": prompt[-1]["content"][:_PREVIEW_CHARACTERS] if prompt else "",
         "reply": turns[-1].reply.text[:_PREVIEW_CHARACTERS] if turns else "",
-        "episode": episode.model_dump(mode="json"),
+        "episode": pack(in_full),
+        "details": details_of(in_full),
     }
