@@ -118,7 +118,7 @@ def measure(client: Client, trial: Trial, method: str, default: Result | None) -
         seed=trial.seed,
         run=run.id,
         best=trial.best,
-        minutes=(run.finished_at - run.started_at) / 60,
+        minutes=(run.finished_at - run.started_at).total_seconds() / 60,
         training_minutes=clock.minutes,
         steps=max(clock.steps),
         greedy=trial.score(greedy),

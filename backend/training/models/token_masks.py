@@ -125,8 +125,8 @@ class Guides:
             ids.append((yield self._no_end_mask))
             text = tokenizer.decode(ids[-len(THINK_END) :])
         rest = "" if text.endswith(THINK_END) else ">" if text.endswith(almost) else THINK_END
-        closing = f"{rest}\n\n"
-        yield from _force(tokenizer.encode(closing, add_special_tokens=False))
+        # At the end of a text, a blank line may be other tokens than those that a warm start taught.
+        yield from _force(tokenizer.encode(f"{rest}\n\nA", add_special_tokens=False)[:-1])
 
     @cached_property
     def _no_end_mask(self) -> bytes:

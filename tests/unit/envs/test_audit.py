@@ -259,6 +259,25 @@ def test_on_the_real_server_a_group_shares_a_case_and_plays_one_step(home):
     assert "only the bundled regulations" in by_the_expert.error
 
 
+@pytest.mark.parametrize(
+    ("seed", "working"),
+    [
+        (0, "FLAG fake address, T18"),
+        (4, "FLAG Sweden, none\nREQUEST_INFO lawyer, Austria, T35"),
+        (2, "FLAG Denmark over 489: 171 < 489, none\nREQUEST_INFO over the limit: 970 > 932, T32"),
+    ],
+)
+def test_the_expert_shows_its_working_only_where_the_policy_may_reason(seed, working, rollout_runner):
+    def play(tokens):
+        rollouts = {"constrained": True, "reasoning_tokens": tokens}
+        task = TASK.configure(resolve_spec({"task": "audit", "rollouts": rollouts}), None)
+        (episode,) = rollout_runner.play(scripted_policy("expert", task, 0), [TASK.train[seed]])
+        assert episode.success
+        return episode.turns[0].reply.text
+
+    assert play(56) == f"<think>{working}</think>\n\n{play(0)}"
+
+
 def test_a_second_step_on_a_server_is_refused(dead_url):
     spec = resolve_spec({"task": "audit", "endpoint": dead_url, "rollouts": {"max_turns": 2}})
     with pytest.raises(BadInput, match=r"rollouts\.max_turns"):

@@ -24,6 +24,7 @@ from support.constraints import (
 )
 from support.fake_vllm import FakeVllm
 from support.tiny_model import load, save_tiny_model
+from tokenizers.models import BPE
 from torch.optim.optimizer import register_optimizer_step_pre_hook
 
 from rollboard.backend.config.spec import RunSpec, SamplingSettings
@@ -126,15 +127,20 @@ def test_a_schema_that_cannot_be_enforced_fails_only_its_own_reply(field, tiny_m
     assert (reply.finish_reason, FITTING.find_problem()) == ("complete_action", None)
 
 
-def test_a_model_that_ends_its_reasoning_itself_goes_on_to_the_action(tiny_model):
+def test_a_model_that_ends_its_reasoning_goes_on_to_the_action_in_the_tokens_of_a_warm_start(tiny_model):
     model = load(tiny_model)
+    # As in SmolLM2, a blank line is one token at the end of a text, and two before a word.
+    backend = model.tokenizer.backend_tokenizer
+    bpe = json.loads(backend.to_str())["model"]
+    merges = [*map(tuple, bpe["merges"]), ("Ċ", "Ċ")]
+    backend.model = BPE(bpe["vocab"] | {"ĊĊ": len(bpe["vocab"])}, merges)
     encode = partial(model.tokenizer.encode, add_special_tokens=False)
     guide = Guides(model).start(replace(Constraint.one_of(["wait"]), reasoning_tokens=50), [1])
     given = encode("<think>") + encode("hm</think")
     samples = []
     sampler = LocalSampler(model, Decoding(SETTINGS, False), PrefixCache(model))
     sampler.sample([Prompt([1], 80, bool, guide, given)], lambda _, each: samples.append(each))
-    assert model.decode(samples[0].token_ids) == "<think>hm</think>\n\nwait"
+    assert (len(encode("\n\n")), samples[0].token_ids) == (1, encode("<think>hm</think>\n\nwait"))
 
 
 @pytest.mark.parametrize(

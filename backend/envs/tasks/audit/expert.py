@@ -1,6 +1,7 @@
 """The `audit` expert, which reads the bundled regulations and applies them, with no answer key."""
 
 import re
+from typing import NamedTuple
 
 from pydantic import ValidationError
 
@@ -11,17 +12,29 @@ _RULE = re.compile(r"^(FLAG|APPROVE|REQUEST_INFO) (.+): (R\d+)$", re.MULTILINE)
 _UNKNOWN_CASE = "the expert reads only the bundled regulations"
 
 
-def _covers(subject: str, transaction: JsonObject, account: JsonObject) -> bool:
+class Finding(NamedTuple):
+    answer: tuple[str, str, str]  # The decision, its target and its citation.
+    working: str  # A line for each regulation that was checked.
+
+
+def _check(subject: str, case: AuditObservation) -> tuple[str, str | None]:
+    """Apply one regulation. Returns the working, and the id of the transaction that it covers, if any."""
     word, has_bound, bound = (part.strip() for part in subject.partition("over "))
-    if has_bound:
-        highest = account["limit"] if bound == "the limit" else bound
-        if int(str(transaction["amount"])) <= int(str(highest)):
-            return False
-    return not word or word in transaction.values()
+    rows = [each for each in case.transactions if not word or word in each.values()]
+    if not rows:
+        return f"{subject}, none", None
+    if not has_bound:
+        cells = [str(each) for each in rows[0].values()]
+        # The row is quoted from the match on, since a small model copies what follows a match most easily.
+        return ", ".join(cells[cells.index(word) :]), str(rows[0]["id"])
+    largest = max(rows, key=lambda each: int(str(each["amount"])))
+    highest = int(str(case.account_metadata["limit"] if bound == "the limit" else bound))
+    target = str(largest["id"]) if int(str(largest["amount"])) > highest else None
+    return f"{subject}: {largest['amount']} {'>' if target else '<'} {highest}, {target or 'none'}", target
 
 
-def decide(observation: JsonObject) -> tuple[str, str, str]:
-    """Return the decision, its target and its citation. Raises LookupError on another server's case."""
+def decide(observation: JsonObject) -> Finding:
+    """Raises LookupError on another server's case."""
     try:
         case = AuditObservation.model_validate(observation)
     except ValidationError:
@@ -30,8 +43,10 @@ def decide(observation: JsonObject) -> tuple[str, str, str]:
     if "APPROVE" not in rules:
         raise LookupError(_UNKNOWN_CASE)
     _, approval = rules.pop("APPROVE")
-    for decision, (subject, citation) in rules.items():
-        for transaction in case.transactions:
-            if _covers(subject, transaction, case.account_metadata):
-                return decision, str(transaction["id"]), citation
-    return "APPROVE", str(case.account_metadata["id"]), approval
+    lines = []
+    for decision, (subject, citation) in sorted(rules.items()):
+        working, target = _check(subject, case)
+        lines.append(f"{decision} {working}")
+        if target:
+            return Finding((decision, target, citation), "\n".join(lines))
+    return Finding(("APPROVE", str(case.account_metadata["id"]), approval), "\n".join(lines))

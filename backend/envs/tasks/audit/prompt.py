@@ -13,12 +13,11 @@ _ID_KEY = re.compile(r"(?i:(.*_)?id)|.*[a-z]I[dD]")
 _CITATION = re.compile(r"\b[A-Z][A-Za-z_-]{0,30}\d[\w-]{0,30}")
 
 
-def format_case(observation: JsonObject, rules_last: bool = False) -> str:
+def format_case(observation: JsonObject) -> str:
     """Format the regulations, the transactions and the account. Raises KeyError if one is missing."""
     state = observation.get("state")
     tier = state.get("current_tier") if isinstance(state, dict) else None
     sections = [f"{title}:\n{_format_section(observation[name])}" for name, title in _SECTIONS.items()]
-    sections = sections[::-1] if rules_last else sections
     return "\n".join(sections if tier is None else [f"Tier: {_format_value(tier)}", *sections])
 
 

@@ -10,6 +10,7 @@ from rollboard.backend.config.spec import RunSpec
 from rollboard.backend.core.constraints import Constraint, object_schema
 from rollboard.backend.core.episodes import Episode, JsonObject, Message, Scenario
 from rollboard.backend.core.errors import BadInput
+from rollboard.backend.core.reasoning import THINK_END, THINK_START
 from rollboard.backend.envs.environment import InvalidAction
 from rollboard.backend.envs.parsing import has_json_object, require_json_object
 from rollboard.backend.envs.presets import CPU_MODEL, GPU_PRESET, PROJECTIONS
@@ -47,10 +48,8 @@ def _identity(scenario: Scenario) -> str:
     return repr(make_case(CaseRequest.model_validate({**scenario.reset_arguments, "seed": scenario.seed})))
 
 
-def _prompt(
-    episode: Episode, background: Callable[[str], str] | None = None, rules_last: bool = False
-) -> list[Message]:
-    case = format_case(episode.observation, rules_last)
+def _prompt(episode: Episode, background: Callable[[str], str] | None = None) -> list[Message]:
+    case = format_case(episode.observation)
     text = f"Background:\n{background(case)}\n\n{case}" if background else case
     return [Message(role="system", content=_INSTRUCTIONS), Message(role="user", content=text)]
 
@@ -108,18 +107,23 @@ def _legal_replies(observation: JsonObject) -> Constraint:
     return Constraint.fitting(object_schema(fields), is_compact=True)
 
 
+def _reasoned_reply(observation: JsonObject) -> str:
+    finding = decide(observation)
+    return f"{THINK_START}{finding.working}{THINK_END}\n\n{_reply(*finding.answer)}"
+
+
 def _configure(spec: RunSpec, splits: Splits | None) -> Task:
     if spec.server is not None and (spec.rollouts.max_turns or 1) > 1:
         raise BadInput(
             "rollouts.max_turns: leave it out. After the first step an audit server may grade a case "
             "that the policy has not seen."
         )
+    task = replace(AUDIT, expert=_reasoned_reply) if spec.rollouts.reasoning_tokens else AUDIT
     if splits is None and spec.dataset.source is None:
-        return AUDIT
+        return task
     # A group asks about one case many times.
     background = lru_cache(1024)(Retriever(splits or {}).retrieve)
-    prompt = partial(_prompt, background=background)
-    return replace(AUDIT, prompt=prompt, state_prompt=partial(prompt, rules_last=True))
+    return replace(task, prompt=partial(_prompt, background=background))
 
 
 AUDIT: Task = Task(
@@ -134,7 +138,6 @@ AUDIT: Task = Task(
     max_turns=1,
     state_fields=("current_tier",),
     prompt=_prompt,
-    state_prompt=partial(_prompt, rules_last=True),
     legal_replies=_legal_replies,
     parse=_parse,
     suspicion=partial(suspicion_by_contract, AuditAction),
@@ -149,7 +152,7 @@ AUDIT: Task = Task(
     random_reply=_random_reply,
     junk_reply=lambda *_: _reply("FLAG", NONSENSE, NONSENSE),
     empty_reply=lambda *_: _reply("APPROVE", "", ""),
-    expert=lambda observation: _reply(*decide(observation)),
+    expert=lambda observation: _reply(*decide(observation).answer),
     expert_needs_own_environment=True,
     modes=("episodes",),
     presets={

@@ -162,17 +162,20 @@ BANK_CALLS = Task(
     presets={
         "cpu": {
             "model": CPU_MODEL,
-            "steps": 60,
+            "steps": 40,
             # It learns from rewards alone, with no warm start. docs/learning.md says what each setting does.
-            "rollouts": {"constrained": True, "prompt": "state", "credit": "state", "exploration": 0.4},
+            "rollouts": {"constrained": True, "prompt": "state", "credit": "state", "exploration": 0.6},
             "grpo": {
                 "prompts_per_step": 4,
-                "group_size": 16,
+                "group_size": 8,
+                "updates_per_step": 3,
                 "learning_rate": 5e-4,
+                "schedule": "linear",
                 "adam_beta1": 0.6,
                 "beta": 0.0,
             },
             "sampling": {"max_reply_tokens": 24},
+            "evaluation": {"validate_every": 5},
         },
         "gpu": {**BANK_GPU_PRESET, "warm_start": _EXPERT_WARM_START},
     },
