@@ -15,7 +15,12 @@ from rollboard.backend.core.errors import BadInput
 
 T = TypeVar("T")
 Flat = Mapping[str, Any]
-_HOW_A_POLICY_IS_ASKED = ("rollouts.constrained", "rollouts.prompt", "sampling.max_reply_tokens")
+_HOW_A_POLICY_IS_ASKED = (
+    "rollouts.constrained",
+    "rollouts.reasoning_tokens",
+    "rollouts.prompt",
+    "sampling.max_reply_tokens",
+)
 
 
 def yield_in_advance(preset: Flat, fallbacks: Flat, given: Flat) -> dict[str, Any]:
