@@ -15,8 +15,9 @@ from rollboard.backend.core.errors import BadInput, RollboardError
 from rollboard.backend.core.policy import FunctionPolicy
 from rollboard.backend.server.admission.resolve import resolve_spec
 from rollboard.backend.training.advantages import compute_advantages, weighted_calls
+from rollboard.backend.training.batches import BatchPlayer
+from rollboard.backend.training.credit.graph import StateGraph
 from rollboard.backend.training.learner import Learner
-from rollboard.backend.training.loop import sample_groups
 from rollboard.backend.training.models.adapters import prepare_to_train
 from rollboard.backend.training.models.chat_template import prompt_ids
 from rollboard.backend.training.models.policy import ModelPolicy
@@ -113,7 +114,8 @@ def test_every_call_trains_on_exactly_what_was_sampled(home, tiny_model, tmp_pat
         spec = resolve_spec({"task": url, "grpo": {"group_size": 3}, "sampling": {"max_reply_tokens": 6}})
         prepare_to_train(model, spec)
         learner = Learner(model, grpo_config(spec, model.hardware, 1, tmp_path), 1)
-        groups = sample_groups(learner, rollout_runner, rollout_runner.task.train[:1], spec, 1)
+        player = BatchPlayer(learner, rollout_runner, StateGraph(), spec, 1)
+        groups = player.play(rollout_runner.task.train[:1], []).groups
     turns = [turn for episode in groups[0] for turn in episode.turns]
     replies = [call.reply for call in weighted_calls(groups, compute_advantages(groups, "group"))]
     assert len(turns) == len(replies) == 9
