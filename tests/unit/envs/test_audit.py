@@ -264,7 +264,8 @@ def test_on_the_real_server_a_group_shares_a_case_and_plays_one_step(home):
     [
         (0, "FLAG fake address, T18"),
         (4, "FLAG Sweden, none\nREQUEST_INFO lawyer, Austria, T35"),
-        (2, "FLAG Denmark over 489: 171 < 489, none\nREQUEST_INFO over the limit: 970 > 932, T32"),
+        (2, "FLAG Denmark over 489: 171 is less, none\nREQUEST_INFO over 932: 970 is more, T32"),
+        (1, "FLAG tailor, none\nREQUEST_INFO Italy, none\nAPPROVE A79"),
     ],
 )
 def test_the_expert_shows_its_working_only_where_the_policy_may_reason(seed, working, rollout_runner):

@@ -29,8 +29,10 @@ def _check(subject: str, case: AuditObservation) -> tuple[str, str | None]:
         return ", ".join(cells[cells.index(word) :]), str(rows[0]["id"])
     largest = max(rows, key=lambda each: int(str(each["amount"])))
     highest = int(str(case.account_metadata["limit"] if bound == "the limit" else bound))
-    target = str(largest["id"]) if int(str(largest["amount"])) > highest else None
-    return f"{subject}: {largest['amount']} {'>' if target else '<'} {highest}, {target or 'none'}", target
+    rule = f"{word} over {highest}: {largest['amount']}".lstrip()
+    if int(str(largest["amount"])) > highest:
+        return f"{rule} is more, {largest['id']}", str(largest["id"])
+    return f"{rule} is less, none", None
 
 
 def decide(observation: JsonObject) -> Finding:
@@ -49,4 +51,5 @@ def decide(observation: JsonObject) -> Finding:
         lines.append(f"{decision} {working}")
         if target:
             return Finding((decision, target, citation), "\n".join(lines))
-    return Finding(("APPROVE", str(case.account_metadata["id"]), approval), "\n".join(lines))
+    account = str(case.account_metadata["id"])
+    return Finding(("APPROVE", account, approval), "\n".join([*lines, f"APPROVE {account}"]))

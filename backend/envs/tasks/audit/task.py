@@ -161,7 +161,13 @@ AUDIT: Task = Task(
             "steps": 12,
             # A small model cannot match and decide in one token. It can if it writes each check out first.
             "rollouts": {"constrained": True, "reasoning_tokens": 56},
-            "grpo": {"prompts_per_step": 4, "group_size": 6, "learning_rate": 1e-4, "beta": 0.0},
+            "grpo": {
+                "prompts_per_step": 6,
+                "group_size": 4,
+                "learning_rate": 2e-5,
+                "schedule": "linear",
+                "beta": 0.0,
+            },
             "sampling": {"max_reply_tokens": 32},
             "warm_start": {"source": "expert", "steps": 80, "examples_per_step": 8, "learning_rate": 1e-3},
             "evaluation": {"validate_every": 6},
