@@ -47,7 +47,9 @@ def test_refilling_stops_at_its_budget(runner, helpless):
 
 def test_refilling_stops_when_the_batch_is_full(runner, helpless):
     changes = {"rollouts": {"constrained": True}, "sampling": {"max_reply_tokens": 40}}
-    run = run_to_end(runner, overlay(helpless, {**changes, "grpo": {"refills": 30, "group_size": 2}}))
+    # At the usual rate one step makes the model so sure that nearly every group ties.
+    changes["grpo"] = {"refills": 30, "group_size": 2, "learning_rate": 1e-6}
+    run = run_to_end(runner, overlay(helpless, changes))
     steps = [groups_of(runner, run, step) for step in (1, 2)]
     assert [sum(not is_tied(each) for each in groups) for groups in steps] == [3, 3]
     assert any(is_tied(each) for groups in steps for each in groups)

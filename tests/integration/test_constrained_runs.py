@@ -133,7 +133,8 @@ def test_a_python_environment_lists_its_replies_for_each_turn(runner, home, shor
 
 @pytest.mark.parametrize("name", ["bank", "bank-calls", "audit"])
 def test_a_bundled_constraint_allows_the_experts_replies_and_no_invalid_one(name, tiny_model):
-    task, model = resolve_task(resolve_spec({"task": name, **CONSTRAINED})), load(tiny_model)
+    spec = resolve_spec({"task": name, "rollouts": {"constrained": True, "reasoning_tokens": 0}})
+    task, model = resolve_task(spec), load(tiny_model)
     expert = scripted_policy("expert", task, 0)
     copying = ModelPolicy(model, ROOMY, task.is_complete, explore=lambda each: expert.reply([each])[0].text)
     with bundled_runner(task) as rollout_runner:
