@@ -43,9 +43,15 @@ class ReplyGenerator:
         return _to_json(action | rng.choice(self.space.legal_actions(observation) or [{}]))
 
     def junk_reply(self, observation: JsonObject, rng: random.Random) -> str:
-        """Return a legal action with nonsense in each free field, or in every field if none is free."""
+        """Return a legal action with nonsense in each free field, or in every field if none is free.
+
+        A number is not free where the actions are listed: native code may use it as an index, unchecked.
+        """
         action = json.loads(self.random_reply(observation, rng))
-        junk = _replace_free_values(action, self._find_kind(action), NONSENSE, _JUNK_NUMBER)
+        is_listed = self.user_actions or self.space.legal_actions(observation)
+        junk = _replace_free_values(
+            action, self._find_kind(action), NONSENSE, None if is_listed else _JUNK_NUMBER
+        )
         return _to_json(junk if junk != action else dict.fromkeys(action or ["junk"], NONSENSE))
 
     def empty_reply(self, observation: JsonObject, rng: random.Random) -> str:
@@ -83,7 +89,7 @@ def _replace_free_values(value: JsonValue, schema: ActionSchema, text: str, numb
         return [_replace_free_values(each, schema.items or ActionSchema(), text, number) for each in value]
     if isinstance(value, str):
         return text[: schema.max_length]
-    return value if number is None or schema.maximum is not None else number
+    return value if number is None or schema.maximum is not None or schema.suggestions else number
 
 
 class _SchemaSampler:

@@ -95,6 +95,8 @@ def _run_checks(context: PreflightContext, spec: RunSpec, given: Values | None) 
     if samples:
         replay.check_replay(context, samples)
     played = rewards.play_baselines(context, scenarios, turns)
+    if not report.ok:  # The server has gone, so all further findings and choices would be blind.
+        return
     all_episodes = [episode for episodes in played.values() for episode in episodes]
     if samples:
         replay.check_seeds(context, samples)

@@ -1,9 +1,11 @@
 """Preflight checks of the connection: why a server cannot be played, and how many sessions it allows."""
 
 import time
+from collections.abc import Sequence
 from contextlib import ExitStack, closing, suppress
 from dataclasses import replace
 
+from rollboard.backend.core.episodes import Episode
 from rollboard.backend.envs.environment import (
     ConnectionTrouble,
     EnvironmentFailure,
@@ -17,6 +19,7 @@ from rollboard.backend.envs.environment import (
 from rollboard.backend.envs.openenv.client import OpenEnvSession
 from rollboard.backend.envs.openenv.slots import load_capacity, save_capacity
 from rollboard.backend.rollouts.preflight.context import PreflightContext
+from rollboard.backend.rollouts.sessions.description import run_in_session
 from rollboard.backend.schemas.endpoints import Description, Finding
 
 MAX_PROBED_SESSIONS = 32
@@ -58,6 +61,22 @@ def _diagnose(failure: EnvironmentFailure, description: Description) -> tuple[st
     elif status >= 500 or description.url.endswith(".hf.space"):
         advice += " A sleeping Space may need a few minutes to wake."
     return "unreachable", advice
+
+
+def check_survival(context: PreflightContext, episodes: Sequence[Episode]) -> bool:
+    """Return whether the server is still there, if one of these episodes failed. If not, add a finding."""
+    try:
+        if any(each.stop_reason == "environment_error" for each in episodes):
+            run_in_session(context.pool, context.scenarios[0], lambda *_: None)
+    except EnvironmentFailure as failure:
+        if type(failure) is ConnectionTrouble:  # Not merely full or slow.
+            message = (
+                f"{failure} The server answered at first, and stopped during the checks, which also send "
+                "junk and empty actions. Look in its log for a crash, and start it again."
+            )
+            context.add_finding("unreachable", "error", message)
+            return False
+    return True
 
 
 def probe_sessions(context: PreflightContext) -> None:

@@ -107,8 +107,11 @@ def check_reuse(context: PreflightContext, episode: Episode) -> None:
     def play_twice(session: OpenEnvSession, first: StepResult) -> bool:
         traces = []
         for is_second in (False, True):
-            start = session.reset(episode.scenario) if is_second else first
-            results = [start, *map(session.step, actions)]
+            results = [session.reset(episode.scenario) if is_second else first]
+            for action in actions:
+                if results[-1].done or context.is_unlisted(action, results[-1].observation):
+                    break
+                results.append(session.step(action))
             traces.append([(context.task.fingerprint(each.observation), each.reward) for each in results])
         return traces[0] == traces[1]
 

@@ -8,6 +8,7 @@ from statistics import fmean
 from rollboard.backend.core.episodes import Episode, Scenario
 from rollboard.backend.core.policy import FunctionPolicy, Request
 from rollboard.backend.rollouts.policies.scripted import get_random_reply, scripted_policy, seeded_policy
+from rollboard.backend.rollouts.preflight.connection import check_survival
 from rollboard.backend.rollouts.preflight.context import PreflightContext, drop_unscored
 from rollboard.backend.schemas.endpoints import Baseline, RewardHabits
 
@@ -37,6 +38,8 @@ def play_baselines(
             episodes = context.play(policy, [scenario], turns)
             if context.pool.endpoint.is_out_of_time:  # That is no fault of the server's.
                 return played
+            if not check_survival(context, episodes):
+                return played
             played[name] += episodes
     return played
 
@@ -51,7 +54,7 @@ def _repeating_policy(context: PreflightContext, used: set[str]) -> FunctionPoli
             drawn = [get_random_reply(context.task)(request.observation, rng) for _ in range(32)]
             chosen.append(next((each for each in drawn if each not in used), drawn[0]))
             used.update(chosen)
-        return chosen[0]
+        return context.keep_legal(chosen[0], request)
 
     return FunctionPolicy(reply)
 

@@ -9,7 +9,7 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from typing import ClassVar
 
 import pytest
-from support.faulty_server import Answer, Corridor, FaultyServer, Quiz
+from support.faulty_server import Answer, Corridor, FaultyServer, Quiz, action_schema
 from support.processes import wait_until
 from support.rollouts import finding_codes, preflight
 from support.servers import error, scripted_server
@@ -155,6 +155,46 @@ def test_each_flawed_server_gets_its_findings(home, environment, expected):
     assert finding_codes(report) == expected
     assert (report.ok, report.can_train) == (True, environment is not NeverPays)
     assert report.replayable_when_reused == (environment not in (NextOnReuse, Noisy))
+
+
+class TakesCells:
+    """Against a random opponent. Like a game in native code, it trusts that a move is one that it listed."""
+
+    schemas: ClassVar = {"action": action_schema(cell={"type": "integer"})}
+    unlisted: ClassVar = []
+
+    def reset(self, **_):
+        self.free = list(range(9))
+        return {"legal_actions": self.free}
+
+    def step(self, action):
+        if not isinstance(cell := action.get("cell"), int):
+            raise Answer(error("VALIDATION_ERROR"))
+        if cell not in self.free:
+            self.unlisted.append(cell)
+        self.free.remove(cell)
+        self.free.remove(random.choice(self.free))
+        return {"legal_actions": self.free}, cell / 9, len(self.free) == 1
+
+
+def test_no_number_is_sent_that_the_observation_does_not_list(home):
+    report = check(home, TakesCells, cap=2)
+    assert TakesCells.unlisted == []
+    assert finding_codes(report) == {"not_replayable"}
+    assert {each.name: each.scored for each in report.baselines}["repeated"] == 8
+
+
+def test_a_server_that_dies_during_the_checks_gets_no_run(home):
+    class DiesOfJunk(Quiz):
+        def step(self, action):
+            if not action["answer"]:
+                threading.Thread(target=server.stop).start()  # Stopping waits for this very session.
+            return super().step(action)
+
+    with FaultyServer(DiesOfJunk, cap=2) as server:
+        report = preflight(home, server.url)
+    assert not report.ok
+    assert "stopped during the checks" in finding(report, "unreachable").message
 
 
 @pytest.mark.parametrize(
