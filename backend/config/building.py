@@ -214,7 +214,8 @@ def changed_settings(spec: RunSpec, presets: Mapping[str, Values]) -> dict[str, 
         if (key in fallbacks or value != plain.get(key, ...)) and not (key in _LENGTH_UNITS and value is None)
     }
     # A value that is the preset's must be stated too if it would otherwise give way.
-    for name in [name for name in changed if changed[name] == plain.get(name, ...)]:
+    # The second pass drops a switch that only the values dropped in the first would have turned.
+    for name in 2 * [name for name in changed if changed[name] == plain.get(name, ...)]:
         fewer = {key: value for key, value in changed.items() if key != name}
         with suppress(BadInput):
             changed = fewer if build_spec(nest(named | fewer), presets) == spec else changed

@@ -25,7 +25,7 @@ def append_to_log(log: Path, chunk: bytes) -> None:
     with suppress(OSError), log.open("a+b") as file:
         if file.tell() + len(chunk) > MAX_LOG_BYTES:
             file.seek(0)
-            head = file.read(_HEAD_BYTES)
+            head = file.read(_HEAD_BYTES).partition(GAP)[0]
             file.seek(-_TAIL_BYTES, io.SEEK_END)
             tail = file.read()
             # Cuts fall between lines, because half a secret would escape an archive's redaction.

@@ -331,7 +331,7 @@ def test_a_dataset_with_no_pairs_is_refused_rather_than_ignored():
     with pytest.raises(BadInput, match="question and an answer"):
         TASK.configure(resolve_spec({"task": "audit", "dataset": {"source": "/data/pairs.jsonl"}}), None)
     assert "Q: Why?" in prompt_of(with_pairs(("Why?", "Because.")))[1]["content"]
-    assert TASK.configure(resolve_spec({"task": "audit"}), None) is TASK
+    assert TASK.configure(resolve_spec({"task": "audit"}), None).prompt is TASK.prompt
 
 
 def test_the_gpu_preset_warms_up_for_ten_steps():

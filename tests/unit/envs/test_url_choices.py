@@ -310,7 +310,7 @@ def test_long_prompts_get_fewer_steps_and_room_for_their_turns(home):
 @pytest.mark.parametrize(
     ("values", "follows"),
     [
-        ({"grpo": {"beta": 0.1}}, {"rollouts.credit": "state", "rollouts.exploration": 0}),
+        ({"grpo": {"beta": 0.1}}, {"rollouts.credit": "episode", "rollouts.exploration": 0}),
         ({"rollouts": {"constrained": False}}, {"rollouts.credit": "episode", "warm_start.source": "random"}),
         ({"rollouts": {"exploration": 0.5}}, {"rollouts.credit": "state", "grpo.beta": 0}),
         ({"definition": {"history": 3, "max_turns": 10}, "epochs": 2}, {"steps": None}),

@@ -154,8 +154,10 @@ def test_no_token_follows_a_redirect(listener):
 
 
 def test_a_model_card_withholds_every_secret(home, monkeypatch):
-    secrets = {name: f"value of {name.lower()}" for name in (*OWN[1:], "HUGGING_FACE_HUB_TOKEN")}
+    names = ["ROLLBOARD_OIDC_CLIENT_SECRET", "HUGGING_FACE_HUB_TOKEN"]  # No job is given the password.
+    secrets = {name: f"value of {name.lower()}" for name in names}
     for name, value in secrets.items():
         monkeypatch.setenv(name, value)
     censor = censor_for(resolve_spec(EXPERT), home, "acme/tiny")
-    assert censor(" ".join([*secrets.values(), home.token()])) == " ".join(["[withheld]"] * 4)
+    shown = censor(" ".join([*secrets.values(), home.token()]))
+    assert shown == "$ROLLBOARD_OIDC_CLIENT_SECRET [withheld] [withheld]"
