@@ -10,7 +10,7 @@ from collections.abc import Callable, Iterator
 from pathlib import Path
 
 from rollboard.backend.config.dataset import DatasetSettings
-from rollboard.backend.envs.data.loading import load_splits
+from rollboard.backend.envs.data.loading import load_dataset
 from rollboard.backend.envs.graders.math import is_right
 from rollboard.backend.envs.task import Ungradable
 
@@ -92,7 +92,7 @@ def _verdict(reply: str, gold: str) -> bool | None:
 
 
 def main(path: Path) -> int:
-    splits = load_splits(DatasetSettings(source=str(path.resolve())))
+    splits = load_dataset(DatasetSettings(source=str(path.resolve()))).splits
     cases = [case for split in splits.values() for case in split]
     rows = [{name: str(cell) for name, cell in case.reference.items()} for case in cases]
     is_right("1", "1")  # Starts the worker.

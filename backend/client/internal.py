@@ -6,6 +6,7 @@ from typing import IO
 from rollboard.backend.client.public import Client
 from rollboard.backend.client.queue import Values
 from rollboard.backend.core.episodes import JsonObject, Split
+from rollboard.backend.core.text import valid_utf8
 from rollboard.backend.core.zip_files import stream_zip
 from rollboard.backend.schemas.exports import Export
 from rollboard.backend.schemas.inspector import Overview, Preview, Session
@@ -94,6 +95,10 @@ class ArchiveClient(InspectorClient):
     def read_column_names(self, file: IO[bytes]) -> list[str]:
         """Upload a table, and return its column names."""
         return self._upload(list[str], "/inspector/columns", file)
+
+    def upload_dataset(self, file: IO[bytes], file_name: str) -> str:
+        """Have the runner keep a dataset, and return its path there."""
+        return self._upload(str, "/inspector/datasets", file, file=valid_utf8(file_name))
 
     def run_as_zip(self, run: str, checkpoints: bool) -> Iterator[bytes]:
         return self._stream_archive(run, checkpoints)

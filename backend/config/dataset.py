@@ -7,6 +7,7 @@ from pydantic import AfterValidator, Field, StringConstraints, field_validator, 
 
 from rollboard.backend.config.base import Line, Settings
 from rollboard.backend.config.json_schema import compile_schema
+from rollboard.backend.config.templates import compile_template, find_variables
 
 MAX_ROWS = 200_000
 FILE_KINDS = (".jsonl", ".ndjson", ".json", ".csv", ".tsv", ".parquet")
@@ -54,8 +55,16 @@ class DatasetSettings(Settings):
     question_column: Line | None = Field(
         None, description="Holds text or a list of messages. Empty looks for the usual names."
     )
+    whole_question: bool = Field(
+        False,
+        description="Add a row's passage, input, choices and system message to its prompt, by their names.",
+    )
+    template: _Text = Field(
+        None, description="A prompt made of columns, in place of the question's: {{ Body }} {{ Question }}."
+    )
     answer_column: Line | None = Field(
-        None, description="What replies are graded against. Empty looks for the usual names."
+        None,
+        description="What replies are graded against; a.b is b within a. Empty looks for the usual names.",
     )
     solution_column: Line | None = Field(
         None, description="What the expert replies. Empty means a column named solution, or else the answer."
@@ -111,6 +120,15 @@ class DatasetSettings(Settings):
             raise ValueError(f"is not a regular expression: {error}") from None
         return pattern
 
+    @field_validator("template")
+    @classmethod
+    def _check_template(cls, template: str | None) -> str | None:
+        if template is not None:
+            if not (variables := find_variables(template)):
+                raise ValueError("names no column. Write one as {{ question }}")
+            compile_template(template, tuple(variables))
+        return template
+
     @field_validator("json_schema")
     @classmethod
     def _check_schema(cls, text: str | None) -> str | None:
@@ -131,6 +149,8 @@ class DatasetSettings(Settings):
             raise ValueError(
                 "held_out must be a file's absolute path, or a split's name if the source is on the Hub"
             )
+        if self.template is not None and self.question_column is not None:
+            raise ValueError("give template or question_column, not both")
         if (self.grader == "regex") != (self.pattern is not None):
             raise ValueError("grader regex and a pattern go together: set both or neither")
         schemas = sum(each is not None for each in (self.json_schema, self.schema_column))

@@ -28,7 +28,7 @@ MAX_DEPTH = 16
 _NULLS = ("", "~", "null", "Null", "NULL")
 _ALWAYS_TEXT = (
     *("name", "model", "endpoint", "definition.system", "definition.template", "definition.success"),
-    *("dataset.system", "dataset.pattern"),
+    *("dataset.system", "dataset.template", "dataset.pattern"),
 )
 _NO_BREAK_SPACE = "\N{NO-BREAK SPACE}"
 _INDENTATION = re.compile(f"(?<=\n)[ {_NO_BREAK_SPACE}]+")

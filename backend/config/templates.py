@@ -215,6 +215,14 @@ def compile_template(source: str, names: tuple[str, ...] = PROMPT_NAMES) -> Temp
         return _SANDBOX.from_string(tree.set_environment(_SANDBOX))
 
 
+def find_variables(source: str) -> list[str]:
+    """Return the variables that a template needs to be given. Raises InvalidTemplate."""
+    with _translate_errors():
+        names = list(_SANDBOX.parse(source).find_all(nodes.Name))
+    own = {"loop", *(each.name for each in names if each.ctx == "store")}
+    return list(dict.fromkeys(each.name for each in names if each.name not in own))
+
+
 def compile_rule(expression: str) -> Template:
     """Compile a condition into a template that renders as `yes` if it holds, and as nothing otherwise."""
     if "{{" in expression or "%}" in expression:

@@ -117,6 +117,11 @@ class Home:
         return self.path / "tasks"
 
     @property
+    def uploaded_datasets(self) -> Path:
+        """It lies within the tasks folder, so that a backup holds it."""
+        return self.tasks / "uploaded-data"
+
+    @property
     def outbox(self) -> Path:
         """Where attached trainers' events wait until a runner has stored them."""
         return self.path / "outbox"

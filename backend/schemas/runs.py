@@ -16,6 +16,7 @@ from rollboard.backend.config.rollouts import Mode
 from rollboard.backend.config.spec import RunSpec
 from rollboard.backend.core.episodes import JsonObject, Outcome, Split
 from rollboard.backend.core.packing import UnpackedEpisode
+from rollboard.backend.schemas.datasets import DatasetPreview
 from rollboard.backend.schemas.endpoints import Outage, Preflight
 from rollboard.backend.schemas.group_filter import GroupFilter
 
@@ -63,6 +64,7 @@ class TaskInfo(BaseModel):
     has_legal_replies: bool = False
     has_state_prompt: bool = False
     cases_by_scenario: dict[str, dict[Split, int]] = {}
+    dataset_preview: DatasetPreview | None = None  # Once a dataset has been read.
 
 
 class TaskFile(BaseModel):

@@ -125,6 +125,8 @@ class SpecForm:
                 accept_new_options=True,
                 **options,
             )
+        elif name == "dataset.template":
+            self.values[name] = st.text_area(label, value or "", **options) or None
         elif get_origin(field.annotation) is Literal:
             choices = choices or get_args(field.annotation)
             place = choices.index(value) if value in choices else 0

@@ -18,7 +18,7 @@ from rollboard.pages.components.navigation import link
 from rollboard.pages.components.spec_form import FIELDS, SpecForm
 from rollboard.pages.components.widgets import checkpoint_choices, hashed_key, scripted_policies, title
 from rollboard.pages.data.connection import client
-from rollboard.pages.launch import recipe, script, summary, sweep_form, url_task
+from rollboard.pages.launch import dataset, recipe, script, summary, sweep_form, url_task
 from rollboard.pages.launch.origin import Origin, load_linked_origin
 
 _TABS = {
@@ -128,12 +128,10 @@ def _remaining_fields(task: TaskInfo, form: SpecForm, prefix: str) -> list[str]:
 
 
 def _show_source_fields(task: TaskInfo, form: SpecForm) -> None:
-    has_endpoint = task.takes_endpoint and not is_address(task.name)
-    with st.container(horizontal=True):
-        if has_endpoint:
-            form.field("endpoint", "Your own server for this task (optional)")
-        if task.dataset != "none":
-            form.field("dataset.source", "Dataset" if task.dataset == "required" else "Dataset (optional)")
+    if task.takes_endpoint and not is_address(task.name):
+        form.field("endpoint", "Your own server for this task (optional)")
+    if task.dataset != "none":
+        dataset.show_source(form)
 
 
 def _show_eval_fields(task: TaskInfo, form: SpecForm, functions: list[str]) -> None:

@@ -19,7 +19,7 @@ from rollboard.pages.components.navigation import go_to
 from rollboard.pages.components.starting import submit_once
 from rollboard.pages.components.widgets import notice
 from rollboard.pages.data.connection import client
-from rollboard.pages.launch import sweep_form
+from rollboard.pages.launch import dataset, sweep_form
 from rollboard.pages.launch.origin import Origin
 
 
@@ -58,6 +58,8 @@ def show(
     choices.show(choices_in_force(recorded_choices(origin.run.provenance) if origin else chosen, spec))
     if task_with_counts.overlap:
         notice("warning", "The splits overlap", formatting.overlap_warning(task_with_counts.overlap))
+    if task_with_counts.dataset_preview:
+        dataset.show_preview(task_with_counts.dataset_preview)
     if sweep_spec:
         st.markdown("**The same sweep as a file**, for `rollboard sweep sweep.yaml`")
         st.code(sweep_to_yaml(sweep_spec), language="yaml")

@@ -5,7 +5,7 @@ from integration.test_import_runs import write_output_folder
 from integration.test_scripts import HEADER
 from playwright.sync_api import expect
 from support.browser import MARKUP, choose, dashboard, fill, guarded_page, press, settle, wait_for_points
-from support.logs import TABLE, as_csv, as_state, write_file
+from support.logs import TABLE, as_csv, as_lines, as_state, write_file
 from support.processes import wait_until
 from support.split_hosts import download
 from unit.integrations.test_recipes import RECIPE
@@ -101,3 +101,23 @@ def test_mapping_corrects_an_import_and_a_run_without_timing_is_named(client, tm
         ids = [client.runs()[0].id, client.import_runs(timed)[0].id]
         page.goto(f"{client.url}/curves?run={ids[0]}&run={ids[1]}&by=time")
         expect(page.get_by_text(f"Not drawn, since no timing is logged: untimed ({ids[0]})")).to_be_visible()
+
+
+@pytest.mark.slow
+def test_a_dataset_is_uploaded_previewed_and_evaluated(client, home, tmp_path):
+    rows = [
+        {"Body": f"{MARKUP} {n}", "Question": "How many?", "Answer": n, "Topic": "sums"} for n in range(30)
+    ]
+    file = write_file(tmp_path, as_lines(rows), "sums.jsonl")
+    with guarded_page() as page:
+        page.goto(f"{client.url}/launch?task=dataset&kind=eval")
+        settle(page)
+        page.locator("input[type=file][accept*=parquet]").set_input_files([file])
+        expect(page.locator(".rb-cases")).to_contain_text(MARKUP)
+        expect(page.get_by_text("Columns that are not used: Topic")).to_be_visible()
+        file.unlink()
+        press(page, "Start")
+        page.wait_for_url("**/run?*")
+    run = client.wait(client.runs()[0].id)
+    assert run.spec.dataset.source.startswith(str(home.uploaded_datasets))
+    assert {each.name: each.success_rate for each in client.compare([run.id]).policies}["expert"] == 1

@@ -18,6 +18,7 @@ from rollboard.backend.client.cli.task_values import (
     build_values,
 )
 from rollboard.backend.client.cli.waiting import wait_for
+from rollboard.backend.config.spec import RunSpec
 from rollboard.backend.core.errors import RollboardError
 from rollboard.backend.core.home import Home, runner_url
 from rollboard.backend.schemas.choices import recorded_choices
@@ -148,7 +149,12 @@ def _launch(
     as_json: bool,
 ) -> None:
     with connect() as client:
-        run = client.submit(build_values(client, task, {**flags, "kind": kind}, settings, reset))
+        values = build_values(client, task, {**flags, "kind": kind}, settings, reset)
+        run = client.submit(values)
+        if isinstance(run.spec, RunSpec) and run.spec.dataset.source:
+            preview = client.task_info(run.spec.model_dump(mode="json")).dataset_preview
+            for each in preview.notes() if preview else ():
+                note(each)
     _report_run(run, wait, as_json)
 
 

@@ -9,12 +9,13 @@ import typer
 from rollboard.backend.client.internal import InspectorClient
 from rollboard.backend.config.building import nest, overlay, override, with_evaluation_temperature
 from rollboard.backend.config.dataset import is_path
-from rollboard.backend.config.files import parse_json_object, parse_settings, read_spec_file
+from rollboard.backend.config.files import parse_json_object, parse_settings, read_spec_bytes, read_spec_file
 from rollboard.backend.config.references import is_script, is_user_reference
 from rollboard.backend.config.spec import NAMED_POLICIES
 from rollboard.backend.config.warm_start import TRANSCRIPT_SUFFIXES
 from rollboard.backend.core.errors import BadInput
 from rollboard.backend.core.urls import is_address
+from rollboard.backend.envs.data.text_files import json_rows
 
 _DATASET_SUFFIXES = (".jsonl", ".ndjson", ".csv", ".tsv", ".parquet")
 
@@ -82,7 +83,7 @@ def _task_values(client: InspectorClient, task: str) -> dict[str, Any]:
         return {"task": task}
     if task in (known := [each.name for each in client.known_tasks()]):
         return {"task": task}
-    if task.lower().endswith(_DATASET_SUFFIXES):
+    if task.lower().endswith(_DATASET_SUFFIXES) or (task.lower().endswith(".json") and _has_rows(Path(task))):
         return {"task": "dataset", "dataset": {"source": str(Path(task).absolute())}}
     if task.endswith(".py"):
         raise BadInput(
@@ -95,6 +96,14 @@ def _task_values(client: InspectorClient, task: str) -> dict[str, Any]:
     raise BadInput(
         f"task: there is no task or spec file of that name. Choose from: {', '.join(known)}; or give a URL."
     )
+
+
+def _has_rows(path: Path) -> bool:
+    """Tell a JSON dataset from a JSON spec, which is one object with no list at its top."""
+    try:
+        return path.is_file() and next(json_rows(path), None) is not None
+    except (BadInput, OSError, UnicodeError):
+        return read_spec_bytes(path).lstrip().startswith(b"[")
 
 
 def _with_absolute_paths(values: dict[str, Any]) -> dict[str, Any]:

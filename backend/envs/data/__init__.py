@@ -1,5 +1,5 @@
 """Datasets of questions: reading them, splitting them, and the task that plays them.
 
-Start at `loading.load_splits`. It may import `datasets`, which is heavy, so only child processes call it. The
-readers in `text_files` also serve the log importers.
+Start at `loading.load_dataset`. It may import `datasets`, which is heavy, so only child processes call it.
+The readers in `text_files` also serve the log importers.
 """

@@ -1,27 +1,51 @@
 """Load the dataset that a run's settings name, as three splits of scenarios."""
 
+import json
 import os
-from collections.abc import Mapping
+from collections import defaultdict
+from collections.abc import Sequence
 from contextlib import closing
+from dataclasses import dataclass, field
 from difflib import get_close_matches
 from itertools import islice
 from pathlib import Path
+from typing import NamedTuple
 
 from rollboard.backend.config.dataset import FILE_KINDS, MAX_ROWS, DatasetSettings, is_path
-from rollboard.backend.core.episodes import JsonObject, Scenario
+from rollboard.backend.core.episodes import Message, Scenario
 from rollboard.backend.core.errors import BadInput
-from rollboard.backend.envs.data.columns import choose_columns, is_known_column, question_cell, text_cell
-from rollboard.backend.envs.data.questions import make_splits
-from rollboard.backend.envs.data.rows import Row, Rows
+from rollboard.backend.core.text import valid_utf8
+from rollboard.backend.envs.data.cases import to_scenario
+from rollboard.backend.envs.data.choices import Answered, letter_answers, read_choices
+from rollboard.backend.envs.data.columns import Layout, choose_layout, is_known_column
+from rollboard.backend.envs.data.questions import build_prompt, make_splits
+from rollboard.backend.envs.data.rows import Rows
 from rollboard.backend.envs.data.streams import hub_rows, parquet_rows
 from rollboard.backend.envs.data.text_files import csv_rows, json_rows
 from rollboard.backend.envs.task import Splits
+from rollboard.backend.schemas.datasets import DatasetExample, DatasetPreview
 
 MAX_CHARACTERS = 500_000_000  # Of the chosen columns, which are all kept in memory.
+_EXAMPLES = 3
+_MAX_UNUSED_SHOWN, _MAX_NAME_CHARACTERS, _MAX_EXAMPLE_CHARACTERS = 50, 60, 2000
 
 
-def load_splits(settings: DatasetSettings) -> Splits:
-    """Read a dataset from a file or the Hub, and return its train, validation and held-out scenarios.
+class Dataset(NamedTuple):
+    splits: Splits
+    preview: DatasetPreview
+
+
+@dataclass
+class _Table:
+    """One file, or one split of a Hub dataset."""
+
+    cases: list[Scenario] = field(default_factory=list)
+    answered: list[Answered] = field(default_factory=list)  # For each case, if they are multiple choice.
+    unused: list[str] = field(default_factory=list)
+
+
+def load_dataset(settings: DatasetSettings) -> Dataset:
+    """Read a dataset from a file or the Hub, as train, validation and held-out scenarios.
 
     A job calls this before it builds its task. Each row becomes one scenario: the seed is the row's number,
     `reset_arguments["prompt"]` is the question, and `reference` holds the answer, solution and schema for the
@@ -33,24 +57,30 @@ def load_splits(settings: DatasetSettings) -> Splits:
     """
     if (source := settings.source) is None:
         raise BadInput("dataset.source: give a Hub name or a file's absolute path.")
-    cases = _load_scenarios("source", source, settings.split, settings)
-    held_out = None
+    tables = [_load_table("source", source, settings.split, settings)]
     if (other := settings.held_out) is not None:
-        held_out = _load_scenarios("held_out", other if is_path(other) else source, other, settings)
-    splits = make_splits(cases, held_out, settings.held_out_share)
+        tables.append(_load_table("held_out", other if is_path(other) else source, other, settings))
+    warnings = [_settle_answers(tables, source), *(_find_conflicts(each.cases) for each in tables)]
+    splits = make_splits(tables[0].cases, tables[1].cases if other else None, settings.held_out_share)
     if not all(splits.values()):
         raise BadInput(
-            f"dataset.source: {source} needs at least {2 if held_out else 3} different questions, "
+            f"dataset.source: {source} needs at least {2 if other else 3} different questions, "
             "so that no split is empty."
         )
-    return splits
+    unused = dict.fromkeys(name[:_MAX_NAME_CHARACTERS] for each in tables for name in each.unused)
+    preview = DatasetPreview(
+        examples=[_to_example(each) for each in splits["train"][:_EXAMPLES]],
+        unused_columns=[valid_utf8(each) for each in islice(unused, _MAX_UNUSED_SHOWN)],
+        warnings=[each for each in warnings if each],
+    )
+    return Dataset(splits, preview)
 
 
-def _load_scenarios(setting: str, source: str, split: str, settings: DatasetSettings) -> list[Scenario]:
+def _load_table(setting: str, source: str, split: str, settings: DatasetSettings) -> _Table:
     try:
         rows = _read_file(source, settings) if is_path(source) else hub_rows(source, settings.config, split)
         with closing(rows):
-            return _to_scenarios(rows, settings)
+            return _to_table(rows, settings, "held-out " if setting == "held_out" else "")
     except BadInput as error:
         raise BadInput(f"dataset.{setting}: {source}: {error}") from error.__cause__
     except OSError as error:
@@ -71,32 +101,65 @@ def _read_file(source: str, settings: DatasetSettings) -> Rows:
     return parquet_rows(path) if suffix == ".parquet" else json_rows(path)
 
 
-def _to_scenarios(rows: Rows, settings: DatasetSettings) -> list[Scenario]:
-    cases: list[Scenario] = []
-    columns: Mapping[str, str] = {}
-    characters = 0
+def _to_table(rows: Rows, settings: DatasetSettings, place_prefix: str) -> _Table:
+    table, names, characters = _Table(), dict[str, None](), 0
+    layout: Layout | None = None
     for number, row in enumerate(islice(rows, settings.max_rows), start=1):
-        columns = columns or choose_columns(list(row.cells), settings)
-        cases.append(case := _to_scenario(number, row, columns, settings))
+        layout = layout or choose_layout(row, settings)
+        names |= dict.fromkeys(row.cells)
+        choices = read_choices(row, layout.choices) if layout.choices else None
+        table.cases.append(case := to_scenario(number, row, layout, choices, settings))
+        if choices and settings.compares_answers:
+            table.answered.append(Answered(place_prefix + row.place, choices, str(case.reference["answer"])))
         characters += sum(len(str(each)) for each in (case.reset_arguments, *case.reference.values()))
         if number > MAX_ROWS or characters > MAX_CHARACTERS:
             raise BadInput(
                 f"it has more than {MAX_ROWS:,} rows or {MAX_CHARACTERS:,} characters. "
                 f"Set dataset.max_rows to {number - 1} or less."
             )
-    if not cases:
+    if layout is None:
         raise BadInput("it has no rows.")
-    return cases
+    table.unused = [each for each in names if each.strip() and not layout.is_used(each)]
+    return table
 
 
-def _to_scenario(number: int, row: Row, columns: Mapping[str, str], settings: DatasetSettings) -> Scenario:
-    prompt = question_cell(row, columns["question"])
-    match prompt:
-        case [{"role": "system"}, *_] if settings.system is not None:
-            raise BadInput(f"{row.place} has its own system message. Leave dataset.system out.")
-    reference: JsonObject = {
-        part: text_cell(row, name) for part, name in columns.items() if part != "question"
-    }
-    if "answer" in reference:
-        reference.setdefault("solution", reference["answer"])
-    return Scenario(name="question", seed=number, reset_arguments={"prompt": prompt}, reference=reference)
+def _settle_answers(tables: Sequence[_Table], source: str) -> str | None:
+    """Turn the answers to multiple choices into letters, and let answers stand in for missing solutions.
+
+    Both files are read in one way, since a short one may fit several. Returns a warning, if there is one.
+    """
+    try:
+        letters, warning = letter_answers([each for table in tables for each in table.answered])
+    except BadInput as error:
+        raise BadInput(f"dataset.source: {source}: {error}") from None
+    lettered = [case for table in tables if table.answered for case in table.cases]
+    for case, letter in zip(lettered, letters, strict=True):
+        case.reference["answer"] = letter
+    for case in (case for table in tables for case in table.cases if "answer" in case.reference):
+        case.reference.setdefault("solution", case.reference["answer"])
+    return warning
+
+
+def _find_conflicts(cases: Sequence[Scenario]) -> str | None:
+    rows: defaultdict[str, dict[str, int]] = defaultdict(dict)  # By prompt, and then by answer.
+    for case in cases:
+        answer = " ".join(str(case.reference.get("answer")).split())
+        rows[json.dumps(case.reset_arguments)].setdefault(answer, case.seed)
+    if not (conflicts := [list(each.values()) for each in rows.values() if len(each) > 1]):
+        return None
+    count = "1 prompt comes" if len(conflicts) == 1 else f"{len(conflicts):,} prompts come"
+    return (
+        f"{count} with different answers, as in rows {conflicts[0][0]} and {conflicts[0][1]}. Unless those "
+        "mean the same, no reply is right on both. The prompt may lack a column that tells them apart."
+    )
+
+
+def _to_example(case: Scenario) -> DatasetExample:
+    def shorten(text: str) -> str:
+        return text if len(text) <= _MAX_EXAMPLE_CHARACTERS else f"{text[:_MAX_EXAMPLE_CHARACTERS]} [...]"
+
+    prompt = [Message(role=each["role"], content=shorten(each["content"])) for each in build_prompt((), case)]
+    answer = case.reference.get("answer")
+    return DatasetExample(
+        row=case.seed, prompt=prompt, answer=None if answer is None else shorten(str(answer))
+    )

@@ -5,7 +5,6 @@ A scenario's `prompt` is what the policy is asked; its `reference` is for the gr
 
 import json
 from collections.abc import Mapping, Sequence
-from functools import partial
 from typing import Any
 
 from pydantic import BaseModel, ConfigDict
@@ -73,7 +72,7 @@ def build_question_task(splits: Splits, prefix: Sequence[Message] = (), **fields
         "held_out": splits["held_out"],
         "identity": question_identity,
         "max_turns": 1,
-        "prompt": partial(_build_prompt, prefix),
+        "prompt": lambda episode: build_prompt(prefix, episode.scenario),
         "parse": parse_text,
         "suspicion": lambda *_: "none",
         "is_complete": lambda _: False,
@@ -136,6 +135,6 @@ def _prompt_key(observation: JsonObject) -> str:
     return json.dumps(observation["prompt"], sort_keys=True, ensure_ascii=False)
 
 
-def _build_prompt(prefix: Sequence[Message], episode: Episode) -> list[Message]:
-    prompt = Question.model_validate(episode.scenario.reset_arguments).prompt
+def build_prompt(prefix: Sequence[Message], scenario: Scenario) -> list[Message]:
+    prompt = Question.model_validate(scenario.reset_arguments).prompt
     return [*prefix, *([Message(role="user", content=prompt)] if isinstance(prompt, str) else prompt)]

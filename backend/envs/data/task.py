@@ -19,6 +19,7 @@ QUESTION_PRESETS: dict[str, dict[str, Any]] = {
     "cpu": {
         "model": CPU_MODEL,
         "steps": 10,
+        "dataset": {"whole_question": True},
         "grpo": {"prompts_per_step": 4, "group_size": 4, "learning_rate": 5e-5, "beta": 0.05},
         "sampling": {"max_reply_tokens": 96},
         "warm_start": {"source": "expert", "steps": 30, "examples_per_step": 8, "learning_rate": 5e-4},
@@ -27,6 +28,7 @@ QUESTION_PRESETS: dict[str, dict[str, Any]] = {
     "gpu": {
         "model": "Qwen/Qwen2.5-0.5B-Instruct",
         "steps": 200,
+        "dataset": {"whole_question": True},
         "lora": {"target_modules": PROJECTIONS},
         "grpo": {"learning_rate": 5e-6},
         "sampling": {"max_reply_tokens": 512},

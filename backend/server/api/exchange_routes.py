@@ -23,6 +23,7 @@ from rollboard.backend.server.api.routes import RunnerDep
 from rollboard.backend.server.archives.importing import import_file
 from rollboard.backend.server.archives.leftovers import UPLOAD, remove_leftovers
 from rollboard.backend.server.archives.writing import stream_archive
+from rollboard.backend.server.datasets import keep_dataset
 from rollboard.backend.server.exports import Exports
 
 router = APIRouter()
@@ -77,6 +78,11 @@ def import_runs(
 @router.post("/inspector/columns", include_in_schema=False)
 def read_columns(upload: Upload) -> list[str]:
     return column_names(upload)
+
+
+@router.post("/inspector/datasets", include_in_schema=False)
+def upload_dataset(runner: RunnerDep, upload: Upload, file: Annotated[str, Query(max_length=4096)]) -> str:
+    return str(keep_dataset(runner.home, upload, file))
 
 
 @router.post("/deliveries", include_in_schema=False)

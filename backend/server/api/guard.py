@@ -16,7 +16,7 @@ MAX_EVENTS_BYTES = 32 * 2**20
 MAX_IMPORT_BYTES = 2**39  # An archive holds checkpoints. It goes to disk, where it must fit.
 _LARGER_LIMITS = {
     "/api/deliveries": MAX_EVENTS_BYTES,
-    **dict.fromkeys(["/api/imports", "/api/inspector/columns"], MAX_IMPORT_BYTES),
+    **dict.fromkeys(["/api/imports", "/api/inspector/columns", "/api/inspector/datasets"], MAX_IMPORT_BYTES),
 }
 _EVENTS_PATH = re.compile(r"/api/runs/([^/]+)/events")
 

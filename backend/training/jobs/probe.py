@@ -22,7 +22,7 @@ from rollboard.backend.training.jobs.forks import play_branch
 from rollboard.backend.training.jobs.process import prepare_process
 from rollboard.backend.training.jobs.reporter import Reporter
 from rollboard.backend.training.jobs.rollout_runner import open_rollout_runner
-from rollboard.backend.training.jobs.tasks import load_task
+from rollboard.backend.training.jobs.tasks import load_task, load_task_and_preview
 from rollboard.backend.training.teachers import demonstrations
 from rollboard.backend.training.transcripts import count_examples, parse_copy, require_trainable
 
@@ -43,7 +43,8 @@ def _answer(question: dict[str, Any]) -> object:
         task = load_task(spec, Home(Path(question["home"])))
         return count_examples(require_trainable(parse_copy(question["attachment"]), task))
     if question["about"] == "data":
-        return task_info(load_task(spec, Home(Path(question["home"])))).model_dump(mode="json")
+        task, preview = load_task_and_preview(spec, Home(Path(question["home"])))
+        return task_info(task).model_copy(update={"dataset_preview": preview}).model_dump(mode="json")
     from rollboard.backend.training.support import require_support
 
     require_support(spec)

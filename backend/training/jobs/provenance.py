@@ -25,7 +25,8 @@ _PACKAGES = ("rollboard", "torch", "transformers", "trl", "peft", "accelerate", 
 _PROMPT_SETTINGS = re.compile(
     r"rollouts\.(max_.*|agent_client|constrained|reasoning_tokens|prompt)|sampling\.max_.*"
     r"|sampling\.chat_template_kwargs"
-    r"|dataset\.system|compute\.quantization|definition\.(system|template|history)"
+    r"|dataset\.(system|template|whole_question)"
+    r"|compute\.quantization|definition\.(system|template|history)"
 )
 
 

@@ -1,14 +1,19 @@
 """Loading a run's task. It may import a user's code, so only child processes do it."""
 
+import logging
+
 from rollboard.backend.config.references import is_user_reference
 from rollboard.backend.config.spec import RunSpec
 from rollboard.backend.core.home import Home, RunFolder
-from rollboard.backend.envs.data.loading import load_splits
+from rollboard.backend.envs.data.loading import load_dataset
 from rollboard.backend.envs.plugins.calling import exit_when_stuck
 from rollboard.backend.envs.plugins.loading import load_user_task
 from rollboard.backend.envs.registry import apply_rollout_settings, resolve_task
 from rollboard.backend.envs.task import Task
+from rollboard.backend.schemas.datasets import DatasetPreview
 from rollboard.backend.schemas.events import JobOrder
+
+logger = logging.getLogger(__name__)
 
 
 def watch_user_code(order: JobOrder, folder: RunFolder) -> None:
@@ -23,8 +28,15 @@ def watch_user_code(order: JobOrder, folder: RunFolder) -> None:
 
 def load_task(spec: RunSpec, home: Home) -> Task:
     """Return the spec's task, bundled or a user's, with its dataset read and its rollout settings applied."""
+    task, preview = load_task_and_preview(spec, home)
+    for note in preview.notes() if preview else ():
+        logger.warning("%s", note)
+    return task
+
+
+def load_task_and_preview(spec: RunSpec, home: Home) -> tuple[Task, DatasetPreview | None]:
     task = load_user_task(home, spec) if is_user_reference(spec.task) else resolve_task(spec)
     if task.configure is None:
-        return apply_rollout_settings(task, spec)
-    splits = None if spec.dataset.source is None else load_splits(spec.dataset)
-    return apply_rollout_settings(task.configure(spec, splits), spec)
+        return apply_rollout_settings(task, spec), None
+    splits, preview = (None, None) if spec.dataset.source is None else load_dataset(spec.dataset)
+    return apply_rollout_settings(task.configure(spec, splits), spec), preview

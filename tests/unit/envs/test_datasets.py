@@ -19,7 +19,7 @@ from rollboard.backend.config.dataset import DatasetSettings
 from rollboard.backend.config.files import parse_settings, parse_spec, to_command, to_yaml
 from rollboard.backend.core.errors import BadInput
 from rollboard.backend.envs.data import loading
-from rollboard.backend.envs.data.loading import load_splits
+from rollboard.backend.envs.data.loading import load_dataset
 from rollboard.backend.envs.data.task import DATASET
 
 ANSWERS = ["007", "NA", "1,000", "None", "1e3", "2024-01-02", 'Zoë said "a; b"\nand left']
@@ -69,7 +69,10 @@ def save(tmp_path):
 
 @pytest.fixture
 def load(save):
-    return lambda name, content, **values: load_splits(DatasetSettings(source=save(name, content), **values))
+    def load(name, content, **values):
+        return load_dataset(DatasetSettings(source=save(name, content), **values)).splits
+
+    return load
 
 
 FORMS = {
@@ -124,7 +127,7 @@ BROKEN = [
     ("a.jsonl", jsonl([{"question": [{"from": "human"}], "answer": 1}]), "a list of messages"),
     (
         "a.jsonl",
-        jsonl([{"prompt": [*MESSAGES, {"role": "assistant", "content": "1"}], "answer": 1}]),
+        jsonl([{"prompt": [*MESSAGES, *2 * [{"role": "assistant", "content": "1"}]], "answer": 1}]),
         "end with",
     ),
     ("a.json", json.dumps(ROWS)[:-9], "cut off"),
@@ -237,10 +240,10 @@ configs:
 """
 LOAD_EACH = """
 import json, sys
-from rollboard.backend.envs.data.loading import BadInput, DatasetSettings, load_splits
+from rollboard.backend.envs.data.loading import BadInput, DatasetSettings, load_dataset
 for values in json.loads(sys.argv[1]):
     try:
-        splits = load_splits(DatasetSettings(**values))
+        splits = load_dataset(DatasetSettings(**values)).splits
         print(json.dumps({name: [case.reference["answer"] for case in splits[name]] for name in splits}))
     except BadInput as error:
         print(json.dumps(str(error)))
