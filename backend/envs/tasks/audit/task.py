@@ -158,9 +158,9 @@ AUDIT: Task = Task(
     presets={
         "cpu": {
             "model": CPU_MODEL,
-            "steps": 12,
+            "steps": 8,
             # A small model cannot match and decide in one token. It can if it writes each check out first.
-            "rollouts": {"constrained": True, "reasoning_tokens": 56},
+            "rollouts": {"constrained": True, "reasoning_tokens": 56, "credit": "state"},
             "grpo": {
                 "prompts_per_step": 6,
                 "group_size": 4,
@@ -169,8 +169,8 @@ AUDIT: Task = Task(
                 "beta": 0.0,
             },
             "sampling": {"max_reply_tokens": 32},
-            "warm_start": {"source": "expert", "steps": 80, "examples_per_step": 8, "learning_rate": 1e-3},
-            "evaluation": {"validate_every": 6},
+            "warm_start": {"source": "expert", "steps": 100, "examples_per_step": 8, "learning_rate": 1e-3},
+            "evaluation": {"validate_every": 4},
         },
         "gpu": {
             **GPU_PRESET,

@@ -59,18 +59,27 @@ FLATMATE = Task(
     presets={
         "cpu": {
             "model": CPU_MODEL,
-            "steps": 30,
+            "steps": 8,
             # The warm start gets most states right and a few always wrong. Both kinds of group would tie.
-            "rollouts": {"mode": "states", "state_episodes": 48, "state_turns": 15, "expert_joins": True},
+            "rollouts": {
+                "mode": "states",
+                "state_episodes": 48,
+                "state_turns": 15,
+                "expert_joins": True,
+                "credit": "state",
+            },
             "grpo": {
-                "prompts_per_step": 8,
+                "prompts_per_step": 12,
                 "group_size": 4,
-                "refills": 3,
-                "learning_rate": 2e-4,
+                "refills": 1,
+                # Mending one side of a decision breaks the other, unless both are trained on again.
+                "updates_per_step": 4,
+                "learning_rate": 3e-4,
                 "schedule": "linear",
+                "adam_beta1": 0.6,
                 "beta": 0.0,
             },
-            "evaluation": {"validate_every": 15},
+            "evaluation": {"validate_every": 4},
             "sampling": {"max_reply_tokens": 48},
             "warm_start": {"source": "expert", "steps": 44, "examples_per_step": 16, "learning_rate": 1e-3},
         },
