@@ -14,7 +14,7 @@ from pydantic_core import ErrorDetails
 
 from rollboard.backend.config import released
 from rollboard.backend.config.definition import Bonus, ScenarioSettings, TaskDefinition
-from rollboard.backend.config.references import is_user_reference
+from rollboard.backend.config.references import runs_outside_code
 from rollboard.backend.config.spec import RunSpec
 from rollboard.backend.config.yielding import yield_in_advance, yield_until_accepted
 from rollboard.backend.core.errors import BadInput
@@ -170,7 +170,7 @@ def _presets_now_and_first(
 
 def _fallbacks(preset: Values, first: Values, given: Values) -> dict[str, Any]:
     """Return the first preset's values, where the present one has others and the user has given none."""
-    if is_user_reference(str(given.get("task")).strip()):
+    if runs_outside_code(str(given.get("task")).strip()):
         return {}  # Its presets are the user's own values.
     return {
         name: first.get(name, default)

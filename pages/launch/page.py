@@ -11,12 +11,19 @@ import streamlit as st
 
 from rollboard.backend.config.building import flatten, nest
 from rollboard.backend.config.outside_spec import require_run_spec
-from rollboard.backend.core.errors import NotFound
+from rollboard.backend.config.references import SUITES
+from rollboard.backend.core.errors import BadInput, NotFound
 from rollboard.backend.core.urls import is_address
 from rollboard.backend.schemas.runs import Script, TaskInfo, TasksFolder
 from rollboard.pages.components.navigation import link
 from rollboard.pages.components.spec_form import FIELDS, SpecForm
-from rollboard.pages.components.widgets import checkpoint_choices, hashed_key, scripted_policies, title
+from rollboard.pages.components.widgets import (
+    checkpoint_choices,
+    hashed_key,
+    notice,
+    scripted_policies,
+    title,
+)
 from rollboard.pages.data.connection import client
 from rollboard.pages.launch import dataset, recipe, script, summary, sweep_form, url_task
 from rollboard.pages.launch.origin import Origin, load_linked_origin
@@ -159,6 +166,19 @@ def _url_task() -> dict[str, tuple[TaskInfo, dict[str, Any]]]:
     return {handed[0].name: handed} if handed else {}
 
 
+def _linked_suite_task() -> list[TaskInfo]:
+    """Return the suite's task that the link names, if it does. Suites have too many to list."""
+    name = st.query_params.get("task", "")
+    if name.partition(":")[0] not in SUITES and not (name and name == st.session_state.get("suite-task")):
+        return []
+    try:
+        with st.spinner("Loading the environment"):
+            return [client().task_info({"task": name})]
+    except BadInput as error:
+        notice("bad", "It cannot be played", str(error))
+        return []
+
+
 def _chosen_task(name: str, preset: str, kind: str) -> url_task.ChosenTask | None:
     handed = _url_task().get(name)
     return url_task.choose(handed[1], preset, kind) if handed else None
@@ -182,6 +202,7 @@ def _form_from_choices(folder: TasksFolder) -> SpecForm | Script:
         *client().known_tasks(),
         *(task for task, _ in _url_task().values()),
         *folder.scripts,
+        *_linked_suite_task(),
     ]
     tasks = {task.name: task for task in found}
     choices, about = st.container(horizontal=True), st.container()
@@ -216,6 +237,12 @@ def _form_from_choices(folder: TasksFolder) -> SpecForm | Script:
         st.text(task.description)
         label = "Edit this task" if task.name in _url_task() else "Or make a task from an OpenEnv URL"
         link("endpoint", label, "cable")
+        st.text_input(
+            "Or name an environment of Gymnasium, TextArena or Reasoning Gym",
+            placeholder="gym:FrozenLake-v1, textarena:GuessTheNumber-v0, reasoning-gym:leg_counting",
+            key="suite-task",
+            on_change=lambda: st.query_params.update(task=st.session_state["suite-task"].strip()),
+        )
         script.show_folder_status(folder)
     start = recipe.form_values(uploaded, task, preset) if uploaded else None
     if chosen := _chosen_task(task.name, preset, kind):

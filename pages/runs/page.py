@@ -12,7 +12,7 @@ from rollboard.backend.analysis.verdicts import headline_pairs, power_notes
 from rollboard.backend.client.public import Client
 from rollboard.backend.config.building import flatten
 from rollboard.backend.config.files import to_yaml
-from rollboard.backend.config.references import is_user_reference
+from rollboard.backend.config.references import runs_outside_code
 from rollboard.backend.config.spec import RunSpec
 from rollboard.backend.core.errors import NotFound
 from rollboard.backend.schemas import formatting
@@ -209,7 +209,7 @@ def _show_phases(run: Run, spec: RunSpec) -> None:
         phases = ["collecting states", *phases]
     if spec.server:
         phases = ["checking", *phases]
-    if spec.dataset.source or is_user_reference(run.task):
+    if spec.dataset.source or runs_outside_code(run.task):
         phases = ["reading the task", *phases]
     now = phases.index(run.progress.phase) if run.progress and run.progress.phase in phases else -1
     chips = [

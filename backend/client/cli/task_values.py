@@ -10,7 +10,7 @@ from rollboard.backend.client.internal import InspectorClient
 from rollboard.backend.config.building import nest, overlay, override, with_evaluation_temperature
 from rollboard.backend.config.dataset import is_path
 from rollboard.backend.config.files import parse_json_object, parse_settings, read_spec_bytes, read_spec_file
-from rollboard.backend.config.references import is_script, is_user_reference
+from rollboard.backend.config.references import is_script, runs_outside_code
 from rollboard.backend.config.spec import NAMED_POLICIES
 from rollboard.backend.config.warm_start import TRANSCRIPT_SUFFIXES
 from rollboard.backend.core.errors import BadInput
@@ -24,7 +24,7 @@ TaskArgument = Annotated[
     typer.Argument(
         metavar="TASK",
         help="A task's name, FILE:NAME or a script from the tasks folder, an OpenEnv URL, "
-        "a spec file or a dataset file.",
+        "SUITE:NAME such as gym:FrozenLake-v1, a spec file or a dataset file.",
     ),
 ]
 Endpoint = Annotated[str | None, typer.Option(help="An OpenEnv server to use instead of the task's own.")]
@@ -79,7 +79,7 @@ def _scenario_from_reset(reset: str) -> dict[str, Any]:
 
 
 def _task_values(client: InspectorClient, task: str) -> dict[str, Any]:
-    if "://" in task or is_user_reference(task) or is_script(task):
+    if "://" in task or runs_outside_code(task) or is_script(task):
         return {"task": task}
     if task in (known := [each.name for each in client.known_tasks()]):
         return {"task": task}

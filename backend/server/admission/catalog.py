@@ -5,7 +5,13 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
-from rollboard.backend.config.references import FILE_NAME, is_user_reference, resolve_reference
+from rollboard.backend.config.references import (
+    FILE_NAME,
+    is_suite_task,
+    is_user_reference,
+    resolve_reference,
+    runs_outside_code,
+)
 from rollboard.backend.config.spec import RunSpec
 from rollboard.backend.core.errors import BadInput
 from rollboard.backend.core.home import Home
@@ -57,6 +63,10 @@ class Catalog:
         )
 
     def user_task(self, reference: str) -> TaskInfo:
+        """Describe a task of the tasks folder, or of a suite."""
+        if is_suite_task(self._home, reference):
+            question = {"about": "suite", "task": reference}
+            return TaskInfo(**_result(self._probes.ask(f"Loading {reference}", question, None, True)))
         file, name = self._find(reference)
         tasks = {task.name: task for task in file.tasks}
         if name not in tasks:
@@ -73,7 +83,7 @@ class Catalog:
 
     def info(self, spec: RunSpec) -> TaskInfo:
         """Describe the spec's task as it is before any dataset is read."""
-        if is_user_reference(spec.task):
+        if runs_outside_code(spec.task):
             return self.user_task(spec.task)
         return task_info(resolve_task(spec)) if spec.definition else self._bundled_info(spec.task)
 

@@ -23,7 +23,7 @@ from rollboard.backend.config.building import (
     with_evaluation_temperature,
 )
 from rollboard.backend.config.checks import check_runnable
-from rollboard.backend.config.references import is_user_reference
+from rollboard.backend.config.references import is_user_reference, runs_outside_code
 from rollboard.backend.config.spec import NAMED_POLICIES, SCRIPTED_POLICIES, RunSpec
 from rollboard.backend.core.errors import BadInput
 from rollboard.backend.core.home import Home
@@ -75,7 +75,7 @@ def revise_run(start: Values, changes: Values, catalog: Catalog) -> dict[str, An
 def _find_presets(values: Values, catalog: Catalog | None) -> Mapping[str, Values]:
     if not isinstance(task := values.get("task"), str):
         raise BadInput(f"task: name one of: {', '.join(TASKS)}; or give a URL.")
-    if catalog is not None and is_user_reference(task.strip()):
+    if catalog is not None and runs_outside_code(task.strip()):
         return catalog.user_task(task.strip()).presets
     return get_presets(task.strip())
 

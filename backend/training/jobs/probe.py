@@ -17,6 +17,7 @@ from rollboard.backend.core.home import Home, RunFolder
 from rollboard.backend.envs.plugins.loading import describe_file
 from rollboard.backend.envs.presets import CPU_MODEL
 from rollboard.backend.envs.registry import task_info
+from rollboard.backend.envs.suites.loading import load_suite_task
 from rollboard.backend.schemas.events import JobOrder, ReplayOrder
 from rollboard.backend.training.jobs.forks import play_branch
 from rollboard.backend.training.jobs.process import prepare_process
@@ -30,6 +31,8 @@ from rollboard.backend.training.transcripts import count_examples, parse_copy, r
 def _answer(question: dict[str, Any]) -> object:
     if question["about"] == "file":
         return describe_file(Path(question["path"])).model_dump(mode="json")
+    if question["about"] == "suite":
+        return task_info(load_suite_task(question["task"])).model_dump(mode="json")
     if question["about"] == "branch":
         return play_branch(ReplayOrder(**question["order"]))
     if question["about"] == "device":

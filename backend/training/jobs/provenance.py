@@ -12,7 +12,7 @@ from importlib.metadata import PackageNotFoundError, version
 from pathlib import Path
 
 from rollboard.backend.analysis.differences import find_differences, flatten_settings
-from rollboard.backend.config.references import is_user_reference, resolve_reference
+from rollboard.backend.config.references import SUITES, is_suite_task, is_user_reference, resolve_reference
 from rollboard.backend.config.spec import RunSpec
 from rollboard.backend.core.episodes import JsonObject, Scenario
 from rollboard.backend.core.home import Home, RunFolder
@@ -44,7 +44,10 @@ def software_and_task_facts(spec: RunSpec, task: Task, home: Home) -> JsonObject
         "environment": spec.server or "bundled",
         "scenarios_hash": scenarios_hash([*task.train, *task.validation, *task.held_out]),
     }
-    if is_user_reference(spec.task):
+    if is_suite_task(home, spec.task):
+        package = SUITES[spec.task.partition(":")[0]]
+        versions[package] = version(package)
+    elif is_user_reference(spec.task):
         facts["task_file_hash"] = user_file_hash(home, spec.task)
     return facts
 

@@ -5,7 +5,7 @@ from contextlib import contextmanager
 from dataclasses import replace
 from datetime import UTC, datetime, timedelta
 
-from rollboard.backend.config.references import is_user_reference
+from rollboard.backend.config.references import runs_outside_code
 from rollboard.backend.core.errors import RollboardError
 from rollboard.backend.core.home import Home
 from rollboard.backend.envs.registry import resolve_task
@@ -31,7 +31,7 @@ def open_rollout_runner(order: JobOrder, reporter: Reporter) -> Iterator[Rollout
     RollboardError.
     """
     spec, tokens = order.spec, order.spec.rollouts.max_trajectory_tokens
-    if spec.dataset.source is not None or is_user_reference(spec.task):
+    if spec.dataset.source is not None or runs_outside_code(spec.task):
         reporter.progress("reading the task", "Loading the task and its data")
     task = load_task(spec, Home(order.home))
     if spec.rollouts.mode == "agent":
