@@ -118,6 +118,7 @@ def test_a_dataset_is_uploaded_previewed_and_evaluated(client, home, tmp_path):
         file.unlink()
         press(page, "Start")
         page.wait_for_url("**/run?*")
-    run = client.wait(client.runs()[0].id)
+        run = client.run(page.url.partition("=")[2])
+    wait_until(lambda: client.run(run.id).is_finished)
     assert run.spec.dataset.source.startswith(str(home.uploaded_datasets))
     assert {each.name: each.success_rate for each in client.compare([run.id]).policies}["expert"] == 1

@@ -9,7 +9,7 @@ from support.browser import choose, fill, press, settle, wait_for_chart
 from support.logs import ROWS, as_state
 from support.split_hosts import download
 
-_RUN_MS = 1_800_000
+_RUN_MS, _TINY_RUN_MS = 1_800_000, 300_000
 _DIP_POSITION = """chart => {
     const {x, y} = chart.data[0], {xaxis, yaxis} = chart._fullLayout, box = chart.getBoundingClientRect();
     const falls = Array.from(y, (value, place) => place ? y[place - 1] - value : -Infinity);
@@ -83,7 +83,7 @@ def _train_on_a_server(page, endpoint, model):
     press(page, "Train")
     _shorten_run(page, model)
     press(page, "Start")
-    expect(page.locator(".rb-card", has_text="trained")).to_be_visible(timeout=_RUN_MS)
+    expect(page.locator(".rb-card", has_text="trained")).to_be_visible(timeout=_TINY_RUN_MS)
 
 
 def _sweep(page, model):
@@ -91,8 +91,10 @@ def _sweep(page, model):
     press(page, "New sweep")
     _shorten_run(page, model)
     fill(page, "Seeds", "0, 1")
+    expect(page.get_by_text("The same sweep as a file")).to_be_visible()
     press(page, "Start 2 runs")
-    expect(page.get_by_text(re.compile(r"2 seeds · 2 succeeded"))).to_be_visible(timeout=_RUN_MS)
+    page.wait_for_url("**/sweep?*")
+    expect(page.get_by_text(re.compile(r"2 seeds · 2 succeeded"))).to_be_visible(timeout=_TINY_RUN_MS)
 
 
 def _import_a_log(page):
