@@ -4,11 +4,20 @@ import io
 import json
 import threading
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from huggingface_hub import snapshot_download
+import httpx2
+from huggingface_hub import HfApi, get_cached_repo_tree, hf_hub_download, snapshot_download
+from huggingface_hub.errors import (
+    CachedRepoTreeNotFoundError,
+    HfHubHTTPError,
+    LocalEntryNotFoundError,
+    OfflineModeIsEnabled,
+)
+from huggingface_hub.utils import filter_repo_objects  # type: ignore[attr-defined]
 from tqdm import tqdm
 
 from rollboard.backend.core.hub_client import call_hub
@@ -18,6 +27,7 @@ _WEIGHTS = ["*.safetensors"]
 _SMALL_FILES = ["*.json", "*.txt", "*.model", "*.jinja", "*.tiktoken"]
 # Mistral's models hold their weights twice, and transformers never reads this copy.
 _UNREAD = ["*/*", "consolidated*.safetensors"]
+_UNREAD += ["*_results.json", "trainer_state.json"]  # What a Trainer leaves beside its model.
 
 OnBytes = Callable[[int, int], None]
 
@@ -68,12 +78,32 @@ def _fetch(name: str, revision: str | None, wanted: list[str], on_bytes: OnBytes
         if not Path(name).is_dir():
             raise FileNotFoundError(f"the folder {name} does not exist")
         return ModelFiles(name, None, Path(name))
-    snapshot = call_hub(
-        lambda: snapshot_download(
-            name, revision=revision, allow_patterns=wanted, ignore_patterns=_UNREAD, tqdm_class=_bar(on_bytes)
-        )
-    )
-    return ModelFiles(name, Path(snapshot).name, Path(snapshot))
+    snapshot = call_hub(lambda: _download(name, revision, wanted, on_bytes))
+    return ModelFiles(name, snapshot.name, snapshot)
+
+
+def _download(name: str, revision: str | None, wanted: list[str], on_bytes: OnBytes) -> Path:
+    """Download a snapshot. Some mirrors of the Hub lack the listing of files that the library asks for."""
+    patterns: dict[str, Any] = {"allow_patterns": wanted, "ignore_patterns": _UNREAD}
+
+    def file_by_file() -> None:
+        info = HfApi().model_info(name, revision=revision)
+        for file in filter_repo_objects((each.rfilename for each in info.siblings or []), **patterns):
+            hf_hub_download(name, file, revision=revision, tqdm_class=_bar(on_bytes))
+
+    try:
+        snapshot = Path(snapshot_download(name, revision=revision, tqdm_class=_bar(on_bytes), **patterns))
+        get_cached_repo_tree(name, revision=snapshot.name)
+    except CachedRepoTreeNotFoundError:  # The snapshot came from the cache unchecked, and may lack files.
+        with suppress(OfflineModeIsEnabled, httpx2.TransportError, HfHubHTTPError):
+            file_by_file()
+    except LocalEntryNotFoundError as error:
+        cause = error.__cause__
+        if not (isinstance(cause, HfHubHTTPError) and "/tree/" in cause.response.url.path):
+            raise
+        file_by_file()
+        return Path(snapshot_download(name, revision=revision, local_files_only=True, **patterns))
+    return snapshot
 
 
 def _bar(on_bytes: OnBytes) -> Any:

@@ -24,7 +24,7 @@ MODEL = {"config.json": b"{}", "model.safetensors": b"weights"}
 @pytest.fixture
 def hub(monkeypatch, tmp_path):
     """Serve a mock Hub. `failures` are its next answers: each a status with its headers, or HANG."""
-    state = SimpleNamespace(files=dict(MODEL), failures=[], sleeps=[], client_hung=False)
+    state = SimpleNamespace(files=dict(MODEL), failures=[], sleeps=[], client_hung=False, lists=True)
     with _serve_mock_hub(state) as url:
         monkeypatch.setattr(constants, "ENDPOINT", url)
         template = url + "/{repo_id}/resolve/{revision}/{filename}"
@@ -52,16 +52,19 @@ def _serve_mock_hub(state):
         do_HEAD = do_GET
 
         def _answer(self, path):
+            if "/tree/" in path and not state.lists:
+                return self._send(404)
             if "/tree/" in path:
                 files = state.files.items()
                 listed = [{"type": "file", "path": n, "size": len(data), "oid": COMMIT} for n, data in files]
                 return self._send(200, json.dumps(listed).encode())
             if "/resolve/" in path:
-                data = state.files[path.partition(f"{COMMIT}/")[2]]
+                data = state.files[path.partition("/resolve/")[2].partition("/")[2]]
                 return self._send(
                     200, data, {"ETag": hashlib.sha1(data).hexdigest(), "X-Repo-Commit": COMMIT}
                 )
-            return self._send(200, json.dumps({"id": "us/it", "sha": COMMIT}).encode())
+            siblings = [{"rfilename": name} for name in state.files]
+            return self._send(200, json.dumps({"id": "us/it", "sha": COMMIT, "siblings": siblings}).encode())
 
         def handle(self):
             if state.failures[:1] != [HANG]:
@@ -100,6 +103,15 @@ def test_the_cached_model_is_used_when_the_hub_times_out(hub, monkeypatch):
     hub.failures.append(HANG)
     assert fetch_file_names() == MODEL.keys()
     assert not hub.client_hung
+
+
+def test_a_mirror_that_cannot_list_a_tree_still_gives_the_model(hub, monkeypatch):
+    hub.lists = False
+    hub.files["weights.bin"] = b"pickled"
+    assert fetch_file_names(with_weights=False) == {"config.json"}
+    assert fetch_file_names() == MODEL.keys()
+    monkeypatch.setattr(constants, "HF_HUB_OFFLINE", True)
+    assert fetch_file_names() == MODEL.keys()
 
 
 def test_transient_errors_are_retried_after_the_delay_that_the_hub_asks_for(hub):
