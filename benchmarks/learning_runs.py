@@ -45,6 +45,7 @@ class Result(BaseModel):
     minutes: float  # From the job's start to its end.
     training_minutes: float  # After the default's warm start, if it has one, and before the evaluation.
     steps: int
+    dtype: str = "float32"  # As in the run's provenance.
     greedy: float
     sampled: float
     scenarios: dict[str, float]  # Greedy.
@@ -121,6 +122,7 @@ def measure(client: Client, trial: Trial, method: str, default: Result | None) -
         minutes=(run.finished_at - run.started_at).total_seconds() / 60,
         training_minutes=clock.minutes,
         steps=max(clock.steps),
+        dtype=str(run.provenance["dtype"]),
         greedy=trial.score(greedy),
         sampled=trial.score(_evaluate(client, trial, run, f"{run.id}:trained", 1)),
         scenarios={each.name: trial.score(each) for each in greedy.scenarios},

@@ -15,7 +15,9 @@ class ComputeSettings(Settings):
         "auto", description="auto takes a CUDA GPU if there is one."
     )
     dtype: Literal["auto", "bf16", "fp16", "float32"] = Field(
-        "auto", description="auto is float32 on a CPU, bf16 on a GPU that has it, and otherwise fp16."
+        "auto",
+        description="auto is bf16 on a GPU that has it, and otherwise fp16. On a CPU it is float32, "
+        "with bf16 products where the CPU has AMX.",
     )
     processes: int = Field(
         1, ge=1, le=16, description="GPUs, or CPU processes, that share each training step's groups."

@@ -4,7 +4,7 @@ import ast
 import re
 from collections.abc import Callable, Sequence
 from contextlib import suppress
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from rollboard.backend.core.errors import BadInput
 from rollboard.backend.envs.data.cells import MAX_CELL_CHARACTERS, as_text, find_matches, get_cell, to_text
@@ -118,7 +118,8 @@ def _parse_listed(value: object) -> Choices | None:
             present = {label: text for label, text in value.items() if text is not None}
             labels, texts = list(present), list(present.values())
         case [{"label": _, "text": _}, *_] if all(isinstance(each, dict) for each in value):
-            labels, texts = [each.get("label") for each in value], [each.get("text") for each in value]
+            options: Any = value
+            labels, texts = [each.get("label") for each in options], [each.get("text") for each in options]
         case list():
             labels, texts = list(LETTERS[: len(value)]), value
         case _:

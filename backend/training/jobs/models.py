@@ -53,8 +53,12 @@ def open_model(job: Job, reference: str, on_progress: OnProgress, in_float32: bo
         raise _load_error(reference, error) from error
     set_template_arguments(model.tokenizer, job.spec.sampling.chat_template_kwargs)
     verify_prefix_sharing(model)
-    logger.info("Loaded %s on %s in %s", reference, hardware.device, hardware.precision)
+    logger.info("Loaded %s on %s in %s", reference, hardware.device, _precision(model))
     return model
+
+
+def _precision(model: LoadedModel) -> str:
+    return "float32 with bf16 products" if model.uses_amx else model.hardware.precision
 
 
 def model_facts(model: LoadedModel) -> JsonObject:
@@ -64,7 +68,7 @@ def model_facts(model: LoadedModel) -> JsonObject:
         "model_revision": model.files.revision,
         "adapter": None if model.files.adapter is None else str(model.files.adapter),
         "device": model.device,
-        "dtype": model.hardware.precision,
+        "dtype": _precision(model),
         "quantization": "4bit" if model.is_4bit else "none",
         "shared_prefixes": model.shares_prefixes,
     }

@@ -143,8 +143,9 @@ class _CachedProjection(torch.autograd.Function):
         grad_inputs = fast_linear(gradient, weight.t()) if context.needs_input_grad[0] else None
         if lora is None:
             return grad_inputs, None, None, None, None
-        grad_middle = (gradient @ lora.up).mul_(lora.scale)
+        down, up = lora.down.to(weight.dtype), lora.up.to(weight.dtype)
+        grad_middle = (gradient @ up).mul_(lora.scale)
         if grad_inputs is not None:
-            grad_inputs.addmm_(grad_middle, lora.down)
-        grad_up = (inputs @ lora.down.t()).mul_(lora.scale).t() @ gradient
+            grad_inputs.addmm_(grad_middle, down)
+        grad_up = (inputs @ down.t()).mul_(lora.scale).t() @ gradient
         return grad_inputs, grad_middle.t() @ inputs, grad_up.t(), None, None

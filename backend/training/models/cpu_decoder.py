@@ -32,17 +32,19 @@ class Lora(NamedTuple):
 
 
 class Projection(NamedTuple):
-    """A linear layer with its adapter, if any, applied without gradients."""
+    """A linear layer with its adapter, if any, applied without gradients, in its weight's dtype."""
 
     weight: Tensor
     bias: Tensor | None
     lora: Lora | None
 
     def __call__(self, inputs: Tensor) -> Tensor:
+        dtype = self.weight.dtype
+        inputs = inputs.to(dtype)
         result = fast_linear(inputs, self.weight, self.bias)
         if (lora := self.lora) is None:
             return result
-        return result.addmm_(inputs @ lora.down.t(), lora.up.t(), alpha=lora.scale)
+        return result.addmm_(inputs @ lora.down.t().to(dtype), lora.up.t().to(dtype), alpha=lora.scale)
 
 
 @dataclass(frozen=True)
@@ -58,15 +60,16 @@ class Layer:
 
     def run(self, hidden: Tensor, rotation: Rotation, tree_pass: TreePass, project: Project) -> Tensor:
         """Run the layer on a row for each node, applying each linear layer through `project`."""
-        normed = self._norm("attention", hidden)
+        dtype = self.projections["q"].weight.dtype  # The residual and attention stay in float32.
+        normed = self._norm("attention", hidden).to(dtype)
         query, key, value = (
-            project(name, normed).view(1, len(hidden), -1, self.head_width) for name in "qkv"
+            project(name, normed).float().view(1, len(hidden), -1, self.head_width) for name in "qkv"
         )
         query, key = _rotate(self._norm("q", query), rotation), _rotate(self._norm("k", key), rotation)
         heads = (each.transpose(1, 2) for each in (query, key, value))
         attended = tree_pass.attend(self.number, *heads, scale=self.scale)
-        hidden = hidden + project("o", attended.reshape(len(hidden), -1))
-        normed = self._norm("mlp", hidden)
+        hidden = hidden + project("o", attended.reshape(len(hidden), -1).to(dtype))
+        normed = self._norm("mlp", hidden).to(dtype)
         return hidden + project("down", silu(project("gate", normed)) * project("up", normed))
 
     def project(self, name: str, inputs: Tensor) -> Tensor:
@@ -146,16 +149,22 @@ def build_decoder(network: Any, for_training: bool) -> CpuDecoder | None:
 
 def _as_projection(layer: nn.Module, for_training: bool) -> Projection | None:
     if isinstance(layer, CpuLinear):
-        return Projection(layer.weight, layer.bias, None)
+        return _projection(layer, None)
     if not isinstance(layer, CpuLoraLinear) or layer.merged:
         return None
     base = layer.base_layer
     if layer.disable_adapters:
-        return Projection(base.weight, base.bias, None)
+        return _projection(base, None)
     if (name := layer.plain_adapter()) is None:
         return None
     if not for_training and not layer.lora_B[name].weight.any():  # A new adapter's B is all zeros.
-        return Projection(base.weight, base.bias, None)
+        return _projection(base, None)
     dropout = getattr(layer.lora_dropout[name], "p", 0.0)
     lora = Lora(layer.lora_A[name].weight, layer.lora_B[name].weight, layer.scaling[name], dropout)
-    return Projection(base.weight, base.bias, lora)
+    return _projection(base, lora)
+
+
+def _projection(layer: CpuLinear, lora: Lora | None) -> Projection:
+    if layer.bf16_weight is None:
+        return Projection(layer.weight, layer.bias, lora)
+    return Projection(layer.bf16_weight, None if layer.bias is None else layer.bias.bfloat16(), lora)

@@ -52,6 +52,8 @@ class _FrozenLinear(torch.autograd.Function):
 class CpuLinear(nn.Linear):
     """An `nn.Linear` that uses the faster product unless its own weights need gradients."""
 
+    bf16_weight: torch.Tensor | None = None  # `cpu_decoder` multiplies by this, if there is one.
+
     def forward(self, input: torch.Tensor) -> torch.Tensor:
         if not torch.is_grad_enabled():
             return fast_linear(input, self.weight, self.bias)
@@ -100,3 +102,17 @@ def speed_up_cpu_layers(network: nn.Module) -> None:
     for layer in network.modules():
         if type(layer) is lora.Linear and isinstance(layer.base_layer, CpuLinear):
             layer.__class__ = CpuLoraLinear
+
+
+def add_bf16_weights(network: Any) -> bool:
+    """Give the decoder's linear layers a bf16 copy of their weights, and return whether it was done.
+
+    It is done only if the copies are exact, as for a model published in bf16. The weights must not change
+    afterwards. The output layer stays in float32, so that close logits do not tie.
+    """
+    layers = [each for each in network.get_decoder().modules() if isinstance(each, CpuLinear)]
+    if not layers or not all(torch.equal(each.weight, each.weight.bfloat16().float()) for each in layers):
+        return False
+    for each in layers:
+        each.bf16_weight = each.weight.detach().bfloat16()
+    return True

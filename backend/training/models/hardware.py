@@ -1,6 +1,6 @@
 """Choosing the device and the precision."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import torch
 
@@ -16,6 +16,7 @@ class Hardware:
 
     device: str
     precision: str
+    may_use_amx: bool = False  # Whether a float32 CPU may run frozen layers in bf16.
 
     @property
     def dtype(self) -> torch.dtype:
@@ -40,4 +41,10 @@ def detect_hardware(settings: ComputeSettings) -> Hardware:
     """Resolve the settings for this machine."""
     has_cuda = torch.cuda.is_available()
     has_bf16 = has_cuda and torch.cuda.is_bf16_supported(including_emulation=False)
-    return choose_hardware(settings, has_cuda, has_bf16)
+    hardware = choose_hardware(settings, has_cuda, has_bf16)
+    return replace(hardware, may_use_amx=hardware.device == "cpu" and settings.dtype == "auto" and has_amx())
+
+
+def has_amx() -> bool:
+    """Return whether the processor has Intel's matrix units for bf16, and this process may use them."""
+    return bool(getattr(torch.cpu, "_init_amx", bool)())  # The function is private to torch.

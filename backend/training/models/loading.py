@@ -15,7 +15,7 @@ from transformers import AutoModelForCausalLM, AutoTokenizer, BitsAndBytesConfig
 from rollboard.backend.config.compute import ComputeSettings
 from rollboard.backend.core.reasoning import THINK_END, THINK_START
 from rollboard.backend.training.models.chat_template import turn_closing_ids
-from rollboard.backend.training.models.cpu_linear import speed_up_cpu_layers
+from rollboard.backend.training.models.cpu_linear import add_bf16_weights, speed_up_cpu_layers
 from rollboard.backend.training.models.download import ModelFiles
 from rollboard.backend.training.models.hardware import Hardware
 from rollboard.backend.training.models.tree_attention import enable_tree_attention
@@ -41,6 +41,7 @@ class LoadedModel:
     hardware: Hardware
     shares_prefixes: bool
     batch_tokens: int
+    uses_amx: bool = False  # Whether its frozen layers multiply in bf16, though all else is float32.
 
     @property
     def has_adapter(self) -> bool:
@@ -77,7 +78,7 @@ class LoadedModel:
     @property
     def has_cpu_layers(self) -> bool:
         """Whether the layers of `cpu_linear` and `cpu_decoder` apply."""
-        return self.shares_prefixes and self.hardware == Hardware("cpu", "float32")
+        return self.shares_prefixes and (self.device, self.hardware.precision) == ("cpu", "float32")
 
     def speed_up_layers(self) -> None:
         """Swap in the faster CPU layers where they apply. Call it again after adding an adapter."""
@@ -177,8 +178,8 @@ def load_model(
 ) -> LoadedModel:
     """Load a model, with its adapter if it has one, and enable prefix sharing where possible.
 
-    `in_float32` holds the weights in float32, while passes still run in the hardware's precision. Weights
-    that the files lack are an error, never filled in at random.
+    `in_float32` holds the weights in float32, while passes still run in the hardware's precision; it is
+    for weights that will train. Weights that the files lack are an error, never filled in at random.
     """
     tokenizer = load_tokenizer(files, settings.trust_remote_code)
     network, report = AutoModelForCausalLM.from_pretrained(
@@ -212,4 +213,5 @@ def load_model(
     network = network.to(hardware.device)
     model = LoadedModel(network, tokenizer, files, hardware, shares, settings.batch_tokens)
     model.speed_up_layers()
+    model.uses_amx = hardware.may_use_amx and not in_float32 and add_bf16_weights(network)
     return model

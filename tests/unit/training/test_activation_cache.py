@@ -28,14 +28,14 @@ def _add_noise(weights, size):
         weight.data += size * torch.randn(weight.shape, generator=generator)
 
 
-def _fast_and_plain(folder, architecture="llama", batch_tokens=1024, **lora):
+def _fast_and_plain(folder, architecture="llama", batch_tokens=1024, stored_as=torch.float32, **lora):
     """Return one model on the fast path and one on the plain path.
 
     Norms start at 1 and biases at 0, which would hide mistakes, so they get noise.
     """
     network = AutoModelForCausalLM.from_pretrained(save_tiny_model(folder / "new", architecture))
     _add_noise([each for each in network.parameters() if each.dim() == 1], 0.2)
-    network.save_pretrained(save_tiny_model(folder / "shaken", architecture))
+    network.to(stored_as).save_pretrained(save_tiny_model(folder / "shaken", architecture))
     models = [
         load(folder / "shaken", shared_prefixes=each, batch_tokens=batch_tokens) for each in (True, False)
     ]
@@ -63,7 +63,7 @@ def _plain_log_probs(model, reply):
     return logits[len(reply.prompt_ids) - 1 :].log_softmax(-1)[range(len(reply.token_ids)), reply.token_ids]
 
 
-def _check_gradients(fast, plain):
+def _check_gradients(fast, plain, tolerance=1e-4):
     """Assert that both paths give the same gradients. Return how many tokens the fast one computed again."""
     cache, read = PrefixCache(fast, for_training=True), []
     # As if some episodes were unscored: their tokens are in the cache, and must add no gradient.
@@ -74,11 +74,11 @@ def _check_gradients(fast, plain):
         batches, scores_with_gradients(fast, batches, TEMPERATURE, sampled=cache), strict=True
     ):
         expected = torch.cat([_plain_log_probs(plain, reply) for reply in batch])
-        assert (scores.log_probs - expected).norm() < 1e-4 * expected.norm()
+        assert (scores.log_probs - expected).norm() < tolerance * expected.norm()
         for each in (scores.log_probs, expected):
             each.square().sum().backward()
     for ours, theirs in zip(trainable_weights(fast), trainable_weights(plain), strict=True):
-        assert (ours.grad - theirs.grad).norm() < 1e-4 * theirs.grad.norm()
+        assert (ours.grad - theirs.grad).norm() < tolerance * theirs.grad.norm()
     return sum(read)
 
 
@@ -89,6 +89,21 @@ def test_sampled_tokens_are_not_computed_again(architecture, one_dnn, tmp_path, 
         pytest.skip("This build of torch has no oneDNN")
     monkeypatch.setattr(cpu_linear, "prefers_one_dnn", lambda: one_dnn)
     assert _check_gradients(*_fast_and_plain(tmp_path, architecture)) == 0
+
+
+@pytest.mark.parametrize("architecture", ["llama", "qwen2", "qwen3"])
+def test_bf16_layers_give_the_same_gradients_but_for_rounding(architecture, tmp_path):
+    fast, plain = _fast_and_plain(tmp_path, architecture, stored_as=torch.bfloat16)
+    assert cpu_linear.add_bf16_weights(fast.network)
+    assert _check_gradients(fast, plain, tolerance=0.1) == 0
+    with pytest.raises(AssertionError):
+        _check_gradients(fast, plain)
+
+
+def test_weights_that_bf16_would_round_stay_in_float32(tmp_path):
+    fast, plain = _fast_and_plain(tmp_path)
+    assert not cpu_linear.add_bf16_weights(fast.network)
+    assert _check_gradients(fast, plain) == 0
 
 
 @pytest.mark.parametrize(
