@@ -1,15 +1,16 @@
 """Subclasses of `Client` for pages and commands. What they add is not part of the public surface."""
 
 from collections.abc import Iterator, Mapping, Sequence
-from typing import IO
+from typing import IO, Any
 
 from rollboard.backend.client.public import Client
 from rollboard.backend.client.queue import Values
-from rollboard.backend.core.episodes import JsonObject, Split
+from rollboard.backend.core.episodes import JsonObject, Message, Split
 from rollboard.backend.core.text import valid_utf8
 from rollboard.backend.core.zip_files import stream_zip
 from rollboard.backend.schemas.exports import Export
-from rollboard.backend.schemas.inspector import Overview, Preview, Session
+from rollboard.backend.schemas.inspector import Overview, Preview, Proposal, Session, Trial
+from rollboard.backend.schemas.judging import JudgeReport
 from rollboard.backend.schemas.runs import ImportedRun, PolicyName, TaskInfo, TasksFolder
 
 
@@ -49,6 +50,23 @@ class InspectorClient(Client):
         """Return the prompt that these settings give in `session` or, without one, for `observation`."""
         body = {"values": values, "observation": {} if session else observation, "session": session}
         return self._call(Preview, "POST", "/inspector/preview", body)
+
+    def count_tokens(self, values: Values, messages: list[Message]) -> Preview:
+        """Return these messages as a preview, for their length in the tokens of these settings' model."""
+        return self._call(Preview, "POST", "/inspector/preview", {"values": values, "messages": messages})
+
+    def trial(self, values: Values, moves: Sequence[str] = (), **options: Any) -> Trial:
+        """Play some moves of one case in any kind of task. `options` are those of `TrialRequest`."""
+        body = {"values": values, "moves": list(moves), **options}
+        return self._call(Trial, "POST", "/inspector/trial", body)
+
+    def propose(self, values: Values, server: str, api_key_variable: str | None = None) -> Proposal:
+        """Have the model on `server` propose a URL task's definition, which the preflight then checks."""
+        body = {"values": values, "server": server, "api_key_variable": api_key_variable}
+        return self._call(Proposal, "POST", "/inspector/proposal", body)
+
+    def measure_judge(self, values: Values, cases: int) -> JudgeReport:
+        return self._call(JudgeReport, "POST", "/inspector/judge", {"values": values, "cases": cases})
 
     def start_session(
         self, values: Values, reset: JsonObject | None, seed: int, policies: Sequence[str] = ()

@@ -182,7 +182,7 @@ def _fallbacks(preset: Values, first: Values, given: Values) -> dict[str, Any]:
 def _validate(values: Values, check: Check | None) -> RunSpec:
     try:
         spec = RunSpec.model_validate(values)
-        spec = _as_url_task(spec) if is_address(spec.task) else spec
+        spec = seeded(spec) if is_address(spec.task) else spec
     except ValidationError as error:
         problems = [_format_error(problem) for problem in error.errors()[:_MAX_PROBLEMS_SHOWN]]
         raise BadInput("\n".join(problems)) from None
@@ -191,8 +191,8 @@ def _validate(values: Values, check: Check | None) -> RunSpec:
     return spec
 
 
-def _as_url_task(spec: RunSpec) -> RunSpec:
-    """Normalise the address and spell out every seed, so that the stored spec repeats the run."""
+def seeded(spec: RunSpec) -> RunSpec:
+    """Normalise a URL task's address and spell out every seed, so that the stored spec repeats the run."""
     definition = spec.definition or TaskDefinition()
     seeded = [each.model_dump() for each in definition.seeded_scenarios(spec.evaluation.episodes)]
     given = {**definition.model_dump(exclude_unset=True), "scenarios": seeded}

@@ -73,9 +73,10 @@ class DatasetSettings(Settings):
         None, description="Holds each row's own JSON Schema. Empty looks for schema or json_schema."
     )
     system: _Text = Field(None, description="A system prompt to put before every question.")
-    grader: Literal["math", "exact", "regex", "json_schema"] = Field(
+    grader: Literal["math", "exact", "regex", "json_schema", "judge"] = Field(
         "math",
-        description="A reply is right if it has the same value, text or captured text, or fits a schema.",
+        description="A reply is right if it has the same value, text or captured text, or fits a schema. "
+        "judge leaves the grading to the judge.",
     )
     pattern: _Text = Field(
         None,
@@ -91,7 +92,7 @@ class DatasetSettings(Settings):
         """Whether the grader compares a reply with the row's answer, instead of checking only its format."""
         if self.grader == "regex":
             return re.compile(self.pattern or "").groups > 0
-        return self.grader != "json_schema"
+        return self.grader not in ("json_schema", "judge")
 
     @field_validator("source")
     @classmethod

@@ -16,6 +16,7 @@ from pydantic import (
 )
 
 from rollboard.backend.config.base import Line, Settings
+from rollboard.backend.config.references import is_user_reference
 from rollboard.backend.config.templates import compile_rule, compile_template
 from rollboard.backend.core.episodes import JsonObject, Split, require_sendable
 
@@ -69,6 +70,13 @@ def _check_seeds(text: str) -> str:
     return text
 
 
+def _check_reference(text: str) -> str:
+    if not is_user_reference(text):
+        raise ValueError("expected FILE:NAME, a function in the runner's tasks folder")
+    return text
+
+
+Reference = Annotated[Line, AfterValidator(_check_reference)]
 Seeds = Annotated[
     str,
     StringConstraints(strip_whitespace=True, max_length=10_000),
@@ -154,6 +162,11 @@ class TaskDefinition(Settings):
     history: int = Field(
         3, ge=0, le=1000, description="Earlier turns that a prompt repeats, after the first observation."
     )
+    shown_once: list[Line] = Field(
+        [],
+        max_length=256,
+        description="Observation fields that a message leaves out if the prompt already holds their value.",
+    )
     max_turns: int = Field(10, ge=1, le=1000, description="An episode is cut off after this many actions.")
     success: Line | None = Field(
         None,
@@ -195,6 +208,22 @@ class TaskDefinition(Settings):
     clip_min: Amount | None = Field(None, description="The least that an episode can earn in all.")
     clip_max: Amount | None = Field(None, description="The most that an episode can earn in all.")
 
+    prompt_function: Reference | None = Field(
+        None, description="FILE:NAME of prompt(episode), which returns the user's message or all messages."
+    )
+    parser_function: Reference | None = Field(
+        None, description="FILE:NAME of parser(reply), which returns the action, or None if there is none."
+    )
+    reward_functions: list[Reference] = Field(
+        [], max_length=32, description="FILE:NAME of each reward(episode), which returns a number to add."
+    )
+    success_function: Reference | None = Field(
+        None, description="FILE:NAME of success(episode), which takes the place of the condition."
+    )
+    expert_function: Reference | None = Field(
+        None, description="FILE:NAME of expert(messages, observation), which returns a good reply."
+    )
+
     @field_validator("template")
     @classmethod
     def _check_template(cls, template: str) -> str:
@@ -229,11 +258,21 @@ class TaskDefinition(Settings):
     def _check_reward_shaping(self) -> Self:
         if self.clip_min is not None and self.clip_max is not None and self.clip_min >= self.clip_max:
             raise ValueError("clip_min must be less than clip_max")
-        if not (self.reward_weight or self.success_bonus or self.bonuses or self.turn_penalty):
-            raise ValueError("with reward_weight at 0 nothing is paid; add success_bonus or bonuses")
         if len({bonus.name for bonus in self.bonuses}) < len(self.bonuses):
             raise ValueError("bonuses: name each field and direction once")
         return self
+
+    @property
+    def functions(self) -> list[str]:
+        """Every function of the tasks folder that it names."""
+        single = (self.prompt_function, self.parser_function, self.success_function, self.expert_function)
+        return [each for each in (*single, *self.reward_functions) if each]
+
+    @property
+    def pays(self) -> bool:
+        """Whether any part of the reward is switched on."""
+        shaping = (self.success_bonus, self.bonuses, self.turn_penalty, self.reward_functions)
+        return bool(self.reward_weight) or any(shaping)
 
     def seeded_scenarios(self, episodes: int | None) -> list[ScenarioSettings]:
         """Return the scenarios with all seeds filled in, adding enough held-out ones for `episodes`."""

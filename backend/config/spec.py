@@ -9,6 +9,7 @@ from rollboard.backend.config.compute import ComputeSettings
 from rollboard.backend.config.dataset import DatasetSettings
 from rollboard.backend.config.definition import TaskDefinition
 from rollboard.backend.config.evaluation import EvaluationSettings
+from rollboard.backend.config.judge import JudgeSettings
 from rollboard.backend.config.rollouts import RolloutSettings
 from rollboard.backend.config.warm_start import WarmStartSettings
 from rollboard.backend.core.urls import http_url, is_address
@@ -168,7 +169,7 @@ class RunSpec(Settings):
         CODE_TIMEOUT_SECONDS,
         ge=0.05,
         le=86400,
-        description="How long one call of your own reward, success or policy function may take.",
+        description="How long one call of your own function, or of a judge's server, may take.",
     )
     endpoint_retries: int = Field(
         4, ge=0, le=20, description="Further tries, each a replay from reset, before an episode is unscored."
@@ -191,6 +192,7 @@ class RunSpec(Settings):
 
     definition: TaskDefinition | None = Field(None, description="How a URL becomes a task.")
     dataset: DatasetSettings = DatasetSettings()
+    judge: JudgeSettings = JudgeSettings()
     rollouts: RolloutSettings = RolloutSettings()
     lora: LoraSettings = LoraSettings()
     grpo: GrpoSettings = GrpoSettings()
@@ -238,6 +240,12 @@ class RunSpec(Settings):
             raise ValueError(
                 "definition: only a task that is a URL has one; a bundled task has its own rules"
             )
+        if self.definition is not None and not (self.definition.pays or self.judge.is_on):
+            raise ValueError(
+                "definition: with reward_weight at 0 nothing is paid; add success_bonus or bonuses"
+            )
+        if self.dataset.grader == "judge" and not self.judge.is_on:
+            raise ValueError("judge.model, judge.rubric: the grader judge needs both")
         if self.kind == "train" and (self.steps is None) == (self.epochs is None):
             raise ValueError("steps, epochs: give exactly one of the two")
         if self.kind == "train" and self.steps == 0 and self.warm_start.source == "none":

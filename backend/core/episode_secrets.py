@@ -34,6 +34,5 @@ def without_secrets(episode: Episode, redact: Redact | None = None) -> Episode:
         for turn in episode.turns
     ]
     scenario = redacted(episode.scenario, "name", "reset_arguments", "reference", "prefix")
-    return redacted(
-        episode, "first_observation", "error", "rewards", "columns", scenario=scenario, turns=turns
-    )
+    fields = ("first_observation", "error", "rewards", "columns", "notes")
+    return redacted(episode, *fields, scenario=scenario, turns=turns)

@@ -42,6 +42,7 @@ StopReason = Literal[
 Outcome = Literal["scored", "invalid", "unscored"]
 
 MAX_JSON_DEPTH = 64
+MAX_NOTES, MAX_NOTE_CHARACTERS = 32, 4000
 FORCED = b""  # In `Reply.token_masks`.
 # Values of `Turn.player`: the script that leads to a stored state, and the fallback after an invalid action.
 SCRIPT, FALLBACK = "script", "fallback"
@@ -174,6 +175,7 @@ class Episode(BaseModel):
     rewards: dict[str, float] = {}
     success: bool | None = None
     columns: dict[str, float] = {}  # Metrics that the task counts, such as bookings. Not part of the reward.
+    notes: dict[str, str] = {}  # What graders wrote about it, such as a judge's reasons, by name.
     # How much of each turn's `reward` is in `rewards`. Grading sets it, for training to credit those turns.
     step_reward_weight: float = Field(0.0, exclude=True)
 
@@ -193,6 +195,11 @@ class Episode(BaseModel):
         has_ended = self.stop_reason in ("done", "turn_limit", "invalid_action", "grader_error")
         is_unanswered = bool(self.turns) and self.turns[-1].observation is None
         return max(1, len(self.turns) + (not has_ended and not is_unanswered))
+
+    def add_note(self, name: str, text: str) -> None:
+        """Keep a grader's text with the episode, within the limits."""
+        if len(self.notes) < MAX_NOTES:
+            self.notes[valid_utf8(name[:100])] = valid_utf8(text[:MAX_NOTE_CHARACTERS])
 
     def mark_unscored(self, reason: StopReason, cause: str) -> None:
         """End the episode for a failure that is not the policy's fault, and drop any grades that it has."""

@@ -24,7 +24,7 @@ from rollboard.backend.envs.tasks.flatmate.task import FLATMATE
 from rollboard.backend.envs.tasks.math.task import MATH
 from rollboard.backend.envs.tasks.maze.task import MAZE
 from rollboard.backend.envs.tasks.maze_steps.task import MAZE_STEPS
-from rollboard.backend.envs.url.task import URL_PRESETS, url_task
+from rollboard.backend.envs.url.task import URL_PRESETS, LoadedFunctions, url_task
 from rollboard.backend.schemas.endpoints import Description, RewardHabits
 from rollboard.backend.schemas.runs import TaskInfo
 
@@ -45,17 +45,21 @@ def get_presets(task: str) -> Mapping[str, Mapping[str, Any]]:
 
 
 def resolve_task(
-    spec: RunSpec, description: Description | None = None, reward_profile: RewardHabits | None = None
+    spec: RunSpec,
+    description: Description | None = None,
+    reward_profile: RewardHabits | None = None,
+    functions: LoadedFunctions | None = None,
 ) -> Task:
     """Return the spec's bundled task or URL task, with the spec's rollout settings.
 
-    The server's `description` and its reward profile matter only to a URL task. Without a description, such a
-    task knows its scenarios and its prompt but not its actions.
+    The other arguments matter only to a URL task. Without a description, such a task knows its scenarios and
+    its prompt but not its actions. Without `functions`, it plays as if the user had named none.
     """
     if spec.definition is None:
         return apply_rollout_settings(find_task(spec.task), spec)
     description = description or Description(url=spec.task)
-    task = url_task(spec.definition, description, reward_profile or RewardHabits(), spec.rollouts.constrained)
+    profile = reward_profile or RewardHabits()
+    task = url_task(spec.definition, description, profile, spec.rollouts.constrained, functions)
     return apply_rollout_settings(task, spec)
 
 

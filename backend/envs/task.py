@@ -101,6 +101,7 @@ class Task:
     - `move_rewards`: if given, replaces `rewards` for an episode that is one move from a stored state.
     - `grade_batch`: for rewards that need a whole batch and the training step. It runs first, and adds
       rewards to each episode or leaves it unscored.
+    - `take_metrics`: what the graders have counted since it was last called.
     - `sends_no_rewards`: the server is known to send none, so an evaluation that scores nothing has not
       failed.
     - `success`: whether the episode solved its case, apart from any reward. It returns None, or is None,
@@ -152,6 +153,7 @@ class Task:
     step_reward_weight: float = 0.0
     move_rewards: Rewards | None = None
     grade_batch: Callable[[Sequence[Episode], int], None] | None = None
+    take_metrics: Callable[[], dict[str, float]] = dict
     sends_no_rewards: bool = False
     success: Callable[[Episode], bool | None] | None
     columns: Callable[[Episode], Mapping[str, float]] = lambda _: {}

@@ -61,7 +61,7 @@ class RolloutRunner(Protocol):
         ...
 
     def take_metrics(self) -> dict[str, float]:
-        """Return the environment server's metrics since the last call."""
+        """Return the metrics of the environment's server and the graders since the last call."""
         ...
 
 
@@ -130,7 +130,7 @@ class EnvRolloutRunner:
         return self.pool.watch
 
     def take_metrics(self) -> dict[str, float]:
-        return self.pool.endpoint.traffic.take_metrics()
+        return self.pool.endpoint.traffic.take_metrics() | self.task.take_metrics()
 
     def play(self, policy: Policy, scenarios: Sequence[Scenario]) -> list[Episode]:
         episodes = [Episode(scenario=scenario) for scenario in scenarios]

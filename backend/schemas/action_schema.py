@@ -14,7 +14,18 @@ _MAX_NODES = 2000
 _MAX_DESCRIPTION_CHARACTERS = 2000
 _RULES = ("pattern", "format", "multipleOf", "uniqueItems", "prefixItems", "contains", "not", "if")
 _QUOTED = re.compile(r"""(?<!\w)['"`]([\w./-]{1,40})['"`](?!\w)""")
-_LISTED = re.compile(r"(?:one of|either|options|choices|values)(?: are)?:? ([\w ,/|-]+)", re.IGNORECASE)
+_LISTED = re.compile(
+    r"(?:(?:one of|either|options|choices|values)(?: are)?:?|(?:actions|types|commands|moves)(?: are:?|:))"
+    r"\s+((?:[\w /-]|[,|]\s*)+)",
+    re.IGNORECASE,
+)
+_BARRED = re.compile(r"[\w-]{1,40}(?:\s{0,8}\|\s{0,20}[\w-]{1,40})+")
+# A line that begins with one word and explains it, as in "- wait: do nothing".
+_ITEM = re.compile(
+    r"^[ \t]*(?:[-*][ \t]*|\d+[.)] )?(\w{1,40})(?: *(?::|[-\u2013\u2014]+>? )(?= *\S)|\()", re.M
+)
+_BARE_ITEM = re.compile(r"^[ \t]*[-*] (\w{1,40})$", re.M)
+_SELECTOR = re.compile(r"(action|command|move|tool|operation|op|type|kind)(_?(type|name|id|kind))?", re.I)
 _NUMBERED = re.compile(r"(?<![\w.-])(\d{1,6}) ?[=:] ?[A-Za-z]")
 _RANGE = re.compile(
     r"(?<![\w.])(?:between (-?\d{1,9}) and|(-?\d{1,9}) ?(?:-|to|\.\.)) ?(-?\d{1,9})(?!\w)", re.I
@@ -32,6 +43,7 @@ class ActionSchema(BaseModel):
 
     type: str | None = None
     description: str = ""
+    docstring: str = ""  # What the description of the object around it says of this field.
     choices: list[JsonValue] = []  # The only legal values.
     suggestions: list[JsonValue] = []  # From examples or the description: likely legal; there may be more.
     default: JsonValue = None
@@ -136,14 +148,17 @@ def _inclusive_bound(schema: dict[str, Any], key: str, inward: int) -> float | N
 def find_listed_values(schema: ActionSchema, text: str) -> list[JsonValue]:
     """Return the values that a description lists for a string or integer field, if it lists two or more.
 
-    It understands forms such as "'up' or 'down'", "one of red, green", "0=left, 1=right" and "(0 to 6)".
+    It understands forms such as "'up' or 'down'", "one of red, green", "up | down", an item on each line,
+    "0=left, 1=right" and "(0 to 6)".
     """
     found: list[JsonValue] = []
     if schema.type == "string":
-        found = list(_QUOTED.findall(text))
-        if len(found) < 2 and (listed := _LISTED.search(text)):
-            words = [word.strip() for word in re.split(r",? or |[,/|]", listed[1])]
-            found = [word for word in words if word] if all(" " not in word for word in words) else []
+        forms = (
+            _QUOTED.findall(text),
+            _words_in_a_row(text),
+            _ITEM.findall(text) or _BARE_ITEM.findall(text),
+        )
+        found = list(dict.fromkeys(next((each for each in forms if len(set(each)) > 1), [])))
     elif schema.type == "integer":
         numbers = [int(number) for number in _NUMBERED.findall(text)]
         if len(numbers) < 2 and (span := _RANGE.search(text)):
@@ -152,3 +167,37 @@ def find_listed_values(schema: ActionSchema, text: str) -> list[JsonValue]:
         least, most = (-math.inf if schema.minimum is None else schema.minimum), schema.maximum
         found = [each for each in numbers if least <= each and (most is None or each <= most)]
     return found if len(found) > 1 else []
+
+
+def _words_in_a_row(text: str) -> list[str]:
+    row = (
+        listed[1]
+        if (listed := _LISTED.search(text))
+        else barred[0]
+        if (barred := _BARRED.search(text))
+        else ""
+    )
+    words = [word.strip() for word in re.split(r",? or |[,/|]", row)]
+    return [word for word in words if word] if all(" " not in word for word in words) else []
+
+
+def describe_fields(schema: ActionSchema) -> None:
+    """Give an object's fields what its own description says of them, as a class's docstring does.
+
+    A field gets the lines under its name. Values that are listed anywhere else belong to the field that
+    selects the action.
+    """
+    names = "|".join(map(re.escape, schema.properties))
+    heading = re.compile(rf"^[ \t]*(?:[-*] )?((?:{names})(?:, ?(?:{names}))*)(?: \([^)\n]*\))?:", re.M)
+    rest, *parts = heading.split(schema.description)
+    for named, text in zip(parts[::2], parts[1::2], strict=True):
+        own, _, after = text.partition("\n\n")
+        rest += f"\n{after}"
+        for field in (schema.properties.get(each.strip()) for each in named.split(",")):
+            if field and not field.choices:
+                field.docstring = own.strip()
+                field.suggestions = field.suggestions or find_listed_values(field, own)
+    selectors = [each for name, each in schema.properties.items() if _SELECTOR.fullmatch(name)]
+    for field in list(schema.properties.values()) if len(schema.properties) == 1 else selectors[:1]:
+        if not (field.choices or field.suggestions) and (values := find_listed_values(field, rest)):
+            field.suggestions, field.docstring = values, rest.strip()

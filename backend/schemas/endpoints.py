@@ -29,6 +29,7 @@ class Description(BaseModel):
     tools: list[Tool] = []
     splits: list[str] = []
     first_observation: JsonObject | None = None
+    example: str | None = None  # A reply that the server accepted in the preflight.
 
 
 class Finding(BaseModel):
@@ -87,6 +88,7 @@ class Preflight(BaseModel):
     description: Description
     checked_at: datetime
     seconds: float = 0
+    has_server: bool = True  # False for a task that plays in its own environment.
     latency: Latency | None = None
     max_sessions: int | None = None
     sessions_opened: int = 0

@@ -67,6 +67,23 @@ class ReplayOrder(BaseModel):
     model: str | None = None  # Where the policy that takes over is found, if it is a model.
 
 
+class TrialMove(BaseModel):
+    """A reply to play, or the policy that is to choose one, with where it is found if it is a model."""
+
+    reply: str | None = None
+    policy: str | None = None
+    model: str | None = None
+
+
+class TrialOrder(JobOrder):
+    """Instructions to a child process that tries a task out. It is no attempt at a run."""
+
+    seed: int | None = None
+    reset: JsonObject | None = None
+    moves: list[TrialMove] = []
+    cases: int = 0  # For measuring a judge.
+
+
 class ProgressEvent(BaseModel):
     """Replaces the run's progress."""
 

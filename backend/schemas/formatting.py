@@ -199,6 +199,8 @@ def yes_or_no(answer: bool | None) -> str:
 def preflight_facts(preflight: Preflight) -> dict[str, str]:
     """Return a preflight's headline facts, by label."""
     latency, opened = preflight.latency, preflight.sessions_opened
+    if not preflight.has_server:
+        return {"Replays": yes_or_no(preflight.replayable)}
     return {
         "Median latency": milliseconds(latency.median_seconds) if latency else "unknown",
         "Sessions": str(preflight.max_sessions or (f"{opened} or more" if opened else "unknown")),
@@ -213,7 +215,17 @@ def preflight_verdict(preflight: Preflight) -> str:
         return "It can be evaluated, but not trained on" if preflight.ok else "No run can start on it"
     if preflight.latency is None:
         return "Not checked"
+    codes = {each.code for each in preflight.findings}
+    if "nothing_accepted" in codes:
+        return "Not shown to be trainable: no action was accepted"
+    if "no_reward" in codes:
+        return "Not shown to be trainable: no reward was sent"
+    if "action_hangs" in codes:
+        return "Not ready: an action hangs"
     warnings = sum(each.severity == "warning" for each in preflight.findings)
+    if "incomplete" in codes:
+        others = f", with {warnings - 1} warning{'s' * (warnings > 2)}" if warnings > 1 else ""
+        return f"Only partly checked{others}"
     return f"Ready to train, with {warnings} warning{'s' * (warnings > 1)}" if warnings else "Ready to train"
 
 

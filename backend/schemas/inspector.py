@@ -10,7 +10,7 @@ from rollboard.backend.config.spec import RunSpec
 from rollboard.backend.core.episodes import JsonObject, Message
 from rollboard.backend.core.packing import PackedEpisode
 from rollboard.backend.schemas.action_schema import ActionSchema
-from rollboard.backend.schemas.endpoints import Description
+from rollboard.backend.schemas.endpoints import Description, Preflight
 from rollboard.backend.schemas.runs import TaskInfo
 
 BY_HAND = "hand"
@@ -80,6 +80,7 @@ class PreviewRequest(BaseModel):
     values: dict[str, Any]
     session: str | None = None
     observation: JsonObject = {}  # Used without a session.
+    messages: list[Message] | None = None  # A prompt that is known already, and only to be counted.
 
 
 class Preview(BaseModel):
@@ -91,3 +92,37 @@ class Preview(BaseModel):
     tokens: int | None = None
     is_counting: bool = False
     why_no_count: str | None = None
+
+
+class TrialRequest(BaseModel):
+    """A request to play some moves of one case at once, in a task that only a child process can load."""
+
+    values: dict[str, Any]
+    seed: int | None = Field(None, ge=0, lt=2**63)  # None takes the first case.
+    reset: Sendable | None = None
+    moves: list[str] = Field([], max_length=1000)  # Each a policy's name, or else a reply.
+    save: bool = False
+
+
+class Trial(BaseModel):
+    """The episode so far, and the prompt that would come next. `saved` is its id, if it was stored."""
+
+    episode: PackedEpisode
+    messages: list[Message] = []
+    saved: int | None = None
+
+
+class ProposalRequest(BaseModel):
+    """A request to have a model on a server propose a URL task's definition."""
+
+    values: dict[str, Any]
+    server: Line
+    api_key_variable: Line | None = None
+
+
+class Proposal(BaseModel):
+    """The user's settings with what the model proposed, and the preflight of the result."""
+
+    values: dict[str, Any]
+    proposed: list[str]  # The names of the settings that came from the model.
+    preflight: Preflight

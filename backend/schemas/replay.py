@@ -35,6 +35,7 @@ class Member(EpisodeSummary):
     matches: bool
     error: str | None
     turns: list[BriefTurn]
+    notes: dict[str, str] = Field({})
 
 
 class Group(BaseModel):

@@ -75,6 +75,7 @@ class TaskFile(BaseModel):
     problem: str | None = None
     tasks: list[TaskInfo] = []
     policies: list[str] = []
+    functions: list[str] = []  # Any that a URL task could name.
 
 
 class Parameter(BaseModel):

@@ -16,7 +16,7 @@ from rollboard.backend.core.home import Home
 from rollboard.backend.core.policy import PolicyFailure
 from rollboard.backend.core.urls import http_url
 from rollboard.backend.envs.environment import EnvironmentFailure
-from rollboard.backend.envs.registry import resolve_task, task_info
+from rollboard.backend.envs.registry import resolve_task
 from rollboard.backend.envs.url.actions import ActionSpace
 from rollboard.backend.envs.url.drafting import draft_definition
 from rollboard.backend.rollouts.inspector.live import LiveSession
@@ -40,6 +40,7 @@ from rollboard.backend.schemas.inspector import (
     SessionStart,
     TokenChange,
 )
+from rollboard.backend.server.admission.catalog import Catalog
 from rollboard.backend.server.admission.resolve import locate_model, resolve_as_trained, resolve_spec
 from rollboard.backend.server.admission.run_names import to_run_id
 from rollboard.backend.server.new_runs import add_run
@@ -60,8 +61,8 @@ class Inspector:
     load in child processes.
     """
 
-    def __init__(self, home: Home, database: Database) -> None:
-        self._home, self._database = home, database
+    def __init__(self, home: Home, database: Database, catalog: Catalog) -> None:
+        self._home, self._database, self._catalog = home, database, catalog
         self._sessions: dict[str, LiveSession] = {}
         # Two processes, so that counting tokens never waits for a model to reply.
         self._player, self._counter = ModelWorker(home.path), ModelWorker(home.path)
@@ -120,24 +121,34 @@ class Inspector:
 
     def preview(self, request: PreviewRequest) -> Preview:
         """Render the prompt that the policy would get next. Its tokens are counted in the background."""
-        spec = resolve_spec(request.values)
+        spec = resolve_spec(request.values, self._catalog)
+        preview = Preview(task=self._catalog.info(spec), messages=request.messages or [])
+        if request.messages is None:
+            self._render(spec, request, preview)
+        if preview.problem:
+            return preview
+        try:
+            source, arguments = self._locate("model", spec.model), spec.sampling.chat_template_kwargs
+            preview.tokens = self._token_counts.count(source, preview.messages, arguments)
+            preview.is_counting = preview.tokens is None
+        except RollboardError as error:
+            preview.why_no_count = str(error)
+        return preview
+
+    def _render(self, spec: RunSpec, request: PreviewRequest, preview: Preview) -> None:
+        if spec.definition and (function := spec.definition.prompt_function):
+            preview.problem = f"{function} writes the prompt. See it with: rollboard draft FILE --preview"
+            return
         task = replace(resolve_task(spec), constraint=None)  # That would need the server's schema.
         if live := self._sessions.get(request.session or ""):
             episode = live.episode.model_copy()
         else:
             episode = Episode(scenario=task.first_scenarios[0], first_observation=request.observation)
-        preview = Preview(task=task_info(task))
-        if (prompt := next_request(task, episode)) is None:
-            preview.problem = episode.error
-            return preview
-        preview.messages = prompt.messages
-        try:
-            source, arguments = self._locate("model", spec.model), spec.sampling.chat_template_kwargs
-            preview.tokens = self._token_counts.count(source, prompt.messages, arguments)
-            preview.is_counting = preview.tokens is None
-        except RollboardError as error:
-            preview.why_no_count = str(error)
-        return preview
+        prompt = next_request(task, episode)
+        preview.messages, preview.problem = (
+            prompt.messages if prompt else [],
+            episode.error if not prompt else None,
+        )
 
     def start(self, request: SessionStart) -> Session:
         """Open a session, and reset its environment."""
@@ -180,6 +191,7 @@ class Inspector:
     def save(self, session: str) -> int:
         """Grade and store a session's episode, and return the episode's id."""
         live = self._find(session)
+        _require_no_functions(live.spec)
         return save_session(
             self._database, live.spec, live.description, without_secrets(live.graded_episode())
         )
@@ -206,6 +218,7 @@ class Inspector:
 
         Whatever can be refused is refused now. A model's reply, which is slow, waits for the call.
         """
+        _require_no_functions(spec)
         task, episode = resolve_task(spec, live.description), live.episode.model_copy()
         if (prompt := next_request(task, episode)) is None:
             raise BadInput(episode.error)
@@ -245,6 +258,11 @@ class Inspector:
         if (live := self._sessions.get(session)) is None:
             raise NotFound("This session has ended, or the runner was restarted. Reset to begin another.")
         return live
+
+
+def _require_no_functions(spec: RunSpec) -> None:
+    if spec.definition and spec.definition.functions:
+        raise BadInput("This task names functions of its own, which sessions do not run. Use rollboard play.")
 
 
 def save_session(database: Database, spec: RunSpec, description: Description, episode: Episode) -> int:

@@ -12,7 +12,7 @@ from rollboard.backend.config.outside_spec import AnySpec, OutsideSpec
 from rollboard.backend.core.episodes import Split
 from rollboard.backend.core.errors import BadInput, NotFound
 from rollboard.backend.core.home import Home
-from rollboard.backend.envs.url.choosing import is_open_to_choices, with_prerequisites
+from rollboard.backend.envs.url.choosing import with_prerequisites
 from rollboard.backend.envs.url.drafting import needs_drafting
 from rollboard.backend.schemas.curves import RunCurves
 from rollboard.backend.schemas.endpoints import Preflight
@@ -51,6 +51,7 @@ from rollboard.backend.server.scheduling.local_executor import local_pid
 from rollboard.backend.server.scheduling.queue import RunQueue
 from rollboard.backend.server.scheduling.supervisor import Supervisor
 from rollboard.backend.server.store import open_database
+from rollboard.backend.server.trials import Trials
 from rollboard.storage import endpoints, episodes, groups, metrics, runs
 from rollboard.storage.database import Database
 
@@ -62,8 +63,9 @@ class Runner:
 
     The API's routes are a thin layer over this class and its parts. `queue` admits and orders runs,
     `supervisor` starts their jobs and stores their events, `catalog` knows the tasks, `inspector` probes
-    endpoints, and `forks` replays stored episodes. The runner itself never trains: jobs do, in processes
-    that outlive it. (To see how episodes are played, read `RolloutRunner` instead.)
+    endpoints, `trials` tries tasks out, and `forks` replays stored episodes. The runner itself never trains:
+    jobs do, in processes that outlive it.
+    (To see how episodes are played, read `RolloutRunner` instead.)
 
     Get one from `open_runner`, which also starts its threads. Methods are called from many threads at once.
     A `reference` is a run's id or name, and `values` are a spec's settings before validation. A caller's
@@ -73,8 +75,8 @@ class Runner:
     def __init__(self, home: Home, database: Database) -> None:
         self.home, self.database = home, database
         self.supervisor = Supervisor(home, database)
-        self.inspector = Inspector(home, database)
         self.catalog = Catalog(home)
+        self.inspector = Inspector(home, database, self.catalog)
         runs_here, slot_problem = (
             self.supervisor.settings.executor == "local",
             self.supervisor.slots.find_obstacle,
@@ -82,6 +84,7 @@ class Runner:
         admission = Admission(home, database, self.catalog, runs_here, slot_problem, self.inspector.preflight)
         self.queue = RunQueue(home, database, admission, self.supervisor)
         self.forks = Forks(home, database, self.catalog)
+        self.trials = Trials(home, database, self.catalog, self.inspector)
         self._health = HealthCache()
         self._started = time.time_ns()
 
@@ -95,10 +98,6 @@ class Runner:
     def task_info(self, values: dict[str, Any]) -> TaskInfo:
         """Describe the task as these settings configure it."""
         return self.catalog.info_with_data(resolve_spec(with_prerequisites(values), self.catalog))
-
-    def preflight(self, values: dict[str, Any]) -> Preflight:
-        spec = resolve_spec(given := with_prerequisites(values))
-        return self.inspector.preflight(spec, given if is_open_to_choices(spec, values) else None)
 
     def submit(self, values: dict[str, Any], key: str | None = None) -> Run:
         """Admit a run and queue it. Repeating the idempotency `key` returns the same run."""

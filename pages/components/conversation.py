@@ -32,6 +32,9 @@ def show(episode: Episode, policy: str, first_turn: int = 1, last_turn: int | No
         if number >= first_turn:
             st.html(html)
             _show_details(number, turn)
+    if last_turn is None or last_turn >= len(episode.turns):
+        for name, text in episode.notes.items():
+            show_message(f"Grader · {name}", text)
 
 
 def render_reset(episode: Episode) -> str:

@@ -125,7 +125,7 @@ class SpecForm:
                 accept_new_options=True,
                 **options,
             )
-        elif name == "dataset.template":
+        elif name in ("dataset.template", "judge.rubric"):
             self.values[name] = st.text_area(label, value or "", **options) or None
         elif get_origin(field.annotation) is Literal:
             choices = choices or get_args(field.annotation)

@@ -4,9 +4,10 @@ import secrets
 from dataclasses import dataclass, field
 from typing import Any
 
+from rollboard.backend.config.building import flatten
 from rollboard.backend.config.definition import TaskDefinition
 from rollboard.backend.schemas.endpoints import Preflight
-from rollboard.backend.schemas.inspector import Overview
+from rollboard.backend.schemas.inspector import Overview, Proposal
 
 
 @dataclass
@@ -20,6 +21,7 @@ class Inspection:
     session: str | None = None
     preflight: Preflight | None = None
     checked_values: dict[str, Any] | None = None
+    proposed: dict[str, Any] = field(default_factory=dict)  # What a model filled in, by dotted name.
     id: str = field(default_factory=lambda: secrets.token_hex(4))
 
     def key(self, name: str) -> str:
@@ -44,3 +46,17 @@ class Inspection:
         self.given = self.own_values()
         self.overview, own = overview, self.given["definition"]
         self.edits |= {name: value for name, value in self.drafted.items() if name not in own}
+
+    def without_proposal(self) -> dict[str, Any]:
+        """Return the user's own values, without those of an earlier proposal that they have left alone."""
+        own = self.own_values()
+        kept = {k: v for k, v in own["definition"].items() if self.proposed.get(f"definition.{k}") != v}
+        return own | {"definition": kept}
+
+    def take(self, proposal: Proposal, overview: Overview) -> None:
+        """Show a model's proposal, which from now on counts as the user's own."""
+        self.given, self.overview, self.preflight = proposal.values, overview, proposal.preflight
+        self.edits = self.drafted
+        self.values = {"task": overview.spec.task, "definition": self.drafted}
+        self.checked_values = self.own_values()
+        self.proposed = {name: flatten(proposal.values)[name] for name in proposal.proposed}

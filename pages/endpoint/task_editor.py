@@ -8,7 +8,9 @@ from streamlit.delta_generator import DeltaGenerator
 from rollboard.backend.config.definition import TaskDefinition, prompt_fields
 from rollboard.backend.config.files import dump_yaml
 from rollboard.backend.core.errors import BadInput
+from rollboard.backend.schemas import formatting
 from rollboard.backend.schemas.action_schema import parse_schema
+from rollboard.backend.schemas.choices import add_choices
 from rollboard.backend.schemas.inspector import Preview
 from rollboard.pages.components import conversation
 from rollboard.pages.components.navigation import go_to
@@ -72,6 +74,7 @@ def show(inspection: Inspection, header: DeltaGenerator) -> None:
     with form:
         if inspection.preflight is None:
             st.caption("A run chooses what you leave as it is. Run the Preflight tab's checks to see how.")
+        _offer_proposal(inspection)
         _show_form(inspection)
     with preview, st.container(border=True):
         try:
@@ -80,6 +83,29 @@ def show(inspection: Inspection, header: DeltaGenerator) -> None:
             _show_preview(inspection, values, header)
         except BadInput as error:
             notice("bad", "Fix this first", str(error))
+
+
+def _offer_proposal(inspection: Inspection) -> None:
+    if inspection.proposed:
+        verdict = formatting.preflight_verdict(inspection.preflight) if inspection.preflight else ""
+        notice("neutral", f"A model proposed {', '.join(inspection.proposed)}", f"Read it first. {verdict}.")
+    with st.expander("Have a model propose the task"), st.form("proposal", border=False):
+        server = st.text_input("Its server", placeholder="http://127.0.0.1:8000/v1#MODEL").strip()
+        variable = st.text_input(
+            "The runner's environment variable with its API key, if it needs one"
+        ).strip()
+        st.caption("It is sent the schemas and a few random turns, and fills in what you have left as it is.")
+        if not st.form_submit_button("Propose"):
+            return
+        try:
+            with st.spinner("Asking the model, and checking its proposal", show_time=True):
+                proposal = client().propose(inspection.without_proposal(), server, variable or None)
+                overview = client().overview(add_choices(proposal.values, proposal.preflight.choices))
+        except BadInput as error:
+            notice("bad", "Nothing was proposed", str(error))
+            return
+    inspection.take(proposal, overview)
+    st.rerun()
 
 
 def _show_form(inspection: Inspection) -> None:
@@ -96,6 +122,7 @@ def _show_form(inspection: Inspection) -> None:
         editor.text_area("system", "System prompt", 190)
         editor.field_picker("fields", "Observation fields in the prompt", known, default)
         editor.text_area("template", "Template", 150)
+        editor.field_picker("shown_once", "Fields whose text is not repeated", known, [])
         editor.integer_input("history", "Earlier turns in the prompt")
     with scenarios:
         task_lists.edit_scenarios(inspection)

@@ -163,10 +163,12 @@ def _render_member(member: Member) -> str:
     turns = "".join(
         _render_turn(number, turn, len(member.turns) > 1) for number, turn in enumerate(member.turns, start=1)
     )
+    notes = "".join(f"<dt>{escape(name)}</dt><dd>{escape(text)}</dd>" for name, text in member.notes.items())
     return (
         f'<article class="rb-member rb-{result_tone(member)} {"" if member.matches else "rb-dim"}">'
         f"<header><b>{escape(heading)}</b>{advantage}</header>"
         f'<div class="rb-muted">{escape(earned[:500])}</div><div class="rb-turns">{turns}</div>'
+        f"{f'<dl>{notes}</dl>' if notes else ''}"
         f"{render_link('Replay', 'episode', id=str(member.id))}</article>"
     )
 

@@ -37,6 +37,7 @@ _TABS = {
     "Evaluation": "evaluation.",
     "Compute": "compute.",
     "Dataset": "dataset.",
+    "Judge": "judge.",
     "Environment": "endpoint",
 }
 _TRAINING_ONLY = (

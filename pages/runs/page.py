@@ -76,6 +76,7 @@ def _show_tabs(run: Run, is_live: bool) -> None:
             lambda: _show_replies(run, is_live),
         ),
         "Endpoint": (server, lambda: _show_endpoint(run, server or "")),
+        "Preflight": (not server and run.preflight, lambda: _show_preflight(run)),
         "Re-run": (
             run.is_finished and spec and spec.rollouts.mode != "agent",
             lambda: forking.show_rerun_tab(run),
@@ -96,6 +97,10 @@ def _show_endpoint(run: Run, server: str) -> None:
     link("endpoint", "Inspect this endpoint", "cable", url=server)
     for outage in run.outages[-_OUTAGES_SHOWN:]:
         notice("warning", f"Outage {outage.number}", formatting.describe_outage(outage))
+    _show_preflight(run)
+
+
+def _show_preflight(run: Run) -> None:
     if run.preflight is None:
         st.caption("This run has no preflight on record.")
     else:
@@ -184,7 +189,8 @@ def _show_alerts(run: Run) -> None:
     if brief := [
         f"{each.message.partition('. ')[0].rstrip('.')}." for each in run.alerts if each.code in found
     ]:
-        notice("warning", "The preflight has warnings. The Endpoint tab says what to do", "\n".join(brief))
+        tab = "Endpoint" if run.preflight and run.preflight.has_server else "Preflight"
+        notice("warning", f"The preflight has warnings. The {tab} tab says what to do", "\n".join(brief))
     own = [each for each in run.alerts if each.code not in found]
     if read := [each.message for each in run.notes if each.code == "import"]:
         notice("neutral", "How the file was read", "\n".join(read))

@@ -224,3 +224,14 @@ def test_a_bad_declaration_is_explained(changes, message):
 def test_what_a_task_lacks_is_refused(runner, values, message):
     with pytest.raises(BadInput, match=message):
         runner.check({"task": "bank", **values})
+
+
+def test_text_given_to_log_extra_is_kept_with_its_reply():
+    def explained(completions, log_extra, **_):
+        log_extra("why", [f"It said {each}." for each in completions])
+        log_extra("length", [1, 2, None, 4])
+        return [0.0] * len(completions)
+
+    episodes = grade_with(explained)
+    assert [each.notes for each in episodes[:2]] == [{"why": "It said a."}, {"why": "It said b."}]
+    assert [each.columns.get("length") for each in episodes] == [1, 2, None, 4]

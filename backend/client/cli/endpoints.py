@@ -1,9 +1,12 @@
-"""Commands that look at an endpoint: check it, draft a task from it, and play it by hand."""
+"""Commands that try a task out: check it, draft it from a URL, and play it by hand."""
 
 import json
+import os
 import time
 from collections.abc import Callable, Sequence
-from typing import Annotated
+from functools import partial
+from pathlib import Path
+from typing import Annotated, Any
 
 import typer
 
@@ -22,10 +25,11 @@ from rollboard.backend.client.internal import InspectorClient
 from rollboard.backend.config.files import definition_to_yaml, parse_json_object
 from rollboard.backend.core.episodes import JsonObject
 from rollboard.backend.core.errors import BadInput, RollboardError
+from rollboard.backend.core.urls import is_address
 from rollboard.backend.schemas import formatting
 from rollboard.backend.schemas.choices import add_choices, choice_values
 from rollboard.backend.schemas.endpoints import Choice, Preflight
-from rollboard.backend.schemas.inspector import Session
+from rollboard.backend.schemas.inspector import Proposal, Session, Trial
 
 _POLL_SECONDS = 0.2
 _STYLES = {"error": "bold red", "eval_only": "bold red", "warning": "bold yellow", "note": "bold"}
@@ -38,7 +42,7 @@ def inspect(
     settings: Assignments = None,
     as_json: JsonFlag = False,
 ) -> None:
-    """Test an endpoint the way training will use it, with no model."""
+    """Test a task or an endpoint the way training will use it, with no model."""
     with connect() as client:
         report = client.preflight(build_values(client, task, {"endpoint": endpoint}, settings, reset))
     if as_json:
@@ -53,13 +57,13 @@ def _print_preflight(report: Preflight) -> None:
     description = report.description
     facts = {
         "Name": description.metadata.get("name"),
-        "Health": description.health or "no answer",
+        "Health": report.has_server and (description.health or "no answer"),
         "Tools": ", ".join(tool.name for tool in description.tools),
         **(formatting.preflight_facts(report) if report.ok else {}),
+        "Accepted reply": description.example,
     }
-    print_table(
-        ["endpoint", description.url], ((key.lower(), value) for key, value in facts.items() if value)
-    )
+    heading = ["endpoint" if report.has_server else "task", description.url]
+    print_table(heading, ((key.lower(), value) for key, value in facts.items() if value))
     if report.baselines:
         rows = (
             [b.name, *map(formatting.number, (b.mean_reward, b.best_reward)), b.scored, b.invalid, b.unscored]
@@ -88,19 +92,38 @@ def draft(
     preview: Annotated[
         bool, typer.Option("--preview", help="Print the first prompt and its token count instead.")
     ] = False,
+    proposer: Annotated[
+        str | None,
+        typer.Option("--with", metavar="SERVER", help="Have the model at http://host/v1#MODEL propose it."),
+    ] = None,
+    api_key_variable: Annotated[
+        str | None, typer.Option(help="The runner's environment variable with that server's API key.")
+    ] = None,
     as_json: JsonFlag = False,
 ) -> None:
-    """Print the task that a URL gives, as YAML to edit and then train on."""
+    """Print the task that a URL gives, as YAML to edit and then train on, or any task's first prompt."""
     with connect() as client:
-        values = build_values(client, task, {}, settings, reset)
-        overview = client.overview(add_choices(values, client.preflight(values).choices))
-        if overview.problem is not None:
-            raise RollboardError(overview.problem)
-        if not preview:
-            spec = overview.spec
-            return print_json(spec) if as_json else print_file(definition_to_yaml(spec.model_dump()))
-        sample = overview.description.first_observation or {}
-        while (prompt := client.preview(overview.spec.model_dump(), sample)).is_counting:
+        values, report = build_values(client, task, {}, settings, reset), None
+        if proposer is not None:
+            proposal = client.propose(values, proposer, api_key_variable)
+            values, report = proposal.values, proposal.preflight
+            _note_proposal(proposal)
+        if preview and _needs_own_process(values):
+            trial = client.trial(values)
+            if trial.episode.error:
+                raise RollboardError(trial.episode.error)
+            fetch, model = partial(client.count_tokens, values, trial.messages), "its model"
+        elif _has_server(values):
+            overview = client.overview(add_choices(values, (report or client.preflight(values)).choices))
+            if overview.problem is not None:
+                raise RollboardError(overview.problem)
+            spec, sample = overview.spec, overview.description.first_observation or {}
+            if not preview:
+                return print_json(spec) if as_json else print_file(definition_to_yaml(spec.model_dump()))
+            fetch, model = partial(client.preview, spec.model_dump(), sample), spec.model
+        else:
+            raise BadInput("task: only a URL has a task to draft. Add --preview for this one's first prompt.")
+        while (prompt := fetch()).is_counting:
             time.sleep(_POLL_SECONDS)
     if prompt.problem:
         raise BadInput(prompt.problem)
@@ -109,33 +132,62 @@ def draft(
     for message in prompt.messages:
         say(f"[{message['role']}]", "bold")
         say(message["content"])
-    return say(f"\n{prompt.why_no_count or f'{prompt.tokens} tokens for {overview.spec.model}'}", "bold")
+    return say(f"\n{prompt.why_no_count or f'{prompt.tokens} tokens for {model}'}", "bold")
+
+
+def _note_proposal(proposal: Proposal) -> None:
+    note(f"The model proposed {', '.join(proposal.proposed) or 'nothing that you left out'}. Read it first.")
+    for finding in proposal.preflight.findings:
+        if finding.severity != "note":
+            note(f"{finding.code}: {finding.message}")
+    note(f"{formatting.preflight_verdict(proposal.preflight)}.")
+
+
+def _has_server(values: dict[str, Any]) -> bool:
+    return bool(values.get("endpoint")) or is_address(str(values.get("task")))
+
+
+def _needs_own_process(values: dict[str, Any]) -> bool:
+    """Whether the task's environment or functions are code, which the runner's sessions do not load."""
+    definition = values.get("definition")
+    names = [name for name, value in definition.items() if value] if isinstance(definition, dict) else []
+    return not _has_server(values) or any(name.endswith(("_function", "_functions")) for name in names)
 
 
 def play(
     task: TaskArgument,
     moves: Annotated[
         list[str] | None,
-        typer.Argument(metavar="[MOVE]...", help="A JSON action, or a policy that is to take the step."),
+        typer.Argument(
+            metavar="[MOVE]...", help="A JSON action or a reply, or a policy that is to take the step."
+        ),
     ] = None,
     reset: Annotated[
         str | None, typer.Option(metavar="JSON", help="Default: the first scenario's arguments.")
     ] = None,
-    seed: Annotated[int, typer.Option(help="The reset's seed.")] = 0,
+    seed: Annotated[int, typer.Option(help="The reset's seed, or a dataset's row.")] = 0,
     endpoint: Endpoint = None,
     settings: Assignments = None,
     frames: Annotated[bool, typer.Option("--frames", help="Print the raw frames instead.")] = False,
     save: Annotated[bool, typer.Option("--save", help="Keep the episode for replay.")] = False,
     as_json: JsonFlag = False,
 ) -> None:
-    """Reset an endpoint and take some steps, by hand or by a policy."""
+    """Reset a task or an endpoint and take some steps, by hand or by a policy."""
     arguments = None if reset is None else parse_json_object(reset, "--reset")
-    steps: list[JsonObject | str] = [
-        parse_json_object(move, "MOVE") if move.lstrip().startswith(("{", "[")) else absolute_if_folder(move)
-        for move in moves or []
-    ]
     with connect() as client:
         values = build_values(client, task, {"endpoint": endpoint}, settings)
+        if _needs_own_process(values):
+            if frames:
+                raise BadInput("--frames: only a server's session has frames to show.")
+            given = list(map(_absolute_if_model, moves or []))
+            trial = client.trial(values, given, seed=seed or None, reset=arguments, save=save)
+            return _print_trial(trial, as_json)
+        steps: list[JsonObject | str] = [
+            parse_json_object(move, "MOVE")
+            if move.lstrip().startswith(("{", "["))
+            else absolute_if_folder(move)
+            for move in moves or []
+        ]
         policies = list(dict.fromkeys(each for each in steps if isinstance(each, str)))
         session = client.start_session(values, arguments, seed, policies)
         try:
@@ -156,6 +208,29 @@ def play(
             client.close_session(session.id)
     if session.problem is not None:
         raise RollboardError(session.problem)
+    return None
+
+
+def _absolute_if_model(move: str) -> str:
+    return str(Path(move).absolute()) if os.path.isfile(f"{move}/config.json") else move  # noqa: PTH113
+
+
+def _print_trial(trial: Trial, as_json: bool) -> None:
+    episode = trial.episode
+    if as_json:
+        print_json(trial)
+    else:
+        print_turns(episode)
+        if episode.stop_reason and episode.error is None:
+            parts = ", ".join(f"{name} {formatting.number(each)}" for name, each in episode.rewards.items())
+            verdict = {True: "Solved", False: "Not solved", None: "Ended"}[episode.success]
+            say(f"\n{verdict}, with a reward of {formatting.number(episode.reward)} ({parts})", "bold")
+        elif trial.messages:
+            say(f"\nnext prompt  {trial.messages[-1]['content']}")
+    if trial.saved is not None:
+        note(f"Saved. See it again with: rollboard replay {trial.saved}")
+    if episode.error is not None:
+        raise RollboardError(episode.error)
 
 
 def _wait_until_idle(client: InspectorClient, session: Session) -> Session:

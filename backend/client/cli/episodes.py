@@ -125,7 +125,9 @@ def groups(
                 formatting.result_label(each) + (", cut off" if each.cut_off else ""),
                 formatting.reward_parts(each),
                 formatting.number(each.advantage, "+"),
-                "\n".join(turn.reply for turn in each.turns),
+                "\n".join(
+                    [*(turn.reply for turn in each.turns), *(f"[{k}] {v}" for k, v in each.notes.items())]
+                ),
             ]
             for each in group.members
         )
@@ -245,3 +247,5 @@ def print_turns(episode: Episode) -> None:
             say(f"reward       {formatting.number(turn.reward)}, after {latency}")
         if turn.discounted_reward is not None:
             say(f"discounted   {formatting.number(turn.discounted_reward)}")
+    for name, text in episode.notes.items():
+        say(f"{name:<12} {text}")

@@ -27,6 +27,7 @@ _SECTIONS = {
         "inspect": "endpoints.inspect",
         "play": "endpoints.play",
         "draft": "endpoints.draft",
+        "judge": "judging.judge",
     },
     "Read results": {
         "runs": "listing.runs",

@@ -109,6 +109,8 @@ def _has_rows(path: Path) -> bool:
 def _with_absolute_paths(values: dict[str, Any]) -> dict[str, Any]:
     if "model" in values:
         values["model"] = absolute_if_folder(values["model"])
+    if isinstance(judge := values.get("judge"), dict) and "model" in judge:
+        judge["model"] = absolute_if_folder(judge["model"])
     section = values.get("evaluation")
     if isinstance(section, dict) and isinstance(policies := section.get("policies"), list):
         section["policies"] = [absolute_if_folder(each) for each in policies]

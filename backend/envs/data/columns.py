@@ -89,6 +89,8 @@ def choose_layout(row: Row, settings: DatasetSettings) -> Layout:
             guess("answer", find_matches(free(), _RARER_NAMES["answer"]))
         guess("answer", [layout.parts["solution"]] if "solution" in layout.parts else [])
         guess("answer", [each for each in free() if _is_nested_answer(each)])
+    elif settings.grader == "judge" and "answer" in layout.parts:  # An example of a good reply.
+        layout.parts.setdefault("solution", layout.parts["answer"])
     _check(layout, names, settings, bool(conversation and conversation[-1]["role"] == "assistant"))
     return layout
 

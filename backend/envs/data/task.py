@@ -41,8 +41,12 @@ QUESTION_PRESETS: dict[str, dict[str, Any]] = {
 def build_graded_task(splits: Splits, settings: DatasetSettings, **fields: Any) -> Task:
     """Build a question task that is graded by `settings.grader`.
 
-    Its one reward, `correct`, and its success are both the grader's verdict on the last reply.
+    Its one reward, `correct`, and its success are both the grader's verdict on the last reply. With the
+    grader `judge` it has neither: `rollouts.judging` adds the reward, as it does to any task.
     """
+    system = [Message(role="system", content=settings.system)] if settings.system else []
+    if settings.grader == "judge":
+        return build_question_task(splits, system, rewards={}, success=None, **fields)
 
     def correct(episode: Episode) -> float:
         if episode.stop_reason == "invalid_action":
@@ -51,7 +55,7 @@ def build_graded_task(splits: Splits, settings: DatasetSettings, **fields: Any) 
 
     return build_question_task(
         splits,
-        [Message(role="system", content=settings.system)] if settings.system else [],
+        system,
         rewards={"correct": correct},
         success=lambda episode: episode.rewards["correct"] == 1,
         **fields,
@@ -85,7 +89,7 @@ def _is_correct(settings: DatasetSettings, reply: str, case: Scenario) -> bool:
         case "regex":
             gold = str(case.reference["answer"]) if settings.compares_answers else None
             return regex.is_right(reply, str(settings.pattern), gold)
-        case "json_schema":
+        case _:
             return schemas.is_right(reply, settings.json_schema or str(case.reference["schema"]))
 
 
@@ -93,7 +97,7 @@ _dataset_task = partial(
     build_graded_task,
     name="dataset",
     description="Your own questions, from a file or the Hub, graded by value, exact match, "
-    "a regular expression or a JSON Schema.",
+    "a regular expression, a JSON Schema or a judge.",
     presets=QUESTION_PRESETS,
     dataset="required",
 )
@@ -102,7 +106,8 @@ _dataset_task = partial(
 def _configure(spec: RunSpec, splits: Splits | None) -> Task:
     if splits is None:
         raise BadInput("dataset.source: the task dataset needs a Hub name or a file's absolute path.")
-    check_gradable(splits["train"], spec)
+    if spec.dataset.grader != "judge":
+        check_gradable(splits["train"], spec)
     task = _dataset_task(splits, spec.dataset)
     policies = [spec.warm_start.source] if spec.kind == "train" else spec.evaluation.policies
     if task.expert is None and {"expert", "random"} & {*policies, spec.evaluation.fallback}:

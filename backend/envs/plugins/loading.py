@@ -34,6 +34,7 @@ def describe_file(path: Path) -> TaskFile:
         name=path.name,
         tasks=[task_info(_build(path, name, each)) for name, each in _find_tasks(module).items()],
         policies=[f"{path.stem}:{name}" for name in _find_policies(module)],
+        functions=[f"{path.stem}:{name}" for name in _find_functions(module)],
     )
 
 
@@ -51,6 +52,14 @@ def load_policy(home: Home, reference: str, spec: RunSpec) -> Policy:
     if name not in (found := _find_policies(_import_file(path))):
         raise BadInput(f"{path.name} no longer defines the policy {name}.")
     return UserPolicy(found[name], Limits.of(spec).function)
+
+
+def load_function(home: Home, reference: str) -> Callable[..., Any]:
+    """Load the function that `FILE:NAME` refers to."""
+    path, name = resolve_reference(home, reference)
+    if name not in (found := _find_functions(_import_file(path))):
+        raise BadInput(f"{path.name} no longer defines the function {name}.")
+    return found[name]
 
 
 @cache
@@ -85,13 +94,19 @@ def _find_tasks(module: ModuleType) -> dict[str, Declaration]:
     return {name: each for name, each in vars(module).items() if isinstance(each, Declaration)}
 
 
-def _find_policies(module: ModuleType) -> dict[str, Callable[..., Any]]:
-    """Return the file's own public functions whose first parameter is `messages`."""
+def _find_functions(module: ModuleType) -> dict[str, Callable[..., Any]]:
+    """Return the file's own public functions. What it has imported cannot be named in a spec."""
     return {
         name: each
         for name, each in vars(module).items()
-        if inspect.isfunction(each)
-        and each.__module__ == module.__name__
-        and not name.startswith("_")
-        and list(inspect.signature(each).parameters)[:1] == ["messages"]
+        if inspect.isfunction(each) and each.__module__ == module.__name__ and not name.startswith("_")
+    }
+
+
+def _find_policies(module: ModuleType) -> dict[str, Callable[..., Any]]:
+    """Return the functions whose first parameter is `messages`."""
+    return {
+        name: each
+        for name, each in _find_functions(module).items()
+        if list(inspect.signature(each).parameters)[:1] == ["messages"]
     }

@@ -3,7 +3,6 @@
 import inspect
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import suppress
 from dataclasses import dataclass
 from functools import partial
 from itertools import islice
@@ -169,8 +168,11 @@ def _describe(name: str, error: BaseException) -> _Failure:
 
 def _record_column(episodes: Sequence[Episode], name: str, values: Sequence[object]) -> None:
     for episode, value in zip(episodes, values, strict=False):
-        with suppress(WrongValue):  # TRL also takes text here, which has no place among the counts.
+        try:
             episode.columns[str(name)] = require_number(value, name)
+        except WrongValue:
+            if value is not None:
+                episode.add_note(str(name), str(value))
 
 
 def _function_name(function: Any) -> str:

@@ -11,10 +11,11 @@ from referencing import Registry
 
 from rollboard.backend.core.episodes import JsonObject
 from rollboard.backend.envs.parsing import require_json_object
-from rollboard.backend.schemas.action_schema import ActionSchema, find_listed_values, parse_schema
+from rollboard.backend.schemas.action_schema import ActionSchema, describe_fields, parse_schema
 from rollboard.backend.schemas.endpoints import Description
 
 LEGAL_KEY = re.compile(r"(legal|valid|available|allowed|admissible|possible)_(actions|moves|commands)")
+_ERROR_KEY = re.compile(r"(\w+_)?error(_message|_msg)?|(is_)?invalid(_action|_move)?", re.IGNORECASE)
 # A server's pattern could take exponential time on a model's text, so the server alone judges those.
 _Validator = validators.extend(Draft202012Validator, {"pattern": lambda *_: ()})
 
@@ -42,9 +43,7 @@ class ActionSpace:
             kind.properties.pop("metadata", None)
             tags = [name for name, field in kind.properties.items() if len(field.choices) == 1]
             kind.required = [name for name in kind.properties if name in (*tags, *kind.required)]
-            if len(kind.properties) == 1:  # Its legal values may stand in the class's docstring.
-                (only,) = kind.properties.values()
-                only.suggestions = only.suggestions or find_listed_values(only, kind.description)
+            describe_fields(kind)
             name = str(kind.properties[tags[0]].choices[0]) if tags else "action"
             kinds[f"{name} {number}" if name in kinds else name] = kind
         return kinds
@@ -94,6 +93,14 @@ class ActionSpace:
         candidates = [name for name, field in kind.properties.items() if field.type in types]
         candidates = [name for name in candidates if name in kind.required] or candidates
         return {candidates[0]: value} if len(candidates) == 1 else None
+
+
+def reports_error(before: JsonObject, after: JsonObject) -> bool:
+    """Return whether a server turned an action down in its observation, as many do in place of an error."""
+    return any(
+        _ERROR_KEY.fullmatch(name) and value and isinstance(value, str | bool | dict) and not before.get(name)
+        for name, value in after.items()
+    )
 
 
 def _tool_call_schema(name: str, description: str | None, arguments: JsonObject) -> ActionSchema:

@@ -8,14 +8,23 @@ from typing import Any
 
 from rollboard.backend.config.building import Values, flatten, nest, overlay
 from rollboard.backend.config.spec import RunSpec
-from rollboard.backend.core.episodes import Episode
+from rollboard.backend.core.episodes import Episode, JsonObject
 from rollboard.backend.core.urls import is_address
 from rollboard.backend.envs.url import learning_choices as learning
 from rollboard.backend.envs.url import task_choices as task
 from rollboard.backend.envs.url.plan import Plan, apply_settings
+from rollboard.backend.envs.url.success import choose_success
 from rollboard.backend.schemas.endpoints import Choice, Preflight
 
-_TASK = (task.choose_constraint, task.choose_prompt, task.choose_history, task.choose_turn_limit)
+_TASK = (
+    task.choose_constraint,
+    task.choose_prompt,
+    task.choose_history,
+    task.choose_system_prompt,
+    task.choose_repeats,
+    task.choose_turn_limit,
+    choose_success,
+)
 _LIMITS = (task.choose_reply_length, task.choose_episode_tokens, task.choose_invalid_penalty)
 _TRAINING = (learning.choose_credit, learning.choose_warm_start, learning.choose_cases)
 _CPU_TRAINING = (
@@ -31,10 +40,17 @@ _MARKS_OF_A_STORED_SPEC = {"definition.system", "definition.clip_max", "rollouts
 
 
 def choose_settings(
-    spec: RunSpec, given: Values, report: Preflight, episodes: Sequence[Episode]
+    spec: RunSpec,
+    given: Values,
+    report: Preflight,
+    episodes: Sequence[Episode],
+    state: JsonObject | None = None,
 ) -> list[Choice]:
-    """Return the choices for a run. `given` is what the user set, and `episodes` are of random play."""
-    plan = Plan(spec, flatten(given), report, episodes)
+    """Return the choices for a run.
+
+    `given` is what the user set, `episodes` are of random play, and `state` is the server's after a reset.
+    """
+    plan = Plan(spec, flatten(given), report, episodes, state or {})
     training = (*_TRAINING, *(_CPU_TRAINING if spec.preset == "cpu" else ())) if spec.runs_grpo else ()
     for choose in (*_TASK, *_LIMITS, *training):
         choose(plan)
@@ -56,10 +72,12 @@ def is_open_to_choices(spec: RunSpec, values: Values) -> bool:
 
 
 def with_prerequisites(values: dict[str, Any]) -> dict[str, Any]:
-    """Add what a URL task's exploration, replay or reasoning cannot do without, unless the user set it."""
+    """Add what a URL task's parser, exploration, replay or reasoning needs, unless the user set it."""
     given, needed = flatten(values), dict[str, Any]()
     if not (isinstance(values.get("task"), str) and is_address(values["task"].strip())):
         return values
+    if given.get("definition.parser_function"):  # Random replies are JSON, which it may not read.
+        needed = {"warm_start.source": "expert" if given.get("definition.expert_function") else "none"}
     if given.get("rollouts.reasoning_tokens") not in (None, 0, "0"):
         needed = {"rollouts.constrained": True}
     if given.get("grpo.updates_per_step") not in (None, 1, "1"):

@@ -11,6 +11,7 @@ MAX_HISTORY = 4
 # The turn limit: twice the longest episode within these bounds, or ENDLESS_TURNS if they do not end.
 MIN_TURNS, MAX_TURNS = 20, 100
 ENDLESS_TURNS = 40
+MAX_STATED_TURNS = 200  # A higher limit of the server's own is a safeguard, and no length to train on.
 
 # With more legal actions than this in one turn, random ones seldom find the best.
 MAX_EXPLORED_ACTIONS = 64

@@ -37,7 +37,9 @@ def choose_credit(plan: Plan) -> None:
 
 def choose_warm_start(plan: Plan) -> None:
     wants_one = any(name.startswith("warm_start.") for name in plan.given)
-    if plan.spec.rollouts.constrained and (not wants_one or "warm_start.source" in plan.given):
+    if plan.definition.expert_function:
+        plan.choose("Warm start", {"warm_start.source": "expert"}, "You named an expert.")
+    elif plan.spec.rollouts.constrained and (not wants_one or "warm_start.source" in plan.given):
         plan.choose("Warm start", {"warm_start.source": "none"}, "The constraint leaves no format to teach.")
 
 

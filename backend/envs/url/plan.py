@@ -27,6 +27,7 @@ class Plan:
     given: Values  # What the user set, by dotted name.
     report: Preflight
     episodes: Sequence[Episode]
+    state: JsonObject = field(default_factory=dict)
     choices: list[Choice] = field(default_factory=list)
 
     @property

@@ -14,6 +14,7 @@ from rollboard.backend.config.compact import compact, sparse
 from rollboard.backend.core.episodes import Episode
 from rollboard.backend.envs.url import defaults
 from rollboard.backend.envs.url.actions import LEGAL_KEY
+from rollboard.backend.envs.url.drafting import LONG_TEXT
 from rollboard.backend.envs.url.evidence import Step, Transitions, list_steps, observation_after, to_key
 
 _COUNTER_NAME = re.compile(
@@ -53,7 +54,7 @@ def find_needless(episodes: Sequence[Episode], fields: Sequence[str], is_listed:
     steps = list_steps(episodes)
     varying = [name for name in fields if len({to_key(step.before, [name]) for step in steps}) > 1]
     suspects = {name: why for name in varying if (why := _find_role(name, episodes, steps, is_listed))}
-    needless: dict[str, str] = {}
+    needless = _find_copies(steps, fields)
     if kept := [name for name in varying if name not in suspects]:
         transitions = Transitions(episodes, kept)
         is_proven = not transitions.vary and transitions.repeats >= _ENOUGH_REPEATS
@@ -70,6 +71,42 @@ def find_needless(episodes: Sequence[Episode], fields: Sequence[str], is_listed:
         if others and are_numbers and _follows_from(steps, name, others):
             needless[name] = "is in the constraint"
     return needless
+
+
+def _find_copies(steps: Sequence[Step], fields: Sequence[str]) -> dict[str, str]:
+    """Return the fields whose long text another field always holds too."""
+    copies: dict[str, str] = {}
+    for name in reversed(fields):
+        texts = [(_to_text(step.before.get(name)), step.before) for step in steps]
+        if max((len(text) for text, _ in texts), default=0) < LONG_TEXT:
+            continue
+        for other in (each for each in fields if each != name and each not in copies):
+            if all(text in _to_text(seen.get(other)) for text, seen in texts):
+                copies[name] = f"is also in {other}"
+                break
+    return copies
+
+
+def _to_text(value: JsonValue) -> str:
+    """Write a value as JSON, a string without its quotes, so that it is found inside a list of messages."""
+    text = "" if value is None else json.dumps(value, ensure_ascii=False)
+    return text[1:-1] if isinstance(value, str) else text
+
+
+def find_repeated(
+    episodes: Sequence[Episode], fields: Sequence[str], system: str, has_history: bool
+) -> list[str]:
+    """Return the fields whose long text is in the system prompt, or would be in several messages."""
+
+    def is_repeated(name: str, step: Step) -> bool:
+        value = step.before.get(name)
+        if len(_to_text(value)) < LONG_TEXT:
+            return False
+        is_said = isinstance(value, str) and value.strip() in system
+        return is_said or (has_history and not step.is_last and value == step.after.get(name))
+
+    steps = list_steps(episodes)
+    return [name for name in fields if 2 * sum(is_repeated(name, step) for step in steps) > len(steps)]
 
 
 def _value_before(name: str, step: Step) -> Hashable:

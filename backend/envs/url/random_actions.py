@@ -18,6 +18,7 @@ _JUNK_NUMBER = 987_654
 _UNBOUNDED_SPAN = 9
 _MAX_LENGTH = 64
 _MAX_VALUES = 500
+_NUMBERS = ("integer", "number")
 
 
 @dataclass(frozen=True)
@@ -92,17 +93,24 @@ def _replace_free_values(value: JsonValue, schema: ActionSchema, text: str, numb
     return value if number is None or schema.maximum is not None or schema.suggestions else number
 
 
+def _is_explained(field: ActionSchema) -> bool:
+    """Whether prose lists its values or says what its number is for, such as an amount."""
+    return bool(field.suggestions if field.type == "string" else field.docstring and field.type in _NUMBERS)
+
+
 class _SchemaSampler:
     def __init__(self, rng: random.Random, words: list[str]) -> None:
         self._rng, self._words, self._count = rng, words, 0
 
     def sample_object(self, schema: ActionSchema) -> JsonObject:
-        """Sample the required fields and those with listed choices.
+        """Sample the required fields and those whose values are listed or explained.
 
         Where that leaves nothing to choose, sample every field.
         """
         names = [
-            name for name, field in schema.properties.items() if name in schema.required or field.choices
+            name
+            for name, field in schema.properties.items()
+            if name in schema.required or field.choices or _is_explained(field)
         ]
         if all(len(schema.properties[name].choices) == 1 for name in names):
             names = list(schema.properties)

@@ -9,7 +9,7 @@ from pydantic import JsonValue
 from rollboard.backend.config.definition import Bonus, TaskDefinition
 from rollboard.backend.config.templates import InvalidTemplate, compile_rule, render
 from rollboard.backend.core.episodes import Episode, JsonObject
-from rollboard.backend.envs.task import Ungradable
+from rollboard.backend.envs.task import Rewards, Ungradable
 from rollboard.backend.schemas.endpoints import RewardHabits
 
 Reward = Callable[[Episode], float]
@@ -19,7 +19,12 @@ _DECLARED_PROFILES = {
 }
 
 
-def build_rewards(definition: TaskDefinition, profile: RewardHabits) -> dict[str, Reward]:
+def build_rewards(
+    definition: TaskDefinition,
+    profile: RewardHabits,
+    success: Callable[[Episode], bool] | None = None,
+    extras: Rewards | None = None,
+) -> dict[str, Reward]:
     """Return the reward functions that the definition asks for, by name.
 
     A part that is switched off is left out, so that it draws no flat curve. The reward profile says when the
@@ -34,8 +39,10 @@ def build_rewards(definition: TaskDefinition, profile: RewardHabits) -> dict[str
     if definition.turn_penalty:
         parts["turns"] = lambda episode: -definition.turn_penalty * len(episode.turns)
     if bonus := definition.success_bonus:
-        parts["success"] = lambda episode: bonus if is_success(definition.success, episode) else 0.0
+        solves = success or partial(is_success, definition.success)
+        parts["success"] = lambda episode: bonus if solves(episode) else 0.0
     parts |= {each.name: partial(_bonus, each) for each in definition.bonuses}
+    parts |= extras or {}
     if definition.clip_min is not None or definition.clip_max is not None:
         parts["clipping"] = partial(_clipping_adjustment, definition, list(parts.values()))
     return parts

@@ -1,15 +1,18 @@
 """Assembling a URL task from a server's description and a task definition."""
 
+from collections.abc import Callable
+from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import Any
 
 from rollboard.backend.config.definition import TaskDefinition, compared_fields, prompt_fields
 from rollboard.backend.config.templates import InvalidTemplate, compile_template, render
 from rollboard.backend.core.episodes import Episode, JsonObject, Message, Scenario, Split
+from rollboard.backend.core.policy import Policy
 from rollboard.backend.envs.environment import HungUp, Refusal
 from rollboard.backend.envs.parsing import has_json_object
 from rollboard.backend.envs.presets import CPU_MODEL, FORMAT_WARM_START, GPU_PRESET
-from rollboard.backend.envs.task import Suspicion, Task, Ungradable
+from rollboard.backend.envs.task import NONSENSE, Rewards, Suspicion, Task, Ungradable
 from rollboard.backend.envs.url.actions import ActionSpace
 from rollboard.backend.envs.url.constraints import LegalReplies
 from rollboard.backend.envs.url.random_actions import ReplyGenerator
@@ -28,34 +31,64 @@ URL_PRESETS: dict[str, dict[str, Any]] = {
 }
 
 
+@dataclass(frozen=True)
+class LoadedFunctions:
+    """A definition's functions, ready to call. Only a child process loads them, by `url_functions`."""
+
+    prompt: Callable[[Episode], list[Message]] | None = None
+    parse: Callable[[str], JsonObject] | None = None
+    rewards: Rewards = field(default_factory=dict)
+    success: Callable[[Episode], bool] | None = None
+    expert: Policy | None = None
+
+
 def url_task(
-    definition: TaskDefinition, description: Description, profile: RewardHabits, is_constrained: bool = False
+    definition: TaskDefinition,
+    description: Description,
+    profile: RewardHabits,
+    is_constrained: bool = False,
+    functions: LoadedFunctions | None = None,
 ) -> Task:
     """Build the task for the server at `description.url`. Call `drafting.draft_definition` first."""
+    own = functions or LoadedFunctions()
+    success = own.success or (partial(is_success, definition.success) if definition.success else None)
     space = ActionSpace(description)
     legal, visible = LegalReplies(space, definition.actions), partial(_visible_part, definition)
     generator = ReplyGenerator(space, definition.actions, visible, legal if is_constrained else None)
-    return Task(
+    task = Task(
         name=description.url,
         description=f"The environment at {description.url}.",
         train=_scenarios(definition, "train"),
         validation=_scenarios(definition, "validation"),
         held_out=_scenarios(definition, "held_out"),
         max_turns=definition.max_turns,
-        prompt=partial(_prompt, definition),
+        prompt=own.prompt or partial(_prompt, definition),
         legal_replies=legal.constraint,
         parse=space.parse,
         suspicion=partial(_suspicion, definition, space),
         stable_part=partial(_stable_part, definition),
         is_complete=has_json_object,
-        rewards=build_rewards(definition, profile),
+        rewards=build_rewards(definition, profile, success, own.rewards),
         step_reward_weight=definition.reward_weight,
         sends_no_rewards=bool(definition.reward_weight) and not profile.pays,
-        success=partial(is_success, definition.success) if definition.success else None,
+        success=success,
+        expert=own.expert,
         random_reply=generator.random_reply,
         junk_reply=generator.junk_reply,
         empty_reply=generator.empty_reply,
         presets=URL_PRESETS,
+    )
+    if (parse := own.parse) is None:
+        return task
+    # Replies are then in the user's own format, of which the schema says nothing.
+    return replace(
+        task,
+        parse=lambda reply: space.to_wire(parse(reply)),
+        is_complete=lambda _: False,
+        legal_replies=None,
+        random_reply=None,
+        junk_reply=lambda *_: NONSENSE,
+        empty_reply=lambda *_: "",
     )
 
 
@@ -109,9 +142,17 @@ def _prompt(definition: TaskDefinition, episode: Episode) -> list[Message]:
 
     The first observation stays while there is any history, since it often states the goal.
     """
+    shown: JsonObject = {}
 
     def user_message(observation: JsonObject | None, reward: float | None, turn: int) -> Message:
         fields = _visible_part(definition, observation or {})
+        for name in fields.keys() & definition.shown_once:
+            value = fields[name]
+            if shown.get(name) == value or (
+                isinstance(value, str) and value and value.strip() in system["content"]
+            ):
+                del fields[name]
+            shown[name] = value
         variables = {"observation": fields, "reward": reward, "turn": turn, "max_turns": definition.max_turns}
         try:
             return Message(role="user", content=render(compile_template(definition.template), variables))

@@ -16,6 +16,10 @@ from rollboard.backend.envs.url.plan import Plan
 from rollboard.backend.schemas.action_schema import ActionSchema, find_listed_values, parse_schema
 
 _ONLY_EXAMPLES = re.compile(r"e\.g|example|such as|\blike\b|\betc\b|\.\.\.", re.IGNORECASE)
+_TURN_LIMIT = re.compile(
+    r"max_(episode_)?(steps|turns|moves)|(step|turn|move)_(limit|budget)|"
+    r"(steps|turns|moves)_(remaining|left)|remaining_(steps|turns|moves)"
+)
 _ENDED_SHARE = 0.9
 _SAMPLE = 8
 
@@ -29,6 +33,8 @@ def choose_constraint(plan: Plan) -> None:
     ):
         reason = "vLLM cannot sample under one with top-p or top-k."
         return plan.choose("Constraint", {"rollouts.constrained": False}, reason)
+    if plan.definition.parser_function:
+        return plan.choose("Constraint", {"rollouts.constrained": False}, "Your parser reads the replies.")
     if any("://" in policy for policy in spec.evaluation.policies):
         return plan.choose("Constraint", {"rollouts.constrained": False}, "A policy's server may ignore one.")
     actions, source = _find_fixed_actions(plan)
@@ -68,12 +74,11 @@ def _find_fixed_actions(plan: Plan) -> tuple[list[JsonObject], str]:
     return (described, "the schema's descriptions name") if is_few else ([], "")
 
 
-def _with_described_values(schema: ActionSchema, around: str = "") -> ActionSchema:
+def _with_described_values(schema: ActionSchema) -> ActionSchema:
     """Take the values that a description lists for the only ones, unless it calls them examples."""
-    text = schema.description if find_listed_values(schema, schema.description) else around
+    text = schema.description if find_listed_values(schema, schema.description) else schema.docstring
     values = [] if _ONLY_EXAMPLES.search(text) else find_listed_values(schema, text)
-    about_one = schema.description if len(schema.properties) == 1 else ""
-    fields = {name: _with_described_values(each, about_one) for name, each in schema.properties.items()}
+    fields = {name: _with_described_values(each) for name, each in schema.properties.items()}
     return schema.model_copy(update={"choices": schema.choices or values, "properties": fields})
 
 
@@ -91,7 +96,7 @@ def _shown_fields(plan: Plan, definition: TaskDefinition) -> list[str]:
 
 
 def choose_prompt(plan: Plan) -> None:
-    if not plan.episodes:
+    if not plan.episodes or plan.definition.prompt_function:
         return
     sparse = prompting.find_sparse(plan.episodes, _shown_fields(plan, plan.definition))
     template = prompting.write_template(sparse)
@@ -124,17 +129,63 @@ def choose_history(plan: Plan) -> None:
     fields = _shown_fields(plan, plan.definition)
     turns, reason = prompting.find_history(plan.episodes, fields)
     plan.choose("History", {"definition.history": turns}, reason)
-    openings = {} if plan.definition.history else prompting.find_openings(plan.episodes, fields)
-    if fixed := {name: values[0] for name, values in openings.items() if len(values) == 1 and values[0]}:
-        system = draft_system_prompt(plan.definition, plan.report.description, plan.spec.rollouts.constrained)
-        lines = [system, "Every episode begins with:", *(f"{k}: {compact(v)}" for k, v in fixed.items())]
-        reason = f"It keeps what {', '.join(fixed)} says at the start, which is the same in every case."
-        plan.choose("System prompt", {"definition.system": "\n".join(lines)[:MAX_SYSTEM_CHARACTERS]}, reason)
     return None
+
+
+def choose_system_prompt(plan: Plan) -> None:
+    """Write the draft out, where it holds something that only play could show."""
+    definition, description = plan.definition, plan.report.description
+    if not plan.episodes:
+        return
+    fields = _shown_fields(plan, definition)
+    openings = {} if definition.history else prompting.find_openings(plan.episodes, fields)
+    lines = [draft_system_prompt(definition, description, plan.spec.rollouts.constrained)]
+    reasons = (
+        ["The server accepted its example."] if lines[0].endswith(f"Example: {description.example}") else []
+    )
+    if fixed := {name: values[0] for name, values in openings.items() if len(values) == 1 and values[0]}:
+        lines += ["Every episode begins with:", *(f"{k}: {compact(v)}" for k, v in fixed.items())]
+        reasons.append(
+            f"It keeps what {', '.join(fixed)} says at the start, which is the same in every case."
+        )
+    if reasons:
+        system = "\n".join(lines)[:MAX_SYSTEM_CHARACTERS]
+        plan.choose("System prompt", {"definition.system": system}, " ".join(reasons))
+
+
+def choose_repeats(plan: Plan) -> None:
+    definition = plan.definition
+    is_own_template = not any(each.topic == "Rendering" for each in plan.choices)
+    if is_own_template:  # It may name any field.
+        return
+    system = definition.system or draft_system_prompt(definition, plan.report.description, True)
+    fields = _shown_fields(plan, definition)
+    if names := prompting.find_repeated(plan.episodes, fields, system, definition.history > 0):
+        reason = f"The prompt would hold the same text of {', '.join(names)} several times."
+        plan.choose("Repeats", {"definition.shown_once": names}, reason)
+
+
+def _stated_turn_limit(plan: Plan) -> tuple[int, str] | None:
+    """Return the highest limit that the server states at a reset, and the field that states it."""
+    starts = [plan.state, plan.report.description.first_observation]
+    starts += [each.first_observation for each in plan.episodes]
+    parts = [part for each in starts for part in (each, *(each or {}).values()) if isinstance(part, dict)]
+    stated = [
+        (value, name)
+        for part in parts
+        for name, value in part.items()
+        if _TURN_LIMIT.fullmatch(name) and type(value) is int and value > 0
+    ]
+    longest = max((len(each.accepted_turns) for each in plan.episodes), default=0)
+    return max(stated) if stated and max(stated)[0] >= longest else None
 
 
 def choose_turn_limit(plan: Plan) -> None:
     if plan.spec.rollouts.max_turns:
+        return
+    if (stated := _stated_turn_limit(plan)) and stated[0] <= defaults.MAX_STATED_TURNS:
+        reason = f"The server states it in {stated[1]}."
+        plan.choose("Turn limit", {"definition.max_turns": stated[0]}, reason)
         return
     cut = [len(each.turns) for each in plan.episodes if each.stop_reason == "turn_limit"]
     ended = [len(each.turns) for each in plan.episodes if each.stop_reason == "done"]

@@ -52,7 +52,7 @@ class AgentRolloutRunner:
     watch: OutageWatch = field(default_factory=OutageWatch)
 
     def take_metrics(self) -> dict[str, float]:
-        return {}
+        return self.task.take_metrics()
 
     def play(self, policy: Policy, scenarios: Sequence[Scenario]) -> list[Episode]:
         episodes = [Episode(scenario=each, first_observation=each.reset_arguments) for each in scenarios]

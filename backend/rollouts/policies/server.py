@@ -6,7 +6,7 @@ import re
 import threading
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import TYPE_CHECKING, Any
 from urllib.parse import unquote, urlsplit
@@ -41,6 +41,11 @@ _TRIALS = {
 }
 _CONTEXT_OVERFLOW = re.compile(r"context[ _](length|size|window)|maximum model length", re.IGNORECASE)
 _UNSUPPORTED = re.compile(r"unsupported|not support|deprecated", re.IGNORECASE)
+
+
+@dataclass(frozen=True)
+class NotEnforced(PolicyFailure):
+    """The server failed the trial of a constraint, so the request was not sent."""
 
 
 class _Model(BaseModel):
@@ -156,7 +161,7 @@ class ServerPolicy:
             text = "" if isinstance(reply, PolicyFailure) else "".join(reply.text.split())
             if not (len(text) > 2 and _TRIAL_REPLY.startswith(text)):
                 cause = reply.cause if isinstance(reply, PolicyFailure) else "It ignored a trial constraint."
-                return PolicyFailure(f"rollouts.constrained needs a server that enforces {field}. {cause}")
+                return NotEnforced(f"rollouts.constrained needs a server that enforces {field}. {cause}")
             self._enforced.add(field)
         return None
 

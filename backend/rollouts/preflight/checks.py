@@ -1,15 +1,16 @@
 """Running the preflight's checks in order of importance, within a time limit."""
 
 import time
+from contextlib import suppress
 from dataclasses import replace
 from datetime import UTC, datetime
 
-from rollboard.backend.config.building import Values
+from rollboard.backend.config.building import Values, flatten, seeded
 from rollboard.backend.config.definition import looks_like_an_answer
 from rollboard.backend.config.spec import RunSpec
-from rollboard.backend.core.episodes import Episode
+from rollboard.backend.core.episodes import Episode, JsonObject
 from rollboard.backend.core.home import Home
-from rollboard.backend.envs.environment import OutOfTime
+from rollboard.backend.envs.environment import EnvironmentFailure, OutOfTime
 from rollboard.backend.envs.registry import resolve_task
 from rollboard.backend.envs.task import Ungradable
 from rollboard.backend.envs.url.choosing import choose_settings, with_choices
@@ -19,16 +20,18 @@ from rollboard.backend.rollouts.policies.scripted import scripted_policy
 from rollboard.backend.rollouts.preflight import replay, rewards, survey
 from rollboard.backend.rollouts.preflight.connection import diagnose_failure, probe_sessions
 from rollboard.backend.rollouts.preflight.context import PreflightContext, drop_unscored
+from rollboard.backend.rollouts.preflight.scenarios import choose_scenarios, read_start
 from rollboard.backend.rollouts.sessions.access import build_endpoint, build_slots
 from rollboard.backend.rollouts.sessions.description import can_draft_without_session, describe_server
 from rollboard.backend.rollouts.sessions.pool import Pool
+from rollboard.backend.schemas.choices import add_choices
 from rollboard.backend.schemas.endpoints import Finding, Preflight
 from rollboard.backend.schemas.formatting import NO_REPLAY
 
 _SLOW_SECONDS = 1.0
 # Roughly how many episodes the checks play for each case that they use.
 _EPISODES_PER_CASE = 10
-_MAX_CASES = 8
+_MAX_CASES, _ENOUGH_CASES = 8, 3
 
 
 def run_preflight(spec: RunSpec, home: Home, given: Values | None = None) -> Preflight:
@@ -52,11 +55,18 @@ def run_preflight(spec: RunSpec, home: Home, given: Values | None = None) -> Pre
     description, failure = describe_server(pool, task.first_scenarios[0])
     report = Preflight(description=description, checked_at=datetime.now(UTC))
     if failure is None:
+        state: JsonObject = {}
         if given is not None:
             report.choices = survey.choose_unstable_fields(pool, spec, given, description)
-            spec = with_choices(spec, report.choices)
+            with suppress(EnvironmentFailure):
+                start = read_start(pool, first := task.first_scenarios[0])
+                state = start.state
+                if "definition.scenarios" not in flatten(given):
+                    report.choices += (found := choose_scenarios(pool, description, first, start))
+                    given = add_choices(given, found)  # Later choices add seeds to them.
+            spec = seeded(with_choices(spec, report.choices))
         task = resolve_task(draft_definition(spec, description), description)
-        _run_checks(PreflightContext(task, pool, report, spec.definition is not None), spec, given)
+        _run_checks(PreflightContext(task, report, spec.definition is not None, pool), spec, given, state)
     elif isinstance(failure, OutOfTime) and pool.slots.in_use() and can_draft_without_session(description):
         message = (
             "A run holds every session, so nothing was checked. A run that is queued is checked as it starts."
@@ -69,7 +79,7 @@ def run_preflight(spec: RunSpec, home: Home, given: Values | None = None) -> Pre
     return report
 
 
-def _run_checks(context: PreflightContext, spec: RunSpec, given: Values | None) -> None:
+def _run_checks(context: PreflightContext, spec: RunSpec, given: Values | None, state: JsonObject) -> None:
     report = context.report
     if context.is_url_task and "action" not in report.description.schemas and not report.description.tools:
         context.add_finding(
@@ -104,15 +114,22 @@ def _run_checks(context: PreflightContext, spec: RunSpec, given: Values | None) 
         replay.check_reuse(context, samples[0])
     surveyed = [] if given is None else survey.play_at_random(context, spec, given)
     report.rewards = rewards.profile_rewards([*samples, *all_episodes, *surveyed])
+    if context.is_url_task:
+        report.description.example = survey.find_example(surveyed or [*samples, *played["random"]])
     if given is not None:
-        report.choices += choose_settings(spec, given, report, surveyed)
-        spec = with_choices(spec, report.choices)
+        report.choices += (chosen := choose_settings(spec, given, report, surveyed, state))
+        spec = with_choices(spec, chosen)
     graded_task = resolve_task(draft_definition(spec, report.description), report.description, report.rewards)
-    for episode in all_episodes:
-        grade(graded_task, episode)
-    report.baselines = rewards.summarise_baselines(played)
-    rewards.check_rewards(context, played, _returns_differ(surveyed, graded_task.max_turns))
-    _check_limits(replace(context, task=graded_task), [*all_episodes, *surveyed])
+    if not (spec.definition and spec.definition.functions):  # Otherwise `check_task` judges them.
+        for episode in all_episodes:
+            grade(graded_task, episode)
+        report.baselines = rewards.summarise_baselines(played)
+        has_signal = spec.judge.is_on or _returns_differ(surveyed, graded_task.max_turns)
+        rewards.check_rewards(context, played, has_signal)
+        trains_on_random = spec.warm_start.source == "random" or spec.rollouts.exploration > 0
+        rewards.check_progress(context, [*all_episodes, *samples, *surveyed], trains_on_random)
+    _check_limits(replace(context, task=graded_task), spec, [*all_episodes, *surveyed])
+    _check_coverage(context, played["random"], turns)
 
 
 def _returns_differ(episodes: list[Episode], turns: int) -> bool:
@@ -132,7 +149,7 @@ def _plan_budget(context: PreflightContext, one_turn: Episode) -> tuple[int, int
     return min(_MAX_CASES, max(1, int(episode_seconds / (connect_seconds + length * step)))), turns
 
 
-def _check_limits(context: PreflightContext, all_episodes: list[Episode]) -> None:
+def _check_limits(context: PreflightContext, spec: RunSpec, all_episodes: list[Episode]) -> None:
     stops = {each.stop_reason for each in all_episodes}
     if "turn_limit" in stops and "done" not in stops:
         turns = max(len(each.turns) for each in all_episodes)
@@ -142,7 +159,7 @@ def _check_limits(context: PreflightContext, all_episodes: list[Episode]) -> Non
             f"No episode ended within {turns} turns. Runs cut episodes off after {context.task.max_turns}; "
             "raise definition.max_turns if the goal needs more.",
         )
-    if context.is_url_task and context.task.success is None:
+    if spec.definition and context.task.success is None and not spec.definition.success_function:
         context.add_finding(
             "no_success_rule",
             "note",
@@ -157,13 +174,22 @@ def _check_limits(context: PreflightContext, all_episodes: list[Episode]) -> Non
             f"An answer takes {latency.median_seconds:.1f} s, so the server will set the pace of training. "
             "Allow more sessions, and for long episodes turn endpoint_replay off.",
         )
+
+
+def _check_coverage(context: PreflightContext, played: list[Episode], turns: int) -> None:
+    """Say so if the time ran out, or allowed only a few cases or the first turns of each."""
+    is_cut = turns < context.task.max_turns and any(each.stop_reason == "turn_limit" for each in played)
+    is_few = len(played) < min(_ENOUGH_CASES, len(context.scenarios))
     if context.pool.endpoint.is_out_of_time:
-        context.add_finding(
-            "incomplete",
-            "warning",
-            "The time ran out before every check was done, so a missing finding proves nothing. "
-            "Raise endpoint_check_seconds to finish them.",
+        what = "The time ran out before every check was done, so a missing finding proves nothing."
+    elif is_cut or is_few:
+        what = (
+            f"There was time for only {len(played)} case{'s' * (len(played) != 1)} of up to {turns} turns, "
+            "so the findings rest on little, and a missing one proves nothing."
         )
+    else:
+        return
+    context.add_finding("incomplete", "warning", f"{what} Raise endpoint_check_seconds to finish the checks.")
 
 
 def find_obstacles(preflight: Preflight, spec: RunSpec) -> str:

@@ -7,9 +7,10 @@ from statistics import fmean
 
 from rollboard.backend.core.episodes import Episode, Scenario
 from rollboard.backend.core.policy import FunctionPolicy, Request
+from rollboard.backend.envs.url.actions import reports_error
 from rollboard.backend.rollouts.policies.scripted import get_random_reply, scripted_policy, seeded_policy
 from rollboard.backend.rollouts.preflight.connection import check_survival
-from rollboard.backend.rollouts.preflight.context import PreflightContext, drop_unscored
+from rollboard.backend.rollouts.preflight.context import Findings, PreflightContext, drop_unscored
 from rollboard.backend.schemas.endpoints import Baseline, RewardHabits
 
 Baselines = Mapping[str, Sequence[Episode]]  # Each baseline policy's episodes, by its name.
@@ -101,30 +102,61 @@ def _accepted(episodes: Sequence[Episode]) -> list[Episode]:
     return [each for each in episodes if each.outcome == "scored"]
 
 
-def check_rewards(context: PreflightContext, played: Baselines, has_signal: bool) -> None:
+def check_rewards(context: Findings, played: Baselines, has_signal: bool) -> None:
     """Add a finding for each way in which the rewards would teach nothing, or the wrong thing.
 
     The episodes must have been graded by the task, shaping included. `has_signal` says that longer random
     play has already earned different rewards.
     """
     all_episodes = [episode for episodes in played.values() for episode in episodes]
-    _check_acceptance(context, [*played["random"], *played["repeated"]])
+    _check_acceptance(context, [*played.get("random", []), *played.get("repeated", [])])
     _check_signal(context, all_episodes, has_signal)
     _check_junk(context, played, all_episodes)
     _check_stalling(context, played, all_episodes)
+    _check_quitting(context, played, all_episodes)
+
+
+def _check_quitting(context: Findings, played: Baselines, all_episodes: Sequence[Episode]) -> None:
     quitting = _rewards([each for each in all_episodes if each.outcome == "invalid"])
-    trying = _rewards(_accepted(played["random"]))
-    if quitting and trying and max(quitting) > fmean(trying) + 1e-9:
-        context.add_finding(
-            "quitting_pays",
-            "warning",
-            f"An invalid action ends the episode with {max(quitting):.3g}, while random legal play earns "
-            f"{fmean(trying):.3g}. Training may teach the model to break the format. "
-            "Raise definition.invalid_penalty.",
-        )
+    for name, who in (("expert", "the expert"), ("random", "random legal play")):
+        trying = _rewards(_accepted(played.get(name, [])))
+        if quitting and trying and max(quitting) > fmean(trying) + 1e-9:
+            context.add_finding(
+                "quitting_pays",
+                "warning",
+                f"An invalid action ends the episode with {max(quitting):.3g}, while {who} earns "
+                f"{fmean(trying):.3g}. Training may teach the model to break the format. "
+                + context.advise("Raise definition.invalid_penalty.", "Raise the task's invalid_penalty."),
+            )
+            return
 
 
-def _check_acceptance(context: PreflightContext, legal: Sequence[Episode]) -> None:
+def check_progress(context: Findings, episodes: Sequence[Episode], needs_random_play: bool) -> None:
+    """Add a finding if no action at all was taken. It stops a run that would train on random actions."""
+    tried = [each for each in episodes if each.turns]
+    if not tried or any(_was_taken(each) for each in tried):
+        return
+    last = tried[-1]
+    cause = last.error or last.turns[0].invalid_reason or "Its observation reported an error."
+    advice = context.advise(
+        "List legal actions in definition.actions, and state the rules in the system prompt.",
+        "Give the task an expert or legal_replies, so that it can be checked.",
+    )
+    is_refused = not any(each.accepted_turns for each in tried)
+    context.add_finding(
+        "nothing_accepted",
+        "eval_only" if needs_random_play and is_refused else "warning",
+        f"Not one of {len(tried)} probes had its first action accepted, so nothing is known of the rewards. "
+        f"One was {last.turns[0].reply.text[:80]!r}: {cause} {advice}",
+    )
+
+
+def _was_taken(episode: Episode) -> bool:
+    before = episode.first_observation or {}
+    return any(not reports_error(before, turn.observation or {}) for turn in episode.accepted_turns)
+
+
+def _check_acceptance(context: Findings, legal: Sequence[Episode]) -> None:
     refused = [each.turns[-1].invalid_reason for each in legal if each.outcome == "invalid"]
     if len(refused) > len(legal) / 2:
         context.add_finding(
@@ -133,7 +165,9 @@ def _check_acceptance(context: PreflightContext, legal: Sequence[Episode]) -> No
             f"The server rejected {len(refused)} of {len(legal)} episodes of random actions that fit its "
             f"schema. {refused[0]} It has rules that it does not publish, so the random policy and a warm "
             "start are poor. List legal actions in definition.actions, and state the rules in the system "
-            "prompt.",
+            "prompt."
+            if context.is_url_task
+            else f"{len(refused)} of {len(legal)} episodes of legal replies were invalid. {refused[0]}",
         )
     failed = [each for each in legal if each.stop_reason == "environment_error" and each.turns]
     if causes := [each.error for each in failed]:
@@ -141,15 +175,20 @@ def _check_acceptance(context: PreflightContext, legal: Sequence[Episode]) -> No
             "step_errors",
             "warning",
             f"{len(causes)} of {len(legal)} episodes of legal actions failed. {causes[0]} Such episodes are "
-            "unscored and teach nothing. Fix the server; or, if that is how it refuses a move, set "
-            "definition.raised_errors to invalid.",
+            "unscored and teach nothing. "
+            + context.advise(
+                "Fix the server; or, if that is how it refuses a move, set definition.raised_errors to "
+                "invalid.",
+                "Fix the environment; to refuse a move, it should raise InvalidAction.",
+            ),
         )
 
 
-def _check_signal(context: PreflightContext, all_episodes: Sequence[Episode], has_signal: bool) -> None:
+def _check_signal(context: Findings, all_episodes: Sequence[Episode], has_signal: bool) -> None:
     answered = [each for each in all_episodes if any(turn.observation is not None for turn in each.turns)]
     graded, ungradable = _accepted(answered), [e for e in all_episodes if e.stop_reason == "grader_error"]
-    if answered and not context.report.rewards.pays and "environment" in context.task.rewards:
+    needs_pay = context.is_url_task and "environment" in context.task.rewards
+    if answered and needs_pay and not context.report.rewards.pays:
         # An episode that the checks cut short might have been paid later.
         limit = context.task.max_turns
         is_certain = any(each.stop_reason == "done" or len(each.turns) == limit for each in ungradable)
@@ -166,7 +205,8 @@ def _check_signal(context: PreflightContext, all_episodes: Sequence[Episode], ha
             "grading_errors",
             "warning" if graded else "error",
             f"{len(ungradable)} of {len(all_episodes)} episodes could not be graded. {ungradable[0].error} "
-            "Such episodes are unscored and teach nothing. Fix the definition or the server.",
+            "Such episodes are unscored and teach nothing. "
+            + context.advise("Fix the definition or the server.", "Fix the grader."),
         )
     rewards = _rewards(graded)
     if len(graded) > 2 and not has_signal and math.isclose(min(rewards), max(rewards), abs_tol=1e-9):
@@ -175,12 +215,11 @@ def _check_signal(context: PreflightContext, all_episodes: Sequence[Episode], ha
             "warning",
             f"All {len(graded)} accepted episodes earned {rewards[0]:.3g}. A group whose rewards tie teaches "
             "nothing, so training starts only if the model finds what random play did not. Check by hand "
-            "that a right action earns more; easier scenarios or a bonus on a field can give it a first "
-            "foothold.",
+            "that a right action earns more; easier scenarios or partial credit can give it a foothold.",
         )
 
 
-def _check_junk(context: PreflightContext, played: Baselines, all_episodes: Sequence[Episode]) -> None:
+def _check_junk(context: Findings, played: Baselines, all_episodes: Sequence[Episode]) -> None:
     sensible = _rewards(
         [each for name in played if name not in _NONSENSE_BASELINES for each in _accepted(played[name])]
     )
@@ -195,25 +234,31 @@ def _check_junk(context: PreflightContext, played: Baselines, all_episodes: Sequ
                 "warning",
                 f"{name.capitalize()} actions earned {fmean(earned):.3g} on average, the best reward seen on "
                 f"every case: {tried[0].turns[0].reply.text[:60]}. A model can raise its reward without "
-                "doing the task. Fix the server's grader, and judge runs by a success condition.",
+                "doing the task. Fix the grader, and judge runs by a success condition.",
             )
             return
 
 
-def _check_stalling(context: PreflightContext, played: Baselines, all_episodes: Sequence[Episode]) -> None:
+def _check_stalling(context: Findings, played: Baselines, all_episodes: Sequence[Episode]) -> None:
     finished = _rewards([each for each in _accepted(all_episodes) if each.stop_reason == "done"])
     stalled = [
         each
         for name in (*_NONSENSE_BASELINES, "repeated")
-        for each in _accepted(played[name])
+        for each in _accepted(played.get(name, []))
         if each.stop_reason == "turn_limit" and len(each.turns) > 1 and (each.turns[-1].reward or 0) > 0
     ]
     best = max(stalled, key=lambda each: each.reward or 0, default=None)
-    if best is not None and (best.reward or 0) > max([0, *finished]):
-        context.add_finding(
-            "stalling_pays",
-            "warning",
-            f"Repeating {best.turns[0].reply.text[:60]} for {len(best.turns)} turns earned "
-            f"{best.reward:.3g}, more than any episode that finished. Training may teach the model to stall. "
-            "Set definition.turn_penalty above what a turn pays, or clip the total.",
+    if best is None or (best.reward or 0) <= max([0, *finished]):
+        return
+    earned = f"Repeating {best.turns[0].reply.text[:60]} for {len(best.turns)} turns earned {best.reward:.3g}"
+    advice = context.advise(
+        "Set definition.turn_penalty above what a turn pays, or clip the total.", "Pay for progress alone."
+    )
+    if finished:
+        message = f"{earned}, more than any episode that finished. Training may teach the model to stall."
+        context.add_finding("stalling_pays", "warning", f"{message} {advice}")
+    else:
+        message = (
+            f"{earned}. No episode finished, so whether finishing pays more is not known. If it does not:"
         )
+        context.add_finding("repeating_is_paid", "warning", f"{message} {advice}")

@@ -1,6 +1,7 @@
 """The play from which a URL task's settings are chosen."""
 
 import time
+from collections.abc import Sequence
 from dataclasses import replace
 from itertools import cycle, islice
 
@@ -13,7 +14,7 @@ from rollboard.backend.core.episodes import Episode
 from rollboard.backend.envs.environment import EnvironmentFailure
 from rollboard.backend.envs.registry import resolve_task
 from rollboard.backend.envs.url import defaults
-from rollboard.backend.envs.url.actions import ActionSpace
+from rollboard.backend.envs.url.actions import ActionSpace, reports_error
 from rollboard.backend.envs.url.constraints import LegalReplies
 from rollboard.backend.envs.url.prompting import looks_like_id_or_time
 from rollboard.backend.rollouts.policies.scripted import scripted_policy
@@ -53,6 +54,25 @@ def choose_unstable_fields(
     reason = "They look like ids or clocks and differ for one seed, so they are neither shown nor compared."
     choice = Choice(topic="Ids and clocks", settings={"definition.unstable_fields": names}, reason=reason)
     return [choice] if names else []
+
+
+def find_example(episodes: Sequence[Episode]) -> str | None:
+    """Return a first reply that the server took, the best paid of those after which the episode went on.
+
+    One that ends the episode will do only where every accepted one did.
+    """
+    taken = [
+        each
+        for each in episodes
+        if each.turns
+        and (after := each.turns[0].observation) is not None
+        and not reports_error(each.first_observation or {}, after)
+    ]
+    went_on = [each for each in taken if len(each.turns) > 1 or each.stop_reason != "done"]
+    # In an episode of one turn, the best paid reply would be the answer to that case.
+    pick = max if went_on else min
+    best = pick(went_on or taken, key=lambda each: each.turns[0].reward or 0, default=None)
+    return best.turns[0].reply.text if best else None
 
 
 def play_at_random(context: PreflightContext, spec: RunSpec, given: Values) -> list[Episode]:

@@ -58,7 +58,7 @@ def token_from_variable(spec: RunSpec) -> str | None:
 
 
 def require_usable_key(spec: RunSpec) -> None:
-    """Raise `BadInput` if the policy servers' API key is missing or may not be sent to them.
+    """Raise `BadInput` if an API key for a policy or the judge is missing or may not be sent.
 
     Called before a run is queued. Its job would refuse the same.
     """
@@ -66,6 +66,16 @@ def require_usable_key(spec: RunSpec) -> None:
     key = secret_from_variable(field, spec.evaluation.api_key_variable)
     for server in filter(is_server, spec.evaluation.policies):
         check_hub_token_destination(field, key, server.partition("#")[0])
+    judge_key(spec)
+
+
+def judge_key(spec: RunSpec) -> str | None:
+    """Return the API key for the judge's server, if it is on one and the spec names a key."""
+    if not is_server(server := spec.judge.model or ""):
+        return None
+    key = secret_from_variable(field := "judge.api_key_variable", spec.judge.api_key_variable)
+    check_hub_token_destination(field, key, server.partition("#")[0])
+    return key
 
 
 def secret_from_variable(field: str, variable: str | None) -> str | None:

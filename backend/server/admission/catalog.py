@@ -5,6 +5,9 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
+from pydantic import BaseModel
+
+from rollboard.backend.config.definition import TaskDefinition
 from rollboard.backend.config.references import (
     FILE_NAME,
     is_suite_task,
@@ -19,7 +22,7 @@ from rollboard.backend.core.text import valid_utf8
 from rollboard.backend.envs.plugins.scripts import has_script_header, read_script
 from rollboard.backend.envs.registry import TASKS, resolve_task, task_info
 from rollboard.backend.schemas.endpoints import Preflight
-from rollboard.backend.schemas.events import JobOrder, ReplayOrder
+from rollboard.backend.schemas.events import JobOrder
 from rollboard.backend.schemas.runs import Script, TaskFile, TaskInfo, TasksFolder
 from rollboard.backend.server.admission.probes import Answer, Probes
 
@@ -85,7 +88,28 @@ class Catalog:
         """Describe the spec's task as it is before any dataset is read."""
         if runs_outside_code(spec.task):
             return self.user_task(spec.task)
-        return task_info(resolve_task(spec)) if spec.definition else self._bundled_info(spec.task)
+        if spec.definition is None:
+            return self._bundled_info(spec.task)
+        self._require_functions(spec.definition)
+        has_json_replies = spec.definition.parser_function is None
+        return task_info(resolve_task(spec)).model_copy(
+            update={
+                "has_expert": spec.definition.expert_function is not None,
+                "has_random": has_json_replies,
+                "has_legal_replies": has_json_replies,
+            }
+        )
+
+    def _require_functions(self, definition: TaskDefinition) -> None:
+        for reference in definition.functions:
+            file, name = self._find(reference)
+            if name not in file.functions:
+                raise BadInput(
+                    f"definition: {file.name} has no public function of its own called "
+                    f"{name.partition(':')[2]}. It has: {', '.join(file.functions) or 'none'}."
+                )
+        if definition.expert_function:
+            self.require_policy("definition.expert_function", definition.expert_function)
 
     def info_with_data(self, spec: RunSpec) -> TaskInfo:
         """Describe the spec's task with its dataset read, which may take a while the first time."""
@@ -122,11 +146,9 @@ class Catalog:
         question = {"about": "support", "spec": spec.model_dump(mode="json") | {"name": None, "seed": 0}}
         return self._probes.ask("Checking the hardware", question).result().error
 
-    def play(self, subject: str, order: ReplayOrder) -> Any:
-        """Play a fork or a re-run in a child process, and return its result."""
-        answer = self._probes.ask_uncached(
-            subject, {"about": "branch", "order": order.model_dump(mode="json")}
-        )
+    def play(self, subject: str, order: BaseModel, about: str = "branch") -> Any:
+        """Have a child process play an order, such as a fork, and return its result."""
+        answer = self._probes.ask_uncached(subject, {"about": about, "order": order.model_dump(mode="json")})
         if answer.error is not None:
             raise BadInput(answer.error)
         return answer.result
@@ -157,11 +179,12 @@ class Catalog:
 
 def _minimal_spec(spec: RunSpec, *sections: str) -> dict[str, Any]:
     """A spec with only these sections, so that a change to another setting finds the cached answer."""
+    needs_judge = spec.dataset.grader == "judge" or (spec.definition and not spec.definition.pays)
     return {
         "task": spec.task,
         "model": "any",
         "steps": 1,
-        **spec.model_dump(mode="json", include=set(sections)),
+        **spec.model_dump(mode="json", include={*sections, *(["judge"] if needs_judge else [])}),
     }
 
 

@@ -72,7 +72,7 @@ class Probes:
         """Ask and wait, without the cache. This is for play on a live environment."""
         if not self._play_slots.acquire(blocking=False):
             return Answer(
-                error=f"{_MAX_CONCURRENT} forks or re-runs are under way. Try again when one has ended."
+                error=f"{_MAX_CONCURRENT} forks or checks are under way. Try again when one has ended."
             )
         try:
             return self._answer(subject, json.dumps(question), PLAY_LIMIT_SECONDS)

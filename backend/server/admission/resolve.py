@@ -45,6 +45,7 @@ _INHERITED: dict[str, Any] = {
     "model": True,
     "definition": True,
     "dataset": True,
+    "judge": True,
     "sampling": True,
     "code_timeout_seconds": True,
     "rollouts": {"mode", "scenarios", "max_turns", "max_trajectory_tokens", "agent_client"},
@@ -59,9 +60,22 @@ def resolve_spec(
     """Lay the user's values over the task's preset. Without a catalog, the tasks folder is not looked at."""
     spec = build_spec(values, _find_presets(values, catalog), check)
     token_from_variable(spec)
+    _check_judge(spec.judge.model)
     if spec.definition is not None and not resolve_task(spec).held_out:
         raise BadInput("definition.scenarios: give at least one held-out seed.")
     return spec
+
+
+def _check_judge(model: str | None) -> None:
+    if model is None:
+        return
+    if is_server(model):
+        try:
+            check_server_reference(model)
+        except BadInput as error:
+            raise BadInput(f"judge.model: {error}") from None
+    elif not (_HUB_NAME.fullmatch(model) or (os.path.isabs(model) and os.path.isdir(model))):  # noqa: PTH112, PTH117
+        raise BadInput("judge.model: this is no server's address, no Hub name, and no folder on the runner.")
 
 
 def revise_run(start: Values, changes: Values, catalog: Catalog) -> dict[str, Any]:
@@ -250,6 +264,8 @@ def _inherit_from_training(values: Values, spec: RunSpec, earlier: dict[str, Run
         inherited["dataset"] = {name: inherited["dataset"][name] for name in _FOR_ANY_DATA}
     if spec.dataset.grader != trained.dataset.grader and "grader" in (values.get("dataset") or {}):
         inherited["dataset"] |= {"pattern": None, "json_schema": None, "schema_column": None}
+    if spec.judge.model not in (None, trained.judge.model):  # A key belongs to its own server.
+        inherited["judge"]["api_key_variable"] = None
     return overlay(inherited, values)
 
 

@@ -8,10 +8,15 @@ from rollboard.backend.schemas.inspector import (
     Overview,
     Preview,
     PreviewRequest,
+    Proposal,
+    ProposalRequest,
     Session,
     SessionStart,
     TokenChange,
+    Trial,
+    TrialRequest,
 )
+from rollboard.backend.schemas.judging import JudgeReport, MeasureRequest
 from rollboard.backend.schemas.runs import PolicyName, TaskInfo, TasksFolder
 from rollboard.backend.server.api.result_routes import Runs
 from rollboard.backend.server.api.routes import RunnerDep, SpecValues
@@ -57,6 +62,21 @@ def change_token(runner: RunnerDep, change: TokenChange) -> None:
 @router.post("/preview")
 def preview(runner: RunnerDep, request: PreviewRequest) -> Preview:
     return runner.inspector.preview(request)
+
+
+@router.post("/trial")
+def trial(runner: RunnerDep, request: TrialRequest) -> Trial:
+    return runner.trials.play(request)
+
+
+@router.post("/proposal")
+def proposal(runner: RunnerDep, request: ProposalRequest) -> Proposal:
+    return runner.trials.propose(request)
+
+
+@router.post("/judge")
+def measure_judge(runner: RunnerDep, request: MeasureRequest) -> JudgeReport:
+    return runner.trials.measure_judge(request)
 
 
 @router.post("/sessions")

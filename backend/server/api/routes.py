@@ -53,7 +53,7 @@ def list_tasks(runner: RunnerDep, wait: bool = True) -> list[TaskInfo]:
 
 @router.post("/preflight")
 def check_endpoint(runner: RunnerDep, values: SpecValues) -> Preflight:
-    return runner.preflight(values)
+    return runner.trials.preflight(values)
 
 
 @router.post("/specs/check")

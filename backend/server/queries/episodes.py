@@ -119,4 +119,6 @@ def _build_member(stored: StoredEpisode, times: int, matches: bool) -> Member:
         before = turn.observation or before
     own = turns[len(episode.scenario.prefix) :]
     summary = stored.model_dump(exclude={"episode"})
-    return Member(**summary, times=times, matches=matches, error=episode.error, turns=own)
+    return Member(
+        **summary, times=times, matches=matches, error=episode.error, turns=own, notes=episode.notes
+    )

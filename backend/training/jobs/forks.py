@@ -4,14 +4,13 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import replace
 
-from rollboard.backend.config.spec import SCRIPTED_POLICIES
+from rollboard.backend.config.spec import SCRIPTED_POLICIES, RunSpec
 from rollboard.backend.core.episodes import SCRIPT, Episode
 from rollboard.backend.core.errors import BadInput
 from rollboard.backend.core.home import Home
 from rollboard.backend.core.policy import FunctionPolicy, Policy
 from rollboard.backend.envs.environment import EnvironmentFailure, InvalidAction
 from rollboard.backend.envs.plugins.loading import load_policy
-from rollboard.backend.envs.registry import resolve_task
 from rollboard.backend.envs.task import Task
 from rollboard.backend.rollouts.grading import grade_all
 from rollboard.backend.rollouts.policies.scripted import scripted_policy
@@ -26,7 +25,8 @@ from rollboard.backend.schemas import formatting
 from rollboard.backend.schemas.events import ReplayOrder
 from rollboard.backend.schemas.inspector import BY_HAND
 from rollboard.backend.schemas.replay import ForkRequest, Rerun
-from rollboard.backend.training.jobs.tasks import load_task
+from rollboard.backend.training.jobs.judges import add_judge
+from rollboard.backend.training.jobs.tasks import load_task, load_url_task
 
 _SLOT_WAIT_SECONDS = 60.0
 _MAX_FAILURES_IN_A_ROW = 3
@@ -66,7 +66,7 @@ def _open_runner(order: ReplayOrder) -> Iterator[EnvRolloutRunner]:
         build_pool(spec, home, preflight, OutageWatch()), retries=1, slot_wait_seconds=_SLOT_WAIT_SECONDS
     )
     if spec.definition:
-        task = resolve_task(spec, preflight.description, preflight.rewards)
+        task = load_url_task(spec, home, preflight)
     yield EnvRolloutRunner(task, pool)
 
 
@@ -102,7 +102,11 @@ def _fork(rollout_runner: EnvRolloutRunner, order: ReplayOrder, request: ForkReq
         raise BadInput("This episode never began, so it has no state to go on from.")
     _require_valid_actions(task, request.replies)
     # Loaded first, so that no session idles meanwhile.
-    policy = None if request.policy is None else _load_fork_policy(order, task, request.policy)
+    policy = (
+        None
+        if request.policy is None
+        else load_player(order.spec, Home(order.home), task, request.policy, order.model)
+    )
     branch = _copy_first_turns(parent, request.turn - 1, order)
     token_limit = order.spec.rollouts.max_trajectory_tokens
 
@@ -128,7 +132,7 @@ def _fork(rollout_runner: EnvRolloutRunner, order: ReplayOrder, request: ForkReq
             play_turn(env, FunctionPolicy(lambda _: text), BY_HAND)  # noqa: B023
         while policy is not None and branch.stop_reason is None:
             play_turn(env, policy, request.policy)
-    grade_all(task, [branch])
+    grade_all(add_judge(task, order.spec), [branch])
     if branch.error is not None:
         raise BadInput(f"The fork could not be played, and nothing was stored. {branch.error}")
     if branch.stop_reason is None:
@@ -163,16 +167,16 @@ def _copy_first_turns(parent: Episode, turns: int, order: ReplayOrder) -> Episod
     )
 
 
-def _load_fork_policy(order: ReplayOrder, task: Task, name: str) -> Policy:
-    spec = order.spec
-    if order.model is not None:
+def load_player(spec: RunSpec, home: Home, task: Task, name: str, model: str | None) -> Policy:
+    """Load a policy for play outside the queue. `model` is where it is found, if it is a model."""
+    if model is not None:
         from rollboard.backend.training.jobs.models import policy_on_cpu
 
-        return policy_on_cpu(order.model, spec, task)
+        return policy_on_cpu(model, spec, task)
     if name in SCRIPTED_POLICIES:
         return scripted_policy(name, task, spec.seed)
     if not is_server(name):
-        return load_policy(Home(order.home), name, spec)
+        return load_policy(home, name, spec)
     # The run's key goes only to a server that the run itself named.
     variable = spec.evaluation.api_key_variable if name in spec.evaluation.policies else None
     return ServerPolicy(name, secret_from_variable("evaluation.api_key_variable", variable), spec.sampling)

@@ -10,7 +10,7 @@ from huggingface_hub.errors import GatedRepoError, LocalEntryNotFoundError, Repo
 
 from rollboard.backend.config.checks import check_runnable
 from rollboard.backend.config.compute import ComputeSettings
-from rollboard.backend.config.spec import RunSpec
+from rollboard.backend.config.spec import RunSpec, SamplingSettings
 from rollboard.backend.core.episodes import JsonObject, Reply
 from rollboard.backend.core.errors import RollboardError
 from rollboard.backend.core.policy import Policy, PolicyFailure, ReplyCallback, Request
@@ -122,6 +122,18 @@ def policy_on_cpu(source: str, spec: RunSpec, task: Task) -> ModelPolicy:
         raise _load_error(source, error) from error
     set_template_arguments(model.tokenizer, spec.sampling.chat_template_kwargs)
     return ModelPolicy(model, spec.sampling, task.is_complete, greedy=True)
+
+
+def judge_policy(
+    source: str, sampling: SamplingSettings, device: Literal["auto", "cpu", "cuda"]
+) -> ModelPolicy:
+    compute = ComputeSettings(device=device)
+    try:
+        model = load_model(fetch_model(source), detect_hardware(compute), compute)
+    except Exception as error:
+        raise _load_error(source, error) from error
+    verify_prefix_sharing(model)
+    return ModelPolicy(model, sampling, lambda _: False, greedy=True)
 
 
 def _load_error(reference: str, error: Exception) -> RollboardError:

@@ -18,7 +18,8 @@ from rollboard.backend.envs.plugins.loading import describe_file
 from rollboard.backend.envs.presets import CPU_MODEL
 from rollboard.backend.envs.registry import task_info
 from rollboard.backend.envs.suites.loading import load_suite_task
-from rollboard.backend.schemas.events import JobOrder, ReplayOrder
+from rollboard.backend.schemas.events import JobOrder, ReplayOrder, TrialOrder
+from rollboard.backend.training.jobs import trials
 from rollboard.backend.training.jobs.forks import play_branch
 from rollboard.backend.training.jobs.process import prepare_process
 from rollboard.backend.training.jobs.reporter import Reporter
@@ -26,6 +27,8 @@ from rollboard.backend.training.jobs.rollout_runner import open_rollout_runner
 from rollboard.backend.training.jobs.tasks import load_task, load_task_and_preview
 from rollboard.backend.training.teachers import demonstrations
 from rollboard.backend.training.transcripts import count_examples, parse_copy, require_trainable
+
+_TRIALS: dict[str, Any] = {"check": trials.check, "play": trials.play, "measure": trials.measure}
 
 
 def _answer(question: dict[str, Any]) -> object:
@@ -35,6 +38,8 @@ def _answer(question: dict[str, Any]) -> object:
         return task_info(load_suite_task(question["task"])).model_dump(mode="json")
     if question["about"] == "branch":
         return play_branch(ReplayOrder(**question["order"]))
+    if trial := _TRIALS.get(question["about"]):
+        return trial(TrialOrder(**question["order"])).model_dump(mode="json")
     if question["about"] == "device":
         return _check_device(question["cores"], question["has_gpu"])
     if question["about"] == "model":

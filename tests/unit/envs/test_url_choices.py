@@ -7,23 +7,18 @@ import uuid
 from typing import ClassVar
 
 import pytest
+from support.choosing import PATIENT, Chosen
 from support.faulty_server import FaultyServer, Quiz, action_schema
 from support.jobs import run_to_end
 from support.processes import command
 
 from rollboard.backend.config.building import flatten
 from rollboard.backend.config.definition import DEFAULT_TEMPLATE
-from rollboard.backend.core.episodes import Episode
 from rollboard.backend.envs.registry import resolve_task
 from rollboard.backend.envs.url import defaults
-from rollboard.backend.envs.url.choosing import with_prerequisites
-from rollboard.backend.envs.url.drafting import draft_definition
-from rollboard.backend.rollouts.preflight.checks import run_preflight
-from rollboard.backend.schemas.choices import add_choices, recorded_choices
+from rollboard.backend.schemas.choices import recorded_choices
 from rollboard.backend.schemas.endpoints import Description, Tool
 from rollboard.backend.server.admission.resolve import resolve_spec
-
-PATIENT = {"endpoint_check_seconds": 600}
 
 
 @pytest.fixture(autouse=True)
@@ -65,21 +60,6 @@ class Ring(Line):
     def step(self, action):
         self.at = (self.at + action["move"]) % 6
         return self.observe(), -0.1, False
-
-
-class Chosen:
-    def __init__(self, home, environment, cap=4, **values):
-        with FaultyServer(environment, cap) as server:
-            values = with_prerequisites({"task": server.url, **PATIENT, **values})
-            self.report = run_preflight(resolve_spec(values), home, values)
-        description = self.report.description
-        self.spec = draft_definition(resolve_spec(add_choices(values, self.report.choices)), description)
-        self.definition, self.task = self.spec.definition, resolve_task(self.spec, description)
-        self.reasons = {each.topic: each.reason for each in self.report.choices}
-
-    def prompt(self, observation):
-        episode = Episode(scenario=self.task.train[0], first_observation=observation)
-        return self.task.prompt(episode)[-1]["content"]
 
 
 def test_a_plain_server_gets_everything_that_a_small_model_needs(home):
