@@ -17,6 +17,7 @@ SUITES = {
     "gym": "gymnasium",
     "textarena": "textarena",
     "reasoning-gym": "reasoning_gym",
+    "verifiers": "verifiers",
 }
 _SUITE_REFERENCE = re.compile(rf"({'|'.join(SUITES)}):\w[\w./-]{{0,99}}", re.ASCII)
 

@@ -8,7 +8,7 @@ from types import SimpleNamespace
 
 
 @contextmanager
-def serve_chat(answer):
+def serve_chat(answer, fields=None):
     """`answer(body)` returns a reply's text, or an HTTP status. It enforces no schema."""
     state = SimpleNamespace(bodies=[], keys=set(), answer=answer, closing=threading.Event())
 
@@ -21,7 +21,7 @@ def serve_chat(answer):
             text = state.answer(body) if is_real else "Hello to you."
             choice = {"message": {"role": "assistant", "content": text}, "finish_reason": "stop"}
             usage = {"prompt_tokens": 10, "completion_tokens": 5}
-            content = json.dumps({"choices": [choice], "usage": usage}).encode()
+            content = json.dumps({"choices": [choice], "usage": usage, **(fields or {})}).encode()
             self.send_response(text if isinstance(text, int) else 200)
             self.send_header("Content-Length", str(len(content)))
             self.send_header("X-Should-Retry", "false")
