@@ -20,6 +20,8 @@ from rollboard.pages.episodes import groups, side_by_side
 from rollboard.pages.episodes import page as episode
 from rollboard.pages.launch import importing
 from rollboard.pages.launch import page as launch
+from rollboard.pages.playground import page as playground
+from rollboard.pages.playground import tokens
 from rollboard.pages.runs import listing, queue, sweep
 from rollboard.pages.runs import page as run
 
@@ -43,6 +45,8 @@ def main() -> None:
         "endpoint": st.Page(endpoint.show, title="Endpoint", url_path="endpoint"),
         "compare": st.Page(compare.show, title="Compare policies", url_path="compare"),
         "curves": st.Page(overlay.show, title="Compare runs", url_path="curves"),
+        "playground": st.Page(playground.show, title="Playground", url_path="playground"),
+        "tokens": st.Page(tokens.show, title="Tokens", url_path="tokens", visibility="hidden"),
         "import": st.Page(importing.show, title="Import", url_path="import"),
         "groups": st.Page(groups.show, title="Groups", url_path="groups", visibility="hidden"),
         "beside": st.Page(side_by_side.show, title="Side by side", url_path="beside", visibility="hidden"),

@@ -9,6 +9,8 @@ from rollboard.backend.core.errors import BadInput, NotFound, RollboardError, Ru
 _MODULES = {
     "backend.integrations.attach.callback": {"RollboardCallback": "RollboardCallback"},
     "backend.integrations.attach.run_log": {"init": "init", "log": "log"},
+    "backend.client.notebook.calls": {"evaluate": "evaluate", "train": "train"},
+    "backend.training.agent": {"Agent": "Agent"},
     "backend.client.public": {"Client": "Client"},
     "backend.envs.environment": {"InvalidAction": "InvalidAction"},
     "backend.envs.graders.math": {"math_is_right": "is_right"},
@@ -18,12 +20,14 @@ _MODULES = {
 }
 
 if TYPE_CHECKING:
+    from rollboard.backend.client.notebook.calls import evaluate, train
     from rollboard.backend.client.public import Client
     from rollboard.backend.envs.environment import InvalidAction
     from rollboard.backend.envs.graders.math import is_right as math_is_right
     from rollboard.backend.envs.plugins.declarations import AgentTask, DatasetTask, EnvironmentTask, Step
     from rollboard.backend.integrations.attach.callback import RollboardCallback
     from rollboard.backend.integrations.attach.run_log import init, log
+    from rollboard.backend.training.agent import Agent
 else:
 
     def __getattr__(name: str) -> object:
@@ -37,6 +41,7 @@ else:
 
 
 __all__ = [
+    "Agent",
     "AgentTask",
     "BadInput",
     "Client",
@@ -48,7 +53,9 @@ __all__ = [
     "RollboardError",
     "RunnerUnreachable",
     "Step",
+    "evaluate",
     "init",
     "log",
     "math_is_right",
+    "train",
 ]

@@ -77,6 +77,17 @@ def first_of_each_policy(connection: Connection, run: int) -> list[Row]:
     return _rows(connection, _select_summaries().where(episodes.c.id.in_(firsts.all())))
 
 
+def first_played(connection: Connection, run: int) -> int | None:
+    """Return the id of the run's first scored episode, not counting forks and saved conversations."""
+    own = (
+        episodes.c.run == run,
+        episodes.c.split.not_in(("fork", "inspector")),
+        episodes.c.reward.is_not(None),
+    )
+    found: int | None = connection.scalar(select(func.min(episodes.c.id)).where(*own))
+    return found
+
+
 def get_many(connection: Connection, ids: Collection[int]) -> list[Row]:
     """Return the rows with these ids, each with its complete episode, in order of id."""
     query = _select_summaries().add_columns(episodes.c.episode)

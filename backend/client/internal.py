@@ -6,12 +6,15 @@ from typing import IO, Any
 from rollboard.backend.client.public import Client
 from rollboard.backend.client.queue import Values
 from rollboard.backend.core.episodes import JsonObject, Message, Split
+from rollboard.backend.core.errors import NotFound
 from rollboard.backend.core.text import valid_utf8
 from rollboard.backend.core.zip_files import stream_zip
 from rollboard.backend.schemas.exports import Export
 from rollboard.backend.schemas.inspector import Overview, Preview, Proposal, Session, Trial
 from rollboard.backend.schemas.judging import JudgeReport
+from rollboard.backend.schemas.playground import Chat
 from rollboard.backend.schemas.runs import ImportedRun, PolicyName, TaskInfo, TasksFolder
+from rollboard.backend.schemas.tokens import ActionOdds, TokenView
 
 
 class InspectorClient(Client):
@@ -95,6 +98,46 @@ class InspectorClient(Client):
 
     def close_session(self, session: str) -> None:
         self._request("DELETE", f"/inspector/sessions/{session}")
+
+    def start_chat(
+        self, run: str, policies: Sequence[str], message: str | None = None, episode: int | None = None
+    ) -> Chat:
+        """Send a message to each policy, or have each play an episode's case. Poll `chat` for the replies."""
+        body = {"run": run, "policies": list(policies), "message": message, "episode": episode}
+        return self._call(Chat, "POST", "/inspector/chats", body)
+
+    def chat(self, chat: str) -> Chat:
+        return self._call(Chat, "GET", _chat_path(chat))
+
+    def send_message(self, chat: str, message: str) -> Chat:
+        return self._call(Chat, "POST", f"{_chat_path(chat)}/messages", {"message": message})
+
+    def stop_chat(self, chat: str) -> None:
+        self._request("POST", f"{_chat_path(chat)}/stop")
+
+    def save_chat(self, chat: str) -> list[int]:
+        """Store each policy's side of a conversation, and return the episodes' ids."""
+        return self._call(list[int], "POST", f"{_chat_path(chat)}/save")
+
+    def tokens(
+        self,
+        episodes: Sequence[int],
+        policy: str | None = None,
+        against: str | None = None,
+        turn: int | None = None,
+    ) -> TokenView:
+        body = {"episodes": list(episodes), "policy": policy, "against": against, "turn": turn}
+        return self._call(TokenView, "POST", "/inspector/tokens", body)
+
+    def follow(self, episode: int, turn: int) -> ActionOdds:
+        """Return the odds of one turn's legal replies under the base and each of its run's checkpoints."""
+        return self._call(ActionOdds, "POST", "/inspector/follow", {"episode": episode, "turn": turn})
+
+
+def _chat_path(chat: str) -> str:
+    if not (chat.isascii() and chat.isalnum()):  # It may come from a link.
+        raise NotFound("This link names no conversation.")
+    return f"/inspector/chats/{chat}"
 
 
 def archive_name(export: Export) -> str:

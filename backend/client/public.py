@@ -1,6 +1,7 @@
 """`rollboard.Client`, the typed client for the runner's API. Pages and commands go through it too."""
 
 import os
+import time
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal
@@ -36,14 +37,14 @@ if TYPE_CHECKING:
 
     from rollboard.backend.schemas.curves import RunCurves
 
+_POLL_SECONDS = 0.5
+
 
 class Client(QueueClient, ExchangeClient):
     """A client for a Rollboard runner: start runs, follow them and read their results.
 
         with Client() as client:
-            run = client.submit({"task": "bank", "steps": 20})
-            while not client.run(run.id).is_finished:
-                time.sleep(5)
+            run = client.wait(client.submit({"task": "bank", "steps": 20}))
             for pair in client.compare([run.id]).pairs:
                 print(pair.summary)
 
@@ -89,6 +90,18 @@ class Client(QueueClient, ExchangeClient):
     def run(self, run: str) -> Run:
         """Return a run's current state, with its spec, provenance, alerts and checkpoints."""
         return self._call(Run, "GET", run_path(run))
+
+    def wait(self, run: str | Run, *, timeout: float | None = None) -> Run:
+        """Return the run once it has finished, whether it succeeded or not.
+
+        Raises TimeoutError after `timeout` seconds. The run goes on then, and after an interrupt too.
+        """
+        reference, started = run.id if isinstance(run, Run) else run, time.monotonic()
+        while not (found := self.run(reference)).is_finished:
+            if timeout is not None and time.monotonic() - started >= timeout:
+                raise TimeoutError(f"Run {found.id} is still {found.status} after {timeout:g} s.")
+            time.sleep(_POLL_SECONDS)
+        return found
 
     def metrics(self, run: str, names: Sequence[str] | None = None) -> Metrics:
         """Return a run's metrics as `{name: [(step, value), ...]}`: all of them, or those in `names`.

@@ -10,6 +10,7 @@ from rollboard.backend.core.errors import BadInput
 from rollboard.backend.core.home import Home
 
 FILE_NAME = re.compile(r"[^\W_][\w-]{0,99}")
+CELL_TASK_PREFIX = "notebook-"  # Of the files that `rollboard.train` writes.
 SCRIPT_NAME = re.compile(rf"{FILE_NAME.pattern}\.(py|sh)")
 _REFERENCE = re.compile(rf"({FILE_NAME.pattern})(?:\.py)?:([^\W\d]\w*)")
 # Each is also the name of an extra, and has its package.

@@ -7,7 +7,7 @@ import subprocess
 import sys
 import threading
 import time
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
 from typing import Any, BinaryIO, TextIO
@@ -78,8 +78,8 @@ class Worker:
         self._busy = threading.Lock()
         self._answered_at = 0.0
 
-    def ask(self, request: object) -> Any:
-        """Send a request and wait for its answer.
+    def ask(self, request: object, on_event: Callable[[Any], None] = lambda _: None) -> Any:
+        """Send a request and wait for its answer. Each line `{"event": ...}` before it goes to `on_event`.
 
         Raises OSError if the process cannot be started, and WorkerExited if it ends without answering.
         """
@@ -90,7 +90,9 @@ class Worker:
                 with suppress(OSError, ValueError):  # It has died, or another thread has stopped it.
                     process.stdin.write(json.dumps(request).encode() + b"\n")
                     process.stdin.flush()
-                    line = process.stdout.readline()
+                    while (read := process.stdout.readline()).startswith(b'{"event":'):
+                        on_event(json.loads(read)["event"])
+                    line = read
             finally:
                 if not line:  # Also on an interrupt, or the next caller would get this answer.
                     self.stop()

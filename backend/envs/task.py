@@ -14,6 +14,7 @@ from rollboard.backend.core.policy import Policy
 from rollboard.backend.core.reasoning import split_reasoning
 from rollboard.backend.envs.environment import HungUp, InvalidAction, Refusal
 from rollboard.backend.envs.openenv.server import Simulator
+from rollboard.backend.schemas.agent_file import PlainTask
 from rollboard.backend.schemas.runs import DatasetUse
 
 Splits = Mapping[Split, Sequence[Scenario]]
@@ -123,6 +124,7 @@ class Task:
     - `modes`: the values of `rollouts.mode` that the task allows.
     - `presets`: default settings, by preset name (`cpu` and `gpu`).
     - `dataset`: whether a run may, must or must not set `dataset.source`.
+    - `plain`: its prompt and constraint as data, for an export, where a user's code is not needed for them.
     - `configure`: returns the task for one run, given its spec and its dataset's splits (None without a
       dataset). Only jobs call it.
     """
@@ -168,6 +170,7 @@ class Task:
 
     presets: Mapping[str, Mapping[str, Any]]
     dataset: DatasetUse = "none"
+    plain: PlainTask | None = None
     configure: Callable[[RunSpec, Splits | None], "Task"] | None = None
 
     @property

@@ -19,6 +19,7 @@ from rollboard.backend.core.processes import module_command, start_detached
 from rollboard.backend.integrations.export.card import CardFacts, render_model_card
 from rollboard.backend.integrations.export.folder import Card, ExportFolder, ExportOrder
 from rollboard.backend.integrations.export.privacy import censor_for
+from rollboard.backend.schemas.agent_file import AgentFile
 from rollboard.backend.schemas.exports import Export, ExportKind, ExportRequest
 from rollboard.backend.schemas.runs import Checkpoint, Run
 from rollboard.backend.server.service import Runner
@@ -121,6 +122,8 @@ class Exports:
             cards=_build_cards(facts, request.hub),
             merge_lock=self._home.merge_lock,
             template_arguments=dict(spec.sampling.chat_template_kwargs),
+            agent=AgentFile.of(spec, run.preflight.description if run.preflight else None),
+            home=self._home.path,
         )
 
     def _training_prompt(self, run: Run) -> list[Message] | None:

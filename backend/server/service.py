@@ -40,6 +40,7 @@ from rollboard.backend.server.archives.leftovers import remove_leftovers
 from rollboard.backend.server.forks import Forks
 from rollboard.backend.server.housekeeping import delete_run, label_run
 from rollboard.backend.server.inspector import Inspector
+from rollboard.backend.server.playground import Playground
 from rollboard.backend.server.queries import comparisons, lineage, summaries
 from rollboard.backend.server.queries import episodes as browsing
 from rollboard.backend.server.queries.alerts import HealthCache, group_totals
@@ -85,6 +86,7 @@ class Runner:
         self.queue = RunQueue(home, database, admission, self.supervisor)
         self.forks = Forks(home, database, self.catalog)
         self.trials = Trials(home, database, self.catalog, self.inspector)
+        self.playground = Playground(home, database, self.catalog)
         self._health = HealthCache()
         self._started = time.time_ns()
 
@@ -253,5 +255,10 @@ def open_runner(home: Home) -> Iterator[Runner]:
     with closing(open_database(home)) as database:
         remove_leftovers(database, home)
         runner = Runner(home, database)
-        with runner.supervisor.running(), runner.inspector.running(), closing(runner.catalog):
+        with (
+            runner.supervisor.running(),
+            runner.inspector.running(),
+            runner.playground.running(),
+            closing(runner.catalog),
+        ):
             yield runner

@@ -66,7 +66,11 @@ def render_turns(episode: Episode, policy: str) -> Iterator[str]:
 
 def show_message(speaker: str, text: str, is_policy: bool = False) -> None:
     """Draw one chat message as plain text."""
-    st.html(_render_bubble(speaker, _render_text(text), "rb-policy" if is_policy else ""))
+    st.html(render_message(speaker, text, is_policy))
+
+
+def render_message(speaker: str, text: str, is_policy: bool = False) -> str:
+    return _render_bubble(speaker, _render_text(text), "rb-policy" if is_policy else "")
 
 
 def format_fields(values: JsonObject) -> str:

@@ -17,6 +17,7 @@ from rollboard.backend.schemas.group_filter import MAX_STEP, EpisodeKind, GroupF
 from rollboard.backend.schemas.queue_formatting import pluralize
 from rollboard.backend.schemas.replay import BriefTurn, Group, Member
 from rollboard.backend.schemas.runs import Run
+from rollboard.backend.schemas.tokens import MAX_EPISODES
 from rollboard.pages.components.conversation import format_fields, split_nested
 from rollboard.pages.components.navigation import go_to_later, link, render_link
 from rollboard.pages.components.widgets import hashed_key, result_tone, title
@@ -66,7 +67,7 @@ def show() -> None:
         if found.total > _PER_PAGE:
             st.pagination(math.ceil(found.total / _PER_PAGE), key=page_key)
     for group in found.groups:
-        st.html(_render_group(group))
+        st.html(_render_group(group, has_models=run.own_spec is not None))
 
 
 def _parse_linked_filter() -> GroupFilter:
@@ -134,7 +135,7 @@ def _optional_number(name: str, label: str, linked: GroupFilter, **options: Any)
     return st.number_input(label, value=None, key=f"groups-{name}", width=135, **options)
 
 
-def _render_group(group: Group) -> str:
+def _render_group(group: Group, has_models: bool) -> str:
     first, members = group.members[0], group.members[:_MAX_MEMBERS]
     rewards = [each.reward for each in group.members if each.reward is not None for _ in range(each.times)]
     rollouts = sum(each.times for each in group.members)
@@ -145,8 +146,10 @@ def _render_group(group: Group) -> str:
         facts.append("tied" if teaches else "tied, so it teaches nothing")
     if len(members) < len(group.members):
         facts.append(f"the best {_MAX_MEMBERS} are shown")
+    shown = [str(each.id) for each in members[:MAX_EPISODES]]
+    tokens = f" · {render_link('Tokens', 'tokens', episode=shown)}" if has_models else ""
     return (
-        f'<section class="rb-group"><div class="rb-muted">{escape(" · ".join(facts))}</div>'
+        f'<section class="rb-group"><div class="rb-muted">{escape(" · ".join(facts))}{tokens}</div>'
         f'<pre class="rb-asked">{escape(first.question)}</pre>'
         f'<div class="rb-members">{"".join(map(_render_member, members))}</div></section>'
     )

@@ -57,7 +57,7 @@ def show() -> None:
 
 
 def _show_header(stored: StoredEpisode, run: Run) -> None:
-    places = {"held_out": "held-out case", "inspector": "saved from the endpoint page", "fork": "a fork"}
+    places = {"held_out": "held-out case", "inspector": "a saved session", "fork": "a fork"}
     where = places.get(stored.split, f"{stored.split} case at step {stored.step}")
     heading = (
         f"Played by {stored.policy}"
@@ -67,6 +67,8 @@ def _show_header(stored: StoredEpisode, run: Run) -> None:
     with st.container(horizontal=True, vertical_alignment="center"):
         title(heading, [f"Episode {stored.id}", where, f"seed {stored.seed}", run.name])
         link("run", "Run", "monitoring", id=run.id)
+        if run.own_spec is not None and any(turn.prompt for turn in stored.episode.turns):
+            link("tokens", "Tokens", "format_color_fill", episode=str(stored.id))
         if stored.split == "held_out":
             link("compare", "Comparison", "compare_arrows", run=run.id)
         if stored.split in ("train", "validation"):

@@ -239,7 +239,7 @@ def _form_from_choices(folder: TasksFolder) -> SpecForm | Script:
         label = "Edit this task" if task.name in _url_task() else "Or make a task from an OpenEnv URL"
         link("endpoint", label, "cable")
         st.text_input(
-            "Or name an environment of Gymnasium, TextArena or Reasoning Gym",
+            "Or name an environment of Gymnasium, TextArena, Reasoning Gym or verifiers",
             placeholder="gym:FrozenLake-v1, textarena:GuessTheNumber-v0, reasoning-gym:leg_counting",
             key="suite-task",
             on_change=lambda: st.query_params.update(task=st.session_state["suite-task"].strip()),

@@ -127,6 +127,8 @@ def _show_header(run: Run) -> bool:
             st.badge("imported", color="gray")
         else:
             st.badge(run.status, color=STATUS_COLOURS[run.status])
+        if run.own_spec and run.checkpoints:
+            link("playground", "Try it", "forum", run=run.id)
         actions.show_menu(run)
         if run.is_finished:
             actions.resume_button(run)

@@ -41,6 +41,10 @@ _SECTIONS = {
         "fork": "episodes.fork",
         "rerun": "episodes.rerun",
     },
+    "Use a policy": {
+        "chat": "policies.chat",
+        "tokens": "policies.tokens",
+    },
     "Look after runs": {
         "queue": "queue.queue",
         "stop": "launch.stop",
@@ -82,6 +86,10 @@ def build_cli(command: str = "") -> typer.Typer:
     environments = typer.Typer(help="The bundled environments.", no_args_is_help=True)
     environments.command("serve")(serve.environment)
     app.add_typer(environments, name="env", rich_help_panel="Try an environment")
+    if command not in commands:
+        policies = typer.Typer(help="A run's checkpoints.", no_args_is_help=True)
+        policies.command("serve")(import_module("rollboard.backend.client.cli.policies").serve)
+        app.add_typer(policies, name="policy", rich_help_panel="Use a policy")
     return app
 
 

@@ -44,8 +44,10 @@ from rollboard.backend.envs.plugins.values import (
 )
 from rollboard.backend.envs.presets import USER_PRESETS
 from rollboard.backend.envs.task import AgentResult, Task, Ungradable
+from rollboard.backend.schemas.agent_file import PlainTask
 
 _AGENT_DEFAULTS = {"rollouts": {"mode": "agent", "turn_discount": 0.9}}
+_QUESTIONS = PlainTask(asks_questions=True)
 
 
 @dataclass(frozen=True)
@@ -136,7 +138,9 @@ def _build_presets(name: str, settings: Values) -> dict[str, Values]:
 def _dataset_task(declared: DatasetTask, shared: dict[str, Any], limits: Limits) -> Task:
     table = read_table(declared.rows, declared.held_out, needs_prompt=True)
     grader = TrlGrader.from_declaration(declared, table, limits.function)
-    task = build_question_task(table.splits, rewards={}, success=None, grade_batch=grader, **shared)
+    task = build_question_task(
+        table.splits, rewards={}, success=None, grade_batch=grader, plain=_QUESTIONS, **shared
+    )
 
     def with_max_steps(spec: Any, _splits: object) -> Task:
         steps = max(1, spec.total_steps(len(task.train)))  # A reward's schedule may divide by it.
@@ -153,6 +157,7 @@ def _agent_task(declared: AgentTask, shared: dict[str, Any]) -> Task:
         success=None,
         agent=partial(_run_agent, declared, table),
         modes=("agent",),
+        plain=_QUESTIONS,
         max_turns=_require_turns(declared.max_turns),
         **shared,
     )
@@ -218,6 +223,11 @@ def _environment_task(declared: EnvironmentTask, shared: dict[str, Any], limits:
         step_reward_weight=1.0,
         success=(lambda episode: bool(episode.observation.get("success"))) if has_success else None,
         random_reply=None,
+        plain=PlainTask(
+            system=declared.system or "",
+            legal_replies=None if legal_replies is None or callable(legal_replies) else list(legal_replies),
+            max_turns=int(declared.max_turns),
+        ),
         expert=None if declared.expert is None else UserPolicy(declared.expert, limits.function),
         **shared,
     )

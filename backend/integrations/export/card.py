@@ -141,7 +141,11 @@ def _usage_section(facts: CardFacts, repository: str | None) -> list[str]:
             "**In this run the model could give only the task's legal replies.** The code above does not "
             "hold it to them, so it may write others and score lower."
         )
-    return ["## Use", about, _code_block(snippet, "python"), ending]
+    agent = (
+        'To play it as the run did, download this folder and call `rollboard.Agent.load("FOLDER")`. '
+        "Its `act(observation)` builds the task's prompt, applies any constraint and returns the action."
+    )
+    return ["## Use", about, _code_block(snippet, "python"), ending, agent]
 
 
 def _results_section(facts: CardFacts) -> list[str]:

@@ -7,6 +7,7 @@ from pydantic import BaseModel
 
 from rollboard.backend.core import locks
 from rollboard.backend.core.episodes import Message
+from rollboard.backend.schemas.agent_file import AgentFile
 from rollboard.backend.schemas.exports import Export, ExportFile
 
 _LOST_MESSAGE = (
@@ -34,6 +35,8 @@ class ExportOrder(BaseModel):
     cards: list[Card]
     merge_lock: Path
     template_arguments: dict[str, object] = {}
+    agent: AgentFile | None = None
+    home: Path | None = None  # Whose tasks folder has the task, if it is a user's.
 
     def find_card(self, folder: Path) -> Card | None:
         """Return the card that the export in `folder` was built with, or None if it has an older one."""

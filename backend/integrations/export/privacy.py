@@ -27,7 +27,11 @@ def redactor_for(spec: AnySpec, home: Home) -> Redact:
     """Return a function that redacts every secret that this run's job may have met."""
     secrets: list[str | None] = [home.token(), *find_hub_tokens()]
     if isinstance(spec, RunSpec):
-        variables = (spec.endpoint_token_variable, spec.evaluation.api_key_variable)
+        variables = (
+            spec.endpoint_token_variable,
+            spec.evaluation.api_key_variable,
+            spec.judge.api_key_variable,
+        )
         secrets += [os.environ.get(name, "").strip() for name in variables if name]
         secrets.append(spec.server and load_token(home, spec.server))
     return make_redactor(secrets)

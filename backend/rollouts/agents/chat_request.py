@@ -74,7 +74,7 @@ class _Body(BaseModel):
     functions: JsonValue = None
 
 
-def parse_chat_request(content: bytes) -> ChatRequest:
+def parse_chat_request(content: bytes, describes_format: bool = True) -> ChatRequest:
     """Parse a request's body. Raises `ChatError` if it is malformed or asks for what is not served."""
     body = _parse_body(content)
     stop = tuple(filter(None, [body.stop] if isinstance(body.stop, str) else body.stop or ()))
@@ -88,6 +88,8 @@ def parse_chat_request(content: bytes) -> ChatRequest:
         raise ChatError(f"stop may hold at most {MAX_STOPS} texts.")
     if body.tool_choice == "none":
         body.tools = None
+    if not describes_format:
+        body.response_format = None
     return ChatRequest(
         messages=_with_instructions(_flatten_messages(body.messages), _build_instructions(body)),
         max_tokens=min(filter(None, (body.max_tokens, body.max_completion_tokens)), default=None),

@@ -35,10 +35,9 @@ def format_reply(chat: ChatRequest, reply: Reply, turn: int) -> Response:
 
     Ids follow from the turn's number, since an agent may put them in its next prompt.
     """
-    message, reason = _build_message(chat, reply, turn)
+    message, reason = build_message(chat, reply, turn)
     head = {"id": f"chatcmpl-{turn}", "created": int(time.time()), "model": chat.model}
-    read, written = reply.token_counts
-    usage = {"prompt_tokens": read, "completion_tokens": written, "total_tokens": read + written}
+    usage = count_usage(reply)
     if not chat.streams:
         choice = {"index": 0, "message": message, "finish_reason": reason, "logprobs": None}
         return Response(
@@ -49,7 +48,13 @@ def format_reply(chat: ChatRequest, reply: Reply, turn: int) -> Response:
     return Response("".join(f"data: {each}\n\n" for each in events), content_type="text/event-stream")
 
 
-def _build_message(chat: ChatRequest, reply: Reply, turn: int) -> tuple[dict[str, Any], str]:
+def count_usage(reply: Reply) -> dict[str, int]:
+    read, written = reply.token_counts
+    return {"prompt_tokens": read, "completion_tokens": written, "total_tokens": read + written}
+
+
+def build_message(chat: ChatRequest, reply: Reply, turn: int) -> tuple[dict[str, Any], str]:
+    """Return the reply as the API's message, with its finish reason."""
     stop_at = min((at for stop in chat.stop if (at := reply.text.find(stop)) >= 0), default=None)
     reasoning, text = split_reasoning(reply.text[:stop_at])
     text, calls = parse_tool_calls(text) if chat.offers_tools else (text, [])

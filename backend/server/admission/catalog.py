@@ -9,6 +9,7 @@ from pydantic import BaseModel
 
 from rollboard.backend.config.definition import TaskDefinition
 from rollboard.backend.config.references import (
+    CELL_TASK_PREFIX,
     FILE_NAME,
     is_suite_task,
     is_user_reference,
@@ -49,6 +50,12 @@ class Catalog:
     def folder(self, wait_seconds: float = 0) -> TasksFolder:
         """List the tasks folder. A file that is still being imported after the wait is marked as loading."""
         found = sorted(each for kind in ("py", "sh") for each in self._home.tasks.glob(f"[!_.]*.{kind}"))
+        # A notebook writes one for each version of its task. They can be named, and are not listed.
+        found = [
+            e
+            for e in found
+            if not (e.name.startswith(CELL_TASK_PREFIX) and e.with_suffix(".pickle").exists())
+        ]
         scripts = {each: _script(each) for each in found if has_script_header(each)}
         paths = [each for each in found if each.suffix == ".py" and each not in scripts]
         stamp = self._stamp()

@@ -14,6 +14,7 @@ from rollboard.backend.core.home import Home
 from rollboard.backend.server.api import (
     exchange_routes,
     inspector_routes,
+    playground_routes,
     queue_routes,
     result_routes,
     routes,
@@ -33,7 +34,7 @@ def create_api() -> FastAPI:
     """Build the FastAPI app. It can serve requests only inside `attach_runner`."""
     # The interactive docs would load scripts from another host.
     api = FastAPI(title="Rollboard", docs_url=None, redoc_url=None, redirect_slashes=False)
-    for module in (routes, queue_routes, result_routes, inspector_routes, exchange_routes):
+    for module in (routes, queue_routes, result_routes, inspector_routes, playground_routes, exchange_routes):
         api.include_router(module.router)
     api.add_middleware(ApiGuard, token=lambda: api.state.token)
 

@@ -37,16 +37,16 @@ def play_branch(order: ReplayOrder) -> object:
 
     Raises BadInput if it cannot be played, as when a fork's environment does not repeat the stored turns.
     """
-    with _open_runner(order) as rollout_runner:
+    with open_runner(order, load_task(order.spec, Home(order.home))) as rollout_runner:
         if order.fork is None:
             return [each.model_dump() for each in _rerun(rollout_runner, order)]
         return _fork(rollout_runner, order, order.fork).model_dump(mode="json")
 
 
 @contextmanager
-def _open_runner(order: ReplayOrder) -> Iterator[EnvRolloutRunner]:
+def open_runner(order: ReplayOrder, task: Task) -> Iterator[EnvRolloutRunner]:
+    """Yield a runner on the environment that the order's episodes were played in."""
     spec, home = order.spec, Home(order.home)
-    task = load_task(spec, home)
     starts_anew = order.fork and order.fork.turn == 1 and "episodes" in task.modes
     if spec.rollouts.mode == "agent" and not starts_anew:
         first_turn = " Fork it at turn 1 to answer the question anew." if "episodes" in task.modes else ""

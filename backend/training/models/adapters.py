@@ -2,11 +2,12 @@
 
 import logging
 import shutil
+import warnings
 from collections.abc import Sequence
 from pathlib import Path
 
 import torch
-from peft import LoraConfig, get_peft_model, load_peft_weights, set_peft_model_state_dict
+from peft import LoraConfig, PeftModel, get_peft_model, load_peft_weights, set_peft_model_state_dict
 from peft.tuners.tuners_utils import BaseTunerLayer
 
 from rollboard.backend.config.spec import LoraSettings, RunSpec
@@ -33,6 +34,19 @@ def add_adapter(model: LoadedModel, settings: LoraSettings, seed: int) -> None:
         if not any(layer.endswith(f".{target}") for layer in layers):
             raise RollboardError(f"lora.target_modules: the model has no layer named {target}.")
     model.network = get_peft_model(model.network, config, revision=model.files.revision)
+    model.speed_up_layers()
+
+
+def load_named_adapter(model: LoadedModel, folder: Path, name: str) -> None:
+    """Add a saved adapter to the network under `name`, beside any others."""
+    with warnings.catch_warnings():
+        # PEFT only warns, and fresh weights would then play under the adapter's name.
+        warnings.filterwarnings("error", "Found missing adapter keys")
+        if not model.has_adapter:
+            model.network = PeftModel.from_pretrained(model.network, folder, adapter_name=name)
+        elif missing := model.network.load_adapter(folder, adapter_name=name).missing_keys:
+            model.network.delete_adapter(name)
+            raise RollboardError(f"The adapter in {folder} lacks weights, such as {missing[0]}.")
     model.speed_up_layers()
 
 

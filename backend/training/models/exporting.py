@@ -13,8 +13,12 @@ from safetensors import safe_open
 from rollboard.backend.config.compute import ComputeSettings
 from rollboard.backend.core import locks
 from rollboard.backend.core.errors import RollboardError
+from rollboard.backend.core.home import Home
+from rollboard.backend.core.secrets import WITHHELD, known_secrets, redact_json, replacer
+from rollboard.backend.envs.exported import describe_plainly
 from rollboard.backend.integrations.export.folder import ExportOrder
 from rollboard.backend.integrations.export.privacy import strip_paths
+from rollboard.backend.schemas.agent_file import AGENT_FILE
 from rollboard.backend.schemas.exports import ExportKind
 from rollboard.backend.training.models.chat_template import set_template_arguments, template_accepts
 from rollboard.backend.training.models.download import ModelFiles, fetch_model
@@ -29,8 +33,9 @@ _MERGE_TOLERANCE = 1e-3  # Of the largest logit.
 def write_export(order: ExportOrder, kind: ExportKind, scratch: Path) -> Path:
     """Build an export under `scratch`, and return its folder.
 
-    It holds a fully tuned model, an adapter, or an adapter merged into its base, with the tokenizer and a
-    model card. Local paths are removed from its configuration files.
+    It holds a fully tuned model, an adapter, or an adapter merged into its base, with the tokenizer, the
+    agent file and a model card.
+    Local paths are removed from its configuration files.
     """
     folder = scratch / "export"
     folder.mkdir(parents=True)
@@ -51,6 +56,12 @@ def write_export(order: ExportOrder, kind: ExportKind, scratch: Path) -> Path:
     for config in (folder / name for name in _CONFIGS):
         if config.exists():
             _write_json(config, strip_paths(json.loads(config.read_bytes())))
+    if order.agent is not None and order.home is not None:
+        plain = describe_plainly(order.agent.spec, home := Home(order.home))
+        agent = order.agent.model_copy(update={"plain_task": plain}).model_dump(mode="json")
+        _write_json(
+            folder / AGENT_FILE, redact_json(agent, replacer(known_secrets() | {home.token(): WITHHELD}))
+        )
     # The card's snippet must show the prompt in the form that the model was trained on.
     fitting = (card for card in order.cards if card.prompt and template_accepts(tokenizer, card.prompt))
     (folder / "README.md").write_bytes(next(fitting, order.cards[0]).text.encode())

@@ -50,6 +50,8 @@ class ModelPolicy:
     read_ahead: ReadAhead = lambda _: None
     sampler: Sampler | None = None  # By default the model itself, decoding as `settings` and `greedy` say.
     explore: Callable[[Request], str | None] = lambda _: None  # A reply to give in place of the model's own.
+    # Is given a request's index and its reply so far, which only ever grows. If it raises, sampling ends.
+    on_text: Callable[[int, str], None] | None = None
     gains_from_batches = True
 
     @cached_property
@@ -86,7 +88,7 @@ class ModelPolicy:
             replies.append(self._sampled_reply(plan, sample))
             deliver(place, replies[-1])
 
-        self._sampler.sample([self._prompt(plan) for _, plan in fitting], on_sample)
+        self._sampler.sample([self._prompt(*each) for each in fitting], on_sample)
         self.read_ahead(replies)
 
     def _tokenize(self, requests: Sequence[Request]) -> list[list[int] | PolicyFailure]:
@@ -127,10 +129,18 @@ class ModelPolicy:
     def _may_stop(self, opening: str, stops: Sequence[str], text: str) -> bool:
         return self.is_complete(strip_thinking(opening + text)) or any(stop in text for stop in stops)
 
-    def _prompt(self, plan: _Plan) -> Prompt:
+    def _prompt(self, place: int, plan: _Plan) -> Prompt:
         guide = None if plan.constraint is None else self._guides.start(plan.constraint, plan.ids)
         given = self.model.encode(plan.given) if plan.given else []
-        return Prompt(plan.ids, plan.max_tokens, plan.end.is_reached, guide, given)
+        on_draw = None if self.on_text is None else partial(self._report_text, self.on_text, place, plan)
+        return Prompt(plan.ids, plan.max_tokens, plan.end.is_reached, guide, given, on_draw)
+
+    def _report_text(
+        self, on_text: Callable[[int, str], None], place: int, plan: _Plan, ids: list[int]
+    ) -> None:
+        sure = ids if plan.constraint else ids[: plan.end.sure_length(ids)]
+        # The last tokens may be only the first bytes of a character.
+        on_text(place, plan.opening + self.model.decode(sure).rstrip("\N{REPLACEMENT CHARACTER}"))
 
     def _given_reply(self, plan: _Plan) -> Reply:
         """End it as a sampled reply would end: at its complete action, or else with the end token."""

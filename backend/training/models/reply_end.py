@@ -35,6 +35,10 @@ class ReplyEnd:
             self._check(ids)
         return self._complete_at is not None
 
+    def sure_length(self, ids: list[int]) -> int:
+        """Return how many of the tokens so far `find` will keep."""
+        return self._complete_at or min(len(ids), self._checked + 1)
+
     def find(self, ids: list[int]) -> tuple[int, FinishReason]:
         """Return how many of a finished reply's tokens count, and why it ends there."""
         has_end_token = bool(ids) and ids[-1] in self._model.end_token_ids

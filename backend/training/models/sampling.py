@@ -33,6 +33,7 @@ class Prompt:
     is_finished: Callable[[list[int]], bool]  # Of the reply so far. True at `max_tokens` at the latest.
     guide: Guide | None = None  # Under a constraint. It then decides when the reply is finished.
     given: Sequence[int] = ()  # Tokens to take instead of sampling, for as long as the guide allows them.
+    on_draw: Callable[[list[int]], None] | None = None  # Is given the reply so far, after each draw.
 
 
 @dataclass
@@ -123,6 +124,8 @@ class Draft:
             self.is_finished = self.prompt.is_finished(self.sample.token_ids)
         else:
             self._follow(self.prompt.guide, token)
+        if self.prompt.on_draw is not None:
+            self.prompt.on_draw(self.sample.token_ids)
         return [] if self.is_finished else self.sample.token_ids[length:]
 
     def _follow(self, guide: Guide, token: int | None) -> None:

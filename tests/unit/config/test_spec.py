@@ -16,7 +16,7 @@ from rollboard.backend.envs.openenv.server import serve_simulator
 from rollboard.backend.envs.registry import TASKS
 
 PRESETS = TASKS["bank"].presets
-SETTINGS_PAGES = ("settings.md", "own-server.md", "writing-tasks.md")
+SETTINGS_PAGES = ("settings.md", "own-server.md", "writing-tasks.md", "judges.md")
 CLEAN = "task: bank\nname: café\nseed: 10\ngrpo:\n  learning_rate: 5e-6\n"
 
 

@@ -102,9 +102,10 @@ def test_random_actions_fit_refs_any_of_and_a_top_level_one_of():
 
 def test_the_system_prompt_names_every_field_but_metadata():
     (system, _) = task_with(UNION.json_schema()).prompt(episode_of({}))
-    for part in ('direction (one of "UP", "DOWN")', "For say:", "speed (integer, optional)", "Example: {"):
+    for part in ('direction (one of "UP", "DOWN")', "For say:", "speed (integer, optional)"):
         assert part in system["content"]
     assert "metadata" not in system["content"]
+    assert "Example" not in system["content"]  # The server has accepted none yet.
 
 
 @pytest.mark.parametrize(

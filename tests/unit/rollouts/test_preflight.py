@@ -146,7 +146,7 @@ class Unpublished(Quiz):
         (PaysToWait, {"stalling_pays"}),
         (Punishing, {"quitting_pays"}),
         (Raises, {"step_errors"}),
-        (Picky, {"random_rejected"}),
+        (Picky, {"random_rejected", "nothing_accepted"}),
         (Unpublished, {"no_schema", "constant_reward"}),
     ],
 )
