@@ -4,6 +4,7 @@ To add a page, write a module with a `show()` function and list it in `main`. It
 name that `components.navigation` takes. A hidden page is reached only by links.
 """
 
+from base64 import b64encode
 from pathlib import Path
 
 import streamlit as st
@@ -12,7 +13,7 @@ from rollboard.backend.core.errors import RollboardError, RunnerUnreachable, Tok
 from rollboard.pages import sign_out
 from rollboard.pages.compare import overlay
 from rollboard.pages.compare import page as compare
-from rollboard.pages.components.navigation import follow_pending_redirect, register_pages
+from rollboard.pages.components.navigation import Leave, follow_pending_link, register_pages
 from rollboard.pages.components.widgets import notice
 from rollboard.pages.data.connection import client, redraw_when_runner_ready, track_draw
 from rollboard.pages.endpoint import page as endpoint
@@ -26,6 +27,8 @@ from rollboard.pages.runs import listing, queue, sweep
 from rollboard.pages.runs import page as run
 
 _FOLDER = Path(__file__).parent
+# Streamlit drops a script in which it sees a tag, so the source goes as an encoded string.
+_SCRIPT = f"eval(atob('{b64encode((_FOLDER / 'browser.js').read_bytes()).decode()}'))"
 
 
 def main() -> None:
@@ -37,6 +40,8 @@ def main() -> None:
     st.set_page_config(page_title="Rollboard", page_icon=str(_FOLDER / "icon.svg"), layout="wide")
     st.logo(str(_FOLDER / "logo.svg"))
     st.html(_FOLDER / "style.css")
+    with st.container(key="browser-script"):
+        st.html(f"<script>{_SCRIPT}</script>", unsafe_allow_javascript=True)
     pages = {
         "runs": st.Page(listing.show, title="Runs", url_path="runs", default=True),
         "launch": st.Page(launch.show, title="New run", url_path="launch"),
@@ -56,9 +61,10 @@ def main() -> None:
     if sign_out.is_signed_in():
         pages["sign-out"] = st.Page(sign_out.show, title="Sign out", url_path="sign-out")
     register_pages(pages)
+    page = st.navigation(list(pages.values()), position="top")
+    if follow_pending_link(page.url_path):
+        return
     try:
-        page = st.navigation(list(pages.values()), position="top")
-        follow_pending_redirect()
         if page.url_path == "sign-out":  # It needs no runner.
             page.run()
             return
@@ -66,6 +72,8 @@ def main() -> None:
             if warning := client().version_warning:
                 notice("warning", "The versions differ, so some things may not work", warning)
             page.run()
+    except Leave:
+        follow_pending_link(page.url_path)
     except RunnerUnreachable as error:
         goes_on = "Runs that have started go on. This page comes back by itself when the runner does."
         notice("warning", "The runner cannot be reached", f"{error}\n{goes_on}")

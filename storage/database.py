@@ -3,6 +3,7 @@
 import logging
 import sqlite3
 import threading
+import unicodedata
 from collections.abc import Iterator
 from contextlib import closing, contextmanager
 from pathlib import Path
@@ -115,7 +116,13 @@ class Database:
             command.upgrade(config, "head")
 
 
+def fold(text: str | None) -> str | None:
+    """Return text in the form that a search compares. SQL can call it too."""
+    return text and unicodedata.normalize("NFC", text.casefold())
+
+
 def _configure(connection: sqlite3.Connection, _record: object) -> None:
+    connection.create_function("fold", 1, fold, deterministic=True)
     connection.isolation_level = None  # Transactions are begun explicitly, and cover schema changes too.
     connection.execute("PRAGMA journal_mode=WAL")
     connection.execute("PRAGMA foreign_keys=ON")

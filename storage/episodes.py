@@ -3,7 +3,7 @@
 A row holds the complete episode as packed JSON, which is large, beside small columns copied from it. A
 summary is a row without that JSON. Lists and statistics use only summaries; `get` and `get_many` add it.
 
-Rows are only ever added, until their run is deleted. Those that a resumed run has superseded stay, and
+A run's own rows are only ever added, until it is deleted. Those that a resumed run has superseded stay, and
 lists and counts hide them with `schema.is_current`. The server's `ingest.episode_row` builds the rows, and
 `storage.groups` queries them by group.
 """
@@ -147,6 +147,11 @@ def first_unscored(connection: Connection, run: int) -> tuple[int, Row] | None:
     total, first_id = connection.execute(query).one()
     first = get(connection, first_id) if total else None
     return None if first is None else (total, first)
+
+
+def remove(connection: Connection, episode: int) -> None:
+    """Delete one episode and, by cascade, its details and its links to forks."""
+    connection.execute(delete(episodes).where(episodes.c.id == episode))
 
 
 def add_fork(connection: Connection, episode: int, parent: int, turn: int) -> None:

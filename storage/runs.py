@@ -11,7 +11,7 @@ from typing import Any
 from sqlalchemy import Connection, Select, Text, delete, func, or_, select, type_coerce, update
 from sqlalchemy.dialects.sqlite import insert
 
-from rollboard.storage.database import Row
+from rollboard.storage.database import Row, fold
 from rollboard.storage.schema import attempts, checkpoints, runs
 
 _FROM_SPEC = {key: runs.c.spec[key].as_string().label(key) for key in ("kind", "task", "model")}
@@ -105,7 +105,10 @@ def search(connection: Connection, text: str, limit: int, archived: bool = False
     fields = [runs.c.id, runs.c.name, runs.c.status, *(_FROM_SPEC[key] for key in ("task", "model"))]
     tags = select(func.group_concat(func.json_each(runs.c.tags).table_valued("value").c.value, " "))
     fields += [runs.c.note, runs.c.sweep, tags.correlate(runs).scalar_subquery()]
-    matches = [or_(*(field.icontains(word, autoescape=True) for field in fields)) for word in text.split()]
+    # SQLite's own LIKE and lower() know only ASCII's cases.
+    matches = [
+        or_(*(func.instr(func.fold(field), fold(word)) > 0 for field in fields)) for word in text.split()
+    ]
     query = _LIST_ROWS.where(runs.c.archived == archived, *matches)
     return _rows(connection, query.order_by(runs.c.number.desc()).limit(limit))
 

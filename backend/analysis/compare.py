@@ -17,7 +17,7 @@ from numpy.typing import NDArray
 
 from rollboard.backend.analysis import estimates
 from rollboard.backend.analysis.estimates import ALPHA
-from rollboard.backend.analysis.verdicts import explain_pair
+from rollboard.backend.analysis.verdicts import explain_drop, explain_pair, headline_pairs
 from rollboard.backend.core.episodes import column_means, success_rate
 from rollboard.backend.schemas import formatting
 from rollboard.backend.schemas.runs import (
@@ -109,7 +109,32 @@ def compare(played: Mapping[str, Episodes], origins: Mapping[str, RunContext] | 
         if pair.p_value is not None and pair.p_value < ALPHA:
             pair.verdict = "better" if (pair.delta or 0) > 0 else "worse"
         explain_pair(pair, scores[pair.a], scores[pair.b], comparisons)
-    return Comparison(policies=policies, pairs=pairs)
+    comparison = Comparison(policies=policies, pairs=pairs)
+    for pair in (each for each in headline_pairs(comparison) if each.n):
+        sides = [(played[name], origin[name], scores[name]) for name in (pair.a, pair.b)]
+        # `trained` is what may have got worse, whichever way round the pair is.
+        is_reversed = scores[pair.a].policy == "trained" != scores[pair.b].policy
+        pair.worse_scenarios = _find_worse_scenarios(
+            *(sides[::-1] if is_reversed else sides), ambiguous=ambiguous
+        )
+    return comparison
+
+
+def _find_worse_scenarios(*sides: tuple[Episodes, RunContext, PolicyScore], ambiguous: set[str]) -> list[str]:
+    """Test each scenario by itself, by success where that is judged, and allow for how many there are."""
+    (_, origin_a, score_a), (_, origin_b, score_b) = sides
+    of_a, of_b = (_group(episodes, lambda each: each.scenario) for episodes, *_ in sides)
+    tested: list[tuple[str, float, float]] = []
+    for name in [each for each in of_a if each in of_b] if len(of_a) > 1 else []:
+        own, (a, b) = Pair(a="", b="", n=0), _align_scenarios([of_a[name], of_b[name]], ambiguous)
+        _test_pair(own, a, b, origin_a, origin_b)
+        has_success = own.success_delta is not None
+        delta, p_value = (own.success_delta, own.success_p_value) if has_success else (own.delta, own.p_value)
+        if delta is not None and p_value is not None:
+            tested.append((name, delta, p_value))
+    adjusted = estimates.holm_adjust([p_value for *_, p_value in tested])
+    worse = [name for (name, delta, _), p in zip(tested, adjusted, strict=True) if delta < 0 and p < ALPHA]
+    return [explain_drop(name, score_a, score_b) for name in worse]
 
 
 def case_changes(of_a: Episodes, of_b: Episodes) -> list[CaseChange]:

@@ -14,6 +14,7 @@ from rollboard.backend.analysis.verdicts import (
     power_notes,
     regression_pairs,
     verdict_tone,
+    worse_scenarios,
 )
 from rollboard.backend.schemas import formatting
 from rollboard.backend.schemas.runs import CaseChange, Comparison, Pair, Run, Score
@@ -29,16 +30,22 @@ class _Bar(NamedTuple):
 
 
 def render_html(
-    comparison: Comparison, runs: Sequence[Run], changes: Callable[[Pair], Sequence[CaseChange]]
+    comparison: Comparison,
+    runs: Sequence[Run],
+    changes: Callable[[Pair], Sequence[CaseChange]],
+    chosen: Pair | None = None,
 ) -> str:
-    """Render the report. `changes` returns a pair's cases, and is called only for the listed pairs."""
+    """Render the report. `changes` returns a pair's cases, and is called only for the listed pairs.
+
+    With a `chosen` pair, only its regressions are listed.
+    """
     source = files(__package__).joinpath("report.html").read_text(encoding="utf-8")
     template = Environment(autoescape=True, undefined=StrictUndefined).from_string(source)
     has_success = any(policy.success_rate is not None for policy in comparison.policies)
     return template.render(
         made=f"{datetime.now(UTC):%Y-%m-%d %H:%M} UTC",
         runs=runs,
-        cautions=comparison.cautions,
+        cautions=[*worse_scenarios(comparison), *comparison.cautions],
         headlines=[(verdict_tone(pair), pair) for pair in headline_pairs(comparison)],
         bars={"Success": _bars(comparison, True), "Mean reward": _bars(comparison, False)},
         heat_measure="Success" if has_success else "Mean reward",
@@ -51,7 +58,7 @@ def render_html(
         power_notes=power_notes(other_pairs(comparison)),
         regressions=[
             (pair, tables.change_table(comparison, pair, tables.worst_regressions(changes(pair))))
-            for pair in regression_pairs(comparison)
+            for pair in ([chosen] if chosen else regression_pairs(comparison))
         ],
     )
 

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable
 from itertools import islice
-from typing import Literal
+from typing import Literal, NamedTuple
 
 from rollboard.backend.analysis.estimates import ALPHA, POWER
 from rollboard.backend.config.evaluation import GREEDY_SUFFIX
@@ -10,6 +10,7 @@ from rollboard.backend.schemas import formatting
 from rollboard.backend.schemas.runs import Comparison, Pair, PolicyScore, mixes_decoding
 
 _MAX_REGRESSION_PAIRS = 6
+_MAIN_POLICIES = {"trained": 0, "warm-start": 2, "base": 3, "expert": 4, "random": 5}  # Any other is 1.
 _MAX_POWER_NOTES = 6
 _MAX_RIVALS = 3  # Such as checkpoints that were played to be set against `trained`.
 
@@ -37,6 +38,60 @@ def explain_pair(pair: Pair, a: PolicyScore, b: PolicyScore, comparisons: int) -
     if held := [each.label for each in (a, b) if each.constrained]:
         sentences.append(f"{'Both' if len(held) == 2 else held[0]} could give only the task's legal replies.")
     pair.explanation = " ".join([*sentences, *_caveats(pair, comparisons), *_power_sentence(pair)])
+
+
+def explain_drop(scenario: str, a: PolicyScore, b: PolicyScore) -> str:
+    """Say how far `b` fell behind `a` in one scenario."""
+    before, after = (next(each for each in side.scenarios if each.name == scenario) for side in (a, b))
+    if before.success_rate is None or after.success_rate is None:
+        measure, figures = "reward", [formatting.number(each.mean_reward) for each in (before, after)]
+    else:
+        measure, figures = "success", [formatting.percent(each.success_rate) for each in (before, after)]
+    return f"In {scenario}, {measure} fell from {figures[0]} under {a.label} to {figures[1]} under {b.label}."
+
+
+class RunVerdict(NamedTuple):
+    tone: Literal["good", "bad", "warning", "neutral"]
+    sentence: str
+    next_step: str
+
+
+def run_verdict(comparison: Comparison) -> RunVerdict | None:
+    """Say whether a training run worked, and what to do about it. None if it has no base and trained."""
+    scores = {each.name: each for each in comparison.policies}
+    against = {pair.a: pair for pair in comparison.pairs if pair.b == "trained" and pair.n}
+    if (pair := against.get("base")) is None:
+        return None
+    ends = scores["base"], scores["trained"]
+    if any(each.success_rate is None for each in ends):
+        measure, (before, after) = "reward", (formatting.number(each.mean_reward) for each in ends)
+    else:
+        measure, (before, after) = "success", (formatting.percent(each.success_rate) for each in ends)
+    went = f"held-out {measure} went from {before} to {after}"
+    tone, warm = verdict_tone(pair), against.get("warm-start")
+    if tone == "bad":
+        advice = "Read its alerts and the last steps' replies, then clone it with a lower learning rate."
+        return RunVerdict(tone, f"Training made it worse: {went}.", advice)
+    if tone == "neutral":
+        advice = (
+            "If its reward was still rising, branch from it to train further. If not, look for tied groups."
+        )
+        return RunVerdict(tone, f"No gain was shown: {went}, which chance could explain.", advice)
+    if tone == "warning":
+        advice = "Replay its best-paid failures: the reward may pay for something other than the goal."
+        return RunVerdict(tone, f"{pair.summary}: {went}.", advice)
+    if warm and warm.verdict != "better":
+        what = "made it worse than" if warm.verdict == "worse" else "was not shown to add to"
+        advice = "Use the checkpoint warm-start, or train for longer."
+        return RunVerdict("warning", f"The warm start worked, but GRPO {what} it: {went}.", advice)
+    if any(each.worse_scenarios for each in comparison.pairs):
+        advice = "Open Compare policies to read the cases that it lost."
+        return RunVerdict("warning", f"Training worked overall, but a scenario got worse: {went}.", advice)
+    return RunVerdict(tone, f"Training worked: {went}.", "Try it on a case of your own, or export it.")
+
+
+def worse_scenarios(comparison: Comparison) -> list[str]:
+    return [sentence for pair in comparison.pairs for sentence in pair.worse_scenarios]
 
 
 def power_notes(pairs: Iterable[Pair]) -> list[str]:
@@ -88,9 +143,23 @@ def verdict_tone(pair: Pair) -> Literal["good", "bad", "warning", "neutral"]:
 def headline_pairs(comparison: Comparison) -> list[Pair]:
     """Return the few pairs that a reader most likely came for, or none if that is unclear.
 
-    In order of preference: two runs' `trained`; `trained` against other checkpoints or models; `trained`
-    against `base` and `warm-start`; the only pair. Models that were played both ways get each of these twice,
-    sampled and greedy.
+    With two runs they go across the runs: between the usual policies, or else each run's main one.
+    """
+    usual, runs = _usual_headlines(comparison), {each.name: each.run_id for each in comparison.policies}
+    if len(set(runs.values())) != 2:
+        return usual
+    if across := [pair for pair in usual if runs[pair.a] != runs[pair.b]]:
+        return across
+    rank = {each.name: _MAIN_POLICIES.get(each.policy, 1) for each in comparison.policies}
+    across = [pair for pair in like_pairs(comparison) if runs[pair.a] != runs[pair.b]]
+    return sorted(across, key=lambda pair: rank[pair.a] + rank[pair.b])[:1] or usual
+
+
+def _usual_headlines(comparison: Comparison) -> list[Pair]:
+    """Return, in order of preference, the pairs of one of these kinds.
+
+    Two runs' `trained`; `trained` against other checkpoints or models; `trained` against `base` and
+    `warm-start`; the only pair. Models played both ways get each of these twice, sampled and greedy.
     """
     policy = {each.name: each.policy.removesuffix(GREEDY_SUFFIX) for each in comparison.policies}
     ways = 1 + any(each.policy.endswith(GREEDY_SUFFIX) for each in comparison.policies)

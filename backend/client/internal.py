@@ -45,9 +45,9 @@ class InspectorClient(Client):
         """Describe the server that these settings name, with the task drafted from it."""
         return self._call(Overview, "POST", "/inspector/overview", values)
 
-    def change_token(self, url: str, token: str | None) -> None:
-        """Save a server's token on the runner or, with None, forget it."""
-        self._request("POST", "/inspector/token", {"url": url, "token": token})
+    def change_token(self, url: str, token: str | None, values: Values | None = None) -> None:
+        """Save a server's token on the runner or, with None, forget it. With `values`, only if it works."""
+        self._request("POST", "/inspector/token", {"url": url, "token": token, "values": values})
 
     def preview(self, values: Values, observation: JsonObject, session: str | None = None) -> Preview:
         """Return the prompt that these settings give in `session` or, without one, for `observation`."""

@@ -179,10 +179,20 @@ class Client(QueueClient, ExchangeClient):
         return self._call(list[CaseChange], "GET", "/comparison/cases", run=list(runs), a=a, b=b)
 
     def report(
-        self, runs: Sequence[str], kind: Literal["csv", "html"], policies: Sequence[str] = ()
+        self,
+        runs: Sequence[str],
+        kind: Literal["csv", "html"],
+        policies: Sequence[str] = (),
+        *,
+        pair: tuple[str, str] | None = None,
     ) -> bytes:
-        """Return what `compare` does as the content of a CSV file or of a self-contained HTML file."""
-        return self._request("GET", f"/comparison.{kind}", run=list(runs), policy=list(policies)).content
+        """Return what `compare` does as the content of a CSV file or of a self-contained HTML file.
+
+        With `pair`, two policies' names, the HTML lists the cases in which the second did worse.
+        """
+        query: dict[str, Any] = {"run": list(runs), "policy": list(policies)}
+        query |= dict(zip("ab", pair, strict=True)) if pair and kind == "html" else {}
+        return self._request("GET", f"/comparison.{kind}", **query).content
 
     def differences(self, runs: Sequence[str]) -> RunDifferences:
         """Return the settings, versions and prompts in which these runs differ."""
@@ -225,6 +235,10 @@ class Client(QueueClient, ExchangeClient):
         """
         body = {"turn": turn, "replies": list(replies), "policy": policy, "endpoint": endpoint}
         return self._call(StoredEpisode, "POST", f"/episodes/{episode}/forks", body=body, packed=True)
+
+    def delete_episode(self, episode: int) -> None:
+        """Delete a fork or a saved session. A run's own episodes go only with the run."""
+        self._request("DELETE", f"/episodes/{episode}")
 
     def rerun(self, episodes: Sequence[int], *, endpoint: str | None = None) -> list[Rerun]:
         """Check whether an environment has changed, by sending it stored actions and comparing its answers.

@@ -31,6 +31,7 @@ class TokenChange(BaseModel):
 
     url: Line
     token: str | None = Field(max_length=8192, repr=False)
+    values: dict[str, Any] | None = None  # Settings to try the token with first. One that fails is not saved.
 
 
 class SessionStart(BaseModel):

@@ -6,7 +6,7 @@ are public: tests/public_surface.txt pins them.
 
 import json
 import math
-from datetime import datetime
+from datetime import UTC, datetime
 from typing import Annotated, Any, Literal
 
 from pydantic import BaseModel, JsonValue, PlainSerializer
@@ -198,6 +198,16 @@ class Run(RunSummary):
     outages: list[Outage] = []
     metric_names: list[str] = []
     has_training_episodes: bool = False
+
+    @property
+    def seconds(self) -> float | None:
+        """How long it has run for, over all its attempts. None if it never began."""
+        earlier = self.provenance.get("seconds_in_earlier_attempts")
+        before = earlier if isinstance(earlier, int | float) else 0
+        if self.started_at is None:
+            return before or None
+        return before + ((self.finished_at or datetime.now(UTC)) - self.started_at).total_seconds()
+
     cursor: str = ""  # Marks its newest metrics, as `RunCurves.cursor` does.
     resumes_from: int | None = None  # The step of its last complete checkpoint; None if not resumable.
     ancestors: list[Relative] = []  # Nearest first.
@@ -356,6 +366,8 @@ class Pair(BaseModel):
     verdict: Verdict = "unclear"
     summary: str = ""
     explanation: str = ""
+    # For headline pairs: a sentence on each scenario in which the later policy is clearly worse.
+    worse_scenarios: list[str] = []
 
 
 class Comparison(BaseModel):

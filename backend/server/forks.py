@@ -62,6 +62,14 @@ class Forks:
             episodes.add_fork(connection, fork_id, number, request.turn)
             return find_episode(connection, fork_id)
 
+    def delete(self, number: int) -> None:
+        with self._database.writing() as connection:
+            if find_episode(connection, number).split not in ("fork", "inspector"):
+                raise BadInput(
+                    "Only a fork or a saved session can be deleted. A run's own episodes stay with it."
+                )
+            episodes.remove(connection, number)
+
     def rerun(self, request: RerunRequest) -> list[Rerun]:
         """Play stored episodes of one run again, and report how each went. Nothing is stored."""
         with self._database.reading() as connection:

@@ -15,7 +15,7 @@ from rollboard.backend.core.errors import BadInput, NotFound, RollboardError
 from rollboard.backend.core.home import Home
 from rollboard.backend.core.policy import PolicyFailure
 from rollboard.backend.core.urls import http_url
-from rollboard.backend.envs.environment import EnvironmentFailure
+from rollboard.backend.envs.environment import EnvironmentFailure, Refusal, ServerFull
 from rollboard.backend.envs.registry import resolve_task
 from rollboard.backend.envs.url.actions import ActionSpace
 from rollboard.backend.envs.url.drafting import draft_definition
@@ -25,7 +25,13 @@ from rollboard.backend.rollouts.policies.scripted import scripted_policy
 from rollboard.backend.rollouts.preflight.checks import run_preflight
 from rollboard.backend.rollouts.preflight.connection import diagnose_failure
 from rollboard.backend.rollouts.runner import next_request
-from rollboard.backend.rollouts.sessions.access import build_endpoint, build_slots, load_token, save_token
+from rollboard.backend.rollouts.sessions.access import (
+    build_endpoint,
+    build_slots,
+    check_token,
+    load_token,
+    save_token,
+)
 from rollboard.backend.rollouts.sessions.description import describe_server
 from rollboard.backend.rollouts.sessions.pool import Pool
 from rollboard.backend.schemas.endpoints import Description, Preflight
@@ -117,7 +123,18 @@ class Inspector:
             url = http_url(change.url)
         except ValueError as error:
             raise BadInput(f"url: {error}.") from None
+        if change.token is not None and change.values is not None:
+            self._try_token(resolve_spec(change.values), url, check_token(self._home, url, change.token))
         save_token(self._home, url, change.token)
+
+    def _try_token(self, spec: RunSpec, url: str, token: str) -> None:
+        pool = self._pool(spec, spec.endpoint_check_seconds)
+        pool.endpoint = replace(pool.endpoint, url=url, token=token)
+        description, failure = describe_server(pool, resolve_task(spec).first_scenarios[0])
+        if failure is not None and not isinstance(
+            failure, Refusal | ServerFull
+        ):  # Those come after the login.
+            raise BadInput(f"The token was not saved. {diagnose_failure(failure, description).message}")
 
     def preview(self, request: PreviewRequest) -> Preview:
         """Render the prompt that the policy would get next. Its tokens are counted in the background."""

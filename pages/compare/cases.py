@@ -8,8 +8,9 @@ from rollboard.backend.analysis.verdicts import headline_pairs, like_pairs
 from rollboard.backend.client.public import Client
 from rollboard.backend.schemas import formatting
 from rollboard.backend.schemas.runs import Comparison, EpisodeSummary, Pair, mixes_decoding
+from rollboard.pages.components import linked
 from rollboard.pages.components.navigation import go_to
-from rollboard.pages.components.widgets import clickable_table, hashed_key, lazy_tabs, replay_table
+from rollboard.pages.components.widgets import clickable_table, lazy_tabs, replay_table
 from rollboard.pages.data.connection import fetch_cached
 
 _RESULT_TINTS = {"✓": "#0ca67826", "✗": "#e0313126", "⚠": "#f08c0026"}
@@ -19,30 +20,37 @@ _MAX_ROWS = 1000
 def show(comparison: Comparison, run_ids: list[str]) -> None:
     st.subheader("Case by case", anchor=False)
     if not like_pairs(comparison):
-        _show_every_policy(comparison)
+        show_every_policy(comparison)
         return
     tabs = {
         "Worst regressions first": lambda: _show_regressions(comparison, run_ids),
-        "Every policy": lambda: _show_every_policy(comparison),
+        "Every policy": lambda: show_every_policy(comparison),
     }
-    lazy_tabs("case-tabs", tabs)
+    lazy_tabs("cases", tabs)
+
+
+def linked_pair(comparison: Comparison) -> tuple[str, str] | None:
+    """Return the two policies whose cases are shown, the one that is compared against first."""
+    if not like_pairs(comparison):
+        return None
+    default, names = _default_pair(comparison), [each.name for each in comparison.policies]
+    a, b = linked.picked("a", names, default.a), linked.picked("b", names, default.b)
+    return (a, b) if a and b and a != b else None
+
+
+def _default_pair(comparison: Comparison) -> Pair:
+    return (headline_pairs(comparison) or like_pairs(comparison))[-1]
 
 
 def _show_regressions(comparison: Comparison, run_ids: list[str]) -> None:
     labels = {policy.name: policy.label for policy in comparison.policies}
-    default, names = (headline_pairs(comparison) or like_pairs(comparison))[-1], list(labels)
+    default, names = _default_pair(comparison), list(labels)
     with st.container(horizontal=True, vertical_alignment="bottom"):
         b, a = (
             st.selectbox(
-                label,
-                names,
-                names.index(name),
-                labels.__getitem__,
-                key=hashed_key(label, names),
-                width=300,
-                persist_state="page",
+                label, names, format_func=labels.__getitem__, width=300, **linked.choice(key, names, name)
             )
-            for label, name in (("Policy", default.b), ("Against", default.a))
+            for label, key, name in (("Policy", "b", default.b), ("Against", "a", default.a))
         )
         changes = fetch_cached(Client.compare_cases, tuple(run_ids), a, b) if a != b else []
         if changes:
@@ -66,7 +74,7 @@ def _explain_no_cases(comparison: Comparison, a: str, b: str) -> str:
     return "These two have no paired cases."
 
 
-def _show_every_policy(comparison: Comparison) -> None:
+def show_every_policy(comparison: Comparison) -> None:
     if any(policy.ignores_seeds for policy in comparison.policies):
         st.caption(
             "The server ignores seeds, so the policies in one row may have been asked different things."
@@ -84,6 +92,7 @@ def _show_every_policy(comparison: Comparison) -> None:
         only_failures = st.toggle(
             f"Only where {'trained' if has_trained else 'the first policy'} failed",
             disabled=all(policy.success_rate is None for policy in comparison.policies),
+            **linked.flag("failures"),
         )
     rows = []
     episode_ids: list[dict[str | None, int]] = []

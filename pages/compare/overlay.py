@@ -13,14 +13,16 @@ from pydantic import JsonValue
 
 from rollboard.backend.analysis import curves
 from rollboard.backend.analysis.differences import group_replicates
+from rollboard.backend.analysis.tables import escape_formula
 from rollboard.backend.client.public import Client
 from rollboard.backend.core.diffs import format_json
 from rollboard.backend.schemas.curves import Curves
 from rollboard.backend.schemas.runs import Run
-from rollboard.pages.components import charts
+from rollboard.pages.components import charts, linked
 from rollboard.pages.components.navigation import link
 from rollboard.pages.components.widgets import (
     escape_markdown,
+    file_name,
     grid_cells,
     hashed_key,
     load_runs,
@@ -70,7 +72,7 @@ def show_overlay(runs: Sequence[Run]) -> None:
     drawn = [_cached_chart(name, families, view) for name in view.names]
     for name, chart, cell in zip(view.names, drawn, grid_cells(min(2, len(drawn))), strict=False):
         with cell.container(border=True):
-            _draw_chart(name, chart, view)
+            _draw_chart(name, chart, view, f"{name} of {_name_runs(runs)}")
             if left_out := _left_out_note(name, runs, view):
                 st.caption(escape_markdown(left_out))
     with st.container(horizontal=True, vertical_alignment="center"):
@@ -80,6 +82,7 @@ def show_overlay(runs: Sequence[Run]) -> None:
         if any(each and each.is_thinned for each in drawn):
             hints += [charts.THINNED_HINT, charts.NARROW_HINT]
         st.caption(" ".join(hints))
+        _offer_data(runs, view.names)
         if evaluated := [run.id for run in runs if run.held_out_episodes]:
             link("compare", "Compare their policies", "compare_arrows", run=evaluated)
     if len(runs) > 1:
@@ -88,10 +91,11 @@ def show_overlay(runs: Sequence[Run]) -> None:
 
 def _select_view(names: list[str], has_seeds: bool) -> _View:
     """Draw the charts' controls. They are kept in the URL, so they survive a new point or a reload."""
-    chosen = st.multiselect("Curves to overlay", names, _DEFAULT_METRICS, key="metric", bind="query-params")
+    chosen = st.multiselect("Curves to overlay", names, **linked.choices("metric", names, _DEFAULT_METRICS))
     with st.container(horizontal=True, vertical_alignment="bottom", gap="medium"):
-        axis = st.segmented_control(
-            "By", list(_UNITS), default="step", required=True, key="by", bind="query-params"
+        axis = (
+            st.segmented_control("By", list(_UNITS), required=True, **linked.choice("by", list(_UNITS)))
+            or "step"
         )
         start, end = (
             st.number_input(
@@ -101,15 +105,39 @@ def _select_view(names: list[str], has_seeds: bool) -> _View:
                 step=1.0,
                 format="%g",
                 placeholder=blank,
-                key=f"{label.lower()}_{axis}",
-                bind="query-params",
                 width=140,
+                **linked.number(f"{label.lower()}_{axis}", None, 0, 1e18, float),
             )
             for label, blank in (("From", "the start"), ("To", "the end"))
         )
-        smoothing = st.slider("Smoothing", 0.0, 0.99, 0.0, key="smoothing", bind="query-params", width=260)
-        averages = has_seeds and st.toggle("Mean over seeds", True, key="seeds", bind="query-params")
-    return _View(chosen, axis, smoothing, (start, end), averages)
+        smoothing = st.slider(
+            "Smoothing", 0.0, 0.99, width=260, **linked.number("smoothing", 0.0, 0, 0.99, float)
+        )
+        averages = has_seeds and st.toggle("Mean over seeds", **linked.flag("seeds", True))
+    return _View(chosen, next(each for each in _UNITS if each == axis), smoothing, (start, end), averages)
+
+
+def _offer_data(runs: Sequence[Run], names: Sequence[str]) -> None:
+    """Offer every point of the shown metrics, neither smoothed nor thinned."""
+    runner = client()
+
+    def write() -> str:
+        rows = (
+            (run.id, escape_formula(run.name), escape_formula(name), step, value)
+            for run in runs
+            for name, points in runner.metrics(run.id, list(names)).items()
+            for step, value in points
+        )
+        return pd.DataFrame(rows, columns=["run", "name", "metric", "step", "value"]).to_csv(index=False)
+
+    name = file_name(f"{_name_runs(runs)}-curves.csv")
+    st.download_button(
+        "Data (CSV)", write, name, on_click="ignore", icon=":material/download:", disabled=not names
+    )
+
+
+def _name_runs(runs: Sequence[Run]) -> str:
+    return runs[0].name[:80] + (f" and {len(runs) - 1} more" if len(runs) > 1 else "")
 
 
 def _cached_chart(name: str, families: Sequence[Sequence[Run]], view: _View) -> charts.LineChart | None:
@@ -146,13 +174,15 @@ def _build_chart(name: str, families: Sequence[Sequence[Run]], view: _View) -> c
     )
 
 
-def _draw_chart(name: str, chart: charts.LineChart | None, view: _View) -> None:
+def _draw_chart(name: str, chart: charts.LineChart | None, view: _View, picture: str) -> None:
     st.text(name)
     if chart is None:
         axis = _axis(name, view)
         st.caption("None of these runs has it" + ("." if axis == "step" else f" by {axis}."))
     else:
-        charts.draw(chart, f"overlay-{name}", lambda run_id, step: groups.open_step(run_id, name, step))
+        charts.draw(
+            chart, f"overlay-{name}", lambda run_id, step: groups.open_step(run_id, name, step), picture
+        )
 
 
 def _left_out_note(name: str, runs: Sequence[Run], view: _View) -> str:
@@ -182,9 +212,11 @@ def _build_line(
     if not places:
         return None
     if len(runs) == 1:
-        return charts.Line(f"{runs[0].name} ({runs[0].id})", colour, steps, places[0], values, key=runs[0].id)
+        return charts.Line(
+            f"{_shorten(runs[0].name)} ({runs[0].id})", colour, steps, places[0], values, key=runs[0].id
+        )
     seeds = [run.own_spec.seed for run in runs if run.own_spec]
-    label = f"{runs[0].name} and {len(runs) - 1} more: seeds {', '.join(map(str, seeds))}"
+    label = f"{_shorten(runs[0].name)} and {len(runs) - 1} more: seeds {', '.join(map(str, seeds))}"
     # A half step marks a plain gap, such as where a seed has no value. A logged NaN keeps its step and flag.
     broken = np.concatenate([own[~np.isfinite(y)] for own, y in each])
     steps = np.where(np.isnan(values) & ~np.isin(steps, broken), steps // 1 + 0.5, steps)
@@ -192,6 +224,11 @@ def _build_line(
         last, seed = min((own[-1], seed) for (own, _), seed in zip(each, seeds, strict=True))
         label += f" (seed {seed} ends at step {last:g})"
     return charts.Line(label, colour, steps, np.mean(places, axis=0), values, (low, high))
+
+
+def _shorten(name: str) -> str:
+    """Fit a name into a legend. A sweep's runs differ at the end of theirs."""
+    return name if len(name) <= 48 else f"{name[:12]}\u2026{name[-35:]}"
 
 
 def _format_cell(value: JsonValue) -> str:

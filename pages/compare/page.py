@@ -8,19 +8,27 @@ import pandas as pd
 import streamlit as st
 
 from rollboard.backend.analysis import tables
-from rollboard.backend.analysis.verdicts import headline_pairs, other_pairs, power_notes, verdict_tone
+from rollboard.backend.analysis.verdicts import (
+    headline_pairs,
+    other_pairs,
+    power_notes,
+    verdict_tone,
+    worse_scenarios,
+)
 from rollboard.backend.client.internal import InspectorClient
 from rollboard.backend.client.public import Client
 from rollboard.backend.core.errors import BadInput
 from rollboard.backend.schemas import formatting
 from rollboard.backend.schemas.runs import Comparison, Run
 from rollboard.pages.compare import cases
-from rollboard.pages.components import charts, score_charts
+from rollboard.pages.components import charts, linked, score_charts
 from rollboard.pages.components.navigation import go_to, link
 from rollboard.pages.components.spec_form import FIELDS
+from rollboard.pages.components.starting import submit_once
 from rollboard.pages.components.widgets import (
     alert_notices,
     escape_markdown,
+    file_name,
     hashed_key,
     load_runs,
     notice,
@@ -57,13 +65,15 @@ def show() -> None:
     with choices:
         comparison, policies = _select_policies(run_ids)
     with header, st.popover("Export", icon=":material/download:"):
-        _show_exports(run_ids, policies)
+        _show_exports(runs, run_ids, policies, cases.linked_pair(comparison))
     for pair in headline_pairs(comparison):
         notice(verdict_tone(pair), pair.summary, pair.explanation)
+    if drops := worse_scenarios(comparison):
+        notice(
+            "warning", "A scenario got worse" if len(drops) == 1 else "Scenarios got worse", "\n".join(drops)
+        )
     if comparison.cautions:
         notice("warning", "Read these figures with care", "\n".join(comparison.cautions))
-    if len(comparison.policies) <= _MAX_CARDS:
-        policy_cards(comparison)
     _show_overall(comparison)
     _show_pass_at_k(comparison)
     _show_by_scenario(comparison)
@@ -96,33 +106,56 @@ def _select_policies(run_ids: list[str]) -> tuple[Comparison, list[str]]:
     """Draw the picker of policies. Return their comparison and the chosen names, where none means all."""
     offered = fetch_cached(InspectorClient.policy_names, tuple(run_ids))
     labels = {policy.name: policy.label for policy in offered}
-    linked = st.query_params.get_all("policy")
-    wanted = linked or (["trained"] if len(offered) > _MAX_DEFAULT_POLICIES else [])
-    chosen = st.multiselect(
+    default = ["trained"] if len(offered) > _MAX_DEFAULT_POLICIES else []
+    wanted = st.query_params.get_all("policy") if "policy" in st.query_params else default
+    # A link may name a policy of every run, as "trained" does.
+    chosen = [each.name for each in offered if each.name in wanted or each.policy in wanted]
+    if chosen and chosen != wanted:
+        st.query_params["policy"] = chosen
+    st.multiselect(
         "Policies",
         list(labels),
-        [each.name for each in offered if each.name in wanted or each.policy in wanted],
         format_func=labels.__getitem__,
         placeholder=f"All {len(labels)}",
-        key=hashed_key("policies", list(labels)),
+        **linked.choices("policy", list(labels), default),
     )
-    if chosen != linked:
-        st.query_params["policy"] = chosen
     return fetch_cached(Client.compare, tuple(run_ids), tuple(chosen)), chosen
 
 
-def _show_exports(run_ids: list[str], policies: list[str]) -> None:
-    runner = client()
+def _show_exports(
+    runs: list[Run], run_ids: list[str], policies: list[str], pair: tuple[str, str] | None
+) -> None:
+    runner, names = client(), "-and-".join(each.name for each in runs[:2] if each.id in run_ids)
+    report = f"{pair[1]}-against-{pair[0]}.html" if pair else "comparison.html"
     files: dict[str, tuple[str, Callable[[], bytes]]] = {
-        "Report (HTML)": ("comparison.html", partial(runner.report, run_ids, "html", policies)),
+        "Report (HTML)": (report, partial(runner.report, run_ids, "html", policies, pair=pair)),
         "Figures (CSV)": ("comparison.csv", partial(runner.report, run_ids, "csv", policies)),
         "All episodes (JSONL)": ("episodes.jsonl", lambda: b"".join(map(runner.episodes_as_jsonl, run_ids))),
     }
-    for label, (name, content) in files.items():
-        st.download_button(label, content, f"{run_ids[0]}-{name}", on_click="ignore", width="stretch")
+    for label, (ending, content) in files.items():
+        st.download_button(
+            label, content, file_name(f"{names[:80]}-{ending}"), on_click="ignore", width="stretch"
+        )
 
 
 def _show_overall(comparison: Comparison) -> None:
+    """Show each policy's figures once, in the form that the user picks."""
+    views = ["Cards", "Bars", "Table"] if len(comparison.policies) <= _MAX_CARDS else ["Table", "Bars"]
+    with st.container(horizontal=True, vertical_alignment="bottom"):
+        st.subheader("Overall", anchor=False)
+        options = linked.choice("overall", views)
+        view = st.segmented_control("Overall", views, required=True, label_visibility="collapsed", **options)
+    if view == "Cards":
+        policy_cards(comparison)
+    elif view == "Bars":
+        _show_bars(comparison)
+    else:
+        with st.container(key="scores"):
+            frame = pd.DataFrame(tables.score_table(comparison))
+            st.dataframe(frame, hide_index=True, placeholder=formatting.MISSING)
+
+
+def _show_bars(comparison: Comparison) -> None:
     success, reward = st.columns(2, border=True)
     with success:
         st.markdown(
@@ -135,10 +168,6 @@ def _show_overall(comparison: Comparison) -> None:
     with reward:
         st.markdown("**Mean reward**", help="What training optimises. A high reward need not mean success.")
         charts.draw(score_charts.build_overall_bars(comparison.policies, score_charts.REWARD), "reward")
-    with st.container(key="scores"):
-        st.dataframe(
-            pd.DataFrame(tables.score_table(comparison)), hide_index=True, placeholder=formatting.MISSING
-        )
 
 
 def _show_pass_at_k(comparison: Comparison) -> None:
@@ -157,11 +186,13 @@ def _show_by_scenario(comparison: Comparison) -> None:
     measures = score_charts.available_measures(comparison)
     with st.container(horizontal=True, vertical_alignment="bottom"):
         st.subheader("By scenario", anchor=False)
-        measure = measures[st.selectbox("Measure", list(measures), label_visibility="collapsed", width=220)]
+        options = linked.choice("measure", list(measures))
+        measure = measures[
+            st.selectbox("Measure", list(measures), label_visibility="collapsed", width=220, **options)
+        ]
         views = ["Heat map", "Bars", "Table"]
-        view = st.segmented_control(
-            "View", views, default=views[0], required=True, label_visibility="collapsed"
-        )
+        options = linked.choice("view", views)
+        view = st.segmented_control("View", views, required=True, label_visibility="collapsed", **options)
     if view == "Table":
         st.dataframe(pd.DataFrame(tables.score_table(comparison, by_scenario=True)), hide_index=True)
     else:
@@ -223,7 +254,8 @@ def _show_new_comparison(runs: list[Run]) -> None:
         keep_runs = st.checkbox("Show them beside the runs chosen now", True)
         if st.button("Play and compare", type="primary", disabled=not policies, width="stretch"):
             try:
-                started = client().submit(_eval_settings(template, evaluation))
+                values = _eval_settings(template, evaluation)
+                started = submit_once(values, lambda key: client().submit(values, key=key))
                 go_to("compare", run=[*(by_id if keep_runs else ()), started.id])
             except BadInput as error:
                 notice("bad", "It cannot start", str(error))

@@ -4,6 +4,7 @@ Names are escaped here, because Plotly's legends and hover labels render HTML.
 """
 
 import math
+import re
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import cache, cached_property
@@ -295,14 +296,22 @@ def shade_outages(chart: LineChart, outages: Sequence[Outage]) -> None:
     ]
 
 
-def draw(chart: go.Figure | LineChart, key: str, on_click: Callable[[str, int], None] | None = None) -> None:
+def draw(
+    chart: go.Figure | LineChart, key: str, on_click: Callable[[str, int], None] | None = None, name: str = ""
+) -> None:
     """Draw a chart. A click on a point calls `on_click` with its line's key and its step.
 
     The click comes as a callback, not as a return value, because new data resets a chart's selection.
+    `name` is that of the picture that its camera button downloads.
     """
     figure = chart.figure if isinstance(chart, LineChart) else chart
     # The "share" button would upload the chart to Plotly's servers.
-    config = {"displaylogo": False, "modeBarButtons": [["zoom2d", "pan2d", "resetScale2d", "toImage"]]}
+    config: dict[str, Any] = {
+        "displaylogo": False,
+        "modeBarButtons": [["zoom2d", "pan2d", "resetScale2d", "toImage"]],
+    }
+    file_name = re.sub(r"[^\w.=]+", "-", name or key).strip("-")[:120]
+    config["toImageButtonOptions"] = {"filename": file_name, "width": 1100, "height": 520, "scale": 2}
     if on_click is None:
         st.plotly_chart(figure, key=key, config=config)
         return

@@ -8,6 +8,7 @@ Use `link` for a link that stands alone, `render_link` inside HTML, `go_to` to l
 `go_to_later` inside a widget's callback.
 """
 
+import secrets
 from collections.abc import Mapping
 from html import escape
 from typing import Any, NoReturn
@@ -21,9 +22,14 @@ def register_pages(pages: Mapping[str, Any]) -> None:
     st.session_state["pages"] = pages
 
 
+class Leave(Exception):
+    """Ends a draw, so that `main` can follow the link that `go_to` asked for."""
+
+
 def go_to(page: str, **query: str | list[str]) -> NoReturn:
     """Switch to `page` now. The rest of the current page is not drawn."""
-    st.switch_page(st.session_state["pages"][page], query_params=query)
+    go_to_later(page, **query)
+    raise Leave
 
 
 def link(page: str, label: str, icon: str, **query: str | list[str]) -> None:
@@ -38,10 +44,25 @@ def render_link(label: str, page: str, **query: str | list[str]) -> str:
 
 def go_to_later(page: str, **query: str | list[str]) -> None:
     """Switch to `page` at the start of the next draw. For callbacks, which cannot switch pages themselves."""
-    st.session_state["next_page"] = (page, query)
+    st.session_state["next_page"] = (page, query, secrets.token_hex(4), None)
 
 
-def follow_pending_redirect() -> None:
-    """Switch to the page that `go_to_later` asked for, if any."""
-    if wanted := st.session_state.pop("next_page", None):
-        go_to(wanted[0], **wanted[1])
+def follow_pending_link(current: str) -> bool:
+    """Draw the link that was asked for, which the browser clicks. Returns whether there was one.
+
+    `st.switch_page` would first write the new query into the old page's entry in the history, and Back would
+    then lead to the wrong run. The link is drawn until the browser has left the page `current`.
+    """
+    if (wanted := st.session_state.pop("next_page", None)) is None:
+        return False
+    page, query, name, origin = wanted
+    here = (current, {key: st.query_params.get_all(key) for key in st.query_params})
+    listed = {key: [value] if isinstance(value, str) else value for key, value in query.items()}
+    if origin not in (None, here):
+        return False
+    if here == (st.session_state["pages"][page].url_path, listed):
+        st.rerun()
+    st.session_state["next_page"] = (page, query, name, here)
+    with st.container(key=f"go-to-{name}"):
+        link(page, "Go on", "arrow_forward", **query)
+    return True

@@ -7,7 +7,6 @@ names, such as `grpo.learning_rate`, which are the keys of `FIELDS`.
 
 import json
 from collections.abc import Sequence
-from dataclasses import dataclass
 from typing import Any, Literal, get_args, get_origin
 
 import streamlit as st
@@ -18,6 +17,7 @@ from rollboard.backend.config.files import parse_json_object
 from rollboard.backend.config.spec import RunSpec
 from rollboard.backend.core.errors import BadInput
 from rollboard.backend.schemas.runs import TaskInfo
+from rollboard.pages.components.drafts import draft
 from rollboard.pages.components.widgets import as_typed, grid_cells, scripted_policies
 from rollboard.pages.data.connection import client, fetch_cached
 
@@ -25,22 +25,12 @@ FIELDS = dict(spec_fields())
 _ACRONYMS = {"api": "API", "json": "JSON", "url": "URL", "vllm": "vLLM"}
 
 
-@dataclass
-class _Widget:
-    """What the session remembers of a setting's widget, to tell whether the user has changed it."""
-
-    key: str
-    default: Any
-    first_value: Any
-    is_changed: bool = False
-
-
 class SpecForm:
     """Draws widgets for a spec's settings, and collects what was entered in `values`, by dotted name.
 
     Make a new one on each draw, then call `field` or `grid` for the settings to offer. Entries are not
-    validated here: the runner checks the finished spec. Widgets are keyed by task, preset, origin and
-    default, so a change to any of them loads new values.
+    validated here: the runner checks the finished spec. What the user has typed is kept in the page's draft,
+    for each task and origin, and stays whatever else changes. Every other widget shows its default.
 
     Submit `given`, as a command would, so that the preset can give way to it. Then pass the spec that the
     runner made of it to `follow`, which shows the outcome in the other widgets.
@@ -55,11 +45,11 @@ class SpecForm:
         self.values: dict[str, Any] = {"task": task.name, "preset": preset}
         spec = build_spec(start or self.values, task.presets)
         self._defaults, self.trl, self.origin = flatten(spec.model_dump()), spec.trl, origin
-        self._prefix = f"{task.name}-{preset}{origin}"
-        self._widgets: dict[str, _Widget] = st.session_state.setdefault(f"{self._prefix} widgets", {})
-        self._resolved: dict[str, Any] = st.session_state.setdefault(f"{self._prefix} resolved", {})
+        self._prefix = f"{task.name}{origin}"
+        self.typed: dict[str, Any] = draft("launch").setdefault(f"typed {self._prefix}", {})
+        self._resolved: dict[str, Any] = st.session_state.setdefault(f"{self._prefix}-{preset} resolved", {})
         self._own_defaults: set[str] = set()
-        self._untouched: set[str] = set()
+        self._untouched: dict[str, Any] = {}  # What each such widget shows.
 
     @property
     def given(self) -> dict[str, Any]:
@@ -68,13 +58,19 @@ class SpecForm:
 
     def follow(self, spec: RunSpec) -> None:
         """Draw the page again if `spec` differs from what an untouched widget shows. Call this last."""
-        resolved = flatten(spec.model_dump())
-        is_stale = any(self._widgets[name].default != resolved[name] for name in self._untouched)
-        given = self.given
+        resolved, given = flatten(spec.model_dump()), self.given
+        is_stale = any(shown != resolved[name] for name, shown in self._untouched.items())
         self._resolved.clear()
         self._resolved.update({name: value for name, value in resolved.items() if name not in given})
         if is_stale:
             st.rerun()
+
+    def kept(self, name: str, default: Any) -> dict[str, Any]:
+        """Return the `key` and `on_change` of a widget showing what was typed as `name`, or the default."""
+        key, value = f"{self._prefix}-{name}", self.typed.get(name, default)
+        if key not in st.session_state or st.session_state[key] != value:
+            st.session_state[key] = value
+        return {"key": key, "on_change": lambda: self.typed.update({name: st.session_state[key]})}
 
     def set_default(self, name: str, default: Any) -> None:
         """Replace a setting's default, which then counts as given. Call this before drawing its widget."""
@@ -92,54 +88,46 @@ class SpecForm:
 
     def field(self, name: str, label: str = "", choices: Sequence[str] = ()) -> None:
         """Draw one setting's widget and record its value. `choices` narrows those of a Literal setting."""
-        widget = self._widgets.get(name)
-        if widget and widget.key not in st.session_state:  # It was hidden, or the page was left.
-            widget = None
         default = self._defaults[name]
-        if widget and widget.is_changed:
-            default = widget.default
-        elif name not in self._own_defaults:
+        if name not in self._own_defaults:
             default = self._resolved.get(name, default)
-        key = f"{self._prefix}-{name}-{default}"
-        self._draw(name, default, key, label, choices)
-        if widget is None or widget.key != key:
-            widget = self._widgets[name] = _Widget(key, default, self.values[name])
-        widget.is_changed |= self.values[name] != widget.first_value
-        if not (widget.is_changed or name in self._own_defaults):
-            self._untouched.add(name)
+        self._draw(name, default, label, choices)
+        if name not in self.typed and name not in self._own_defaults:
+            self._untouched[name] = default
 
-    def _draw(self, name: str, value: Any, key: str, label: str, choices: Sequence[str]) -> None:
+    def _draw(self, name: str, value: Any, label: str, choices: Sequence[str]) -> None:
         field = FIELDS[name]
         words = name.rpartition(".")[2].capitalize().split("_")
         label = label or " ".join(_ACRONYMS.get(word.lower(), word) for word in words)
-        options: dict[str, Any] = {"key": key, "help": f"{field.description} (`{name}`)"}
         kinds = {field.annotation, *get_args(field.annotation)}
+
+        def showing(default: Any) -> dict[str, Any]:
+            return {"help": f"{field.description} (`{name}`)", **self.kept(name, default)}
+
         if name == "warm_start.source":
             sources = _warm_start_sources(self.task)
-            listed = list(dict.fromkeys([*sources, value]))
             self.values[name] = st.selectbox(
                 "Source (choose, or type a file's path)",
-                listed,
-                listed.index(value),
+                list(dict.fromkeys([*sources, self.typed.get(name, value)])),
                 format_func=lambda each: sources.get(each, each),
                 accept_new_options=True,
-                **options,
+                **showing(value),
             )
         elif name in ("dataset.template", "judge.rubric"):
-            self.values[name] = st.text_area(label, value or "", **options) or None
+            self.values[name] = st.text_area(label, **showing(value or "")) or None
         elif get_origin(field.annotation) is Literal:
             choices = choices or get_args(field.annotation)
-            place = choices.index(value) if value in choices else 0
-            self.values[name] = st.selectbox(label, choices, place, **options)
+            self.values[name] = st.selectbox(
+                label, choices, **showing(value if value in choices else choices[0])
+            )
         elif bool in kinds:
-            self.values[name] = st.toggle(label, value, **options)
+            self.values[name] = st.toggle(label, **showing(value))
         elif int in kinds:
-            self.values[name] = st.number_input(label, value=value, step=1, **options)
+            self.values[name] = st.number_input(label, value=None, step=1, **showing(value))
         elif get_origin(field.annotation) is list:
-            text = st.text_input(label, ", ".join(value), **options)
-            self.values[name] = text.replace(",", " ").split()
+            self.values[name] = st.text_input(label, **showing(", ".join(value))).replace(",", " ").split()
         elif get_origin(field.annotation) is dict:
-            text = st.text_input(label, json.dumps(value) if value else "", placeholder="JSON", **options)
+            text = st.text_input(label, placeholder="JSON", **showing(json.dumps(value) if value else ""))
             try:
                 self.values[name] = parse_json_object(text, name)
             except BadInput as error:
@@ -147,7 +135,7 @@ class SpecForm:
                 self.values[name] = text  # The runner refuses it, so the run cannot start.
         else:
             # Decimals are typed as text too: a number box would round 5e-6 and step it by 0.01.
-            text = st.text_input(label, as_typed(value), **options)
+            text = st.text_input(label, **showing(as_typed(value)))
             self.values[name] = text if text.strip() else None
 
 

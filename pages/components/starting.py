@@ -1,36 +1,50 @@
-"""Submitting a run or a sweep only once, however often its button is clicked."""
+"""Acting only once, however often a button is clicked."""
 
+import threading
 import time
 import uuid
 from collections.abc import Callable
+from concurrent.futures import Future
 from dataclasses import dataclass, field
-from typing import TypeVar
+from typing import Any, TypeVar
 
 import streamlit as st
 
 T = TypeVar("T")
 _SAME_CLICK_SECONDS = 3.0
+_lock = threading.Lock()
 
 
 @dataclass
-class _Request:
+class _Action:
     payload: str
-    key: str = field(default_factory=lambda: uuid.uuid4().hex)
-    answered_at: float | None = None
+    result: Future[Any] = field(default_factory=Future)
+    done_at: float | None = None
+
+    def stands_for(self, payload: str) -> bool:
+        if self.done_at is not None and (
+            self.result.exception() or time.monotonic() - self.done_at > _SAME_CLICK_SECONDS
+        ):
+            return False
+        return self.payload == payload
 
 
 def submit_once(payload: object, submit: Callable[[str], T]) -> T:
-    """Call `submit` with an idempotency key, so that a double click starts only one thing.
+    """Return the result of `submit`, which is given an idempotency key.
 
-    The previous key is reused if the same `payload` is still being submitted, or has just been.
+    A second click begins a second draw while the first still waits. So if the same `payload` is being
+    submitted, or has just been, its result is returned instead. `submit` must draw nothing.
     """
-    last: _Request | None = st.session_state.get("last-start")
-    is_recent = last and (
-        last.answered_at is None or time.monotonic() - last.answered_at < _SAME_CLICK_SECONDS
-    )
-    request = last if last and is_recent and last.payload == repr(payload) else _Request(repr(payload))
-    st.session_state["last-start"] = request
-    try:
-        return submit(request.key)
-    finally:
-        request.answered_at = time.monotonic()
+    with _lock:
+        action: _Action | None = st.session_state.get("last-action")
+        if is_new := action is None or not action.stands_for(repr(payload)):
+            action = st.session_state["last-action"] = _Action(repr(payload))
+    assert action is not None
+    if is_new:
+        try:
+            action.result.set_result(submit(uuid.uuid4().hex))
+        except BaseException as error:  # noqa: BLE001 - `result` raises it in each draw that waits.
+            action.result.set_exception(error)
+        action.done_at = time.monotonic()
+    result: T = action.result.result()
+    return result

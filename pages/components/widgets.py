@@ -31,6 +31,7 @@ from rollboard.backend.schemas.runs import (
     TaskInfo,
     is_episode_number,
 )
+from rollboard.pages.components import linked
 from rollboard.pages.components.navigation import go_to, link, render_link
 from rollboard.pages.components.score_charts import policy_colours
 from rollboard.pages.data.connection import client, fetch_cached
@@ -164,6 +165,11 @@ def _render_policy_card(policy: PolicyScore, colour: str) -> str:
     )
 
 
+def file_name(text: str) -> str:
+    """Return a download's name, without the characters that a file system might refuse."""
+    return re.sub(r"[^\w.=+]+", "-", text).strip("-.")
+
+
 def hashed_key(name: str, rows: object) -> str:
     """Return a widget key that changes whenever `rows` does, which resets the widget.
 
@@ -199,18 +205,17 @@ def replay_table(name: str, table: Any, episode_ids: Sequence[dict[str | None, i
         go_to("episode", id=str(episode_ids[cell[0]].get(cell[1], episode_ids[cell[0]][None])))
 
 
-def lazy_tabs(key: str, tabs: Mapping[str, Callable[[], None]]) -> None:
-    """Draw a row of tabs, calling only the open tab's function. It stays open when another tab is added."""
-    # New names or a new default make a new widget, so change the default only when the names change.
-    names, default = st.session_state.get(f"{key}-row", ([], None))
-    if names != list(tabs) or key not in st.session_state:
-        default = chosen if (chosen := st.session_state.get(key)) in tabs else None
-    st.session_state[f"{key}-row"] = list(tabs), default
-    containers = st.tabs(list(tabs), default=default, key=key, on_change="rerun")
-    for tab, draw in zip(containers, tabs.values(), strict=True):
+def lazy_tabs(name: str, tabs: Mapping[str, Callable[[], None]]) -> None:
+    """Draw a row of tabs, calling only the open tab's function. The link holds it as `name`."""
+    for tab, draw in zip(linked_tabs(name, list(tabs)), tabs.values(), strict=True):
         if tab.open:
             with tab:
                 draw()
+
+
+def linked_tabs(name: str, labels: Sequence[str]) -> Sequence[Any]:
+    """Draw a row of tabs whose open one is kept in the link, as `name`."""
+    return st.tabs(labels, default=linked.picked(name, labels, None), **linked.choice(name, labels))
 
 
 def load_runs(references: Iterable[str]) -> list[Run]:
@@ -224,26 +229,37 @@ def select_runs(offered: Sequence[RunSummary]) -> list[Run]:
     The choice is kept in the URL as `run`. A page that is opened without one starts with the first run
     offered, which is the newest.
     """
-    if "run" not in st.query_params and offered and hashed_key("chosen-runs", []) not in st.session_state:
+    if "run" not in st.query_params and offered:
         st.query_params["run"] = offered[0].id
-    linked = {run.id: run for run in load_runs(st.query_params.get_all("run")[:MAX_COMPARED_RUNS])}
-    names = {run.id: run.name for run in (*offered, *linked.values())}
-    key = hashed_key("chosen-runs", list(linked))
-
-    def remember() -> None:
-        st.query_params["run"] = chosen = st.session_state[key]
-        st.session_state[hashed_key("chosen-runs", chosen)] = chosen
-
-    st.session_state[key] = list(linked)
-    st.multiselect(
-        "Runs",
-        list(names),
-        format_func=lambda run_id: f"{names[run_id]} ({run_id})",
-        max_selections=MAX_COMPARED_RUNS,
-        key=key,
-        on_change=remember,
-    )
-    return list(linked.values())
+    found: dict[str, Run] = {}
+    missing = []
+    for reference in filter(None, st.query_params.get_all("run")[:MAX_COMPARED_RUNS]):
+        try:
+            run = fetch_cached(Client.run, reference)
+            found[run.id] = run
+        except NotFound:
+            missing.append(reference)
+    names = {run.id: run.name for run in (*offered, *found.values())}
+    if not missing and found and st.query_params.get_all("run") != list(found):  # It named them otherwise.
+        st.query_params["run"] = list(found)
+    options = linked.choices("run", None, default=["-"])
+    if st.session_state[options["key"]] != list(found):
+        st.session_state[options["key"]] = list(found)
+    with st.container():
+        st.multiselect(
+            "Runs",
+            list(names),
+            format_func=lambda run_id: f"{names[run_id]} ({run_id})",
+            max_selections=MAX_COMPARED_RUNS,
+            **options,
+        )
+        if missing:
+            notice(
+                "warning",
+                f"Left out: {', '.join(missing)}",
+                "There is no such run. It may have been deleted.",
+            )
+    return list(found.values())
 
 
 def scripted_policies(task: TaskInfo) -> list[str]:

@@ -9,12 +9,14 @@ from streamlit.delta_generator import DeltaGenerator
 
 from rollboard.backend.config.building import overlay
 from rollboard.backend.config.files import parse_json_object, parse_spec
+from rollboard.backend.core.episodes import JsonObject
 from rollboard.backend.core.errors import BadInput
 from rollboard.backend.core.urls import is_address
 from rollboard.backend.schemas.choices import add_choices
 from rollboard.backend.schemas.endpoints import Description
 from rollboard.pages.components import choices, preflight_report
-from rollboard.pages.components.widgets import intro_cards, notice, title
+from rollboard.pages.components.drafts import draft, link_draft
+from rollboard.pages.components.widgets import intro_cards, linked_tabs, notice, title
 from rollboard.pages.data.connection import client
 from rollboard.pages.endpoint import session, task_editor
 from rollboard.pages.endpoint.state import Inspection
@@ -30,13 +32,14 @@ _INTRODUCTION = {
 def show() -> None:
     title("Endpoint", ["Inspect an OpenEnv server, check it, and make a task of it with no code"])
     _show_connection_form()
-    inspection: Inspection | None = st.session_state.get("inspection")
+    link_draft("endpoint")
+    inspection: Inspection | None = draft("endpoint").get("inspection")
     if inspection is None:
         intro_cards(_INTRODUCTION)
         st.caption("No server yet? `rollboard env serve bank` starts one at 127.0.0.1:8000.")
         return
     header = _show_server_summary(inspection)
-    play, check, task, schemas_tab = st.tabs(["Play", "Preflight", "Task", "Schemas"], key="endpoint-tabs")
+    play, check, task, schemas_tab = linked_tabs("tab", ["Play", "Preflight", "Task", "Schemas"])
     with task:  # First, since the other tabs use its settings.
         task_editor.show(inspection, header)
     with play:
@@ -52,7 +55,7 @@ def _show_connection_form() -> None:
 
     A link only fills in the address: the runner connects to nothing without a click.
     """
-    known: Inspection | None = st.session_state.get("inspection")
+    known: Inspection | None = draft("endpoint").get("inspection")
     # Each connection gives the widgets new keys, so that a token is not sent on to the next server.
     generation = known.id if known else ""
     with st.form("connection", border=False), st.container(horizontal=True, vertical_alignment="bottom"):
@@ -63,6 +66,8 @@ def _show_connection_form() -> None:
             key=f"url-{generation}",
             max_chars=500,
         ).strip()
+        bundled = [each.name for each in client().known_tasks() if each.takes_endpoint]
+        task = st.selectbox("Play it as", [_DRAFT_OPTION, *bundled], width=260)
         with st.popover("Options", icon=":material/tune:"):
             token = st.text_input(
                 "Token",
@@ -74,7 +79,6 @@ def _show_connection_form() -> None:
             reset = st.text_input(
                 "Reset arguments that it requires", placeholder='{"level": 2}', key=f"reset-{generation}"
             )
-            task = st.selectbox("Play it as", [_DRAFT_OPTION, *(each.name for each in client().tasks())])
             file = st.file_uploader(
                 "A task file to go on editing",
                 ["yaml", "yml", "json"],
@@ -94,28 +98,42 @@ def _show_connection_form() -> None:
             raise BadInput("Give the server's URL.")
         url = url if is_address(url) else f"http://{url}"
         values = {**values, "task": url} if task == _DRAFT_OPTION else {"task": task, "endpoint": url}
-        if task == _DRAFT_OPTION and reset.strip():
-            scenarios = [{"reset": parse_json_object(reset, "Reset arguments")}]
-            values = overlay(values, {"definition": {"scenarios": scenarios}})
+        arguments = parse_json_object(reset, "Reset arguments") if task == _DRAFT_OPTION else {}
         with st.spinner("Connecting"):
-            _connect(values, url, token.strip(), known)
+            _connect(_with_reset(values, arguments), url, token.strip(), known, keeps_edits=not file)
     except BadInput as error:
         notice("bad", "This cannot be connected to", str(error))
     else:
         st.rerun()
 
 
-def _connect(values: dict[str, Any], url: str, token: str, known: Inspection | None) -> None:
+def _with_reset(values: dict[str, Any], arguments: JsonObject) -> dict[str, Any]:
+    """Add reset arguments to each scenario, which keeps its name and its seeds."""
+    if not arguments:
+        return values
+    try:
+        given = (values.get("definition") or {}).get("scenarios") or [{}]
+        scenarios = [each | {"reset": (each.get("reset") or {}) | arguments} for each in given]
+    except (AttributeError, TypeError):
+        return values  # The runner says what is wrong with the file.
+    return overlay(values, {"definition": {"scenarios": scenarios}})
+
+
+def _connect(
+    values: dict[str, Any], url: str, token: str, known: Inspection | None, keeps_edits: bool
+) -> None:
     if token:
-        client().change_token(url, token)
+        client().change_token(url, token, values)
+    overview, given = client().overview(values), values
     if known and known.session:
         client().close_session(known.session)
-    overview, given = client().overview(values), values
     definition = overview.spec.definition
     if definition is not None:
         values = {"task": overview.spec.task, "definition": definition.model_dump()}
-    edits = definition.model_dump() if definition else {}
-    st.session_state["inspection"] = Inspection(overview, values, edits, given)
+    inspection = Inspection(overview, values, definition.model_dump() if definition else {}, given)
+    if keeps_edits and known and definition and known.overview.spec.task == overview.spec.task:
+        inspection.keep_edits_of(known)
+    draft("endpoint")["inspection"] = inspection
     st.query_params["url"] = overview.description.url
 
 
@@ -125,6 +143,9 @@ def _show_preflight(inspection: Inspection) -> None:
         st.caption(
             "They play the Task tab's scenarios with no model, in under 30 s. Each launch runs them too."
         )
+    if inspection.invalid:
+        notice("bad", "The task cannot be checked. Fix it on the Task tab", inspection.invalid)
+        return
     if is_clicked:
         with st.spinner("Checking", show_time=True):
             values = inspection.checked_values = inspection.own_values()
@@ -147,6 +168,7 @@ def _show_server_summary(inspection: Inspection) -> DeltaGenerator:
     facts = [
         " ".join(str(each) for each in (name, version) if each),
         description.url,
+        "" if overview.spec.definition else f"played as {overview.spec.task}",
         f"health: {description.health or 'no answer'}",
         f"{len(description.tools)} tools" if description.tools else "",
     ]

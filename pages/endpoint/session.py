@@ -13,7 +13,8 @@ from rollboard.backend.schemas import formatting
 from rollboard.backend.schemas.inspector import Session
 from rollboard.pages.components import conversation
 from rollboard.pages.components.navigation import go_to
-from rollboard.pages.components.widgets import checkpoint_choices, notice, stat_row
+from rollboard.pages.components.starting import submit_once
+from rollboard.pages.components.widgets import checkpoint_choices, linked_tabs, notice, stat_row
 from rollboard.pages.data.connection import client, redraw_on_change
 from rollboard.pages.endpoint.action_form import ActionForm
 from rollboard.pages.endpoint.state import Inspection
@@ -31,6 +32,8 @@ def show(inspection: Inspection) -> None:
         with st.container(border=True):
             _show_step_controls(inspection, session)
     with view:
+        if inspection.refusal:
+            notice("bad", "This was not sent", inspection.refusal)
         if session is None:
             st.caption("Reset to begin an episode. Its observations, rewards, state and frames appear here.")
             return
@@ -48,14 +51,14 @@ def _load_session(inspection: Inspection) -> Session | None:
 
 
 @contextmanager
-def _redraw_on_success() -> Iterator[None]:
-    """Redraw the page after the block, or show the BadInput that it raised."""
+def _sending(inspection: Inspection) -> Iterator[None]:
+    """Redraw the page after the block. A BadInput that it raises is shown until the next request."""
     try:
         yield
+        inspection.refusal = None
     except BadInput as error:
-        notice("bad", "This was not sent", str(error))
-    else:
-        st.rerun()
+        inspection.refusal = str(error)
+    st.rerun()
 
 
 def _show_reset_controls(inspection: Inspection) -> None:
@@ -73,11 +76,26 @@ def _show_reset_controls(inspection: Inspection) -> None:
             "Reset", icon=":material/restart_alt:", type="secondary" if inspection.session else "primary"
         )
     if is_clicked:
-        with _redraw_on_success():
+        with _sending(inspection):
             reset = parse_json_object(arguments, "Reset arguments")
-            if inspection.session:
-                client().close_session(inspection.session)
-            inspection.session = client().start_session(inspection.values, reset, seed).id
+            _begin_episode(inspection, reset, seed)
+
+
+def _begin_episode(inspection: Inspection, reset: JsonObject, seed: int) -> None:
+    """The old episode goes only once the new one has begun. Either way, the header says how the server is."""
+    overview = inspection.overview
+    try:
+        session = client().start_session(inspection.values, reset, seed)
+    except BadInput:
+        now = client().overview(inspection.values)
+        overview.problem, overview.description.health = now.problem, now.description.health
+        raise
+    if inspection.session:
+        client().close_session(inspection.session)
+    inspection.session = session.id
+    if overview.problem is not None:
+        now = client().overview(inspection.values)
+        overview.problem, overview.description.health = now.problem, now.description.health
 
 
 def _show_step_controls(inspection: Inspection, session: Session | None) -> None:
@@ -91,8 +109,13 @@ def _show_step_controls(inspection: Inspection, session: Session | None) -> None
     else:
         move = _select_policy(inspection).strip
     is_ready = session and session.episode.first_observation is not None and not session.working_on
-    if st.button("Step", type="primary", icon=":material/step:", disabled=not is_ready) and session:
-        with _redraw_on_success():
+    has_ended = bool(session and session.episode.stop_reason == "done")
+    hint = "The episode has ended. Reset to begin another." if has_ended else None
+    is_clicked = st.button(
+        "Step", type="primary", icon=":material/step:", disabled=not is_ready or has_ended, help=hint
+    )
+    if is_clicked and session and not has_ended:
+        with _sending(inspection):
             client().step(session.id, inspection.values, move(), inspection.own_values())
 
 
@@ -132,7 +155,7 @@ def _show_session(session: Session) -> None:
         st.progress(0, text="Working. A model's first step includes loading it.")
     if episode.first_observation is not None:
         _show_status(session)
-    turns, state, frames = st.tabs(["Episode", "State", "Raw frames"], key="session-tabs")
+    turns, state, frames = linked_tabs("play", ["Episode", "State", "Raw frames"])
     with turns, st.container(height=430, border=False, autoscroll=True):
         conversation.show(episode, "", first_turn=max(1, len(episode.turns) - _TURNS_SHOWN + 1))
     with state:
@@ -143,7 +166,10 @@ def _show_session(session: Session) -> None:
         st.code("\n".join(lines) or "Nothing was sent.", language=None, wrap_lines=True)
     with st.container(horizontal=True, vertical_alignment="center"):
         if st.button("Save as an episode", icon=":material/save:", disabled=not episode.turns):
-            go_to("episode", id=str(client().save_session(session.id)))
+            go_to(
+                "episode",
+                id=str(submit_once(("save", session.id), lambda _: client().save_session(session.id))),
+            )
         st.caption(
             "It holds one of the server's sessions, until a run needs it or it is idle for a minute."
             if session.holds_slot

@@ -6,13 +6,14 @@ from typing import Any
 
 from rollboard.backend.config.building import flatten
 from rollboard.backend.config.definition import TaskDefinition
+from rollboard.backend.core.episodes import JsonObject
 from rollboard.backend.schemas.endpoints import Preflight
 from rollboard.backend.schemas.inspector import Overview, Proposal
 
 
 @dataclass
 class Inspection:
-    """One connection to a server, and the task being made from it. It lives in Streamlit's session state."""
+    """One connection to a server, and the task being made from it. It is the page's draft."""
 
     overview: Overview
     values: dict[str, Any]  # The last settings that were valid.
@@ -22,6 +23,9 @@ class Inspection:
     preflight: Preflight | None = None
     checked_values: dict[str, Any] | None = None
     proposed: dict[str, Any] = field(default_factory=dict)  # What a model filled in, by dotted name.
+    invalid: str | None = None  # What is wrong with `edits`, if anything.
+    refusal: str | None = None  # Why the Play tab's last request was not sent.
+    first_observations: dict[str, JsonObject] = field(default_factory=dict)  # By the case that gave each.
     id: str = field(default_factory=lambda: secrets.token_hex(4))
 
     def key(self, name: str) -> str:
@@ -60,3 +64,12 @@ class Inspection:
         self.values = {"task": overview.spec.task, "definition": self.drafted}
         self.checked_values = self.own_values()
         self.proposed = {name: flatten(proposal.values)[name] for name in proposal.proposed}
+
+    def keep_edits_of(self, earlier: "Inspection") -> None:
+        """Take over what the user set in an earlier connection to this server, but for what is given anew."""
+        given = self.given.get("definition") or {}
+        own = earlier.own_values().get("definition") or {}
+        # While the edits are not valid, nothing says which of them are the user's.
+        kept = [name for name in earlier.edits if (earlier.invalid or name in own) and name not in given]
+        self.edits |= {name: earlier.edits[name] for name in kept}
+        self.given = {"task": self.values["task"], "definition": own | given}

@@ -7,14 +7,17 @@ from streamlit.delta_generator import DeltaGenerator
 
 from rollboard.backend.config.definition import TaskDefinition, prompt_fields
 from rollboard.backend.config.files import dump_yaml
+from rollboard.backend.core.episodes import JsonObject
 from rollboard.backend.core.errors import BadInput
 from rollboard.backend.schemas import formatting
 from rollboard.backend.schemas.action_schema import parse_schema
 from rollboard.backend.schemas.choices import add_choices
 from rollboard.backend.schemas.inspector import Preview
 from rollboard.pages.components import conversation
+from rollboard.pages.components.drafts import draft
 from rollboard.pages.components.navigation import go_to
-from rollboard.pages.components.widgets import as_typed, hashed_key, notice
+from rollboard.pages.components.starting import submit_once
+from rollboard.pages.components.widgets import as_typed, hashed_key, linked_tabs, notice
 from rollboard.pages.data.connection import client, redraw_on_change
 from rollboard.pages.endpoint import task_lists
 from rollboard.pages.endpoint.state import Inspection
@@ -66,8 +69,8 @@ def show(inspection: Inspection, header: DeltaGenerator) -> None:
     """Draw the tab. The Train button goes in `header`, where it is in view from every tab."""
     if (spec := inspection.overview.spec).definition is None:
         st.caption("A bundled task brings its own prompt, scenarios and rewards.")
-        if _train_button(header):
-            st.session_state["endpoints"] = {spec.task: spec.endpoint}
+        if _train_button(inspection, header):
+            draft("launch")["endpoints"] = {spec.task: spec.endpoint}
             go_to("launch", task=spec.task)
         return
     form, preview = st.columns([3, 2], gap="large")
@@ -82,6 +85,7 @@ def show(inspection: Inspection, header: DeltaGenerator) -> None:
             values = {"task": inspection.values["task"], "definition": definition}
             _show_preview(inspection, values, header)
         except BadInput as error:
+            inspection.invalid = str(error)
             notice("bad", "Fix this first", str(error))
 
 
@@ -117,7 +121,7 @@ def _show_form(inspection: Inspection) -> None:
         if name not in ("done", "reward")
     ]
     default = prompt_fields(TaskDefinition(), known)
-    prompt, scenarios, rewards = st.tabs(["Prompt", "Scenarios", "Success and reward"], key="task-tabs")
+    prompt, scenarios, rewards = linked_tabs("part", ["Prompt", "Scenarios", "Success and reward"])
     with prompt:
         editor.text_area("system", "System prompt", 190)
         editor.field_picker("fields", "Observation fields in the prompt", known, default)
@@ -145,28 +149,47 @@ def _show_form(inspection: Inspection) -> None:
         task_lists.edit_bonuses(inspection, default)
 
 
-def _train_button(header: DeltaGenerator) -> bool:
-    return header.button(
+def _train_button(inspection: Inspection, header: DeltaGenerator) -> bool:
+    return inspection.overview.problem is None and header.button(
         "Train", type="primary", icon=":material/play_arrow:", help="Opens the training settings."
     )
+
+
+def _first_observation(inspection: Inspection, values: dict[str, Any]) -> JsonObject:
+    """Return what the first case begins with. The server is asked only when that case has changed."""
+
+    def case_of(definition: dict[str, Any]) -> str:
+        return repr([definition["scenarios"][0].get(name) for name in ("reset", "train_seeds")])
+
+    known, overview = inspection.first_observations, inspection.overview
+    known.setdefault(case_of(inspection.drafted), overview.description.first_observation or {})
+    if (case := case_of(values["definition"])) not in known:
+        fresh = client().overview(values)
+        if fresh.problem is not None and overview.problem is None:
+            raise BadInput(fresh.problem)
+        known[case], overview.problem = fresh.description.first_observation or {}, fresh.problem
+    return known[case]
 
 
 def _show_preview(inspection: Inspection, values: dict[str, Any], header: DeltaGenerator) -> None:
     """Preview the task, and keep `values` as the last valid settings. Raises BadInput if they are not."""
 
     def fetch() -> Preview:
-        sample = inspection.overview.description.first_observation or {}
         return client().preview(values, sample, inspection.session)
 
+    sample = _first_observation(inspection, values)
     preview = fetch()
-    inspection.values = values
+    inspection.values, inspection.invalid = values, None
     own = inspection.own_values()
-    if _train_button(header):
-        st.session_state["url_task"] = (preview.task, own)
-        st.session_state.pop("url_choices", None)
+    if _train_button(inspection, header):
+        draft("launch").update(url_task=(preview.task, own), url_choices={})
         go_to("launch", task=preview.task.name)
     with st.container(horizontal=True):
-        is_evaluated = st.button("Evaluate random", help="Plays the random policy on the held-out cases.")
+        is_evaluated = st.button(
+            "Evaluate random",
+            help="Plays the random policy on the held-out cases.",
+            disabled=inspection.overview.problem is not None,
+        )
         st.download_button(
             "Save as YAML",
             dump_yaml(own),
@@ -176,7 +199,8 @@ def _show_preview(inspection: Inspection, values: dict[str, Any], header: DeltaG
         )
     if is_evaluated:
         with st.spinner("Checking the endpoint"):
-            run = client().submit({**own, "kind": "eval", "evaluation": {"policies": ["random"]}})
+            asked = {**own, "kind": "eval", "evaluation": {"policies": ["random"]}}
+            run = submit_once(asked, lambda key: client().submit(asked, key=key))
         go_to("run", id=run.id)
     counts = preview.task.scenarios
     st.caption(

@@ -1,19 +1,21 @@
 """Editors for the parts of a task definition that are lists: scenarios, bonuses and legal actions."""
 
 import json
+import re
 import secrets
 from collections.abc import Callable, Iterator
 from typing import Any
 
 import streamlit as st
 
-from rollboard.backend.config.definition import TaskDefinition
+from rollboard.backend.config.definition import ScenarioSettings, TaskDefinition
 from rollboard.backend.config.files import parse_json_object
 from rollboard.pages.components.widgets import hashed_key
 from rollboard.pages.endpoint.state import Inspection
 
 Row = dict[str, Any]
 _ID = "row id"  # Keys a row's widgets, so that removing one row leaves the others' values alone.
+_HELD_OUT_SEEDS = 32
 _SPLITS = {
     "train_seeds": "Training seeds",
     "validation_seeds": "Validation seeds",
@@ -66,7 +68,11 @@ def _edit_text(row: Row, name: str, label: str, **options: Any) -> None:
 def edit_scenarios(inspection: Inspection) -> None:
     def new_row() -> Row:
         rows = inspection.edits["scenarios"]
-        return {**rows[-1], _ID: secrets.token_hex(4), "name": f"scenario {len(rows) + 1}"}
+        used = [int(each) for row in rows for name in _SPLITS for each in re.findall(r"\d{1,18}", row[name])]
+        # Seeds that no other scenario has, since it begins with the same arguments as the last.
+        seeds = ScenarioSettings(train_seeds=f"{max(used, default=-1) + 1}-{max(used, default=-1) + 64}")
+        fresh = seeds.with_default_seeds(_HELD_OUT_SEEDS).model_dump(include=set(_SPLITS))
+        return {**rows[-1], **fresh, _ID: secrets.token_hex(4), "name": f"scenario {len(rows) + 1}"}
 
     for row in _edit_rows(inspection, "scenarios", "scenario", new_row, minimum=1):
         if not isinstance(row["reset"], str):

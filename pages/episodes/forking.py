@@ -1,6 +1,7 @@
 """Playing stored episodes on the live environment again: to fork one, or to check that nothing changed."""
 
 from collections import Counter
+from functools import partial
 
 import pandas as pd
 import streamlit as st
@@ -11,6 +12,7 @@ from rollboard.backend.schemas import formatting
 from rollboard.backend.schemas.replay import MAX_RERUN_EPISODES, Rerun, sample_evenly
 from rollboard.backend.schemas.runs import Run, StoredEpisode
 from rollboard.pages.components.navigation import go_to
+from rollboard.pages.components.starting import submit_once
 from rollboard.pages.components.widgets import Tone, notice, policy_choices, replay_table
 from rollboard.pages.data.connection import client
 
@@ -36,8 +38,10 @@ def show(stored: StoredEpisode, run: Run, turn: int, beside: int | None = None) 
     st.markdown(
         "**Fork**", help="Earlier turns are replayed on the live environment. Both branches are kept."
     )
-    turn = st.number_input("At turn", 1, last, min(max(turn, 1), last), key=f"fork-turn-{stored.id}-{turn}")
-    earlier = episode.turns[min(turn, len(episode.turns)) - 1].reply.text if episode.turns else ""
+    # With no bounds, since a box would quietly play its last valid value in place of the typed one.
+    key = f"fork-turn-{stored.id}-{turn}"
+    turn = st.number_input("At turn", value=min(max(turn, 1), last), step=1, key=key)
+    earlier = episode.turns[min(max(turn, 1), len(episode.turns)) - 1].reply.text if episode.turns else ""
     with st.form(f"fork-{stored.id}", border=False):
         reply = st.text_area(
             "Play this reply",
@@ -61,10 +65,23 @@ def show(stored: StoredEpisode, run: Run, turn: int, beside: int | None = None) 
     try:
         with st.spinner("Playing on the live environment", show_time=True):
             replies = [reply] if reply.strip() else []
-            branch = client().fork(stored.id, turn, replies=replies, policy=policy, endpoint=endpoint)
+            if not 1 <= turn <= last:
+                raise BadInput(f"This episode can be forked at turn {f'1 to {last}' if last > 1 else '1'}.")
+            fork = partial(client().fork, stored.id, turn, replies=replies, policy=policy, endpoint=endpoint)
+            branch = submit_once((fork.args, fork.keywords), lambda _: fork())
         go_to("beside", a=str(beside or stored.id), b=str(branch.id))
     except BadInput as error:
         notice("bad", "It was not forked", str(error))
+
+
+def delete_button(stored: StoredEpisode) -> None:
+    """Draw the control that deletes a fork or a saved session."""
+    with st.popover("Delete", icon=":material/delete:"):
+        if st.button(f"Delete episode {stored.id} for good", type="primary"):
+            submit_once(("delete", stored.id), lambda _: client().delete_episode(stored.id))
+            if stored.forked_from is not None:
+                go_to("episode", id=str(stored.forked_from.parent))
+            go_to("run", id=stored.run_id)
 
 
 def rerun_button(stored: StoredEpisode) -> None:

@@ -2,6 +2,7 @@
 
 import json
 import math
+from contextlib import suppress
 from html import escape
 from operator import or_
 from typing import Any
@@ -11,6 +12,7 @@ from pydantic import ValidationError
 
 from rollboard.backend.client.internal import InspectorClient
 from rollboard.backend.client.public import Client
+from rollboard.backend.core.episodes import JsonObject
 from rollboard.backend.core.errors import BadInput, NotFound
 from rollboard.backend.schemas import formatting
 from rollboard.backend.schemas.group_filter import MAX_STEP, EpisodeKind, GroupFilter
@@ -18,9 +20,10 @@ from rollboard.backend.schemas.queue_formatting import pluralize
 from rollboard.backend.schemas.replay import BriefTurn, Group, Member
 from rollboard.backend.schemas.runs import Run
 from rollboard.backend.schemas.tokens import MAX_EPISODES
+from rollboard.pages.components import linked
 from rollboard.pages.components.conversation import format_fields, split_nested
 from rollboard.pages.components.navigation import go_to_later, link, render_link
-from rollboard.pages.components.widgets import hashed_key, result_tone, title
+from rollboard.pages.components.widgets import result_tone, title
 from rollboard.pages.data.connection import client, fetch_cached
 
 _PER_PAGE = 8
@@ -56,16 +59,21 @@ def show() -> None:
         )
         link("run", "Run", "monitoring", id=run.id)
     wanted = _select_filter(run, _parse_linked_filter())
-    st.query_params.from_dict({"run": run.id, **wanted.as_query()})
-    page_key = hashed_key("page", wanted)
-    page = st.session_state.get(page_key, 1)
+    paging = linked.number("page", 1, 1, MAX_STEP)
+    page = st.session_state[paging["key"]]
     found = client().groups(run.id, **wanted.as_query(), offset=(page - 1) * _PER_PAGE, limit=_PER_PAGE)
     with st.container(horizontal=True, vertical_alignment="center"):
         all_match = all(member.matches for group in found.groups for member in group.members)
         dimmed = "" if all_match else " Replies that do not match are dimmed."
-        st.caption(f"{pluralize(found.total, 'group')}.{dimmed}" if found.total else "No group matches.")
-        if found.total > _PER_PAGE:
-            st.pagination(math.ceil(found.total / _PER_PAGE), key=page_key)
+        together = " One reply must meet all of the ticked kinds." * (len(wanted.only) > 1)
+        st.caption(
+            (f"{pluralize(found.total, 'group')}.{dimmed}" if found.total else "No group matches.") + together
+        )
+        if page > (pages := max(1, math.ceil(found.total / _PER_PAGE))):
+            st.query_params["page"] = str(pages)
+            st.rerun()
+        if pages > 1:
+            st.pagination(pages, **paging)
     for group in found.groups:
         st.html(_render_group(group, has_models=run.own_spec is not None))
 
@@ -76,63 +84,47 @@ def _parse_linked_filter() -> GroupFilter:
         return GroupFilter.model_validate({**st.query_params.to_dict(), **lists})
     except ValidationError as error:
         problem = error.errors()[0]
-        raise BadInput(f"This link's {problem['loc'][0]} is not usable: {problem['msg']}.") from None
+        raise BadInput(
+            f"This link's {problem['loc'][0]} is not usable. Take it out of the address."
+        ) from None
 
 
-def _select_filter(run: Run, linked: GroupFilter) -> GroupFilter:
-    """Draw the filter's widgets, starting from the URL's filter, and return what they now hold."""
-    values: dict[str, Any] = {}
+def _select_filter(run: Run, wanted: GroupFilter) -> GroupFilter:
+    """Draw the filter's widgets, which show the URL's filter and change it."""
     with st.container(border=True):
         with st.container(horizontal=True, vertical_alignment="bottom"):
-            splits = list(_SPLITS)
-            values["split"] = st.selectbox(
-                "Episodes",
-                splits,
-                splits.index(linked.split),
-                _SPLITS.__getitem__,
-                key="groups-split",
-                width=140,
-            )
+            options = _from_page_one(linked.choice("split", list(_SPLITS)))
+            st.selectbox("Episodes", list(_SPLITS), format_func=_SPLITS.__getitem__, width=140, **options)
             for name, label, blank in (("step", "Step", "all"), ("last_step", "Up to step", "")):
-                values[name] = _optional_number(
-                    name, label, linked, min_value=0, max_value=MAX_STEP, placeholder=blank
-                )
-            played = fetch_cached(InspectorClient.scenario_names, run.id, values["split"])
-            scenarios = dict.fromkeys([*played, *linked.scenario])
-            values["scenario"] = st.multiselect(
-                "Scenario",
-                list(scenarios),
-                linked.scenario,
-                placeholder="All",
-                max_selections=100,
-                key="groups-scenario",
-            )
-            values["text"] = st.text_input(
-                "Text",
-                linked.text,
-                placeholder="In the question or a reply",
-                max_chars=500,
-                key="groups-text",
-            )
+                options = _from_page_one(linked.number(name, None, 0, MAX_STEP))
+                st.number_input(label, 0, MAX_STEP, value=None, placeholder=blank, width=135, **options)
+            played = fetch_cached(InspectorClient.scenario_names, run.id, wanted.split)
+            scenarios = list(dict.fromkeys([*played, *wanted.scenario]))
+            options = _from_page_one(linked.choices("scenario", scenarios))
+            st.multiselect("Scenario", scenarios, placeholder="All", max_selections=100, **options)
+            options = _from_page_one(linked.text("text"))
+            st.text_input("Text", placeholder="In the question or a reply", max_chars=500, **options)
         with st.container(horizontal=True, vertical_alignment="bottom"):
-            values["only"] = st.pills(
-                "Only",
+            st.pills(
+                "Only replies that are all of",
                 list(_KINDS),
                 selection_mode="multi",
-                default=linked.only,
                 format_func=_KINDS.__getitem__,
-                key="groups-only",
                 width="stretch",
+                **_from_page_one(linked.choices("only", list(_KINDS))),
             )
             for name, label in (("min_reward", "Reward from"), ("max_reward", "Reward up to")):
-                values[name] = _optional_number(name, label, linked, step=0.25, format="%g")
-    return GroupFilter(**values)
+                options = _from_page_one(linked.number(name, None, -math.inf, math.inf, float))
+                st.number_input(label, value=None, step=0.25, format="%g", width=135, **options)
+    return wanted
 
 
-def _optional_number(name: str, label: str, linked: GroupFilter, **options: Any) -> Any:
-    """Draw a number box that can be emptied, which one with a default value cannot."""
-    st.session_state.setdefault(f"groups-{name}", getattr(linked, name))
-    return st.number_input(label, value=None, key=f"groups-{name}", width=135, **options)
+def _from_page_one(options: dict[str, Any]) -> dict[str, Any]:
+    def write() -> None:
+        options["on_change"]()
+        st.query_params.pop("page", None)
+
+    return options | {"on_change": write}
 
 
 def _render_group(group: Group, has_models: bool) -> str:
@@ -176,12 +168,30 @@ def _render_member(member: Member) -> str:
     )
 
 
+def _describe_action(turn: BriefTurn) -> str | None:
+    """Return the action that was sent, unless the reply shows it already."""
+    action: Any = turn.action
+    if action is not None and len(action) == 1 and isinstance(inner := next(iter(action.values())), str):
+        if inner.strip() == turn.reply.strip():
+            return None
+        action = _to_object(inner) or action
+    if action is None or _to_object(turn.reply) in (action, {k: v for k, v in action.items() if k != "type"}):
+        return None
+    return format_fields(action)
+
+
+def _to_object(text: str) -> JsonObject | None:
+    with suppress(ValueError, RecursionError):
+        return found if isinstance(found := json.loads(text), dict) else None
+    return None
+
+
 def _render_turn(number: int, turn: BriefTurn, is_one_of_many: bool) -> str:
     lines = {
         "Played by": turn.player,
         "Cut off": turn.finish_reason == "length" and "at the token limit",
         "Invalid": turn.invalid_reason,
-        "Parsed": turn.action is not None and json.dumps(turn.action, ensure_ascii=False),
+        "Action": _describe_action(turn),
         "Answer": turn.answer and format_fields(or_(*split_nested(turn.answer))),
         "Reward": is_one_of_many and turn.reward is not None and f"{turn.reward:g}",
         "Value": turn.discounted_reward is not None and f"{turn.discounted_reward:.3g}, with what followed",

@@ -77,6 +77,8 @@ def _show_header(stored: StoredEpisode, run: Run) -> None:
         if stored.forked_from is not None:
             parent = stored.forked_from.parent
             link("beside", "Beside its parent", "call_split", a=str(parent), b=str(stored.id))
+        if stored.split in ("fork", "inspector"):
+            forking.delete_button(stored)
 
 
 def _select_turn(stored: StoredEpisode) -> int:

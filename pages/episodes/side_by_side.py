@@ -27,6 +27,8 @@ def show() -> None:
         title("Side by side", [f"{a.scenario}, seed {a.seed}", parting])
         if a.split == b.split == "held_out":
             link("compare", "Comparison", "compare_arrows", run=list(dict.fromkeys([a.run_id, b.run_id])))
+        if b.split == "fork":
+            forking.delete_button(b)
     if (a.scenario, a.seed) != (b.scenario, b.seed):
         notice("warning", "These are different cases", f"The second is {b.scenario}, seed {b.seed}.")
     elif a.opening != b.opening and b.split != "fork":

@@ -3,6 +3,7 @@
 from html import escape
 
 import streamlit as st
+from streamlit.delta_generator import DeltaGenerator
 
 from rollboard.backend.config.dataset import FILE_KINDS
 from rollboard.backend.core.errors import BadInput
@@ -12,31 +13,31 @@ from rollboard.pages.components.widgets import notice
 from rollboard.pages.data.connection import client
 
 
-def show_source(form: SpecForm) -> None:
-    """Draw the source's field and the uploader. An upload takes the field's place."""
-    label = "Dataset" if form.task.dataset == "required" else "Dataset (optional)"
-    place = st.container()
-    upload = st.file_uploader(
-        "Or upload a file, which is kept with the runner", list(FILE_KINDS), key=f"dataset-{form.origin}"
-    )
-    kept: dict[str, str] = st.session_state.setdefault("uploaded datasets", {})
-    if upload is not None and upload.file_id not in kept:
+def show_source(form: SpecForm) -> DeltaGenerator:
+    """Draw the source's field and the uploader that fills it in. Returns the place for its error."""
+    key = f"dataset-{form.origin}"
+
+    def keep_upload() -> None:
         try:
-            kept[upload.file_id] = client().upload_dataset(upload, upload.name)
+            if (upload := st.session_state[key]) is not None:
+                form.typed["dataset.source"] = client().upload_dataset(upload, upload.name)
         except BadInput as error:
-            notice("bad", "It was not uploaded", str(error))
-    with place:
-        if upload is not None and upload.file_id in kept:
-            form.values["dataset.source"] = st.text_input(label, kept[upload.file_id], disabled=True)
-        else:
-            form.field("dataset.source", label)
+            st.session_state["upload-refusal"] = str(error)
+
+    form.field("dataset.source", "Dataset" if form.task.dataset == "required" else "Dataset (optional)")
+    beside = st.container()
+    label = "Or upload a file, which is kept with the runner"
+    st.file_uploader(label, list(FILE_KINDS), key=key, on_change=keep_upload)
+    if refusal := st.session_state.pop("upload-refusal", None):
+        notice("bad", "It was not uploaded", refusal)
+    return beside
 
 
 def show_preview(preview: DatasetPreview) -> None:
     for warning in preview.warnings:
         notice("warning", "Check the dataset", warning)
     if preview.unused_columns:
-        advice = "To show one to the model, name it in Template, in the Dataset tab."
+        advice = "To show one to the model, name it in Template, under Advanced and Dataset."
         notice("warning", f"Columns that are not used: {', '.join(preview.unused_columns)}", advice)
     rows = ["<tr><th>Row</th><th>Prompt</th><th>Answer</th></tr>"]
     for example in preview.examples:

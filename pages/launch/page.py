@@ -8,6 +8,7 @@ import json
 from typing import Any
 
 import streamlit as st
+from streamlit.delta_generator import DeltaGenerator
 
 from rollboard.backend.config.building import flatten, nest
 from rollboard.backend.config.outside_spec import require_run_spec
@@ -15,11 +16,14 @@ from rollboard.backend.config.references import SUITES
 from rollboard.backend.core.errors import BadInput, NotFound
 from rollboard.backend.core.urls import is_address
 from rollboard.backend.schemas.runs import Script, TaskInfo, TasksFolder
+from rollboard.pages.components import linked
+from rollboard.pages.components.drafts import draft, link_draft
 from rollboard.pages.components.navigation import link
 from rollboard.pages.components.spec_form import FIELDS, SpecForm
 from rollboard.pages.components.widgets import (
     checkpoint_choices,
     hashed_key,
+    linked_tabs,
     notice,
     scripted_policies,
     title,
@@ -58,34 +62,44 @@ def show() -> None:
             ["Train with GRPO, or only evaluate; either ends by comparing policies on held-out cases"],
         )
     settings, side = st.columns([3, 2], gap="large")
+    settings, other_ways = settings.container(), settings.container()
     folder = client().tasks_folder()  # Before the tasks, or one that loads in between would be missed.
     with settings:
-        form = _form_from_origin(origin, folder) if origin else _form_from_choices(folder)
+        form = _form_from_origin(origin, folder) if origin else _form_from_choices(folder, other_ways)
     if isinstance(form, Script):
         with settings:
             parameters = script.show_form(form, origin.values if origin else {})
         with side, st.container(border=True, key="launch-summary"):
             script.show_summary(form, parameters, origin)
         return
-    task = form.task
+    task, is_training = form.task, form.values["kind"] == "train"
     with settings:
-        _show_source_fields(task, form)
-        if form.values["kind"] == "eval":
-            _show_eval_fields(task, form, [name for file in folder.files for name in file.policies])
-        else:
+        beside_dataset = _show_source_fields(task, form)
+        if is_training:
             _show_model_fields(form, origin)
-            _show_training_fields(form)
+            _show_length(form)
+        else:
+            _show_eval_fields(task, form, [name for file in folder.files for name in file.policies])
         place = st.container()
-        trl_json = _show_tabs(task, form)
+        with st.expander("Advanced", icon=":material/tune:", **linked.flag("advanced")):
+            form.grid(["tuning", "seed", "name"] if is_training else ["model", "seed", "name"])
+            trl_json = _show_tabs(task, form)
         with place:
-            sweep = None if origin and origin.mode == "edit" else sweep_form.show(form.values)
+            sweep = None if origin and origin.mode == "edit" else sweep_form.show(form)
+    if not origin:
+        with other_ways:
+            _show_other_tasks(task, folder)
+    link_draft("launch")
     chosen = None if origin else _chosen_task(task.name, form.values["preset"], form.values["kind"])
     if origin:
         values = origin.values_with(nest(form.given), task)
     else:
         values = nest(form.given) | ({"definition": chosen.values["definition"]} if chosen else {})
     with side, st.container(border=True, key="launch-summary"):
-        spec = summary.show(task, values, trl_json, sweep, origin, chosen.choices if chosen else ())
+        picked = chosen.choices if chosen else ()
+        spec = summary.show(task, values, trl_json, sweep, origin, picked, beside_dataset)
+        if form.typed:
+            st.button("Undo my changes", icon=":material/undo:", type="tertiary", on_click=form.typed.clear)
     if spec is not None:
         form.follow(spec)
 
@@ -94,7 +108,7 @@ def _show_tabs(task: TaskInfo, form: SpecForm) -> str:
     """Draw the remaining settings in tabs, and return the JSON typed for other GRPOConfig fields."""
     shown = {name: prefix for name, prefix in _TABS.items() if _remaining_fields(task, form, prefix)}
     trl_json = ""
-    for tab, (name, prefix) in zip(st.tabs(list(shown)), shown.items(), strict=True):
+    for tab, (name, prefix) in zip(linked_tabs("tab", list(shown)), shown.items(), strict=True):
         with tab:
             if name == "Rollouts":
                 form.field("rollouts.mode", choices=task.modes)
@@ -102,9 +116,9 @@ def _show_tabs(task: TaskInfo, form: SpecForm) -> str:
             if name == "GRPO":
                 trl_json = st.text_input(
                     "Other GRPOConfig fields, as JSON",
-                    json.dumps(form.trl) if form.trl else "",
                     placeholder='{"epsilon_high": 0.28}',
                     help=f"{FIELDS['trl'].description} (`trl`)",
+                    **form.kept("trl", json.dumps(form.trl) if form.trl else ""),
                 )
     return trl_json
 
@@ -135,11 +149,11 @@ def _remaining_fields(task: TaskInfo, form: SpecForm, prefix: str) -> list[str]:
     ]
 
 
-def _show_source_fields(task: TaskInfo, form: SpecForm) -> None:
+def _show_source_fields(task: TaskInfo, form: SpecForm) -> DeltaGenerator | None:
+    """Returns the place beside the dataset's path, if the task takes one."""
     if task.takes_endpoint and not is_address(task.name):
         form.field("endpoint", "Your own server for this task (optional)")
-    if task.dataset != "none":
-        dataset.show_source(form)
+    return None if task.dataset == "none" else dataset.show_source(form)
 
 
 def _show_eval_fields(task: TaskInfo, form: SpecForm, functions: list[str]) -> None:
@@ -148,22 +162,17 @@ def _show_eval_fields(task: TaskInfo, form: SpecForm, functions: list[str]) -> N
     chosen = form.default("evaluation.policies") or scripts or ["base"]
     form.values["evaluation.policies"] = st.multiselect(
         "Policies",
-        list(dict.fromkeys(["base", *scripts, *functions, *adapters, *chosen])),
-        default=chosen,
+        list(dict.fromkeys(["base", *scripts, *functions, *adapters, *form.typed.get("policies", chosen)])),
         format_func=lambda each: adapters.get(each, each),
         accept_new_options=True,
         help="Choose, or type a model's name or an OpenAI-compatible server as `http://host:8000/v1#MODEL`.",
-        key=f"policies-{task.name}{form.origin}",
+        **form.kept("policies", chosen),
     )
-    with st.container(horizontal=True):
-        form.field("model", "The model that base stands for")
-        form.field("seed")
-        form.field("name")
 
 
 def _url_task() -> dict[str, tuple[TaskInfo, dict[str, Any]]]:
     """Return the task that the endpoint page handed over and its settings, by name, if there is one."""
-    handed = st.session_state.get("url_task")
+    handed = draft("launch").get("url_task")
     return {handed[0].name: handed} if handed else {}
 
 
@@ -192,12 +201,16 @@ def _form_from_origin(origin: Origin, folder: TasksFolder) -> SpecForm | Script:
             raise NotFound(f"The script {run.task} is no longer in the tasks folder, or cannot be read.")
         return found
     preset = require_run_spec(run.spec, "Rollboard cannot run it again").preset
-    form = SpecForm(client().task_info(origin.values), preset, origin.values, f"{origin.mode}-{run.id}")
+    try:
+        task = client().task_info(origin.values)
+    except BadInput:  # Its dataset may have moved, which the form is there to put right.
+        task = client().task_info({"task": run.task})
+    form = SpecForm(task, preset, origin.values, f"{origin.mode}-{run.id}")
     form.values["kind"] = run.kind
     return form
 
 
-def _form_from_choices(folder: TasksFolder) -> SpecForm | Script:
+def _form_from_choices(folder: TasksFolder, other_ways: DeltaGenerator) -> SpecForm | Script:
     """Draw the pickers of task, preset and kind of run. Return the form for them, or the chosen script."""
     found: list[TaskInfo | Script] = [
         *client().known_tasks(),
@@ -207,54 +220,50 @@ def _form_from_choices(folder: TasksFolder) -> SpecForm | Script:
     ]
     tasks = {task.name: task for task in found}
     choices, about = st.container(horizontal=True), st.container()
-    uploaded = recipe.show()
-    # The widget starts afresh when a file's tasks join the list, so the link carries the choice.
-    linked = st.query_params.get("task") or (uploaded.values.get("task") if uploaded else None)
+    with other_ways:
+        uploaded = recipe.show()
+    first = (uploaded.values.get("task") if uploaded else None) or next(iter(tasks))
     with choices:
-        name = st.selectbox(
-            "Task",
-            list(tasks),
-            list(tasks).index(linked) if linked in tasks else 0,
-            key=(key := hashed_key("task", (list(tasks), uploaded is None))),
-            on_change=lambda: st.query_params.update(task=st.session_state[key]),
-            help=FIELDS["task"].description,
-        )
-        task = tasks[name]
+        options = linked.choice("task", list(tasks), first if first in tasks else None)
+        task = tasks[st.selectbox("Task", list(tasks), help=FIELDS["task"].description, **options)]
         if isinstance(task, Script):
             return task
         preset = st.segmented_control(
             "Preset",
             list(task.presets),
-            default="cpu",
             required=True,
             format_func=str.upper,
-            help="Fills in every setting below. CPU suits any machine; GPU trains a larger model for longer.",
+            help="Fills in what you leave as it is. CPU suits any machine; GPU trains a larger model.",
+            **linked.choice("preset", list(task.presets)),
         )
-        linked_kind = "eval" if st.query_params.get("kind") == "eval" else "train"
+        options = linked.choice("kind", list(_KINDS))
         kind = st.segmented_control(
-            "Run", list(_KINDS), default=linked_kind, required=True, format_func=_KINDS.__getitem__
+            "Run", list(_KINDS), required=True, format_func=_KINDS.__getitem__, **options
         )
-    with about:
-        st.text(task.description)
-        label = "Edit this task" if task.name in _url_task() else "Or make a task from an OpenEnv URL"
-        link("endpoint", label, "cable")
-        st.text_input(
-            "Or name an environment of Gymnasium, TextArena, Reasoning Gym or verifiers",
-            placeholder="gym:FrozenLake-v1, textarena:GuessTheNumber-v0, reasoning-gym:leg_counting",
-            key="suite-task",
-            on_change=lambda: st.query_params.update(task=st.session_state["suite-task"].strip()),
-        )
-        script.show_folder_status(folder)
+    assert preset and kind
+    about.text(task.description)
     start = recipe.form_values(uploaded, task, preset) if uploaded else None
     if chosen := _chosen_task(task.name, preset, kind):
         task, start = chosen.info, start or chosen.values
-    form = SpecForm(task, preset, start, hashed_key("recipe", start) if start else "")
+    form = SpecForm(task, preset, start, hashed_key("recipe", uploaded.values) if uploaded else "")
     for setting, value in flatten(start or {}).items():
         form.set_default(setting, value)
-    if inspected := st.session_state.get("endpoints", {}).get(task.name):  # From the endpoint page.
+    if inspected := draft("launch").get("endpoints", {}).get(task.name):  # From the endpoint page.
         form.set_default("endpoint", inspected)
     form.values["kind"] = kind
     return form
+
+
+def _show_other_tasks(task: TaskInfo, folder: TasksFolder) -> None:
+    is_url_task = task.name in _url_task()
+    link("endpoint", "Edit this task" if is_url_task else "Or make a task from an OpenEnv URL", "cable")
+    st.text_input(
+        "Or name an environment of Gymnasium, TextArena, Reasoning Gym or verifiers",
+        placeholder="gym:FrozenLake-v1, textarena:GuessTheNumber-v0, reasoning-gym:leg_counting",
+        key="suite-task",
+        on_change=lambda: st.query_params.update(task=st.session_state["suite-task"].strip()),
+    )
+    script.show_folder_status(folder)
 
 
 def _show_model_fields(form: SpecForm, origin: Origin | None) -> None:
@@ -264,7 +273,10 @@ def _show_model_fields(form: SpecForm, origin: Origin | None) -> None:
     adapters = checkpoint_choices()
     with st.container(horizontal=True):
         sources = ["Hub or folder", "Earlier run"]
-        if st.segmented_control("Start from", sources, default=sources[0], required=True) == sources[0]:
+        if (
+            st.segmented_control("Start from", sources, required=True, **form.kept("from", sources[0]))
+            == sources[0]
+        ):
             form.field("model")
             return
         form.values["model"] = st.selectbox(
@@ -273,16 +285,14 @@ def _show_model_fields(form: SpecForm, origin: Origin | None) -> None:
             format_func=adapters.__getitem__,
             placeholder="No run has saved a checkpoint yet",
             help="An adapter is trained further as it is, so the LoRA settings are not used.",
+            **form.kept("checkpoint", next(iter(adapters), None)),
         )
         form.set_default("warm_start.source", "none")  # The runner's default for an adapter.
 
 
-def _show_training_fields(form: SpecForm) -> None:
+def _show_length(form: SpecForm) -> None:
     with st.container(horizontal=True):
-        default_unit = "epochs" if form.default("epochs") else "steps"
-        unit = st.segmented_control("Length in", ["steps", "epochs"], default=default_unit, required=True)
+        options = form.kept("unit", "epochs" if form.default("epochs") else "steps")
+        unit = st.segmented_control("Length in", ["steps", "epochs"], required=True, **options)
         form.set_default("epochs", form.default("epochs") or 1.0)
-        form.field(unit)
-        form.field("tuning")
-        form.field("seed")
-        form.field("name")
+        form.field(unit or "steps")

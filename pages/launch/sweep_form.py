@@ -5,34 +5,29 @@ from typing import Any
 import streamlit as st
 
 from rollboard.backend.config.sweeps import format_value, parse_grid
-from rollboard.pages.components.spec_form import FIELDS
+from rollboard.pages.components import linked
+from rollboard.pages.components.spec_form import FIELDS, SpecForm
 
 _NOT_VARIED = ("seed", "name", "kind", "task", "preset", "trl", "evaluation.policies", "definition.")
 
 
-def show(values: dict[str, Any]) -> tuple[str, list[str]] | None:
+def show(form: SpecForm) -> tuple[str, list[str]] | None:
     """Draw the sweep's widgets. Return the seeds and the grid's lines as typed, or None for a single run.
 
-    `values` are the form's settings, which give each varied setting its first value.
+    The form's values give each varied setting its first one.
     """
-    wanted = st.toggle(
-        "Sweep: run a grid of settings, each with several seeds", "sweep" in st.query_params, key="is-sweep"
-    )
-    if not wanted:
+    if not st.toggle("Sweep: run a grid of settings, each with several seeds", **linked.flag("sweep")):
         return None
     with st.container(border=True):
         with st.container(horizontal=True):
             names = [name for name in FIELDS if not name.startswith(_NOT_VARIED)]
-            varied = st.multiselect(
-                "Settings to vary", names, key="varied", placeholder="Such as grpo.learning_rate"
-            )
-            seeds = st.text_input("Seeds", "0, 1, 2", width=200)
+            hint = "Such as grpo.learning_rate"
+            varied = st.multiselect("Settings to vary", names, placeholder=hint, **form.kept("varied", []))
+            seeds = st.text_input("Seeds", width=200, **form.kept("seeds", "0, 1, 2"))
         lines = []
         for name in varied:
-            first = st.session_state.setdefault(f"first-{name}", format_value(values.get(name)))
-            typed = st.text_input(
-                f"Values of `{name}`", first, key=f"grid-{name}", help="With commas between them."
-            )
+            options = form.kept(f"grid {name}", format_value(form.values.get(name)))
+            typed = st.text_input(f"Values of `{name}`", help="With commas between them.", **options)
             lines.append(f"{name}={typed}")
     return seeds, lines
 

@@ -8,6 +8,7 @@ import streamlit as st
 from rollboard.backend.schemas.choices import add_choices
 from rollboard.backend.schemas.endpoints import Choice
 from rollboard.backend.schemas.runs import TaskInfo
+from rollboard.pages.components.drafts import draft
 from rollboard.pages.data.connection import client
 
 
@@ -25,7 +26,7 @@ def choose(given: dict[str, Any], preset: str, kind: str) -> ChosenTask:
     values = {**given, "preset": preset, "kind": kind}
     if kind == "eval":
         values["evaluation"] = {"policies": ["random"]}
-    known: dict[str, ChosenTask] = st.session_state.setdefault("url_choices", {})
+    known: dict[str, ChosenTask] = draft("launch").setdefault("url_choices", {})
     if (key := repr(values)) not in known:
         with st.spinner("Playing at random, to choose the settings", show_time=True):
             choices = client().preflight(values).choices

@@ -10,8 +10,9 @@ from rollboard.backend.core.errors import BadInput, NotFound, RollboardError
 from rollboard.backend.schemas import formatting
 from rollboard.backend.schemas.playground import MAX_MESSAGE_CHARACTERS, MAX_POLICIES, Chat, Column
 from rollboard.backend.schemas.runs import Run
-from rollboard.pages.components import conversation
+from rollboard.pages.components import conversation, linked
 from rollboard.pages.components.navigation import link, render_link
+from rollboard.pages.components.starting import submit_once
 from rollboard.pages.components.widgets import hashed_key, notice, policy_choices, start_links, title
 from rollboard.pages.data.connection import client, fetch_cached
 
@@ -40,7 +41,10 @@ def show() -> None:
             if chat and message and goes_on:
                 client().send_message(chat.id, message)
             else:
-                st.query_params["chat"] = client().start_chat(run.id, policies, message or None, case).id
+                asked = run.id, policies, message or None, case
+                st.query_params.update(
+                    run=run.id, chat=submit_once(asked, lambda _: client().start_chat(*asked)).id
+                )
             st.rerun()
         except BadInput as error:
             with refusal:
@@ -74,18 +78,14 @@ def _select_policies(run: Run) -> list[str]:
     own = [each.name for each in run.checkpoints]
     evaluated = run.own_spec.evaluation.policies if run.own_spec else []
     usual = evaluated[:2] or ["base", *(["trained"] if "trained" in own else own[-1:])]
-    chosen = st.query_params.get_all("policy")[:MAX_POLICIES] or usual
+    if len(given := st.query_params.get_all("policy")) > MAX_POLICIES:
+        st.query_params["policy"] = given = given[:MAX_POLICIES]
+    chosen = list(dict.fromkeys(filter(None, given))) if given else usual
     others = {name: label for name, label in policy_choices(run).items() if not name.startswith(f"{run.id}:")}
     names = {name: name for name in ("base", *own, *evaluated, *chosen)} | others
-    key = hashed_key("playground-policies", [run.id, chosen])
-    st.session_state[key] = chosen
+    options = linked.choices("policy", list(names), usual)
     st.multiselect(
-        "Policies",
-        list(names),
-        format_func=names.__getitem__,
-        max_selections=MAX_POLICIES,
-        key=key,
-        on_change=lambda: st.query_params.update(run=run.id, policy=st.session_state[key]),
+        "Policies", list(names), format_func=names.__getitem__, max_selections=MAX_POLICIES, **options
     )
     return chosen
 

@@ -10,9 +10,9 @@ from rollboard.backend.core.errors import BadInput, NotFound
 from rollboard.backend.schemas import formatting
 from rollboard.backend.schemas.runs import Run, StoredEpisode
 from rollboard.backend.schemas.tokens import MAX_EPISODES, ActionOdds, Token, TokenView, TurnTokens
-from rollboard.pages.components import charts
+from rollboard.pages.components import charts, linked
 from rollboard.pages.components.navigation import link, render_link
-from rollboard.pages.components.widgets import hashed_key, notice, title
+from rollboard.pages.components.widgets import notice, title
 from rollboard.pages.data.connection import client, fetch_cached
 
 _COLOURINGS = {"change": "Change by training", "probability": "Probability", "entropy": "Entropy"}
@@ -37,17 +37,16 @@ def show() -> None:
     view = _fetch(stored, run)
     with controls:
         names = list(dict.fromkeys(["base", *(each.name for each in run.checkpoints), view.policy]))
-        _linked_choice("policy", "Figures of", names, view.policy)
+        _select("policy", "Figures of", names, view.policy)
         if view.against:
-            _linked_choice(
+            _select(
                 "against",
                 "Against",
                 [e for e in dict.fromkeys([*names, view.against]) if e != view.policy],
                 view.against,
             )
         usable = [each for each in _COLOURINGS if view.against or each != "change"]
-        wanted = st.query_params.get("colour")
-        colouring = _linked_choice("colour", "Colour by", usable, wanted if wanted in usable else usable[0])
+        colouring = _select("colour", "Colour by", usable, usable[0])
     lines = [
         _LEGENDS[colouring].format(against=view.against),
         "Grey tokens were forced by the constraint." * any(t.forced for e in view.turns for t in e.tokens),
@@ -73,18 +72,12 @@ def _linked_episodes() -> list[int]:
     return list(map(int, given))
 
 
-def _linked_choice(name: str, label: str, options: list[str], chosen: str) -> str:
-    """Draw a picker whose choice is kept in the page's link."""
-    st.session_state[key := hashed_key(f"tokens-{name}", [options, chosen])] = chosen
-    st.selectbox(
-        label,
-        options,
-        format_func=lambda each: _COLOURINGS[each] if name == "colour" else each,
-        key=key,
-        width=220,
-        on_change=lambda: st.query_params.update({name: st.session_state[key]}),
-    )
-    return chosen
+def _select(name: str, label: str, options: list[str], shown: str) -> str:
+    """Draw a picker. The default depends on the episode, so every choice is in the link."""
+    bound = linked.choice(name, options, shown)
+    bound["on_change"] = lambda: st.query_params.update({name: st.session_state[bound["key"]]})
+    labels = _COLOURINGS if name == "colour" else {}
+    return str(st.selectbox(label, options, format_func=lambda one: labels.get(one, one), width=220, **bound))
 
 
 def _fetch(stored: list[StoredEpisode], run: Run) -> TokenView:
@@ -155,8 +148,7 @@ def _follow(turns: list[TurnTokens]) -> None:
     if not turns:
         return
     st.subheader("Across the run's checkpoints", anchor=False)
-    options, linked = ["none", *(str(each.turn) for each in turns)], st.query_params.get("follow")
-    chosen = _linked_choice("follow", "Turn to follow", options, linked if linked in options else "none")
+    chosen = _select("follow", "Turn to follow", ["none", *(str(each.turn) for each in turns)], "none")
     if chosen == "none":
         return
     followed: dict[object, ActionOdds] = st.session_state.setdefault("followed-turns", {})

@@ -4,11 +4,12 @@ from dataclasses import dataclass
 
 import streamlit as st
 
+from rollboard.backend.client.public import Client
 from rollboard.backend.core.episodes import Split
 from rollboard.backend.schemas.curves import EMPTY_CURVE, Curve, Curves
 from rollboard.backend.schemas.group_filter import MAX_STEP
 from rollboard.backend.schemas.runs import Run
-from rollboard.pages.components import charts
+from rollboard.pages.components import charts, linked, score_charts
 from rollboard.pages.components.navigation import link
 from rollboard.pages.components.widgets import escape_markdown, grid_cells
 from rollboard.pages.data.cache import get_or_compute
@@ -30,7 +31,7 @@ def show(run: Run) -> None:
     found = load_curves(client(), run, [name for panel in panels for name in panel.lines.values()])
     with st.container(horizontal=True, vertical_alignment="center"):
         hint_place = st.container()
-        view = _select_view(run)
+        view = _select_view()
     drawn = get_or_compute(
         ("curves", run.id, view),
         (found.cursor, panels, run.outages, run.provenance),
@@ -53,25 +54,29 @@ def show(run: Run) -> None:
 
 
 def show_by_scenario(run: Run) -> None:
-    """Draw reward and success by step, with a line for each chosen scenario."""
+    """Draw reward and success by step, with a line for each chosen scenario, under the held-out figures."""
+    if run.is_finished and run.held_out_episodes:
+        comparison = fetch_cached(Client.compare, (run.id,))
+        name, measure = next(iter(score_charts.available_measures(comparison).items()))
+        st.markdown(f"**{name} on held-out cases**")
+        charts.draw(score_charts.build_heat_map(comparison, measure), "held-out-by-scenario")
     with st.container(horizontal=True, vertical_alignment="bottom"):
         splits: dict[Split, str] = {"train": "Training", "validation": "Validation"}
         split = st.segmented_control(
             "Played in",
             list(splits),
-            default="train",
             required=True,
             format_func=splits.__getitem__,
-            key=f"scenario-split-{run.id}",
-            persist_state="page",
+            **linked.choice("split", list(splits)),
         )
+        assert split is not None
         curves = fetch_cached(load_scenario_curves, run.id, run.attempt, split)
         hint = "All" if len(curves) <= len(charts.PALETTE) else f"The first {len(charts.PALETTE)}"
         names = st.multiselect(
-            "Scenarios", list(curves), placeholder=hint, key=f"scenarios-{run.id}", persist_state="page"
+            "Scenarios", list(curves), placeholder=hint, **linked.choices("scenario", list(curves))
         )
         smoothing = st.slider(
-            "Smoothing", 0.0, 0.99, 0.0, key=f"scenario-smoothing-{run.id}", width=240, persist_state="page"
+            "Smoothing", 0.0, 0.99, width=240, **linked.number("smoothing", 0.0, 0, 0.99, float)
         )
     names = names or list(curves)[: len(charts.PALETTE)]
     metric = "eval_reward" if split == "validation" else "reward"
@@ -98,12 +103,13 @@ def show_by_scenario(run: Run) -> None:
                 st.caption(charts.THINNED_HINT)
 
 
-def _select_view(run: Run) -> _View:
-    """Draw the range and smoothing controls. Unlike a chart's own zoom, they survive a new point."""
+def _select_view() -> _View:
     with st.popover("Range and smoothing", icon=":material/tune:", type="tertiary"):
-        first = st.number_input("From step", 0, value=None, key=f"first-{run.id}", persist_state="page")
-        last = st.number_input("To step", 0, value=None, key=f"last-{run.id}", persist_state="page")
-        smoothing = st.slider("Smoothing", 0.0, 0.99, 0.0, key=f"smoothing-{run.id}", persist_state="page")
+        first, last = (
+            st.number_input(label, 0, MAX_STEP, value=None, **linked.number(name, None, 0, MAX_STEP))
+            for label, name in (("From step", "from"), ("To step", "to"))
+        )
+        smoothing = st.slider("Smoothing", 0.0, 0.99, **linked.number("smoothing", 0.0, 0, 0.99, float))
     return _View((first, last), smoothing)
 
 
@@ -147,6 +153,8 @@ def _show_panel(run: Run, panel: Panel, chart: charts.LineChart | None) -> None:
         open_step(run.id, panel.lines[label], step)
 
     is_clickable = run.has_training_episodes and not panel.has_own_steps
-    charts.draw(chart, f"curve-{panel.title}", on_click if is_clickable else None)
+    charts.draw(
+        chart, f"curve-{panel.title}", on_click if is_clickable else None, f"{run.name} {panel.title}"
+    )
     if panel.note:
         st.caption(escape_markdown(panel.note))

@@ -4,9 +4,10 @@ import pandas as pd
 import streamlit as st
 
 from rollboard.backend.client.public import Client
+from rollboard.backend.schemas.queue_formatting import pluralize
 from rollboard.backend.schemas.runs import MAX_COMPARED_RUNS, RunSummary
 from rollboard.pages.compare import overlay
-from rollboard.pages.components import charts
+from rollboard.pages.components import charts, linked
 from rollboard.pages.components.navigation import go_to, go_to_later, link
 from rollboard.pages.components.starting import submit_once
 from rollboard.pages.components.widgets import STATUS_COLOURS, hashed_key, intro_cards, load_runs, title
@@ -26,15 +27,14 @@ def show() -> None:
         title("Runs")
         search = st.text_input(
             "Search",
-            key="search",
-            bind="query-params",
             placeholder="Search by name, tag, note, status, task or model",
             label_visibility="collapsed",
             icon=":material/search:",
             max_chars=500,
             width=380,
+            **linked.text("search"),
         )
-        archived = has_archive and st.toggle("Archived", key="archived", bind="query-params")
+        archived = has_archive and st.toggle("Archived", **linked.flag("archived"))
         if st.button("New run", type="primary", icon=":material/add:"):
             go_to("launch")
     runs = fetch_cached(Client.runs, search, _MAX_LISTED, archived)
@@ -42,6 +42,11 @@ def show() -> None:
         _show_overlay(_show_table(runs))
     else:
         st.info("No run matches that search." if search else "All runs are archived.")
+    if search.strip() and (hidden := len(fetch_cached(Client.runs, search, _MAX_LISTED, not archived))):
+        verb = "matches" if hidden == 1 else "match"
+        matches = f"{pluralize(hidden, 'run' if archived else 'archived run')} {verb}"
+        other = {} if archived else {"archived": "True"}
+        link("runs", f"{matches}{' outside the archive' * archived}", "inventory_2", search=search, **other)
     if len(runs) == _MAX_LISTED:
         st.caption(f"These are the newest {_MAX_LISTED}. Search to find older ones.")
     redraw_on_change(runs, lambda: fetch_cached(Client.runs, search, _MAX_LISTED, archived), seconds=2)
@@ -123,9 +128,10 @@ def _show_table(runs: list[RunSummary]) -> list[RunSummary]:
                 color=charts.PALETTE[0],
                 help="A long run is thinned to each stretch's lowest and highest.",
             ),
-            "Name": columns.TextColumn(width=280),
-            "Task": columns.TextColumn(width=140),
-            "Tags": columns.ListColumn(),
+            "Name": columns.TextColumn(width=220 if has_tags else 280),
+            "Task": columns.TextColumn(width=110 if has_tags else 140),
+            "Model": columns.TextColumn(width=130 if has_tags else None),
+            "Tags": columns.ListColumn(width=190),
             "Created": columns.DatetimeColumn(format="distance"),
         },
     )

@@ -3,12 +3,17 @@
 import math
 from collections import defaultdict
 from collections.abc import Callable
-from datetime import UTC, datetime
 
 import pandas as pd
 import streamlit as st
 
-from rollboard.backend.analysis.verdicts import headline_pairs, power_notes
+from rollboard.backend.analysis.verdicts import (
+    headline_pairs,
+    power_notes,
+    run_verdict,
+    verdict_tone,
+    worse_scenarios,
+)
 from rollboard.backend.client.public import Client
 from rollboard.backend.config.building import flatten
 from rollboard.backend.config.files import to_yaml
@@ -18,8 +23,9 @@ from rollboard.backend.core.errors import NotFound
 from rollboard.backend.schemas import formatting
 from rollboard.backend.schemas.choices import recorded_choices
 from rollboard.backend.schemas.queue_formatting import pluralize
-from rollboard.backend.schemas.runs import EpisodeSummary, Phase, Run
-from rollboard.pages.components import choices, preflight_report
+from rollboard.backend.schemas.runs import Comparison, EpisodeSummary, Phase, Run
+from rollboard.pages.compare import cases
+from rollboard.pages.components import choices, linked, preflight_report
 from rollboard.pages.components.navigation import go_to, link
 from rollboard.pages.components.widgets import (
     STATUS_COLOURS,
@@ -67,8 +73,12 @@ def _show_tabs(run: Run, is_live: bool) -> None:
     server = spec.server if spec and has_job else None
     is_blank = run.status in ("failed", "lost") and not (run.metric_names or run.held_out_episodes)
     if has_job and is_blank and not run.preflight:
-        return lazy_tabs("run-tabs", {"Spec": lambda: _show_spec(run), "Log": lambda: _show_log(run)})
+        return lazy_tabs("tab", {"Spec": lambda: _show_spec(run), "Log": lambda: _show_log(run)})
     tabs: dict[str, tuple[object, Callable[[], None]]] = {
+        "Episodes": (
+            run.kind == "eval" and run.is_finished and run.held_out_episodes,
+            lambda: cases.show_every_policy(fetch_cached(Client.compare, (run.id,))),
+        ),
         "Curves": (run.kind == "train" or server, lambda: curves.show(run)),
         "By scenario": (spec and spec.runs_grpo, lambda: curves.show_by_scenario(run)),
         "Latest replies": (
@@ -85,7 +95,7 @@ def _show_tabs(run: Run, is_live: bool) -> None:
         "Log": (has_job, lambda: _show_log(run)),
         "Spec": (True, lambda: _show_spec(run)),
     }
-    return lazy_tabs("run-tabs", {name: draw for name, (applies, draw) in tabs.items() if applies})
+    return lazy_tabs("tab", {name: draw for name, (applies, draw) in tabs.items() if applies})
 
 
 def _show_log(run: Run) -> None:
@@ -117,9 +127,8 @@ def _show_header(run: Run) -> bool:
     ]
     if run.attempt > 1 and run.source != "import":
         details.append(f"attempt {run.attempt}")
-    if run.started_at:
-        end = run.finished_at or datetime.now(UTC)
-        elapsed = formatting.duration((end - run.started_at).total_seconds())
+    if run.seconds is not None:
+        elapsed = formatting.duration(run.seconds)
         details.append(f"took {elapsed}" if run.is_finished else f"{elapsed} so far")
     with st.container(horizontal=True, vertical_alignment="center", gap="medium"):
         title(run.name, details)
@@ -139,15 +148,22 @@ def _show_header(run: Run) -> bool:
             ):
                 go_to("compare", run=run.id)
             return False
-        is_live = st.toggle(
-            "Live", True, help="Turn off to zoom or to look at earlier steps. The run goes on."
-        )
+        is_live = st.toggle("Live", True, help="Turn off to look at earlier steps' replies. The run goes on.")
         if run.source != "attached" and st.button(
             "Stop", icon=":material/stop:", disabled=run.status == "stopping", key=f"stop-{run.id}"
         ):
             client().stop(run.id)
             st.rerun()
         return is_live
+
+
+def _show_verdict(run: Run, comparison: Comparison) -> None:
+    drops = worse_scenarios(comparison)
+    if run.kind == "train" and (verdict := run_verdict(comparison)):
+        notice(verdict.tone, verdict.sentence, "\n".join([*drops, verdict.next_step]))
+        return
+    for pair in headline_pairs(comparison):
+        notice(verdict_tone(pair), pair.summary, "\n".join([pair.explanation, *pair.worse_scenarios]))
 
 
 def _show_status(run: Run) -> None:
@@ -160,7 +176,8 @@ def _show_status(run: Run) -> None:
             link("episode", "Replay the session that was saved here", "replay", id=str(each.id))
     elif run.status == "succeeded":
         if run.held_out_episodes:
-            policy_cards(comparison := fetch_cached(Client.compare, (run.id,)))
+            _show_verdict(run, comparison := fetch_cached(Client.compare, (run.id,)))
+            policy_cards(comparison)
             for note in power_notes(headline_pairs(comparison)):
                 st.caption(escape_markdown(note))
         if run.provenance.get("trained_chosen_by") == "validation":
@@ -173,6 +190,8 @@ def _show_status(run: Run) -> None:
             )
         elif run.provenance.get("trained_chosen_by") == "warm start":
             st.caption("On held-out cases. Trained is the warm start alone: this run took no GRPO step.")
+    elif run.status == "stopped" and not run.attempt and run.source != "attached":
+        notice("neutral", "This run was cancelled before it began")
     elif run.status == "stopped":
         saved = ", ".join(f"{run.id}:{checkpoint.name}" for checkpoint in run.checkpoints)
         lines = [run.error, saved and f"Checkpoints to evaluate or start from: {saved}"]
@@ -253,7 +272,7 @@ def _show_replies(run: Run, is_live: bool) -> None:
         st.caption("Replies appear with the first training step.")
         return
     newest = run.step if run.own_spec else fetch_cached(_newest_step_with_replies, run.id)
-    step = newest if is_live else st.number_input("Step", 0, max(run.step, newest), newest, width=160)
+    step = newest if is_live else _select_step(max(run.step, newest), newest)
     with st.container(horizontal=True, vertical_alignment="center"):
         st.caption(
             f"Step {step}. A reply that beats its group has a positive advantage. Click a row to replay it."
@@ -278,6 +297,10 @@ def _show_replies(run: Run, is_live: bool) -> None:
     formats = {"Advantage": st.column_config.NumberColumn(format="%+.2f")}
     ids: list[dict[str | None, int]] = [{None: episode.id} for episode, *_ in identical.values()]
     replay_table("replies", frame, ids, height=560, column_config=formats)
+
+
+def _select_step(last: int, default: int) -> int:
+    return int(st.number_input("Step", 0, last, width=160, **linked.number("step", default, 0, last)))
 
 
 def _newest_step_with_replies(runner: Client, run_id: str) -> int:

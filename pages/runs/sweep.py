@@ -8,11 +8,11 @@ import streamlit as st
 
 from rollboard.backend.client.public import Client
 from rollboard.backend.config.sweeps import cell_label, format_value
-from rollboard.backend.core.errors import NotFound
+from rollboard.backend.core.errors import BadInput, NotFound
 from rollboard.backend.schemas import formatting, queue_formatting
 from rollboard.backend.schemas.queue import Sweep, SweepCell
-from rollboard.backend.schemas.runs import MAX_COMPARED_RUNS
-from rollboard.pages.components import charts
+from rollboard.backend.schemas.runs import MAX_COMPARED_RUNS, RESUMABLE
+from rollboard.pages.components import charts, linked
 from rollboard.pages.components.navigation import go_to, link
 from rollboard.pages.components.widgets import STATUS_COLOURS, clickable_table, notice, title
 from rollboard.pages.data.connection import client, fetch_cached, redraw_on_change
@@ -34,6 +34,12 @@ def show() -> None:
         if not sweep.is_finished and st.button("Stop all", icon=":material/stop:"):
             client().stop_sweep(sweep.id)
             st.rerun()
+        halted = [run.id for cell in sweep.cells for run in cell.runs if run.status in RESUMABLE]
+        is_resumed = bool(halted) and st.button(
+            f"Resume {len(halted)} of its runs", icon=":material/play_arrow:"
+        )
+    if is_resumed:
+        _resume(halted)
     with st.container():
         if sweep.verdict:
             notice("neutral", sweep.verdict)
@@ -47,16 +53,28 @@ def show() -> None:
     _show_runs(sweep)
 
 
+def _resume(run_ids: list[str]) -> None:
+    refusals = []
+    for run_id in run_ids:
+        try:
+            client().resume(run_id)
+        except BadInput as error:
+            refusals.append(str(error))
+    if not refusals:
+        st.rerun()
+    notice("warning", "Not all of them could be resumed", "\n".join(refusals))
+
+
 def _ask_rank_on_held_out() -> bool:
     chosen = st.segmented_control(
         "Rank on",
         list(queue_formatting.SPLIT_LABELS),
-        default="validation",
         required=True,
         format_func=lambda split: f"Rank on {queue_formatting.SPLIT_LABELS[split]}",
         label_visibility="collapsed",
+        **linked.choice("by", list(queue_formatting.SPLIT_LABELS), "validation"),
     )
-    return chosen == "held_out"
+    return bool(chosen == "held_out")
 
 
 def _show_ranking(sweep: Sweep) -> None:
@@ -68,9 +86,14 @@ def _show_ranking(sweep: Sweep) -> None:
         }
         for cell in sweep.cells
     )
-    with st.container(key="ranking"):
-        st.dataframe(frame, hide_index=True)
-    st.html(f'<div class="rb-muted">{escape(queue_formatting.ranking_method(sweep))}</div>')
+    ids = [[run.id for run in cell.runs][:MAX_COMPARED_RUNS] for cell in sweep.cells]
+    if clicked := clickable_table("ranking", frame, ids):
+        first, *others = chosen = ids[clicked[0]]
+        if not others:
+            go_to("run", id=first)
+        go_to("curves" if sweep.policy == "trained" else "compare", run=chosen)
+    method = queue_formatting.ranking_method(sweep)
+    st.html(f'<div class="rb-muted">{escape(method)} Click a row to open its runs.</div>')
 
 
 def _build_dot_plot(sweep: Sweep, cells: list[SweepCell]) -> go.Figure:

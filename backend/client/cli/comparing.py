@@ -83,6 +83,8 @@ def print_comparison(comparison: Comparison) -> None:
     for pair in headline_pairs(comparison):
         say(f"{pair.summary}.", "bold")
         say(pair.explanation)
+        for sentence in pair.worse_scenarios:
+            say(sentence, "bold yellow")
 
 
 def diff(run: Runs, as_json: JsonFlag = False) -> None:

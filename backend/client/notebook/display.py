@@ -7,7 +7,7 @@ from html import escape
 from typing import Any
 
 from rollboard.backend.analysis import tables
-from rollboard.backend.analysis.verdicts import headline_pairs
+from rollboard.backend.analysis.verdicts import headline_pairs, worse_scenarios
 from rollboard.backend.client.public import Client
 from rollboard.backend.schemas import formatting
 from rollboard.backend.schemas.runs import Comparison, Run
@@ -30,7 +30,11 @@ class ShownComparison(Comparison):
     """A `Comparison` that a notebook shows as a table, under its verdicts."""
 
     def _repr_html_(self) -> str:
-        said = [*(f"{pair.summary}." for pair in headline_pairs(self)), *self.cautions]
+        said = [
+            *(f"{pair.summary}." for pair in headline_pairs(self)),
+            *worse_scenarios(self),
+            *self.cautions,
+        ]
         return "".join(f"<p>{escape(each)}</p>" for each in said) + _table(tables.score_table(self))
 
 

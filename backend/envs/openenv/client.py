@@ -7,6 +7,7 @@ Unlike the official one it never reconnects, so a dropped connection cannot go u
 import json
 import logging
 import math
+import ssl
 import threading
 import time
 from collections.abc import Callable
@@ -150,6 +151,14 @@ class Endpoint:
         return text
 
 
+def _in_plain_words(error: Exception) -> str:
+    if isinstance(error, ssl.SSLCertVerificationError):
+        return f"its certificate is not trusted ({str(error.verify_message).rstrip('.')})"
+    if isinstance(error, ssl.SSLError):
+        return "no secure connection could be made. If the server has no TLS, give its address with http://"
+    return str(error)
+
+
 class OpenEnvSession:
     """One websocket connection to an OpenEnv server, opened on construction.
 
@@ -174,7 +183,7 @@ class OpenEnvSession:
             )
             self._socket = self._stack.enter_context(connection)
         except (WebSocketException, OSError, ValueError) as error:
-            message = endpoint.hide_token(f"Could not connect to {url}: {error}.")
+            message = endpoint.hide_token(f"Could not connect to {url}: {_in_plain_words(error)}.")
             if isinstance(error, InvalidStatus):
                 raise HandshakeRefused(message, error.response.status_code) from None
             raise (TimedOut if isinstance(error, TimeoutError) else ConnectionTrouble)(message) from None

@@ -105,17 +105,23 @@ def load_token(home: Home, url: str) -> str | None:
     return None
 
 
+def check_token(home: Home, url: str, token: str) -> str:
+    """Return a typed token as it is to be sent. Raises BadInput if it may not go to this address."""
+    if not is_header_safe(token := token.strip().removeprefix("Bearer ")):
+        raise BadInput("token: must be printable ASCII characters.")
+    if token in (home.token(), *auth_secrets()):
+        raise BadInput(f"token: {_NEVER_SENT}")
+    check_hub_token_destination("token", token, url)
+    return token
+
+
 def save_token(home: Home, url: str, token: str | None) -> None:
     """Save a token for this one address, in a file that only this user can read. None deletes it."""
     file = home.endpoint_folder(url) / "token"
     if token is None:
         file.unlink(missing_ok=True)
         return
-    if not is_header_safe(token := token.strip().removeprefix("Bearer ")):
-        raise BadInput("token: must be printable ASCII characters.")
-    if token in (home.token(), *auth_secrets()):
-        raise BadInput(f"token: {_NEVER_SENT}")
-    check_hub_token_destination("token", token, url)
+    token = check_token(home, url, token)
     file.parent.mkdir(parents=True, exist_ok=True)
     file.unlink(missing_ok=True)  # An old one may be open to others.
     file.touch(mode=0o600)

@@ -9,12 +9,14 @@ from pydantic import Field
 from rollboard.backend.analysis.report import render_html
 from rollboard.backend.analysis.tables import render_csv
 from rollboard.backend.core.episodes import Split
+from rollboard.backend.core.errors import BadInput
 from rollboard.backend.schemas.group_filter import GroupFilter
 from rollboard.backend.schemas.replay import ForkRequest, Groups, Rerun, RerunRequest, ScenarioPoint
 from rollboard.backend.schemas.runs import (
     MAX_COMPARED_RUNS,
     CaseChange,
     Comparison,
+    Pair,
     RunDifferences,
     StoredEpisode,
 )
@@ -47,10 +49,17 @@ def comparison_as_csv(runner: RunnerDep, run: Runs, policy: Policies = None) -> 
 
 
 @router.get("/comparison.html", response_class=HTMLResponse)
-def comparison_as_html(runner: RunnerDep, run: Runs, policy: Policies = None) -> str:
+def comparison_as_html(
+    runner: RunnerDep, run: Runs, policy: Policies = None, a: str | None = None, b: str | None = None
+) -> str:
     comparison = runner.compare(run, policy or ())
     runs = [runner.run(each) for each in dict.fromkeys(score.run_id for score in comparison.policies)]
-    return render_html(comparison, runs, lambda pair: runner.compare_cases(run, pair.a, pair.b))
+    if {a, b} - {each.name for each in comparison.policies} not in (set(), {None}) or (a is None) != (
+        b is None
+    ):
+        raise BadInput("a, b: name two of the compared policies, or neither.")
+    chosen = Pair(a=a, b=b, n=0) if a and b else None
+    return render_html(comparison, runs, lambda pair: runner.compare_cases(run, pair.a, pair.b), chosen)
 
 
 @router.get("/differences")
@@ -81,6 +90,11 @@ def episodes_as_lines(
     step: Annotated[int | None, Query(ge=0, le=MAX_SQLITE_INTEGER)] = None,
 ) -> Response:
     return StreamingResponse(runner.episode_lines(run, split, step), media_type="application/jsonl")
+
+
+@router.delete("/episodes/{episode}")
+def delete_episode(runner: RunnerDep, episode: Annotated[int, Path(ge=0, le=MAX_SQLITE_INTEGER)]) -> None:
+    runner.forks.delete(episode)
 
 
 @router.post("/episodes/{episode}/forks", status_code=201, response_model=StoredEpisode)

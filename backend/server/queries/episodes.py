@@ -23,7 +23,9 @@ _CHUNK_BYTES = 2**20
 
 def find_groups(connection: Connection, run: int, wanted: GroupFilter, offset: int, limit: int) -> Groups:
     """Return a page of the groups that match a filter, and how many match in all."""
-    conditions = groups.episode_conditions(wanted.only, wanted.text, wanted.min_reward, wanted.max_reward)
+    conditions = groups.episode_conditions(
+        wanted.only, wanted.text.strip(), wanted.min_reward, wanted.max_reward
+    )
     total, found = groups.search(
         connection,
         run,

@@ -41,7 +41,8 @@ def rank_sweep(connection: Connection, reference: str, by: RankedBy | None = Non
     scores = {run["id"]: _load_scores(connection, run, policy) for run in succeeded}
     has_success = all(each.held_out["success"] is not None for each in scores.values())
     measure = "success" if has_success else "reward"
-    can_validate = all(measure in each.validation for each in scores.values())
+    is_training = all(run["spec"]["kind"] == "train" for run in members)
+    can_validate = is_training and all(measure in each.validation for each in scores.values())
     if by == "validation" and not can_validate:
         raise BadInput("by: not all of this sweep's runs were checked on a validation split. Use held_out.")
     by = by or ("validation" if can_validate else "held_out")
@@ -147,6 +148,8 @@ def _cautions(members: Sequence[Row], cells: Sequence[SweepCell], by: RankedBy) 
     specs = [RunSpec(**spec) for spec in {run["cell"]: run["spec"] for run in members}.values()]
     if any(spec.kind == "train" and spec.evaluation.effective_temperature for spec in specs):
         yield "Held-out scores are sampled where the evaluation's settings say so. Validation is greedy."
+    if len(played := dict.fromkeys(name for spec in specs for name in spec.evaluation.policies)) > 1:
+        yield f"Its runs play several policies, and are ranked by {next(iter(played))} alone."
     if unlike := confounding_settings(specs):
         yield f"The cells differ in {', '.join(unlike)}, which can change a score by itself."
     varied = {"seed", *(name for cell in cells for name in cell.settings)}

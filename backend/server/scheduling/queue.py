@@ -17,6 +17,7 @@ from rollboard.backend.server.admission.resolve import revise_run
 from rollboard.backend.server.admission.run_names import with_run_ids
 from rollboard.backend.server.admission.warm_start import store_transcripts
 from rollboard.backend.server.housekeeping import find_dependent_runs
+from rollboard.backend.server.new_runs import task_label
 from rollboard.backend.server.queries import summaries
 from rollboard.backend.server.queries.lineage import origin_of
 from rollboard.backend.server.queries.lookup import find_run
@@ -80,6 +81,11 @@ class RunQueue:
             if spec | {"name": None} != before | {"name": None}:
                 # Its result would be ranked under settings that it lacks.
                 new |= {"sweep": None, "cell": None}
+                if run["sweep"] and "name" not in new:  # Its name states those settings.
+                    label = task_label(
+                        admitted.spec, admitted.preflight.description if admitted.preflight else None
+                    )
+                    new |= {"name": f"{label}-{run['id'][:4]}", "spec": spec | {"name": None}}
             runs.change(connection, run["number"], **new)
             admitted.store_preflight(connection, run["number"])
             store_transcripts(self.home.run_folder(run["id"]), admitted.transcripts)
@@ -110,7 +116,11 @@ class RunQueue:
             run = find_run(connection, reference)
             if run["status"] not in UNFINISHED:
                 self._require_resumable(connection, run)
-                fresh = dict.fromkeys(["error", "progress", "stop_requested_at", "finished_at"])
+                fresh = dict.fromkeys(["error", "progress", "stop_requested_at", "started_at", "finished_at"])
+                if run["started_at"] and run["finished_at"]:
+                    name = "seconds_in_earlier_attempts"
+                    seconds = run["provenance"].get(name, 0) + run["finished_at"] - run["started_at"]
+                    runs.add_provenance(connection, run["number"], {name: seconds})
                 position = runs.last_position(connection) + 1
                 runs.change(
                     connection, run["number"], status="queued", position=position, archived=False, **fresh
