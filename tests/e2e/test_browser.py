@@ -31,6 +31,7 @@ def client(home):
 def test_start_watch_compare_and_replay(page, client):
     """Trains the real model for a few steps."""
     page.goto(f"{client.url}/launch")
+    page.get_by_text("Advanced").click()
     fill(page, "Beta", -1)
     expect(page.get_by_text("grpo.beta: must be greater than or equal to 0")).to_be_visible()
     expect(page.get_by_role("button", name="Start", exact=True)).to_be_disabled()

@@ -5,7 +5,18 @@ import re
 import pytest
 from integration.test_sweeps import plant_sweep
 from playwright.sync_api import expect
-from support.browser import MARKUP, choose, dashboard, fill, guarded_page, press, settle, wait_for_chart
+from support.browser import (
+    MARKUP,
+    choose,
+    click_table,
+    dashboard,
+    fill,
+    guarded_page,
+    press,
+    settle,
+    table,
+    wait_for_chart,
+)
 from support.planted import RIGHT, PlantedRun
 from support.processes import wait_until
 
@@ -67,6 +78,7 @@ def test_waiting_runs_are_reordered_edited_cloned_and_cancelled(page, client):
     expect(page.get_by_role("link", name=f"2. {MARKUP}")).to_be_visible()
     expect(page.get_by_text("GB free")).to_be_visible()
     click("Edit", first)
+    page.get_by_text("Advanced").click()
     fill(page, "Seed", 9)
     expect(page.get_by_text("--seed 9")).to_be_visible()
     press(page, "Save")
@@ -92,11 +104,27 @@ def test_a_sweep_starts_from_the_form_and_its_page_ranks(page, client, own_home)
     expect(page.get_by_text("6 of 6 runs have yet to finish")).to_be_visible()
     press(page, "Stop all")
     wait_until(lambda: not waiting_names(client))
+    press(page, "Resume 6 of its runs")
+    wait_until(lambda: len(waiting_names(client)) == 6)
+
+    edited = client.queue().waiting[0]
+    page.goto(f"{client.url}/launch?advanced=True&edit={edited.id}")
+    expect(page.get_by_text("A change takes this run out of its sweep")).to_be_visible()
+    fill(page, "Seed", 77)
+    expect(page.get_by_text("--seed 77")).to_be_visible()
+    press(page, "Save")
+    wait_until(lambda: client.run(edited.id).spec.seed == 77)
+    assert client.run(edited.id).sweep is None
+    assert client.run(edited.id).name != edited.name
 
     plant_sweep(own_home, {0.0: [(0.5, 9), (0.7, 7)], 0.1: [(0.9, 6), (0.5, 4)]})
     page.goto(f"{client.url}/sweep?id=s")
     wait_for_chart(page, "sweep-scores", "layout.yaxis.ticktext[0] == 'beta=0.1' && data[1].x.length == 4")
     page.get_by_text("Rank on held-out").click()
+    wait_for_chart(page, "sweep-scores", "layout.yaxis.ticktext[0] == 'beta=0'")
+    click_table(page, table(page, "ranking"), row=0, x=30)
+    page.wait_for_url("**/curves?run=*&run=*")
+    page.go_back()
     wait_for_chart(page, "sweep-scores", "layout.yaxis.ticktext[0] == 'beta=0'")
 
 
@@ -139,7 +167,7 @@ def test_the_preset_gives_way_in_the_form_and_in_a_clone(page, client):
         return client.run(client.queue().waiting[-1].id).spec
 
     expected = client.check({"task": "bank-calls", "grpo": {"beta": 0.05}})
-    page.goto(f"{client.url}/launch?task=bank-calls")
+    page.goto(f"{client.url}/launch?task=bank-calls&advanced=True")
     assert set_beta_and_start() == expected
-    page.goto(f"{client.url}/launch?clone={client.submit({'task': 'bank-calls'}).id}")
+    page.goto(f"{client.url}/launch?advanced=True&clone={client.submit({'task': 'bank-calls'}).id}")
     assert set_beta_and_start() == expected

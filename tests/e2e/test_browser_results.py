@@ -13,6 +13,7 @@ from support.browser import (
     click_line,
     click_table,
     dashboard,
+    download,
     fill,
     guarded_page,
     press,
@@ -64,28 +65,23 @@ def run_evaluation(client, task, policy):
     return wait_for_run(client, run), client.episodes(run.id)[0]
 
 
-def download(page, name):
-    with page.expect_download() as started:
-        page.get_by_role("button", name=name).click()
-    return started.value.path()
-
-
 def test_from_a_verdict_to_the_worst_regression_and_the_exports(page, client, markup_run):
     page.goto(f"{client.url}/compare?run={markup_run.id}")
     expect(page.locator(".rb-good")).to_contain_text(
         re.compile("trained is better than base.*Wins 12, ties 0, losses 1")
     )
+    page.get_by_role("radio", name="Bars").first.click()
     wait_for_chart(page, "success", "data[0].error_x.array.every(each => each > 0)")
     expect(page.locator(".st-key-by-scenario .ytick").last).to_contain_text("![x](/leak.png) <i")
     choose(page, "Measure", "Mean reward")
-    page.get_by_role("radio", name="Bars").click()
+    page.get_by_role("radio", name="Bars").last.click()
     wait_for_chart(page, "by-scenario", "data[0].type == 'bar' && data[1].y[0] == 1")
 
     press(page, "Export")
-    rows = list(csv.DictReader(download(page, "Figures (CSV)").read_text("utf-8-sig").splitlines()))
+    rows = list(csv.DictReader(download(page, "Figures (CSV)").path().read_text("utf-8-sig").splitlines()))
     assert [row["verdict"] for row in rows if row["kind"] == "pair"] == ["better"]
-    assert len([*map(json.loads, download(page, "All episodes").read_text().splitlines())]) == 26
-    report = download(page, "Report (HTML)").read_text()
+    assert len([*map(json.loads, download(page, "All episodes").path().read_text().splitlines())]) == 26
+    report = download(page, "Report (HTML)").path().read_text()
     page.keyboard.press("Escape")
 
     click_table(page, table(page, "regressions"), row=0, x=40)

@@ -45,11 +45,11 @@ def test_a_run_plays_its_own_prompt_and_typed_values_stay_whole(home, tiny_model
             page.go_back()
             expect(page.locator(".rb-title")).to_have_text("Endpoint")
 
-            page.goto(f"{client.url}/launch")
+            page.goto(f"{client.url}/launch?advanced=True")
             page.get_by_role("tab", name="Sampling").click()
             fill(page, "Chat template kwargs", "{no")
             expect(page.get_by_role("button", name="Start", exact=True)).to_be_disabled()
             fill(page, "Chat template kwargs", '{"enable_thinking": false}')
             expect(page.get_by_test_id("stCode").first).to_contain_text('kwargs={"enable_thinking": false}')
             page.reload()
-            expect(page.get_by_role("button", name="Start", exact=True)).to_be_enabled()
+            expect(page.get_by_test_id("stCode").first).to_contain_text('kwargs={"enable_thinking": false}')

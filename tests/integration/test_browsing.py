@@ -2,12 +2,14 @@
 
 import json
 import re
+from datetime import timedelta
 
 import pytest
 from support.planted import INVALID, RIGHT, WRONG, PlantedRun
 from support.processes import command
 
 from rollboard import BadInput
+from rollboard.backend.analysis.forecast import forecast
 
 MARKUP = "<script>alert(1)</script> ![x](//host/leak.png)"
 
@@ -129,3 +131,34 @@ def test_commands_write_the_exports(client, home, run):
     assert "1 of 1 groups" in command(home, "groups", "planted", "--only", "cut_off").stdout
     unwritable = command(home, "compare", "planted", "--csv", "no/folder.csv")
     assert (unwritable.returncode, "cannot be written" in unwritable.stderr) == (2, True)
+
+
+def test_a_search_ignores_case_in_any_script_and_outer_spaces(client, home, run):
+    study = PlantedRun(home, name="Étude")
+    for typed in ("étude", "e\u0301TUDE "):
+        assert [each.id for each in client.runs(typed)] == [study.id]
+    assert client.groups(run.id, text="école ").total == 1
+
+
+def test_a_runs_own_episode_cannot_be_deleted(client, run):
+    with pytest.raises(BadInput, match="Only a fork or a saved session"):
+        client.delete_episode(client.episodes(run.id)[0].id)
+    assert len(client.episodes(run.id)) == 6
+
+
+def test_a_forecast_scales_with_the_work_and_goes_by_an_earlier_run(client, run):
+    task, host = client.task_info({"task": "bank"}), client.host().model_copy(update={"gpus": [], "cores": 2})
+    usual = client.check({"task": "bank"})
+    low, high = forecast(usual, task, host, []).seconds
+    assert low < 4 * 60 < high
+    longer = usual.model_copy(update={"steps": 10 * usual.steps, "model": "Qwen/Qwen2.5-7B"})
+    assert forecast(longer, task, host, []).seconds[0] > 100 * high
+    assert forecast(longer, task, host, []).memory_bytes > 28e9
+    assert forecast(usual.model_copy(update={"model": "mine"}), task, host, []).seconds is None
+
+    stored = client.run(run.id)
+    earlier = stored.model_copy(update={"started_at": stored.created_at})
+    earlier.finished_at = earlier.started_at + timedelta(seconds=600)
+    earlier.provenance["seconds_in_earlier_attempts"] = 400
+    assert earlier.seconds == 1000
+    assert forecast(usual, task, host, [earlier]).seconds == pytest.approx((750, 1300))

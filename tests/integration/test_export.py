@@ -43,6 +43,7 @@ from rollboard.storage import runs
 
 BASE = "acme/tiny"
 SHARED_FILES = {"README.md", "chat_template.jinja", "tokenizer.json", "tokenizer_config.json"}
+SHARED_FILES.add("rollboard_agent.json")
 ADAPTER_FILES = {*SHARED_FILES, "adapter_config.json", "adapter_model.safetensors"}
 MODEL_FILES = {*SHARED_FILES, "config.json", "generation_config.json", "model.safetensors"}
 BLANK_CARD = Card(prompt=None, text="", hub_text="")
@@ -398,6 +399,17 @@ def test_a_merge_that_would_change_the_logits_is_refused(home, tmp_path):
     places = {"checkpoint": tmp_path / "saved", "base": str(base), "merge_lock": home.merge_lock}
     with pytest.raises(RollboardError, match="Export the adapter instead"):
         write_export(ExportOrder(revision=None, cards=[BLANK_CARD], **places), "merged", tmp_path)
+
+
+def test_a_base_with_tied_embeddings_is_merged(home, tmp_path):
+    base = save_tiny_model(tmp_path / "tied", tie_word_embeddings=True)
+    config = LoraConfig(target_modules="all-linear", init_lora_weights=False, task_type="CAUSAL_LM")
+    adapted = get_peft_model(AutoModelForCausalLM.from_pretrained(base), config)
+    adapted.save_pretrained(tmp_path / "saved", save_embedding_layers=False)
+    places = {"checkpoint": tmp_path / "saved", "base": str(base), "merge_lock": home.merge_lock}
+    folder = write_export(ExportOrder(revision=None, cards=[BLANK_CARD], **places), "merged", tmp_path)
+    probe, merged = torch.arange(8)[None], AutoModelForCausalLM.from_pretrained(folder)
+    torch.testing.assert_close(merged(probe).logits, adapted(probe).logits, atol=1e-3, rtol=0)
 
 
 def test_a_damaged_checkpoint_or_a_lost_base_is_named(home, local_run, tmp_path):

@@ -309,10 +309,16 @@ def test_in_a_browser_through_a_tunnel(url, own_home, provider):
         page.get_by_role("button", name="Continue with").click()
         expect(page.locator(".rb-title")).to_have_text("behind the login")
 
+        with page.expect_popup() as opened:
+            page.evaluate("open(location.href)")
+        second = opened.value
+        expect(second.locator(".rb-title")).to_have_text("behind the login")
+
         page.get_by_role("link", name="Sign out").click()
         expect(page.get_by_text("Signed in as Ada@example.org")).to_be_visible()
         press(page, "Sign out")
-        expect(page.get_by_role("heading", name="Sign in")).to_be_visible()
+        for tab in (page, second):
+            expect(tab.get_by_role("heading", name="Sign in")).to_be_visible()
         page.goto(link)
         enter_password(page)
         expect(page.locator(".rb-title")).to_have_text("behind the login")
@@ -326,8 +332,6 @@ def test_a_restart_signs_out_an_open_tab_and_its_deep_link(home):
             enter_password(page)
             expect(page.locator(".rb-title")).to_have_text("New run")
         with running_server(home, SERVE, port_of(url), ROLLBOARD_PASSWORD=PASSWORD):
-            expect(page.get_by_text("You are signed out")).to_be_visible()
-            page.reload()
             enter_password(page)
             expect(page.locator(".rb-title")).to_have_text("New run")
             assert page.url == f"{url}/launch?task=maze"

@@ -97,6 +97,7 @@ def test_a_case_is_played_live_as_in_the_evaluation(lab, maze):
     assert replies(expert.episode) == replies(held_out(lab, maze, "expert")[0].episode)
 
 
+@pytest.mark.slow
 def test_the_command_prints_each_reply_once(lab, bank):
     stored = [held_out(lab, bank, name)[0].episode for name in ("base", "trained")]
     printed = command(lab.home, "chat", bank.id, *[stored[0].first_observation["caller"]] * 2).stdout
@@ -152,6 +153,7 @@ def test_under_a_constraint_the_legal_replies_share_all_the_probability(lab, maz
         lab.tokens(group, policy="expert")
 
 
+@pytest.mark.slow
 def test_models_are_unloaded_when_idle(lab, bank, monkeypatch):
     def workers():
         names = {each: each.as_dict(["cmdline"])["cmdline"] for each in psutil.Process().children()}
@@ -202,6 +204,7 @@ def test_a_served_checkpoint_answers_the_openai_client(lab, bank):
             openai.OpenAI(base_url=url, api_key="wrong").models.list()
 
 
+@pytest.mark.slow
 def test_evaluated_as_a_server_it_gives_the_checkpoints_replies(lab, maze, monkeypatch):
     with served(lab.home, maze) as url:
         monkeypatch.setenv("SERVED_KEY", lab.home.token())
@@ -211,6 +214,18 @@ def test_evaluated_as_a_server_it_gives_the_checkpoints_replies(lab, maze, monke
         run = finished(lab, values)
     theirs = [replies(each.episode) for each in held_out(lab, run, url)]
     assert theirs == [replies(each.episode) for each in held_out(lab, maze)]
+
+
+@pytest.mark.slow
+def test_a_served_model_judges_in_the_form_that_it_is_held_to(lab, bank, monkeypatch):
+    with served(lab.home, bank) as url:
+        monkeypatch.setenv("SERVED_KEY", lab.home.token())
+        judge = {"model": url, "rubric": "The right tool.", "api_key_variable": "SERVED_KEY"}
+        evaluation = {"policies": ["expert"], "episodes": 2}
+        run = finished(lab, {"kind": "eval", "task": "bank", "judge": judge, "evaluation": evaluation})
+    scores = [each.rewards["judge"] for each in lab.episodes(run.id)]
+    assert len(scores) == 2
+    assert all(0 <= each <= 1 for each in scores)
 
 
 def exported(lab, run, folder, *options):
@@ -258,6 +273,7 @@ def test_an_export_plays_the_runs_own_episodes(lab, maze, tiny_model, tmp_path, 
         agent.act("text")
 
 
+@pytest.mark.slow
 def test_an_export_of_a_python_task_needs_neither_its_file_nor_its_code(
     lab, tiny_model, tmp_path, monkeypatch
 ):

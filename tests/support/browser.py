@@ -80,7 +80,7 @@ def dashboard(home):
 
 def fill(page, label, value):
     """Type `value` into the visible input with that label, and press Enter."""
-    box = page.get_by_label(label, exact=True).and_(page.locator("input:visible"))
+    box = field(page, label)
     box.fill(str(value))
     box.press("Enter")
 
@@ -99,6 +99,24 @@ def choose(page, label, option):
     box.click()
     box.fill(option)  # This opens the list even if scrolling to the box has closed it.
     page.get_by_role("option", name=option, exact=True).click()
+
+
+def download(page, name):
+    """Click a download button, and return the finished download."""
+    settle(page)
+    with page.expect_download() as started:
+        page.get_by_role("button", name=name).click()
+    return started.value
+
+
+def field(page, label):
+    """Return the locator of the visible input with that label."""
+    return page.get_by_label(label, exact=True).and_(page.locator("input:visible"))
+
+
+def open_tab(page, name):
+    settle(page)
+    page.get_by_role("tab", name=name, exact=True).click()
 
 
 def table(page, key):

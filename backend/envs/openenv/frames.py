@@ -81,7 +81,10 @@ def _validate(model: type[Model], value: str | JsonObject) -> Model:
 
 def _to_failure(error: _ErrorData, action: JsonObject | None) -> EnvironmentFailure:
     problems = [each for each in error.errors or [] if isinstance(each, dict)]
-    details = [f"{'.'.join(map(str, _location(each)))}: {each.get('msg')}" for each in problems]
+    details = [
+        f"{'.'.join(map(str, _location(each)))}: {str(each.get('msg')).removeprefix('Value error, ')}"
+        for each in problems
+    ]
     summary = None if any(error.message in each for each in details) else error.message
     text = "; ".join(filter(None, [summary, *details]))[:_MAX_MESSAGE_CHARACTERS]
     message = f"The server answered {error.code}: {text.rstrip('.')}."

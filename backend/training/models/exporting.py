@@ -113,6 +113,9 @@ def _merge(files: ModelFiles) -> Any:
             f"Merging moved the model's logits by {gap:.2g}, as when an adapted layer shares its weights "
             "with another. Export the adapter instead."
         )
+    for weight in merged.parameters():
+        # The CPU layers store theirs transposed, and transformers cannot save a tied weight like that.
+        weight.data = weight.data.contiguous()
     return merged
 
 
