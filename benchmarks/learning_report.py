@@ -86,7 +86,7 @@ def draw_curves(results: list[Result], path: Path) -> None:
         title = "Validation success" if is_success else "Validation reward"
         figure.update_yaxes(title=title, title_standoff=2, **axis, **panel)
         figure.update_xaxes(title="Minutes of training", **panel)
-    legend = {"orientation": "h", "yref": "container", "y": 0.99}
+    legend = {"orientation": "h", "yref": "container", "y": 0.99, "yanchor": "top"}
     figure.update_layout(template="simple_white", width=1300, height=320 * rows, legend=legend)
     figure.update_layout(margin={"l": 60, "r": 20, "t": 70, "b": 50})
     with sync_playwright() as playwright:

@@ -9,8 +9,8 @@ from rollboard.backend.config.spec import RunSpec
 from rollboard.backend.schemas.queue import Host
 from rollboard.backend.schemas.runs import Run, TaskInfo
 
-# What the CPU presets take with SmolLM2-135M on two cores. docs/tasks.md has the measurements.
-_PRESET_MINUTES = {"bank": 4, "bank-calls": 17, "maze-steps": 20, "audit": 25, "flatmate": 25}
+# What the CPU presets took with SmolLM2-135M on a two-core machine, as docs/tasks.md reports.
+_PRESET_MINUTES = {"bank": 4, "bank-calls": 17, "maze-steps": 48, "audit": 38, "flatmate": 31}
 _REFERENCE_PARAMETERS, _REFERENCE_CORES = 135e6, 2
 _SECONDS_PER_EPISODE = (0.1, 4.0)  # From a short single turn, to a long episode.
 _EVALUATION_SHARE = 0.5  # An evaluated episode needs no backward pass.
@@ -44,7 +44,7 @@ def forecast(spec: RunSpec, task: TaskInfo, host: Host, earlier: Sequence[Run]) 
     scale = parameters / _REFERENCE_PARAMETERS * (_REFERENCE_CORES / min(host.cores, 16)) ** 0.5
     if minutes := _PRESET_MINUTES.get(spec.task):
         seconds = 60 * minutes * scale * work / _count_work(_preset(spec.task, task.presets), task)
-        return Forecast((0.7 * seconds, 2 * seconds), f"on {host.cores} cores", memory, limit)
+        return Forecast((0.5 * seconds, 2 * seconds), f"on {host.cores} cores", memory, limit)
     low, high = (each * work * scale for each in _SECONDS_PER_EPISODE)
     return Forecast((low, high), "by how long its prompts and episodes are", memory, limit)
 

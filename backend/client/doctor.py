@@ -18,7 +18,7 @@ from rollboard.backend.core.secrets import redact_secrets
 from rollboard.backend.core.versions import installed_version
 from rollboard.backend.schemas import queue_formatting
 from rollboard.backend.server.admission.probes import Probes
-from rollboard.backend.server.host import runs_disk_usage, usable_cores, visible_gpus
+from rollboard.backend.server.host import runs_disk_usage, usable_cores
 from rollboard.backend.server.settings import load_settings
 from rollboard.storage.database import UnreadableStore, stored_revision
 
@@ -121,8 +121,7 @@ def _check_runner(home: Home) -> Check:
 def _check_device_and_model(home: Home, model: str | None) -> Iterator[Check]:
     """Check these in a child process, since a broken install of torch may crash whoever imports it."""
     with closing(Probes(home.path)) as probes:
-        host = {"cores": usable_cores(), "has_gpu": bool(visible_gpus())}
-        device = probes.ask("Loading torch and TRL", {"about": "device", **host})
+        device = probes.ask("Loading torch and TRL", {"about": "device", "cores": usable_cores()})
         access = probes.ask("Looking for the model", {"about": "model", "model": model})
         for name, future, failure in (
             ("device", device, "problem"),

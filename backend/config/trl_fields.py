@@ -266,7 +266,7 @@ def _unmet_need(name: str, spec: RunSpec) -> str | None:
             ("loss_type",),
             loss != "vespo"
             or not corrects_for_vllm(spec)
-            or str(spec.trl.get("vllm_importance_sampling_mode")).startswith("token"),
+            or str(spec.trl.get("vllm_importance_sampling_mode", "token_mask")).startswith("token"),
             "trl.vllm_importance_sampling_mode token_truncate or token_mask under vLLM",
         ),
     ]

@@ -10,9 +10,6 @@ CPU_MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
 # A few supervised steps on random legal replies, which teach the format and not the answer.
 FORMAT_WARM_START = {"source": "random", "steps": 8, "learning_rate": 3e-4}
 
-# LoRA's target modules: every linear layer of attention and of the MLP.
-PROJECTIONS = [f"{name}_proj" for name in ("q", "k", "v", "o", "gate", "up", "down")]
-
 GPU_PRESET: dict[str, Any] = {
     "model": "Qwen/Qwen2.5-0.5B-Instruct",
     "steps": 200,

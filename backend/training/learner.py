@@ -19,6 +19,7 @@ from rollboard.backend.training.advantages import WeightedCall
 from rollboard.backend.training.distributed import SINGLE_PROCESS, World
 from rollboard.backend.training.models.adapters import restore_weights, trainable_weights
 from rollboard.backend.training.models.loading import LoadedModel
+from rollboard.backend.training.models.memory import retry_in_smaller_passes
 from rollboard.backend.training.models.prefix_cache import PrefixCache
 from rollboard.backend.training.models.sampling import Decoding, LocalSampler, Sampler
 from rollboard.backend.training.models.scoring import TokenScores, micro_batches, scores_with_gradients
@@ -154,8 +155,12 @@ class Learner:
         step_tokens = sum(len(each.reply.sampled_positions) for each in kept)
         if self._reference and not own:
             self._reference.finish_step([])
-        batches = self._micro_batches(own, step_tokens) if own else []
-        results = [self._backward(batch, scores, step_tokens, len(calls)) for batch, scores in batches]
+
+        def backward() -> list[_MicroBatchResult]:
+            batches = self._micro_batches(own, step_tokens) if own else []
+            return [self._backward(batch, scores, step_tokens, len(calls)) for batch, scores in batches]
+
+        results = retry_in_smaller_passes(self.model, backward, self._discard_passes)
         weights, accelerator = trainable_weights(self.model), self.trainer.accelerator
         if accelerator.scaler is not None and not own:
             # fp16's scaler needs a gradient to look at on every rank, and skips a step that has a NaN.
@@ -165,6 +170,10 @@ class Learner:
         results = [each for of_rank in self.world.gather(results) for each in of_rank]
         self.world.sum_gradients(weights)
         return self._merge_metrics(results)
+
+    def _discard_passes(self) -> None:
+        self._cache = None
+        self.model.network.zero_grad()
 
     def _micro_batches(
         self, calls: list[WeightedCall], step_tokens: int

@@ -5,13 +5,14 @@ from array import array
 from collections import OrderedDict
 from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager, nullcontext
-from functools import lru_cache
+from functools import lru_cache, partial
 from typing import Any
 
 import torch
 
 from rollboard.backend.core.episodes import Reply
 from rollboard.backend.training.models.loading import LoadedModel
+from rollboard.backend.training.models.memory import retry_in_smaller_passes
 from rollboard.backend.training.models.prefix_cache import PrefixCache
 from rollboard.backend.training.models.scoring import cached_log_probs
 
@@ -41,7 +42,8 @@ class Reference:
         sampled = (reply for reply in replies if reply.sampled_positions)
         if new := {key: reply for reply in sampled if (key := _key(reply)) not in self._known}:
             with nullcontext() if self._cache.is_adapter_pinned else self._use_reference():
-                found = cached_log_probs(self._model, self._cache, list(new.values()), self._temperature)
+                work = partial(cached_log_probs, self._model, self._cache, [*new.values()], self._temperature)
+                found = retry_in_smaller_passes(self._model, work, self._cache.clear)
             self._known.update(zip(new, (array("f", each.tolist()) for each in found), strict=True))
 
     def finish_step(self, replies: Sequence[Reply]) -> list[torch.Tensor]:

@@ -9,9 +9,25 @@ from rollboard.backend.config.spec import RunSpec
 from rollboard.backend.config.trl_fields import check_trl_fields, corrects_for_vllm
 from rollboard.backend.training.models.hardware import Hardware
 
+_TOKEN_RATIOS = {"vllm_importance_sampling_clip_min": 0.5, "vllm_importance_sampling_clip_max": 5.0}
 
-def grpo_config(spec: RunSpec, hardware: Hardware, steps: int, folder: Path) -> GRPOConfig:
-    """Translate the spec into TRL's settings. Fields that the user set under `trl` come last, and win."""
+
+def vllm_context(spec: RunSpec, model_context: int) -> int:
+    """Return the longest prompt and reply that the spec allows, which is all that vLLM need reserve."""
+    sampling, longest = spec.sampling, spec.rollouts.max_trajectory_tokens
+    if sampling.max_prompt_tokens is not None:
+        longest = min(longest, sampling.max_prompt_tokens)
+    given = spec.trl.get("vllm_max_model_length")
+    return given if isinstance(given, int) else min(model_context, longest + sampling.max_reply_tokens)
+
+
+def grpo_config(
+    spec: RunSpec, hardware: Hardware, steps: int, folder: Path, context: int | None = None
+) -> GRPOConfig:
+    """Translate the spec into TRL's settings. Fields that the user set under `trl` come last, and win.
+
+    `context` is the model's own limit on a prompt and its reply.
+    """
     grpo, sampling = spec.grpo, spec.sampling
     ours: dict[str, Any] = dict(  # noqa: C408 - reads like the call that it stands for.
         output_dir=str(folder),
@@ -54,6 +70,14 @@ def grpo_config(spec: RunSpec, hardware: Hardware, steps: int, folder: Path) -> 
             "vllm_server_base_url": spec.compute.vllm_url,
             "vllm_gpu_memory_utilization": spec.compute.vllm_memory_share,
             "vllm_importance_sampling_correction": corrects_for_vllm(spec),
+            "trust_remote_code": spec.compute.trust_remote_code,
         }
+    if spec.compute.vllm == "colocate" and context is not None:
+        ours["vllm_max_model_length"] = vllm_context(spec, context)
+    if corrects_for_vllm(spec) and "vllm_importance_sampling_mode" not in spec.trl:
+        # TRL's default masks a whole reply, and so mostly the long ones.
+        ours["vllm_importance_sampling_mode"] = "token_mask"
+        if not spec.trl.keys() & _TOKEN_RATIOS.keys():
+            ours |= _TOKEN_RATIOS
     # The runner prunes checkpoints, since it knows which ones other runs need.
     return GRPOConfig(**ours | check_trl_fields(spec) | {"save_total_limit": None})

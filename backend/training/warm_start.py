@@ -2,6 +2,7 @@
 
 import random
 from collections.abc import Callable, Iterator, Sequence
+from functools import partial
 from itertools import islice
 
 import torch
@@ -12,6 +13,7 @@ from rollboard.backend.core.errors import RollboardError
 from rollboard.backend.core.seeds import derive_seed
 from rollboard.backend.training.models.chat_template import fit_reply, open_reasoning, prompt_ids
 from rollboard.backend.training.models.loading import LoadedModel
+from rollboard.backend.training.models.memory import retry_in_smaller_passes
 from rollboard.backend.training.models.scoring import log_probs_with_gradients
 from rollboard.backend.training.transcripts import Transcript
 
@@ -67,12 +69,9 @@ def warm_start(model: LoadedModel, batches: Batches, spec: RunSpec) -> Iterator[
         seed = derive_seed(spec.seed, "warm start", step)
         torch.manual_seed(seed)
         replies = batches(wanted, seed)
-        tokens = sum(len(reply.token_ids) for reply in replies)
-        total = 0.0
-        for log_probs in log_probs_with_gradients(model, replies):
-            loss = -log_probs.sum() / tokens
-            scaler.scale(loss).backward()
-            total += loss.item()
+        total = retry_in_smaller_passes(
+            model, partial(_backward, model, replies, scaler), optimizer.zero_grad
+        )
         scaler.unscale_(optimizer)
         torch.nn.utils.clip_grad_norm_(parameters, spec.grpo.max_grad_norm)
         scaler.step(optimizer)
@@ -80,6 +79,15 @@ def warm_start(model: LoadedModel, batches: Batches, spec: RunSpec) -> Iterator[
         schedule.step()
         optimizer.zero_grad()
         yield total, len(replies)
+
+
+def _backward(model: LoadedModel, replies: Sequence[Reply], scaler: torch.amp.GradScaler) -> float:
+    tokens, total = sum(len(reply.token_ids) for reply in replies), 0.0
+    for log_probs in log_probs_with_gradients(model, replies):
+        loss = -log_probs.sum() / tokens
+        scaler.scale(loss).backward()
+        total += loss.item()
+    return total
 
 
 def tokenize(model: LoadedModel, turn: Turn) -> Reply:

@@ -234,7 +234,7 @@ def _form_from_choices(folder: TasksFolder, other_ways: DeltaGenerator) -> SpecF
             required=True,
             format_func=str.upper,
             help="Fills in what you leave as it is. CPU suits any machine; GPU trains a larger model.",
-            **linked.choice("preset", list(task.presets)),
+            **linked.choice("preset", list(task.presets), _usual_preset(task)),
         )
         options = linked.choice("kind", list(_KINDS))
         kind = st.segmented_control(
@@ -252,6 +252,12 @@ def _form_from_choices(folder: TasksFolder, other_ways: DeltaGenerator) -> SpecF
         form.set_default("endpoint", inspected)
     form.values["kind"] = kind
     return form
+
+
+def _usual_preset(task: TaskInfo) -> str | None:
+    if "has_gpu" not in st.session_state:  # Asking takes a moment, and the answer stays.
+        st.session_state["has_gpu"] = bool(client().host().gpus)
+    return "gpu" if st.session_state["has_gpu"] and "gpu" in task.presets else None
 
 
 def _show_other_tasks(task: TaskInfo, folder: TasksFolder) -> None:

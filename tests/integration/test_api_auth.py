@@ -89,6 +89,7 @@ def test_only_events_and_imports_may_be_large(http, token):
         "/deliveries": MAX_EVENTS_BYTES,
         "/imports": MAX_IMPORT_BYTES,
         "/inspector/columns": MAX_IMPORT_BYTES,
+        "/inspector/datasets": MAX_IMPORT_BYTES,
     }
     for method, path in set(operations("mine")) - {EVENTS}:
         limit = larger.get(path, MAX_BODY_BYTES)

@@ -1,11 +1,14 @@
 """`rollboard doctor`."""
 
 import json
+import re
 
 import pytest
 from support.processes import command
 
 from rollboard.backend.client import doctor
+from rollboard.backend.client.doctor_training import format_markdown, try_training_paths
+from rollboard.backend.server.host import visible_gpus
 
 
 @pytest.fixture
@@ -59,3 +62,20 @@ def test_each_problem_is_named(without_train, home, dead_url, monkeypatch):
 def test_a_runner_that_is_up_is_described(without_train, client, monkeypatch):
     monkeypatch.setenv("ROLLBOARD_URL", client.url)
     assert details_with_status("ok")["runner"].startswith(f"{client.url}: CPU ")
+
+
+@pytest.mark.slow
+def test_every_training_path_is_tried_or_said_not_to_be():
+    results = {each.path: each for each in try_training_paths(seconds=1800)}
+    assert {each.status for each in results.values()} <= {"ok", "not tried"}, format_markdown(
+        [*results.values()]
+    )
+    assert all(results[name].gradient < 1e-3 for name in ("fast", "two CPU processes"))
+    assert results["bf16, fast"].gradient > 1e-3
+    assert (results["fp16, fast"].status == "not tried") == (not visible_gpus())
+
+
+def test_paths_that_were_not_reached_are_never_ok():
+    first, *rest = results = try_training_paths(seconds=0)
+    assert (first.status, {each.status for each in rest}) == ("failed", {"not tried"})
+    assert re.search(r"\| vLLM +\| not tried \|", format_markdown(results))

@@ -257,6 +257,7 @@ def test_vllm_samples_from_each_steps_weights(
     run = run_to_end(runner, overlay(further, changes))
     assert (vllm.syncs, len(vllm.requests)) == (2, 16), "once a step, and never for the evaluation"
     assert max(curve(runner, run, "sampling/sampling_logp_difference/max")) < 1e-3
+    assert curve(runner, run, "sampling/frac_modified_importance_sampling_ratio") == [0, 0]
     assert curve(runner, run, "kl")[1] > 0
     stored = [runner.episode(each.id).episode for each in runner.episodes(run.id, "train")]
     complete = [each.turns[0].reply.text for each in stored if each.outcome == "scored"]
@@ -264,7 +265,12 @@ def test_vllm_samples_from_each_steps_weights(
     assert all(text.endswith("}") for text in complete)
     assert os.environ["VLLM_NO_USAGE_STATS"] == "1"
     expected = {
-        "colocate": {"model": str(folder(home, full_run)), "gpu_memory_utilization": 0.4},
+        "colocate": {
+            "model": str(folder(home, full_run)),
+            "gpu_memory_utilization": 0.4,
+            "trust_remote_code": False,
+            "max_model_len": 2048,
+        },
         "server": {"base_url": "http://127.0.0.1:9"},
     }
     assert vllm.options.items() >= expected[changes["compute"]["vllm"]].items()

@@ -7,6 +7,7 @@ import pytest
 import torch
 from datasets import Dataset
 from support.fake_vllm import FakeVllm
+from support.families import SHAPES
 from support.tiny_model import DEVICE, generate_greedy, load, sample_ids, save_tiny_model
 from torch.optim.optimizer import register_optimizer_step_pre_hook
 from trl import GRPOTrainer
@@ -19,6 +20,7 @@ from rollboard.backend.training.learner import Learner
 from rollboard.backend.training.metrics import rollout_metrics
 from rollboard.backend.training.models import prefix_cache, scoring, shared_prefixes
 from rollboard.backend.training.models.adapters import prepare_to_train, trainable_weights
+from rollboard.backend.training.models.architectures import ARCHITECTURES
 from rollboard.backend.training.models.sampling import Prompt
 from rollboard.backend.training.trl_config import grpo_config
 
@@ -148,7 +150,9 @@ def _watch_scores(trainer):
 def _assert_same_step(ours, stock, groups=None):
     (our_gradients, our_log), (stock_gradients, stock_log) = _one_step(ours, groups), _one_step(stock)
     assert our_gradients.keys() == stock_gradients.keys()
-    assert len(stock_gradients) == (28 if ours.model.has_adapter else len(list(stock.model.parameters())))
+    assert (
+        len(stock_gradients) == len([each for each in stock.model.parameters() if each.requires_grad]) >= 16
+    )
     for name, expected in stock_gradients.items():
         assert (our_gradients[name] - expected).norm() < 1e-4 * expected.norm(), name
     assert stock_log["kl"] > 1e-3
@@ -194,6 +198,36 @@ def test_log_probabilities_and_gradients_equal_stock_trl(
     torch.testing.assert_close(our_scores, stock_scores, rtol=1e-4, atol=1e-5)
     for name in ("num_tokens", "frac_reward_zero_std", "completions/mean_length"):
         assert our_log[name] == pytest.approx(stock_log[name]), name
+
+
+@pytest.mark.parametrize("batch_tokens", [16, 1024])
+@pytest.mark.parametrize("architecture", [name for name, each in ARCHITECTURES.items() if each.runs_on_trees])
+def test_each_family_on_the_fast_path_equals_stock_trl(architecture, batch_tokens, tmp_path):
+    """Each sliding window is far shorter than the prompts."""
+    folder = save_tiny_model(tmp_path / "model", architecture, **SHAPES.get(architecture, {}))
+    model, config = _prepare(folder, tmp_path, {}, batch_tokens=batch_tokens)
+    assert model.shares_prefixes
+    assert (prefix_cache.PrefixCache(model)._decoder is not None) == (
+        model.architecture.has_llama_layers and DEVICE == "cpu"
+    )
+    plain, plain_config = _plain(folder, tmp_path, {})
+    replies = sample_ids(model, [Prompt(each, 9, lambda ids: len(ids) == 9) for each in PROMPTS])
+    assert replies == [generate_greedy(plain, each, 9) for each in PROMPTS]
+    _assert_same_step(_learner(model, config), _stock_trainer(plain, plain_config))
+
+
+def test_a_step_that_runs_out_of_memory_is_split_and_stays_the_same(tiny_model, tmp_path):
+    model, config = _prepare(tiny_model, tmp_path, {}, batch_tokens=256, shared_prefixes=False)
+    passes = []
+
+    def refuse(_, ids, __):
+        passes.append(ids[0].numel())
+        if len(passes) > 2 and passes[-1] > 100:  # After one micro-batch has left its gradients.
+            raise torch.OutOfMemoryError
+
+    model.network.get_input_embeddings().register_forward_hook(refuse)
+    _assert_same_step(_learner(model, config), _stock_trainer(*_plain(tiny_model, tmp_path, {})))
+    assert model.batch_tokens == 64
 
 
 @pytest.mark.parametrize(

@@ -20,7 +20,7 @@ TEMPLATE = (
 )
 
 
-def _tokenizer():
+def build_tokenizer():
     tokenizer = Tokenizer(models.BPE())
     tokenizer.pre_tokenizer = pre_tokenizers.ByteLevel(add_prefix_space=False)
     tokenizer.decoder = decoders.ByteLevel()
@@ -37,13 +37,13 @@ def _tokenizer():
     )
 
 
-def save_tiny_model(folder, architecture="llama", **changes):
+def save_tiny_model(folder, architecture="llama", tokenizer=None, **changes):
     """Save a two-layer model with seeded weights, and its tokenizer. `changes` go to its config."""
-    tokenizer = _tokenizer()
+    tokenizer = tokenizer or build_tokenizer()
     sizes = {"hidden_size": 64, "intermediate_size": 128, "num_hidden_layers": 2, "head_dim": 16}
     heads = {"num_attention_heads": 4, "num_key_value_heads": 2}
     tokens = {"vocab_size": len(tokenizer) + 8, "pad_token_id": 0, "bos_token_id": 1, "eos_token_id": 2}
-    config = AutoConfig.for_model(architecture, initializer_range=0.15, **sizes, **heads, **tokens, **changes)
+    config = AutoConfig.for_model(architecture, initializer_range=0.15, **sizes | heads | tokens | changes)
     torch.manual_seed(0)
     model = AutoModelForCausalLM.from_config(config)
     # LoRA leaves the output layer alone, and with small weights there no reply could become likely.

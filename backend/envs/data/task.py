@@ -11,7 +11,7 @@ from rollboard.backend.core.episodes import Episode, JsonObject, Message, Scenar
 from rollboard.backend.core.errors import BadInput
 from rollboard.backend.envs.data.questions import build_question_task, last_reply
 from rollboard.backend.envs.graders import exact, math, regex, schemas
-from rollboard.backend.envs.presets import CPU_MODEL, PROJECTIONS
+from rollboard.backend.envs.presets import CPU_MODEL
 from rollboard.backend.envs.task import Splits, Task, Ungradable
 
 _TRIAL_ROWS = 50
@@ -29,7 +29,6 @@ QUESTION_PRESETS: dict[str, dict[str, Any]] = {
         "model": "Qwen/Qwen2.5-0.5B-Instruct",
         "steps": 200,
         "dataset": {"whole_question": True},
-        "lora": {"target_modules": PROJECTIONS},
         "grpo": {"learning_rate": 5e-6},
         "sampling": {"max_reply_tokens": 512},
         "evaluation": {"validate_every": 25, "validation_episodes": 100},

@@ -31,7 +31,7 @@ class ChatRequest:
     max_tokens: int | None
     stop: tuple[str, ...]
     model: str
-    offers_tools: bool
+    tools: dict[str, JsonObject]  # The schema of each offered tool's parameters, by its name.
     streams: bool
     streams_usage: bool
 
@@ -95,7 +95,7 @@ def parse_chat_request(content: bytes, describes_format: bool = True) -> ChatReq
         max_tokens=min(filter(None, (body.max_tokens, body.max_completion_tokens)), default=None),
         stop=stop,
         model=body.model or "policy",
-        offers_tools=bool(body.tools),
+        tools=dict(map(_name_and_schema, body.tools or [])),
         streams=bool(body.stream),
         streams_usage=bool((body.stream_options or {}).get("include_usage")),
     )
@@ -171,3 +171,9 @@ def _with_instructions(messages: list[Message], lines: list[str]) -> list[Messag
     first, *rest = messages
     parts = [first["content"], *lines] if first["role"] == "system" else [*lines, first["content"]]
     return [Message(role=first["role"], content="\n\n".join(parts)), *rest]
+
+
+def _name_and_schema(tool: JsonObject) -> tuple[str, JsonObject]:
+    function = found if isinstance(found := tool.get("function"), dict) else tool
+    schema = function.get("parameters")
+    return str(function.get("name")), schema if isinstance(schema, dict) else {}

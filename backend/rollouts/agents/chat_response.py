@@ -57,7 +57,7 @@ def build_message(chat: ChatRequest, reply: Reply, turn: int) -> tuple[dict[str,
     """Return the reply as the API's message, with its finish reason."""
     stop_at = min((at for stop in chat.stop if (at := reply.text.find(stop)) >= 0), default=None)
     reasoning, text = split_reasoning(reply.text[:stop_at])
-    text, calls = parse_tool_calls(text) if chat.offers_tools else (text, [])
+    text, calls = parse_tool_calls(text, chat.tools) if chat.tools else (text, [])
     is_cut_off = reply.finish_reason == "length" and stop_at is None
     message: dict[str, Any] = {"role": "assistant", "content": text, "refusal": None}
     if reasoning:  # Apart, as vLLM gives it, so that an agent acts on no draft.

@@ -9,6 +9,7 @@ from dataclasses import dataclass
 from pydantic import JsonValue
 
 from rollboard.backend.core.episodes import JsonObject, require_sendable
+from rollboard.backend.rollouts.agents.native_calls import Tools, read_function_tag, read_native_calls
 
 _MAX_CALLS = 128  # Each failed try may scan the rest of the reply.
 _OPENING = re.compile(r"<tool_call>\s*")
@@ -46,24 +47,32 @@ def format_tool_result(result: str) -> str:
     return f"<tool_response>\n{result}\n</tool_response>"
 
 
-def parse_tool_calls(reply: str) -> tuple[str, list[ToolCall]]:
+def parse_tool_calls(reply: str, tools: Tools | None = None) -> tuple[str, list[ToolCall]]:
     """Split a reply's answer into its remaining text and its tool calls. A malformed call stays text."""
     position, rest, calls = 0, "", []
     for _ in range(_MAX_CALLS):
         if (opening := _OPENING.search(reply, position)) is None:
             break
-        call, end = _parse_call_at(reply, opening.end())
+        call, end = _parse_call_at(reply, opening.end(), tools or {})
         rest += reply[position : opening.start() if call else end]
         calls += [call] if call else []
         position = end
-    return ((rest + reply[position:]).strip(), calls) if calls else (reply, [])
+    if calls:
+        return (rest + reply[position:]).strip(), calls
+    calls = [ToolCall(*each) for each in read_native_calls(reply, tools or {})]
+    return ("", calls) if calls else (reply, [])
 
 
-def _parse_call_at(reply: str, start: int) -> tuple[ToolCall | None, int]:
+def _parse_call_at(reply: str, start: int, tools: Tools) -> tuple[ToolCall | None, int]:
     with suppress(ValueError, RecursionError):
+        if (tagged := read_function_tag(reply, start, tools)) and (
+            closing := _CLOSING.match(reply, tagged[2])
+        ):
+            return ToolCall(*tagged[:2]), closing.end()
         found, end = json.JSONDecoder().raw_decode(reply, start)
         if isinstance(found, dict) and (closing := _CLOSING.match(reply, end)):
-            name, arguments = require_sendable(found).get("name"), found.get("arguments", {})
+            name = require_sendable(found).get("name")
+            arguments = found.get("arguments", found.get("parameters", {}))
             if name and isinstance(name, str) and isinstance(arguments, dict):
                 return ToolCall(name, arguments), closing.end()
     return None, start

@@ -44,7 +44,9 @@ def run_grpo(job: Job, model: LoadedModel, world: World = SINGLE_PROCESS) -> int
     Raises `Stopped` after saving a checkpoint, if a stop was asked for.
     """
     spec, scenarios = job.spec, job.train_scenarios
-    config = grpo_config(spec, model.hardware, spec.total_steps(len(scenarios)), job.folder.checkpoints)
+    config = grpo_config(
+        spec, model.hardware, spec.total_steps(len(scenarios)), job.folder.checkpoints, model.context
+    )
     checkpoint = checkpoints.path_for_step(job.folder, job.resume_step) if job.resume_step else None
     state = _load_resume_state(job, checkpoint) if checkpoint else None
     learner = Learner(model, config, len(scenarios) // spec.grpo.prompts_per_step, world, checkpoint)

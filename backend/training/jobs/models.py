@@ -21,6 +21,7 @@ from rollboard.backend.training.models.chat_template import set_template_argumen
 from rollboard.backend.training.models.download import fetch_model
 from rollboard.backend.training.models.hardware import detect_hardware
 from rollboard.backend.training.models.loading import LoadedModel, load_model
+from rollboard.backend.training.models.memory import fit_batch_tokens
 from rollboard.backend.training.models.policy import ModelPolicy
 from rollboard.backend.training.models.self_check import verify_prefix_sharing
 
@@ -53,8 +54,20 @@ def open_model(job: Job, reference: str, on_progress: OnProgress, in_float32: bo
         raise _load_error(reference, error) from error
     set_template_arguments(model.tokenizer, job.spec.sampling.chat_template_kwargs)
     verify_prefix_sharing(model)
+    if model.device == "cuda":
+        fit_batch_tokens(model, _free_gpu_bytes(job.spec, model), job.spec.compute.activation_checkpointing)
     logger.info("Loaded %s on %s in %s", reference, hardware.device, _precision(model))
     return model
+
+
+def _free_gpu_bytes(spec: RunSpec, model: LoadedModel) -> float:
+    """Return what will be free once vLLM and the optimiser have taken theirs."""
+    free, total = map(float, torch.cuda.mem_get_info())
+    if spec.kind == "train" and spec.compute.vllm == "colocate":
+        free -= spec.compute.vllm_memory_share * total
+    if spec.kind == "train" and spec.tuning == "full":
+        free -= model.network.num_parameters() * (16 if spec.grpo.beta else 12)
+    return free
 
 
 def _precision(model: LoadedModel) -> str:

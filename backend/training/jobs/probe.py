@@ -41,7 +41,7 @@ def _answer(question: dict[str, Any]) -> object:
     if trial := _TRIALS.get(question["about"]):
         return trial(TrialOrder(**question["order"])).model_dump(mode="json")
     if question["about"] == "device":
-        return _check_device(question["cores"], question["has_gpu"])
+        return _check_device(question["cores"])
     if question["about"] == "model":
         return _check_model(question["model"])
     if question["about"] == "teacher":
@@ -66,22 +66,19 @@ def _try_teacher(order: JobOrder) -> int:
         return len(demonstrations(rollout_runner, order.spec, Home(order.home), wanted=1, seed=0))
 
 
-def _check_device(cores: int, has_gpu: bool) -> dict[str, str]:
+def _check_device(cores: int) -> dict[str, str]:
     """Report what torch would train on, as a status and a sentence."""
     import torch
 
     import rollboard.backend.training.jobs.train  # noqa: F401 - all that training needs must import.
+    from rollboard.backend.training.models.driver import find_unusable_gpu
 
     if torch.cuda.is_available():
         gpu = torch.cuda.get_device_properties(0)
         size = f"{gpu.total_memory / 1e9:.0f} GB"
         return {"status": "ok", "detail": f"{gpu.name}, {size}, CUDA {torch.version.cuda}."}
-    if has_gpu:
-        cause = "its driver may be too old" if torch.version.cuda else "it is a build for CPUs"
-        return {
-            "status": "note",
-            "detail": f"There is a GPU, but torch {torch.__version__} cannot use it: {cause}.",
-        }
+    if problem := find_unusable_gpu():
+        return {"status": "problem", "detail": problem}
     return {"status": "ok", "detail": f"{cores} CPU cores and no GPU, which is enough for small models."}
 
 

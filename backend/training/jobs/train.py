@@ -13,6 +13,7 @@ from rollboard.backend.training.jobs.grpo import run_grpo
 from rollboard.backend.training.jobs.job import Job
 from rollboard.backend.training.jobs.launcher import launch_workers
 from rollboard.backend.training.jobs.models import greedy_policy, model_facts, open_model
+from rollboard.backend.training.jobs.vllm_trial import try_vllm
 from rollboard.backend.training.jobs.warm_start import keep_as_trained, run_warm_start
 from rollboard.backend.training.models.adapters import (
     fingerprint,
@@ -23,6 +24,7 @@ from rollboard.backend.training.models.adapters import (
 from rollboard.backend.training.models.download import ModelFiles
 from rollboard.backend.training.models.loading import LoadedModel, load_model
 from rollboard.backend.training.support import require_support
+from rollboard.backend.training.trl_config import vllm_context
 
 
 def train(job: Job, order: JobOrder) -> None:
@@ -41,6 +43,14 @@ def train(job: Job, order: JobOrder) -> None:
                 "kl_reference_model": _describe_kl_reference(spec, model) if spec.grpo.beta else None,
             }
         )
+    if (
+        warm
+        and spec.runs_grpo
+        and (spec.compute.vllm, model.device) == ("colocate", "cuda")
+        and model.context
+    ):
+        job.reporter.progress("downloading", "Trying vLLM")
+        try_vllm(model.files.folder, spec.compute, vllm_context(spec, model.context))
     if warm:
         run_warm_start(job, model)
     if spec.runs_grpo:

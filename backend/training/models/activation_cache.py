@@ -86,7 +86,9 @@ class CachedActivations:
         if number < self._batches - 1 or (gradient := self._outputs.grad) is None:
             return
         decoder = self._cache.decoder
-        tree_pass, _, positions = plan_pass(self._tree, self._nodes, self._source, gradient.device)
+        tree_pass, _, positions = plan_pass(
+            self._tree, self._nodes, self._source, gradient.device, decoder.window
+        )
         rotation = decoder.rotation(positions)
         for layer in reversed(decoder.layers):
             pieces = self._cache.layers.pop()

@@ -1,6 +1,7 @@
 """Adding, saving and restoring what a run trains: a LoRA adapter, or the whole model."""
 
 import logging
+import re
 import shutil
 import warnings
 from collections.abc import Sequence
@@ -25,16 +26,33 @@ def add_adapter(model: LoadedModel, settings: LoraSettings, seed: int) -> None:
         r=settings.rank,
         lora_alpha=settings.alpha,
         lora_dropout=settings.dropout,
-        target_modules=settings.target_modules or "all-linear",
+        target_modules=_choose_targets(model, settings.target_modules),
         task_type="CAUSAL_LM",
     )
-    # PEFT ignores a misspelt name so long as another one matches.
-    layers = [f".{name}" for name, _ in model.network.named_modules()]
-    for target in settings.target_modules:
-        if not any(layer.endswith(f".{target}") for layer in layers):
-            raise RollboardError(f"lora.target_modules: the model has no layer named {target}.")
     model.network = get_peft_model(model.network, config, revision=model.files.revision)
     model.speed_up_layers()
+
+
+def _choose_targets(model: LoadedModel, named: list[str]) -> list[str] | str:
+    """Return PEFT's `target_modules` for the text model's named layers, or else its linear ones."""
+    network = model.network
+    layers = dict(network.named_modules())
+    is_multimodal = network.config.get_text_config() is not network.config
+    decoder = network.get_decoder()
+    prefix = next(f"{name}." for name, each in layers.items() if each is decoder) if is_multimodal else ""
+    own = {f".{name}": layer for name, layer in layers.items() if name.startswith(prefix)}
+    for target in named:  # PEFT ignores a misspelt name so long as another one matches.
+        if not any(name.endswith(f".{target}") for name in own):
+            raise RollboardError(f"lora.target_modules: the model has no layer named {target}.")
+    if not (named or is_multimodal or model.architecture.unadapted_layers):
+        return "all-linear"
+    head = network.get_output_embeddings()
+    linear = {
+        name.rpartition(".")[2] for name, e in own.items() if isinstance(e, torch.nn.Linear) and e is not head
+    }
+    targets = named or sorted(linear - set(model.architecture.unadapted_layers))
+    # A vision tower's layers often have the same names. PEFT reads a string as a pattern.
+    return rf"{re.escape(prefix)}(.*\.)?({'|'.join(map(re.escape, targets))})" if is_multimodal else targets
 
 
 def load_named_adapter(model: LoadedModel, folder: Path, name: str) -> None:

@@ -43,6 +43,13 @@ def set_template_arguments(tokenizer: Any, arguments: Mapping[str, object]) -> N
     )
 
 
+def open_replies_with(tokenizer: Any, opening: str) -> None:
+    """Make the chat template end each prompt in `opening`, in exports too."""
+    ending = f"{{% if add_generation_prompt %}}{opening}{{% endif %}}"
+    if opening and isinstance(tokenizer.chat_template, str):
+        tokenizer.chat_template = tokenizer.chat_template.rstrip("\n").removesuffix(ending) + ending
+
+
 def open_reasoning(tokenizer: Any, prompt: list[int]) -> str:
     """Return the `<think>` tag that the prompt ends in, with any line break after it, or else ""."""
     found = _OPENING.search(tokenizer.decode(prompt[-_OPENING_TOKENS:]))

@@ -1,4 +1,4 @@
-"""The layers of Llama, Qwen2 and Qwen3 as plain functions of their weights, for float32 on a CPU.
+"""The layers of Llama and its like as plain functions of their weights, for float32 on a CPU.
 
 Calls through transformers' and PEFT's modules take as long as a decoding step's arithmetic. Here the caller
 also says how each linear layer is applied, which lets `activation_cache` replay a pass without its matrix
@@ -13,6 +13,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn.functional import silu
 
+from rollboard.backend.training.models.architectures import sliding_window
 from rollboard.backend.training.models.cpu_linear import CpuLinear, CpuLoraLinear, fast_linear
 from rollboard.backend.training.models.tree_attention import TreePass
 
@@ -57,6 +58,8 @@ class Layer:
     head_width: int
     scale: float
     epsilon: float
+    slides: bool
+    rotates: bool  # SmolLM3 leaves RoPE out of some layers.
 
     def run(self, hidden: Tensor, rotation: Rotation, tree_pass: TreePass, project: Project) -> Tensor:
         """Run the layer on a row for each node, applying each linear layer through `project`."""
@@ -65,9 +68,11 @@ class Layer:
         query, key, value = (
             project(name, normed).float().view(1, len(hidden), -1, self.head_width) for name in "qkv"
         )
-        query, key = _rotate(self._norm("q", query), rotation), _rotate(self._norm("k", key), rotation)
-        heads = (each.transpose(1, 2) for each in (query, key, value))
-        attended = tree_pass.attend(self.number, *heads, scale=self.scale)
+        query, key = self._norm("q", query), self._norm("k", key)
+        if self.rotates:
+            query, key = _rotate(query, rotation), _rotate(key, rotation)
+        query, key, value = (each.transpose(1, 2) for each in (query, key, value))
+        attended = tree_pass.attend(self.number, query, key, value, self.slides, scale=self.scale)
         hidden = hidden + project("o", attended.reshape(len(hidden), -1).to(dtype))
         normed = self._norm("mlp", hidden).to(dtype)
         return hidden + project("down", silu(project("gate", normed)) * project("up", normed))
@@ -93,6 +98,7 @@ class CpuDecoder:
 
     module: Any
     layers: list[Layer]
+    window: int | None
 
     def embed(self, tokens: Tensor) -> Tensor:
         embedded: Tensor = self.module.embed_tokens(tokens)
@@ -122,10 +128,10 @@ def build_decoder(network: Any, for_training: bool) -> CpuDecoder | None:
     Return None if any layer is of another kind, such as a quantised one or a variant of LoRA. Unless it is
     `for_training`, an adapter whose update is zero is left out.
     """
-    module, layers = network.get_decoder(), []
+    module, layers, window = network.get_decoder(), [], sliding_window(network.config)
     ends = type(module.embed_tokens), type(network.get_output_embeddings())
     is_plain = ends == (nn.Embedding, CpuLinear) and type(module.norm).__name__.endswith("RMSNorm")
-    if not is_plain or network.config.hidden_act != "silu":
+    if not is_plain or module.config.hidden_act != "silu":
         return None
     for number, layer in enumerate(module.layers):
         attention, projections = layer.self_attn, {}
@@ -142,9 +148,13 @@ def build_decoder(network: Any, for_training: bool) -> CpuDecoder | None:
         if any(type(each) is not type(module.norm) for each in norms.values()):
             return None
         weights = {name: each.weight for name, each in norms.items()}
-        epsilon = network.config.rms_norm_eps
-        layers.append(Layer(number, projections, weights, attention.head_dim, attention.scaling, epsilon))
-    return CpuDecoder(module, layers)
+        epsilon = module.config.rms_norm_eps
+        slides = getattr(attention, "sliding_window", window) is not None
+        kinds = slides, bool(getattr(attention, "use_rope", True))
+        layers.append(
+            Layer(number, projections, weights, attention.head_dim, attention.scaling, epsilon, *kinds)
+        )
+    return CpuDecoder(module, layers, window)
 
 
 def _as_projection(layer: nn.Module, for_training: bool) -> Projection | None:

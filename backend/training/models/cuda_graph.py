@@ -1,16 +1,19 @@
 """Decoding on a GPU by replaying a CUDA graph, since launching kernels takes longer than running them."""
 
 import logging
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
 from dataclasses import dataclass, field
 from functools import cache
 
 import torch
 
+from rollboard.backend.training.models.architectures import sliding_window
 from rollboard.backend.training.models.key_value_store import KeyValueStore, StoreWriter
 from rollboard.backend.training.models.loading import LoadedModel
 from rollboard.backend.training.models.prefix_tree import PrefixTree
-from rollboard.backend.training.models.tree_attention import TreePass
+from rollboard.backend.training.models.tree_attention import Block, TreePass
 
 logger = logging.getLogger(__name__)
 
@@ -43,6 +46,20 @@ class _Recorder:
 
 
 _recorder = cache(_Recorder)
+_is_enabled = ContextVar("uses_graphs", default=True)
+
+
+@contextmanager
+def without_graphs() -> Iterator[None]:
+    token = _is_enabled.set(False)
+    try:
+        yield
+    finally:
+        _is_enabled.reset(token)
+
+
+def has_replayed_graphs() -> bool:
+    return _recorder().latest is not None and not _recorder().has_failed
 
 
 class _RecordedPass:
@@ -62,7 +79,7 @@ class _RecordedPass:
         def work() -> torch.Tensor:
             # A cached cast of a weight would be freed while the graph still reads it.
             with model.autocast(caches_casts=False):
-                tree_pass = TreePass([(slice(None), self._visible)], StoreWriter(store, nodes))
+                tree_pass = TreePass([Block(slice(None), self._visible)], StoreWriter(store, nodes))
                 return tree_pass.run(model.network, tokens, positions)
 
         self._graph, self._hidden = _recorder().record(work)
@@ -104,10 +121,16 @@ class GraphDecoder:
     def hidden_states(self, tree: PrefixTree, nodes: list[int]) -> torch.Tensor | None:
         """Return the hidden states of nodes whose parents are in the store.
 
-        Return None on a CPU, for a step too large to gain from a graph, or once recording has failed.
+        Return None on a CPU, for a step too large to gain from a graph or past a sliding window, or once
+        recording has failed.
         """
         rows = max(32, 1 << (len(nodes) - 1).bit_length())
-        if self._model.device != "cuda" or rows * self._store.rows > _MAX_PAIRS or _recorder().has_failed:
+        if self._model.device != "cuda" or not _is_enabled.get():
+            return None
+        if rows * self._store.rows > _MAX_PAIRS or _recorder().has_failed:
+            return None
+        window = sliding_window(self._model.network.config)
+        if window is not None and max(tree.positions[node] for node in nodes) >= window:
             return None
         recorded = self._recorded
         if recorded is None or recorded.rows < rows or recorded.columns != self._store.rows:

@@ -9,6 +9,7 @@ from typing import Any
 
 import torch
 from safetensors import safe_open
+from safetensors.torch import load, save_file
 
 from rollboard.backend.config.compute import ComputeSettings
 from rollboard.backend.core import locks
@@ -20,6 +21,7 @@ from rollboard.backend.integrations.export.folder import ExportOrder
 from rollboard.backend.integrations.export.privacy import strip_paths
 from rollboard.backend.schemas.agent_file import AGENT_FILE
 from rollboard.backend.schemas.exports import ExportKind
+from rollboard.backend.training.models.architectures import ARCHITECTURES, Architecture
 from rollboard.backend.training.models.chat_template import set_template_arguments, template_accepts
 from rollboard.backend.training.models.download import ModelFiles, fetch_model
 from rollboard.backend.training.models.hardware import Hardware
@@ -44,6 +46,7 @@ def write_export(order: ExportOrder, kind: ExportKind, scratch: Path) -> Path:
         files = ModelFiles(str(order.checkpoint), None, order.checkpoint)
     elif kind == "adapter":
         files = _copy_adapter(order, folder, with_weights=False)
+        _name_layers_as_the_base_does(folder / "adapter_model.safetensors", files)
     else:
         files = _copy_adapter(order, scratch / "adapter", with_weights=True)
         # Each merge holds a whole model in memory, so they take turns.
@@ -95,6 +98,17 @@ def _copy_adapter(order: ExportOrder, folder: Path, with_weights: bool) -> Model
         raise RollboardError(
             f"It needs the base model {order.base} as the run had it, which could not be fetched: {error}"
         ) from error
+
+
+def _name_layers_as_the_base_does(weights: Path, files: ModelFiles) -> None:
+    """Fit a text model's adapter to the multimodal checkpoint that holds it, which servers load."""
+    text = json.loads((files.folder / "config.json").read_bytes()).get("text_config") or {}
+    if name := ARCHITECTURES.get(str(text.get("model_type")), Architecture()).text_model_name:
+        saved = load(weights.read_bytes())
+        renamed = {
+            key.replace(".model.layers.", f".model.{name}.layers.", 1): each for key, each in saved.items()
+        }
+        save_file(renamed, weights, {"format": "pt"})
 
 
 def _merge(files: ModelFiles) -> Any:

@@ -6,6 +6,7 @@ import torch
 
 from rollboard.backend.config.compute import ComputeSettings
 from rollboard.backend.core.errors import BadInput
+from rollboard.backend.training.models.driver import find_unusable_gpu
 
 _DTYPES = {"bf16": torch.bfloat16, "fp16": torch.float16, "float32": torch.float32}
 
@@ -38,7 +39,9 @@ def choose_hardware(settings: ComputeSettings, has_cuda: bool, has_bf16: bool) -
 
 
 def detect_hardware(settings: ComputeSettings) -> Hardware:
-    """Resolve the settings for this machine."""
+    """Resolve the settings for this machine. Raises BadInput sooner than leave a GPU idle unasked."""
+    if settings.device != "cpu" and (problem := find_unusable_gpu()):
+        raise BadInput(f"{problem}\nTo use the CPU instead, set compute.device to cpu.")
     has_cuda = torch.cuda.is_available()
     has_bf16 = has_cuda and torch.cuda.is_bf16_supported(including_emulation=False)
     hardware = choose_hardware(settings, has_cuda, has_bf16)

@@ -1,29 +1,29 @@
 """Loading a model and its tokenizer onto a device."""
 
+import json
 import logging
 import warnings
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
+from itertools import groupby
 from typing import Any
 
 import torch
 from peft import PeftModel
-from transformers import AutoModelForCausalLM, AutoTokenizer, BitsAndBytesConfig
+from transformers import AutoConfig, AutoModelForCausalLM, AutoTokenizer, BitsAndBytesConfig
 
 from rollboard.backend.config.compute import ComputeSettings
 from rollboard.backend.core.reasoning import THINK_END, THINK_START
-from rollboard.backend.training.models.chat_template import turn_closing_ids
+from rollboard.backend.training.models.architectures import ARCHITECTURES, Architecture, architecture_of
+from rollboard.backend.training.models.chat_template import open_replies_with, turn_closing_ids
 from rollboard.backend.training.models.cpu_linear import add_bf16_weights, speed_up_cpu_layers
 from rollboard.backend.training.models.download import ModelFiles
 from rollboard.backend.training.models.hardware import Hardware
 from rollboard.backend.training.models.tree_attention import enable_tree_attention
 
 logger = logging.getLogger(__name__)
-
-# Full attention and a plain output layer. Tests compare each of these with stock TRL.
-_TREE_ARCHITECTURES = ("llama", "qwen2", "qwen3")
 
 
 @dataclass
@@ -43,6 +43,21 @@ class LoadedModel:
     batch_tokens: int
     uses_amx: bool = False  # Whether its frozen layers multiply in bf16, though all else is float32.
 
+    @cached_property
+    def architecture(self) -> Architecture:
+        return architecture_of(self.network.config)
+
+    @property
+    def output_layer(self) -> Callable[[torch.Tensor], torch.Tensor]:
+        """From final hidden states to logits: the layer itself, unless the model scales or caps them."""
+        head: Callable[[torch.Tensor], torch.Tensor] = self.network.get_output_embeddings()
+        config = self.network.config.get_text_config()
+        if cap := getattr(config, "final_logit_softcapping", None):
+            return lambda hidden: (head(hidden).float() / float(cap)).tanh() * float(cap)
+        if divisor := getattr(config, "logits_scaling", None):
+            return lambda hidden: head(hidden).float() / float(divisor)
+        return head
+
     @property
     def has_adapter(self) -> bool:
         return isinstance(self.network, PeftModel)
@@ -61,7 +76,9 @@ class LoadedModel:
 
         As in TRL, they include the chat template's end of a turn, which a model's settings may leave out.
         """
-        return self._configured_end_ids.union(turn_closing_ids(self.tokenizer)[-1:])
+        added = self.tokenizer.get_added_vocab()
+        of_family = [added[each] for each in self.architecture.stop_tokens if each in added]
+        return self._configured_end_ids.union(turn_closing_ids(self.tokenizer)[-1:], of_family)
 
     @cached_property
     def end_of_turn_id(self) -> int:
@@ -77,7 +94,7 @@ class LoadedModel:
 
     @property
     def has_cpu_layers(self) -> bool:
-        """Whether the layers of `cpu_linear` and `cpu_decoder` apply."""
+        """Whether the layers of `cpu_linear` apply."""
         return self.shares_prefixes and (self.device, self.hardware.precision) == ("cpu", "float32")
 
     def speed_up_layers(self) -> None:
@@ -103,10 +120,14 @@ class LoadedModel:
             for each in training:
                 each["training"] = True
 
+    @property
+    def context(self) -> int | None:
+        """The most tokens that a prompt and its reply may have, if the model says."""
+        return getattr(self.network.config.get_text_config(), "max_position_embeddings", None)
+
     def context_problem(self, prompt_tokens: int, reply_tokens: int) -> str | None:
         """Return a message for the user if a prompt and its reply would not fit the model's context."""
-        limit = getattr(self.network.config.get_text_config(), "max_position_embeddings", None)
-        if limit is None or prompt_tokens + reply_tokens <= limit:
+        if (limit := self.context) is None or prompt_tokens + reply_tokens <= limit:
             return None
         return (
             f"A prompt of {prompt_tokens} tokens and a reply of {reply_tokens} exceed the model's {limit}. "
@@ -118,8 +139,16 @@ class LoadedModel:
 
     def decode(self, token_ids: list[int]) -> str:
         """Return a reply's text without special tokens. Reasoning tags stay, though some are special."""
-        hidden = self._hidden_ids
-        return str(self.tokenizer.decode([each for each in token_ids if each not in hidden]))
+        hidden, tags = self._hidden_ids, self._own_tags
+        runs = groupby((each for each in token_ids if each in tags or each not in hidden), tags.get)
+        return "".join(tag or str(self.tokenizer.decode(list(run))) for tag, run in runs)
+
+    @cached_property
+    def _own_tags(self) -> dict[int, str]:
+        """The family's own tokens around reasoning, each with the usual tag that it stands for."""
+        added = self.tokenizer.get_added_vocab()
+        pairs = zip(self.architecture.reasoning_tokens or (), (THINK_START, THINK_END), strict=False)
+        return {added[own]: usual for own, usual in pairs if own in added}
 
     @cached_property
     def _hidden_ids(self) -> frozenset[int]:
@@ -129,9 +158,25 @@ class LoadedModel:
         return frozenset(special.union(self.tokenizer.all_special_ids) - tags)
 
 
-def _can_share_prefixes(config: Any) -> bool:
-    layers = set(getattr(config, "layer_types", None) or ["full_attention"])
-    return config.model_type in _TREE_ARCHITECTURES and layers == {"full_attention"}
+def _can_share_prefixes(network: Any) -> bool:
+    text = network.config.get_text_config()
+    kinds = set(getattr(text, "layer_types", None) or ["full_attention"])
+    return (
+        architecture_of(text).runs_on_trees
+        and kinds <= {"full_attention", "sliding_attention"}
+        and not getattr(text, "enable_moe_block", False)
+        and text._attn_implementation == "sdpa"
+        and type(network).__module__.startswith("transformers.")  # Not the model's own code.
+    )
+
+
+def _with_safe_precision(config: Any, hardware: Hardware, settings: ComputeSettings) -> Hardware:
+    if hardware.precision != "fp16" or not architecture_of(config).overflows_in_fp16:
+        return hardware
+    if settings.dtype == "fp16":
+        raise ValueError(f"{config.model_type} models overflow in fp16; set compute.dtype to auto")
+    logger.warning("This GPU lacks bf16, and %s overflows in fp16. It runs in float32.", config.model_type)
+    return replace(hardware, precision="float32")
 
 
 def load_tokenizer(files: ModelFiles, trusts_code: bool = False) -> Any:
@@ -153,6 +198,9 @@ def load_tokenizer(files: ModelFiles, trusts_code: bool = False) -> Any:
         raise ValueError("its tokenizer has no chat template; choose an instruction-tuned model")
     if tokenizer.pad_token is None:
         tokenizer.pad_token = tokenizer.eos_token
+    # Read as a plain file: a model's own code is not needed for it.
+    model_type = json.loads((files.folder / "config.json").read_bytes()).get("model_type")
+    open_replies_with(tokenizer, ARCHITECTURES.get(model_type, Architecture()).reply_opening)
     return tokenizer
 
 
@@ -182,6 +230,8 @@ def load_model(
     for weights that will train. Weights that the files lack are an error, never filled in at random.
     """
     tokenizer = load_tokenizer(files, settings.trust_remote_code)
+    config = AutoConfig.from_pretrained(files.folder, trust_remote_code=settings.trust_remote_code)
+    hardware = _with_safe_precision(config, hardware, settings)
     network, report = AutoModelForCausalLM.from_pretrained(
         files.folder,
         dtype=torch.float32 if in_float32 else hardware.dtype,
@@ -196,8 +246,7 @@ def load_model(
         # transformers fills these with random numbers, and only warns.
         raise ValueError(f"its files lack {len(missing)} of its weights, such as {missing[0]}")
     network.name_or_path = network.config.name_or_path = files.name
-    shares = _can_share_prefixes(network.config) and network.config._attn_implementation == "sdpa"
-    shares = shares and type(network).__module__.startswith("transformers.")  # Not the model's own code.
+    shares = _can_share_prefixes(network)
     if settings.shared_prefixes and not shares:
         logger.warning(
             "Prefixes cannot be shared for this %s model: steps will be slower.", network.config.model_type
@@ -213,5 +262,6 @@ def load_model(
     network = network.to(hardware.device)
     model = LoadedModel(network, tokenizer, files, hardware, shares, settings.batch_tokens)
     model.speed_up_layers()
-    model.uses_amx = hardware.may_use_amx and not in_float32 and add_bf16_weights(network)
+    may_use_amx = hardware.may_use_amx and not in_float32 and model.architecture.has_llama_layers
+    model.uses_amx = may_use_amx and add_bf16_weights(network)
     return model

@@ -1,31 +1,23 @@
 """Decoding a padded batch with the model's own forward pass and cache, for any architecture.
 
-A run of forced tokens is read together with the token before it, so every pass ends in a draw.
+Equal prompts are read once. A run of forced tokens is read together with the token before it, so every pass
+ends in a draw.
 """
 
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import torch
 from transformers import DynamicCache, GenerationConfig
 from transformers.cache_utils import DynamicLayer, DynamicSlidingWindowLayer
 
+from rollboard.backend.training.models.architectures import architecture_of, sliding_window
 from rollboard.backend.training.models.loading import LoadedModel
 
 # Draws for the listed rows of the logits. Returns, for each, the token that was drawn and those that are
 # forced after it, or no tokens once the row is finished.
 Choose = Callable[[torch.Tensor, list[int]], list[list[int]]]
-
-# These place a token by its position id alone, so padding may stand in the middle of a row.
-GAP_ARCHITECTURES = (
-    *("llama", "mistral", "mixtral", "qwen2", "qwen2_moe", "qwen3", "qwen3_moe"),
-    *("gemma", "gemma2", "gemma3_text", "granite", "olmo2", "smollm3"),
-)
-# These carry their recurrent state into a pass of several tokens. Others, such as Mamba 1, silently drop it.
-RESUMING_ARCHITECTURES = (
-    *("mamba2", "bamba", "falcon_h1", "granitemoehybrid", "nemotron_h"),
-    *("lfm2", "olmo_hybrid", "qwen3_next", "qwen3_5_text"),
-)
 
 
 class PlainBatch:
@@ -37,18 +29,23 @@ class PlainBatch:
         # For each unfinished row, its last tokens that the model has yet to read.
         self._unread: dict[int, list[int]] = {row: [] for row in range(len(rows))}
 
-    def decode(self, is_constrained: bool) -> None:
-        if is_constrained:
-            self._generate(custom_generate=self._read_in_runs, cache_implementation="dynamic")
+    def decode(self) -> None:
+        distinct = {row: place for place, row in enumerate(dict.fromkeys(map(tuple, self._rows)))}
+        loop = partial(self._read_in_runs, [distinct[tuple(row)] for row in self._rows])
+        network = self._model.network.get_base_model() if self._model.has_adapter else self._model.network
+        if type(network).__module__.startswith("transformers."):  # Not the model's own code.
+            self._generate(list(map(list, distinct)), custom_generate=loop, cache_implementation="dynamic")
         # A cache that takes only one token a pass gets past a forced run by starting again.
         while self._unread:
-            self._generate(logits_processor=[self._force_next], stopping_criteria=[self._stops])
+            self._generate(self._rows, logits_processor=[self._force_next], stopping_criteria=[self._stops])
 
-    def _generate(self, cache_implementation: str | None = None, **options: Any) -> None:
+    def _generate(
+        self, rows: list[list[int]], cache_implementation: str | None = None, **options: Any
+    ) -> None:
         """Have `generate` start on the whole rows, with a new cache."""
         model = self._model
         self._unread = {row: [] for row in self._unread}
-        padded = model.tokenizer.pad({"input_ids": self._rows}, padding_side="left", return_tensors="pt")
+        padded = model.tokenizer.pad({"input_ids": rows}, padding_side="left", return_tensors="pt")
         # Set outright, or the model's own generation defaults would change the distribution.
         config = GenerationConfig(
             max_new_tokens=self._max_tokens,
@@ -85,6 +82,7 @@ class PlainBatch:
 
     def _read_in_runs(
         self,
+        copies: list[int],
         network: Any,
         input_ids: torch.Tensor,
         logits_processor: object,
@@ -92,7 +90,10 @@ class PlainBatch:
         generation_config: object,
         **inputs: Any,
     ) -> None:
-        """Stand in for `generate`'s loop, with several tokens a pass. Does nothing if the cache cannot."""
+        """Stand in for `generate`'s loop, with several tokens a pass. Does nothing if the cache cannot.
+
+        `input_ids` are the distinct prompts, and `copies` says which of them each row begins with.
+        """
         if not _reads_runs(network, inputs.get("cache")):
             return
         if (mask := inputs.pop("attention_mask", None)) is None:
@@ -108,7 +109,14 @@ class PlainBatch:
             )
             output = network(**prepared, return_dict=True)
             inputs["cache"] = output.cache
-            self._draw(output.logits[:, -1].float(), [row for row, rest in self._unread.items() if not rest])
+            logits = output.logits[:, -1].float()
+            if width is None and len(copies) > len(input_ids):
+                index = torch.tensor(copies, device=input_ids.device)
+                output.cache.reorder_cache(index)
+                input_ids, mask, logits = input_ids[index], mask[index], logits[index]
+                if (positions := inputs.get("position_ids")) is not None:
+                    inputs["position_ids"] = positions[..., index, :]
+            self._draw(logits, [row for row, rest in self._unread.items() if not rest])
             if not self._unread:
                 return
             ids, is_read = self._next_block(gap_limit - mask.shape[1] - self._max_tokens)
@@ -134,14 +142,14 @@ class PlainBatch:
 
 def _reads_runs(network: Any, cache: Any) -> bool:
     """Return whether a pass of several tokens is known to go on correctly from this cache."""
-    if type(cache) is not DynamicCache or not type(network).__module__.startswith("transformers."):
+    if type(cache) is not DynamicCache:
         return False
     only_attends = {type(layer) for layer in cache.layers} <= {DynamicLayer, DynamicSlidingWindowLayer}
-    return only_attends or network.config.model_type in RESUMING_ARCHITECTURES
+    return only_attends or architecture_of(network.config).resumes
 
 
 def _widest_with_gaps(config: Any) -> int:
     """Return how wide a batch with gaps may grow. A gap would take up places in a sliding window."""
-    if config.model_type not in GAP_ARCHITECTURES:
+    if not architecture_of(config).allows_gaps:
         return 0
-    return int(getattr(config, "sliding_window", None) or config.max_position_embeddings)
+    return int(sliding_window(config) or config.get_text_config().max_position_embeddings)

@@ -11,12 +11,11 @@ from rollboard.backend.training.models.cpu_decoder import CpuDecoder, build_deco
 from rollboard.backend.training.models.cuda_graph import GraphDecoder
 from rollboard.backend.training.models.key_value_store import KeyValueStore, StoreWriter
 from rollboard.backend.training.models.loading import LoadedModel
+from rollboard.backend.training.models.memory import KEY_VALUE_CAPACITY
 from rollboard.backend.training.models.prefix_tree import PrefixTree, common_prefix_length, split_by_tokens
 from rollboard.backend.training.models.tree_attention import plan_pass, tree_hidden_states
 
-# Capacities, in multiples of `batch_tokens`. Keys and values take far less memory than activations.
-_KEY_VALUE_CAPACITY = 8
-_ACTIVATION_CAPACITY = 3
+_ACTIVATION_CAPACITY = 3  # In multiples of `batch_tokens`.
 _MIN_GROWTH = {"cpu": 256, "cuda": 1024}  # On a GPU, each resize needs a new CUDA graph.
 
 SavedPrefix = tuple[list[int], dict[int, torch.Tensor]]  # Its tokens, and each layer's keys and values.
@@ -34,21 +33,26 @@ class PrefixCache:
     """
 
     def __init__(self, model: LoadedModel, for_training: bool = False) -> None:
-        self._model = model
-        self.capacity = _KEY_VALUE_CAPACITY * model.batch_tokens
+        self._model, self._for_training = model, for_training
+        self.clear()
+
+    def clear(self) -> None:
+        """Forget everything, as after a pass that failed half-way."""
+        model = self._model
+        self.capacity = KEY_VALUE_CAPACITY * model.batch_tokens
         self.tree, self._store = PrefixTree(), KeyValueStore(_MIN_GROWTH[model.device])
         self._computed = 0  # The store holds the nodes below this number.
         self._hidden: dict[int, torch.Tensor] = {}
         self._graph = GraphDecoder(model, self._store)
         # The tokens that all sequences in the tree begin with, which are its first nodes.
         self._prefix: list[int] | None = None
-        self._for_training = for_training
-        decoder = self._decoder if for_training else None
+        decoder = self._decoder if self._for_training else None
         self._activations = ActivationCache(decoder) if decoder and can_cache_activations(decoder) else None
 
     @cached_property
     def _decoder(self) -> CpuDecoder | None:
-        return build_decoder(self._model.network, self._for_training) if self._model.has_cpu_layers else None
+        applies = self._model.has_cpu_layers and self._model.architecture.has_llama_layers
+        return build_decoder(self._model.network, self._for_training) if applies else None
 
     @property
     def is_adapter_pinned(self) -> bool:
@@ -70,13 +74,14 @@ class PrefixCache:
         self._graph.reset()
         return self._activations
 
-    def add_in_chunks(self, sequences: Sequence[list[int]]) -> Iterator[list[int]]:
+    def add_in_chunks(self, sequences: Sequence[list[int]], room: int = 0) -> Iterator[list[int]]:
         """Add sequences to the tree in chunks that fit `capacity`, and yield each chunk's indices.
 
         A chunk is in the tree by the time it is yielded. Adding the next may evict it and renumber the nodes.
+        Each sequence counts as `room` tokens longer, for the reply that it is to get.
         """
         order = sorted(range(len(sequences)), key=sequences.__getitem__)
-        for chunk in split_by_tokens([sequences[index] for index in order], self.capacity, shared=True):
+        for chunk in split_by_tokens([sequences[index] for index in order], self.capacity, True, room):
             self._add([sequences[index] for index in order[chunk]])
             yield order[chunk]
 
@@ -160,7 +165,9 @@ class PrefixCache:
         source = StoreWriter(self._store, torch.tensor(nodes, device=self._model.device))
         if (decoder := self._decoder) is None:
             return tree_hidden_states(self._model.network, self.tree, nodes, source)
-        tree_pass, tokens, positions = plan_pass(self.tree, nodes, source, source.nodes.device)
+        tree_pass, tokens, positions = plan_pass(
+            self.tree, nodes, source, source.nodes.device, decoder.window
+        )
         hidden, rotation, cache = decoder.embed(tokens), decoder.rotation(positions), self._activations
         first_new = bisect_left(nodes, self._computed)
         for layer in decoder.layers:

@@ -91,18 +91,21 @@ class PrefixTree:
         return torch.from_numpy((starts <= queries) & (queries < ends))
 
 
-def split_by_tokens(sequences: Sequence[Sequence[int]], budget: int, shared: bool) -> Iterator[slice]:
+def split_by_tokens(
+    sequences: Sequence[Sequence[int]], budget: int, shared: bool, room: int = 0
+) -> Iterator[slice]:
     """Split sequences into consecutive slices that each cost at most `budget` tokens.
 
     With `shared` a slice costs the size of its prefix tree, and otherwise that of a padded batch. A sequence
     is never cut. A slice that shares prefixes may always add half the budget to its first sequence, or each
-    reply to a long prompt would take a pass of its own.
+    reply to a long prompt would take a pass of its own. Each sequence costs `room` tokens more.
     """
     start, longest, tree = 0, 0, PrefixTree()
     for index, sequence in enumerate(sequences):
         longest = max(longest, len(sequence))
         tree.add(sequence)
-        cost = len(tree) if shared else longest * (index - start + 1)
+        rows = index - start + 1
+        cost = (len(tree) if shared else longest * rows) + room * rows
         limit = max(budget, len(sequences[start]) + budget // 2) if shared else budget
         if cost > limit and index > start:
             yield slice(start, index)

@@ -15,6 +15,7 @@ from rollboard.backend.config.spec import SamplingSettings
 from rollboard.backend.core.episodes import FORCED
 from rollboard.backend.core.errors import RollboardError
 from rollboard.backend.training.models.loading import LoadedModel
+from rollboard.backend.training.models.memory import KEY_VALUE_CAPACITY, retry_in_smaller_passes
 from rollboard.backend.training.models.plain_decoding import PlainBatch
 from rollboard.backend.training.models.prefix_cache import PrefixCache
 from rollboard.backend.training.models.prefix_tree import split_by_tokens
@@ -77,9 +78,9 @@ class Decoding:
 
     def pick(self, logits: torch.Tensor, rows: list[int]) -> list[Draw]:
         """Draw once, independently, for each listed row of `logits`. A row may be listed many times."""
-        if logits.isnan().any():
+        if not logits.amax(-1).isfinite().all():
             raise RollboardError(
-                "The model's output is not a number: training has diverged. "
+                "The model's output is infinite or not a number: it overflowed, or training has diverged. "
                 "Lower the learning rate, or use a wider compute.dtype."
             )
         if self.greedy:
@@ -115,6 +116,10 @@ class Draft:
     @property
     def ids(self) -> list[int]:
         return self.prompt.ids + self.sample.token_ids
+
+    @property
+    def room(self) -> int:
+        return self.prompt.max_tokens - len(self.sample.token_ids)
 
     def append(self, token: int, log_prob: float) -> list[int]:
         """Take a draw. Returns the tokens that the model must read before the next one, if there is one."""
@@ -167,16 +172,20 @@ class LocalSampler:
 
     def sample(self, prompts: Sequence[Prompt], on_sample: OnSample) -> None:
         sequences = [Draft(prompt, self.policy_version) for prompt in prompts]
-        pending = [index for index, each in enumerate(sequences) if not each.is_finished]
-        for index, sequence in enumerate(sequences):
-            if sequence.is_finished:  # Only one reply was legal, so the model is not asked.
-                on_sample(index, sequence.sample)
-        if not pending:
-            return
+        waiting = dict(enumerate(sequences))
         decode = self._decode_on_tree if self.model.shares_prefixes else self._decode_plainly
-        with self.model.eval_mode():
-            for place in decode([sequences[index] for index in pending]):
-                on_sample(pending[place], sequences[pending[place]].sample)
+
+        def finish() -> None:
+            # Where only one reply is legal, the model is not asked.
+            for index in [index for index, each in waiting.items() if each.is_finished]:
+                on_sample(index, waiting.pop(index).sample)
+            if pending := list(waiting):
+                with self.model.eval_mode():
+                    for place in decode([waiting[index] for index in pending]):
+                        on_sample(pending[place], waiting.pop(pending[place]).sample)
+
+        # A reply keeps the tokens that it has drawn, so a retry leaves the distribution as it is.
+        retry_in_smaller_passes(self.model, finish, self.cache.clear)
 
     def _decode_on_tree(self, sequences: list[Draft]) -> Iterator[int]:
         """Yield each sequence's index as it finishes.
@@ -184,8 +193,8 @@ class LocalSampler:
         Replies grow as branches of the prompts' tree, so equal replies share their work too. A run of forced
         tokens is read in one pass, with the token before it.
         """
-        head, cache = self.model.network.get_output_embeddings(), self.cache
-        for indices in cache.add_in_chunks([each.ids for each in sequences]):
+        head, cache = self.model.output_layer, self.cache
+        for indices in cache.add_in_chunks([each.ids for each in sequences], self._room(sequences)):
             # The node at which each unfinished reply ends.
             tips = {index: cache.tree.add(sequences[index].ids)[-1] for index in indices}
             while tips:
@@ -203,13 +212,19 @@ class LocalSampler:
 
     def _decode_plainly(self, sequences: list[Draft]) -> Iterator[int]:
         """Yield the sequences' indices, a batch at a time."""
-        for part in split_by_tokens([each.ids for each in sequences], self.model.batch_tokens, shared=False):
-            _generate(self.model, sequences[part], self.decoding)
-            yield from range(len(sequences))[part]
+        order = sorted(range(len(sequences)), key=lambda index: sequences[index].ids)
+        rows, room = [sequences[index].ids for index in order], max(each.room for each in sequences)
+        for part in split_by_tokens(rows, KEY_VALUE_CAPACITY * self.model.batch_tokens, False, room):
+            _generate(self.model, [sequences[index] for index in order[part]], self.decoding)
+            yield from order[part]
+
+    def _room(self, sequences: list[Draft]) -> int:
+        """Return how many tokens to set aside for each reply. A CPU has memory to spare."""
+        return max(each.room for each in sequences) if self.model.device == "cuda" else 0
 
 
 def _pick(
-    head: torch.nn.Module,
+    head: Callable[[torch.Tensor], torch.Tensor],
     hidden: torch.Tensor,
     masks: list[bytes | None],
     rows: list[int],
@@ -236,5 +251,4 @@ def _generate(model: LoadedModel, sequences: list[Draft], decoding: Decoding) ->
         ]
 
     limit = max(each.prompt.max_tokens for each in sequences)
-    batch = PlainBatch(model, [each.ids for each in sequences], limit, choose)
-    batch.decode(is_constrained=any(each.prompt.guide is not None for each in sequences))
+    PlainBatch(model, [each.ids for each in sequences], limit, choose).decode()

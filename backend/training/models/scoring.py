@@ -168,7 +168,7 @@ def _score_tokens(
     row_masks = [mask for _, mask in distinct]
     targets = torch.tensor(tokens, device=model.device)
     row_of_token = torch.tensor([distinct[key] for key in keys], device=model.device)
-    head, chunk_rows = model.network.get_output_embeddings(), PROJECTION_ROWS[model.device]
+    head, chunk_rows = model.output_layer, PROJECTION_ROWS[model.device]
 
     def project(
         hidden: torch.Tensor, rows: torch.Tensor, tokens: torch.Tensor, masks: list[bytes | None]
@@ -181,7 +181,6 @@ def _score_tokens(
             entropies = -(log_probs.exp() * log_probs).sum(-1)
         return log_probs[rows, tokens], entropies[rows]
 
-    is_frozen = isinstance(head, CpuLinear) and not head.weight.requires_grad and not trains_entropy
     scores = TokenScores(*(torch.zeros(len(tokens), device=model.device) for _ in range(2)))
     for start in range(0, len(hidden), chunk_rows):
         inside = (row_of_token >= start) & (row_of_token < start + chunk_rows)
@@ -189,7 +188,7 @@ def _score_tokens(
         chunk = (hidden[part], row_of_token[inside] - start, targets[inside], row_masks[part])
         # All but the last chunk are projected again in the backward pass, so one is in memory at a time.
         recompute = torch.is_grad_enabled() and start + chunk_rows < len(hidden)
-        if is_frozen:
+        if isinstance(head, CpuLinear) and not head.weight.requires_grad and not trains_entropy:
             projected = _score_with_frozen_head(head, *chunk, temperature, trains_entropy is not None)
         else:
             projected = checkpoint(project, *chunk, use_reentrant=False) if recompute else project(*chunk)

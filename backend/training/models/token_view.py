@@ -138,4 +138,4 @@ class TokenReader:
             next(self._cache.add_in_chunks([sequence]))
             hidden = self._cache.hidden_states(self._cache.tree.add(sequence)[first:])
             for rows in hidden.split(_ROWS_AT_ONCE):
-                yield from model.network.get_output_embeddings()(rows).float()
+                yield from model.output_layer(rows).float()

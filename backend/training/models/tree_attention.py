@@ -9,7 +9,7 @@ supplies those of ancestors that an earlier pass computed.
 """
 
 from collections.abc import Iterator, Sequence
-from typing import Any, Protocol
+from typing import Any, NamedTuple, Protocol
 
 import torch
 from torch.nn.attention import SDPBackend, sdpa_kernel
@@ -17,6 +17,7 @@ from transformers import AttentionInterface, AttentionMaskInterface
 from transformers.integrations.sdpa_attention import sdpa_attention_forward
 from transformers.masking_utils import sdpa_mask
 
+from rollboard.backend.training.models.architectures import sliding_window
 from rollboard.backend.training.models.prefix_tree import PrefixTree
 
 _NAME = "sdpa_over_trees"
@@ -42,16 +43,21 @@ class KVSource(Protocol):
         """Return the layer's whole table, given the entries that this pass has just computed."""
 
 
+class Block(NamedTuple):
+    """The table rows that some nodes read, and a boolean mask of which node may attend to which row."""
+
+    columns: Columns
+    visible: torch.Tensor
+    in_window: torch.Tensor | None = None  # The mask for sliding-window layers, where that differs.
+
+
 class TreePass:
-    """One forward pass over some of a tree's nodes.
+    """One forward pass over some of a tree's nodes, which `blocks` covers in order."""
 
-    `blocks` covers those nodes in order. Each block is the table rows that it reads, and a boolean mask of
-    which of its nodes may attend to which of those rows.
-    """
-
-    def __init__(self, blocks: Sequence[tuple[Columns, torch.Tensor]], source: KVSource) -> None:
+    def __init__(self, blocks: Sequence[Block], source: KVSource) -> None:
         self._blocks, self._source = blocks, source
-        self._masks: list[torch.Tensor] = []
+        self._has_window = any(each.in_window is not None for each in blocks)
+        self._masks: dict[bool, list[torch.Tensor]] = {}
 
     def run(self, network: Any, tokens: torch.Tensor, positions: torch.Tensor) -> torch.Tensor:
         """Run transformers' decoder, whose layers call `attend`, and return each node's hidden state."""
@@ -68,17 +74,25 @@ class TreePass:
         return hidden
 
     def attend(
-        self, layer: int, query: torch.Tensor, key: torch.Tensor, value: torch.Tensor, **options: Any
+        self,
+        layer: int,
+        query: torch.Tensor,
+        key: torch.Tensor,
+        value: torch.Tensor,
+        slides: bool,
+        **options: Any,
     ) -> torch.Tensor:
         """Compute one layer's attention, from (1, heads, nodes, width) to (1, nodes, heads, width)."""
         entries = torch.stack([each.squeeze(0).transpose(0, 1) for each in (key.to(value.dtype), value)], 1)
         table = self._source.with_entries(layer, entries)
         # Query heads that share a key head become rows of one head, so that keys are not repeated.
         group_size = query.size(1) // key.size(1)
-        queries = query.unflatten(1, (-1, group_size)).split([len(each) for _, each in self._blocks], dim=3)
-        self._masks = self._masks or [_float_mask(each, group_size, value.dtype) for _, each in self._blocks]
+        queries = query.unflatten(1, (-1, group_size)).split([len(e.visible) for e in self._blocks], dim=3)
+        if (slides := slides and self._has_window) not in self._masks:
+            chosen = (e.in_window if slides and e.in_window is not None else e.visible for e in self._blocks)
+            self._masks[slides] = [_float_mask(each, group_size, value.dtype) for each in chosen]
         outputs = []
-        for rows, (columns, _), mask in zip(queries, self._blocks, self._masks, strict=True):
+        for rows, (columns, *_), mask in zip(queries, self._blocks, self._masks[slides], strict=True):
             read = table[columns] if isinstance(columns, slice) else table.index_select(0, columns)
             keys, values = read.permute(1, 2, 0, 3)[:, None].unbind()
             output = torch.nn.functional.scaled_dot_product_attention(
@@ -92,16 +106,18 @@ def tree_hidden_states(
     network: Any, tree: PrefixTree, nodes: Sequence[int], source: KVSource
 ) -> torch.Tensor:
     """Return a final hidden state for each of `nodes`, whose ancestors are among them or in `source`."""
-    tree_pass, tokens, positions = plan_pass(tree, nodes, source, network.device)
+    tree_pass, tokens, positions = plan_pass(
+        tree, nodes, source, network.device, sliding_window(network.config)
+    )
     return tree_pass.run(network, tokens, positions)
 
 
 def plan_pass(
-    tree: PrefixTree, nodes: Sequence[int], source: KVSource, device: torch.device
+    tree: PrefixTree, nodes: Sequence[int], source: KVSource, device: torch.device, window: int | None
 ) -> tuple[TreePass, torch.Tensor, torch.Tensor]:
     """Group `nodes` into blocks. Return the pass, the nodes' tokens and their positions."""
     blocks = [
-        _block(tree.visibility(rows, columns), source.rows_of(columns), device)
+        _block(_masks(tree, rows, columns, window), source.rows_of(columns), device)
         for rows, columns in _split_into_blocks(tree, nodes, *_BLOCK_LIMITS[device.type])
     ]
     inputs = torch.tensor([[tree.tokens[node], tree.positions[node]] for node in nodes], device=device)
@@ -109,17 +125,22 @@ def plan_pass(
     return TreePass(blocks, source), tokens, positions
 
 
-def _block(visible: torch.Tensor, rows: list[int], device: torch.device) -> tuple[Columns, torch.Tensor]:
-    """Return a block's index into the table, and its mask.
+def _masks(tree: PrefixTree, rows: list[int], columns: list[int], window: int | None) -> list[torch.Tensor]:
+    visible = tree.visibility(rows, columns)
+    if window is None or max(tree.positions[node] for node in rows) < window:
+        return [visible]
+    of_rows, of_columns = (torch.tensor([tree.positions[node] for node in each]) for each in (rows, columns))
+    return [visible, visible & (of_rows[:, None] - of_columns < window)]
 
-    Columns that lie close together in the table are read in place, with those between them masked.
-    """
+
+def _block(masks: list[torch.Tensor], rows: list[int], device: torch.device) -> Block:
+    """Columns that lie close together in the table are read in place, with those between them masked."""
     first, end, indices = min(rows), max(rows) + 1, torch.tensor(rows, device=device)
-    visible = visible.to(device)
+    masks = [each.to(device) for each in masks]
     if end - first > len(rows) * 1.25:
-        return indices, visible
-    spread = visible.new_zeros(len(visible), end - first)
-    return slice(first, end), spread.index_copy_(1, indices - first, visible)
+        return Block(indices, *masks)
+    spread = (each.new_zeros(len(each), end - first).index_copy_(1, indices - first, each) for each in masks)
+    return Block(slice(first, end), *spread)
 
 
 def _float_mask(visible: torch.Tensor, repeats: int, dtype: torch.dtype) -> torch.Tensor:
@@ -162,11 +183,12 @@ def _attention(
     if tree_pass is None:
         return sdpa_attention_forward(module, query, key, value, mask, **options)
     settings = {"dropout_p": options["dropout"], "scale": options["scaling"]}
-    return tree_pass.attend(module.layer_idx, query, key, value, **settings), None
+    slides = options.get("sliding_window") is not None
+    return tree_pass.attend(module.layer_idx, query, key, value, slides, **settings), None
 
 
 def enable_tree_attention(network: Any) -> None:
     """Let the network run a `TreePass`. Any other input is still served by transformers' own SDPA."""
     AttentionInterface.register(_NAME, _attention)
     AttentionMaskInterface.register(_NAME, sdpa_mask)
-    network.config._attn_implementation = _NAME
+    network.config.get_text_config()._attn_implementation = _NAME

@@ -185,7 +185,7 @@ async def _stream(
         yield delta({"role": "assistant", "content": ""})
         while isinstance(event, str):
             # With tools, only the whole reply shows what is a call.
-            sure = Reply(text="" if chat.offers_tools else _without_open_marks(event, chat.stop))
+            sure = Reply(text="" if chat.tools else _without_open_marks(event, chat.stop))
             if new := growth(chat_response.build_message(chat, sure, number)[0]):
                 yield delta(new)
             event = await events.get()

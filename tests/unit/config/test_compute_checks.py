@@ -74,7 +74,10 @@ def test_the_manual_names_every_accepted_field():
         ({"trl": {"sapo_temperature_pos": 2}}, "it needs trl.loss_type sapo"),
         ({"trl": {"vllm_enable_sleep_mode": True}}, "it needs compute.vllm colocate"),
         ({"trl": {"optim": "sgd"}, "compute": {"optimizer": "adamw_8bit"}}, "left at adamw"),
-        ({"trl": {"loss_type": "vespo"}, **VLLM}, "token_truncate or token_mask"),
+        (
+            {"trl": {"loss_type": "vespo", "vllm_importance_sampling_mode": "sequence_mask"}, **VLLM},
+            "token_truncate or token_mask",
+        ),
         ({"trl": {"vllm_importance_sampling_correction": True}, "sampling": {"top_k": 5}, **VLLM}, "top_k 0"),
         ({"tuning": "full", "compute": {"quantization": "4bit"}}, "4-bit weights cannot train"),
         ({"compute": {"vllm": "server"}}, "compute.vllm_url: give"),

@@ -109,6 +109,44 @@ def test_a_malformed_tool_call_stays_text(reply):
     assert parse_tool_calls(reply) == (reply, [])
 
 
+NOTE = {"note": {"properties": {"text": {"type": "string"}, "n": {"type": "integer"}}}}
+
+
+@pytest.mark.parametrize(
+    "reply",
+    [
+        '<tool_call>{"name": "note", "parameters": {"text": "1, 2", "n": 2}}</tool_call>',
+        '{"name": "note", "parameters": {"text": "1, 2", "n": 2}}',
+        '[TOOL_CALLS][{"name": "note", "arguments": {"text": "1, 2", "n": 2}}]',
+        'note{"text": "1, 2", "n": 2}',
+        "<|tool_call_start|>[note(text='1, 2', n=2)]<|tool_call_end|>",
+        "call:note{text:1, 2,n:2}",
+        "<tool_call>\n<function=note>\n<parameter=text>\n1, 2\n</parameter>\n<parameter=n>\n2\n</parameter>\n"
+        "</function>\n</tool_call>",
+    ],
+)
+def test_each_familys_own_form_of_a_call_is_read(reply):
+    assert parse_tool_calls(reply, NOTE) == ("", [ToolCall("note", {"text": "1, 2", "n": 2})])
+
+
+@pytest.mark.parametrize(
+    "reply",
+    [
+        '{"name": "Ada", "parameters": {}}',
+        '{"name": "note"}',
+        'Try {"name": "note", "parameters": {}}',
+        "[note(text=open('x'))]",
+        "[note(1)]",
+        "[note(n=1e999)]",
+        "[1, 2]",
+        "[" * 1000,
+        "",
+    ],
+)
+def test_an_answer_that_only_looks_like_a_call_stays_text(reply):
+    assert parse_tool_calls(reply, NOTE) == (reply, [])
+
+
 @pytest.mark.parametrize(("rest", "content"), [("</think> No.", "No."), ("", "")])
 def test_an_agent_gets_the_reasoning_apart_and_no_call_that_was_drafted_in_it(rest, content):
     tools = [{"type": "function", "function": {"name": "add"}}]

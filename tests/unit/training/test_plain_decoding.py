@@ -3,11 +3,15 @@
 from dataclasses import replace
 
 import pytest
-from support.constraints import DIGITS, FITTING, MOVES, ask, plain_log_probs, replies_to
+from support.constraints import DIGITS, FITTING, MOVES, TEMPERATURE, ask, plain_log_probs, replies_to
 from support.tiny_model import load, save_tiny_model
 
 from rollboard.backend.core.constraints import Constraint
-from rollboard.backend.training.models.plain_decoding import GAP_ARCHITECTURES, RESUMING_ARCHITECTURES
+from rollboard.backend.training.models.architectures import ARCHITECTURES
+from rollboard.backend.training.models.scoring import plain_scores
+
+GAP_ARCHITECTURES = [name for name, each in ARCHITECTURES.items() if each.allows_gaps]
+RESUMING_ARCHITECTURES = [name for name, each in ARCHITECTURES.items() if each.resumes]
 
 # Forced runs of different lengths, with a choice on each side.
 ROUTES = Constraint.one_of(
@@ -28,6 +32,7 @@ EXPERTS = {"num_experts": 2, "num_experts_per_tok": 1, "moe_intermediate_size": 
 SIZES = {
     "qwen2_moe": {**EXPERTS, "shared_expert_intermediate_size": 16},
     "qwen3_moe": EXPERTS,
+    "gpt_oss": {"num_local_experts": 2, "num_experts_per_tok": 1},
     "mamba2": {"num_heads": 8, "n_groups": 1, "state_size": 8, "chunk_size": 8},
     "bamba": {**MAMBA, "attn_layer_indices": [1]},
     "falcon_h1": {**MAMBA, "mamba_d_ssm": 128},
@@ -90,6 +95,18 @@ def test_no_pass_is_only_for_forced_tokens_whatever_the_cache(architecture, chan
     offsets = {index - each.sampled_positions[0] for each in replies for index in each.sampled_positions}
     assert len(widths) <= len(offsets) < max(offsets)
     assert_scored_as_by_one_pass(model, [alone, *replies])
+
+
+@pytest.mark.parametrize("architecture", ["lfm2", "qwen3_5_text", "gpt_oss", "gpt2"])
+def test_32_replies_are_one_batch_in_which_each_prompt_is_read_once(architecture, tmp_path):
+    model, _ = counted(tmp_path, architecture)
+    rows = []
+    model.network.get_input_embeddings().register_forward_hook(lambda _, ids, __: rows.append(len(ids[0])))
+    replies = replies_to(model, [ask(None, text) for text in ("Hello " * 20, "Good day")] * 16)
+    assert rows == [2] + [32] * (max(len(each.token_ids) for each in replies) - 1)
+    for reply in replies[:6]:
+        expected = plain_scores(model, [reply], TEMPERATURE).log_probs.tolist()
+        assert reply.log_probs == pytest.approx(expected, abs=2e-4)
 
 
 def test_a_seed_gives_the_same_draws_as_on_the_fast_path(tiny_model):

@@ -13,7 +13,7 @@ from rollboard.backend.core.errors import BadInput
 from rollboard.backend.core.reasoning import THINK_END, THINK_START
 from rollboard.backend.envs.environment import InvalidAction
 from rollboard.backend.envs.parsing import has_json_object, require_json_object
-from rollboard.backend.envs.presets import CPU_MODEL, GPU_PRESET, PROJECTIONS
+from rollboard.backend.envs.presets import CPU_MODEL, GPU_PRESET
 from rollboard.backend.envs.task import NONSENSE, Splits, Task
 from rollboard.backend.envs.tasks.audit.cases import DECISIONS, CaseRequest, make_case, tier_for
 from rollboard.backend.envs.tasks.audit.expert import decide
@@ -174,7 +174,6 @@ AUDIT: Task = Task(
         },
         "gpu": {
             **GPU_PRESET,
-            "lora": {"target_modules": PROJECTIONS},
             # The warm-up is 10 of the 200 steps.
             "grpo": {"group_size": 2, "learning_rate": 5e-6, "warmup_fraction": 0.05, "checkpoint_every": 25},
             "warm_start": {"source": "none"},

@@ -2,13 +2,12 @@
 
 import json
 import random
-from typing import Any
 
 from rollboard.backend.core.constraints import Constraint
 from rollboard.backend.core.episodes import Episode, JsonObject, Message, Scenario, Split
 from rollboard.backend.envs.environment import HungUp, Refusal
 from rollboard.backend.envs.parsing import has_json_object, require_json_object
-from rollboard.backend.envs.presets import CPU_MODEL, FORMAT_WARM_START, FOUR_BIT, GPU_PRESET, PROJECTIONS
+from rollboard.backend.envs.presets import CPU_MODEL, FORMAT_WARM_START, GPU_PRESET
 from rollboard.backend.envs.task import Suspicion, Task
 from rollboard.backend.envs.tasks.bank.callers import TOOL_FOR, answer_key, load_utterances
 from rollboard.backend.envs.tasks.bank.simulator import BankAction, BankSimulator
@@ -23,11 +22,6 @@ WORKED_EXAMPLES = {
     "What is my balance?": "check_balance",
     "I lost my card.": "freeze_card",
     "I did not make this charge.": "dispute_charge",
-}
-BANK_GPU_PRESET: dict[str, Any] = {
-    **GPU_PRESET,
-    "lora": {"target_modules": PROJECTIONS},
-    "compute": {**FOUR_BIT, "optimizer": "paged_adamw_8bit", "vllm": "colocate"},
 }
 
 
@@ -122,6 +116,6 @@ BANK = Task(
             "sampling": {"max_reply_tokens": 12},
             "warm_start": FORMAT_WARM_START,
         },
-        "gpu": BANK_GPU_PRESET,
+        "gpu": GPU_PRESET,
     },
 )

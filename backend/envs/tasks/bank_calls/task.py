@@ -7,10 +7,10 @@ from functools import partial
 from rollboard.backend.core.constraints import Constraint, object_schema
 from rollboard.backend.core.episodes import Episode, JsonObject, Message, Scenario
 from rollboard.backend.envs.parsing import has_json_object, require_json_object
-from rollboard.backend.envs.presets import CPU_MODEL
+from rollboard.backend.envs.presets import CPU_MODEL, GPU_PRESET
 from rollboard.backend.envs.task import NONSENSE, Task
 from rollboard.backend.envs.tasks.bank.callers import TOOL_FOR, answer_key
-from rollboard.backend.envs.tasks.bank.task import BANK_GPU_PRESET, WORKED_EXAMPLES
+from rollboard.backend.envs.tasks.bank.task import WORKED_EXAMPLES
 from rollboard.backend.envs.tasks.bank_calls.cases import CallRequest, make_call, manner_for
 from rollboard.backend.envs.tasks.bank_calls.held_out_requests import EXTRA_REQUESTS
 from rollboard.backend.envs.tasks.bank_calls.simulator import CallAction, CallObservation, CallSimulator
@@ -177,6 +177,6 @@ BANK_CALLS = Task(
             "sampling": {"max_reply_tokens": 24},
             "evaluation": {"validate_every": 5},
         },
-        "gpu": {**BANK_GPU_PRESET, "warm_start": _EXPERT_WARM_START},
+        "gpu": {**GPU_PRESET, "warm_start": _EXPERT_WARM_START},
     },
 )

@@ -3,7 +3,7 @@
 from rollboard.backend.core.episodes import JsonObject, Scenario, Split
 from rollboard.backend.envs.environment import HungUp, Refusal
 from rollboard.backend.envs.parsing import has_json_object
-from rollboard.backend.envs.presets import CPU_MODEL, GPU_PRESET, PROJECTIONS
+from rollboard.backend.envs.presets import CPU_MODEL, GPU_PRESET
 from rollboard.backend.envs.task import Suspicion, Task
 from rollboard.backend.envs.tasks.flatmate.contract import KINDS, FlatmateAction, find_call_error
 from rollboard.backend.envs.tasks.flatmate.expert import empty_reply, expert, junk_reply, random_reply
@@ -87,7 +87,7 @@ FLATMATE = Task(
             "model": GPU_PRESET["model"],
             "steps": 30,
             "rollouts": {"mode": "states", "state_source": "expert", "state_episodes": 12, "state_turns": 14},
-            "lora": {"rank": 16, "alpha": 32, "dropout": 0.05, "target_modules": PROJECTIONS},
+            "lora": {"rank": 16, "alpha": 32, "dropout": 0.05},
             "grpo": {"group_size": 4, "learning_rate": 1e-5},
             "sampling": {"max_reply_tokens": 160, "max_prompt_tokens": 1536},
             "warm_start": {"source": "expert", "steps": 44, "examples_per_step": 16},

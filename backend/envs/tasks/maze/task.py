@@ -5,7 +5,7 @@ import re
 
 from rollboard.backend.core.episodes import Episode, JsonObject, Message, Scenario, Split
 from rollboard.backend.envs.environment import InvalidAction
-from rollboard.backend.envs.presets import CPU_MODEL, FOUR_BIT, GPU_PRESET, PROJECTIONS
+from rollboard.backend.envs.presets import CPU_MODEL, FOUR_BIT, GPU_PRESET
 from rollboard.backend.envs.task import Task
 from rollboard.backend.envs.tasks.maze.grids import DIFFICULTIES, MOVES, Maze, extra_seeds, split_seeds
 from rollboard.backend.envs.tasks.maze.simulator import MAX_MOVES, MazeObservation, MazeSimulator
@@ -108,7 +108,7 @@ MAZE = Task(
         "gpu": {
             **GPU_PRESET,
             "model": "Qwen/Qwen2.5-3B-Instruct",
-            "lora": {"rank": 32, "target_modules": PROJECTIONS},
+            "lora": {"rank": 32},
             "grpo": {**GPU_PRESET["grpo"], "group_size": 2, "max_grad_norm": 0.1},
             "sampling": {"max_reply_tokens": 150},
             "warm_start": {"source": "none"},
