@@ -122,6 +122,7 @@ class Exports:
             cards=_build_cards(facts, request.hub),
             merge_lock=self._home.merge_lock,
             template_arguments=dict(spec.sampling.chat_template_kwargs),
+            for_whole_class="whole_class" in run.provenance,
             agent=AgentFile.of(spec, run.preflight.description if run.preflight else None),
             home=self._home.path,
         )

@@ -135,7 +135,7 @@ def test_token_figures_are_those_of_a_plain_forward_pass(lab, bank, tiny_model):
     legal = tokenizer.encode(odds.replies[0], add_special_tokens=False)
     base = plain_log_probs(AutoModelForCausalLM.from_pretrained(tiny_model), tokenizer, prompt, legal)
     assert math.log(odds.probabilities["base"][0]) == pytest.approx(
-        base[range(len(legal)), legal].sum(), abs=1e-2
+        base[range(len(legal)), legal].sum().item(), abs=1e-2
     )
 
 

@@ -35,12 +35,18 @@ _SETTINGS = {
 _GRPO_ONLY = ("grpo.", "trl.", "rollouts.", "sampling.temperature")
 _ADAPTER_SETTINGS = {"r": "lora.rank", "lora_alpha": "lora.alpha", "lora_dropout": "lora.dropout"}
 _HUB_DATASET = re.compile(r"(?!.*\.(jsonl?|csv|parquet|gz)$)\w[\w.-]*/\w[\w.-]*", re.ASCII | re.IGNORECASE)
+_LOADING_ON_THE_WHOLE_CLASS = """\
+config = PeftConfig.from_pretrained(source)
+base = AutoModelForImageTextToText.from_pretrained(
+    config.base_model_name_or_path, revision=config.revision, dtype="float32"
+)
+model = PeftModel.from_pretrained(base, source)"""
 _SNIPPET = """\
 {imports}
 
 source = {source}
 tokenizer = AutoTokenizer.from_pretrained(source)
-model = {loader}.from_pretrained(source, dtype="float32")
+{loading}
 
 messages = {messages}
 inputs = tokenizer.apply_chat_template(
@@ -126,9 +132,14 @@ def _usage_section(facts: CardFacts, repository: str | None) -> list[str]:
         loader = "AutoPeftModelForCausalLM"
         imports = f"from peft import {loader}\nfrom transformers import AutoTokenizer"
         about += "" if facts.base else " The base model must be where `adapter_config.json` says."
+    loading = f'model = {loader}.from_pretrained(source, dtype="float32")'
+    if facts.kind == "adapter" and "whole_class" in facts.run.provenance:
+        imports = "from peft import PeftConfig, PeftModel\n"
+        imports += "from transformers import AutoModelForImageTextToText, AutoTokenizer"
+        loading = _LOADING_ON_THE_WHOLE_CLASS
     snippet = _SNIPPET.format(
         imports=imports,
-        loader=loader,
+        loading=loading,
         source=f'"{repository}"' if repository else '"."  # The folder that holds this file.',
         messages=pformat(messages, width=90, sort_dicts=False).replace("\n", "\n" + " " * len("messages = ")),
         tokens=facts.spec.sampling.max_reply_tokens,

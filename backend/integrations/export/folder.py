@@ -35,6 +35,7 @@ class ExportOrder(BaseModel):
     cards: list[Card]
     merge_lock: Path
     template_arguments: dict[str, object] = {}
+    for_whole_class: bool = False  # The base is multimodal, and the run loaded only its text model.
     agent: AgentFile | None = None
     home: Path | None = None  # Whose tasks folder has the task, if it is a user's.
 

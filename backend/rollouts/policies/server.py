@@ -155,7 +155,13 @@ class ServerPolicy:
         for field in {
             name for each in requests for name in _constraint_fields(each.constraint)
         } - self._enforced:
-            trial = Request([{"role": "user", "content": "Hello."}], {}, constraint=_TRIALS[field])
+            # With the requests' own limit, since a larger one may not fit the server's context.
+            trial = Request(
+                [{"role": "user", "content": "Hello."}],
+                {},
+                constraint=_TRIALS[field],
+                max_tokens=requests[0].max_tokens,
+            )
             reply = self._ask(api, trial)
             # A cut-off reply must be the start of the one legal reply.
             text = "" if isinstance(reply, PolicyFailure) else "".join(reply.text.split())

@@ -20,7 +20,7 @@ from rollboard.backend.training.jobs.job import Job
 from rollboard.backend.training.models.chat_template import set_template_arguments
 from rollboard.backend.training.models.download import fetch_model
 from rollboard.backend.training.models.hardware import detect_hardware
-from rollboard.backend.training.models.loading import LoadedModel, load_model
+from rollboard.backend.training.models.loading import LoadedModel, load_model, whole_class
 from rollboard.backend.training.models.memory import fit_batch_tokens
 from rollboard.backend.training.models.policy import ModelPolicy
 from rollboard.backend.training.models.self_check import verify_prefix_sharing
@@ -84,6 +84,7 @@ def model_facts(model: LoadedModel) -> JsonObject:
         "dtype": _precision(model),
         "quantization": "4bit" if model.is_4bit else "none",
         "shared_prefixes": model.shares_prefixes,
+        **({"whole_class": name} if (name := whole_class(model.network, model.files)) else {}),
     }
 
 

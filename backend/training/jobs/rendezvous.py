@@ -59,7 +59,7 @@ class Rendezvous:
             os.environ.setdefault(variable, "lo0" if sys.platform == "darwin" else "lo")
         # Waits happen in gloo, which notices a dead peer where NCCL would hang.
         backend = "cpu:gloo,cuda:nccl" if device == "cuda" else "gloo"
-        store = (self.path / "store").as_uri()
+        store = f"file://{self.path / 'store'}"  # Not as_uri(): torch does not undo its escapes.
         distributed.init_process_group(
             backend, init_method=store, rank=rank, world_size=size, timeout=_TIMEOUT
         )

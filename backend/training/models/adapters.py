@@ -6,6 +6,7 @@ import shutil
 import warnings
 from collections.abc import Sequence
 from pathlib import Path
+from typing import Any
 
 import torch
 from peft import LoraConfig, PeftModel, get_peft_model, load_peft_weights, set_peft_model_state_dict
@@ -14,7 +15,7 @@ from peft.tuners.tuners_utils import BaseTunerLayer
 from rollboard.backend.config.spec import LoraSettings, RunSpec
 from rollboard.backend.core import files
 from rollboard.backend.core.errors import RollboardError
-from rollboard.backend.training.models.loading import LoadedModel
+from rollboard.backend.training.models.loading import LoadedModel, adapter_key_mapping
 
 logger = logging.getLogger(__name__)
 
@@ -60,9 +61,10 @@ def load_named_adapter(model: LoadedModel, folder: Path, name: str) -> None:
     with warnings.catch_warnings():
         # PEFT only warns, and fresh weights would then play under the adapter's name.
         warnings.filterwarnings("error", "Found missing adapter keys")
+        options: dict[str, Any] = {"adapter_name": name, "key_mapping": adapter_key_mapping(model.network)}
         if not model.has_adapter:
-            model.network = PeftModel.from_pretrained(model.network, folder, adapter_name=name)
-        elif missing := model.network.load_adapter(folder, adapter_name=name).missing_keys:
+            model.network = PeftModel.from_pretrained(model.network, folder, **options)
+        elif missing := model.network.load_adapter(folder, **options).missing_keys:
             model.network.delete_adapter(name)
             raise RollboardError(f"The adapter in {folder} lacks weights, such as {missing[0]}.")
     model.speed_up_layers()
@@ -96,7 +98,8 @@ def save_weights(model: LoadedModel, folder: Path) -> None:
 
 def restore_adapter(model: LoadedModel, folder: Path) -> None:
     """Load a saved adapter's weights into the adapter that the model already has."""
-    set_peft_model_state_dict(model.network, load_peft_weights(str(folder), device=model.device))
+    saved = load_peft_weights(str(folder), model.device, adapter_key_mapping(model.network))
+    set_peft_model_state_dict(model.network, saved)
 
 
 def restore_weights(model: LoadedModel, folder: Path) -> None:

@@ -46,7 +46,8 @@ def write_export(order: ExportOrder, kind: ExportKind, scratch: Path) -> Path:
         files = ModelFiles(str(order.checkpoint), None, order.checkpoint)
     elif kind == "adapter":
         files = _copy_adapter(order, folder, with_weights=False)
-        _name_layers_as_the_base_does(folder / "adapter_model.safetensors", files)
+        if order.for_whole_class:
+            _name_layers_as_the_base_does(folder, files)
     else:
         files = _copy_adapter(order, scratch / "adapter", with_weights=True)
         # Each merge holds a whole model in memory, so they take turns.
@@ -100,11 +101,14 @@ def _copy_adapter(order: ExportOrder, folder: Path, with_weights: bool) -> Model
         ) from error
 
 
-def _name_layers_as_the_base_does(weights: Path, files: ModelFiles) -> None:
+def _name_layers_as_the_base_does(folder: Path, files: ModelFiles) -> None:
     """Fit a text model's adapter to the multimodal checkpoint that holds it, which servers load."""
     text = json.loads((files.folder / "config.json").read_bytes()).get("text_config") or {}
     if name := ARCHITECTURES.get(str(text.get("model_type")), Architecture()).text_model_name:
-        saved = load(weights.read_bytes())
+        weights, settings = folder / "adapter_model.safetensors", folder / "adapter_config.json"
+        config, saved = json.loads(settings.read_bytes()), load(weights.read_bytes())
+        if isinstance(targets := config["target_modules"], list):  # Endings, which then fit either class.
+            _write_json(settings, config | {"target_modules": [e.removeprefix("model.") for e in targets]})
         renamed = {
             key.replace(".model.layers.", f".model.{name}.layers.", 1): each for key, each in saved.items()
         }

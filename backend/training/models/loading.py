@@ -179,6 +179,22 @@ def _with_safe_precision(config: Any, hardware: Hardware, settings: ComputeSetti
     return replace(hardware, precision="float32")
 
 
+def whole_class(network: Any, files: ModelFiles) -> str | None:
+    """Name the class of a multimodal checkpoint, if only its text model was loaded."""
+    if adapter_key_mapping(network) is None:
+        return None
+    config = json.loads((files.folder / "config.json").read_bytes())
+    return (
+        str(config["architectures"][0]) if "text_config" in config and config.get("architectures") else None
+    )
+
+
+def adapter_key_mapping(network: Any) -> dict[str, str] | None:
+    """Return PEFT's `key_mapping`, by which an adapter of a whole multimodal checkpoint fits its text model."""
+    name = architecture_of(network.config).text_model_name
+    return {rf"^model\.{name}\.": "model."} if name else None
+
+
 def load_tokenizer(files: ModelFiles, trusts_code: bool = False) -> Any:
     """Load the adapter's tokenizer if it has one, else the base model's.
 
@@ -255,10 +271,11 @@ def load_model(
     if shares:
         enable_tree_attention(network)
     if files.adapter is not None:
+        keys = adapter_key_mapping(network)
         with warnings.catch_warnings():
             # PEFT only warns, and fresh weights would then play under the adapter's name.
             warnings.filterwarnings("error", "Found missing adapter keys")
-            network = PeftModel.from_pretrained(network, files.adapter, is_trainable=True)
+            network = PeftModel.from_pretrained(network, files.adapter, is_trainable=True, key_mapping=keys)
     network = network.to(hardware.device)
     model = LoadedModel(network, tokenizer, files, hardware, shares, settings.batch_tokens)
     model.speed_up_layers()
