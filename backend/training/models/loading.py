@@ -190,7 +190,7 @@ def whole_class(network: Any, files: ModelFiles) -> str | None:
 
 
 def adapter_key_mapping(network: Any) -> dict[str, str] | None:
-    """Return PEFT's `key_mapping`, by which an adapter of a whole multimodal checkpoint fits its text model."""
+    """Return PEFT's `key_mapping`, which fits a multimodal checkpoint's adapter to its text model."""
     name = architecture_of(network.config).text_model_name
     return {rf"^model\.{name}\.": "model."} if name else None
 
