@@ -1,5 +1,6 @@
 """Settings reach a policy, and come back from a page, as they were written."""
 
+import pytest
 from playwright.sync_api import expect
 from support.browser import choose, dashboard, fill, guarded_page, press
 from support.faulty_server import Corridor, FaultyServer
@@ -8,6 +9,7 @@ from support.jobs import inline_runner, run_to_end
 from rollboard.backend.config.files import read_spec_file
 
 
+@pytest.mark.slow
 def test_a_run_plays_its_own_prompt_and_typed_values_stay_whole(home, tiny_model, tmp_path):
     with FaultyServer(Corridor) as server:
         values = {"task": server.url, "name": "walker", "model": str(tiny_model), "steps": 0}

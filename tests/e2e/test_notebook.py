@@ -45,6 +45,7 @@ def test_the_example_trains_a_task_from_a_cell(own_home, tiny_model, tmp_path):
         assert not [each for each in client.tasks() if each.name.startswith("notebook")]
 
 
+@pytest.mark.slow
 def test_an_interrupt_leaves_the_run_going(own_home, tiny_spec):
     program = f"import rollboard; rollboard.train(**{tiny_spec | {'steps': 100_000}!r})"
     with subprocess.Popen(

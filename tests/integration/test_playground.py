@@ -87,6 +87,7 @@ def test_a_typed_message_gets_the_runs_prompt_and_each_policys_own_reply(lab, ba
     assert lab.compare([bank.id]) == before
 
 
+@pytest.mark.slow
 def test_a_case_is_played_live_as_in_the_evaluation(lab, maze):
     stored = held_out(lab, maze)[0]
     chat = command_json(

@@ -187,4 +187,9 @@ def test_a_grader_that_always_fails_ends_the_run_and_invents_no_number(client, r
     metrics = client.metrics(dead.id)
     assert not {"reward", "loss", "kl", "success_rate"} & metrics.keys()
     assert metrics["episodes/unscored"] == [(1, 12), (2, 12), (3, 12)]
-    assert [alert.code for alert in dead.alerts] == ["unscored", "weights_unchanged", "step_errors"]
+    assert [alert.code for alert in dead.alerts] == [
+        "unscored",
+        "weights_unchanged",
+        "step_errors",
+        "nothing_accepted",
+    ]

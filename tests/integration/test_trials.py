@@ -90,6 +90,7 @@ def test_training_on_it_warns_that_quitting_pays(runner, home, tiny_model):
     assert "quitting_pays" in [each.code for each in run.alerts]
 
 
+@pytest.mark.slow
 def test_bundled_dataset_and_agent_tasks_are_tried_too(runner, home, tmp_path):
     install(home, "two_calls.py", (REPOSITORY / "examples/two_calls.py").read_text())
     dataset = {"task": "dataset", "dataset": {"source": write_sums(tmp_path / "sums.jsonl")}}
@@ -104,6 +105,7 @@ def test_bundled_dataset_and_agent_tasks_are_tried_too(runner, home, tmp_path):
         runner.trials.play(TrialRequest(values=dataset, seed=999))
 
 
+@pytest.mark.slow
 def test_a_url_task_with_functions_of_its_own(runner, home, tiny_model):
     install(home, "own.py", FUNCTIONS)
     with FaultyServer(Corridor) as server:
@@ -145,6 +147,7 @@ def test_a_model_that_fails_proposes_nothing(runner):
             runner.trials.propose(request)
 
 
+@pytest.mark.slow
 def test_a_judge_is_measured_and_then_trained_on(client, home, tmp_path, tiny_model):
     source = write_sums(tmp_path / "sums.jsonl")
     with serve_chat(judging(knows_sums)) as server:

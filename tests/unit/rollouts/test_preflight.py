@@ -153,7 +153,7 @@ class Unpublished(Quiz):
 def test_each_flawed_server_gets_its_findings(home, environment, expected):
     report = check(home, environment, cap=2)
     assert finding_codes(report) == expected
-    assert (report.ok, report.can_train) == (True, environment is not NeverPays)
+    assert (report.ok, report.can_train) == (True, environment not in (NeverPays, Picky))
     assert report.replayable_when_reused == (environment not in (NextOnReuse, Noisy))
 
 
