@@ -15,6 +15,7 @@ from rollboard.pages.data.connection import client, fetch_cached, redraw_on_chan
 
 QUICK_START = {"task": "bank"}
 _MAX_LISTED = 500
+_MAX_TAG_PIXELS = 420
 _ROWS_IN_VIEW, _ROW_PIXELS = 16, 34
 
 
@@ -98,9 +99,9 @@ def _show_table(runs: list[RunSummary]) -> list[RunSummary]:
             "Status": ["imported" if run.source == "import" else run.status],
             "Reward": run.reward_sparkline or None,
             "Step": run.step if run.kind == "train" else None,
+            **({"Tags": run.tags} if has_tags else {}),
             "Task": run.task.removeprefix("http://"),
             "Model": run.model.rpartition("/")[2] if run.kind == "train" else "(evaluation)",
-            **({"Tags": run.tags} if has_tags else {}),
             "Created": run.created_at,
             "Id": run.id,
         }
@@ -131,11 +132,15 @@ def _show_table(runs: list[RunSummary]) -> list[RunSummary]:
             "Name": columns.TextColumn(width=220 if has_tags else 280),
             "Task": columns.TextColumn(width=110 if has_tags else 140),
             "Model": columns.TextColumn(width=130 if has_tags else None),
-            "Tags": columns.ListColumn(width=190),
+            "Tags": columns.ListColumn(width=min(_MAX_TAG_PIXELS, 40 + max(map(_tag_pixels, runs)))),
             "Created": columns.DatetimeColumn(format="distance"),
         },
     )
     return [run for run in runs if run.id in selected]
+
+
+def _tag_pixels(run: RunSummary) -> int:
+    return sum(20 + 7 * len(tag) for tag in run.tags)
 
 
 def _show_overlay(runs: list[RunSummary]) -> None:

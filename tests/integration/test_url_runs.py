@@ -75,12 +75,13 @@ def test_inspect_draft_play_and_eval(home):
         played = command(home, "play", task, '{"move": "left"}', "random", "--seed", 1, "--save")
         run = command_json(home, "eval", task, "--policy", "random", "--wait")
     assert (report["ok"], report["max_sessions"], report["replayable"]) == (True, 2, True)
-    assert [each["code"] for each in report["findings"]] == ["reset_argument_ignored", "no_success_rule"]
+    assert [each["code"] for each in report["findings"]] == ["reset_argument_ignored"]
     assert '"position": -1' in played.stdout
     assert "Turn 2, by random" in command(home, "replay", played.stderr.split()[-1]).stdout
     assert run["spec"]["definition"]["scenarios"][0]["reset"] == {"length": 2}
     (policy,) = command_json(home, "compare", run["id"])["policies"]
-    assert (policy["scored"], policy["invalid"], policy["success_rate"]) == (32, 0, None)
+    assert (policy["scored"], policy["invalid"]) == (policy["cases"], 0)
+    assert 0 < policy["success_rate"] < 1, "the rule was drafted from the observations"
 
 
 def test_a_dead_url_fails_its_inspection_and_starts_no_run(home, dead_url):

@@ -45,9 +45,9 @@ def test_every_preset_and_example_is_admitted(client, tmp_path):
             assert client.check({**values, **data, **without_gpu, "task": task}).task == task
 
 
-def test_a_gpu_preset_is_refused_before_queueing_where_it_cannot_run(client):
+def test_a_gpu_option_is_refused_before_queueing_where_it_cannot_run(client):
     with pytest.raises(BadInput, match=r"compute\.vllm: .*(pip install|needs a CUDA GPU)"):
-        client.submit({"task": "bank", "preset": "gpu", "compute": {"device": "cpu"}})
+        client.submit({"task": "bank", "preset": "gpu", "compute": {"device": "cpu", "vllm": "colocate"}})
     assert client.runs() == []
 
 

@@ -85,8 +85,9 @@ def test_later_turns_reuse_earlier_ones_and_reply_as_generate_does(batch_tokens,
         ("llama", {}, True),
         ("qwen2", {}, True),
         ("qwen3", {}, True),
-        ("qwen2", {"use_sliding_window": True, "sliding_window": 4, "max_window_layers": 0}, False),
-        ("mistral", {"sliding_window": 4}, False),
+        ("qwen2", {"use_sliding_window": True, "sliding_window": 4, "max_window_layers": 0}, True),
+        ("mistral", {"sliding_window": 4}, True),
+        ("starcoder2", {"sliding_window": 4}, False),
     ],
 )
 def test_greedy_replies_equal_generate(architecture, changes, shares, tmp_path):
