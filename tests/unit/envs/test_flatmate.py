@@ -228,7 +228,7 @@ def test_the_gpu_preset_has_the_recipes_settings():
     assert (gpu.rollouts.mode, gpu.warm_start.source) == ("states", "expert")
     assert (gpu.rollouts.state_episodes, gpu.rollouts.state_turns, gpu.steps) == (12, 14, 30)
     assert (gpu.sampling.max_prompt_tokens, gpu.sampling.max_reply_tokens) == (1536, 160)
-    assert (gpu.lora.dropout, len(gpu.lora.target_modules), gpu.grpo.learning_rate) == (0.05, 7, 1e-5)
+    assert (gpu.lora.dropout, gpu.lora.target_modules, gpu.grpo.learning_rate) == (0.05, [], 1e-5)
     # A decoding option here, such as no_repeat_ngram_size, would apply to training alone.
     assert cpu.trl == gpu.trl == {}
 
