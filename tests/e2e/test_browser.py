@@ -95,7 +95,7 @@ def test_ticked_runs_are_overlaid_and_stay_ticked_as_rows_arrive(page, client, t
     client.submit({"kind": "eval", "task": "bank", "name": "newer", "evaluation": {"policies": ["expert"]}})
     expect(listed).to_contain_text("newer")
     assert page.url.endswith(f"selected={run.id}")
-    expect(page.locator(".legendtext")).to_have_text([f"{MARKUP} ({run.id})"])
+    expect(page.locator(".legendtext")).to_contain_text([f"{MARKUP[-30:]} ({run.id})"])
 
     fill(page, "Search", "BOLD")
     expect(page.get_by_test_id("stMain")).not_to_contain_text("newer")

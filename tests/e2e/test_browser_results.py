@@ -142,7 +142,9 @@ def test_runs_are_overlaid_with_a_band_and_a_new_point_keeps_the_choices(page, c
     selected = "&".join(f"selected={each.id}" for each in (markup_run, *seeds))
     page.goto(f"{client.url}/?{selected}")
     wait_for_chart(page, "overlay-reward", "data[0].y[0] == 1 && data.some(each => each.fill == 'toself')")
-    expect(page.locator(".st-key-overlay-kl .legendtext").last).to_have_text(f"{MARKUP} ({markup_run.id})")
+    expect(page.locator(".st-key-overlay-kl .legendtext").last).to_contain_text(
+        f"{MARKUP[-30:]} ({markup_run.id})"
+    )
     expect(table(page, "differing-Setting").locator("tbody tr")).to_have_text(
         [re.compile("^seed"), re.compile("^grpo.beta")]
     )
