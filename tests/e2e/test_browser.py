@@ -139,9 +139,11 @@ def test_failures_and_untrusted_text_are_shown_as_they_are(page, client, tmp_pat
     expect(page.locator(".rb-title")).to_have_text("random on balance")
     expect(page.locator(".rb-bubble").last).to_contain_text(MARKUP)
 
-    for path in ("run?id=**nope**", "episode?id=x", "compare?run=nope"):
+    for path in ("run?id=**nope**", "episode?id=x"):
         page.goto(f"{client.url}/{path}")
         expect(page.locator(".rb-bad")).to_contain_text("This cannot be shown")
+    page.goto(f"{client.url}/compare?run=nope")
+    expect(page.locator(".rb-notice")).to_contain_text("nope")
 
 
 def test_the_dashboard_answers_only_to_its_own_name_and_guards_the_api(client):
