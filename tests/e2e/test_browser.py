@@ -188,7 +188,9 @@ def test_from_a_url_to_a_saved_episode_a_task_file_and_a_paused_run(page, client
         ]:
             template.fill(text)
             template.press("Control+Enter")
-            expect(page.locator(".rb-notice, .rb-bubble").get_by_text(shown).first).to_be_visible()
+            expect(
+                page.locator(".rb-notice:visible, .rb-bubble:visible").get_by_text(shown).first
+            ).to_be_visible()
         expect(page.get_by_text(re.compile(r"^\d+ tokens for"))).to_be_visible()
         with page.expect_download() as download:
             press(page, "Save as YAML")
