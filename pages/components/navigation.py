@@ -27,7 +27,10 @@ class Leave(Exception):
 
 
 def go_to(page: str, **query: str | list[str]) -> NoReturn:
-    """Switch to `page` now. The rest of the current page is not drawn."""
+    """Switch to `page` now. The rest of the current page is not drawn.
+
+    A dialog or a fragment would catch `Leave`. There, call `go_to_later` and `st.rerun`.
+    """
     go_to_later(page, **query)
     raise Leave
 

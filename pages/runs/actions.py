@@ -8,7 +8,7 @@ from rollboard.backend.core.errors import BadInput
 from rollboard.backend.schemas import queue_formatting
 from rollboard.backend.schemas.queue import MAX_NOTE_CHARACTERS, MAX_TAGS
 from rollboard.backend.schemas.runs import Relative, Run
-from rollboard.pages.components.navigation import go_to, link, render_link
+from rollboard.pages.components.navigation import go_to_later, link, render_link
 from rollboard.pages.components.widgets import notice
 from rollboard.pages.data.connection import client
 
@@ -117,6 +117,7 @@ def _confirm_delete(run: Run) -> None:
     if st.button("Delete for good", type="primary", icon=":material/delete:"):
         try:
             client().delete(run.id, confirm=run.id)
-            go_to("runs")
+            go_to_later("runs")
+            st.rerun()
         except BadInput as error:
             notice("warning", "It was not deleted", str(error))

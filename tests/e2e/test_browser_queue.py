@@ -150,6 +150,7 @@ def test_a_run_is_labelled_resumed_archived_and_deleted(page, client, own_home):
     assert own_home.run_folder(run).path.exists()
     press(page, "Delete for good")
     wait_until(lambda: not own_home.run_folder(run).path.exists())
+    page.wait_for_url(f"{client.url}/")
 
 
 def test_the_preset_gives_way_in_the_form_and_in_a_clone(page, client):
