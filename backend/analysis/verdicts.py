@@ -7,7 +7,7 @@ from typing import Literal, NamedTuple
 from rollboard.backend.analysis.estimates import ALPHA, POWER
 from rollboard.backend.config.evaluation import GREEDY_SUFFIX
 from rollboard.backend.schemas import formatting
-from rollboard.backend.schemas.runs import Comparison, Pair, PolicyScore, mixes_decoding
+from rollboard.backend.schemas.runs import Comparison, Pair, PolicyScore, Score, mixes_decoding
 
 _MAX_REGRESSION_PAIRS = 6
 _MAIN_POLICIES = {"trained": 0, "warm-start": 2, "base": 3, "expert": 4, "random": 5}  # Any other is 1.
@@ -42,12 +42,16 @@ def explain_pair(pair: Pair, a: PolicyScore, b: PolicyScore, comparisons: int) -
 
 def explain_drop(scenario: str, a: PolicyScore, b: PolicyScore) -> str:
     """Say how far `b` fell behind `a` in one scenario."""
-    before, after = (next(each for each in side.scenarios if each.name == scenario) for side in (a, b))
-    if before.success_rate is None or after.success_rate is None:
-        measure, figures = "reward", [formatting.number(each.mean_reward) for each in (before, after)]
-    else:
-        measure, figures = "success", [formatting.percent(each.success_rate) for each in (before, after)]
-    return f"In {scenario}, {measure} fell from {figures[0]} under {a.label} to {figures[1]} under {b.label}."
+    ends = (next(each for each in side.scenarios if each.name == scenario) for side in (a, b))
+    measure, before, after = _main_figures(*ends)
+    return f"In {scenario}, {measure} fell from {before} under {a.label} to {after} under {b.label}."
+
+
+def _main_figures(a: Score, b: Score) -> tuple[str, str, str]:
+    """Return the measure, which is success where both have it and else reward, and each one's figure."""
+    if a.success_rate is None or b.success_rate is None:
+        return "reward", formatting.number(a.mean_reward), formatting.number(b.mean_reward)
+    return "success", formatting.percent(a.success_rate), formatting.percent(b.success_rate)
 
 
 class RunVerdict(NamedTuple):
@@ -62,11 +66,7 @@ def run_verdict(comparison: Comparison) -> RunVerdict | None:
     against = {pair.a: pair for pair in comparison.pairs if pair.b == "trained" and pair.n}
     if (pair := against.get("base")) is None:
         return None
-    ends = scores["base"], scores["trained"]
-    if any(each.success_rate is None for each in ends):
-        measure, (before, after) = "reward", (formatting.number(each.mean_reward) for each in ends)
-    else:
-        measure, (before, after) = "success", (formatting.percent(each.success_rate) for each in ends)
+    measure, before, after = _main_figures(scores["base"], scores["trained"])
     went = f"held-out {measure} went from {before} to {after}"
     tone, warm = verdict_tone(pair), against.get("warm-start")
     if tone == "bad":

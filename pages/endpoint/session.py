@@ -83,19 +83,21 @@ def _show_reset_controls(inspection: Inspection) -> None:
 
 def _begin_episode(inspection: Inspection, reset: JsonObject, seed: int) -> None:
     """The old episode goes only once the new one has begun. Either way, the header says how the server is."""
-    overview = inspection.overview
     try:
         session = client().start_session(inspection.values, reset, seed)
     except BadInput:
-        now = client().overview(inspection.values)
-        overview.problem, overview.description.health = now.problem, now.description.health
+        _refresh_health(inspection)
         raise
     if inspection.session:
         client().close_session(inspection.session)
     inspection.session = session.id
-    if overview.problem is not None:
-        now = client().overview(inspection.values)
-        overview.problem, overview.description.health = now.problem, now.description.health
+    if inspection.overview.problem is not None:
+        _refresh_health(inspection)
+
+
+def _refresh_health(inspection: Inspection) -> None:
+    overview, now = inspection.overview, client().overview(inspection.values)
+    overview.problem, overview.description.health = now.problem, now.description.health
 
 
 def _show_step_controls(inspection: Inspection, session: Session | None) -> None:

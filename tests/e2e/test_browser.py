@@ -6,7 +6,7 @@ from typing import ClassVar
 import httpx
 import pytest
 from playwright.sync_api import expect
-from support.browser import MARKUP, click_table, dashboard, fill, guarded_page, press, table, wait_for_points
+from support.browser import MARKUP, click_table, dashboard, fill, press, table, wait_for_points
 from support.faulty_server import Corridor, FaultyServer, action_schema
 from support.processes import wait_for_run, wait_until
 from support.servers import observation, scripted_server
@@ -14,12 +14,6 @@ from support.servers import observation, scripted_server
 from rollboard.backend.config.building import build_spec, overlay
 from rollboard.backend.config.files import read_spec_file
 from rollboard.backend.envs.registry import TASKS
-
-
-@pytest.fixture
-def page():
-    with guarded_page() as page:
-        yield page
 
 
 @pytest.fixture

@@ -4,7 +4,7 @@ import re
 
 import pytest
 from playwright.sync_api import expect
-from support.browser import choose, dashboard, download, field, fill, guarded_page, open_tab, press, settle
+from support.browser import choose, dashboard, download, field, fill, open_tab, press, settle
 from support.faulty_server import Corridor, FaultyServer
 from support.planted import PlantedRun
 from support.processes import kill_jobs, wait_for_run, wait_until
@@ -25,12 +25,6 @@ def own_home(tmp_path_factory):
 def client(own_home):
     with dashboard(own_home) as client:
         yield client
-
-
-@pytest.fixture
-def page():
-    with guarded_page() as page:
-        yield page
 
 
 def test_new_run_keeps_what_was_typed_and_shows_only_that(page, client):

@@ -12,7 +12,6 @@ from support.browser import (
     download,
     field,
     fill,
-    guarded_page,
     open_tab,
     press,
     settle,
@@ -36,12 +35,6 @@ def own_home(tmp_path_factory):
 def client(own_home):
     with dashboard(own_home) as client:
         yield client
-
-
-@pytest.fixture
-def page():
-    with guarded_page() as page:
-        yield page
 
 
 def plant(home, name):

@@ -15,7 +15,6 @@ from support.browser import (
     dashboard,
     download,
     fill,
-    guarded_page,
     press,
     settle,
     table,
@@ -39,12 +38,6 @@ def home(tmp_path_factory):
 def client(home):
     with dashboard(home) as client:
         yield client
-
-
-@pytest.fixture
-def page():
-    with guarded_page() as page:
-        yield page
 
 
 @pytest.fixture(scope="module")
