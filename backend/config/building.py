@@ -14,6 +14,7 @@ from pydantic_core import ErrorDetails
 
 from rollboard.backend.config import released
 from rollboard.backend.config.definition import Bonus, ScenarioSettings, TaskDefinition
+from rollboard.backend.config.engines import engine_preset
 from rollboard.backend.config.references import runs_outside_code
 from rollboard.backend.config.spec import RunSpec
 from rollboard.backend.config.yielding import yield_in_advance, yield_until_accepted
@@ -144,6 +145,7 @@ def revise(
     Values in which the run agrees with its preset give way to conflicting changes, as the preset's would.
     Raises BadInput as `build_spec` does.
     """
+    start = _for_engine(start, changes.get("engine"), presets)
     own = flatten(start)
     preset, first = _presets_now_and_first(own, presets)
     fallbacks = {
@@ -159,13 +161,32 @@ def revise(
     return yield_until_accepted(fallbacks, attempt)
 
 
+def _for_engine(start: Values, engine: object, presets: Mapping[str, Values]) -> Values:
+    """Move a run's settings to another engine: those that were its preset's become the other's."""
+    own = flatten(start)
+    if engine in (None, own.get("engine", "trl")):
+        return start
+    old, new = (_presets_now_and_first(each, presets)[0] for each in (own, own | {"engine": engine}))
+    moved = {
+        name: new.get(name, default)
+        for name, default in _DEFAULTS.items()
+        if own.get(name, default) == old.get(name, default) and name not in (*_LENGTH_UNITS, "kind", "preset")
+    }
+    return overlay(
+        start, nest({name: moved[name] for name in moved if name in old or name in new}) | {"engine": engine}
+    )
+
+
 def _presets_now_and_first(
     given: Values, presets: Mapping[str, Values]
 ) -> tuple[dict[str, Any], dict[str, Any]]:
     """Return the preset that flat values name, and the same as the first release had it. Both are flat."""
     name = name if (name := str(given.get("preset"))) in presets else "cpu"
     preset = flatten(presets[name])
-    return preset, released.first_preset(str(given.get("task")).strip(), name, preset)
+    first = released.first_preset(str(given.get("task")).strip(), name, preset)
+    # The present presets lean on methods that only the built-in engine has.
+    for_engine = engine_preset(given, first)
+    return (preset, first) if for_engine is None else (for_engine, dict(for_engine))
 
 
 def _fallbacks(preset: Values, first: Values, given: Values) -> dict[str, Any]:
@@ -202,7 +223,8 @@ def seeded(spec: RunSpec) -> RunSpec:
 def changed_settings(spec: RunSpec, presets: Mapping[str, Values]) -> dict[str, Any]:
     """Return the settings that must be given to get this spec from its preset, by dotted name."""
     named, own = {"task": spec.task, "preset": spec.preset}, flatten(spec.model_dump())
-    plain = flatten(build_spec(named, presets).model_dump())
+    named |= {"engine": spec.engine} if spec.kind == "train" else {}  # It has defaults of its own.
+    plain = flatten(build_spec(named, presets).model_dump()) | {"engine": "trl"}
     fallbacks = _fallbacks(*_presets_now_and_first(named, presets), named)
     if spec.model != plain["model"]:
         # Always stated, because an adapter has another default, and a run brings its prompt and constraint.

@@ -3,7 +3,12 @@
 from importlib.util import find_spec
 
 from rollboard.backend.config.spec import SCRIPTED_POLICIES, RunSpec
-from rollboard.backend.config.trl_fields import check_no_secrets, check_trl_fields
+from rollboard.backend.config.trl_fields import (
+    check_no_secrets,
+    check_trl_fields,
+    corrects_for_sampler,
+    trl_drives_vllm,
+)
 from rollboard.backend.core.errors import BadInput
 
 
@@ -17,7 +22,7 @@ def check_runnable(spec: RunSpec) -> None:
         require_gpu_for(spec, "compute.device is cpu")
     if settings := bitsandbytes_settings(spec):
         _require_package("bitsandbytes", settings[0])
-    if spec.kind == "train" and spec.compute.vllm != "off":
+    if spec.kind == "train" and trl_drives_vllm(spec):
         _require_package("vllm", "compute.vllm")
     if spec.task in ("math", "dataset") and spec.dataset.grader == "math":
         _require_package("math_verify", "task" if spec.task == "math" else "dataset.grader", "train")
@@ -57,7 +62,7 @@ def require_gpu_for(spec: RunSpec, no_gpu_reason: str) -> None:
         return
     # Paged optimisers are refused because bitsandbytes would only warn, and go on without paging.
     for setting, needs_gpu, what, fix in (
-        ("compute.vllm", spec.compute.vllm != "off", "vLLM", "Set it to off."),
+        ("compute.vllm", trl_drives_vllm(spec), "vLLM", "Set it to off."),
         ("compute.optimizer", spec.compute.optimizer.startswith("paged"), "paging", "Set it to adamw_8bit."),
         ("trl.optim", str(spec.trl.get("optim")).startswith("paged"), "paging", "Choose an unpaged one."),
         ("trl.tf32", spec.trl.get("tf32") is True, "TF32", "Remove it."),
@@ -74,7 +79,9 @@ def _check_compute_conflicts(spec: RunSpec) -> None:
         )
     if compute.processes > spec.grpo.prompts_per_step:
         raise BadInput("compute.processes: each needs a group to play. Raise grpo.prompts_per_step.")
-    if compute.processes > 1 and compute.vllm != "off":
+    if spec.rollouts.ahead:
+        _check_sampling_ahead(spec)
+    if compute.processes > 1 and trl_drives_vllm(spec):
         raise BadInput("compute.processes: vLLM serves one training process. Set it to 1, or turn vLLM off.")
     if compute.vllm != "off" and spec.rollouts.constrained:
         _check_constrained_vllm(spec)
@@ -83,6 +90,20 @@ def _check_compute_conflicts(spec: RunSpec) -> None:
     if compute.vllm != "server" and compute.vllm_url is not None:
         raise BadInput(
             "compute.vllm_url: it is used only when compute.vllm is server. Set that, or remove it."
+        )
+
+
+def _check_sampling_ahead(spec: RunSpec) -> None:
+    if spec.tuning == "full":
+        raise BadInput("rollouts.ahead: samplers are sent an adapter at each step. Set tuning to lora.")
+    if spec.compute.vllm == "colocate":
+        raise BadInput(
+            "rollouts.ahead: a colocated vLLM belongs to the learner. Set compute.vllm to server or off."
+        )
+    if not corrects_for_sampler(spec):
+        raise BadInput(
+            "rollouts.ahead: older replies must be corrected for. That needs sampling.top_p 1, "
+            "sampling.top_k 0, and trl.vllm_importance_sampling_correction left on."
         )
 
 

@@ -58,6 +58,13 @@ class RolloutSettings(Settings):
         description="A call earns its own reward plus this share of the next call's. "
         "Empty gives every call its episode's reward.",
     )
+    ahead: int = Field(
+        0,
+        ge=0,
+        le=8,
+        description="Batches that samplers play while the learner trains, with weights that many steps old. "
+        "It pays where the environment is slow.",
+    )
     state_source: Literal["expert", "random"] = Field("expert", description="Who plays to the stored states.")
     state_episodes: int = Field(12, ge=1, le=10_000, description="Episodes to take states from.")
     state_turns: int = Field(14, ge=1, le=1000, description="Most states to take from one episode.")

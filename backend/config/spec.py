@@ -143,6 +143,10 @@ class RunSpec(Settings):
     name: Line | None = Field(None, description="A label for the run. Empty makes one up.")
     model: Line = Field(description="A Hub name, a folder on the runner, or an earlier run's id or name.")
     tuning: Literal["lora", "full"] = Field("lora", description="Train a LoRA adapter, or every weight.")
+    engine: Literal["trl", "unsloth", "areal"] = Field(
+        "trl",
+        description="What takes the GRPO steps: the built-in TRL, or Unsloth or AReaL in its own interpreter.",
+    )
     seed: int = Field(
         0, ge=0, lt=2**32, description="Seeds the adapter, the order of scenarios and sampling."
     )

@@ -201,10 +201,19 @@ def check_trl_fields(spec: RunSpec) -> dict[str, Any]:
     return dict(spec.trl)
 
 
-def corrects_for_vllm(spec: RunSpec) -> bool:
-    """Return whether the loss corrects for the gap between vLLM's probabilities and the trainer's."""
+def trl_drives_vllm(spec: RunSpec) -> bool:
+    """Return whether the trainer samples with vLLM. Samplers that run ahead call its server themselves."""
+    return spec.compute.vllm != "off" and not spec.rollouts.ahead
+
+
+def corrects_for_sampler(spec: RunSpec) -> bool:
+    """Return whether the loss corrects for replies that came from vLLM, or from older weights."""
     wanted = spec.trl.get("vllm_importance_sampling_correction") is not False
-    return spec.compute.vllm != "off" and wanted and _samples_full_vocab(spec)
+    return _samples_elsewhere(spec) and wanted and _samples_full_vocab(spec)
+
+
+def _samples_elsewhere(spec: RunSpec) -> bool:
+    return spec.compute.vllm != "off" or spec.rollouts.ahead > 0
 
 
 def _samples_full_vocab(spec: RunSpec) -> bool:
@@ -253,19 +262,27 @@ def _unmet_need(name: str, spec: RunSpec) -> str | None:
             vllm == "colocate",
             "compute.vllm colocate",
         ),
-        (("vllm_server_timeout", "vllm_group_port"), vllm == "server", "compute.vllm server"),
-        (("vllm_importance_sampling_correction", "off_policy_mask_threshold"), vllm != "off", "compute.vllm"),
+        (
+            ("vllm_server_timeout", "vllm_group_port"),
+            vllm == "server" and trl_drives_vllm(spec),
+            "compute.vllm server, without rollouts.ahead",
+        ),
+        (
+            ("vllm_importance_sampling_correction", "off_policy_mask_threshold"),
+            _samples_elsewhere(spec),
+            "compute.vllm or rollouts.ahead",
+        ),
         (("off_policy_mask_threshold",), _samples_full_vocab(spec), unfiltered),
         (
             ("vllm_importance_sampling_correction",),
             _samples_full_vocab(spec) or spec.trl[name] is False,
             unfiltered,
         ),
-        (_CORRECTION, corrects_for_vllm(spec), f"compute.vllm with its correction on, {unfiltered}"),
+        (_CORRECTION, corrects_for_sampler(spec), f"compute.vllm with its correction on, {unfiltered}"),
         (
             ("loss_type",),
             loss != "vespo"
-            or not corrects_for_vllm(spec)
+            or not corrects_for_sampler(spec)
             or str(spec.trl.get("vllm_importance_sampling_mode", "token_mask")).startswith("token"),
             "trl.vllm_importance_sampling_mode token_truncate or token_mask under vLLM",
         ),

@@ -145,6 +145,10 @@ class Home:
         """The lock that lets only one export at a time merge an adapter into its model."""
         return self.path / "merge.lock"
 
+    def engine_python(self, engine: str) -> Path:
+        """Return the interpreter of an engine's own environment, which the runner's owner makes."""
+        return self.path / "engines" / engine / "bin" / "python"
+
     def endpoint_folder(self, url: str) -> Path:
         """Return the folder for an environment server's session slots, and its token if one was saved."""
         return self.path / "endpoints" / server_key(url)

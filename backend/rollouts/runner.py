@@ -10,7 +10,7 @@ from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import Executor, Future, ThreadPoolExecutor, wait
 from contextlib import ExitStack, closing, contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import partial
 from itertools import compress, count
 from pathlib import Path
@@ -20,6 +20,7 @@ from rollboard.backend.core.episodes import FALLBACK, SCRIPT, Episode, Reply, Sc
 from rollboard.backend.core.errors import BadInput
 from rollboard.backend.core.policy import OutOfTokens, Policy, PolicyFailure, Request, stream_replies
 from rollboard.backend.core.seeds import derive_seed
+from rollboard.backend.core.stopwatch import Stopwatch
 from rollboard.backend.envs.environment import Environment, EnvironmentFailure, InvalidAction
 from rollboard.backend.envs.openenv.client import Endpoint
 from rollboard.backend.envs.openenv.server import serve_simulator
@@ -52,6 +53,9 @@ class RolloutRunner(Protocol):
 
     @property
     def watch(self) -> OutageWatch: ...
+
+    @property
+    def grading(self) -> Stopwatch: ...
 
     def play(self, policy: Policy, scenarios: Sequence[Scenario]) -> list[Episode]:
         """Return one graded episode for each scenario, in order.
@@ -124,6 +128,7 @@ class EnvRolloutRunner:
     pool: Pool
     max_trajectory_tokens: int | None = None
     fallback: Policy | None = None
+    grading: Stopwatch = field(default_factory=Stopwatch)
 
     @property
     def watch(self) -> OutageWatch:
@@ -141,7 +146,8 @@ class EnvRolloutRunner:
         with ThreadPoolExecutor(sessions, "episode") as workers:
             while waiting:
                 waiting = self._play_batch(policy, waiting[:width], batch, workers) + waiting[width:]
-        grade_all(self.task, episodes, self.watch.step)
+        with self.grading.running():
+            grade_all(self.task, episodes, self.watch.step)
         for episode in episodes:
             if self.fallback is not None and episode.error is None:
                 episode.columns["fallbacks"] = float(sum(turn.player == FALLBACK for turn in episode.turns))

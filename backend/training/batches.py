@@ -1,9 +1,10 @@
 """One step's batch: its groups are played and weighed, and refilled if some of them teach nothing."""
 
 import random
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from heapq import nsmallest
+from typing import Protocol, TypeVar
 
 import torch
 
@@ -11,6 +12,7 @@ from rollboard.backend.config.spec import RunSpec
 from rollboard.backend.core.episodes import EXPERT, EXPLORATION, Episode, Reply, Scenario
 from rollboard.backend.core.policy import Request
 from rollboard.backend.core.seeds import derive_seed
+from rollboard.backend.core.stopwatch import Stopwatch
 from rollboard.backend.rollouts.policies.scripted import scripted_policy
 from rollboard.backend.rollouts.runner import RolloutRunner
 from rollboard.backend.training.advantages import (
@@ -25,10 +27,51 @@ from rollboard.backend.training.credit.exploration import Explorer, exploration_
 from rollboard.backend.training.credit.graph import StateGraph, Trajectory, trace
 from rollboard.backend.training.credit.replay import replay_batches
 from rollboard.backend.training.credit.turns import Recall, credit_by_state
-from rollboard.backend.training.learner import Learner
+from rollboard.backend.training.distributed import World
+from rollboard.backend.training.models.loading import LoadedModel
 from rollboard.backend.training.models.policy import ModelPolicy
+from rollboard.backend.training.models.sampling import OnSample, Prompt, Sampler
+
+T = TypeVar("T")
 
 _NO_WEIGHT = 1e-6  # Equal rewards can differ from their mean by rounding.
+
+
+def scenario_batches(scenarios: Sequence[T], spec: RunSpec) -> Iterator[list[T]]:
+    """Yield each step's scenarios, epoch after epoch, in the order of TRL's `RepeatSampler`.
+
+    That sampler is not used, because it starts afresh on a resume and would repeat the first epoch.
+    """
+    generator, count = torch.Generator().manual_seed(spec.seed), len(scenarios)
+    size, shuffle = spec.grpo.prompts_per_step, spec.trl.get("shuffle_dataset", True)
+    while count >= size:
+        order = torch.randperm(count, generator=generator).tolist() if shuffle else list(range(count))
+        for start in range(0, count - size + 1, size):
+            yield [scenarios[index] for index in order[start : start + size]]
+
+
+class PolicySource(Protocol):
+    """The weights that a batch is played with: the `Learner`'s, or a sampler's copy of older ones."""
+
+    @property
+    def model(self) -> LoadedModel: ...
+
+    @property
+    def world(self) -> World: ...
+
+    def sampler(self) -> Sampler: ...
+
+    def prefetch_reference(self, replies: Sequence[Reply]) -> None: ...
+
+
+@dataclass(frozen=True)
+class _TimedSampler:
+    sampler: Sampler
+    stopwatch: Stopwatch
+
+    def sample(self, prompts: Sequence[Prompt], on_sample: OnSample) -> None:
+        with self.stopwatch.running():
+            self.sampler.sample(prompts, on_sample)
 
 
 @dataclass
@@ -39,6 +82,7 @@ class Batch:
     advantages: list[list[Advantage | None]] = field(default_factory=list)
     trajectories: list[list[Trajectory | None]] = field(default_factory=list)
     recalls: list[Recall] = field(default_factory=list)
+    seconds: dict[str, float] = field(default_factory=dict)  # Where the time of playing it went, by metric.
 
     @property
     def teaching_groups(self) -> set[int]:
@@ -49,28 +93,29 @@ class Batch:
 
 
 class BatchPlayer:
-    """Plays one step's batch with the current weights.
+    """Plays one step's batch, and turns it into what the learner trains on.
 
     All is seeded by the step's number, so a resumed run repeats an unbroken one. In a distributed run each
     rank plays its share, and every rank receives all groups.
     """
 
     def __init__(
-        self, learner: Learner, runner: RolloutRunner, graph: StateGraph, spec: RunSpec, step: int
+        self, source: PolicySource, runner: RolloutRunner, graph: StateGraph, spec: RunSpec, step: int
     ) -> None:
-        self._world, self._runner, self._graph, self._spec = learner.world, runner, graph, spec
+        self._world, self._runner, self._graph, self._spec = source.world, runner, graph, spec
         self._seed = seed = derive_seed(spec.seed, "step", step)
         torch.manual_seed(
             seed if self._world.is_main_process else derive_seed(seed, "member", self._world.rank)
         )
         runner.watch.step = step  # Outages are recorded under it, and batch graders are told it.
         self._rates = exploration_rates(spec.rollouts.exploration, spec.grpo.group_size)
+        self._playing, self._sampling, self._graded_before = Stopwatch(), Stopwatch(), runner.grading.seconds
         self._policy = ModelPolicy(
-            learner.model,
+            source.model,
             spec.sampling,
             runner.task.is_complete,
-            sampler=learner.sampler(),
-            read_ahead=learner.prefetch_reference,
+            sampler=_TimedSampler(source.sampler(), self._sampling),
+            read_ahead=self._sampling.running()(source.prefetch_reference),
             explore=Explorer(runner.task, graph, self._rates, seed).reply,
         )
 
@@ -92,6 +137,14 @@ class BatchPlayer:
             while fresh and (missing := wanted - len(batch.teaching_groups) - _unscored(batch.groups)) > 0:
                 self._extend(batch, fresh[:missing])
                 del fresh[:missing]
+        sampling, grading = self._sampling.seconds, self._runner.grading.seconds - self._graded_before
+        environment = self._playing.seconds - sampling - grading
+        batch.seconds = {"time/sampling": sampling, "time/environment": environment, "time/grading": grading}
+        return batch
+
+    def weigh(self, groups: list[Group]) -> Batch:
+        """Give credit to groups that a sampler played, by all that is known now."""
+        self._add(batch := Batch(), groups)
         return batch
 
     def calls(self, batch: Batch) -> list[WeightedCall]:
@@ -121,11 +174,10 @@ class BatchPlayer:
         return [group[: self._rates.count(0.0)] for group in batch.groups]
 
     def _extend(self, batch: Batch, scenarios: Sequence[Scenario]) -> None:
-        groups, rollouts, scale = (
-            self._play_groups(scenarios),
-            self._spec.rollouts,
-            self._spec.grpo.scale_rewards,
-        )
+        self._add(batch, self._play_groups(scenarios))
+
+    def _add(self, batch: Batch, groups: list[Group]) -> None:
+        rollouts, scale = self._spec.rollouts, self._spec.grpo.scale_rewards
         batch.groups += groups
         if rollouts.credit == "episode":
             batch.advantages = compute_advantages(batch.groups, scale, rollouts.turn_discount)
@@ -149,7 +201,8 @@ class BatchPlayer:
         return [groups[index] for index in range(len(scenarios))]
 
     def _play(self, policy: ModelPolicy, scenarios: list[Scenario], giver: str) -> list[Episode]:
-        episodes = self._runner.play(policy, scenarios)
+        with self._playing.running():
+            episodes = self._runner.play(policy, scenarios)
         for turn in (turn for each in episodes for turn in each.own_turns if turn.reply.is_exploration):
             turn.player = giver
         return episodes

@@ -25,10 +25,11 @@ from rollboard.backend.training.models.sampling import Decoding, LocalSampler, S
 from rollboard.backend.training.models.scoring import TokenScores, micro_batches, scores_with_gradients
 from rollboard.backend.training.reference import Reference
 from rollboard.backend.training.trl_trainer import Batch, TrlTrainer
-from rollboard.backend.training.vllm_sampler import VllmSampler
+from rollboard.backend.training.vllm_sampler import TrlVllm, VllmSampler
 
 # Of the losses that `grpo.loss_type` and `trl.loss_type` offer, these divide by the whole step's tokens.
 _WHOLE_STEP_LOSSES = ("dapo", "cispo", "vespo")
+_TOKEN_MEANS = ("kl", "entropy", "aux_loss", "sampling/frac_modified_importance_sampling_ratio")
 _REFERENCE_FILE = "reference.pt"
 
 
@@ -47,6 +48,9 @@ class Learner:
 
     The KL reference is the model as it is passed in. So to resume, pass the model as it was when GRPO
     began, and `resume_from` loads the checkpoint over it.
+
+    Replies may come from weights up to `max_staleness` steps old. Each token's loss is then weighed by how
+    much likelier the present weights make it, as the config says for vLLM's replies.
     """
 
     def __init__(
@@ -56,10 +60,11 @@ class Learner:
         steps_per_epoch: int,
         world: World = SINGLE_PROCESS,
         resume_from: Path | None = None,
+        max_staleness: int = 0,
     ) -> None:
         self.model, self.config, self.world = model, config, world
-        self.trainer = trainer = TrlTrainer(model, config)
-        self._steps_per_epoch = steps_per_epoch
+        self.trainer = trainer = TrlTrainer(model, config, corrects_for_sampler=max_staleness > 0)
+        self._steps_per_epoch, self._max_staleness = steps_per_epoch, max_staleness
         self._cache: PrefixCache | None = None
         self._reference: Reference | None = None
         if config.beta != 0 and model.shares_prefixes:
@@ -80,7 +85,7 @@ class Learner:
         An in-process sampler keeps its forward passes, and `step` reuses them for the loss.
         """
         if self.config.use_vllm:
-            return VllmSampler(self.trainer.vllm_generation, self.steps_done)
+            return VllmSampler(TrlVllm(self.trainer.vllm_generation), self.steps_done)
         self.model.network.train()
         self._cache = PrefixCache(self.model, for_training=True)
         config = self.config
@@ -100,8 +105,11 @@ class Learner:
         With no calls, only the schedule moves on. Every rank must be given all of the step's calls. Each of
         `replays` is one more update, which is weighted imitation and not policy gradient.
         """
-        if any(call.reply.policy_version not in (None, self.steps_done) for call in calls):
-            raise ValueError("The loss takes the policy ratio to be 1, so replies must be of these weights.")
+        versions = {call.reply.policy_version for call in calls}
+        if not versions <= {None, *range(self.steps_done - self._max_staleness, self.steps_done + 1)}:
+            raise ValueError(
+                f"Replies must be of these weights, or at most {self._max_staleness} steps older."
+            )
         self.model.network.train()
         parts, results = [each for each in (calls, *replays) if each] or [calls], []
         for number, part in enumerate(parts, start=1):
@@ -211,7 +219,7 @@ class Learner:
         ):
             batch[f"{name}_ids"] = pad(rows, self.model.tokenizer.pad_token_id, side)
             batch[f"{name}_mask"] = pad([torch.ones_like(row) for row in rows], 0, side)
-        if self.config.use_vllm:
+        if self.config.use_vllm or self._max_staleness:
             # TRL leaves a token uncorrected where this is NaN, as it is for one that exploration gave.
             sampled = [torch.tensor(c.reply.log_probs)[c.reply.sampled_positions] for c in calls]
             batch["sampling_per_token_logps"] = pad(sampled, 0.0, "right")
@@ -236,7 +244,7 @@ class Learner:
         metrics = {"loss": sum(each.loss for each in results)}
         for name in dict.fromkeys(name for each in results for name in each.metrics):
             values = [each.metrics.get(name, math.nan) for each in results]
-            if name in ("kl", "entropy", "aux_loss"):
+            if name in _TOKEN_MEANS:
                 metrics[name] = fmean(values, [each.tokens for each in results])
             elif name == "policy_loss":
                 metrics[name] = sum(value * each.share for value, each in zip(values, results, strict=True))

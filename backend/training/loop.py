@@ -1,26 +1,25 @@
 """The GRPO training loop: choose cases, play them, weigh the replies, learn, check."""
 
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from itertools import islice
-from typing import Protocol, TypeVar
-
-import torch
+from typing import Protocol
 
 from rollboard.backend.config.spec import RunSpec
 from rollboard.backend.core.episodes import Scenario
 from rollboard.backend.rollouts.runner import RolloutRunner
 from rollboard.backend.training.advantages import Advantage, Group
-from rollboard.backend.training.batches import BatchPlayer
+from rollboard.backend.training.batches import BatchPlayer, scenario_batches
 from rollboard.backend.training.credit.graph import StateGraph
 from rollboard.backend.training.learner import Learner
 from rollboard.backend.training.metrics import rollout_metrics
 
-T = TypeVar("T")
-
 
 class LoopCallbacks(Protocol):
     """What the loop asks its owner to do around each step. A job's are in `jobs.grpo`."""
+
+    def take_groups(self, step: int) -> list[Group] | None:
+        """Under `rollouts.ahead`, wait for the groups that a sampler played. None means a stop came first."""
 
     def record_episodes(
         self, step: int, groups: list[Group], advantages: list[list[Advantage | None]]
@@ -52,15 +51,23 @@ def train_loop(
     for drawing refills. In a distributed run every rank runs this loop, and all make the same update.
     """
     grpo, last_step = spec.grpo, learner.config.max_steps
-    batches = scenario_batches(scenarios, grpo.prompts_per_step, spec.seed, learner.config.shuffle_dataset)
-    for step, cases in islice(enumerate(batches, start=1), learner.steps_done, last_step):
+    steps = enumerate(scenario_batches(scenarios, spec), start=1)
+    for step, cases in islice(steps, learner.steps_done, last_step):
         started = time.perf_counter()
         player = BatchPlayer(learner, runner, graph, spec, step)
-        batch = player.play(cases, scenarios, visits)
+        if not spec.rollouts.ahead:
+            batch = player.play(cases, scenarios, visits)
+        elif (groups := callbacks.take_groups(step)) is not None:
+            batch = player.weigh(groups)
+        else:
+            callbacks.save_checkpoint(step - 1)
+            return
         callbacks.record_episodes(step, batch.groups, batch.advantages)
         player.remember(batch)
 
+        played = time.perf_counter()
         metrics = learner.step(player.calls(batch), player.replays())
+        metrics |= batch.seconds | {"time/learning": time.perf_counter() - played}
         metrics |= rollout_metrics(batch.groups, player.own_rollouts(batch))
         if grpo.refills:
             metrics["groups/refills"] = float(len(batch.groups) - len(cases))
@@ -76,15 +83,3 @@ def train_loop(
             callbacks.save_checkpoint(step)
         if is_stopping:
             return
-
-
-def scenario_batches(scenarios: Sequence[T], size: int, seed: int, shuffle: bool) -> Iterator[list[T]]:
-    """Yield each step's scenarios, epoch after epoch, in the order of TRL's `RepeatSampler`.
-
-    That sampler is not used, because it starts afresh on a resume and would repeat the first epoch.
-    """
-    generator, count = torch.Generator().manual_seed(seed), len(scenarios)
-    while count >= size:
-        order = torch.randperm(count, generator=generator).tolist() if shuffle else list(range(count))
-        for start in range(0, count - size + 1, size):
-            yield [scenarios[index] for index in order[start : start + size]]

@@ -6,7 +6,7 @@ from typing import Any
 from trl import GRPOConfig
 
 from rollboard.backend.config.spec import RunSpec
-from rollboard.backend.config.trl_fields import check_trl_fields, corrects_for_vllm
+from rollboard.backend.config.trl_fields import check_trl_fields, corrects_for_sampler, trl_drives_vllm
 from rollboard.backend.training.models.hardware import Hardware
 
 _TOKEN_RATIOS = {"vllm_importance_sampling_clip_min": 0.5, "vllm_importance_sampling_clip_max": 5.0}
@@ -63,18 +63,18 @@ def grpo_config(
     )
     if spec.compute.optimizer != "adamw":
         ours["optim"] = spec.compute.optimizer
-    if spec.compute.vllm != "off":
+    if trl_drives_vllm(spec):
         ours |= {
             "use_vllm": True,
             "vllm_mode": spec.compute.vllm,
             "vllm_server_base_url": spec.compute.vllm_url,
             "vllm_gpu_memory_utilization": spec.compute.vllm_memory_share,
-            "vllm_importance_sampling_correction": corrects_for_vllm(spec),
+            "vllm_importance_sampling_correction": corrects_for_sampler(spec),
             "trust_remote_code": spec.compute.trust_remote_code,
         }
     if spec.compute.vllm == "colocate" and context is not None:
         ours["vllm_max_model_length"] = vllm_context(spec, context)
-    if corrects_for_vllm(spec) and "vllm_importance_sampling_mode" not in spec.trl:
+    if corrects_for_sampler(spec) and "vllm_importance_sampling_mode" not in spec.trl:
         # TRL's default masks a whole reply, and so mostly the long ones.
         ours["vllm_importance_sampling_mode"] = "token_mask"
         if not spec.trl.keys() & _TOKEN_RATIOS.keys():

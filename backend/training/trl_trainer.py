@@ -33,7 +33,7 @@ _INITS_THAT_CHANGE_THE_BASE = ("pissa", "olora", "corda", "loftq", "lora_ga")
 class TrlTrainer(GRPOTrainer):  # type: ignore[misc]
     """Gives the `Learner` TRL's loss, optimiser and checkpoints. Its own `train()` is never called."""
 
-    def __init__(self, model: LoadedModel, config: GRPOConfig) -> None:
+    def __init__(self, model: LoadedModel, config: GRPOConfig, corrects_for_sampler: bool = False) -> None:
         beta, reference = config.beta, None
         if beta != 0 and not model.has_adapter:
             reference = copy.deepcopy(model.network).requires_grad_(False).eval()
@@ -53,6 +53,8 @@ class TrlTrainer(GRPOTrainer):  # type: ignore[misc]
         if reference is not None:
             add_fused_lm_head(reference, temperature=self.temperature)
             self.ref_model, self.beta, config.beta = reference, beta, beta
+        # From here on only the loss reads this: it then corrects for the sampler's probabilities.
+        self.use_vllm = config.use_vllm or corrects_for_sampler
         self._loaded = model
         self._router_weight: float = self.router_aux_loss_coef
         self._scores: TokenScores | None = None

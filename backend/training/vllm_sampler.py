@@ -1,4 +1,4 @@
-"""Sampling with vLLM, through the `VLLMGeneration` that TRL's trainer builds."""
+"""Sampling with vLLM, free or under a constraint."""
 
 import math
 import os
@@ -6,7 +6,7 @@ from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from itertools import takewhile
-from typing import Any
+from typing import Any, Protocol
 
 import numpy as np
 
@@ -34,17 +34,76 @@ def starting_vllm(model: LoadedModel) -> Iterator[None]:
         base.name_or_path = model.files.name
 
 
+class Vllm(Protocol):
+    """A vLLM engine that holds one version of the policy."""
+
+    @property
+    def temperature(self) -> float: ...
+
+    @property
+    def width(self) -> int:
+        """The number of logits."""
+
+    def generate(self, prompts: list[list[int]], limit: int, options: dict[str, Any]) -> list[list[Draw]]:
+        """Make one request, with `options` added to its sampling parameters."""
+
+
+class TrlVllm:
+    """The `Vllm` that TRL's trainer builds. It is sent the model's weights before the first request."""
+
+    def __init__(self, generation: Any) -> None:
+        self._generation, self._is_stale, self._has_checked_server = generation, True, False
+
+    @property
+    def temperature(self) -> float:
+        return float(self._generation.temperature)
+
+    @property
+    def width(self) -> int:
+        return int(self._generation.model.get_output_embeddings().weight.shape[0])
+
+    def generate(self, prompts: list[list[int]], limit: int, options: dict[str, Any]) -> list[list[Draw]]:
+        generation, usual = self._generation, self._generation.generation_kwargs
+        if options:  # They are a constraint's.
+            self._require_processed_log_probs()
+        if self._is_stale:
+            generation.sync_weights()
+            self._is_stale = False
+        generation.max_completion_length, generation.generation_kwargs = limit, usual | options
+        try:
+            # Groups part ways after one turn, so each prompt stands for itself.
+            _, replies, log_probs, _, _ = generation.generate(prompts, images=None, num_generations=1)
+        finally:
+            generation.generation_kwargs = usual
+        # TRL leaves a token uncorrected where its log-probability is NaN.
+        return [
+            [(token, math.nan if first is None else first) for token, (first, *_) in zip(*reply, strict=True)]
+            for reply in zip(replies, log_probs, strict=True)
+        ]
+
+    def _require_processed_log_probs(self) -> None:
+        """Refuse a server that reports probabilities from before the mask. TRL only warns of it."""
+        if self._generation.mode != "server" or self._has_checked_server:
+            return
+        mode = self._generation.vllm_client.get_server_info()["model_config"]["logprobs_mode"]
+        if mode != "processed_logprobs":
+            raise RollboardError(
+                f"The vLLM server reports {mode}, which ignore the constraint. "
+                "Restart it with --logprobs-mode processed_logprobs."
+            )
+        self._has_checked_server = True
+
+
 class VllmSampler:
-    """A `Sampler` on vLLM. It sends vLLM the model's current weights before its first request.
+    """A `Sampler` on vLLM.
 
     A constraint is followed here, and vLLM is asked only for the choices, under the local sampler's masks.
     Its own structured outputs would not do: they allow other tokenisations, through a back end that a request
     cannot choose, and report their masks only under top-k. The loss could not score what they drew.
     """
 
-    def __init__(self, generation: Any, policy_version: int) -> None:
-        self._generation, self._policy_version = generation, policy_version
-        self._is_stale, self._has_checked_server = True, False
+    def __init__(self, vllm: Vllm, policy_version: int) -> None:
+        self._vllm, self._policy_version = vllm, policy_version
 
     def sample(self, prompts: Sequence[Prompt], on_sample: OnSample) -> None:
         drafts = [Draft(prompt, self._policy_version) for prompt in prompts]
@@ -74,9 +133,8 @@ class VllmSampler:
 
     def _choose(self, drafts: list[Draft], mask: bytes) -> None:
         """Add at least one token to each draft, drawn from the model's distribution under their mask."""
-        is_allowed = allowed_tokens(mask, self._width)
+        is_allowed = allowed_tokens(mask, self._vllm.width)
         allowed, banned = np.flatnonzero(is_allowed).tolist(), np.flatnonzero(~is_allowed).tolist()
-        self._require_processed_log_probs()
         if len(allowed) <= MAX_LISTED_TOKENS:
             for draft, draw in zip(
                 drafts, self._draw_among([each.ids for each in drafts], allowed), strict=True
@@ -113,7 +171,7 @@ class VllmSampler:
             raise RollboardError("vLLM's output is not a number. Lower the learning rate.")
         # vLLM adds a bias before it divides by the temperature. Centring keeps them within its range.
         middle = (min(finalists.values()) + max(finalists.values())) / 2
-        bias = {token: (middle - each) * self._generation.temperature for token, each in finalists.items()}
+        bias = {token: (middle - each) * self._vllm.temperature for token, each in finalists.items()}
         ((token, log_prob),) = self._draw_among([ids], list(finalists), logit_bias=bias)
         return token, log_prob + finalists[token]
 
@@ -124,51 +182,16 @@ class VllmSampler:
         return draws
 
     def _generate(self, prompts: list[list[int]], limit: int, **options: Any) -> list[list[Draw]]:
-        """Make one request, with `options` added to its sampling parameters."""
-        generation, usual = self._generation, self._generation.generation_kwargs
-        with _blaming_vllm():
-            if self._is_stale:
-                generation.sync_weights()
-                self._is_stale = False
-            generation.max_completion_length, generation.generation_kwargs = limit, usual | options
-            try:
-                # Groups part ways after one turn, so each prompt stands for itself.
-                _, replies, log_probs, _, _ = generation.generate(prompts, images=None, num_generations=1)
-            finally:
-                generation.generation_kwargs = usual
-        for prompt, ids in zip(prompts, replies, strict=True):
-            if not ids:
+        try:
+            replies = self._vllm.generate(prompts, limit, options)
+        except RollboardError:
+            raise
+        except Exception as error:
+            raise RollboardError(f"vLLM failed: {type(error).__name__}: {error}") from error
+        for prompt, draws in zip(prompts, replies, strict=True):
+            if not draws:
                 raise RollboardError(
                     f"vLLM sent no token for a prompt of {len(prompt)}. "
                     "Check the context length it was given."
                 )
-        # TRL leaves a token uncorrected where its log-probability is NaN.
-        return [
-            [(token, math.nan if first is None else first) for token, (first, *_) in zip(*reply, strict=True)]
-            for reply in zip(replies, log_probs, strict=True)
-        ]
-
-    @property
-    def _width(self) -> int:
-        return int(self._generation.model.get_output_embeddings().weight.shape[0])
-
-    def _require_processed_log_probs(self) -> None:
-        """Refuse a server that reports probabilities from before the mask. TRL only warns of it."""
-        if self._generation.mode != "server" or self._has_checked_server:
-            return
-        with _blaming_vllm():
-            mode = self._generation.vllm_client.get_server_info()["model_config"]["logprobs_mode"]
-        if mode != "processed_logprobs":
-            raise RollboardError(
-                f"The vLLM server reports {mode}, which ignore the constraint. "
-                "Restart it with --logprobs-mode processed_logprobs."
-            )
-        self._has_checked_server = True
-
-
-@contextmanager
-def _blaming_vllm() -> Iterator[None]:
-    try:
-        yield
-    except Exception as error:
-        raise RollboardError(f"vLLM failed: {type(error).__name__}: {error}") from error
+        return replies

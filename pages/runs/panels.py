@@ -33,6 +33,8 @@ class Panel:
 
 LATENCY = "environment/latency_"
 _ADDED_GROUPS = {"refills": "groups/refills", "expert joined": "groups/expert_joined"}
+_STEP_PARTS = {part: f"time/{part}" for part in ("sampling", "environment", "grading", "learning", "waiting")}
+_MASKED = "sampling/frac_modified_importance_sampling_ratio"
 _WARM_START_PANEL = Panel(
     "Warm-start loss", "The supervised loss, over the warm start's own steps.", {"loss": "warm_start/loss"}
 )
@@ -138,6 +140,16 @@ def _training_panels(run: Run, spec: RunSpec) -> list[Panel]:
     if added := {label: name for label, name in _ADDED_GROUPS.items() if name in run.metric_names}:
         about = "Groups played in place of tied ones, and groups that the expert's episode joined."
         panels.append(Panel("Refills and the expert", about, added))
+    if times := {label: name for label, name in _STEP_PARTS.items() if name in run.metric_names}:
+        about = "Where a step's time goes. Environment is the wait for it that sampling did not hide."
+        beside = "Samplers play beside the learner, so a step takes its learning and its waiting."
+        panels.append(Panel("Step time, s", about, times, note=beside if spec.rollouts.ahead else None))
+    if spec.rollouts.ahead:
+        about = "How many steps older than the learner's were the weights that played each batch."
+        panels.append(Panel("Staleness", about, {"steps": "staleness"}))
+    if _MASKED in run.metric_names:
+        about = "The share of tokens that the sampler and the learner disagreed on too much to train on."
+        panels.append(Panel("Masked tokens", about, {"masked": _MASKED}, is_share=True))
     if spec.warm_start.source != "none":
         panels.append(_WARM_START_PANEL)
     return panels

@@ -16,4 +16,4 @@ def test_on_a_cluster_of_two_nodes(tmp_path):
         subprocess.run([sys.executable, "-m", "venv", tmp_path], check=True)
         subprocess.run([tmp_path / "bin" / "pip", "install", "-q", RAY], check=True)
         ray = tmp_path / "bin" / "ray"
-    assert "12 passed" in in_own_network("ray_cluster", ray)
+    assert "13 passed" in in_own_network("ray_cluster", ray)

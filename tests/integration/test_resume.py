@@ -12,13 +12,14 @@ from support.results import results_of
 from trl.trainer.utils import RepeatSampler
 
 from rollboard.backend.config.building import overlay
+from rollboard.backend.config.spec import RunSpec
 from rollboard.backend.core import checkpoints
 from rollboard.backend.core.errors import BadInput
 from rollboard.backend.core.home import Home
 from rollboard.backend.envs.registry import TASKS, get_presets
 from rollboard.backend.schemas.queue import BranchRequest
+from rollboard.backend.training.batches import scenario_batches
 from rollboard.backend.training.jobs.reporter import Reporter
-from rollboard.backend.training.loop import scenario_batches
 
 
 class Killed(BaseException):
@@ -219,7 +220,8 @@ def test_a_models_own_code_runs_only_if_the_run_asks_and_the_runner_allows(
 
 def test_scenarios_come_in_trls_order():
     sampler = RepeatSampler(range(11), 1, 3, seed=5)
-    ours = [place for step in islice(scenario_batches(range(11), 3, 5, True), 9) for place in step]
+    spec = RunSpec(task="bank", seed=5, grpo={"prompts_per_step": 3})
+    ours = [place for step in islice(scenario_batches(range(11), spec), 9) for place in step]
     assert ours == [*sampler, *sampler, *sampler]
 
 

@@ -22,7 +22,7 @@ from rollboard.backend.training import support
 from rollboard.backend.training.jobs import train
 from rollboard.backend.training.models.adapters import fingerprint, prepare_to_train
 from rollboard.backend.training.models.sampling import Prompt
-from rollboard.backend.training.vllm_sampler import VllmSampler
+from rollboard.backend.training.vllm_sampler import TrlVllm, VllmSampler
 from rollboard.backend.training.warm_start import build_optimizer
 
 
@@ -292,7 +292,7 @@ class Counting:
 
 def ids_from_vllm(prompts):
     ids = []
-    VllmSampler(Counting(), 0).sample(prompts, lambda _, sample: ids.append(sample.token_ids))
+    VllmSampler(TrlVllm(Counting()), 0).sample(prompts, lambda _, sample: ids.append(sample.token_ids))
     return ids
 
 

@@ -9,6 +9,7 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 
 import httpx
+import psutil
 
 from rollboard.backend.core import locks
 from rollboard.backend.core.home import RunFolder
@@ -88,6 +89,17 @@ def server(home, program, cwd=None):
     finally:
         process.kill()
         process.wait()
+
+
+def sampler_processes(home):
+    """Return the live samplers of the runs in `home`."""
+    runs = str(home.runs.resolve())
+    return [
+        each
+        for each in psutil.process_iter(["cmdline"])
+        if "rollboard.backend.training.jobs.ahead" in (line := each.info["cmdline"] or [])
+        and runs in line[-2]
+    ]
 
 
 def kill_jobs(home):

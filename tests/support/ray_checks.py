@@ -1,5 +1,8 @@
 """Tests that apply only to the Ray executor. ray_cluster.py runs them."""
 
+import os
+import shlex
+import sys
 from functools import partial
 
 import httpx
@@ -17,7 +20,7 @@ from rollboard.backend.server.scheduling.ray_executor import RayExecutor
 from rollboard.backend.server.settings import load_settings
 from support.gated import GATED
 from support.hosts import tunnel
-from support.processes import wait_for_run, wait_until
+from support.processes import sampler_processes, wait_for_run, wait_until
 from support.ray_cluster import DASHBOARD
 
 
@@ -44,6 +47,32 @@ def test_a_sweep_trains_on_both_nodes_with_checkpoints_in_the_shared_folder(home
         assert checkpoints.last_complete_step(Home(home.runs.resolve().parent).run_folder(run_id)) == 4
         assert home.token() not in str(job)
     assert str(home.runs.resolve().parent) == settings["shared_folder"]
+
+
+def test_one_run_samples_on_the_other_node_and_outlives_its_sampler(home, settings, tiny_spec, tmp_path):
+    # The cluster's Ray is in a venv of its own, and the job must import it.
+    (packages := tmp_path / "packages").mkdir()
+    (packages / "sitecustomize.py").write_text(
+        f"import sys; sys.path.append({os.environ['TEST_RAY_PACKAGES']!r})"
+    )
+    python = tmp_path / "python"
+    path = shlex.quote(os.pathsep.join(filter(None, [str(packages), os.environ.get("PYTHONPATH")])))
+    python.write_text(f'#!/bin/sh\nPYTHONPATH={path} exec {shlex.quote(sys.executable)} "$@"\n')
+    python.chmod(0o755)
+    configure(home, **settings | {"ray_python": str(python)})
+    with runner_process(home) as client:
+        run = client.submit(overlay(tiny_spec, {"steps": 30, "rollouts": {"ahead": 1}}))
+        wait_until(lambda: client.run(run.id).step >= 2 or client.run(run.id).is_finished, 600)
+        (place,) = client.run(run.id).provenance["samplers"]
+        (sampler,) = sampler_processes(home)
+        sampler.parent().kill()  # Its actor, as if the node were lost.
+        run = wait_for_run(client, run, 600)
+        assert run.status == "succeeded", client.log(run.id)
+        assert [value for _, value in client.metrics(run.id)["staleness"]] == [0] + [1] * 29
+        assert "the loss of its Ray actor" in client.log(run.id)
+    assert place.startswith("Ray node ")
+    assert ray_job(run.id)["driver_node_id"] not in place
+    wait_until(lambda: not sampler_processes(home))
 
 
 def test_stop_saves_a_checkpoint_and_is_not_left_to_ray(home, settings, tiny_spec):

@@ -2,7 +2,7 @@
 
 import hashlib
 
-_TIMED = ("step_time", "environment/")
+_TIMED = ("step_time", "time/", "environment/")
 
 
 def results_of(reader, home, run):

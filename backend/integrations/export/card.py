@@ -28,7 +28,7 @@ _TITLES = {
 _SETTINGS = {
     "grpo": ("prompts_per_step", "group_size", "learning_rate", "schedule", "beta", "loss_type"),
     "sampling": ("temperature", "max_reply_tokens"),
-    "rollouts": ("mode", "turn_discount", "credit", "exploration", "expert_joins"),
+    "rollouts": ("mode", "turn_discount", "credit", "exploration", "expert_joins", "ahead"),
     "warm_start": ("source", "steps"),
     "compute": ("quantization",),
 }

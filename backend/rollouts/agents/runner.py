@@ -12,6 +12,7 @@ from rollboard.backend.config.rollouts import RolloutSettings
 from rollboard.backend.core.episodes import Episode, Reply, Scenario
 from rollboard.backend.core.errors import BadInput
 from rollboard.backend.core.policy import Policy, PolicyFailure, Request, stream_replies
+from rollboard.backend.core.stopwatch import Stopwatch
 from rollboard.backend.envs.task import Agent, AgentResult, Task
 from rollboard.backend.rollouts.agents.addresses import (
     bypass_proxy_for_loopback,
@@ -50,6 +51,7 @@ class AgentRolloutRunner:
     settings: RolloutSettings
     server: ChatServer
     watch: OutageWatch = field(default_factory=OutageWatch)
+    grading: Stopwatch = field(default_factory=Stopwatch)
 
     def take_metrics(self) -> dict[str, float]:
         return self.task.take_metrics()
@@ -57,7 +59,8 @@ class AgentRolloutRunner:
     def play(self, policy: Policy, scenarios: Sequence[Scenario]) -> list[Episode]:
         episodes = [Episode(scenario=each, first_observation=each.reset_arguments) for each in scenarios]
         _Scheduler(self, zip(episodes, rollout_indices(scenarios), strict=True)).play(policy)
-        grade_all(self.task, episodes, self.watch.step)
+        with self.grading.running():
+            grade_all(self.task, episodes, self.watch.step)
         for episode in episodes:
             if episode.error is None and not episode.rewards:  # Their sum would pass for a score of 0.
                 episode.mark_unscored("grader_error", "Neither the agent nor the task gave a reward.")

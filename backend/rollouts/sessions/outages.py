@@ -33,7 +33,7 @@ class OutageWatch:
     def __init__(self, limit_seconds: float = 0, report: Callable[[Outage], None] = lambda _: None) -> None:
         self._limit_seconds, self._report = limit_seconds, report
         self._lock = threading.Lock()
-        self._count = 0
+        self._count, self._is_relaying = 0, False
         self._recovered_at = self._probed_at = 0.0
         self.step = 0
         self.stop_requested = threading.Event()
@@ -62,6 +62,21 @@ class OutageWatch:
             is_back = self._wait(server_works)
             self._report_end(outage, is_back)
             return is_back
+
+    def relay(self, outage: Outage) -> None:
+        """Report, as this run's, a change in an outage that one of its samplers met.
+
+        Several may have met the same one, which is reported once.
+        """
+        if outage.state != "abandoned" and outage.started_at.timestamp() < self._recovered_at:
+            return
+        self._count += outage.state == "waiting" and not self._is_relaying
+        self._is_relaying = outage.state == "waiting"
+        own = outage.model_copy(update={"number": self._count})
+        if own.ended_at is not None:
+            self.abandoned = own if own.state == "abandoned" else None
+            self._recovered_at = self._recovered_at if self.abandoned else own.ended_at.timestamp()
+        self._report(own)
 
     def require_server(self) -> None:
         """Raise `ServerGone` if an outage was abandoned and the server has not come back since."""

@@ -77,6 +77,12 @@ class StateGraph:
             turns -= len(oldest.moves)
             del self.counts[oldest]
 
+    def without_contexts(self) -> "StateGraph":
+        """Return a graph with only what it takes to explore."""
+        graph = StateGraph()
+        graph.counts = self.counts.copy()
+        return graph
+
     def save(self, path: Path) -> None:
         path.write_bytes(_FILE.dump_json((list(self.counts.items()), self.contexts)))
 

@@ -15,6 +15,7 @@ from rollboard.backend.schemas.events import PlayedEpisode
 from rollboard.backend.training.advantages import Advantage, Group
 from rollboard.backend.training.credit.graph import StateGraph
 from rollboard.backend.training.distributed import SINGLE_PROCESS, World
+from rollboard.backend.training.jobs.ahead.pool import SamplerPool
 from rollboard.backend.training.jobs.job import Job, Stopped
 from rollboard.backend.training.jobs.provenance import hashes_as_extended, scenarios_hash
 from rollboard.backend.training.jobs.validation import BestCheckpoint, BestStep, Plateau, validate
@@ -38,10 +39,12 @@ class _ResumeState(BaseModel):
     plateau: Plateau = Plateau()
 
 
-def run_grpo(job: Job, model: LoadedModel, world: World = SINGLE_PROCESS) -> int:
+def run_grpo(
+    job: Job, model: LoadedModel, world: World = SINGLE_PROCESS, samplers: SamplerPool | None = None
+) -> int:
     """Train to the last step, leave the best weights in the checkpoint `trained`, and return that step.
 
-    Raises `Stopped` after saving a checkpoint, if a stop was asked for.
+    Raises `Stopped` after saving a checkpoint, if a stop was asked for. Only the main process has `samplers`.
     """
     spec, scenarios = job.spec, job.train_scenarios
     config = grpo_config(
@@ -49,11 +52,13 @@ def run_grpo(job: Job, model: LoadedModel, world: World = SINGLE_PROCESS) -> int
     )
     checkpoint = checkpoints.path_for_step(job.folder, job.resume_step) if job.resume_step else None
     state = _load_resume_state(job, checkpoint) if checkpoint else None
-    learner = Learner(model, config, len(scenarios) // spec.grpo.prompts_per_step, world, checkpoint)
+    steps_per_epoch = len(scenarios) // spec.grpo.prompts_per_step
+    learner = Learner(model, config, steps_per_epoch, world, checkpoint, spec.rollouts.ahead)
     graph = StateGraph()
     if checkpoint and spec.rollouts.credit == "state":
         graph.load(checkpoints.resume_folder(checkpoint) / _GRAPH_FILE)
-    callbacks, stop_requested = _JobCallbacks(job, learner, graph), job.rollout_runner.watch.stop_requested
+    callbacks = _JobCallbacks(job, learner, graph, samplers)
+    stop_requested = job.rollout_runner.watch.stop_requested
     if world.is_main_process:
         callbacks.begin(state)
     # Elsewhere SIGTERM ends the job at once. Here it waits for the step, to save a checkpoint.
@@ -79,8 +84,9 @@ def run_grpo(job: Job, model: LoadedModel, world: World = SINGLE_PROCESS) -> int
 class _JobCallbacks:
     """A job's `LoopCallbacks`. Every rank has them, but only the main process's record anything."""
 
-    def __init__(self, job: Job, learner: Learner, graph: StateGraph) -> None:
-        self._graph, self._plateau = graph, Plateau()
+    def __init__(self, job: Job, learner: Learner, graph: StateGraph, samplers: SamplerPool | None) -> None:
+        self._graph, self._plateau, self._samplers = graph, Plateau(), samplers
+        self._sampler_metrics: dict[str, float] = {}
         self._job, self._learner, self._world = job, learner, learner.world
         self._steps: int = learner.config.max_steps
         self._reporter, self._watch = job.reporter, job.rollout_runner.watch
@@ -105,6 +111,11 @@ class _JobCallbacks:
         self._job.rollout_runner.take_metrics()  # What came before is no part of the next step.
         self._report_progress(step)
 
+    def take_groups(self, step: int) -> list[Group] | None:
+        batch = self._samplers.take(step, self._graph) if self._samplers else None
+        self._sampler_metrics = batch.metrics if batch else {}
+        return self._world.gather(batch.groups if batch else None)[0]
+
     def record_episodes(
         self, step: int, groups: list[Group], advantages: list[list[Advantage | None]]
     ) -> None:
@@ -115,7 +126,7 @@ class _JobCallbacks:
         ]
         unscored = sum(each.advantage is None for each in played)
         self._reporter.episodes("train", "training", step, played)
-        self._reporter.metrics(step, self._job.rollout_runner.take_metrics())
+        self._reporter.metrics(step, self._job.rollout_runner.take_metrics() | self._sampler_metrics)
         if abandoned := next(filter(None, self._world.gather(self._watch.abandoned)), None):
             self._watch.abandoned = abandoned
             # The step is dropped whole, so the checkpoint is that of the one before.
@@ -170,6 +181,8 @@ class _JobCallbacks:
                 self._graph.save(checkpoints.resume_folder(folder) / _GRAPH_FILE)
             (checkpoints.resume_folder(folder) / _STATE_FILE).write_text(state.model_dump_json())
             self._best.copy_to(checkpoints.resume_folder(folder))
+            if self._samplers:
+                self._samplers.save(step, checkpoints.resume_folder(folder))
             self._reporter.flush()  # A resume will not write these steps' events again.
             checkpoints.mark_complete(folder)
         self._reporter.checkpoint(folder, step)
@@ -181,6 +194,8 @@ class _JobCallbacks:
         self._reporter.provenance({"resumed_from_step": step})
         self._best.restore(state.best, checkpoints.resume_folder(folder))
         self._plateau = state.plateau
+        if self._samplers:
+            self._samplers.restore(step, checkpoints.resume_folder(folder))
         if not state.is_checked:
             self._validate(step)
 

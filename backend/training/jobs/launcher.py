@@ -39,7 +39,7 @@ def launch_workers(job: Job, order: JobOrder, model: LoadedModel) -> Iterator[Wo
         return
     with tempfile.TemporaryDirectory(prefix="rollboard-") as folder:
         rendezvous = Rendezvous(Path(folder))
-        rendezvous.order_file.write_text(_worker_order(job, order, model).model_dump_json(), encoding="utf-8")
+        rendezvous.order_file.write_text(worker_order(job, order, model).model_dump_json(), encoding="utf-8")
         torch.set_num_threads(max(1, threads // size))
         workers = [_start_worker(rendezvous, rank, model.device) for rank in range(1, size)]
         try:
@@ -61,7 +61,7 @@ def launch_workers(job: Job, order: JobOrder, model: LoadedModel) -> Iterator[Wo
             torch.set_num_threads(threads)
 
 
-def _worker_order(job: Job, order: JobOrder, model: LoadedModel) -> WorkerOrder:
+def worker_order(job: Job, order: JobOrder, model: LoadedModel) -> WorkerOrder:
     """Build the workers' order. Its preflight is dated now, so that they do not check the server again."""
     preflight = job.reporter.last_preflight or order.preflight
     fresh = preflight and preflight.model_copy(update={"checked_at": datetime.now(UTC)})

@@ -11,20 +11,39 @@ from pathlib import Path
 from pydantic import BaseModel
 
 from rollboard.backend.core.episodes import Scenario
+from rollboard.backend.core.home import Home, RunFolder
+from rollboard.backend.rollouts.runner import RolloutRunner
 from rollboard.backend.schemas.events import JobOrder
+from rollboard.backend.training.jobs.job import Job
+from rollboard.backend.training.jobs.reporter import Reporter
 
 # Workers wait through the main process's validation, and through outages. A death is noticed at once.
 _TIMEOUT = timedelta(days=30)
 
 
 class WorkerOrder(BaseModel):
-    """What the main process hands its workers, so that they load the same model and scenarios."""
+    """What the main process hands its workers and samplers, to load the same model and scenarios."""
 
     order: JobOrder
     folder: Path
     scenarios: list[Scenario]
     state_visits: Sequence[int] | None = None
     model_revision: str | None
+
+    def job(self, rollout_runner: RolloutRunner, reporter: Reporter) -> Job:
+        order = self.order
+        return Job(
+            order.spec,
+            order.sources,
+            RunFolder(self.folder),
+            rollout_runner,
+            reporter,
+            Home(order.home),
+            self.scenarios,
+            order.resume_step,
+            self.model_revision,
+            self.state_visits,
+        )
 
 
 @dataclass(frozen=True)

@@ -27,12 +27,12 @@ class Reporter:
     """Reports a job's progress, metrics, episodes and checkpoints: all that the dashboard shows of them.
 
     Each report appends a numbered event to the attempt's file in the run's folder. The server reads that file
-    when it can, so a job goes on while the server is down. The workers of a distributed run have an
+    when it can, so a job goes on while the server is down. Workers and samplers have an
     `is_silent` reporter, which writes no events.
     """
 
     def __init__(self, folder: RunFolder, attempt: int, is_silent: bool = False) -> None:
-        self._folder, self._file = folder, folder.events(attempt)
+        self._folder, self._file, self.is_silent = folder, folder.events(attempt), is_silent
         self.write: Callable[[events.Event], None] = (
             (lambda _: None) if is_silent else events.EventWriter(self._file, attempt).write
         )

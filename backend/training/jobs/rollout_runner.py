@@ -52,7 +52,7 @@ def open_unjudged_runner(
             yield agents
     elif spec.server is None:
         with bundled_runner(task, spec.endpoint_timeout_seconds) as bundled:
-            if _is_worth_checking(order, task):
+            if _is_worth_checking(order, task) and not reporter.is_silent:
                 reporter.progress("checking", "Checking the task's rewards")
                 reporter.preflight(check_task(bundled, _OWN_CHECK_SECONDS))
             yield replace(bundled, max_trajectory_tokens=tokens)
@@ -70,9 +70,8 @@ def open_unjudged_runner(
 
 def _is_worth_checking(order: JobOrder, task: Task) -> bool:
     """Whether a run is about to train on an outside environment of several turns, where quitting may pay."""
-    is_first_start = order.attempt == 1 and order.spec.compute.processes == 1
     is_unproven = runs_outside_code(order.spec.task) and task.max_turns > 1 and not order.spec.judge.is_on
-    return is_first_start and order.spec.runs_grpo and is_unproven
+    return order.attempt == 1 and order.spec.runs_grpo and is_unproven
 
 
 def _current_preflight(order: JobOrder, reporter: Reporter) -> Preflight:

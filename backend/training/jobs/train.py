@@ -8,6 +8,7 @@ import torch
 from rollboard.backend.config.spec import RunSpec
 from rollboard.backend.schemas.events import JobOrder
 from rollboard.backend.training.distributed import World
+from rollboard.backend.training.jobs.ahead.pool import SamplerPool, launch_samplers
 from rollboard.backend.training.jobs.evaluate import HeldOutEvaluation, planned_policies
 from rollboard.backend.training.jobs.grpo import run_grpo
 from rollboard.backend.training.jobs.job import Job
@@ -54,8 +55,8 @@ def train(job: Job, order: JobOrder) -> None:
     if warm:
         run_warm_start(job, model)
     if spec.runs_grpo:
-        with launch_workers(job, order, model) as world:
-            steps = _run_grpo_and_compare_weights(job, model, world)
+        with launch_workers(job, order, model) as world, launch_samplers(job, order, model) as samplers:
+            steps = _run_grpo_and_compare_weights(job, model, world, samplers)
     else:
         steps = 0
         keep_as_trained(job, model)
@@ -78,11 +79,13 @@ def _describe_kl_reference(spec: RunSpec, model: LoadedModel) -> str:
     return f"{words}, as loaded"
 
 
-def _run_grpo_and_compare_weights(job: Job, model: LoadedModel, world: World) -> int:
+def _run_grpo_and_compare_weights(
+    job: Job, model: LoadedModel, world: World, samplers: SamplerPool | None
+) -> int:
     weights = trainable_weights(model)
     before = fingerprint(weights)
     try:
-        return run_grpo(job, model, world)
+        return run_grpo(job, model, world, samplers)
     finally:
         job.reporter.provenance({"weights_changed": fingerprint(weights) != before})
 

@@ -10,9 +10,9 @@ import time
 from contextlib import suppress
 from pathlib import Path
 
-from rollboard.backend.core.home import Home, RunFolder
+from rollboard.backend.core.home import RunFolder
 from rollboard.backend.rollouts.sessions.outages import ServerGone
-from rollboard.backend.training.jobs.job import Job, Stopped, describe_failure
+from rollboard.backend.training.jobs.job import Stopped, describe_failure
 from rollboard.backend.training.jobs.process import end_with_parent, prepare_process
 from rollboard.backend.training.jobs.rendezvous import Rendezvous, WorkerOrder
 from rollboard.backend.training.jobs.reporter import Reporter
@@ -31,16 +31,7 @@ def _train(rendezvous: Rendezvous, worker_order: WorkerOrder, rank: int) -> None
     order, spec, folder = worker_order.order, worker_order.order.spec, RunFolder(worker_order.folder)
     reporter = Reporter(folder, order.attempt, is_silent=True)
     with open_rollout_runner(order, reporter) as rollout_runner:
-        places = folder, rollout_runner, reporter, Home(order.home)
-        job = Job(
-            spec,
-            order.sources,
-            *places,
-            worker_order.scenarios,
-            order.resume_step,
-            worker_order.model_revision,
-            worker_order.state_visits,
-        )
+        job = worker_order.job(rollout_runner, reporter)
         model = open_model(job, spec.model, lambda *_: None, in_float32=spec.tuning == "full")
         prepare_to_train(model, spec)
         if spec.warm_start.source != "none":

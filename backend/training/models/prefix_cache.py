@@ -7,16 +7,24 @@ from functools import cached_property
 import torch
 
 from rollboard.backend.training.models.activation_cache import ActivationCache, can_cache_activations
+from rollboard.backend.training.models.architectures import sliding_window
 from rollboard.backend.training.models.cpu_decoder import CpuDecoder, build_decoder
 from rollboard.backend.training.models.cuda_graph import GraphDecoder
 from rollboard.backend.training.models.key_value_store import KeyValueStore, StoreWriter
 from rollboard.backend.training.models.loading import LoadedModel
 from rollboard.backend.training.models.memory import KEY_VALUE_CAPACITY
 from rollboard.backend.training.models.prefix_tree import PrefixTree, common_prefix_length, split_by_tokens
-from rollboard.backend.training.models.tree_attention import plan_pass, tree_hidden_states
+from rollboard.backend.training.models.step_planner import StepPlanner
+from rollboard.backend.training.models.tree_attention import (
+    TreePass,
+    pass_inputs,
+    plan_pass,
+    tree_hidden_states,
+)
 
 _ACTIVATION_CAPACITY = 3  # In multiples of `batch_tokens`.
 _MIN_GROWTH = {"cpu": 256, "cuda": 1024}  # On a GPU, each resize needs a new CUDA graph.
+_PLANS_STEPS = {"cpu": False, "cuda": True}  # Beside a CPU's forward pass, planning afresh costs little.
 
 SavedPrefix = tuple[list[int], dict[int, torch.Tensor]]  # Its tokens, and each layer's keys and values.
 
@@ -44,6 +52,7 @@ class PrefixCache:
         self._computed = 0  # The store holds the nodes below this number.
         self._hidden: dict[int, torch.Tensor] = {}
         self._graph = GraphDecoder(model, self._store)
+        self._planner: StepPlanner | None = None
         # The tokens that all sequences in the tree begin with, which are its first nodes.
         self._prefix: list[int] | None = None
         decoder = self._decoder if self._for_training else None
@@ -94,7 +103,7 @@ class PrefixCache:
             return
         kept = self._prefix[: self._computed]
         self.tree, self._computed, self._prefix = PrefixTree(), len(kept), None
-        self._activations, self._hidden = None, {}
+        self._activations, self._hidden, self._planner = None, {}, None
         self.tree.add(kept)
         self._store.truncate(len(kept))
         self._graph.reset()
@@ -146,10 +155,24 @@ class PrefixCache:
         # A decoding step: each new node is requested, and directly follows a computed one.
         is_step = nodes == requested and all(self.tree.parents[node] < self._computed for node in new)
         hidden = self._graph.hidden_states(self.tree, nodes) if is_step and new else None
+        if hidden is None and is_step and _PLANS_STEPS[self._model.device] and self._decoder is None:
+            hidden = self._decode(nodes)
         if hidden is None:
             hidden = self._compute(nodes, requested)
         self._computed = len(self.tree)
         return hidden
+
+    def _decode(self, nodes: list[int]) -> torch.Tensor | None:
+        """Run a decoding step that no CUDA graph covers, unless it is too large for one pass."""
+        if len(nodes) > self._model.batch_tokens:
+            return None
+        network = self._model.network
+        self._planner = self._planner or StepPlanner(
+            self.tree, network.device, sliding_window(network.config)
+        )
+        source = StoreWriter(self._store, torch.tensor(nodes, device=network.device))
+        tree_pass = TreePass(self._planner.blocks(nodes), source)
+        return tree_pass.run(network, *pass_inputs(self.tree, nodes, network.device))
 
     def _compute(self, nodes: list[int], requested: Sequence[int]) -> torch.Tensor:
         model, wanted = self._model, set(requested)

@@ -117,12 +117,19 @@ def plan_pass(
 ) -> tuple[TreePass, torch.Tensor, torch.Tensor]:
     """Group `nodes` into blocks. Return the pass, the nodes' tokens and their positions."""
     blocks = [
-        _block(_masks(tree, rows, columns, window), source.rows_of(columns), device)
-        for rows, columns in _split_into_blocks(tree, nodes, *_BLOCK_LIMITS[device.type])
+        as_block(_masks(tree, rows, columns, window), torch.tensor(source.rows_of(columns), device=device))
+        for rows, columns in split_into_blocks(tree, nodes, device)
     ]
+    return TreePass(blocks, source), *pass_inputs(tree, nodes, device)
+
+
+def pass_inputs(
+    tree: PrefixTree, nodes: Sequence[int], device: torch.device
+) -> tuple[torch.Tensor, torch.Tensor]:
+    """Return the nodes' tokens and their positions."""
     inputs = torch.tensor([[tree.tokens[node], tree.positions[node]] for node in nodes], device=device)
     tokens, positions = inputs.t().contiguous()
-    return TreePass(blocks, source), tokens, positions
+    return tokens, positions
 
 
 def _masks(tree: PrefixTree, rows: list[int], columns: list[int], window: int | None) -> list[torch.Tensor]:
@@ -133,11 +140,11 @@ def _masks(tree: PrefixTree, rows: list[int], columns: list[int], window: int | 
     return [visible, visible & (of_rows[:, None] - of_columns < window)]
 
 
-def _block(masks: list[torch.Tensor], rows: list[int], device: torch.device) -> Block:
+def as_block(masks: list[torch.Tensor], indices: torch.Tensor) -> Block:
     """Columns that lie close together in the table are read in place, with those between them masked."""
-    first, end, indices = min(rows), max(rows) + 1, torch.tensor(rows, device=device)
-    masks = [each.to(device) for each in masks]
-    if end - first > len(rows) * 1.25:
+    first, end = int(indices.min()), int(indices.max()) + 1
+    masks = [each.to(indices.device) for each in masks]
+    if end - first > len(indices) * 1.25:
         return Block(indices, *masks)
     spread = (each.new_zeros(len(each), end - first).index_copy_(1, indices - first, each) for each in masks)
     return Block(slice(first, end), *spread)
@@ -154,10 +161,11 @@ def _float_mask(visible: torch.Tensor, repeats: int, dtype: torch.dtype) -> torc
     return mask.masked_fill_(~visible, -torch.inf).flatten(0, 1)
 
 
-def _split_into_blocks(
-    tree: PrefixTree, nodes: Sequence[int], max_rows: int, max_waste: int
+def split_into_blocks(
+    tree: PrefixTree, nodes: Sequence[int], device: torch.device
 ) -> Iterator[tuple[list[int], list[int]]]:
     """Yield each block's nodes (its rows), and those nodes with all their ancestors (its columns)."""
+    max_rows, max_waste = _BLOCK_LIMITS[device.type]
     rows: list[int] = []
     columns: set[int] = set()
     for node in nodes:

@@ -1,5 +1,7 @@
 """What passes between the sampler and the learner."""
 
+import math
+
 import pytest
 import torch
 from support.tiny_model import DEVICE, load
@@ -36,6 +38,27 @@ def test_replies_carry_the_version_that_drew_them_and_a_stale_one_is_refused(lea
     with pytest.raises(ValueError, match="must be of these weights"):
         learner.step(calls)
     assert learner.steps_done == 2
+
+
+def test_older_replies_are_weighed_token_by_token_and_masked_outside_the_bounds(tiny_model, tmp_path):
+    spec = SPEC.model_copy(update={"rollouts": SPEC.rollouts.model_copy(update={"ahead": 1})})
+    prepare_to_train(model := load(tiny_model), spec)
+    learner = Learner(model, grpo_config(spec, model.hardware, 3, tmp_path), 1, max_staleness=1)
+    (call, _), ratios = sample_calls(learner), [0.4, 0.6, 1.0, 4.0, 6.0]
+    learner.step([call])
+    reply, weights = call.reply, trainable_weights(model)
+    ids = torch.tensor([reply.prompt_ids + reply.token_ids], device=DEVICE)
+    logits = model.network(input_ids=ids).logits[0, len(reply.prompt_ids) - 1 : -1]
+    now = logits.log_softmax(-1)[range(5), reply.token_ids]
+    expected = torch.autograd.grad(-(now * now.new_tensor([0, 0.6, 1, 4, 0])).mean(), weights)
+
+    reply.log_probs = [each - math.log(ratio) for each, ratio in zip(now.tolist(), ratios, strict=True)]
+    metrics = learner._accumulate_gradients([call])
+    torch.testing.assert_close([each.grad for each in weights], list(expected), rtol=1e-3, atol=1e-6)
+    assert metrics["sampling/frac_modified_importance_sampling_ratio"] == pytest.approx(0.4)
+    learner.step([call])
+    with pytest.raises(ValueError, match="at most 1 steps older"):
+        learner.step([call])
 
 
 def test_the_loss_reuses_the_samplers_forward_passes_on_a_cpu(learner, monkeypatch):
