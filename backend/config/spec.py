@@ -145,7 +145,7 @@ class RunSpec(Settings):
     tuning: Literal["lora", "full"] = Field("lora", description="Train a LoRA adapter, or every weight.")
     engine: Literal["trl", "unsloth", "areal"] = Field(
         "trl",
-        description="What takes the GRPO steps: the built-in TRL, or Unsloth or AReaL in its own interpreter.",
+        description="What takes the GRPO steps: the built-in TRL, or Unsloth or AReaL in its own Python.",
     )
     seed: int = Field(
         0, ge=0, lt=2**32, description="Seeds the adapter, the order of scenarios and sampling."

@@ -129,5 +129,6 @@ def task_info(task: Task) -> TaskInfo:
         overlap=count_overlap(task),
         has_legal_replies=task.legal_replies is not None,
         has_state_prompt=task.state_prompt is not None,
+        max_turns=task.max_turns,
         cases_by_scenario=_count_by_scenario(task),
     )

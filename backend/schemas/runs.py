@@ -63,6 +63,7 @@ class TaskInfo(BaseModel):
     overlap: int = 0  # Validation and held-out cases that are also training cases.
     has_legal_replies: bool = False
     has_state_prompt: bool = False
+    max_turns: int = 1
     cases_by_scenario: dict[str, dict[Split, int]] = {}
     dataset_preview: DatasetPreview | None = None  # Once a dataset has been read.
 

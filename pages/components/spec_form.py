@@ -47,7 +47,9 @@ class SpecForm:
         self._defaults, self.trl, self.origin = flatten(spec.model_dump()), spec.trl, origin
         self._prefix = f"{task.name}{origin}"
         self.typed: dict[str, Any] = draft("launch").setdefault(f"typed {self._prefix}", {})
-        self._resolved: dict[str, Any] = st.session_state.setdefault(f"{self._prefix}-{preset} resolved", {})
+        self._resolved: dict[str, Any] = st.session_state.setdefault(
+            f"{self._prefix}-{preset}-{spec.engine} resolved", {}
+        )
         self._own_defaults: set[str] = set()
         self._untouched: dict[str, Any] = {}  # What each such widget shows.
 

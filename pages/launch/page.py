@@ -29,7 +29,7 @@ from rollboard.pages.components.widgets import (
     title,
 )
 from rollboard.pages.data.connection import client
-from rollboard.pages.launch import dataset, recipe, script, summary, sweep_form, url_task
+from rollboard.pages.launch import dataset, engine, recipe, script, summary, sweep_form, url_task
 from rollboard.pages.launch.origin import Origin, load_linked_origin
 
 _TABS = {
@@ -82,7 +82,8 @@ def show() -> None:
             _show_eval_fields(task, form, [name for file in folder.files for name in file.policies])
         place = st.container()
         with st.expander("Advanced", icon=":material/tune:", **linked.flag("advanced")):
-            form.grid(["tuning", "seed", "name"] if is_training else ["model", "seed", "name"])
+            first = ["tuning", "seed", "name"] if is_training else ["model", "seed", "name"]
+            form.grid([name for name in first if name not in engine.fixed_settings(form)])
             trl_json = _show_tabs(task, form)
         with place:
             sweep = None if origin and origin.mode == "edit" else sweep_form.show(form)
@@ -110,10 +111,10 @@ def _show_tabs(task: TaskInfo, form: SpecForm) -> str:
     trl_json = ""
     for tab, (name, prefix) in zip(linked_tabs("tab", list(shown)), shown.items(), strict=True):
         with tab:
-            if name == "Rollouts":
+            if name == "Rollouts" and "rollouts.mode" not in engine.fixed_settings(form):
                 form.field("rollouts.mode", choices=task.modes)
             form.grid(_remaining_fields(task, form, prefix))
-            if name == "GRPO":
+            if name == "GRPO" and not engine.fixed_settings(form):
                 trl_json = st.text_input(
                     "Other GRPOConfig fields, as JSON",
                     placeholder='{"epsilon_high": 0.28}',
@@ -125,12 +126,13 @@ def _show_tabs(task: TaskInfo, form: SpecForm) -> str:
 
 def _remaining_fields(task: TaskInfo, form: SpecForm, prefix: str) -> list[str]:
     """Return the settings under `prefix` that have no widget yet and can matter, given the choices so far."""
-    mode = form.values.get("rollouts.mode")
+    settled = engine.fixed_settings(form) | form.values
+    mode = settled.get("rollouts.mode")
     unused = {
         _TRAINING_ONLY: form.values["kind"] == "eval",
         ("evaluation.api_key",): form.values["kind"] == "train",
         ("evaluation.policies", "rollouts.mode"): True,
-        ("lora.",): form.values.get("tuning") == "full",
+        ("lora.",): settled.get("tuning") == "full",
         ("dataset.",): not form.values.get("dataset.source"),
         ("endpoint",): not task.takes_endpoint,
         ("rollouts.state_",): mode != "states",
@@ -145,7 +147,7 @@ def _remaining_fields(task: TaskInfo, form: SpecForm, prefix: str) -> list[str]:
     return [
         name
         for name in FIELDS
-        if name.startswith(prefix) and not name.startswith(hidden) and name not in form.values
+        if name.startswith(prefix) and not name.startswith(hidden) and name not in settled
     ]
 
 
@@ -207,6 +209,9 @@ def _form_from_origin(origin: Origin, folder: TasksFolder) -> SpecForm | Script:
         task = client().task_info({"task": run.task})
     form = SpecForm(task, preset, origin.values, f"{origin.mode}-{run.id}")
     form.values["kind"] = run.kind
+    if run.kind == "train":
+        form.values["engine"] = engine.show_picker(origin.values["engine"])
+        engine.describe(form.values["engine"])
     return form
 
 
@@ -240,17 +245,21 @@ def _form_from_choices(folder: TasksFolder, other_ways: DeltaGenerator) -> SpecF
         kind = st.segmented_control(
             "Run", list(_KINDS), required=True, format_func=_KINDS.__getitem__, **options
         )
+        trainer = {"engine": engine.show_picker()} if kind == "train" else {}
     assert preset and kind
-    about.text(task.description)
+    with about:
+        st.text(task.description)
+        engine.describe(trainer.get("engine"))
     start = recipe.form_values(uploaded, task, preset) if uploaded else None
     if chosen := _chosen_task(task.name, preset, kind):
         task, start = chosen.info, start or chosen.values
-    form = SpecForm(task, preset, start, hashed_key("recipe", uploaded.values) if uploaded else "")
+    usual = (start or {"task": task.name, "preset": preset}) | trainer
+    form = SpecForm(task, preset, usual, hashed_key("recipe", uploaded.values) if uploaded else "")
     for setting, value in flatten(start or {}).items():
         form.set_default(setting, value)
     if inspected := draft("launch").get("endpoints", {}).get(task.name):  # From the endpoint page.
         form.set_default("endpoint", inspected)
-    form.values["kind"] = kind
+    form.values |= {"kind": kind, **trainer}
     return form
 
 

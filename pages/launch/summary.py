@@ -11,6 +11,7 @@ from rollboard.backend.analysis.forecast import forecast
 from rollboard.backend.client.public import Client
 from rollboard.backend.config.building import changed_settings, nest
 from rollboard.backend.config.checks import loads_a_model
+from rollboard.backend.config.engines import engine_of
 from rollboard.backend.config.files import dump_yaml, parse_json_object, sweep_to_yaml, to_command
 from rollboard.backend.config.outside_spec import require_run_spec
 from rollboard.backend.config.spec import RunSpec
@@ -103,7 +104,7 @@ def show_invalid(error: BadInput, origin: Origin | None) -> None:
 
 
 def _show_forecast(spec: RunSpec, task: TaskInfo, runs: int) -> None:
-    if not loads_a_model(spec):
+    if not loads_a_model(spec) or engine_of(spec):  # Its figures are the built-in engine's.
         return
     alike = (
         each

@@ -5,6 +5,7 @@ Each raises `BadInput`, with the setting's name first.
 
 from dataclasses import dataclass
 
+from rollboard.backend.config.engines import check_engine
 from rollboard.backend.config.spec import RunSpec
 from rollboard.backend.core.errors import BadInput
 from rollboard.backend.envs.registry import require_scenarios
@@ -23,6 +24,7 @@ class Facts:
 
 def require_fit(spec: RunSpec, task: TaskInfo) -> None:
     """Refuse settings that the task does not take. This comes before any dataset is read."""
+    check_engine(spec, task.max_turns)
     if spec.endpoint is not None and not task.takes_endpoint:
         raise BadInput(f"endpoint: the task {task.name} is graded on the runner, and uses no server.")
     if spec.dataset.source is not None and task.dataset == "none":

@@ -7,6 +7,7 @@ from typing import Any
 from sqlalchemy import Connection
 
 from rollboard.backend.config.checks import check_runnable, needs_probe
+from rollboard.backend.config.engines import engine_of
 from rollboard.backend.config.outside_spec import AnySpec, OutsideSpec, require_run_spec
 from rollboard.backend.config.references import is_script
 from rollboard.backend.config.spec import RunSpec
@@ -22,6 +23,7 @@ from rollboard.backend.schemas.choices import add_choices
 from rollboard.backend.schemas.endpoints import Preflight
 from rollboard.backend.server.admission.catalog import Catalog
 from rollboard.backend.server.admission.checks import CHECKS, Facts, require_fit
+from rollboard.backend.server.admission.engines import explain_missing_interpreter
 from rollboard.backend.server.admission.resolve import resolve_run
 from rollboard.backend.server.admission.warm_start import read_transcripts
 from rollboard.backend.server.new_runs import add_run
@@ -55,6 +57,11 @@ class Admission:
         require_usable_key(spec)
         if spec.rollouts.mode == "agent" and (cause := explain_missing_client(spec.rollouts.agent_client)):
             raise BadInput(f"rollouts.agent_client: {cause}")
+        if engine_of(spec) and (
+            cause := self.slot_problem(spec.model_dump(), sources)
+            or (self.runs_here and explain_missing_interpreter(spec, self.home))
+        ):
+            raise BadInput(cause)
         facts = self._gather_facts(spec, sources)
         for check in CHECKS:
             check(spec, facts)

@@ -23,6 +23,7 @@ from rollboard.backend.config.building import (
     with_evaluation_temperature,
 )
 from rollboard.backend.config.checks import check_runnable
+from rollboard.backend.config.engines import has_several_turns
 from rollboard.backend.config.references import is_user_reference, runs_outside_code
 from rollboard.backend.config.spec import NAMED_POLICIES, SCRIPTED_POLICIES, RunSpec
 from rollboard.backend.core.errors import BadInput
@@ -30,7 +31,7 @@ from rollboard.backend.core.home import Home
 from rollboard.backend.envs.registry import TASKS, get_presets, resolve_task
 from rollboard.backend.rollouts.policies.server import check_server_reference, is_server
 from rollboard.backend.rollouts.sessions.access import token_from_variable
-from rollboard.backend.schemas.runs import UNFINISHED
+from rollboard.backend.schemas.runs import UNFINISHED, TaskInfo
 from rollboard.backend.server.admission.catalog import Catalog
 from rollboard.backend.server.admission.checks import CHECKS, Facts, require_fit
 from rollboard.backend.server.admission.run_names import with_run_ids
@@ -125,6 +126,8 @@ def resolve_run(
     if spec.kind == "train" and _has_been_trained(sources[spec.model], home):
         # Unless asked for: a warm start would undo what it has learnt.
         values = overlay({"warm_start": {"source": "none"}}, values)
+    if spec.runs_grpo and spec.engine == "unsloth":
+        values = _with_single_replies(values, spec, catalog.info(spec))
     spec = resolve_spec(values, catalog, partial(_check_without_io, catalog))
     if spec.kind == "train" and spec.warm_start.kind == "function":
         if runs.by_id(connection, run_id := spec.warm_start.source.partition(":")[0]):
@@ -133,6 +136,14 @@ def resolve_run(
             )
         catalog.require_policy("warm_start.source", spec.warm_start.source)
     return spec, sources
+
+
+def _with_single_replies(values: dict[str, Any], spec: RunSpec, task: TaskInfo) -> dict[str, Any]:
+    """Train a task of several turns from stored states, unless `values` choose a mode."""
+    if not (has_several_turns(spec, task.max_turns) and "states" in task.modes):
+        return values
+    source = "expert" if task.has_expert else "random"
+    return overlay({"rollouts": {"mode": "states", "state_source": source}}, values)
 
 
 def resolve_as_trained(values: Values, policy: str, connection: Connection) -> RunSpec | None:

@@ -58,6 +58,9 @@ class Slots:
                 "compute.trust_remote_code: this runner does not allow it. Its owner can set "
                 "trust_remote_code = true in runner.toml, in its data folder."
             )
+        is_areal = spec.get("engine") == "areal" and spec["kind"] == "train" and spec["steps"] != 0
+        if is_areal and (count := len(self.gpus)) < 2:
+            return f"engine: AReaL needs a GPU to train on and another to sample on. The runner has {count}."
         if (wanted := self.gpus_wanted(spec, sources)) > len(self.gpus):
             setting = "gpus" if "source" in spec else "compute.processes"
             return f"{setting}: it asks for {wanted} GPUs, and the runner has {len(self.gpus)}."

@@ -1,26 +1,15 @@
 """A job that runs a user's script, and passes on what it prints and reports."""
 
 import hashlib
-import io
-import os
 import shlex
 import signal
 import subprocess
-import sys
-import tempfile
-import threading
-from collections import deque
 from collections.abc import Iterator
 from contextlib import suppress
-from importlib.resources import files
-from pathlib import Path
-from typing import IO
 
 from rollboard.backend.core.errors import BadInput
 from rollboard.backend.core.external_values import as_number
 from rollboard.backend.core.home import Home, RunFolder
-from rollboard.backend.core.processes import format_exit_status
-from rollboard.backend.core.secrets import make_redactor
 from rollboard.backend.envs.data.rows import Row
 from rollboard.backend.envs.plugins.scripts import build_script_command
 from rollboard.backend.integrations.attach.outbox import read_complete_lines
@@ -28,13 +17,13 @@ from rollboard.backend.integrations.attach.run_log import SCRIPT_EVENTS
 from rollboard.backend.integrations.attach.stopping import StopRequest
 from rollboard.backend.integrations.importers import console, names
 from rollboard.backend.integrations.importers.trainer_names import name_columns
-from rollboard.backend.schemas.events import ExternalEvent, FinishEvent, ScriptOrder
+from rollboard.backend.schemas.events import ExternalEvent, FinishEvent, JobOrder, ScriptOrder
 from rollboard.backend.schemas.group_filter import MAX_STEP
+from rollboard.backend.training.jobs.engine.order import run_engine_order
 from rollboard.backend.training.jobs.reporter import Reporter
+from rollboard.backend.training.jobs.script_process import ScriptProcess, open_script
 
 _POLL_SECONDS = 0.2
-_LAST_OUTPUT_SECONDS = 2.0  # A process that the script left behind may hold its output open.
-_LINE_CHARACTERS = 2**20
 
 
 def run_script(order: ScriptOrder, folder: RunFolder, reporter: Reporter) -> FinishEvent:
@@ -43,6 +32,8 @@ def run_script(order: ScriptOrder, folder: RunFolder, reporter: Reporter) -> Fin
     Its output goes to the run's log, without secrets. Its events, from Rollboard's callback, become the
     job's.
     """
+    if isinstance(order.script, JobOrder):
+        return run_engine_order(order.script, folder, reporter)
     home = Home(order.home)
     try:
         command = build_script_command(home, order.script)
@@ -65,36 +56,19 @@ class _ScriptJob:
         self._events, self._offset = folder.script_events(attempt), 0
         self._is_stop_requested = False
         self._reported_finish: FinishEvent | None = None
-        self._last_lines: deque[str] = deque(maxlen=5)
 
     def run(self, command: list[str]) -> FinishEvent:
         signal.signal(signal.SIGTERM, self._on_sigterm)
-        self._folder.output.mkdir(exist_ok=True)
-        with tempfile.TemporaryDirectory() as importable:
-            # So that any interpreter finds the callback, without an install.
-            Path(importable, "rollboard").symlink_to(str(files("rollboard")))
-            paths = os.pathsep.join(filter(None, [os.environ.get("PYTHONPATH"), importable]))
-            variables = {SCRIPT_EVENTS: str(self._events), "PYTHONPATH": paths, "PYTHONUNBUFFERED": "1"}
-            script = subprocess.Popen(
-                command,
-                cwd=self._folder.output,
-                env={"HF_HUB_DISABLE_TELEMETRY": "1", **os.environ, **variables},
-                stdin=subprocess.DEVNULL,
-                stdout=subprocess.PIPE,
-                stderr=subprocess.STDOUT,
-                process_group=0,
-            )
-            reader = threading.Thread(target=self._read_output, args=(script.stdout,), daemon=True)
-            reader.start()
+        variables = {SCRIPT_EVENTS: str(self._events)}
+        with open_script(command, self._folder.output, variables, self._read_output) as script:
             code = self._wait(script)
-        reader.join(_LAST_OUTPUT_SECONDS)
         self._relay_events()
-        return self._finish_event(code)
+        return self._finish_event(script, code)
 
     def _on_sigterm(self, *_: object) -> None:
         self._is_stop_requested = True
 
-    def _wait(self, script: subprocess.Popen[bytes]) -> int:
+    def _wait(self, script: ScriptProcess) -> int:
         """Wait for the script's exit code, passing its events on meanwhile.
 
         On a stop, a script that listens for the request is asked to end, and any other gets SIGTERM.
@@ -102,26 +76,21 @@ class _ScriptJob:
         stop, is_stop_sent = StopRequest(self._events), False
         while True:
             with suppress(subprocess.TimeoutExpired):
-                return script.wait(_POLL_SECONDS)
+                return script.process.wait(_POLL_SECONDS)
             self._relay_events()
             if self._is_stop_requested and not is_stop_sent:
                 is_stop_sent = True
                 if stop.has_listener:
                     stop.request()
                 else:
-                    with suppress(ProcessLookupError):
-                        os.killpg(script.pid, signal.SIGTERM)
+                    script.signal(signal.SIGTERM)
 
-    def _finish_event(self, code: int) -> FinishEvent:
+    def _finish_event(self, script: ScriptProcess, code: int) -> FinishEvent:
         if self._is_stop_requested:
             return FinishEvent(status="stopped")
         if code == 0:
             return self._reported_finish or FinishEvent(status="succeeded")
-        how = format_exit_status(code)
-        hint = " It may have run out of memory." if code == -signal.SIGKILL else ""
-        return FinishEvent(
-            status="failed", error="\n".join([f"The script ended with {how}.{hint}", *self._last_lines])
-        )
+        return FinishEvent(status="failed", error=script.describe_exit("The script"))
 
     def _relay_events(self) -> None:
         while self._events.exists() and (lines := read_complete_lines(self._events, self._offset)):
@@ -134,25 +103,15 @@ class _ScriptJob:
                 else:
                     self._reporter.write(reported.event)
 
-    def _read_output(self, output: IO[bytes]) -> None:
-        """Log the script's output. If it reports no events, make curves from the metrics that it prints."""
+    def _read_output(self, lines: Iterator[str]) -> None:
+        """If the script reports no events, make curves from the metrics that it prints."""
         step = 0
-        for row in console.parse_console(self._log_lines(output), is_strict=False):
+        for row in console.parse_console(lines, is_strict=False):
             values = _printed_metrics(row)
             if values and not self._events.exists():
                 step = _printed_step(row) or step + any(not name.startswith("eval_") for name in values)
                 with suppress(OSError):
                     self._reporter.metrics(step, values)
-
-    def _log_lines(self, output: IO[bytes]) -> Iterator[str]:
-        redact, text = make_redactor(), io.TextIOWrapper(output, "utf-8", "replace", newline="")
-        for line in map(redact, iter(lambda: text.readline(_LINE_CHARACTERS), "")):
-            if line.endswith("\n"):  # The rest are a progress bar's redraws.
-                with suppress(OSError):
-                    sys.stdout.buffer.write(line.encode())
-                if line.strip():
-                    self._last_lines.append(line.rstrip()[-300:])
-            yield line
 
 
 def _printed_metrics(row: Row) -> dict[str, float]:
