@@ -113,7 +113,7 @@ def _train(job: Job, interpreter: Interpreter, steps: int) -> None:
 
 
 def _kl_facts(job: Job, model: LoadedModel) -> JsonObject:
-    """Say what KL is measured from. Unsloth's trainer for a GPU drops the starting adapter; TRL's keeps it."""
+    """Say what KL is measured from. On a GPU, Unsloth leaves the starting adapter out of that."""
     if model.device == "cuda":
         name, words = "base", f"{model.files.name}, without any adapter"
     elif job.spec.warm_start.source != "none":
