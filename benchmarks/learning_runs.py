@@ -18,7 +18,7 @@ _ENDLESS = 100_000
 _TIMED_STEPS = 5
 # What is left is the constraint, the prompt and the batch. The rates are those of plain GRPO's own presets.
 _PLAIN = {
-    "rollouts": {"credit": "episode", "exploration": 0, "expert_joins": False},
+    "rollouts": {"credit": "episode", "exploration": 0, "search_rounds": 0, "expert_joins": False},
     "grpo": {"refills": 0, "updates_per_step": 1, "schedule": "constant", "adam_beta1": 0.9},
 }
 _PLAIN_RATES = {"flatmate": 3e-5, "audit": 1e-4}

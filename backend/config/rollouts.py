@@ -48,6 +48,12 @@ class RolloutSettings(Settings):
         lt=1,
         description="Share of each group's rollouts that play untried legal actions in some of their turns.",
     )
+    search_rounds: int = Field(
+        0,
+        ge=0,
+        le=64,
+        description="Where no rollout of a group succeeds, explore its case again up to this many times.",
+    )
     expert_joins: bool = Field(
         False, description="Add the expert's episode to a group in which every rollout fails and earns less."
     )
@@ -93,6 +99,8 @@ class RolloutSettings(Settings):
             raise ValueError("reasoning_tokens comes before a constrained reply: set constrained too")
         if self.exploration and not (self.constrained and self.credit == "state"):
             raise ValueError("exploration needs constrained, and credit set to state")
+        if self.search_rounds and not self.exploration:
+            raise ValueError("search_rounds continues exploration: set exploration above 0")
         if self.exploration and self.reasoning_tokens:
             raise ValueError("exploration: a random action has no reasoning. Set reasoning_tokens to 0")
         if self.expert_joins and (self.reasoning_tokens or self.mode == "agent"):

@@ -194,6 +194,8 @@ class BatchPlayer:
             self._policy, [scenarios[index] for index in own for _ in range(size)], EXPLORATION
         )
         groups = {index: episodes[place * size : (place + 1) * size] for place, index in enumerate(own)}
+        if self._spec.rollouts.search_rounds:
+            self._search(list(groups.values()))
         if self._spec.rollouts.expert_joins:
             self._add_expert(list(groups.values()))
         for others in self._world.gather(groups):
@@ -206,6 +208,30 @@ class BatchPlayer:
         for turn in (turn for each in episodes for turn in each.own_turns if turn.reply.is_exploration):
             turn.player = giver
         return episodes
+
+    def _search(self, groups: list[list[Episode]]) -> None:
+        """Add rounds of exploring rollouts to each group until it finds a reward, or has nothing left to try.
+
+        Each round goes on from what the last one reached. The model is not asked, so it costs only requests.
+        """
+        task, size, graph = self._runner.task, self._spec.grpo.group_size, self._graph.without_contexts()
+        latest = groups
+        for number in range(self._spec.rollouts.search_rounds):
+            traced = [[each for each in trace(task, episodes) if each] for episodes in latest]
+            graph.add(each for of_group in traced for each in of_group)
+            explorer = Explorer(task, graph, [1.0], derive_seed(self._seed, "search", number))
+            groups = [
+                group
+                for group, paths in zip(groups, traced, strict=True)
+                if paths and _is_unrewarded(group) and explorer.can_reach_untried(paths[0].moves[0].state)
+            ]
+            if not groups:
+                return
+            cases = [group[0].scenario for group in groups for _ in range(size)]
+            played = self._play(self._giving(explorer.reply), cases, EXPLORATION)
+            latest = [played[start : start + size] for start in range(0, len(played), size)]
+            for group, more in zip(groups, latest, strict=True):
+                group += more
 
     def _add_expert(self, groups: list[list[Episode]]) -> None:
         """Play the expert wherever no rollout succeeded. Its episode joins if it earns more than all."""
@@ -245,6 +271,12 @@ class BatchPlayer:
 
     def _giving(self, reply: Callable[[Request], str | None]) -> ModelPolicy:
         return replace(self._policy, explore=reply)
+
+
+def _is_unrewarded(group: Group) -> bool:
+    """Whether no rollout succeeded or, where success is not judged, all earned the same."""
+    verdicts = [each.success for each in group if each.success is not None]
+    return not any(verdicts) if verdicts else len(set(scored_rewards(group))) == 1
 
 
 def _unscored(groups: Sequence[Group]) -> int:

@@ -6,7 +6,7 @@ from itertools import islice
 from typing import Protocol
 
 from rollboard.backend.config.spec import RunSpec
-from rollboard.backend.core.episodes import Scenario
+from rollboard.backend.core.episodes import EXPERT, Scenario
 from rollboard.backend.rollouts.runner import RolloutRunner
 from rollboard.backend.training.advantages import Advantage, Group
 from rollboard.backend.training.batches import BatchPlayer, scenario_batches
@@ -72,7 +72,8 @@ def train_loop(
         if grpo.refills:
             metrics["groups/refills"] = float(len(batch.groups) - len(cases))
         if spec.rollouts.expert_joins:
-            metrics["groups/expert_joined"] = float(sum(len(each) > grpo.group_size for each in batch.groups))
+            players = [turn.player for group in batch.groups for turn in group[-1].own_turns[:1]]
+            metrics["groups/expert_joined"] = float(players.count(EXPERT))
         metrics["step_time"] = time.perf_counter() - started
         learner.log(metrics)
         callbacks.record_metrics(step, metrics)

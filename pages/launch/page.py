@@ -46,6 +46,7 @@ _TABS = {
 }
 _TRAINING_ONLY = (
     *("grpo.", "lora.", "warm_start.", "rollouts.state_", "rollouts.turn_discount"),
+    *("rollouts.search_rounds", "rollouts.ahead"),
     *("rollouts.credit", "rollouts.exploration", "rollouts.expert_joins", "evaluation.patience"),
     *("evaluation.valid", "evaluation.held_out_curve", "sampling.temperature", "sampling.top_"),
     *("compute.optimizer", "compute.activation", "compute.vllm", "compute.processes"),
@@ -91,7 +92,7 @@ def show() -> None:
         with other_ways:
             _show_other_tasks(task, folder)
     link_draft("launch")
-    chosen = None if origin else _chosen_task(task.name, form.values["preset"], form.values["kind"])
+    chosen = None if origin else _chosen_task(task.name, form.values)
     if origin:
         values = origin.values_with(nest(form.given), task)
     else:
@@ -191,9 +192,10 @@ def _linked_suite_task() -> list[TaskInfo]:
         return []
 
 
-def _chosen_task(name: str, preset: str, kind: str) -> url_task.ChosenTask | None:
-    handed = _url_task().get(name)
-    return url_task.choose(handed[1], preset, kind) if handed else None
+def _chosen_task(name: str, picked: dict[str, Any]) -> url_task.ChosenTask | None:
+    if (handed := _url_task().get(name)) is None:
+        return None
+    return url_task.choose(handed[1], picked["preset"], picked["kind"], picked.get("engine", "trl"))
 
 
 def _form_from_origin(origin: Origin, folder: TasksFolder) -> SpecForm | Script:
@@ -251,7 +253,7 @@ def _form_from_choices(folder: TasksFolder, other_ways: DeltaGenerator) -> SpecF
         st.text(task.description)
         engine.describe(trainer.get("engine"))
     start = recipe.form_values(uploaded, task, preset) if uploaded else None
-    if chosen := _chosen_task(task.name, preset, kind):
+    if chosen := _chosen_task(task.name, {"preset": preset, "kind": kind, **trainer}):
         task, start = chosen.info, start or chosen.values
     usual = (start or {"task": task.name, "preset": preset}) | trainer
     form = SpecForm(task, preset, usual, hashed_key("recipe", uploaded.values) if uploaded else "")

@@ -1,10 +1,13 @@
 """Refills, the expert joining a group, and stopping early, in real runs."""
 
+import random
 from collections import Counter, defaultdict
+from typing import ClassVar
 from unittest.mock import MagicMock
 
 import pytest
 import torch
+from support.faulty_server import FaultyServer, action_schema
 from support.jobs import run_to_end
 
 from rollboard.backend.config.building import overlay
@@ -130,3 +133,31 @@ def test_replay_adds_updates_but_no_steps(runner, home, helpless):
     (updates,) = {int(each["step"]) for each in optimizer["state"].values()}
     assert 2 < updates <= 6
     assert len(curve(runner, run, "loss")) == 2
+
+
+class Lock:
+    """Four moves open it, and a wrong one ends the episode. Each seed has its own."""
+
+    schemas: ClassVar = {"action": action_schema(key={"enum": [0, 1, 2, 3, 4]})}
+
+    def reset(self, seed=0, **_):
+        self.seed, self.code, self.pins = seed, random.Random(seed).choices(range(5), k=4), 0
+        return {"lock": seed, "pins": 0, "success": False}
+
+    def step(self, action):
+        fits = action["key"] == self.code[self.pins]
+        self.pins += fits
+        opens = self.pins == 4
+        return {"lock": self.seed, "pins": self.pins, "success": opens}, float(opens), opens or not fits
+
+
+def test_search_is_chosen_for_a_rare_reward_and_finds_it_in_every_new_case(runner, tiny_model):
+    values = {"model": str(tiny_model), "steps": 2, "evaluation": {"episodes": 2, "validate_every": 0}}
+    values |= {"grpo": {"updates_per_step": 1}, "endpoint_check_seconds": 600}
+    with FaultyServer(Lock) as server:
+        run = run_to_end(runner, {"task": server.url, **values})
+    assert run.spec.rollouts.search_rounds == 8
+    for group in [*groups_of(runner, run, 1), *groups_of(runner, run, 2)]:
+        assert any(each.success for each in group[-8:])
+        assert not any(each.success for each in group[:-8]), "it stops at the first success"
+    assert curve(runner, run, "success_rate") == [0, 0], "the curves are of the model's own play"

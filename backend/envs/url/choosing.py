@@ -12,6 +12,7 @@ from rollboard.backend.core.episodes import Episode, JsonObject
 from rollboard.backend.core.urls import is_address
 from rollboard.backend.envs.url import learning_choices as learning
 from rollboard.backend.envs.url import task_choices as task
+from rollboard.backend.envs.url.defaults import EXPLORATION
 from rollboard.backend.envs.url.plan import Plan, apply_settings
 from rollboard.backend.envs.url.success import choose_success
 from rollboard.backend.schemas.endpoints import Choice, Preflight
@@ -30,6 +31,7 @@ _TRAINING = (learning.choose_credit, learning.choose_warm_start, learning.choose
 _CPU_TRAINING = (
     learning.choose_sessions,
     learning.choose_batch,
+    learning.choose_search,
     learning.choose_updates,
     learning.choose_checks,
     learning.choose_steps,
@@ -84,6 +86,9 @@ def with_prerequisites(values: dict[str, Any]) -> dict[str, Any]:
         needed = {"rollouts.credit": "state", "grpo.beta": 0}
     if given.get("rollouts.exploration") not in (None, 0, "0"):
         needed = {"rollouts.constrained": True, "rollouts.credit": "state", "grpo.beta": 0}
+    if given.get("rollouts.search_rounds") not in (None, 0, "0"):
+        needed = {"rollouts.constrained": True, "rollouts.credit": "state", "grpo.beta": 0}
+        needed["rollouts.exploration"] = EXPLORATION
     return overlay(nest(needed), values)
 
 

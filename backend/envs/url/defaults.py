@@ -28,6 +28,9 @@ CASES_PER_STEP, TRIES = {"state": 2, "episode": 4}, 8
 MAX_REPLAYED_REQUESTS = 1000
 # A step has half the episodes if sharing a server's few sessions would take more requests than this.
 MAX_REQUESTS_PER_STEP = 10_000
+# A case is searched if this share of random episodes earn the same, for as many rounds as stay within the
+# requests.
+TIED_SHARE, MAX_SEARCH_ROUNDS, SEARCH_REQUESTS = 0.95, 8, 2000
 # As many replayed updates a step as stay within REPLAY_TOKENS.
 MAX_REPLAYS, REPLAY_TOKENS = 9, 6000
 # The longest of these lengths that stays within TOKENS_PER_RUN, by the distinct tokens of random play.

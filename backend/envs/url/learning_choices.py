@@ -1,6 +1,7 @@
 """Choices of how a URL task is trained on. See `choosing`."""
 
 import math
+from collections import Counter
 from collections.abc import Sequence
 from statistics import fmean
 from typing import Any
@@ -111,6 +112,20 @@ def choose_batch(plan: Plan) -> None:
         return
     settings = {"grpo.prompts_per_step": cases, "grpo.group_size": max(2, episodes // cases)}
     plan.choose("Batch", settings, reason)
+
+
+def choose_search(plan: Plan) -> None:
+    """Where cases seldom recur, exploration would start afresh at each step, and never get far."""
+    spec, report = plan.spec, plan.report
+    if not (spec.rollouts.exploration and report.replayable and report.seed_picks_case and plan.episodes):
+        return
+    totals = Counter(sum(turn.reward or 0.0 for turn in each.turns) for each in plan.episodes)
+    if max(totals.values()) < defaults.TIED_SHARE * len(plan.episodes):
+        return
+    requests = _count_requests(plan, spec.grpo.prompts_per_step * spec.grpo.group_size)
+    if rounds := min(defaults.MAX_SEARCH_ROUNDS, int(defaults.SEARCH_REQUESTS / max(1.0, requests))):
+        reason = "Random play hardly ever finds a reward, so a case is explored further until it does."
+        plan.choose("Search", {"rollouts.search_rounds": rounds}, reason)
 
 
 def _is_replayed(plan: Plan, episodes: int) -> bool:

@@ -9,6 +9,7 @@ from pydantic import ValidationError
 
 from rollboard.backend.config.building import Values, flatten, nest, override
 from rollboard.backend.config.definition import TaskDefinition
+from rollboard.backend.config.engines import engine_of
 from rollboard.backend.config.spec import RunSpec
 from rollboard.backend.core.episodes import Episode, JsonObject, Message
 from rollboard.backend.envs.task import Ungradable
@@ -75,10 +76,11 @@ class Plan:
         gaps in what the user gave.
         """
         current = flatten(self.spec.model_dump(mode="json"))
+        held = {*self.given, *(engine.fixed if (engine := engine_of(self.spec)) else ())}
         free = {
             name: value
             for name, value in settings.items()
-            if completes or name not in self.given or current[name] == value
+            if completes or name not in held or current[name] == value
         }
         if next(iter(settings)) not in free:
             return

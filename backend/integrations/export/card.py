@@ -28,7 +28,7 @@ _TITLES = {
 _SETTINGS = {
     "grpo": ("prompts_per_step", "group_size", "learning_rate", "schedule", "beta", "loss_type"),
     "sampling": ("temperature", "max_reply_tokens"),
-    "rollouts": ("mode", "turn_discount", "credit", "exploration", "expert_joins", "ahead"),
+    "rollouts": ("mode", "turn_discount", "credit", "exploration", "search_rounds", "expert_joins", "ahead"),
     "warm_start": ("source", "steps"),
     "compute": ("quantization",),
 }
@@ -91,7 +91,7 @@ def _front_matter(facts: CardFacts) -> str:
         "pipeline_tag": "text-generation",
         "tags": [
             "rollboard",
-            "trl",
+            facts.spec.engine,
             "grpo" if facts.spec.runs_grpo else "sft",
             *(["lora"] if is_adapter else []),
         ],
@@ -231,6 +231,8 @@ def _training_section(facts: CardFacts) -> list[str]:
     values |= {key: provenance.get(key) for key in ("warm_start_examples", "kl_reference", "device", "dtype")}
     if isinstance(versions := provenance.get("versions"), dict):
         values |= {key: versions.get(key) for key in ("rollboard", "trl", "peft", "transformers", "torch")}
+    if isinstance(versions := provenance.get("engine_versions"), dict):  # These are what trained it.
+        values |= {"engine": spec.engine, "trl": None, "peft": None, **versions}
     rows = ([_code(key), _code(facts.censor(str(each)))] for key, each in values.items() if each is not None)
     return ["## Training", _table(["Setting", "Value"], rows)]
 

@@ -53,6 +53,10 @@ class Explorer:
             return self._task.random_reply(request.observation, rng)
         return rng.choice(replies)[1] if replies else None
 
+    def can_reach_untried(self, state: str) -> bool:
+        """Return whether a known way leads from this state to an action that has not been tried."""
+        return state in self._ways_to_untried
+
     def _key(self, text: str) -> str:
         with suppress(InvalidAction):
             return action_key(self._task.parse(text))

@@ -6,7 +6,7 @@ import pytest
 import torch
 from support.tiny_model import DEVICE, generate_greedy, load, sample_ids, save_tiny_model
 
-from rollboard.backend.training.models import prefix_cache, step_planner
+from rollboard.backend.training.models import prefix_cache, step_planner, tree_attention
 from rollboard.backend.training.models.cuda_graph import without_graphs
 from rollboard.backend.training.models.prefix_tree import PrefixTree
 from rollboard.backend.training.models.sampling import Prompt
@@ -27,6 +27,7 @@ def attended(blocks, tree, slides):
 @pytest.mark.parametrize("seed", range(5))
 def test_each_node_reads_its_ancestors_as_replies_branch_and_end(seed, monkeypatch):
     rng, tree, window, walks = random.Random(seed), PrefixTree(), 70, []
+    monkeypatch.setitem(tree_attention._BLOCK_LIMITS, "cpu", (8, 256))
     split = step_planner.split_into_blocks
     monkeypatch.setattr(step_planner, "split_into_blocks", lambda *given: walks.append(1) or split(*given))
     tips = [tree.add([0] * 5 + rng.choices(range(9), k=rng.randint(50, 70)))[-1] for _ in range(20)] * 4
