@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: run install test test-slow lint format
+.PHONY: run install test test-slow lint format docs
 
 run: install
 	$(BIN)/rollboard serve $(ARGS)
@@ -24,6 +24,10 @@ lint: .venv/.installed-dev
 format: .venv/.installed-dev
 	$(BIN)/ruff format .
 	$(BIN)/ruff check --fix .
+
+docs: .venv/.installed-dev
+	$(BIN)/python tests/support/reference.py
+	$(BIN)/mkdocs build --quiet
 
 $(BIN)/pip:
 	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "Rollboard needs Python 3.11 or newer. Try: make PYTHON=python3.11")'

@@ -1,4 +1,4 @@
-"""How fast the dashboard is, beside Trackio and MLflow. docs/architecture.md has the method.
+"""How fast the dashboard is, beside Trackio and MLflow. docs/reference/figures.md has the method.
 
     .venv/bin/python benchmarks/dashboard.py [--part NAME]... [--keep FOLDER] [--json]
 

@@ -34,6 +34,23 @@ class Trial:
     steps: int
 
 
+def save_random_model(like: str, family: str, folder: str) -> str:
+    """Save a model of another family, with the sizes and the tokenizer of `like`. Returns its folder."""
+    from transformers import AutoConfig, AutoModelForCausalLM, AutoTokenizer
+
+    names = (
+        "vocab_size hidden_size intermediate_size num_hidden_layers num_attention_heads num_key_value_heads"
+    )
+    known = AutoConfig.from_pretrained(like).to_dict()
+    sizes = {name: known[name] for name in [*names.split(), "bos_token_id", "eos_token_id", "pad_token_id"]}
+    if family == "lfm2":  # Left alone, it would have no convolutions, and would resize its MLP.
+        sizes |= {"full_attn_idxs": list(range(2, sizes["num_hidden_layers"], 3))}
+        sizes |= {"block_auto_adjust_ff_dim": False}
+    AutoModelForCausalLM.from_config(AutoConfig.for_model(family, **sizes)).save_pretrained(folder)
+    AutoTokenizer.from_pretrained(like).save_pretrained(folder)
+    return folder
+
+
 def _peak_gb() -> float:
     """Of the GPU if one was used."""
     import torch

@@ -1,21 +1,25 @@
 """Time a GRPO step of Rollboard and of stock TRL, in turn, on the GPU if there is one.
 
     .venv/bin/python benchmarks/grpo_step.py [--shapes 4 8 quick_start long_4 long_8] [--json]
+    ... --shapes 8 --family lfm2    # A family off the fast path: random weights, of the model's size.
+    ... --shapes 4 --beside-busy    # Rollboard alone: idle, and then beside one busy process.
 
-docs/architecture.md has the method. On 2 cores the long shapes take most of the time, and 17 GB of memory.
+docs/reference/figures.md has the method. On 2 cores the long shapes take most of the time, and 17 GB.
 """
 
 import argparse
 import json
 import os
+import subprocess
 import sys
+import tempfile
 from collections.abc import Callable
 from concurrent.futures import ProcessPoolExecutor
 from multiprocessing import get_context
 from typing import Any
 
 from grpo_shapes import SHAPES, Shape
-from grpo_sides import Trial, rollboard, stock_trl
+from grpo_sides import Trial, rollboard, save_random_model, stock_trl
 
 from rollboard.backend.client.cli.output import print_table
 from rollboard.backend.envs.presets import CPU_MODEL
@@ -71,6 +75,16 @@ def compare(model: str, shape: Shape, machine: dict[str, Any]) -> dict[str, Any]
     }
 
 
+def beside_a_busy_process(model: str, shape: Shape) -> dict[str, float]:
+    idle = in_a_fresh_process(rollboard, Trial(model, shape, 3))["seconds"]
+    with subprocess.Popen([sys.executable, "-c", "while True: pass"]) as busy:
+        try:
+            beside = in_a_fresh_process(rollboard, Trial(model, shape, 3))["seconds"]
+        finally:
+            busy.kill()
+    return {"idle_seconds": idle, "busy_seconds": beside, "slowdown": beside / idle}
+
+
 def _row(name: str, result: dict[str, Any]) -> list[str]:
     sides = result["trl"], result["rollboard"]
     return [
@@ -87,11 +101,20 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--shapes", nargs="+", choices=SHAPES, default=list(SHAPES))
     parser.add_argument("--model", default=CPU_MODEL)
+    parser.add_argument("--family", help="A model_type of transformers.")
+    parser.add_argument("--beside-busy", action="store_true")
     parser.add_argument("--json", action="store_true")
     arguments = parser.parse_args()
     os.environ["HF_HUB_DISABLE_TELEMETRY"] = "1"
-    machine = in_a_fresh_process(_machine)
-    results = {name: compare(arguments.model, SHAPES[name], machine) for name in arguments.shapes}
+    model, shapes = arguments.model, {name: SHAPES[name] for name in arguments.shapes}
+    with tempfile.TemporaryDirectory() as folder:
+        if arguments.family:
+            model = in_a_fresh_process(save_random_model, model, arguments.family, folder)
+        if arguments.beside_busy:
+            print(json.dumps({name: beside_a_busy_process(model, each) for name, each in shapes.items()}))
+            return
+        machine = in_a_fresh_process(_machine)
+        results = {name: compare(model, each, machine) for name, each in shapes.items()}
     if arguments.json:
         by_figure = {
             figure: {name: result[figure] for name, result in results.items()}

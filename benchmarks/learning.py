@@ -2,7 +2,7 @@
 
     OMP_NUM_THREADS=1 .venv/bin/python benchmarks/learning.py results.jsonl [--tasks flatmate] [--seeds 1 2 3]
     ... --url catch http://127.0.0.1:8000 1.0    # An OpenEnv server: a name, its URL, the best reward known.
-    ... --tasks --picture docs/learning.png      # Train nothing: report the file, and draw its curves.
+    ... --tasks --picture docs/images/learning.png    # Train nothing: report the file, and draw its curves.
 
 Each run adds a line to the file, and is skipped the next time. Runs go to the usual data folder, so they can
 be looked at in the dashboard. The exit status is 1 if a target is missed.

@@ -1,5 +1,5 @@
 # rollboard train examples/bank.yaml --wait
-# Whatever is left out comes from the task's preset. docs/settings.md lists every setting.
+# Whatever is left out comes from the task's preset. docs/reference/settings.md lists every setting.
 task: bank
 name: expert-warm-start
 steps: 20

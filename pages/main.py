@@ -13,6 +13,7 @@ from rollboard.backend.core.errors import RollboardError, RunnerUnreachable, Tok
 from rollboard.pages import sign_out
 from rollboard.pages.compare import overlay
 from rollboard.pages.compare import page as compare
+from rollboard.pages.components import help_links
 from rollboard.pages.components.navigation import Leave, follow_pending_link, register_pages
 from rollboard.pages.components.widgets import notice
 from rollboard.pages.data.connection import client, redraw_when_runner_ready, track_draw
@@ -64,6 +65,9 @@ def main() -> None:
     page = st.navigation(list(pages.values()), position="top")
     if follow_pending_link(page.url_path):
         return
+    if target := help_links.PAGES.get(page.url_path or "runs"):
+        with st.container(key="page-help"):
+            st.html(help_links.render_help(target, "Help", "rb-help"))
     try:
         if page.url_path == "sign-out":  # It needs no runner.
             page.run()

@@ -1,4 +1,14 @@
-"""Rollboard: train LLM agents with GRPO and find out whether it worked."""
+"""Rollboard: train LLM agents with GRPO and find out whether it worked.
+
+Two promises hold from each release on:
+
+1. A program written against the public surface keeps working. Fields, flags and routes may be added, and
+correcting a wrong result is no break. The surface is these names, the commands, routes and settings, the
+codes of findings and alerts, metric names and the pages' links.
+2. Stored data opens, whole, in every later release. A store written by a newer one is refused, untouched.
+
+Everything under `rollboard.backend`, `rollboard.pages` and `rollboard.storage` is internal.
+"""
 
 from importlib import import_module
 from typing import TYPE_CHECKING

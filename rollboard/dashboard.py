@@ -25,6 +25,7 @@ from rollboard.backend.server.api.servers import set_nodelay_on_port, warn_of_pl
 from rollboard.backend.server.auth.gate import LoginGate
 from rollboard.backend.server.auth.hosts import AllowedHosts, HostCheck
 from rollboard.backend.server.auth.settings import load_login_settings
+from rollboard.pages import manual
 from rollboard.pages.data import downloads
 from rollboard.pages.main import main as main
 
@@ -70,7 +71,7 @@ def server_options() -> dict[str, Any]:
     mount = None if api is None else Mount("/api", api)
     return {
         "lifespan": lifespan,
-        "routes": downloads.ROUTES if mount is None else [mount, *downloads.ROUTES],
+        "routes": [*([mount] if mount else []), *downloads.ROUTES, *manual.ROUTES],
         "middleware": [
             Middleware(HostCheck, AllowedHosts.of_dashboard(host, has_login=login is not None)),
             Middleware(LoginGate, login, mount),

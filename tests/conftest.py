@@ -1,5 +1,6 @@
 """Fixtures and options that every test may use."""
 
+import gc
 import os
 import socket
 
@@ -23,6 +24,10 @@ settings.load_profile("seeded")
 
 def pytest_addoption(parser):
     parser.addoption("--no-skips", action="store_true", help="Count a skipped test as failed.")
+
+
+def pytest_collection_finish():
+    gc.freeze()  # Every trainer asks for a full collection, which would walk all of torch's modules.
 
 
 @pytest.hookimpl(wrapper=True)

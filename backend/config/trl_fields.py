@@ -1,7 +1,14 @@
 """Checking a spec's `trl` section, which passes fields on to TRL's GRPOConfig, without importing TRL.
 
-Every field of GRPOConfig is in one of three tables: a Rollboard setting replaces it, it is refused for a
-stated reason, or it is accepted. None is silently ignored.
+`trl` passes other fields of TRL's `GRPOConfig` to GRPO, and not to the warm start. Each batch is trained on
+once, so the policy ratio is 1, and fields that shape it, such as `epsilon`, change little or nothing.
+`mask_truncated_completions` leaves out replies that hit their token limit, and keeps those that stopped at a
+complete action. `save_total_limit` acts as `grpo.keep_checkpoints`, and with `save_only_model` a run cannot
+be resumed.
+
+Any other field is refused by name, with the reason, as is one that would have nothing to act on: a setting
+owns it, it uploads or runs code, Rollboard samples and batches by itself, or it would be wrong when a step is
+split into passes. None is silently ignored.
 """
 
 import re

@@ -22,22 +22,46 @@ _GpuName = Annotated[str, StringConstraints(pattern=r"^[\w/-]{1,100}$")]
 class RunnerSettings(Settings):
     """Where jobs run, how many at once, and what they may do.
 
-    The operator sets these in `runner.toml` or in ROLLBOARD_* variables. No request can change them.
+    The operator sets these in `runner.toml` in the data folder, or in variables such as
+    `ROLLBOARD_CPU_SLOTS`, which win. They are read as the runner starts, and no request can change them.
     """
 
-    executor: Literal["local", "ray"] = "local"
-    cpu_slots: int = Field(1, ge=1, le=256)
-    gpus: list[_GpuName] | None = Field(None, max_length=256)  # None for all that the runner sees.
-    jobs_per_gpu: int = Field(1, ge=1, le=64)
-    stop_grace_seconds: float = Field(60, ge=0, le=86400)
-    min_free_megabytes: int = Field(200, ge=0)
-    trust_remote_code: bool = False
-    shared_folder: Path | None = None
-    ray_address: Line = "http://127.0.0.1:8265"
-    ray_gpus: int = Field(0, ge=0, le=4096)
-    ray_cpus_per_job: float = Field(1, gt=0, le=4096)
-    ray_python: Line = "python"
-    events_url: Line | None = None
+    executor: Literal["local", "ray"] = Field("local", description="Run jobs here, or on a Ray cluster.")
+    cpu_slots: int = Field(
+        1, ge=1, le=256, description="CPU jobs at once. They share the cores, unless OMP_NUM_THREADS is set."
+    )
+    gpus: list[_GpuName] | None = Field(
+        None, max_length=256, description="Such as [0, 2]. Empty means all NVIDIA GPUs that the runner sees."
+    )
+    jobs_per_gpu: int = Field(1, ge=1, le=64, description="Jobs that may share one GPU.")
+    stop_grace_seconds: float = Field(
+        60, ge=0, le=86400, description="A stopping job has this long, plus two steps' time."
+    )
+    min_free_megabytes: int = Field(200, ge=0, description="With less free disk, no job starts.")
+    trust_remote_code: bool = Field(
+        False,
+        description="Lets a run ask for compute.trust_remote_code. "
+        "Forks, previews and merged exports never run a model's code.",
+    )
+    shared_folder: Path | None = Field(
+        None,
+        description="Holds runs' files, tasks and session locks, but not the database. "
+        "Every Ray node must see it at this path. Empty means the data folder.",
+    )
+    ray_address: Line = Field(
+        "http://127.0.0.1:8265",
+        description="Ray's dashboard. It is sent the runner's RAY_AUTH_TOKEN, and trusted by SSL_CERT_FILE.",
+    )
+    ray_gpus: int = Field(
+        0, ge=0, le=4096, description="How many of the cluster's GPUs jobs may use at once."
+    )
+    ray_cpus_per_job: float = Field(1, gt=0, le=4096, description="What Ray reserves for each job.")
+    ray_python: Line = Field("python", description="The interpreter on the nodes.")
+    events_url: Line | None = Field(
+        None,
+        description="The runner's address as the nodes see it. Jobs then also send their events by HTTP, "
+        "for a shared folder that shows writes late.",
+    )
 
     @field_validator("gpus", mode="before")
     @classmethod

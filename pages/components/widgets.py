@@ -32,6 +32,7 @@ from rollboard.backend.schemas.runs import (
     is_episode_number,
 )
 from rollboard.pages.components import linked
+from rollboard.pages.components.help_links import alert_target, render_help
 from rollboard.pages.components.navigation import go_to, link, render_link
 from rollboard.pages.components.score_charts import policy_colours
 from rollboard.pages.data.connection import client, fetch_cached
@@ -69,14 +70,16 @@ def alert_notices(run_id: str, alerts: Sequence[Alert], tone: Tone = "warning") 
     """Draw a notice for each alert, with its advice and a link to the replies behind it."""
     for alert in alerts:
         since = f" · from step {alert.step}" if alert.step and alert.advice else ""
-        advice = f"<div><i>Try:</i> {escape(alert.advice)}</div>" if alert.advice else ""
+        more = render_help(alert_target(alert.code), "More")
+        advice = f"<div><i>Try:</i> {escape(alert.advice)} {more}</div>" if alert.advice else ""
+        message = escape(alert.message) + ("" if advice else f" {more}")
         replies = alert.replies and render_link(
             "See the replies", "groups", run=run_id, **alert.replies.as_query()
         )
         heading = escape(formatting.code_title(alert.code))
         st.html(
             f'<div class="rb-notice rb-{tone}" role="status"><header><b>{heading}{since}</b>'
-            f"{replies or ''}</header><div>{escape(alert.message)}</div>{advice}</div>"
+            f"{replies or ''}</header><div>{message}</div>{advice}</div>"
         )
 
 

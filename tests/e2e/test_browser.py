@@ -6,7 +6,7 @@ from typing import ClassVar
 import httpx
 import pytest
 from playwright.sync_api import expect
-from support.browser import MARKUP, click_table, dashboard, fill, press, table, wait_for_points
+from support.browser import MARKUP, click_table, dashboard, fill, open_tab, press, table, wait_for_points
 from support.faulty_server import Corridor, FaultyServer, action_schema
 from support.processes import wait_for_run, wait_until
 from support.servers import observation, scripted_server
@@ -202,6 +202,10 @@ def test_from_a_url_to_a_saved_episode_a_task_file_and_a_paused_run(page, client
         for label, value in (("Model", tiny_model), ("Steps", 100_000)):
             fill(page, label, value)
             expect(page.get_by_test_id("stCode")).to_contain_text(str(value))
+        page.get_by_text("Advanced").click()
+        open_tab(page, "Evaluation")
+        fill(page, "Validation episodes", 1)  # All 64 would take minutes on one session.
+        expect(page.get_by_test_id("stCode")).to_contain_text("validation_episodes: 1")
         press(page, "Start")
         wait_for_points(page, "curve-Server-errors", 1)
         page.get_by_text("Chosen from what the preflight saw").click()

@@ -153,6 +153,7 @@ def test_a_run_is_labelled_resumed_archived_and_deleted(page, client, own_home):
     page.wait_for_url(f"{client.url}/")
 
 
+@pytest.mark.slow
 def test_the_preset_gives_way_in_the_form_and_in_a_clone(page, client):
     def shown(label):
         return page.get_by_label(label, exact=True).and_(page.locator("input")).first

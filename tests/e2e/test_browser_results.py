@@ -209,6 +209,7 @@ def test_a_maze_is_drawn_and_a_new_comparison_starts_from_the_page(page, client)
     expect(page.get_by_text("Over 2 paired cases")).to_be_visible()
 
 
+@pytest.mark.slow
 def test_a_long_episodes_page_grows_with_its_turns_and_opens_any_prompt(page, client, home):
     frames, received = [], {}
     page.on("websocket", lambda socket: socket.on("framereceived", lambda frame: frames.append(len(frame))))

@@ -29,6 +29,7 @@ def own_home(home, monkeypatch):
                 each.kill()
 
 
+@pytest.mark.slow
 def test_the_example_trains_a_task_from_a_cell(own_home, tiny_model, tmp_path):
     notebook = nbformat.read(REPOSITORY / "examples/train.ipynb", 4)
     for cell in notebook.cells:

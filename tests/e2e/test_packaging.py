@@ -64,7 +64,7 @@ def install(target, venv):
 def test_the_wheel_holds_every_file_and_only_under_rollboard(wheel):
     sources = [
         name
-        for name in project_files("rollboard", "backend", "pages", "storage")
+        for name in project_files("rollboard", "backend", "docs", "examples", "pages", "storage")
         if (REPOSITORY / name).is_file()
     ]
     packed = {name for name in zipfile.ZipFile(wheel).namelist() if ".dist-info/" not in name}

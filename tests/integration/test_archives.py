@@ -92,6 +92,7 @@ def test_an_imported_table_still_pairs_after_archiving_and_importing(client, els
     )
 
 
+@pytest.mark.slow
 def test_a_stopped_run_resumes_in_another_store_as_if_unbroken(runner, home, tiny_spec, tmp_path):
     spec = tiny_spec | {
         "task": "bank-calls",

@@ -115,6 +115,7 @@ def test_the_report_stands_alone_and_keeps_text_as_text(client, home):
     assert not re.search(r"<script|<link|<img|src=|href=|url\(|@import", report)
 
 
+@pytest.mark.slow
 def test_commands_write_the_exports(client, home, run):
     result = command(home, "compare", "planted", "--cases", "--csv", "a.csv", "--html", "a.html")
     assert result.returncode == 0, result.stderr

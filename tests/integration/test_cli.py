@@ -44,12 +44,14 @@ def test_train_then_read_everything_back(home, tiny_model):
         assert expected in command(home, *arguments).stdout, arguments
 
 
+@pytest.mark.slow
 def test_a_run_goes_on_after_its_command_and_can_be_stopped(home, tiny_model):
     run = command_json(home, "train", "bank", "--model", tiny_model, "--steps", 100_000)
     assert command_json(home, "show", run["id"])["pid"] > 0
     assert command_json(home, "stop", run["id"])["status"] == "stopped"
 
 
+@pytest.mark.slow
 def test_commands_reach_a_runner_by_url_and_token(home, tmp_path):
     laptop = Home(tmp_path)
     with server(home, [*ROLLBOARD, "runner", "--port", "0"]) as (_, url):

@@ -299,6 +299,7 @@ def enter_password(page, guess=PASSWORD):
     page.get_by_role("button", name="Sign in").click()
 
 
+@pytest.mark.slow
 def test_in_a_browser_through_a_tunnel(url, own_home, provider):
     run = PlantedRun(own_home, name="behind the login")
     with tunnel(url) as port, guarded_page() as page:

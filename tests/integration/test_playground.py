@@ -250,6 +250,7 @@ def play_on_a_bare_websocket(agent, url, scenario, turns):
     return actions
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("is_url_task", [False, True])
 def test_an_export_plays_the_runs_own_episodes(lab, maze, tiny_model, tmp_path, monkeypatch, is_url_task):
     with serve_simulator(TASKS["maze-steps"].simulator) as url:

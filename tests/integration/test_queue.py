@@ -70,6 +70,7 @@ def test_each_job_sees_only_its_own_gpu(home, tiny_spec, monkeypatch):
             client.submit({**tiny_spec, "compute": {"processes": 3}})
 
 
+@pytest.mark.slow
 def test_runs_start_in_the_order_that_they_were_moved_to(home, client):
     gate = Gate(home)
     gate.held(client)

@@ -156,6 +156,7 @@ def test_a_fallback_is_off_by_default_and_its_turns_are_marked_and_counted(home)
     assert [turn.player for turn in helped.turns] == [None, None, "fallback", None, "fallback"]
 
 
+@pytest.mark.slow
 def test_a_run_on_stored_states_with_a_fallback_and_a_held_out_curve(runner, tiny_model):
     with Corridor().serving() as url:
         evaluation = {"fallback": "random", "validate_every": 1, "held_out_curve": True}

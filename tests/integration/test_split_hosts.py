@@ -163,6 +163,7 @@ def test_a_dashboard_refuses_a_malformed_runner_url(home):
     assert (result.returncode, "not usable" in result.stderr) == (2, True)
 
 
+@pytest.mark.slow
 def test_an_export_streams_as_a_zip_or_says_why_not(url, proxy, client, run, tmp_path):
     def get(name):
         return httpx.get(f"{url}/downloads/{run.id}/{name}.zip", trust_env=False)

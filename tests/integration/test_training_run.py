@@ -146,6 +146,7 @@ def test_the_same_seed_gives_the_same_run(client, run, tiny_spec):
     assert client.metrics(twin.id, names) == client.metrics(run.id, names)
 
 
+@pytest.mark.slow
 def test_reward_rises_from_an_earlier_runs_adapter(client, run, tiny_spec):
     """The server pays for one tool only, which even a tiny model can learn."""
 
@@ -178,6 +179,7 @@ def test_a_dead_environment_fails_the_run_before_a_model_is_loaded(client, tiny_
     assert dead.error.startswith("unreachable: Could not connect")
 
 
+@pytest.mark.slow
 def test_a_grader_that_always_fails_ends_the_run_and_invents_no_number(client, run, tiny_spec):
     with scripted_server(lambda *_: error("EXECUTION_ERROR", "the judge is down")) as url:
         changes = {"model": run.id, "steps": 50, "endpoint": url, "sampling": {"temperature": 0.01}}

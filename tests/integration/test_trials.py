@@ -70,6 +70,7 @@ def install(home, name, source):
     (home.tasks / name).write_text(textwrap.dedent(source))
 
 
+@pytest.mark.slow
 def test_the_commands_take_a_python_task(client, home):
     install(home, "stairs.py", COSTLY)
     report = command(home, "inspect", "stairs:task").stdout
@@ -126,6 +127,7 @@ def test_a_url_task_with_functions_of_its_own(runner, home, tiny_model):
             runner.check(values | {"definition": {"parser_function": "own:system"}})
 
 
+@pytest.mark.slow
 def test_a_model_proposes_the_task_and_the_preflight_checks_it(client, home):
     good = {"system": "Walk to the goal.", "success": "observation.won", "max_turns": 7, "fields": ["answer"]}
     replies = iter(["No.", json.dumps(good | {"success": "observation.wun"}), json.dumps(good)])

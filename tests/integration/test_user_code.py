@@ -258,6 +258,7 @@ def test_a_job_exits_by_itself_whatever_its_code_left_running(client, home):
     assert "exit status 0" in folder.exit_reason(1).read_text()
 
 
+@pytest.mark.slow
 def test_code_that_cannot_be_interrupted_ends_its_job_with_the_cause(client, home):
     run, _ = run_game(
         client, home, f"calling.STUCK_SECONDS = 2; time.sleep(2); re.match{SLOW_PATTERN, SLOW_TEXT}", 5

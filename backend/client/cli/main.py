@@ -19,6 +19,7 @@ _SECTIONS = {
         "runner": "serve.runner",
         "doctor": "doctor.doctor",
         "tasks": "results.tasks",
+        "examples": "examples.examples",
         "train": "launch.train",
         "eval": "launch.evaluate",
         "sweep": "sweeps.sweep",

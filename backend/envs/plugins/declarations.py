@@ -34,6 +34,15 @@ class DatasetTask(Declaration):
     and returns a list with a number for each completion. If it returns anything else, raises or runs past
     `code_timeout_seconds`, the case is left unscored. Async ones run concurrently. `success` is called the
     same way, and a value above 0 is a success; without it, no success is reported.
+
+    Functions also get `completion_ids`, `trainer_state` (`global_step` and `max_steps` only), `log_metric`
+    and `log_extra`: its numbers become the episode's counts, and its text is shown beside the reply, for up
+    to 32 names of 4,000 characters. Completions include the reasoning, or only `<think>` if that was cut off.
+    After a failure each case is tried again alone. `None` for some of a case's replies leaves those unscored,
+    where TRL would count 0; `None` for all means that the function does not apply. In evaluation a case has
+    one reply, so a grader that fails should raise.
+
+    There may be 500,000 rows. A further twentieth validate, and each of the two splits has at most 500.
     """
 
     rows: Iterable[Row]
@@ -51,7 +60,20 @@ class AgentTask(Declaration):
     policy, which it may call up to `max_turns` times. It returns a reward for the last call, a list with a
     reward for each call, or `{"reward": ..., "success": ...}`. If it raises, the episode is left unscored.
 
-    `rows` and `held_out` are as in `DatasetTask`, but need no `prompt`.
+    `rows` and `held_out` are as in `DatasetTask`, but need no `prompt`. Rewards are discounted at 0.9 from
+    call to call, unless `settings` has another `rollouts.turn_discount`.
+
+    The server takes any key and model name, and its URL holds a secret that is never stored. It honours
+    `max_tokens` and up to 16 `stop` texts, and ignores the other sampling fields. `tools`, `tool_choice` and
+    `response_format` are asked for in the prompt and never enforced. Calls in `<tool_call>` tags, or in the
+    form of Llama, Mistral, LFM2 or Gemma 4, come back as `tool_calls`, and reasoning as `reasoning_content`.
+    A stream arrives all at once. `n` above 1, `logprobs`, images and bodies over 8 MiB are refused.
+
+    Calls are answered in batches, which wait 2 s for slower programs and can take minutes on a CPU: give your
+    client a long time-out. A call past a limit gets status 400, with `context_length_exceeded` or
+    `turn_limit_exceeded`, and the program may still return a reward. The episode is unscored if the program
+    made no call, its last was refused for its form, it left a reply unread, or it was silent for
+    `rollouts.agent_timeout_seconds`.
     """
 
     rows: Iterable[Row]
@@ -88,7 +110,7 @@ class EnvironmentTask(Declaration):
     `expert(messages)` returns a good reply, for the warm start and as a baseline.
 
     `legal_replies` is what `rollouts.constrained` holds a model to: a list, or a function from the latest
-    observation to one.
+    observation to one, of at most 4,096 replies.
     """
 
     environment: Callable[[], Any]

@@ -48,11 +48,6 @@ def test_every_field_of_trl_is_accepted_or_has_one_reason():
     assert set(REPLACED_BY.values()) <= {*dict(spec_fields()), *(f"trl.{name}" for name in ACCEPTED)}
 
 
-def test_the_manual_names_every_accepted_field():
-    manual = (Path(__file__).parents[3] / "docs/settings.md").read_text(encoding="utf-8")
-    assert not [name for name in ACCEPTED if f"`{name}`" not in manual]
-
-
 @pytest.mark.parametrize(
     ("values", "message"),
     [

@@ -16,7 +16,6 @@ from rollboard.backend.envs.openenv.server import serve_simulator
 from rollboard.backend.envs.registry import TASKS
 
 PRESETS = TASKS["bank"].presets
-SETTINGS_PAGES = ("settings.md", "own-server.md", "writing-tasks.md", "judges.md")
 CLEAN = "task: bank\nname: café\nseed: 10\ngrpo:\n  learning_rate: 5e-6\n"
 
 
@@ -51,11 +50,9 @@ def test_a_gpu_option_is_refused_before_queueing_where_it_cannot_run(client):
     assert client.runs() == []
 
 
-def test_every_setting_has_help_and_is_documented():
-    manual = "".join((REPOSITORY / "docs" / page).read_text() for page in SETTINGS_PAGES)
+def test_every_setting_has_help():
     for name, field in spec_fields():
         assert field.description, name
-        assert f"`{name}`" in manual, name
 
 
 @pytest.mark.parametrize(

@@ -11,6 +11,7 @@ from rollboard.backend.envs.tasks.bank.callers import answer_key
 from rollboard.backend.envs.tasks.bank_calls.held_out_requests import EXTRA_REQUESTS
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", ["bank-calls", "audit", "flatmate", "maze", "math"])
 def test_the_preset_plays_160_cases_that_the_statistics_tell_apart(runner, name):
     run = run_to_end(runner, {"kind": "eval", "task": name, "evaluation": {"policies": ["expert"]}})

@@ -102,6 +102,7 @@ def test_the_gpu_preset_has_the_recipes_settings():
     )
 
 
+@pytest.mark.slow
 def test_a_checkpoint_is_evaluated_as_it_was_trained_and_never_on_its_own_rows_unflagged(
     runner, tiny_spec, quirky_file
 ):

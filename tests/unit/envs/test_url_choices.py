@@ -318,6 +318,7 @@ def test_the_users_seeds_stand(home):
     assert (chosen.spec.grpo.prompts_per_step, len(chosen.task.held_out)) == (2, defaults.CASES["held_out"])
 
 
+@pytest.mark.slow
 def test_the_choices_are_stored_printed_and_repeated(standing, home, tiny_model):
     with FaultyServer(Line, 4) as server:
         values = {"task": server.url, "model": str(tiny_model), **PATIENT}

@@ -163,7 +163,7 @@ BANK_CALLS = Task(
         "cpu": {
             "model": CPU_MODEL,
             "steps": 40,
-            # It learns from rewards alone, with no warm start. docs/learning.md says what each setting does.
+            # It learns from rewards alone, with no warm start. docs/guides/learning.md explains it.
             "rollouts": {"constrained": True, "prompt": "state", "credit": "state", "exploration": 0.6},
             "grpo": {
                 "prompts_per_step": 4,

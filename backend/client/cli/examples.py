@@ -1,0 +1,25 @@
+"""The command that writes out the examples."""
+
+import shutil
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+import rollboard
+from rollboard.backend.client.cli.output import JsonFlag, print_json, say
+from rollboard.backend.core.files import staging_folder
+
+
+def examples(
+    folder: Annotated[Path, typer.Argument(help="A new or empty folder.")], as_json: JsonFlag = False
+) -> None:
+    """Write the manual's example tasks, specs, data and programs into a folder."""
+    found = sorted(
+        each for each in (Path(rollboard.__file__).parent / "examples").iterdir() if each.is_file()
+    )
+    with staging_folder(folder) as staging:
+        for file in found:
+            shutil.copyfile(file, staging / file.name)
+    names = [each.name for each in found]
+    return print_json(names, list[str]) if as_json else say(f"Wrote to {folder}: {', '.join(names)}")
