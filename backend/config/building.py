@@ -168,13 +168,11 @@ def _for_engine(start: Values, engine: object, presets: Mapping[str, Values]) ->
         return start
     old, new = (_presets_now_and_first(each, presets)[0] for each in (own, own | {"engine": engine}))
     moved = {
-        name: new.get(name, default)
-        for name, default in _DEFAULTS.items()
-        if own.get(name, default) == old.get(name, default) and name not in (*_LENGTH_UNITS, "kind", "preset")
+        name: new.get(name, _DEFAULTS.get(name))
+        for name in (old | new).keys() - {*_LENGTH_UNITS, "kind"}
+        if name in own and own[name] == old.get(name, _DEFAULTS.get(name))
     }
-    return overlay(
-        start, nest({name: moved[name] for name in moved if name in old or name in new}) | {"engine": engine}
-    )
+    return overlay(start, nest(moved | {"engine": engine}))
 
 
 def _presets_now_and_first(
@@ -182,6 +180,8 @@ def _presets_now_and_first(
 ) -> tuple[dict[str, Any], dict[str, Any]]:
     """Return the preset that flat values name, and the same as the first release had it. Both are flat."""
     name = name if (name := str(given.get("preset"))) in presets else "cpu"
+    if given.get("engine") == "areal" and "gpu" in presets:  # It has no use for a CPU's values.
+        name = "gpu"
     preset = flatten(presets[name])
     first = released.first_preset(str(given.get("task")).strip(), name, preset)
     # The present presets lean on methods that only the built-in engine has.

@@ -64,16 +64,13 @@ ENGINES = {
         packages=("areal", "camel", "sglang", "flash_attn", "transformers", "torch"),
         takes="rollouts.turn_discount compute.processes",
         defaults={
-            "model": "Qwen/Qwen2.5-0.5B-Instruct",  # It cannot train the CPU preset's, which is a Llama.
             "tuning": "full",
             "rollouts.mode": "agent",
             "rollouts.agent_client": "openai",  # It makes the same two calls, and needs no CAMEL here.
             "grpo.beta": 0.0,
-            "grpo.learning_rate": 5e-6,
             "grpo.keep_checkpoints": 3,
             "compute.processes": 2,
             "compute.activation_checkpointing": True,
-            "sampling.top_k": 0,
         },
     ),
 }

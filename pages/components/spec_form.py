@@ -72,7 +72,13 @@ class SpecForm:
         key, value = f"{self._prefix}-{name}", self.typed.get(name, default)
         if key not in st.session_state or st.session_state[key] != value:
             st.session_state[key] = value
-        return {"key": key, "on_change": lambda: self.typed.update({name: st.session_state[key]})}
+
+        def keep() -> None:
+            # Streamlit also calls this for a widget that has left the page, with the value that it showed.
+            if st.session_state[key] != value:
+                self.typed[name] = st.session_state[key]
+
+        return {"key": key, "on_change": keep}
 
     def set_default(self, name: str, default: Any) -> None:
         """Replace a setting's default, which then counts as given. Call this before drawing its widget."""

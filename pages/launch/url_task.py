@@ -21,9 +21,9 @@ class ChosenTask:
     choices: list[Choice]
 
 
-def choose(given: dict[str, Any], preset: str, kind: str) -> ChosenTask:
-    """Run the preflight, once for each preset and kind of run, and return the task as it chose it."""
-    values = {**given, "preset": preset, "kind": kind}
+def choose(given: dict[str, Any], preset: str, kind: str, engine: str) -> ChosenTask:
+    """Run the preflight, once for each preset, kind of run and engine, and return the task as it chose it."""
+    values = {**given, "preset": preset, "kind": kind, "engine": engine}
     if kind == "eval":
         values["evaluation"] = {"policies": ["random"]}
     known: dict[str, ChosenTask] = draft("launch").setdefault("url_choices", {})

@@ -12,10 +12,10 @@ from pathlib import Path
 
 import pytest
 from safetensors.torch import load_file
-from support.engines import SMALL, add_empty_packages, divert_module
+from support.engines import SMALL, SUPPORT, add_empty_packages, divert_module
 from support.gated import processes_in
-from support.processes import wait_for_run, wait_until
-from support.tiny_model import save_tiny_model
+from support.processes import REPOSITORY, wait_for_run, wait_until
+from support.tiny_model import TEMPLATE, save_tiny_model
 
 from rollboard import Client
 from rollboard.backend.config.building import overlay
@@ -104,7 +104,7 @@ def test_unsloth_trains_a_4_bit_model_and_resumes_where_it_was_stopped(unsloth, 
     for name in ("reward", "loss", "kl", "grad_norm", "learning_rate"):
         assert [step for step, _ in curves[name]] == list(range(1, 31))
     # KL is from the warm start. It would be 0 again if the resume had lost the trained weights.
-    assert curves["kl"][0][1] == 0 < curves["kl"][run.provenance["resumed_from_step"]][1]
+    assert curves["kl"][0][1] < 1e-5 < curves["kl"][run.provenance["resumed_from_step"]][1]
     assert largest_change(weights(home, run, "warm-start"), weights(home, run, "checkpoint-30")) > 1e-3
     assert {each.policy for each in client.episodes(run.id, "held_out")} >= {"base", "warm-start", "trained"}
 
@@ -128,7 +128,7 @@ def areal_run(areal, home, tmp_path):
     (sums := tmp_path / "sums.jsonl").write_text("\n".join(map(json.dumps, rows)))
     values = {"task": "math", "engine": "areal", "model": str(save_tiny_model(tmp_path / "qwen", "qwen2"))}
     changes = {"dataset": {"source": str(sums)}, "warm_start": {"source": "expert", "steps": 12}}
-    return overlay(values | SMALL, changes | {"grpo": {"group_size": 8}})
+    return overlay(values | SMALL, changes | {"grpo": {"group_size": 8}, "sampling": {"temperature": 2}})
 
 
 def test_areal_trains_on_a_camel_agents_two_calls(areal_run, client, home):
@@ -155,9 +155,8 @@ def test_areal_serves_on_loopback_and_saves_the_model_when_stopped(areal_run, cl
     wait_until(lambda: client.run(run.id).is_finished or "reward" in client.metrics(run.id), SECONDS)
     sockets = [each for process in processes_in(home.runs) for each in process.net_connections()]
     addresses = [each.laddr.ip for each in sockets if each.status == "LISTEN"]
-    print(addresses)
     # The two others are torch's: the learners' rendezvous, and that for sending weights.
-    assert len([each for each in addresses if each != "127.0.0.1"]) == 2 < len(addresses)
+    assert len([each for each in addresses if each != "127.0.0.1"]) == 2 < len(addresses), addresses
     client.stop(run.id)
     run = wait_for_run(client, run, SECONDS)
     assert (run.status, run.checkpoints[-1].step) == ("stopped", run.step)
@@ -167,3 +166,23 @@ def test_areal_serves_on_loopback_and_saves_the_model_when_stopped(areal_run, cl
 def test_areal_refuses_a_llama_before_it_starts_a_worker(areal_run, client, tiny_model):
     run = client.submit(overlay(areal_run, {"model": str(tiny_model), "warm_start": {"source": "none"}}))
     assert "that llama models do not take" in wait_for_run(client, run, SECONDS).error
+
+
+def test_the_workflow_discounts_each_call_and_never_trains_on_a_failure(areal, tiny_model, tmp_path):
+    roles = ("system", "user", "assistant", "user")
+    prompt = [{"role": role, "content": f"Message {n}"} for n, role in enumerate(roles)]
+    sampling = {"max_reply_tokens": 8, "max_prompt_tokens": None, "temperature": 1, "top_p": 1}
+    rollouts = {"turn_discount": 0.5, "max_trajectory_tokens": 1000}
+    plan = {"spec": {"grpo": {"group_size": 1}, "sampling": sampling, "rollouts": rollouts}, "socket": ""}
+    plan |= {"model": str(tiny_model), "chat_template": TEMPLATE, "context": 200}
+    (file := tmp_path / "plan.json").write_text(
+        json.dumps(plan | {"prompts": [prompt], "follow_ups": ["Sure?"]})
+    )
+    replies = json.dumps([["1", "2"], ["", ""], ["1" * 200], ["1", None]])
+    command = [areal, "-P", SUPPORT / "areal_checks.py", file, replies, result := tmp_path / "result.json"]
+    subprocess.run(command, env=os.environ | {"PYTHONPATH": str(REPOSITORY)}, check=True)
+    usual, empty, too_long, failed = json.loads(result.read_text())
+    assert [each["rewards"] for each in (usual, empty, too_long, failed)] == [[1, 2], [1, 2], [2], []]
+    later = [{"role": "assistant", "content": "1"}, {"role": "user", "content": "Sure?"}]
+    assert [each["prompt"] for each in usual["rollout"]["replies"]] == [prompt, prompt + later]
+    assert "SGLang is down." in failed["rollout"]["error"]

@@ -5,6 +5,7 @@ import venv
 
 import pytest
 from support.engines import SMALL, add_empty_packages, divert_module
+from support.faulty_server import Corridor, FaultyServer
 from support.jobs import inline_runner, run_to_end
 from transformers import AutoTokenizer
 
@@ -61,6 +62,7 @@ def test_the_task_grades_a_stopped_and_resumed_run_whose_adapter_is_then_compare
     run = runner.tick_and_get(run.id)
     assert (run.status, run.provenance["resumed_from_step"]) == ("succeeded", 1), run.error
     assert run.provenance["engine_versions"]["unsloth"] == "99"
+    assert "weights_unchanged" in [each.code for each in run.alerts]  # The stand-in trains nothing.
 
     plan, advantages = written(home, run, "plan.json"), written(home, run, "advantages.json")
     for prompt, (*of_calls, of_nonsense, of_failure) in zip(plan["prompts"], advantages, strict=False):
@@ -94,6 +96,17 @@ def test_an_agents_first_call_gets_the_discounted_advantage_of_its_last(install,
     first = runner.episode(runner.episodes(run.id, "train")[0].id).episode
     assert [each.advantage for each in first.turns] == [corrected / 2, corrected]
     assert (home.run_folder(run.id).checkpoints / "trained/model.safetensors").exists()
+
+
+def test_a_url_task_of_several_turns_is_graded_from_stored_states(install, runner, home):
+    moves = [[json.dumps({"move": each})] for each in ("left", "right")]
+    with FaultyServer(Corridor) as server:
+        given = {"task": server.url, "steps": 1, "sampling": {"max_reply_tokens": 32}}
+        run = run_to_end(runner, install("unsloth", *moves, **given))
+    assert (run.spec.rollouts.mode, run.spec.rollouts.constrained) == ("states", False)
+    played = [runner.episode(each.id).episode for each in runner.episodes(run.id, "train")]
+    assert [each.own_turns[-1].action["move"] for each in played] == 2 * ["left", "right"]
+    assert all(each.reward is not None for each in played)
 
 
 @pytest.mark.parametrize(

@@ -61,7 +61,9 @@ def rewritten_trainer():
         def get_peft_model(model, **options):
             assert options.keys() <= inspect.signature(real.get_peft_model).parameters.keys()
             del options["use_gradient_checkpointing"], options["random_state"]
-            return peft.get_peft_model(model, peft.LoraConfig(task_type="CAUSAL_LM", **options))
+            model = peft.get_peft_model(model, peft.LoraConfig(task_type="CAUSAL_LM", **options))
+            model.for_training, model.for_inference = lambda **_: model.train(), model.eval
+            return model
 
     unsloth.FastLanguageModel = Loader
 

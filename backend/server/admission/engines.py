@@ -9,8 +9,7 @@ from rollboard.backend.core.home import Home
 
 _INSTALL = {
     "unsloth": "python3 -m venv {folder} && {folder}/bin/pip install unsloth",
-    "areal": "install AReaL 1.0.4 by its own guide, with flash-attn, camel-ai and mcp<2, and then: "
-    "mkdir -p {parent} && ln -s ITS_VENV {folder}",
+    "areal": "make one at {folder}, as the guide to Unsloth and AReaL shows. pip alone cannot install it.",
 }
 
 
@@ -19,8 +18,5 @@ def explain_missing_interpreter(spec: RunSpec, home: Home) -> str | None:
     python = home.engine_python(spec.engine)
     if (engine := engine_of(spec)) is None or os.access(python, os.X_OK):
         return None
-    folder = python.parents[1]
-    how = _INSTALL[spec.engine].format(
-        folder=shlex.quote(str(folder)), parent=shlex.quote(str(folder.parent))
-    )
-    return f"engine: {engine.title} needs an environment of its own. On the runner, {how}"
+    how = _INSTALL[spec.engine].format(folder=shlex.quote(str(python.parents[1])))
+    return f"engine: {engine.title} needs an environment of its own. On the runner:\n{how}"

@@ -2,6 +2,7 @@
 
 import asyncio
 import json
+from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
 from typing import Any
@@ -28,6 +29,19 @@ def _load(plan_file: str) -> tuple[Plan, Any]:
     return plan, tokenizer
 
 
+@dataclass(frozen=True)
+class _KeepingEmptyReplies:
+    """AReaL's client raises on a reply that is only an end token, which would then escape its low reward."""
+
+    engine: Any
+
+    async def agenerate(self, request: Any) -> Any:
+        response = await self.engine.agenerate(request)
+        if response.output_len == 1:
+            response.stop_reason = "length"
+        return response
+
+
 class CamelWorkflow(RolloutWorkflow):  # type: ignore[misc]
     """Plays one group, has the job grade it, and passes each advantage back over the calls that earned it."""
 
@@ -37,7 +51,7 @@ class CamelWorkflow(RolloutWorkflow):  # type: ignore[misc]
 
     async def arun_episode(self, engine: Any, data: dict[str, Any]) -> dict[str, Any] | None:
         try:
-            return await self._play_group(engine, data["case"])
+            return await self._play_group(_KeepingEmptyReplies(engine), data["case"])
         except Exception as error:
             # AReaL would log it and try another problem, for ever.
             await asyncio.to_thread(self._job.report_failure, f"{type(error).__name__}: {error}")

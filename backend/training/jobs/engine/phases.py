@@ -13,6 +13,7 @@ from typing import Any
 
 import torch
 from jinja2 import TemplateError
+from safetensors.torch import load_file
 
 from rollboard.backend.core import checkpoints, files
 from rollboard.backend.core.episodes import JsonObject, Message, Reply
@@ -108,6 +109,11 @@ def _train(job: Job, interpreter: Interpreter, steps: int) -> None:
     keep = partial(_keep_model, job, model) if is_full else partial(_keep_adapter, job, start)
     try:
         EngineSession(job, cases, steps, partial(_read_reply, job, model), keep).run(interpreter, plan)
+        if not is_full:
+            last = checkpoints.path_for_step(job.folder, steps)
+            before, after = (load_file(each / _WEIGHTS) for each in (start, last))
+            is_same = all(torch.equal(weight.float(), after[name].float()) for name, weight in before.items())
+            job.reporter.provenance({"weights_changed": not is_same})
     finally:
         shutil.rmtree(start, ignore_errors=True)
 
