@@ -34,9 +34,9 @@ PACKAGES = {
     "areal": (
         "areal==1.0.4 torchdata trackio kernels==0.12.2",
         "transformers==5.3.0 peft==0.18.1 omegaconf==2.4.0.dev2 hydra-core==1.4.0.dev1 camel-ai==0.2.90 "
-        "mcp<2 colorama colorlog tabulate wandb aiofiles aiohttp orjson pybase64 uvloop flask setproctitle pyzmq "
-        "einops msgspec swanlab==0.6.12 ray numba lark pylatexenc pillow math-verify==0.8.0 python-dotenv "
-        "prettytable tensorboardx zstandard blosc networkx",
+        "mcp<2 colorama colorlog tabulate wandb aiofiles aiohttp orjson pybase64 uvloop flask "
+        "setproctitle pyzmq einops msgspec swanlab==0.6.12 ray numba lark pylatexenc pillow "
+        "math-verify==0.8.0 python-dotenv prettytable tensorboardx zstandard blosc networkx",
     ),
 }
 SECONDS = 1200

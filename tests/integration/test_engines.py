@@ -14,6 +14,7 @@ from rollboard.backend.config.building import overlay
 from rollboard.backend.config.engines import ENGINES
 from rollboard.backend.envs.tasks.bank.callers import answer_key
 from rollboard.backend.envs.tasks.math.agents import CHECK_PROMPT
+from rollboard.backend.schemas.queue import BranchRequest
 
 STOP_AT_1 = "if step == 1: os.kill(os.getppid(), 15)"
 
@@ -81,6 +82,8 @@ def test_the_task_grades_a_stopped_and_resumed_run_whose_adapter_is_then_compare
     assert adapter["base_model_name_or_path"] == values["model"]
     scored = {each.name for each in runner.compare([run.id]).policies}
     assert scored >= {"base", "warm-start", "trained"}
+    branch = runner.tick_and_get(runner.queue.branch(run.id, BranchRequest(changes={"steps": 1})))
+    assert runner.tick_and_get(branch.id).provenance["adapter"].endswith(f"{run.id}/checkpoints/trained")
 
 
 def test_an_agents_first_call_gets_the_discounted_advantage_of_its_last(install, runner, home, tmp_path):

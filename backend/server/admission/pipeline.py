@@ -57,11 +57,8 @@ class Admission:
         require_usable_key(spec)
         if spec.rollouts.mode == "agent" and (cause := explain_missing_client(spec.rollouts.agent_client)):
             raise BadInput(f"rollouts.agent_client: {cause}")
-        if engine_of(spec) and (
-            cause := self.slot_problem(spec.model_dump(), sources)
-            or (self.runs_here and explain_missing_interpreter(spec, self.home))
-        ):
-            raise BadInput(cause)
+        if engine_of(spec):
+            self._require_engine(spec, sources)
         facts = self._gather_facts(spec, sources)
         for check in CHECKS:
             check(spec, facts)
@@ -95,6 +92,12 @@ class Admission:
         if spec.kind == "train" and spec.warm_start.kind == "function" and can_play:
             self.catalog.require_teacher(spec, preflight)
         return replace(run, spec=spec, preflight=preflight)
+
+    def _require_engine(self, spec: RunSpec, sources: dict[str, str]) -> None:
+        """Name missing GPUs before a missing interpreter, which would be installed in vain."""
+        missing = explain_missing_interpreter(spec, self.home) if self.runs_here else None
+        if cause := self.slot_problem(spec.model_dump(), sources) or missing:
+            raise BadInput(cause)
 
     def _gather_facts(self, spec: RunSpec, sources: dict[str, str]) -> Facts:
         probes_hardware = self.runs_here and needs_probe(spec)

@@ -27,7 +27,7 @@ from rollboard.backend.training.jobs.evaluate import HeldOutEvaluation, planned_
 from rollboard.backend.training.jobs.job import Job
 from rollboard.backend.training.jobs.models import greedy_policy, model_facts, open_model
 from rollboard.backend.training.jobs.provenance import scenarios_hash
-from rollboard.backend.training.jobs.validation import validate
+from rollboard.backend.training.jobs.validation import Score, validate
 from rollboard.backend.training.jobs.warm_start import run_warm_start
 from rollboard.backend.training.models.adapters import prepare_to_train, save_weights
 from rollboard.backend.training.models.chat_template import (
@@ -216,7 +216,7 @@ def _choose_trained(job: Job, steps: int) -> None:
     kept = sorted(checkpoints.parse_step(each.name) or 0 for each in found)[
         -(job.spec.grpo.keep_checkpoints or 0) :
     ]
-    scores, checked = {}, 0
+    scores, checked = dict[int, Score](), 0
     for step in kept if _validates(job) else ():
         if step == steps or step - checked >= job.spec.evaluation.validate_every:
             job.reporter.progress("evaluating", f"Checking step {step} on the validation split")

@@ -120,7 +120,7 @@ class EngineSession:
         grpo, self._watch.step = self._job.spec.grpo, self._step + 1
         groups = grade_groups(self._job.rollout_runner, self._cases, sampled, self._read)
         advantages = [
-            [each and each.episode for each in group]
+            [None if each is None else each.episode for each in group]
             for group in compute_advantages(groups, grpo.scale_rewards)
         ]
         for group, values in zip(groups, advantages, strict=True):
