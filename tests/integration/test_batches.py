@@ -135,6 +135,16 @@ def test_replay_adds_updates_but_no_steps(runner, home, helpless):
     assert len(curve(runner, run, "loss")) == 2
 
 
+@pytest.mark.parametrize(
+    ("success", "cases", "is_over"), [(1.0, 32, True), (1.0, 31, False), (0.99, 500, False)]
+)
+def test_a_solved_validation_split_waits_for_only_one_check(success, cases, is_over):
+    best = Plateau().after((0.0, 0.0)).after((success, 1.0))
+    assert not best.is_over(5, cases)
+    assert not best.after((success, 2.0)).is_over(5, cases), "the reward still rises"
+    assert best.after((success, 1.0)).is_over(5, cases) == is_over
+
+
 class Lock:
     """Four moves open it, and a wrong one ends the episode. Each seed has its own."""
 

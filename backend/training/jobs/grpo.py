@@ -161,8 +161,11 @@ class _JobCallbacks:
 
     def has_converged(self) -> bool:
         """Whether validation has stopped improving. Every rank must call this."""
-        patience = self._job.spec.evaluation.patience
-        return patience is not None and any(self._world.gather(self._plateau.checks >= patience))
+        settings = self._job.spec.evaluation
+        if settings.patience is None:
+            return False
+        cases = len(self._job.rollout_runner.task.validation[: settings.validation_episodes])
+        return any(self._world.gather(self._plateau.is_over(settings.patience, cases)))
 
     def save_checkpoint(self, step: int) -> None:
         self._learner.save_checkpoint()

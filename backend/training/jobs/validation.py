@@ -22,6 +22,7 @@ Score = tuple[float, float]  # Success rate, then mean reward.
 logger = logging.getLogger(__name__)
 
 MIN_VALIDATED_SHARE = 0.8
+MIN_SOLVED_CASES = 32  # With fewer, solving them all may be luck.
 
 
 class BestStep(BaseModel):
@@ -45,6 +46,11 @@ class Plateau(BaseModel, frozen=True):
         if self.best is None or score > self.best:
             return Plateau(best=score, has_improved=self.best is not None)
         return self.model_copy(update={"checks": self.checks + self.has_improved})
+
+    def is_over(self, patience: int, cases: int) -> bool:
+        """Whether to stop. Once enough cases are all solved, one check without a gain settles it."""
+        is_solved = self.best is not None and self.best[0] == 1 and cases >= MIN_SOLVED_CASES
+        return self.checks >= (1 if is_solved else patience)
 
 
 class BestCheckpoint:
