@@ -153,6 +153,7 @@ def test_areal_trains_on_a_camel_agents_two_calls(areal_run, client, home):
 def test_areal_serves_on_loopback_and_saves_the_model_when_stopped(areal_run, client, home):
     run = client.submit(overlay(areal_run, {"steps": 500, "warm_start": {"source": "none"}}))
     wait_until(lambda: client.run(run.id).is_finished or "reward" in client.metrics(run.id), SECONDS)
+    assert client.run(run.id).error is None
     sockets = [each for process in processes_in(home.runs) for each in process.net_connections()]
     addresses = [each.laddr.ip for each in sockets if each.status == "LISTEN"]
     # The two others are torch's: the learners' rendezvous, and that for sending weights.

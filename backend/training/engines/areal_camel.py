@@ -13,7 +13,7 @@ from rollboard.backend.training.engines.areal_config import areal_settings
 from rollboard.backend.training.engines.job_client import JobClient, Plan, run_plan
 
 _WORKFLOW = "rollboard.backend.training.engines.areal_agent.CamelWorkflow"
-_START_SECONDS = 600.0  # AReaL allows a worker 30, which a first import of torch from a slow disk exceeds.
+_START_SECONDS = 600.0  # AReaL's own limits are shorter than an import of torch on a busy machine.
 # AReaL's reward curves would be of advantages. The job draws the real ones.
 _METRICS = {
     "ppo_actor/update/actor_loss/avg": "loss",
@@ -69,6 +69,9 @@ def _make_trainer(config: Any, cases: Any) -> Any:
     class Scheduler(LocalScheduler):  # type: ignore[misc]
         def fork_workers(self, role: str, target_role: str, command: str | None = None) -> Any:
             return super().fork_workers(role, target_role, command or areal_worker.MODULE)
+
+        async def _wait_for_fork_ready(self, session: Any, host: str, port: int) -> Any:
+            return await super()._wait_for_fork_ready(session, host, port, timeout=_START_SECONDS)
 
     class Trainer(PPOTrainer):  # type: ignore[misc]
         def _init_scheduler(self) -> Any:
