@@ -156,8 +156,8 @@ def test_areal_serves_on_loopback_and_saves_the_model_when_stopped(areal_run, cl
     assert client.run(run.id).error is None
     sockets = [each for process in processes_in(home.runs) for each in process.net_connections()]
     addresses = [each.laddr.ip for each in sockets if each.status == "LISTEN"]
-    # The two others are torch's: the learners' rendezvous, and that for sending weights.
-    assert len([each for each in addresses if each != "127.0.0.1"]) == 2 < len(addresses), addresses
+    # The others are torch's rendezvous: the controller's, the learners' and that for sending weights.
+    assert len([each for each in addresses if each != "127.0.0.1"]) == 3 < len(addresses), addresses
     client.stop(run.id)
     run = wait_for_run(client, run, SECONDS)
     assert (run.status, run.checkpoints[-1].step) == ("stopped", run.step)

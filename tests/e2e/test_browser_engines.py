@@ -11,6 +11,8 @@ def test_the_engine_is_kept_in_the_link_and_brings_its_own_settings(home, page):
     home.runner_settings.write_text('gpus = ["0", "1"]')
     with dashboard(home) as client:
         page.goto(f"{client.url}/launch?task=math&advanced=True")
+        expect(page.get_by_text("The same run as a command")).to_be_visible()
+        settle(page)
         page.get_by_text("Unsloth", exact=True).click()
         expect(page.get_by_text("Unsloth needs an environment of its own")).to_be_visible()
         open_tab(page, "Compute")
