@@ -27,7 +27,7 @@ def record(page, client: Client, folder: Path) -> list[tuple[Image.Image, int]]:
     def keep(milliseconds: int, picture: str | None = None) -> None:
         if milliseconds > 1000:
             settle(page)
-            page.wait_for_timeout(3000)  # Charts are painted after the page has settled.
+        page.wait_for_timeout(3000)  # A chart is blank for a moment whenever its data changes.
         content = page.screenshot(path=picture and folder / picture)
         frames.append((Image.open(io.BytesIO(content)).resize(_SHOWN_SIZE, Image.LANCZOS), milliseconds))
 

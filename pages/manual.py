@@ -2,6 +2,7 @@
 
 import re
 from html import escape
+from importlib.resources import files
 from itertools import pairwise
 from pathlib import Path
 
@@ -10,9 +11,7 @@ from starlette.requests import Request
 from starlette.responses import FileResponse, HTMLResponse, PlainTextResponse, Response
 from starlette.routing import Route
 
-import rollboard
-
-_FOLDER = (Path(rollboard.__file__).parent / "docs").resolve()
+_FOLDER = Path(str(files("rollboard") / "docs")).resolve()
 _STYLE = Path(__file__).with_name("manual.css")
 _PAGE = """<!doctype html><html lang="en"><meta charset="utf-8">
 <meta name="viewport" content="width=device-width, initial-scale=1"><link rel="icon" href="data:,">
@@ -37,8 +36,8 @@ def _render(text: str) -> str:
 
 
 def _serve(request: Request) -> Response:
-    files = {each.relative_to(_FOLDER).as_posix(): each for each in _FOLDER.rglob("*.*")}
-    if (file := files.get(request.path_params["name"] or "index.md")) is None:
+    known = {each.relative_to(_FOLDER).as_posix(): each for each in _FOLDER.rglob("*.*")}
+    if (file := known.get(request.path_params["name"] or "index.md")) is None:
         return PlainTextResponse("The manual has no such page. It starts at /manual/index.md.", 404)
     return HTMLResponse(_render(file.read_text("utf-8"))) if file.suffix == ".md" else FileResponse(file)
 

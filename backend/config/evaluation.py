@@ -40,7 +40,7 @@ class EvaluationSettings(Settings):
         ge=1,
         le=MAX_STEPS,
         description="Stop when validation has improved, and then not for this many checks. "
-        "Empty runs every step.",
+        "One is enough once it solves all of 32 or more cases. Empty runs every step.",
     )
     validation_episodes: int | None = Field(
         None, ge=1, le=1_000_000, description="Most validation cases in a check. Empty means all."

@@ -265,6 +265,10 @@ class RunSpec(Settings):
                 f"rollouts.{name}: it trains on replies that the model did not sample, and KL cannot be "
                 "measured on those. Set grpo.beta to 0"
             )
+        if self.runs_grpo and self.rollouts.search_rounds and self.judge.is_on and self.judge.mode == "rank":
+            raise ValueError(
+                "rollouts.search_rounds: each round would be ranked apart. Set judge.mode to score"
+            )
         if self.runs_grpo and self.grpo.updates_per_step > 1 and self.rollouts.credit != "state":
             raise ValueError("grpo.updates_per_step: more than one needs rollouts.credit set to state")
         if self.kind == "train" and policies:

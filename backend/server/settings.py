@@ -31,7 +31,9 @@ class RunnerSettings(Settings):
         1, ge=1, le=256, description="CPU jobs at once. They share the cores, unless OMP_NUM_THREADS is set."
     )
     gpus: list[_GpuName] | None = Field(
-        None, max_length=256, description="Such as [0, 2]. Empty means all NVIDIA GPUs that the runner sees."
+        None,
+        max_length=256,
+        description="Such as [0, 2]. Empty means all NVIDIA GPUs, so list any other kind.",
     )
     jobs_per_gpu: int = Field(1, ge=1, le=64, description="Jobs that may share one GPU.")
     stop_grace_seconds: float = Field(

@@ -231,7 +231,7 @@ class BatchPlayer:
             played = self._play(self._giving(explorer.reply), cases, EXPLORATION)
             latest = [played[start : start + size] for start in range(0, len(played), size)]
             for group, more in zip(groups, latest, strict=True):
-                group += more
+                group += [each for each in more if self._is_same_case(each, group)]
 
     def _add_expert(self, groups: list[list[Episode]]) -> None:
         """Play the expert wherever no rollout succeeded. Its episode joins if it earns more than all."""
@@ -247,11 +247,15 @@ class BatchPlayer:
 
         played = self._play(self._giving(expert_reply), [each[0].scenario for each in failing], EXPERT)
         for group, episode in zip(failing, played, strict=True):
-            # A server that ignores seeds may have given the expert another case.
-            case, *cases = (task.fingerprint(each.first_observation or {}) for each in (episode, *group))
-            is_comparable = case in cases and all(turn.player == EXPERT for turn in episode.own_turns)
+            is_experts = all(turn.player == EXPERT for turn in episode.own_turns)
+            is_comparable = is_experts and self._is_same_case(episode, group)
             if is_comparable and episode.reward is not None and episode.reward > max(scored_rewards(group)):
                 group.append(episode)
+
+    def _is_same_case(self, episode: Episode, group: Group) -> bool:
+        """A server that ignores seeds may give another case to an episode that is played later."""
+        case, *cases = (self._runner.task.fingerprint(e.first_observation or {}) for e in (episode, *group))
+        return case in cases
 
     def _recalled_calls(self, recalls: list[Recall]) -> list[WeightedCall]:
         """A reply that is not legal this time, though the prompt is the same, is left out."""

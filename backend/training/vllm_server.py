@@ -49,6 +49,8 @@ class AdapterServer:
             **options,
         }
         choices = sorted(_post(self.http, "completions", body).json()["choices"], key=lambda c: c["index"])
+        if cut := {each["finish_reason"] for each in choices} - {"stop", "length"}:
+            raise RollboardError(f"vLLM broke a reply off ({cut.pop()}), which is not the policy's doing.")
         return [
             [
                 (token, math.nan if value is None else value)
@@ -70,11 +72,12 @@ class AdapterServer:
 
 @contextmanager
 def serving_adapter(
-    url: str, folder: Path, model: LoadedModel, temperature: float
+    url: str, run: str, folder: Path, model: LoadedModel, temperature: float
 ) -> Iterator[AdapterServer]:
     """Have the server load an adapter, and unload it on exit. Its name is new, since caches go by name."""
-    name, width = f"rollboard-{uuid.uuid4().hex}", int(model.network.get_output_embeddings().weight.shape[0])
-    with httpx.Client(base_url=f"{url.rstrip('/').removesuffix('/v1')}/v1", timeout=_TIMEOUT) as http:
+    name = f"{_prefix(run)}{uuid.uuid4().hex}"
+    width = int(model.network.get_output_embeddings().weight.shape[0])
+    with _connect(url, _TIMEOUT) as http:
         try:
             _post(http, "load_lora_adapter", {"lora_name": name, "lora_path": str(folder)})
         except RollboardError as error:
@@ -86,6 +89,25 @@ def serving_adapter(
         finally:
             with suppress(RollboardError):
                 _post(http, "unload_lora_adapter", {"lora_name": name})
+
+
+def unload_adapters(url: str, run: str) -> None:
+    """Unload what a run's killed samplers have left on the server, if it can be reached."""
+    with (
+        _connect(url, httpx.Timeout(5)) as http,
+        suppress(httpx.HTTPError, RollboardError, ValueError, KeyError),
+    ):
+        for name in [each["id"] for each in http.get("models").json()["data"]]:
+            if name.startswith(_prefix(run)):
+                _post(http, "unload_lora_adapter", {"lora_name": name})
+
+
+def _prefix(run: str) -> str:
+    return f"rollboard-{run}-"
+
+
+def _connect(url: str, timeout: httpx.Timeout) -> httpx.Client:
+    return httpx.Client(base_url=f"{url.rstrip('/').removesuffix('/v1')}/v1", timeout=timeout)
 
 
 def _post(http: httpx.Client, path: str, body: dict[str, Any]) -> httpx.Response:

@@ -15,7 +15,7 @@ from rollboard.backend.config.building import overlay
 from rollboard.backend.config.spec import LoraSettings
 from rollboard.backend.core.errors import BadInput, RollboardError
 from rollboard.backend.training.models.adapters import add_adapter, save_weights
-from rollboard.backend.training.vllm_server import serving_adapter
+from rollboard.backend.training.vllm_server import serving_adapter, unload_adapters
 
 RATIO = "sampling/raw_importance_sampling_ratio/max"
 
@@ -154,20 +154,28 @@ def test_samplers_draw_from_each_steps_adapter_on_a_vllm_server(runner, spec, ti
     ("fault", "message"),
     [
         ({"logprobs_mode": "raw_logprobs"}, "Restart it with --logprobs-mode processed_logprobs"),
+        ({"finish_reason": "abort"}, "broke a reply off"),
         ({"load_lora_adapter": None}, "HTTP 404.*VLLM_ALLOW_RUNTIME_LORA_UPDATING=1"),
     ],
 )
-def test_a_vllm_server_that_was_started_wrongly_is_told_how(tiny_model, tmp_path, fault, message):
+def test_a_vllm_server_that_cannot_be_trusted_fails_the_run(tiny_model, tmp_path, fault, message):
     add_adapter(model := load(tiny_model), LoraSettings(), 0)
     save_weights(model, tmp_path / "adapter")
     vars(server := LoraServer(tiny_model)).update(fault)
     with (
         server.serving() as url,
         pytest.raises(RollboardError, match=message),
-        serving_adapter(url, tmp_path / "adapter", model, 1.0),
+        serving_adapter(url, "run", tmp_path / "adapter", model, 1.0),
     ):
         pass
     assert not server.loaded
+
+
+def test_only_a_runs_own_adapters_are_cleared_from_a_server():
+    (server := LoraServer(None)).loaded = dict.fromkeys(["rollboard-a-1", "rollboard-ab-1", "theirs"])
+    with server.serving() as url:
+        unload_adapters(url, "a")
+    assert list(server.loaded) == ["rollboard-ab-1", "theirs"]
 
 
 @pytest.mark.parametrize(

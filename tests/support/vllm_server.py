@@ -1,4 +1,4 @@
-"""A stand-in for `vllm serve --enable-lora`: its three routes over HTTP, on a plain PEFT model."""
+"""A stand-in for `vllm serve --enable-lora`: its routes over HTTP, on a plain PEFT model."""
 
 import json
 import threading
@@ -15,6 +15,7 @@ class LoraServer(VllmDraws):
     def __init__(self, served):
         super().__init__()
         self.served, self.loaded, self.names = served, {}, []
+        self.finish_reason = "length"
 
     def load_lora_adapter(self, lora_name, lora_path):
         base = AutoModelForCausalLM.from_pretrained(self.served)
@@ -30,7 +31,12 @@ class LoraServer(VllmDraws):
         drawn = [self.draw(ids, **parameters) for ids in prompt]
         return {
             "choices": [
-                {"index": index, "token_ids": ids, "logprobs": {"token_logprobs": values}}
+                {
+                    "index": index,
+                    "finish_reason": self.finish_reason,
+                    "token_ids": ids,
+                    "logprobs": {"token_logprobs": values},
+                }
                 for index, (ids, values) in enumerate(drawn)
             ]
         }
@@ -46,6 +52,11 @@ class LoraServer(VllmDraws):
                 self.send_response(200 if route else 404)
                 self.end_headers()
                 self.wfile.write(json.dumps(route(**body) if route else {"detail": "Not Found"}).encode())
+
+            def do_GET(self):
+                self.send_response(200)
+                self.end_headers()
+                self.wfile.write(json.dumps({"data": [{"id": each} for each in routes.loaded]}).encode())
 
             def log_message(self, *_):
                 pass

@@ -1,12 +1,12 @@
 """The command that writes out the examples."""
 
 import shutil
+from importlib.resources import files
 from pathlib import Path
 from typing import Annotated
 
 import typer
 
-import rollboard
 from rollboard.backend.client.cli.output import JsonFlag, print_json, say
 from rollboard.backend.core.files import staging_folder
 
@@ -15,9 +15,7 @@ def examples(
     folder: Annotated[Path, typer.Argument(help="A new or empty folder.")], as_json: JsonFlag = False
 ) -> None:
     """Write the manual's example tasks, specs, data and programs into a folder."""
-    found = sorted(
-        each for each in (Path(rollboard.__file__).parent / "examples").iterdir() if each.is_file()
-    )
+    found = sorted(each for each in Path(str(files("rollboard") / "examples")).iterdir() if each.is_file())
     with staging_folder(folder) as staging:
         for file in found:
             shutil.copyfile(file, staging / file.name)

@@ -68,7 +68,8 @@ class OutageWatch:
 
         Several may have met the same one, which is reported once.
         """
-        if outage.state != "abandoned" and outage.started_at.timestamp() < self._recovered_at:
+        is_known = outage.started_at.timestamp() < self._recovered_at
+        if is_known and outage.state != "abandoned" and not self.abandoned:
             return
         self._count += outage.state == "waiting" and not self._is_relaying
         self._is_relaying = outage.state == "waiting"

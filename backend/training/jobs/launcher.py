@@ -6,7 +6,6 @@ import tempfile
 import time
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from datetime import UTC, datetime
 from pathlib import Path
 
 import torch
@@ -62,11 +61,9 @@ def launch_workers(job: Job, order: JobOrder, model: LoadedModel) -> Iterator[Wo
 
 
 def worker_order(job: Job, order: JobOrder, model: LoadedModel) -> WorkerOrder:
-    """Build the workers' order. Its preflight is dated now, so that they do not check the server again."""
-    preflight = job.reporter.last_preflight or order.preflight
-    fresh = preflight and preflight.model_copy(update={"checked_at": datetime.now(UTC)})
+    """Build the order of workers and samplers, with the preflight that this process goes by."""
     return WorkerOrder(
-        order=order.model_copy(update={"preflight": fresh}),
+        order=order.model_copy(update={"preflight": job.reporter.last_preflight or order.preflight}),
         folder=job.folder.path,
         scenarios=list(job.train_scenarios),
         state_visits=job.state_visits,

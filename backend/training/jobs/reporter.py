@@ -32,7 +32,7 @@ class Reporter:
     """
 
     def __init__(self, folder: RunFolder, attempt: int, is_silent: bool = False) -> None:
-        self._folder, self._file, self.is_silent = folder, folder.events(attempt), is_silent
+        self._folder, self._file = folder, folder.events(attempt)
         self.write: Callable[[events.Event], None] = (
             (lambda _: None) if is_silent else events.EventWriter(self._file, attempt).write
         )

@@ -27,20 +27,22 @@ _NEVER_UP_SECONDS = 1.0  # A server that has never answered is more likely a wro
 
 
 @contextmanager
-def open_rollout_runner(order: JobOrder, reporter: Reporter) -> Iterator[RolloutRunner]:
+def open_rollout_runner(
+    order: JobOrder, reporter: Reporter, is_checked: bool = False
+) -> Iterator[RolloutRunner]:
     """Load the order's task, and yield the rollout runner that plays it.
 
     A server needs a recent preflight. If that shows it cannot be trained on, a training run raises
-    RollboardError.
+    RollboardError. Workers and samplers pass `is_checked`: by checks of their own they might grade otherwise.
     """
-    with open_unjudged_runner(order, reporter) as runner:
+    with open_unjudged_runner(order, reporter, is_checked) as runner:
         is_job = order.attempt > 0  # A probe leaves the GPU to the runs.
         yield replace(runner, task=add_judge(runner.task, order.spec, may_use_gpu=is_job))
 
 
 @contextmanager
 def open_unjudged_runner(
-    order: JobOrder, reporter: Reporter
+    order: JobOrder, reporter: Reporter, is_checked: bool = False
 ) -> Iterator[EnvRolloutRunner | AgentRolloutRunner]:
     """The same, without the spec's judge."""
     spec, tokens = order.spec, order.spec.rollouts.max_trajectory_tokens
@@ -52,12 +54,12 @@ def open_unjudged_runner(
             yield agents
     elif spec.server is None:
         with bundled_runner(task, spec.endpoint_timeout_seconds) as bundled:
-            if _is_worth_checking(order, task) and not reporter.is_silent:
+            if _is_worth_checking(order, task) and not is_checked:
                 reporter.progress("checking", "Checking the task's rewards")
                 reporter.preflight(check_task(bundled, _OWN_CHECK_SECONDS))
             yield replace(bundled, max_trajectory_tokens=tokens)
     else:
-        preflight = _current_preflight(order, reporter)
+        preflight = order.preflight if is_checked and order.preflight else _current_preflight(order, reporter)
         # An evaluation goes on regardless, to end with its count of unscored episodes.
         if spec.kind == "train" and (cause := find_obstacles(preflight, spec)):
             raise RollboardError(cause)

@@ -30,7 +30,7 @@ def _train(rendezvous: Rendezvous, worker_order: WorkerOrder, rank: int) -> None
 
     order, spec, folder = worker_order.order, worker_order.order.spec, RunFolder(worker_order.folder)
     reporter = Reporter(folder, order.attempt, is_silent=True)
-    with open_rollout_runner(order, reporter) as rollout_runner:
+    with open_rollout_runner(order, reporter, is_checked=True) as rollout_runner:
         job = worker_order.job(rollout_runner, reporter)
         model = open_model(job, spec.model, lambda *_: None, in_float32=spec.tuning == "full")
         prepare_to_train(model, spec)

@@ -36,7 +36,7 @@ def main(exchange: Exchange, first_step: int) -> int:
     try:
         from rollboard.backend.training.jobs.ahead.playing import play_steps  # It loads torch.
 
-        with open_rollout_runner(order, reporter) as runner:
+        with open_rollout_runner(order, reporter, is_checked=True) as runner:
             play_steps(given.job(runner, reporter), exchange, first_step)
     except Exception as error:
         exchange.put_error(describe_failure(error, given.folder))

@@ -72,5 +72,7 @@ def _sampling(job: Job, model: LoadedModel, adapter: Path, version: int) -> Iter
         restore_adapter(model, adapter)
         yield lambda: LocalSampler(model, Decoding(spec.sampling, greedy=False), PrefixCache(model), version)
         return
-    with serving_adapter(spec.compute.vllm_url, adapter, model, spec.sampling.temperature) as server:
+    with serving_adapter(
+        spec.compute.vllm_url, job.folder.path.name, adapter, model, spec.sampling.temperature
+    ) as server:
         yield lambda: VllmSampler(server, version)

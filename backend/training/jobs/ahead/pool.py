@@ -22,6 +22,7 @@ from rollboard.backend.training.jobs.job import Job
 from rollboard.backend.training.jobs.launcher import worker_order
 from rollboard.backend.training.models.adapters import save_weights
 from rollboard.backend.training.models.loading import LoadedModel
+from rollboard.backend.training.vllm_server import unload_adapters
 
 logger = logging.getLogger(__name__)
 
@@ -48,6 +49,8 @@ def launch_samplers(job: Job, order: JobOrder, model: LoadedModel) -> Iterator["
         yield pool
     finally:
         pool.kill()
+        if job.spec.compute.vllm_url:
+            unload_adapters(job.spec.compute.vllm_url, job.folder.path.name)
         shutil.rmtree(folder, ignore_errors=True)
 
 
