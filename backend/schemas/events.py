@@ -215,13 +215,10 @@ class Delivery(BaseModel):
 
 
 class ScriptOrder(BaseModel):
-    """The runner's instructions for one attempt at a run that a script trains.
-
-    `script` is a user's script with its parameters, or the order of a run whose engine is a bundled script.
-    """
+    """The runner's instructions for one attempt at a run of a user's script."""
 
     attempt: int
-    script: OutsideSpec | JobOrder
+    script: OutsideSpec
     home: Path
 
 

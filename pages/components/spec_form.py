@@ -6,7 +6,9 @@ names, such as `grpo.learning_rate`, which are the keys of `FIELDS`.
 """
 
 import json
+import secrets
 from collections.abc import Sequence
+from dataclasses import dataclass
 from typing import Any, Literal, get_args, get_origin
 
 import streamlit as st
@@ -23,6 +25,13 @@ from rollboard.pages.data.connection import client, fetch_cached
 
 FIELDS = dict(spec_fields())
 _ACRONYMS = {"api": "API", "json": "JSON", "url": "URL", "vllm": "vLLM"}
+
+
+@dataclass
+class _Widget:
+    key: str
+    value: Any  # What it shows.
+    is_sent: bool = False
 
 
 class SpecForm:
@@ -50,6 +59,7 @@ class SpecForm:
         self._resolved: dict[str, Any] = st.session_state.setdefault(
             f"{self._prefix}-{preset}-{spec.engine} resolved", {}
         )
+        self._widgets: dict[str, _Widget] = st.session_state.setdefault("form-widgets", {})
         self._own_defaults: set[str] = set()
         self._untouched: dict[str, Any] = {}  # What each such widget shows.
 
@@ -58,27 +68,33 @@ class SpecForm:
         """`values`, without the settings whose widgets only show what the preset or the runner chose."""
         return {name: value for name, value in self.values.items() if name not in self._untouched}
 
-    def follow(self, spec: RunSpec) -> None:
+    def follow(self, spec: RunSpec | None) -> None:
         """Draw the page again if `spec` differs from what an untouched widget shows. Call this last."""
-        resolved, given = flatten(spec.model_dump()), self.given
-        is_stale = any(shown != resolved[name] for name, shown in self._untouched.items())
-        self._resolved.clear()
-        self._resolved.update({name: value for name, value in resolved.items() if name not in given})
-        if is_stale:
-            st.rerun()
+        if spec is not None:
+            resolved, given = flatten(spec.model_dump()), self.given
+            is_stale = any(shown != resolved[name] for name, shown in self._untouched.items())
+            self._resolved.clear()
+            self._resolved.update({name: value for name, value in resolved.items() if name not in given})
+            if is_stale:
+                st.rerun()
+        for widget in self._widgets.values():
+            widget.is_sent = True
 
     def kept(self, name: str, default: Any) -> dict[str, Any]:
         """Return the `key` and `on_change` of a widget showing what was typed as `name`, or the default."""
-        key, value = f"{self._prefix}-{name}", self.typed.get(name, default)
-        if key not in st.session_state or st.session_state[key] != value:
-            st.session_state[key] = value
+        slot, value = f"{self._prefix}-{name}", self.typed.get(name, default)
+        widget = self._widgets.get(slot)
+        if widget is None or widget.value != value or widget.key not in st.session_state:
+            # A new widget. The browser may still send the old one's value, which nobody typed.
+            widget = self._widgets[slot] = _Widget(f"{slot}-{secrets.token_hex(4)}", value)
+        if not widget.is_sent:  # Again after a draw that was cut short, or the browser would show it empty.
+            st.session_state[widget.key] = value
 
         def keep() -> None:
-            # Streamlit also calls this for a widget that has left the page, with the value that it showed.
-            if st.session_state[key] != value:
-                self.typed[name] = st.session_state[key]
+            if self._widgets[slot] is widget and st.session_state[widget.key] != widget.value:
+                self.typed[name] = widget.value = st.session_state[widget.key]
 
-        return {"key": key, "on_change": keep}
+        return {"key": widget.key, "on_change": keep}
 
     def set_default(self, name: str, default: Any) -> None:
         """Replace a setting's default, which then counts as given. Call this before drawing its widget."""

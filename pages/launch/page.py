@@ -102,8 +102,7 @@ def show() -> None:
         spec = summary.show(task, values, trl_json, sweep, origin, picked, beside_dataset)
         if form.typed:
             st.button("Undo my changes", icon=":material/undo:", type="tertiary", on_click=form.typed.clear)
-    if spec is not None:
-        form.follow(spec)
+    form.follow(spec)
 
 
 def _show_tabs(task: TaskInfo, form: SpecForm) -> str:

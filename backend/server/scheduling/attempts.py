@@ -6,7 +6,6 @@ from pathlib import Path
 
 from sqlalchemy import Connection
 
-from rollboard.backend.config.engines import engine_of
 from rollboard.backend.core import checkpoints
 from rollboard.backend.core.home import Home
 from rollboard.backend.schemas.events import JobOrder, ScriptOrder
@@ -55,9 +54,7 @@ def write_order(connection: Connection, home: Home, run: Row, jobs_home: Path) -
             attempt=run["attempt"], script=run["spec"], home=jobs_home
         )
     else:
-        order = job = _build_job_order(connection, run, jobs_home)
-        if engine_of(job.spec):
-            order = ScriptOrder(attempt=job.attempt, script=job, home=jobs_home)
+        order = _build_job_order(connection, run, jobs_home)
     folder.path.mkdir(parents=True, exist_ok=True)
     draft = folder.order.with_suffix(".partial")
     draft.write_text(order.model_dump_json(indent=2), encoding="utf-8")

@@ -4,18 +4,21 @@ The watchdog runs it as `python -m rollboard.backend.training.jobs RUN_FOLDER`.
 """
 
 import logging
+import os
 import sys
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 from pydantic import TypeAdapter
 
+from rollboard.backend.config.engines import engine_of
 from rollboard.backend.config.spec import RunSpec
 from rollboard.backend.core.episodes import Scenario
 from rollboard.backend.core.home import Home, RunFolder
 from rollboard.backend.rollouts.runner import RolloutRunner
 from rollboard.backend.rollouts.sessions.outages import ServerGone
 from rollboard.backend.schemas.events import FinishEvent, JobOrder, ScriptOrder
+from rollboard.backend.training.jobs.engine.interpreter import Interpreter
 from rollboard.backend.training.jobs.job import Job, Stopped, describe_failure
 from rollboard.backend.training.jobs.process import end_with_parent, exit_soon, prepare_process
 from rollboard.backend.training.jobs.provenance import lineage_facts, peak_memory, software_and_task_facts
@@ -43,7 +46,12 @@ def _train_scenarios(
     return states.scenarios, states.visits
 
 
-def _run_order(order: JobOrder, folder: RunFolder, reporter: Reporter) -> None:
+def _run_order(order: JobOrder, folder: RunFolder, reporter: Reporter, variables: Mapping[str, str]) -> None:
+    """`variables` are those that the job began with, which give an engine all of the run's GPUs."""
+    spec, interpreter = order.spec, None
+    if engine_of(spec):
+        interpreter = Interpreter.find(spec, Home(order.home), variables)
+        reporter.provenance({"engine": spec.engine, "engine_versions": interpreter.check_packages()})
     with open_rollout_runner(order, reporter) as rollout_runner:
         home = Home(order.home)
         reporter.provenance(software_and_task_facts(order.spec, rollout_runner.task, home))
@@ -62,7 +70,12 @@ def _run_order(order: JobOrder, folder: RunFolder, reporter: Reporter) -> None:
             visits,
         )
         # Imported late: torch takes seconds to load, and a scripted evaluation never needs it.
-        if order.spec.kind == "train":
+        if interpreter is not None:
+            reporter.progress("downloading", "Loading PyTorch")
+            from rollboard.backend.training.jobs.engine.phases import train_with_engine
+
+            train_with_engine(job, interpreter)
+        elif spec.kind == "train":
             reporter.progress("downloading", "Loading PyTorch and TRL")
             from rollboard.backend.training.jobs.train import train
 
@@ -83,12 +96,13 @@ def main(folder: RunFolder, owns_process: bool = False) -> int:
         reporter = Reporter(folder, order.attempt)
         reporter.write(finish := run_script(order, folder, reporter))
         return int(finish.status == "failed")
+    variables = dict(os.environ)
     prepare_process()
     if owns_process:
         watch_user_code(order, folder)
     reporter = Reporter(folder, order.attempt)
     try:
-        _run_order(order, folder, reporter)
+        _run_order(order, folder, reporter, variables)
         finish = FinishEvent(status="succeeded")
     except Stopped:
         finish = FinishEvent(status="stopped")

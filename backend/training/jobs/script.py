@@ -19,7 +19,6 @@ from rollboard.backend.integrations.importers import console, names
 from rollboard.backend.integrations.importers.trainer_names import name_columns
 from rollboard.backend.schemas.events import ExternalEvent, FinishEvent, JobOrder, ScriptOrder
 from rollboard.backend.schemas.group_filter import MAX_STEP
-from rollboard.backend.training.jobs.engine.order import run_engine_order
 from rollboard.backend.training.jobs.reporter import Reporter
 from rollboard.backend.training.jobs.script_process import ScriptProcess, open_script
 
@@ -32,8 +31,6 @@ def run_script(order: ScriptOrder, folder: RunFolder, reporter: Reporter) -> Fin
     Its output goes to the run's log, without secrets. Its events, from Rollboard's callback, become the
     job's.
     """
-    if isinstance(order.script, JobOrder):
-        return run_engine_order(order.script, folder, reporter)
     home = Home(order.home)
     try:
         command = build_script_command(home, order.script)
