@@ -42,7 +42,8 @@
   const followed = new Set();
   new MutationObserver(() => {
     // `navigation.go_to` draws this link.
-    const link = document.querySelector('[class*="st-key-go-to-"] a');
+    // Until the draw ends, its container may still hold links of what stood there before.
+    const link = [...document.querySelectorAll('[class*="st-key-go-to-"] a')].find((each) => each.textContent.endsWith("Go on"));
     const name = link?.closest('[class*="st-key-go-to-"]').className.match(/st-key-go-to-\w+/)[0];
     if (link && !followed.has(name)) {
       followed.add(name);

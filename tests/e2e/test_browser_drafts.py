@@ -80,8 +80,9 @@ def test_a_moved_or_refused_dataset_is_put_right_in_the_form(page, client, own_h
 
     moved.write_text(QUESTIONS.replace("twice", "double"))
     page.locator("input[type=file]").first.set_input_files(moved)
+    expect(page.locator(".rb-cases", has_text="What is double")).to_be_visible()
+    settle(page)
     expect(field(page, "Dataset (optional)")).not_to_have_value(str(moved))
-    expect(page.locator(".rb-cases")).to_contain_text("What is double")
 
 
 def connect(page, token=None):
