@@ -61,6 +61,8 @@ def prepare_process() -> None:
         _GLIBC.mallopt(_M_TRIM_THRESHOLD, _UNTRIMMED_BYTES)
     # The libraries read these as they are imported.
     os.environ.setdefault("THP_MEM_ALLOC_ENABLE", "1")  # Large tensors on huge pages, where Linux has them.
+    # By default a waiting thread spins for so long that, beside other work, it starves the one it waits for.
+    os.environ.setdefault("GOMP_SPINCOUNT", "3000")
     os.environ["HF_HUB_DISABLE_TELEMETRY"] = "1"
     os.environ["HF_HUB_DISABLE_PROGRESS_BARS"] = "1"
     os.environ.setdefault("TOKENIZERS_PARALLELISM", "false")
