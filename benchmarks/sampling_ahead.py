@@ -2,7 +2,7 @@
 
     OMP_NUM_THREADS=1 .venv/bin/python benchmarks/sampling_ahead.py [--part speed|success] [--seeds 1 2 3]
 
-Speed: a few steps are timed first, and the environment is then slowed to take as long. Success is measured
+Speed: the environment is slowed until a batch waits for it as long as the model works. Success is measured
 without that delay, since a run's results do not depend on its timing. Runs go to the usual data folder.
 """
 
@@ -55,8 +55,9 @@ def measure_speed(client: Client) -> dict[str, Any]:
     warm = train(client, {"steps": 0, "evaluation": {"episodes": 1}})
     with serve_simulator(SlowBank) as url:
         start = {"model": warm.id, "endpoint": url}
-        quick = time_steps(client, start, 5, 0, 0.0)
-        delay = quick["time/sampling"] + quick["time/learning"]
+        # A batch waits for several rounds of requests, so a first trial shows what a second of delay costs.
+        trial = time_steps(client, start, 4, 0, 1.0)
+        delay = (trial["time/sampling"] + trial["time/learning"]) / trial["time/environment"]
         found = {ahead: time_steps(client, start, 8, ahead, delay) for ahead in (0, 1, 2)}
     ratios = {ahead: found[0]["step_time"] / each["step_time"] for ahead, each in found.items()}
     return {"delay": delay, "seconds": found, "steps_an_hour_ratio": ratios}
