@@ -17,7 +17,7 @@ from rollboard.backend.integrations.attach.run_log import SCRIPT_EVENTS
 from rollboard.backend.integrations.attach.stopping import StopRequest
 from rollboard.backend.integrations.importers import console, names
 from rollboard.backend.integrations.importers.trainer_names import name_columns
-from rollboard.backend.schemas.events import ExternalEvent, FinishEvent, JobOrder, ScriptOrder
+from rollboard.backend.schemas.events import ExternalEvent, FinishEvent, ScriptOrder
 from rollboard.backend.schemas.group_filter import MAX_STEP
 from rollboard.backend.training.jobs.reporter import Reporter
 from rollboard.backend.training.jobs.script_process import ScriptProcess, open_script
