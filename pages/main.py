@@ -15,6 +15,7 @@ from rollboard.pages.compare import overlay
 from rollboard.pages.compare import page as compare
 from rollboard.pages.components import help_links
 from rollboard.pages.components.navigation import Leave, follow_pending_link, register_pages
+from rollboard.pages.components.widget_values import mark_values_sent
 from rollboard.pages.components.widgets import notice
 from rollboard.pages.data.connection import client, redraw_when_runner_ready, track_draw
 from rollboard.pages.endpoint import page as endpoint
@@ -76,6 +77,7 @@ def main() -> None:
             if warning := client().version_warning:
                 notice("warning", "The versions differ, so some things may not work", warning)
             page.run()
+        mark_values_sent()
     except Leave:
         follow_pending_link(page.url_path)
     except RunnerUnreachable as error:

@@ -12,6 +12,8 @@ from typing import Any, TypeVar
 
 import streamlit as st
 
+from rollboard.pages.components.widget_values import show_value
+
 T = TypeVar("T")
 
 
@@ -51,8 +53,7 @@ def flag(name: str, default: bool = False) -> dict[str, Any]:
 
 def _bind(name: str, value: object, default: object) -> dict[str, Any]:
     key = f"linked-{name}"
-    if key not in st.session_state or st.session_state[key] != value:
-        st.session_state[key] = value
+    show_value(key, value)
 
     def write() -> None:
         if (chosen := st.session_state[key]) in (default, None):

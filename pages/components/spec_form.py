@@ -20,6 +20,7 @@ from rollboard.backend.config.spec import RunSpec
 from rollboard.backend.core.errors import BadInput
 from rollboard.backend.schemas.runs import TaskInfo
 from rollboard.pages.components.drafts import draft
+from rollboard.pages.components.widget_values import show_value
 from rollboard.pages.components.widgets import as_typed, grid_cells, scripted_policies
 from rollboard.pages.data.connection import client, fetch_cached
 
@@ -31,7 +32,6 @@ _ACRONYMS = {"api": "API", "json": "JSON", "url": "URL", "vllm": "vLLM"}
 class _Widget:
     key: str
     value: Any  # What it shows.
-    is_sent: bool = False
 
 
 class SpecForm:
@@ -68,17 +68,14 @@ class SpecForm:
         """`values`, without the settings whose widgets only show what the preset or the runner chose."""
         return {name: value for name, value in self.values.items() if name not in self._untouched}
 
-    def follow(self, spec: RunSpec | None) -> None:
+    def follow(self, spec: RunSpec) -> None:
         """Draw the page again if `spec` differs from what an untouched widget shows. Call this last."""
-        if spec is not None:
-            resolved, given = flatten(spec.model_dump()), self.given
-            is_stale = any(shown != resolved[name] for name, shown in self._untouched.items())
-            self._resolved.clear()
-            self._resolved.update({name: value for name, value in resolved.items() if name not in given})
-            if is_stale:
-                st.rerun()
-        for widget in self._widgets.values():
-            widget.is_sent = True
+        resolved, given = flatten(spec.model_dump()), self.given
+        is_stale = any(shown != resolved[name] for name, shown in self._untouched.items())
+        self._resolved.clear()
+        self._resolved.update({name: value for name, value in resolved.items() if name not in given})
+        if is_stale:
+            st.rerun()
 
     def kept(self, name: str, default: Any) -> dict[str, Any]:
         """Return the `key` and `on_change` of a widget showing what was typed as `name`, or the default."""
@@ -87,8 +84,7 @@ class SpecForm:
         if widget is None or widget.value != value or widget.key not in st.session_state:
             # A new widget. The browser may still send the old one's value, which nobody typed.
             widget = self._widgets[slot] = _Widget(f"{slot}-{secrets.token_hex(4)}", value)
-        if not widget.is_sent:  # Again after a draw that was cut short, or the browser would show it empty.
-            st.session_state[widget.key] = value
+        show_value(widget.key, value)
 
         def keep() -> None:
             if self._widgets[slot] is widget and st.session_state[widget.key] != widget.value:

@@ -35,6 +35,7 @@ from rollboard.pages.components import linked
 from rollboard.pages.components.help_links import alert_target, render_help
 from rollboard.pages.components.navigation import go_to, link, render_link
 from rollboard.pages.components.score_charts import policy_colours
+from rollboard.pages.components.widget_values import show_value
 from rollboard.pages.data.connection import client, fetch_cached
 
 Tone = Literal["good", "bad", "warning", "neutral"]
@@ -246,8 +247,7 @@ def select_runs(offered: Sequence[RunSummary]) -> list[Run]:
     if not missing and found and st.query_params.get_all("run") != list(found):  # It named them otherwise.
         st.query_params["run"] = list(found)
     options = linked.choices("run", None, default=["-"])
-    if st.session_state[options["key"]] != list(found):
-        st.session_state[options["key"]] = list(found)
+    show_value(options["key"], list(found))
     with st.container():
         st.multiselect(
             "Runs",

@@ -102,7 +102,8 @@ def show() -> None:
         spec = summary.show(task, values, trl_json, sweep, origin, picked, beside_dataset)
         if form.typed:
             st.button("Undo my changes", icon=":material/undo:", type="tertiary", on_click=form.typed.clear)
-    form.follow(spec)
+    if spec is not None:
+        form.follow(spec)
 
 
 def _show_tabs(task: TaskInfo, form: SpecForm) -> str:

@@ -48,6 +48,7 @@ def waiting_names(client):
     return [run.name for run in client.queue().waiting]
 
 
+@pytest.mark.slow
 def test_a_double_click_on_start_makes_one_run(page, client):
     page.goto(f"{client.url}/launch")
     start = page.get_by_role("button", name=re.compile("Start$"))

@@ -58,6 +58,7 @@ def run_evaluation(client, task, policy):
     return wait_for_run(client, run), client.episodes(run.id)[0]
 
 
+@pytest.mark.slow
 def test_from_a_verdict_to_the_worst_regression_and_the_exports(page, client, markup_run):
     page.goto(f"{client.url}/compare?run={markup_run.id}")
     expect(page.locator(".rb-good")).to_contain_text(

@@ -13,6 +13,7 @@ from rollboard.backend.core.home import Home
 from rollboard.backend.envs.registry import TASKS
 
 
+@pytest.mark.slow
 def test_train_then_read_everything_back(home, tiny_model):
     spec = home.path / "spec.yaml"
     spec.write_text(
@@ -68,6 +69,7 @@ def test_commands_reach_a_runner_by_url_and_token(home, tmp_path):
     assert not laptop.database.exists()
 
 
+@pytest.mark.slow
 def test_the_python_example_finds_the_runner_by_itself(home):
     example = REPOSITORY / "examples" / "evaluate.py"
     with server(home, [*ROLLBOARD, "runner", "--port", "0"]):
@@ -122,6 +124,7 @@ def test_a_newer_store_stops_commands_and_the_dashboard(home):
         assert (result.returncode, "newer Rollboard" in result.stderr) == (2, True)
 
 
+@pytest.mark.slow
 def test_an_ascii_terminal_can_list_any_name(home):
     command_json(home, "eval", "bank", "--policy", "expert", "--episodes", 1, "--name", "Zoë", "--wait")
     assert "Zo\\xeb" in command(home, "runs", PYTHONIOENCODING="ascii").stdout

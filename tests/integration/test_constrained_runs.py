@@ -90,6 +90,7 @@ def test_exploration_plays_its_share_of_turns_in_training_alone(runner, short_ru
         assert len(list(episode_lines(episode))) == len(worth_imitating)
 
 
+@pytest.mark.slow
 def test_a_run_on_vllm_explores_and_is_constrained_in_every_split(runner, short_run, tiny_model, monkeypatch):
     vllm = FakeVllm(monkeypatch, tiny_model)
     monkeypatch.setattr(checks, "find_spec", lambda name: name)

@@ -169,6 +169,7 @@ def test_neither_a_random_server_nor_a_failed_grader_is_a_change(runner, home):
     assert (result["result"], ungraded.episode.last_fork_turn) == ("same", 1)
 
 
+@pytest.mark.slow
 def test_the_commands_fork_and_rerun(runner, home):
     (parent,) = evaluate_policy(runner, "maze", "random", name="mazes")
     forked = command(home, "fork", parent.id, "--policy", "expert")

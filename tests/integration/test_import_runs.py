@@ -92,6 +92,7 @@ def test_a_table_becomes_policies_to_compare(import_file, client):
     )
 
 
+@pytest.mark.slow
 def test_two_files_with_the_same_cases_compare_pairwise(home, tmp_path):
     names = {"policy": "model", "scenario_id": "task_id", "total_reward": "score"}
     a = write_file(

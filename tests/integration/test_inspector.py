@@ -61,6 +61,7 @@ def test_an_idle_session_frees_its_slot_and_goes_on_by_replay(client, server, mo
     assert play(client, {"task": server.url}, RIGHT, session=session).episode.observation["position"] == 2
 
 
+@pytest.mark.slow
 def test_a_session_gives_way_to_a_run_in_another_process(client, server):
     values = {"task": server.url}
     run = client.submit({**values, "kind": "eval", "evaluation": {"policies": ["random"], "episodes": 100}})
@@ -85,6 +86,7 @@ def test_a_session_that_cannot_be_replayed_says_so_and_keeps_its_turns(client, m
     assert after.episode == before.episode
 
 
+@pytest.mark.slow
 def test_the_preview_follows_the_template_and_counts_the_models_tokens(client, server, tiny_model):
     from transformers import AutoTokenizer
 

@@ -111,6 +111,7 @@ def old_archive(folder, episode):
     return folder / "old.zip"
 
 
+@pytest.mark.slow
 def test_an_old_archive_with_a_line_of_100_mb_imports_and_moves_on_packed(client, tmp_path):
     archive = old_archive(tmp_path, (played := long_episode(200)).model_dump(mode="json"))
     assert archive.stat().st_size > 100e6

@@ -140,6 +140,7 @@ def test_token_figures_are_those_of_a_plain_forward_pass(lab, bank, tiny_model):
     )
 
 
+@pytest.mark.slow
 def test_under_a_constraint_the_legal_replies_share_all_the_probability(lab, maze):
     group = [each.id for each in lab.episodes(maze.id, "train", 1)[:3]]
     view = lab.tokens(group)
@@ -298,6 +299,7 @@ def test_an_export_of_a_python_task_needs_neither_its_file_nor_its_code(
     assert agent._episode.turns[1].prompt == episode.turns[1].prompt
 
 
+@pytest.mark.slow
 def test_an_agent_says_what_is_wrong(lab, bank, tmp_path):
     with pytest.raises(BadInput, match=r"has no rollboard_agent\.json"):
         Agent.load(tmp_path)

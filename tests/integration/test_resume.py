@@ -220,7 +220,7 @@ def test_a_models_own_code_runs_only_if_the_run_asks_and_the_runner_allows(
 
 def test_scenarios_come_in_trls_order():
     sampler = RepeatSampler(range(11), 1, 3, seed=5)
-    spec = RunSpec(task="bank", seed=5, grpo={"prompts_per_step": 3})
+    spec = RunSpec(task="bank", model="tiny", steps=1, seed=5, grpo={"prompts_per_step": 3})
     ours = [place for step in islice(scenario_batches(range(11), spec), 9) for place in step]
     assert ours == [*sampler, *sampler, *sampler]
 

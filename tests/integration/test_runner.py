@@ -126,6 +126,7 @@ def test_a_second_supervisor_takes_over_a_live_job(home, held):
         assert len(second.episodes(run.id)) == 3
 
 
+@pytest.mark.slow
 def test_an_evaluation_that_scores_nothing_fails_with_its_count(client, dead_url):
     run = wait_for_run(client, client.submit({**EXPERT, "endpoint": dead_url}))
     (expert,) = client.compare([run.id]).policies

@@ -72,6 +72,7 @@ def test_listing_never_runs_a_script_and_what_it_prints_becomes_curves(
     assert client.log(run.id).startswith("$MY_SECRET\n") and (home.run_folder(run.id).output / "ran").exists()
 
 
+@pytest.mark.slow
 def test_a_script_is_queued_edited_stopped_and_started_again_like_any_run(write_script, client, home):
     write_script("sleep 600 &\necho up\nwait\n", name="slow.sh")
     write_script("import sys\nsys.exit(f'Bad {sys.argv[1]}')\n")

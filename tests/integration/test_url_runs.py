@@ -84,6 +84,7 @@ def test_inspect_draft_play_and_eval(home):
     assert 0 < policy["success_rate"] < 1, "the rule was drafted from the observations"
 
 
+@pytest.mark.slow
 def test_a_dead_url_fails_its_inspection_and_starts_no_run(home, dead_url):
     inspected, launched = (command(home, name, dead_url, "--json") for name in ("inspect", "train"))
     assert (inspected.returncode, strict_json(inspected.stdout)["findings"][0]["code"]) == (1, "unreachable")
@@ -91,6 +92,7 @@ def test_a_dead_url_fails_its_inspection_and_starts_no_run(home, dead_url):
     assert launched.stderr.startswith("Error: unreachable: Could not connect")
 
 
+@pytest.mark.slow
 def test_a_bundled_environment_is_served_and_trains_as_a_url(home):
     program = [*ROLLBOARD, "env", "serve", "bank", "--port", "0", "--max-sessions", "3"]
     with subprocess.Popen(program, stdout=subprocess.PIPE, text=True) as process:
@@ -103,6 +105,7 @@ def test_a_bundled_environment_is_served_and_trains_as_a_url(home):
     assert {each["severity"] for each in report["findings"]} == {"note"}
 
 
+@pytest.mark.slow
 def test_a_server_whose_cases_never_recur_is_evaluated_but_not_trained_on(client, training):
     counter = itertools.count()
 

@@ -249,6 +249,7 @@ def run_game(client, home, statement, seconds=1):
     return run, home.run_folder(run.id)
 
 
+@pytest.mark.slow
 def test_a_job_exits_by_itself_whatever_its_code_left_running(client, home):
     leave = "threading.Thread(target=time.sleep, args=[600], daemon=False).start(); time.sleep(600)"
     run, folder = run_game(client, home, leave)

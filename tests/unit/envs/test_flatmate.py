@@ -28,6 +28,7 @@ from rollboard.backend.envs.tasks.flatmate.task import FLATMATE
 from rollboard.backend.rollouts.runner import state_hash
 
 
+@pytest.mark.slow
 def test_the_expert_books_every_scenario_over_a_socket():
     assert [len(each) for each in (FLATMATE.train, FLATMATE.validation, FLATMATE.held_out)] == [96, 12, 168]
     for episode in expert_episodes():

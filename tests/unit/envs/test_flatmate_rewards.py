@@ -63,6 +63,7 @@ def wrong_moves(scenario, observation):
         yield say(observation["conversation_history"][-2]["content"])
 
 
+@pytest.mark.slow
 def test_the_right_move_clearly_beats_wrong_ones_in_every_state_that_the_expert_visits():
     rng = random.Random(0)
     for episode in expert_episodes():

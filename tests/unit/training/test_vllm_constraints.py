@@ -86,6 +86,7 @@ def test_a_mixed_batch_is_legal_and_has_the_local_samplers_masks(mode, max_liste
     assert bool(unknown) == (max_listed < 1024)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("max_listed", "retries"), [(1024, 32), (100, 2), (100, 1)], ids=["listed", "retried", "often in parts"]
 )
