@@ -77,8 +77,12 @@ class SpecForm:
         if is_stale:
             st.rerun()
 
-    def kept(self, name: str, default: Any) -> dict[str, Any]:
-        """Return the `key` and `on_change` of a widget showing what was typed as `name`, or the default."""
+    def kept(self, name: str, default: Any, argument: str | Sequence[Any] = "value") -> dict[str, Any]:
+        """Return the arguments of a widget showing what was typed as `name`, or the default.
+
+        `argument` names the widget's own default, or is a select box's options. That default is given too,
+        since a slow browser may skip the draw that sets the value.
+        """
         slot, value = f"{self._prefix}-{name}", self.typed.get(name, default)
         widget = self._widgets.get(slot)
         if widget is None or widget.value != value or widget.key not in st.session_state:
@@ -90,7 +94,10 @@ class SpecForm:
             if self._widgets[slot] is widget and st.session_state[widget.key] != widget.value:
                 self.typed[name] = widget.value = st.session_state[widget.key]
 
-        return {"key": widget.key, "on_change": keep}
+        if isinstance(argument, str):
+            return {"key": widget.key, "on_change": keep, argument: value}
+        index = argument.index(value) if value in argument else None
+        return {"key": widget.key, "on_change": keep, "index": index}
 
     def set_default(self, name: str, default: Any) -> None:
         """Replace a setting's default, which then counts as given. Call this before drawing its widget."""
@@ -121,29 +128,33 @@ class SpecForm:
         label = label or " ".join(_ACRONYMS.get(word.lower(), word) for word in words)
         kinds = {field.annotation, *get_args(field.annotation)}
 
-        def showing(default: Any) -> dict[str, Any]:
-            return {"help": f"{field.description} (`{name}`)", **self.kept(name, default)}
+        def showing(default: Any, argument: str | Sequence[Any] = "value") -> dict[str, Any]:
+            return {"help": f"{field.description} (`{name}`)", **self.kept(name, default, argument)}
 
         if name == "warm_start.source":
             sources = _warm_start_sources(self.task)
+            options = list(dict.fromkeys([*sources, self.typed.get(name, value)]))
             self.values[name] = st.selectbox(
                 "Source (choose, or type a file's path)",
-                list(dict.fromkeys([*sources, self.typed.get(name, value)])),
+                options,
                 format_func=lambda each: sources.get(each, each),
                 accept_new_options=True,
-                **showing(value),
+                **showing(value, options),
             )
         elif name in ("dataset.template", "judge.rubric"):
             self.values[name] = st.text_area(label, **showing(value or "")) or None
         elif get_origin(field.annotation) is Literal:
             choices = choices or get_args(field.annotation)
             self.values[name] = st.selectbox(
-                label, choices, **showing(value if value in choices else choices[0])
+                label, choices, **showing(value if value in choices else choices[0], choices)
             )
         elif bool in kinds:
             self.values[name] = st.toggle(label, **showing(value))
         elif int in kinds:
-            self.values[name] = st.number_input(label, value=None, step=1, **showing(value))
+            # Only a box with no default of its own can be emptied.
+            may_be_empty = type(None) in kinds and name != "steps"
+            arguments = showing(value) | ({"value": None} if may_be_empty else {})
+            self.values[name] = st.number_input(label, step=1, **arguments)
         elif get_origin(field.annotation) is list:
             self.values[name] = st.text_input(label, **showing(", ".join(value))).replace(",", " ").split()
         elif get_origin(field.annotation) is dict:

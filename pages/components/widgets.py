@@ -253,6 +253,7 @@ def select_runs(offered: Sequence[RunSummary]) -> list[Run]:
             "Runs",
             list(names),
             format_func=lambda run_id: f"{names[run_id]} ({run_id})",
+            default=list(found),  # A slow browser may skip the draw that sets the value.
             max_selections=MAX_COMPARED_RUNS,
             **options,
         )

@@ -169,7 +169,7 @@ def _show_eval_fields(task: TaskInfo, form: SpecForm, functions: list[str]) -> N
         format_func=lambda each: adapters.get(each, each),
         accept_new_options=True,
         help="Choose, or type a model's name or an OpenAI-compatible server as `http://host:8000/v1#MODEL`.",
-        **form.kept("policies", chosen),
+        **form.kept("policies", chosen, "default"),
     )
 
 
@@ -291,7 +291,7 @@ def _show_model_fields(form: SpecForm, origin: Origin | None) -> None:
     with st.container(horizontal=True):
         sources = ["Hub or folder", "Earlier run"]
         if (
-            st.segmented_control("Start from", sources, required=True, **form.kept("from", sources[0]))
+            st.segmented_control("Start from", sources, required=True, **form.kept("from", sources[0], "default"))
             == sources[0]
         ):
             form.field("model")
@@ -302,14 +302,14 @@ def _show_model_fields(form: SpecForm, origin: Origin | None) -> None:
             format_func=adapters.__getitem__,
             placeholder="No run has saved a checkpoint yet",
             help="An adapter is trained further as it is, so the LoRA settings are not used.",
-            **form.kept("checkpoint", next(iter(adapters), None)),
+            **form.kept("checkpoint", next(iter(adapters), None), list(adapters)),
         )
         form.set_default("warm_start.source", "none")  # The runner's default for an adapter.
 
 
 def _show_length(form: SpecForm) -> None:
     with st.container(horizontal=True):
-        options = form.kept("unit", "epochs" if form.default("epochs") else "steps")
+        options = form.kept("unit", "epochs" if form.default("epochs") else "steps", "default")
         unit = st.segmented_control("Length in", ["steps", "epochs"], required=True, **options)
         form.set_default("epochs", form.default("epochs") or 1.0)
         form.field(unit or "steps")
