@@ -291,7 +291,9 @@ def _show_model_fields(form: SpecForm, origin: Origin | None) -> None:
     with st.container(horizontal=True):
         sources = ["Hub or folder", "Earlier run"]
         if (
-            st.segmented_control("Start from", sources, required=True, **form.kept("from", sources[0], "default"))
+            st.segmented_control(
+                "Start from", sources, required=True, **form.kept("from", sources[0], "default")
+            )
             == sources[0]
         ):
             form.field("model")

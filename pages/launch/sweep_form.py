@@ -22,7 +22,9 @@ def show(form: SpecForm) -> tuple[str, list[str]] | None:
         with st.container(horizontal=True):
             names = [name for name in FIELDS if not name.startswith(_NOT_VARIED)]
             hint = "Such as grpo.learning_rate"
-            varied = st.multiselect("Settings to vary", names, placeholder=hint, **form.kept("varied", [], "default"))
+            varied = st.multiselect(
+                "Settings to vary", names, placeholder=hint, **form.kept("varied", [], "default")
+            )
             seeds = st.text_input("Seeds", width=200, **form.kept("seeds", "0, 1, 2"))
         lines = []
         for name in varied:
