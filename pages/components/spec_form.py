@@ -153,7 +153,7 @@ class SpecForm:
         elif int in kinds:
             # Only a box with no default of its own can be emptied.
             may_be_empty = type(None) in kinds and name != "steps"
-            arguments = showing(value) | ({"value": None} if may_be_empty else {})
+            arguments: dict[str, Any] = showing(value) | ({"value": None} if may_be_empty else {})
             self.values[name] = st.number_input(label, step=1, **arguments)
         elif get_origin(field.annotation) is list:
             self.values[name] = st.text_input(label, **showing(", ".join(value))).replace(",", " ").split()
