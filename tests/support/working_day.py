@@ -71,6 +71,8 @@ def _compare_checkpoints(page, run):
 
 def _shorten_run(page, model):
     expect(page.locator(".rb-title")).to_have_text("New run")
+    settle(page)
+    page.get_by_text("Advanced").click()
     for label, value in (("Model", model), ("Steps", 2), ("Group size", 2)):
         settle(page)
         fill(page, label, value)
