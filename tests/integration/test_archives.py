@@ -14,7 +14,7 @@ import pytest
 from support.jobs import inline_runner, run_to_end
 from support.logs import TABLE, as_csv, write_file
 from support.planted import RIGHT, WRONG, PlantedRun
-from support.processes import command, wait_for_run
+from support.processes import command, read_files, wait_for_run
 from support.released_store import client_of
 from support.results import results_of
 
@@ -139,7 +139,7 @@ def test_secrets_are_kept_out_as_they_enter(client, home, planted, tmp_path, mon
     with pytest.raises(BadInput, match="note: it holds one of the runner's tokens"):
         client.label(planted.id, note=f"Made with {token}")
     client.save_archive(planted.id, tmp_path / "run.zip")
-    written = [each.read_bytes().decode("latin-1") for each in home.path.rglob("*") if each.is_file()]
+    written = [each.decode("latin-1") for each in read_files(home.path).values()]
     assert not any(key in text or token in text for text in [*written, unzipped(tmp_path / "run.zip")])
     assert client.episodes(planted.id)[-1].reply == "$WANDB_API_KEY $HF_TOKEN"
 

@@ -18,7 +18,7 @@ from peft import LoraConfig, PeftModel, get_peft_model
 from streamlit.testing.v1 import AppTest
 from support.jobs import inline_runner, run_to_end
 from support.mock_hub import TOKEN, Repository, as_the_only_hub, mock_hub
-from support.processes import command, command_json, kill_jobs, wait_until
+from support.processes import command, command_json, kill_jobs, read_files, wait_until
 from support.tiny_model import save_tiny_model
 from transformers import AutoModelForCausalLM, AutoTokenizer
 
@@ -348,7 +348,7 @@ def test_the_command_still_fetches_the_files_when_the_upload_fails(client, home,
     result = command(home, "export", run.id, "--hub", "bob/agent", "--to", tmp_path, ROLLBOARD_URL=client.url)
     assert result.returncode == 1 and "(403)" in result.stderr and "Traceback" not in result.stderr
     assert contents(tmp_path) == contents(exported / "adapter")
-    kept = b"".join(file.read_bytes() for file in home.path.rglob("*") if file.is_file())
+    kept = b"".join(read_files(home.path).values())
     assert b"Traceback" in kept and TOKEN.encode() not in kept and TOKEN not in result.stderr
 
 

@@ -5,7 +5,7 @@ import stat
 
 import pytest
 from support.faulty_server import Corridor, FaultyServer
-from support.processes import wait_for_run, wait_until
+from support.processes import read_files, wait_for_run, wait_until
 
 from rollboard.backend.core.errors import BadInput, NotFound
 from rollboard.backend.rollouts.inspector import live
@@ -115,9 +115,7 @@ def test_a_pasted_token_stays_in_one_private_file(client, home):
         run = wait_for_run(
             client, client.submit({**values, "kind": "eval", "evaluation": {"policies": ["random"]}})
         )
-        (holder,) = [
-            path for path in home.path.rglob("*") if path.is_file() and b"s3cret-value" in path.read_bytes()
-        ]
+        (holder,) = [path for path, data in read_files(home.path).items() if b"s3cret-value" in data]
         assert (run.status, holder.name, stat.S_IMODE(holder.stat().st_mode)) == ("succeeded", "token", 0o600)
         client.change_token(server.url, None)
         assert "wants a token" in client.overview(values).problem

@@ -14,7 +14,7 @@ from support.browser import APP, guarded_page, open_page, press
 from support.hosts import PASSWORD, SERVE, new_home, port_of, running_server, tunnel
 from support.mock_provider import ADA, CLIENT_ID, CLIENT_SECRET, Provider, new_key
 from support.planted import PlantedRun
-from support.processes import REPOSITORY, command
+from support.processes import REPOSITORY, command, read_files
 from websockets.exceptions import ConnectionClosed, InvalidStatus
 from websockets.sync.client import connect
 
@@ -54,7 +54,7 @@ def url(own_home, running_provider):
     variables |= {"ROLLBOARD_PASSWORD": PASSWORD, "ROLLBOARD_ALLOWED_HOSTS": "board.example.org"}
     with running_server(own_home, SERVE, **variables) as url:
         yield url
-    written = b"".join(file.read_bytes() for file in own_home.path.rglob("*") if file.is_file())
+    written = b"".join(read_files(own_home.path).values())
     assert PASSWORD.encode() not in written and CLIENT_SECRET.encode() not in written
 
 

@@ -10,7 +10,7 @@ import pytest
 import torch
 from support.gated import GATED, Gate, processes_in
 from support.jobs import inline_runner, run_to_end
-from support.processes import ROLLBOARD, command, server, wait_for_run, wait_until
+from support.processes import ROLLBOARD, command, read_files, server, wait_for_run, wait_until
 from support.servers import observation, scripted_server
 
 from rollboard.backend.client.public import Client
@@ -147,7 +147,6 @@ def test_no_token_reaches_the_data_folder(client, home, monkeypatch):
             client, client.submit({**EXPERT, "endpoint": url, "endpoint_token_variable": "BANK_TOKEN"})
         )
     assert client.episode(client.episodes(run.id)[0].id).episode.observation["you sent"] == "Bearer [token]"
-    for path in home.path.rglob("*"):
-        if path.is_file() and path.name != "token":
-            assert b"s3cret-value" not in path.read_bytes(), path
-            assert home.token().encode() not in path.read_bytes(), path
+    for path, data in read_files(home.path).items():
+        if path.name != "token":
+            assert b"s3cret-value" not in data and home.token().encode() not in data, path

@@ -19,6 +19,17 @@ REPOSITORY = Path(__file__).parents[2]
 ROLLBOARD = [sys.executable, "-m", "rollboard"]
 
 
+def read_files(folder):
+    """Every file's bytes, by its path. A runner or a job that is ending may remove some meanwhile."""
+    found = {}
+    for parent, _, names in os.walk(folder):
+        for path in (Path(parent, name) for name in names):
+            with suppress(FileNotFoundError):
+                if path.is_file():
+                    found[path] = path.read_bytes()
+    return found
+
+
 def wait_until(condition, seconds=120):
     """Poll `condition`, and return its first true value. The limit only keeps a test from hanging."""
     deadline = time.monotonic() + seconds
