@@ -17,7 +17,7 @@ class ComputeSettings(Settings):
     dtype: Literal["auto", "bf16", "fp16", "float32"] = Field(
         "auto",
         description="auto is bf16 on a GPU that has it, and otherwise fp16. On a CPU it is float32, "
-        "with bf16 products where the CPU has AMX.",
+        "with bf16 products where the CPU is faster at those.",
     )
     processes: int = Field(
         1, ge=1, le=16, description="GPUs, or CPU processes, that share each training step's groups."

@@ -24,7 +24,10 @@ PATHS = (
     TrainingPath("fast, one pass", {"batch_tokens": 1024}),
     TrainingPath("activation checkpointing", {"activation_checkpointing": True}),
     TrainingPath(
-        "AMX", {"device": "cpu", "dtype": "auto", "batch_tokens": 1024}, ("a CPU with AMX",), rounds=True
+        "bf16 products",
+        {"device": "cpu", "dtype": "auto", "batch_tokens": 1024},
+        ("a CPU with fast bf16",),
+        rounds=True,
     ),
     TrainingPath("bf16, plain", {**_PLAIN, "dtype": "bf16"}, ("a GPU with bf16, or none",), rounds=True),
     TrainingPath("bf16, fast", {"dtype": "bf16"}, ("a GPU with bf16, or none",), rounds=True),

@@ -71,7 +71,7 @@ def _free_gpu_bytes(spec: RunSpec, model: LoadedModel) -> float:
 
 
 def _precision(model: LoadedModel) -> str:
-    return "float32 with bf16 products" if model.uses_amx else model.hardware.precision
+    return "float32 with bf16 products" if model.multiplies_in_bf16 else model.hardware.precision
 
 
 def model_facts(model: LoadedModel) -> JsonObject:

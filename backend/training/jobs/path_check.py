@@ -30,12 +30,12 @@ _EXACT, _ROUNDED = (1e-3, 1e-3, 0.05), (0.25, 0.1, 0.5)
 def _find_missing(path: TrainingPath, gpus: int) -> str | None:
     import torch
 
-    from rollboard.backend.training.models.hardware import has_amx
+    from rollboard.backend.training.models.cpu_linear import has_fast_bf16
 
     lacks = {
         "a CUDA GPU": not gpus,
         "two GPUs": gpus < 2,
-        "a CPU with AMX": not has_amx(),
+        "a CPU with fast bf16": not has_fast_bf16(),
         "a GPU with bf16, or none": bool(gpus)
         and not torch.cuda.is_bf16_supported(including_emulation=False),
     }

@@ -159,22 +159,16 @@ def build_decoder(network: Any, for_training: bool) -> CpuDecoder | None:
 
 def _as_projection(layer: nn.Module, for_training: bool) -> Projection | None:
     if isinstance(layer, CpuLinear):
-        return _projection(layer, None)
+        return Projection(layer.weight, layer.bias, None)
     if not isinstance(layer, CpuLoraLinear) or layer.merged:
         return None
     base = layer.base_layer
     if layer.disable_adapters:
-        return _projection(base, None)
+        return Projection(base.weight, base.bias, None)
     if (name := layer.plain_adapter()) is None:
         return None
     if not for_training and not layer.lora_B[name].weight.any():  # A new adapter's B is all zeros.
-        return _projection(base, None)
+        return Projection(base.weight, base.bias, None)
     dropout = getattr(layer.lora_dropout[name], "p", 0.0)
     lora = Lora(layer.lora_A[name].weight, layer.lora_B[name].weight, layer.scaling[name], dropout)
-    return _projection(base, lora)
-
-
-def _projection(layer: CpuLinear, lora: Lora | None) -> Projection:
-    if layer.bf16_weight is None:
-        return Projection(layer.weight, layer.bias, lora)
-    return Projection(layer.bf16_weight, None if layer.bias is None else layer.bias.bfloat16(), lora)
+    return Projection(base.weight, base.bias, lora)

@@ -1,7 +1,8 @@
-"""Faster float32 linear layers on a CPU, with the same results.
+"""Faster linear layers for float32 passes on a CPU.
 
 A matrix product is fastest on a weight that is stored transposed. On AMD processors torch's default library,
 MKL, leaves AVX-512 unused, so there products go through oneDNN. A LoRA update is added in place.
+All that leaves the results as they were. Frozen layers that are stored in bf16 also multiply in it.
 """
 
 from contextlib import suppress
@@ -34,8 +35,18 @@ def _one_dnn(inputs: torch.Tensor, weight: torch.Tensor, bias: torch.Tensor | No
 
 
 def fast_linear(inputs: torch.Tensor, weight: torch.Tensor, bias: torch.Tensor | None = None) -> torch.Tensor:
-    """Compute `nn.functional.linear` with the faster library. Use it only where autograd is not recording."""
-    return (_one_dnn if prefers_one_dnn() else nn.functional.linear)(inputs, weight, bias)
+    """Compute `nn.functional.linear` with the faster library. Use it only where autograd is not recording.
+
+    The product is in the weight's dtype, and the result in that of the inputs.
+    """
+    linear = _one_dnn if prefers_one_dnn() else nn.functional.linear
+    return linear(inputs.to(weight.dtype), weight, bias).to(inputs.dtype)
+
+
+def has_fast_bf16() -> bool:
+    """Return whether bf16 products beat float32 ones here: with Intel's AMX, or AMD's AVX-512 BF16."""
+    has_amx = getattr(torch.cpu, "_init_amx", bool)()  # The function is private to torch.
+    return bool(has_amx or (prefers_one_dnn() and torch.cpu.get_capabilities().get("avx512_bf16")))
 
 
 class _FrozenLinear(torch.autograd.Function):
@@ -51,8 +62,6 @@ class _FrozenLinear(torch.autograd.Function):
 
 class CpuLinear(nn.Linear):
     """An `nn.Linear` that uses the faster product unless its own weights need gradients."""
-
-    bf16_weight: torch.Tensor | None = None  # `cpu_decoder` multiplies by this, if there is one.
 
     def forward(self, input: torch.Tensor) -> torch.Tensor:
         if not torch.is_grad_enabled():
@@ -104,15 +113,16 @@ def speed_up_cpu_layers(network: nn.Module) -> None:
             layer.__class__ = CpuLoraLinear
 
 
-def add_bf16_weights(network: Any) -> bool:
-    """Give the decoder's linear layers a bf16 copy of their weights, and return whether it was done.
+def store_in_bf16(network: Any) -> bool:
+    """Store the decoder's linear layers in bf16, and return whether it was done. They must stay frozen.
 
-    It is done only if the copies are exact, as for a model published in bf16. The weights must not change
-    afterwards. The output layer stays in float32, so that close logits do not tie.
+    It is done only if no weight is rounded, as for a model published in bf16. The output layer stays in
+    float32, so that close logits do not tie.
     """
     layers = [each for each in network.get_decoder().modules() if isinstance(each, CpuLinear)]
-    if not layers or not all(torch.equal(each.weight, each.weight.bfloat16().float()) for each in layers):
+    weights = [weight for each in layers for weight in each.parameters()]
+    if not weights or not all(torch.equal(each, each.bfloat16().float()) for each in weights):
         return False
-    for each in layers:
-        each.bf16_weight = each.weight.detach().bfloat16()
+    for each in weights:
+        each.requires_grad_(False).data = each.data.bfloat16()
     return True

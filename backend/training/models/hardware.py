@@ -6,6 +6,7 @@ import torch
 
 from rollboard.backend.config.compute import ComputeSettings
 from rollboard.backend.core.errors import BadInput
+from rollboard.backend.training.models.cpu_linear import has_fast_bf16
 from rollboard.backend.training.models.driver import find_unusable_gpu
 
 _DTYPES = {"bf16": torch.bfloat16, "fp16": torch.float16, "float32": torch.float32}
@@ -17,7 +18,7 @@ class Hardware:
 
     device: str
     precision: str
-    may_use_amx: bool = False  # Whether a float32 CPU may run frozen layers in bf16.
+    may_multiply_in_bf16: bool = False  # Whether a float32 CPU may run frozen layers in bf16.
 
     @property
     def dtype(self) -> torch.dtype:
@@ -45,9 +46,5 @@ def detect_hardware(settings: ComputeSettings) -> Hardware:
     has_cuda = torch.cuda.is_available()
     has_bf16 = has_cuda and torch.cuda.is_bf16_supported(including_emulation=False)
     hardware = choose_hardware(settings, has_cuda, has_bf16)
-    return replace(hardware, may_use_amx=hardware.device == "cpu" and settings.dtype == "auto" and has_amx())
-
-
-def has_amx() -> bool:
-    """Return whether the processor has Intel's matrix units for bf16, and this process may use them."""
-    return bool(getattr(torch.cpu, "_init_amx", bool)())  # The function is private to torch.
+    is_automatic_cpu = hardware.device == "cpu" and settings.dtype == "auto"
+    return replace(hardware, may_multiply_in_bf16=is_automatic_cpu and has_fast_bf16())

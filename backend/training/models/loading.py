@@ -18,7 +18,7 @@ from rollboard.backend.config.compute import ComputeSettings
 from rollboard.backend.core.reasoning import THINK_END, THINK_START
 from rollboard.backend.training.models.architectures import ARCHITECTURES, Architecture, architecture_of
 from rollboard.backend.training.models.chat_template import open_replies_with, turn_closing_ids
-from rollboard.backend.training.models.cpu_linear import add_bf16_weights, speed_up_cpu_layers
+from rollboard.backend.training.models.cpu_linear import speed_up_cpu_layers, store_in_bf16
 from rollboard.backend.training.models.download import ModelFiles
 from rollboard.backend.training.models.hardware import Hardware
 from rollboard.backend.training.models.tree_attention import enable_tree_attention
@@ -41,7 +41,7 @@ class LoadedModel:
     hardware: Hardware
     shares_prefixes: bool
     batch_tokens: int
-    uses_amx: bool = False  # Whether its frozen layers multiply in bf16, though all else is float32.
+    multiplies_in_bf16: bool = False  # In its frozen layers, though all else is float32.
 
     @cached_property
     def architecture(self) -> Architecture:
@@ -279,6 +279,6 @@ def load_model(
     network = network.to(hardware.device)
     model = LoadedModel(network, tokenizer, files, hardware, shares, settings.batch_tokens)
     model.speed_up_layers()
-    may_use_amx = hardware.may_use_amx and not in_float32 and model.architecture.has_llama_layers
-    model.uses_amx = may_use_amx and add_bf16_weights(network)
+    if hardware.may_multiply_in_bf16 and not in_float32 and model.architecture.has_llama_layers:
+        model.multiplies_in_bf16 = store_in_bf16(network)
     return model

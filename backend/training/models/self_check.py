@@ -20,7 +20,7 @@ def verify_prefix_sharing(model: LoadedModel) -> None:
         return
     try:
         gap = _relative_error(model)
-        tolerance = _TOLERANCES["bf16" if model.uses_amx else model.hardware.precision]
+        tolerance = _TOLERANCES["bf16" if model.multiplies_in_bf16 else model.hardware.precision]
         problem = None if gap < tolerance else f"its results differ by {gap:.2g}"
     except (RuntimeError, TypeError, ValueError) as error:
         problem = f"{type(error).__name__}: {error}"

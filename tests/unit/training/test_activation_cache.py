@@ -7,10 +7,13 @@ from support.tiny_model import DEVICE, load, sample_ids, save_tiny_model
 from transformers import AutoModelForCausalLM
 from trl.trainer.utils import use_adapter
 
+from rollboard.backend.config.compute import ComputeSettings
 from rollboard.backend.config.spec import SamplingSettings
 from rollboard.backend.core.episodes import Reply
-from rollboard.backend.training.models import cpu_linear
-from rollboard.backend.training.models.adapters import trainable_weights
+from rollboard.backend.training.models import cpu_linear, hardware
+from rollboard.backend.training.models.adapters import load_named_adapter, trainable_weights
+from rollboard.backend.training.models.download import ModelFiles
+from rollboard.backend.training.models.loading import load_model
 from rollboard.backend.training.models.prefix_cache import PrefixCache
 from rollboard.backend.training.models.sampling import Prompt
 from rollboard.backend.training.models.scoring import micro_batches, scores_with_gradients
@@ -94,15 +97,30 @@ def test_sampled_tokens_are_not_computed_again(architecture, one_dnn, tmp_path, 
 @pytest.mark.parametrize("architecture", ["llama", "qwen2", "qwen3"])
 def test_bf16_layers_give_the_same_gradients_but_for_rounding(architecture, tmp_path):
     fast, plain = _fast_and_plain(tmp_path, architecture, stored_as=torch.bfloat16)
-    assert cpu_linear.add_bf16_weights(fast.network)
+    assert cpu_linear.store_in_bf16(fast.network)
     assert _check_gradients(fast, plain, tolerance=0.1) == 0
     with pytest.raises(AssertionError):
         _check_gradients(fast, plain)
 
 
+def test_adapters_load_unrounded_onto_bf16_layers(tmp_path, monkeypatch):
+    monkeypatch.setattr(hardware, "has_fast_bf16", lambda: True)
+    _, plain = _fast_and_plain(tmp_path, stored_as=torch.bfloat16)
+    plain.network.save_pretrained(tmp_path / "adapter")
+    settings, folder = ComputeSettings(), tmp_path / "shaken"
+    model = load_model(ModelFiles("shaken", None, folder), hardware.detect_hardware(settings), settings)
+    assert model.multiplies_in_bf16
+    for name in ("first", "second"):
+        load_named_adapter(model, tmp_path / "adapter", name)
+        loaded = [weight for key, weight in model.network.named_parameters() if f".{name}." in key]
+        assert all(torch.equal(*pair) for pair in zip(loaded, trainable_weights(plain), strict=True))
+    ours, expected = (each.network(torch.tensor(PROMPTS[:1])).logits for each in (model, plain))
+    assert (ours - expected).norm() < 0.05 * expected.norm()
+
+
 def test_weights_that_bf16_would_round_stay_in_float32(tmp_path):
     fast, plain = _fast_and_plain(tmp_path)
-    assert not cpu_linear.add_bf16_weights(fast.network)
+    assert not cpu_linear.store_in_bf16(fast.network)
     assert _check_gradients(fast, plain) == 0
 
 
