@@ -18,10 +18,8 @@ from rollboard.backend.envs.task import Task
 from rollboard.backend.rollouts import dialogue
 from rollboard.backend.schemas.agent_file import AGENT_FILE, AGENT_FORMAT, AgentFile
 from rollboard.backend.training.models.download import fetch_model
-from rollboard.backend.training.models.hardware import detect_hardware
-from rollboard.backend.training.models.loading import load_model
 from rollboard.backend.training.models.policy import ModelPolicy
-from rollboard.backend.training.models.self_check import verify_prefix_sharing
+from rollboard.backend.training.models.self_check import load_verified
 
 _OBSERVATION = TypeAdapter(JsonObject)
 
@@ -51,8 +49,7 @@ class Agent:
         compute = ComputeSettings(
             device=device, quantization=spec.compute.quantization if is_adapter else "none"
         )
-        model = load_model(fetch_model(str(path)), detect_hardware(compute), compute)
-        verify_prefix_sharing(model)
+        model = load_verified(fetch_model(str(path)), compute)
         return cls(task, ModelPolicy(model, spec.sampling, task.is_complete, greedy=True))
 
     def reset(self) -> None:

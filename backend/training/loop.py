@@ -9,7 +9,8 @@ from rollboard.backend.config.spec import RunSpec
 from rollboard.backend.core.episodes import EXPERT, Scenario
 from rollboard.backend.rollouts.runner import RolloutRunner
 from rollboard.backend.training.advantages import Advantage, Group
-from rollboard.backend.training.batches import BatchPlayer, scenario_batches
+from rollboard.backend.training.batches import BatchPlayer
+from rollboard.backend.training.case_order import scenario_batches
 from rollboard.backend.training.credit.graph import StateGraph
 from rollboard.backend.training.learner import Learner
 from rollboard.backend.training.metrics import rollout_metrics

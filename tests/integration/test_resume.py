@@ -18,7 +18,7 @@ from rollboard.backend.core.errors import BadInput
 from rollboard.backend.core.home import Home
 from rollboard.backend.envs.registry import TASKS, get_presets
 from rollboard.backend.schemas.queue import BranchRequest
-from rollboard.backend.training.batches import scenario_batches
+from rollboard.backend.training.case_order import scenario_batches
 from rollboard.backend.training.jobs.reporter import Reporter
 
 

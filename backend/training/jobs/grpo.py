@@ -1,7 +1,6 @@
 """The GRPO phase of a training job: it runs the loop, and records, validates and saves around each step."""
 
 import logging
-import shutil
 import signal
 from pathlib import Path
 
@@ -16,7 +15,7 @@ from rollboard.backend.training.advantages import Advantage, Group
 from rollboard.backend.training.credit.graph import StateGraph
 from rollboard.backend.training.distributed import SINGLE_PROCESS, World
 from rollboard.backend.training.jobs.ahead.pool import SamplerPool
-from rollboard.backend.training.jobs.job import Job, Stopped
+from rollboard.backend.training.jobs.job import MAX_UNSCORED_STEPS, CasesChanged, Job, Stopped
 from rollboard.backend.training.jobs.provenance import hashes_as_extended, scenarios_hash
 from rollboard.backend.training.jobs.validation import BestCheckpoint, BestStep, Plateau, validate
 from rollboard.backend.training.learner import Learner
@@ -26,7 +25,6 @@ from rollboard.backend.training.trl_config import grpo_config
 
 logger = logging.getLogger(__name__)
 
-MAX_UNSCORED_STEPS = 3
 _STATE_FILE, _GRAPH_FILE = "phase.json", "states.json"
 
 
@@ -100,9 +98,7 @@ class _JobCallbacks:
     def begin(self, state: _ResumeState | None) -> None:
         """Pick up from the checkpoint, or validate the starting point."""
         step = self._job.resume_step
-        for folder in self._job.folder.checkpoints.glob("checkpoint-*"):
-            if (checkpoints.parse_step(folder.name) or 0) > step:  # It was cut short.
-                shutil.rmtree(folder)
+        self._job.discard_later_checkpoints()
         if state is not None:
             self._resume(step, state)
         elif self._validate_every:
@@ -221,10 +217,7 @@ def _load_resume_state(job: Job, checkpoint: Path) -> _ResumeState:
     task = job.rollout_runner.task
     # Held-out cases that were added at the end change neither the training nor the choice of checkpoint.
     if state.cases not in hashes_as_extended([*job.train_scenarios, *task.validation], task.held_out):
-        raise RollboardError(
-            f"The task's cases have changed since step {job.resume_step}, so this would not be the same run. "
-            "Put them back, or go on from a checkpoint with `rollboard branch`."
-        )
+        raise CasesChanged(job.resume_step)
     return state
 
 

@@ -2,12 +2,13 @@
 
 import errno
 import re
+import shutil
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
 from rollboard.backend.config.spec import RunSpec
-from rollboard.backend.core import files
+from rollboard.backend.core import checkpoints, files
 from rollboard.backend.core.episodes import Scenario
 from rollboard.backend.core.errors import RollboardError
 from rollboard.backend.core.home import Home, RunFolder
@@ -16,11 +17,22 @@ from rollboard.backend.core.text import valid_utf8
 from rollboard.backend.rollouts.runner import RolloutRunner
 from rollboard.backend.training.jobs.reporter import Reporter
 
+MAX_UNSCORED_STEPS = 3  # In a row, before training fails.
 _NO_MEMORY = re.compile(r"out of memory|can't allocate memory|bad_alloc|ALLOC_FAILED", re.IGNORECASE)
 
 
 class Stopped(Exception):
     """Training ended early because it was asked to."""
+
+
+class CasesChanged(RollboardError):
+    """A run cannot resume, since its task's cases are not those that it began with."""
+
+    def __init__(self, step: int) -> None:
+        super().__init__(
+            f"The task's cases have changed since step {step}, so this would not be the same run. "
+            "Put them back, or go on from a checkpoint with `rollboard branch`."
+        )
 
 
 @dataclass(frozen=True)
@@ -37,6 +49,12 @@ class Job:
     resume_step: int = 0
     model_revision: str | None = None
     state_visits: Sequence[int] | None = None  # How often play met each of the stored states.
+
+    def discard_later_checkpoints(self) -> None:
+        """Delete the checkpoints after the step that this attempt resumes from. They were cut short."""
+        for folder in self.folder.checkpoints.glob("checkpoint-*"):
+            if (checkpoints.parse_step(folder.name) or 0) > self.resume_step:
+                shutil.rmtree(folder)
 
 
 def describe_failure(error: Exception, folder: Path) -> str:

@@ -4,7 +4,6 @@ Each request is a line of JSON on stdin, and each answer a line on stdout. The l
 """
 
 import json
-import os
 import sys
 from functools import lru_cache
 from typing import Any
@@ -14,7 +13,7 @@ from pydantic import TypeAdapter
 from rollboard.backend.config.spec import SamplingSettings
 from rollboard.backend.core.constraints import Constraint
 from rollboard.backend.envs.parsing import has_json_object
-from rollboard.backend.training.jobs.process import prepare_process
+from rollboard.backend.training.jobs.process import prepare_process, reserve_stdout
 from rollboard.backend.training.models.chat_template import prompt_ids, set_template_arguments
 
 _Arguments = tuple[tuple[str, object], ...]  # The chat template's.
@@ -58,9 +57,7 @@ def _answer(request: dict[str, Any]) -> object:
 
 def main() -> None:
     prepare_process()
-    # Whatever a library prints must not be read as an answer.
-    answers = os.fdopen(os.dup(sys.stdout.fileno()), "w")
-    os.dup2(sys.stderr.fileno(), sys.stdout.fileno())
+    answers = reserve_stdout()
     for line in sys.stdin:
         try:
             answer = {"result": _answer(json.loads(line))}

@@ -23,7 +23,7 @@ from rollboard.backend.training.models.hardware import detect_hardware
 from rollboard.backend.training.models.loading import LoadedModel, load_model, whole_class
 from rollboard.backend.training.models.memory import fit_batch_tokens
 from rollboard.backend.training.models.policy import ModelPolicy
-from rollboard.backend.training.models.self_check import verify_prefix_sharing
+from rollboard.backend.training.models.self_check import load_verified, verify_prefix_sharing
 
 logger = logging.getLogger(__name__)
 
@@ -123,10 +123,7 @@ class _SeededPolicy:
 
 def model_on_cpu(source: str, quantization: Literal["none", "4bit"] = "none") -> LoadedModel:
     """Load a model for play outside the queue. It uses the CPU, since a GPU's memory belongs to the runs."""
-    compute = ComputeSettings(device="cpu", quantization=quantization)
-    model = load_model(fetch_model(source), detect_hardware(compute), compute)
-    verify_prefix_sharing(model)
-    return model
+    return load_verified(fetch_model(source), ComputeSettings(device="cpu", quantization=quantization))
 
 
 def policy_on_cpu(source: str, spec: RunSpec, task: Task) -> ModelPolicy:
@@ -141,12 +138,10 @@ def policy_on_cpu(source: str, spec: RunSpec, task: Task) -> ModelPolicy:
 def judge_policy(
     source: str, sampling: SamplingSettings, device: Literal["auto", "cpu", "cuda"]
 ) -> ModelPolicy:
-    compute = ComputeSettings(device=device)
     try:
-        model = load_model(fetch_model(source), detect_hardware(compute), compute)
+        model = load_verified(fetch_model(source), ComputeSettings(device=device))
     except Exception as error:
         raise _load_error(source, error) from error
-    verify_prefix_sharing(model)
     return ModelPolicy(model, sampling, lambda _: False, greedy=True)
 
 

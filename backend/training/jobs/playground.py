@@ -4,7 +4,6 @@ Each request is a line of JSON on stdin. Lines of events follow on stdout, and t
 """
 
 import json
-import os
 import sys
 from collections.abc import Callable, Iterator
 from contextlib import closing, contextmanager
@@ -28,7 +27,7 @@ from rollboard.backend.schemas.playground import Player, WorkerOrder
 from rollboard.backend.schemas.tokens import ActionOdds, TurnTokens
 from rollboard.backend.training.jobs.forks import load_player, open_runner
 from rollboard.backend.training.jobs.judges import add_judge
-from rollboard.backend.training.jobs.process import prepare_process
+from rollboard.backend.training.jobs.process import prepare_process, reserve_stdout
 from rollboard.backend.training.jobs.tasks import load_task, load_url_task
 
 if TYPE_CHECKING:
@@ -162,9 +161,7 @@ def _turn_at(task: Task, episode: Episode, number: int) -> tuple[Turn, Constrain
 
 def main() -> None:
     prepare_process()
-    # Whatever a library prints must not be read as an answer.
-    answers = os.fdopen(os.dup(sys.stdout.fileno()), "w")
-    os.dup2(sys.stderr.fileno(), sys.stdout.fileno())
+    answers = reserve_stdout()
 
     def send(message: dict[str, Any]) -> None:
         print(json.dumps(message), file=answers, flush=True)

@@ -8,7 +8,7 @@ import resource
 import sys
 import threading
 import time
-from typing import NoReturn
+from typing import NoReturn, TextIO
 
 _OPEN_FILES = 2048
 _EXIT_SECONDS = 5.0
@@ -44,6 +44,13 @@ def exit_soon(code: int) -> NoReturn:
     timer.daemon = True
     timer.start()
     sys.exit(code)
+
+
+def reserve_stdout() -> TextIO:
+    """Return stdout for answers alone. Whatever a library prints goes to stderr from now on."""
+    answers = os.fdopen(os.dup(sys.stdout.fileno()), "w")
+    os.dup2(sys.stderr.fileno(), sys.stdout.fileno())
+    return answers
 
 
 def prepare_process() -> None:

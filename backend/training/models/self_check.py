@@ -4,7 +4,10 @@ import logging
 
 import torch
 
-from rollboard.backend.training.models.loading import LoadedModel
+from rollboard.backend.config.compute import ComputeSettings
+from rollboard.backend.training.models.download import ModelFiles
+from rollboard.backend.training.models.hardware import detect_hardware
+from rollboard.backend.training.models.loading import LoadedModel, load_model
 from rollboard.backend.training.models.prefix_cache import PrefixCache
 
 logger = logging.getLogger(__name__)
@@ -12,6 +15,13 @@ logger = logging.getLogger(__name__)
 _BRANCHES = ([11, 12, 13, 14, 15, 16], [11, 12, 17, 18, 19, 20])
 _PROMPT_TOKENS = 4
 _TOLERANCES = {"float32": 1e-3, "bf16": 0.1, "fp16": 0.1}
+
+
+def load_verified(files: ModelFiles, compute: ComputeSettings) -> LoadedModel:
+    """Load a model for this machine's hardware, and check the shared-prefix path on it."""
+    model = load_model(files, detect_hardware(compute), compute)
+    verify_prefix_sharing(model)
+    return model
 
 
 def verify_prefix_sharing(model: LoadedModel) -> None:

@@ -11,9 +11,8 @@ from rollboard.backend.config.compute import ComputeSettings
 from rollboard.backend.training.models.adapters import load_named_adapter
 from rollboard.backend.training.models.chat_template import set_template_arguments
 from rollboard.backend.training.models.download import ModelFiles, fetch_model
-from rollboard.backend.training.models.hardware import detect_hardware
-from rollboard.backend.training.models.loading import LoadedModel, load_model, load_tokenizer
-from rollboard.backend.training.models.self_check import verify_prefix_sharing
+from rollboard.backend.training.models.loading import LoadedModel, load_tokenizer
+from rollboard.backend.training.models.self_check import load_verified
 
 MAX_BASES, MAX_ADAPTERS = 2, 8
 _numbers = count()
@@ -59,9 +58,7 @@ class ModelShelf:
             while len(self._bases) >= MAX_BASES:
                 self._bases.popitem(last=False)
                 self._tokenizers.clear()
-            model = load_model(replace(files, adapter=None), detect_hardware(compute), compute)
-            verify_prefix_sharing(model)
-            self._bases[key] = _Base(model)
+            self._bases[key] = _Base(load_verified(replace(files, adapter=None), compute))
         self._bases.move_to_end(key)
         return self._bases[key]
 

@@ -9,7 +9,8 @@ from pathlib import Path
 
 from rollboard.backend.config.compute import ComputeSettings
 from rollboard.backend.core.episodes import Reply
-from rollboard.backend.training.batches import BatchPlayer, scenario_batches
+from rollboard.backend.training.batches import BatchPlayer
+from rollboard.backend.training.case_order import scenario_batches
 from rollboard.backend.training.credit.graph import StateGraph
 from rollboard.backend.training.distributed import SINGLE_PROCESS, World
 from rollboard.backend.training.jobs.ahead.exchange import Exchange, PlayedBatch

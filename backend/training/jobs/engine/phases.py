@@ -24,7 +24,7 @@ from rollboard.backend.training.jobs.engine.interpreter import Interpreter
 from rollboard.backend.training.jobs.engine.scoring import Case, collect_cases
 from rollboard.backend.training.jobs.engine.session import EngineSession
 from rollboard.backend.training.jobs.evaluate import HeldOutEvaluation, planned_policies
-from rollboard.backend.training.jobs.job import Job
+from rollboard.backend.training.jobs.job import CasesChanged, Job
 from rollboard.backend.training.jobs.models import greedy_policy, model_facts, open_model
 from rollboard.backend.training.jobs.provenance import scenarios_hash
 from rollboard.backend.training.jobs.validation import Score, validate
@@ -64,15 +64,10 @@ def train_with_engine(job: Job, interpreter: Interpreter) -> None:
 
 
 def _prepare_resume(job: Job) -> None:
-    for folder in job.folder.checkpoints.glob("checkpoint-*"):
-        if (checkpoints.parse_step(folder.name) or 0) > job.resume_step:  # It was cut short.
-            shutil.rmtree(folder)
+    job.discard_later_checkpoints()
     if job.resume_step:
         if (_resume_folder(job) / _CASES).read_text() != scenarios_hash(job.train_scenarios):
-            raise RollboardError(
-                f"The task's cases have changed since step {job.resume_step}, so this would not be the same "
-                "run. Put them back, or go on from a checkpoint with `rollboard branch`."
-            )
+            raise CasesChanged(job.resume_step)
         job.reporter.provenance({"resumed_from_step": job.resume_step})
 
 

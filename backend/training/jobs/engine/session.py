@@ -18,7 +18,7 @@ from rollboard.backend.schemas.events import PlayedEpisode
 from rollboard.backend.training.advantages import compute_advantages, discounted_returns, turn_rewards
 from rollboard.backend.training.jobs.engine.interpreter import Interpreter
 from rollboard.backend.training.jobs.engine.scoring import Case, ReadReply, SampledGroup, grade_groups
-from rollboard.backend.training.jobs.job import Job, Stopped
+from rollboard.backend.training.jobs.job import MAX_UNSCORED_STEPS, Job, Stopped
 from rollboard.backend.training.jobs.script_process import ScriptProcess
 from rollboard.backend.training.metrics import rollout_metrics
 
@@ -27,7 +27,6 @@ logger = logging.getLogger(__name__)
 _POLL_SECONDS = 0.1
 _READ_SECONDS = 60.0
 _EXIT_SECONDS = 120.0  # After its last checkpoint, a script has only to clean up.
-_MAX_UNSCORED_STEPS = 3
 
 # Makes a step's checkpoint of the folder that the script saved, and returns it.
 Keep = Callable[[Path, int], Path]
@@ -127,7 +126,7 @@ class EngineSession:
             self._unreported.append(list(map(self._with_advantage, group, values)))
             is_scored = any(value is not None for value in values)
             self._unscored_groups = 0 if is_scored else self._unscored_groups + 1
-        limit = min(_MAX_UNSCORED_STEPS, self._steps) * grpo.prompts_per_step
+        limit = min(MAX_UNSCORED_STEPS, self._steps) * grpo.prompts_per_step
         if self._unscored_groups >= limit and not self._watch.abandoned:
             self._report_groups(self._step + 1, len(self._unreported))
             raise RollboardError(f"No episode was scored in {limit} groups in a row. {groups[0][0].error}")
