@@ -59,7 +59,7 @@ FLATMATE = Task(
     presets={
         "cpu": {
             "model": CPU_MODEL,
-            "steps": 8,
+            "steps": 16,
             # The warm start gets most states right and a few always wrong. Both kinds of group would tie.
             "rollouts": {
                 "mode": "states",
