@@ -9,6 +9,7 @@ from typing import Any
 from rollboard.backend.config.building import Values, flatten, nest, overlay
 from rollboard.backend.config.spec import RunSpec
 from rollboard.backend.core.episodes import Episode, JsonObject
+from rollboard.backend.core.external_values import as_number
 from rollboard.backend.core.urls import is_address
 from rollboard.backend.envs.url import learning_choices as learning
 from rollboard.backend.envs.url import task_choices as task
@@ -78,17 +79,19 @@ def with_prerequisites(values: dict[str, Any]) -> dict[str, Any]:
     given, needed = flatten(values), dict[str, Any]()
     if not (isinstance(values.get("task"), str) and is_address(values["task"].strip())):
         return values
+
+    def is_on(name: str, off: int = 0) -> bool:
+        return as_number(given.get(name)) not in (None, off)  # A file or a flag gives a number as text.
+
     if given.get("definition.parser_function"):  # Random replies are JSON, which it may not read.
-        needed = {"warm_start.source": "expert" if given.get("definition.expert_function") else "none"}
-    if given.get("rollouts.reasoning_tokens") not in (None, 0, "0"):
-        needed = {"rollouts.constrained": True}
-    if given.get("grpo.updates_per_step") not in (None, 1, "1"):
-        needed = {"rollouts.credit": "state", "grpo.beta": 0}
-    if given.get("rollouts.exploration") not in (None, 0, "0"):
-        needed = {"rollouts.constrained": True, "rollouts.credit": "state", "grpo.beta": 0}
-    if given.get("rollouts.search_rounds") not in (None, 0, "0"):
-        needed = {"rollouts.constrained": True, "rollouts.credit": "state", "grpo.beta": 0}
+        needed["warm_start.source"] = "expert" if given.get("definition.expert_function") else "none"
+    if is_on("rollouts.search_rounds"):
         needed["rollouts.exploration"] = EXPLORATION
+    explores = is_on("rollouts.exploration") or is_on("rollouts.search_rounds")
+    if explores or is_on("rollouts.reasoning_tokens"):
+        needed["rollouts.constrained"] = True
+    if explores or is_on("grpo.updates_per_step", off=1):
+        needed |= {"rollouts.credit": "state", "grpo.beta": 0}
     return overlay(nest(needed), values)
 
 

@@ -14,8 +14,10 @@ from support.processes import command
 
 from rollboard.backend.config.building import flatten
 from rollboard.backend.config.definition import DEFAULT_TEMPLATE
+from rollboard.backend.config.files import parse_settings
 from rollboard.backend.envs.registry import resolve_task
 from rollboard.backend.envs.url import defaults
+from rollboard.backend.envs.url.choosing import with_prerequisites
 from rollboard.backend.schemas.choices import recorded_choices
 from rollboard.backend.schemas.endpoints import Description, Tool
 from rollboard.backend.server.admission.resolve import resolve_spec
@@ -353,3 +355,19 @@ def test_a_run_trains_on_its_choices_and_its_evaluation_takes_them_over(runner, 
     assert {each.outcome for each in episodes} == {"scored"}
     assert any(turn.player for each in episodes for turn in runner.episode(each.id).episode.turns)
     assert (later.definition, later.rollouts.constrained) == (run.spec.definition, True)
+
+
+def _with_prerequisites(*assignments):
+    return resolve_spec(with_prerequisites(parse_settings(["task=http://127.0.0.1:8000", *assignments])))
+
+
+def test_the_prerequisites_of_several_settings_add_up():
+    spec = _with_prerequisites("grpo.updates_per_step=2", "definition.parser_function=mine:parse")
+    assert (spec.warm_start.source, spec.rollouts.credit) == ("none", "state")
+    spec = _with_prerequisites("grpo.updates_per_step=2", "rollouts.reasoning_tokens=8")
+    assert (spec.rollouts.constrained, spec.rollouts.credit) == (True, "state")
+
+
+@pytest.mark.parametrize("zero", ["0", "0.0"])
+def test_exploration_that_is_off_has_no_prerequisites(zero):
+    assert _with_prerequisites(f"rollouts.exploration={zero}") == _with_prerequisites()
