@@ -21,11 +21,11 @@ def check_runnable(spec: RunSpec) -> None:
     if spec.compute.device == "cpu":
         require_gpu_for(spec, "compute.device is cpu")
     if settings := bitsandbytes_settings(spec):
-        _require_package("bitsandbytes", settings[0])
+        require_package("bitsandbytes", settings[0])
     if spec.kind == "train" and trl_drives_vllm(spec):
-        _require_package("vllm", "compute.vllm")
+        require_package("vllm", "compute.vllm")
     if spec.task in ("math", "dataset") and spec.dataset.grader == "math":
-        _require_package("math_verify", "task" if spec.task == "math" else "dataset.grader", "train")
+        require_package("math_verify", "task" if spec.task == "math" else "dataset.grader", "train")
 
 
 def needs_probe(spec: RunSpec) -> bool:
@@ -120,7 +120,8 @@ def _check_constrained_vllm(spec: RunSpec) -> None:
         )
 
 
-def _require_package(name: str, setting: str, extra: str | None = None) -> None:
+def require_package(name: str, setting: str, extra: str | None = None) -> None:
+    """Raise BadInput for `setting`, with the command that installs the extra, if the package is missing."""
     if find_spec(name) is None:
         extra = extra or name
         raise BadInput(

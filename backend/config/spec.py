@@ -17,7 +17,6 @@ from rollboard.backend.core.urls import http_url, is_address
 SCRIPTED_POLICIES = ("expert", "random")
 REPLAYED_STATES = 16  # In each of `grpo.updates_per_step` after the first.
 NAMED_POLICIES = (*SCRIPTED_POLICIES, "base")
-CODE_TIMEOUT_SECONDS = 300.0
 MAX_CHECK_SECONDS = 600
 _OUTAGE_SECONDS = {"train": 1800.0, "eval": 30.0}
 
@@ -170,7 +169,7 @@ class RunSpec(Settings):
         60.0, ge=0.05, le=3600, description="How long the server has for each answer."
     )
     code_timeout_seconds: float = Field(
-        CODE_TIMEOUT_SECONDS,
+        300.0,
         ge=0.05,
         le=86400,
         description="How long one call of your own function, or of a judge's server, may take.",

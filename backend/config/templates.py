@@ -83,14 +83,8 @@ def _replace(text: str, old: str, new: str) -> str:
     return text.replace(old, new)
 
 
-def _shorten(write: Callable[[Any], str], value: Any) -> str:
+def _write_within_limit(write: Callable[[Any], str], value: Any) -> str:
     text = write(str(value) if isinstance(value, Undefined) else value)
-    _check_length(len(text))
-    return text
-
-
-def _to_json(value: Any) -> str:
-    text = json.dumps(str(value) if isinstance(value, Undefined) else value, ensure_ascii=False)
     _check_length(len(text))
     return text
 
@@ -110,11 +104,11 @@ _DICT_VIEWS: dict[str, Callable[[Any], list[Any]]] = {
 }
 _CUSTOM_FILTERS: dict[str, Callable[..., Any]] = {
     **_DICT_VIEWS,
-    "compact": partial(_shorten, compact),
-    "sparse": partial(_shorten, sparse),
+    "compact": partial(_write_within_limit, compact),
+    "sparse": partial(_write_within_limit, sparse),
     "join": _join,
     "replace": _replace,
-    "tojson": _to_json,
+    "tojson": partial(_write_within_limit, partial(json.dumps, ensure_ascii=False)),
     "round": lambda value, digits=0: round(float(value), digits),
 }
 FILTERS = tuple(sorted((*_JINJA_FILTERS, *_CUSTOM_FILTERS)))

@@ -199,6 +199,10 @@ class Run(RunSummary):
     outages: list[Outage] = []
     metric_names: list[str] = []
     has_training_episodes: bool = False
+    cursor: str = ""  # Marks its newest metrics, as `RunCurves.cursor` does.
+    resumes_from: int | None = None  # The step of its last complete checkpoint; None if not resumable.
+    ancestors: list[Relative] = []  # Nearest first.
+    children: list[Relative] = []
 
     @property
     def seconds(self) -> float | None:
@@ -208,11 +212,6 @@ class Run(RunSummary):
         if self.started_at is None:
             return before or None
         return before + ((self.finished_at or datetime.now(UTC)) - self.started_at).total_seconds()
-
-    cursor: str = ""  # Marks its newest metrics, as `RunCurves.cursor` does.
-    resumes_from: int | None = None  # The step of its last complete checkpoint; None if not resumable.
-    ancestors: list[Relative] = []  # Nearest first.
-    children: list[Relative] = []
 
     @property
     def own_spec(self) -> RunSpec | None:

@@ -1,8 +1,8 @@
-"""The exact grader: the reply must be the gold answer and nothing else. Other graders share its helpers."""
+"""The exact grader: the reply must be the gold answer and nothing else."""
 
 import unicodedata
 
-from rollboard.backend.core.reasoning import strip_thinking as strip_thinking
+from rollboard.backend.core.reasoning import strip_thinking
 
 
 def is_same_text(one: str, other: str) -> bool:

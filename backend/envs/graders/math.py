@@ -6,7 +6,7 @@ from functools import lru_cache
 from itertools import accumulate
 from typing import Any
 
-from rollboard.backend.envs.graders.exact import strip_thinking
+from rollboard.backend.core.reasoning import strip_thinking
 from rollboard.backend.envs.graders.final_answer import (
     find_final_answers,
     find_final_choices,

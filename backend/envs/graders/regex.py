@@ -2,7 +2,8 @@
 
 import re
 
-from rollboard.backend.envs.graders.exact import is_same_text, strip_thinking
+from rollboard.backend.core.reasoning import strip_thinking
+from rollboard.backend.envs.graders.exact import is_same_text
 from rollboard.backend.envs.graders.process import run_grader
 
 

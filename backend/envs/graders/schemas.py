@@ -5,7 +5,7 @@ import re
 from pydantic_core import from_json
 
 from rollboard.backend.config.json_schema import compile_schema
-from rollboard.backend.envs.graders.exact import strip_thinking
+from rollboard.backend.core.reasoning import strip_thinking
 from rollboard.backend.envs.graders.process import run_grader
 
 _FENCED = re.compile(r"```(?:json)?(.*?)```", re.DOTALL | re.IGNORECASE)

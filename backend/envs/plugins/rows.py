@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from itertools import islice
 from typing import Any
 
-from pydantic import JsonValue, ValidationError
+from pydantic import JsonValue
 
 from rollboard.backend.core.episodes import Scenario, require_sendable
 from rollboard.backend.core.errors import BadInput
@@ -78,7 +78,7 @@ def _to_scenario(row: Row, seed: int, where: str, needs_prompt: bool) -> Scenari
             reset_arguments=require_sendable(question.model_dump()),
             reference=reference,
         )
-    except (ValidationError, ValueError):
+    except ValueError:
         raise BadInput(
             f"{where}: a prompt is text, or a list of messages with a role and text content."
         ) from None

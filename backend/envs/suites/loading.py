@@ -2,8 +2,8 @@
 
 from functools import partial
 from importlib import import_module
-from importlib.util import find_spec
 
+from rollboard.backend.config.checks import require_package
 from rollboard.backend.config.references import SUITES
 from rollboard.backend.core.crashes import USER_ERRORS
 from rollboard.backend.core.errors import BadInput
@@ -17,11 +17,8 @@ _LOAD_LIMIT = TimeLimit(600)
 def load_suite_task(reference: str, limits: Limits = DEFAULT_LIMITS) -> Task:
     """Build the task `SUITE:NAME`. Raises BadInput if its package is missing or it cannot be played."""
     suite, _, name = reference.partition(":")
-    if find_spec(package := SUITES[suite]) is None:
-        raise BadInput(
-            f"task: the runner lacks the package {package}. Install Rollboard with its {suite} extra: "
-            f'pip install ".[{suite}]" in a checkout, or pip install "rollboard[{suite}] @ URL".'
-        )
+    package = SUITES[suite]
+    require_package(package, "task", suite)
     try:
         module = import_module(f"{__package__}.{package}_tasks")
         task: Task = _LOAD_LIMIT.call(partial(module.make_task, reference, name, limits))
