@@ -118,7 +118,7 @@ class Home:
 
     @property
     def uploaded_datasets(self) -> Path:
-        """It lies within the tasks folder, so that a backup holds it."""
+        """The folder for uploaded datasets. It lies within the tasks folder, so that a backup holds it."""
         return self.tasks / "uploaded-data"
 
     @property

@@ -30,7 +30,10 @@ def describe_plainly(spec: RunSpec, home: Home) -> PlainTask | None:
 
 
 def rebuild_task(file: AgentFile, home: Home) -> Task:
-    """Code is never taken from an export: a task that needs some finds it in this machine's tasks folder."""
+    """Return a task with the prompt, parser and constraint that the export was trained with.
+
+    Code is never taken from an export: a task that needs some finds it in this machine's tasks folder.
+    """
     spec, plain = file.spec, file.plain_task
     if spec.definition is not None:
         return resolve_task(spec, file.description, functions=load_functions(home, spec))

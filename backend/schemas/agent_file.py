@@ -33,7 +33,7 @@ class PlainTask(BaseModel):
 
 
 class AgentFile(BaseModel):
-    """It holds no case, reward, address or code."""
+    """The settings with which an exported model is played. It holds no case, reward, address or code."""
 
     format: int = AGENT_FORMAT
     settings: dict[str, Any]

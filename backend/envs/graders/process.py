@@ -26,6 +26,6 @@ def run_grader(grader: str, *arguments: str | None) -> bool:
         verdict = f"it ran past its limit of {CPU_SECONDS:g} s" if is_out_of_time else str(ending)
     if isinstance(verdict, bool):
         return verdict
-    from rollboard.backend.envs.task import Ungradable  # Late, since the tasks import the graders.
+    from rollboard.backend.envs.task import Ungradable  # Late, to keep it out of the worker.
 
     raise Ungradable(f"The {grader} grader gave no verdict: {verdict}.")

@@ -88,7 +88,10 @@ def _to_messages(system: str | None, value: object, what: str) -> list[Message]:
 
 
 def _parse(name: str, function: Callable[[str], Any], reply: str) -> JsonObject:
-    """A parser's own crash is no fault of the policy's, so it is not an invalid action."""
+    """Return the action that the user's parser finds in a reply.
+
+    A parser's own crash is no fault of the policy's, so it is not an invalid action.
+    """
     try:
         action = function(reply)
     except InvalidAction:

@@ -77,7 +77,10 @@ def _rubrics(rubric: Any) -> Iterator[Any]:
 
 
 def _noting_failure(function: Callable[..., Any]) -> Callable[..., Any]:
-    """A rubric counts a reward function's crash as 0. Here it must leave the episode unscored."""
+    """Wrap a reward function so that its exceptions are recorded for `_score`.
+
+    A rubric counts a reward function's crash as 0. Here it must leave the episode unscored.
+    """
 
     @functools.wraps(function)
     async def call(**arguments: Any) -> float:
@@ -92,7 +95,10 @@ def _noting_failure(function: Callable[..., Any]) -> Callable[..., Any]:
 
 
 def _rows(dataset: Any) -> list[Row]:
-    """Each row is kept whole as text, since its columns may clash with a reward function's arguments."""
+    """Return up to `MAX_ROWS` of a dataset's rows.
+
+    Each row is kept whole as text, since its columns may clash with a reward function's arguments.
+    """
     if dataset is None:
         return []
     kept = dataset if len(dataset) <= MAX_ROWS else dataset.shuffle(seed=0).select(range(MAX_ROWS))

@@ -9,6 +9,7 @@ The task is built from the server's `Description` (its schemas and tools) and th
 - constraints.py: the legal replies, as a list or a schema.
 - random_actions.py: random, junk and empty replies, generated from the action schema.
 - rewards.py: the reward functions and the success rule.
+- success.py: drafts a success rule from random play.
 - choosing.py: the settings that the user left out, from random play. It makes the `task_choices` and the
   `learning_choices` on a `plan`, by the numbers in `defaults`. `prompting` and `evidence` read the episodes.
 """

@@ -135,7 +135,10 @@ def _with_values(kind: ActionSchema, actions: Sequence[JsonObject]) -> ActionSch
 
 
 def _to_json_schema(schema: ActionSchema) -> dict[str, Any]:
-    """An object takes only the fields that it names, or a model could invent more without end."""
+    """Convert to the JSON Schema that a constraint enforces.
+
+    An object takes only the fields that it names, or a model could invent more without end.
+    """
     if schema.choices:
         return {"enum": schema.choices}
     if schema.options:

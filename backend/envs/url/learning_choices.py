@@ -83,7 +83,10 @@ def _with_seeds(kind: ScenarioSettings, counts: dict[str, int]) -> dict[str, Any
 
 
 def choose_sessions(plan: Plan) -> None:
-    """Replaying lets the model answer a whole batch at once, which gains little where states recur."""
+    """Turn off sharing sessions by replay where it would cost too many requests.
+
+    Replaying lets the model answer a whole batch at once, which gains little where states recur.
+    """
     episodes = defaults.CASES_PER_STEP["state"] * defaults.TRIES
     if plan.spec.rollouts.credit != "state" or plan.definition.history or not _is_replayed(plan, episodes):
         return
@@ -115,7 +118,10 @@ def choose_batch(plan: Plan) -> None:
 
 
 def choose_search(plan: Plan) -> None:
-    """Where cases seldom recur, exploration would start afresh at each step, and never get far."""
+    """Turn on search rounds where nearly all random episodes earn the same.
+
+    Where cases seldom recur, exploration would start afresh at each step, and never get far.
+    """
     spec, report = plan.spec, plan.report
     if not (spec.rollouts.exploration and report.replayable and report.seed_picks_case and plan.episodes):
         return

@@ -36,7 +36,7 @@ def _check(subject: str, case: AuditObservation) -> tuple[str, str | None]:
 
 
 def decide(observation: JsonObject) -> Finding:
-    """Raises LookupError on another server's case."""
+    """Apply the regulations to a case. Raises LookupError on another server's case."""
     try:
         case = AuditObservation.model_validate(observation)
     except ValidationError:
