@@ -7,7 +7,7 @@ from rollboard.backend.analysis.tables import change_table
 from rollboard.backend.analysis.verdicts import headline_pairs, like_pairs
 from rollboard.backend.client.public import Client
 from rollboard.backend.schemas import formatting
-from rollboard.backend.schemas.runs import Comparison, EpisodeSummary, Pair, mixes_decoding
+from rollboard.backend.schemas.runs import CaseChange, Comparison, EpisodeSummary, Pair, mixes_decoding
 from rollboard.pages.components import linked
 from rollboard.pages.components.navigation import go_to
 from rollboard.pages.components.widgets import clickable_table, lazy_tabs, replay_table
@@ -17,13 +17,13 @@ _RESULT_TINTS = {"✓": "#0ca67826", "✗": "#e0313126", "⚠": "#f08c0026"}
 _MAX_ROWS = 1000
 
 
-def show(comparison: Comparison, run_ids: list[str]) -> None:
+def show(comparison: Comparison) -> None:
     st.subheader("Case by case", anchor=False)
     if not like_pairs(comparison):
         show_every_policy(comparison)
         return
     tabs = {
-        "Worst regressions first": lambda: _show_regressions(comparison, run_ids),
+        "Worst regressions first": lambda: _show_regressions(comparison),
         "Every policy": lambda: show_every_policy(comparison),
     }
     lazy_tabs("cases", tabs)
@@ -42,7 +42,7 @@ def _default_pair(comparison: Comparison) -> Pair:
     return (headline_pairs(comparison) or like_pairs(comparison))[-1]
 
 
-def _show_regressions(comparison: Comparison, run_ids: list[str]) -> None:
+def _show_regressions(comparison: Comparison) -> None:
     labels = {policy.name: policy.label for policy in comparison.policies}
     default, names = _default_pair(comparison), list(labels)
     with st.container(horizontal=True, vertical_alignment="bottom"):
@@ -52,7 +52,7 @@ def _show_regressions(comparison: Comparison, run_ids: list[str]) -> None:
             )
             for label, key, name in (("Policy", "b", default.b), ("Against", "a", default.a))
         )
-        changes = fetch_cached(Client.compare_cases, tuple(run_ids), a, b) if a != b else []
+        changes = _fetch_changes(comparison, a, b) if a != b else []
         if changes:
             worse = sum(each.is_regression for each in changes)
             st.caption(f"Worse in {worse} of {len(changes)} cases. Click a row to see both episodes.")
@@ -66,6 +66,15 @@ def _show_regressions(comparison: Comparison, run_ids: list[str]) -> None:
         "regressions", frame.style.map(_result_style, subset=list(frame.columns[3:5])), ids
     ):
         go_to("beside", a=str(ids[cell[0]][0]), b=str(ids[cell[0]][1]))
+
+
+def _fetch_changes(comparison: Comparison, a: str, b: str) -> list[CaseChange]:
+    """Fetch two policies' cases from their own runs alone, since the runner reads every run that is named."""
+    policies = {policy.name: policy for policy in comparison.policies}
+    first, second = policies[a], policies[b]
+    if first.run_id == second.run_id:  # Within one run, a policy's name has no run in it.
+        return fetch_cached(Client.compare_cases, (first.run_id,), first.policy, second.policy)
+    return fetch_cached(Client.compare_cases, (first.run_id, second.run_id), a, b)
 
 
 def _explain_no_cases(comparison: Comparison, a: str, b: str) -> str:

@@ -51,9 +51,8 @@ def show() -> None:
         runs = select_runs([run for run in fetch_cached(Client.runs) if run.held_out_episodes])
     with header:
         title("Compare policies", ["Each plays the same held-out cases, which are kept out of training"])
-        key = hashed_key(
-            "new-comparison", [run.id for run in runs]
-        )  # It closes once its run has joined them.
+        # It closes once its run has joined them.
+        key = hashed_key("new-comparison", [run.id for run in runs])
         with st.popover("New comparison", icon=":material/add:", type="primary", key=key):
             _show_new_comparison(runs)
     _show_pending(runs)
@@ -78,9 +77,10 @@ def show() -> None:
     _show_pass_at_k(comparison)
     _show_by_scenario(comparison)
     _show_differences(comparison)
-    cases.show(comparison, run_ids)
-    for run in (each for each in runs if each.alerts):
+    cases.show(comparison)
+    if warned := [run for run in runs if run.alerts]:
         st.subheader("Warnings", anchor=False)
+    for run in warned:
         st.text(run.name)
         alert_notices(run.id, run.alerts)
 
