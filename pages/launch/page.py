@@ -94,7 +94,9 @@ def show() -> None:
     link_draft("launch")
     chosen = None if origin else _chosen_task(task.name, form.values)
     if origin:
-        values = origin.values_with(nest(form.given), task)
+        # These have no widget, so the runner's refusal of the run's own values could not be put right.
+        replaced = engine.replaced_settings(form.values.get("engine"), origin.values)
+        values = origin.values_with(nest(form.given | replaced), task)
     else:
         values = nest(form.given) | ({"definition": chosen.values["definition"]} if chosen else {})
     with side, st.container(border=True, key="launch-summary"):
@@ -153,7 +155,7 @@ def _remaining_fields(task: TaskInfo, form: SpecForm, prefix: str) -> list[str]:
 
 
 def _show_source_fields(task: TaskInfo, form: SpecForm) -> DeltaGenerator | None:
-    """Returns the place beside the dataset's path, if the task takes one."""
+    """Draw the task's server and dataset fields. Return the place beside the dataset's path, if any."""
     if task.takes_endpoint and not is_address(task.name):
         form.field("endpoint", "Your own server for this task (optional)")
     return None if task.dataset == "none" else dataset.show_source(form)
@@ -214,6 +216,7 @@ def _form_from_origin(origin: Origin, folder: TasksFolder) -> SpecForm | Script:
     if run.kind == "train":
         form.values["engine"] = engine.show_picker(origin.values["engine"])
         engine.describe(form.values["engine"])
+        engine.show_replaced(form.values["engine"], origin.values, "this run's")
     return form
 
 
@@ -249,10 +252,11 @@ def _form_from_choices(folder: TasksFolder, other_ways: DeltaGenerator) -> SpecF
         )
         trainer = {"engine": engine.show_picker()} if kind == "train" else {}
     assert preset and kind
+    start = recipe.form_values(uploaded, task, preset) if uploaded else None
     with about:
         st.text(task.description)
         engine.describe(trainer.get("engine"))
-    start = recipe.form_values(uploaded, task, preset) if uploaded else None
+        engine.show_replaced(trainer.get("engine"), start or {}, "the recipe's")
     if chosen := _chosen_task(task.name, {"preset": preset, "kind": kind, **trainer}):
         task, start = chosen.info, start or chosen.values
     usual = (start or {"task": task.name, "preset": preset}) | trainer

@@ -1,0 +1,71 @@
+"""New run and Compare policies, drawn against a real runner and without a browser."""
+
+import pytest
+from streamlit.testing.v1 import AppTest
+
+from rollboard.backend.integrations.importers.recipes import read_recipe
+from rollboard.pages.launch import recipe
+
+
+def draw(name):
+    import streamlit as st
+
+    from rollboard.pages.compare import page as compare
+    from rollboard.pages.components.navigation import register_pages
+    from rollboard.pages.data.connection import track_draw
+    from rollboard.pages.launch import page as launch
+
+    shows = {"launch": launch.show, "compare": compare.show}
+    pages = {
+        each: st.Page(shows[name], url_path=each, default=each == name)
+        for each in (*shows, "run", "import", "endpoint")
+    }
+    register_pages(pages)
+    with track_draw():
+        st.navigation(list(pages.values())).run()
+
+
+@pytest.fixture
+def open_page(standing, home, monkeypatch):
+    monkeypatch.setenv("ROLLBOARD_HOME", str(home.path))
+    monkeypatch.setenv("ROLLBOARD_URL", standing.url)
+
+    def open_page(name, **query):
+        page = AppTest.from_function(draw, args=(name,), default_timeout=120)
+        page.query_params.update(query)
+        assert not page.run().exception
+        return page
+
+    return open_page
+
+
+def html_with(page, words):
+    return [each.proto.body for each in page.get("html") if words in each.proto.body]
+
+
+def test_a_recipes_settings_that_the_engine_fixes_are_named(open_page, monkeypatch):
+    text = b"learning_rate: 1e-5\nbeta: 0.04\nuse_peft: false\nepsilon_high: 0.28"
+    monkeypatch.setattr(recipe, "show", lambda: read_recipe(text, "recipe.yaml"))
+    (notice,) = html_with(open_page("launch", task="bank", engine="unsloth"), "Unsloth does not take")
+    assert "<div>tuning is lora, not full\ntrl.epsilon_high is for TRL only</div>" in notice
+
+
+def test_a_clone_takes_the_engines_fixed_values_and_names_them(open_page, standing):
+    run = standing.submit({"task": "bank", "evaluation": {"patience": 3}, "rollouts": {"max_turns": 1}})
+    page = open_page("launch", clone=run.id, engine="unsloth")
+    (notice,) = html_with(page, "Unsloth does not take")
+    assert "evaluation.patience is null, not 3" in notice
+    assert html_with(page, "Unsloth needs an environment")  # The settings, checked first, were accepted.
+    assert not html_with(open_page("launch", clone=run.id), "does not take")
+
+
+def test_two_policies_cases_are_shown_within_a_run_and_across_runs(open_page, standing, tmp_path):
+    def add_run(**rewards):
+        rows = "".join(f"{name},{case},{reward}\n" for name, reward in rewards.items() for case in "xyz")
+        (table := tmp_path / "episodes.csv").write_text(f"policy,case,reward\n{rows}")
+        return standing.import_runs(table)[0].id
+
+    runs = [add_run(base=0, trained=1), add_run(base=2, trained=4), add_run(base=8, trained=16)]
+    for b, change in ((f"{runs[1]}:trained", 2), (f"{runs[2]}:trained", 14)):
+        page = open_page("compare", run=runs, a=f"{runs[1]}:base", b=b)
+        assert list(map(float, page.dataframe[-1].value["Change"])) == [change] * 3
