@@ -82,7 +82,7 @@ def _show_reset_controls(inspection: Inspection) -> None:
 
 
 def _begin_episode(inspection: Inspection, reset: JsonObject, seed: int) -> None:
-    """The old episode goes only once the new one has begun. Either way, the header says how the server is."""
+    """Begin an episode, and only then close the old one. Either way, the header says how the server is."""
     try:
         session = client().start_session(inspection.values, reset, seed)
     except BadInput:

@@ -136,7 +136,7 @@ def _save_button(chat: Chat) -> None:
 
 
 def _show_chat(drawn: Chat) -> None:
-    """While a policy writes, only this is drawn again."""
+    """Draw a column for each policy. While a policy writes, only this is drawn again."""
     try:
         chat = client().chat(drawn.id) if drawn.is_busy else drawn
     except RollboardError:
@@ -163,7 +163,7 @@ def _show_chat(drawn: Chat) -> None:
 
 
 def _render_typed(chat: Chat, column: Column) -> str:
-    """A policy that failed to answer a message has no turn for it, so its own turns say what it heard."""
+    """Return a policy's side of a typed chat as HTML. It has no turn for a message that it failed on."""
     parts = []
     for heard, turn in zip(column.heard, column.episode.turns if column.episode else [], strict=True):
         parts += [

@@ -8,7 +8,7 @@ import streamlit as st
 from rollboard.backend.client.public import Client
 from rollboard.backend.core.errors import BadInput, NotFound
 from rollboard.backend.schemas import formatting
-from rollboard.backend.schemas.runs import Run, StoredEpisode
+from rollboard.backend.schemas.runs import Run, StoredEpisode, is_episode_number
 from rollboard.backend.schemas.tokens import MAX_EPISODES, ActionOdds, Token, TokenView, TurnTokens
 from rollboard.pages.components import charts, linked
 from rollboard.pages.components.navigation import link, render_link
@@ -67,7 +67,7 @@ def show() -> None:
 
 def _linked_episodes() -> list[int]:
     given = st.query_params.get_all("episode")[:MAX_EPISODES]
-    if not given or not all(each.isascii() and each.isdigit() and len(each) < 19 for each in given):
+    if not given or not all(map(is_episode_number, given)):
         raise NotFound("This link names no episode.")
     return list(map(int, given))
 
@@ -81,7 +81,7 @@ def _select(name: str, label: str, options: list[str], shown: str) -> str:
 
 
 def _fetch(stored: list[StoredEpisode], run: Run) -> TokenView:
-    """The runner computes it anew each time, so a session keeps the last few."""
+    """Return the episodes' tokens. The runner computes them each time, so a session keeps the last few."""
     ids, policy, against = [each.id for each in stored], *map(st.query_params.get, ("policy", "against"))
     against = None if against == policy else against
     views: dict[str, TokenView] = st.session_state.setdefault("token-views", {})
