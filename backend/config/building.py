@@ -172,7 +172,8 @@ def _for_engine(start: Values, engine: object, presets: Mapping[str, Values]) ->
         for name in (old | new).keys() - {*_LENGTH_UNITS, "kind"}
         if name in own and own[name] == old.get(name, _DEFAULTS.get(name))
     }
-    return overlay(start, nest(moved | {"engine": engine}))
+    values = overlay(start, nest(moved | {"engine": engine}))
+    return values if engine == "trl" else values | {"trl": {}}
 
 
 def _presets_now_and_first(

@@ -77,11 +77,13 @@ MAZE_STEPS = Task(
     presets={
         "cpu": {
             "model": CPU_MODEL,
-            "steps": 180,
-            "rollouts": {**_ROLLOUTS, "scenarios": ["easy"]},
+            "steps": 30,
+            # Search and replay find and teach the moves with few of the model's own turns, which are slow.
+            "rollouts": {**_ROLLOUTS, "scenarios": ["easy"], "search_rounds": 2},
             "grpo": {
-                "prompts_per_step": 4,
-                "group_size": 16,
+                "prompts_per_step": 8,
+                "group_size": 6,
+                "updates_per_step": 8,
                 "learning_rate": 5e-4,
                 "schedule": "linear",
                 "adam_beta1": 0.6,
@@ -89,7 +91,7 @@ MAZE_STEPS = Task(
             },
             "sampling": {"max_reply_tokens": 8},
             "warm_start": {"source": "none"},
-            "evaluation": {"validate_every": 15, "patience": 4},
+            "evaluation": {"validate_every": 5, "patience": 3},
         },
         "gpu": {
             **GPU_PRESET,
