@@ -70,11 +70,11 @@ def summaries(
     return _rows(connection, query if step is None else query.where(episodes.c.step == step))
 
 
-def first_of_each_policy(connection: Connection, run: int) -> list[Row]:
-    """Return the summary of each policy's first held-out episode."""
-    held_out = (episodes.c.run == run, episodes.c.split == "held_out", is_current(episodes))
-    firsts = connection.scalars(select(func.min(episodes.c.id)).where(*held_out).group_by(episodes.c.policy))
-    return _rows(connection, _select_summaries().where(episodes.c.id.in_(firsts.all())))
+def first_of_each_policy(connection: Connection, numbers: Collection[int]) -> list[Row]:
+    """Return the summary of each policy's first held-out episode in each of these runs."""
+    held_out = (episodes.c.run.in_(numbers), episodes.c.split == "held_out", is_current(episodes))
+    firsts = select(func.min(episodes.c.id)).where(*held_out).group_by(episodes.c.run, episodes.c.policy)
+    return _rows(connection, _select_summaries().where(episodes.c.id.in_(firsts.correlate(None))))
 
 
 def first_played(connection: Connection, run: int) -> int | None:

@@ -8,7 +8,7 @@ from collections import defaultdict
 from collections.abc import Collection
 from typing import Any
 
-from sqlalchemy import Connection, Select, Text, delete, func, or_, select, type_coerce, update
+from sqlalchemy import Connection, Select, Text, bindparam, delete, func, or_, select, type_coerce, update
 from sqlalchemy.dialects.sqlite import insert
 
 from rollboard.storage.database import Row, fold
@@ -17,13 +17,14 @@ from rollboard.storage.schema import attempts, checkpoints, runs
 _FROM_SPEC = {key: runs.c.spec[key].as_string().label(key) for key in ("kind", "task", "model")}
 _FROM_SPEC["source"] = func.coalesce(runs.c.spec["source"].as_string(), "rollboard").label("source")
 _FULL_ROWS = select(runs, *_FROM_SPEC.values())
+_BY_ID = _FULL_ROWS.where(runs.c.id == bindparam("id"))
 _LIST_ROWS = select(
     *(each for each in runs.c if each.name not in ("spec", "sources", "provenance")), *_FROM_SPEC.values()
 )
 
 
-def _rows(connection: Connection, query: Select[Any]) -> list[Row]:
-    return [dict(row) for row in connection.execute(query).mappings()]
+def _rows(connection: Connection, query: Select[Any], **parameters: Any) -> list[Row]:
+    return [dict(row) for row in connection.execute(query, parameters).mappings()]
 
 
 def add(connection: Connection, **values: Any) -> int:
@@ -36,7 +37,7 @@ def add(connection: Connection, **values: Any) -> int:
 
 
 def by_id(connection: Connection, run_id: str) -> Row | None:
-    return next(iter(_rows(connection, _FULL_ROWS.where(runs.c.id == run_id))), None)
+    return next(iter(_rows(connection, _BY_ID, id=run_id)), None)
 
 
 def by_request_key(connection: Connection, key: str | None) -> Row | None:

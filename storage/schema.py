@@ -8,6 +8,8 @@ see `is_current`. Checkpoints' weights, logs and event files are in the run's fo
 A new migration goes in migrations/versions/, and its revision in `database.REVISIONS`.
 """
 
+from functools import cache
+
 from sqlalchemy import (
     JSON,
     Boolean,
@@ -193,6 +195,7 @@ outages = Table(
 )
 
 
+@cache
 def is_current(table: Table) -> ColumnElement[bool]:
     """Return the SQL condition that no later attempt has superseded a row of `table`.
 

@@ -6,7 +6,6 @@ from collections.abc import Iterator, Mapping, Sequence
 from sqlalchemy import Connection
 
 from rollboard.backend.analysis.compare import (
-    Episodes,
     RunContext,
     case_changes,
     compare,
@@ -19,6 +18,7 @@ from rollboard.backend.analysis.differences import (
     flatten_settings,
     flatten_versions,
 )
+from rollboard.backend.analysis.scores import Episodes
 from rollboard.backend.config.evaluation import GREEDY_SUFFIX, EvaluationSettings
 from rollboard.backend.config.outside_spec import parse_stored_spec
 from rollboard.backend.config.spec import RunSpec
@@ -142,9 +142,9 @@ def _load_held_out(
 
 def _load_first_episodes(connection: Connection, rows: Sequence[Row]) -> Mapping[str, Episodes]:
     """Map each policy's name to a list of its first held-out episode."""
-    held_out = []
+    held_out, firsts = [], episodes.first_of_each_policy(connection, [row["number"] for row in rows])
     for row in rows:
-        if not (played := episodes.first_of_each_policy(connection, row["number"])):
+        if not (played := [each for each in firsts if each["run_id"] == row["id"]]):
             cause = f"it is {row['status']}, and policies are evaluated at a run's end"
             if row["source"] != "rollboard":
                 cause = "it has only its training. Overlay its curves, or import a table of its evaluation"
