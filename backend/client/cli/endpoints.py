@@ -22,6 +22,7 @@ from rollboard.backend.client.cli.task_values import (
     build_values,
 )
 from rollboard.backend.client.internal import InspectorClient
+from rollboard.backend.config.building import build_spec
 from rollboard.backend.config.files import definition_to_yaml, parse_json_object
 from rollboard.backend.core.episodes import JsonObject
 from rollboard.backend.core.errors import BadInput, RollboardError
@@ -112,7 +113,7 @@ def draft(
             trial = client.trial(values)
             if trial.episode.error:
                 raise RollboardError(trial.episode.error)
-            fetch, model = partial(client.count_tokens, values, trial.messages), "its model"
+            fetch = partial(client.count_tokens, values, trial.messages)
         elif _has_server(values):
             overview = client.overview(add_choices(values, (report or client.preflight(values)).choices))
             if overview.problem is not None:
@@ -120,7 +121,8 @@ def draft(
             spec, sample = overview.spec, overview.description.first_observation or {}
             if not preview:
                 return print_json(spec) if as_json else print_file(definition_to_yaml(spec.model_dump()))
-            fetch, model = partial(client.preview, spec.model_dump(), sample), spec.model
+            values = spec.model_dump()
+            fetch = partial(client.preview, values, sample)
         else:
             raise BadInput("task: only a URL has a task to draft. Add --preview for this one's first prompt.")
         while (prompt := fetch()).is_counting:
@@ -132,6 +134,7 @@ def draft(
     for message in prompt.messages:
         say(f"[{message['role']}]", "bold")
         say(message["content"])
+    model = values.get("model") or build_spec(values, prompt.task.presets).model
     return say(f"\n{prompt.why_no_count or f'{prompt.tokens} tokens for {model}'}", "bold")
 
 
