@@ -11,7 +11,7 @@ from typing import Annotated, Any
 import typer
 
 from rollboard.backend.client.cli.connection import connect
-from rollboard.backend.client.cli.episodes import print_turns
+from rollboard.backend.client.cli.episodes import describe_outcome, print_turns
 from rollboard.backend.client.cli.output import JsonFlag, note, print_file, print_json, print_table, say
 from rollboard.backend.client.cli.task_values import (
     Assignments,
@@ -226,8 +226,7 @@ def _print_trial(trial: Trial, as_json: bool) -> None:
         print_turns(episode)
         if episode.stop_reason and episode.error is None:
             parts = ", ".join(f"{name} {formatting.number(each)}" for name, each in episode.rewards.items())
-            verdict = {True: "Solved", False: "Not solved", None: "Ended"}[episode.success]
-            say(f"\n{verdict}, with a reward of {formatting.number(episode.reward)} ({parts})", "bold")
+            say(f"\n{describe_outcome(episode)} ({parts})", "bold")
         elif trial.messages:
             say(f"\nnext prompt  {trial.messages[-1]['content']}")
     if trial.saved is not None:

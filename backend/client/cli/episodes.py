@@ -232,6 +232,14 @@ def _print_episode(stored: StoredEpisode) -> None:
         say(f"Forked at turn {each.turn} by {each.policy}: episode {each.episode}")
 
 
+def describe_outcome(episode: Episode) -> str:
+    """Say how an episode that was just played has ended."""
+    if episode.error is not None:
+        return f"Unscored: {episode.error}"
+    verdict = {True: "Solved", False: "Not solved", None: "Ended"}[episode.success]
+    return f"{verdict}, with a reward of {formatting.number(episode.reward)}"
+
+
 def print_turns(episode: Episode) -> None:
     say(f"reset        {json.dumps(episode.first_observation, ensure_ascii=False)}")
     for number, turn in enumerate(episode.turns, start=1):

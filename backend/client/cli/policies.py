@@ -11,6 +11,7 @@ from typing import Annotated, Literal
 import typer
 
 from rollboard.backend.client.cli.connection import connect
+from rollboard.backend.client.cli.episodes import describe_outcome
 from rollboard.backend.client.cli.export import parse_target
 from rollboard.backend.client.cli.output import (
     JsonFlag,
@@ -25,12 +26,10 @@ from rollboard.backend.client.cli.serve import Host
 from rollboard.backend.client.cli.task_values import absolute_if_folder
 from rollboard.backend.client.internal import InspectorClient
 from rollboard.backend.config.outside_spec import require_run_spec
-from rollboard.backend.core.episodes import Episode
 from rollboard.backend.core.errors import BadInput, NotFound, RollboardError
 from rollboard.backend.core.home import Home
 from rollboard.backend.core.processes import module_command
 from rollboard.backend.core.urls import local_url
-from rollboard.backend.schemas import formatting
 from rollboard.backend.schemas.agent_file import AgentFile
 from rollboard.backend.schemas.playground import Chat, ServeOrder
 from rollboard.backend.schemas.tokens import ActionOdds, TokenView
@@ -129,15 +128,8 @@ def _transcript(found: Chat, first_turns: list[int]) -> str:
         if column.problem:
             text += f"\n{column.policy:<{width}}({column.problem})\n"
         elif column.episode and not found.messages:
-            text += f"{'':<{width}}{_outcome(column.episode)}\n\n"
+            text += f"{'':<{width}}{describe_outcome(column.episode)}\n\n"
     return text
-
-
-def _outcome(episode: Episode) -> str:
-    if episode.error is not None:
-        return f"Unscored: {episode.error}"
-    verdict = {True: "Solved", False: "Not solved", None: "Ended"}[episode.success]
-    return f"{verdict}, with a reward of {formatting.number(episode.reward)}"
 
 
 def tokens(

@@ -16,7 +16,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from rollboard.backend.core.processes import module_command
+from rollboard.backend.core.processes import format_exit_status, module_command
 from rollboard.backend.core.secrets import child_environment
 
 TIME_LIMIT_SECONDS = 180.0
@@ -121,8 +121,7 @@ class Probes:
             _kill(child)
             child.wait()
         if not file.exists():
-            how = f"signal {-child.returncode}" if child.returncode < 0 else f"exit status {child.returncode}"
-            return Answer(error=f"{subject} ended its process, with {how}.")
+            return Answer(error=f"{subject} ended its process, with {format_exit_status(child.returncode)}.")
         return Answer(**json.loads(file.read_text(encoding="ascii")))
 
 

@@ -1,6 +1,5 @@
 """The basic routes, which submit runs and read them, and the dependencies that all routes share."""
 
-from importlib.metadata import version
 from typing import Annotated, Any
 
 from fastapi import APIRouter, Body, Depends, Path, Query, Request, Response
@@ -8,6 +7,7 @@ from fastapi.responses import PlainTextResponse, StreamingResponse
 
 from rollboard.backend.config.outside_spec import AnySpec
 from rollboard.backend.core.episodes import Split
+from rollboard.backend.core.versions import installed_version
 from rollboard.backend.schemas.curves import pack
 from rollboard.backend.schemas.endpoints import Preflight
 from rollboard.backend.schemas.runs import (
@@ -43,7 +43,7 @@ Packed = Annotated[bool, Query(include_in_schema=False)]
 
 @router.get("/health")
 def health() -> dict[str, str]:
-    return {"status": "ok", "version": version("rollboard")}
+    return {"status": "ok", "version": installed_version()}
 
 
 @router.get("/tasks")

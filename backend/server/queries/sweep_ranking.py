@@ -1,13 +1,14 @@
 """Ranking a sweep's cells by their mean over seeds."""
 
 from collections.abc import Iterator, Sequence
-from math import comb, isfinite
+from math import comb, isfinite, sqrt
 from statistics import fmean, stdev
 from typing import NamedTuple
 
 from sqlalchemy import Connection
 
 from rollboard.backend.analysis.differences import confounding_settings, find_differences, flatten_settings
+from rollboard.backend.analysis.estimates import ALPHA, Estimate, welch_difference
 from rollboard.backend.config.spec import RunSpec
 from rollboard.backend.config.sweeps import cell_label
 from rollboard.backend.core.errors import BadInput
@@ -17,7 +18,6 @@ from rollboard.backend.server.queries.lookup import find_sweep
 from rollboard.storage import episodes, metrics, runs
 from rollboard.storage.database import Row
 
-_SIGNIFICANCE_LEVEL = 0.05
 _VALIDATION_METRICS = {"success": "eval_success_rate", "reward": "eval_reward"}
 
 
@@ -121,13 +121,9 @@ def _verdict(ranked: Sequence[SweepCell], by: RankedBy) -> str:
         return f"{name} leads, but one seed cannot tell a lead from luck."
     if best.std == second.std == 0:
         return f"{name} leads {other}. Neither's score varies with the seed."
-    from scipy.stats import ttest_ind_from_stats  # Slow to import.
-
-    test = ttest_ind_from_stats(
-        best.mean, best.std, best.n, second.mean, second.std, second.n, equal_var=False
-    )
+    means = (Estimate(each.mean, each.std / sqrt(each.n), each.n - 1) for each in (second, best))
     # The two were picked for being on top, so every pair counts as tested.
-    if test.pvalue * comb(len(ranked), 2) < _SIGNIFICANCE_LEVEL:
+    if welch_difference(*means).p_value() * comb(len(ranked), 2) < ALPHA:
         return f"{name} leads {other} by more than the spread over seeds explains."
     return f"{name} leads, but its gap to {other} is within the spread over seeds."
 
