@@ -93,9 +93,8 @@ def check_health(
     """Run every health check on a training run, live or finished.
 
     The checks look for tied groups, cut-off replies, invalid actions, entropy collapse, a KL spike, reward
-    that rises without success, no reward at all, and scenarios that never succeed.
-    Each alert gives its first step, advice, and
-    a filter that finds the episodes behind it.
+    that rises without success, no reward at all, and scenarios that never succeed. Each alert gives its first
+    step, advice, and a filter that finds the episodes behind it.
 
     The first four are judged over a sliding window of steps, and become notes once they have ended. A live
     run needs a full window, while a finished one may be judged on fewer steps. `metrics` should hold those

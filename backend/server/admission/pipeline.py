@@ -1,5 +1,7 @@
 """A run's way into the queue: resolve its spec, gather the facts, check, enqueue."""
 
+import os
+import shlex
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from typing import Any
@@ -20,16 +22,20 @@ from rollboard.backend.envs.url.drafting import draft_definition
 from rollboard.backend.rollouts.preflight.checks import find_obstacles
 from rollboard.backend.rollouts.sessions.access import require_usable_key
 from rollboard.backend.schemas.choices import add_choices
-from rollboard.backend.schemas.endpoints import Preflight
+from rollboard.backend.schemas.endpoints import Description, Preflight
 from rollboard.backend.server.admission.catalog import Catalog
 from rollboard.backend.server.admission.checks import CHECKS, Facts, require_fit
-from rollboard.backend.server.admission.engines import explain_missing_interpreter
 from rollboard.backend.server.admission.resolve import resolve_run
 from rollboard.backend.server.admission.warm_start import read_transcripts
 from rollboard.backend.server.new_runs import add_run
 from rollboard.backend.server.queries.lineage import origin_of
 from rollboard.storage import endpoints, runs
 from rollboard.storage.database import Database, Row
+
+_INSTALL = {
+    "unsloth": "python3 -m venv {folder} && {folder}/bin/pip install unsloth",
+    "areal": "make one at {folder}, as the guide to Unsloth and AReaL shows. pip alone cannot install it.",
+}
 
 
 @dataclass(frozen=True)
@@ -40,9 +46,8 @@ class Admission:
     database: Database
     catalog: Catalog
     runs_here: bool  # Whether jobs run on this machine, so that its hardware is worth checking.
-    slot_problem: Callable[
-        [dict[str, Any], dict[str, str]], str | None
-    ]  # Why no CPU or GPU slot could take it.
+    # Why no CPU or GPU slot could take it.
+    slot_problem: Callable[[dict[str, Any], dict[str, str]], str | None]
     preflight: Callable[[RunSpec, dict[str, Any] | None], Preflight]
 
     def check(self, values: dict[str, Any]) -> "AdmittedRun":
@@ -95,7 +100,7 @@ class Admission:
 
     def _require_engine(self, spec: RunSpec, sources: dict[str, str]) -> None:
         """Name missing GPUs before a missing interpreter, which would be installed in vain."""
-        missing = explain_missing_interpreter(spec, self.home) if self.runs_here else None
+        missing = _explain_missing_interpreter(spec, self.home) if self.runs_here else None
         if cause := self.slot_problem(spec.model_dump(), sources) or missing:
             raise BadInput(cause)
 
@@ -123,11 +128,15 @@ class AdmittedRun:
     preflight: Preflight | None = None
     transcripts: str | None = None  # The warm start's examples, if they come from a file or a run.
 
+    @property
+    def description(self) -> Description | None:
+        """What its server said of itself, if it was asked."""
+        return self.preflight.description if self.preflight else None
+
     def enqueue(self, connection: Connection, cloned: Row | None = None, **columns: Any) -> str:
         """Store it as queued, and return its id. Call `store_transcripts` before the transaction ends."""
-        description = self.preflight.description if self.preflight else None
         columns |= {"sources": self.sources, "origin": origin_of(connection, self.spec, cloned)}
-        run_id, number = add_run(connection, self.spec, description, status="queued", **columns)
+        run_id, number = add_run(connection, self.spec, self.description, status="queued", **columns)
         self.store_preflight(connection, number)
         return run_id
 
@@ -137,3 +146,12 @@ class AdmittedRun:
         if report and isinstance(self.spec, RunSpec) and self.spec.definition:
             # Apart from the report, which a job's own preflight replaces.
             runs.add_provenance(connection, number, {"choices": report["choices"]})
+
+
+def _explain_missing_interpreter(spec: RunSpec, home: Home) -> str | None:
+    """Return what to install if the spec's engine has no interpreter, or else None."""
+    python = home.engine_python(spec.engine)
+    if (engine := engine_of(spec)) is None or os.access(python, os.X_OK):
+        return None
+    how = _INSTALL[spec.engine].format(folder=shlex.quote(str(python.parents[1])))
+    return f"engine: {engine.title} needs an environment of its own. On the runner:\n{how}"

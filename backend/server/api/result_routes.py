@@ -54,9 +54,7 @@ def comparison_as_html(
 ) -> str:
     comparison = runner.compare(run, policy or ())
     runs = [runner.run(each) for each in dict.fromkeys(score.run_id for score in comparison.policies)]
-    if {a, b} - {each.name for each in comparison.policies} not in (set(), {None}) or (a is None) != (
-        b is None
-    ):
+    if (a, b) != (None, None) and not {a, b} <= {each.name for each in comparison.policies}:
         raise BadInput("a, b: name two of the compared policies, or neither.")
     chosen = Pair(a=a, b=b, n=0) if a and b else None
     return render_html(comparison, runs, lambda pair: runner.compare_cases(run, pair.a, pair.b), chosen)

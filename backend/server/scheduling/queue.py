@@ -82,9 +82,7 @@ class RunQueue:
                 # Its result would be ranked under settings that it lacks.
                 new |= {"sweep": None, "cell": None}
                 if run["sweep"] and "name" not in new:  # Its name states those settings.
-                    label = task_label(
-                        admitted.spec, admitted.preflight.description if admitted.preflight else None
-                    )
+                    label = task_label(admitted.spec, admitted.description)
                     new |= {"name": f"{label}-{run['id'][:4]}", "spec": spec | {"name": None}}
             runs.change(connection, run["number"], **new)
             admitted.store_preflight(connection, run["number"])

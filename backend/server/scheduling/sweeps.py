@@ -38,7 +38,7 @@ def submit_sweep(queue: RunQueue, values: dict[str, Any], key: str | None) -> st
     if repeated := [cell for place, cell in enumerate(cells) if cell in cells[:place]]:
         raise BadInput(f"sweep.grid: it holds {cell_label(repeated[0])} twice. Give each value once.")
     first, sweep = admitted[0], new_id()
-    label = task_label(first.spec, first.preflight.description if first.preflight else None)
+    label = task_label(first.spec, first.description)
     name = first.spec.name or f"{label}-sweep-{sweep[:4]}"
     seeds = plan.seeds or [first.spec.model_dump()["seed"]]
     stored: dict[str, Path] = {}
