@@ -1,5 +1,6 @@
 """What a notebook's cell shows of a run: its progress and curves while it goes, and then its comparison."""
 
+import math
 import sys
 import time
 from collections.abc import Iterable, Mapping, Sequence
@@ -76,12 +77,7 @@ class LiveDisplay:
         bar = (
             f'<progress value="{progress.done}" max="{progress.total or 1}"></progress> ' if progress else ""
         )
-        charts = "".join(
-            _chart(title, found)
-            for title, lines in _CHARTS.items()
-            if (found := {label: metrics[name] for name, label in lines.items() if metrics.get(name)})
-        )
-        html = f"{_heading(run)}<p>{bar}{escape(line)}</p><div>{charts}</div>"
+        html = f"{_heading(run)}<p>{bar}{escape(line)}</p><div>{_charts(metrics)}</div>"
         if self._handle is None:
             self._handle = display(HTML(html), display_id=True)
         elif html != self._last:
@@ -103,6 +99,16 @@ def _table(rows: Sequence[Mapping[str, object]]) -> str:
     lines += [("td", row.values()) for row in rows]
     cells = ("".join(f"<{tag}>{escape(str(each))}</{tag}>" for each in line) for tag, line in lines)
     return f"<table>{''.join(f'<tr>{each}</tr>' for each in cells)}</table>"
+
+
+def _charts(metrics: Mapping[str, Points]) -> str:
+    """Draw each chart that has a point. NaN and infinity are left out, since they would spoil its scale."""
+    finite = {name: [each for each in points if math.isfinite(each[1])] for name, points in metrics.items()}
+    return "".join(
+        _chart(title, found)
+        for title, lines in _CHARTS.items()
+        if (found := {label: finite[name] for name, label in lines.items() if finite.get(name)})
+    )
 
 
 def _chart(title: str, lines: Mapping[str, Points]) -> str:
