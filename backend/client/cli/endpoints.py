@@ -11,7 +11,7 @@ from typing import Annotated, Any
 import typer
 
 from rollboard.backend.client.cli.connection import connect
-from rollboard.backend.client.cli.episodes import print_turns
+from rollboard.backend.client.cli.episodes import describe_outcome, print_turns
 from rollboard.backend.client.cli.output import JsonFlag, note, print_file, print_json, print_table, say
 from rollboard.backend.client.cli.task_values import (
     Assignments,
@@ -22,6 +22,7 @@ from rollboard.backend.client.cli.task_values import (
     build_values,
 )
 from rollboard.backend.client.internal import InspectorClient
+from rollboard.backend.config.building import build_spec
 from rollboard.backend.config.files import definition_to_yaml, parse_json_object
 from rollboard.backend.core.episodes import JsonObject
 from rollboard.backend.core.errors import BadInput, RollboardError
@@ -112,7 +113,7 @@ def draft(
             trial = client.trial(values)
             if trial.episode.error:
                 raise RollboardError(trial.episode.error)
-            fetch, model = partial(client.count_tokens, values, trial.messages), "its model"
+            fetch = partial(client.count_tokens, values, trial.messages)
         elif _has_server(values):
             overview = client.overview(add_choices(values, (report or client.preflight(values)).choices))
             if overview.problem is not None:
@@ -120,7 +121,8 @@ def draft(
             spec, sample = overview.spec, overview.description.first_observation or {}
             if not preview:
                 return print_json(spec) if as_json else print_file(definition_to_yaml(spec.model_dump()))
-            fetch, model = partial(client.preview, spec.model_dump(), sample), spec.model
+            values = spec.model_dump()
+            fetch = partial(client.preview, values, sample)
         else:
             raise BadInput("task: only a URL has a task to draft. Add --preview for this one's first prompt.")
         while (prompt := fetch()).is_counting:
@@ -132,6 +134,7 @@ def draft(
     for message in prompt.messages:
         say(f"[{message['role']}]", "bold")
         say(message["content"])
+    model = values.get("model") or build_spec(values, prompt.task.presets).model
     return say(f"\n{prompt.why_no_count or f'{prompt.tokens} tokens for {model}'}", "bold")
 
 
@@ -223,8 +226,7 @@ def _print_trial(trial: Trial, as_json: bool) -> None:
         print_turns(episode)
         if episode.stop_reason and episode.error is None:
             parts = ", ".join(f"{name} {formatting.number(each)}" for name, each in episode.rewards.items())
-            verdict = {True: "Solved", False: "Not solved", None: "Ended"}[episode.success]
-            say(f"\n{verdict}, with a reward of {formatting.number(episode.reward)} ({parts})", "bold")
+            say(f"\n{describe_outcome(episode)} ({parts})", "bold")
         elif trial.messages:
             say(f"\nnext prompt  {trial.messages[-1]['content']}")
     if trial.saved is not None:
