@@ -56,3 +56,8 @@ def test_a_clone_for_another_engine_takes_its_defaults_and_keeps_the_users_value
     own, presets = {"task": "math", "grpo.group_size": 6, "steps": 7}, get_presets("math")
     values = revise(build(own | {"engine": old}).model_dump(mode="json"), {"engine": new}, presets)
     assert build_spec(values, presets) == build(own | {"engine": new})
+
+
+def test_a_clone_for_another_engine_leaves_trls_own_fields_behind():
+    start = build({"task": "math", "trl.epsilon_high": 0.28}).model_dump(mode="json")
+    assert revise(start, {"engine": "unsloth"}, get_presets("math"))["trl"] == {}

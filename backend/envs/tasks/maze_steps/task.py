@@ -77,7 +77,7 @@ MAZE_STEPS = Task(
     presets={
         "cpu": {
             "model": CPU_MODEL,
-            "steps": 30,
+            "steps": 20,
             # Search and replay find and teach the moves with few of the model's own turns, which are slow.
             "rollouts": {**_ROLLOUTS, "scenarios": ["easy"], "search_rounds": 2},
             "grpo": {
@@ -91,7 +91,7 @@ MAZE_STEPS = Task(
             },
             "sampling": {"max_reply_tokens": 8},
             "warm_start": {"source": "none"},
-            "evaluation": {"validate_every": 5, "patience": 3},
+            "evaluation": {"validate_every": 5},
         },
         "gpu": {
             **GPU_PRESET,
