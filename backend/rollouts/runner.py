@@ -36,6 +36,8 @@ NOT_THE_STORED_STATE = "Replaying the stored actions led to another state than t
 
 _Entry = tuple[Episode, int]  # An episode, and its index among the rollouts of its scenario.
 _BUNDLED_SESSIONS = 32
+# Far more than sessions, since an episode that waits for an equal action's result holds a thread.
+_MAX_THREADS = 512
 _REPORT_SECONDS = 5.0  # A user's environment has the time-out itself, and needs a moment to say it ran out.
 
 
@@ -143,7 +145,7 @@ class EnvRolloutRunner:
         batch, sessions = Batch(self.pool), self.pool.slots.capacity
         # Replays cost requests, and buy a model one large batch whatever the server's cap.
         width = len(waiting) if self.pool.replays and policy.gains_from_batches else sessions
-        with ThreadPoolExecutor(sessions, "episode") as workers:
+        with ThreadPoolExecutor(max(sessions, _MAX_THREADS), "episode") as workers:
             while waiting:
                 waiting = self._play_batch(policy, waiting[:width], batch, workers) + waiting[width:]
         with self.grading.running():
@@ -164,15 +166,19 @@ class EnvRolloutRunner:
                 env = RetryingEnv(self.task, batch, may_wait=self.pool.replays or not rollouts)
                 rollouts.append(_Rollout(*entry, stack.enter_context(closing(env))))
             started = [rollouts[0].reset(self.task)]
-            started += workers.map(lambda each: each.reset(self.task), rollouts[1:])
+            started += workers.map(
+                batch.run_limited, [partial(each.reset, self.task) for each in rollouts[1:]]
+            )
             rollouts = list(compress(rollouts, started))
             while pending := [(each, request) for each in rollouts if (request := self._next_request(each))]:
                 if self.pool.slots.has_waiter():
                     batch.make_room()
-                self._play_turn(policy, pending, workers)
+                self._play_turn(policy, pending, batch, workers)
         return [entry for entry, has_started in zip(entries, started, strict=True) if not has_started]
 
-    def _play_turn(self, policy: Policy, pending: list[tuple[_Rollout, Request]], workers: Executor) -> None:
+    def _play_turn(
+        self, policy: Policy, pending: list[tuple[_Rollout, Request]], batch: Batch, workers: Executor
+    ) -> None:
         """Ask the policy for one turn of every episode, and step each as soon as its reply is known.
 
         A step that first needs a session waits for the last reply.
@@ -182,7 +188,7 @@ class EnvRolloutRunner:
 
         def deliver(index: int, reply: Reply | PolicyFailure) -> None:
             rollout, request = pending[index]
-            step = partial(rollout.step, self, request, reply)
+            step = partial(batch.run_limited, partial(rollout.step, self, request, reply))
             if rollout.env.is_connected:
                 steps.append(workers.submit(step))
             else:  # It might take the session of one that has yet to step.

@@ -3,8 +3,9 @@
 import math
 import threading
 from collections.abc import Callable, Hashable
-from concurrent.futures import Future
+from concurrent.futures import Future, wait
 from dataclasses import dataclass, field
+from typing import TypeVar
 
 from rollboard.backend.core.episodes import JsonObject, Scenario
 from rollboard.backend.envs.environment import StepResult
@@ -13,6 +14,8 @@ from rollboard.backend.envs.openenv.slots import Slots
 from rollboard.backend.rollouts.sessions.outages import OutageWatch
 
 MAX_RESETS = 200
+
+T = TypeVar("T")
 
 
 @dataclass
@@ -45,12 +48,21 @@ class Batch:
         self.holders: dict[object, Callable[[], bool]] = {}  # Each lease with a slot, and how to release it.
         self._results: dict[Hashable, Future[StepResult]] = {}
         self._lock = threading.Lock()
+        self._permits = threading.Semaphore(pool.slots.capacity)
+
+    def run_limited(self, work: Callable[[], T]) -> T:
+        """Run an episode's reset or step, with no more at work at once than the pool has sessions.
+
+        More would only take each other's sessions. Threads that share a batch must all work through this.
+        """
+        with self._permits:
+            return work()
 
     def run_once(self, path: Hashable, play: Callable[[], StepResult]) -> StepResult:
         """Return the result of `play`, calling it only once for each `path` if the server replays.
 
         A path is a scenario and the actions so far. The first episode to reach it plays it for all, and a
-        failure is shared too.
+        failure is shared too. One that waits for it needs no session, and lends its permit meanwhile.
         """
         if not self.pool.replays:
             return play()
@@ -62,6 +74,10 @@ class Batch:
                 future.set_result(play())
             except Exception as error:  # noqa: BLE001 - `result()` raises it again.
                 future.set_exception(error)
+        elif not result.done():
+            self._permits.release()
+            wait([result])
+            self._permits.acquire()
         return result.result()
 
     def make_room(self) -> bool:

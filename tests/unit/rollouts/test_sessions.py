@@ -3,9 +3,10 @@
 import itertools
 import json
 import random
+import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import closing
+from contextlib import closing, suppress
 
 import pytest
 from support.faulty_server import Corridor, FaultyServer, Quiz
@@ -54,6 +55,31 @@ def test_equal_replies_are_scored_once_where_the_server_replays(home, replay, st
         episodes = runner.play(policy, groups(runner, count=1))
     assert [each.reward for each in episodes] == [1, 0] * 8
     assert server.counts["step"] == steps
+
+
+@pytest.mark.parametrize(("group_size", "cap"), [(4, 16), (16, 32)])
+def test_episodes_that_wait_for_an_equal_action_hold_up_no_other_action(home, group_size, cap):
+    all_in_flight = threading.Barrier(16, timeout=10)  # Two actions in each of eight cases.
+
+    class Gated(Quiz):
+        def step(self, action):
+            with suppress(threading.BrokenBarrierError):
+                all_in_flight.wait()
+            return super().step(action)
+
+    def answer(request):
+        """Right on even tries, and in other words at each."""
+        number = 2 * int(request.observation["question"][14:-1]) + request.repeat % 2
+        return f"Try {request.repeat}: {json.dumps({'answer': str(number)})}"
+
+    with FaultyServer(Quiz, cap) as server:
+        runner = make_runner(home, server.url)
+        server.environment = Gated
+        server.counts.clear()
+        episodes = runner.play(BatchedPolicy(FunctionPolicy(answer)), groups(runner, group_size, count=8))
+    assert not all_in_flight.broken
+    assert [each.reward for each in episodes] == [1, 0] * 4 * group_size
+    assert (server.counts["step"], server.counts["full"]) == (16, 0)
 
 
 def test_equal_replies_are_each_scored_where_the_server_does_not_replay(home):
