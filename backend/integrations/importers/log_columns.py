@@ -43,6 +43,11 @@ class Column(NamedTuple):
     def where(self, is_kept: NDArray[np.bool_]) -> "Column":
         return Column(self.rows[is_kept], self.values[is_kept])
 
+    def filled_from(self, other: "Column") -> "Column":
+        """Return this column, with the other's values in the rows that it lacks."""
+        rows, indices = np.unique(np.concatenate([self.rows, other.rows]), return_index=True)
+        return Column(rows, np.concatenate([self.values, other.values])[indices])
+
 
 @dataclass
 class LogTable:
@@ -57,6 +62,11 @@ class LogTable:
     @property
     def all_names(self) -> list[str]:
         return list({**self.columns, **self.first_text})
+
+    @property
+    def numeric_names(self) -> list[str]:
+        """The columns that hold numbers and no text."""
+        return [name for name, each in self.columns.items() if len(each.rows) and name not in self.first_text]
 
 
 def collect_columns(rows: Iterable[Row], numbers: NumberParser, mapping: Mapping[str, str]) -> LogTable:
@@ -107,8 +117,7 @@ def as_metrics(log: LogTable, chosen: Mapping[str, str], notes: list[str]) -> di
     """
     mapped = {column: name for name, column in chosen.items()}
     by_metric = defaultdict(list)
-    numeric = [name for name, each in log.columns.items() if len(each.rows) and name not in log.first_text]
-    named = name_columns((each for each in numeric if each not in mapped), taken=chosen)
+    named = name_columns((each for each in log.numeric_names if each not in mapped), taken=chosen)
     for column in log.all_names:
         name = mapped.get(column) or named.get(column) or metric_name(column)
         if column not in mapped and (names.is_bookkeeping(column) or normalize(column) in names.STEP_NAMES):
@@ -141,10 +150,9 @@ def as_metrics(log: LogTable, chosen: Mapping[str, str], notes: list[str]) -> di
 
 def reward_candidates(log: LogTable, chosen: Mapping[str, str]) -> list[str]:
     """Return the columns of numbers that could be a reward under a name that is not known."""
-    numeric = [name for name, each in log.columns.items() if len(each.rows) and name not in log.first_text]
     return [
         column
-        for column, name in name_columns(numeric).items()
+        for column, name in name_columns(log.numeric_names).items()
         if (name.startswith("rewards/") or not is_standard_metric(name))
         and name not in (*names.STEP_NAMES, *IN_EVERY_ROW, *SUMMARY_METRICS, "step_time")
         and not (name.startswith("eval_") or names.is_bookkeeping(column) or column in chosen.values())
@@ -169,8 +177,7 @@ def _merge_columns(name: str, columns: list[str], log: LogTable) -> dict[str, Co
         known, new = merged[name], log.columns[column]
         _, in_known, in_new = np.intersect1d(known.rows, new.rows, assume_unique=True, return_indices=True)
         if np.array_equal(known.values[in_known], new.values[in_new], equal_nan=True):
-            rows, indices = np.unique(np.concatenate([known.rows, new.rows]), return_index=True)
-            merged[name] = Column(rows, np.concatenate([known.values, new.values])[indices])
+            merged[name] = known.filled_from(new)
         elif normalize(first) == name != normalize(column):
             merged[normalize(column)] = new
         else:

@@ -168,8 +168,7 @@ def _complete_steps(log: LogTable, name: str) -> Column:
     for other in (each for key, each in log.columns.items() if normalize(key) in names.STEP_NAMES):
         _, own, theirs = np.intersect1d(column.rows, other.rows, assume_unique=True, return_indices=True)
         if len(own) and np.array_equal(column.values[own], other.values[theirs]):
-            rows, indices = np.unique(np.concatenate([column.rows, other.rows]), return_index=True)
-            column = Column(rows, np.concatenate([column.values, other.values])[indices])
+            column = column.filled_from(other)
     return column
 
 

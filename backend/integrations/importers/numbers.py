@@ -22,8 +22,6 @@ _DECIMAL = re.compile(r"[-+]?(?:[\d.]*\d(,)|[\d,]*(\.))\d+(e[-+]?\d+)?%?", re.AS
 class NotANumber(ValueError):
     """A cell holds something other than a number."""
 
-    pass
-
 
 def is_missing(cell: object) -> bool:
     """Return whether a cell is empty, or holds a marker such as `N/A`."""
