@@ -55,7 +55,7 @@ def measure_speed(client: Client) -> dict[str, Any]:
     warm = train(client, {"steps": 0, "evaluation": {"episodes": 1}})
     with serve_simulator(SlowBank) as url:
         start = {"model": warm.id, "endpoint": url}
-        # A batch waits for several rounds of requests, so a first trial shows what a second of delay costs.
+        # Requests overlap with sampling, so a first trial shows what a second of delay costs a batch.
         trial = time_steps(client, start, 4, 0, 1.0)
         delay = (trial["time/sampling"] + trial["time/learning"]) / trial["time/environment"]
         found = {ahead: time_steps(client, start, 8, ahead, delay) for ahead in (0, 1, 2)}

@@ -63,7 +63,12 @@ class TokenCounter:
             counting = self._counts[key]
             if len(self._counts) > _CACHE_SIZE:
                 del self._counts[next(iter(self._counts))]
-        return counting.result() if wait([counting], _WAIT_SECONDS).done else None
+        if not wait([counting], _WAIT_SECONDS).done:
+            return None
+        if counting.exception():  # The next try may get the tokenizer.
+            with self._lock:
+                self._counts.pop(key, None)
+        return counting.result()
 
     def close(self) -> None:
         self._worker.shutdown(wait=False, cancel_futures=True)
