@@ -27,6 +27,7 @@ def client(own_home):
         yield client
 
 
+@pytest.mark.slow
 def test_new_run_keeps_what_was_typed_and_shows_only_that(page, client):
     def is_kept():
         expect(page.get_by_test_id("stCode").last).to_contain_text(

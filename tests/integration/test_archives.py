@@ -184,6 +184,7 @@ build_cli()(["import", sys.argv[1]])
 """
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("moving_its_files", ["before", "after"])
 def test_a_killed_import_leaves_nothing_once_a_runner_starts(client, planted, tmp_path, moving_its_files):
     client.save_archive(planted.id, archive := tmp_path / "run.zip")

@@ -82,6 +82,7 @@ def test_stop_ends_the_whole_tree_and_resume_keeps_the_id(gate, client, home):
     assert (resumed.id, resumed.status, gate.starts(run)) == (run.id, "succeeded", [1, 2])
 
 
+@pytest.mark.slow
 def test_a_job_that_ignores_stop_is_killed_after_its_grace(gate, client, home):
     run = gate.held(client)
     (job := job_process(home)).suspend()
@@ -100,6 +101,7 @@ def test_a_killed_job_is_lost_with_its_cause(gate, client, home):
     assert "killed with SIGKILL" in lost.error
 
 
+@pytest.mark.slow
 def test_a_new_runner_takes_a_live_job_over(gate, home):
     with runner_process(home) as client:
         run, waiting = gate.held(client), client.submit(GATED)

@@ -31,6 +31,7 @@ def play(client, values, *moves, session=None):
     return session
 
 
+@pytest.mark.slow
 def test_a_session_shows_its_frames_and_is_saved_under_all_who_played(client, server, tiny_model):
     values = {"task": server.url}
     session = play(client, values, RIGHT, {"move": "up"}, "random", str(tiny_model))

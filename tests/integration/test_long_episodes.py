@@ -43,6 +43,7 @@ def costs(home, turns, **shape):
     return found
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("shape", [{}, {"size": 500, "prompt": "window", "observation": "text so far"}])
 def test_ten_times_the_turns_cost_at_most_twelve_times_the_bytes(tmp_path, shape):
     short, long = (costs(Home(tmp_path / str(turns)), turns, **shape) for turns in (20, 200))

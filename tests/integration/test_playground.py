@@ -116,6 +116,7 @@ def checkpoint(lab, run, name):
     return AutoPeftModelForCausalLM.from_pretrained(lab.home.run_folder(run.id).path / path)
 
 
+@pytest.mark.slow
 def test_token_figures_are_those_of_a_plain_forward_pass(lab, bank, tiny_model):
     stored, tokenizer = held_out(lab, bank)[0], AutoTokenizer.from_pretrained(tiny_model)
     view = command_json(lab.home, "tokens", stored.id)
@@ -177,6 +178,7 @@ def served(home, run):
             process.kill()
 
 
+@pytest.mark.slow
 def test_a_served_checkpoint_answers_the_openai_client(lab, bank):
     stored = held_out(lab, bank)[0].episode
     with served(lab.home, bank) as url:

@@ -189,6 +189,7 @@ def test_full_tuning_in_bf16_keeps_small_updates_and_frees_the_trainer(
     assert alive == [False, False]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "dtype",
     ["float32", pytest.param("bf16", marks=pytest.mark.slow), *(["fp16"] if DEVICE == "cuda" else [])],

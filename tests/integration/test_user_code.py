@@ -160,6 +160,7 @@ async def blocks_the_loop():
     time.sleep(600)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("hang", [sleeps, backtracks, swallows, awaits, blocks_the_loop])
 def test_a_reward_function_that_hangs_costs_only_its_case(hang):
     def judge(number, **_):

@@ -47,6 +47,7 @@ def success_rates(runner, run):
     return {each.name: each.success_rate for each in runner.compare([run.id]).policies}
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", ["sums.py", "guessing.py", "two_calls.py"])
 def test_an_example_is_short_and_trains(name, runner, home, tiny_model):
     assert len((REPOSITORY / "examples" / name).read_text().splitlines()) < 40

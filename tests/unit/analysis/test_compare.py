@@ -73,6 +73,7 @@ def test_a_few_wins_are_not_evidence_however_often_repeated(cases, repeats, verd
     assert (pair.n, pair.verdict) == (cases, verdict)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("cases", [8, 30, pytest.param(200, marks=pytest.mark.slow)])
 @pytest.mark.parametrize("kind", ["binary", "continuous"])
 @pytest.mark.parametrize("paired", [True, False])

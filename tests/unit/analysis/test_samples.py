@@ -71,6 +71,7 @@ def test_duplicating_every_episode_narrows_no_interval(samples, paired):
             )
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("shape", [(0.5, 0.5), (2, 2), (0.3, 2)], ids=["all or nothing", "mixed", "rare"])
 def test_intervals_cover_near_95_percent_with_8_correlated_samples_a_case(shape):
     """Both policies' chances on a case are drawn from one beta distribution, and are often the same."""

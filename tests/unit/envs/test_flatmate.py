@@ -234,6 +234,7 @@ def test_the_gpu_preset_has_the_recipes_settings():
     assert cpu.trl == gpu.trl == {}
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("simulator", [FlatmateSimulator, pytest.param(OtherServer, marks=pytest.mark.slow)])
 def test_an_evaluation_against_an_endpoint_passes_the_preflight(home, simulator):
     with serve_simulator(simulator, max_sessions=4) as url:

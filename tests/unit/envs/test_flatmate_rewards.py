@@ -152,6 +152,7 @@ def test_chatter_earns_nothing_from_our_environment_and_cannot_go_on_for_ever():
     assert [each.done for each in results[-2:]] == [False, True]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("simulator", [FlatmateSimulator, OtherServer])
 def test_nothing_outscores_solving(simulator):
     def stall_at_the_end(observation, rng):

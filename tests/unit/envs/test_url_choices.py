@@ -141,6 +141,7 @@ class Tiring(Ring):
         return observation, cost, self.turn == 25
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("environment", "history"), [(Slippery, 0), (Tiring, 0), (Heavy, 1), (ToldOnce, 1), (Delayed, 2)]
 )
@@ -256,6 +257,7 @@ class ListedOnce(Line):
         return move % 2
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("environment", [Described, ListedOnce])
 def test_an_unbounded_integer_gets_the_values_that_the_server_names(home, environment):
     assert Chosen(home, environment).definition.actions == [{"move": 0}, {"move": 1}]
@@ -289,6 +291,7 @@ def test_long_prompts_get_fewer_steps_and_room_for_their_turns(home):
     assert spec.rollouts.max_trajectory_tokens > defaults.ENDLESS_TURNS * 1000
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("values", "follows"),
     [

@@ -205,6 +205,7 @@ class Slow(Endless):
         return super().step(action)
 
 
+@pytest.mark.slow
 def test_a_thin_sample_is_called_incomplete(home):
     chosen = Chosen(home, Slow, endpoint_check_seconds=6)
     assert "incomplete" in codes(chosen)
@@ -218,6 +219,7 @@ class Hangs(Steps):
         return super().step({"move": 0})
 
 
+@pytest.mark.slow
 def test_an_action_that_hangs_is_named(home):
     report = Chosen(home, Hangs, endpoint_check_seconds=6).report
     assert '{"move": 1}' in next(each.message for each in report.findings if each.code == "action_hangs")

@@ -134,6 +134,7 @@ def test_a_whole_episode_is_judged_beside_the_tasks_own_rewards(home):
     assert attempt[1] == {"environment": solved.turns[1].prompt[-1]["content"]}
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("score", "problems"),
     [

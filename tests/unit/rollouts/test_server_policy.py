@@ -311,6 +311,7 @@ def stalling_server():
             over.set()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("timeouts", [1, 2])
 def test_timeouts_cost_no_request_that_a_well_server_would_answer(timeouts):
     with stalling_server() as (policy, _, stalled):
