@@ -10,7 +10,7 @@ from rollboard.backend.schemas.queue import Host
 from rollboard.backend.schemas.runs import Run, TaskInfo
 
 # What the CPU presets took with SmolLM2-135M on a two-core machine, as benchmarks/learning.py measures.
-_PRESET_MINUTES = {"bank": 4, "bank-calls": 17, "maze-steps": 48, "audit": 38, "flatmate": 31}
+_PRESET_MINUTES = {"bank": 4, "bank-calls": 14, "maze-steps": 7, "audit": 23, "flatmate": 21}
 _REFERENCE_PARAMETERS, _REFERENCE_CORES = 135e6, 2
 _SECONDS_PER_EPISODE = (0.1, 4.0)  # From a short single turn, to a long episode.
 _EVALUATION_SHARE = 0.5  # An evaluated episode needs no backward pass.
