@@ -21,7 +21,7 @@ from rollboard.backend.core.errors import BadInput
 from rollboard.backend.schemas import formatting
 from rollboard.backend.schemas.runs import Comparison, Run
 from rollboard.pages.compare import cases
-from rollboard.pages.components import charts, linked, score_charts
+from rollboard.pages.components import charts, heat_map, linked, score_charts
 from rollboard.pages.components.navigation import go_to, link
 from rollboard.pages.components.spec_form import FIELDS
 from rollboard.pages.components.starting import submit_once
@@ -195,9 +195,10 @@ def _show_by_scenario(comparison: Comparison) -> None:
         view = st.segmented_control("View", views, required=True, label_visibility="collapsed", **options)
     if view == "Table":
         st.dataframe(pd.DataFrame(tables.score_table(comparison, by_scenario=True)), hide_index=True)
+    elif view == "Bars":
+        charts.draw(score_charts.build_scenario_bars(comparison, measure), "by-scenario")
     else:
-        build = score_charts.build_heat_map if view == "Heat map" else score_charts.build_scenario_bars
-        charts.draw(build(comparison, measure), "by-scenario")
+        heat_map.show(comparison, measure)
 
 
 def _show_differences(comparison: Comparison) -> None:

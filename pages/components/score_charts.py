@@ -1,4 +1,4 @@
-"""The charts of a policy comparison: bars with confidence intervals, and the heat map."""
+"""The charts of a policy comparison: its measures, and bars with confidence intervals."""
 
 import zlib
 from collections.abc import Callable, Sequence
@@ -33,6 +33,13 @@ class Measure:
     @property
     def is_share(self) -> bool:
         return self.format == ".0%"
+
+    def describe(self, score: Score) -> str:
+        """Return a score's value in words, with its interval and its number of cases."""
+        value, interval = self.value(score), self.interval(score)
+        span = " ({1:{0}} to {2:{0}})".format(self.format, *interval) if interval else ""
+        shown = "not measured" if value is None else f"{value:{self.format}}{span}"
+        return f"{shown}, over {self.cases(score)} cases"
 
 
 SUCCESS = Measure(lambda score: score.success_rate, ".0%", lambda score: score.success_interval)
@@ -145,44 +152,6 @@ def build_scenario_bars(comparison: Comparison, measure: Measure) -> go.Figure:
     )
 
 
-def build_heat_map(comparison: Comparison, measure: Measure) -> go.Figure:
-    """Build a heat map with a row for each scenario and a column for each policy."""
-    names, policies = scenario_names(comparison), comparison.policies
-    scores = [
-        [{each.name: each for each in policy.scenarios}.get(name) for policy in policies] for name in names
-    ]
-    values = [[None if score is None else measure.value(score) for score in row] for row in scores]
-    known = [value for row in values for value in row if value is not None]
-    low, high = min([0, *known]), max(known, default=1)
-    colour = PALETTE[5] if measure.is_bad else PALETTE[0]
-    cells = go.Heatmap(
-        z=values,
-        text=[["" if value is None else f"{value:{measure.format}}" for value in row] for row in values],
-        texttemplate="%{text}",
-        textfont={"size": 14, "color": _text_colour()},
-        hovertext=[
-            [
-                score and _hover_text(f"{p.label} on {score.name}", score, measure)
-                for p, score in zip(policies, row, strict=True)
-            ]
-            for row in scores
-        ],
-        hoverinfo="text",
-        hoverongaps=False,
-        colorscale=[[0, tint(colour, 0.06)], [1, tint(colour, 0.62)]],
-        showscale=False,
-        xgap=3,
-        ygap=3,
-        zmin=low,
-        zmax=1 if measure.is_share or high <= low else high,
-    )
-    frame = {"showgrid": False, "zeroline": False, "fixedrange": True}
-    xaxis = {**_label_axis([policy.label for policy in policies]), **frame, "side": "top"}
-    yaxis = {**_label_axis(names), **frame, "autorange": "reversed"}
-    height = 50 + (42 if len(names) < 12 else 24) * len(names)
-    return build_figure([cells], height, False, xaxis=xaxis, yaxis=yaxis)
-
-
 def _text_colour() -> str:
     return "#e7e9f2" if st.context.theme.type == "dark" else "#1b2033"
 
@@ -206,7 +175,4 @@ def _error_bars(scores: Sequence[Score], measure: Measure) -> dict[str, Any]:
 
 
 def _hover_text(subject: str, score: Score, measure: Measure) -> str:
-    value, interval = measure.value(score), measure.interval(score)
-    span = " ({1:{0}} to {2:{0}})".format(measure.format, *interval) if interval else ""
-    shown = "not measured" if value is None else f"<b>{value:{measure.format}}</b>{span}"
-    return f"{escape(subject)}<br>{shown}, over {measure.cases(score)} cases"
+    return f"{escape(subject)}<br>{measure.describe(score)}"

@@ -42,7 +42,10 @@ def replaced_settings(name: str | None, start: Values) -> dict[str, Any]:
         return {}
     own = flatten(start)
     return {
-        setting: value for setting, value in ENGINES[name].fixed.items() if own.get(setting, value) != value
+        setting: value
+        for setting, value in ENGINES[name].fixed.items()
+        # The form holds a typed decimal as text.
+        if own.get(setting, value) not in (value, format_value(value))
     }
 
 
@@ -56,5 +59,7 @@ def show_replaced(name: str | None, start: Values, whose: str) -> None:
         for setting, value in replaced_settings(name, start).items()
     ]
     lines += [f"{setting} is for TRL only" for setting in own if setting.startswith("trl.")]
+    if own.get("trl"):  # As typed: JSON text.
+        lines.append("Other GRPOConfig fields are for TRL only")
     if lines:
         notice("warning", f"{ENGINES[name].title} does not take all of {whose} settings", "\n".join(lines))

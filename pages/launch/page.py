@@ -75,6 +75,7 @@ def show() -> None:
         return
     task, is_training = form.task, form.values["kind"] == "train"
     with settings:
+        engine.show_replaced(form.values.get("engine"), form.typed, "your")
         beside_dataset = _show_source_fields(task, form)
         if is_training:
             _show_model_fields(form, origin)

@@ -9,7 +9,7 @@ from rollboard.backend.core.episodes import Split
 from rollboard.backend.schemas.curves import EMPTY_CURVE, Curve, Curves
 from rollboard.backend.schemas.group_filter import MAX_STEP
 from rollboard.backend.schemas.runs import Run
-from rollboard.pages.components import charts, linked, score_charts
+from rollboard.pages.components import charts, heat_map, linked, score_charts
 from rollboard.pages.components.navigation import link
 from rollboard.pages.components.widgets import escape_markdown, grid_cells
 from rollboard.pages.data.cache import get_or_compute
@@ -59,7 +59,7 @@ def show_by_scenario(run: Run) -> None:
         comparison = fetch_cached(Client.compare, (run.id,))
         name, measure = next(iter(score_charts.available_measures(comparison).items()))
         st.markdown(f"**{name} on held-out cases**")
-        charts.draw(score_charts.build_heat_map(comparison, measure), "held-out-by-scenario")
+        heat_map.show(comparison, measure)
     with st.container(horizontal=True, vertical_alignment="bottom"):
         splits: dict[Split, str] = {"train": "Training", "validation": "Validation"}
         split = st.segmented_control(

@@ -66,7 +66,7 @@ def test_from_a_verdict_to_the_worst_regression_and_the_exports(page, client, ma
     )
     page.get_by_role("radio", name="Bars").first.click()
     wait_for_chart(page, "success", "data[0].error_x.array.every(each => each > 0)")
-    expect(page.locator(".st-key-by-scenario .ytick").last).to_contain_text("![x](/leak.png) <i")
+    expect(page.locator(".rb-heat th[scope=row]").last).to_have_text(MARKUP)
     choose(page, "Measure", "Mean reward")
     page.get_by_role("radio", name="Bars").last.click()
     wait_for_chart(page, "by-scenario", "data[0].type == 'bar' && data[1].y[0] == 1")

@@ -1,5 +1,7 @@
 """New run and Compare policies, drawn against a real runner and without a browser."""
 
+import re
+
 import pytest
 from streamlit.testing.v1 import AppTest
 
@@ -57,6 +59,32 @@ def test_a_clone_takes_the_engines_fixed_values_and_names_them(open_page, standi
     assert "evaluation.patience is null, not 3" in notice
     assert html_with(page, "Unsloth needs an environment")  # The settings, checked first, were accepted.
     assert not html_with(open_page("launch", clone=run.id), "does not take")
+
+
+def test_typed_settings_that_an_engine_fixes_are_named_and_come_back_without_it(open_page):
+    def patience():
+        return [each for each in page.number_input if each.label == "Patience"]
+
+    page = open_page("launch", task="bank")
+    patience()[0].set_value(3).run()
+    page.query_params["engine"] = "unsloth"
+    (notice,) = html_with(page.run(), "Unsloth does not take all of your settings")
+    assert "<div>evaluation.patience is null, not 3</div>" in notice and not patience()
+    page.query_params["engine"] = "trl"
+    assert not html_with(page.run(), "does not take") and patience()[0].value == 3
+
+
+def test_the_heat_map_shades_each_scenario_and_keeps_names_as_text(open_page, standing, tmp_path):
+    rows = "base,1,<b>,-2\nbase,2,plain,0\ntrained,1,<b>,2\n"
+    (table := tmp_path / "episodes.csv").write_text(f"policy,case,scenario,reward\n{rows}")
+    (heat,) = html_with(open_page("compare", run=standing.import_runs(table)[0].id), "rb-heat")
+    cells = re.findall(r'<td title="(.+)\n.+?, ([\d.]+)\)">(.+?)</td>', heat.replace("</td>", "</td>\n"))
+    assert cells == [
+        ("base on &lt;b&gt;", "0.06", "-2.00"),
+        ("trained on &lt;b&gt;", "0.62", "2.00"),
+        ("base on plain", "0.34", "0.00"),
+    ]
+    assert "<b>" not in heat and heat.endswith("<td></td></tr></table></div>")
 
 
 def test_two_policies_cases_are_shown_within_a_run_and_across_runs(open_page, standing, tmp_path):
