@@ -32,6 +32,7 @@ class Trial:
     model: str
     shape: Shape
     steps: int
+    in_bf16: bool = False  # On a CPU. A GPU always is.
 
 
 def save_random_model(like: str, family: str, folder: str) -> str:
@@ -101,8 +102,8 @@ def stock_trl(trial: Trial, micro_batch: int) -> dict[str, float]:
             learning_rate=LEARNING_RATE,
             activation_checkpointing=False,
             use_cpu=not on_gpu,
-            bf16=on_gpu,
-            model_init_kwargs={"dtype": torch.bfloat16 if on_gpu else torch.float32},
+            bf16=on_gpu or trial.in_bf16,
+            model_init_kwargs={"dtype": torch.bfloat16 if on_gpu or trial.in_bf16 else torch.float32},
             shuffle_dataset=False,
             logging_steps=1,
             save_strategy="no",
@@ -155,6 +156,8 @@ def rollboard(trial: Trial) -> dict[str, float]:
             spec, {spec.model: spec.model}, home.run_folder(run.id), rollout_runner, run.reporter, home, cases
         )
         model = open_model(job, spec.model, lambda *_: None)
+        if model.device == "cpu" and model.multiplies_in_bf16 != trial.in_bf16:
+            raise RuntimeError("Rollboard does not multiply in bf16 with this processor and model.")
         in_order = prompts_in_order(shape, model.tokenizer, trial.steps)
         prompts.update(zip((each.key for each in cases), in_order, strict=True))
         if shape.has_fixed_replies:
@@ -186,7 +189,7 @@ def _spec(trial: Trial) -> RunSpec:
 
     from rollboard.backend.envs.presets import GPU_PRESET
 
-    shape = trial.shape
+    shape, on_cpu = trial.shape, {} if trial.in_bf16 else {"dtype": "float32"}
     return RunSpec(
         task="bank",
         model=trial.model,
@@ -200,7 +203,7 @@ def _spec(trial: Trial) -> RunSpec:
         },
         sampling={"max_reply_tokens": shape.reply_tokens},
         evaluation={"validate_every": 0},
-        compute=GPU_PRESET["compute"] if torch.cuda.is_available() else {},
+        compute=GPU_PRESET["compute"] if torch.cuda.is_available() else on_cpu,
         trl={"shuffle_dataset": False},
     )
 

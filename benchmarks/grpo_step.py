@@ -2,6 +2,7 @@
 
     .venv/bin/python benchmarks/grpo_step.py [--shapes 4 8 quick_start long_4 long_8] [--json]
     ... --shapes 8 --family lfm2    # A family off the fast path: random weights, of the model's size.
+    ... --shapes 4 --bf16    # Both sides in bf16, on a CPU that has the instructions.
     ... --shapes 4 --beside-busy    # Rollboard alone: idle, and then beside one busy process.
 
 docs/reference/figures.md has the method. On 2 cores the long shapes take most of the time, and 17 GB.
@@ -52,14 +53,14 @@ def micro_batches(shape: Shape, on_gpu: bool) -> list[int]:
     return [size for size in sizes if size * tokens in CPU_MICRO_BATCH_TOKENS]
 
 
-def compare(model: str, shape: Shape, machine: dict[str, Any]) -> dict[str, Any]:
+def compare(model: str, shape: Shape, machine: dict[str, Any], in_bf16: bool) -> dict[str, Any]:
     on_gpu = not machine["device"].startswith("CPU")
     is_slow = not on_gpu and (shape.prompt_tokens or 0) > 1000
-    ours = in_a_fresh_process(rollboard, Trial(model, shape, 1 if is_slow else 5))
+    ours = in_a_fresh_process(rollboard, Trial(model, shape, 1 if is_slow else 5, in_bf16))
     print(f"{shape}: Rollboard {ours['seconds']:.2f} s", file=sys.stderr)
     tried = {}
     for size in micro_batches(shape, on_gpu):
-        tried[size] = in_a_fresh_process(stock_trl, Trial(model, shape, 5 if on_gpu else 1), size)
+        tried[size] = in_a_fresh_process(stock_trl, Trial(model, shape, 5 if on_gpu else 1, in_bf16), size)
         print(f"{shape}: TRL {tried[size]['seconds']:.2f} s in micro-batches of {size}", file=sys.stderr)
         best = min(tried, key=lambda size: tried[size]["seconds"])
         if best not in list(tried)[-3:]:  # One or two slower ones may be noise.
@@ -102,6 +103,7 @@ def main() -> None:
     parser.add_argument("--shapes", nargs="+", choices=SHAPES, default=list(SHAPES))
     parser.add_argument("--model", default=CPU_MODEL)
     parser.add_argument("--family", help="A model_type of transformers.")
+    parser.add_argument("--bf16", action="store_true")
     parser.add_argument("--beside-busy", action="store_true")
     parser.add_argument("--json", action="store_true")
     arguments = parser.parse_args()
@@ -114,7 +116,7 @@ def main() -> None:
             print(json.dumps({name: beside_a_busy_process(model, each) for name, each in shapes.items()}))
             return
         machine = in_a_fresh_process(_machine)
-        results = {name: compare(model, each, machine) for name, each in shapes.items()}
+        results = {name: compare(model, each, machine, arguments.bf16) for name, each in shapes.items()}
     if arguments.json:
         by_figure = {
             figure: {name: result[figure] for name, result in results.items()}
