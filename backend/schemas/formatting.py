@@ -153,6 +153,10 @@ def duration(seconds: float) -> str:
     return f"{minutes} min {rest} s" if minutes else f"{rest} s"
 
 
+def share_done(progress: Progress | None) -> float:
+    return min(1.0, progress.done / progress.total) if progress and progress.total else 0.0
+
+
 def time_left(progress: Progress) -> str:
     left = progress.seconds_left
     return f"about {duration(left)} left" if left and left >= 1 else ""

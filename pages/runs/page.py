@@ -250,7 +250,7 @@ def _show_phases(run: Run, spec: RunSpec) -> None:
 
 def _show_progress(run: Run) -> None:
     progress = run.progress
-    st.progress(min(1.0, progress.done / progress.total) if progress and progress.total else 0.0)
+    st.progress(formatting.share_done(progress))
     if run.status == "stopping":
         detail = " A training step in progress is finished and saved first." if run.own_spec else ""
         st.text(f"Stopping.{detail}")

@@ -82,8 +82,7 @@ def _show_running(run: QueuedRun) -> None:
     if progress:
         details += [progress.phase, progress.detail, formatting.time_left(progress)]
     with _row(f"running-{run.id}"):
-        share = progress.done / progress.total if progress and progress.total else 0
-        _show_name(run.name, "run", run.id, details, _render_bar(share))
+        _show_name(run.name, "run", run.id, details, _render_bar(formatting.share_done(progress)))
         st.badge(run.status, color=STATUS_COLOURS[run.status])
         _button("Stop", "stop", run, lambda: client().stop(run.id), run.status == "stopping")
 

@@ -71,7 +71,7 @@ class _ProgressDisplay:
         if run.status == "paused" and run.outages:
             parts.append(formatting.describe_outage(run.outages[-1]))
         line = " · ".join(filter(None, parts))
-        share = progress.done / progress.total if progress and progress.total else 0
+        share = formatting.share_done(progress)
         self._bar.update(self._task, description=printable(line), total=100, completed=min(99.9, 100 * share))
         last_stage, last_time = self._last_line
         if self._bar.disable and (stage != last_stage or time.monotonic() - last_time > _LINE_EVERY_SECONDS):
