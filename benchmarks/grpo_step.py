@@ -76,11 +76,11 @@ def compare(model: str, shape: Shape, machine: dict[str, Any], in_bf16: bool) ->
     }
 
 
-def beside_a_busy_process(model: str, shape: Shape) -> dict[str, float]:
-    idle = in_a_fresh_process(rollboard, Trial(model, shape, 3))["seconds"]
+def beside_a_busy_process(trial: Trial) -> dict[str, float]:
+    idle = in_a_fresh_process(rollboard, trial)["seconds"]
     with subprocess.Popen([sys.executable, "-c", "while True: pass"]) as busy:
         try:
-            beside = in_a_fresh_process(rollboard, Trial(model, shape, 3))["seconds"]
+            beside = in_a_fresh_process(rollboard, trial)["seconds"]
         finally:
             busy.kill()
     return {"idle_seconds": idle, "busy_seconds": beside, "slowdown": beside / idle}
@@ -113,7 +113,8 @@ def main() -> None:
         if arguments.family:
             model = in_a_fresh_process(save_random_model, model, arguments.family, folder)
         if arguments.beside_busy:
-            print(json.dumps({name: beside_a_busy_process(model, each) for name, each in shapes.items()}))
+            trials = {name: Trial(model, each, 3, arguments.bf16) for name, each in shapes.items()}
+            print(json.dumps({name: beside_a_busy_process(each) for name, each in trials.items()}))
             return
         machine = in_a_fresh_process(_machine)
         results = {name: compare(model, each, machine, arguments.bf16) for name, each in shapes.items()}
