@@ -1,4 +1,4 @@
-"""The heat map of a comparison. It is a table of HTML, since loading Plotly would double the page's time."""
+"""The heat map of a comparison. It is a table of HTML, so that the page need not load Plotly."""
 
 from html import escape
 
