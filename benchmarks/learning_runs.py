@@ -10,7 +10,8 @@ from pydantic import BaseModel
 
 from rollboard import Client
 from rollboard.backend.config.building import overlay
-from rollboard.backend.schemas.runs import PolicyScore, Run
+from rollboard.backend.schemas.comparisons import PolicyScore
+from rollboard.backend.schemas.runs import Run
 
 METHODS = ["default", "grpo", "imitation"]
 _POLL_SECONDS = 1.0

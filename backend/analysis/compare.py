@@ -29,15 +29,15 @@ from rollboard.backend.analysis.scores import (
 from rollboard.backend.analysis.verdicts import explain_drop, explain_pair, headline_pairs
 from rollboard.backend.core.episodes import success_rate
 from rollboard.backend.schemas import formatting
-from rollboard.backend.schemas.runs import (
+from rollboard.backend.schemas.comparisons import (
     CaseChange,
     Comparison,
-    EpisodeSummary,
     Pair,
     PolicyScore,
     Score,
     mixes_decoding,
 )
+from rollboard.backend.schemas.runs import EpisodeSummary
 
 
 @dataclass(frozen=True)

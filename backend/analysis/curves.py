@@ -6,8 +6,8 @@ from typing import Any, Literal
 import numpy as np
 from numpy.typing import NDArray
 
+from rollboard.backend.schemas.comparisons import Interval
 from rollboard.backend.schemas.curves import EMPTY_CURVE, Curve, Curves
-from rollboard.backend.schemas.runs import Interval
 
 Values = NDArray[np.float64]
 Axis = Literal["step", "time", "tokens"]

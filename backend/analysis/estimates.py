@@ -10,7 +10,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 from numpy.typing import NDArray
 
-from rollboard.backend.schemas.runs import Interval
+from rollboard.backend.schemas.comparisons import Interval
 
 ALPHA = 0.05
 POWER = 0.8

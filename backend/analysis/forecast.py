@@ -7,7 +7,8 @@ from typing import Any, NamedTuple
 from rollboard.backend.config.building import build_spec
 from rollboard.backend.config.spec import RunSpec
 from rollboard.backend.schemas.queue import Host
-from rollboard.backend.schemas.runs import Run, TaskInfo
+from rollboard.backend.schemas.runs import Run
+from rollboard.backend.schemas.tasks import TaskInfo
 
 # What the CPU presets took with SmolLM2-135M on a two-core machine, as benchmarks/learning.py measures.
 _PRESET_MINUTES = {"bank": 4, "bank-calls": 14, "maze-steps": 7, "audit": 23, "flatmate": 21}

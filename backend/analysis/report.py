@@ -17,7 +17,8 @@ from rollboard.backend.analysis.verdicts import (
     worse_scenarios,
 )
 from rollboard.backend.schemas import formatting
-from rollboard.backend.schemas.runs import CaseChange, Comparison, Pair, Run, Score
+from rollboard.backend.schemas.comparisons import CaseChange, Comparison, Pair, Score
+from rollboard.backend.schemas.runs import Run
 
 
 class _Bar(NamedTuple):

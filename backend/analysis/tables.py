@@ -7,7 +7,7 @@ from typing import Any
 
 from rollboard.backend.analysis.verdicts import like_pairs
 from rollboard.backend.schemas import formatting
-from rollboard.backend.schemas.runs import CaseChange, Comparison, Pair, PolicyScore, Score
+from rollboard.backend.schemas.comparisons import CaseChange, Comparison, Pair, PolicyScore, Score
 
 Table = list[dict[str, str]]
 _TURNS_COLUMN = "turns"

@@ -7,7 +7,7 @@ from typing import Literal, NamedTuple
 from rollboard.backend.analysis.estimates import ALPHA, POWER
 from rollboard.backend.config.evaluation import GREEDY_SUFFIX
 from rollboard.backend.schemas import formatting
-from rollboard.backend.schemas.runs import Comparison, Pair, PolicyScore, Score, mixes_decoding
+from rollboard.backend.schemas.comparisons import Comparison, Pair, PolicyScore, Score, mixes_decoding
 
 _MAX_REGRESSION_PAIRS = 6
 _MAIN_POLICIES = {"trained": 0, "warm-start": 2, "base": 3, "expert": 4, "random": 5}  # Any other is 1.

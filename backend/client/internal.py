@@ -9,11 +9,13 @@ from rollboard.backend.core.episodes import JsonObject, Message, Split
 from rollboard.backend.core.errors import NotFound
 from rollboard.backend.core.text import valid_utf8
 from rollboard.backend.core.zip_files import stream_zip
+from rollboard.backend.schemas.comparisons import PolicyName
 from rollboard.backend.schemas.exports import Export
 from rollboard.backend.schemas.inspector import Overview, Preview, Proposal, Session, Trial
 from rollboard.backend.schemas.judging import JudgeReport
 from rollboard.backend.schemas.playground import Chat
-from rollboard.backend.schemas.runs import ImportedRun, PolicyName, TaskInfo, TasksFolder
+from rollboard.backend.schemas.runs import ImportedRun
+from rollboard.backend.schemas.tasks import TaskInfo, TasksFolder
 from rollboard.backend.schemas.tokens import ActionOdds, TokenView
 
 

@@ -17,20 +17,12 @@ from rollboard.backend.config.outside_spec import AnySpec
 from rollboard.backend.core.episodes import Split
 from rollboard.backend.core.errors import BadInput, RollboardError
 from rollboard.backend.core.files import staging_folder
+from rollboard.backend.schemas.comparisons import CaseChange, Comparison, RunDifferences
 from rollboard.backend.schemas.endpoints import Preflight
 from rollboard.backend.schemas.exports import Export, ExportFile
 from rollboard.backend.schemas.replay import Groups, Rerun, ScenarioPoint
-from rollboard.backend.schemas.runs import (
-    CaseChange,
-    Comparison,
-    EpisodeSummary,
-    Metrics,
-    Run,
-    RunDifferences,
-    RunSummary,
-    StoredEpisode,
-    TaskInfo,
-)
+from rollboard.backend.schemas.runs import EpisodeSummary, Metrics, Run, RunSummary, StoredEpisode
+from rollboard.backend.schemas.tasks import TaskInfo
 
 if TYPE_CHECKING:
     from pandas import DataFrame

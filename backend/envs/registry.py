@@ -26,7 +26,7 @@ from rollboard.backend.envs.tasks.maze.task import MAZE
 from rollboard.backend.envs.tasks.maze_steps.task import MAZE_STEPS
 from rollboard.backend.envs.url.task import URL_PRESETS, LoadedFunctions, url_task
 from rollboard.backend.schemas.endpoints import Description, RewardHabits
-from rollboard.backend.schemas.runs import TaskInfo
+from rollboard.backend.schemas.tasks import TaskInfo
 
 TASKS = {task.name: task for task in (BANK, BANK_CALLS, AUDIT, FLATMATE, MAZE, MAZE_STEPS, MATH, DATASET)}
 

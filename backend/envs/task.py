@@ -15,7 +15,7 @@ from rollboard.backend.core.reasoning import split_reasoning
 from rollboard.backend.envs.environment import HungUp, InvalidAction, Refusal
 from rollboard.backend.envs.openenv.server import Simulator
 from rollboard.backend.schemas.agent_file import PlainTask
-from rollboard.backend.schemas.runs import DatasetUse
+from rollboard.backend.schemas.tasks import DatasetUse
 
 Splits = Mapping[Split, Sequence[Scenario]]
 # Reward functions by name. Each part is recorded under its name.

@@ -7,9 +7,10 @@ import math
 from collections.abc import Sequence
 from statistics import fmean
 
+from rollboard.backend.schemas.comparisons import Interval, Pair, Score
 from rollboard.backend.schemas.endpoints import Outage, Preflight
 from rollboard.backend.schemas.replay import Difference, Rerun
-from rollboard.backend.schemas.runs import Alert, EpisodeSummary, ImportedRun, Interval, Pair, Progress, Score
+from rollboard.backend.schemas.runs import Alert, EpisodeSummary, ImportedRun, Progress
 
 MISSING = "-"
 NO_SPREAD = "all cases alike"  # An interval of no width would claim certainty.

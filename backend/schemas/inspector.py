@@ -11,7 +11,7 @@ from rollboard.backend.core.episodes import JsonObject, Message
 from rollboard.backend.core.packing import PackedEpisode
 from rollboard.backend.schemas.action_schema import ActionSchema
 from rollboard.backend.schemas.endpoints import Description, Preflight
-from rollboard.backend.schemas.runs import TaskInfo
+from rollboard.backend.schemas.tasks import TaskInfo
 
 BY_HAND = "hand"
 

@@ -14,25 +14,15 @@ from rollboard.backend.core.errors import BadInput, NotFound
 from rollboard.backend.core.home import Home
 from rollboard.backend.envs.url.choosing import with_prerequisites
 from rollboard.backend.envs.url.drafting import needs_drafting
+from rollboard.backend.schemas.comparisons import CaseChange, Comparison, PolicyName, RunDifferences
 from rollboard.backend.schemas.curves import RunCurves
 from rollboard.backend.schemas.endpoints import Preflight
 from rollboard.backend.schemas.events import Envelope
 from rollboard.backend.schemas.group_filter import GroupFilter
 from rollboard.backend.schemas.queue import Labels
 from rollboard.backend.schemas.replay import Groups, ScenarioPoint
-from rollboard.backend.schemas.runs import (
-    WITH_JOB,
-    CaseChange,
-    Comparison,
-    EpisodeSummary,
-    Metrics,
-    PolicyName,
-    Run,
-    RunDifferences,
-    RunSummary,
-    StoredEpisode,
-    TaskInfo,
-)
+from rollboard.backend.schemas.runs import WITH_JOB, EpisodeSummary, Metrics, Run, RunSummary, StoredEpisode
+from rollboard.backend.schemas.tasks import TaskInfo
 from rollboard.backend.server.admission.catalog import Catalog
 from rollboard.backend.server.admission.pipeline import Admission
 from rollboard.backend.server.admission.resolve import resolve_spec

@@ -7,7 +7,8 @@ from rollboard.backend.analysis.tables import change_table
 from rollboard.backend.analysis.verdicts import headline_pairs, like_pairs
 from rollboard.backend.client.public import Client
 from rollboard.backend.schemas import formatting
-from rollboard.backend.schemas.runs import CaseChange, Comparison, EpisodeSummary, Pair, mixes_decoding
+from rollboard.backend.schemas.comparisons import CaseChange, Comparison, Pair, mixes_decoding
+from rollboard.backend.schemas.runs import EpisodeSummary
 from rollboard.pages.components import linked
 from rollboard.pages.components.navigation import go_to
 from rollboard.pages.components.widgets import clickable_table, lazy_tabs, replay_table

@@ -19,7 +19,8 @@ from rollboard.backend.client.internal import InspectorClient
 from rollboard.backend.client.public import Client
 from rollboard.backend.core.errors import BadInput
 from rollboard.backend.schemas import formatting
-from rollboard.backend.schemas.runs import Comparison, Run
+from rollboard.backend.schemas.comparisons import Comparison
+from rollboard.backend.schemas.runs import Run
 from rollboard.pages.compare import cases
 from rollboard.pages.components import charts, heat_map, linked, score_charts
 from rollboard.pages.components.navigation import go_to, link

@@ -23,9 +23,9 @@ from rollboard.backend.analysis.curves import (
     range_without_outliers,
     smooth,
 )
+from rollboard.backend.schemas.comparisons import Interval
 from rollboard.backend.schemas.curves import Curves
 from rollboard.backend.schemas.endpoints import Outage
-from rollboard.backend.schemas.runs import Interval
 
 # These stay distinct under the common kinds of colour blindness.
 PALETTE = ("#4263eb", "#e69f00", "#009e73", "#cc79a7", "#56b4e9", "#d55e00", "#8c6d31", "#7048e8")

@@ -5,7 +5,7 @@ from html import escape
 import streamlit as st
 
 from rollboard.backend.analysis.tables import scenario_names
-from rollboard.backend.schemas.runs import Comparison, PolicyScore, Score
+from rollboard.backend.schemas.comparisons import Comparison, PolicyScore, Score
 from rollboard.pages.components.charts import PALETTE, tint
 from rollboard.pages.components.score_charts import Measure
 

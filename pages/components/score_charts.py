@@ -12,7 +12,7 @@ import streamlit as st
 
 from rollboard.backend.analysis.tables import sample_sizes, scenario_names
 from rollboard.backend.config.evaluation import GREEDY_SUFFIX
-from rollboard.backend.schemas.runs import Comparison, Interval, PolicyScore, Score
+from rollboard.backend.schemas.comparisons import Comparison, Interval, PolicyScore, Score
 from rollboard.pages.components.charts import PALETTE, build_figure, tint
 
 _POLICY_COLOURS = {"base": "#8d96a7", "trained": PALETTE[0], "warm-start": PALETTE[1], "expert": PALETTE[2]}

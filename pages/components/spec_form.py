@@ -18,7 +18,7 @@ from rollboard.backend.config.building import Values, build_spec, flatten, spec_
 from rollboard.backend.config.files import parse_json_object
 from rollboard.backend.config.spec import RunSpec
 from rollboard.backend.core.errors import BadInput
-from rollboard.backend.schemas.runs import TaskInfo
+from rollboard.backend.schemas.tasks import TaskInfo
 from rollboard.pages.components.drafts import draft
 from rollboard.pages.components.widget_values import show_value
 from rollboard.pages.components.widgets import as_typed, grid_cells, scripted_policies

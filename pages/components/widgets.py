@@ -18,19 +18,17 @@ from streamlit.delta_generator import DeltaGenerator
 from rollboard.backend.client.public import Client
 from rollboard.backend.core.errors import NotFound
 from rollboard.backend.schemas import formatting
+from rollboard.backend.schemas.comparisons import MAX_COMPARED_RUNS, Comparison, PolicyScore
 from rollboard.backend.schemas.runs import (
-    MAX_COMPARED_RUNS,
     Alert,
-    Comparison,
     EpisodeSummary,
-    PolicyScore,
     Run,
     RunSummary,
     Status,
     StoredEpisode,
-    TaskInfo,
     is_episode_number,
 )
+from rollboard.backend.schemas.tasks import TaskInfo
 from rollboard.pages.components import linked
 from rollboard.pages.components.help_links import alert_target, render_help
 from rollboard.pages.components.navigation import go_to, link, render_link

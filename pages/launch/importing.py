@@ -13,7 +13,8 @@ from streamlit.runtime.uploaded_file_manager import UploadedFile
 from rollboard.backend.core.errors import BadInput
 from rollboard.backend.integrations.importers.output_folders import NO_OUTPUT_MESSAGE, find_outputs
 from rollboard.backend.schemas import formatting
-from rollboard.backend.schemas.runs import MAX_COMPARED_RUNS, ImportedRun
+from rollboard.backend.schemas.comparisons import MAX_COMPARED_RUNS
+from rollboard.backend.schemas.runs import ImportedRun
 from rollboard.pages.components.navigation import link
 from rollboard.pages.components.widgets import escape_markdown, grid_cells, hashed_key, notice, title
 from rollboard.pages.data.connection import client, is_runner_elsewhere

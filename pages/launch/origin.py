@@ -9,7 +9,8 @@ from rollboard.backend.config.building import Values, branch_values, overlay, ov
 from rollboard.backend.config.checks import check_runnable
 from rollboard.backend.config.outside_spec import OutsideSpec
 from rollboard.backend.core.errors import BadInput, NotFound
-from rollboard.backend.schemas.runs import Run, TaskInfo
+from rollboard.backend.schemas.runs import Run
+from rollboard.backend.schemas.tasks import TaskInfo
 from rollboard.pages.components.widgets import title
 from rollboard.pages.data.connection import client
 

@@ -15,7 +15,7 @@ from rollboard.backend.config.outside_spec import require_run_spec
 from rollboard.backend.config.references import SUITES
 from rollboard.backend.core.errors import BadInput, NotFound
 from rollboard.backend.core.urls import is_address
-from rollboard.backend.schemas.runs import Script, TaskInfo, TasksFolder
+from rollboard.backend.schemas.tasks import Script, TaskInfo, TasksFolder
 from rollboard.pages.components import linked
 from rollboard.pages.components.drafts import draft, link_draft
 from rollboard.pages.components.navigation import link

@@ -8,7 +8,7 @@ import streamlit as st
 
 from rollboard.backend.core.errors import BadInput
 from rollboard.backend.integrations.importers.recipes import Recipe, read_recipe
-from rollboard.backend.schemas.runs import TaskInfo
+from rollboard.backend.schemas.tasks import TaskInfo
 from rollboard.pages.components.widgets import notice
 
 

@@ -7,7 +7,7 @@ from typing import Any
 import streamlit as st
 
 from rollboard.backend.core.errors import BadInput
-from rollboard.backend.schemas.runs import Parameter, Script, TasksFolder
+from rollboard.backend.schemas.tasks import Parameter, Script, TasksFolder
 from rollboard.pages.components.widgets import escape_markdown, grid_cells
 from rollboard.pages.data.connection import client, is_runner_elsewhere, redraw_on_change
 from rollboard.pages.launch.origin import Origin

@@ -20,7 +20,7 @@ from rollboard.backend.core.errors import BadInput
 from rollboard.backend.schemas import formatting, queue_formatting
 from rollboard.backend.schemas.choices import choices_in_force, recorded_choices
 from rollboard.backend.schemas.endpoints import Choice
-from rollboard.backend.schemas.runs import TaskInfo
+from rollboard.backend.schemas.tasks import TaskInfo
 from rollboard.pages.components import choices
 from rollboard.pages.components.navigation import go_to
 from rollboard.pages.components.starting import submit_once

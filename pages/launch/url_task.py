@@ -7,7 +7,7 @@ import streamlit as st
 
 from rollboard.backend.schemas.choices import add_choices
 from rollboard.backend.schemas.endpoints import Choice
-from rollboard.backend.schemas.runs import TaskInfo
+from rollboard.backend.schemas.tasks import TaskInfo
 from rollboard.pages.components.drafts import draft
 from rollboard.pages.data.connection import client
 

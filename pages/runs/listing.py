@@ -4,8 +4,9 @@ import pandas as pd
 import streamlit as st
 
 from rollboard.backend.client.public import Client
+from rollboard.backend.schemas.comparisons import MAX_COMPARED_RUNS
 from rollboard.backend.schemas.queue_formatting import pluralize
-from rollboard.backend.schemas.runs import MAX_COMPARED_RUNS, RunSummary
+from rollboard.backend.schemas.runs import RunSummary
 from rollboard.pages.compare import overlay
 from rollboard.pages.components import charts, linked
 from rollboard.pages.components.navigation import go_to, go_to_later, link

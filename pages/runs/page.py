@@ -22,8 +22,9 @@ from rollboard.backend.config.spec import RunSpec
 from rollboard.backend.core.errors import NotFound
 from rollboard.backend.schemas import formatting
 from rollboard.backend.schemas.choices import recorded_choices
+from rollboard.backend.schemas.comparisons import Comparison
 from rollboard.backend.schemas.queue_formatting import pluralize
-from rollboard.backend.schemas.runs import Comparison, EpisodeSummary, Phase, Run
+from rollboard.backend.schemas.runs import EpisodeSummary, Phase, Run
 from rollboard.pages.compare import cases
 from rollboard.pages.components import choices, linked, preflight_report
 from rollboard.pages.components.navigation import go_to, link

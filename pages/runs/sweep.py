@@ -10,8 +10,9 @@ from rollboard.backend.client.public import Client
 from rollboard.backend.config.sweeps import cell_label, format_value
 from rollboard.backend.core.errors import BadInput, NotFound
 from rollboard.backend.schemas import formatting, queue_formatting
+from rollboard.backend.schemas.comparisons import MAX_COMPARED_RUNS
 from rollboard.backend.schemas.queue import Sweep, SweepCell
-from rollboard.backend.schemas.runs import MAX_COMPARED_RUNS, RESUMABLE
+from rollboard.backend.schemas.runs import RESUMABLE
 from rollboard.pages.components import charts, linked
 from rollboard.pages.components.navigation import go_to, link
 from rollboard.pages.components.widgets import STATUS_COLOURS, clickable_table, notice, title

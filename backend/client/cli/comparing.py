@@ -20,7 +20,7 @@ from rollboard.backend.client.cli.output import (
 )
 from rollboard.backend.core.diffs import format_json
 from rollboard.backend.schemas import formatting
-from rollboard.backend.schemas.runs import Comparison
+from rollboard.backend.schemas.comparisons import Comparison
 
 Runs = Annotated[list[str], typer.Argument(metavar="RUN...", help="One or more runs.")]
 

@@ -19,7 +19,8 @@ from rollboard.backend.config.files import to_yaml
 from rollboard.backend.core.errors import BadInput
 from rollboard.backend.schemas import formatting, queue_formatting
 from rollboard.backend.schemas.choices import choice_values, recorded_choices
-from rollboard.backend.schemas.runs import Metrics, TaskInfo
+from rollboard.backend.schemas.runs import Metrics
+from rollboard.backend.schemas.tasks import TaskInfo
 
 
 def tasks(as_json: JsonFlag = False) -> None:

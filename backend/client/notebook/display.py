@@ -11,7 +11,8 @@ from rollboard.backend.analysis import tables
 from rollboard.backend.analysis.verdicts import headline_pairs, worse_scenarios
 from rollboard.backend.client.public import Client
 from rollboard.backend.schemas import formatting
-from rollboard.backend.schemas.runs import Comparison, Run
+from rollboard.backend.schemas.comparisons import Comparison
+from rollboard.backend.schemas.runs import Run
 
 _CHARTS = {
     "Reward": {"reward": "training", "eval_reward": "validation"},

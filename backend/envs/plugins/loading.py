@@ -21,7 +21,7 @@ from rollboard.backend.envs.plugins.calling import TimeLimit, failure_report
 from rollboard.backend.envs.plugins.declarations import Declaration
 from rollboard.backend.envs.registry import task_info
 from rollboard.backend.envs.task import Task
-from rollboard.backend.schemas.runs import TaskFile
+from rollboard.backend.schemas.tasks import TaskFile
 
 # Above a probe's limit, which the file has met: a job's machine may be busy, or have cold caches.
 _IMPORT_LIMIT = TimeLimit(600)

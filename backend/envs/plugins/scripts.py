@@ -22,7 +22,7 @@ from rollboard.backend.core.errors import BadInput
 from rollboard.backend.core.home import Home
 from rollboard.backend.core.secrets import is_secret_name, redact_secrets
 from rollboard.backend.core.text import decode
-from rollboard.backend.schemas.runs import Parameter, Script
+from rollboard.backend.schemas.tasks import Parameter, Script
 
 _HEAD_BYTES = 64 * 1024
 _MAX_PARAMETERS = 100

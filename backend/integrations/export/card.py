@@ -17,8 +17,9 @@ from rollboard.backend.core.episodes import Message
 from rollboard.backend.core.secrets import WITHHELD
 from rollboard.backend.core.urls import is_address
 from rollboard.backend.schemas import formatting
+from rollboard.backend.schemas.comparisons import Comparison
 from rollboard.backend.schemas.exports import ExportKind
-from rollboard.backend.schemas.runs import Checkpoint, Comparison, Run
+from rollboard.backend.schemas.runs import Checkpoint, Run
 
 _TITLES = {
     "adapter": "LoRA adapter",

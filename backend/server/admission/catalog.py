@@ -24,7 +24,7 @@ from rollboard.backend.envs.plugins.scripts import has_script_header, read_scrip
 from rollboard.backend.envs.registry import TASKS, resolve_task, task_info
 from rollboard.backend.schemas.endpoints import Preflight
 from rollboard.backend.schemas.events import JobOrder
-from rollboard.backend.schemas.runs import Script, TaskFile, TaskInfo, TasksFolder
+from rollboard.backend.schemas.tasks import Script, TaskFile, TaskInfo, TasksFolder
 from rollboard.backend.server.admission.probes import Answer, Probes
 
 MAX_FILES = 200

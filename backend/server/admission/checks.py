@@ -10,7 +10,7 @@ from rollboard.backend.config.spec import RunSpec
 from rollboard.backend.core.errors import BadInput
 from rollboard.backend.envs.registry import require_scenarios
 from rollboard.backend.rollouts.policies.server import is_server
-from rollboard.backend.schemas.runs import TaskInfo
+from rollboard.backend.schemas.tasks import TaskInfo
 
 
 @dataclass(frozen=True)

@@ -31,7 +31,8 @@ from rollboard.backend.core.home import Home
 from rollboard.backend.envs.registry import TASKS, get_presets, resolve_task
 from rollboard.backend.rollouts.policies.server import check_server_reference, is_server
 from rollboard.backend.rollouts.sessions.access import token_from_variable
-from rollboard.backend.schemas.runs import UNFINISHED, TaskInfo
+from rollboard.backend.schemas.runs import UNFINISHED
+from rollboard.backend.schemas.tasks import TaskInfo
 from rollboard.backend.server.admission.catalog import Catalog
 from rollboard.backend.server.admission.checks import CHECKS, Facts, require_fit
 from rollboard.backend.server.admission.run_names import with_run_ids

@@ -3,6 +3,7 @@
 from fastapi import APIRouter
 
 from rollboard.backend.core.episodes import Split
+from rollboard.backend.schemas.comparisons import PolicyName
 from rollboard.backend.schemas.inspector import (
     Move,
     Overview,
@@ -17,7 +18,7 @@ from rollboard.backend.schemas.inspector import (
     TrialRequest,
 )
 from rollboard.backend.schemas.judging import JudgeReport, MeasureRequest
-from rollboard.backend.schemas.runs import PolicyName, TaskInfo, TasksFolder
+from rollboard.backend.schemas.tasks import TaskInfo, TasksFolder
 from rollboard.backend.server.api.result_routes import Runs
 from rollboard.backend.server.api.routes import RunnerDep, SpecValues
 

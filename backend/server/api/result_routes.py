@@ -10,16 +10,16 @@ from rollboard.backend.analysis.report import render_html
 from rollboard.backend.analysis.tables import render_csv
 from rollboard.backend.core.episodes import Split
 from rollboard.backend.core.errors import BadInput
-from rollboard.backend.schemas.group_filter import GroupFilter
-from rollboard.backend.schemas.replay import ForkRequest, Groups, Rerun, RerunRequest, ScenarioPoint
-from rollboard.backend.schemas.runs import (
+from rollboard.backend.schemas.comparisons import (
     MAX_COMPARED_RUNS,
     CaseChange,
     Comparison,
     Pair,
     RunDifferences,
-    StoredEpisode,
 )
+from rollboard.backend.schemas.group_filter import GroupFilter
+from rollboard.backend.schemas.replay import ForkRequest, Groups, Rerun, RerunRequest, ScenarioPoint
+from rollboard.backend.schemas.runs import StoredEpisode
 from rollboard.backend.server.api.routes import MAX_SQLITE_INTEGER, Packed, RunnerDep
 
 Runs = Annotated[list[str], Query(min_length=1, max_length=MAX_COMPARED_RUNS)]

@@ -18,8 +18,8 @@ from rollboard.backend.schemas.runs import (
     Run,
     RunSummary,
     StoredEpisode,
-    TaskInfo,
 )
+from rollboard.backend.schemas.tasks import TaskInfo
 from rollboard.backend.server.admission.catalog import LISTING_SECONDS
 from rollboard.backend.server.service import Runner
 

@@ -25,16 +25,16 @@ from rollboard.backend.config.spec import RunSpec
 from rollboard.backend.core.episodes import FALLBACK
 from rollboard.backend.core.errors import BadInput
 from rollboard.backend.rollouts.policies.server import is_server
-from rollboard.backend.schemas.endpoints import Preflight
-from rollboard.backend.schemas.runs import (
+from rollboard.backend.schemas.comparisons import (
     CaseChange,
     Comparison,
-    EpisodeSummary,
     PolicyName,
     PolicyScore,
     RunDifferences,
     mixes_decoding,
 )
+from rollboard.backend.schemas.endpoints import Preflight
+from rollboard.backend.schemas.runs import EpisodeSummary
 from rollboard.backend.server.queries.lookup import find_episode, find_run
 from rollboard.storage import endpoints, episodes
 from rollboard.storage.database import Row
