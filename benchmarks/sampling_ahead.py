@@ -20,6 +20,7 @@ from rollboard.backend.envs.tasks.bank.simulator import BankSimulator
 from rollboard.backend.schemas.runs import Run
 
 _SKIPPED_STEPS = 2  # Nothing can be played ahead of the first.
+_TRIAL_DELAY = 6.0
 _PARTS = ("sampling", "environment", "learning", "waiting")
 
 
@@ -55,9 +56,9 @@ def measure_speed(client: Client) -> dict[str, Any]:
     warm = train(client, {"steps": 0, "evaluation": {"episodes": 1}})
     with serve_simulator(SlowBank) as url:
         start = {"model": warm.id, "endpoint": url}
-        # Requests overlap with sampling, so a first trial shows what a second of delay costs a batch.
-        trial = time_steps(client, start, 4, 0, 1.0)
-        delay = (trial["time/sampling"] + trial["time/learning"]) / trial["time/environment"]
+        # Sampling hides the first seconds of a delay, so a trial with a longer one shows how many.
+        trial = time_steps(client, start, 4, 0, _TRIAL_DELAY)
+        delay = _TRIAL_DELAY - trial["time/environment"] + trial["time/sampling"] + trial["time/learning"]
         found = {ahead: time_steps(client, start, 8, ahead, delay) for ahead in (0, 1, 2)}
     ratios = {ahead: found[0]["step_time"] / each["step_time"] for ahead, each in found.items()}
     return {"delay": delay, "seconds": found, "steps_an_hour_ratio": ratios}

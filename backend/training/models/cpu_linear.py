@@ -1,8 +1,9 @@
 """Faster linear layers for float32 passes on a CPU.
 
-A matrix product is fastest on a weight that is stored transposed. On AMD processors torch's default library,
-MKL, leaves AVX-512 unused, so there products go through oneDNN. A LoRA update is added in place.
-All that leaves the results as they were. Frozen layers that are stored in bf16 also multiply in it.
+A matrix product is usually fastest on a weight that is stored transposed. torch's default library, MKL, is
+slow on AMD processors. It leaves AVX-512 unused, so there products go through oneDNN. With only AVX2, it is
+up to three times as fast on a few rows if the weight is the left factor. A LoRA update is added in place.
+All that changes only the rounding. Frozen layers that are stored in bf16 also multiply in it.
 """
 
 from contextlib import suppress
@@ -14,6 +15,20 @@ import torch
 from peft.tuners import lora
 from torch import nn
 
+_FEW_ROWS = 8
+
+
+def _is_amd_with(capability: str) -> bool:
+    with suppress(OSError):
+        is_amd = "AuthenticAMD" in Path("/proc/cpuinfo").read_text()
+        return is_amd and torch.backends.cpu.get_cpu_capability() == capability
+    return False
+
+
+@cache
+def prefers_weight_first() -> bool:
+    return _is_amd_with("AVX2")
+
 
 @cache
 def prefers_one_dnn() -> bool:
@@ -21,9 +36,8 @@ def prefers_one_dnn() -> bool:
 
     That operator is private to torch, so it is tried before it is trusted.
     """
-    with suppress(AttributeError, OSError, RuntimeError, TypeError):
-        is_amd = "AuthenticAMD" in Path("/proc/cpuinfo").read_text()
-        if is_amd and torch.backends.cpu.get_cpu_capability() == "AVX512":
+    with suppress(AttributeError, RuntimeError, TypeError):
+        if _is_amd_with("AVX512"):
             weight = torch.arange(12.0).reshape(3, 4)
             return all(torch.equal(_one_dnn(each, each), each @ each.t()) for each in (weight, weight.t()))
     return False
@@ -34,12 +48,22 @@ def _one_dnn(inputs: torch.Tensor, weight: torch.Tensor, bias: torch.Tensor | No
     return result
 
 
+def _weight_first(inputs: torch.Tensor, weight: torch.Tensor, bias: torch.Tensor | None) -> torch.Tensor:
+    if not weight.is_contiguous() or inputs.numel() > _FEW_ROWS * inputs.size(-1):
+        return nn.functional.linear(inputs, weight, bias)
+    # Not a view, since autograd would then refuse a LoRA update in place.
+    result = inputs.new_empty(*inputs.shape[:-1], len(weight))
+    result.view(-1, len(weight)).copy_((weight @ inputs.reshape(-1, inputs.size(-1)).t()).t())
+    return result if bias is None else result.add_(bias)
+
+
 def fast_linear(inputs: torch.Tensor, weight: torch.Tensor, bias: torch.Tensor | None = None) -> torch.Tensor:
     """Compute `nn.functional.linear` with the faster library. Use it only where autograd is not recording.
 
     The product is in the weight's dtype, and the result in that of the inputs.
     """
-    linear = _one_dnn if prefers_one_dnn() else nn.functional.linear
+    usual = _weight_first if prefers_weight_first() else nn.functional.linear
+    linear = _one_dnn if prefers_one_dnn() else usual
     return linear(inputs.to(weight.dtype), weight, bias).to(inputs.dtype)
 
 
@@ -94,7 +118,7 @@ class CpuLoraLinear(lora.Linear):  # type: ignore[misc]
 
 def _store_transposed(weight: torch.Tensor) -> None:
     """Store a weight transposed, in the memory that it has: new blocks would fragment the heap."""
-    if weight.is_contiguous():
+    if weight.is_contiguous() and not prefers_weight_first():
         transposed = weight.data.t().clone(memory_format=torch.contiguous_format)
         weight.data = weight.data.view(transposed.shape).copy_(transposed).t()
 

@@ -1,5 +1,7 @@
 """On a CPU, sampling's passes serve as the loss's forward pass, and the gradients are the plain ones."""
 
+import copy
+
 import pytest
 import torch
 from peft import LoraConfig, get_peft_model
@@ -85,13 +87,28 @@ def _check_gradients(fast, plain, tolerance=1e-4):
     return sum(read)
 
 
-@pytest.mark.parametrize("one_dnn", [False, True])
-@pytest.mark.parametrize("architecture", ["llama", "qwen2", "qwen3"])
-def test_sampled_tokens_are_not_computed_again(architecture, one_dnn, tmp_path, monkeypatch):
-    if one_dnn and not hasattr(torch.ops.mkldnn, "_linear_pointwise"):
+@pytest.fixture(params=["usual", "one_dnn", "weight_first"])
+def every_product(request, monkeypatch):
+    if request.param == "one_dnn" and not hasattr(torch.ops.mkldnn, "_linear_pointwise"):
         pytest.skip("This build of torch has no oneDNN")
-    monkeypatch.setattr(cpu_linear, "prefers_one_dnn", lambda: one_dnn)
+    for kind in ("one_dnn", "weight_first"):
+        monkeypatch.setattr(cpu_linear, f"prefers_{kind}", lambda kind=kind: kind == request.param)
+
+
+@pytest.mark.parametrize("architecture", ["llama", "qwen2", "qwen3"])
+def test_sampled_tokens_are_not_computed_again(architecture, every_product, tmp_path):
     assert _check_gradients(*_fast_and_plain(tmp_path, architecture)) == 0
+
+
+@pytest.mark.parametrize("rows", [1, 4, 9])
+def test_a_frozen_layer_equals_torchs_and_takes_an_update_in_place(rows, every_product):
+    torch.manual_seed(0)
+    plain, inputs = torch.nn.Linear(5, 7).requires_grad_(False), torch.randn(rows, 5, requires_grad=True)
+    cpu_linear.speed_up_cpu_layers(fast := copy.deepcopy(plain))
+    ours, theirs = fast(inputs).add_(1), plain(inputs) + 1
+    torch.testing.assert_close(ours, theirs)
+    torch.testing.assert_close(fast(inputs[:, None]), plain(inputs[:, None]))
+    torch.testing.assert_close(*(torch.autograd.grad(each.square().sum(), inputs) for each in (ours, theirs)))
 
 
 @pytest.mark.parametrize("architecture", ["llama", "qwen2", "qwen3"])
