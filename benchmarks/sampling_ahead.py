@@ -78,5 +78,5 @@ if __name__ == "__main__":
         if arguments.part != "success":
             print(json.dumps(measure_speed(client), indent=2), flush=True)
         for seed in arguments.seeds if arguments.part != "speed" else ():
-            rates = {ahead: measure_success(client, seed, ahead) for ahead in (0, 1)}
+            rates = {ahead: measure_success(client, seed, ahead) for ahead in (0, 2)}
             print(json.dumps({"seed": seed, "success": rates}), flush=True)
