@@ -75,7 +75,7 @@ def _visit_all(visit, ids, endpoint):
         visit.open(name, "run", ".st-key-curve-Counts", id=run)
         for tab, awaited in _RUN_TABS.items():
             visit.tab(tab, *awaited)
-    visit.open("evaluation run", "run", _CHART, id=ids["bank"])
+    visit.open("evaluation run", "run", ".rb-heat", id=ids["bank"])
     visit.tab("Endpoint", _TAB, "Inspect this endpoint")
     visit.open("groups of the longest run", "groups", ".rb-group", run=longest)
     visit.search("search: a word in one reply", RARE_WORD, '[data-testid="stCaptionContainer"]', "1 group.")
