@@ -32,6 +32,12 @@ _ACRONYMS = {"api": "API", "json": "JSON", "url": "URL", "vllm": "vLLM"}
 class _Widget:
     key: str
     value: Any  # What it shows.
+    typed: dict[str, Any]  # Where an edit goes, as `name`.
+    name: str
+
+    def keep_edit(self) -> None:
+        if (value := st.session_state.get(self.key, self.value)) != self.value:
+            self.typed[self.name] = self.value = value
 
 
 class SpecForm:
@@ -60,6 +66,9 @@ class SpecForm:
             f"{self._prefix}-{preset}-{spec.engine} resolved", {}
         )
         self._widgets: dict[str, _Widget] = st.session_state.setdefault("form-widgets", {})
+        # A click that closely follows an edit can cut its callback short, and Streamlit never calls it again.
+        for widget in self._widgets.values():
+            widget.keep_edit()
         self._own_defaults: set[str] = set()
         self._untouched: dict[str, Any] = {}  # What each such widget shows.
 
@@ -87,12 +96,12 @@ class SpecForm:
         widget = self._widgets.get(slot)
         if widget is None or widget.value != value or widget.key not in st.session_state:
             # A new widget. The browser may still send the old one's value, which nobody typed.
-            widget = self._widgets[slot] = _Widget(f"{slot}-{secrets.token_hex(4)}", value)
+            widget = self._widgets[slot] = _Widget(f"{slot}-{secrets.token_hex(4)}", value, self.typed, name)
         show_value(widget.key, value)
 
         def keep() -> None:
-            if self._widgets[slot] is widget and st.session_state[widget.key] != widget.value:
-                self.typed[name] = widget.value = st.session_state[widget.key]
+            if self._widgets[slot] is widget:
+                widget.keep_edit()
 
         if isinstance(argument, str):
             return {"key": widget.key, "on_change": keep, argument: value}

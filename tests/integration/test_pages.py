@@ -74,6 +74,14 @@ def test_typed_settings_that_an_engine_fixes_are_named_and_come_back_without_it(
     assert not html_with(page.run(), "does not take") and patience()[0].value == 3
 
 
+def test_an_edit_is_kept_even_if_the_next_click_cuts_its_callback_short(open_page):
+    page = open_page("launch", task="bank")
+    (patience,) = [each for each in page.number_input if each.label == "Patience"]
+    page.session_state[patience.key] = 3  # As Streamlit then leaves it: set, with no callback due.
+    page.query_params["engine"] = "unsloth"
+    assert html_with(page.run(), "evaluation.patience is null, not 3")
+
+
 def test_the_heat_map_shades_each_scenario_and_keeps_names_as_text(open_page, standing, tmp_path):
     rows = "base,1,<b>,-2\nbase,2,plain,0\ntrained,1,<b>,2\n"
     (table := tmp_path / "episodes.csv").write_text(f"policy,case,scenario,reward\n{rows}")
