@@ -67,7 +67,7 @@ class Learner:
         self._steps_per_epoch, self._max_staleness = steps_per_epoch, max_staleness
         self._cache: PrefixCache | None = None
         self._reference: Reference | None = None
-        if config.beta != 0 and model.shares_prefixes:
+        if config.beta != 0:
             frozen = model if trainer.ref_model is None else replace(model, network=trainer.ref_model)
             self._reference = Reference(frozen, config.temperature, trainer.using_reference)
         if resume_from is not None:
@@ -194,12 +194,13 @@ class Learner:
         parts = micro_batches(self.model, replies)
         batches = (self._collate([calls[index] for index in part], step_tokens) for part in parts)
         split = [[replies[index] for index in part] for part in parts]
-        if not self.model.shares_prefixes:
-            yield from map(self.trainer.score_plainly, batches, split)
-            return
         reference_scores = self._reference.finish_step(replies) if self._reference else None
         temperature, trains_entropy = self.config.temperature, self.config.entropy_coef != 0
-        scored = scores_with_gradients(self.model, split, temperature, trains_entropy, self._cache)
+        scored: Iterator[TokenScores | None]
+        if self.model.shares_prefixes:
+            scored = scores_with_gradients(self.model, split, temperature, trains_entropy, self._cache)
+        else:
+            scored = map(self.trainer.score_if_constrained, split)
         for scores, part, batch in zip(scored, parts, batches, strict=True):
             if reference_scores is not None:
                 padded = pad([reference_scores[index] for index in part], 0.0, "right")

@@ -1,4 +1,4 @@
-"""The KL reference's log-probabilities, on the shared-prefix path."""
+"""The KL reference's log-probabilities."""
 
 import hashlib
 from array import array
@@ -13,6 +13,7 @@ import torch
 from rollboard.backend.core.episodes import Reply
 from rollboard.backend.training.models.loading import LoadedModel
 from rollboard.backend.training.models.memory import retry_in_smaller_passes
+from rollboard.backend.training.models.plain_scoring import plain_log_probs
 from rollboard.backend.training.models.prefix_cache import PrefixCache
 from rollboard.backend.training.models.scoring import cached_log_probs
 
@@ -42,9 +43,14 @@ class Reference:
         sampled = (reply for reply in replies if reply.sampled_positions)
         if new := {key: reply for reply in sampled if (key := _key(reply)) not in self._known}:
             with nullcontext() if self._cache.is_adapter_pinned else self._use_reference():
-                work = partial(cached_log_probs, self._model, self._cache, [*new.values()], self._temperature)
+                work = partial(self._compute, [*new.values()])
                 found = retry_in_smaller_passes(self._model, work, self._cache.clear)
             self._known.update(zip(new, (array("f", each.tolist()) for each in found), strict=True))
+
+    def _compute(self, replies: list[Reply]) -> list[torch.Tensor]:
+        if self._model.shares_prefixes:
+            return cached_log_probs(self._model, self._cache, replies, self._temperature)
+        return plain_log_probs(self._model, replies, self._temperature)
 
     def finish_step(self, replies: Sequence[Reply]) -> list[torch.Tensor]:
         """Return each reply's log-probabilities, and free the prompts' memory for the backward pass."""

@@ -8,7 +8,6 @@ import copy
 import math
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext
-from dataclasses import replace
 from pathlib import Path
 from statistics import fmean
 from typing import Any
@@ -17,7 +16,7 @@ import torch
 from datasets import Dataset
 from transformers.trainer_utils import align_special_tokens
 from trl import GRPOConfig, GRPOTrainer
-from trl.trainer.utils import add_fused_lm_head, use_adapter
+from trl.trainer.utils import use_adapter
 
 from rollboard.backend.core.episodes import Reply
 from rollboard.backend.training.models.adapters import trainable_weights, write_weights
@@ -51,7 +50,6 @@ class TrlTrainer(GRPOTrainer):  # type: ignore[misc]
         for weight, data in in_float32:
             weight.data = data
         if reference is not None:
-            add_fused_lm_head(reference, temperature=self.temperature)
             self.ref_model, self.beta, config.beta = reference, beta, beta
         # From here on only the loss reads this: it then corrects for the sampler's probabilities.
         self.use_vllm = config.use_vllm or corrects_for_sampler
@@ -106,26 +104,11 @@ class TrlTrainer(GRPOTrainer):  # type: ignore[misc]
         """Switch the model to its reference adapter: TRL's frozen copy, "ref", of the one it was given."""
         return use_adapter(self._loaded.network, "ref") if self.ref_model is None else nullcontext()
 
-    def score_plainly(self, batch: Batch, replies: list[Reply]) -> tuple[Batch, TokenScores | None]:
-        """Add the reference's log-probabilities by a plain forward pass.
-
-        Returns the policy's scores too, if the replies were constrained. Otherwise TRL's loss computes them.
-        """
-        model, is_constrained = self._loaded, any(reply.token_masks for reply in replies)
-        if self.beta != 0:
-            network = self.model if self.ref_model is None else self.ref_model
-            with torch.no_grad(), self.using_reference():
-                if is_constrained:
-                    self._scores = plain_scores(replace(model, network=network), replies, self.temperature)
-                ids = torch.cat([batch["prompt_ids"], batch["completion_ids"]], dim=1)
-                mask = torch.cat([batch["prompt_mask"], batch["completion_mask"]], dim=1)
-                scores = self._get_per_token_logps_and_entropies(
-                    network, ids, mask, batch["completion_ids"].size(1)
-                )
-            batch, self._scores = {**batch, "ref_per_token_logps": scores[0]}, None
-        return batch, plain_scores(
-            model, replies, self.temperature, self.aux_loss_enabled
-        ) if is_constrained else None
+    def score_if_constrained(self, replies: list[Reply]) -> TokenScores | None:
+        """Score constrained replies by a plain forward pass. Any others are left to TRL's loss."""
+        if not any(reply.token_masks for reply in replies):
+            return None
+        return plain_scores(self._loaded, replies, self.temperature, self.aux_loss_enabled)
 
     def save_checkpoint(self) -> None:
         self._save_checkpoint(self.model, None)

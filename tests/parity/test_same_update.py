@@ -216,14 +216,27 @@ def test_each_family_on_the_fast_path_equals_stock_trl(architecture, batch_token
     _assert_same_step(_learner(model, config), _stock_trainer(plain, plain_config))
 
 
-def test_a_step_that_runs_out_of_memory_is_split_and_stays_the_same(tiny_model, tmp_path):
+@pytest.mark.parametrize("tuning", ["lora", "full"])
+def test_a_recurrent_family_equals_stock_trl_though_its_reference_shares_prompts(tuning, tmp_path):
+    folder, cached = save_tiny_model(tmp_path / "model", "lfm2", **SHAPES["lfm2"]), []
+    model, config = _prepare(folder, tmp_path, {}, tuning, batch_tokens=64)
+    model.network.get_decoder().register_forward_pre_hook(
+        lambda _, __, options: cached.append(options["use_cache"]), with_kwargs=True
+    )
+    _assert_same_step(_learner(model, config), _stock_trainer(*_plain(folder, tmp_path, {}, tuning)))
+    assert sum(cached) == 2 * len(PROMPTS)
+
+
+@pytest.mark.parametrize("in_loss", [False, True])
+def test_a_step_that_runs_out_of_memory_is_split_and_stays_the_same(in_loss, tiny_model, tmp_path):
     model, config = _prepare(tiny_model, tmp_path, {}, batch_tokens=256, shared_prefixes=False)
     passes = []
 
     def refuse(_, ids, __):
-        passes.append(ids[0].numel())
-        if len(passes) > 2 and passes[-1] > 100:  # After one micro-batch has left its gradients.
-            raise torch.OutOfMemoryError
+        if torch.is_grad_enabled() == in_loss:
+            passes.append(ids[0].numel())
+            if len(passes) > 1 and passes[-1] > 100:  # After one micro-batch has left its results.
+                raise torch.OutOfMemoryError
 
     model.network.get_input_embeddings().register_forward_hook(refuse)
     _assert_same_step(_learner(model, config), _stock_trainer(*_plain(tiny_model, tmp_path, {})))

@@ -4,7 +4,8 @@ The server may import only `chat_template`; the rest is for the processes in `jo
 
 Start at `loading` (`LoadedModel`, with `download`, `hardware` and `chat_template`). `adapters` chooses and
 saves the weights that train, `policy` and `sampling` produce replies, `scoring` gives their
-log-probabilities, and `exporting` writes a checkpoint for other tools.
+log-probabilities, and `exporting` writes a checkpoint for other tools. `plain_decoding` and `plain_scoring`
+serve any architecture, by its own forward pass.
 
 The other modules are the shared-prefix fast path. GRPO's sequences overlap heavily: all begin with the system
 prompt, a group shares its first observation, and each turn's prompt usually repeats the turn before. The fast

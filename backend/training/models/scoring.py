@@ -5,7 +5,7 @@ Only the tokens that were sampled are scored, each under the mask that it was sa
 
 from collections.abc import Iterator, Sequence
 from inspect import signature
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import torch
 from torch.utils.checkpoint import checkpoint
@@ -102,21 +102,37 @@ def log_probs_with_gradients(model: LoadedModel, replies: Sequence[Reply]) -> It
 
 
 def plain_scores(
-    model: LoadedModel, replies: Sequence[Reply], temperature: float, with_aux_loss: bool = False
+    model: LoadedModel,
+    replies: Sequence[Reply],
+    temperature: float,
+    with_aux_loss: bool = False,
+    cache: Any = None,
+    cached_tokens: int = 0,
 ) -> TokenScores:
-    """Score one micro-batch by the model's own forward pass. TRL's cannot apply a constraint's masks."""
+    """Score one micro-batch by the model's own forward pass. TRL's cannot apply a constraint's masks.
+
+    `cache` is the model's own, with a row for each reply that holds its first `cached_tokens`.
+    """
     inputs = model.tokenizer.pad(
         {"input_ids": [_context(reply) for reply in replies]}, padding_side="right", return_tensors="pt"
     )
+    inputs["input_ids"] = inputs["input_ids"][:, cached_tokens:]
     rows = [row for row, reply in enumerate(replies) for _ in reply.sampled_positions]
-    columns = [len(reply.prompt_ids) - 1 + index for reply in replies for index in reply.sampled_positions]
+    columns = [
+        len(reply.prompt_ids) - cached_tokens - 1 + index
+        for reply in replies
+        for index in reply.sampled_positions
+    ]
     column_of_token = torch.tensor(columns, device=model.device)
     options: dict[str, object] = {"output_router_logits": True} if with_aux_loss else {}
+    if cache is not None:  # Not every family takes its positions from the cache.
+        positions = torch.arange(inputs["input_ids"].size(1), device=model.device) + cached_tokens
+        options |= {"cache": cache, "position_ids": positions.expand(len(replies), -1)}
     base = model.network.get_base_model() if model.has_adapter else model.network
     if "logits_to_keep" in signature(type(base).forward).parameters:
         options["logits_to_keep"], column_of_token = column_of_token.unique(return_inverse=True)
     with model.autocast():
-        output = model.network(**inputs.to(model.device), use_cache=False, **options)
+        output = model.network(**inputs.to(model.device), use_cache=cache is not None, **options)
     tokens, masks = _targets(replies)
     log_probs = (apply_masks(output.logits[rows, column_of_token].float(), masks) / temperature).log_softmax(
         -1

@@ -1,4 +1,4 @@
-"""Forced tokens off the fast path: no pass is spent on them, and the distribution stays the same."""
+"""Off the fast path, forced tokens and shared prompts take no passes of their own, and change no result."""
 
 from dataclasses import replace
 
@@ -7,11 +7,15 @@ from support.constraints import DIGITS, FITTING, MOVES, TEMPERATURE, ask, plain_
 from support.tiny_model import load, save_tiny_model
 
 from rollboard.backend.core.constraints import Constraint
+from rollboard.backend.training.models import plain_scoring
 from rollboard.backend.training.models.architectures import ARCHITECTURES
 from rollboard.backend.training.models.scoring import plain_scores
 
 GAP_ARCHITECTURES = [name for name, each in ARCHITECTURES.items() if each.allows_gaps]
 RESUMING_ARCHITECTURES = [name for name, each in ARCHITECTURES.items() if each.resumes]
+OFF_THE_TREE = [
+    name for name in (*GAP_ARCHITECTURES, *RESUMING_ARCHITECTURES) if not ARCHITECTURES[name].runs_on_trees
+]
 
 # Forced runs of different lengths, with a choice on each side.
 ROUTES = Constraint.one_of(
@@ -107,6 +111,19 @@ def test_32_replies_are_one_batch_in_which_each_prompt_is_read_once(architecture
     for reply in replies[:6]:
         expected = plain_scores(model, [reply], TEMPERATURE).log_probs.tolist()
         assert reply.log_probs == pytest.approx(expected, abs=2e-4)
+
+
+@pytest.mark.parametrize("architecture", [*OFF_THE_TREE, "llama", "mamba", "gpt2"])
+def test_the_reference_reads_a_shared_prompt_once_where_the_cache_allows(architecture, tmp_path):
+    model, _ = counted(tmp_path, architecture, **({"sliding_window": 8} if architecture == "gemma2" else {}))
+    requests = [ask(each, "Hello " * 20) for each in (ROUTES, FITTING, DIGITS, None)]
+    replies, read = replies_to(model, [requests[0], ask(None, "Alone"), *requests[1:]]), []
+    expected = [plain_scores(model, [each], TEMPERATURE).log_probs.tolist() for each in replies]
+    model.network.get_input_embeddings().register_forward_hook(lambda _, ids, __: read.append(ids[0].numel()))
+    model.batch_tokens = 512
+    found = plain_scoring.plain_log_probs(model, replies, TEMPERATURE)
+    assert [each.tolist() for each in found] == [pytest.approx(each, abs=2e-4) for each in expected]
+    assert (read[0] == len(replies[0].prompt_ids) - 1 and len(read) == 3) == (architecture in OFF_THE_TREE)
 
 
 def test_a_seed_gives_the_same_draws_as_on_the_fast_path(tiny_model):
