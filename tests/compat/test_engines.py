@@ -161,7 +161,8 @@ def test_areal_serves_on_loopback_and_saves_the_model_when_stopped(areal_run, cl
     client.stop(run.id)
     run = wait_for_run(client, run, SECONDS)
     assert (run.status, run.checkpoints[-1].step) == ("stopped", run.step)
-    assert weights(home, run, run.checkpoints[-1].name) and not processes_in(home.runs)
+    assert weights(home, run, run.checkpoints[-1].name)
+    wait_until(lambda: not processes_in(home.runs))  # The job reports its end before it exits.
 
 
 def test_areal_refuses_a_llama_before_it_starts_a_worker(areal_run, client, tiny_model):
