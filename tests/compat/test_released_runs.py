@@ -26,8 +26,10 @@ def checkout(commit, home, tmp_path):
 @pytest.mark.slow
 @pytest.mark.parametrize("commit", RELEASES)
 def test_a_stopped_and_a_queued_run_end_as_the_release_would_have_ended_them(
-    commit, home, tiny_spec, tmp_path
+    commit, home, tiny_spec, tmp_path, monkeypatch
 ):
+    # Products that are chosen by processor may change between releases, and they round differently.
+    monkeypatch.setenv("ATEN_CPU_CAPABILITY", "default")
     release = checkout(commit, home, tmp_path)
     changes = {"steps": 60, "grpo": {"checkpoint_every": 25}, "evaluation": {"validate_every": 20}}
     (spec := tmp_path / "spec.yaml").write_text(json.dumps(overlay(tiny_spec, changes)))

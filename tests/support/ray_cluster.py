@@ -58,7 +58,7 @@ def main(ray, *flags):
             stack.callback(end_tree, node)
             wait_until(lambda count=count: living_nodes() == count, 240)
         files = ["tests/integration/test_executors.py", "tests/support/ray_checks.py"]
-        program = [sys.executable, "-m", "pytest", "-q", "-rP", "--tb=short", *files, *flags]
+        program = [sys.executable, "-m", "pytest", "-q", "-rP", "--tb=short", "-m", "", *files, *flags]
         (packages,) = Path(ray).parents[1].glob("lib/python3*/site-packages")
         given = {"TEST_RAY_ADDRESS": DASHBOARD, "TEST_RAY_PACKAGES": str(packages)}
         return subprocess.call(program, cwd=REPOSITORY, env=os.environ | given)
