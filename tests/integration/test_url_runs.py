@@ -49,6 +49,7 @@ def test_from_a_url_to_a_trained_policy_on_one_session(home, tiny_model):
             "warm_start.learning_rate=1e-2",
             "grpo.learning_rate=1e-3",
             "grpo.group_size=16",
+            "evaluation.patience=null",
         ),
         *("definition.system=Walk.", "definition.fields=[position]", "definition.success=reward == 1"),
     ]

@@ -75,6 +75,7 @@ def run_grpo(
     if stop_requested.is_set():
         raise Stopped
     if learner.steps_done < config.max_steps and world.is_main_process:
+        logger.info("Training ends early, since validation has levelled off (evaluation.patience)")
         job.reporter.provenance({"stopped_early_at": learner.steps_done})
     return learner.steps_done
 
