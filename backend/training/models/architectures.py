@@ -25,6 +25,11 @@ class Architecture:
     # Of a multimodal checkpoint only the text model is loaded. Its own class has that under this name.
     text_model_name: str | None = None
 
+    @property
+    def continues_from_cache(self) -> bool:
+        """Whether it cannot run on trees, but is known to read several tokens on from its own cache."""
+        return not self.runs_on_trees and (self.resumes or self.allows_gaps)
+
 
 _CHATML = ("<|im_end|>",)
 _PLAIN = Architecture(runs_on_trees=True, allows_gaps=True)

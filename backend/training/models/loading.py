@@ -42,6 +42,7 @@ class LoadedModel:
     shares_prefixes: bool
     batch_tokens: int
     multiplies_in_bf16: bool = False  # In its frozen layers, though all else is float32.
+    replaces_layers: bool = False  # It takes the faster CPU layers, though it cannot share prefixes.
 
     @cached_property
     def architecture(self) -> Architecture:
@@ -95,7 +96,8 @@ class LoadedModel:
     @property
     def has_cpu_layers(self) -> bool:
         """Whether the layers of `cpu_linear` apply."""
-        return self.shares_prefixes and (self.device, self.hardware.precision) == ("cpu", "float32")
+        is_wanted = self.shares_prefixes or self.replaces_layers
+        return is_wanted and (self.device, self.hardware.precision) == ("cpu", "float32")
 
     def speed_up_layers(self) -> None:
         """Swap in the faster CPU layers where they apply. Call it again after adding an adapter."""
@@ -278,6 +280,7 @@ def load_model(
             network = PeftModel.from_pretrained(network, files.adapter, is_trainable=True, key_mapping=keys)
     network = network.to(hardware.device)
     model = LoadedModel(network, tokenizer, files, hardware, shares, settings.batch_tokens)
+    model.replaces_layers = settings.shared_prefixes and model.architecture.continues_from_cache
     model.speed_up_layers()
     if hardware.may_multiply_in_bf16 and not in_float32 and model.architecture.has_llama_layers:
         model.multiplies_in_bf16 = store_in_bf16(network)

@@ -33,10 +33,9 @@ def plain_log_probs(model: LoadedModel, replies: Sequence[Reply], temperature: f
 
 def _sharing_a_prompt(model: LoadedModel, replies: Sequence[Reply]) -> list[list[int]]:
     """Return batches of replies to one prompt, where that saves enough tokens to be worth another pass."""
-    family, budget = model.architecture, model.batch_tokens
-    # A family that can run on trees is here to be checked against, or because that path failed.
-    if family.runs_on_trees or not (family.resumes or family.allows_gaps):
+    if not model.architecture.continues_from_cache:
         return []
+    budget = model.batch_tokens
     groups, batches = defaultdict[tuple[int, ...], list[int]](list), []
     for index, reply in enumerate(replies):
         groups[tuple(reply.prompt_ids)].append(index)

@@ -3,19 +3,21 @@
 from dataclasses import replace
 
 import pytest
+import torch
 from support.constraints import DIGITS, FITTING, MOVES, TEMPERATURE, ask, plain_log_probs, replies_to
-from support.tiny_model import load, save_tiny_model
+from support.tiny_model import DEVICE, load, save_tiny_model
 
+from rollboard.backend.config.spec import RunSpec
 from rollboard.backend.core.constraints import Constraint
 from rollboard.backend.training.models import plain_scoring
+from rollboard.backend.training.models.adapters import prepare_to_train, trainable_weights
 from rollboard.backend.training.models.architectures import ARCHITECTURES
+from rollboard.backend.training.models.cpu_linear import CpuLoraLinear
 from rollboard.backend.training.models.scoring import plain_scores
 
 GAP_ARCHITECTURES = [name for name, each in ARCHITECTURES.items() if each.allows_gaps]
 RESUMING_ARCHITECTURES = [name for name, each in ARCHITECTURES.items() if each.resumes]
-OFF_THE_TREE = [
-    name for name in (*GAP_ARCHITECTURES, *RESUMING_ARCHITECTURES) if not ARCHITECTURES[name].runs_on_trees
-]
+OFF_THE_TREE = [name for name, each in ARCHITECTURES.items() if each.continues_from_cache]
 
 # Forced runs of different lengths, with a choice on each side.
 ROUTES = Constraint.one_of(
@@ -124,6 +126,22 @@ def test_the_reference_reads_a_shared_prompt_once_where_the_cache_allows(archite
     found = plain_scoring.plain_log_probs(model, replies, TEMPERATURE)
     assert [each.tolist() for each in found] == [pytest.approx(each, abs=2e-4) for each in expected]
     assert (read[0] == len(replies[0].prompt_ids) - 1 and len(read) == 3) == (architecture in OFF_THE_TREE)
+
+
+@pytest.mark.parametrize("architecture", OFF_THE_TREE)
+def test_the_faster_layers_leave_the_gradients_as_they_are(architecture, tmp_path):
+    plain, _ = counted(tmp_path, architecture)
+    fast, replies, gradients = load(tmp_path), replies_to(plain, REQUESTS[:2]), []
+    for model in (plain, fast):
+        torch.manual_seed(0)
+        prepare_to_train(model, RunSpec(task="bank", model="tiny", steps=1))
+        plain_scores(model, replies, TEMPERATURE).log_probs.sum().backward()
+        gradients.append(
+            torch.cat([e.grad.flatten() for e in trainable_weights(model) if e.grad is not None])
+        )
+        is_replaced = any(isinstance(each, CpuLoraLinear) for each in model.network.modules())
+        assert is_replaced == (model is fast and DEVICE == "cpu")
+    assert (gradients[0] - gradients[1]).norm() < 1e-3 * gradients[0].norm()
 
 
 def test_a_seed_gives_the_same_draws_as_on_the_fast_path(tiny_model):
