@@ -217,7 +217,12 @@ def lazy_tabs(name: str, tabs: Mapping[str, Callable[[], None]]) -> None:
 
 def linked_tabs(name: str, labels: Sequence[str]) -> Sequence[Any]:
     """Draw a row of tabs whose open one is kept in the link, as `name`."""
-    return st.tabs(labels, default=linked.picked(name, labels, None), **linked.choice(name, labels))
+    # A new `default` builds the tabs anew, which loses what is being typed. New labels do so anyway.
+    built, default = st.session_state.get(f"tabs-{name}", ((), None))
+    if built != tuple(labels):
+        default = linked.picked(name, labels, None)
+        st.session_state[f"tabs-{name}"] = tuple(labels), default
+    return st.tabs(labels, default=default, **linked.choice(name, labels))
 
 
 def load_runs(references: Iterable[str]) -> list[Run]:

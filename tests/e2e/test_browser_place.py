@@ -156,3 +156,22 @@ def test_a_live_chart_keeps_its_zoom_until_it_is_reset(page, client, own_home):
         chart.locator('[data-title="Reset axes"]').click()
         run.train([[RIGHT, WRONG]]).store()
         wait_for_chart(page, "curve-Total-reward", "data[0].x.length == 22 && layout.xaxis.range[1] >= 22")
+
+
+def test_a_tab_keeps_its_boxes_when_the_link_catches_up_and_opens_from_it(page, client):
+    page.goto(f"{client.url}/launch?advanced=True&tab=Evaluation")
+    expect(field(page, "Episodes")).to_be_visible()
+    settle(page)
+    box = field(page, "Episodes").element_handle()
+    open_tab(page, "LoRA")
+    page.wait_for_url("**tab=LoRA")
+    fill(page, "Rank", 4)
+    expect(page.get_by_test_id("stCode").first).to_contain_text("lora.rank=4")
+    assert box.evaluate("box => box.isConnected")  # A new box would lose what is being typed.
+    page.reload()
+    expect(field(page, "Rank")).to_have_value("4")
+    open_tab(page, "Sampling")
+    page.wait_for_url("**tab=Sampling*")
+    page.get_by_role("radio", name="Evaluate").click()
+    expect(page.get_by_role("tab", name="LoRA")).to_have_count(0)
+    expect(page.get_by_role("tab", selected=True)).to_have_text("Sampling")
