@@ -1,4 +1,4 @@
-"""The shared-prefix path against stock TRL: the same log-probabilities, loss, metrics and gradients.
+"""The learner against stock TRL: the same log-probabilities, loss, metrics and gradients.
 
 These are also the contract tests of the private hooks that `TrlTrainer` uses.
 """

@@ -23,5 +23,5 @@ These speed it up further on one kind of device, and can be skipped at first:
 
 - On a GPU, `cuda_graph` replays decoding steps.
 - On a CPU, `cpu_linear` and `cpu_decoder` replace the layers, and `activation_cache` lets the loss reuse
-  sampling's forward pass.
+  sampling's forward pass. `cpu_linear` also serves most known families off the fast path.
 """
