@@ -15,7 +15,7 @@ from rollboard.pages.compare import overlay
 from rollboard.pages.compare import page as compare
 from rollboard.pages.components import help_links
 from rollboard.pages.components.navigation import Leave, follow_pending_link, register_pages
-from rollboard.pages.components.widget_values import mark_values_sent
+from rollboard.pages.components.widget_values import catch_up_on_edits, mark_values_sent
 from rollboard.pages.components.widgets import notice
 from rollboard.pages.data.connection import client, redraw_when_runner_ready, track_draw
 from rollboard.pages.endpoint import page as endpoint
@@ -74,6 +74,7 @@ def main() -> None:
             page.run()
             return
         with track_draw():
+            catch_up_on_edits()
             if warning := client().version_warning:
                 notice("warning", "The versions differ, so some things may not work", warning)
             page.run()

@@ -12,7 +12,7 @@ from typing import Any, TypeVar
 
 import streamlit as st
 
-from rollboard.pages.components.widget_values import show_value
+from rollboard.pages.components.widget_values import on_edit, show_value
 
 T = TypeVar("T")
 
@@ -62,4 +62,4 @@ def _bind(name: str, value: object, default: object) -> dict[str, Any]:
             # An empty list must differ from no choice at all.
             st.query_params[name] = (chosen or "") if isinstance(chosen, list) else str(chosen)
 
-    return {"key": key, "on_change": write}
+    return {"key": key, "on_change": on_edit(key, write)}

@@ -20,7 +20,7 @@ from rollboard.backend.config.spec import RunSpec
 from rollboard.backend.core.errors import BadInput
 from rollboard.backend.schemas.tasks import TaskInfo
 from rollboard.pages.components.drafts import draft
-from rollboard.pages.components.widget_values import show_value
+from rollboard.pages.components.widget_values import on_edit, show_value
 from rollboard.pages.components.widgets import as_typed, grid_cells, scripted_policies
 from rollboard.pages.data.connection import client, fetch_cached
 
@@ -32,12 +32,6 @@ _ACRONYMS = {"api": "API", "json": "JSON", "url": "URL", "vllm": "vLLM"}
 class _Widget:
     key: str
     value: Any  # What it shows.
-    typed: dict[str, Any]  # Where an edit goes, as `name`.
-    name: str
-
-    def keep_edit(self) -> None:
-        if (value := st.session_state.get(self.key, self.value)) != self.value:
-            self.typed[self.name] = self.value = value
 
 
 class SpecForm:
@@ -66,9 +60,6 @@ class SpecForm:
             f"{self._prefix}-{preset}-{spec.engine} resolved", {}
         )
         self._widgets: dict[str, _Widget] = st.session_state.setdefault("form-widgets", {})
-        # A click that closely follows an edit can cut its callback short, and Streamlit never calls it again.
-        for widget in self._widgets.values():
-            widget.keep_edit()
         self._own_defaults: set[str] = set()
         self._untouched: dict[str, Any] = {}  # What each such widget shows.
 
@@ -96,17 +87,18 @@ class SpecForm:
         widget = self._widgets.get(slot)
         if widget is None or widget.value != value or widget.key not in st.session_state:
             # A new widget. The browser may still send the old one's value, which nobody typed.
-            widget = self._widgets[slot] = _Widget(f"{slot}-{secrets.token_hex(4)}", value, self.typed, name)
+            widget = self._widgets[slot] = _Widget(f"{slot}-{secrets.token_hex(4)}", value)
         show_value(widget.key, value)
 
         def keep() -> None:
             if self._widgets[slot] is widget:
-                widget.keep_edit()
+                self.typed[name] = widget.value = st.session_state[widget.key]
 
+        options = {"key": widget.key, "on_change": on_edit(widget.key, keep)}
         if isinstance(argument, str):
-            return {"key": widget.key, "on_change": keep, argument: value}
+            return options | {argument: value}
         index = argument.index(value) if value in argument else None
-        return {"key": widget.key, "on_change": keep, "index": index}
+        return options | {"index": index}
 
     def set_default(self, name: str, default: Any) -> None:
         """Replace a setting's default, which then counts as given. Call this before drawing its widget."""

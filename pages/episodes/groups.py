@@ -23,6 +23,7 @@ from rollboard.backend.schemas.tokens import MAX_EPISODES
 from rollboard.pages.components import linked
 from rollboard.pages.components.conversation import format_fields, split_nested
 from rollboard.pages.components.navigation import go_to_later, link, render_link
+from rollboard.pages.components.widget_values import on_edit
 from rollboard.pages.components.widgets import result_tone, title
 from rollboard.pages.data.connection import client, fetch_cached
 
@@ -124,7 +125,7 @@ def _from_page_one(options: dict[str, Any]) -> dict[str, Any]:
         options["on_change"]()
         st.query_params.pop("page", None)
 
-    return options | {"on_change": write}
+    return options | {"on_change": on_edit(options["key"], write)}
 
 
 def _render_group(group: Group, has_models: bool) -> str:

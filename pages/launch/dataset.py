@@ -9,6 +9,7 @@ from rollboard.backend.config.dataset import FILE_KINDS
 from rollboard.backend.core.errors import BadInput
 from rollboard.backend.schemas.datasets import DatasetPreview
 from rollboard.pages.components.spec_form import SpecForm
+from rollboard.pages.components.widget_values import on_edit
 from rollboard.pages.components.widgets import notice
 from rollboard.pages.data.connection import client
 
@@ -27,7 +28,7 @@ def show_source(form: SpecForm) -> DeltaGenerator:
     form.field("dataset.source", "Dataset" if form.task.dataset == "required" else "Dataset (optional)")
     beside = st.container()
     label = "Or upload a file, which is kept with the runner"
-    st.file_uploader(label, list(FILE_KINDS), key=key, on_change=keep_upload)
+    st.file_uploader(label, list(FILE_KINDS), key=key, on_change=on_edit(key, keep_upload))
     if refusal := st.session_state.pop("upload-refusal", None):
         notice("bad", "It was not uploaded", refusal)
     return beside

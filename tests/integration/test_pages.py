@@ -14,6 +14,7 @@ def draw(name):
 
     from rollboard.pages.compare import page as compare
     from rollboard.pages.components.navigation import register_pages
+    from rollboard.pages.components.widget_values import catch_up_on_edits
     from rollboard.pages.data.connection import track_draw
     from rollboard.pages.launch import page as launch
 
@@ -24,6 +25,7 @@ def draw(name):
     }
     register_pages(pages)
     with track_draw():
+        catch_up_on_edits()
         st.navigation(list(pages.values())).run()
 
 
@@ -80,6 +82,14 @@ def test_an_edit_is_kept_even_if_the_next_click_cuts_its_callback_short(open_pag
     page.session_state[patience.key] = 3  # As Streamlit then leaves it: set, with no callback due.
     page.query_params["engine"] = "unsloth"
     assert html_with(page.run(), "evaluation.patience is null, not 3")
+
+
+def test_a_choice_reaches_the_link_even_if_its_callback_is_cut_short(open_page):
+    page = open_page("launch", task="bank")
+    page.session_state["linked-task"] = "maze"
+    assert page.run().query_params["task"] in ("maze", ["maze"])
+    page.query_params["task"] = "math"  # The link still rules a widget that was left alone.
+    assert page.run().session_state["linked-task"] == "math"
 
 
 def test_the_heat_map_shades_each_scenario_and_keeps_names_as_text(open_page, standing, tmp_path):
