@@ -43,6 +43,13 @@ class InspectorClient(Client):
     def task_info(self, values: Values) -> TaskInfo:
         return self._call(TaskInfo, "POST", "/inspector/task", values)
 
+    def has_dataset(self, path: str) -> bool:
+        return self._call(bool, "GET", "/inspector/datasets", file=valid_utf8(path))
+
+    def upload_dataset(self, file: IO[bytes], file_name: str) -> str:
+        """Have the runner keep a dataset, and return its path there."""
+        return self._upload(str, "/inspector/datasets", file, file=valid_utf8(file_name))
+
     def overview(self, values: Values) -> Overview:
         """Describe the server that these settings name, with the task drafted from it."""
         return self._call(Overview, "POST", "/inspector/overview", values)
@@ -158,10 +165,6 @@ class ArchiveClient(InspectorClient):
     def read_column_names(self, file: IO[bytes]) -> list[str]:
         """Upload a table, and return its column names."""
         return self._upload(list[str], "/inspector/columns", file)
-
-    def upload_dataset(self, file: IO[bytes], file_name: str) -> str:
-        """Have the runner keep a dataset, and return its path there."""
-        return self._upload(str, "/inspector/datasets", file, file=valid_utf8(file_name))
 
     def run_as_zip(self, run: str, checkpoints: bool) -> Iterator[bytes]:
         return self._stream_archive(run, checkpoints)

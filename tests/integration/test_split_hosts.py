@@ -1,6 +1,7 @@
 """A runner and a dashboard with a data folder each, joined by a URL and a token."""
 
 import zipfile
+from pathlib import Path
 
 import httpx
 import pytest
@@ -12,6 +13,7 @@ from support.planted_exports import plant_export
 from support.processes import command
 from support.split_hosts import ADAPTER, download, plant_full_run, unzipped, visit_every_page
 
+from rollboard.backend.client.cli.task_values import build_values
 from rollboard.backend.client.internal import ArchiveClient
 from rollboard.backend.client.public import Client
 from rollboard.backend.core.errors import (
@@ -156,6 +158,21 @@ def test_a_command_names_the_mismatch_beside_its_result(proxy, gpu_host, home):
     result = command(home, "runs", "--json", **remote)
     assert (result.returncode, result.stdout[0]) == (0, "[")
     assert f"Upgrade this install to {NEWER}" in result.stderr
+
+
+def test_a_command_uploads_only_the_files_that_the_runner_lacks(client, gpu_host, tmp_path, monkeypatch):
+    monkeypatch.setenv("ROLLBOARD_URL", client.url)
+    monkeypatch.chdir(tmp_path)
+    for name in ("shared.csv", "mine.csv", "talks.jsonl"):
+        Path(name).write_text(name)
+    ours = "/proc/self/cwd"  # Another folder for the runner, as if on another disk.
+    settings = ["dataset.held_out=shared.csv", f"warm_start.source={ours}/talks.jsonl"]
+    values = build_values(client, f"{ours}/mine.csv", {}, settings)
+    assert values["dataset"]["held_out"] == str(tmp_path / "shared.csv")
+    kept = [Path(values[section]["source"]) for section in ("dataset", "warm_start")]
+    assert [each.read_text() for each in kept] == ["mine.csv", "talks.jsonl"]
+    assert set(gpu_host.uploaded_datasets.iterdir()) == set(kept)
+    assert build_values(client, "/only/there.csv", {}, [])["dataset"]["source"] == "/only/there.csv"
 
 
 def test_a_dashboard_refuses_a_malformed_runner_url(home):

@@ -186,4 +186,4 @@ def test_what_cannot_work_is_refused_before_it_is_queued(runner, home, quick, tm
 def test_the_command_line_makes_a_relative_path_absolute(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     for given, sent in (("a.jsonl", str(tmp_path / "a.jsonl")), ("~/a.json", "~/a.json"), ("a:b", "a:b")):
-        assert build_changes([f"warm_start.source={given}"]) == {"warm_start": {"source": sent}}
+        assert build_changes(None, [f"warm_start.source={given}"]) == {"warm_start": {"source": sent}}

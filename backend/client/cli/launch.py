@@ -112,7 +112,7 @@ def clone(
 ) -> None:
     """Queue a new run with another run's settings."""
     with connect() as client:
-        new_run = client.clone(run, build_changes(settings, seed=seed, name=name))
+        new_run = client.clone(run, build_changes(client, settings, seed=seed, name=name))
     _report_run(new_run, wait, as_json)
 
 
@@ -129,7 +129,7 @@ def branch(
     """Train a new run from a checkpoint, with the settings of that checkpoint's run."""
     with connect() as client:
         run, checkpoint = parse_target(client, start)
-        new_run = client.branch(run, checkpoint, build_changes(settings, steps=steps, name=name))
+        new_run = client.branch(run, checkpoint, build_changes(client, settings, steps=steps, name=name))
     _report_run(new_run, wait, as_json)
 
 

@@ -57,7 +57,7 @@ def edit(run: RunArgument, settings: Assignments = None, as_json: JsonFlag = Fal
     if not settings:
         raise BadInput("Give what to change, such as --set grpo.beta=0.1")
     with connect() as client:
-        _print_run(client.edit(run, build_changes(settings)), as_json)
+        _print_run(client.edit(run, build_changes(client, settings)), as_json)
 
 
 def label(

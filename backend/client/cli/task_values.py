@@ -6,6 +6,7 @@ from typing import Annotated, Any
 
 import typer
 
+from rollboard.backend.client.cli.output import note
 from rollboard.backend.client.internal import InspectorClient
 from rollboard.backend.config.building import nest, overlay, override, with_evaluation_temperature
 from rollboard.backend.config.dataset import is_path
@@ -13,7 +14,7 @@ from rollboard.backend.config.files import parse_json_object, parse_settings, re
 from rollboard.backend.config.references import is_script, runs_outside_code
 from rollboard.backend.config.spec import NAMED_POLICIES
 from rollboard.backend.config.warm_start import TRANSCRIPT_SUFFIXES
-from rollboard.backend.core.errors import BadInput
+from rollboard.backend.core.errors import BadInput, VersionMismatch
 from rollboard.backend.core.urls import is_address
 from rollboard.backend.envs.data.text_files import json_rows
 
@@ -53,13 +54,13 @@ def build_values(
     assigned = parse_settings(settings or [])
     if flags.get("kind") == "eval":  # Here, since a file's evaluation.temperature must give way to it.
         assigned = with_evaluation_temperature(assigned)
-    return _with_absolute_paths(merge(merge(values, assigned), given))
+    return _with_runner_paths(client, merge(merge(values, assigned), given))
 
 
-def build_changes(settings: list[str] | None, **flags: Any) -> dict[str, Any]:
+def build_changes(client: InspectorClient, settings: list[str] | None, **flags: Any) -> dict[str, Any]:
     """Return the changes that `--set` and flags make, for a command that starts from a run's settings."""
     given = {key: value for key, value in flags.items() if value is not None}
-    return _with_absolute_paths(override(parse_settings(settings or []), given))
+    return _with_runner_paths(client, override(parse_settings(settings or []), given))
 
 
 def absolute_if_folder(reference: Any) -> Any:
@@ -106,7 +107,7 @@ def _has_rows(path: Path) -> bool:
         return read_spec_bytes(path).lstrip().startswith(b"[")
 
 
-def _with_absolute_paths(values: dict[str, Any]) -> dict[str, Any]:
+def _with_runner_paths(client: InspectorClient, values: dict[str, Any]) -> dict[str, Any]:
     if "model" in values:
         values["model"] = absolute_if_folder(values["model"])
     if isinstance(judge := values.get("judge"), dict) and "model" in judge:
@@ -117,9 +118,27 @@ def _with_absolute_paths(values: dict[str, Any]) -> dict[str, Any]:
     if isinstance(dataset := values.get("dataset"), dict):
         for key, source in dataset.items():
             if key in ("source", "held_out") and isinstance(source, str) and os.path.isfile(source):  # noqa: PTH113
-                dataset[key] = str(Path(source).absolute())
+                dataset[key] = _runner_path(client, Path(source).absolute())
     if isinstance(warm_start := values.get("warm_start"), dict):
         source = str(warm_start.get("source"))
-        if source.lower().endswith(TRANSCRIPT_SUFFIXES) and not is_path(source):
-            warm_start["source"] = str(Path(source).absolute())
+        if source.lower().endswith(TRANSCRIPT_SUFFIXES) and (os.path.isfile(source) or not is_path(source)):  # noqa: PTH113
+            warm_start["source"] = _runner_path(client, Path(source).absolute())
     return values
+
+
+def _runner_path(client: InspectorClient, path: Path) -> str:
+    """Return where the runner finds a file of ours, having uploaded it if the runner has none at its path."""
+    if not (os.environ.get("ROLLBOARD_URL") and os.path.isfile(path)):  # noqa: PTH113
+        return str(path)
+    try:
+        if client.has_dataset(str(path)):
+            return str(path)
+    except VersionMismatch:  # An older runner cannot say.
+        return str(path)
+    try:
+        with path.open("rb") as file:
+            kept = client.upload_dataset(file, path.name)
+    except OSError as error:
+        raise BadInput(f"{path} cannot be read: {error.strerror}.") from None
+    note(f"Uploaded {path.name} to the runner, as {kept}")
+    return kept

@@ -1,5 +1,6 @@
 """Routes that move runs in and out: imports, attached trainers' events, archives and model exports."""
 
+import os
 import shutil
 from collections.abc import AsyncIterator
 from pathlib import Path
@@ -78,6 +79,11 @@ def import_runs(
 @router.post("/inspector/columns", include_in_schema=False)
 def read_columns(upload: Upload) -> list[str]:
     return column_names(upload)
+
+
+@router.get("/inspector/datasets", include_in_schema=False)
+def has_dataset(file: Annotated[str, Query(max_length=4096)]) -> bool:
+    return os.path.isfile(file)  # noqa: PTH113
 
 
 @router.post("/inspector/datasets", include_in_schema=False)
