@@ -58,6 +58,10 @@ def by_name(connection: Connection, name: str) -> list[Row]:
     return _rows(connection, _FULL_ROWS.where(runs.c.name == name))
 
 
+def newest_names(connection: Connection, limit: int) -> list[str]:
+    return list(connection.scalars(select(runs.c.name).order_by(runs.c.number.desc()).limit(limit)))
+
+
 def with_status(connection: Connection, statuses: Collection[str]) -> list[Row]:
     """Return the runs with these statuses in the queue's order, except attached runs, which have no job."""
     query = _FULL_ROWS.where(runs.c.status.in_(statuses), _FROM_SPEC["source"] != "attached")

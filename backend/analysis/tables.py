@@ -122,7 +122,7 @@ def _score_cells(score: Score, columns: list[str]) -> dict[str, str]:
     return {
         "Success": success,
         "Reward": reward,
-        "Steps": mean_of(_TURNS_COLUMN),
+        "Turns": mean_of(_TURNS_COLUMN),
         "Scored": str(score.scored),
         "Invalid": str(score.invalid),
         "Unscored": str(score.unscored),

@@ -76,7 +76,7 @@ class DatasetSettings(Settings):
     grader: Literal["math", "exact", "regex", "json_schema", "judge"] = Field(
         "math",
         description="A reply is right if it has the same value, text or captured text, or fits a schema. "
-        "judge leaves the grading to the judge.",
+        "judge leaves the grading to the judge. Left out, it is exact for short answers that are not math.",
     )
     pattern: _Text = Field(
         None,

@@ -25,7 +25,7 @@ from rollboard.backend.schemas.runs import WITH_JOB, EpisodeSummary, Metrics, Ru
 from rollboard.backend.schemas.tasks import TaskInfo
 from rollboard.backend.server.admission.catalog import Catalog
 from rollboard.backend.server.admission.pipeline import Admission
-from rollboard.backend.server.admission.resolve import resolve_spec
+from rollboard.backend.server.admission.resolve import resolve_spec, with_fitting_grader
 from rollboard.backend.server.archives.leftovers import remove_leftovers
 from rollboard.backend.server.forks import Forks
 from rollboard.backend.server.housekeeping import delete_run, label_run
@@ -89,7 +89,8 @@ class Runner:
 
     def task_info(self, values: dict[str, Any]) -> TaskInfo:
         """Describe the task as these settings configure it."""
-        return self.catalog.info_with_data(resolve_spec(with_prerequisites(values), self.catalog))
+        spec = resolve_spec(with_prerequisites(values), self.catalog)
+        return self.catalog.info_with_data(with_fitting_grader(spec, values, self.catalog))
 
     def submit(self, values: dict[str, Any], key: str | None = None) -> Run:
         """Admit a run and queue it. Repeating the idempotency `key` returns the same run."""

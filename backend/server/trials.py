@@ -37,7 +37,7 @@ from rollboard.backend.schemas.inspector import Proposal, ProposalRequest, Trial
 from rollboard.backend.schemas.judging import JudgeReport, MeasureRequest
 from rollboard.backend.server.admission.catalog import Catalog
 from rollboard.backend.server.admission.checks import require_fit
-from rollboard.backend.server.admission.resolve import locate_policy, resolve_spec
+from rollboard.backend.server.admission.resolve import locate_policy, resolve_spec, with_fitting_grader
 from rollboard.backend.server.admission.run_names import to_run_id
 from rollboard.backend.server.inspector import Inspector, save_session
 from rollboard.storage import runs
@@ -110,7 +110,7 @@ class Trials:
         info = self._catalog.info(spec)
         if spec.server is None or not info.takes_endpoint:
             require_fit(spec, info)
-            return spec, None
+            return with_fitting_grader(spec, values, self._catalog), None
         report = self._inspector.preflight(spec, given if is_open_to_choices(spec, values) else None)
         if report.choices:
             spec = resolve_spec(with_prerequisites(add_choices(values, report.choices)), self._catalog)

@@ -65,7 +65,7 @@ def available_measures(comparison: Comparison) -> dict[str, Measure]:
         "Success": SUCCESS,
         **{f"pass@{k}": pass_at(k) for k in sample_sizes(comparison)[1:]},
         "Mean reward": REWARD,
-        "Steps": column("turns"),
+        "Turns": column("turns"),
         "Invalid actions": Measure(lambda score: score.invalid, "d", is_bad=True),
         "Unscored episodes": Measure(lambda score: score.unscored, "d", is_bad=True),
         **{f"Mean {name} ": column(name) for name in own},

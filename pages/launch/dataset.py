@@ -31,6 +31,8 @@ def show_source(form: SpecForm) -> DeltaGenerator:
     st.file_uploader(label, list(FILE_KINDS), key=key, on_change=on_edit(key, keep_upload))
     if refusal := st.session_state.pop("upload-refusal", None):
         notice("bad", "It was not uploaded", refusal)
+    if form.task.name == "dataset" and form.values["dataset.source"]:
+        form.field("dataset.grader")
     return beside
 
 

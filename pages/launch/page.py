@@ -256,6 +256,8 @@ def _form_from_choices(folder: TasksFolder, other_ways: DeltaGenerator) -> SpecF
     start = recipe.form_values(uploaded, task, preset) if uploaded else None
     with about:
         st.text(task.description)
+        if preset == "gpu" and not _has_gpu():
+            notice("warning", "The runner has no GPU", "This preset will run on its CPU, slowly.")
         engine.describe(trainer.get("engine"))
         engine.show_replaced(trainer.get("engine"), start or {}, "the recipe's")
     if chosen := _chosen_task(task.name, {"preset": preset, "kind": kind, **trainer}):
@@ -271,9 +273,13 @@ def _form_from_choices(folder: TasksFolder, other_ways: DeltaGenerator) -> SpecF
 
 
 def _usual_preset(task: TaskInfo) -> str | None:
+    return "gpu" if _has_gpu() and "gpu" in task.presets else None
+
+
+def _has_gpu() -> bool:
     if "has_gpu" not in st.session_state:  # Asking takes a moment, and the answer stays.
-        st.session_state["has_gpu"] = bool(client().host().gpus)
-    return "gpu" if st.session_state["has_gpu"] and "gpu" in task.presets else None
+        st.session_state["has_gpu"] = bool(client().queue().gpus or client().host().gpus)
+    return bool(st.session_state["has_gpu"])
 
 
 def _show_other_tasks(task: TaskInfo, folder: TasksFolder) -> None:

@@ -168,6 +168,6 @@ def _describe_plan(spec: RunSpec, task: TaskInfo) -> str:
         return f"The warm start alone: {length}, and no GRPO. {cases}"
     if spec.uses_stored_states and spec.steps is None:  # The states are counted by the job.
         return f"{spec.epochs:g} passes over the stored states, each tried {grpo.group_size} times. {cases}"
-    unit = "stored states" if spec.uses_stored_states else "scenarios"
+    unit = "stored states" if spec.uses_stored_states else "cases"
     steps = spec.total_steps(counts["train"])
     return f"{steps} steps of {grpo.prompts_per_step} {unit}, each tried {grpo.group_size} times. {cases}"

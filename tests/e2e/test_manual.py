@@ -77,4 +77,7 @@ def test_the_examples_are_written_out_and_overwrite_nothing(home, tmp_path):
     assert all(
         (folder / each).read_bytes() == (REPOSITORY / "examples" / each).read_bytes() for each in names
     )
+    assert command_json(home, "examples", folder) == names  # As in a checkout.
+    (folder / "dates.csv").write_text("mine")
     assert "is not empty" in command(home, "examples", folder).stderr
+    assert (folder / "dates.csv").read_text() == "mine"

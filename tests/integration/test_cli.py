@@ -1,15 +1,17 @@
 """The `rollboard` command, run as a user runs it."""
 
 import sqlite3
+import subprocess
 import sys
 from contextlib import closing
 
 import pytest
-from support.processes import REPOSITORY, ROLLBOARD, command, command_json, server, strict_json
+from support.processes import REPOSITORY, ROLLBOARD, command, command_json, environment, server, strict_json
 
 from rollboard.backend.client.cli.output import printable
 from rollboard.backend.config.files import to_command
 from rollboard.backend.core.home import Home
+from rollboard.backend.core.versions import installed_version
 from rollboard.backend.envs.registry import TASKS
 
 
@@ -102,6 +104,7 @@ def test_a_model_that_cannot_be_loaded_exits_1_with_its_cause(home, tmp_path):
         (["train", "missing.yaml"], "No such file"),
         (["train", "bank", "--steps", "-1"], "steps: must be greater"),
         (["train", "bank", "--set", "beta"], "key=value"),
+        (["train", "Book.XLSX"], "CSV UTF-8"),
         (["eval", "bank"], "evaluation.policies"),
         (["show", "nope"], "no run 'nope'"),
         (["serve", "--host", "0.0.0.0"], "only on 127.0.0.1"),
@@ -112,6 +115,35 @@ def test_bad_input_exits_2_with_one_message(home, arguments, message):
     assert (result.returncode, result.stdout) == (2, "")
     assert message in result.stderr
     assert len(result.stderr.splitlines()) == 1
+
+
+def test_the_usual_flags_give_the_version_and_help(home):
+    assert command(home, "--version").stdout == f"rollboard {installed_version()}\n"
+    assert "Usage: rollboard stop" in command(home, "stop", "-h").stdout
+
+
+def test_a_wrong_name_gets_the_closest_or_else_the_newest(home):
+    for name in ("first", "second"):
+        command_json(home, "eval", "bank", "--policy", "expert", "--episodes", 1, "--name", name, "--wait")
+    assert "Did you mean 'first'?" in command(home, "show", "frist").stderr
+    assert "The newest is 'second'." in command(home, "show", "zzz").stderr
+
+
+@pytest.mark.slow
+def test_a_launch_says_what_it_waits_for_and_how_it_will_run(home, tmp_path):
+    (sheet := tmp_path / "capitals.csv").write_text("Q,A\nFrance?,Paris\nItaly?,Rome\nNorway?,Oslo\n")
+    (home.path / "tasks").mkdir()
+    (home.path / "tasks/slow.py").write_text("import time\ndef play(messages):\n    time.sleep(600)\n")
+    blocker = command_json(home, "eval", "bank", "--policy", "slow:play", "--name", "blocker")
+    launch = [*ROLLBOARD, "eval", sheet, "--policy", "expert", "--preset", "gpu", "--wait"]
+    with subprocess.Popen(launch, env=environment(home), stderr=subprocess.PIPE, text=True) as waiting:
+        try:
+            said = "".join(next(waiting.stderr) for _ in range(4))
+        finally:
+            command(home, "stop", blocker["id"])
+        waiting.communicate()
+    assert all(each in said for each in ("grader=exact", "has no GPU", "queued · behind blocker")), said
+    assert waiting.returncode == 0
 
 
 def test_a_newer_store_stops_commands_and_the_dashboard(home):

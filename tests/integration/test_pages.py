@@ -4,6 +4,7 @@ import re
 
 import pytest
 from streamlit.testing.v1 import AppTest
+from support.processes import REPOSITORY
 
 from rollboard.backend.integrations.importers.recipes import read_recipe
 from rollboard.pages.launch import recipe
@@ -90,6 +91,19 @@ def test_a_choice_reaches_the_link_even_if_its_callback_is_cut_short(open_page):
     assert page.run().query_params["task"] in ("maze", ["maze"])
     page.query_params["task"] = "math"  # The link still rules a widget that was left alone.
     assert page.run().session_state["linked-task"] == "math"
+
+
+def test_the_gpu_preset_is_warned_of_without_a_gpu(open_page):
+    assert html_with(open_page("launch", task="bank", preset="gpu"), "has no GPU")
+    assert not html_with(open_page("launch", task="bank"), "has no GPU")
+
+
+def test_the_form_shows_the_grader_that_suits_a_sheet(open_page):
+    page = open_page("launch", task="dataset")
+    (source,) = [each for each in page.text_input if each.label == "Dataset"]
+    source.set_value(str(REPOSITORY / "examples/dates.csv")).run()
+    assert [each.value for each in page.selectbox if each.label == "Grader"] == ["exact"]
+    assert [each.disabled for each in page.button if each.label.startswith("Start")] == [False]
 
 
 def test_the_heat_map_shades_each_scenario_and_keeps_names_as_text(open_page, standing, tmp_path):

@@ -1,7 +1,8 @@
 """The `rollboard` command. `main` lists every subcommand, and names the function behind it.
 
 `TASK` is a bundled task, `FILE:NAME` from the tasks folder, a URL, a suite's task, a spec file, a dataset
-file or a script. `RUN` is a run's id, or its name if that is unique.
+file or a script. `RUN` is a run's id, or its name if that is unique. `--help` explains any
+command, and `rollboard --version` names the release.
 
 With `--json`, standard output is one strict JSON value, the same as the API's; that of `play` and `draft
 --preview` is not public. Progress and warnings go to standard error. The exit status is 0 when done, 1 when

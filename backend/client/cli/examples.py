@@ -1,5 +1,6 @@
 """The command that writes out the examples."""
 
+import filecmp
 import shutil
 from importlib.resources import files
 from pathlib import Path
@@ -16,8 +17,10 @@ def examples(
 ) -> None:
     """Write the manual's example tasks, specs, data and programs into a folder."""
     found = sorted(each for each in Path(str(files("rollboard") / "examples")).iterdir() if each.is_file())
-    with staging_folder(folder) as staging:
-        for file in found:
-            shutil.copyfile(file, staging / file.name)
     names = [each.name for each in found]
-    return print_json(names, list[str]) if as_json else say(f"Wrote to {folder}: {', '.join(names)}")
+    same, _, _ = filecmp.cmpfiles(found[0].parent, folder, names, shallow=False)
+    if same != names:
+        with staging_folder(folder) as staging:
+            for file in found:
+                shutil.copyfile(file, staging / file.name)
+    return print_json(names, list[str]) if as_json else say(f"{folder} holds {', '.join(names)}")

@@ -155,6 +155,10 @@ def _launch(
             preview = client.task_info(run.spec.model_dump(mode="json")).dataset_preview
             for each in preview.notes() if preview else ():
                 note(each)
+            if run.spec.dataset.grader == "exact" and "grader" not in values.get("dataset", {}):
+                note("A reply is right only if it is the answer exactly (dataset.grader=exact).")
+        if isinstance(run.spec, RunSpec) and run.spec.preset == "gpu" and not client.queue().gpus:
+            note("Warning: the runner has no GPU, so the gpu preset will run on its CPU, slowly.")
     _report_run(run, wait, as_json)
 
 

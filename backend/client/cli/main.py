@@ -5,12 +5,14 @@ import gc
 import io
 import sys
 from importlib import import_module
+from typing import Annotated
 
 import typer
 
 from rollboard.backend.client.cli import serve
-from rollboard.backend.client.cli.output import note
+from rollboard.backend.client.cli.output import note, say
 from rollboard.backend.core.errors import BadInput, RollboardError
+from rollboard.backend.core.versions import installed_version
 
 # Each command's "module.function", under its heading in --help. The function's docstring is its help text.
 _SECTIONS = {
@@ -69,6 +71,18 @@ _SECTIONS = {
 }
 
 
+def _print_version(is_asked: bool) -> None:
+    if is_asked:
+        say(f"rollboard {installed_version()}")
+        raise typer.Exit
+
+
+def _options(
+    _: Annotated[bool, typer.Option("--version", callback=_print_version, help="Print the version.")] = False,
+) -> None:
+    """Declare the options that come before a command."""
+
+
 def build_cli(command: str = "") -> typer.Typer:
     """Build the Typer app. Given a known command, it imports only that one's module, to start sooner."""
     app = typer.Typer(
@@ -76,6 +90,8 @@ def build_cli(command: str = "") -> typer.Typer:
         no_args_is_help=True,
         add_completion=False,
         pretty_exceptions_enable=False,
+        context_settings={"help_option_names": ["--help", "-h"]},
+        callback=_options,
     )
     commands = {name: (heading, target) for heading, own in _SECTIONS.items() for name, target in own.items()}
     for name in [command] if command in commands else commands:

@@ -86,6 +86,8 @@ def _task_values(client: InspectorClient, task: str) -> dict[str, Any]:
         return {"task": task}
     if task.lower().endswith(_DATASET_SUFFIXES) or (task.lower().endswith(".json") and _has_rows(Path(task))):
         return {"task": "dataset", "dataset": {"source": str(Path(task).absolute())}}
+    if task.lower().endswith((".xlsx", ".xls", ".ods", ".numbers")):
+        raise BadInput('task: a workbook is not read. Save its sheet as "CSV UTF-8", and give that file.')
     if task.endswith(".py"):
         raise BadInput(
             f"task: put the file in {client.tasks_folder().path}, and give FILE:NAME, or a script's name."

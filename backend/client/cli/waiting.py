@@ -1,6 +1,7 @@
 """Following a run to its end with a progress bar."""
 
 import time
+from itertools import takewhile
 
 from rich.progress import BarColumn, Progress, SpinnerColumn, TextColumn
 
@@ -8,6 +9,7 @@ from rollboard.backend.client.cli.connection import connect
 from rollboard.backend.client.cli.output import console, note, printable
 from rollboard.backend.core.errors import RunnerUnreachable
 from rollboard.backend.schemas import formatting
+from rollboard.backend.schemas.queue import Queue
 from rollboard.backend.schemas.runs import Run
 
 _POLL_SECONDS = 0.3
@@ -27,7 +29,9 @@ def wait_for(run: Run) -> Run:
                 with connect() as client:
                     while not (run := client.run(run.id)).is_finished:
                         last_response = time.monotonic()
-                        display.show(run)
+                        display.show(
+                            run, _describe_wait(client.queue(), run) if run.status == "queued" else ""
+                        )
                         time.sleep(_POLL_SECONDS)
             except RunnerUnreachable:
                 if time.monotonic() - last_response > _RECONNECT_SECONDS:
@@ -37,6 +41,12 @@ def wait_for(run: Run) -> Run:
                 note(f"The run goes on. Stop it with: rollboard stop {run.id}")
                 raise
     return run
+
+
+def _describe_wait(queue: Queue, run: Run) -> str:
+    ahead = [*queue.running, *takewhile(lambda each: each.id != run.id, queue.waiting)]
+    more = f" and {len(ahead) - 1} more" if len(ahead) > 1 else ""
+    return queue.problem or (f"behind {ahead[0].name}{more}" if ahead else "")
 
 
 class _ProgressDisplay:
@@ -64,10 +74,10 @@ class _ProgressDisplay:
         if not self._bar.disable:
             self._bar.stop()
 
-    def show(self, run: Run) -> None:
+    def show(self, run: Run, wait: str) -> None:
         progress = run.progress if run.status == "running" else None
         stage: str = progress.phase if progress else run.status
-        parts = [stage, progress.detail, formatting.time_left(progress)] if progress else [stage]
+        parts = [stage, progress.detail, formatting.time_left(progress)] if progress else [stage, wait]
         if run.status == "paused" and run.outages:
             parts.append(formatting.describe_outage(run.outages[-1]))
         line = " · ".join(filter(None, parts))

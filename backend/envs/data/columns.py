@@ -89,6 +89,9 @@ def choose_layout(row: Row, settings: DatasetSettings) -> Layout:
             guess("answer", find_matches(free(), _RARER_NAMES["answer"]))
         guess("answer", [layout.parts["solution"]] if "solution" in layout.parts else [])
         guess("answer", [each for each in free() if _is_nested_answer(each)])
+        # A is also the first of several choices, and Answers often holds a list of right ones.
+        last = ("answers", "a") if find_matches([question or ""], ["q"]) else ("answers",)
+        guess("answer", _text_columns(row, free(), last))
     elif settings.grader == "judge" and "answer" in layout.parts:  # An example of a good reply.
         layout.parts.setdefault("solution", layout.parts["answer"])
     _check(layout, names, settings, bool(conversation and conversation[-1]["role"] == "assistant"))
@@ -147,7 +150,7 @@ def _question_candidates(names: Sequence[str], is_whole: bool) -> list[str]:
     found = [each for each in found if f"{each}.stem" not in names]
     for beside in ("input", "instruction") if is_whole else ():  # Beside another, each is part of it.
         found = [each for each in found if not find_matches([each], [beside])] or found
-    return found or find_matches(names, _RARER_NAMES["question"])
+    return found or find_matches(names, _RARER_NAMES["question"]) or find_matches(names, ("questions", "q"))
 
 
 def _text_columns(row: Row, names: Sequence[str], wanted: Sequence[str]) -> list[str]:

@@ -75,7 +75,7 @@ def check_gradable(cases: Sequence[Scenario], spec: RunSpec) -> None:
     if len(causes) > len(tried) / 10:
         raise BadInput(
             f"dataset.grader: {len(causes)} of the first {len(tried)} training rows cannot be graded. "
-            f"{causes[0]} Check the grader and the columns."
+            f"{causes[0]} Check the columns, or set dataset.grader: exact takes short text, and judge any."
         )
 
 

@@ -25,7 +25,7 @@ from rollboard.backend.schemas.choices import add_choices
 from rollboard.backend.schemas.endpoints import Description, Preflight
 from rollboard.backend.server.admission.catalog import Catalog
 from rollboard.backend.server.admission.checks import CHECKS, Facts, require_fit
-from rollboard.backend.server.admission.resolve import resolve_run
+from rollboard.backend.server.admission.resolve import resolve_run, with_fitting_grader
 from rollboard.backend.server.admission.warm_start import read_transcripts
 from rollboard.backend.server.new_runs import add_run
 from rollboard.backend.server.queries.lineage import origin_of
@@ -64,6 +64,7 @@ class Admission:
             raise BadInput(f"rollouts.agent_client: {cause}")
         if engine_of(spec):
             self._require_engine(spec, sources)
+        spec = with_fitting_grader(spec, values, self.catalog)
         facts = self._gather_facts(spec, sources)
         for check in CHECKS:
             check(spec, facts)

@@ -53,6 +53,7 @@ _INHERITED: dict[str, Any] = {
     "rollouts": {"mode", "scenarios", "max_turns", "max_trajectory_tokens", "agent_client"},
     "compute": {"quantization"},
 }
+_MAX_EXACT_ANSWER = 80  # Characters. A longer answer can be put in many ways.
 _FOR_ANY_DATA = ("system", "grader", "pattern", "json_schema")
 
 
@@ -65,6 +66,23 @@ def resolve_spec(
     _check_judge(spec.judge.model)
     if spec.definition is not None and not resolve_task(spec).held_out:
         raise BadInput("definition.scenarios: give at least one held-out seed.")
+    return spec
+
+
+def with_fitting_grader(spec: RunSpec, given: Values, catalog: Catalog) -> RunSpec:
+    """Grade short answers that are not math by exact match, unless the user chose a grader."""
+    is_open = "dataset.grader" not in flatten(given) and spec.dataset.grader == "math"
+    if not (is_open and spec.task == "dataset" and spec.dataset.source):
+        return spec
+    try:
+        catalog.info_with_data(spec)
+    except BadInput as error:
+        if str(error).startswith("dataset.grader:"):
+            exact = spec.model_copy(update={"dataset": spec.dataset.model_copy(update={"grader": "exact"})})
+            preview = catalog.info_with_data(exact).dataset_preview
+            if preview and all(len(each.answer or "") <= _MAX_EXACT_ANSWER for each in preview.examples):
+                return exact
+        raise
     return spec
 
 

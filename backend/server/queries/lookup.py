@@ -1,5 +1,7 @@
 """Finding a run or an episode from the id or name that a user gave."""
 
+from difflib import get_close_matches
+
 from sqlalchemy import Connection
 
 from rollboard.backend.core.errors import BadInput, NotFound
@@ -7,12 +9,21 @@ from rollboard.backend.schemas.runs import Fork, StoredEpisode
 from rollboard.storage import episodes, runs, sweeps
 from rollboard.storage.database import Row
 
+_MAX_NAMES_SEARCHED = 500
+
 
 def find_run(connection: Connection, reference: str) -> Row:
     """Return the run with this id or, failing that, this name. Raises as `require_one` does."""
-    return runs.by_id(connection, reference) or require_one(
-        "run", reference, runs.by_name(connection, reference)
-    )
+    try:
+        return runs.by_id(connection, reference) or require_one(
+            "run", reference, runs.by_name(connection, reference)
+        )
+    except NotFound as error:
+        if not (names := runs.newest_names(connection, _MAX_NAMES_SEARCHED)):
+            raise
+        close = get_close_matches(reference[:200], names, 1)
+        hint = f"Did you mean {close[0]!r}?" if close else f"The newest is {names[0]!r}."
+        raise NotFound(f"{error} {hint}") from None
 
 
 def require_one(kind: str, reference: str, found: list[Row]) -> Row:

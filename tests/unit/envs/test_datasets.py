@@ -351,7 +351,7 @@ def test_an_unreadable_gold_answer_leaves_its_episode_unscored(runner, save):
 @pytest.mark.parametrize(
     ("header", "values", "message"),
     [
-        ("question,answer", {}, "1 of the first 1 training rows cannot be graded"),
+        ("question,answer", {"grader": "math"}, "1 of the first 1 training rows cannot be graded"),
         ("question,answer", {"grader": "regex", "pattern": "[a-z]"}, "has no group"),
         ("question,topic", {"grader": "regex", "pattern": "[a-z]"}, "has no expert"),
     ],
@@ -360,6 +360,32 @@ def test_a_grader_that_does_not_suit_the_file_is_refused(runner, save, header, v
     source = save("a.csv", f"{header}\na,Paris\nb,Rome\nc,Oslo\n")
     with pytest.raises(BadInput, match=message):
         evaluate(runner, {"source": source, **values})
+
+
+def test_short_answers_that_are_not_math_are_graded_exactly(runner, save):
+    def sheet(answer):
+        return {
+            "source": save(
+                f"{len(answer)}.csv", "question,answer\n" + "".join(f"{e},{answer}\n" for e in "abc")
+            )
+        }
+
+    assert evaluate(runner, sheet("Paris")).spec.dataset.grader == "exact"
+    assert evaluate(runner, sheet("12")).spec.dataset.grader == "math"
+    with pytest.raises(BadInput, match="judge any"):
+        evaluate(runner, sheet("It depends on whom you ask. " * 4))
+
+
+@pytest.mark.parametrize("header", ["Questions,Answers", "Q,A", "Questions;Answers", "Q\tA"])
+def test_a_sheets_short_or_plural_headings_are_known(load, header):
+    (delimiter,) = {",", ";", "\t"} & set(header)
+    rows = "".join(f"\nq{n}{delimiter}{n}" for n in range(3))
+    assert load("a.csv", header + rows) == load("b.csv", f"question{delimiter}answer{rows}")
+
+
+def test_a_column_called_a_is_an_answer_only_beside_q(load):
+    with pytest.raises(BadInput, match="usual name for the answer"):
+        load("a.csv", "question,A\nx,1\ny,2\nz,3\n")
 
 
 def test_a_csv_cell_keeps_its_spaces_unless_the_header_is_spaced_too(load):
