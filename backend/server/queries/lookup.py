@@ -29,9 +29,8 @@ def find_run(connection: Connection, reference: str) -> Row:
 def require_one(kind: str, reference: str, found: list[Row]) -> Row:
     """Return the only row in `found`. Raises NotFound if there is none, and BadInput for several."""
     if len(found) > 1:
-        raise BadInput(
-            f"Several {kind}s have that name. Give an id: {', '.join(row['id'] for row in found)}."
-        )
+        ids = ", ".join(row["id"] for row in sorted(found, key=lambda row: -row["created_at"]))
+        raise BadInput(f"Several {kind}s have that name. Give an id, listed here from the newest: {ids}.")
     if not found:
         raise NotFound(f"There is no {kind} {reference!r}. `rollboard {kind}s` lists them.")
     return found[0]
