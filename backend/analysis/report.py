@@ -56,7 +56,7 @@ def render_html(
         by_scenario=tables.score_table(comparison, by_scenario=True),
         pass_at_k=tables.pass_at_k_table(comparison),
         pairs=tables.pair_table(comparison),
-        power_notes=power_notes(other_pairs(comparison)),
+        power_notes=power_notes(comparison, other_pairs(comparison)),
         regressions=[
             (pair, tables.change_table(comparison, pair, tables.worst_regressions(changes(pair))))
             for pair in ([chosen] if chosen else regression_pairs(comparison))

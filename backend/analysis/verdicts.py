@@ -94,9 +94,14 @@ def worse_scenarios(comparison: Comparison) -> list[str]:
     return [sentence for pair in comparison.pairs for sentence in pair.worse_scenarios]
 
 
-def power_notes(pairs: Iterable[Pair]) -> list[str]:
+def power_notes(comparison: Comparison, pairs: Iterable[Pair]) -> list[str]:
     """Say, for the first few pairs with not enough evidence, what gain their cases could have shown."""
-    notes = (f"{pair.summary}. {sentence}" for pair in pairs for sentence in _power_sentence(pair))
+    comparisons = sum(pair.n > 0 for pair in comparison.pairs)
+    notes = (
+        " ".join([f"{pair.summary}.", *_caveats(pair, comparisons), sentence])
+        for pair in pairs
+        for sentence in _power_sentence(pair)
+    )
     return list(islice(notes, _MAX_POWER_NOTES))
 
 

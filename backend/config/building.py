@@ -256,7 +256,8 @@ def _format_error(problem: ErrorDetails) -> str:
         if field == "sweep":
             return "sweep: these settings make several runs. Start them with `rollboard sweep`."
         known = [name for name, _ in spec_fields()]
-        same_name = [name for name in known if name.endswith(f".{problem['loc'][-1]}")]
+        last = "learning_rate" if problem["loc"][-1] == "lr" else problem["loc"][-1]
+        same_name = [name for name in known if name.endswith(f".{last}")]
         close = same_name or difflib.get_close_matches(field.lower(), known, n=1)
         hint = f"Did you mean {' or '.join(close)}?" if close else "Remove it."
         return f"{field}: there is no such setting. {hint}"

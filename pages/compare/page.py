@@ -213,7 +213,7 @@ def _show_differences(comparison: Comparison) -> None:
     )
     with st.container(key="pairs"):
         st.dataframe(pd.DataFrame(rows), hide_index=True)
-    for note in power_notes(other_pairs(comparison)):
+    for note in power_notes(comparison, other_pairs(comparison)):
         st.caption(escape_markdown(note))
 
 

@@ -179,7 +179,7 @@ def _show_status(run: Run) -> None:
         if run.held_out_episodes:
             _show_verdict(run, comparison := fetch_cached(Client.compare, (run.id,)))
             policy_cards(comparison)
-            for note in power_notes(headline_pairs(comparison)):
+            for note in power_notes(comparison, headline_pairs(comparison)):
                 st.caption(escape_markdown(note))
         if run.provenance.get("trained_chosen_by") == "validation":
             step = int(str(run.provenance["trained_step"]))

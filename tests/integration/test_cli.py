@@ -104,6 +104,7 @@ def test_a_model_that_cannot_be_loaded_exits_1_with_its_cause(home, tmp_path):
         (["train", "missing.yaml"], "No such file"),
         (["train", "bank", "--steps", "-1"], "steps: must be greater"),
         (["train", "bank", "--set", "beta"], "key=value"),
+        (["train", "bank", "--set", "grpo.lr=1"], "Did you mean grpo.learning_rate"),
         (["train", "Book.XLSX"], "CSV UTF-8"),
         (["eval", "bank"], "evaluation.policies"),
         (["show", "nope"], "no run 'nope'"),
@@ -120,6 +121,12 @@ def test_bad_input_exits_2_with_one_message(home, arguments, message):
 def test_the_usual_flags_give_the_version_and_help(home):
     assert command(home, "--version").stdout == f"rollboard {installed_version()}\n"
     assert "Usage: rollboard stop" in command(home, "stop", "-h").stdout
+
+
+def test_a_run_that_was_left_can_be_followed_to_its_scores(home):
+    run = command_json(home, "eval", "bank", "--policy", "expert", "--episodes", 1)
+    followed = command(home, "show", run["id"], "--wait")
+    assert (followed.returncode, "100%" in followed.stdout) == (0, True)
 
 
 def test_a_wrong_name_gets_the_closest_or_else_the_newest(home):

@@ -99,6 +99,18 @@ def test_a_case_is_played_live_as_in_the_evaluation(lab, maze):
 
 
 @pytest.mark.slow
+def test_a_case_whose_server_is_gone_fails_the_command(lab):
+    with serve_simulator(TASKS["flatmate"].simulator) as url:
+        section = {"policies": ["expert"], "episodes": 1}
+        run = finished(lab, {"task": "flatmate", "kind": "eval", "endpoint": url, "evaluation": section})
+        asked = ("chat", run.id, "--case", 1, "--policy", "expert")
+        lines = command(lab.home, *asked).stdout.splitlines()
+    assert len(lines) > 4 and all(line.startswith(("expert  ", " " * 8)) for line in lines if line)
+    done = command(lab.home, *asked)
+    assert (done.returncode, done.stdout.startswith("expert  Unscored")) == (1, True)
+
+
+@pytest.mark.slow
 def test_the_command_prints_each_reply_once(lab, bank):
     stored = [held_out(lab, bank, name)[0].episode for name in ("base", "trained")]
     printed = command(lab.home, "chat", bank.id, *[stored[0].first_observation["caller"]] * 2).stdout

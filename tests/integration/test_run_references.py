@@ -40,7 +40,7 @@ def test_a_name_works_wherever_an_id_does_and_the_id_is_stored(runner, home, tin
     with pytest.raises(BadInput, match=f"{run.id}: that run has no training episodes"):
         runner.queue.clone(run.id, {"warm_start": {"source": "first: try"}})
     namesake = runner.queue.submit(evaluation("expert", name="first: try"))
-    with pytest.raises(BadInput, match=f"Several runs have that name.*newest: {namesake.id}, {run.id}"):
+    with pytest.raises(BadInput, match=f"Several runs have that name.*newest: {namesake}, {run.id}"):
         check(evaluation("first: try"))
 
     for name in ("expert", "Org/Model"):

@@ -78,7 +78,7 @@ def print_comparison(comparison: Comparison) -> None:
             ([name, *(formatting.percent(each.get(name)) for each in rates)] for name in scenarios),
         )
     print_rows(tables.pair_table(comparison))
-    for line in power_notes(other_pairs(comparison)):
+    for line in power_notes(comparison, other_pairs(comparison)):
         say(line)
     for pair in headline_pairs(comparison):
         say(f"{pair.summary}.", "bold")

@@ -132,7 +132,7 @@ def groups(
             for each in group.members
         )
         print_table(["id", "times", "result", "reward", "advantage", "replies"], rows)
-    return say(f"{len(found.groups)} of {found.total} groups.")
+    return say(f"{len(found.groups)} of {found.total} groups." if found.total else "No group matches.")
 
 
 def fork(

@@ -99,7 +99,7 @@ def resume(run: RunArgument, wait: Wait = False, as_json: JsonFlag = False) -> N
     """Go on with a stopped, failed or lost run from its last whole checkpoint."""
     with connect() as client:
         resumed = client.resume(run)
-    _report_run(resumed, wait, as_json)
+    report_run(resumed, wait, as_json)
 
 
 def clone(
@@ -113,7 +113,7 @@ def clone(
     """Queue a new run with another run's settings."""
     with connect() as client:
         new_run = client.clone(run, build_changes(client, settings, seed=seed, name=name))
-    _report_run(new_run, wait, as_json)
+    report_run(new_run, wait, as_json)
 
 
 def branch(
@@ -130,7 +130,7 @@ def branch(
     with connect() as client:
         run, checkpoint = parse_target(client, start)
         new_run = client.branch(run, checkpoint, build_changes(client, settings, steps=steps, name=name))
-    _report_run(new_run, wait, as_json)
+    report_run(new_run, wait, as_json)
 
 
 def note_if_no_runner() -> None:
@@ -159,16 +159,16 @@ def _launch(
                 note("A reply is right only if it is the answer exactly (dataset.grader=exact).")
         if isinstance(run.spec, RunSpec) and run.spec.preset == "gpu" and not client.queue().gpus:
             note("Warning: the runner has no GPU, so the gpu preset will run on its CPU, slowly.")
-    _report_run(run, wait, as_json)
+    report_run(run, wait, as_json)
 
 
-def _report_run(run: Run, wait: bool, as_json: bool) -> None:
-    """Print a run that was just queued, after following it to its end if `wait`. Raises if it ended badly."""
+def report_run(run: Run, wait: bool, as_json: bool) -> None:
+    """Print a run's status and scores, after following it to its end if `wait`. Raises if it ended badly."""
     known = run.alerts
     print_choices(recorded_choices(run.provenance), note)
     _print_alerts(known)
     if wait:
-        note(f"Started {run.id} {run.name}")
+        note(f"Following {run.id} {run.name}")
         run = wait_for(run)
     elif run.status == "queued":
         note_if_no_runner()
@@ -180,7 +180,7 @@ def _report_run(run: Run, wait: bool, as_json: bool) -> None:
             with connect() as client:
                 print_comparison(client.compare([run.id]))
         elif not run.is_finished:
-            note(f"Follow it with: rollboard show {run.id}")
+            note(f"Follow it with: rollboard show {run.id} --wait")
     _print_alerts([alert for alert in run.alerts if alert not in known])
     if run.is_finished and run.status != "succeeded":
         raise RollboardError(run.error or f"The run was {run.status}.")

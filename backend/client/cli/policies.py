@@ -71,8 +71,9 @@ def chat(
             note(f"Saved. See them again with: rollboard replay {' or '.join(map(str, found.saved))}")
     if as_json:
         print_json(found, Chat | None)
-    if found and (failed := [each for each in found.columns if each.problem]):
-        raise RollboardError(f"{failed[0].policy}: {failed[0].problem}")
+    for each in found.columns if found else ():
+        if problem := each.problem or (case is not None and each.episode and each.episode.error):
+            raise RollboardError(f"{each.policy}: {problem}")
 
 
 def _typed_lines() -> Iterator[str]:
@@ -114,6 +115,10 @@ def _follow(client: InspectorClient, found: Chat, is_quiet: bool) -> Chat:
 
 def _transcript(found: Chat, first_turns: list[int]) -> str:
     text, width = "", max(len(each.policy) for each in found.columns) + 2
+
+    def beside(label: str, lines: str, margin: str = "") -> str:
+        return f"{label:<{width}}{margin}" + lines.replace("\n", f"\n{'':<{width}}{margin}")
+
     for column, first in zip(found.columns, first_turns, strict=True):
         turns = column.episode.turns[first:] if column.episode else []
         for prompt, reply, end in [
@@ -121,14 +126,14 @@ def _transcript(found: Chat, first_turns: list[int]) -> str:
             (column.prompt, column.text, ""),
         ]:
             if prompt:
-                text += "" if found.messages else f"{'':<{width}}> {prompt[-1]['content']}\n"
-                text += f"{column.policy:<{width}}{reply}{end}"
+                text += "" if found.messages else beside("", prompt[-1]["content"], "> ") + "\n"
+                text += beside(column.policy, reply) + end
         if column.status is not None:
             break
         if column.problem:
             text += f"\n{column.policy:<{width}}({column.problem})\n"
         elif column.episode and not found.messages:
-            text += f"{'':<{width}}{describe_outcome(column.episode)}\n\n"
+            text += beside("" if turns else column.policy, describe_outcome(column.episode)) + "\n\n"
     return text
 
 

@@ -5,6 +5,7 @@ from typing import Annotated
 import typer
 
 from rollboard.backend.client.cli.connection import connect
+from rollboard.backend.client.cli.launch import report_run
 from rollboard.backend.client.cli.output import (
     JsonFlag,
     RunArgument,
@@ -48,11 +49,18 @@ def show(
         bool, typer.Option("--spec", help="Print the spec instead, as YAML to run again.")
     ] = False,
     as_json: JsonFlag = False,
+    wait: Annotated[
+        bool, typer.Option("--wait", help="Follow it to its end instead, and print its scores.")
+    ] = False,
 ) -> None:
     """Show a run's status, provenance and checkpoints."""
+    if wait and (log or spec):
+        raise BadInput("--wait goes with neither --log nor --spec.")
     with connect() as client:
         found = client.run(run)
         log_text = client.log(run) if log else ""
+    if wait:
+        return report_run(found, wait, as_json)
     if as_json:
         return print_json(log_text if log else found.spec if spec else found)
     if log or spec:

@@ -38,7 +38,7 @@ def wait_for(run: Run) -> Run:
                     raise
                 time.sleep(1)
             except KeyboardInterrupt:
-                note(f"The run goes on. Stop it with: rollboard stop {run.id}")
+                note(f"The run goes on. Next: rollboard show {run.id} --wait, or rollboard stop {run.id}")
                 raise
     return run
 

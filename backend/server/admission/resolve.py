@@ -223,7 +223,8 @@ def locate_model(field: str, reference: str, connection: Connection, home: Home)
     if not all(find_spec(package) for package in _TRAINING_PACKAGES):
         raise BadInput(
             "model: the runner lacks the packages that load models. Install Rollboard with its train extra: "
-            'pip install ".[train]" in a checkout, or pip install "rollboard[train] @ URL".'
+            'pip install ".[train]" in a checkout, or pip install "rollboard[train] @ URL". '
+            "For a runner elsewhere, set ROLLBOARD_URL."
         )
     run_id, _, checkpoint = reference.partition(":")
     if run := runs.by_id(connection, run_id):

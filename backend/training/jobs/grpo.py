@@ -208,7 +208,10 @@ class _JobCallbacks:
         self._validated_step = step
 
     def _report_progress(self, step: int, detail: str | None = None) -> None:
-        self._reporter.progress("training", detail or f"Step {step} of {self._steps}", step, self._steps)
+        most = "at most " if self._job.spec.evaluation.patience else ""
+        self._reporter.progress(
+            "training", detail or f"Step {step} of {most}{self._steps}", step, self._steps
+        )
 
 
 def _load_resume_state(job: Job, checkpoint: Path) -> _ResumeState:

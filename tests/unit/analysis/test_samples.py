@@ -51,7 +51,7 @@ def test_a_task_without_success_has_no_pass_at_k_and_no_detectable_gain():
     episodes = sampled("a", [[1, 0]] * 9) + sampled("b", [[0, 1]] * 9)
     result = compare(with_fields(episodes, success=lambda _: None))
     assert (result.policies[0].pass_at_k, result.pairs[0].detectable_gain) == ({}, None)
-    assert power_notes(result.pairs) == []
+    assert power_notes(result, result.pairs) == []
 
 
 @pytest.mark.parametrize("paired", [True, False])
@@ -183,3 +183,10 @@ def test_one_failed_sample_is_no_regression_where_success_rose():
         "✓ 3 of 3  1.000",
         "◐ 1 of 2  0.500",
     )
+
+
+def test_a_note_explains_an_interval_that_leaves_out_0_with_no_verdict():
+    solved = {"a": 33, "b": 34, "c": 40}
+    result = compare([e for name, n in solved.items() for e in make_episodes(name, [1] * n + [0] * (40 - n))])
+    (note,) = [each for each in power_notes(result, result.pairs) if "c differs from b" in each]
+    assert "The interval leaves out 0, but chance can do that in one of 3 comparisons." in note
