@@ -82,7 +82,7 @@ def run_verdict(comparison: Comparison) -> RunVerdict | None:
         return RunVerdict(tone, f"{pair.summary}: {went}.", advice)
     if warm and warm.verdict != "better":
         what = "made it worse than" if warm.verdict == "worse" else "was not shown to add to"
-        advice = "Use the checkpoint warm-start, or train for longer."
+        advice = "Use the checkpoint warm-start. Train for longer only if its reward was still rising."
         return RunVerdict("warning", f"The warm start worked, but GRPO {what} it: {went}.", advice)
     if any(each.worse_scenarios for each in comparison.pairs):
         advice = "Open Compare policies to read the cases that it lost."

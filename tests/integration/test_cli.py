@@ -145,7 +145,7 @@ def test_a_launch_says_what_it_waits_for_and_how_it_will_run(home, tmp_path):
     launch = [*ROLLBOARD, "eval", sheet, "--policy", "expert", "--preset", "gpu", "--wait"]
     with subprocess.Popen(launch, env=environment(home), stderr=subprocess.PIPE, text=True) as waiting:
         try:
-            said = "".join(next(waiting.stderr) for _ in range(4))
+            said = "".join(next(waiting.stderr) for _ in range(5))
         finally:
             command(home, "stop", blocker["id"])
         waiting.communicate()

@@ -27,6 +27,7 @@ from rollboard.backend.schemas.datasets import DatasetExample, DatasetPreview
 
 MAX_CHARACTERS = 500_000_000  # Of the chosen columns, which are all kept in memory.
 _EXAMPLES = 3
+_FEW_HELD_OUT = 20
 _MAX_UNUSED_SHOWN, _MAX_NAME_CHARACTERS, _MAX_EXAMPLE_CHARACTERS = 50, 60, 2000
 
 
@@ -66,6 +67,11 @@ def load_dataset(settings: DatasetSettings) -> Dataset:
         raise BadInput(
             f"dataset.source: {source} needs at least {2 if other else 3} different questions, "
             "so that no split is empty."
+        )
+    if (count := len(splits["held_out"])) < _FEW_HELD_OUT:
+        warnings.append(
+            f"The held-out split has only {count} of the questions, too few to show most gains. "
+            "Add rows, or raise dataset.held_out_share."
         )
     unused = dict.fromkeys(name[:_MAX_NAME_CHARACTERS] for each in tables for name in each.unused)
     preview = DatasetPreview(

@@ -118,7 +118,7 @@ def _choose_fields(plan: Plan) -> None:
         left_out = "; ".join(f"{name} {why}" for name, why in needless.items())
         plan.choose("Fields", {"definition.fields": kept}, f"Left out: {left_out}.")
     elif _declared_fields(plan):  # Otherwise a list could miss a field that comes only with good play.
-        reason = "What changes least comes first, where prompts share it."
+        reason = "Fields that seldom change go first, so that prompts share a prefix and run faster."
         plan.choose("Fields", {"definition.fields": kept}, reason)
 
 
@@ -145,9 +145,7 @@ def choose_system_prompt(plan: Plan) -> None:
     )
     if fixed := {name: values[0] for name, values in openings.items() if len(values) == 1 and values[0]}:
         lines += ["Every episode begins with:", *(f"{k}: {compact(v)}" for k, v in fixed.items())]
-        reasons.append(
-            f"It keeps what {', '.join(fixed)} says at the start, which is the same in every case."
-        )
+        reasons.append(f"It states the first value of {', '.join(fixed)}, which is the same in every case.")
     if reasons:
         system = "\n".join(lines)[:MAX_SYSTEM_CHARACTERS]
         plan.choose("System prompt", {"definition.system": system}, " ".join(reasons))

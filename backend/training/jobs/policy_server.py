@@ -47,7 +47,11 @@ def main(order: ServeOrder) -> None:
         batcher = Batcher(model, spec.sampling, task.is_complete)
         app = build_app(batcher, order.name, home.token(), _in_the_runs_style(task, order))
         print(f"{order.name} is served at {order.url}/v1", flush=True)
-        print("Its API key is the runner's token.", file=sys.stderr, flush=True)
+        print(
+            "Its API key is the runner's token: the file token in its data folder, or ROLLBOARD_TOKEN.",
+            file=sys.stderr,
+            flush=True,
+        )
         config = uvicorn.Config(app, log_level="warning", access_log=False, lifespan="off", ws="none")
         with suppress(KeyboardInterrupt):
             uvicorn.Server(config).run([socket.socket(fileno=order.listener)])

@@ -383,6 +383,14 @@ def test_a_sheets_short_or_plural_headings_are_known(load, header):
     assert load("a.csv", header + rows) == load("b.csv", f"question{delimiter}answer{rows}")
 
 
+def test_too_few_held_out_questions_are_warned_of(save):
+    def warnings(rows):
+        return load_dataset(DatasetSettings(source=save("a.csv", as_csv(sum_rows(rows))))).preview.warnings
+
+    assert "has only 1 of the questions" in warnings(12)[0]
+    assert warnings(400) == []
+
+
 def test_a_column_called_a_is_an_answer_only_beside_q(load):
     with pytest.raises(BadInput, match="usual name for the answer"):
         load("a.csv", "question,A\nx,1\ny,2\nz,3\n")
