@@ -71,7 +71,7 @@ def load_dataset(settings: DatasetSettings) -> Dataset:
     if (count := len(splits["held_out"])) < _FEW_HELD_OUT:
         warnings.append(
             f"The held-out split has only {count} of the questions, too few to show most gains. "
-            "Add rows, or raise dataset.held_out_share."
+            f"Add rows{'' if other else ', or raise dataset.held_out_share'}."
         )
     unused = dict.fromkeys(name[:_MAX_NAME_CHARACTERS] for each in tables for name in each.unused)
     preview = DatasetPreview(

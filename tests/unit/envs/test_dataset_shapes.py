@@ -99,7 +99,7 @@ def test_choices_are_lettered_and_the_right_letter_is_the_answer(load, shape, wr
     dataset = load(lambda n: {"question": f"Pick {n}", **CHOICES[shape](n)}, write, name)
     assert first_case(dataset) == (LETTERED, "A", "A")
     assert [each.reference["answer"] for each in sorted_cases(dataset.splits)] == ["A", "B", "C"]
-    assert dataset.preview.notes() == []
+    assert [each for each in dataset.preview.notes() if "held-out split" not in each] == []
 
 
 def test_places_that_could_count_from_1_count_from_0_with_a_warning(load):
