@@ -87,6 +87,8 @@ def run_verdict(comparison: Comparison) -> RunVerdict | None:
     if any(each.worse_scenarios for each in comparison.pairs):
         advice = "Open Compare policies to read the cases that it lost."
         return RunVerdict("warning", f"Training worked overall, but a scenario got worse: {went}.", advice)
+    if warm and verdict_tone(warm) == "good":
+        went += f", past the warm start's {_main_figures(scores['warm-start'], scores['trained'])[1]}"
     return RunVerdict(tone, f"Training worked: {went}.", "Try it on a case of your own, or export it.")
 
 

@@ -139,7 +139,7 @@ def test_a_wrong_name_gets_the_closest_or_else_the_newest(home):
 @pytest.mark.slow
 def test_a_launch_says_what_it_waits_for_and_how_it_will_run(home, tmp_path):
     (sheet := tmp_path / "capitals.csv").write_text("Q,A\nFrance?,Paris\nItaly?,Rome\nNorway?,Oslo\n")
-    (home.path / "tasks").mkdir()
+    assert "too few to show" in command(home, "inspect", sheet).stderr
     (home.path / "tasks/slow.py").write_text("import time\ndef play(messages):\n    time.sleep(600)\n")
     blocker = command_json(home, "eval", "bank", "--policy", "slow:play", "--name", "blocker")
     launch = [*ROLLBOARD, "eval", sheet, "--policy", "expert", "--preset", "gpu", "--wait"]

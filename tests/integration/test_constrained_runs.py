@@ -131,6 +131,12 @@ def test_a_python_environment_lists_its_replies_for_each_turn(runner, home, shor
     failed = run_to_end(runner, {**short_run, "task": "count:broken"}, "failed")
     assert "legal_replies raised ZeroDivisionError" in failed.error
 
+    at_random = {"kind": "eval", "evaluation": {"policies": ["random"], "episodes": 8}}
+    played = runner.episodes(run_to_end(runner, {**at_random, "task": "count:task"}).id, "held_out")
+    assert {each.outcome for each in played} == {"scored"} and len(played) == 8
+    failed = run_to_end(runner, {**at_random, "task": "count:broken"}, "failed")
+    assert "legal_replies raised ZeroDivisionError" in failed.error
+
 
 @pytest.mark.parametrize("name", ["bank", "bank-calls", "audit"])
 def test_a_bundled_constraint_allows_the_experts_replies_and_no_invalid_one(name, tiny_model):

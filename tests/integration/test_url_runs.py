@@ -74,7 +74,10 @@ def test_inspect_draft_play_and_eval(home):
         task = home.path / "task.yaml"
         task.write_text(command(home, "draft", server.url, "--reset", '{"length": 2}').stdout)
         played = command(home, "play", task, '{"move": "left"}', "random", "--seed", 1, "--save")
+        bare = command(home, "play", task, "left", HF_HUB_OFFLINE="1")
+        won = command(home, "play", task, '{"move": "right"}')
         run = command_json(home, "eval", task, "--policy", "random", "--wait")
+    assert "Write an action as JSON" in bare.stderr and "ended the episode" in won.stdout
     assert (report["ok"], report["max_sessions"], report["replayable"]) == (True, 2, True)
     assert [each["code"] for each in report["findings"]] == ["reset_argument_ignored"]
     assert '"position": -1' in played.stdout

@@ -22,8 +22,9 @@ from rollboard.backend.client.cli.task_values import (
     build_values,
 )
 from rollboard.backend.client.internal import InspectorClient
-from rollboard.backend.config.building import build_spec
+from rollboard.backend.config.building import build_spec, flatten
 from rollboard.backend.config.files import definition_to_yaml, parse_json_object
+from rollboard.backend.config.spec import NAMED_POLICIES
 from rollboard.backend.core.episodes import JsonObject
 from rollboard.backend.core.errors import BadInput, RollboardError
 from rollboard.backend.core.urls import is_address
@@ -45,13 +46,22 @@ def inspect(
 ) -> None:
     """Test a task or an endpoint the way training will use it, with no model."""
     with connect() as client:
-        report = client.preflight(build_values(client, task, {"endpoint": endpoint}, settings, reset))
+        values = build_values(client, task, {"endpoint": endpoint}, settings, reset)
+        report = client.preflight(values)
+        note_dataset(client, values)
     if as_json:
         print_json(report)
     else:
         _print_preflight(report)
     if not report.ok:
         raise typer.Exit(1)
+
+
+def note_dataset(client: InspectorClient, values: dict[str, Any]) -> None:
+    """Print what is in doubt about the dataset that the settings name, if they name one."""
+    if flatten(values).get("dataset.source") and (preview := client.task_info(values).dataset_preview):
+        for each in preview.notes():
+            note(each)
 
 
 def _print_preflight(report: Preflight) -> None:
@@ -210,7 +220,9 @@ def play(
         finally:
             client.close_session(session.id)
     if session.problem is not None:
-        raise RollboardError(session.problem)
+        is_unclear = any(each.isidentifier() and each not in NAMED_POLICIES for each in policies)
+        hint = "\nA bare word names a policy. Write an action as JSON." if is_unclear else ""
+        raise RollboardError(session.problem + hint)
     return None
 
 
@@ -249,3 +261,5 @@ def _print_session(session: Session, frames: bool) -> None:
     elif session.episode.first_observation is not None:
         print_turns(session.episode)
         say(f"\nstate        {json.dumps(session.state, ensure_ascii=False)}")
+        if session.episode.stop_reason == "done":
+            say("\nThe environment ended the episode.", "bold")

@@ -6,7 +6,7 @@ import typer
 
 from rollboard.backend.client.cli.comparing import print_comparison
 from rollboard.backend.client.cli.connection import connect
-from rollboard.backend.client.cli.endpoints import print_choices
+from rollboard.backend.client.cli.endpoints import note_dataset, print_choices
 from rollboard.backend.client.cli.export import parse_target
 from rollboard.backend.client.cli.output import JsonFlag, RunArgument, note, print_json, say
 from rollboard.backend.client.cli.task_values import (
@@ -152,9 +152,7 @@ def _launch(
         values = build_values(client, task, {**flags, "kind": kind}, settings, reset)
         run = client.submit(values)
         if isinstance(run.spec, RunSpec) and run.spec.dataset.source:
-            preview = client.task_info(run.spec.model_dump(mode="json")).dataset_preview
-            for each in preview.notes() if preview else ():
-                note(each)
+            note_dataset(client, run.spec.model_dump(mode="json"))
             if run.spec.dataset.grader == "exact" and "grader" not in values.get("dataset", {}):
                 note("A reply is right only if it is the answer exactly (dataset.grader=exact).")
         if isinstance(run.spec, RunSpec) and run.spec.preset == "gpu" and not client.queue().gpus:

@@ -95,7 +95,10 @@ def show(
         *(("chosen", f"{choice_values(each)}. {each.reason}") for each in recorded_choices(found.provenance)),
         *(each for each in flatten(found.provenance).items() if each[0] != "choices"),
     ]
-    return print_table(["run", found.id], ((key, value) for key, value in rows if value is not None))
+    print_table(["run", found.id], ((key, value) for key, value in rows if value is not None))
+    if found.is_finished and found.held_out_episodes:
+        note(f"For its scores and verdict: rollboard compare {found.id}")
+    return None
 
 
 def metrics(

@@ -202,6 +202,7 @@ def _environment_task(declared: EnvironmentTask, shared: dict[str, Any], limits:
             _legal_replies(legal_replies, limits.environment, {})
         except Ungradable as error:
             raise BadInput(str(error)) from None
+    legal = None if legal_replies is None else partial(_legal_replies, legal_replies, limits.environment)
     if not callable(declared.environment):
         raise BadInput("environment: give the class, not an instance. Each episode gets its own.")
     return Task(
@@ -213,16 +214,14 @@ def _environment_task(declared: EnvironmentTask, shared: dict[str, Any], limits:
         held_out=_seed_scenarios("held_out_seeds", declared.held_out_seeds),
         max_turns=_require_turns(declared.max_turns),
         prompt=partial(_build_prompt, require_text(declared.system or "", "system")),
-        legal_replies=None
-        if legal_replies is None
-        else partial(_legal_replies, legal_replies, limits.environment),
+        legal_replies=legal,
         parse=parse_text,
         suspicion=lambda failure, *_: "certain" if failure.names_action else "none",
         is_complete=lambda _: False,
         rewards={"environment": environment, "invalid": invalid},
         step_reward_weight=1.0,
         success=(lambda episode: bool(episode.observation.get("success"))) if has_success else None,
-        random_reply=None,
+        random_reply=None if legal is None else lambda seen, rng: rng.choice(legal(seen).choices),
         plain=PlainTask(
             system=declared.system or "",
             legal_replies=None if legal_replies is None or callable(legal_replies) else list(legal_replies),

@@ -110,7 +110,7 @@ class EnvironmentTask(Declaration):
     `expert(messages)` returns a good reply, for the warm start and as a baseline.
 
     `legal_replies` is what `rollouts.constrained` holds a model to: a list, or a function from the latest
-    observation to one, of at most 4,096 replies.
+    observation to one, of at most 4,096 replies. The policy `random` and exploration draw from it.
     """
 
     environment: Callable[[], Any]

@@ -103,7 +103,6 @@ def make_task(reference: str, name: str, limits: Limits) -> Task:
     return replace(
         task,
         state_prompt=latest_only,
-        random_reply=lambda _, rng: rng.choice(actions),
         presets={**task.presets, "cpu": override(task.presets["cpu"], nest(_CPU_SETTINGS))},
     )
 

@@ -3,11 +3,10 @@
 It plays through the task's rollout runner, with its real graders, so only child processes call it.
 """
 
-import random
 import time
 from datetime import UTC, datetime
 
-from rollboard.backend.core.episodes import Episode, JsonObject
+from rollboard.backend.core.episodes import Episode
 from rollboard.backend.core.policy import FunctionPolicy, Policy
 from rollboard.backend.envs.task import Task
 from rollboard.backend.rollouts.policies.scripted import scripted_policy, seeded_policy
@@ -59,12 +58,8 @@ def _baselines(task: Task) -> dict[str, Policy]:
         "junk": seeded_policy(task.junk_reply, 0),
         "empty": seeded_policy(task.empty_reply, 0),
     }
-
-    def listed_reply(observation: JsonObject, rng: random.Random) -> str:
-        return rng.choice(task.legal_replies(observation).choices if task.legal_replies else ())
-
-    if task.random_reply or task.legal_replies:
-        policies["random"] = seeded_policy(task.random_reply or listed_reply, 1)
+    if task.random_reply:
+        policies["random"] = seeded_policy(task.random_reply, 1)
     if task.expert is not None:
         policies["expert"] = scripted_policy("expert", task, 0)
     return policies

@@ -25,6 +25,7 @@ def play(**policies):
     ("policies", "tone", "sentence"),
     [
         ({"trained": (36, 36)}, "good", "Training worked: held-out success went from 50% to 90%."),
+        ({"warm_start": (24, 24), "trained": (36, 36)}, "good", "to 90%, past the warm start's 60%."),
         ({"trained": (21, 20)}, "neutral", "No gain was shown"),
         ({"trained": (4, 4)}, "bad", "Training made it worse: held-out success went from 50% to 10%."),
         ({"warm_start": (36, 35), "trained": (36, 36)}, "warning", "GRPO was not shown to add to it"),
