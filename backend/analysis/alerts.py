@@ -75,7 +75,11 @@ def all_tied_alerts(train: Groups) -> list[Alert]:
     return [Alert(code="weights_unchanged", step=0, message=message)]
 
 
-def preflight_alerts(preflight: Preflight) -> list[Alert]:
-    """Return a preflight's `eval_only` and `warning` findings as alerts."""
+def preflight_alerts(preflight: Preflight, has_signal: bool) -> list[Alert]:
+    """Return a preflight's `eval_only` and `warning` findings as alerts.
+
+    `has_signal` says that training has seen rewards differ, which disproves `constant_reward`.
+    """
     worrying = [each for each in preflight.findings if each.severity in ("eval_only", "warning")]
+    worrying = [each for each in worrying if not (has_signal and each.code == "constant_reward")]
     return [Alert(code=each.code, step=0, message=each.message) for each in worrying]

@@ -85,6 +85,7 @@ class Health:
 
     alerts: list[Alert] = field(default_factory=list)
     notes: list[Alert] = field(default_factory=list)
+    has_signal: bool = False  # Whether the rewards differed within some training group.
 
 
 def check_health(
@@ -112,7 +113,7 @@ class _Checks:
         self._steps, self._width = self._windows.steps, self._windows.width
         self._success = self._windows.ratio("successes", "judged")
         self._stuck_share = self._windows.share([kind in TIE_ADVICE for kind in self._ties.kinds])
-        self._health = Health()
+        self._health = Health(has_signal=any(each.scored > 1 and not each.is_tied for each in train))
 
     def run(self, explores: bool) -> Health:
         if len(self._steps) >= self._width:

@@ -142,7 +142,7 @@ class Runner:
             health = self._health.get(connection, row)
             stored = endpoints.preflight(connection, row["number"])
             preflight = None if stored is None else Preflight(**stored)
-            alerts = [*health.alerts, *(preflight_alerts(preflight) if preflight else [])]
+            alerts = [*health.alerts, *(preflight_alerts(preflight, health.has_signal) if preflight else [])]
             outages = endpoints.outages(connection, row["number"])
             pid = local_pid(self.home.run_folder(row["id"])) if row["status"] in WITH_JOB else None
             return Run(

@@ -31,7 +31,7 @@ def show() -> None:
     is_busy = bool(chat and chat.is_busy)
     case = _offer_cases(run, chat, disabled=is_busy or not policies)
     message = st.chat_input(
-        "Type what the environment would say",
+        "Type what the environment would say, or a question",
         max_chars=MAX_MESSAGE_CHARACTERS,
         disabled=is_busy or not policies,
     )

@@ -186,7 +186,7 @@ def _show_status(run: Run) -> None:
             st.caption(
                 f"On held-out cases. Trained is step {step} of {run.step}, "
                 "which did best on the validation split among the checks after step 0."
-                + " Training stopped early, because validation no longer improved."
+                + " Training stopped early, because validation was solved or no longer improved."
                 * ("stopped_early_at" in run.provenance)
             )
         elif run.provenance.get("trained_chosen_by") == "warm start":

@@ -115,6 +115,8 @@ def test_the_command_prints_each_reply_once(lab, bank):
     stored = [held_out(lab, bank, name)[0].episode for name in ("base", "trained")]
     printed = command(lab.home, "chat", bank.id, *[stored[0].first_observation["caller"]] * 2).stdout
     assert re.findall(r"^(base|trained) ", printed, re.MULTILINE) == ["base", "trained"] * 2
+    chat = command_json(lab.home, "chat", f"{bank.name}:warm-start", "Hello")
+    assert [each["policy"] for each in chat["columns"]] == ["base", "warm-start"]
 
 
 def plain_log_probs(model, tokenizer, prompt, ids):

@@ -91,6 +91,28 @@ def test_training_on_it_warns_that_quitting_pays(runner, home, tiny_model):
     assert "quitting_pays" in [each.code for each in run.alerts]
 
 
+def test_a_warning_of_constant_rewards_lasts_only_until_training_disproves_it(runner, home, tiny_model):
+    source = """
+        from rollboard import EnvironmentTask, Step
+
+        class Late:
+            def reset(self, seed):
+                self.pays = seed >= 50  # The preflight plays only the first cases.
+                return f"Case {seed}."
+
+            def step(self, reply):
+                return Step("Done.", reward=self.pays * (sum(reply.encode()) % 7), done=True)
+
+        late = EnvironmentTask(environment=Late)
+        never = EnvironmentTask(environment=Late, train_seeds=range(50))
+    """
+    install(home, "pay.py", source)
+    for name, is_warned in (("late", False), ("never", True)):
+        run = run_to_end(runner, {"task": f"pay:{name}", "model": str(tiny_model), **SHORT})
+        assert "constant_reward" in [each.code for each in run.preflight.findings]
+        assert ("constant_reward" in [each.code for each in run.alerts]) is is_warned
+
+
 @pytest.mark.slow
 def test_bundled_dataset_and_agent_tasks_are_tried_too(runner, home, tmp_path):
     install(home, "two_calls.py", (REPOSITORY / "examples/two_calls.py").read_text())

@@ -174,6 +174,8 @@ def report_run(run: Run, wait: bool, as_json: bool) -> None:
         print_json(run)
     else:
         say(f"{run.id} {run.name}: {run.status}")
+        if run.is_finished and (step := run.provenance.get("stopped_early_at")):
+            note(f"Training ended at step {step}, since validation was solved or no longer improved.")
         if run.is_finished and run.held_out_episodes:
             with connect() as client:
                 print_comparison(client.compare([run.id]))

@@ -38,7 +38,9 @@ _POLL_SECONDS = 0.05
 
 
 def chat(
-    run: Annotated[str, typer.Argument(help="A run's id or name.")],
+    run: Annotated[
+        str, typer.Argument(help="A run's id or name. RUN:CHECKPOINT puts that one in place of trained.")
+    ],
     messages: Annotated[
         list[str] | None, typer.Argument(metavar="[MESSAGE]...", help="Default: each line that you type.")
     ] = None,
@@ -56,7 +58,10 @@ def chat(
         raise BadInput("Give messages or --case, not both.")
     policies, found = list(map(absolute_if_folder, policy or [])), None
     with connect() as client:
+        run, checkpoint = parse_target(client, run)
         run = client.run(run).id
+        if checkpoint != "trained":
+            policies = list(dict.fromkeys([*(policies or ["base"]), checkpoint]))
         if case is not None:
             found = _follow(
                 client, client.start_chat(run, policies, episode=_find_case(client, run, case)), as_json

@@ -93,7 +93,7 @@ def _compute_health(connection: Connection, run: Row, train: list[GroupTotals]) 
         credits_turns = rollouts.get("turn_discount") is not None or rollouts.get("credit") == "state"
         if run["provenance"].get("weights_changed") and not credits_turns:
             alerts += all_tied_alerts(train)
-        return health.Health(alerts + found.alerts, found.notes)
+        return health.Health(alerts + found.alerts, found.notes, found.has_signal)
     found = logged_health.check_logged_health(curves, train, is_finished)
     alerts, notes = (
         [logged_health.with_trl_advice(alert, bool(train or unscored)) for alert in each]
