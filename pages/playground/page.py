@@ -113,7 +113,8 @@ def _offer_cases(run: Run, chat: Chat | None, disabled: bool) -> int | None:
             "Or play a held-out case on the live environment",
             list(cases),
             format_func=lambda each: (
-                f"{cases[each].scenario}, seed {cases[each].seed}: {cases[each].question[:70]}"
+                f"{cases[each].scenario}, seed {cases[each].seed}: "
+                + " ".join(cases[each].question.split())[:70]
             ),
             key=f"playground-case-{run.id}",
         )
