@@ -70,7 +70,7 @@ def test_back_returns_to_each_page_as_it_was(page, client, run):
     open_tab(page, "By scenario")
     expect(page.get_by_text("Success on held-out cases")).to_be_visible()
     press(page, "Compare policies")
-    page.get_by_role("radio", name="Table").last.click()
+    page.get_by_role("radio", name="Table").nth(1).click()  # Unlike `last`, it waits for both.
     on_comparison()
     page.wait_for_url("**view=Table")
     click_table(page, table(page, "regressions"), row=0, x=40)
