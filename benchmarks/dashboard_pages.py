@@ -75,7 +75,7 @@ def _visit_all(visit, ids, endpoint):
         visit.open(name, "run", ".st-key-curve-Counts", id=run)
         for tab, awaited in _RUN_TABS.items():
             visit.tab(tab, *awaited)
-    visit.open("evaluation run", "run", ".rb-heat", id=ids["bank"])
+    visit.open("evaluation run", "run", ".rb-cards", id=ids["bank"])
     visit.tab("Endpoint", _TAB, "Inspect this endpoint")
     visit.open("groups of the longest run", "groups", ".rb-group", run=longest)
     visit.search("search: a word in one reply", RARE_WORD, '[data-testid="stCaptionContainer"]', "1 group.")
@@ -103,6 +103,7 @@ def _visit_all(visit, ids, endpoint):
     visit.open("curves of the long runs", "curves", f".st-key-differing-Setting {_TABLE}", run=ids["long"])
     visit.open("runs, 5 ticked", "", f".st-key-differing-Setting {_TABLE}", selected=ids["usual"][:5])
     visit.open("new run", "launch", "code", "task:")
+    visit.open("new run, advanced", "launch", f"{_TAB} label", advanced=True)
     for tab in _LAUNCH_TABS:
         visit.tab(tab, f"{_TAB} label")
     visit.open("new evaluation", "launch", "code", "task:", kind="eval")

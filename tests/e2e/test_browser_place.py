@@ -92,7 +92,7 @@ def test_a_link_and_a_report_hold_the_chosen_pair_and_view(page, client, run, ow
     page.goto(f"{client.url}/compare?run={run.id}")
     choose(page, "Against", "expert")
     page.wait_for_url("**=expert")
-    page.get_by_role("radio", name="Table").last.click()
+    page.get_by_role("radio", name="Table").nth(1).click()
     page.wait_for_url("**view=Table")
     page.goto(page.url)
     expect(page.get_by_role("radio", name="Table").last).to_be_checked()
