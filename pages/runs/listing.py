@@ -60,7 +60,7 @@ def _show_welcome() -> None:
         st.title("Train an agent. Find out whether it worked.", anchor=False, text_alignment="center")
         st.markdown(
             "The quick start teaches a small language model to pick the right tool for a bank's callers, "
-            "with GRPO.  \nIt takes about four minutes on two CPU cores, and needs no GPU and no account.",
+            "with GRPO.  \nIt takes about five minutes on two CPU cores, and needs no GPU and no account.",
             text_alignment="center",
         )
         if st.button(
