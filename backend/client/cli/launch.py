@@ -18,7 +18,6 @@ from rollboard.backend.client.cli.task_values import (
     build_values,
 )
 from rollboard.backend.client.cli.waiting import wait_for
-from rollboard.backend.config.spec import RunSpec
 from rollboard.backend.core.errors import RollboardError
 from rollboard.backend.core.home import Home, runner_url
 from rollboard.backend.schemas.choices import recorded_choices
@@ -151,11 +150,11 @@ def _launch(
     with connect() as client:
         values = build_values(client, task, {**flags, "kind": kind}, settings, reset)
         run = client.submit(values)
-        if isinstance(run.spec, RunSpec) and run.spec.dataset.source:
-            note_dataset(client, run.spec.model_dump(mode="json"))
-            if run.spec.dataset.grader == "exact" and "grader" not in values.get("dataset", {}):
+        if (spec := run.own_spec) and spec.dataset.source:
+            note_dataset(client, spec.model_dump(mode="json"))
+            if spec.dataset.grader == "exact" and "grader" not in values.get("dataset", {}):
                 note("A reply is right only if it is the answer exactly (dataset.grader=exact).")
-        if isinstance(run.spec, RunSpec) and run.spec.preset == "gpu" and not client.queue().gpus:
+        if spec and spec.preset == "gpu" and not client.queue().gpus:
             note("Warning: the runner has no GPU, so the gpu preset will run on its CPU, slowly.")
     report_run(run, wait, as_json)
 

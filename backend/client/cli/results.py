@@ -5,7 +5,6 @@ from typing import Annotated
 import typer
 
 from rollboard.backend.client.cli.connection import connect
-from rollboard.backend.client.cli.launch import report_run
 from rollboard.backend.client.cli.output import (
     JsonFlag,
     RunArgument,
@@ -60,6 +59,8 @@ def show(
         found = client.run(run)
         log_text = client.log(run) if log else ""
     if wait:
+        from rollboard.backend.client.cli.launch import report_run  # Slow to import.
+
         return report_run(found, wait, as_json)
     if as_json:
         return print_json(log_text if log else found.spec if spec else found)
